@@ -1,0 +1,1 @@
+"""Audit Puppet's exported resources: who sent what to whom, and should they have?"""

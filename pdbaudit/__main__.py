@@ -1,0 +1,3 @@
+from pdbaudit.cli.main import main
+
+main(prog_name="pdbaudit")

@@ -1,0 +1,61 @@
+"""Standard output, or a file that appears whole or not at all."""
+
+import os
+import stat
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from pdbaudit.errors import CannotAuditError
+
+
+@contextmanager
+def atomic_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename over it. A private file is for its owner alone."""
+    try:
+        if path.exists() and not path.is_file():
+            # A rename would replace the device or pipe itself.
+            with path.open("wb") as stream:
+                yield stream
+        else:
+            yield from _replace(path.resolve(), private)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CannotAuditError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _replace(path: Path, private: bool) -> Iterator[BinaryIO]:
+    partial = path.with_name(f".pdbaudit-{uuid.uuid4().hex}.tmp")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(partial, flags, 0o600 if private else 0o666)
+        try:
+            if path.exists() and not private:
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))
+            with open(descriptor, "wb", closefd=False) as stream:
+                yield stream
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def destination(path: Path | None) -> Iterator[TextIO]:
+    """Where results go, as UTF-8 with line ends untouched."""
+    if path is None:
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    with (
+        atomic_file(path) as stream,
+        TextIOWrapper(stream, "utf-8", "backslashreplace", newline="") as text,
+    ):
+        yield text
