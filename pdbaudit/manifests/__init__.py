@@ -1,0 +1,47 @@
+"""Finds collectors and exports in .pp files, and evaluates collectors for one node at a time."""
+
+from pdbaudit.manifests.evaluation import Scope
+from pdbaudit.manifests.layout import ManifestWarning
+from pdbaudit.manifests.model import Collector, ExportDeclaration, parse_collector
+from pdbaudit.manifests.query import (
+    AllOf,
+    AnyOf,
+    Comparison,
+    Perhaps,
+    Query,
+    comparisons,
+    compile_error,
+    matches,
+)
+from pdbaudit.manifests.reader import Manifests, read_manifests
+from pdbaudit.manifests.resolution import Resolved, resolve
+from pdbaudit.manifests.syntax import Attribute, Condition, Container, Link
+from pdbaudit.manifests.values import UNKNOWN, Reference, Unknown, shown
+
+__all__ = [
+    "UNKNOWN",
+    "AllOf",
+    "AnyOf",
+    "Attribute",
+    "Collector",
+    "Comparison",
+    "Condition",
+    "Container",
+    "ExportDeclaration",
+    "Link",
+    "ManifestWarning",
+    "Manifests",
+    "Perhaps",
+    "Query",
+    "Reference",
+    "Resolved",
+    "Scope",
+    "Unknown",
+    "comparisons",
+    "compile_error",
+    "matches",
+    "parse_collector",
+    "read_manifests",
+    "resolve",
+    "shown",
+]

@@ -1,0 +1,216 @@
+"""Which manifests a folder holds, and to which module and environment each belongs."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MAX_BYTES = 4 * 2**20
+MAX_FOLDER_DEPTH = 40
+
+_USUAL_MODULE_PATH = ("site-modules", "site", "modules")
+_NOT_CODE = frozenset({"examples", "files", "lib", "plans", "spec", "templates", "tests"})
+_SEARCH_DEPTH = 3
+
+
+@dataclass(frozen=True, slots=True)
+class ManifestWarning:
+    """A manifest, or a folder of them, that could not be read."""
+
+    path: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.reason}"
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """A module or, with no name, main manifests. `files` maps a path inside it to one in `root`."""
+
+    module: str
+    environment: str | None
+    root: Path
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def read_text(path: Path) -> str:
+    """Raises OSError. Bytes that are not UTF-8 are replaced: they are mostly in comments."""
+    if not path.is_file():
+        raise OSError("not a regular file" if path.exists() else "a broken symbolic link")
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise OSError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+        return file.read().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+class Layout:
+    """The units under one folder, in the order in which they hide each other."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.units: list[Unit] = []
+        self.warnings: list[ManifestWarning] = []
+        self._listings: dict[str, tuple[list[str], list[str]]] = {}
+        named = Path(os.path.normpath(root.absolute()))
+        if self._holds_environments("", named.name):
+            self._add_environments("")
+        elif named.parent.name == "environments":
+            self._add_code("", named.name)
+        elif "manifests" in self._folders("") and not self._is_environment(""):
+            self._add_unit(self._own_name(named.name), None, "manifests/")
+        else:
+            if "environments" in self._folders(""):
+                self._add_environments("environments/")
+            self._add_code("", None)
+        if not any(unit.files for unit in self.units):
+            self._add_unit("", None, "", skip=_NOT_CODE)
+
+    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+        """The folders and the other entries in a folder, whose path is empty or ends in '/'."""
+        if folder not in self._listings:
+            folders: list[str] = []
+            files: list[str] = []
+            try:
+                with os.scandir(f"{self.root}/{folder}") as entries:
+                    for entry in entries:
+                        if not entry.name.startswith("."):
+                            (folders if _is_folder(entry) else files).append(entry.name)
+            except (FileNotFoundError, NotADirectoryError, ValueError):
+                pass
+            except OSError as error:
+                self.warnings.append(ManifestWarning(folder or ".", 1, error.strerror or ""))
+            self._listings[folder] = sorted(folders), sorted(files)
+        return self._listings[folder]
+
+    def _folders(self, folder: str) -> list[str]:
+        return self._listing(folder)[0]
+
+    def _text(self, path: str) -> str:
+        """A file that only hints at the layout, so that it may be missing."""
+        try:
+            return read_text(self.root / path)
+        except OSError:
+            return ""
+
+    def _is_environment(self, folder: str) -> bool:
+        folders, files = self._listing(folder)
+        if "environment.conf" in files:
+            return True
+        manifests = self._listing(f"{folder}manifests/")[1]
+        if "metadata.json" in files or "init.pp" in manifests:
+            return False
+        if "site.pp" in manifests:
+            site = self._text(f"{folder}manifests/site.pp")
+            return not re.search(r"^(class|define) +\w+::site\b", site, re.MULTILINE)
+        return any(name in folders for name in (*_USUAL_MODULE_PATH, "environments"))
+
+    def _holds_environments(self, folder: str, name: str) -> bool:
+        if name == "environments":
+            return True
+        if self._is_environment(folder) or "manifests" in self._folders(folder):
+            return False
+        children = self._folders(folder)
+        found = [child for child in children if self._is_environment(f"{folder}{child}/")]
+        return "production" in found or len(found) > max(1, len(children) // 2)
+
+    def _own_name(self, folder_name: str) -> str:
+        """A checkout of one module is seldom named after the module."""
+        for path in self._manifests("manifests/", frozenset()):
+            pattern = r"^(?:class|define) +(?:::)?(\w+)"
+            if found := re.search(pattern, self._text(path), re.MULTILINE):
+                return found[1]
+        return folder_name
+
+    def _add_environments(self, folder: str) -> None:
+        for name in self._folders(folder):
+            self._add_code(f"{folder}{name}/", name)
+
+    def _add_code(self, folder: str, environment: str | None) -> None:
+        conf = self._text(f"{folder}environment.conf")
+        main = _setting(conf, "manifest")
+        main = os.path.normpath(main) if _is_inside(main) else "manifests"
+        if main.endswith(".pp"):
+            self.units.append(Unit("", environment, self.root, {main: folder + main}))
+        else:
+            self._add_unit("", environment, f"{folder}{main}/")
+        entries = [entry.strip() for entry in _setting(conf, "modulepath").split(":")]
+        module_path = [os.path.normpath(entry) for entry in entries if _is_inside(entry)]
+        for entry in module_path or _USUAL_MODULE_PATH:
+            for parent in self._expanded(folder, entry):
+                self._add_modules(parent, environment, 0 if module_path else 1)
+        if not module_path:
+            taken = frozenset({*_USUAL_MODULE_PATH, "environments", "manifests"})
+            self._add_modules(folder, environment, _SEARCH_DEPTH, taken)
+
+    def _expanded(self, folder: str, entry: str) -> list[str]:
+        if entry.endswith("/*"):
+            parent = folder + entry[:-1]
+            return [f"{parent}{name}/" for name in self._folders(parent)]
+        return [folder if entry == "." else f"{folder}{entry}/"]
+
+    def _add_modules(
+        self, folder: str, environment: str | None, depth: int, skip: frozenset[str] = frozenset()
+    ) -> None:
+        """The modules in a folder, and those up to `depth` folders further down."""
+        for name in self._folders(folder):
+            child = f"{folder}{name}/"
+            if name in skip:
+                continue
+            searching = depth > 1 and name not in _NOT_CODE
+            if searching and self._is_environment(child) and not folder:
+                self._add_code(child, environment)
+            elif "manifests" in self._folders(child):
+                self._add_unit(name.rpartition("-")[2], environment, f"{child}manifests/")
+            elif depth and name not in _NOT_CODE:
+                self._add_modules(child, environment, depth - 1)
+
+    def _add_unit(
+        self, module: str, environment: str | None, folder: str, skip: frozenset[str] = frozenset()
+    ) -> None:
+        files = {path[len(folder) :]: path for path in self._manifests(folder, skip)}
+        self.units.append(Unit(module, environment, self.root, files))
+
+    def _manifests(self, top: str, skip: frozenset[str]) -> Iterator[str]:
+        pending, seen = [top], set()
+        while pending:
+            folder = pending.pop()
+            folders, files = self._listing(folder)
+            if not (folders or files):
+                continue
+            try:
+                status = (self.root / folder).stat()
+            except OSError as error:
+                self.warnings.append(ManifestWarning(folder, 1, error.strerror or ""))
+                continue
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            if folder.count("/") > MAX_FOLDER_DEPTH:
+                reason = f"more than {MAX_FOLDER_DEPTH} folders deep"
+                self.warnings.append(ManifestWarning(folder, 1, reason))
+                continue
+            yield from (folder + name for name in files if name.endswith(".pp"))
+            pending += [f"{folder}{name}/" for name in reversed(folders) if name not in skip]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def _setting(conf: str, name: str) -> str:
+    for line in conf.splitlines():
+        key, _, value = line.partition("=")
+        if key.strip() == name:
+            return value.partition("#")[0].strip().strip("'\"")
+    return ""
+
+
+def _is_inside(entry: str) -> bool:
+    """Absolute paths and `$basemodulepath` are the server's, not the checkout's."""
+    return bool(entry) and not entry.startswith(("/", "$"))

@@ -1,0 +1,125 @@
+"""Reading the folders given with --manifests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pdbaudit.errors import UsageError
+from pdbaudit.manifests.code import Code
+from pdbaudit.manifests.layout import Layout, ManifestWarning, Unit
+from pdbaudit.manifests.model import Collector, ExportDeclaration
+from pdbaudit.manifests.needs import Needs
+from pdbaudit.manifests.syntax import Export
+
+
+def read_manifests(folders: Sequence[Path]) -> "Manifests":
+    units, warnings = [], []
+    for folder in dict.fromkeys(folders):
+        try:
+            problem = "is not a folder" if folder.exists() else "does not exist"
+            layout = Layout(folder) if folder.is_dir() else None
+        except OSError as error:
+            raise UsageError(f"Cannot read --manifests {folder}: {error.strerror}.") from None
+        if layout is None:
+            raise UsageError(f"--manifests {folder} {problem}.")
+        if not any(unit.files for unit in layout.units):
+            cause = f" ({layout.warnings[0].reason})" if layout.warnings else ""
+            raise UsageError(
+                f"--manifests {folder} holds no .pp file{cause}. Name a code directory, "
+                "a control repository, a module path or a module."
+            )
+        units += layout.units
+        warnings += dict.fromkeys(layout.warnings)
+    return Manifests(Code(units), warnings)
+
+
+class Manifests:
+    """Every collector and export in the folders, hidden ones included, in order of path."""
+
+    def __init__(self, code: Code, warnings: list[ManifestWarning]) -> None:
+        self._code = code
+        self._needs: dict[Collector, list[Needs]] = {}
+        self.collectors: list[Collector] = []
+        self.exports: list[ExportDeclaration] = []
+        self.warnings = warnings
+        self.files = sum(len(unit.files) for unit in code.units)
+        self.environments = sorted({unit.environment for unit in code.units if unit.environment})
+        for unit in code.units:
+            for path in unit.files.values():
+                parsed = code.read(unit, path, only_marked=True)
+                if isinstance(parsed, ManifestWarning):
+                    self.warnings.append(parsed)
+                    continue
+                self.collectors += [
+                    Collector.placed(c, path, unit, code) for c in parsed.collectors
+                ]
+                self.exports += [_declaration(export, path, unit) for export in parsed.exports]
+        self.collectors.sort(key=lambda each: (each.path, each.line))
+        self.exports.sort(key=lambda each: (each.path, each.line))
+
+    def collectors_in(self, environment: str | None) -> list[Collector]:
+        """The collectors in the code that a node of this environment is compiled from."""
+        view = self._code.view(environment)
+        return [each for each in self.collectors if each.unit and view.sees(each.unit)]
+
+    def exports_in(self, environment: str | None) -> list[ExportDeclaration]:
+        view = self._code.view(environment)
+        return [each for each in self.exports if view.sees(each.unit)]
+
+    def defines(self, environment: str | None, name: str) -> bool:
+        """Whether the code of a class or define is here, readable or not."""
+        view, name = self._code.view(environment), name.removeprefix("::").lower()
+        own_file = f"{'/'.join(name.split('::')[1:]) or 'init'}.pp"
+        unit = view.modules.get(name.partition("::")[0])
+        return bool(unit and own_file in unit.files) or view.definition(name) is not None
+
+    def has_main_manifest(self, environment: str | None) -> bool:
+        """Whether node blocks and top-scope code are here for this environment."""
+        return bool(self._code.view(environment).main)
+
+    def locate(self, server_path: str, environment: str | None) -> str | None:
+        """The path here of a manifest that PuppetDB names by its path on the server."""
+        view = self._code.view(environment)
+        parts = server_path.replace("\\", "/").split("/")
+        cuts = [index for index in range(1, len(parts)) if parts[index] == "manifests"]
+        for cut in cuts:
+            unit = view.modules.get(parts[cut - 1].rpartition("-")[2])
+            if unit and (path := unit.files.get("/".join(parts[cut + 1 :]))):
+                return path
+        if any(cut > 1 and parts[cut - 2].endswith("modules") for cut in cuts):
+            return None
+        for start in range(len(parts)):
+            for unit in view.main:
+                if path := unit.files.get("/".join(parts[start:])):
+                    return path
+        return None
+
+    def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
+        """The top-level facts that resolving these collectors, or any, may read."""
+        chosen = self.collectors if collectors is None else collectors
+        return {name for each in chosen for needs in self._needs_of(each) for name in needs.facts}
+
+    def classes_used(self, collector: Collector) -> set[str]:
+        """The classes, in lower case, whose parameters resolving the collector may read."""
+        return {name for needs in self._needs_of(collector) for name in needs.classes}
+
+    def _needs_of(self, collector: Collector) -> list[Needs]:
+        if collector not in self._needs:
+            own = collector.environment
+            views = map(self._code.view, [own] if own else [None, *self.environments])
+            self._needs[collector] = [Needs(collector.syntax, view) for view in views]
+        return self._needs[collector]
+
+
+def _declaration(export: Export, path: str, unit: Unit) -> ExportDeclaration:
+    return ExportDeclaration(
+        type=export.type,
+        path=path,
+        line=export.line,
+        first_line=export.first_line,
+        last_line=export.last_line,
+        environment=unit.environment,
+        container=export.container,
+        conditions=export.conditions,
+        tag_text=export.tag_text,
+        unit=unit,
+    )

@@ -1,0 +1,151 @@
+"""Puppet's values: JSON's, with None for undef, and the few kinds below."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Value = Any
+MAX_TEXT = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """A value that cannot be worked out. Of a string, `pieces` is the text around its gaps."""
+
+    pieces: tuple[str, ...] = ()
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.pieces)
+
+    def could_be(self, text: str) -> bool:
+        if not self.pieces:
+            return True
+        prefix, *middle, suffix = self.pieces
+        position = len(prefix)
+        for piece in middle:
+            position = text.find(piece, position)
+            if position < 0:
+                return False
+            position += len(piece)
+        return text.startswith(prefix) and text[position:].endswith(suffix)
+
+    def lower(self) -> "Unknown":
+        return Unknown(tuple(piece.lower() for piece in self.pieces))
+
+    def __str__(self) -> str:
+        return "<unknown>".join(self.pieces or ("", ""))
+
+
+UNKNOWN = Unknown()
+
+
+@dataclass(frozen=True, slots=True)
+class Regex:
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class TypeName:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """`File['/etc/motd']`, which PuppetDB stores as the string `File[/etc/motd]`."""
+
+    type: str
+    title: str
+
+    def __str__(self) -> str:
+        return f"{self.type}[{self.title}]"
+
+
+def capitalised(name: str) -> str:
+    return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def truth(value: Value) -> bool | None:
+    if isinstance(value, Unknown):
+        return True if value.is_text else None
+    return value is not None and value is not False
+
+
+def negated(answer: bool | None) -> bool | None:
+    return None if answer is None else not answer
+
+
+def any_true(answers: Iterable[bool | None]) -> bool | None:
+    result: bool | None = False
+    for answer in answers:
+        if answer:
+            return True
+        if answer is None:
+            result = None
+    return result
+
+
+def all_true(answers: Iterable[bool | None]) -> bool | None:
+    return negated(any_true(map(negated, answers)))
+
+
+def equals(left: Value, right: Value) -> bool | None:
+    """Puppet's `==`: it ignores the case of ASCII letters, and no number equals a string."""
+    if isinstance(right, Unknown):
+        left, right = right, left
+    if isinstance(left, Unknown):
+        if not left.is_text or isinstance(right, Unknown):
+            return None
+        return None if isinstance(right, str) and left.lower().could_be(right.lower()) else False
+    if isinstance(left, str) and isinstance(right, str):
+        return _ascii_lower(left) == _ascii_lower(right)
+    if is_array(left) and is_array(right):
+        return len(left) == len(right) and all_true(map(equals, left, right))
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        return left.keys() == right.keys() and all_true(equals(left[k], right[k]) for k in left)
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def _ascii_lower(text: str) -> bytes:
+    return text.encode(errors="surrogatepass").lower()
+
+
+def interpolated(parts: Iterable[Value]) -> str | Unknown:
+    """The values as one string, with a gap for each that is unknown or not plain."""
+    pieces, length = [""], 0
+    for part in parts:
+        if isinstance(part, bool):
+            part = str(part).lower()
+        if part is None:
+            continue
+        known = (str(part),) if isinstance(part, str | int) else ("", "")
+        if isinstance(part, Unknown) and part.is_text:
+            known = part.pieces
+        length += len(known) + sum(map(len, known))
+        if length > MAX_TEXT:
+            return Unknown(("", ""))
+        pieces[-1] += known[0]
+        pieces += known[1:]
+    return pieces[0] if len(pieces) == 1 else Unknown(tuple(pieces))
+
+
+def shown(value: Value) -> str:
+    """The value as it would be written in a manifest."""
+    if isinstance(value, str) or (isinstance(value, Unknown) and value.is_text):
+        return "'" + re.sub(r"(['\\])", r"\\\1", str(value)) + "'"
+    if isinstance(value, Reference):
+        return f"{value.type}[{shown(value.title)}]"
+    if is_array(value):
+        return f"[{', '.join(map(shown, value))}]"
+    if value is None:
+        return "undef"
+    return str(value).lower() if isinstance(value, int | float) else str(UNKNOWN)
