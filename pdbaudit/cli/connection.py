@@ -12,7 +12,7 @@ from pdbaudit.sources.settings import DEFAULT_TIMEOUT, ConnectionOptions
 # The settings check these files, so that every source of a path gives the same error.
 _FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
 _OPTIONS = (
-    click.option("--urls", metavar="URL,...", help="PuppetDB's URLs, tried in order."),
+    click.option("-u", "--urls", metavar="URL,...", help="PuppetDB's URLs, tried in order."),
     click.option("--cacert", **_FILE, help="The certificate of the Puppet CA."),
     click.option("--cert", **_FILE, help="The client certificate."),
     click.option("--key", **_FILE, help="The client certificate's private key."),

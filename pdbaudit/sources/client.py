@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.utils import get_environ_proxies
 
 from pdbaudit.errors import CannotAuditError
 from pdbaudit.output.terminal import printable
@@ -44,15 +45,19 @@ class _TlsAdapter(HTTPAdapter):
         self._context = context
         super().__init__()
 
-    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        super().init_poolmanager(*args, **kwargs, ssl_context=self._context)
-
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, _ = super().build_connection_pool_key_attributes(*args, **kwargs)
-        return host, {}
+        return host, {"ssl_context": self._context}
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
         """The context holds the CA and the certificate already."""
+
+
+def _proxy_for(server: Server) -> str | None:
+    """As `puppet query` does, honour http_proxy, https_proxy and no_proxy beyond loopback."""
+    if server.is_loopback:
+        return None
+    return get_environ_proxies(server.url).get("https" if server.uses_tls else "http")
 
 
 class PuppetDB:
@@ -60,12 +65,12 @@ class PuppetDB:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._session = requests.Session()
-        # Proxy variables, ~/.netrc and REQUESTS_CA_BUNDLE are meant for the internet.
-        self._session.trust_env = False
+        # Sessions are passed over: they follow redirects, which would take the token along,
+        # and they read ~/.netrc and REQUESTS_CA_BUNDLE, which are meant for other servers.
+        self._plain = self._tls = HTTPAdapter()
         self._token = None
         if settings.uses_tls:
-            self._session.mount("https://", _TlsAdapter(tls_context(settings)))
+            self._tls = _TlsAdapter(tls_context(settings))
             self._token = read_token(settings.token) if settings.token else None
         self._chosen: Server | None = None
         self._choosing = threading.Lock()
@@ -81,7 +86,8 @@ class PuppetDB:
     def close(self) -> None:
         """Calls in other threads end at once, with CannotAuditError."""
         self._deadline.stop("The connection to PuppetDB was closed.")
-        self._session.close()
+        self._plain.close()
+        self._tls.close()
 
     @property
     def url(self) -> str:
@@ -180,6 +186,7 @@ class PuppetDB:
         }
         if self._token and server.uses_tls:
             headers["X-Authentication"] = self._token
+        proxy = _proxy_for(server)
         try:
             request = requests.Request(
                 "POST" if body else "GET",
@@ -188,18 +195,20 @@ class PuppetDB:
                 json=body,
                 auth=server.login and (server.login[0].encode(), server.login[1].encode()),
             ).prepare()
-            # The adapter never follows a redirect, which would take the token along.
             send = partial(
-                self._session.get_adapter(server.url).send,
+                (self._tls if server.uses_tls else self._plain).send,
                 request,
                 stream=True,
+                proxies={"all": proxy} if proxy else {},
                 timeout=(CONNECT_TIMEOUT, max(self._deadline.remaining, 0) + 1),
             )
             return self._deadline.call(send, discard=requests.Response.close)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             if message := diagnosis.tls_failure(error, server, self._settings):
                 raise CannotAuditError(message) from None
             why = diagnosis.connection_failure(error, server, self._settings)
+            if proxy:
+                why += " A proxy variable is in force: to go direct, add the host to no_proxy."
             raise _UnavailableError(why) from error
 
     def _chunks(self, response: requests.Response) -> Generator[bytes, None, None]:

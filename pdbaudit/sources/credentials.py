@@ -1,6 +1,5 @@
 """The certificates and the token, loaded before any request so that a bad one is named."""
 
-import os
 import re
 import ssl
 from pathlib import Path
@@ -70,8 +69,6 @@ def _require_readable(settings: Settings, name: str, noun: str) -> None:
     path: Path | None = getattr(settings, name)
     if path is None:
         return
-    if "-----BEGIN" in os.fspath(path):
-        raise UsageError(f"{settings.origin(name)} takes the path of a file, not its contents.")
     try:
         path.open("rb").close()
     except OSError as error:

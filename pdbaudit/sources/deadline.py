@@ -75,7 +75,7 @@ class Deadline:
             with self._changed:
                 self._interrupts.remove(interrupt)
 
-    def call(self, blocking: Callable[[], T], discard: Callable[[T], None]) -> T:
+    def call(self, blocking: Callable[[], T], discard: Callable[[T], object]) -> T:
         """Run what cannot be interrupted, such as a DNS look-up, in a thread that may be left."""
         self.check()
         outcome: Future[T] = Future()

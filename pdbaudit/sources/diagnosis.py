@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 from collections.abc import Iterator
+from http.client import HTTPException
 
 from pdbaudit.sources.settings import DEFAULT, Server, Settings
 
@@ -90,7 +91,9 @@ def connection_failure(error: BaseException, server: Server, settings: Settings)
         return "it hung up. If that port speaks TLS, write https://."
     if isinstance(cause, OSError) and cause.strerror:
         return f"{cause.strerror.lower()}."
-    return "it does not speak HTTP. If that port speaks TLS, write https://."
+    if isinstance(cause, HTTPException):
+        return "it does not speak HTTP. If that port speaks TLS, write https://."
+    return "no connection could be made."
 
 
 def unreachable(failures: dict[Server, str], settings: Settings) -> str:

@@ -72,6 +72,7 @@ class Settings:
     cert: Path | None = None
     key: Path | None = None
     token: Path | None = None
+    config: Path | None = None
     timeout: float = DEFAULT_TIMEOUT
     debug: bool = False
     legacy_certs: bool = False
@@ -95,6 +96,8 @@ class _Found:
 
     def offer(self, name: str, value: object, origin: object) -> None:
         if name not in self.values and (text := str(value).strip()):
+            if "-----BEGIN" in text:
+                raise UsageError(f"{origin} must give the path of a file, not its contents.")
             self.values[name], self.origins[name] = text, str(origin)
 
     def withdraw(self, name: str) -> None:
@@ -125,8 +128,9 @@ def load_settings(options: ConnectionOptions) -> Settings:
     found.offer("urls", DEFAULT_URL, DEFAULT)
 
     servers = _servers(found.values["urls"], found.origins["urls"])
-    _check_token(found)
-    if any(server.uses_tls for server in servers):
+    uses_tls = any(server.uses_tls for server in servers)
+    _check_token(found, needed=uses_tls and "cert" not in found.values)
+    if uses_tls:
         _add_credentials(found, server_install)
     return Settings(
         servers=servers,
@@ -134,6 +138,7 @@ def load_settings(options: ConnectionOptions) -> Settings:
         cert=found.path("cert"),
         key=found.path("key"),
         token=found.path("token"),
+        config=found.path("config"),
         timeout=_timeout(found),
         debug=found.switch("debug"),
         legacy_certs=found.switch("legacy_certs"),
@@ -155,11 +160,11 @@ def _from_user(options: ConnectionOptions) -> _Found:
     return found
 
 
-def _check_token(found: _Found) -> None:
+def _check_token(found: _Found, needed: bool) -> None:
     token = found.path("token")
     if token is None or exists(token):
         return
-    if "cert" in found.values and found.origins["token"] not in ("--token", "PDBAUDIT_TOKEN"):
+    if not needed and found.origins["token"] not in ("--token", "PDBAUDIT_TOKEN"):
         found.withdraw("token")
         return
     # The value is left out, since it may be the token itself.

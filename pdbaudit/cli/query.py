@@ -1,0 +1,141 @@
+"""`pdbaudit query`: any PQL, or a named query."""
+
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.connection import connection_options
+from pdbaudit.errors import UsageError
+from pdbaudit.output.destination import destination
+from pdbaudit.sources.named_queries import fill, named_queries, named_query
+from pdbaudit.sources.settings import ConnectionOptions, load_settings
+from pdbaudit.wording import count
+
+LONGEST_QUERY = 1 << 20
+
+
+def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    return [name for name in named_queries() if name.startswith(start)]
+
+
+@click.command()
+@click.argument("text", metavar="[QUERY]", required=False, shell_complete=_complete)
+@click.option(
+    "-f",
+    "--file",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Read the query from a file.",
+)
+@click.option(
+    "-p",
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="The value of $NAME in the query, quoted for you. May repeat.",
+)
+@click.option("--list", "list_named", is_flag=True, help="Describe the named queries.")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "csv", "json", "jsonl"]),
+    default="table",
+    show_default=True,
+    help="How to write the rows.",
+)
+@click.option("--flatten", is_flag=True, help="Use dotted names in JSON too, as in a table or CSV.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="Write to this file, whole or not at all.",
+)
+@connection_options
+def query(
+    text: str | None,
+    file: str | None,
+    params: tuple[str, ...],
+    list_named: bool,
+    output_format: str,
+    flatten: bool,
+    output: Path | None,
+    connection: ConnectionOptions,
+) -> None:
+    """Run any PQL, or a named query.
+
+    QUERY is PQL, a name from --list, the path of a .pql file, or - for standard input.
+
+    \b
+    Examples:
+      pdbaudit query --list
+      pdbaudit query exports-by-tag --param tag=daemon.conf
+      pdbaudit query 'inventory[certname, facts.os] {}' --format csv -o os.csv
+      pdbaudit query --file mine.pql --param node=web1.example.com
+    """
+    if list_named:
+        _list_named()
+        return
+    pql = _pql(text, file, _values(params))
+
+    from pdbaudit.output.query_rows import whole_answer, write_rows
+    from pdbaudit.sources.client import PuppetDB
+
+    flat = flatten or output_format in ("table", "csv")
+    with (
+        PuppetDB(load_settings(connection)) as puppetdb,
+        whole_answer(puppetdb.rows(pql), flat=flat) as answer,
+        destination(output) as stream,
+    ):
+        write_rows(stream, answer, output_format)
+    if output_format == "table":
+        click.echo(f"{count(answer.size, 'row')}.", err=True)
+
+
+def _list_named() -> None:
+    for name, named in named_queries().items():
+        click.echo(name)
+        for line in named.description:
+            click.echo(f"  {line}")
+
+
+def _values(params: tuple[str, ...]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for param in params:
+        name, equals, value = param.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--param takes NAME=VALUE, not '{param}'.")
+        if name in values:
+            raise UsageError(f"--param {name} is given twice.")
+        values[name] = value
+    return values
+
+
+def _pql(text: str | None, file: str | None, values: dict[str, str]) -> str:
+    if text is None:
+        if file is None and sys.stdin.isatty():
+            raise UsageError("Give a query: PQL, --file FILE, or a name from --list.")
+        return fill(_read("-" if file is None else file), values)
+    if file is not None:
+        raise UsageError("Give the query as an argument or with --file, not both.")
+    if text == "-" or text.endswith(".pql"):
+        return fill(_read(text), values)
+    if re.fullmatch(r"[\w-]+", text):
+        return named_query(text).filled(values)
+    return fill(text, values)
+
+
+def _read(file: str) -> str:
+    name = "Standard input" if file == "-" else file
+    try:
+        with click.open_file(file, encoding="utf-8-sig") as stream:
+            text: str = stream.read(LONGEST_QUERY + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > LONGEST_QUERY:
+        raise UsageError(f"{name} is over the limit of 1 MiB for a query.")
+    return text

@@ -1,0 +1,64 @@
+"""`pdbaudit status`: the settings in use, and whether they work."""
+
+from collections.abc import Iterator
+
+import click
+
+from pdbaudit.cli.connection import connection_options
+from pdbaudit.errors import CannotAuditError
+from pdbaudit.output.terminal import printable
+from pdbaudit.sources.pql import render
+from pdbaudit.sources.settings import ConnectionOptions, Settings, load_settings
+from pdbaudit.wording import count
+
+
+@click.command()
+@connection_options
+def status(connection: ConnectionOptions) -> None:
+    """Show the settings in use, and try them.
+
+    Each setting is listed with the flag, variable or file that it came from. If PuppetDB
+    cannot be queried, the message says what to change.
+
+    \b
+    Examples:
+      pdbaudit status
+      pdbaudit status --urls https://puppetdb.example.com:8081 \\
+        --cacert ca.pem --cert audit.pem --key audit.key
+    """
+    from tabulate import tabulate
+
+    from pdbaudit.sources.client import PuppetDB
+
+    settings = load_settings(connection)
+    rows = [[printable(cell) for cell in row] for row in _described(settings)]
+    click.echo(tabulate(rows, ["setting", "value", "from"], disable_numparse=True) + "\n")
+    with PuppetDB(settings) as puppetdb:
+        version = puppetdb.version()
+        # A proxy or a token's permissions may allow the version and still refuse queries.
+        counts = [row.get("count") for row in puppetdb.rows(render("fleet-catalog-count"))]
+    if len(counts) != 1 or not isinstance(catalogs := counts[0], int):
+        raise CannotAuditError(f"{puppetdb.url} does not count as PuppetDB does. Check --urls.")
+    held = count(catalogs, "active catalog")
+    click.echo(printable(f"PuppetDB {version} answers at {puppetdb.url}, and holds {held}."))
+    if not catalogs:
+        raise CannotAuditError(
+            "There is nothing to audit. On the Puppet server, set storeconfigs = true and "
+            "storeconfigs_backend = puppetdb, then let the agents run."
+        )
+
+
+def _described(settings: Settings) -> Iterator[tuple[str, str, str]]:
+    for server in settings.servers:
+        yield "urls", server.url, settings.origin("urls")
+    if settings.config:
+        yield "config", str(settings.config), settings.origin("config")
+    for name in ("cacert", "cert", "key", "token"):
+        if path := getattr(settings, name):
+            unused = "" if settings.uses_tls else " (not used over http)"
+            yield name, f"{path}{unused}", settings.origin(name)
+        elif settings.uses_tls:
+            yield name, "this system's CAs" if name == "cacert" else "none", settings.origin(name)
+    yield "timeout", f"{settings.timeout:g} s", settings.origin("timeout")
+    if settings.legacy_certs:
+        yield "legacy-certs", "on", settings.origin("legacy_certs")
