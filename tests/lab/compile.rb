@@ -21,6 +21,7 @@
 require 'fileutils'
 require 'json'
 require 'net/http'
+require 'time'
 require 'tmpdir'
 require 'yaml'
 require 'puppet'
@@ -86,17 +87,28 @@ rescue StandardError => e
   { 'error' => e.message }
 end
 
-def store(spec, site, facts, catalog, environment, trusted)
-  now = Time.now - (spec['age_days'] || 0) * 86_400
-  terminus = Puppet::Resource::Catalog.indirection.terminus(:puppetdb)
+def terminus
+  Puppet::Resource::Catalog.indirection.terminus(:puppetdb)
+end
+
+def time_of(spec)
+  Time.now.utc - spec.fetch('age_days', 0) * 86_400
+end
+
+def store_facts(spec, facts, environment)
+  now = time_of(spec)
+  terminus.submit_command(spec['certname'], 'replace facts', 5, now) do
+    { 'certname' => spec['certname'], 'environment' => environment.name.to_s, 'producer' => 'client',
+      'producer_timestamp' => now.iso8601(3), 'values' => facts }
+  end
+end
+
+def store_catalog(spec, site, catalog, environment)
+  now = time_of(spec)
   wire, = terminus.munge_catalog(catalog, now, environment: environment.name.to_s)
   # Manifests get the paths that they would have on a Puppet server.
   wire['resources'].each { |r| r['file'] &&= r['file'].sub(site, '/etc/puppetlabs/code') }
-  terminus.submit_command(spec['certname'], 'replace catalog', 9, now.utc) { wire }
-  terminus.submit_command(spec['certname'], 'replace facts', 5, now.utc) do
-    { 'certname' => spec['certname'], 'environment' => environment.name.to_s, 'producer' => 'client',
-      'producer_timestamp' => wire['producer_timestamp'], 'values' => facts.merge('trusted' => trusted.to_h) }
-  end
+  terminus.submit_command(spec['certname'], 'replace catalog', 9, now) { wire }
 end
 
 def check_in(spec, site)
@@ -109,8 +121,10 @@ def check_in(spec, site)
   node.trusted_data = trusted.to_h
   Witness::TAKEN.clear
   Puppet.override(current_environment: environment, trusted_information: trusted) do
+    # As on a Puppet server, the facts are stored even if the compile then fails.
+    store_facts(spec, facts.merge('trusted' => trusted.to_h), environment)
     catalog = Puppet::Parser::Compiler.compile(node)
-    store(spec, site, facts, catalog, environment, trusted)
+    store_catalog(spec, site, catalog, environment)
     collected = Witness::TAKEN.map do |ref, (id, file, line)|
       { 'resource' => ref, 'exporter' => id ? id.split('|').first : name,
         'collector' => "#{file.delete_prefix("#{site}/")}:#{line}" }

@@ -1,0 +1,4 @@
+class role::balancer {
+  include host_keys
+  include pool::balancer
+}

@@ -1,0 +1,4 @@
+class role::daemon_a {
+  include host_keys
+  include daemon::a
+}

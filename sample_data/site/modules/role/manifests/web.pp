@@ -1,0 +1,7 @@
+class role::web {
+  include host_keys
+
+  class { 'pool::member':
+    pool => $facts['pool'],
+  }
+}

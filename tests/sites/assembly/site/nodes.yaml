@@ -1,0 +1,3 @@
+- {certname: x9.example.com, passes: [1], facts: {n: 9}}
+- {certname: x10.example.com, passes: [1], facts: {n: 10}}
+- {certname: sink.example.com, passes: [1]}

@@ -1,0 +1,3 @@
+class role::attic {
+  @@host { $trusted['certname']: ip => '192.0.2.99' }
+}

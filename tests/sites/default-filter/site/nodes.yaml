@@ -1,0 +1,5 @@
+- {certname: web1.example.com, facts: {pool: main}}
+- {certname: web2.example.com}
+- {certname: lb.example.com, facts: {pool: main}}
+- {certname: spare-lb.example.com, facts: {pool: spare}}
+- {certname: monitor.example.com}

@@ -1,0 +1,6 @@
+- {certname: app1.example.com}
+- {certname: app2.example.com, passes: [3]}
+- {certname: job1.example.com}
+- {certname: checks.example.com}
+- {certname: scheduler.example.com}
+- {certname: job2.example.com, passes: [3]}

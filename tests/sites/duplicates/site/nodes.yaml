@@ -1,0 +1,9 @@
+- {certname: first.example.com, facts: {side: left}}
+- {certname: second.example.com, passes: [3], facts: {side: right}}
+- {certname: gate1.example.com}
+- {certname: gate2.example.com}
+- {certname: banners.example.com}
+- {certname: pool.example.com}
+- {certname: left.example.com, facts: {side: left}}
+- {certname: right.example.com, facts: {side: right}}
+- {certname: fresh.example.com}

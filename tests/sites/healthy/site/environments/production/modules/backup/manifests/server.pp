@@ -1,0 +1,5 @@
+class backup::server {
+  concat { '/etc/backup/jobs.ini': }
+
+  Backup::Job <<| |>>
+}

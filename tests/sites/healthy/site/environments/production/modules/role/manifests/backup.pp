@@ -1,0 +1,4 @@
+class role::backup {
+  include profile::base
+  include backup::server
+}

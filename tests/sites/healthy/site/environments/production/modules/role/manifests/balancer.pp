@@ -1,0 +1,4 @@
+class role::balancer {
+  include profile::base
+  include profile::balancer
+}

@@ -1,0 +1,5 @@
+class role::bastion {
+  include profile::base
+
+  Host <<| tag == 'internal' |>>
+}

@@ -1,0 +1,4 @@
+class role::web {
+  include profile::base
+  class { 'profile::app': service => 'shop', port => 8080, database => 'shop' }
+}

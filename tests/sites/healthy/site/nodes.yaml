@@ -1,0 +1,22 @@
+- {certname: lb1.example.com, role: balancer, passes: [1, 2], facts: {n: 10}}
+- {certname: lb2.example.com, role: balancer, passes: [1, 2], facts: {n: 11}}
+- {certname: web1.example.com, role: web, passes: [1, 2], facts: {n: 21}}
+- {certname: web2.example.com, role: web, passes: [1, 2], facts: {n: 22}}
+- {certname: web3.example.com, role: web, passes: [1, 2], facts: {n: 23}}
+- {certname: web4.example.com, role: web, passes: [1, 2], facts: {n: 24}}
+- {certname: api1.example.com, role: api, passes: [1, 2], facts: {n: 31}}
+- {certname: api2.example.com, role: api, passes: [1, 2], facts: {n: 32}}
+- {certname: db1.example.com, role: database, passes: [1, 2], facts: {n: 41, database: shop}}
+- {certname: db2.example.com, role: database, passes: [1, 2], facts: {n: 42, database: shop}}
+- {certname: db3.example.com, role: database, passes: [1, 2], facts: {n: 43, database: billing}}
+- {certname: logs1.example.com, role: log_search, passes: [1, 2], facts: {n: 51, cluster: logs}}
+- {certname: logs2.example.com, role: log_search, passes: [1, 2], facts: {n: 52, cluster: logs}}
+- {certname: logs3.example.com, role: log_search, passes: [1, 2], facts: {n: 53, cluster: logs}}
+- {certname: goods1.example.com, role: goods_search, passes: [1, 2], facts: {n: 61, cluster: goods}}
+- {certname: goods2.example.com, role: goods_search, passes: [1, 2], facts: {n: 62, cluster: goods}}
+- {certname: goods3.example.com, role: goods_search, passes: [1, 2], facts: {n: 63, cluster: goods}}
+- {certname: backup.example.com, role: backup, passes: [1, 2], facts: {n: 71}}
+- {certname: monitor.example.com, role: monitor, passes: [1, 2], facts: {n: 72}}
+# A day behind the others, which is not stale yet.
+- {certname: bastion.example.com, role: bastion, passes: [1, 2], age_days: 1, facts: {n: 73}}
+- {certname: web5.example.com, role: web, passes: [3], facts: {n: 25}}

@@ -1,0 +1,3 @@
+- {certname: node1.example.com, passes: [1, 2], facts: {n: 1}}
+- {certname: node2.example.com, passes: [1, 2], facts: {n: 2}}
+- {certname: node3.example.com, passes: [1, 2], facts: {n: 3}}

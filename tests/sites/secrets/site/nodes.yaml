@@ -1,0 +1,3 @@
+- {certname: app.example.com, passes: [1]}
+- {certname: db.example.com, passes: [1]}
+- {certname: login.example.com, passes: [1]}

@@ -1,0 +1,7 @@
+- {certname: a1.example.com, passes: [1], facts: {side: left}}
+- {certname: a2.example.com, passes: [1], facts: {side: right}}
+- {certname: a3.example.com, passes: [1], environment: staging, facts: {side: left}}
+- {certname: a4.example.com, passes: [1], environment: staging, facts: {side: right}}
+- {certname: classes.example.com, passes: [1]}
+- {certname: defines.example.com, passes: [1]}
+- {certname: broad.example.com, passes: [1]}
