@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+.PHONY: demo test lint test-live sample-data lab-packages
+# The targets share one virtual environment, and pip does not lock it.
+.NOTPARALLEL:
+
+# The demo has findings, so 1 is its right exit code.
+demo: .venv/has-product
+	$(BIN)/pdbaudit leaks --demo --tag daemon.conf; test $$? -eq 1
+
+test: .venv/has-test
+	$(BIN)/pytest
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict pdbaudit
+
+test-live: .venv/has-test lab-packages
+	$(BIN)/pytest -m live
+
+sample-data: .venv/has-test lab-packages
+	$(BIN)/python -m tests.lab build demo
+
+lab-packages:
+	tests/lab/install
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-product: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/has-test .venv/has-lint: .venv/has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	touch $@

@@ -1,0 +1,51 @@
+"""Every site in tests/sites, compiled afresh by real Puppet and read over mutual TLS."""
+
+import pytest
+
+from tests.site_case import SITE_NAMES, SITES, SiteCase
+
+pytestmark = pytest.mark.live
+
+COMPILABLE = [name for name in SITE_NAMES if (SITES / name / "site").is_dir()]
+
+
+@pytest.mark.parametrize("name", COMPILABLE)
+def test_site(lab, name, tmp_path):
+    lab.reset()
+    case = SiteCase(name, lab.connection_args, lab.compile(SITES / name / "site"))
+    assert case.compile_faults() == []
+    assert_stored_data_is_current(case, SiteCase(name))
+
+    # Before any node is deactivated: from then on PuppetDB 7.12 exports no catalogs.
+    archive = tmp_path / "export.tgz"
+    lab.export(archive)
+    assert_same_csv(case, SiteCase(name, ["--from", str(archive)]))
+
+    for certname in case.inactive:
+        lab.deactivate(certname)
+    faults = [
+        *case.flow_faults(),
+        *case.collector_faults(with_debian_modules=True),
+        *case.file_faults(),
+        *(fault for run in case.runs for fault in case.finding_faults(run)),
+    ]
+    assert faults == []
+
+
+def test_an_empty_server_is_never_clean(lab):
+    lab.reset()
+    case = SiteCase("no-catalogs", lab.connection_args)
+    assert [fault for run in case.runs for fault in case.finding_faults(run)] == []
+
+
+def assert_stored_data_is_current(fresh, stored):
+    advice = f"Run: python -m tests.lab build {fresh.folder.name}"
+    assert fresh.true_flows() == stored.true_flows(), advice
+    assert fresh.true_files() == stored.true_files(), advice
+
+
+def assert_same_csv(server, archive):
+    for command in ("exports", "flows", "audit"):
+        live, saved = (case.run(command, "--format", "csv") for case in (server, archive))
+        assert live.exit_code in (0, 1), live.stderr
+        assert (live.exit_code, live.stdout) == (saved.exit_code, saved.stdout), command
