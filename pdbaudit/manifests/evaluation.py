@@ -112,6 +112,7 @@ class Evaluation:
 
     def value(self, expression: Expression) -> Value:
         if isinstance(expression, Constant):
+            self._effort.steps += 1
             return expression.value
         if not self._enter():
             return UNKNOWN

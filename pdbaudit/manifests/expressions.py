@@ -71,13 +71,10 @@ class ExpressionParser(ABC):
         return self.at - 1
 
     def unexpected(self, wanted: str) -> ManifestError:
-        kind = self.kinds[self.at]
+        kind, text = self.kinds[self.at], repr(self.tokens.text(self.at)[:40])
         # A string is not quoted back: it may be a secret.
-        found = {"end": "the end", "single": "a string", "double": "a string"}.get(kind)
-        return self.error(f"expected {wanted}, found {found or self.current_text()!s}")
-
-    def current_text(self) -> str:
-        return repr(self.tokens.text(self.at)[:40])
+        found = {"end": "the end", "single": "a string", "double": "a string"}.get(kind, text)
+        return self.error(f"expected {wanted}, found {found}")
 
     def error(self, reason: str) -> ManifestError:
         return ManifestError(reason, self.tokens.starts[self.at])

@@ -211,7 +211,7 @@ def _regsubst(text: Value, regex: Value, replacement: Value, flags: Value = "") 
     if not isinstance(replacement, str) or flags not in ("", "G", "I", "GI", "IG"):
         return UNKNOWN
     pattern = _pattern(regex, text, "I" in flags)
-    if pattern is None or re.search(r"\\\D", replacement):
+    if pattern is None or len(replacement) > 1000 or re.search(r"\\\D", replacement):
         return UNKNOWN
 
     def replaced(found: re.Match[str]) -> str:

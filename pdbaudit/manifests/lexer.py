@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
 
-MAX_NESTING = 100
+MAX_NESTING = 64
 
 KEYWORDS = frozenset(
     {"and", "case", "class", "default", "define", "else", "elsif", "false", "if", "in"}
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _REGEX = re.compile(r"/[^/\\]*(?:\\.[^/\\]*)*/", re.DOTALL)
-_HEREDOC = re.compile(r"@\(([^:/\r\n)]+)[^\n)]*\)")
+_HEREDOC = re.compile(r"@\(([^:/\r\n)]+)(?:[:/][^\n)]*)?\)")
 _IN_STRING = re.compile(r'\\.|"|\$\{', re.DOTALL)
 
 

@@ -130,6 +130,9 @@ def parse_collector(text: str, replacing: Collector | None = None) -> Collector:
     try:
         place = replacing.syntax if replacing else None
         parser = Parser(tokenize(text), *((place.block, place.offset) if place else ()))
+        if "=" in parser.kinds:
+            column = parser.tokens.starts[parser.kinds.index("=")]
+            raise ManifestError("a query compares with '==', not '='", column)
         parser.statement()
         found = parser.parsed.collectors
         if len(found) == 1 and parser.take("end"):

@@ -32,6 +32,7 @@ class Needs:
         self.classes: set[str] = set()
         self._view = view
         self._followed: set[tuple[Block, str]] = set()
+        self._tested: set[Switch] = set()
         pending: list[_Item] = [collect.query, *collect.conditions]
         pending += [each.expression for each in collect.overrides]
         seen: set[_Item] = set()
@@ -51,9 +52,9 @@ class Needs:
             yield from item.arguments
         elif isinstance(item, Switch):
             yield from item.results
-            yield from _tests(item)
+            yield from self._tests(item)
         elif isinstance(item, Branch):
-            yield from _tests(item.switch)
+            yield from self._tests(item.switch)
         elif isinstance(item, Loop):
             yield item.over
         elif isinstance(item, NoExit):
@@ -96,11 +97,12 @@ class Needs:
             name = definition[0].inherits
         return blocks
 
-
-def _tests(switch: Switch) -> Iterator[_Item]:
-    yield switch.subject
-    for options in switch.options:
-        yield from options
+    def _tests(self, switch: Switch) -> Iterator[_Item]:
+        if switch not in self._tested:
+            self._tested.add(switch)
+            yield switch.subject
+            for options in switch.options:
+                yield from options
 
 
 def _sets(block: Block, name: str) -> bool:

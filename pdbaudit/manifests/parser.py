@@ -187,7 +187,9 @@ class Parser(ExpressionParser):
         if kind == "node":
             self._node()
         elif self.kinds[self.at] != "{":
-            name = self.tokens.text(self.expect("word")).removeprefix("::").lower()
+            if not self.take("type"):
+                self.expect("word")
+            name = self.tokens.text(self.at - 1).removeprefix("::").lower()
             if self.block.container.kind == "class":
                 name = f"{self.block.container.name}::{name}"
             block = Block(Container("class" if kind == "class" else "define", name))
@@ -320,11 +322,9 @@ class Parser(ExpressionParser):
         block.exits.append(self.enclosing)
 
     def _note_export(self, type_name: str | None, first: int, tag: str | None) -> None:
-        start, last = self.tokens.line(first), self.tokens.line(self.at - 1)
+        line, last = self.tokens.line(first), self.tokens.line(self.at - 1)
         container, conditions = self.block.container, self._conditions()
-        self.parsed.exports.append(
-            Export(type_name, start, start, last, container, conditions, tag)
-        )
+        self.parsed.exports.append(Export(type_name, line, line, last, container, conditions, tag))
 
 
 def _collectors_of(operand: Expression) -> Iterator[Collect]:

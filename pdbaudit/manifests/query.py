@@ -1,5 +1,6 @@
 """A collector's query with its values filled in, and Puppet's two ways of matching it."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from pdbaudit.manifests.values import (
     negated,
     shown,
 )
+
+_REFERENCE = re.compile(r"[A-Z][\w:]*\[.*\]")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -82,9 +85,17 @@ def comparisons(query: Query) -> Iterator[Comparison]:
 def compile_error(query: Query) -> str | None:
     """Why Puppet fails on an exported collector with this query, if it does."""
     for each in comparisons(query):
-        if each.field in ("tag", "title") and not isinstance(each.value, str | Unknown):
+        if _is_refused(each):
             return f"{each}: an exported collector's {each.field} must be a string"
     return None
+
+
+def _is_refused(comparison: Comparison) -> bool:
+    if isinstance(comparison.value, str | Unknown):
+        return False
+    return comparison.field == "tag" or (
+        comparison.field == "title" and comparison.value is not None
+    )
 
 
 def matches(
@@ -116,8 +127,8 @@ def _in_puppetdb(
     comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
 ) -> bool | None:
     field, wanted = comparison.field, comparison.value
-    if field in ("tag", "title") and not isinstance(wanted, str | Unknown):
-        return None  # Puppet fails: see compile_error.
+    if _is_refused(comparison):
+        return None
     if field == "tag":
         return _tagged(wanted, tags)
     if field == "title":
@@ -142,11 +153,13 @@ def _in_memory(
     searching = comparison.operator == "=="
     if searching and field == "tag":
         return any_true(_tagged(tag, tags) for tag in (wanted if is_array(wanted) else [wanted]))
-    stored = title if field == "title" else parameters.get(field)
+    stored: Value = title if field == "title" else parameters.get(field)
     candidates = stored if searching and is_array(stored) else [stored]
     if isinstance(wanted, Reference):
         return str(wanted) in candidates
-    return any_true(equals(candidate, wanted) for candidate in candidates)
+    answer = any_true(equals(candidate, wanted) for candidate in candidates)
+    # A reference equals no string in memory, but PuppetDB stores the two alike.
+    return None if answer and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted) else answer
 
 
 def _tagged(wanted: Value, tags: Collection[str]) -> bool | None:

@@ -12,7 +12,8 @@ from pdbaudit.manifests.syntax import Export
 
 
 def read_manifests(folders: Sequence[Path]) -> "Manifests":
-    units, warnings = [], []
+    units: list[Unit] = []
+    warnings: list[ManifestWarning] = []
     for folder in dict.fromkeys(folders):
         try:
             problem = "is not a folder" if folder.exists() else "does not exist"
@@ -85,7 +86,7 @@ class Manifests:
             unit = view.modules.get(parts[cut - 1].rpartition("-")[2])
             if unit and (path := unit.files.get("/".join(parts[cut + 1 :]))):
                 return path
-        if any(cut > 1 and parts[cut - 2].endswith("modules") for cut in cuts):
+        if cuts and _is_module(parts[: cuts[-1]]):
             return None
         for start in range(len(parts)):
             for unit in view.main:
@@ -108,6 +109,14 @@ class Manifests:
             views = map(self._code.view, [own] if own else [None, *self.environments])
             self._needs[collector] = [Needs(collector.syntax, view) for view in views]
         return self._needs[collector]
+
+
+def _is_module(folder: list[str]) -> bool:
+    """Whether the server's folder above `manifests` is a module, rather than an environment."""
+    parent = folder[-2] if len(folder) > 1 else ""
+    if parent == "environments":
+        return False
+    return "environments" in folder or parent.endswith("modules") or parent == "site"
 
 
 def _declaration(export: Export, path: str, unit: Unit) -> ExportDeclaration:

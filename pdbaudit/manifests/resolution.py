@@ -8,7 +8,7 @@ from pdbaudit.manifests.evaluation import Evaluation, Scope, agreed
 from pdbaudit.manifests.model import Collector, filled
 from pdbaudit.manifests.query import Perhaps, Query
 from pdbaudit.manifests.syntax import Branch, Condition, Loop
-from pdbaudit.manifests.values import UNKNOWN, Value, all_true, any_true, is_array
+from pdbaudit.manifests.values import Value, all_true, any_true, is_array
 
 MAX_TURNS = 1000
 
@@ -82,7 +82,7 @@ def _turns(
 
 def _calls(loop: Loop, evaluation: Evaluation) -> list[list[Value]] | None:
     """The arguments of each call of the lambda, if they are known."""
-    over = evaluation.value(loop.over) if loop.function in ("each", "map") else UNKNOWN
+    over: Value = evaluation.value(loop.over) if loop.function in ("each", "map") else None
     takes_two = len(loop.block.parameters) == 2
     if isinstance(over, Mapping):
         return [[key, value] if takes_two else [[key, value]] for key, value in over.items()]

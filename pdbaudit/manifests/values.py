@@ -127,7 +127,7 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
             part = str(part).lower()
         if part is None:
             continue
-        known = (str(part),) if isinstance(part, str | int) else ("", "")
+        known: tuple[str, ...] = (str(part),) if isinstance(part, str | int) else ("", "")
         if isinstance(part, Unknown) and part.is_text:
             known = part.pieces
         length += len(known) + sum(map(len, known))

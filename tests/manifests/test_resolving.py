@@ -1,0 +1,140 @@
+from dataclasses import replace
+
+import pytest
+
+from pdbaudit.manifests import UNKNOWN, Scope, matches, resolve
+from tests.manifests.helpers import read
+
+FACTS = {
+    "zone": "Red/1",
+    "os": {"family": "Debian"},
+    "disks": ["a", "b"],
+    "trusted": {"certname": "web1.example", "extensions": {"pp_role": "web"}},
+}
+CLASSES = {"m": {"p": "given"}, "other": {"q": 7}}
+NODE = Scope("web1.example", "test", FACTS, CLASSES)
+OTHERS = {
+    "modules/m/manifests/params.pp": "class m::params { $base = \"b-${facts['zone']}\" }",
+    "modules/other/manifests/init.pp": 'class other ($q) { $derived = "d${q}" }',
+    "modules/absent/manifests/init.pp": "class absent { $x = 1 }",
+}
+HEAD = "class m ($p, $unset = undef, $password = undef, $d = 'x', Sensitive $s) inherits m::params"
+
+
+def resolved(root, body):
+    files = {**OTHERS, "modules/m/manifests/init.pp": f"{HEAD} {{ {body} }}"}
+    manifests = read(root, "$top = $::zone $both = 1 node default { $both = 2 }", files)
+    (collector,) = manifests.collectors
+    result = resolve(collector, NODE)
+    # What the reader says it needs is always enough.
+    facts = {name: FACTS[name] for name in manifests.facts_used() & FACTS.keys()}
+    classes = {name: CLASSES[name] for name in manifests.classes_used(collector) & CLASSES.keys()}
+    assert resolve(collector, replace(NODE, facts=facts, classes=classes)) == result
+    return result
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("$p", "'given'"),
+        ("$unset", "undef"),
+        ("$password", "<unknown>"),
+        ("$d", "<unknown>"),
+        ("$s", "<unknown>"),
+        ('"$title ${module_name} ${::environment}"', "'m m test'"),
+        ("$facts['os']['family']", "'Debian'"),
+        ("$facts['none']", "undef"),
+        ("$::from_classifier", "<unknown>"),
+        ('"${zone}|${::os[family]}"', "'Red/1|Debian'"),
+        ("$trusted['extensions']['pp_role']", "'web'"),
+        (
+            "[fact('os.family'), $facts.dig('no', 'x'), $facts.get('no.x', 1)]",
+            "['Debian', undef, 1]",
+        ),
+        ("[$base, $m::params::base]", "['b-Red/1', 'b-Red/1']"),
+        ("[$other::q, $::other::derived, $absent::x]", "[7, 'd7', <unknown>]"),
+        ("[$top, $both, $::both]", "['Red/1', <unknown>, 1]"),
+        ("$zone ? { default => 0, /^R/ => 1 }", "1"),
+        ("lookup('x') ? { 1 => a, default => b }", "<unknown>"),
+        ("regsubst($zone.downcase, '(\\w)/', '\\1_', 'G')", "'red_1'"),
+        ("pick($unset, '', $disks.join('+')).upcase", "'A+B'"),
+        ("split($zone, '/')[-1]", "'1'"),
+        ("\"a-${lookup('x')}-\\u00e9\\$\"", "'a-<unknown>-é$'"),
+        ("if $p == 'GIVEN' { 010 + 1 } else { 0 }", "9"),
+    ],
+)
+def test_values(tmp_path, expression, value):
+    result = resolved(tmp_path, f"$v = {expression} File <<| x == $v |>>")
+    assert result.text == f"File <<| x == {value} |>>"
+
+
+@pytest.mark.parametrize(
+    ("code", "runs"),
+    [
+        ("if $p { % }", True),
+        ("unless $p { % }", False),
+        ("if $unset { } elsif 'A' in $disks and !empty($p) { % }", True),
+        ("if $p { } elsif lookup('x') { % }", False),
+        ("if lookup('x') { } else { % }", None),
+        ("if lookup('x') and $unset { % }", False),
+        ("if $other::q == '7' { % }", False),
+        ("if $p =~ String and $other::q > 6 { % }", True),
+        ("case $os['family'] { default: { % } 'x', 'debian': { } }", False),
+        ("case $os['family'] { /^Red/: { } default: { % } }", True),
+        ("if $p { return() } %", False),
+        ("if $unset { return() } %", True),
+        ("if lookup('x') { return() } %", None),
+        ("[].each |$x| { % }", False),
+        ("lookup('x').each |$x| { % }", None),
+        ("if $p =~ /^(\\w+)+$/ { % }", None),
+    ],
+)
+def test_conditions(tmp_path, code, runs):
+    result = resolved(tmp_path, code.replace("%", "File <<| |>>"))
+    assert result.runs is runs
+    assert bool(result.queries) == (runs is not False)
+
+
+@pytest.mark.parametrize(
+    ("code", "tags"),
+    [
+        ("if $unset { $t = a } else { $t = b } %", ["'b'"]),
+        ("if lookup('x') { $t = a } else { $t = b } %", ["<unknown>"]),
+        ("if lookup('x') { $t = a % } else { $t = b }", ["'a'"]),
+        ("% $t = late", ["<unknown>"]),
+        ('$disks.each |$i, $d| { $t = "${i}${d}" % }', ["'0a'", "'1b'"]),
+        ("each({ k => v }) |$k, $t| { % }", ["'v'"]),
+        ("$t = outer [1].each |$n| { $t = inner } %", ["'outer'"]),
+        ("$disks.each |$t| { if $t == a { next() } % }", ["'b'"]),
+    ],
+)
+def test_assignments_and_loops(tmp_path, code, tags):
+    result = resolved(tmp_path, code.replace("%", "File <<| tag == $t |>>"))
+    assert [str(query) for query in result.queries] == [f"tag == {tag}" for tag in tags]
+
+
+def test_a_turn_that_may_not_run_is_never_a_sure_match(tmp_path):
+    code = "$disks.each |$t| { if $t == a or lookup('x') { File <<| tag == $t |>> } }"
+    queries = resolved(tmp_path, code).queries
+    answers = [matches(q, title="", tags=["a", "b"], parameters={}, own=False) for q in queries]
+    assert answers == [True, None]
+
+
+def test_overrides(tmp_path):
+    result = resolved(tmp_path, "$disks.each |$t| { File <<| |>> { owner => $p, group => $t } }")
+    assert result.overrides == {"owner": "given", "group": UNKNOWN}
+    assert [each["group"] for each in result.overrides_by_query] == ["a", "b"]
+
+
+def test_a_define_reads_its_instance(tmp_path):
+    source = 'define d ($p) { File <<| tag == "$title $name $p ${trusted[hostname]}" |>> }'
+    (collector,) = read(tmp_path, source).collectors
+    scope = Scope("web1.example", title="t", parameters={"name": "n", "p": 1})
+    assert str(resolve(collector, scope).queries[0]) == "tag == 't n 1 web1'"
+    assert str(collector.query) == "tag == '<unknown> <unknown> <unknown> <unknown>'"
+
+
+def test_unknown_facts_are_not_absent_facts(tmp_path):
+    (collector,) = read(tmp_path, "if $facts['x'] { File <<| |>> }").collectors
+    assert resolve(collector, Scope(facts={})).runs is False
+    assert resolve(collector, Scope(facts=None)).runs is None
