@@ -61,7 +61,7 @@ def read_client_config(path: Path) -> dict[str, str]:
     """The settings in a JSON puppetdb.conf, by the names of their flags."""
     text = read_text(path)
     if not text.strip():
-        return {}
+        raise UsageError(f"{path} is empty. Restore it, or remove it.")
     if re.search(r"^[ \t]*\[main\]", text, re.MULTILINE):
         raise UsageError(
             f"{path} is the Puppet server's INI puppetdb.conf, but the client tools' JSON one "
@@ -91,7 +91,9 @@ def read_client_config(path: Path) -> dict[str, str]:
 
 
 def _read_ini(path: Path) -> configparser.ConfigParser:
-    parser = configparser.ConfigParser(interpolation=None, strict=False, delimiters="=")
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, delimiters="=", inline_comment_prefixes=("#", ";")
+    )
     # Puppet allows indentation, which configparser reads as a continued value.
     lines = [line.strip() for line in read_text(path).split("\n")]
     try:
@@ -129,7 +131,7 @@ class Install:
                 f"{self.server_config} has the retired settings 'server' and 'port'. "
                 "Replace them with server_urls, or use --urls."
             )
-        return main.get("server_urls", "https://puppetdb:8081")
+        return re.sub("[\"']", "", main.get("server_urls", "https://puppetdb:8081"))
 
     def agent_files(self) -> AgentFiles:
         values = {

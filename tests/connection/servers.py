@@ -32,6 +32,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.asked.set()
         self.server.script(self)
 
+    def do_CONNECT(self):
+        """Be a proxy whose tunnels all lead to the server `behind` it."""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.server.behind.finish_request(self.connection, self.client_address)
+
 
 class _Server(ThreadingHTTPServer):
     def finish_request(self, request, address):

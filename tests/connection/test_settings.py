@@ -114,6 +114,12 @@ def test_a_puppet_server_needs_no_setup(machine, confdir, ssldir):
     assert settings.origin("urls") == str(ini)
 
 
+def test_ini_values_may_be_quoted_and_commented(machine):
+    machine.write("etc/puppet/puppetdb.conf", '[main]\nserver_urls = "https://a.test" # primary')
+    agent(machine, "var/lib/puppet/ssl")
+    assert urls(load()) == ["https://a.test"]
+
+
 def test_puppet_conf_names_the_certificate(machine):
     machine.write("etc/puppet/puppetdb.conf", INI)
     machine.write(
@@ -200,6 +206,7 @@ def test_bad_options_are_named_but_not_echoed(options, message):
 
 
 BAD_FILES = [
+    (OWN, "\n", "is empty"),
     (OWN, '{"puppetdb": {"cert": "a",}}', "not valid JSON.*line 1"),
     (OWN, "[" * 100_000, "not valid JSON"),
     (OWN, '{"server_urls": "https://a.test"}', "must hold an object"),

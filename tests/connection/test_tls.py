@@ -39,6 +39,13 @@ def test_mutual_tls_ignores_the_bundle_variable(machine, monkeypatch):
         assert fetch(server.url, **files(machine)) == [{}]
 
 
+def test_mutual_tls_through_a_proxy(machine, monkeypatch):
+    with tls_server(CA.issue_cert("puppetdb.test")) as server, serving(None) as proxy:
+        proxy.behind = server
+        monkeypatch.setenv("https_proxy", proxy.url)
+        assert fetch("https://puppetdb.test:8081", **files(machine)) == [{}]
+
+
 def test_certificates_saved_on_windows(machine):
     saved = files(machine, save=lambda text: "\ufeff" + text.replace("\n", "\r\n"))
     with tls_server() as server:
