@@ -137,7 +137,7 @@ class Layout:
         else:
             self._add_unit("", environment, f"{folder}{main}/")
         entries = [entry.strip() for entry in _setting(conf, "modulepath").split(":")]
-        module_path = [os.path.normpath(entry) for entry in entries if _is_inside(entry)]
+        module_path = [entry for entry in entries if _is_inside(entry)]
         for entry in module_path or _USUAL_MODULE_PATH:
             for parent in self._expanded(folder, entry):
                 self._add_modules(parent, environment, 0 if module_path else 1)
@@ -146,10 +146,10 @@ class Layout:
             self._add_modules(folder, environment, _SEARCH_DEPTH, taken)
 
     def _expanded(self, folder: str, entry: str) -> list[str]:
-        if entry.endswith("/*"):
-            parent = folder + entry[:-1]
-            return [f"{parent}{name}/" for name in self._folders(parent)]
-        return [folder if entry == "." else f"{folder}{entry}/"]
+        path = f"{os.path.normpath(folder + entry)}/".removeprefix("./")
+        if path.endswith("*/"):
+            return [f"{path[:-2]}{name}/" for name in self._folders(path[:-2])]
+        return [path]
 
     def _add_modules(
         self, folder: str, environment: str | None, depth: int, skip: frozenset[str] = frozenset()

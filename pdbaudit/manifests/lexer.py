@@ -97,6 +97,8 @@ def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
             character = source[begin]
             if character == '"':
                 kind, position = "double", _string_end(source, begin, depth)
+                if position > limit:
+                    raise ManifestError("a string runs into a heredoc", begin)
             elif source.startswith("/*", begin):
                 position = source.find("*/", begin + 2, limit) + 2
                 if position < 2:
@@ -117,7 +119,7 @@ def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
                 raise ManifestError(f"unexpected character {character!r}", begin)
         elif kind == "end":
             if resume is not None:
-                position, limit, resume = max(resume, position), len(source), None
+                position, limit, resume = resume, len(source), None
                 continue
             if depth:
                 raise ManifestError("a ${ is never closed", start)

@@ -122,6 +122,7 @@ def test_evaluation_is_bounded(source):
         ("/* open", 1, "a comment is never closed"),
         ("$x = @(END)\ntext", 1, "a heredoc is never closed"),
         ("@(" + "a" * 200_000, 1, "unexpected character '@'"),
+        ('f(@(A), "a\nA\n")', 1, "a string runs into a heredoc"),
         ("class a {\n", 2, "expected '}', found the end"),
         ("f('secret' 'secret')", 1, "expected ',' or ')', found a string"),
         ("[" * 5000, 1, "nested more than 64 deep"),

@@ -17,6 +17,7 @@ INIT = "m/manifests/init.pp"
         ({"environments/test/manifests/site.pp": ""}, f"modules/{INIT}", None),
         ({"manifests/site.pp": ""}, f"site-modules/{INIT}", None),
         ({"environment.conf": "\ufeffmodulepath = dist:$basemodulepath\r\n"}, f"dist/{INIT}", None),
+        ({"environment.conf": "modulepath = ./dist/*"}, f"dist/team/{INIT}", None),
         ({"puppet/manifests/site.pp": ""}, f"puppet/modules/{INIT}", None),
         ({"web/manifests/site.pp": "define web::site {}"}, INIT, None),
         ({"examples/init.pp": TAKES, "spec/manifests/a.pp": TAKES}, "manifests/init.pp", None),
@@ -43,6 +44,12 @@ def test_an_environment_hides_global_modules_and_earlier_folders_hide_later(tmp_
 def test_the_module_path_sets_the_order(tmp_path):
     files = {"environment.conf": "modulepath = z:a", f"z/{INIT}": "", f"a/{INIT}": TAKES}
     assert read_manifests([write(tmp_path, files)]).collectors_in("production") == []
+
+
+def test_a_module_path_may_lead_out_of_its_environment(tmp_path):
+    files = {"environments/test/environment.conf": "modulepath = ../../dist", f"dist/{INIT}": TAKES}
+    manifests = read_manifests([write(tmp_path, files)])
+    assert places(manifests.collectors_in("test")) == [f"dist/{INIT}:1"]
 
 
 def test_main_manifests_are_located_but_not_mistaken_for_a_module(tmp_path):
