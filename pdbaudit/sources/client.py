@@ -21,7 +21,7 @@ from pdbaudit.output.terminal import printable
 from pdbaudit.sources import diagnosis
 from pdbaudit.sources.credentials import read_token, tls_context
 from pdbaudit.sources.deadline import Deadline
-from pdbaudit.sources.json_rows import CUT_OFF, BadAnswerError, Row, not_puppetdb, row_batches
+from pdbaudit.sources.json_rows import CUT_OFF, BadAnswerError, Row, not_puppetdb, parse_rows
 from pdbaudit.sources.settings import Server, Settings
 from pdbaudit.wording import count
 
@@ -110,9 +110,9 @@ class PuppetDB:
                     self._open("/pdb/query/v4", pql) as response,
                     closing(self._chunks(response)) as chunks,
                 ):
-                    for batch in row_batches(chunks):
-                        total += len(batch)
-                        yield from batch
+                    for row in parse_rows(chunks):
+                        total += 1
+                        yield row
                 outcome = ""
             except BadAnswerError as error:
                 raise CannotAuditError(f"The answer from {self.url} {error}") from None

@@ -3,55 +3,60 @@
 import sys
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import chain
 from typing import Any
 
 import ijson
 
 Row = dict[str, Any]
 _PLAIN = {str, int, bool, type(None)}
+CUT_OFF = (
+    "was cut off or damaged, so none of it counts. PuppetDB or its database failed while "
+    "answering: see their logs, and try again."
+)
 
 
 class BadAnswerError(Exception):
     """Completes the sentence "The answer ...". It never quotes the body, which may hold secrets."""
 
 
-def row_batches(chunks: Iterable[bytes]) -> Iterator[list[Row]]:
-    """The rows that each chunk completes. Integers are exact, and other numbers are floats."""
+class _Body:
+    """Chunks as a file, which ijson parses over twice as fast as chunks that are pushed to it."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._opened = False
+        self.tail = b""
+
+    def read(self, size: int) -> bytes:
+        # ijson reads nothing first, to learn the type; after that it takes any length.
+        if size == 0:
+            return b""
+        chunk = next(self._chunks, b"")
+        self.tail = self.tail[-200:] + chunk[-200:]
+        if not self._opened and not chunk.isspace():
+            if not chunk:
+                raise BadAnswerError("is empty, so the query failed. PuppetDB's log says why.")
+            if not chunk.lstrip().startswith(b"["):
+                raise BadAnswerError(_timed_out(self.tail) or not_puppetdb(chunk))
+            self._opened = True
+        return chunk
+
+
+def parse_rows(chunks: Iterable[bytes]) -> Iterator[Row]:
+    """The rows as they complete. Integers are exact, and other numbers are floats."""
     # ijson's C backend crashes the process on an integer that Python declines to convert.
     sys.set_int_max_str_digits(0)
-    parsed = ijson.sendable_list()
-    # With use_float, the C backend refuses integers past 64 bits, which facts can hold.
-    parser = ijson.items_coro(parsed, "item")
-    opened, tail = False, b""
+    body = _Body(chunks)
     try:
-        for chunk in chunks:
-            tail = tail[-200:] + chunk[-200:]
-            if not opened:
-                chunk = chunk.lstrip()
-                if chunk and not chunk.startswith(b"["):
-                    raise BadAnswerError(_timed_out(tail) or not_puppetdb(chunk))
-            if not chunk:
-                continue
-            opened = True
-            parser.send(chunk)
-            yield _checked(parsed)
-            parsed.clear()
-        if not opened:
-            raise BadAnswerError("is empty, so the query failed. PuppetDB's log says why.")
-        parser.close()
+        # With use_float, the C backend refuses integers past 64 bits, which facts can hold.
+        for row in ijson.items(body, "item"):
+            if type(row) is not dict:
+                raise BadAnswerError("has rows that are not objects. Check --urls.")
+            yield row if _PLAIN.issuperset(map(type, row.values())) else _with_floats(row)
     except (ijson.JSONError, UnicodeError, ArithmeticError):
-        raise BadAnswerError(_timed_out(tail) or CUT_OFF) from None
+        raise BadAnswerError(_timed_out(body.tail) or CUT_OFF) from None
     except RecursionError:
         raise BadAnswerError("is nested too deeply to be PuppetDB's. Check --urls.") from None
-    finally:
-        _abandon(parser)
-
-
-CUT_OFF = (
-    "was cut off or damaged, so none of it counts. PuppetDB or its database failed while "
-    "answering: see their logs, and try again."
-)
 
 
 def not_puppetdb(start: bytes) -> str:
@@ -69,22 +74,6 @@ def _timed_out(tail: bytes) -> str | None:
             "query-timeout-max in its [puppetdb] settings."
         )
     return None
-
-
-def _abandon(parser: Any) -> None:
-    try:
-        parser.close()
-    except (ijson.JSONError, UnicodeError):
-        # The slower backends would otherwise complain when they are collected.
-        return
-
-
-def _checked(rows: list[Any]) -> list[Row]:
-    try:
-        kinds = set(map(type, chain.from_iterable(map(dict.values, rows))))
-    except TypeError:
-        raise BadAnswerError("has rows that are not objects. Check --urls.") from None
-    return rows[:] if kinds <= _PLAIN else [_with_floats(row) for row in rows]
 
 
 def _with_floats(value: Any) -> Any:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from responses import matchers
 
 from pdbaudit.errors import CannotAuditError, UsageError
-from pdbaudit.sources.json_rows import BadAnswerError, row_batches
+from pdbaudit.sources.json_rows import BadAnswerError, parse_rows
 from tests.connection.servers import connect, fetch
 from tests.connection.test_settings import saved_as
 
@@ -51,10 +51,10 @@ values = st.recursive(
 def test_any_chunking_gives_the_rows_and_any_cut_is_refused(rows, size):
     body = json.dumps(rows, ensure_ascii=False).encode()
     chunks = [body[start : start + size] for start in range(0, len(body), size)]
-    assert [row for batch in row_batches(chunks) for row in batch] == rows
+    assert list(parse_rows(chunks)) == rows
     for end in range(len(body)):
         with pytest.raises(BadAnswerError):
-            list(row_batches([body[:end]]))
+            list(parse_rows([body[:end]]))
 
 
 @pytest.mark.parametrize(
