@@ -49,6 +49,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except PdbauditError as error:
             _fail(ctx, str(error), error.exit_code)
+        except MemoryError:
+            _fail(ctx, "There is not enough memory for this input.", CannotAuditError.exit_code)
         except KeyboardInterrupt:
             _fail(ctx, "Interrupted.", INTERRUPTED)
         except BrokenPipeError:
@@ -67,8 +69,8 @@ def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
 
 def _discard_pending_output() -> None:
     """Otherwise Python tries the failed write again at exit, and complains."""
-    if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,8 +1,9 @@
 """CSV whose cells a spreadsheet opens as text, never as formulas."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TextIO
 
@@ -27,3 +28,21 @@ def write_csv(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[ob
         [_text_cell(cell, on_terminal) if isinstance(cell, str) else cell for cell in row]
         for row in rows
     )
+
+
+def cell_encoder(stream: TextIO) -> Callable[[str, object], str]:
+    """Encodes one cell as `write_csv` does, for rows that share most of their cells."""
+    on_terminal = stream.isatty()
+
+    def encode(column: str, value: object) -> str:
+        text = _text_cell(value, on_terminal) if isinstance(value, str) else value
+        buffer = io.StringIO(newline="")
+        # A lone empty cell would be written as "".
+        csv.writer(buffer).writerow([text, None])
+        return buffer.getvalue().removesuffix(",\r\n")
+
+    return encode
+
+
+def write_encoded(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
+    stream.writelines(",".join(row) + "\r\n" for row in rows)

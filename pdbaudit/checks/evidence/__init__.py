@@ -1,0 +1,1 @@
+"""What several checks, or one long one, read from the fleet."""

@@ -1,0 +1,198 @@
+"""Settings to which two hosts' fragments give different values in one assembled file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pdbaudit.checks.evidence.settings import Block, Repeatable, names_one_host, parse
+from pdbaudit.fleet.catalogs import NONE, Resource
+from pdbaudit.fleet.concat import ConcatFile, Fragment, Piece
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import distinct_pairs
+from pdbaudit.fleet.puppet import FRAGMENTS
+from pdbaudit.policy import Policy
+
+
+class Claim(NamedTuple):
+    """One piece's value for a setting, under the `opening`-th header of the file."""
+
+    piece: Piece
+    opening: int
+    value: str
+
+
+@dataclass(frozen=True)
+class Clash:
+    node: int
+    path: str
+    section: str | None
+    key: str
+    claims: tuple[Claim, ...]
+    with_own: bool  # the node has a value of its own
+    mixed: bool  # the foreign fragment also holds text that the node's own lacks
+
+    @property
+    def openings(self) -> int:
+        return len({claim.opening for claim in self.claims})
+
+
+class _Target:
+    """Every fragment in the fleet that is meant for one file."""
+
+    def __init__(self, name: str, policy: Policy) -> None:
+        self._file_name = PurePosixPath(name).name
+        self.repeatable = Repeatable(policy)
+        self._blocks: dict[Fragment, list[Block]] = {}
+
+    def blocks(self, fragment: Fragment) -> list[Block]:
+        if fragment not in self._blocks:
+            self._blocks[fragment] = parse(fragment.text or "", self._file_name)
+            self.repeatable.learn(self._blocks[fragment])
+        return self._blocks[fragment]
+
+    def suspects(self) -> set[Fragment]:
+        """The fragments that could clash with another, whichever node holds the two."""
+        openers: dict[str, set[str]] = defaultdict(set)
+        values: dict[tuple[str | None, str], set[str]] = defaultdict(set)
+        for fragment, blocks in self._blocks.items():
+            for block in blocks:
+                if block.header and not self.repeatable.section(block.header):
+                    openers[block.header].add(fragment.name)
+                for key, value in block.settings:
+                    values[block.header, key].add(value)
+        repeated = {header for header, names in openers.items() if len(names) > 1}
+        anywhere: dict[str, set[str]] = defaultdict(set)
+        for (header, key), found in values.items():
+            if header is None or header in repeated or names_one_host(key):
+                anywhere[key] |= found
+
+        def contested(header: str | None, key: str) -> bool:
+            if header is None:
+                return len(anywhere[key]) > 1 and (bool(repeated) or names_one_host(key))
+            rivals = values.get((None, key), set()) | values[header, key]
+            return len(rivals) > 1 and (header in repeated or names_one_host(key))
+
+        return {
+            fragment
+            for fragment, blocks in self._blocks.items()
+            if any(
+                contested(block.header, key) and not self.repeatable.key(block.header, key)
+                for block in blocks
+                for key, _ in block.settings
+            )
+        }
+
+
+def find_clashes(fleet: Fleet, policy: Policy) -> dict[int, Clash]:
+    """For each family whose fragments clash somewhere, the most telling clash.
+
+    A family needs one clash with a node's own value, so most files are never assembled.
+    """
+    concats = fleet.concats
+    targets: dict[str, _Target] = {}
+
+    def target_of(fragment: Fragment) -> _Target:
+        name = min(concats.file_names(fragment) - {""}, default="")
+        if name not in targets:
+            targets[name] = _Target(name, policy)
+        return targets[name]
+
+    own: list[Resource] = [each for alike in concats.local.values() for each in alike]
+    own += (export for export in fleet.exports if export.type in FRAGMENTS)
+    carried = {copy: concats.carried(fleet.resources[copy]) for copy in concats.copies}
+    for resource in (*own, *(each for inner in carried.values() for each in inner)):
+        fragment = concats.fragment(resource)
+        target_of(fragment).blocks(fragment)
+    _learn_from_siblings(fleet, target_of)
+    suspects = set().union(*(target.suspects() for target in targets.values()))
+    rows = concats.copies_of(
+        copy for copy, inner in carried.items() if suspects & set(map(concats.fragment, inner))
+    )
+    families_on: dict[int, set[int]] = defaultdict(set)
+    for node, family in distinct_pairs(rows.receiver, fleet.family_of[rows.export]):
+        families_on[node].add(family)
+
+    found: dict[int, Clash] = {}
+    for node, families in families_on.items():
+        open_ = [f for f in families - {NONE} if f not in found or not found[f].with_own]
+        if not open_:
+            continue
+        mine = (piece.fragment for piece in concats.undelivered_pieces(node))
+        if found.keys() >= set(open_) and suspects.isdisjoint(mine):
+            continue
+        pieces = concats.pieces(node)
+        suspected = [p.fragment for p in pieces if p.foreign and p.fragment in suspects]
+        for file in concats.files(node):
+            first = next(filter(file.takes, suspected), None)
+            if first and file.present and file.format == "plain":
+                for family, clash in _clashes(fleet, node, file, pieces, target_of(first)):
+                    if family not in found or clash.with_own > found[family].with_own:
+                        found[family] = clash
+    return found
+
+
+def _learn_from_siblings(fleet: Fleet, target_of: Callable[[Fragment], _Target]) -> None:
+    """One declaration that repeats a section on a single host means it to repeat."""
+    for family in fleet.families:
+        by_host = defaultdict(list)
+        for export in family.exports if family.type in FRAGMENTS else ():
+            resource = fleet.exports[export]
+            by_host[resource.node].append(fleet.concats.fragment(resource))
+        for fragments in by_host.values():
+            if len(fragments) > 1:
+                target = target_of(fragments[0])
+                target.repeatable.learn([b for each in fragments for b in target.blocks(each)])
+
+
+def _clashes(
+    fleet: Fleet, node: int, file: ConcatFile, pieces: list[Piece], target: _Target
+) -> Iterator[tuple[int, Clash]]:
+    assembled = file.assemble(pieces)
+    parsed = [(piece, target.blocks(piece.fragment)) for piece in assembled]
+    claims: dict[tuple[str | None, str], list[Claim]] = defaultdict(list)
+    section, opening = None, 0
+    for piece, blocks in parsed:
+        if piece.fragment.text is None:
+            # Text that cannot be seen may have opened any section.
+            section = f"after {piece.fragment.name}"
+        for block in blocks:
+            if block.header:
+                section, opening = block.header, opening + 1
+            for key, value in block.settings:
+                claims[section, key].append(Claim(piece, opening, value))
+
+    own_lines = {line for piece, blocks in parsed if not piece.foreign for line in _lines(blocks)}
+    for (section, key), rivals in claims.items():
+        if len({claim.value for claim in rivals}) < 2 or target.repeatable.key(section, key):
+            continue
+        if section and target.repeatable.section(section):
+            continue
+        own = [claim for claim in rivals if not claim.piece.foreign]
+        seen = set()
+        for claim in rivals:
+            family = int(fleet.family_of[claim.piece.export])
+            if not claim.piece.foreign or family == NONE or family in seen:
+                continue
+            if any(_conflict(fleet, claim, other, key) for other in own or rivals):
+                seen.add(family)
+                mixed = not own_lines.issuperset(_lines(target.blocks(claim.piece.fragment)))
+                yield family, Clash(node, file.path, section, key, tuple(rivals), bool(own), mixed)
+
+
+def _conflict(fleet: Fleet, claim: Claim, other: Claim, key: str) -> bool:
+    exporters = fleet.exporter[[claim.piece.export, other.piece.export]]
+    return (
+        claim.value != other.value
+        and (not other.piece.foreign or exporters[0] != exporters[1])
+        and (claim.opening != other.opening or names_one_host(key))
+    )
+
+
+def _lines(blocks: list[Block]) -> Iterator[str]:
+    """What a fragment says, leaving out its values."""
+    for block in blocks:
+        yield from (f"[{block.header}]",) if block.header else ()
+        yield from (setting.key for setting in block.settings)
+        yield from (line.split()[0] for line in block.other_lines)

@@ -1,0 +1,50 @@
+"""`pdbaudit blame`."""
+
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.options import Inputs, format_option, input_options, output_option, warn
+from pdbaudit.errors import CannotAuditError
+from pdbaudit.output.destination import destination
+from pdbaudit.sources.needs import Needs
+from pdbaudit.wording import some
+
+
+@click.command()
+@click.argument("node")
+@click.argument("path", metavar="FILE")
+@click.option("--plain", is_flag=True, help="The text alone, exactly as the agent would write it.")
+@format_option()
+@output_option
+@input_options
+def blame(
+    node: str, path: str, plain: bool, output_format: str, output: Path | None, inputs: Inputs
+) -> None:
+    """Show a concat file with each line's host and manifest.
+
+    NODE is a certname or a host name, and FILE the concat's path or title.
+
+    \b
+    Examples:
+      pdbaudit blame hostname1 /etc/daemon/config --demo
+      pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
+    """
+    from pdbaudit.blame import blame_file, find_node
+    from pdbaudit.loading import load_fleet
+    from pdbaudit.output.blamed import write_blame
+
+    with inputs.source() as source:
+        fleet = load_fleet(source, Needs(only_node=node), inputs.manifests())
+    file = blame_file(fleet, find_node(fleet, node), path)
+    if plain and file.caveat:
+        raise CannotAuditError(
+            f"The text of {file.path} cannot be known: {file.caveat}. "
+            "Without --plain, what is known is shown."
+        )
+    with destination(output) as stream:
+        write_blame(stream, file, "plain" if plain else output_format)
+    if file.caveat:
+        warn(f"This is not the file as written: {file.caveat}.")
+    if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):
+        warn(f"The node is presumed to collect its own {some(presumed)}.")

@@ -1,0 +1,47 @@
+"""`pdbaudit exports`."""
+
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.options import (
+    Inputs,
+    format_option,
+    input_options,
+    output_option,
+    selection_options,
+    show_values_option,
+    warn,
+)
+from pdbaudit.output.destination import destination
+from pdbaudit.selection import Selection
+from pdbaudit.sources.needs import Needs
+
+
+@click.command()
+@selection_options
+@format_option()
+@output_option
+@show_values_option
+@input_options
+def exports(
+    selection: Selection, output_format: str, output: Path | None, show_values: bool, inputs: Inputs
+) -> None:
+    """List what is exported, and how many nodes take it.
+
+    \b
+    Examples:
+      pdbaudit exports --demo
+      pdbaudit exports --type sshkey --environment staging
+      pdbaudit exports --tag daemon.conf --show-values --format json
+    """
+    from pdbaudit.fleet.choosing import Chosen
+    from pdbaudit.loading import load_fleet
+    from pdbaudit.output.listings import write_exports
+
+    with inputs.source() as source:
+        fleet = load_fleet(source, Needs(selection), inputs.manifests())
+    chosen = Chosen(fleet, selection)
+    with destination(output) as stream:
+        write_exports(stream, fleet, chosen, output_format, show_values)
+    warn(*fleet.notices)

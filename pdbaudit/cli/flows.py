@@ -1,0 +1,46 @@
+"""`pdbaudit flows`."""
+
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.options import (
+    Inputs,
+    format_option,
+    input_options,
+    output_option,
+    selection_options,
+    warn,
+)
+from pdbaudit.output.destination import destination
+from pdbaudit.selection import Selection
+from pdbaudit.sources.needs import Needs
+
+
+@click.command()
+@selection_options
+@format_option()
+@output_option
+@input_options
+def flows(selection: Selection, output_format: str, output: Path | None, inputs: Inputs) -> None:
+    """List who received what from whom.
+
+    \b
+    Examples:
+      pdbaudit flows --demo
+      pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
+      pdbaudit flows --target /etc/daemon/config --format csv
+    """
+    from pdbaudit.fleet.choosing import Chosen
+    from pdbaudit.loading import load_fleet
+    from pdbaudit.output.listings import write_flows
+
+    with inputs.source() as source:
+        needs = Needs(selection, fragments=bool(selection.targets))
+        fleet = load_fleet(source, needs, inputs.manifests())
+    chosen = Chosen(fleet, selection)
+    with destination(output) as stream:
+        write_flows(stream, fleet, chosen, output_format)
+    if not fleet.catalogs.has_edges:
+        warn("PuppetDB stores no edges, so the collecting classes are unknown.")
+    warn(*fleet.notices)

@@ -1,0 +1,40 @@
+"""`pdbaudit snapshot`."""
+
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.options import PATH, Inputs, source_options
+from pdbaudit.errors import UsageError
+from pdbaudit.output.destination import atomic_file
+from pdbaudit.output.terminal import printable
+from pdbaudit.sources.needs import Needs
+from pdbaudit.wording import count
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=PATH)
+@source_options
+def snapshot(path: Path, inputs: Inputs) -> None:
+    """Save what audits need, to read later with --from.
+
+    The file holds facts, class parameters and fragment text, so only its owner can read it.
+
+    \b
+    Examples:
+      pdbaudit snapshot fleet.snapshot
+      pdbaudit audit --from fleet.snapshot
+    """
+    from pdbaudit.loading import read_catalogs
+    from pdbaudit.sources.snapshot import write_snapshot
+
+    if inputs.file and inputs.file.resolve() == path.resolve():
+        raise UsageError(f"The snapshot would replace its own source, {path}.")
+    with atomic_file(path, private=True) as stream, inputs.source() as source:
+        catalogs = read_catalogs(source, Needs(everything=True))
+        write_snapshot(catalogs, stream)
+    saved = (
+        f"{count(len(catalogs.nodes), 'node')}, {count(len(catalogs.exports), 'export')} and "
+        f"{count(len(catalogs.copies.node), 'copy', 'copies')}"
+    )
+    click.echo(printable(f"Saved {saved} to {path}."), err=True)

@@ -1,0 +1,67 @@
+"""An audit as CSV and JSON: complete, and in a stable order."""
+
+from typing import Any, TextIO
+
+from pdbaudit.audit import Audit
+from pdbaudit.findings import Finding, Unchecked
+from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS, encoded_rows, finding_cells
+
+FORMAT_VERSION = 1
+_ROW_KEYS = tuple(column for column in FLOW_COLUMNS if column != "provenance")
+
+
+def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
+    as_csv.write_csv(stream, FINDING_COLUMNS, [])
+    encode = as_csv.cell_encoder(stream)
+    for finding in audit.findings:
+        cells = finding_cells(finding, show_values) | {"type": finding.export_type}
+        rows = encoded_rows(audit.fleet, finding.rows, FINDING_COLUMNS, encode, cells)
+        as_csv.write_encoded(stream, rows)
+
+
+def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
+    head = {
+        "format_version": FORMAT_VERSION,
+        "source": audit.fleet.catalogs.origin,
+        "checks": audit.checks,
+        "audited": audit.totals,
+        "counts": audit.severities | {"accepted": len(audit.accepted)},
+        "not_checked": [unchecked_record(each) for each in audit.unchecked],
+        "notices": audit.notices,
+    }
+    stream.write("{\n")
+    stream.writelines(f"  {as_json.member(*item)},\n" for item in head.items())
+    stream.write('  "findings": [')
+    for number, finding in enumerate(audit.findings):
+        stream.write(",\n    {\n" if number else "\n    {\n")
+        record = finding_record(finding, show_values)
+        stream.writelines(f"      {as_json.member(*item)},\n" for item in record.items())
+        stream.write('      "rows": ')
+        constant = {"type": finding.export_type}
+        rows = encoded_rows(audit.fleet, finding.rows, _ROW_KEYS, as_json.member, constant)
+        as_json.write_array(stream, rows, indent=" " * 6)
+        stream.write("\n    }")
+    stream.write("\n  ]\n}\n" if audit.findings else "]\n}\n")
+
+
+def finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
+    family = finding.family
+    return {
+        **finding_cells(finding, show_values),
+        "evidence": finding.evidence + (finding.values if show_values else ()),
+        "inferred": finding.inferred,
+        "type": finding.export_type,
+        "declared_in": family.declared_in if family else "",
+        "target": family.target if family else "",
+        "collected_by": finding.collecting,
+    }
+
+
+def unchecked_record(gap: Unchecked) -> dict[str, Any]:
+    return {
+        "check": gap.check,
+        "reason": gap.reason,
+        "family": str(gap.family or ""),
+        "nodes": gap.nodes,
+    }

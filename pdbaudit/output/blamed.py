@@ -1,0 +1,54 @@
+"""A blamed file, in each format."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, TextIO
+
+from pdbaudit.blame import BlamedFile, Part
+from pdbaudit.fleet.puppet import short_path
+from pdbaudit.output import as_csv, as_json, terminal
+from pdbaudit.output.layout import paragraph
+from pdbaudit.output.terminal import paint, printable
+
+COLUMNS = ("line", "text", "host", "declared_at", "fragment", "collected", "note")
+
+
+def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
+    if output_format == "plain":
+        stream.write(printable(file.text, keep="\n\t") if stream.isatty() else file.text)
+    elif output_format == "json":
+        as_json.write_records(stream, _records(file))
+    elif output_format == "csv":
+        as_csv.write_csv(stream, COLUMNS, (list(record.values()) for record in _records(file)))
+    else:
+        _write_table(stream, file)
+
+
+def _records(file: BlamedFile) -> Iterator[dict[str, Any]]:
+    for number, text, part in file.lines():
+        cells = number, text, part.host, part.declared_at, part.fragment, part.collected, part.note
+        yield dict(zip(COLUMNS, cells, strict=True))
+
+
+def _write_table(stream: TextIO, file: BlamedFile) -> None:
+    width = terminal.width(stream)
+    stream.write(paint(printable(f"{file.path} on {file.node}"), "bold", stream) + "\n")
+    hosts = {part.host: printable(part.host.split(".")[0] or "?") for part in file.parts}
+    if len(set(hosts.values())) < len(hosts):
+        hosts = {host: printable(host or "?") for host in hosts}
+    places = {part.declared_at: _place(part) for part in file.parts}
+    host_width = max(map(len, hosts.values()), default=0)
+    place_width = max(map(len, places.values()), default=0)
+    digits = len(str(file.text.count("\n") + 1))
+    for part, lines in groupby(file.lines(), key=lambda line: line[2]):
+        origin = f"{hosts[part.host]:{host_width}}  {places[part.declared_at]:{place_width}}"
+        origin = paint(origin, "warning" if part.collected else "faint", stream)
+        for number, text, _ in lines:
+            shown = printable(text.removesuffix("\n"), keep="\t")
+            stream.write(f"{origin}  {number or '?':>{digits}}| {shown}".rstrip(" ") + "\n")
+        if part.note:
+            stream.write(paragraph(printable(part.note), width, "  ^ ") + "\n")
+
+
+def _place(part: Part) -> str:
+    return printable(short_path(part.declared_at))

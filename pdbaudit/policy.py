@@ -1,0 +1,196 @@
+"""The policy: what the operator says is intended, and what is not."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from pdbaudit.checks import CHECKS
+from pdbaudit.errors import UsageError
+from pdbaudit.selection import code_name, matches_any
+from pdbaudit.wording import did_you_mean
+
+LARGEST_POLICY = 1 << 20
+MOST_DOTS_IN_A_KEY = 100
+DEFAULT_STALE_AFTER = timedelta(days=3)
+
+_LISTS = ("boundaries", "local", "repeatable_sections", "repeatable_keys")
+_SELECTORS = ("type", "tag", "target", "title", "exported_by")
+_RULE_KEYS = {
+    "restrict": (*_SELECTORS, "to_class", "to_facts", "reason"),
+    "require": (*_SELECTORS, "to_class", "to_facts", "reason"),
+    "allow": (*_SELECTORS, "id", "check", "exporter", "receiver", "reason", "until"),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One [[restrict]], [[require]] or [[allow]]. A list is of alternatives, as shell patterns."""
+
+    name: str  # such as "[[allow]] 2"
+    type: tuple[str, ...] = ()
+    tag: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+    title: tuple[str, ...] = ()
+    exported_by: tuple[str, ...] = ()
+    to_class: tuple[str, ...] = ()
+    to_facts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    id: tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
+    exporter: tuple[str, ...] = ()
+    receiver: tuple[str, ...] = ()
+    reason: str = ""
+    until: date | None = None
+
+    @property
+    def selects_exports(self) -> bool:
+        return any(getattr(self, key) for key in _SELECTORS)
+
+    @property
+    def destination(self) -> str:
+        wants = [f"class {' or '.join(self.to_class)}"] if self.to_class else []
+        wants += (f"{fact} = {' or '.join(values)}" for fact, values in self.to_facts.items())
+        return " and ".join(wants)
+
+
+@dataclass(frozen=True)
+class Policy:
+    boundaries: tuple[str, ...] = ()
+    same_environment: tuple[tuple[str, ...], ...] = ()
+    local: tuple[str, ...] = ()
+    repeatable_sections: tuple[str, ...] = ()
+    repeatable_keys: tuple[str, ...] = ()
+    restrict: tuple[Rule, ...] = ()
+    require: tuple[Rule, ...] = ()
+    allow: tuple[Rule, ...] = ()
+    stale_after: timedelta = DEFAULT_STALE_AFTER
+
+    @property
+    def facts(self) -> list[str]:
+        """The dotted names of the facts that it reads."""
+        named = (fact for rule in self.restrict + self.require for fact in rule.to_facts)
+        return list(dict.fromkeys([*self.boundaries, *named]))
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for rule in self.restrict + self.require for name in rule.to_class]
+
+
+def load_policy(path: Path | str) -> Policy:
+    try:
+        with Path(path).open("rb") as stream:
+            content = stream.read(LARGEST_POLICY + 1)
+        if len(content) > LARGEST_POLICY:
+            raise ValueError(f"it is larger than {LARGEST_POLICY >> 20} MiB")
+        text = content.decode("utf-8-sig")
+        # tomllib's memory grows with the square of a dotted key's length.
+        keys = (line.partition("=")[0].partition("#")[0] for line in text.split("\n"))
+        if any(key.count(".") > MOST_DOTS_IN_A_KEY and '", ' not in key for key in keys):
+            raise RecursionError
+        return _policy(tomllib.loads(text))
+    except OSError as error:
+        raise UsageError(f"Cannot read the policy {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The policy {path} is not UTF-8. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UsageError(f"The policy {path} is nested too deep.") from None
+    except ValueError as error:
+        raise UsageError(
+            f"In the policy {path}: {str(error).rstrip('.')}.".replace("?.", "?")
+        ) from None
+
+
+def _policy(given: dict[str, Any]) -> Policy:
+    _refuse_unknown(given, (*_LISTS, "same_environment", *_RULE_KEYS), "at the top")
+    groups = given.get("same_environment", [])
+    if not isinstance(groups, list) or not all(isinstance(group, list) for group in groups):
+        raise ValueError('same_environment must be a list of lists: [["production", "feature_*"]]')
+    values: dict[str, Any] = {key: _texts(given.get(key, []), key) for key in _LISTS}
+    for kind in _RULE_KEYS:
+        tables = given.get(kind, [])
+        if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+            raise ValueError(f"write each {kind} as [[{kind}]], with double brackets")
+        values[kind] = tuple(_rule(kind, n, table) for n, table in enumerate(tables, 1))
+    return Policy(same_environment=tuple(_texts(g, "same_environment") for g in groups), **values)
+
+
+def _rule(kind: str, number: int, given: dict[str, Any]) -> Rule:
+    name = f"[[{kind}]] {number}"
+    _refuse_unknown(given, _RULE_KEYS[kind], f"in {name}")
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        where = f"{key} in {name}"
+        if key == "until":
+            values[key] = _date(value, where)
+        elif key == "to_facts":
+            values[key] = _facts(value, where)
+        elif key == "reason":
+            values[key] = " ".join(_texts(value or [], where))
+        elif not (texts := _texts(value, where)):
+            raise ValueError(f"{where} is empty")
+        else:
+            values[key] = tuple(map(code_name, texts)) if key in _CODE_KEYS else texts
+    rule = Rule(name, **values)
+    if kind != "allow" and not rule.destination:
+        raise ValueError(f"{name} needs to_class or to_facts")
+    if kind != "allow" and not rule.selects_exports:
+        raise ValueError(f"{name} needs one of {', '.join(_SELECTORS)}")
+    if kind == "allow" and not rule.reason:
+        raise ValueError(f"{name} needs a reason")
+    if kind == "allow" and given.keys() <= {"reason", "until"}:
+        raise ValueError(f"{name} would accept every finding: say which check, exports or nodes")
+    for check in rule.check:
+        if not any(matches_any(each, [check]) for each in CHECKS):
+            raise ValueError(f"{name} names no check: '{check}'.{did_you_mean(check, CHECKS)}")
+    return rule
+
+
+_CODE_KEYS = ("type", "tag", "exported_by", "to_class")
+
+
+def _refuse_unknown(given: dict[str, Any], known: tuple[str, ...], where: str) -> None:
+    for key in given:
+        if key not in known:
+            misplaced = key in (*_LISTS, "same_environment")
+            hint = (
+                " It belongs above the first [[table]]" if misplaced else did_you_mean(key, known)
+            )
+            raise ValueError(f"unknown key '{key}' {where}.{hint}")
+
+
+def _texts(value: Any, where: str) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) and item.strip() for item in items):
+        raise ValueError(f"{where} must be text in quotes, or a list of that, and not blank")
+    return tuple(item.strip() for item in items)
+
+
+def _date(value: Any, where: str) -> date:
+    try:
+        day = date.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        day = None
+    if not isinstance(day, date):
+        raise ValueError(f"{where} must be a date, such as 2027-06-30")
+    return day.date() if isinstance(day, datetime) else day
+
+
+def _facts(value: Any, where: str, prefix: str = "") -> dict[str, tuple[str, ...]]:
+    """Unquoted dotted keys reach us as nested tables."""
+    if not isinstance(value, dict) or not value:
+        raise ValueError(f'{where} must be a table, such as {{ role = "backup" }}')
+    facts: dict[str, tuple[str, ...]] = {}
+    for key, wanted in value.items():
+        if isinstance(wanted, dict):
+            facts |= _facts(wanted, where, f"{prefix}{key}.")
+        else:
+            listed = wanted if isinstance(wanted, list) else [wanted]
+            facts[prefix + key] = _texts([fact_text(each) for each in listed], where)
+    return facts
+
+
+def fact_text(value: Any) -> str:
+    """A fact's value as it is compared: `12` and `"12"` are alike."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

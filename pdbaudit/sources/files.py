@@ -1,0 +1,33 @@
+"""The source behind --from and --demo."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.sources import snapshot, tarball
+from pdbaudit.sources.archive import read_archive
+from pdbaudit.sources.needs import Needs
+from pdbaudit.sources.records import shaped
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    """A snapshot, or an archive that PuppetDB exported."""
+
+    path: Path | str
+    label: str = ""  # what reports call it, if not by its path
+
+    def read(self, needs: Needs) -> Catalogs:
+        path = Path(self.path)
+        with shaped(str(path)):
+            members = tarball.members(path)
+            first = next(members, None)
+            if first is None:
+                raise tarball.foreign(path)
+            if first.path.parts == (snapshot.FOLDER, "header.json"):
+                catalogs = snapshot.read_snapshot(path, first.json(), members)
+            else:
+                catalogs = read_archive(path, chain([first], members), needs)
+        catalogs.origin = self.label or catalogs.origin
+        return catalogs

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.connection.machine import Machine
+
+
+@pytest.fixture(autouse=True)
+def _no_real_settings(tmp_path_factory, monkeypatch):
+    """No test may find the PuppetDB that this machine is set up for."""
+    Machine(tmp_path_factory.mktemp("machine"), monkeypatch)
