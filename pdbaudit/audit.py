@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pdbaudit.acceptance import Acceptance
 from pdbaudit.checks import CHECKS, LEAK_CHECKS, module_of
+from pdbaudit.consequences import without_consequences
 from pdbaudit.coverage import general_gaps, idle_rules, require_known_names
-from pdbaudit.errors import CannotAuditError
+from pdbaudit.errors import CannotAuditError, UsageError
 from pdbaudit.findings import SEVERITIES, Finding, Result, Unchecked
 from pdbaudit.fleet.catalogs import NONE, fact_roots
 from pdbaudit.fleet.choosing import Chosen
@@ -17,8 +19,10 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, distinct
 from pdbaudit.loading import load_fleet
 from pdbaudit.policy import Policy
+from pdbaudit.races import confirmed, unsettled_rows
 from pdbaudit.selection import Selection, code_name
 from pdbaudit.sources.needs import Needs, Source
+from pdbaudit.wording import did_you_mean
 
 if TYPE_CHECKING:
     from pdbaudit.manifests import Manifests
@@ -36,7 +40,7 @@ class Audit:
     accepted: list[Finding] = field(default_factory=list)  # wholly covered by an [[allow]]
     withheld: list[Finding] = field(default_factory=list)  # outside the selection, or explained
 
-    @property
+    @cached_property
     def totals(self) -> dict[str, int]:
         """How much was audited."""
         fleet, chosen = self.fleet, self.chosen
@@ -60,6 +64,15 @@ def reaches(severity: str, fail_on: str) -> bool:
     return severity in {"error": ("error",), "warning": ("error", "warning"), "never": ()}[fail_on]
 
 
+def needs_for(policy: Policy, selection: Selection, checks: Sequence[str]) -> Needs:
+    return Needs(
+        selection=selection,
+        facts=frozenset(root for fact in policy.facts for root in fact_roots(fact)),
+        code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
+        namesakes=not set(checks) <= set(LEAK_CHECKS),
+    )
+
+
 def run_audit(
     source: Source,
     *,
@@ -68,29 +81,46 @@ def run_audit(
     policy: Policy | None = None,
     manifests: "Manifests | None" = None,
 ) -> Audit:
+    """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     selection, policy = selection or Selection(), policy or Policy()
-    only_leaks = set(checks) <= set(LEAK_CHECKS)
-    needs = Needs(
-        selection=selection,
-        facts=frozenset(root for fact in policy.facts for root in fact_roots(fact)),
-        code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
-        namesakes=not only_leaks,
-    )
-    # One finding can explain another, so a check that is not reported still runs.
-    running = [check for check in CHECKS if check in checks or not only_leaks]
-    fleet = load_fleet(source, needs, manifests)
-    require_known_names(fleet, policy)
-    chosen = Chosen(fleet, selection)
-    results = list(_run(fleet, policy, running))
-    audit = _reported(fleet, chosen, policy, tuple(c for c in CHECKS if c in checks), results)
+    if unknown := sorted(set(checks).difference(CHECKS)):
+        hint = did_you_mean(unknown[0], CHECKS)
+        raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
+
+    def read() -> tuple[Fleet, Chosen, list[Result]]:
+        fleet = load_fleet(source, needs_for(policy, selection, checks), manifests)
+        require_known_names(fleet, policy)
+        return fleet, Chosen(fleet, selection), list(_run(fleet, policy, checks))
+
+    fleet, chosen, results = read()
+    if suspected := unsettled_rows(fleet, results):
+        del fleet, chosen, results
+        fleet, chosen, results = read()
+        results = confirmed(fleet, results, suspected)
+    audit = _reported(fleet, chosen, policy, checks, results, prove=True)
     if fleet.catalogs.doubt and not audit.fails("warning"):
         raise CannotAuditError(f"Nothing was found, but {fleet.catalogs.doubt}.")
     return audit
 
 
+def audit_fleet(
+    fleet: Fleet,
+    *,
+    checks: Sequence[str] = CHECKS,
+    selection: Selection | None = None,
+    policy: Policy | None = None,
+    prove: bool = True,
+) -> Audit:
+    """Audit a fleet that is loaded already, with `needs_for` these arguments."""
+    policy, chosen = policy or Policy(), Chosen(fleet, selection or Selection())
+    return _reported(fleet, chosen, policy, checks, list(_run(fleet, policy, checks)), prove)
+
+
 def _run(fleet: Fleet, policy: Policy, checks: Iterable[str]) -> Iterator[Result]:
+    # One fault can explain another, so such a check runs even if it is not reported.
+    running = {*checks, *(() if set(checks) <= set(LEAK_CHECKS) else set(CHECKS) - {*LEAK_CHECKS})}
     taken: Counter[str] = Counter()
-    for check in checks:
+    for check in filter(running.__contains__, CHECKS):
         for result in module_of(check).check(fleet, policy):
             result = replace(result, check=check)
             if isinstance(result, Finding):
@@ -102,25 +132,33 @@ def _run(fleet: Fleet, policy: Policy, checks: Iterable[str]) -> Iterator[Result
 
 
 def _reported(
-    fleet: Fleet, chosen: Chosen, policy: Policy, checks: tuple[str, ...], results: list[Result]
+    fleet: Fleet,
+    chosen: Chosen,
+    policy: Policy,
+    wanted: Sequence[str],
+    results: list[Result],
+    prove: bool,
 ) -> Audit:
+    checks = tuple(check for check in CHECKS if check in wanted)
     acceptance = Acceptance(fleet, policy.allow, date.today())
-    findings, accepted, withheld = [], [], []
-    for finding in (result for result in results if isinstance(result, Finding)):
+    found = [result for result in results if isinstance(result, Finding)]
+    findings, unaccepted, accepted, withheld = [], [], [], []
+    for whole, finding in zip(found, without_consequences(fleet, found, checks), strict=True):
         open_ = acceptance.remainder(finding)
-        if finding.check not in checks or not _selected(chosen, finding).rows:
-            withheld.append(finding)
+        unaccepted.append(open_)
+        if finding.check not in checks:
+            withheld.append(whole)
         elif (shown := _selected(chosen, open_)).rows:
             findings.append(shown)
         else:
-            accepted.append(finding)
+            (accepted if _selected(chosen, finding).rows else withheld).append(whole)
     findings.sort(key=lambda each: SEVERITIES.index(each.severity))
 
     gaps = [each for each in results if isinstance(each, Unchecked) and each.check in checks]
     unchecked = [*general_gaps(fleet, chosen, checks), *(g for g in gaps if _bears_on(chosen, g))]
-    whole = () if chosen.selection.narrows_exports else checks
-    notices = [*fleet.notices, *acceptance.notices(whole, all_checks=whole == CHECKS)]
-    notices += idle_rules(fleet, policy, whole)
+    complete = () if chosen.selection.narrows_exports else checks
+    notices = [*fleet.notices, *acceptance.notices(complete, all_checks=complete == CHECKS)]
+    notices += idle_rules(fleet, policy, complete)
     return Audit(fleet, chosen, policy, checks, findings, unchecked, notices, accepted, withheld)
 
 
@@ -128,12 +166,15 @@ def _selected(chosen: Chosen, finding: Finding) -> Finding:
     rows = finding.rows
     if rows and rows.export[0] == NONE and rows.copy[0] == NONE:
         # The rows of a finding about a collector name no export.
-        wanted = (
-            not chosen.selection.narrows_exports or chosen.exports[list(finding.concerns)].any()
-        )
+        narrows = chosen.selection.narrows_exports
+        wanted = not narrows or chosen.exports[list(finding.concerns)].any()
         rows = chosen.by_ends(rows) if wanted else rows[:0]
     else:
-        rows = chosen.rows(rows)
+        selected = chosen.rows(rows)
+        # A node that an export stops from compiling is its other end.
+        if not selected and any(map(chosen.takes_node, finding.stops)):
+            selected = rows[chosen.exports[rows.export]]
+        rows = selected
     if finding.per_receiver:
         rows = Flows.of(receiver=distinct(rows.receiver))
     return replace(finding, rows=rows)

@@ -1,9 +1,9 @@
 """What checks return: findings, and what they could not check."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
@@ -30,7 +30,10 @@ class Finding:
     inferred: bool = True  # False: it follows from declared intent, or from the data as it stands
     separable: bool = True  # False: what leaks shares its resource with what is meant
     per_receiver: bool = False  # the rows are flows, to be selected and then listed by receiver
-    concerns: tuple[int, ...] = ()  # exports that it is about, or explains, beyond its rows
+    concerns: tuple[int, ...] = ()  # where the rows name no export, those that it is about
+    explains: tuple[int, ...] = ()  # exports that go uncollected because of it
+    stops: tuple[int, ...] = ()  # nodes that will not compile
+    remedy: Mapping[str, Any] | None = None  # the proven fix, as data
     check: str = ""  # the audit fills in these two
     id: str = ""
 

@@ -4,6 +4,7 @@ from typing import Any, TextIO
 
 from pdbaudit.audit import Audit
 from pdbaudit.findings import Finding, Unchecked
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS, encoded_rows, finding_cells
 
@@ -35,7 +36,7 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) ->
     stream.write('  "findings": [')
     for number, finding in enumerate(audit.findings):
         stream.write(",\n    {\n" if number else "\n    {\n")
-        record = finding_record(finding, show_values)
+        record = finding_record(audit.fleet, finding, show_values)
         stream.writelines(f"      {as_json.member(*item)},\n" for item in record.items())
         stream.write('      "rows": ')
         constant = {"type": finding.export_type}
@@ -45,7 +46,7 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) ->
     stream.write("\n  ]\n}\n" if audit.findings else "]\n}\n")
 
 
-def finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
+def finding_record(fleet: Fleet, finding: Finding, show_values: bool) -> dict[str, Any]:
     family = finding.family
     return {
         **finding_cells(finding, show_values),
@@ -55,6 +56,8 @@ def finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
         "declared_in": family.declared_in if family else "",
         "target": family.target if family else "",
         "collected_by": finding.collecting,
+        "stops_compiling": fleet.names(finding.stops),
+        "remedy": finding.remedy,
     }
 
 
