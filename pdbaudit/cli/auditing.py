@@ -1,7 +1,8 @@
-"""What `leaks` and `audit` have in common."""
+"""What `leaks`, `audit` and `report` have in common."""
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,19 +15,34 @@ from pdbaudit.cli.options import (
     output_option,
     show_values_option,
 )
-from pdbaudit.output import terminal
+from pdbaudit.output import nagios, terminal
 from pdbaudit.output.destination import destination
 from pdbaudit.policy import Policy
 from pdbaudit.selection import Selection
+
+if TYPE_CHECKING:
+    from pdbaudit.audit import Audit
 
 _INFO = click.option("--info", is_flag=True, help="Show findings of severity info in the table.")
 
 
 def findings_options(command: Command) -> Command:
-    options = format_option(), output_option, fail_on_option, _INFO, show_values_option
+    options = format_option("nagios"), output_option, fail_on_option, _INFO, show_values_option
     for option in reversed((*options, input_options)):
         command = option(command)
     return command
+
+
+def audited(
+    inputs: Inputs, selection: Selection, policy: Policy, checks: tuple[str, ...]
+) -> "Audit":
+    from pdbaudit.audit import run_audit
+
+    with inputs.source() as source:
+        manifests = inputs.manifests()
+        return run_audit(
+            source, checks=checks, selection=selection, policy=policy, manifests=manifests
+        )
 
 
 def audit_and_write(
@@ -40,14 +56,16 @@ def audit_and_write(
     info: bool,
     show_values: bool,
 ) -> None:
-    from pdbaudit.audit import run_audit
     from pdbaudit.output import audit_data, audit_table
 
-    with inputs.source() as source:
-        manifests = inputs.manifests()
-        audit = run_audit(
-            source, checks=checks, selection=selection, policy=policy, manifests=manifests
-        )
+    audit = audited(inputs, selection, policy, checks)
+    if output_format == "nagios":
+        line = nagios.audit_line(audit, fail_on)
+        if output:
+            with destination(output) as stream:
+                stream.write(f"{line}\n")
+        click.echo(line)
+        click.get_current_context().exit(int(nagios.status_of(audit, fail_on)))
     with destination(output) as stream:
         if output_format == "csv":
             audit_data.write_audit_csv(stream, audit, show_values)

@@ -1,0 +1,119 @@
+"""`pdbaudit report`."""
+
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from pdbaudit.checks import CHECKS
+from pdbaudit.cli.auditing import audited
+from pdbaudit.cli.options import (
+    PATH,
+    Inputs,
+    audit_policy_options,
+    check_options,
+    fail_on_option,
+    input_options,
+    selection_options,
+    show_values_option,
+    warn,
+)
+from pdbaudit.policy import Policy
+from pdbaudit.selection import Selection
+
+STATE = "state.json"
+HISTORY = "history"
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "directory",
+    type=PATH,
+    required=True,
+    metavar="DIR",
+    help="Where the reports, the metrics and the state are kept.",
+)
+@click.option("--all", "everything", is_flag=True, help="Print all that is open, as a digest.")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=0),
+    default=14,
+    show_default=True,
+    metavar="N",
+    help="How many runs' dated copies to keep.",
+)
+@selection_options
+@audit_policy_options
+@check_options(CHECKS)
+@fail_on_option
+@click.option("--info", is_flag=True, help="Print findings of severity info too.")
+@show_values_option
+@input_options
+def report(
+    directory: Path,
+    everything: bool,
+    keep: int,
+    inputs: Inputs,
+    selection: Selection,
+    policy: Policy,
+    checks: tuple[str, ...],
+    fail_on: str,
+    info: bool,
+    show_values: bool,
+) -> None:
+    """Audit on a schedule, and print only what changed.
+
+    Writes latest.html, latest.csv, latest.json and metrics.prom. With no change it prints nothing,
+    so cron sends no mail. The exit code is 1 for what is new, has grown or has collapsed.
+
+    \b
+    Examples:
+      pdbaudit report --demo --dir reports
+      pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
+      pdbaudit report --dir /var/lib/pdbaudit --all
+    """
+    from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
+    from pdbaudit.output.changes import write_changes
+    from pdbaudit.output.html.page import write_page
+    from pdbaudit.output.prometheus import write_metrics
+    from pdbaudit.reporting import history
+    from pdbaudit.reporting.comparison import compare
+    from pdbaudit.reporting.folder import locked_folder
+    from pdbaudit.reporting.state import read_state, write_state
+
+    with locked_folder(directory) as folder:
+        before = read_state(directory / STATE)
+        started = time.monotonic()
+        audit = audited(inputs, selection, policy, checks)
+        seconds = time.monotonic() - started
+        manifest_folders = [str(each.absolute()) for each in inputs.folders]
+        changes = compare(audit, before, datetime.now(UTC), manifest_folders)
+
+        folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
+        folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values))
+        folder.stage("latest.html", lambda out: write_page(out, changes, show_values))
+        stem = history.next_stem(directory / HISTORY, changes.now)
+        for kind in ("csv", "json", "html") if keep else ():
+            folder.stage_copy(f"{HISTORY}/{stem}.{kind}", f"latest.{kind}")
+        folder.stage("metrics.prom", lambda out: write_metrics(out, changes, seconds))
+        folder.stage(STATE, lambda out: write_state(out, changes.state))
+
+        # The news goes out first and the state moves last: a fault repeats a mail, never loses one.
+        write_changes(
+            sys.stdout,
+            changes,
+            directory.absolute() / "latest.html",
+            everything=everything,
+            show_info=info or len(checks) == 1,
+            show_values=show_values,
+        )
+        sys.stdout.flush()
+        folder.publish()
+        try:
+            history.prune(directory / HISTORY, keep, stem)
+        except OSError as error:
+            warn(f"Cannot delete the old report {error.filename}: {error.strerror}.")
+    click.get_current_context().exit(1 if changes.fails(fail_on) else 0)

@@ -1,0 +1,90 @@
+"""What the page shows of each finding. Every list is bounded; the CSV has the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pdbaudit.findings import Finding
+from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import CHUNK, codes, distinct
+from pdbaudit.fleet.puppet import short_path
+from pdbaudit.output.rows import origin_cells
+from pdbaudit.reporting.comparison import Open
+from pdbaudit.wording import count, some
+
+MOST_FINDINGS = 500
+# Each is shared among the findings on the page.
+ROW_BUDGET, NODE_BUDGET = 3_000, 20_000
+MOST_ROWS, MOST_NODES, MOST_PLACES = 25, 2_000, 10
+
+
+@dataclass(frozen=True)
+class Names:
+    label: str
+    shown: list[str]
+    total: int
+
+
+@dataclass(frozen=True)
+class Card:
+    open: Open
+    extent: str
+    exported_at: str
+    collectors: list[tuple[str, str]]  # the place, and the collector if it is known
+    evidence: tuple[str, ...]
+    rows: list[tuple[str, str, str]]  # title, exporter, receivers
+    more_rows: int
+    nodes: list[Names]
+
+
+def cards(fleet: Fleet, findings: Sequence[Open], show_values: bool) -> list[Card]:
+    shown = findings[:MOST_FINDINGS]
+    rows = min(MOST_ROWS, ROW_BUDGET // (len(shown) or 1))
+    nodes = min(MOST_NODES, NODE_BUDGET // (len(shown) or 1))
+    return [_card(fleet, each, show_values, rows, nodes) for each in shown]
+
+
+def _card(fleet: Fleet, each: Open, show_values: bool, most_rows: int, most_nodes: int) -> Card:
+    finding = each.finding
+    exports = distinct(finding.rows.export)
+    exporters = fleet.names(distinct(fleet.exporter[codes(exports)]))
+    receivers = fleet.names(distinct(finding.rows.receiver))
+    declared = (fleet.exports[export] for export in exports)
+    places = {short_path(e.at, fleet.nodes[e.node].environment) for e in declared if e.file}
+    sites = (fleet.sites[site] for site in distinct(finding.rows.site))
+    collectors = {
+        (site.collector_at or str(site.container or ""), site.collector) for site in sites
+    }
+    rows, subjects = _rows(fleet, finding, most_rows)
+    reach = "Not reached" if finding.check == "missing-flow" else "Receivers"
+    groups = (("New nodes", list(each.added)), ("Exporters", exporters), (reach, receivers))
+    extent = count(len({*exporters, *receivers}), "node")
+    if finding.rows.copy[0] != NONE:
+        extent = f"{count(len(finding.rows), 'flow')}, {extent}"
+    return Card(
+        open=each,
+        extent=extent,
+        exported_at=some(sorted(places), MOST_PLACES),
+        collectors=sorted(pair for pair in collectors if pair[0])[:MOST_PLACES],
+        evidence=finding.evidence + (finding.values if show_values else ()),
+        rows=rows,
+        more_rows=subjects - len(rows),
+        nodes=[Names(label, names[:most_nodes], len(names)) for label, names in groups if names],
+    )
+
+
+def _rows(fleet: Fleet, finding: Finding, most: int) -> tuple[list[tuple[str, str, str]], int]:
+    """The first few exports with their receivers, and how many exports there are."""
+    rows = finding.rows
+    traced = rows.export[0] != NONE
+    keys = rows.export if traced else rows.copy
+    listed = []
+    for key in pd.unique(keys[:CHUNK])[:most].tolist():
+        if key != NONE:
+            cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
+            reached = fleet.names(distinct(rows.receiver[np.flatnonzero(keys == key)]))
+            listed.append((cells["title"], cells["exporter"] or "(unknown)", some(reached)))
+    return listed, len(distinct(keys))

@@ -1,0 +1,147 @@
+"""An audit held against the state that the last one left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Literal
+
+from pdbaudit.audit import Audit, reaches
+from pdbaudit.checks import LEAK_CHECKS
+from pdbaudit.findings import SEVERITIES, Finding, Severity, Unchecked
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import codes, distinct
+from pdbaudit.reporting.collapse import Collapse, Levels
+from pdbaudit.reporting.sight import Viewpoint, covers, gap_key
+from pdbaudit.reporting.state import Caveat, Known, State
+
+Change = Literal["new", "grown", "eased", ""]
+
+
+@dataclass(frozen=True)
+class Open:
+    """A finding of this audit, with its past."""
+
+    finding: Finding
+    first_seen: datetime
+    change: Change
+    added: tuple[str, ...] = ()  # nodes that it had not been seen on
+    was: Severity | None = None  # its last severity, if that was another
+
+
+@dataclass
+class Comparison:
+    audit: Audit
+    now: datetime
+    previous: datetime | None  # None on the first run
+    open: list[Open] = field(default_factory=list)
+    resolved: list[Known] = field(default_factory=list)
+    accepted: list[Known] = field(default_factory=list)  # since the last run
+    unseen: list[tuple[Known, str]] = field(default_factory=list)  # with the reason
+    collapsed: list[Collapse] = field(default_factory=list)
+    recovered: list[str] = field(default_factory=list)
+    new_gaps: list[Unchecked] = field(default_factory=list)
+    new_notices: list[str] = field(default_factory=list)
+    state: State = field(default_factory=State)
+
+    def changed(self, change: Change) -> list[Open]:
+        return [each for each in self.open if each.change == change]
+
+    def fails(self, fail_on: str) -> bool:
+        """A collapse counts as a warning, on the run that first sees it."""
+        worse = [each.finding.severity for each in self.changed("new") + self.changed("grown")]
+        worse += ("warning" for each in self.collapsed if each.is_new)
+        return any(reaches(severity, fail_on) for severity in worse)
+
+
+def compare(
+    audit: Audit, before: State, now: datetime, manifest_folders: Sequence[str] = ()
+) -> Comparison:
+    result = Comparison(audit, now, before.last_success)
+    viewpoint = Viewpoint(audit, manifest_folders)
+    absent = {known.id: known for known in before.findings}
+    kept = [
+        _seen(result, viewpoint, finding, absent.pop(finding.id, None))
+        for finding in audit.findings
+    ]
+    allowed = {finding.id for finding in audit.accepted}
+    for known in absent.values():
+        why = "" if known.id in allowed else viewpoint.why_unseen(known)
+        if why:
+            kept.append(known)
+            result.unseen += [] if known.accepted else [(known, why)]
+        elif known.id in allowed or viewpoint.excuses(known):
+            kept.append(replace(known, accepted=True))
+            result.accepted += [] if known.accepted else [known]
+        elif not known.accepted:
+            result.resolved.append(known)
+
+    levels = Levels(audit, before.families, kept + result.resolved, result.resolved, now)
+    result.collapsed, result.recovered = levels.collapsed, levels.recovered
+    result.state = State(now, kept, levels.baselines, _caveats(result, before.caveats))
+    return result
+
+
+def nodes_of(fleet: Fleet, finding: Finding) -> list[str]:
+    """The nodes at either end of a finding's rows."""
+    exporters = fleet.exporter[codes(distinct(finding.rows.export))]
+    return fleet.names([*distinct(exporters), *distinct(finding.rows.receiver)])
+
+
+def _seen(result: Comparison, viewpoint: Viewpoint, finding: Finding, old: Known | None) -> Known:
+    fleet = result.audit.fleet
+    nodes = set(nodes_of(fleet, finding))
+    first_seen = old.first_seen if old else result.now
+    if old is None or old.accepted:
+        result.open.append(Open(finding, first_seen, "new"))
+    else:
+        added = tuple(sorted(nodes.difference(old.nodes)))
+        rise = SEVERITIES.index(old.severity) - SEVERITIES.index(finding.severity)
+        change: Change = "grown" if added or rise > 0 else "eased" if rise else ""
+        result.open.append(Open(finding, first_seen, change, added, old.severity if rise else None))
+    # Nodes that PuppetDB has purged are forgotten, or a fleet that replaces them would grow this.
+    earlier = [
+        name
+        for name in (old.nodes if old else ())
+        if name in fleet.node_codes or not fleet.catalogs.has_node_states
+    ]
+    return Known(
+        id=finding.id,
+        check=finding.check,
+        severity=finding.severity,
+        message=finding.message,
+        family=finding.family.key if finding.family else (),
+        first_seen=first_seen,
+        last_seen=result.now,
+        nodes=tuple(sorted(nodes.union(earlier))),
+        unwanted_flows=max(_unwanted_flows(fleet, finding), old.unwanted_flows if old else 0),
+        accepted=False,
+        sight=viewpoint.sight_of(finding, nodes),
+    )
+
+
+def _unwanted_flows(fleet: Fleet, finding: Finding) -> int:
+    if finding.check in (*LEAK_CHECKS, "orphan-fragment"):
+        return len(finding.rows)
+    if finding.check == "exposed-secret":
+        return sum(len(fleet.receivers(export)) for export in distinct(finding.rows.export))
+    return 0
+
+
+def _caveats(result: Comparison, before: Sequence[Caveat]) -> list[Caveat]:
+    """Note the blind spots and notices that are new, and return all that are to be remembered."""
+    audit, selection = result.audit, result.audit.chosen.selection
+    said = {caveat.key: caveat for caveat in before}
+    kept = {
+        caveat.key: caveat
+        for caveat in before
+        if caveat.check not in ("", *audit.checks) or not covers(selection, caveat.selection)
+    }
+
+    def is_new(key: str, check: str = "", nodes: tuple[str, ...] = ()) -> bool:
+        other = kept.get(key, Caveat(key=key, check=check, selection=selection, nodes=()))
+        kept[key] = replace(other, nodes=tuple(sorted({*other.nodes, *nodes})))
+        return key not in said or not set(nodes) <= set(said[key].nodes)
+
+    result.new_gaps = [gap for gap in audit.unchecked if is_new(gap_key(gap), gap.check, gap.nodes)]
+    result.new_notices = [notice for notice in audit.notices if is_new(notice)]
+    return list(kept.values())
