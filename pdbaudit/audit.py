@@ -142,7 +142,8 @@ def _reported(
     checks = tuple(check for check in CHECKS if check in wanted)
     acceptance = Acceptance(fleet, policy.allow, date.today())
     found = [result for result in results if isinstance(result, Finding)]
-    findings, unaccepted, accepted, withheld = [], [], [], []
+    findings, unaccepted, withheld = [], [], []
+    accepted: list[Finding] = []
     for whole, finding in zip(found, without_consequences(fleet, found, checks), strict=True):
         open_ = acceptance.remainder(finding)
         unaccepted.append(open_)

@@ -61,6 +61,10 @@ class Unchecked:
 Result = Finding | Unchecked
 
 
+def needs_manifests() -> Unchecked:
+    return Unchecked(reason="no --manifests were given")
+
+
 def by_collecting_code(fleet: Fleet, flows: Flows) -> Iterator[tuple[str, Flows]]:
     """The flows of each collecting class, define or node block."""
     if flows:

@@ -14,22 +14,25 @@ from pdbaudit.errors import CannotAuditError
 
 
 @contextmanager
-def atomic_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """Write beside `path` and rename over it. A private file is for its owner alone."""
+def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename over it.
+
+    A private file is for its owner alone. A new one never takes the place of another.
+    """
     try:
         if path.exists() and not path.is_file():
             # A rename would replace the device or pipe itself.
             with path.open("wb") as stream:
                 yield stream
         else:
-            yield from _replace(path.resolve(), private)
+            yield from _replace(path.resolve(), private, new)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise CannotAuditError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _replace(path: Path, private: bool) -> Iterator[BinaryIO]:
+def _replace(path: Path, private: bool, new: bool) -> Iterator[BinaryIO]:
     partial = path.with_name(f".pdbaudit-{uuid.uuid4().hex}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
@@ -42,20 +45,23 @@ def _replace(path: Path, private: bool) -> Iterator[BinaryIO]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        partial.replace(path)
+        if new:
+            path.hardlink_to(partial)
+        else:
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextmanager
-def destination(path: Path | None) -> Iterator[TextIO]:
+def destination(path: Path | None, *, new: bool = False) -> Iterator[TextIO]:
     """Where results go, as UTF-8 with line ends untouched."""
     if path is None:
         yield sys.stdout
         sys.stdout.flush()
         return
     with (
-        atomic_file(path) as stream,
+        atomic_file(path, new=new) as stream,
         TextIOWrapper(stream, "utf-8", "backslashreplace", newline="") as text,
     ):
         yield text

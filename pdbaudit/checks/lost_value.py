@@ -1,0 +1,86 @@
+"""A value does not survive being exported.
+
+Severity: error.
+
+## Evidence
+
+PuppetDB stores no `Sensitive` or `Deferred` value. A `Sensitive` parameter is
+dropped, one inside a hash or an array becomes "Sensitive [value redacted]", and
+a `Deferred` reaches the receiver as its own source text. This is reported when
+an export holds such a remnant, or a fragment has neither content nor source.
+
+## Before
+
+    @@concat::fragment { $name: content => Sensitive($token), ... }
+
+## After
+
+Export a name for the secret, and look it up where it is collected:
+
+    define keys::entry (String $key) {
+      concat::fragment { $name: content => Sensitive(lookup($key)), ... }
+    }
+    @@keys::entry { $name: key => 'keys::token' }
+
+## How to accept it
+
+    [[allow]]
+    check = "lost-value"
+    tag = "keys"
+    reason = "only its own node collects it"
+
+## What it cannot see
+
+A dropped `Sensitive` parameter of any type but a fragment: it leaves no trace.
+"""
+
+import re
+from collections.abc import Iterator
+
+from pdbaudit.checks.evidence.grouping import by_family, labelled
+from pdbaudit.findings import Finding, Result
+from pdbaudit.fleet.catalogs import Resource
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows, distinct
+from pdbaudit.fleet.puppet import FRAGMENTS
+from pdbaudit.policy import Policy
+
+_REMNANTS = {
+    "a redaction where a Sensitive value was": re.compile(r"Sensitive \[value redacted\]"),
+    "the source text of a Deferred": re.compile(r"Deferred\(\{\\?['\"]name\\?['\"] => "),
+}
+
+
+def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+    lost = {}
+    for export in fleet.active_exports():
+        if loss := _loss(fleet.exports[export]):
+            copies = distinct(fleet.flows.of_exports(export, export + 1).copy)
+            # A collector's override may put the value back.
+            if not copies or any(_loss(fleet.resources[copy]) for copy in copies):
+                lost[export] = loss
+    for family, members in by_family(fleet, lost):
+        export, loss = next(iter(members.items()))
+        yield Finding(
+            severity="error",
+            message=f"{family.heading} lose a value on the way",
+            fix=(
+                f"At {family.at}, export a define that takes the name of the value and looks it "
+                "up, or defers it, on the receiver."
+            ),
+            rows=Flows.of(export=list(members)),
+            family=family,
+            evidence=(f"{labelled(fleet, export)} {loss}",),
+            inferred=False,
+        )
+
+
+def _loss(resource: Resource) -> str:
+    if resource.type in FRAGMENTS and resource.parameters.keys().isdisjoint(("content", "source")):
+        return "has neither content nor source, as happens to Sensitive content"
+    for name, value in sorted(resource.parameters.items()):
+        text = str(value)
+        for remnant, pattern in _REMNANTS.items():
+            if pattern.search(text):
+                return f"has, in {name}, {remnant}"
+    return ""

@@ -1,0 +1,62 @@
+"""Nodes still receive an export from a node that has gone silent.
+
+Severity: warning.
+
+## Evidence
+
+The exporter is active, but its catalog is older than the fleet's newest by
+`--stale-after` (3 days). Collectors go on taking its exports until it is
+deactivated or expires, so a dead server stays in the pool.
+
+## Before
+
+    server old1.example.com:8080    # in the balancer; old1 is switched off
+
+## After
+
+    puppet node deactivate old1.example.com
+
+If the node is alive, mend its Puppet run instead. PuppetDB's `node-ttl` expires
+silent nodes by itself, but not those whose compiles fail while facts arrive.
+
+## How to accept it
+
+Raise `--stale-after`, or:
+
+    [[allow]]
+    check = "stale-export"
+    exporter = "laptop-*"
+    reason = "laptops are often away"
+
+## What it cannot see
+
+A whole fleet that has stopped: ages are measured against the newest catalog.
+"""
+
+from collections.abc import Iterator
+
+from pdbaudit.checks.evidence.staleness import Staleness
+from pdbaudit.findings import Finding, Result, by_collecting_code
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import distinct
+from pdbaudit.policy import Policy
+
+
+def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+    staleness = Staleness(fleet, policy.stale_after)
+    stale = staleness.nodes[fleet.exporter]
+    for family, flows in fleet.flowing() if stale.any() else ():
+        for collecting, rows in by_collecting_code(fleet, flows[stale[flows.export]]):
+            exporters = distinct(fleet.exporter[distinct(rows.export)])
+            yield Finding(
+                severity="warning",
+                message=f"{family.heading} come from nodes that have gone silent",
+                fix=(
+                    "Get Puppet running there again. If the node is retired: "
+                    f"puppet node deactivate {fleet.nodes[exporters[0]].name}"
+                ),
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                evidence=(staleness.describe(exporters),),
+            )

@@ -1,0 +1,51 @@
+"""`pdbaudit policy`."""
+
+from pathlib import Path
+
+import click
+
+from pdbaudit.cli.options import PATH, Inputs, source_options
+from pdbaudit.errors import UsageError
+from pdbaudit.output.destination import destination
+from pdbaudit.output.terminal import printable
+from pdbaudit.sources.needs import Needs
+
+
+@click.group()
+def policy() -> None:
+    """Start a policy file.
+
+    \b
+    Examples:
+      pdbaudit policy init
+    """
+
+
+@policy.command()
+@click.argument("path", metavar="[FILE]", type=PATH, required=False)
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="The same as FILE.")
+@source_options
+def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
+    """Write a commented starting policy from the fleet as it is.
+
+    FILE is policy.toml unless given; - is standard output. An existing file is never replaced,
+    and no finding is accepted for you.
+
+    \b
+    Examples:
+      pdbaudit policy init
+      pdbaudit policy init - --demo
+    """
+    from pdbaudit.loading import load_fleet
+    from pdbaudit.starter_policy import starter_policy
+
+    path = path or output or Path("policy.toml")
+    target = None if str(path) == "-" else path
+    if target and (target.exists() or target.is_symlink()):
+        raise UsageError(f"{target} exists already, and is never replaced. Name another file.")
+    with inputs.source() as source:
+        text = starter_policy(load_fleet(source, Needs(facts=None)))
+    with destination(target, new=True) as stream:
+        stream.write(text)
+    if target:
+        click.echo(printable(f"Wrote {target}. Edit it, then pass it with --policy."), err=True)
