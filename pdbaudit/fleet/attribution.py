@@ -1,7 +1,7 @@
 """Names the collector behind each copy, and says where the manifests and catalogs disagree."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from pdbaudit.fleet.flows import Flows, Index, distinct, distinct_pairs
 from pdbaudit.fleet.matching import MAYBE, NO, YES, Verdicts, match
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.fleet.puppet import short_path
-from pdbaudit.manifests import Manifests
+from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.wording import count, some
 
 
-def attach_manifests(fleet: Fleet, manifests: Manifests) -> None:
+def attach_manifests(
+    fleet: Fleet, manifests: Manifests, only_on: Mapping[Collector, Container[int]] | None = None
+) -> None:
     """Give the fleet its `collecting`, and every site that can be told its collector."""
-    collecting = fleet.collecting = Collecting(fleet, manifests)
+    collecting = fleet.collecting = Collecting(fleet, manifests, only_on)
     contradicted: set[str] = set()
     for type_ in sorted({family.type for family in fleet.families}):
         span = fleet.of_type(type_)

@@ -1,16 +1,18 @@
 """The manifests' collectors as they run on the fleet's nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Container as Among
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import Ref
-from pdbaudit.fleet.matching import MAYBE, NO, YES, Matcher, Verdicts, match
+from pdbaudit.fleet.catalogs import Export, Ref
+from pdbaudit.fleet.matching import MAYBE, NO, YES, Matcher, Verdicts, match_own
 from pdbaudit.fleet.provenance import Site
-from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
+from pdbaudit.fleet.puppet import may_be_define
+from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, comparisons, resolve
+from pdbaudit.manifests.defaults import was_given
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet
@@ -39,8 +41,14 @@ def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
 
 
 class Collecting:
-    def __init__(self, fleet: "Fleet", manifests: Manifests) -> None:
-        self._fleet, self.manifests = fleet, manifests
+    def __init__(
+        self,
+        fleet: "Fleet",
+        manifests: Manifests,
+        only_on: Mapping[Collector, Among[int]] | None = None,
+    ) -> None:
+        """`only_on` confines some collectors to some nodes."""
+        self._fleet, self.manifests, self._only_on = fleet, manifests, only_on or {}
         self._runs: dict[Collector, list[Running]] = {}
         self._by_node: dict[tuple[str, bool], dict[int, list[Running]]] = {}
         self._matchers: dict[str, Matcher] = {}
@@ -62,21 +70,28 @@ class Collecting:
     def runs(self, collector: Collector) -> list[Running]:
         """Everywhere that the collector runs, or may."""
         if collector not in self._runs:
-            resolved = (
-                Running(collector, node, container, resolve(collector, scope))
-                for node, container, scope in self.scopes(collector)
-            )
-            running = (each for each in resolved if each.resolved.runs is not False)
-            self._runs[collector] = sorted(running, key=lambda each: (each.node, each.container))
+            self._runs[collector] = self.runs_on(collector, self._only_on.get(collector))
         return self._runs[collector]
 
-    def scopes(self, collector: Collector) -> Iterator[tuple[int, Ref, Scope]]:
+    def runs_on(self, collector: Collector, nodes: Among[int] | None) -> list[Running]:
+        """The same on some nodes, or with None on all. It is worked out anew."""
+        resolved = (
+            Running(collector, node, container, resolve(collector, scope))
+            for node, container, scope in self.scopes(collector, nodes)
+        )
+        running = (each for each in resolved if each.resolved.runs is not False)
+        return sorted(running, key=lambda each: (each.node, each.container))
+
+    def scopes(
+        self, collector: Collector, nodes: Among[int] | None = None
+    ) -> Iterator[tuple[int, Ref, Scope]]:
         """Each instance of the collector's container in the catalogs, with what is known there."""
         fleet = self._fleet
         classes = {name: self._parameters(name) for name in self.manifests.classes_used(collector)}
         for code, container, parameters in self._instances(collector):
             node = fleet.nodes[code]
-            if node.audited and collector in self._visible[node.environment]:
+            wanted = node.audited and (nodes is None or code in nodes)
+            if wanted and self.manifests.sees(collector, node.environment):
                 known = {
                     name: by_node[code] for name, by_node in classes.items() if code in by_node
                 }
@@ -101,11 +116,6 @@ class Collecting:
             self._class_parameters[name] = {node: each.parameters for node, each in held}
         return self._class_parameters[name]
 
-    @cached_property
-    def _visible(self) -> dict[str | None, set[Collector]]:
-        environments = {node.environment for node in self._fleet.nodes}
-        return {each: set(self.manifests.collectors_in(each)) for each in environments}
-
     def matched(self, resolved: Resolved) -> Verdicts:
         """The query's verdict on each export in `fleet.of_type(...)`, as if another node's."""
         type_ = resolved.collector.type
@@ -123,10 +133,28 @@ class Collecting:
         verdicts: Verdicts = self.matched(running.resolved) * offered
         return verdicts if running.resolved.runs else np.minimum(verdicts, MAYBE)
 
-    def from_itself(self, running: Running, export: int) -> int:
+    def from_itself(self, running: Running, export: int | Export) -> int:
         """Whether it takes this export of its own node."""
-        taken = match(running.resolved.queries, self._fleet.exports[export], own=True)
-        return min(taken, YES if running.resolved.runs else MAYBE)
+        resource = export if isinstance(export, Export) else self._fleet.exports[export]
+        queries = running.resolved.queries
+        asked = {each.field for query in queries for each in comparisons(query)}
+        given = {
+            name: self.was_given(resource, name) for name in asked & resource.parameters.keys()
+        }
+        return min(match_own(queries, resource, given), YES if running.resolved.runs else MAYBE)
+
+    def was_given(self, export: Export, parameter: str) -> bool | None:
+        """False if a stored parameter is a default that the exporter's collecting filled in."""
+        if not may_be_define(export.type):
+            return True
+        environment = self._fleet.nodes[export.node].environment
+        declared = self.manifests.parameters_of(environment, export.type)
+        if declared is None and not export.expanded:
+            return True
+        declaration = self.manifests.declaration(export.file, export.line, environment)
+        return was_given(
+            export.type, parameter, export.parameters[parameter], declaration, declared
+        )
 
     def own_verdict(self, export: int, *, exported: bool) -> int:
         """Whether any exported collector, or any virtual one, takes an export on its own node."""

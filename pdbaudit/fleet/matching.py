@@ -1,8 +1,10 @@
 """One collector query against all the exports of a type at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from pdbaudit.manifests import AllOf, Comparison, Perhaps, Query, matches
 # In this order, `and` is the minimum and `or` the maximum.
 NO, MAYBE, YES = 0, 1, 2
 Verdicts = NDArray[np.int8]
+_MOST_DOUBTFUL = 5
 
 
 def verdict(answer: bool | None) -> int:
@@ -25,6 +28,29 @@ def match(queries: Iterable[Query], export: Export, *, own: bool) -> int:
         for query in queries
     )
     return max(map(verdict, answers), default=NO)
+
+
+def match_own(queries: Sequence[Query], export: Export, given: Mapping[str, bool | None]) -> int:
+    """Matches as the compiler does, before a define has its defaults.
+
+    `given` tells, of stored parameters, whether the declaration gave them. None is unknown.
+    """
+    if all(given.values()):
+        return match(queries, export, own=True)
+    doubtful = [name for name, is_given in given.items() if is_given is None]
+    if len(doubtful) > _MOST_DOUBTFUL:
+        return MAYBE
+    sure = {name: value for name, value in export.parameters.items() if given.get(name, True)}
+    answers = {
+        match(
+            queries,
+            replace(export, parameters=sure | {n: export.parameters[n] for n in names}),
+            own=True,
+        )
+        for size in range(len(doubtful) + 1)
+        for names in combinations(doubtful, size)
+    }
+    return answers.pop() if len(answers) == 1 else MAYBE
 
 
 class Matcher:

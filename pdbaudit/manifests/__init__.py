@@ -13,7 +13,7 @@ from pdbaudit.manifests.query import (
     compile_error,
     matches,
 )
-from pdbaudit.manifests.reader import Manifests, read_manifests
+from pdbaudit.manifests.reader import Manifests, no_manifests, read_manifests
 from pdbaudit.manifests.resolution import Resolved, resolve
 from pdbaudit.manifests.syntax import Attribute, Condition, Container, Link
 from pdbaudit.manifests.values import UNKNOWN, Reference, Unknown, shown
@@ -40,6 +40,7 @@ __all__ = [
     "comparisons",
     "compile_error",
     "matches",
+    "no_manifests",
     "parse_collector",
     "read_manifests",
     "resolve",

@@ -1,5 +1,6 @@
 """Collectors and exports, each at its place in the manifests."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from pdbaudit.manifests.parser import Parser
 from pdbaudit.manifests.query import AllOf, AnyOf, Comparison, Query
 from pdbaudit.manifests.syntax import (
     Attribute,
+    Block,
     Call,
     Collect,
     Condition,
@@ -90,8 +92,13 @@ class ExportDeclaration:
     environment: str | None
     container: Container
     conditions: tuple[Condition, ...] = field(repr=False)
-    tag_text: str | None
+    tag: Attribute | None = field(repr=False)
+    attributes: tuple[Attribute, ...] | None = field(repr=False)
     unit: Unit = field(repr=False)
+
+    @property
+    def tag_text(self) -> str | None:
+        return self.tag.text if self.tag else None
 
     @property
     def at(self) -> str:
@@ -121,15 +128,22 @@ def _hashable(value: Value) -> Value:
     return value if plain else UNKNOWN
 
 
-def parse_collector(text: str, replacing: Collector | None = None) -> Collector:
+def parse_collector(
+    text: str,
+    replacing: Collector | None = None,
+    *,
+    block: Block | None = None,
+    code: Code | None = None,
+) -> Collector:
     """A collector typed on the command line.
 
     With `replacing` it takes that one's place, with its variables, conditions and arrows.
+    Otherwise it stands at the end of `block`.
     """
     problem = "it is not one collector"
     try:
-        place = replacing.syntax if replacing else None
-        parser = Parser(tokenize(text), *((place.block, place.offset) if place else ()))
+        place = (replacing.syntax.block, replacing.syntax.offset) if replacing else None
+        parser = Parser(tokenize(text), *(place or ((block, sys.maxsize) if block else ())))
         if "=" in parser.kinds:
             column = parser.tokens.starts[parser.kinds.index("=")]
             raise ManifestError("a query compares with '==', not '='", column)
@@ -147,7 +161,7 @@ def parse_collector(text: str, replacing: Collector | None = None) -> Collector:
             "Write it as in a manifest: \"File <<| tag == 'web' |>>\"."
         )
     if replacing is None:
-        return Collector.placed(found[0], "<command line>", None, Code([]))
+        return Collector.placed(found[0], "<command line>", None, code or Code([]))
     found[0].line, found[0].conditions = replacing.line, replacing.conditions
     found[0].chain = found[0].chain or list(replacing.chain)
     return Collector.placed(found[0], replacing.path, replacing.unit, replacing.code)

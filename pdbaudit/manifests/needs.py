@@ -1,6 +1,6 @@
 """Which facts and classes the evaluation of a collector may read, on any node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pdbaudit.manifests.code import View
 from pdbaudit.manifests.strings import parts_of
@@ -8,7 +8,6 @@ from pdbaudit.manifests.syntax import (
     Block,
     Branch,
     Call,
-    Collect,
     Condition,
     Expression,
     Fact,
@@ -27,14 +26,13 @@ _Item = Expression | Condition | None
 class Needs:
     """Follows every path that `Evaluation` could take."""
 
-    def __init__(self, collect: Collect, view: View) -> None:
+    def __init__(self, start: Iterable[_Item], view: View) -> None:
         self.facts: set[str] = set()
         self.classes: set[str] = set()
         self._view = view
         self._followed: set[tuple[Block, str]] = set()
         self._tested: set[Switch] = set()
-        pending: list[_Item] = [collect.query, *collect.conditions]
-        pending += [each.expression for each in collect.overrides]
+        pending = list(start)
         seen: set[_Item] = set()
         while pending:
             if (item := pending.pop()) not in seen:

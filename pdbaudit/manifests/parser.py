@@ -105,8 +105,9 @@ class Parser(ExpressionParser):
             return head
         attributes = self._attributes()
         if exported:
-            tag = next((each.text for each in attributes if each.name == "tag"), None)
-            self._note_export(_type_named(head), first, tag)
+            tag = next((each for each in attributes if each.name == "tag"), None)
+            one_body = ";" not in self.kinds[first : self.at - 2]
+            self._note_export(_type_named(head), first, tag, attributes if one_body else None)
         return OPAQUE
 
     def _attributes(self) -> list[Attribute]:
@@ -160,9 +161,9 @@ class Parser(ExpressionParser):
         elif name in _DECLARING_FUNCTIONS and arguments:
             type_name = constant_text(arguments[0])
             if type_name and type_name.startswith("@@"):
-                self._note_export(capitalised(type_name[2:]), first, None)
+                self._note_export(capitalised(type_name[2:]), first)
             elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
-                self._note_export(None, first, None)
+                self._note_export(None, first)
         if not self.take("|"):
             return called(name, arguments, self.block)
         outer = self.block
@@ -321,10 +322,19 @@ class Parser(ExpressionParser):
         block.breaks |= function == "break"
         block.exits.append(self.enclosing)
 
-    def _note_export(self, type_name: str | None, first: int, tag: str | None) -> None:
+    def _note_export(
+        self,
+        type_name: str | None,
+        first: int,
+        tag: Attribute | None = None,
+        attributes: list[Attribute] | None = None,
+    ) -> None:
         line, last = self.tokens.line(first), self.tokens.line(self.at - 1)
         container, conditions = self.block.container, self._conditions()
-        self.parsed.exports.append(Export(type_name, line, line, last, container, conditions, tag))
+        written = None if attributes is None else tuple(attributes)
+        self.parsed.exports.append(
+            Export(type_name, line, line, last, container, conditions, tag, written)
+        )
 
 
 def _collectors_of(operand: Expression) -> Iterator[Collect]:

@@ -1,14 +1,15 @@
 """Reading the folders given with --manifests."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pdbaudit.errors import UsageError
-from pdbaudit.manifests.code import Code
+from pdbaudit.manifests.code import Code, View
 from pdbaudit.manifests.layout import Layout, ManifestWarning, Unit
-from pdbaudit.manifests.model import Collector, ExportDeclaration
+from pdbaudit.manifests.model import Collector, ExportDeclaration, parse_collector
 from pdbaudit.manifests.needs import Needs
-from pdbaudit.manifests.syntax import Export
+from pdbaudit.manifests.syntax import Block, Container, Export, Parameter
 
 
 def read_manifests(folders: Sequence[Path]) -> "Manifests":
@@ -33,12 +34,18 @@ def read_manifests(folders: Sequence[Path]) -> "Manifests":
     return Manifests(Code(units), warnings)
 
 
+def no_manifests() -> "Manifests":
+    """No code at all: a collector typed on the command line can still be resolved in it."""
+    return Manifests(Code([]), [])
+
+
 class Manifests:
     """Every collector and export in the folders, hidden ones included, in order of path."""
 
     def __init__(self, code: Code, warnings: list[ManifestWarning]) -> None:
         self._code = code
         self._needs: dict[Collector, list[Needs]] = {}
+        self._declarations: dict[tuple[object, ...], ExportDeclaration | None] = {}
         self.collectors: list[Collector] = []
         self.exports: list[ExportDeclaration] = []
         self.warnings = warnings
@@ -61,6 +68,45 @@ class Manifests:
         """The collectors in the code that a node of this environment is compiled from."""
         view = self._code.view(environment)
         return [each for each in self.collectors if each.unit and view.sees(each.unit)]
+
+    def sees(self, collector: Collector, environment: str | None) -> bool:
+        """Whether it is in this environment's code. One that is in no file is in every one."""
+        return collector.unit is None or self._code.view(environment).sees(collector.unit)
+
+    def parse(self, text: str, container: Container, environment: str | None = None) -> Collector:
+        """A collector that is in no file, as if it stood at the end of a container."""
+        named = container.kind in ("class", "define")
+        found = self._code.view(environment).definition(container.name) if named else None
+        return parse_collector(text, block=found[0] if found else Block(container), code=self._code)
+
+    def changed(
+        self, removed: Collection[Collector | ExportDeclaration], added: Sequence[Collector]
+    ) -> "Manifests":
+        changed = copy.copy(self)
+        kept = [each for each in self.collectors if each not in removed]
+        changed.collectors = sorted([*kept, *added], key=lambda each: (each.path, each.line))
+        changed.exports = [each for each in self.exports if each not in removed]
+        return changed
+
+    def declaration(
+        self, server_path: str | None, line: int | None, environment: str | None
+    ) -> ExportDeclaration | None:
+        """The declaration behind an export that PuppetDB stores with this file and line."""
+        key = server_path, line, environment
+        if key not in self._declarations:
+            path = self.locate(server_path, environment) if server_path and line else None
+            in_file = (each for each in self.exports if each.path == path)
+            around = (each for each in in_file if each.first_line <= (line or 0) <= each.last_line)
+            self._declarations[key] = next(around, None)
+        return self._declarations[key]
+
+    def parameters_of(self, environment: str | None, name: str) -> dict[str, Parameter] | None:
+        """The parameters of a define, if its code is here."""
+        found = self._code.view(environment).definition(name.lower())
+        return found[0].parameters if found else None
+
+    def view(self, environment: str | None) -> View:
+        return self._code.view(environment)
 
     def exports_in(self, environment: str | None) -> list[ExportDeclaration]:
         view = self._code.view(environment)
@@ -97,7 +143,15 @@ class Manifests:
     def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
         """The top-level facts that resolving these collectors, or any, may read."""
         chosen = self.collectors if collectors is None else collectors
-        return {name for each in chosen for needs in self._needs_of(each) for name in needs.facts}
+        used = {name for each in chosen for needs in self._needs_of(each) for name in needs.facts}
+        if collectors is None:
+            # A fix may ask a collector for what an export is tagged with.
+            for export in self.exports:
+                if export.tag:
+                    used |= Needs(
+                        [export.tag.expression], self._code.view(export.environment)
+                    ).facts
+        return used
 
     def classes_used(self, collector: Collector) -> set[str]:
         """The classes, in lower case, whose parameters resolving the collector may read."""
@@ -107,7 +161,9 @@ class Manifests:
         if collector not in self._needs:
             own = collector.environment
             views = map(self._code.view, [own] if own else [None, *self.environments])
-            self._needs[collector] = [Needs(collector.syntax, view) for view in views]
+            overrides = (each.expression for each in collector.overrides)
+            start = [collector.syntax.query, *collector.syntax.conditions, *overrides]
+            self._needs[collector] = [Needs(start, view) for view in views]
         return self._needs[collector]
 
 
@@ -129,6 +185,7 @@ def _declaration(export: Export, path: str, unit: Unit) -> ExportDeclaration:
         environment=unit.environment,
         container=export.container,
         conditions=export.conditions,
-        tag_text=export.tag_text,
+        tag=export.tag,
+        attributes=export.attributes,
         unit=unit,
     )

@@ -207,7 +207,8 @@ class Export:
     last_line: int
     container: Container
     conditions: tuple[Condition, ...]
-    tag_text: str | None
+    tag: Attribute | None
+    attributes: tuple[Attribute, ...] | None  # None: a function, or several bodies, declare it
 
 
 @dataclass(slots=True, eq=False)
