@@ -1,7 +1,7 @@
 """What a collector asks for on one node."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from pdbaudit.manifests.evaluation import Evaluation, Scope, agreed
@@ -27,6 +27,10 @@ class Resolved:
     queries: tuple[Query, ...]
     overrides: Mapping[str, Value]
     overrides_by_query: tuple[Mapping[str, Value], ...]
+
+    def as_run(self) -> "Resolved":
+        """The same where the collector is known to have run."""
+        return self if self.runs else replace(self, runs=True)
 
     @property
     def text(self) -> str:
