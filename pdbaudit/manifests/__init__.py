@@ -12,6 +12,7 @@ from pdbaudit.manifests.query import (
     comparisons,
     compile_error,
     matches,
+    unknown_fields,
 )
 from pdbaudit.manifests.reader import Manifests, no_manifests, read_manifests
 from pdbaudit.manifests.resolution import Resolved, resolve
@@ -45,4 +46,5 @@ __all__ = [
     "read_manifests",
     "resolve",
     "shown",
+    "unknown_fields",
 ]

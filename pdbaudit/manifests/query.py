@@ -1,7 +1,7 @@
 """A collector's query with its values filled in, and Puppet's two ways of matching it."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pdbaudit.manifests.values import (
@@ -88,6 +88,12 @@ def compile_error(query: Query) -> str | None:
         if _is_refused(each):
             return f"{each}: an exported collector's {each.field} must be a string"
     return None
+
+
+def unknown_fields(queries: Iterable[Query]) -> set[str]:
+    """The attributes that are compared with a value that is not known."""
+    asked = (each for query in queries for each in comparisons(query))
+    return {each.field for each in asked if isinstance(each.value, Unknown)}
 
 
 def _is_refused(comparison: Comparison) -> bool:

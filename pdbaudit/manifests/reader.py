@@ -12,10 +12,10 @@ from pdbaudit.manifests.needs import Needs
 from pdbaudit.manifests.syntax import Block, Container, Export, Parameter
 
 
-def read_manifests(folders: Sequence[Path]) -> "Manifests":
+def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
     units: list[Unit] = []
     warnings: list[ManifestWarning] = []
-    for folder in dict.fromkeys(folders):
+    for folder in dict.fromkeys(map(Path, folders)):
         try:
             problem = "is not a folder" if folder.exists() else "does not exist"
             layout = Layout(folder) if folder.is_dir() else None

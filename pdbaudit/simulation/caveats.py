@@ -1,11 +1,12 @@
 """What a simulation could not follow."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import distinct
 from pdbaudit.fleet.puppet import FRAGMENT, may_be_define, may_wrap
-from pdbaudit.manifests import Unknown, comparisons
+from pdbaudit.manifests import comparisons, unknown_fields
 from pdbaudit.manifests.defaults import default_of
 from pdbaudit.simulation.effects import GAINS, LOSES, Effect
 from pdbaudit.simulation.swap import Swap, collecting_of
@@ -27,21 +28,15 @@ def caveats_of(fleet: Fleet, effect: Effect, swap: Swap | None) -> Iterator[str]
 
 
 def _unknown_values(swap: Swap) -> Iterator[str]:
-    unsure = [
-        running
-        for here in swap.new.values()
-        for running in here
-        if running.resolved.runs is None
-        or any(
-            isinstance(c.value, Unknown) for q in running.resolved.queries for c in comparisons(q)
-        )
-    ]
-    if unsure:
-        nodes = count(len({running.node for running in unsure}), "node")
-        yield (
-            f"On {nodes} a value in the query, or a condition around it, is unknown: "
-            f"{unsure[0].resolved.text}"
-        )
+    nodes = defaultdict(set)
+    for node, here in swap.new.items():
+        for running in here:
+            for field in unknown_fields(running.resolved.queries):
+                nodes[f"The {field} that the query asks for"].add(node)
+            if running.resolved.runs is None:
+                nodes["Whether the collector runs"].add(node)
+    for subject in sorted(nodes):
+        yield f"{subject} is unknown on {count(len(nodes[subject]), 'node')}."
 
 
 def _defines(fleet: Fleet, effect: Effect) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pdbaudit.errors import CannotAuditError
-from pdbaudit.manifests import Collector, Manifests, Unknown, comparisons
+from pdbaudit.manifests import Collector, Manifests, unknown_fields
 from pdbaudit.manifests.breadth import breadth
 from pdbaudit.selection import Selection
 from pdbaudit.wording import did_you_mean
@@ -95,9 +95,6 @@ class _Usage:
             if export in span and collecting.from_itself(running, export) == YES
         }
         sure = {running.node for running in runs if running.resolved.runs}
-        asked = (
-            each for running in runs for q in running.resolved.queries for each in comparisons(q)
-        )
         forms = Counter(running.resolved.text for running in runs)
         return Use(
             nodes=len(sure),
@@ -107,6 +104,6 @@ class _Usage:
             flows=flows,
             own=len(own),
             takes=sorted({str(fleet.families[fleet.family_of[e]]) for e in exports | own}),
-            unknown=sorted({each.field for each in asked if isinstance(each.value, Unknown)}),
+            unknown=sorted(unknown_fields(q for each in runs for q in each.resolved.queries)),
             resolved=[text for text, _ in forms.most_common()],
         )

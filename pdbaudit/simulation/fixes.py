@@ -4,9 +4,12 @@ from dataclasses import replace
 
 from pdbaudit.checks import LEAK_CHECKS
 from pdbaudit.findings import Finding
-from pdbaudit.fleet.collecting import Collecting
+from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import codes, distinct
+from pdbaudit.fleet.matching import NO
+from pdbaudit.manifests import Collector
 from pdbaudit.policy import Policy
 from pdbaudit.simulation import remedies
 from pdbaudit.simulation.candidates import Candidates
@@ -47,14 +50,50 @@ def _search(
 ) -> Remedy:
     if not finding.separable:
         return remedies.split_first(finding.fix)
-    prover, why_not_local = Prover(fleet, collecting, finding, family, leaks), ""
+    takers = _takers(fleet, collecting, finding)
+    prover, why_not_local = Prover(fleet, collecting, finding, family, leaks, takers), ""
     # Other leaks can take in every flow of a family too, but then only by chance.
     if finding.check == "host-local":
         if isinstance(outcome := prover.made_local(), Numbers):
             return remedies.made_local(prover, outcome)
         why_not_local = outcome
+    if takers and (behind := _waiting_behind(fleet, collecting, finding, takers)):
+        prover = Prover(fleet, collecting, finding, family, leaks, takers + behind)
     candidates = Candidates(fleet, policy, collecting.manifests, finding, family, prover.meant)
     for candidate in candidates.in_order(prover.other_exports):
         if numbers := prover.narrowed(candidate):
             return remedies.narrowed(prover, candidate, numbers, why_not_local)
     return remedies.unproven(prover, why_not_local)
+
+
+def _takers(fleet: Fleet, collecting: Collecting, finding: Finding) -> list[Collector]:
+    """The collectors behind the leaked flows. Where that is undecided, each one in that code."""
+    sites = [fleet.sites[site] for site in distinct(finding.rows.site)]
+    known = collecting.of_type(finding.export_type)
+    if sites and all(site.collector_at for site in sites):
+        named = {(site.collector_at, site.collector) for site in sites}
+        return [each for each in known if (each.at, each.text) in named]
+    return [
+        each
+        for each in known
+        if any(run.container.code_name == finding.collecting for run in collecting.runs(each))
+    ]
+
+
+def _waiting_behind(
+    fleet: Fleet, collecting: Collecting, finding: Finding, takers: list[Collector]
+) -> list[Collector]:
+    """Other collectors that would take a leaked export as soon as these let go of it."""
+    rows, first = finding.rows, fleet.of_type(finding.export_type).start
+    receivers, exports = set(distinct(rows.receiver)), codes(distinct(rows.export))
+
+    def would_take(running: Running) -> bool:
+        matched = exports[collecting.matched(running.resolved)[exports - first] != NO]
+        return any(running.node in rows.of_exports(e, e + 1).receiver for e in matched.tolist())
+
+    return [
+        each
+        for each in collecting.of_type(finding.export_type)
+        if each not in takers
+        and any(would_take(run) for run in collecting.runs(each) if run.node in receivers)
+    ]

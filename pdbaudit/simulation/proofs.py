@@ -16,7 +16,7 @@ from pdbaudit.fleet.flows import CHUNK, Flows, distinct
 from pdbaudit.fleet.matching import NO, YES, match
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.fleet.puppet import FRAGMENTS
-from pdbaudit.manifests import Collector, Container, compile_error, parse_collector
+from pdbaudit.manifests import Collector, Container, compile_error, parse_collector, unknown_fields
 from pdbaudit.simulation import stops
 from pdbaudit.simulation.candidates import Candidate
 from pdbaudit.simulation.effects import GAINS, KINDS, Effect
@@ -37,7 +37,10 @@ class Numbers:
 
 
 class Prover:
-    """`leaks` are all the findings whose flows may end, this one among them."""
+    """`leaks` are all the findings whose flows may end, this one among them.
+
+    `collectors` are those to narrow. With none, it is the unknown one that took the leaked flows.
+    """
 
     def __init__(
         self,
@@ -46,26 +49,13 @@ class Prover:
         finding: Finding,
         family: Family,
         leaks: Sequence[Finding],
+        collectors: Sequence[Collector],
     ) -> None:
         self.fleet, self.finding, self.family = fleet, finding, family
         self._collecting = collecting
         self._leaks = [each for each in leaks if each.export_type == family.type]
-        sites = [fleet.sites[site] for site in distinct(finding.rows.site)]
-        named = {(site.collector_at, site.collector) for site in sites}
-        known = [each for each in collecting.of_type(family.type) if (each.at, each.text) in named]
-        if sites and all(site.collector_at for site in sites):
-            self.old = Replaced(fleet, collecting, family.type, known)
-        else:
-            # Some of the copies may be theirs, so every collector in that code is narrowed.
-            name = finding.collecting
-            here = {
-                r.collector
-                for rs in collecting.by_node(family.type).values()
-                for r in rs
-                if r.container.code_name == name
-            }
-            inside = [each for each in collecting.of_type(family.type) if each in here]
-            self.old = Replaced(fleet, collecting, family.type, inside, None if inside else name)
+        unseen_in = None if collectors else finding.collecting
+        self.old = Replaced(fleet, collecting, family.type, collectors, unseen_in)
 
     @cached_property
     def other_exports(self) -> list[Export]:
@@ -98,7 +88,8 @@ class Prover:
         if not self._fits_samples(extras, candidate):
             return None
         runs = [each for extra in extras for each in self._collecting.runs_on(extra, None)]
-        if any(compile_error(query) for each in runs for query in each.resolved.queries):
+        queries = [query for each in runs for query in each.resolved.queries]
+        if unknown_fields(queries) or any(map(compile_error, queries)):
             return None
         # Whatever the conditions around it, the copies show that the collector ran.
         sure = by_node(each._replace(resolved=each.resolved.as_run()) for each in runs)
@@ -235,7 +226,7 @@ class Prover:
         rows = dict.fromkeys(KINDS, Flows.joined([])) | {
             GAINS: Flows.of(export=gained, receiver=exporters)
         }
-        found = stops.of_gains(fleet, Effect([], rows)) if gained else []
+        found = stops.of_effect(fleet, Effect([], rows)) if gained else []
         return (
             f"stop {fleet.nodes[found[0].node].name} compiling ({found[0].reason})" if found else ""
         )

@@ -38,6 +38,8 @@ def unproven(prover: Prover, why_not_local: str) -> Remedy:
     else:
         advice = f"Unproven: {prover.finding.fix}"
     found = "No collector that was tried can separate these flows from those that are meant."
+    if not prover.old.collectors:
+        found += " With the collector's code in --manifests, more can be tried."
     return _remedy(f"{found}\n{advice}", "none", [], None)
 
 

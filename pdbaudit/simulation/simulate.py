@@ -96,7 +96,7 @@ def predict(fleet: Fleet, change: Change) -> Prediction:
     """What each node would gain and lose, against the catalog that it has now."""
     if isinstance(change, MadeLocal):
         effect = effects.of_made_local(fleet, change.exports(fleet))
-        return Prediction(change, fleet, effect, stops.of_gains(fleet, effect))
+        return Prediction(change, fleet, effect, stops.of_effect(fleet, effect))
     collecting, chosen = collecting_of(fleet), change.chosen_nodes(fleet)
     new = by_node(
         each for collector in change.new for each in collecting.runs_on(collector, chosen)

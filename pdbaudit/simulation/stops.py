@@ -9,7 +9,7 @@ import numpy as np
 
 from pdbaudit.fleet.catalogs import NONE, Ref, Resource
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import codes, distinct, marked
+from pdbaudit.fleet.flows import distinct
 from pdbaudit.fleet.matching import NO, YES, Matcher
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.fleet.puppet import plain_name, reference_names, references, short_path
@@ -27,12 +27,13 @@ class Stop(NamedTuple):
 
 def of_swap(swap: Swap, effect: Effect) -> list[Stop]:
     after = _CatalogsAfter(swap.old.fleet, effect)
-    found = [*_refused(swap), *_duplicates(swap, after), *_of_gains(after)]
+    found = [*_refused(swap), *_duplicates(swap, after), *_of_gains(after), *_of_losses(after)]
     return sorted(set(found))
 
 
-def of_gains(fleet: Fleet, effect: Effect) -> list[Stop]:
-    return sorted(set(_of_gains(_CatalogsAfter(fleet, effect))))
+def of_effect(fleet: Fleet, effect: Effect) -> list[Stop]:
+    after = _CatalogsAfter(fleet, effect)
+    return sorted({*_of_gains(after), *_of_losses(after)})
 
 
 class _CatalogsAfter:
@@ -55,7 +56,7 @@ class _CatalogsAfter:
 
     def declares(self, resource: int, node: int) -> bool:
         """Whether the node has it, and not by way of a define that it loses."""
-        owners = self._inside.get(self.fleet.resources[resource].ref, [])
+        owners = self.owners(self.fleet.resources[resource].ref)
         held = node in self.fleet.holders[resource]
         return held and not any(self.changes(LOSES, export, node) for export in owners)
 
@@ -65,7 +66,7 @@ class _CatalogsAfter:
         return (
             any(self.declares(resource, node) for resource in declared.get(name, ()))
             or any(self.applies(e, node) for e in exported.get(name, ()))
-            or any(self.applies(e, node) for e in self._inside.get(ref, ()))
+            or any(self.applies(e, node) for e in self.owners(ref))
             or (ref, node) in self._untraced
         )
 
@@ -90,6 +91,10 @@ class _CatalogsAfter:
     def _untraced(self) -> set[tuple[Ref, int]]:
         return {(self.fleet.resources[copy].ref, node) for _, node, copy, _ in self.fleet.untraced}
 
+    def owners(self, ref: Ref) -> list[int]:
+        """The exported defines that have been seen to expand to it."""
+        return self._inside.get(ref, [])
+
     def declared_as(self, ref: Ref) -> list[int]:
         return [
             c
@@ -109,7 +114,8 @@ def _by_reference(resources: Iterable[tuple[int, Resource]]) -> dict[str, list[i
 def _refused(swap: Swap) -> Iterator[Stop]:
     for node, here in swap.new.items():
         for running in here:
-            for reason in filter(None, map(compile_error, running.resolved.queries)):
+            if any(map(compile_error, running.resolved.queries)):
+                reason = "the query compares tag or title with something that is not a string"
                 yield Stop(node, NONE, reason, bool(running.resolved.runs))
 
 
@@ -158,26 +164,53 @@ def _presence(after: _CatalogsAfter, export: int, node: int, taken: dict[int, in
 
 
 def _of_gains(after: _CatalogsAfter) -> Iterator[Stop]:
-    """What a gained export needs and the node lacks, or expands to and the node has."""
-    fleet = after.fleet
     for kind in (GAINS, MAY_GAIN):
         rows = after.effect.rows[kind]
         for code in distinct(rows.export):
-            export, nodes = fleet.exports[code], rows.of_exports(code, code + 1).receiver
-            start = f"{export.ref} from {_exporter(fleet, code)}"
-            for parameter, ref in references(export):
-                for node in nodes.tolist():
-                    if not after.has(ref, node):
-                        reason = f"{start} names {ref} in {parameter}, which this node lacks"
-                        yield Stop(node, code, reason, kind == GAINS)
+            nodes = rows.of_exports(code, code + 1).receiver.tolist()
+            for parameter, ref in references(after.fleet.exports[code]):
+                yield from _lacking(after, code, parameter, ref, nodes, kind == GAINS)
             # With a presumed own export, its children would be there already.
-            inside = fleet.inside(export.ref) if kind == GAINS else set()
-            for local in (each for ref in sorted(inside) for each in after.declared_as(ref)):
-                holders = marked(codes(fleet.holders[local]), len(fleet.nodes))
-                for node in nodes[holders[nodes]].tolist():
-                    if after.declares(local, node):
-                        child = f"duplicate {fleet.resources[local].ref} inside {start}"
-                        yield Stop(node, code, f"{child}: {_declares(fleet, local, node)}")
+            if kind == GAINS:
+                yield from _duplicates_inside(after, code, nodes)
+
+
+def _of_losses(after: _CatalogsAfter) -> Iterator[Stop]:
+    """What a node keeps, though it depends on an export that the node loses."""
+    fleet, lost = after.fleet, after.effect.rows[LOSES]
+    losing: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for code in distinct(lost.export):
+        for name in reference_names(fleet.exports[code]):
+            losing[fleet.exports[code].type, name].append(code)
+    for code, export in enumerate(fleet.exports):
+        for parameter, ref in references(export):
+            for needed in losing.get((ref.type, plain_name(ref.type, ref.title)), ()):
+                nodes = lost.of_exports(needed, needed + 1).receiver.tolist()
+                keeping = [node for node in nodes if after.applies(code, node)]
+                yield from _lacking(after, code, parameter, ref, keeping, True)
+
+
+def _lacking(
+    after: _CatalogsAfter, code: int, parameter: str, ref: Ref, nodes: list[int], certain: bool
+) -> Iterator[Stop]:
+    start = f"{after.fleet.exports[code].ref} from {_exporter(after.fleet, code)}"
+    reason = f"{start} names {ref} in {parameter}, which the node would lack"
+    return (Stop(node, code, reason, certain) for node in nodes if not after.has(ref, node))
+
+
+def _duplicates_inside(after: _CatalogsAfter, code: int, nodes: list[int]) -> Iterator[Stop]:
+    """What a gained define is known to expand to, and the node has besides."""
+    fleet = after.fleet
+    for ref in sorted(fleet.inside(fleet.exports[code].ref)):
+        start = f"duplicate {ref} inside {fleet.exports[code].ref}"
+        others = [each for each in after.owners(ref) if each != code]
+        for node in nodes:
+            other = next((each for each in others if after.applies(each, node)), None)
+            local = next((r for r in after.declared_as(ref) if after.declares(r, node)), None)
+            if other is not None:
+                yield Stop(node, code, f"{start}: it is inside {fleet.exports[other].ref} too")
+            elif local is not None:
+                yield Stop(node, code, f"{start}: {_declares(fleet, local, node)}")
 
 
 def _exporter(fleet: Fleet, export: int) -> str:

@@ -1,0 +1,137 @@
+"""A proposed fix, applied as it is written and recompiled by real Puppet."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.site_case import DEBIAN_MODULES, SITES, SiteCase
+
+pytestmark = pytest.mark.live
+
+
+class Deployment:
+    """A copy of a site, with its catalogs in the lab."""
+
+    def __init__(self, lab, name, folder):
+        self.lab, self.case = lab, SiteCase(name, lab.connection_args)
+        self.site = shutil.copytree(SITES / name / "site", folder / "site")
+        self.record = self.case.record
+        lab.load(SITES / name / "puppetdb.tgz")
+
+    def leaks(self, *args):
+        code = "--manifests", str(self.site), "--manifests", DEBIAN_MODULES
+        outcome = self.case.run("leaks", *code, *args, "--format", "json")
+        return {each["check"]: each for each in json.loads(outcome.stdout)["findings"]}
+
+    def collected(self):
+        """What the compiler took, the nodes' own exports included."""
+        return {
+            (copy["resource"], copy["exporter"], node)
+            for node, known in self.record.items()
+            for copy in known["collected"]
+        }
+
+    def apply(self, remedy, step):
+        for edit in remedy["edits"]:
+            if edit["step"] == step:
+                path = self.site / edit["file"]
+                lines = path.read_text().splitlines(keepends=True)
+                head, rest = "".join(lines[: edit["line"] - 1]), "".join(lines[edit["line"] - 1 :])
+                old, new = (
+                    ("@@", "") if edit["action"] == "remove-@@" else (edit["old"], edit["new"])
+                )
+                assert old in rest
+                path.write_text(head + rest.replace(old, new, 1))
+
+    def compile(self, passes=2, only=None):
+        self.record = self.record | self.lab.compile(self.site, passes, only)
+        assert not [known["error"] for known in self.record.values() if "error" in known]
+
+    def listed_by(self, pql):
+        outcome = self.case.run("query", pql, "--format", "json")
+        return {row["certname"] for row in json.loads(outcome.stdout)}
+
+
+def flows_of(finding):
+    return {(f"{r['type']}[{r['title']}]", r["exporter"], r["receiver"]) for r in finding["rows"]}
+
+
+def between_nodes(collected):
+    return {flow for flow in collected if flow[1] != flow[2]}
+
+
+def test_daemon_leak_ends_and_each_host_keeps_its_own(lab, tmp_path):
+    deployment = Deployment(lab, "daemon-leak", tmp_path)
+    before, finding = between_nodes(deployment.collected()), deployment.leaks()["host-local"]
+    arguments = "--make-local", "daemon::conf::b", "--diff", "--format", "json"
+    diffs = json.loads(deployment.case.run("simulate", *arguments).stdout)["diffs"]
+
+    deployment.apply(finding["remedy"], step=1)
+    deployment.compile()
+
+    after, effect = between_nodes(deployment.collected()), finding["remedy"]["effect"]
+    assert deployment.leaks() == {}
+    assert after == before - flows_of(finding)
+    assert (effect["flows_ended"], effect["flows_kept"]) == (len(before - after), len(after))
+    assert {node for each in diffs for node in each["nodes"]} == set(deployment.record)
+    for node, known in deployment.record.items():
+        text, host = known["files"]["/etc/daemon/config"], node.partition(".")[0]
+        own = int(host != "only-a")
+        assert (text.count("[B]"), text.count(f", host {host}\n"), text.count("[A/")) == (
+            own,
+            own,
+            4,
+        )
+
+
+def test_the_rings_part_and_keep_their_peers(lab, tmp_path):
+    deployment = Deployment(lab, "clusters", tmp_path)
+    before, finding = deployment.collected(), deployment.leaks()["ignored-tag"]
+    assert finding["remedy"]["kind"] == "narrow"
+
+    deployment.apply(finding["remedy"], step=1)
+    deployment.compile(passes=1)
+
+    assert "ignored-tag" not in deployment.leaks()
+    assert deployment.collected() == before - flows_of(finding)
+    assert deployment.record["east1.example.com"]["files"]["/etc/ring/peers"] == (
+        "peer east1.example.com:7000\npeer east2.example.com:7000\n"
+    )
+
+
+def test_tagging_first_never_empties_the_pool(lab, tmp_path):
+    deployment = Deployment(lab, "demo", tmp_path)
+    before, finding = deployment.collected(), deployment.leaks()["cross-environment"]
+    remedy = finding["remedy"]
+    waiting = deployment.listed_by(remedy["wait_for"])
+    (balancer,) = {row["receiver"] for row in finding["rows"]}
+    assert (remedy["kind"], len(waiting)) == ("tag-then-narrow", 4)
+
+    deployment.apply(remedy, step=1)
+    deployment.compile(1, [balancer, min(waiting)])
+    assert deployment.listed_by(remedy["wait_for"]) == waiting - {min(waiting)}
+    deployment.compile(1, sorted(waiting))
+    assert deployment.listed_by(remedy["wait_for"]) == set()
+    assert deployment.collected() == before
+
+    deployment.apply(remedy, step=3)
+    deployment.compile(1, [balancer])
+    assert "cross-environment" not in deployment.leaks()
+    assert deployment.collected() == before - flows_of(finding)
+
+
+def test_a_fact_that_is_no_valid_tag_is_made_into_one(lab, tmp_path):
+    deployment = Deployment(lab, "clusters", tmp_path)
+    manifest = deployment.site / "modules/ring/manifests/init.pp"
+    manifest.write_text(manifest.read_text().replace("['ring.peers', $cluster]", "'ring.peers'"))
+    deployment.compile()
+    boundary = "--boundary", "hostgroup"
+    before, finding = deployment.collected(), deployment.leaks(*boundary)["cross-boundary"]
+
+    for step in (1, 3):
+        deployment.apply(finding["remedy"], step)
+        deployment.compile(passes=1)
+
+    assert "cross-boundary" not in deployment.leaks(*boundary)
+    assert deployment.collected() == before - flows_of(finding)

@@ -1,0 +1,203 @@
+import csv
+import io
+import json
+
+import pytest
+
+from pdbaudit.simulation import changes
+from pdbaudit.simulation.simulate import simulate
+from tests.manifests.helpers import read
+from tests.site_case import DEBIAN_MODULES, SITE_NAMES, SiteCase
+from tests.tiny_fleet import TinyFleet
+
+LEAK = SiteCase("daemon-leak")
+COLLECTOR = ("--manifests", "site", "--replace", "daemon/manifests/conf.pp:4", "--with")
+ONLY_A = "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
+
+
+def asked(case, *args):
+    outcome = case.run("simulate", *args, "--format", "json")
+    return outcome.exit_code, json.loads(outcome.stdout)
+
+
+def moves(answer):
+    return {name: number for name, number in answer["totals"].items() if number and name != "nodes"}
+
+
+def shifts(answer):
+    return {(f["change"], f["check"]) for f in answer["findings"] if f["severity"] != "info"}
+
+
+def tried(source, change, manifests=None):
+    """The simulation, and its rows as (kind, node, title)."""
+    simulation = simulate(source, change, manifests=manifests)
+    fleet = simulation.prediction.fleet
+    return simulation, {
+        (kind, fleet.nodes[node].name, fleet.exports[export].title)
+        for kind, rows in simulation.prediction.effect.rows.items()
+        for export, node, _, _ in rows
+    }
+
+
+@pytest.mark.parametrize(
+    "place", ["daemon/manifests/conf/b.pp:5", "conf/b.pp:5", "Daemon::Conf::B"]
+)
+def test_made_local_the_leak_ends_and_each_host_keeps_its_own(place):
+    exit_code, answer = asked(LEAK, "--make-local", place)
+    assert (exit_code, moves(answer), shifts(answer)) == (0, {"loses": 9}, {("ends", "host-local")})
+
+
+def test_narrowing_also_takes_away_each_hosts_own():
+    _, answer = asked(LEAK, *COLLECTOR, ONLY_A)
+    assert moves(answer) == {"loses": 9, "loses_own": 3}
+    own = {(row["node"], row["title"]) for row in answer["rows"] if row["own"]}
+    assert own == {(f"hostname{n}.example.com", f"hostname{n}") for n in (1, 2, 3)}
+
+
+def test_a_negated_tag_misses_a_nodes_own_export():
+    _, answer = asked(LEAK, *COLLECTOR, "Concat::Fragment <<| tag != 'daemon::conf::b' |>>")
+    assert moves(answer) == {"loses": 9}
+
+
+def test_text_is_shown_only_with_diff():
+    assert "rack RB" not in LEAK.run("simulate", *COLLECTOR, ONLY_A).stdout
+    assert "diffs" not in asked(LEAK, *COLLECTOR, ONLY_A)[1]
+    shown = LEAK.run("simulate", *COLLECTOR, ONLY_A, "--diff").stdout
+    assert "-loc = rack RB, host hostname2\n" in shown
+
+
+def test_an_override_moves_fragments_in_the_file():
+    same = "Concat::Fragment <<| target == '/etc/daemon/config' |>>"
+    _, answer = asked(LEAK, *COLLECTOR, f"{same} {{ order => '00' }}", "--diff")
+    assert moves(answer) == {}
+    assert all("[Global]" in each["diff"] for each in answer["diffs"])
+    assert sum(len(each["nodes"]) for each in answer["diffs"]) == 4
+
+
+def test_a_collected_define_takes_its_fragment_with_it():
+    _, answer = asked(SiteCase("duplicates"), "--make-local", "site.pp:18", "--diff")
+    peers = [each["diff"] for each in answer["diffs"] if each["path"] == "/etc/peers"]
+    assert [diff.count("\n-peer ") for diff in peers] == [2]
+
+
+@pytest.mark.parametrize("name", [name for name in SITE_NAMES if SiteCase(name).true_flows()])
+def test_removing_a_collector_loses_only_what_it_took(name):
+    case = SiteCase(name)
+    took = {}
+    for (resource, _, node), place in case.true_flows().items():
+        took.setdefault(place, set()).add((node, resource))
+    place = min(each for each in took if not each.startswith(DEBIAN_MODULES))
+    _, answer = asked(case, "--manifests", "site", "--remove", place)
+    rows = [row for row in answer["rows"] if not row["own"] and "stop" not in row["change"]]
+    assert {(row["node"], f"{row['type']}[{row['title']}]") for row in rows} <= took[place]
+    assert {row["change"] for row in rows} <= {"loses", "may lose"}
+
+
+def test_a_second_collector_catches_what_the_first_lets_go():
+    case = SiteCase("two-collectors")
+    assert moves(asked(case, "--manifests", "site", "--remove", "site.pp:2")[1]) == {}
+    assert moves(asked(case, "--manifests", "site", "--remove", "site.pp:7")[1]) == {"loses": 2}
+
+
+def test_a_leak_that_begins_fails_the_run():
+    arguments = "--add", "Sshkey <<| |>>", "--node", "web1", "--manifests", "site"
+    exit_code, answer = asked(SiteCase("demo"), *arguments)
+    assert (exit_code, moves(answer)) == (1, {"gains": 1})
+    assert shifts(answer) == {("begins", "cross-environment")}
+    assert asked(SiteCase("demo"), *arguments, "--fail-on", "error")[0] == 0
+
+
+def test_a_new_collector_sees_its_classs_parameters():
+    collector = "Haproxy::Balancermember <<| listening_service != $cluster |>>"
+    _, answer = asked(SiteCase("clusters"), "--add", collector, "--class", "ring")
+    assert (answer["totals"]["nodes"], moves(answer)["gains"]) == (4, 12)
+
+
+def test_an_unknown_value_is_never_guessed():
+    collector = """Sshkey <<| tag == "host_key_${lookup('x')}" |>>"""
+    _, answer = asked(SiteCase("demo"), "--add", collector, "--environment", "staging")
+    assert moves(answer) == {"may_gain": 8}
+    assert "The tag that the query asks for is unknown on 1 node." in answer["notices"]
+
+
+@pytest.mark.parametrize(
+    ("collector", "reason"),
+    [
+        ("File <<| tag == 'banner' |>>", "exports File[banner of"),
+        ("File <<| title == '/etc/primary' |>>", "exports File[/etc/primary] too"),
+        ("Pool_member <<| |>>", "duplicate Concat::Fragment[pool member] inside"),
+        ("File <<| tag == 1 |>>", "not a string"),
+    ],
+)
+def test_what_stops_a_compile(collector, reason):
+    outcome = SiteCase("duplicates").run(
+        "simulate", "--add", collector, "--node", "left", "--format", "csv"
+    )
+    stops = [row for row in csv.DictReader(io.StringIO(outcome.stdout)) if row["change"] == "stops"]
+    assert outcome.exit_code == 1
+    assert {(row["node"], reason in row["reason"]) for row in stops} == {("left.example.com", True)}
+
+
+def test_a_namesake_on_the_node_stops_it_even_if_it_is_an_uncollected_export():
+    source = TinyFleet(a={}, b={}, c={}, d={})
+    source.export("a", "Host", "db", tag="wanted")
+    source.export("b", "Host", "db")
+    source.declare("c", "Host", "db")
+    simulation, _ = tried(source, changes.added("Host <<| tag == 'wanted' |>>", None))
+    assert simulation.prediction.fleet.names(simulation.prediction.stopped) == ["b", "c"]
+
+
+def test_a_dependency_that_is_missing_or_lost_stops_the_node(tmp_path):
+    manifests = read(tmp_path, "class sink { File <<| |>> }")
+    source = TinyFleet(a={}, b={}, c={})
+    source.export("a", "File", "/d", to=["b"], line=1)
+    source.export("a", "File", "/d/f", to=["b"], line=1, require="File[/d]")
+    collector = "File <<| title == '/d/f' |>>"
+    for change, node in [
+        (changes.added(collector, manifests, ["c"]), "c"),
+        (changes.replaced("site.pp:1", collector, manifests), "b"),
+    ]:
+        prediction = tried(source, change, manifests)[0].prediction
+        assert prediction.fleet.names(prediction.stopped) == [node]
+
+
+@pytest.mark.parametrize(
+    ("written", "own"), [("", "loses"), ("port => 80", None), ("port => $port", "may lose")]
+)
+def test_a_default_is_seen_by_other_nodes_but_not_by_its_own(tmp_path, written, own):
+    code = f"class source {{ @@member {{ 'm': {written} }} }}\nclass sink {{ Member <<| |>> }}\n"
+    manifests = read(tmp_path, code + "define member ($port = 80) {}")
+    source = TinyFleet(a={}, b={})
+    source.export("a", "Member", "m", to=["a", "b"], port=80)
+    change = changes.replaced("site.pp:2", "Member <<| port == 80 |>>", manifests)
+    simulation, rows = tried(source, change, manifests)
+    assert rows == ({(own, "a", "m")} if own else set())
+    assert any("defaults" in each for each in simulation.caveats) == (own == "loses")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_code", "message"),
+    [
+        ([], 2, "Name one change"),
+        (["--add", "File <<| |>>", "--add", "Host <<| |>>"], 2, "Name one change"),
+        (["--replace", "a.pp:1"], 2, "go together"),
+        (["--make-local", "a.pp:1", "--node", "a"], 2, "where --add"),
+        (["--remove", "conf.pp:4"], 2, "--manifests"),
+        (["--manifests", "site", "--remove", "conf.pp:5"], 2, "conf.pp:4"),
+        (["--manifests", "site", "--remove", "conf.pp"], 2, "FILE:LINE"),
+        ([*COLLECTOR, "File <<| |>>"], 2, "takes Concat::Fragment"),
+        (["--add", "File <<| tag = 'a' |>>"], 2, "'=='"),
+        (["--add", "File <| |>"], 2, "virtual"),
+        (["--add", ""], 2, "Cannot read"),
+        (["--add", ONLY_A, "--diff", "--format", "csv"], 2, "--diff"),
+        (["--add", "Concat::Fragmnet <<| |>>"], 3, "Concat::Fragment"),
+        (["--add", ONLY_A, "--node", "hostnaem1"], 3, "hostname1"),
+        (["--add", ONLY_A, "--class", "deamon::a"], 3, "daemon::a"),
+        (["--add", ONLY_A, "--environment", "prod"], 3, "No node is in"),
+        (["--make-local", "conf/b.pp:99"], 3, "No export is declared"),
+    ],
+)
+def test_a_slip_is_refused_rather_than_passed_as_harmless(arguments, exit_code, message):
+    outcome = LEAK.run("simulate", *arguments)
+    assert (outcome.exit_code, outcome.stdout) == (exit_code, "")
+    assert message in outcome.stderr
