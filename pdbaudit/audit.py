@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pdbaudit.acceptance import Acceptance
 from pdbaudit.checks import CHECKS, LEAK_CHECKS, module_of
-from pdbaudit.consequences import without_consequences
+from pdbaudit.consequences import unexplained, without_consequences
 from pdbaudit.coverage import general_gaps, idle_rules, require_known_names
 from pdbaudit.errors import CannotAuditError, UsageError
 from pdbaudit.findings import SEVERITIES, Finding, Result, Unchecked
@@ -154,8 +154,14 @@ def _reported(
         else:
             (accepted if _selected(chosen, finding).rows else withheld).append(whole)
     findings.sort(key=lambda each: SEVERITIES.index(each.severity))
+    if prove and any(finding.check in LEAK_CHECKS for finding in findings):
+        # The fix search is built on the simulator, which audits in its turn.
+        from pdbaudit.simulation.fixes import with_proven_fixes
+
+        findings = with_proven_fixes(fleet, policy, findings, unaccepted)
 
     gaps = [each for each in results if isinstance(each, Unchecked) and each.check in checks]
+    gaps = unexplained(gaps, found)
     unchecked = [*general_gaps(fleet, chosen, checks), *(g for g in gaps if _bears_on(chosen, g))]
     complete = () if chosen.selection.narrows_exports else checks
     notices = [*fleet.notices, *acceptance.notices(complete, all_checks=complete == CHECKS)]
@@ -182,4 +188,4 @@ def _selected(chosen: Chosen, finding: Finding) -> Finding:
 
 
 def _bears_on(chosen: Chosen, gap: Unchecked) -> bool:
-    return gap.family is None or bool(chosen.exports[gap.family.exports].any())
+    return gap.family is None or bool(chosen.exports[list(gap.exports or gap.family.exports)].any())

@@ -17,6 +17,7 @@ class Part:
 
     text: str | None  # None: it cannot be known
     fragment: str
+    inside: str  # the exported define that it is part of
     host: str  # empty if the copy cannot be traced
     declared_at: str
     collected: bool
@@ -29,11 +30,22 @@ class BlamedFile:
     node: str
     path: str
     parts: list[Part]
-    caveat: str  # why the parts do not add up to the file, if they do not
+    not_joined: str  # why the agent does not simply join the parts, if it does not
 
     @property
     def text(self) -> str:
-        return "".join(part.text or "" for part in self.parts)
+        """The file's text, with a line in brackets wherever that cannot be known."""
+        texts = (
+            f"[pdbaudit: {part.note}]\n" if part.text is None else part.text for part in self.parts
+        )
+        return (f"[pdbaudit: {self.not_joined}]\n" if self.not_joined else "") + "".join(texts)
+
+    @property
+    def caveat(self) -> str:
+        """Why the parts do not add up to the file, if they do not."""
+        unknown = [f"'{part.fragment}'" for part in self.parts if part.text is None]
+        missing = f"the text of {some(unknown)} is not in PuppetDB" if unknown else ""
+        return ", and ".join(filter(None, (self.not_joined, missing)))
 
     def lines(self) -> Iterator[tuple[int | None, str, Part]]:
         """Each line or part of a line, with its number. Unknown text has none."""
@@ -68,23 +80,24 @@ def blame_file(fleet: Fleet, node: int, name: str) -> BlamedFile:
         raise CannotAuditError(f"{certname} has no concat file '{name}'.{hint}")
     if not file.present:
         raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
-    parts = [_part(fleet, node, file, each) for each in file.assemble(fleet.concats.pieces(node))]
-    caveats = []
+    pieces = file.assemble(fleet.concats.pieces(node))
+    not_joined = ""
     if file.format != "plain":
-        caveats.append(f"the fragments are merged as {file.format}, which is not reproduced")
-    if unknown := [f"'{part.fragment}'" for part in parts if part.text is None]:
-        caveats.append(f"the text of {some(unknown)} is not in PuppetDB")
-    return BlamedFile(certname, file.path, parts, ", and ".join(caveats))
+        not_joined = f"the fragments are merged as {file.format}, which is not reproduced"
+    elif file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
+        not_joined = "the agent fails on a numeric order that mixes numbers and words"
+    return BlamedFile(
+        certname, file.path, [_part(fleet, node, file, p) for p in pieces], not_joined
+    )
 
 
 def _part(fleet: Fleet, node: int, file: ConcatFile, piece: Piece) -> Part:
-    fragment, notes = piece.fragment, []
+    fragment, inside, notes = piece.fragment, "", []
     host, declared_at = fleet.nodes[node].name, piece.resource.at
     if piece.export != NONE:
         export = fleet.exports[piece.export]
         host, declared_at = fleet.nodes[export.node].name, export.at
-        if export.ref != piece.resource.ref:
-            notes.append(f"inside {export.ref}")
+        inside = "" if export.ref == piece.resource.ref else str(export.ref)
     elif piece.foreign:
         host, declared_at = "", ""
         notes.append("collected, but its export is gone or cannot be told from another's")
@@ -97,5 +110,12 @@ def _part(fleet: Fleet, node: int, file: ConcatFile, piece: Piece) -> Part:
         notes.append(f"unknown text: {where}")
     text = file.text_of(fragment)
     return Part(
-        text, fragment.name, host, declared_at, piece.foreign, piece.presumed, "; ".join(notes)
+        text,
+        fragment.name,
+        inside,
+        host,
+        declared_at,
+        piece.foreign,
+        piece.presumed,
+        "; ".join(notes),
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdbaudit.findings import Finding
+from pdbaudit.findings import Finding, Unchecked
 from pdbaudit.fleet.catalogs import Mask
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import distinct
@@ -56,6 +56,12 @@ def without_consequences(
             case _:
                 follows = np.zeros(0, np.bool_)
         yield replace(finding, rows=rows[~follows]) if follows.any() else finding
+
+
+def unexplained(gaps: Iterable[Unchecked], findings: Iterable[Finding]) -> list[Unchecked]:
+    """An export that stops its receiver compiling is not waiting for that receiver's next run."""
+    blocked = {e for each in findings if each.stops for e in distinct(each.rows.export)}
+    return [gap for gap in gaps if not (gap.exports and blocked.issuperset(gap.exports))]
 
 
 def _mask(codes: Iterable[int], size: int) -> Mask:

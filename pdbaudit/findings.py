@@ -55,6 +55,7 @@ class Unchecked:
     reason: str
     nodes: tuple[str, ...] = ()
     family: Family | None = None
+    exports: tuple[int, ...] = ()  # if it is about only these of the family
     check: str = ""  # empty: every check
 
 

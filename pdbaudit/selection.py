@@ -25,6 +25,11 @@ class Selection:
     nodes: tuple[str, ...] = ()
     environments: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        # A lone string would otherwise be read as a list of its letters.
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+
     @property
     def narrows_exports(self) -> bool:
         return bool(self.tags or self.types or self.targets)

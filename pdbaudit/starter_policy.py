@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +60,10 @@ def starter_policy(fleet: Fleet) -> str:
         '# repeatable_keys = ["seed"]',
     ]
     families = [family for family in fleet.families if fleet.active_exports(family)]
-    for family in families[:MOST_FAMILIES]:
-        lines += ["", *_family(fleet, family)]
+    for (type_, code), alike in groupby(families[:MOST_FAMILIES], lambda each: each.key[:2]):
+        lines.append("")
+        lines += (line for family in alike for line in _family(fleet, family))
+        lines += _restriction(fleet, type_, code)
     if len(families) > MOST_FAMILIES:
         lines += ["", *_comment(f"`pdbaudit exports` lists all {len(families):,} families.")]
     lines += [
@@ -72,7 +75,7 @@ def starter_policy(fleet: Fleet) -> str:
 
 
 def _comment(text: str) -> list[str]:
-    return paragraph(printable(text), 80, "## ").split("\n")
+    return paragraph(printable(text), 80, "## ", "## ").split("\n")
 
 
 def _toml(value: str | list[str]) -> str:
@@ -155,12 +158,19 @@ def _family(fleet: Fleet, family: Family) -> Iterator[str]:
         f"{family.heading}{target}: {len(exports):,} from {senders}, at {family.at}. "
         + (f"Collected by {reached}." if reached else "No other node collects them.")
     )
-    is_named = not any(
-        code.startswith(("node ", "unknown ")) or code == "main" for code in receivers
+
+
+def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
+    """A rule that confines these exports to the classes that take them today."""
+    inside = np.zeros(len(fleet.exports), np.bool_)
+    span = fleet.of_type(type_)
+    inside[[export for export in span if code in fleet.exports[export].containers]] = True
+    flows = fleet.flows.of_exports(span.start, span.stop)
+    takers = sorted(
+        {fleet.sites[site].code_name for site in distinct(flows.site[inside[flows.export]])}
     )
-    if receivers and is_named and exports[0].containers:
+    if takers and not any(name == "main" or name.startswith("node ") for name in takers):
         yield "# [[restrict]]    # or [[require]], if they must reach every such node"
-        yield f"# type = {_toml(family.type)}"
-        yield f"# exported_by = {_toml(family.declared_in)}"
-        yield from [f"# target = {_toml(family.target)}"] if family.target else []
-        yield f"# to_class = {_toml(sorted(receivers))}"
+        yield f"# type = {_toml(type_)}"
+        yield f"# exported_by = {_toml(code)}"
+        yield f"# to_class = {_toml(takers)}"

@@ -1,9 +1,15 @@
 import pytest
 
 from tests.connection.machine import Machine
+from tests.made_up import MadeUpFleet
 
 
 @pytest.fixture(autouse=True)
 def _no_real_settings(tmp_path_factory, monkeypatch):
     """No test may find the PuppetDB that this machine is set up for."""
     Machine(tmp_path_factory.mktemp("machine"), monkeypatch)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    return MadeUpFleet(tmp_path)

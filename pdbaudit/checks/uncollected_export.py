@@ -86,6 +86,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 reason="not every receiver has compiled since they exported",
                 nodes=tuple(fleet.names(fleet.exports[export].node for export in waiting)),
                 family=family,
+                exports=tuple(sorted(waiting)),
             )
 
 

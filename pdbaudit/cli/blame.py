@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from pdbaudit.cli.options import Inputs, format_option, input_options, output_option, warn
-from pdbaudit.errors import CannotAuditError
 from pdbaudit.output.destination import destination
 from pdbaudit.sources.needs import Needs
 from pdbaudit.wording import some
@@ -37,11 +36,6 @@ def blame(
     with inputs.source() as source:
         fleet = load_fleet(source, Needs(only_node=node), inputs.manifests())
     file = blame_file(fleet, find_node(fleet, node), path)
-    if plain and file.caveat:
-        raise CannotAuditError(
-            f"The text of {file.path} cannot be known: {file.caveat}. "
-            "Without --plain, what is known is shown."
-        )
     with destination(output) as stream:
         write_blame(stream, file, "plain" if plain else output_format)
     if file.caveat:

@@ -68,11 +68,11 @@ class Inputs:
     def source(self) -> Iterator[Source]:
         """The source, with progress shown on a terminal for as long as it is in use."""
         if self.demo or self.file:
-            from pdbaudit.sources.files import SavedFile
+            from pdbaudit.sources.files import SavedFile, demo_site
 
-            demo = SavedFile(SAMPLE_DATA / "puppetdb.tgz", "the demo site")
-            with Progress(sys.stderr, f"Reading {self.file or demo.label}"):
-                yield SavedFile(self.file) if self.file else demo
+            saved = SavedFile(self.file) if self.file else demo_site()
+            with Progress(sys.stderr, f"Reading {saved.label or saved.path}"):
+                yield saved
         else:
             from pdbaudit.sources.live.server import Server
 

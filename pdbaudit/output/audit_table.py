@@ -14,7 +14,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import distinct
 from pdbaudit.fleet.puppet import FRAGMENTS, short_path
 from pdbaudit.output import terminal
-from pdbaudit.output.layout import labelled, paragraph, short_names, table
+from pdbaudit.output.layout import LABEL_WIDTH, labelled, paragraph, short_names, table
 from pdbaudit.output.rows import origin_cells
 from pdbaudit.output.terminal import paint, printable
 from pdbaudit.wording import count, some
@@ -50,7 +50,7 @@ def finding_block(stream: TextIO, fleet: Fleet, finding: Finding, show_values: b
     facts = [
         *_labelled_once("exported at", _exported_at(fleet, finding), width),
         *_collected_at(fleet, finding, width),
-        *_labelled_once("evidence", evidence, width),
+        *_evidence(evidence, width),
     ]
     closing = [labelled("fix", finding.fix, width), labelled("id", finding.id, width)]
     parts = [
@@ -65,6 +65,13 @@ def finding_block(stream: TextIO, fleet: Fleet, finding: Finding, show_values: b
 def _labelled_once(label: str, texts: Sequence[str], width: int) -> Iterator[str]:
     for number, text in enumerate(texts):
         yield labelled("" if number else label, printable(text), width)
+
+
+def _evidence(items: Sequence[str], width: int) -> Iterator[str]:
+    bullet = "- " if len(items) > 1 else ""
+    for number, item in enumerate(items):
+        label = ("" if number else "  evidence").ljust(LABEL_WIDTH)
+        yield paragraph(printable(item), width, label + bullet)
 
 
 def _exported_at(fleet: Fleet, finding: Finding) -> list[str]:

@@ -10,7 +10,7 @@ from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import paragraph
 from pdbaudit.output.terminal import paint, printable
 
-COLUMNS = ("line", "text", "host", "declared_at", "fragment", "collected", "note")
+COLUMNS = ("line", "text", "host", "declared_at", "fragment", "inside", "collected", "note")
 
 
 def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
@@ -26,13 +26,15 @@ def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
 
 def _records(file: BlamedFile) -> Iterator[dict[str, Any]]:
     for number, text, part in file.lines():
-        cells = number, text, part.host, part.declared_at, part.fragment, part.collected, part.note
-        yield dict(zip(COLUMNS, cells, strict=True))
+        origin = {column: getattr(part, column) for column in COLUMNS[2:]}
+        yield {"line": number, "text": text, **origin}
 
 
 def _write_table(stream: TextIO, file: BlamedFile) -> None:
     width = terminal.width(stream)
     stream.write(paint(printable(f"{file.path} on {file.node}"), "bold", stream) + "\n")
+    if file.not_joined:
+        stream.write(paragraph(f"Note: {file.not_joined}.", width) + "\n")
     hosts = {part.host: printable(part.host.split(".")[0] or "?") for part in file.parts}
     if len(set(hosts.values())) < len(hosts):
         hosts = {host: printable(host or "?") for host in hosts}

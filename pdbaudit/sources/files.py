@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from pdbaudit.bundled import SAMPLE_DATA
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.sources import snapshot, tarball
 from pdbaudit.sources.archive import read_archive
@@ -31,3 +32,7 @@ class SavedFile:
                 catalogs = read_archive(path, chain([first], members), needs)
         catalogs.origin = self.label or catalogs.origin
         return catalogs
+
+
+def demo_site() -> SavedFile:
+    return SavedFile(SAMPLE_DATA / "puppetdb.tgz", "the demo site")

@@ -10,11 +10,8 @@ define probe (String $zone = 'inside') {
 
 # web2 has no pool fact, and leaves the parameter at its default.
 class web {
-  if $facts['pool'] {
-    @@backend { $trusted['hostname']: pool => $facts['pool'] }
-  } else {
-    @@backend { $trusted['hostname']: }
-  }
+  $given = $facts.filter |$name, $value| { $name == 'pool' }
+  @@backend { $trusted['hostname']: * => $given }
   @@probe { "http ${trusted['hostname']}": }
 }
 

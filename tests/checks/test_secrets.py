@@ -1,0 +1,58 @@
+import pytest
+
+from pdbaudit.checks.evidence.secrets import secrets_in
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("password", "hunter2"),
+        ("db_pass", "hunter2"),
+        ("apiKey", "abc123def"),
+        ("settings", {"auth": {"token": "abc123def"}}),
+        ("content", "user = a\r\npassword = hunter2\r\n"),
+        ("content", 'Client {\n  Password = "two words"\n}'),
+        ("content", '{"client_secret": "abc123def"}'),
+        ("content", "requirepass hunter2\n"),
+        ("content", "[Peer]\nPresharedKey = bm90IHJlYWw=\n"),
+        ("content", "-----BEGIN RSA PRIVATE KEY-----\nbm90IHJlYWw=\n"),
+        ("command", "check_db --password=hunter2 --host=a"),
+        ("url", "postgres://app:hunter2@db/app"),
+    ],
+)
+def test_a_secret_is_recognised(name, value):
+    assert list(secrets_in(value, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("key", "AAAAC3NzaC1lZDI1NTE5"),
+        ("password", "$6$salt$hashhashhash"),
+        ("password", "*" + "AB12" * 10),
+        ("password", "!!"),
+        ("password", ""),
+        ("password_hash", "abc123def"),
+        ("pass", "2"),
+        ("private_key", "/etc/ssl/private/a.key"),
+        ("content", "PasswordAuthentication no\nPermitEmptyPasswords no\n"),
+        ("content", "proxy_pass http://backend;\nfastcgi_pass app:9000;\n"),
+        ("content", "token: 3000\n"),
+        ("content", "password = ${DB_PASSWORD}\n"),
+        ("content", "password = $USER3$\n"),
+        ("content", "password requisite pam_deny.so\n"),
+        ("content", "Forgot your password: ask the help desk\n"),
+        ("content", "[Peer]\nPublicKey = cHVibGlj\n"),
+        ("url", "https://example.com:8443/a@b"),
+    ],
+)
+def test_a_look_alike_is_not(name, value):
+    assert not list(secrets_in(value, name))
+
+
+def test_the_secret_is_never_printed(fleet):
+    fleet.host("a").export("Notify", "a", message="password = hunter2")
+    for output_format in ("table", "csv", "json"):
+        result = fleet.run("audit", "--show-values", "--format", output_format)
+        assert "exposed-secret" in result.stdout
+        assert "hunter2" not in result.output

@@ -1,0 +1,149 @@
+import json
+import re
+import tomllib
+
+import pytest
+
+from pdbaudit.errors import UsageError
+from pdbaudit.policy import LARGEST_POLICY, Policy, load_policy
+from tests.connection.machine import pdbaudit
+from tests.site_case import SITES
+
+POLICY = """\
+boundaries = ["dc"]  # où
+
+[[allow]]
+check = "cross-environment"
+type = "Sshkey"
+reason = "les clés sont partagées"
+until = 2999-06-30
+"""
+
+
+def loaded(folder, content):
+    path = folder / "policy.toml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_policy(path)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        POLICY.replace("\n", "\r\n"),
+        "\ufeff" + POLICY,
+        POLICY.rstrip(),
+        POLICY.replace("\n", "  \n  "),
+        POLICY.replace('["dc"]', '" dc "'),
+        POLICY.replace("2999-06-30", '"2999-06-30"'),
+        POLICY.replace("Sshkey", "::sshkey"),
+    ],
+)
+def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
+    assert loaded(tmp_path, saved) == loaded(tmp_path, POLICY) != Policy()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('boundries = ["dc"]', "unknown key 'boundries' at the top. Did you mean 'boundaries'?"),
+        (POLICY + 'reciever = "a"', "unknown key 'reciever' in [[allow]] 1"),
+        (POLICY + 'local = ["a"]', "belongs above the first"),
+        ('[[allow]]\ncheck = "host-local"', "needs a reason"),
+        ('[[allow]]\ncheck = "host-local"\nreason = ""', "needs a reason"),
+        ('[[allow]]\nreason = "all of it"', "would accept every finding"),
+        ('[[allow]]\ncheck = "hostlocal"\nreason = "r"', "Did you mean 'host-local'?"),
+        ('[allow]\nreason = "r"', "double brackets"),
+        (POLICY.replace("2999-06-30", '"30/06/2999"'), "must be a date"),
+        ('[[restrict]]\ntag = "a"', "needs to_class or to_facts"),
+        ('[[require]]\nto_class = "a"', "needs one of"),
+        ('same_environment = ["a", "b"]', "list of lists"),
+        ("boundaries = [1]", "must be text"),
+        ("boundaries = [\n'a'\n'b']", "line 3"),
+        (POLICY.encode("utf-16"), "not UTF-8"),
+        ("a = " + "[" * 5000, "nested too deep"),
+        ("a" + ".a" * 100_000 + " = 1", "nested too deep"),
+        ("#" * (LARGEST_POLICY + 1), "larger than 1 MiB"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_wrong_policy_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        loaded(tmp_path, content)
+
+
+@pytest.fixture
+def crossing(fleet):
+    exports = [fleet.host(name, "staging").export("Notify", name) for name in ("s1", "s2")]
+    fleet.host("lb", facts={"os": {"major": 12}}).collect(exports)
+    return fleet
+
+
+def test_an_allow_accepts_only_the_rows_that_it_matches(crossing):
+    policy = '[[allow]]\nexporter = "s1"\nreason = "canary"'
+    assert crossing.alarms(policy=policy) == [("cross-environment", "s2", "s2", "lb")]
+
+
+def test_a_finding_can_be_accepted_by_its_id(crossing):
+    policy = f'[[allow]]\nid = "{crossing.rows("leaks")[0]["id"]}"\nreason = "canary"'
+    result = crossing.run("leaks", policy=policy)
+    assert result.exit_code == 0
+    assert "1 accepted" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("rule", "notice"),
+    [("until = 2020-01-01", "expired on 2020-01-01"), ('type = "Host"', "matches nothing")],
+)
+def test_an_allow_that_does_nothing_is_reported(crossing, rule, notice):
+    policy = f'[[allow]]\ncheck = "cross-environment"\nreason = "canary"\n{rule}'
+    report = json.loads(crossing.run("leaks", "--format", "json", policy=policy).stdout)
+    assert len(report["findings"]) == 1
+    assert [notice in each for each in report["notices"]] == [True]
+    assert notice in crossing.run("leaks", "--format", "csv", policy=policy).stderr
+
+
+def test_an_allow_for_a_check_that_did_not_run_is_not_called_unused(crossing):
+    policy = '[[allow]]\ncheck = "stale-export"\nreason = "laptops"'
+    assert "matches nothing" not in crossing.run("leaks", policy=policy).output
+
+
+@pytest.mark.parametrize(("facts", "rows"), [("os.major = 12", 0), ('"os.major" = "11"', 2)])
+def test_to_facts_takes_dotted_names_and_numbers(crossing, facts, rows):
+    policy = f'[[restrict]]\ntype = "notify"\nto_facts = {{ {facts} }}'
+    assert len(crossing.alarms("--check", "wrong-role", policy=policy)) == rows
+
+
+def test_a_mistyped_class_in_the_policy_is_not_clean(crossing):
+    result = crossing.run("audit", policy='[[require]]\ntype = "Notify"\nto_class = "takre"')
+    assert result.exit_code == 3
+    assert "Did you mean 'taker'?" in result.stderr
+
+
+@pytest.mark.parametrize("site", ["healthy", "clusters", "provenance"])
+def test_a_starting_policy_changes_nothing_until_it_is_edited(tmp_path, site):
+    path, source = tmp_path / "policy.toml", ("--from", SITES / site / "puppetdb.tgz")
+    assert pdbaudit("policy", "init", path, *source).exit_code == 0
+    assert tomllib.loads(path.read_text()) == {}
+
+    suggested = path.read_text().partition("## To accept")[0]
+    path.write_text(re.sub(r"(?m)^# (?!local|boundaries)", "", suggested))
+    assert pdbaudit("leaks", "--check", "wrong-role", "--policy", path, *source).exit_code == 0
+
+
+def test_a_starting_policy_proposes_the_fact_that_bounds_the_flows(fleet):
+    for cluster in "ab":
+        facts = ({"cluster": cluster, "rack": n, "kernel": cluster} for n in range(3))
+        hosts = [fleet.host(f"{cluster}{each['rack']}", facts=each) for each in facts]
+        exports = [host.export("Notify", host.name) for host in hosts]
+        for host in hosts:
+            host.collect(exports)
+    text = fleet.run("policy", "init", "-").stdout
+    assert '# boundaries = ["cluster"]' in text
+    assert "rack" not in text
+    assert "kernel" not in text
+
+
+def test_a_starting_policy_never_replaces_a_file(tmp_path):
+    (path := tmp_path / "policy.toml").write_text("mine")
+    assert pdbaudit("policy", "init", path, "--demo").exit_code == 2
+    assert path.read_text() == "mine"

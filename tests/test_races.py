@@ -1,0 +1,44 @@
+"""A fault that a replaced catalog could fake needs a second read."""
+
+from pdbaudit.api import SavedFile, run_audit
+
+
+class Changing:
+    """Gives one state of the fleet after another, with the receiver unsettled in each."""
+
+    def __init__(self, fleet, *ghosts):
+        self.fleet, self.ghosts = fleet, list(ghosts)
+
+    def read(self, needs):
+        self.fleet.hosts.clear()
+        ghost = self.ghosts.pop(0)
+        exporter = self.fleet.host("a")
+        self.fleet.host("r").collect([exporter.export("Notify", title) for title in "xy"])
+        exporter.resources.pop(("Notify", ghost), None)
+        catalogs = SavedFile(self.fleet.archive()).read(needs)
+        catalogs.unsettled = {1}
+        return catalogs
+
+
+def checks_reported(source):
+    audit = run_audit(source)
+    assert not source.ghosts
+    return [finding.check for finding in audit.findings], audit.unchecked
+
+
+def test_nothing_is_read_twice_without_cause(fleet):
+    assert checks_reported(Changing(fleet, None))[0] == []
+
+
+def test_a_ghost_that_is_gone_on_the_second_read_is_not_reported(fleet):
+    assert checks_reported(Changing(fleet, "x", None))[0] == []
+
+
+def test_a_ghost_in_both_reads_is(fleet):
+    assert checks_reported(Changing(fleet, "x", "x"))[0] == ["ghost-copy"]
+
+
+def test_another_ghost_on_a_node_still_changing_is_listed_as_not_checked(fleet):
+    checks, unchecked = checks_reported(Changing(fleet, "x", "y"))
+    assert checks == []
+    assert [gap.check for gap in unchecked if gap.nodes == ("r",)] == ["ghost-copy"]
