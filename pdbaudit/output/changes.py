@@ -41,14 +41,16 @@ def write_changes(
     sections = [(name, blocks) for name, blocks in mail.sections() if blocks]
     audit, width = comparison.audit, terminal.width(stream)
     news = replace(audit, unchecked=comparison.new_gaps, notices=comparison.new_notices)
-    gaps = caveats(audit if everything else news, width)
+    noted = audit if everything else news
+    gaps = caveats(noted, width)
     if not (sections or gaps or everything):
         return
-    counts = ", ".join(f"{len(blocks):,} {name.lower()}" for name, blocks in sections)
-    counts = counts or ("nothing is open" if everything else "there is something to note")
+    counts = [f"{len(blocks):,} {name.lower()}" for name, blocks in sections]
+    counts += [count(len(noted.unchecked), "blind spot")] if noted.unchecked else []
+    counts += [count(len(noted.notices), "notice")] if noted.notices else []
     previous = comparison.previous
     opening = f"Since {when(previous)}" if previous else "First report"
-    parts = [paragraph(f"{opening}: {counts}.", width)]
+    parts = [paragraph(f"{opening}: {', '.join(counts) or 'nothing is open'}.", width)]
     for name, blocks in sections:
         parts += [paint(f"{name}\n{'=' * len(name)}", "bold", stream), *blocks]
     parts += [gaps] if gaps else []

@@ -1,5 +1,6 @@
 """An audit held against the state that the last one left."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -58,13 +59,10 @@ def compare(
 ) -> Comparison:
     result = Comparison(audit, now, before.last_success)
     viewpoint = Viewpoint(audit, manifest_folders)
-    absent = {known.id: known for known in before.findings}
-    kept = [
-        _seen(result, viewpoint, finding, absent.pop(finding.id, None))
-        for finding in audit.findings
-    ]
+    pasts, absent = _paired(audit, before.findings)
+    kept = [_seen(result, viewpoint, each, pasts.get(each)) for each in audit.findings]
     allowed = {finding.id for finding in audit.accepted}
-    for known in absent.values():
+    for known in absent:
         why = "" if known.id in allowed else viewpoint.why_unseen(known)
         if why:
             kept.append(known)
@@ -82,9 +80,32 @@ def compare(
 
 
 def nodes_of(fleet: Fleet, finding: Finding) -> list[str]:
-    """The nodes at either end of a finding's rows."""
+    """The nodes at either end of a finding's rows, and those that it stops from compiling."""
     exporters = fleet.exporter[codes(distinct(finding.rows.export))]
-    return fleet.names([*distinct(exporters), *distinct(finding.rows.receiver)])
+    return fleet.names([*distinct(exporters), *distinct(finding.rows.receiver), *finding.stops])
+
+
+def _paired(audit: Audit, before: Sequence[Known]) -> tuple[dict[Finding, Known], list[Known]]:
+    """Each finding's past, and the pasts that are left over.
+
+    Findings with the same names are numbered, and move up when one ends. So among those, what they
+    say and where counts before the number.
+    """
+    namesakes = defaultdict(list)
+    for position, known in enumerate(before):
+        namesakes[known.id.partition("-")[0]].append((position, known))
+    candidates = []
+    for finding in audit.findings:
+        nodes = set(nodes_of(audit.fleet, finding))
+        for position, known in namesakes[finding.id.partition("-")[0]]:
+            shared = len(nodes.intersection(known.nodes)) / (len(nodes.union(known.nodes)) or 1)
+            same = known.severity == finding.severity, known.message == finding.message
+            candidates.append(((shared, *same, known.id == finding.id), finding, position))
+    pasts, left = {}, dict(enumerate(before))
+    for _, finding, position in sorted(candidates, key=lambda each: each[0], reverse=True):
+        if finding not in pasts and position in left:
+            pasts[finding] = left.pop(position)
+    return pasts, list(left.values())
 
 
 def _seen(result: Comparison, viewpoint: Viewpoint, finding: Finding, old: Known | None) -> Known:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from pdbaudit.findings import Finding
@@ -11,14 +10,15 @@ from pdbaudit.fleet.catalogs import NONE
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CHUNK, codes, distinct
 from pdbaudit.fleet.puppet import short_path
+from pdbaudit.output.layout import short_names
 from pdbaudit.output.rows import origin_cells
-from pdbaudit.reporting.comparison import Open
+from pdbaudit.reporting.comparison import Open, nodes_of
 from pdbaudit.wording import count, some
 
 MOST_FINDINGS = 500
 # Each is shared among the findings on the page.
 ROW_BUDGET, NODE_BUDGET = 3_000, 20_000
-MOST_ROWS, MOST_NODES, MOST_PLACES = 25, 2_000, 10
+MOST_ROWS, MOST_NODES, MOST_PLACES = 10, 2_000, 10
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,13 @@ def cards(fleet: Fleet, findings: Sequence[Open], show_values: bool) -> list[Car
     shown = findings[:MOST_FINDINGS]
     rows = min(MOST_ROWS, ROW_BUDGET // (len(shown) or 1))
     nodes = min(MOST_NODES, NODE_BUDGET // (len(shown) or 1))
-    return [_card(fleet, each, show_values, rows, nodes) for each in shown]
+    hosts = short_names(fleet)
+    return [_card(fleet, hosts, each, show_values, rows, nodes) for each in shown]
 
 
-def _card(fleet: Fleet, each: Open, show_values: bool, most_rows: int, most_nodes: int) -> Card:
+def _card(
+    fleet: Fleet, hosts: list[str], each: Open, show_values: bool, most_rows: int, most_nodes: int
+) -> Card:
     finding = each.finding
     exports = distinct(finding.rows.export)
     exporters = fleet.names(distinct(fleet.exporter[codes(exports)]))
@@ -58,10 +61,11 @@ def _card(fleet: Fleet, each: Open, show_values: bool, most_rows: int, most_node
     collectors = {
         (site.collector_at or str(site.container or ""), site.collector) for site in sites
     }
-    rows, subjects = _rows(fleet, finding, most_rows)
+    rows, subjects = _rows(fleet, hosts, finding, most_rows)
     reach = "Not reached" if finding.check == "missing-flow" else "Receivers"
     groups = (("New nodes", list(each.added)), ("Exporters", exporters), (reach, receivers))
-    extent = count(len({*exporters, *receivers}), "node")
+    involved = nodes_of(fleet, finding)
+    extent = count(len(involved), "node") if involved else ""
     if finding.rows.copy[0] != NONE:
         extent = f"{count(len(finding.rows), 'flow')}, {extent}"
     return Card(
@@ -76,7 +80,9 @@ def _card(fleet: Fleet, each: Open, show_values: bool, most_rows: int, most_node
     )
 
 
-def _rows(fleet: Fleet, finding: Finding, most: int) -> tuple[list[tuple[str, str, str]], int]:
+def _rows(
+    fleet: Fleet, hosts: list[str], finding: Finding, most: int
+) -> tuple[list[tuple[str, str, str]], int]:
     """The first few exports with their receivers, and how many exports there are."""
     rows = finding.rows
     traced = rows.export[0] != NONE
@@ -85,6 +91,7 @@ def _rows(fleet: Fleet, finding: Finding, most: int) -> tuple[list[tuple[str, st
     for key in pd.unique(keys[:CHUNK])[:most].tolist():
         if key != NONE:
             cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
-            reached = fleet.names(distinct(rows.receiver[np.flatnonzero(keys == key)]))
-            listed.append((cells["title"], cells["exporter"] or "(unknown)", some(reached)))
+            exporter = hosts[fleet.exporter[key]] if traced else "(unknown)"
+            reached = some(hosts[node] for node in distinct(rows.receiver[keys == key]))
+            listed.append((cells["title"], exporter, reached))
     return listed, len(distinct(keys))

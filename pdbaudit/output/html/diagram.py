@@ -32,6 +32,7 @@ class Route:
     collector: str
     flows: int = 0
     leaks: list[Finding] = field(default_factory=list)  # the worst first
+    leaking: int = 0  # the flows of the worst
 
     @property
     def severity(self) -> str:
@@ -73,7 +74,8 @@ def routes_of(audit: Audit) -> list[Route]:
             route.flows += number
     for finding in audit.findings:
         if finding.family and finding.check in LEAK_CHECKS and finding.severity != "info":
-            for route, _ in along(finding.family, finding.rows):
+            for route, number in along(finding.family, finding.rows):
+                route.leaking = route.leaking or number
                 route.leaks.append(finding)
     order = (*SEVERITIES, "")
     return sorted(routes.values(), key=lambda route: (order.index(route.severity), -route.flows))

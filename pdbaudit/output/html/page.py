@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
 from typing import TextIO
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from pdbaudit.findings import SEVERITIES
@@ -33,9 +34,8 @@ def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False
     )
     shown = cards(audit.fleet, ordered, show_values)
     routes = diagram.routes_of(audit)
-    page = _environment().from_string(_asset("report.html"))
     stream.writelines(
-        page.generate(
+        _template().generate(
             security_policy=Markup(policy),
             style=Markup(style),
             script=Markup(script),
@@ -54,6 +54,11 @@ def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False
             most=MOST_LISTED,
         )
     )
+
+
+@cache
+def _template() -> Template:
+    return _environment().from_string(_asset("report.html"))
 
 
 def _environment() -> Environment:

@@ -1,0 +1,178 @@
+"""The folder of reports, and what a failing run does to it."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from pdbaudit.reporting import history
+from pdbaudit.reporting.folder import locked_folder
+from tests.connection.machine import pdbaudit
+from tests.reporting.helpers import LEAKS, SILENT, Keys, headline
+
+STAGED = Keys(staging=(0,))
+
+
+def process(args, before="", **options):
+    """pdbaudit as cron runs it: no terminal, no locale and no PATH."""
+    code = f"{before}\nfrom pdbaudit.cli.main import main\nmain()"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    command = [sys.executable, "-X", "utf8=0", "-B", "-c", code, *map(str, args)]
+    return subprocess.run(command, env={"LC_ALL": "C"}, stdin=subprocess.DEVNULL, **options)
+
+
+def test_the_files_are_those_of_audit_with_dated_copies(reports):
+    reports.run(STAGED)
+    files = reports.files()
+    for kind in "csv", "json":
+        args = "--from", reports.scratch / "fleet.tgz", "--check", LEAKS, "--format", kind
+        assert files[f"latest.{kind}"] == pdbaudit("audit", *args).stdout_bytes
+    dated = {name.rpartition(".")[2]: files[name] for name in files if name.startswith("history/")}
+    assert dated == {kind: files[f"latest.{kind}"] for kind in ("csv", "json", "html")}
+    metrics = files["metrics.prom"].decode()
+    assert 'pdbaudit_findings{check="cross-environment",severity="warning"} 1\n' in metrics
+    assert "pdbaudit_audited_flows 12\n" in metrics
+
+
+def test_retention_deletes_only_its_own_oldest_files(reports):
+    dated = reports.folder / "history"
+    dated.mkdir(parents=True)
+    others = {"notes.csv", "pdbaudit-20200101T000000Z.csv.bak", "pdbaudit-keep.html"}
+    for name in *others, "pdbaudit-20200101T000000Z.csv":
+        (dated / name).touch()
+    for _ in range(3):
+        reports.run(STAGED, "--keep", "2")
+    names = {path.name for path in dated.iterdir()}
+    assert others < names and len(names - others) == 6
+    assert "pdbaudit-20200101T000000Z.csv" not in names
+    reports.run(STAGED, "--keep", "0")
+    assert {path.name for path in dated.iterdir()} == others
+
+
+def test_runs_in_one_second_keep_their_order_and_the_newest_outlives_a_wrong_clock(tmp_path):
+    (tmp_path / "pdbaudit-20990101T000000Z.csv").touch()
+    for _ in range(11):
+        stem = history.next_stem(tmp_path, datetime(2026, 1, 1, tzinfo=UTC))
+        (tmp_path / f"{stem}.csv").touch()
+        history.prune(tmp_path, 1, stem)
+    assert [path.name for path in tmp_path.iterdir()] == ["pdbaudit-20260101T000000Z-11.csv"]
+
+
+def test_a_failed_audit_changes_nothing(reports):
+    reports.run(STAGED)
+    before = reports.files()
+    failed = reports.run(reports.scratch / "absent.tgz")
+    assert (failed.exit_code, failed.stdout, reports.files()) == (3, "", before)
+
+
+def test_a_second_run_finds_the_lock_held(reports):
+    with locked_folder(reports.folder):
+        second = reports.run(STAGED)
+    assert second.exit_code == 3 and "still running" in second.stderr
+    assert headline(reports.run(STAGED)) == (1, "1 new")
+
+
+def test_a_file_is_no_folder(reports):
+    reports.folder.touch()
+    result = reports.run(STAGED)
+    assert result.exit_code == 3 and "is not a directory" in result.stderr
+
+
+def without(*path):
+    def damage(text):
+        record = state = json.loads(text)
+        for step in path[:-1]:
+            record = record[step]
+        del record[path[-1]]
+        return json.dumps(state)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: "", "damaged"),
+        (lambda text: text[:200], "damaged"),
+        (lambda text: "[]", "damaged"),
+        (lambda text: "[" * 100_000, "damaged"),
+        (lambda text: text.replace('"warning"', '"dire"'), "'severity'"),
+        (lambda text: text.replace('"n0.example.com"', "0"), "'nodes'"),
+        (without("findings", 0, "sight", "selection"), "'selection'"),
+        (without("families"), "'families'"),
+        (lambda text: '{"version": 2}', "newer pdbaudit"),
+    ],
+)
+def test_a_damaged_or_newer_state_is_refused_and_kept(reports, damage, words):
+    reports.run(STAGED)
+    path = reports.folder / "state.json"
+    path.write_text(damage(path.read_text()))
+    before = reports.files()
+    result = reports.run(STAGED)
+    assert (result.exit_code, reports.files()) == (3, before)
+    assert words in result.stderr and str(path) in result.stderr
+
+
+def test_a_state_that_an_editor_saved_still_opens(reports):
+    reports.run(STAGED)
+    path = reports.folder / "state.json"
+    path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert headline(reports.run(STAGED)) == SILENT
+
+
+def test_a_bare_environment_gets_the_same_text(reports):
+    result = process(reports.args(Keys(staging=(0,), titles={0: "clé 鍵"})))
+    assert (result.returncode, result.stderr) == (1, b"")
+    assert "clé 鍵".encode() in result.stdout
+    assert "clé 鍵".encode() in reports.files()["latest.html"]
+
+
+def signalled(number):
+    """Code that sends the signal once three of the reports are written."""
+    return (
+        "import os, pdbaudit.output.prometheus as module\n"
+        f"module.write_metrics = lambda *args: os.kill(os.getpid(), {int(number)})"
+    )
+
+
+def only_small_files():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+
+
+@pytest.mark.parametrize(
+    ("fault", "exit_code", "words"),
+    [
+        ({"before": signalled(signal.SIGINT)}, 130, b"Interrupted"),
+        ({"preexec_fn": only_small_files}, 3, b"Cannot write"),
+    ],
+    ids=["ctrl-c", "no room"],
+)
+def test_a_fault_while_writing_leaves_all_as_it_was(reports, fault, exit_code, words):
+    reports.run(Keys())
+    before = reports.files()
+    result = process(reports.args(STAGED), **fault)
+    assert (result.returncode, result.stdout, reports.files()) == (exit_code, b"", before)
+    assert words in result.stderr and b"Traceback" not in result.stderr
+    assert headline(reports.run(STAGED)) == (1, "1 new")
+
+
+def test_a_killed_run_leaves_no_lock_and_the_next_tidies_up(reports):
+    reports.run(Keys())
+    before = reports.files()
+    assert process(reports.args(STAGED), signalled(signal.SIGKILL)).returncode == -signal.SIGKILL
+    assert before.items() < reports.files().items()
+    assert headline(reports.run(STAGED)) == (1, "1 new")
+    assert not [name for name in reports.files() if "staging" in name]
+
+
+def test_news_that_could_not_be_printed_is_printed_next_time(reports):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert process(reports.args(STAGED), stdout=writer).returncode == 141
+    os.close(writer)
+    assert headline(reports.run(STAGED)) == (1, "1 new")
