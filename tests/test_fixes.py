@@ -159,10 +159,10 @@ def test_the_marks_stay_if_the_exporter_has_no_such_concat():
     assert "without its concat on a" in finding.fix
 
 
-def test_the_marks_stay_if_the_exporter_would_stop_compiling():
+def test_the_marks_stay_if_the_exporter_may_lack_a_dependency():
     source = fragments("ab")
     source.exports[0].parameters["require"] = "Package[daemon]"
-    assert "stop a compiling" in only_finding(source, LOCAL).fix
+    assert "on a, where what it depends on may be missing" in only_finding(source, LOCAL).fix
 
 
 def test_the_marks_stay_if_an_accepted_flow_needs_them():

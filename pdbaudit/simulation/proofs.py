@@ -1,6 +1,6 @@
 """A candidate run through the simulator: it must end the leak, and keep all that is meant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CHUNK, Flows, distinct
 from pdbaudit.fleet.matching import NO, YES, match
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.fleet.puppet import FRAGMENTS
+from pdbaudit.fleet.puppet import FRAGMENTS, references
 from pdbaudit.manifests import Collector, Container, compile_error, parse_collector, unknown_fields
 from pdbaudit.simulation import stops
 from pdbaudit.simulation.candidates import Candidate
@@ -158,7 +158,7 @@ class Prover:
             node for part in self._at_stake(self.old.families) for node in distinct(part.receiver)
         }
 
-    def _at_stake(self, families: Sequence[Family]) -> Iterator[Flows]:
+    def _at_stake(self, families: Iterable[Family]) -> Iterator[Flows]:
         for flows in map(self.fleet.flows_of, families):
             for start in range(0, len(flows), CHUNK):
                 part = flows[start : start + CHUNK]
@@ -223,6 +223,12 @@ class Prover:
         ]
         if homeless:
             return f"leave a fragment without its concat on {some(fleet.names(homeless))}"
+        # `leaks` does not read the resources that exports depend on.
+        if needy := [e for e in gained if any(references(fleet.exports[e]))]:
+            return (
+                f"apply it on {some(fleet.names(fleet.exporter[needy]))}, where what it depends on "
+                "may be missing (`pdbaudit simulate --make-local` tells)"
+            )
         rows = dict.fromkeys(KINDS, Flows.joined([])) | {
             GAINS: Flows.of(export=gained, receiver=exporters)
         }

@@ -13,6 +13,7 @@ from pdbaudit.sources import pql
 from pdbaudit.wording import count, some
 
 Edit = dict[str, Any]
+_LONGEST_LINE = 60
 
 
 class Remedy(NamedTuple):
@@ -82,7 +83,7 @@ def narrowed(prover: Prover, candidate: Candidate, numbers: Numbers, why_not_loc
     ]
     if len({edit["new"] for edit in edits}) == 1:
         places = some(f"{edit['file']}:{edit['line']}" for edit in edits)
-        narrow = f"Change the collector at {places} to:\n   {edits[0]['new']}"
+        narrow = f"Change the collector at {places} to:\n   {_folded(edits[0]['new'], candidate)}"
     elif edits:
         places = some(each.at for each in prover.old.collectors)
         narrow = f"Join this with `and` to the queries at {places}:\n   {candidate.query}"
@@ -133,6 +134,12 @@ def _with(old: Collector, candidate: Candidate) -> str:
     query = f"({old.query_text})" if isinstance(old.query, AnyOf) else old.query_text
     joined = f"{query} and {candidate.query}" if query else candidate.query
     return f"{old.text.partition('<<|')[0].rstrip()} <<| {joined} |>>"
+
+
+def _folded(collector: str, candidate: Candidate) -> str:
+    """Broken before the addition if it is long, so that wrapping does not split a string."""
+    old, joint, rest = collector.rpartition(f" and {candidate.query}")
+    return f"{old}\n    {joint}{rest}" if old and len(collector) > _LONGEST_LINE else collector
 
 
 def _places(

@@ -114,7 +114,7 @@ def _require_something_to_try(fleet: Fleet, change: CollectorChange, swap: Swap)
         known = container.name in fleet.catalogs.code_names
         hint = "" if known else did_you_mean(container.name, fleet.catalogs.code_names)
         raise CannotAuditError(f"That collector, in {container}, would run on no node.{hint}")
-    if not fleet.of_type(change.type):
+    if not (change.old or fleet.of_type(change.type)):
         hint = did_you_mean(change.type, {family.type for family in fleet.families})
         raise CannotAuditError(f"No export has the type '{change.type}'.{hint}")
 

@@ -5,7 +5,7 @@ so the memory needed does not grow with their number.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -70,18 +70,21 @@ class Replaced:
     def _sites_by_family(self) -> dict[Family, list[int]]:
         flows = ((family, self.fleet.flows_of(family)) for family in self.of_type)
         return {
-            family: distinct(rows.site) + [NONE] * bool(rows.site.min(initial=0) == NONE)
+            family: distinct(rows.site) + [NONE] * bool(rows.site.min() == NONE)
             for family, rows in flows
+            if rows
         }
 
     @cached_property
-    def families(self) -> list[Family]:
-        """Those that it takes from other nodes."""
-        return [each for each, sites in self._sites_by_family.items() if self.sites[sites].any()]
+    def families(self) -> KeysView[Family]:
+        """Those that it takes from other nodes, in order."""
+        sites = self._sites_by_family
+        return dict.fromkeys(each for each in sites if self.sites[sites[each]].any()).keys()
 
     def rivals(self, family: Family) -> set[int]:
         """The nodes with other code that is seen to collect the family, by an unknown query."""
-        others = (self.fleet.site(s) for s in self._sites_by_family[family] if not self.sites[s])
+        sites = self._sites_by_family.get(family, [])
+        others = (self.fleet.site(site) for site in sites if not self.sites[site])
         names = {site.code_name for site in others if not site.collector_at}
         return set().union(*map(self.fleet.nodes_with, names))
 
