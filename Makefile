@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint test-live sample-data lab-packages
+.PHONY: demo test lint test-live benchmark sample-data lab-packages
 # The targets share one virtual environment, and pip does not lock it.
 .NOTPARALLEL:
 
@@ -21,6 +21,10 @@ lint: .venv/has-lint
 test-live: .venv/has-test lab-packages
 	$(BIN)/pytest -m live
 
+# Options go in ARGS, as in: make benchmark ARGS="--nodes 200"
+benchmark: .venv/has-bench lab-packages
+	$(BIN)/python -m benchmarks.audit_fleet $(ARGS)
+
 sample-data: .venv/has-test lab-packages
 	$(BIN)/python -m tests.lab build demo
 
@@ -34,6 +38,6 @@ $(BIN)/pip:
 	$(INSTALL) .
 	touch $@
 
-.venv/has-test .venv/has-lint: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-test .venv/has-lint .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	touch $@

@@ -1,181 +1,184 @@
-"""What contains each export and each copy, and what exported defines expand to.
+"""What contains each export and each copy.
 
-Only edges say so, and they are by far PuppetDB's slowest answer. But a resource inherits its
-container's tags, so in a large fleet the edges of a few resources speak for all with like tags.
+Only edges say so. But a resource inherits its container's tags, so in a large fleet the edges of
+two resources speak for all with like tags. Where the two disagree, every edge is read.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE, Codes, Export, Ref
-from pdbaudit.fleet.flows import Index, codes, distinct
-from pdbaudit.fleet.puppet import may_wrap
-from pdbaudit.sources.live.copies import Copies
-from pdbaudit.sources.live.reading import LONGEST_LIST, Reading, all_of, among, batches, titled
+from pdbaudit.fleet.catalogs import NONE, Codes, Export, Mask, Ref
+from pdbaudit.fleet.flows import CHUNK, Index, codes, distinct
+from pdbaudit.sources.live.edges import NODES_PER_QUERY, Edges, Placed
+from pdbaudit.sources.live.hashes import Context, Copies, own_tags
+from pdbaudit.sources.live.reading import among, batches
 from pdbaudit.sources.records import container_names, required
 
-# Up to this many copies, each one's edge is read.
+# Up to this many copies or exports, on nodes that one query can name, each one's edge is read.
 FEW_COPIES = 3000
-NODES_PER_QUERY = 50
-
-
-class Placed(NamedTuple):
-    node: int
-    ref: Ref
+# Titles of defines are tags too. Past this many samples, it pays to ask which tags name code.
+MOST_SAMPLES = 25
+_SPREAD = 16
 
 
 class Containment:
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self.saw_edges = False
+    def __init__(self, edges: Edges) -> None:
+        self._edges, self._reading = edges, edges.reading
 
-    def name_containers(self, exports: Iterable[Export]) -> None:
+    def name_containers(self, exports: Sequence[Export]) -> None:
         """Fill in each export's containers."""
-        alike: dict[object, list[Export]] = defaultdict(list)
-        for export in exports:
-            code = frozenset(t for t in export.tags if t in self._reading.classes or "::" in t)
-            in_node_block = "node" in export.tags
-            alike[export.type, export.file, export.line, code, in_node_block].append(export)
-        samples = [(Placed(group[0].node, group[0].ref), group) for group in alike.values()]
-        parents: dict[Placed, set[Ref]] = {}
-        level = {placed for placed, _ in samples}
-        while level:
-            found = self._parents(level)
-            parents |= {placed: found.get(placed, set()) for placed in level}
-            above = {Placed(node, ref) for (node, _), refs in found.items() for ref in refs}
-            level = {placed for placed in above - parents.keys() if placed.ref.type != "Stage"}
-        for placed, members in samples:
-            names = container_names(placed.ref, _on_node(parents, placed.node))
-            for export in members:
-                export.containers = names
+        if _few(codes(export.node for export in exports)):
+            self._name_each(exports)
+            return
+        groups = self._alike(exports)
+        self._name_each([end for group in groups for end in (group[0], group[-1])])
+        unsure, in_node_blocks = [], []
+        for first, *others in groups:
+            if first.containers and first.containers[0].startswith("node "):
+                in_node_blocks += others
+            elif others and others[-1].containers != first.containers:
+                unsure += others[:-1]
+            else:
+                for export in others:
+                    export.containers = first.containers
+        # One block can have several names, and each node has the one that it matched.
+        blocks = self._only_instances(["Node"] if in_node_blocks else [])
+        for export in in_node_blocks:
+            if block := blocks["Node"].get(export.node):
+                export.containers = (block.code_name, "main")
+            else:
+                unsure.append(export)
+        self._name_each(unsure)
 
-    def collectors_of(self, copies: Copies) -> Codes:
+    def _alike(self, exports: Sequence[Export]) -> list[list[Export]]:
+        """The exports of each declaration, grouped by the classes and defines in their tags."""
+        reading = self._reading
+        groups: dict[tuple[object, frozenset[str]], list[Export]] = defaultdict(list)
+        for export in sorted(exports, key=lambda each: (each.node, each.title)):
+            tags = reading.without_hosts(export.tags - (own_tags(export) - reading.classes))
+            groups[(export.type, export.file, export.line), tags].append(export)
+        if len(groups) <= MOST_SAMPLES:
+            return list(groups.values())
+        merged: dict[object, list[Export]] = defaultdict(list)
+        for (declaration, tags), members in groups.items():
+            merged[declaration, tags & reading.code_names()] += members
+        return list(merged.values())
+
+    def _name_each(self, exports: Sequence[Export]) -> None:
+        parents: dict[int, dict[Ref, set[Ref]]] = defaultdict(dict)
+        level = {Placed(export.node, export.ref) for export in exports}
+        while level:
+            found = self._edges.parents(level)
+            for placed in level:
+                parents[placed.node][placed.ref] = found.get(placed, set())
+            level = {
+                Placed(node, ref)
+                for (node, _), refs in found.items()
+                for ref in refs
+                if ref.type != "Stage" and ref not in parents[node]
+            }
+        for export in exports:
+            export.containers = container_names(export.ref, parents[export.node])
+
+    def collectors_of(self, copies: Copies, contexts: Sequence[Context]) -> Codes:
         """The code of the container that collected each copy."""
         found = np.full(len(copies.node), NONE, np.int32)
-        unsure = self._by_sample(copies, found) if len(found) > FEW_COPIES else found == NONE
-        rows = np.flatnonzero(unsure)
-        by_node = Index(copies.node[rows], codes(rows))
+        unsure = found == NONE if _few(copies.node) else self._by_sample(copies, contexts, found)
+        rows = codes(np.flatnonzero(unsure))
+        by_node = Index(copies.node[rows], rows)
         for nodes in batches(distinct(copies.node[rows]), NODES_PER_QUERY):
             batch = np.concatenate([by_node[node] for node in nodes])
-            placed = list(self._placed(copies, batch))
-            parents = self._parents(placed, by_title=False)
+            placed = self._placed(copies, batch)
+            parents = self._edges.parents(placed)
             for row, each in zip(batch.tolist(), placed, strict=True):
                 if each in parents:
                     found[row] = self._reading.container(min(parents[each]))
         return found
 
-    def _by_sample(self, copies: Copies, found: Codes) -> np.ndarray:
-        """Fill in `found` from the first and last copy of each context; mark the rows left."""
-        size = int(copies.context.max()) + 1
-        first, last = np.full(size, NONE, np.int32), np.full(size, NONE, np.int32)
-        rows = np.arange(len(found), dtype=np.int32)
-        last[copies.context] = rows
-        first[copies.context[::-1]] = rows[::-1]
-        used = np.flatnonzero(first != NONE)
-        ends = [list(self._placed(copies, end[used])) for end in (first, last)]
-        parents = self._parents({*ends[0], *ends[1]})
+    def _by_sample(self, copies: Copies, contexts: Sequence[Context], found: Codes) -> Mask:
+        """Fill in `found` from a few copies of each context; mark the rows that are left."""
+        kinds, kind_of = self._merged(contexts, distinct(copies.context))
+        kind = kind_of[copies.context]
+        rows = _samples(kind, copies.node, kinds)
+        placed = self._placed(copies, rows)
+        parents = self._edges.parents(placed)
+        seen: list[set[Ref]] = [set() for _ in kinds]
+        for number, each in zip(kind[rows].tolist(), placed, strict=True):
+            if each in parents:
+                seen[number].add(min(parents[each]))
 
-        by_context = np.full(size, NONE, np.int32)
+        by_kind = np.full(len(kinds), NONE, np.int32)
         in_instances: dict[str, list[int]] = defaultdict(list)
-        for context, *samples in zip(used.tolist(), *ends, strict=True):
-            seen = {min(parents[each]) for each in samples if each in parents}
-            if len(seen) == 1 and min(seen).type == "Class":
-                by_context[context] = self._reading.container(min(seen))
-            elif len({ref.type for ref in seen}) == 1 and min(seen).type != "Class":
-                in_instances[min(seen).type].append(context)
-        found[:] = by_context[copies.context]
-        for type_, by_node in self._only_instances(in_instances).items():
-            inside = np.isin(copies.context, in_instances[type_])
+        for number, refs in enumerate(seen):
+            if len({ref.type for ref in refs}) != 1:
+                continue
+            if min(refs).type != "Class":
+                in_instances[min(refs).type].append(number)
+            elif len(refs) == 1:
+                by_kind[number] = self._reading.container(min(refs))
+        found[:] = by_kind[kind]
+        for type_, instances in self._only_instances(in_instances).items():
+            by_node = np.full(len(self._reading.names), NONE, np.int32)
+            by_node[list(instances)] = [self._reading.container(ref) for ref in instances.values()]
+            inside = np.isin(np.arange(len(kinds)), in_instances[type_])[kind]
             found[inside] = by_node[copies.node[inside]]
         return np.asarray((found == NONE) & bool(parents))
 
-    def _only_instances(self, types: Iterable[str]) -> dict[str, Codes]:
-        """By define and node, the container's code where the node has just one instance."""
+    def _merged(self, contexts: Sequence[Context], used: list[int]) -> tuple[list[Context], Codes]:
+        """The distinct contexts in use, and the position of each among them."""
+        code = self._reading.code_names() if len(used) > MOST_SAMPLES else None
+        kinds: dict[Context, int] = {}
+        kind_of = np.full(len(contexts), NONE, np.int32)
+        for each in used:
+            context = contexts[each]
+            if code is not None:
+                context = context._replace(inherited=context.inherited & code)
+            kind_of[each] = kinds.setdefault(context, len(kinds))
+        return list(kinds), kind_of
+
+    def _only_instances(self, types: Iterable[str]) -> dict[str, dict[int, Ref]]:
+        """By define and node, the instance where the node has just one."""
         reading = self._reading
-        found = {type_: np.full(len(reading.names), NONE, np.int32) for type_ in types}
+        found: dict[str, dict[int, Ref]] = {type_: {} for type_ in types}
         instances: dict[tuple[str, int], list[str]] = defaultdict(list)
         for row in reading.ask("instances", which=among("type", found)) if found else ():
             instances[row["type"], reading.node(row)].append(required(row, "title", str))
         for (type_, node), titles in instances.items():
             if len(titles) == 1 and node != NONE:
-                found[type_][node] = reading.container(Ref(type_, titles[0]))
+                found[type_][node] = Ref(type_, titles[0])
         return found
 
-    def expansions(self, exports: Sequence[Export], copies: Copies) -> dict[Ref, set[Ref]]:
-        """What exported defines expand to. It marks those that do so on their own exporter."""
-        reading = self._reading
-        wrappers = [export for export in exports if may_wrap(export.type)]
-        expanding = {
-            (type_, reading.node(row))
-            for type_ in sorted({export.type for export in wrappers})
-            for row in reading.ask("expanding-nodes", name=type_.lower(), type=type_)
-        }
-        own = {Placed(e.node, e.ref): e for e in wrappers if (e.type, e.node) in expanding}
-        # One holder shows what a copy expands to, and the last one for each makes for few nodes.
-        holder = np.full(len(reading.resources.values), NONE, np.int32)
-        wraps = np.array([may_wrap(each.type) for each in reading.resources.values], np.bool_)
-        rows = wraps[copies.resource]
-        np.maximum.at(holder, copies.resource[rows], copies.node[rows])
-        level = set(own) | {
-            Placed(int(holder[code]), reading.resources.values[code].ref)
-            for code in np.flatnonzero(holder != NONE).tolist()
-        }
-        expansions: dict[Ref, set[Ref]] = defaultdict(set)
-        visited: set[Placed] = set()
-        while level:
-            visited |= level
-            below = set()
-            for node, outer, inner in self._edges(level, "source", by_title=True):
-                if Placed(node, outer) in level and inner.type != "Class":
-                    expansions[outer].add(inner)
-                    below.add(Placed(node, inner))
-                    if export := own.get(Placed(node, outer)):
-                        export.expanded = True
-            level = {placed for placed in below - visited if may_wrap(placed.ref.type)}
-        return dict(expansions)
-
-    def _placed(self, copies: Copies, rows: np.ndarray) -> Iterator[Placed]:
+    def _placed(self, copies: Copies, rows: np.ndarray) -> list[Placed]:
         resources = self._reading.resources.values
         held = zip(copies.node[rows].tolist(), copies.resource[rows].tolist(), strict=True)
-        return (Placed(node, resources[code].ref) for node, code in held)
-
-    def _parents(self, wanted: Iterable[Placed], by_title: bool = True) -> dict[Placed, set[Ref]]:
-        asked = set(wanted)
-        parents = defaultdict(set)
-        for node, outer, inner in self._edges(asked, "target", by_title):
-            if Placed(node, inner) in asked:
-                parents[Placed(node, inner)].add(outer)
-        return dict(parents)
-
-    def _edges(
-        self, wanted: Iterable[Placed], end: str, by_title: bool
-    ) -> Iterator[tuple[int, Ref, Ref]]:
-        """Edges that have these resources at this end, and some more of the same nodes."""
-        by_node: dict[int, set[Ref]] = defaultdict(set)
-        for node, ref in wanted:
-            by_node[node].add(ref)
-        for nodes in batches(sorted(by_node), NODES_PER_QUERY):
-            refs = {ref for node in nodes for ref in by_node[node]}
-            titles = {ref.title for ref in refs}
-            which = all_of(
-                among(f"{end}_type", (ref.type for ref in refs)),
-                titled(f"{end}_title", titles)
-                if by_title and len(titles) <= LONGEST_LIST
-                else None,
-            )
-            for row in self._reading.ask(
-                "edges", nodes=self._reading.certnames(nodes), which=which
-            ):
-                self.saw_edges = True
-                yield (
-                    self._reading.node(row),
-                    Ref(required(row, "source_type", str), required(row, "source_title", str)),
-                    Ref(required(row, "target_type", str), required(row, "target_title", str)),
-                )
+        return [Placed(node, resources[code].ref) for node, code in held]
 
 
-def _on_node(parents: dict[Placed, set[Ref]], node: int) -> dict[Ref, set[Ref]]:
-    return {placed.ref: refs for placed, refs in parents.items() if placed.node == node}
+def _few(nodes: Codes) -> bool:
+    return len(nodes) <= FEW_COPIES and len(distinct(nodes)) <= NODES_PER_QUERY
+
+
+def _samples(kind: Codes, node: Codes, kinds: Sequence[Context]) -> Codes:
+    """Two rows of each kind, and more where the copies' own tags could hide a second collector."""
+    first, last = _ends(kind, node, len(kinds))
+    on_node = codes(np.where([bool(each.hiding) for each in kinds], node[first], NONE))
+    rows = codes(np.flatnonzero(on_node[kind] == node))
+    by_kind = Index(kind[rows], rows)
+    alike = (by_kind[each] for each in distinct(kind[rows]))
+    spread = (each[np.linspace(0, len(each) - 1, _SPREAD, dtype=int)] for each in alike)
+    return np.concatenate([first, last, *spread])
+
+
+def _ends(kind: Codes, node: Codes, size: int) -> tuple[Codes, Codes]:
+    """For each kind, a row on the first node that has one, and a row on the last."""
+    first = np.full(size, np.iinfo(np.int64).max)
+    last = np.full(size, -1, np.int64)
+    for start in range(0, len(kind), CHUNK):
+        part = slice(start, start + CHUNK)
+        keys = node[part].astype(np.int64) << 32
+        keys += np.arange(start, start + len(keys))
+        np.minimum.at(first, kind[part], keys)
+        np.maximum.at(last, kind[part], keys)
+    return codes(first & 0xFFFFFFFF), codes(last & 0xFFFFFFFF)

@@ -9,20 +9,23 @@ from typing import Any
 
 from pdbaudit.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import NONE, Catalogs, Export, Holdings, Node
-from pdbaudit.fleet.choosing import require_nodes
+from pdbaudit.fleet.choosing import require_nodes, tag_test
+from pdbaudit.fleet.flows import distinct_pairs
 from pdbaudit.fleet.puppet import FRAGMENT, FRAGMENTS, NATIVE_FRAGMENT, may_wrap
 from pdbaudit.selection import matches_any
 from pdbaudit.sources import pql
 from pdbaudit.sources.client import PuppetDB
 from pdbaudit.sources.live.containment import Containment
-from pdbaudit.sources.live.copies import Copies, CopyReader
+from pdbaudit.sources.live.copies import CopyReader
 from pdbaudit.sources.live.declared import DeclaredReader
+from pdbaudit.sources.live.edges import Edges
+from pdbaudit.sources.live.expansions import read_expansions
+from pdbaudit.sources.live.hashes import Copies, Hashes
 from pdbaudit.sources.live.reading import (
     LONGEST_LIST,
     ChangedError,
     Reading,
     all_of,
-    among,
     batches,
 )
 from pdbaudit.sources.needs import Needs
@@ -87,23 +90,25 @@ def _read(reading: Reading, needs: Needs, pool: Executor) -> Catalogs:
     # First, so that any change after it shows in the hashes.
     states = pool.submit(fetch, "nodes")
     stored = fetch("catalogs")
-    export_rows, class_rows = pool.submit(fetch, "exports"), pool.submit(fetch, "classes")
-    facts = pool.submit(_read_facts, reading, needs)
+    before = {required(row, "certname", str): row["hash"] for row in stored}
     nodes = _nodes(states.result(), stored)
     reading.names += (node.name for node in nodes)
     reading.node_codes.update({node.name: code for code, node in enumerate(nodes)})
     reading.environments += (node.environment for node in nodes)
-    reading.classes.update(required(row, "title", str).lower() for row in class_rows.result())
-    by_hash: dict[str, list[Export]] = defaultdict(list)
-    for row in export_rows.result():
-        if (node := reading.node(row)) != NONE:
-            by_hash[row["resource"]].append(export_from(row, node))
-    del export_rows
+    code_rows, facts = pool.submit(fetch, "classes"), pool.submit(_read_facts, reading, needs)
 
-    catalogs = Catalogs("", clock, nodes, [each for alike in by_hash.values() for each in alike])
+    catalogs = Catalogs("", clock, nodes)
+    audited = any(node.audited for node in nodes)
+    by_hash, only = _read_exports(reading, nodes, needs.only_node if audited else None)
+    catalogs.exports = [each for alike in by_hash.values() for each in alike]
+    for row in code_rows.result():
+        if required(row, "type", str) == "Node":
+            reading.node_blocks += 1
+        else:
+            reading.classes.add(required(row, "title", str).lower())
     catalogs.code_names.update(reading.classes)
-    if any(node.audited for node in nodes):
-        _read_resources(reading, needs, pool, catalogs, dict(by_hash))
+    if audited:
+        _read_resources(Hashes(reading, by_hash), needs, pool, catalogs, only)
 
     values, catalogs.fact_names = facts.result()
     catalogs.nodes = [
@@ -111,46 +116,78 @@ def _read(reading: Reading, needs: Needs, pool: Executor) -> Catalogs:
         for node in nodes
     ]
     if needs.namesakes or needs.everything:
-        before = {row["certname"]: row["hash"] for row in stored}
-        changed = (row for row in fetch("catalogs") if before.get(row["certname"]) != row["hash"])
-        catalogs.unsettled = set(map(reading.node, changed)) - {NONE}
+        after = {reading.node(row): row["hash"] for row in reading.ask("catalogs")}
+        catalogs.unsettled = {
+            code for code, node in enumerate(nodes) if before.get(node.name) != after.get(code)
+        }
     return catalogs
 
 
+def _read_exports(
+    reading: Reading, nodes: list[Node], only_node: str | None
+) -> tuple[dict[str, list[Export]], set[int]]:
+    """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
+    only = set() if only_node is None else set(require_nodes(nodes, only_node))
+    which = pql.clause("exported = true")
+    if 0 < len(only) <= LONGEST_LIST:
+        held = "[type, title] in resources[type, title] { $which }"
+        by_hash = _exports(reading, all_of(which, pql.clause(held, which=reading.on(only))))
+        own = (each for alike in by_hash.values() for each in alike if each.node in only)
+        # Only other nodes' catalogs suggest whether a node collects its own native fragments.
+        if all(each.type != NATIVE_FRAGMENT for each in own):
+            return by_hash, only
+    return _exports(reading, which), set()
+
+
+def _exports(reading: Reading, which: pql.Clause) -> dict[str, list[Export]]:
+    by_hash: dict[str, list[Export]] = defaultdict(list)
+    for row in reading.ask("exports", which=which):
+        if (node := reading.node(row)) != NONE:
+            by_hash[required(row, "resource", str)].append(export_from(row, node))
+    return dict(by_hash)
+
+
 def _read_resources(
-    reading: Reading,
-    needs: Needs,
-    pool: Executor,
-    catalogs: Catalogs,
-    by_hash: dict[str, list[Export]],
+    hashes: Hashes, needs: Needs, pool: Executor, catalogs: Catalogs, only: set[int]
 ) -> None:
+    reading = hashes.reading
     types = _types_wanted(catalogs.exports, needs)
-    exports = [export for export in catalogs.exports if types is None or export.type in types]
-    scope = None
-    if nodes := _only_nodes(catalogs.nodes, exports, needs.only_node):
-        scope = among("certname", reading.certnames(nodes))
-        exports = [export for export in exports if export.node in nodes]
-    declared, containment = DeclaredReader(reading, scope), Containment(reading)
+    exports = [
+        export
+        for export in catalogs.exports
+        if (types is None or export.type in types) and (not only or export.node in only)
+    ]
+    scope = reading.on(only) if only else None
+    edges = Edges(reading)
+    declared, containment = DeclaredReader(reading, scope), Containment(edges)
+    reader, contexts = CopyReader(hashes), hashes.contexts.values
 
     tasks = [
         pool.submit(containment.name_containers, exports),
-        pool.submit(_mark_applied_fragments, reading, exports, scope),
         pool.submit(_read_declared, reading, needs, declared, catalogs, types),
+        pool.submit(_mark_applied_fragments, reading, exports, scope),
     ]
-    copies = CopyReader(reading, by_hash, pool).read(types, scope) if types != set() else Copies()
-    expansions = pool.submit(containment.expansions, exports, copies)
-    containers = containment.collectors_of(copies)
+    copies = Copies() if types == set() else reader.read(types, scope)
+    expansions = pool.submit(read_expansions, edges, exports, copies, scope)
+    containers = containment.collectors_of(copies, contexts)
+    if corrected := reader.corrected(copies, containers):
+        copies, containers = corrected, containment.collectors_of(corrected, contexts)
     for task in tasks:
         task.result()
     if not needs.everything:
         # To presume that a node collects its own export, see whether it runs the collecting code.
-        declared.read_code(ref.code_name for ref in reading.containers.values)
+        # Of a Concat::Fragment that is known, and no leak check asks who else runs the code.
+        declared.read_code(
+            reading.containers.values[container].code_name
+            for context, container in distinct_pairs(copies.context, containers)
+            if container != NONE and (needs.namesakes or contexts[context].type != FRAGMENT)
+        )
 
     catalogs.expansions = expansions.result()
     catalogs.copies = Holdings(copies.node, copies.resource, containers)
     catalogs.declared = declared.holdings()
     catalogs.resources, catalogs.containers = reading.resources.values, reading.containers.values
-    catalogs.has_edges = containment.saw_edges or not (exports or len(containers))
+    catalogs.has_edges = edges.saw_any or not (exports or len(containers))
 
 
 def _read_declared(
@@ -160,17 +197,16 @@ def _read_declared(
     catalogs: Catalogs,
     types: set[str] | None,
 ) -> None:
-    in_use: list[str] = []
     exported = {export.type for export in catalogs.exports}
     wanted = needs.code_names.union(*(needs.code_by_type.get(each, ()) for each in exported))
     if needs.everything or not wanted <= reading.classes:
-        in_use = [required(row, "type", str) for row in reading.ask("types")]
-        catalogs.code_names.update(map(str.lower, in_use))
+        catalogs.code_names.update(reading.code_names())
     if needs.everything:
-        declared.read_types(in_use)
+        declared.read_types(reading.types(), shared=True)
         return
     if needs.fragments and (types is None or types.issuperset(FRAGMENTS)):
-        declared.read_concats()
+        # The fragments inside an exported define count as declared by every node that collects it.
+        declared.read_concats(shared=any(map(may_wrap, exported)))
     declared.read_code(name for name in catalogs.code_names if matches_any(name, wanted))
     if needs.node_blocks:
         declared.read_code(["node"])
@@ -203,14 +239,15 @@ def _read_facts(reading: Reading, needs: Needs) -> tuple[dict[str, dict[str, Any
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     if needs.everything or needs.facts is None:
         for row in reading.ask("inventory"):
-            values[row["certname"]] = shallow(required(row, "facts", dict))
+            values[required(row, "certname", str)] = shallow(required(row, "facts", dict))
         return values, {name for facts in values.values() for name in facts}
     if not needs.facts:
         return values, set()
     names = {required(row, "name", str) for row in reading.ask("fact-names")}
     for batch in batches(sorted(names & needs.facts)):
         for row in reading.ask("facts", names=batch):
-            values[row["certname"]][row["name"]] = shallow(row["value"])
+            facts = values[required(row, "certname", str)]
+            facts[required(row, "name", str)] = shallow(row["value"])
     return values, names
 
 
@@ -222,23 +259,16 @@ def _types_wanted(exports: list[Export], needs: Needs) -> set[str] | None:
     bearing = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
     if needs.only_node:
         return bearing | {"Concat_file"}
+    takes_tags = tag_test(selection, exports)
     types = {
         export.type
         for export in exports
         if selection.takes_type(export.type)
         and (export.type in bearing or not selection.targets)
-        and selection.takes_tags(export.tags)
+        and takes_tags(export.tags)
     }
     # Any fragment in a file is evidence on the others.
     return types | bearing | {"Concat_file"} if needs.fragments and types & bearing else types
-
-
-def _only_nodes(nodes: list[Node], exports: list[Export], name: str | None) -> set[int]:
-    """The nodes whose catalogs are enough; none if the whole fleet's are needed."""
-    found = set() if name is None else set(require_nodes(nodes, name))
-    # Only other nodes' catalogs suggest whether a node collects its own native fragments.
-    presuming = any(each.node in found and each.type == NATIVE_FRAGMENT for each in exports)
-    return set() if presuming or len(found) > LONGEST_LIST else found
 
 
 def _mark_applied_fragments(
@@ -248,5 +278,5 @@ def _mark_applied_fragments(
     if fragments:
         which = all_of(pql.clause("exported = false"), scope)
         for row in reading.ask("applied-fragments", which=which):
-            if export := fragments.get((reading.node(row), row["title"])):
+            if export := fragments.get((reading.node(row), required(row, "title", str))):
                 export.expanded = True

@@ -1,0 +1,190 @@
+"""Times pdbaudit on a generated fleet, as whole processes, and checks the planted leaks.
+
+By default it starts a lab, loads the reference fleet, and times curl and pypuppetdb beside it.
+It prints a Markdown table, and exits with 1 if a count is wrong or a limit is passed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benchmarks.catalog import store
+from benchmarks.fleet import CONFIG, MESH_TYPES, Fleet, host
+from tests.lab import Lab
+
+PDBAUDIT = (sys.executable, "-m", "pdbaudit")
+CSV = ("--format", "csv")
+# The commands, with the most that each may take on the reference fleet, in floors.
+LIVE = {
+    ("leaks", "--tag", "daemon.conf"): 0.5,
+    ("leaks", "--tag", "daemon.conf", *CSV): 0.5,
+    ("leaks",): 1.5,
+    ("leaks", *CSV): 1.5,
+    ("audit",): 2,
+    ("flows", *CSV): None,
+    ("blame", host(21), CONFIG): 0.3,
+}
+SAVED = [("leaks",), ("audit",), ("flows", *CSV)]
+LIVE_MIB, SAVED_MIB = 250, 2048
+
+
+@dataclass
+class Cost:
+    seconds: float
+    cpu: float
+    mib: float
+
+
+def measure(command, runs, exit_codes=(0,)):
+    """The median times and the highest peak of memory."""
+    costs = []
+    for _ in range(runs):
+        started = time.monotonic()
+        with tempfile.TemporaryFile("w+") as errors:
+            child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds = time.monotonic() - started
+            child.returncode = os.waitstatus_to_exitcode(status)
+            errors.seek(0)
+            message = errors.read()
+        # Python exits with 1 on a crash too.
+        if child.returncode not in exit_codes or "Traceback" in message:
+            sys.exit(f"{' '.join(command)} failed:\n{message}")
+        costs.append((seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+    seconds, cpu, mib = zip(*costs, strict=True)
+    return Cost(median(seconds), median(cpu), max(mib))
+
+
+class Table:
+    def __init__(self, fleet, runs):
+        self.fleet, self.runs, self.floor, self.faults = fleet, runs, None, []
+        print(f"{fleet.nodes:,} nodes, {fleet.mesh:,} exchanging {fleet.shape}: ", end="")
+        print(f"{fleet.copies:,} copies.\n")
+        print("| Command | Seconds | x floor | Limit | CPU seconds | Peak MiB |")
+        print("|---|--:|--:|--:|--:|--:|")
+
+    def add(self, label, cost, floors=None, mib=None):
+        ratio = cost.seconds / self.floor if self.floor else None
+        cells = label, f"{cost.seconds:.1f}", f"{ratio:.2f}" if ratio else "", floors or ""
+        memory = f"{cost.mib:,.0f}" if cost.mib else ""
+        print(f"| {' | '.join(map(str, cells))} | {cost.cpu:.1f} | {memory} |", flush=True)
+        if floors and ratio > floors:
+            self.faults.append(f"{label} took more than {floors} x floor.")
+        if mib and cost.mib > mib:
+            self.faults.append(f"{label} took more than {mib:,} MiB.")
+
+    def time(self, args, source, floors=None, mib=None, label=None):
+        cost = measure([*PDBAUDIT, *args, *source], self.runs, (0, 1))
+        self.add(f"`{label or ' '.join(args)}`", cost, floors, mib)
+
+    def check_counts(self, source):
+        command = [*PDBAUDIT, "leaks", *CSV, *source]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            column = child.stdout.readline().split(b",").index(b"check")
+            found = Counter(line.split(b",", column + 1)[column] for line in child.stdout)
+        found = {check.decode(): rows for check, rows in found.items()}
+        planted = {check: rows for check, rows in self.fleet.planted.items() if rows}
+        if found == planted:
+            rows = " and ".join(f"{rows:,} `{check}`" for check, rows in planted.items())
+            print(f"\n`leaks` reports exactly the planted rows: {rows or 'none'}.")
+        else:
+            self.faults.append(f"leaks reports {found}, but {planted} were planted.")
+
+
+def time_live(fleet, url, options, folder):
+    types = json.dumps(sorted({"Sshkey", "Concat::Fragment", MESH_TYPES[fleet.shape]}))
+    copies = f"{{ exported = false and file is null and type in {types} }}"
+    query = json.dumps({"query": f"resources[certname, type, title, resource] {copies}"})
+    curl = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--data", query]
+    curl += ["--header", "Content-Type: application/json", f"{url}/pdb/query/v4"]
+    source, is_reference = ("--urls", url), fleet == Fleet()
+    # Java compiles its hot paths, and PostgreSQL fills its cache.
+    measure(curl, 1)
+    measure([*PDBAUDIT, "audit", *source], 1, (0, 1))
+
+    table = Table(fleet, options.runs)
+    floor = measure(curl, options.runs)
+    # A child's peak is at least this process's own, which is more than curl needs.
+    table.floor, floor.mib = floor.seconds, 0
+    table.add("the floor: `curl` downloads the copies", floor)
+    script = [sys.executable, str(Path(__file__).with_name("with_pypuppetdb.py")), url]
+    table.add("pypuppetdb downloads the copies", measure([*script, f"resources {copies}"], 1))
+    for args, floors in LIVE.items():
+        table.time(args, source, *((floors, LIVE_MIB) if is_reference else ()))
+    snapshot = str(folder / "fleet.snapshot")
+    table.time(("snapshot", snapshot), source, label="snapshot FILE")
+    table.time(("audit",), ("--from", snapshot), label="audit --from FILE")
+    table.check_counts(source)
+    return table.faults
+
+
+def time_saved(fleet, options, folder):
+    path = folder / "fleet.snapshot"
+    # In a process of its own: the peak of this one would count as each child's.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(_save, fleet, path).result()
+    table, source = Table(fleet, options.runs), ("--from", str(path))
+    for args in SAVED:
+        table.time(args, source, mib=SAVED_MIB)
+    table.check_counts(source)
+    return table.faults
+
+
+def _save(fleet, path):
+    from benchmarks.saved import save
+
+    save(fleet, path)
+
+
+@contextmanager
+def loaded_lab(fleet):
+    # Not below the other temporary folder, which the user postgres cannot enter.
+    with tempfile.TemporaryDirectory(prefix="pdbaudit-lab-") as folder:
+        lab = Lab.up(folder, heap="2g", shared_buffers="1GB", full_jit=True)
+        try:
+            print(f"Loading {fleet.nodes:,} nodes into {lab.url}.", file=sys.stderr)
+            store(lab, fleet.catalogs())
+            lab.psql("vacuum analyze")
+            yield lab
+        finally:
+            lab.down()
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.audit_fleet", description=__doc__)
+    parser.add_argument("--nodes", type=int, default=Fleet.nodes, help="default: %(default)s")
+    parser.add_argument("--mesh", type=int, help="nodes that exchange all-to-all (default: 36%%)")
+    parser.add_argument("--shape", choices=MESH_TYPES, default="keys", help="what they exchange")
+    parser.add_argument("--runs", type=int, default=3, help="of each command (default: 3)")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--url", help="a PuppetDB, over plain HTTP, that holds this fleet already")
+    where.add_argument("--saved", action="store_true", help="no server: read a snapshot")
+    options = parser.parse_args()
+    mesh = options.nodes * Fleet.mesh // Fleet.nodes if options.mesh is None else options.mesh
+    if not (options.nodes >= 40 and 2 <= mesh <= options.nodes and options.runs >= 1):
+        parser.error("need at least 40 nodes, a mesh of 2 or more of them, and one run")
+
+    fleet = Fleet(options.nodes, mesh, options.shape, 0 if options.saved else Fleet.files)
+    with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as folder:
+        if options.saved:
+            faults = time_saved(fleet, options, Path(folder))
+        elif options.url:
+            faults = time_live(fleet, options.url.rstrip("/"), options, Path(folder))
+        else:
+            with loaded_lab(fleet) as lab:
+                faults = time_live(fleet, lab.url, options, Path(folder))
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()
