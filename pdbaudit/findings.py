@@ -56,6 +56,7 @@ class Unchecked:
     nodes: tuple[str, ...] = ()
     family: Family | None = None
     exports: tuple[int, ...] = ()  # if it is about only these of the family
+    routine: bool = False  # it follows from the command line, or passes by itself: no news
     check: str = ""  # empty: every check
 
 
@@ -63,7 +64,7 @@ Result = Finding | Unchecked
 
 
 def needs_manifests() -> Unchecked:
-    return Unchecked(reason="no --manifests were given")
+    return Unchecked(reason="no --manifests were given", routine=True)
 
 
 def by_collecting_code(fleet: Fleet, flows: Flows) -> Iterator[tuple[str, Flows]]:

@@ -45,7 +45,7 @@ def confirmed(fleet: Fleet, results: Iterable[Result], suspected: set[RowName]) 
             if doubtful.any():
                 nodes = tuple(fleet.names(fleet.catalogs.unsettled))
                 reason = "their catalogs were being replaced during the audit"
-                kept.append(Unchecked(check=result.check, reason=reason, nodes=nodes))
+                kept.append(Unchecked(check=result.check, reason=reason, nodes=nodes, routine=True))
                 result = replace(result, rows=result.rows[~doubtful])
         if not isinstance(result, Finding) or result.rows:
             kept.append(result)

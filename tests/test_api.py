@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from pdbaudit import api
@@ -12,7 +14,11 @@ def test_the_tables_hold_what_the_csv_does(site):
     for command, table in (("audit", api.findings_table), ("flows", api.flows_table)):
         written = SiteCase(site).run(command, "--manifests", "site", "--format", "csv").stdout
         assert list(table(audit).columns) == written.split("\r\n")[0].split(",")
-        assert table(audit).to_dict("records") == csv_rows(written)
+        rows = csv_rows(written)
+        for earlier, row in pairwise(rows):
+            if row.get("fix") == "":
+                row |= {key: earlier[key] for key in ("evidence", "fix")}
+        assert table(audit).to_dict("records") == rows
 
 
 def test_exports_and_nodes_are_tables_too():

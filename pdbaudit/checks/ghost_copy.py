@@ -78,4 +78,5 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 evidence=(f"no active node exports {fleet.resources[rows.copy[0]].ref}",),
             )
     if not fleet.catalogs.has_node_states:
-        yield Unchecked(reason="an export archive does not say which nodes are deactivated")
+        reason = "an export archive does not say which nodes are deactivated"
+        yield Unchecked(reason=reason, routine=True)

@@ -1,4 +1,4 @@
-"""An export depends on a resource that its receiver lacks, which stops that node compiling.
+"""An export needs a resource that its receiver lacks, and stops it compiling.
 
 Severity: error.
 

@@ -72,7 +72,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             if waiting.any():
                 reason = "they have not compiled since the newest of these exports"
                 nodes = tuple(fleet.names(np.flatnonzero(waiting).tolist()))
-                yield Unchecked(reason=reason, nodes=nodes, family=family)
+                yield Unchecked(reason=reason, nodes=nodes, family=family, routine=True)
         if unknown.any():
             reason = f"{rule.name} needs facts, and they have none stored"
             yield Unchecked(

@@ -87,6 +87,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 nodes=tuple(fleet.names(fleet.exports[export].node for export in waiting)),
                 family=family,
                 exports=tuple(sorted(waiting)),
+                routine=True,
             )
 
 

@@ -7,9 +7,10 @@ import click
 from pdbaudit.checks import CHECKS
 from pdbaudit.cli.auditing import audit_and_write, findings_options
 from pdbaudit.cli.options import audit_policy_options, check_options, selection_options
+from pdbaudit.cli.plugin import PluginCommand
 
 
-@click.command()
+@click.command(cls=PluginCommand)
 @selection_options
 @audit_policy_options
 @check_options(CHECKS)

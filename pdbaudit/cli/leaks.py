@@ -7,9 +7,10 @@ import click
 from pdbaudit.checks import LEAK_CHECKS
 from pdbaudit.cli.auditing import audit_and_write, findings_options
 from pdbaudit.cli.options import check_options, intent_options, selection_options
+from pdbaudit.cli.plugin import PluginCommand
 
 
-@click.command()
+@click.command(cls=PluginCommand)
 @selection_options
 @intent_options
 @check_options(LEAK_CHECKS)

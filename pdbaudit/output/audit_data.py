@@ -9,6 +9,7 @@ from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS, encoded_rows, finding_cells
 
 FORMAT_VERSION = 1
+SAID_ONCE = ("evidence", "fix")
 _ROW_KEYS = tuple(column for column in FLOW_COLUMNS if column != "provenance")
 
 
@@ -17,8 +18,11 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> 
     encode = as_csv.cell_encoder(stream)
     for finding in audit.findings:
         cells = finding_cells(finding, show_values) | {"type": finding.export_type}
-        rows = encoded_rows(audit.fleet, finding.rows, FINDING_COLUMNS, encode, cells)
-        as_csv.write_encoded(stream, rows)
+        # Said on every row, these would make up most of the file.
+        brief = cells | dict.fromkeys(SAID_ONCE, "")
+        for rows, constant in ((finding.rows[:1], cells), (finding.rows[1:], brief)):
+            encoded = encoded_rows(audit.fleet, rows, FINDING_COLUMNS, encode, constant)
+            as_csv.write_encoded(stream, encoded)
 
 
 def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) -> None:

@@ -1,5 +1,6 @@
 """Wrapped paragraphs and tables for people, fitted to the width of the terminal."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 LABEL_WIDTH = 16
 _LONGEST_CELL = 400
+_MARGIN = re.compile(r"^(\d\. | +)")
 
 
 def paragraph(text: str, width: int, first: str = "", rest: str | None = None) -> str:
@@ -24,7 +26,7 @@ def paragraph(text: str, width: int, first: str = "", rest: str | None = None) -
             printable(line),
             width,
             initial_indent=rest if number else first,
-            subsequent_indent=rest + " " * (len(line) - len(line.lstrip(" "))),
+            subsequent_indent=rest + " " * (len(line) - len(_MARGIN.sub("", line))),
             break_long_words=False,
             break_on_hyphens=False,
         )

@@ -163,6 +163,7 @@ def _caveats(result: Comparison, before: Sequence[Caveat]) -> list[Caveat]:
         kept[key] = replace(other, nodes=tuple(sorted({*other.nodes, *nodes})))
         return key not in said or not set(nodes) <= set(said[key].nodes)
 
-    result.new_gaps = [gap for gap in audit.unchecked if is_new(gap_key(gap), gap.check, gap.nodes)]
+    gaps = [gap for gap in audit.unchecked if is_new(gap_key(gap), gap.check, gap.nodes)]
+    result.new_gaps = [gap for gap in gaps if not gap.routine or result.fails("warning")]
     result.new_notices = [notice for notice in audit.notices if is_new(notice)]
     return list(kept.values())

@@ -102,7 +102,7 @@ def test_a_clash_among_other_hosts_alone_is_info(fleet):
 
 def test_mixed_text_is_split_and_its_export_kept(fleet):
     fleet.sharing(texts("[B]\nloc = rN\n[A/N]\nport = 1\n"))
-    (fix,) = {row["fix"] for row in fleet.rows("leaks")}
+    fix = fleet.rows("leaks")[0]["fix"]
     assert fix.startswith("Split")
     assert "@@" not in fix
 

@@ -1,0 +1,110 @@
+"""The manual keeps up with the product."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from pdbaudit import api
+from pdbaudit.checks import CHECKS
+from pdbaudit.cli.main import COMMANDS, main
+from pdbaudit.manual import checks_page, manual
+from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS
+from pdbaudit.policy import load_policy
+from tests.connection.machine import pdbaudit
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def page(name):
+    return PAGES[ROOT / "docs" / name]
+
+
+def code_block(text, language):
+    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
+
+
+def commands():
+    for name in COMMANDS:
+        command = main.get_command(None, name)
+        if isinstance(command, click.Group):
+            yield from ((f"{name} {inner}", each) for inner, each in command.commands.items())
+        else:
+            yield name, command
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()), ids=[n for n, _ in commands()])
+def test_every_command_and_option_is_documented(name, command):
+    (row,) = re.findall(rf"(?m)^\| `pdbaudit {name}\b.*", page("commands.md"))
+    text = "".join(map(page, ["commands.md", *re.findall(r"\((\w+\.md)\)", row)]))
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
+    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)] == []
+    assert [option.name for option in options if not option.help] == []
+
+
+def test_every_column_and_public_name_is_documented():
+    assert [c for c in (*FINDING_COLUMNS, *FLOW_COLUMNS) if f"`{c}`" not in page("output.md")] == []
+    assert [name for name in api.__all__ if name not in page("python.md")] == []
+
+
+def test_the_page_of_checks_is_the_checks_own_manuals():
+    assert page("checks.md") == checks_page(), "python -m pdbaudit.manual > docs/checks.md"
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_explain_has_every_part_of_a_manual(check):
+    shown = pdbaudit("explain", check).stdout
+    headings = ["Evidence", "Before", "After", "How to accept it", "What it cannot see"]
+    assert [line for line in shown.split("\n") if line in headings] == headings
+    assert manual(check).split("\n")[-1] in shown
+    assert max(map(len, shown.split("\n"))) <= 80
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_manuals_way_to_accept_is_a_valid_policy(check, tmp_path):
+    section = manual(check).partition("## How to accept it")[2].partition("\n## ")[0]
+    (path := tmp_path / "policy.toml").write_text("\n".join(re.findall(r"(?m)^    (.*)", section)))
+    assert load_policy(path) != api.Policy()
+
+
+def test_the_policy_example_loads(tmp_path):
+    (path := tmp_path / "policy.toml").write_text(code_block(page("policy.md"), "toml"))
+    assert len(load_policy(path).allow) == 1
+
+
+def test_the_python_example_runs(capsys):
+    exec(code_block(page("python.md"), "python"), {})
+    assert "error host-local" in capsys.readouterr().out
+
+
+def test_the_readme_shows_what_the_demo_prints():
+    assert pdbaudit("leaks", "--demo", "--tag", "daemon.conf").stdout in PAGES[ROOT / "README.md"]
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for path, text in PAGES.items():
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+            assert (path.parent / target).exists(), f"{path.name} links to {target}"
+        assert path.name == "README.md" or f"docs/{path.name}" in PAGES[ROOT / "README.md"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("le", "leaks"), ("audit --stale", "--stale-after"), ("explain host", "host-local")],
+)
+def test_bash_completes(typed, offered):
+    script = f"""
+        eval "$(_PDBAUDIT_COMPLETE=bash_source pdbaudit)"
+        COMP_WORDS=(pdbaudit {typed}) COMP_CWORD={len(typed.split())}
+        _pdbaudit_completion pdbaudit && echo "${{COMPREPLY[@]}}"
+    """
+    path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
+    done = subprocess.run(
+        ["bash", "-c", script], capture_output=True, text=True, env={"PATH": path}
+    )
+    assert done.stdout.split() == [offered]
