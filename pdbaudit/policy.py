@@ -1,5 +1,6 @@
 """The policy: what the operator says is intended, and what is not."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,9 +14,13 @@ from pdbaudit.selection import code_name, matches_any
 from pdbaudit.wording import did_you_mean
 
 LARGEST_POLICY = 1 << 20
-MOST_DOTS_IN_A_KEY = 100
 DEFAULT_STALE_AFTER = timedelta(days=3)
 
+# tomllib's time and memory grow with the square of a dotted key's length.
+_LONG_DOTTED_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
+)
+_CODE_KEYS = ("type", "tag", "exported_by", "to_class")
 _LISTS = ("boundaries", "local", "repeatable_sections", "repeatable_keys")
 _SELECTORS = ("type", "tag", "target", "title", "exported_by")
 _RULE_KEYS = {
@@ -85,9 +90,7 @@ def load_policy(path: Path | str) -> Policy:
         if len(content) > LARGEST_POLICY:
             raise ValueError(f"it is larger than {LARGEST_POLICY >> 20} MiB")
         text = content.decode("utf-8-sig")
-        # tomllib's memory grows with the square of a dotted key's length.
-        keys = (line.partition("=")[0].partition("#")[0] for line in text.split("\n"))
-        if any(key.count(".") > MOST_DOTS_IN_A_KEY and '", ' not in key for key in keys):
+        if _LONG_DOTTED_KEY.search(text):
             raise RecursionError
         return _policy(tomllib.loads(text))
     except OSError as error:
@@ -145,9 +148,6 @@ def _rule(kind: str, number: int, given: dict[str, Any]) -> Rule:
         if not any(matches_any(each, [check]) for each in CHECKS):
             raise ValueError(f"{name} names no check: '{check}'.{did_you_mean(check, CHECKS)}")
     return rule
-
-
-_CODE_KEYS = ("type", "tag", "exported_by", "to_class")
 
 
 def _refuse_unknown(given: dict[str, Any], known: tuple[str, ...], where: str) -> None:

@@ -62,6 +62,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
         (POLICY.encode("utf-16"), "not UTF-8"),
         ("a = " + "[" * 5000, "nested too deep"),
         ("a" + ".a" * 100_000 + " = 1", "nested too deep"),
+        ("a = {a" + '."a"' * 100_000 + " = 1}", "nested too deep"),
         ("#" * (LARGEST_POLICY + 1), "larger than 1 MiB"),
     ],
     ids=lambda value: str(value)[:30],

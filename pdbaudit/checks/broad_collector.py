@@ -36,6 +36,7 @@ from collections.abc import Iterator
 from pdbaudit.findings import Finding, Result, needs_manifests
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY, breadth
 from pdbaudit.policy import Policy
 
 
@@ -43,8 +44,6 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
     if not (collecting := fleet.collecting):
         yield needs_manifests()
         return
-    from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY, breadth
-
     wording = {
         EMPTY: "takes every export of its type",
         TARGET_ONLY: "takes every fragment for its target",

@@ -31,20 +31,18 @@ Collectors under a condition that needs Hiera, and types that nobody exports.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from pdbaudit.checks.evidence.near_misses import near_miss
 from pdbaudit.checks.evidence.takers import Takers
 from pdbaudit.checks.uncollected_export import uncollected
 from pdbaudit.findings import Finding, Result, needs_manifests
+from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, distinct
+from pdbaudit.fleet.matching import YES
 from pdbaudit.fleet.puppet import short_path
 from pdbaudit.policy import Policy
 from pdbaudit.wording import count
-
-if TYPE_CHECKING:
-    from pdbaudit.fleet.collecting import Collecting, Running
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
@@ -74,9 +72,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 yield _finding(fleet, idle, left)
 
 
-def _may_take(fleet: Fleet, collecting: "Collecting", running: "Running", flows: Flows) -> bool:
-    from pdbaudit.fleet.matching import YES
-
+def _may_take(fleet: Fleet, collecting: Collecting, running: Running, flows: Flows) -> bool:
     span = fleet.of_type(running.collector.type)
     own = (export for export in fleet.exports_by_node[running.node].tolist() if export in span)
     if any(collecting.from_itself(running, export) for export in own):
@@ -92,7 +88,7 @@ def _may_take(fleet: Fleet, collecting: "Collecting", running: "Running", flows:
     return bool(verdicts[unsettled].any())
 
 
-def _finding(fleet: Fleet, idle: "list[Running]", left: list[int]) -> Finding:
+def _finding(fleet: Fleet, idle: list[Running], left: list[int]) -> Finding:
     collector = idle[0].collector
     first_on = {running.node: running for running in reversed(idle)}
     nodes = sorted(first_on)

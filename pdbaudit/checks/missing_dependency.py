@@ -38,7 +38,7 @@ of a define that has never been collected.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -73,10 +73,13 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
     takers = Takers(fleet)
     supply = _Supply(fleet, takers, {ref.type for needs in wanted.values() for _, ref in needs})
     unmet: dict[int, _Unmet] = {}
+    collecting = cache(takers.of_any)
     for export, needs in wanted.items():
-        at_risk = takers.of(export) & takers.will_recompile(export)
+        at_risk = collecting(fleet.exports[export].type) & takers.will_recompile(export)
         for parameter, needed in needs:
             failing = at_risk & ~supply.nodes(needed) if at_risk.any() else at_risk
+            if failing.any():
+                failing &= takers.of(export)
             stops = _not_overridden(fleet, export, parameter, failing)
             never = set() if export in fleet.received else supply.newcomers_without(needed, export)
             if stops or never:
@@ -103,7 +106,11 @@ class _Supply:
             for name in _names(resource) | fleet.inside(resource.ref):
                 if name.type in types:
                     self._exported[name].append(export)
-        self.nodes = cache(self._nodes)
+        self._undecided: dict[Ref, list[int]] = defaultdict(list)
+        for _, node, copy, _ in fleet.untraced:
+            if fleet.candidates[copy]:
+                self._undecided[_plain(fleet.resources[copy].ref)].append(node)
+        self.nodes = lru_cache(8192)(self._nodes)
 
     def _nodes(self, needed: Ref) -> Mask:
         fleet, name = self._fleet, _plain(needed)
@@ -113,8 +120,7 @@ class _Supply:
         for export in self._exported.get(name, []):
             having |= self._takers.of(export)
             having[fleet.exports[export].node] = True
-        for _, node, copy, _ in fleet.untraced:
-            having[node] |= fleet.resources[copy].ref == needed and bool(fleet.candidates[copy])
+        having[self._undecided.get(name, [])] = True
         return having
 
     def newcomers_without(self, needed: Ref, export: int) -> set[str]:

@@ -35,6 +35,7 @@ from collections.abc import Iterator
 from pdbaudit.findings import Finding, Result, by_collecting_code, needs_manifests
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, distinct_pairs
+from pdbaudit.fleet.matching import YES
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.policy import Policy
 
@@ -43,8 +44,6 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
     if not (collecting := fleet.collecting):
         yield needs_manifests()
         return
-    from pdbaudit.fleet.matching import YES
-
     for family in fleet.families:
         virtual = collecting.by_node(family.type, exported=False)
         if not virtual:

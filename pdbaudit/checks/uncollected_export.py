@@ -42,7 +42,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pdbaudit.checks.evidence.grouping import labelled
-from pdbaudit.checks.evidence.near_misses import NearMiss, near_miss
+from pdbaudit.checks.evidence.near_misses import NearMiss, near_miss, slip_for
 from pdbaudit.checks.evidence.takers import Takers
 from pdbaudit.findings import Finding, Result, Severity, Unchecked
 from pdbaudit.fleet.families import Family
@@ -50,7 +50,10 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, codes, distinct, distinct_pairs
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.policy import Policy
-from pdbaudit.wording import nearest, some
+from pdbaudit.wording import some
+
+# Per-host targets make thousands of families, and looking for near misses is slow.
+MOST_HINTS = 50
 
 
 def uncollected(fleet: Fleet, exports: range) -> list[int]:
@@ -64,14 +67,16 @@ def uncollected(fleet: Fleet, exports: range) -> list[int]:
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    takers = Takers(fleet)
+    takers, collected_by_nobody = Takers(fleet), 0
     for family in fleet.families:
         left = uncollected(fleet, family.exports)
         if not left:
             continue
         flows = fleet.flows_of(family)
         if not flows:
-            yield _finding(fleet, family, left, "info", "no node holds any of this family")
+            collected_by_nobody += 1
+            miss = _near_miss(fleet, family, left) if collected_by_nobody <= MOST_HINTS else None
+            yield _finding(family, left, "info", "no node holds any of this family", miss)
             continue
         since = fleet.compiled[distinct(flows.receiver)].min()
         passed_over = {e for e in left if fleet.compiled[fleet.exports[e].node] < since}
@@ -80,7 +85,8 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             why = "is tagged like none of the siblings that are received"
             if found[0] in passed_over:
                 why = "was left by every receiver of its siblings, though all have compiled since"
-            yield _finding(fleet, family, found, "warning", f"{labelled(fleet, found[0])} {why}")
+            why = f"{labelled(fleet, found[0])} {why}"
+            yield _finding(family, found, "warning", why, _near_miss(fleet, family, found))
         if waiting := set(left).difference(found):
             yield Unchecked(
                 reason="not every receiver has compiled since they exported",
@@ -116,25 +122,17 @@ def _tagged_unlike(fleet: Fleet, takers: Takers, flows: Flows, exports: list[int
             held[node].append(kinds[number])
         if any(not frozenset.intersection(*each) for each in held.values()):
             every_tag = set().union(*kinds)
-            return {e for e in unlike if any(_typo(t, every_tag) for t in takers.kind(e).tags)}
+            return {e for e in unlike if any(slip_for(t, every_tag) for t in takers.kind(e).tags)}
     return unlike
 
 
-def _typo(tag: str, known: set[str]) -> str | None:
-    """The known tag that this one is a slip for. `rack2` is no slip for `rack1`."""
-    close = nearest(tag, known, 0.7)
-    return close if close and close.rstrip("0123456789") != tag.rstrip("0123456789") else None
-
-
 def _finding(
-    fleet: Fleet, family: Family, exports: list[int], severity: Severity, why: str
+    family: Family, exports: list[int], severity: Severity, why: str, miss: NearMiss | None
 ) -> Finding:
-    miss = _near_miss(fleet, family, exports)
     fix = f"Collect it, or remove the export at {family.at} if nothing reads it."
     return Finding(
         severity=severity,
-        message=f"{family.heading} reach nobody"
-        + ("" if severity == "info" else " from some nodes"),
+        message=f"{family.heading if severity == 'info' else f'Some {family}'} reach nobody",
         fix=miss.fix if miss else fix,
         rows=Flows.of(export=exports),
         family=family,
@@ -153,7 +151,7 @@ def _near_miss(fleet: Fleet, family: Family, exports: list[int]) -> NearMiss | N
     siblings = [fleet.exports[each] for each in distinct(flows.export)]
     known = {tag for sibling in siblings for tag in sibling.explicit_tags}
     for tag in sorted(export.explicit_tags - known):
-        if close := _typo(tag, known):
+        if close := slip_for(tag, known):
             why = f"it is tagged '{tag}', and received siblings '{close}'"
             return NearMiss(why, f"Change the tag '{tag}' to '{close}' (see {family.at}).", ())
     if not siblings:
@@ -170,7 +168,7 @@ def _near_miss(fleet: Fleet, family: Family, exports: list[int]) -> NearMiss | N
 
 def _mistyped_target(fleet: Fleet, family: Family) -> NearMiss | None:
     names = {name for file in fleet.concats.all_files for name in (file.title, file.path)}
-    close = None if family.target in names else nearest(family.target, names, 0.85)
+    close = None if family.target in names else slip_for(family.target, names, 0.85)
     if not close:
         return None
     why = f"no node has the concat {family.target}, but one has {close}"

@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pdbaudit.fleet.catalogs import Export, strings
+from pdbaudit.fleet.collecting import Running
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.matching import match
+from pdbaudit.manifests import AllOf, AnyOf, Comparison, Query, comparisons
 from pdbaudit.wording import nearest
-
-if TYPE_CHECKING:
-    from pdbaudit.fleet.collecting import Running
-    from pdbaudit.manifests import Comparison
 
 # These are names. Other parameters' values are shown only on request.
 _NAMING = ("tag", "title", "target")
 _VARIABLE = re.compile(r"\$\{[^}]*\}|\$(?:::)?\w+(?:::\w+)*")
-_CLOSE = 0.7
+_MOST_QUERIES = 50
 
 
 class NearMiss(NamedTuple):
@@ -23,32 +22,35 @@ class NearMiss(NamedTuple):
     fix: str
     exports: tuple[int, ...]
     values: tuple[str, ...] = ()
+    rank: int = 0  # the lower, the more telling
 
 
-def near_miss(fleet: Fleet, collectors: "Iterable[Running]", exports: list[int]) -> NearMiss | None:
+def slip_for(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """The known name that this one is a slip for. `rack2` is no slip for `rack1`."""
+    others = (each for each in known if each != name and _shape(each) != _shape(name))
+    return nearest(name, others, cutoff)
+
+
+def _shape(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def near_miss(fleet: Fleet, collectors: Iterable[Running], exports: list[int]) -> NearMiss | None:
     """A comparison that nearly takes some of these exports, in a query that otherwise would."""
-    from pdbaudit.manifests import comparisons
-
-    seen = set()
-    for running in collectors:
+    distinct = {running.resolved.queries: running for running in reversed(list(collectors))}
+    found: list[NearMiss] = []
+    for running in list(distinct.values())[-_MOST_QUERIES:]:
         for query in running.resolved.queries:
-            if query in seen:
-                continue
-            seen.add(query)
-            asked = [each for each in comparisons(query) if each.operator == "=="]
-            for comparison in asked:
-                failing = _failing_only_on(fleet, running, comparison, exports)
-                if miss := next(_misses(fleet, running, comparison, failing), None):
-                    return miss
-    return None
+            for comparison in comparisons(query):
+                if comparison.operator == "==":
+                    failing = _failing_only_on(fleet, running, comparison, exports)
+                    found += _misses(fleet, running, comparison, failing)
+    return min(reversed(found), key=lambda miss: miss.rank, default=None)
 
 
 def _failing_only_on(
-    fleet: Fleet, running: "Running", comparison: "Comparison", exports: list[int]
+    fleet: Fleet, running: Running, comparison: Comparison, exports: list[int]
 ) -> list[int]:
-    from pdbaudit.fleet.matching import match
-    from pdbaudit.manifests import AllOf, AnyOf, Query
-
     def relaxed(query: Query) -> Query:
         if isinstance(query, AllOf | AnyOf):
             return type(query)(tuple(map(relaxed, query.parts)))
@@ -72,7 +74,7 @@ def _values(export: Export, field: str) -> list[str]:
 
 
 def _misses(
-    fleet: Fleet, running: "Running", comparison: "Comparison", exports: list[int]
+    fleet: Fleet, running: Running, comparison: Comparison, exports: list[int]
 ) -> Iterator[NearMiss]:
     field, wanted, at = comparison.field, comparison.value, running.collector.at
     if not exports or not isinstance(wanted, str | int | float):
@@ -89,6 +91,7 @@ def _misses(
             f"'{wanted}' at {at} is in single quotes, so the variable is not expanded",
             f'Write "{wanted}" in double quotes at {at}.',
             having(lambda value: re.match(pattern, value)),
+            rank=0,
         )
     if same := having(lambda value: value == text):
         stored = fleet.exports[same[0]].parameters.get(field)
@@ -97,8 +100,9 @@ def _misses(
             f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
             f"Give {field} the same form in the export and the collector, or select by a tag.",
             same,
+            rank=1,
         )
-    if close := nearest(text, {value for values in held.values() for value in values}, _CLOSE):
+    if close := slip_for(text, {value for values in held.values() for value in values}):
         quoted = f"the collector at {at} asks for {field} '{wanted}', and the export has '{close}'"
         vague = f"the {field} asked for at {at} is nearly the export's (--show-values shows both)"
         yield NearMiss(
@@ -106,6 +110,7 @@ def _misses(
             f"Spell the {field} the same in the export and in the collector at {at}.",
             having(lambda value: value == close),
             () if field in _NAMING else (quoted,),
+            rank=2,
         )
     unset = tuple(export for export in exports if field not in fleet.exports[export].parameters)
     if unset and field not in ("tag", "title"):
@@ -114,4 +119,5 @@ def _misses(
             "a default is not stored, so it matches nothing",
             f"Set {field} in the export, even to its default.",
             unset,
+            rank=3,
         )

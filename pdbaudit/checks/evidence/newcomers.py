@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from pdbaudit.fleet.collecting import Collecting
 from pdbaudit.fleet.fleet import Fleet
@@ -29,23 +29,25 @@ class Newcomer:
 class Newcomers:
     def __init__(self, fleet: Fleet, collecting: Collecting) -> None:
         self._fleet, self._collecting = fleet, collecting
+        self._idle = cache(self._idle_collectors)
 
     def taking(self, export: int) -> dict[Newcomer, Collector]:
         """Those with a collector that surely takes the export, and that runs nowhere yet."""
         resource = self._fleet.exports[export]
-        idle = [each for each in self._collecting.of_type(resource.type) if self._is_idle(each)]
+        idle = self._idle(resource.type)
         found: dict[Newcomer, Collector] = {}
         for newcomer in self._all if idle else ():
-            visible = self._collecting.manifests.collectors_in(newcomer.scope.environment)
+            view = self._collecting.manifests.view(newcomer.scope.environment)
             for collector in idle:
-                if collector in visible and newcomer.runs(collector):
+                if newcomer.runs(collector) and collector.unit and view.sees(collector.unit):
                     resolved = resolve(collector, newcomer.scope)
                     if resolved.runs and match(resolved.queries, resource, own=False) == YES:
                         found.setdefault(newcomer, collector)
         return found
 
-    def _is_idle(self, collector: Collector) -> bool:
-        return next(self._collecting.scopes(collector), None) is None
+    def _idle_collectors(self, type_: str) -> list[Collector]:
+        collectors = self._collecting.of_type(type_)
+        return [each for each in collectors if not next(self._collecting.scopes(each), None)]
 
     @cached_property
     def _all(self) -> list[Newcomer]:

@@ -6,19 +6,18 @@ manifests show them, and otherwise from the like exports that each node holds al
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from pdbaudit.checks.evidence.hosts import HostNames
+from pdbaudit.checks.evidence.newcomers import Newcomer, Newcomers
 from pdbaudit.fleet.catalogs import Mask
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, codes, distinct, marked
-
-if TYPE_CHECKING:
-    from pdbaudit.checks.evidence.newcomers import Newcomer, Newcomers
-    from pdbaudit.manifests import Collector
+from pdbaudit.fleet.matching import MAYBE, NO, YES
+from pdbaudit.manifests import Collector
 
 # What widely used modules' collectors ask for, besides tags.
 _SELECTING_PARAMETERS = ("target", "listening_service")
@@ -38,10 +37,15 @@ class Takers:
         self._fleet = fleet
         self._hosts = HostNames(fleet.nodes)
         self._kinds: dict[str, dict[Kind, list[int]]] = {}
-        self._of_kind: dict[Kind, Mask] = {}
+        self._with_tag: dict[tuple[object, str], list[Kind]] = defaultdict(list)
+        self._newcomers = Newcomers(fleet, fleet.collecting) if fleet.collecting else None
+        self.kind = cache(self._kind)
+        self._flows = lru_cache(64)(self._flows_of_kind)
+        self._takers_of_kind = cache(self._find_takers_of_kind)
+        self._holding_several = lru_cache(64)(self._find_holding_several)
         self._by_manifests: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
-    def kind(self, export: int) -> Kind:
+    def _kind(self, export: int) -> Kind:
         resource = self._fleet.exports[export]
         tags = self._hosts.shared_tags(resource)
         selecting = tuple(str(resource.parameters.get(name)) for name in _SELECTING_PARAMETERS)
@@ -61,6 +65,14 @@ class Takers:
         takers[exporter] = False
         return takers | holders
 
+    def of_any(self, type_: str) -> Mask:
+        """The nodes that may take anything of a type. It is far cheaper than `of`."""
+        fleet, span = self._fleet, self._fleet.of_type(type_)
+        takers = marked(fleet.flows.of_exports(span.start, span.stop).receiver, len(fleet.nodes))
+        if fleet.collecting:
+            takers[list(fleet.collecting.by_node(type_))] = True
+        return takers
+
     def will_recompile(self, *exports: int) -> Mask:
         """The nodes whose stored catalog does not show that these exports compile there."""
         fleet = self._fleet
@@ -69,26 +81,26 @@ class Takers:
 
     def _by_likeness(self, export: int, namesakes: Iterable[int]) -> Mask:
         fleet, kind = self._fleet, self.kind(export)
-        if kind not in self._of_kind:
-            self._of_kind[kind] = self._takers_of_kind(kind)
-        takers = self._of_kind[kind].copy()
+        takers = self._takers_of_kind(kind).copy()
         for other in namesakes:
             # Untagged exports of one title are alike, whichever line declares them.
             if self.kind(other)._replace(family=None) == kind._replace(family=None) != kind:
                 takers[fleet.receivers(other)] = True
         if not kind.tags and fleet.exports[export].explicit_tags:
             # Its tags all name its host, and a node that holds only one may be asking for that.
-            takers &= np.bincount(self._flows(kind).receiver, minlength=len(takers)) > 1
+            takers &= self._holding_several(kind)
         return takers & ~self._served_apart(export, kind, takers)
 
-    def _takers_of_kind(self, kind: Kind) -> Mask:
+    def _find_holding_several(self, kind: Kind) -> Mask:
+        return np.bincount(self._flows(kind).receiver, minlength=len(self._fleet.nodes)) > 1
+
+    def _find_takers_of_kind(self, kind: Kind) -> Mask:
         fleet = self._fleet
         # The tags that all of a node's copies share are the most that its collector asks for.
         takers = np.zeros(len(fleet.nodes), np.bool_)
         shared: dict[int, frozenset[str]] = {}
-        for other in self._of_type(kind.type):
-            if other.selecting != kind.selecting:
-                continue
+        self._of_type(kind.type)
+        for other in {kind}.union(*(self._with_tag[kind[:2], tag] for tag in kind.tags)):
             if other == kind or (other.tags and other.tags <= kind.tags):
                 takers[distinct(self._flows(other).receiver)] = True
             elif other.tags & kind.tags:
@@ -134,12 +146,10 @@ class Takers:
             self._by_manifests[type_] = self._verdicts(type_)
         rows, verdicts = self._by_manifests[type_]
         by_node = verdicts[:, export - self._fleet.of_type(type_).start][rows]
-        return by_node == 2, by_node > 0
+        return by_node == YES, by_node != NO
 
     def _verdicts(self, type_: str) -> tuple[np.ndarray, np.ndarray]:
         """The distinct rows of verdicts on the type's exports, and which row each node has."""
-        from pdbaudit.fleet.matching import MAYBE
-
         fleet, span = self._fleet, self._fleet.of_type(type_)
         assert fleet.collecting
         flows = fleet.flows.of_exports(span.start, span.stop)
@@ -154,11 +164,11 @@ class Takers:
             key = unseen[node], *((each.runs, each.queries) for each in resolved)
             if key not in keys:
                 keys[key] = len(table)
-                verdicts = np.full(len(span), MAYBE if unseen[node] else 0, np.int8)
+                verdicts = np.full(len(span), MAYBE if unseen[node] else NO, np.int8)
                 for each in resolved:
                     matched = fleet.collecting.matched(each)
                     verdicts = np.maximum(
-                        verdicts, matched if each.runs else matched.clip(0, MAYBE)
+                        verdicts, matched if each.runs else matched.clip(NO, MAYBE)
                     )
                 table.append(verdicts)
             rows.append(keys[key])
@@ -172,25 +182,20 @@ class Takers:
         sure[self._fleet.exports[export].node] = False
         return sure
 
-    def newcomers(self, export: int) -> "dict[Newcomer, Collector]":
+    def newcomers(self, export: int) -> dict[Newcomer, Collector]:
         return self._newcomers.taking(export) if self._newcomers else {}
-
-    @cached_property
-    def _newcomers(self) -> "Newcomers | None":
-        if not self._fleet.collecting:
-            return None
-        from pdbaudit.checks.evidence.newcomers import Newcomers
-
-        return Newcomers(self._fleet, self._fleet.collecting)
 
     def _of_type(self, type_: str) -> dict[Kind, list[int]]:
         if type_ not in self._kinds:
             self._kinds[type_] = defaultdict(list)
             for export in self._fleet.of_type(type_):
                 self._kinds[type_][self.kind(export)].append(export)
+            for kind, members in self._kinds[type_].items():
+                for tag in () if self._fleet.received.isdisjoint(members) else kind.tags:
+                    self._with_tag[kind[:2], tag].append(kind)
         return self._kinds[type_]
 
-    def _flows(self, kind: Kind) -> Flows:
+    def _flows_of_kind(self, kind: Kind) -> Flows:
         members = self._of_type(kind.type)[kind]
         flows = self._fleet.flows.of_exports(members[0], members[-1] + 1)
         if len(members) == members[-1] + 1 - members[0]:
