@@ -22,6 +22,7 @@ class Deployment:
     def leaks(self, *args):
         code = "--manifests", str(self.site), "--manifests", DEBIAN_MODULES
         outcome = self.case.run("leaks", *code, *args, "--format", "json")
+        assert outcome.exit_code in (0, 1), outcome.stderr
         return {each["check"]: each for each in json.loads(outcome.stdout)["findings"]}
 
     def collected(self):

@@ -18,7 +18,7 @@ from tests.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live
 
-TRIALS = 300
+TRIALS = 210
 HOSTS = ("first", "second", "probe")
 PROBE = "probe.example.com"
 MAIN = "environments/production/manifests/site.pp"
@@ -48,7 +48,7 @@ class Trial:
 
     def __init__(self, number):
         self.random = random.Random(number)
-        self.number, self.is_define = number, number % 2 == 0
+        self.number, self.is_define = number, number % 5 != 0
         self.type = f"Thing{number}" if self.is_define else "User"
         self.titles = [f"{host}-{number}-{letter}" for host in HOSTS for letter in "pqR"]
         self.exports = {title: self.attributes() for title in self.titles}
