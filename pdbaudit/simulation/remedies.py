@@ -46,7 +46,7 @@ def unproven(prover: Prover, why_not_local: str) -> Remedy:
 
 def made_local(prover: Prover, numbers: Numbers) -> Remedy:
     places = _places(prover, prover.declared_together)
-    edits = [
+    edits: list[Edit] = [
         {"step": 1, "action": "remove-@@", "file": file, "line": line} for file, line in places
     ]
     kept = [each for each in prover.old.families if each not in prover.declared_together]
@@ -77,7 +77,7 @@ def narrowed(prover: Prover, candidate: Candidate, numbers: Numbers, why_not_loc
         "in": prover.finding.collecting,
         "add": candidate.query,
     }
-    edits = [
+    edits: list[Edit] = [
         common | {"file": old.path, "line": old.line, "old": old.text, "new": _with(old, candidate)}
         for old in prover.old.collectors
     ]
