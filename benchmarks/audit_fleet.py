@@ -89,16 +89,19 @@ class Table:
 
     def check_counts(self, source):
         command = [*PDBAUDIT, "leaks", *CSV, *source]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-            column = child.stdout.readline().split(b",").index(b"check")
-            found = Counter(line.split(b",", column + 1)[column] for line in child.stdout)
-        found = {check.decode(): rows for check, rows in found.items()}
         planted = {check: rows for check, rows in self.fleet.planted.items() if rows}
-        if found == planted:
-            rows = " and ".join(f"{rows:,} `{check}`" for check, rows in planted.items())
-            print(f"\n`leaks` reports exactly the planted rows: {rows or 'none'}.")
+        found = Counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            child.stdout.readline()
+            # Gigabytes of CSV are too slow to parse. Only the end of a row is a CRLF.
+            while text := child.stdout.read(1 << 20) + child.stdout.readline():
+                counts = {check: text.count(f",{check},".encode()) for check in planted}
+                found.update(counts, others=text.count(b"\r\n") - sum(counts.values()))
+        if found == Counter(planted):
+            listed = " and ".join(f"{rows:,} `{check}`" for check, rows in planted.items())
+            print(f"\n`leaks` reports exactly the planted rows: {listed or 'none'}.")
         else:
-            self.faults.append(f"leaks reports {found}, but {planted} were planted.")
+            self.faults.append(f"leaks reports {dict(found)}, but {planted} were planted.")
 
 
 def time_live(fleet, url, options, folder):
@@ -174,6 +177,8 @@ def main():
     if not (options.nodes >= 40 and 2 <= mesh <= options.nodes and options.runs >= 1):
         parser.error("need at least 40 nodes, a mesh of 2 or more of them, and one run")
 
+    # An installed package has its bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     fleet = Fleet(options.nodes, mesh, options.shape, 0 if options.saved else Fleet.files)
     with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as folder:
         if options.saved:

@@ -11,7 +11,7 @@ from pdbaudit.fleet.flows import Flows, distinct
 from pdbaudit.fleet.puppet import short_path
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import labelled, paragraph, short_names, table
-from pdbaudit.output.rows import FLOW_COLUMNS, encoded_rows, origin_cells
+from pdbaudit.output.rows import FLOW_COLUMNS, csv_text, encoded_rows, origin_cells
 from pdbaudit.output.terminal import paint, printable
 from pdbaudit.wording import count, some
 
@@ -87,8 +87,7 @@ def write_flows(stream: TextIO, fleet: Fleet, chosen: Chosen, output_format: str
         stream.write("\n")
     elif output_format == "csv":
         as_csv.write_csv(stream, FLOW_COLUMNS, [])
-        rows = encoded_rows(fleet, flows, FLOW_COLUMNS, as_csv.cell_encoder(stream))
-        as_csv.write_encoded(stream, rows)
+        stream.writelines(csv_text(fleet, flows, FLOW_COLUMNS, as_csv.cell_encoder(stream)))
     else:
         _write_flows_table(stream, fleet, flows)
 

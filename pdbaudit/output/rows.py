@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pdbaudit.findings import Finding
 from pdbaudit.fleet.catalogs import NONE
@@ -11,6 +14,7 @@ from pdbaudit.fleet.flows import Flows
 
 Cells = Mapping[str, Any]
 T = TypeVar("T")
+_LINES_AT_ONCE = 1 << 13
 
 EXPORT_COLUMNS = ("type", "title", "exporter")
 FLOW_COLUMNS = (
@@ -97,3 +101,27 @@ def encoded_rows(
                 row[at] = cell
         row[receiver_at] = receivers(receiver)
         yield row
+
+
+def csv_text(
+    fleet: Fleet,
+    flows: Flows,
+    columns: Sequence[str],
+    encode: Callable[[str, Any], str],
+    constant: Cells | None = None,
+) -> Iterator[str]:
+    """`encoded_rows` as lines of CSV. Those that differ only in the receiver are made together."""
+    at = columns.index("receiver")
+    receivers = lru_cache(None)(
+        lambda node: encode("receiver", "" if node == NONE else fleet.nodes[node].name)
+    )
+    for offset in range(0, len(flows), _LINES_AT_ONCE):
+        part = flows[offset : offset + _LINES_AT_ONCE]
+        untraced = np.where(part.export == NONE, part.copy, NONE)
+        changes = np.diff(np.stack([part.export, part.site, untraced])).any(axis=0)
+        starts = np.flatnonzero(np.append(True, changes))
+        names = list(map(receivers, part.receiver.tolist()))
+        heads = encoded_rows(fleet, part[starts], columns, encode, constant)
+        for row, (start, stop) in zip(heads, pairwise([*starts.tolist(), len(part)]), strict=True):
+            before, after = ",".join([*row[:at], ""]), ",".join(["", *row[at + 1 :]]) + "\r\n"
+            yield before + (after + before).join(names[start:stop]) + after

@@ -18,9 +18,15 @@ class HostNames:
                 self._nodes[tuple(_WORD.findall(name.lower()))].add(code)
         self._first_words = {words[0] for words in self._nodes if words}
         self._longest = max(map(len, self._nodes), default=0)
+        self._named: dict[str, list[set[int]]] = {}
 
     def named(self, text: str) -> list[set[int]]:
         """For each name in the text, the nodes that go by it. The longest name wins."""
+        if text not in self._named:
+            self._named[text] = self._search(text)
+        return self._named[text]
+
+    def _search(self, text: str) -> list[set[int]]:
         words, found, start = tuple(_WORD.findall(text.lower())), [], 0
         while start < len(words):
             longest = self._longest if words[start] in self._first_words else 0
