@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pdbaudit.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import NONE, Mask, Node, Resource
+from pdbaudit.fleet.catalogs import NONE, Export, Mask, Node, Resource
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.selection import Selection, matches_any
@@ -39,12 +39,22 @@ def require_nodes(nodes: Sequence[Node], pattern: str) -> list[int]:
     return found
 
 
+def tag_test(selection: Selection, exports: Iterable[Export]) -> Callable[[frozenset[str]], bool]:
+    """`selection.takes_tags` for these exports, with each distinct tag matched only once."""
+    if not selection.tags:
+        return lambda tags: True
+    known = set().union(*(export.tags for export in exports))
+    wanted = {tag for tag in known if selection.takes_tags([tag])}
+    return lambda tags: not wanted.isdisjoint(tags)
+
+
 class Chosen:
     def __init__(self, fleet: Fleet, selection: Selection) -> None:
         self._fleet, self.selection = fleet, selection
+        takes_tags = tag_test(selection, fleet.exports)
         self.exports = mask_of(
             selection.takes_type(export.type)
-            and selection.takes_tags(export.tags)
+            and takes_tags(export.tags)
             and (not selection.targets or selection.takes_targets(fleet.concats.targets(code)))
             for code, export in enumerate(fleet.exports)
         )

@@ -44,6 +44,9 @@ class Fragment:
             sources=tuple(strings(given.get("source"))),
         )
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.text))
+
     @cached_property
     def alpha_key(self) -> tuple[str, ...]:
         return tuple(f"{self.order}___{self.name}".split("__", 1))

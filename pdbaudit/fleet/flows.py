@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from pdbaudit.fleet.catalogs import NONE, Codes, Mask
@@ -40,11 +39,32 @@ def pair_keys(first: Codes, second: Codes) -> NDArray[np.int64]:
     return keys
 
 
+def tally(positions: Codes, size: int) -> NDArray[np.int64]:
+    """How often each of `size` codes occurs."""
+    counts = np.zeros(size, np.int64)
+    for start in range(0, len(positions), CHUNK):
+        counts += np.bincount(positions[start : start + CHUNK], minlength=size)
+    return counts
+
+
+def first_seen(values: NDArray[np.integer]) -> list[int]:
+    """Each value once, in the order in which they first occur."""
+    if len(values) <= CHUNK:
+        return list(dict.fromkeys(values.tolist()))
+    # Importing pandas takes as long as a small audit, so only a large one does.
+    import pandas as pd
+
+    found: list[int] = pd.unique(values).tolist()
+    return found
+
+
 def distinct_pairs(first: Codes, second: Codes) -> list[tuple[int, int]]:
     found: set[int] = set()
-    for start in range(0, len(first), CHUNK):
-        part = slice(start, start + CHUNK)
-        found.update(pd.unique(pair_keys(first[part] + 1, second[part] + 1)).tolist())
+    step = 16 * CHUNK
+    for start in range(0, len(first), step):
+        keys = pair_keys(first[start : start + step] + 1, second[start : start + step] + 1)
+        # Flows are in order, so most keys repeat the one before.
+        found.update(first_seen(keys[np.append(True, keys[1:] != keys[:-1])]))
     return [((key >> 32) - 1, (key & 0xFFFFFFFF) - 1) for key in sorted(found)]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from pdbaudit.fleet.catalogs import Ref, Resource, strings
 
@@ -23,6 +24,7 @@ _MODULE_FILE = re.compile(r"(?:^|/)([^/]+/manifests/.*)")
 _ENVIRONMENT_ROOT = re.compile(r".*/environments/[^/]+/(?=manifests/)")
 
 
+@lru_cache(maxsize=4096)
 def may_be_define(type_: str) -> bool:
     """False for the well-known native types, which hold no code and have no children."""
     return type_ not in _CORE_TYPES and not re.fullmatch(r"Nagios_[a-z]+", type_)
@@ -37,6 +39,7 @@ def capitalised(name: str) -> str:
     return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
 
 
+@lru_cache(maxsize=4096)
 def short_path(path: str, environment: str | None = None) -> str:
     """A manifest's path from its module or environment down, as it is in every environment."""
     if root := _ENVIRONMENT_ROOT.match(path):

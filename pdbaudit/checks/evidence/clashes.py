@@ -1,8 +1,9 @@
 """Settings to which two hosts' fragments give different values in one assembled file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -45,24 +46,32 @@ class _Target:
         self._file_name = PurePosixPath(name).name
         self.repeatable = Repeatable(policy)
         self._blocks: dict[Fragment, list[Block]] = {}
+        self._parsed: dict[str, list[Block]] = {}
 
     def blocks(self, fragment: Fragment) -> list[Block]:
-        if fragment not in self._blocks:
-            self._blocks[fragment] = parse(fragment.text or "", self._file_name)
-            self.repeatable.learn(self._blocks[fragment])
-        return self._blocks[fragment]
+        if (blocks := self._blocks.get(fragment)) is None:
+            text = fragment.text or ""
+            if text not in self._parsed:
+                self._parsed[text] = parse(text, self._file_name)
+                self.repeatable.learn(self._parsed[text])
+            blocks = self._blocks[fragment] = self._parsed[text]
+        return blocks
 
-    def suspects(self) -> set[Fragment]:
+    def suspects(self, may_meet: Callable[[set[Fragment]], bool]) -> set[Fragment]:
         """The fragments that could clash with another, whichever node holds the two."""
-        openers: dict[str, set[str]] = defaultdict(set)
+        openers: dict[str, set[Fragment]] = defaultdict(set)
         values: dict[tuple[str | None, str], set[str]] = defaultdict(set)
         for fragment, blocks in self._blocks.items():
             for block in blocks:
                 if block.header and not self.repeatable.section(block.header):
-                    openers[block.header].add(fragment.name)
+                    openers[block.header].add(fragment)
                 for key, value in block.settings:
                     values[block.header, key].add(value)
-        repeated = {header for header, names in openers.items() if len(names) > 1}
+        repeated = {
+            header
+            for header, fragments in openers.items()
+            if len(fragments) > 1 and len({f.name for f in fragments}) > 1 and may_meet(fragments)
+        }
         anywhere: dict[str, set[str]] = defaultdict(set)
         for (header, key), found in values.items():
             if header is None or header in repeated or names_one_host(key):
@@ -93,11 +102,14 @@ def find_clashes(fleet: Fleet, policy: Policy) -> dict[int, Clash]:
     concats = fleet.concats
     targets: dict[str, _Target] = {}
 
+    by_address: dict[tuple[str, tuple[str, ...]], _Target] = {}
+
     def target_of(fragment: Fragment) -> _Target:
-        name = min(concats.file_names(fragment) - {""}, default="")
-        if name not in targets:
-            targets[name] = _Target(name, policy)
-        return targets[name]
+        address = fragment.target, fragment.tag
+        if address not in by_address:
+            name = min(concats.file_names(fragment) - {""}, default="")
+            by_address[address] = targets.setdefault(name, _Target(name, policy))
+        return by_address[address]
 
     own: list[Resource] = [each for alike in concats.local.values() for each in alike]
     own += (export for export in fleet.exports if export.type in FRAGMENTS)
@@ -106,9 +118,12 @@ def find_clashes(fleet: Fleet, policy: Policy) -> dict[int, Clash]:
         fragment = concats.fragment(resource)
         target_of(fragment).blocks(fragment)
     _learn_from_siblings(fleet, target_of)
-    suspects = set().union(*(target.suspects() for target in targets.values()))
+    may_meet = _meeting_test(fleet, (each for inner in carried.values() for each in inner))
+    suspects = set().union(*(target.suspects(may_meet) for target in targets.values()))
     rows = concats.copies_of(
-        copy for copy, inner in carried.items() if suspects & set(map(concats.fragment, inner))
+        copy
+        for copy, inner in carried.items()
+        if not suspects.isdisjoint(map(concats.fragment, inner))
     )
     families_on: dict[int, set[int]] = defaultdict(set)
     for node, family in distinct_pairs(rows.receiver, fleet.family_of[rows.export]):
@@ -131,6 +146,31 @@ def find_clashes(fleet: Fleet, policy: Policy) -> dict[int, Clash]:
                     if family not in found or clash.with_own > found[family].with_own:
                         found[family] = clash
     return found
+
+
+def _meeting_test(fleet: Fleet, carried: Iterable[Resource]) -> Callable[[set[Fragment]], bool]:
+    """Whether one node may hold two of some fragments. Not if each stays on a node of its own."""
+    concats = fleet.concats
+    travelling = set(map(concats.fragment, carried))
+
+    @cache
+    def homes() -> dict[Fragment, list[int]]:
+        found = defaultdict(list)
+        for export in fleet.exports:
+            if export.type in FRAGMENTS:
+                found[concats.fragment(export)].append(export.node)
+        for code in (c for type_ in FRAGMENTS for c in fleet.declared_by_type.get(type_, [])):
+            if (fragment := concats.fragment(fleet.resources[code])) not in travelling:
+                found[fragment] += fleet.holders[code].tolist()
+        return found
+
+    def may_meet(fragments: set[Fragment]) -> bool:
+        if not travelling.isdisjoint(fragments):
+            return True
+        nodes = [node for fragment in fragments for node in homes()[fragment]]
+        return len(set(nodes)) < len(nodes)
+
+    return may_meet
 
 
 def _learn_from_siblings(fleet: Fleet, target_of: Callable[[Fragment], _Target]) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from pdbaudit.fleet.catalogs import NONE, Mask
 from pdbaudit.fleet.fleet import Fleet
@@ -15,9 +14,9 @@ class Sides:
     def __init__(self, fleet: Fleet, labels: Sequence[str | None]) -> None:
         """`labels` is by node, with None where it is unknown."""
         self._fleet = fleet
-        side, found = pd.factorize(np.array(labels, dtype=object), sort=True)
-        self.labels: list[str] = list(found)
-        self._of_node = codes(np.append(side, NONE))
+        self.labels = sorted({label for label in labels if label is not None})
+        sides: dict[str | None, int] = {label: side for side, label in enumerate(self.labels)}
+        self._of_node = codes(sides.get(label, NONE) for label in (*labels, None))
         self._of_export = self._of_node[fleet.exporter]
 
     def crossing(self, flows: Flows, alike: Mask | None = None) -> Flows:

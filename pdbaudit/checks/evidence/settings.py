@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from pdbaudit.policy import Policy
@@ -58,6 +59,7 @@ class Block:
     other_lines: list[str] = field(default_factory=list)
 
 
+@lru_cache(maxsize=4096)
 def names_one_host(key: str) -> bool:
     return bool(_IDENTITY_KEY.fullmatch(re.sub(r"[.-]", "_", key.lower())))
 
@@ -112,8 +114,9 @@ class Repeatable:
         for block in blocks:
             if block.header and (block.repeats or block.header.lower() in _NDB_SECTIONS):
                 self._seen_sections |= {block.header, *(() if block.repeats else _NDB_ONLY)}
-            times = Counter(setting.key for setting in set(block.settings))
-            self._seen_keys.update((block.header, key) for key, n in times.items() if n > 1)
+            if len(block.settings) > 1:
+                times = Counter(setting.key for setting in set(block.settings))
+                self._seen_keys.update((block.header, key) for key, n in times.items() if n > 1)
         values: dict[tuple[str, str], tuple[int, str]] = {}
         for number, block in enumerate(blocks):
             for key, value in block.settings if block.header else ():
