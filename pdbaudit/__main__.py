@@ -1,3 +1,3 @@
-from pdbaudit.cli.main import main
+from pdbaudit.cli.main import run
 
-main(prog_name="pdbaudit")
+run()

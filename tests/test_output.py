@@ -218,3 +218,16 @@ def test_help_has_examples_and_loads_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.count("Examples:") == len(COMMANDS) + 1
     assert done.stdout.endswith("set()\n")
+
+
+def test_a_bug_is_not_taken_for_findings():
+    script = (
+        "import pdbaudit.audit, pdbaudit.cli.main as cli\n"
+        "pdbaudit.audit.run_audit = lambda *args, **more: {}['hunter2']\n"
+        "cli.run()"
+    )
+    command = [sys.executable, "-c", script, "leaks", "--demo"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "")
+    assert "internal error (KeyError)" in done.stderr
+    assert "hunter2" not in done.stderr

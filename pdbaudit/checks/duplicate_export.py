@@ -65,31 +65,33 @@ class _Collision:
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
     claimants: dict[Ref, list[int]] = defaultdict(list)
+    inner: set[Ref] = set()
     for export in fleet.active_exports():
         resource = fleet.exports[export]
-        for name in {Ref(resource.type, each) for each in resource.names} | fleet.inside(
-            resource.ref
-        ):
+        inside = fleet.inside(resource.ref)
+        inner |= inside
+        for name in inside.union(Ref(resource.type, each) for each in resource.names):
             claimants[name].append(export)
     local: dict[Ref, list[int]] = defaultdict(list)
     for type_ in {family.type for family in fleet.families}:
         for code in fleet.declared_by_type.get(type_, []):
             for title in fleet.resources[code].names:
-                local[Ref(type_, title)].append(code)
+                # What a collected define declares looks like the receiver's own, and is not.
+                if (name := Ref(type_, title)) not in inner:
+                    local[name].append(code)
 
     takers = Takers(fleet)
     fatal: dict[int, list[_Collision]] = defaultdict(list)
     latent: dict[int, _Collision] = {}
     seen = set()
-    for name in sorted(
-        claimants, key=lambda ref: (fleet.exports[claimants[ref][0]].ref != ref, ref)
-    ):
-        exports = claimants[name]
-        # Namesakes that share an alias or their insides too are one collision.
-        if (len(exports) < 2 and name not in local) or (key := (*exports, name in local)) in seen:
+    contested = [name for name in claimants if len(claimants[name]) > 1 or name in local]
+    # Namesakes that share an alias or their insides too are one collision, named by the title.
+    for name in sorted(contested, key=lambda n: (fleet.exports[claimants[n][0]].ref != n, n)):
+        exports, own = claimants[name], local.get(name, [])
+        if (key := (tuple(exports), tuple(own))) in seen:
             continue
         seen.add(key)
-        collision = _collision(fleet, takers, name, exports, local.get(name, []))
+        collision = _collision(fleet, takers, name, exports, own)
         if collision.exports:
             # All of a collision belongs to one finding: that of its first export's family.
             fatal[min(collision.exports)].append(collision)
@@ -137,10 +139,9 @@ def _collision(
         taken[export] = nodes
     for code in local:
         holders = fleet.holders[code]
-        if not any(name in fleet.inside(fleet.exports[export].ref) for export in exports):
-            present[holders] += 1
-            if arriving[holders].any():
-                collision.local = fleet.resources[code]
+        present[holders] += 1
+        if arriving[holders].any():
+            collision.local = fleet.resources[code]
     # What a node holds already has compiled together, unless one has changed its name since.
     failing = (present > 1) & takers.will_recompile(*exports)
     failing &= arriving | _renamed(fleet, name, exports)

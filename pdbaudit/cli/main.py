@@ -1,7 +1,10 @@
 """The `pdbaudit` command: the one place where errors become messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sys
+import traceback
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Any
@@ -90,3 +93,23 @@ def main() -> None:
       0  audited, nothing to report    2  wrong usage or settings
       1  findings                      3  could not audit
     """
+
+
+def run() -> None:
+    """`main` as a process of its own."""
+    # No linear algebra is done, and the fleet is many objects that all live to the end.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        main(prog_name="pdbaudit")
+    except Exception as error:
+        # Python's own exit code, 1, would read as findings. The error's text could hold a secret.
+        if "--debug" in sys.argv:
+            traceback.print_tb(error.__traceback__)
+        click.echo(
+            f"pdbaudit: An internal error ({type(error).__name__}) stopped the command. "
+            "Please report it, with what --debug prints.",
+            err=True,
+        )
+        sys.exit(CannotAuditError.exit_code)

@@ -42,7 +42,3 @@ def cell_encoder(stream: TextIO) -> Callable[[str, object], str]:
         return buffer.getvalue().removesuffix(",\r\n")
 
     return encode
-
-
-def write_encoded(stream: TextIO, rows: Iterable[Sequence[str]]) -> None:
-    stream.writelines(",".join(row) + "\r\n" for row in rows)

@@ -6,7 +6,13 @@ from pdbaudit.audit import Audit
 from pdbaudit.findings import Finding, Unchecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.output import as_csv, as_json
-from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS, encoded_rows, finding_cells
+from pdbaudit.output.rows import (
+    FINDING_COLUMNS,
+    FLOW_COLUMNS,
+    csv_text,
+    encoded_rows,
+    finding_cells,
+)
 
 FORMAT_VERSION = 1
 SAID_ONCE = ("evidence", "fix")
@@ -21,8 +27,7 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> 
         # Said on every row, these would make up most of the file.
         brief = cells | dict.fromkeys(SAID_ONCE, "")
         for rows, constant in ((finding.rows[:1], cells), (finding.rows[1:], brief)):
-            encoded = encoded_rows(audit.fleet, rows, FINDING_COLUMNS, encode, constant)
-            as_csv.write_encoded(stream, encoded)
+            stream.writelines(csv_text(audit.fleet, rows, FINDING_COLUMNS, encode, constant))
 
 
 def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 import numpy as np
-import pandas as pd
 
 from pdbaudit.audit import Audit
 from pdbaudit.findings import Finding
 from pdbaudit.fleet.catalogs import NONE
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import distinct
+from pdbaudit.fleet.flows import distinct, first_seen
 from pdbaudit.fleet.puppet import FRAGMENTS, short_path
 from pdbaudit.output import terminal
 from pdbaudit.output.layout import LABEL_WIDTH, labelled, paragraph, short_names, table
@@ -108,10 +107,10 @@ def _rows(fleet: Fleet, finding: Finding, width: int) -> str:
         listed = some((names[node] for node in receivers), 8)
         return labelled(f"on {count(len(receivers), 'node')}", listed, width) if receivers else ""
     keys = rows.export if traced else rows.copy
-    subjects = pd.unique(keys)
+    subjects = first_seen(keys)
     limit = MOST_ROWS + 1 if len(subjects) == MOST_ROWS + 1 else MOST_ROWS
     body = []
-    for key in subjects[:limit].tolist():
+    for key in subjects[:limit]:
         cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
         exporter = names[fleet.exports[key].node] if traced else "(unknown)"
         reached = some(names[node] for node in np.unique(rows.receiver[keys == key]).tolist())

@@ -59,7 +59,8 @@ def totals(prediction: Prediction) -> dict[str, int]:
         name = kind.replace(" ", "_")
         found |= {name: len(rows) - own, f"{name}_own": own}
     found[LOSES] += len(effect.dropped)
-    return {"nodes": len(effect.nodes), **found, "stops": len(prediction.stopped)}
+    nodes = {*effect.nodes, *distinct(_all_rows(prediction)[0].receiver)}
+    return {"nodes": len(nodes), **found, "stops": len(prediction.stopped)}
 
 
 def write_csv(stream: TextIO, simulation: Simulation) -> None:

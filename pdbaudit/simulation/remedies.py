@@ -111,7 +111,7 @@ def narrowed(prover: Prover, candidate: Candidate, numbers: Numbers, why_not_loc
     if numbers.flows_kept:
         parts.append(f"keeps the other {numbers.flows_kept:,}")
     if numbers.own_kept:
-        parts.append(f"leaves the nodes {numbers.own_kept:,} of their own, as today")
+        parts.append("leaves each node the exports of its own that it takes today")
     lines.append(f"That {_listed(parts)}.")
     if why_not_local:
         lines.append(f"Removing the @@ instead would {why_not_local}.")
