@@ -15,6 +15,7 @@ from pdbaudit.errors import CannotAuditError, UsageError
 from pdbaudit.findings import SEVERITIES, Finding, Result, Unchecked
 from pdbaudit.fleet.catalogs import NONE, fact_roots
 from pdbaudit.fleet.choosing import Chosen
+from pdbaudit.fleet.families import title_mark
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, distinct
 from pdbaudit.loading import load_fleet
@@ -120,12 +121,15 @@ def _run(fleet: Fleet, policy: Policy, checks: Iterable[str]) -> Iterator[Result
     # One fault can explain another, so such a check runs even if it is not reported.
     running = {*checks, *(() if set(checks) <= set(LEAK_CHECKS) else set(CHECKS) - {*LEAK_CHECKS})}
     taken: Counter[str] = Counter()
+    namesakes = Counter(family.key for family in fleet.families)
     for check in filter(running.__contains__, CHECKS):
         for result in module_of(check).check(fleet, policy):
             result = replace(result, check=check)
             if isinstance(result, Finding):
-                # Two declarations in one class can have the same names.
                 name = result.name_hash()
+                if result.family and namesakes[result.family.key] > 1:
+                    # A number would pass to the next declaration when one is removed.
+                    name += f"-{title_mark(result.family, fleet.exports, fleet.nodes)}"
                 taken[name] += 1
                 result = replace(result, id=f"{name}-{taken[name]}" if taken[name] > 1 else name)
             yield result

@@ -129,7 +129,7 @@ def test_another_family_in_the_same_collector_is_spared():
 def test_an_accepted_flow_is_kept_so_no_fix_is_found():
     finding = only_finding(pool(), Policy(allow=(Rule("[[allow]] 1", exporter=("b",)),)))
     assert (finding.remedy["kind"], finding.remedy["proven"]) == ("none", False)
-    assert finding.fix.startswith("No collector")
+    assert "Not proven: no collector" in finding.fix
 
 
 def test_a_fact_that_a_node_lacks_is_not_asked_for():
@@ -150,7 +150,7 @@ def fragments(with_concat):
 def test_made_local_the_exporter_may_gain_its_own():
     finding = only_finding(fragments("ab"), LOCAL)
     assert numbers(finding.remedy) == {"flows_ended": 1, "own_gained": 1}
-    assert "lack today" in finding.fix
+    assert "now only exports it" in finding.fix
 
 
 def test_the_marks_stay_if_the_exporter_has_no_such_concat():

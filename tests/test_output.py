@@ -231,3 +231,15 @@ def test_a_bug_is_not_taken_for_findings():
     assert (done.returncode, done.stdout) == (3, "")
     assert "internal error (KeyError)" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_an_id_never_passes_to_another_declaration_in_the_class(fleet):
+    sender = fleet.host("a", "staging")
+    exports = [sender.export("Notify", name, line=n) for n, name in enumerate("xyz", 1)]
+    taker = fleet.host("b")
+    taker.collect(exports)
+    before = {row["title"]: row["id"] for row in fleet.rows("leaks")}
+    for host in (sender, taker):
+        del host.resources["Notify", "x"]
+    assert len(set(before.values())) == 3
+    assert {row["title"]: row["id"] for row in fleet.rows("leaks")}.items() < before.items()

@@ -182,8 +182,10 @@ def _error(fleet: Fleet, collisions: list[_Collision]) -> Finding:
         evidence.append(f"these will not compile: {some(fleet.names(stops), 20)}")
     if never:
         evidence.append(f"by the manifests, these cannot compile a first time: {some(never, 20)}")
-    fix = f"Make the name unique at {family.at}: put the certname in it, or export from one node."
     first = collisions[0]
+    culprit = min(first.exports, key=lambda e: (_names_its_host(fleet, e, first.name), e))
+    at = fleet.families[fleet.family_of[culprit]].at
+    fix = f"Make the name unique at {at}: put the certname in it, or export it from one node."
     if first.local:
         fix = (
             f"Remove the receiver's own {first.local.ref} at {short_path(first.local.at)}, or have "
@@ -200,6 +202,10 @@ def _error(fleet: Fleet, collisions: list[_Collision]) -> Finding:
         evidence=tuple(evidence),
         stops=tuple(stops),
     )
+
+
+def _names_its_host(fleet: Fleet, export: int, name: Ref) -> bool:
+    return fleet.nodes[fleet.exports[export].node].name.split(".")[0] in name.title
 
 
 def _first_few(fleet: Fleet, collisions: list[_Collision]) -> tuple[str, ...]:

@@ -32,7 +32,7 @@ there. Wrapping it in the export would lose it. Then change the secret.
 
 ## What it cannot see
 
-A secret under an innocent name, or among a command's arguments. It goes by
+A secret under an innocent name, or after a one-letter flag. It goes by
 names and shapes, so a clean result is no proof.
 """
 
@@ -42,6 +42,7 @@ from typing import Any
 from pdbaudit.checks.evidence.grouping import by_family, labelled
 from pdbaudit.checks.evidence.secrets import secrets_in
 from pdbaudit.findings import Finding, Result
+from pdbaudit.fleet.catalogs import NONE
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.policy import Policy
@@ -59,7 +60,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 k: v for k, v in fleet.resources[copy].parameters.items() if exported.get(k) != v
             }
             if export not in exposed and (secret := _secret(added)):
-                exposed[export] = f"has a copy that holds {secret}"
+                exposed[export] = f"has a copy {_place(fleet, export, copy)} that holds {secret}"
     for family, members in by_family(fleet, exposed):
         export, what = next(iter(members.items()))
         yield Finding(
@@ -73,6 +74,16 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             family=family,
             evidence=(f"{labelled(fleet, export)} {what}",),
         )
+
+
+def _place(fleet: Fleet, export: int, copy: int) -> str:
+    rows = Flows.joined([fleet.flows.of_exports(export, export + 1), fleet.untraced])
+    _, node, _, code = next(iter(rows[rows.copy == copy]), (NONE,) * 4)
+    if node == NONE:
+        return "elsewhere"
+    site = fleet.site(code)
+    where = f"at {site.collector_at}" if site.collector_at else f"in {site.container}"
+    return f"on {fleet.nodes[node].name}" + (f", collected {where}," if site.container else "")
 
 
 def _secret(parameters: Mapping[str, Any]) -> str:

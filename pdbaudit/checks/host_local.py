@@ -10,8 +10,8 @@ repeated header, only keys that name one host count: `server_id`, `myid`,
 `broker.id`, `node.name` and the like. Or you declare it, with `--local` or
 `local` in the policy. Every flow of the family is then a leak.
 
-Sections and keys that repeat by design never count: `[Peer]`, `[[table]]`,
-systemd's lists, and whatever one host's own fragment repeats.
+Sections and keys that repeat by design never count: `[Peer]`, `[[table]]` and
+its sub-tables, systemd's lists, and whatever one host's own fragment repeats.
 
 ## Before
 

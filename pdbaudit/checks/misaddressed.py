@@ -65,21 +65,24 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             continue
         astray = flows[(meant_for != NONE) & (meant_for != flows.receiver)]
         for collecting, rows in by_collecting_code(fleet, astray):
-            example = int(rows.export[0])
-            title, node = fleet.exports[example].title, fleet.nodes[addressed[example]].name
+            example, node = fleet.exports[rows.export[0]], addressed[int(rows.export[0])]
+            naming = f'"{example.title}" names {fleet.nodes[node].name}'
+            fix = (
+                f"Tag the export at {family.at} with its addressee's certname. Once every "
+                "exporter has run, have the collector ask for its own node's."
+            )
+            if tags := [tag for tag in sorted(example.explicit_tags) if {node} in hosts.named(tag)]:
+                naming += f" in its tag '{tags[0]}'"
+                fix = "Have the collector ask for the tag that names its own node."
             yield Finding(
                 severity="warning",
                 message=f"{family.heading} each name one node, but reach others too",
-                fix=(
-                    f"Tag the export at {family.at} with its addressee's certname. Once every "
-                    "exporter has run, have the collector ask for its own node's."
-                ),
+                fix=fix,
                 rows=rows,
                 family=family,
                 collecting=collecting,
                 evidence=(
-                    f"{len(addressed):,} of {len(named):,} name one other node, as "
-                    f'"{title}" names {node}',
+                    f"{len(addressed):,} of {len(named):,} name one other node, as {naming}",
                 ),
             )
 

@@ -106,10 +106,6 @@ class _Supply:
             for name in _names(resource) | fleet.inside(resource.ref):
                 if name.type in types:
                     self._exported[name].append(export)
-        self._undecided: dict[Ref, list[int]] = defaultdict(list)
-        for _, node, copy, _ in fleet.untraced:
-            if fleet.candidates[copy]:
-                self._undecided[_plain(fleet.resources[copy].ref)].append(node)
         self.nodes = lru_cache(8192)(self._nodes)
 
     def _nodes(self, needed: Ref) -> Mask:
@@ -119,8 +115,7 @@ class _Supply:
             having[fleet.holders[code]] = True
         for export in self._exported.get(name, []):
             having |= self._takers.of(export)
-            having[fleet.exports[export].node] = True
-        having[self._undecided.get(name, [])] = True
+            having[[fleet.exports[export].node, *fleet.undecided_receivers.get(export, [])]] = True
         return having
 
     def newcomers_without(self, needed: Ref, export: int) -> set[str]:

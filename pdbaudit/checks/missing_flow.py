@@ -50,10 +50,6 @@ from pdbaudit.policy import Policy, Rule
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
     takers = Takers(fleet)
-    undecided: dict[int, list[int]] = {}
-    for _, node, copy, _ in fleet.untraced if policy.require else ():
-        for export in fleet.candidates[copy]:
-            undecided.setdefault(export, []).append(node)
     for rule in policy.require:
         selected = selected_exports(fleet, rule)
         required, unknown = destinations(fleet, rule)
@@ -62,7 +58,9 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             for export in filter(selected.__getitem__, fleet.active_exports(family)):
                 lacking = required[:-1].copy()
                 lacking[fleet.receivers(export)] = False
-                lacking[[fleet.exports[export].node, *undecided.get(export, [])]] = False
+                lacking[
+                    [fleet.exports[export].node, *fleet.undecided_receivers.get(export, [])]
+                ] = False
                 if lacking.any():
                     soon = lacking & takers.of(export)
                     waiting |= soon

@@ -150,10 +150,11 @@ def _near_miss(fleet: Fleet, family: Family, exports: list[int]) -> NearMiss | N
     flows = fleet.flows_of(family)
     siblings = [fleet.exports[each] for each in distinct(flows.export)]
     known = {tag for sibling in siblings for tag in sibling.explicit_tags}
-    for tag in sorted(export.explicit_tags - known):
-        if close := slip_for(tag, known):
-            why = f"it is tagged '{tag}', and received siblings '{close}'"
-            return NearMiss(why, f"Change the tag '{tag}' to '{close}' (see {family.at}).", ())
+    for each in map(fleet.exports.__getitem__, exports[:20]):
+        for tag in sorted(each.explicit_tags - known):
+            if close := slip_for(tag, known):
+                why = f"\"{each.title}\" is tagged '{tag}', and received siblings '{close}'"
+                return NearMiss(why, f"Change the tag '{tag}' to '{close}' (see {family.at}).", ())
     if not siblings:
         return _mistyped_target(fleet, family) if family.target else None
     always_set = set.intersection(*(set(sibling.parameters) for sibling in siblings))

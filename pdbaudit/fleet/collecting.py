@@ -13,6 +13,7 @@ from pdbaudit.fleet.provenance import Site
 from pdbaudit.fleet.puppet import may_be_define
 from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, comparisons, resolve
 from pdbaudit.manifests.defaults import was_given
+from pdbaudit.manifests.outline import Outlines
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet
@@ -51,8 +52,14 @@ class Collecting:
         self._fleet, self.manifests, self._only_on = fleet, manifests, only_on or {}
         self._runs: dict[Collector, list[Running]] = {}
         self._by_node: dict[tuple[str, bool], dict[int, list[Running]]] = {}
+        self._outlines: dict[str | None, Outlines] = {}
         self._matchers: dict[str, Matcher] = {}
         self._class_parameters: dict[str, dict[int, dict[str, Any]]] = {}
+
+    def outlines(self, environment: str | None) -> Outlines:
+        if environment not in self._outlines:
+            self._outlines[environment] = Outlines(self.manifests.view(environment))
+        return self._outlines[environment]
 
     def of_type(self, type_: str, *, exported: bool = True) -> list[Collector]:
         return [c for c in self.manifests.collectors if (c.type, c.exported) == (type_, exported)]

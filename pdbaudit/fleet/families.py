@@ -1,7 +1,8 @@
 """Families: the exports of one type, for one target, from one declaration."""
 
+import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -79,6 +80,14 @@ def _declarations(exports: list[Export], nodes: Sequence[Node]) -> dict[int, lis
         else:
             merged[line] = members
     return merged
+
+
+def title_mark(family: Family, exports: Sequence[Export], nodes: Sequence[Node]) -> str:
+    """Tells apart declarations in one class by the form of their titles, not by their lines."""
+    members = (exports[each] for each in family.exports)
+    shapes = Counter(_title_shape(each.title, nodes[each.node].name) for each in members)
+    usual = min(shapes, key=lambda shape: (-shapes[shape], shape))
+    return hashlib.sha256(usual.encode(errors="backslashreplace")).hexdigest()[:4]
 
 
 def _title_shape(title: str, certname: str) -> str:

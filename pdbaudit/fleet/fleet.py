@@ -12,7 +12,7 @@ from pdbaudit.fleet.catalogs import NONE, Catalogs, Codes, Holdings, Ref, Resour
 from pdbaudit.fleet.concat import Concats
 from pdbaudit.fleet.families import Family, sort_into_families
 from pdbaudit.fleet.flows import Flows, Index, codes, distinct, marked
-from pdbaudit.fleet.provenance import SelfCollection, Site, trace
+from pdbaudit.fleet.provenance import SelfCollection, Site, earlier_twin, trace
 from pdbaudit.fleet.puppet import FRAGMENT
 
 if TYPE_CHECKING:
@@ -54,6 +54,9 @@ class Fleet:
         for code, found in self.candidates.items():
             origin[code] = found[0] if len(found) == 1 else NONE
         rows = Flows(origin[copies.resource], copies.node, copies.resource, copies.container)
+        for row in np.flatnonzero(rows.export == NONE).tolist():
+            tied = self.candidates[int(rows.copy[row])]
+            rows.export[row] = earlier_twin(tied, self.exports, self.nodes, rows.receiver[row])
         rows = rows[np.lexsort((rows.receiver, rows.export))]
         self.flows = rows.of_exports(0, len(self.exports))
         untraced = rows.of_exports(NONE, 0)
@@ -116,8 +119,16 @@ class Fleet:
     @cached_property
     def received(self) -> set[int]:
         """The exports that some node holds a copy of, or may."""
-        undecided = (e for copy in distinct(self.untraced.copy) for e in self.candidates[copy])
-        return {*distinct(self.flows.export), *undecided}
+        return {*distinct(self.flows.export), *self.undecided_receivers}
+
+    @cached_property
+    def undecided_receivers(self) -> dict[int, list[int]]:
+        """By export, the nodes that hold a copy which may be its own or a namesake's."""
+        nodes = defaultdict(list)
+        for _, node, copy, _ in self.untraced:
+            for export in self.candidates[copy]:
+                nodes[export].append(node)
+        return dict(nodes)
 
     @cached_property
     def holders(self) -> Index:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from pdbaudit.fleet.catalogs import Export, Node, Ref, Resource, strings
+from pdbaudit.fleet.catalogs import NONE, Export, Node, Ref, Resource, strings
 from pdbaudit.fleet.puppet import RELATIONSHIPS
 
+_MOST_TWINS = 100
 _REDACTION_ID = re.compile(r"(?<=\[value redacted\]):\d+")
 
 
@@ -49,6 +50,21 @@ def trace(
             candidates = [e for e, fit in zip(candidates, fits, strict=True) if fit == best]
         traced[code] = candidates
     return traced
+
+
+def earlier_twin(
+    tied: Sequence[int], exports: Sequence[Export], nodes: Sequence[Node], receiver: int
+) -> int:
+    """Of exports that no collector could tell apart, the only one that the receiver has seen.
+
+    Had the others been there when it compiled, it would have taken them too, and failed.
+    """
+    if not 1 < len(tied) <= _MOST_TWINS or len({exports[each].containers for each in tied}) > 1:
+        return NONE
+    tags = {exports[each].tags - {nodes[exports[each].node].name} for each in tied}
+    then = nodes[receiver].compiled
+    seen = [e for e in tied if then and (time := nodes[exports[e].node].compiled) and time < then]
+    return seen[0] if len(seen) == len(tags) == 1 else NONE
 
 
 def _fit(export: Export, copy: Resource) -> tuple[int, int]:

@@ -27,6 +27,7 @@ class Outline:
     literals: set[str] = field(default_factory=set)
     computed_titles: set[str] = field(default_factory=set)  # by type
     opaque: bool = False  # it includes or declares what only a compile can tell
+    makes_values: bool = False  # it calls a function, or reads another class's variable
 
     def add(self, other: "Outline") -> None:
         self.uses |= other.uses
@@ -64,16 +65,20 @@ class Outlines:
             if path != "init.pp"
         ]
 
-    def reach(self, start: Outline) -> Outline:
-        """`start` with everything that it leads to. `always_uses` is what it surely leads to."""
+    def reach(self, start: Outline, *, is_assigned: bool = False) -> Outline:
+        """`start` with everything that it leads to. `always_uses` is what it surely leads to.
+
+        If it `is_assigned`, it is what the main manifest's computed include stands for.
+        """
         whole = Outline()
         whole.add(self.top)
+        whole.opaque &= not is_assigned
         whole.add(start)
         whole.always_uses = self.top.always_uses | start.always_uses
         for names, sure in ((whole.always_uses, True), (whole.uses, False)):
             pending = list(names)
             for name in pending:
-                if found := self._definition(name):
+                if found := self.definition(name):
                     pending += (found.always_uses if sure else found.uses).difference(pending)
                     whole.add(found)
                 elif name in whole.classes or "::" in name:
@@ -81,7 +86,7 @@ class Outlines:
             names.update(pending)
         return whole
 
-    def _definition(self, name: str) -> Outline | None:
+    def definition(self, name: str) -> Outline | None:
         for unit, path in self._view.autoload_paths(name):
             self._read_file(unit, path)
         return self._definitions.get(name)
@@ -123,12 +128,16 @@ class Outlines:
                 _note(tokens, index, outline, sure=depth == body)
             elif kind == "inherits":
                 _use_class(opening, _name(tokens, index + 1), sure=True)
+            elif kinds[index + 1] == "(" and parentheses:
+                opening.makes_values = True
 
 
 def _note(tokens: Tokens, index: int, outline: Outline, sure: bool) -> None:
     kind, following = tokens.kinds[index], tokens.kinds[index + 1]
     if (literal := _literal(tokens, index)) is not None:
         outline.literals.add(literal)
+    is_call = kind in ("word", "type") and (following == "(" or tokens.kinds[index - 1] == ".")
+    outline.makes_values |= is_call or (kind == "variable" and "::" in tokens.text(index))
     if kind == "class" and following == "{":
         _use_class(outline, _literal(tokens, index + 2), sure)
     elif kind == "word" and following != "=>":

@@ -35,13 +35,16 @@ def split_first(advice: str) -> Remedy:
 
 def unproven(prover: Prover, why_not_local: str) -> Remedy:
     if why_not_local:
-        advice = f"Removing @@ at {prover.family.at} would {why_not_local}."
+        advice = (
+            f"Removing @@ at {prover.family.at} would {why_not_local}. Declare the host's own "
+            "text in a resource of its own, without @@."
+        )
     else:
-        advice = f"Unproven: {prover.finding.fix}"
-    found = "No collector that was tried can separate these flows from those that are meant."
+        advice = prover.finding.fix
+    found = "Not proven: no collector that was tried can separate these flows from the rest."
     if not prover.old.collectors:
         found += " With the collector's code in --manifests, more can be tried."
-    return _remedy(f"{found}\n{advice}", "none", [], None)
+    return _remedy(f"{advice}\n{found}", "none", [], None)
 
 
 def made_local(prover: Prover, numbers: Numbers) -> Remedy:
@@ -50,12 +53,13 @@ def made_local(prover: Prover, numbers: Numbers) -> Remedy:
         {"step": 1, "action": "remove-@@", "file": file, "line": line} for file, line in places
     ]
     kept = [each for each in prover.old.families if each not in prover.declared_together]
-    origin = f" from {some(dict.fromkeys(each.declared_in for each in kept))}" if kept else ""
+    named = (e.at if e.declared_in == prover.family.declared_in else e.declared_in for e in kept)
+    origin = f" from {some(dict.fromkeys(named))}" if kept else ""
     own = "leaves each host its own" + (
         ", which it is presumed to apply" * bool(numbers.own_presumed)
     )
     if numbers.own_gained:
-        own = f"has the exporters apply {numbers.own_gained:,} of their own that they lack today"
+        own = f"applies {count(numbers.own_gained, 'export')} on a host that now only exports it"
     parts = [
         _ends(numbers),
         *[f"keeps the {numbers.flows_kept:,}{origin}"] * bool(numbers.flows_kept),

@@ -147,3 +147,37 @@ def test_stale_after_takes_a_duration(fleet, limit, rows):
     export = fleet.host("old", minute=0).export("Notify", "old")
     fleet.host("r", minute=120).collect([export])
     assert fleet.alarms("--stale-after", limit) == [("stale-export", "old", "old", "r")] * rows
+
+
+def test_namesakes_that_two_collectors_each_pick_from_are_apart(fleet):
+    for side in ("left", "right"):
+        export = fleet.host(side, minute=10).export("Notify", "leader", message=side)
+        fleet.host(f"{side}-lb", minute=5).collect([export], inside=side.title())
+    assert fleet.alarms() == []
+
+
+@pytest.mark.parametrize(("second_class", "exporter"), [("Sender", "a"), ("Other", "")])
+def test_identical_namesakes_collide(fleet, second_class, exporter):
+    first = fleet.host("a").export("Notify", "leader", tag="t")
+    fleet.host("r").collect([first])
+    fleet.host("b").export("Notify", "leader", inside=second_class, tag="t")
+    assert [row["exporter"] for row in fleet.rows("flows")] == [exporter]
+    assert fleet.alarms() == [("duplicate-export", "leader", name, "") for name in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("content", "severity"), [("$text", "error"), ("Sensitive($text)", "info")]
+)
+def test_a_blank_fragment_in_a_define_is_lost_unless_the_define_hides_it(fleet, content, severity):
+    export = fleet.host("a").export("Entry", "a")
+    taker = fleet.host("r")
+    taker.concat("/f")
+    taker.collect([export])
+    inner = taker.declare("Concat::Fragment", "a", target="/f")
+    taker.edges[-1] = {"relationship": "contains", "source": export, "target": inner}
+    (fleet.folder / "manifests").mkdir()
+    code = f"define entry ($text) {{ concat::fragment {{ $title: content => {content} }} }}"
+    (fleet.folder / "manifests/site.pp").write_text(code)
+    for manifests, expected in (((), "info"), (("--manifests", fleet.folder), severity)):
+        rows = fleet.rows("audit", "--check", "lost-value", *manifests)
+        assert [row["severity"] for row in rows] == [expected]

@@ -17,6 +17,9 @@ from pdbaudit.checks.evidence.secrets import secrets_in
         ("content", "[Peer]\nPresharedKey = bm90IHJlYWw=\n"),
         ("content", "-----BEGIN RSA PRIVATE KEY-----\nbm90IHJlYWw=\n"),
         ("command", "check_db --password=hunter2 --host=a"),
+        ("command", "mysql --password=hunter2 -e 1"),
+        ("content", "<db><password>hunter2</password></db>"),
+        ("content", "machine db login app password hunter2\n"),
         ("url", "postgres://app:hunter2@db/app"),
     ],
 )
@@ -43,6 +46,7 @@ def test_a_secret_is_recognised(name, value):
         ("content", "password requisite pam_deny.so\n"),
         ("content", "Forgot your password: ask the help desk\n"),
         ("content", "[Peer]\nPublicKey = cHVibGlj\n"),
+        ("command", "mysql --password-file=/etc/pw --password -e 1"),
         ("url", "https://example.com:8443/a@b"),
     ],
 )

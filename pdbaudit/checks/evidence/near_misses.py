@@ -27,8 +27,9 @@ class NearMiss(NamedTuple):
 
 def slip_for(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     """The known name that this one is a slip for. `rack2` is no slip for `rack1`."""
-    others = (each for each in known if each != name and _shape(each) != _shape(name))
-    return nearest(name, others, cutoff)
+    others = [each for each in known if each != name and _shape(each) != _shape(name)]
+    swapped = (each for each in others if len(each) == len(name) and sorted(each) == sorted(name))
+    return nearest(name, others, cutoff) or min(swapped, default=None)
 
 
 def _shape(name: str) -> str:
@@ -103,12 +104,14 @@ def _misses(
             rank=1,
         )
     if close := slip_for(text, {value for values in held.values() for value in values}):
-        quoted = f"the collector at {at} asks for {field} '{wanted}', and the export has '{close}'"
+        near = having(lambda value: value == close)
+        title = fleet.exports[near[0]].title
+        quoted = f"the collector at {at} asks for {field} '{wanted}', and \"{title}\" has '{close}'"
         vague = f"the {field} asked for at {at} is nearly the export's (--show-values shows both)"
         yield NearMiss(
             quoted if field in _NAMING else vague,
             f"Spell the {field} the same in the export and in the collector at {at}.",
-            having(lambda value: value == close),
+            near,
             () if field in _NAMING else (quoted,),
             rank=2,
         )

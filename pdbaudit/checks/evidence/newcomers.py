@@ -8,7 +8,7 @@ from pdbaudit.fleet.collecting import Collecting
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.matching import YES, match
 from pdbaudit.manifests import Collector, Container, Scope, resolve
-from pdbaudit.manifests.outline import Outline, Outlines
+from pdbaudit.manifests.outline import Outline
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Newcomers:
 
     def _in_environment(self, environment: str | None) -> Iterator[Newcomer]:
         fleet = self._fleet
-        outlines = Outlines(self._collecting.manifests.view(environment))
+        outlines = self._collecting.outlines(environment)
         for block, outline in outlines.nodes.items():
             titles = block.node_titles
             known = [fleet.node_codes[title] for title in titles if title in fleet.node_codes]
@@ -75,8 +75,7 @@ class Newcomers:
                 yield Newcomer(name, node, scope, outlines.reach(outline), block)
         # Roles are assigned out of sight when no node block names them.
         named = set().union(*(outline.uses for outline in outlines.nodes.values()))
-        outlines.top.opaque = False
         for role in outlines.roles():
             if role not in fleet.catalogs.code_names and role not in named:
-                code = outlines.reach(Outline({role}, {role}, {role}))
+                code = outlines.reach(Outline({role}, {role}, {role}), is_assigned=True)
                 yield Newcomer(f"any node with {role}", None, Scope(None, environment), code, None)

@@ -13,6 +13,11 @@ _ASSIGNMENT = re.compile(
     r"""(?:"([^"]{1,500})"|'([^']{1,500})'|([^\s,;"']{1,500})(?=[ \t]*(?:$|[,;#]|\S+=|--)))"""
 )
 _TWO_WORDS = re.compile(r"""([A-Za-z][\w.-]{0,80})[ \t]+["']?([^\s"'=;]{1,500})["']?;?""")
+_OTHER_FORMS = (
+    re.compile(r"""(?<!\S)--([a-z][\w-]{0,80})[= ]["']?([^\s"'-][^\s"']{0,500})"""),
+    re.compile(r"<([\w.-]{1,80})>([^<>\s]{1,500})</"),
+    re.compile(r"\blogin \S{1,200} (password) (\S{1,500})"),
+)
 _SECRET_NAME = re.compile(
     r"(^|_)(?P<password>passw(or)?d|passphrase|(?<!proxy_)(?<!cgi_)(?<!wsgi_)(?<!grpc_)pass|pwd"
     r"|requirepass|masterauth|(root|bind)_?pw)$"
@@ -61,6 +66,8 @@ def _in_text(text: str) -> Iterator[str]:
             continue
         for key, *values in _ASSIGNMENT.findall(line):
             yield from _named(key, "".join(values))
+        for key, value in (pair for form in _OTHER_FORMS for pair in form.findall(line)):
+            yield from _named(key, value)
         # Prose has capitals, and a directive's value is seldom a plain word.
         if (pair := _TWO_WORDS.fullmatch(line)) and (pair[1].islower() or not pair[2].isalpha()):
             yield from _named(pair[1], pair[2])

@@ -39,8 +39,8 @@ _IDENTITY_KEY = re.compile(
     r"|(listen|broadcast|broadcast_rpc)_address"
 )
 _HEADER = re.compile(r"(\[\[?)\s*([^\[\]]+?)\s*\]\]?\s*(?:[#;].*)?")
-_SETTING = re.compile(r"([\w$@][^=:#;]*?)\s*(?:=|:(?=\s))(.*)")
-_BARE_SETTING = re.compile(r"([\w.-]+)\s+(\S+)")
+_SETTING = re.compile(r"""(?:export\s+)?([\w$@"'][^=:#;]*?)\s*(?:=|:(?=\s))(.*)""")
+_BARE_SETTING = re.compile(r"([A-Za-z][\w.-]*)\s+([^{]+)")
 _LONGEST_LINE = 2000
 
 
@@ -79,7 +79,7 @@ def parse(text: str, file_name: str) -> list[Block]:
             continue
         # What stands inside braces, or indented below another line, belongs to that record.
         free = not depth and nested_below is None
-        setting = _setting(line, file_name) if free else None
+        setting = _setting(line, file_name, bool(blocks[-1].header)) if free else None
         if setting and (blocks[-1].header or not indent):
             blocks[-1].settings.append(setting)
         else:
@@ -90,11 +90,12 @@ def parse(text: str, file_name: str) -> list[Block]:
     return blocks
 
 
-def _setting(line: str, file_name: str) -> Setting | None:
+def _setting(line: str, file_name: str, in_section: bool) -> Setting | None:
     if found := _SETTING.fullmatch(line):
         is_list = found[1].endswith(("+", "[]"))
-        return None if is_list else Setting(found[1], found[2].strip(" \t;\"'"))
-    if (found := _BARE_SETTING.fullmatch(line)) and names_one_host(found[1]):
+        return None if is_list else Setting(found[1].strip("\"'"), found[2].strip(" \t;\"'"))
+    found = _BARE_SETTING.fullmatch(line)
+    if found and (in_section or (names_one_host(found[1]) and " " not in found[2])):
         return Setting(found[1], found[2].strip(";\"'"))
     # ZooKeeper's myid holds the value alone.
     return Setting(file_name, line) if names_one_host(file_name) and line.isalnum() else None
@@ -107,13 +108,16 @@ class Repeatable:
         self._sections = [each.strip("[] ").lower() for each in policy.repeatable_sections]
         self._keys = [each.lower() for each in policy.repeatable_keys]
         self._seen_sections: set[str] = set()
+        self._arrays: set[str] = set()
         self._seen_keys: set[tuple[str | None, str]] = set()
 
     def learn(self, blocks: list[Block]) -> None:
         """What one host's text repeats by itself is meant to repeat."""
         for block in blocks:
-            if block.header and (block.repeats or block.header.lower() in _NDB_SECTIONS):
-                self._seen_sections |= {block.header, *(() if block.repeats else _NDB_ONLY)}
+            if block.header and block.repeats:
+                self._arrays.add(block.header)
+            elif block.header and block.header.lower() in _NDB_SECTIONS:
+                self._seen_sections.update((block.header, *_NDB_ONLY))
             if len(block.settings) > 1:
                 times = Counter(setting.key for setting in set(block.settings))
                 self._seen_keys.update((block.header, key) for key, n in times.items() if n > 1)
@@ -127,6 +131,9 @@ class Repeatable:
     def section(self, name: str) -> bool:
         folded = name.lower()
         if name in self._seen_sections or folded in self._seen_sections:
+            return True
+        # In TOML, [a.b] below [[a]] belongs to that one element.
+        if any(f"{name}.".startswith(f"{array}.") for array in self._arrays):
             return True
         return folded in _REPEATING_SECTIONS or matches_any(folded, self._sections)
 

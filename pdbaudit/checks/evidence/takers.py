@@ -15,7 +15,7 @@ from pdbaudit.checks.evidence.hosts import HostNames
 from pdbaudit.checks.evidence.newcomers import Newcomer, Newcomers
 from pdbaudit.fleet.catalogs import Mask
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, codes, distinct, marked
+from pdbaudit.fleet.flows import Flows, codes, distinct, distinct_pairs, marked
 from pdbaudit.fleet.matching import MAYBE, NO, YES
 from pdbaudit.manifests import Collector
 
@@ -58,12 +58,13 @@ class Takers:
         exporter = fleet.exports[export].node
         holders = marked(fleet.receivers(export), len(fleet.nodes))
         takers = self._by_likeness(export, namesakes)
+        undecided = marked(codes(fleet.undecided_receivers.get(export, [])), len(fleet.nodes))
         if fleet.collecting:
             sure, possible = self._by_collectors(export)
-            takers = sure | (takers & possible)
+            takers, undecided = sure | (takers & possible), undecided & possible
         takers &= fleet.compiled[:-1] <= fleet.compiled[exporter]
         takers[exporter] = False
-        return takers | holders
+        return takers | holders | undecided
 
     def of_any(self, type_: str) -> Mask:
         """The nodes that may take anything of a type. It is far cheaper than `of`."""
@@ -71,6 +72,7 @@ class Takers:
         takers = marked(fleet.flows.of_exports(span.start, span.stop).receiver, len(fleet.nodes))
         if fleet.collecting:
             takers[list(fleet.collecting.by_node(type_))] = True
+        takers[fleet.untraced.receiver] = True
         return takers
 
     def will_recompile(self, *exports: int) -> Mask:
@@ -124,19 +126,32 @@ class Takers:
         return passed
 
     def _served_apart(self, export: int, kind: Kind, takers: Mask) -> Mask:
-        """The nodes that hold other exports than this one's receiver does, by the same code."""
-        fleet = self._fleet
-        apart = np.zeros(len(fleet.nodes), np.bool_)
+        """The nodes that hold other exports of the kind than this one's receivers do.
+
+        So somebody selects by a parameter. Only a third party, beside the node that selects what
+        it holds, is still expected to take both.
+        """
+        fleet, size = self._fleet, len(self._fleet.nodes)
+        apart = np.zeros(size, np.bool_)
         own = fleet.flows.of_exports(export, export + 1)
-        takers = takers & ~marked(own.receiver, len(takers))
-        if not own or not takers.any():
+        holders = marked(own.receiver, size)
+        if not own or not (takers & ~holders).any():
             return apart
         flows, (_, by_site) = self._flows(kind), fleet.collecting_code()
-        peer, code = own.receiver[0], by_site[own.site[0]]
-        with_peer = marked(flows.export[flows.receiver == peer], len(fleet.exports))
-        with_peer[fleet.exports_by_node[peer]] = True
-        elsewhere = ~with_peer[flows.export] & fleet.active[fleet.exporter[flows.export]]
-        apart[flows.receiver[elsewhere & (by_site[flows.site] == code)]] = True
+        flows = flows[fleet.active[fleet.exporter[flows.export]]]
+        others = flows[~holders[flows.receiver]]
+        code_of = by_site[others.site]
+        collected_by = distinct_pairs(others.export, code_of)
+        in_two_codes = np.bincount([e for e, _ in collected_by], minlength=len(fleet.exports)) > 1
+        third_party = marked(others.receiver[in_two_codes[others.export]], size)
+        for code, group in own.grouped(by_site[own.site]):
+            peer = int(group.receiver[0])
+            with_peer = marked(flows.export[flows.receiver == peer], len(fleet.exports))
+            with_peer[fleet.exports_by_node[peer]] = True
+            shared = with_peer[others.export]
+            apart[others.receiver[~shared & (code_of == code)]] = True
+            disjoint = marked(others.receiver, size) & ~marked(others.receiver[shared], size)
+            apart |= disjoint & ~third_party
         return apart
 
     def _by_collectors(self, export: int) -> tuple[Mask, Mask]:
@@ -155,6 +170,7 @@ class Takers:
         flows = fleet.flows.of_exports(span.start, span.stop)
         unnamed = np.array([*(not site.collector_at for site in fleet.sites), True])
         unseen = marked(flows.receiver[unnamed[flows.site]], len(fleet.nodes))
+        unseen[fleet.untraced.receiver[unnamed[fleet.untraced.site]]] = True
         running_on = fleet.collecting.by_node(type_)
         keys: dict[object, int] = {}
         table: list[np.ndarray] = []
