@@ -15,6 +15,11 @@ def code_name(typed: str) -> str:
     return typed.strip().removeprefix("::").lower()
 
 
+def capitalised(name: str) -> str:
+    """The same name as PuppetDB writes it."""
+    return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
+
+
 @dataclass(frozen=True)
 class Selection:
     """Each field lists alternatives, as shell patterns. An empty one selects everything."""

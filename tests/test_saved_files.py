@@ -159,7 +159,7 @@ def nested(path, depth):
     ("make", "argument", "message"),
     [
         (header_only, tarfile.REGTYPE, "larger than 256 MiB"),
-        (header_only, tarfile.XHDTYPE, "larger than 256 MiB"),
+        (header_only, tarfile.XHDTYPE, "header is larger than 1 MiB"),
         (nested, 500, "nested more than 200 deep"),
         (nested, 500_000, "nested more than 200 deep"),
     ],

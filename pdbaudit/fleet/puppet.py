@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from pdbaudit.fleet.catalogs import Ref, Resource, strings
+from pdbaudit.selection import capitalised
 
 FRAGMENT = "Concat::Fragment"
 NATIVE_FRAGMENT = "Concat_fragment"
@@ -33,10 +34,6 @@ def may_be_define(type_: str) -> bool:
 def may_wrap(type_: str) -> bool:
     """Whether only the edges can tell what a resource of this type expands to."""
     return may_be_define(type_) and type_ not in (FRAGMENT, "Concat", *SCAFFOLDING)
-
-
-def capitalised(name: str) -> str:
-    return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,8 @@ from pdbaudit.manifests.syntax import (
     Span,
     Variable,
 )
-from pdbaudit.manifests.values import Regex, TypeName, capitalised
+from pdbaudit.manifests.values import Regex, TypeName
+from pdbaudit.selection import capitalised
 
 _LOOSEST_FIRST = ["or", "and", "?", "< <= > >=", "== !=", "<< >>", "+ -", "* / %", "=~ !~", "in"]
 _BINDING = {mark: rank for rank, marks in enumerate(_LOOSEST_FIRST, 1) for mark in marks.split()}

@@ -15,7 +15,6 @@ from pdbaudit.manifests.values import (
     Unknown,
     Value,
     any_true,
-    capitalised,
     equals,
     interpolated,
     is_array,
@@ -23,6 +22,7 @@ from pdbaudit.manifests.values import (
     negated,
     truth,
 )
+from pdbaudit.selection import capitalised
 
 _MAX_ITEMS = 10_000
 _INSTANCES: dict[str, Callable[[Value], bool]] = {

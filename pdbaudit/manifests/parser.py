@@ -32,7 +32,8 @@ from pdbaudit.manifests.syntax import (
     Switch,
     Variable,
 )
-from pdbaudit.manifests.values import TypeName, capitalised
+from pdbaudit.manifests.values import TypeName
+from pdbaudit.selection import capitalised
 
 _ARROWS = frozenset({"->", "~>", "<-", "<~"})
 _DECLARING_FUNCTIONS = frozenset({"create_resources", "ensure_resource", "ensure_resources"})

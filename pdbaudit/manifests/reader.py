@@ -64,11 +64,6 @@ class Manifests:
         self.collectors.sort(key=lambda each: (each.path, each.line))
         self.exports.sort(key=lambda each: (each.path, each.line))
 
-    def collectors_in(self, environment: str | None) -> list[Collector]:
-        """The collectors in the code that a node of this environment is compiled from."""
-        view = self._code.view(environment)
-        return [each for each in self.collectors if each.unit and view.sees(each.unit)]
-
     def sees(self, collector: Collector, environment: str | None) -> bool:
         """Whether it is in this environment's code. One that is in no file is in every one."""
         return collector.unit is None or self._code.view(environment).sees(collector.unit)
@@ -107,10 +102,6 @@ class Manifests:
 
     def view(self, environment: str | None) -> View:
         return self._code.view(environment)
-
-    def exports_in(self, environment: str | None) -> list[ExportDeclaration]:
-        view = self._code.view(environment)
-        return [each for each in self.exports if view.sees(each.unit)]
 
     def defines(self, environment: str | None, name: str) -> bool:
         """Whether the code of a class or define is here, readable or not."""

@@ -19,14 +19,13 @@ class Resolved:
 
     `runs` speaks of its conditions, not of whether the node has its container. There is one query
     for each turn of an enclosing loop, and none if it does not run. `overrides` holds what all the
-    turns agree on, and `overrides_by_query` each one's own.
+    turns agree on.
     """
 
     collector: Collector
     runs: bool | None
     queries: tuple[Query, ...]
     overrides: Mapping[str, Value]
-    overrides_by_query: tuple[Mapping[str, Value], ...]
 
     def as_run(self) -> "Resolved":
         """The same where the collector is known to have run."""
@@ -57,7 +56,7 @@ def resolve(collector: Collector, scope: Scope) -> Resolved:
         overrides.append({each.name: turn.value(each.expression) for each in collector.overrides})
     names = overrides[0] if overrides else ()
     common = {name: agreed(each[name] for each in overrides) for name in names}
-    return Resolved(collector, runs, tuple(queries), common, tuple(overrides))
+    return Resolved(collector, runs, tuple(queries), common)
 
 
 def _turns(

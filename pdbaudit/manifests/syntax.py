@@ -17,10 +17,6 @@ class Container:
     name: str = ""
     node_titles: tuple[str, ...] = ()
 
-    def is_node(self, title: str) -> bool:
-        """Whether a catalog's `Node[title]` stands for this block."""
-        return title.lower() in self.node_titles
-
     def __str__(self) -> str:
         return "top scope" if self.kind == "top" else f"{self.kind} {self.name}"
 

@@ -62,10 +62,6 @@ class Reference:
         return f"{self.type}[{self.title}]"
 
 
-def capitalised(name: str) -> str:
-    return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
-
-
 def is_number(value: Value) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

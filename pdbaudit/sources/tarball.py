@@ -15,10 +15,12 @@ from pdbaudit.sources.records import DEEPEST_NESTING, ShapeError
 
 MIB = 1 << 20
 LARGEST_MEMBER = 256 * MIB
+LARGEST_HEADER = MIB
 MOST_MEMBERS = 2_000_000
 # Real archives shrink about 30-fold. The first GiB may shrink as much as it likes.
 GREATEST_EXPANSION = 500
 FREE_EXPANSION = 1024 * MIB
+_LONGEST_PADDING = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,12 @@ class _LimitError(Exception):
 class _BoundedGzip(gzip.GzipFile):
     """tarfile reads an extended header whole, whatever size it claims."""
 
+    allowance = LARGEST_HEADER
+
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= LARGEST_MEMBER:
-            raise _LimitError(f"a header is larger than {LARGEST_MEMBER // MIB} MiB")
+        if size is None or not 0 <= size <= self.allowance:
+            raise _LimitError(f"a header is larger than {LARGEST_HEADER // MIB} MiB")
+        self.allowance -= size
         return super().read(size)
 
 
@@ -60,11 +65,14 @@ def members(path: Path) -> Iterator[Member]:
             most_bytes = max(FREE_EXPANSION, GREATEST_EXPANSION * path.stat().st_size)
             for number, info in enumerate(iter(tar.next, None)):
                 _check_limits(info, number, most_bytes)
+                stream.allowance = info.size
                 if info.isfile():
                     yield Member(PurePosixPath(info.name), partial(_read, path, tar, info))
+                stream.allowance = LARGEST_HEADER
                 tar.members.clear()  # type: ignore[attr-defined]
             # tarfile takes a damaged header for the end, and stops before gzip's checksum.
-            ending = stream.read(16 * MIB)
+            stream.allowance = _LONGEST_PADDING + 1
+            ending = stream.read(_LONGEST_PADDING)
             if not ending or ending.strip(b"\0") or stream.read(1):
                 raise EOFError
     except _LimitError as error:

@@ -9,6 +9,10 @@ SITE = "node default { Host <<| |>> }"
 INIT = "m/manifests/init.pp"
 
 
+def seen(manifests, environment):
+    return [each for each in manifests.collectors if manifests.sees(each, environment)]
+
+
 @pytest.mark.parametrize(
     ("files", "path", "environment"),
     [
@@ -26,7 +30,7 @@ INIT = "m/manifests/init.pp"
 def test_each_kind_of_folder(tmp_path, files, path, environment):
     manifests = read_manifests([write(tmp_path, {**files, path: TAKES})])
     assert [(c.path, c.environment) for c in manifests.collectors] == [(path, environment)]
-    assert manifests.collectors_in("test") == manifests.collectors
+    assert seen(manifests, "test") == manifests.collectors
     assert manifests.defines("test", "M")
     assert not manifests.defines("test", "m::other")
     assert manifests.locate(f"/usr/share/puppet/modules/{INIT}", "test") == path
@@ -37,19 +41,19 @@ def test_an_environment_hides_global_modules_and_earlier_folders_hide_later(tmp_
     code = write(tmp_path / "code", {own: TAKES, f"modules/{INIT}": TAKES})
     manifests = read_manifests([code, write(tmp_path / "more", {INIT: TAKES})])
     assert manifests.files == 3
-    assert places(manifests.collectors_in("test")) == [f"{own}:1"]
-    assert places(manifests.collectors_in("production")) == [f"modules/{INIT}:1"]
+    assert places(seen(manifests, "test")) == [f"{own}:1"]
+    assert places(seen(manifests, "production")) == [f"modules/{INIT}:1"]
 
 
 def test_the_module_path_sets_the_order(tmp_path):
     files = {"environment.conf": "modulepath = z:a", f"z/{INIT}": "", f"a/{INIT}": TAKES}
-    assert read_manifests([write(tmp_path, files)]).collectors_in("production") == []
+    assert seen(read_manifests([write(tmp_path, files)]), "production") == []
 
 
 def test_a_module_path_may_lead_out_of_its_environment(tmp_path):
     files = {"environments/test/environment.conf": "modulepath = ../../dist", f"dist/{INIT}": TAKES}
     manifests = read_manifests([write(tmp_path, files)])
-    assert places(manifests.collectors_in("test")) == [f"dist/{INIT}:1"]
+    assert places(seen(manifests, "test")) == [f"dist/{INIT}:1"]
 
 
 def test_main_manifests_are_located_but_not_mistaken_for_a_module(tmp_path):

@@ -78,8 +78,8 @@ def test_node_blocks_know_their_resources(tmp_path):
     source = r"node 'A.example', b.example, /^.db\d+\.x$/, default { Host <<| |>> }"
     container = read(tmp_path, source).collectors[0].container
     for title in ("a.example", "b.example", "__node_regexp__dbd.x", "default"):
-        assert container.is_node(title)
-    assert not container.is_node("db1.x")
+        assert title.lower() in container.node_titles
+    assert "db1.x" not in container.node_titles
 
 
 @pytest.mark.parametrize(

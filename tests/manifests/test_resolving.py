@@ -123,7 +123,6 @@ def test_a_turn_that_may_not_run_is_never_a_sure_match(tmp_path):
 def test_overrides(tmp_path):
     result = resolved(tmp_path, "$disks.each |$t| { File <<| |>> { owner => $p, group => $t } }")
     assert result.overrides == {"owner": "given", "group": UNKNOWN}
-    assert [each["group"] for each in result.overrides_by_query] == ["a", "b"]
 
 
 def test_a_define_reads_its_instance(tmp_path):

@@ -12,11 +12,11 @@ from pdbaudit.fleet.flows import codes, pair_keys
 from pdbaudit.fleet.puppet import (
     CONCAT_FILE,
     FRAGMENTS,
-    capitalised,
     plain_name,
     reference_names,
     references,
 )
+from pdbaudit.selection import capitalised
 from pdbaudit.sources import pql
 from pdbaudit.sources.live.reading import LONGEST_LIST, Reading, all_of, among, batches
 from pdbaudit.sources.records import (
