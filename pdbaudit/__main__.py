@@ -1,3 +1,3 @@
-from pdbaudit.cli.main import run
+from pdbaudit.cli.process import run
 
 run()

@@ -28,6 +28,8 @@ from pdbaudit.wording import did_you_mean
 if TYPE_CHECKING:
     from pdbaudit.manifests import Manifests
 
+_FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -57,12 +59,14 @@ class Audit:
         return {severity: found[severity] for severity in SEVERITIES}
 
     def fails(self, fail_on: str) -> bool:
+        if fail_on not in _FAILING:
+            raise UsageError(f"fail_on must be one of {', '.join(_FAILING)}.")
         return any(reaches(finding.severity, fail_on) for finding in self.findings)
 
 
 def reaches(severity: str, fail_on: str) -> bool:
     """Whether a severity is at or above --fail-on."""
-    return severity in {"error": ("error",), "warning": ("error", "warning"), "never": ()}[fail_on]
+    return severity in _FAILING[fail_on]
 
 
 def needs_for(policy: Policy, selection: Selection, checks: Sequence[str]) -> Needs:
@@ -84,6 +88,9 @@ def run_audit(
 ) -> Audit:
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     selection, policy = selection or Selection(), policy or Policy()
+    checks = [checks] if isinstance(checks, str) else list(checks)
+    if not checks:
+        raise UsageError("There is no check to run.")
     if unknown := sorted(set(checks).difference(CHECKS)):
         hint = did_you_mean(unknown[0], CHECKS)
         raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")

@@ -27,6 +27,11 @@ def test_exports_and_nodes_are_tables_too():
     assert api.nodes_table(audit)["environment"].value_counts()["staging"] == 1
 
 
+def test_running_no_check_is_refused_rather_than_clean():
+    with pytest.raises(api.UsageError):
+        api.run_audit(api.demo_site(), checks=[])
+
+
 def test_an_unknown_check_is_refused():
     with pytest.raises(api.UsageError, match="Did you mean 'host-local'"):
         api.run_audit(api.demo_site(), checks=["host_local"])

@@ -222,7 +222,7 @@ def test_help_has_examples_and_loads_nothing_heavy():
 
 def test_a_bug_is_not_taken_for_findings():
     script = (
-        "import pdbaudit.audit, pdbaudit.cli.main as cli\n"
+        "import pdbaudit.audit, pdbaudit.cli.process as cli\n"
         "pdbaudit.audit.run_audit = lambda *args, **more: {}['hunter2']\n"
         "cli.run()"
     )
@@ -243,3 +243,52 @@ def test_an_id_never_passes_to_another_declaration_in_the_class(fleet):
         del host.resources["Notify", "x"]
     assert len(set(before.values())) == 3
     assert {row["title"]: row["id"] for row in fleet.rows("leaks")}.items() < before.items()
+
+
+@pytest.mark.parametrize(
+    ("line", "exit_code"),
+    [
+        ("leaks --demo >&-", 3),
+        ("leaks --demo --format csv 2>&- >/dev/null", 1),
+        ("leaks --demo --format csv 2>/dev/full >/dev/null", 3),
+        ("leaks --from absent 2>/dev/full", 3),
+        ("--help >/dev/full", 3),
+        ("report --demo --dir ''", 2),
+        ("snapshot - --demo", 2),
+        ("blame lb /f --demo --plain --format json", 2),
+    ],
+)
+def test_odd_streams_and_paths_end_in_a_documented_exit_code(tmp_path, line, exit_code):
+    command = ["sh", "-c", f'"$0" -m pdbaudit {line}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env={})
+    assert done.returncode == exit_code
+    assert "internal error" not in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_output_to_a_descriptor_keeps_the_log_behind_it(tmp_path):
+    (log := tmp_path / "log").write_text("keep\n")
+    with log.open("a") as stream:
+        subprocess.run([*PDBAUDIT, "leaks", "--demo", "-o", "/dev/stdout"], stdout=stream)
+    assert log.read_text().startswith("keep\nerror  host-local")
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["flows", "--from", "input", "-o", "./input"],
+        ["leaks", "--demo", "--policy", "input", "-o", "input"],
+        ["query", "input", "-u", "http://127.0.0.1:1", "-o", "input"],
+        ["snapshot", "input", "--from", "input"],
+    ],
+)
+def test_an_input_is_never_written_over(tmp_path, monkeypatch, args):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "input").write_text("# mine")
+    result = pdbaudit(*args)
+    assert (result.exit_code, (tmp_path / "input").read_text()) == (2, "# mine")
+    assert "would replace" in result.stderr
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "Did you mean 'leaks'?" in pdbaudit("leak").stderr

@@ -12,9 +12,9 @@ from pdbaudit.cli.options import (
     fail_on_option,
     format_option,
     input_options,
-    output_option,
     show_values_option,
 )
+from pdbaudit.cli.paths import output_option
 from pdbaudit.output import nagios, terminal
 from pdbaudit.output.destination import destination
 from pdbaudit.policy import Policy

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import Inputs, format_option, input_options, output_option, warn
+from pdbaudit.cli.options import Inputs, format_option, input_options, warn
+from pdbaudit.cli.paths import output_option
+from pdbaudit.errors import UsageError
 from pdbaudit.output.destination import destination
 from pdbaudit.sources.needs import Needs
 from pdbaudit.wording import some
@@ -33,6 +35,8 @@ def blame(
     from pdbaudit.loading import load_fleet
     from pdbaudit.output.blamed import write_blame
 
+    if plain and output_format != "table":
+        raise UsageError("Give --plain or --format, not both.")
     with inputs.source() as source:
         fleet = load_fleet(source, Needs(only_node=node), inputs.manifests())
     file = blame_file(fleet, find_node(fleet, node), path)

@@ -4,14 +4,8 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import (
-    Inputs,
-    format_option,
-    input_options,
-    output_option,
-    show_values_option,
-    warn,
-)
+from pdbaudit.cli.options import Inputs, format_option, input_options, show_values_option, warn
+from pdbaudit.cli.paths import output_option
 from pdbaudit.errors import CannotAuditError, UsageError
 from pdbaudit.output.destination import destination
 from pdbaudit.selection import Selection

@@ -8,11 +8,11 @@ from pdbaudit.cli.options import (
     Inputs,
     format_option,
     input_options,
-    output_option,
     selection_options,
     show_values_option,
     warn,
 )
+from pdbaudit.cli.paths import output_option
 from pdbaudit.output.destination import destination
 from pdbaudit.selection import Selection
 from pdbaudit.sources.needs import Needs

@@ -4,14 +4,8 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import (
-    Inputs,
-    format_option,
-    input_options,
-    output_option,
-    selection_options,
-    warn,
-)
+from pdbaudit.cli.options import Inputs, format_option, input_options, selection_options, warn
+from pdbaudit.cli.paths import output_option
 from pdbaudit.output.destination import destination
 from pdbaudit.selection import Selection
 from pdbaudit.sources.needs import Needs

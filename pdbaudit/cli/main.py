@@ -1,10 +1,8 @@
 """The `pdbaudit` command: the one place where errors become messages and exit codes."""
 
-import atexit
-import gc
-import os
 import sys
-import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Any
@@ -13,6 +11,7 @@ import click
 
 from pdbaudit.errors import CannotAuditError, PdbauditError
 from pdbaudit.output.terminal import printable
+from pdbaudit.wording import did_you_mean
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (
@@ -44,36 +43,44 @@ class Commands(click.Group):
         command: click.Command = getattr(import_module(f"pdbaudit.cli.{cmd_name}"), cmd_name)
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{printable(args[0])}'.{did_you_mean(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _reported(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        try:
+        with _reported(ctx):
             return super().invoke(ctx)
-        except PdbauditError as error:
-            _fail(ctx, str(error), error.exit_code)
-        except MemoryError:
-            _fail(ctx, "There is not enough memory for this input.", CannotAuditError.exit_code)
-        except KeyboardInterrupt:
-            _fail(ctx, "Interrupted.", INTERRUPTED)
-        except BrokenPipeError:
-            _discard_pending_output()
-            ctx.exit(CLOSED_PIPE)
-        except OSError as error:
-            _discard_pending_output()
-            subject = error.filename or "Cannot write the output"
-            _fail(ctx, f"{subject}: {error.strerror or error}.", CannotAuditError.exit_code)
+
+
+@contextmanager
+def _reported(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except PdbauditError as error:
+        _fail(ctx, str(error), error.exit_code)
+    except MemoryError:
+        _fail(ctx, "There is not enough memory for this input.", CannotAuditError.exit_code)
+    except KeyboardInterrupt:
+        _fail(ctx, "Interrupted.", INTERRUPTED)
+    except BrokenPipeError:
+        ctx.exit(CLOSED_PIPE)
+    except OSError as error:
+        subject = error.filename or "Cannot write the output"
+        _fail(ctx, f"{subject}: {error.strerror or error}.", CannotAuditError.exit_code)
 
 
 def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
-    click.echo(f"pdbaudit: {printable(message, keep=chr(10))}", err=True)
+    with suppress(OSError):
+        click.echo(f"pdbaudit: {printable(message, keep=chr(10))}", err=True)
     ctx.exit(exit_code)
-
-
-def _discard_pending_output() -> None:
-    """Otherwise Python tries the failed write again at exit, and complains."""
-    if sys.__stdout__ and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.__stdout__.fileno())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -93,23 +100,3 @@ def main() -> None:
       0  audited, nothing to report    2  wrong usage or settings
       1  findings                      3  could not audit
     """
-
-
-def run() -> None:
-    """`main` as a process of its own."""
-    # No linear algebra is done, and the fleet is many objects that all live to the end.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    try:
-        main(prog_name="pdbaudit")
-    except Exception as error:
-        # Python's own exit code, 1, would read as findings. The error's text could hold a secret.
-        if "--debug" in sys.argv:
-            traceback.print_tb(error.__traceback__)
-        click.echo(
-            f"pdbaudit: An internal error ({type(error).__name__}) stopped the command. "
-            "Please report it, with what --debug prints.",
-            err=True,
-        )
-        sys.exit(CannotAuditError.exit_code)

@@ -15,6 +15,7 @@ import click
 from pdbaudit.bundled import SAMPLE_DATA
 from pdbaudit.checks import CHECKS
 from pdbaudit.cli.connection import connection_options
+from pdbaudit.cli.paths import PATH
 from pdbaudit.errors import UsageError
 from pdbaudit.output.progress import Progress
 from pdbaudit.output.terminal import printable
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
-# What reads or writes these explains any fault with them.
-PATH = click.Path(readable=False, path_type=Path)
 
 
 def grouped(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
@@ -236,9 +235,6 @@ def format_option(*extra: str) -> Decorator:
     )
 
 
-output_option = click.option(
-    "-o", "--output", type=PATH, metavar="FILE", help="Write to this file, whole or not at all."
-)
 show_values_option = click.option(
     "--show-values", is_flag=True, help="Show parameter values and fragment text."
 )

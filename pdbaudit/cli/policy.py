@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import PATH, Inputs, source_options
+from pdbaudit.cli.options import Inputs, source_options
+from pdbaudit.cli.paths import PATH, STANDARD_OUTPUT
 from pdbaudit.errors import UsageError
 from pdbaudit.output.destination import destination
 from pdbaudit.output.terminal import printable
@@ -40,7 +41,7 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
     from pdbaudit.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")
-    target = None if str(path) == "-" else path
+    target = None if path == STANDARD_OUTPUT else path
     if target and (target.exists() or target.is_symlink()):
         raise UsageError(f"{target} exists already, and is never replaced. Name another file.")
     with inputs.source() as source:

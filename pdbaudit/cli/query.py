@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from pdbaudit.cli.connection import connection_options
+from pdbaudit.cli.paths import output_option
 from pdbaudit.errors import UsageError
 from pdbaudit.output.destination import destination
 from pdbaudit.sources.named_queries import fill, named_queries, named_query
@@ -47,12 +48,7 @@ def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[st
     help="How to write the rows.",
 )
 @click.option("--flatten", is_flag=True, help="Use dotted names in JSON too, as in a table or CSV.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
-    help="Write to this file, whole or not at all.",
-)
+@output_option
 @connection_options
 def query(
     text: str | None,

@@ -10,7 +10,6 @@ import click
 from pdbaudit.checks import CHECKS
 from pdbaudit.cli.auditing import audited
 from pdbaudit.cli.options import (
-    PATH,
     Inputs,
     audit_policy_options,
     check_options,
@@ -20,6 +19,7 @@ from pdbaudit.cli.options import (
     show_values_option,
     warn,
 )
+from pdbaudit.cli.paths import PATH
 from pdbaudit.policy import Policy
 from pdbaudit.selection import Selection
 

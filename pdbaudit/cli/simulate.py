@@ -14,8 +14,8 @@ from pdbaudit.cli.options import (
     format_option,
     grouped,
     input_options,
-    output_option,
 )
+from pdbaudit.cli.paths import output_option
 from pdbaudit.errors import UsageError
 from pdbaudit.output import terminal
 from pdbaudit.output.destination import destination

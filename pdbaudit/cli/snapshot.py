@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import PATH, Inputs, source_options
+from pdbaudit.cli.options import Inputs, source_options
+from pdbaudit.cli.paths import PATH, STANDARD_OUTPUT, refuse_to_replace_an_input
 from pdbaudit.errors import UsageError
 from pdbaudit.output.destination import atomic_file
 from pdbaudit.output.terminal import printable
@@ -28,8 +29,9 @@ def snapshot(path: Path, inputs: Inputs) -> None:
     from pdbaudit.loading import read_catalogs
     from pdbaudit.sources.snapshot import write_snapshot
 
-    if inputs.file and inputs.file.resolve() == path.resolve():
-        raise UsageError(f"The snapshot would replace its own source, {path}.")
+    if path == STANDARD_OUTPUT:
+        raise UsageError("Name a file: a snapshot is not written to standard output.")
+    refuse_to_replace_an_input("path")
     with atomic_file(path, private=True) as stream, inputs.source() as source:
         catalogs = read_catalogs(source, Needs(everything=True))
         write_snapshot(catalogs, stream)

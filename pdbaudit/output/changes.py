@@ -46,7 +46,8 @@ def write_changes(
     if not (sections or gaps or everything):
         return
     counts = [f"{len(blocks):,} {name.lower()}" for name, blocks in sections]
-    counts += [count(len(noted.unchecked), "blind spot")] if noted.unchecked else []
+    spots = {(gap.reason, gap.nodes) for gap in noted.unchecked}
+    counts += [count(len(spots), "blind spot")] if spots else []
     counts += [count(len(noted.notices), "notice")] if noted.notices else []
     previous = comparison.previous
     opening = f"Since {when(previous)}" if previous else "First report"

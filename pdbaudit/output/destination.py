@@ -12,6 +12,8 @@ from typing import BinaryIO, TextIO
 
 from pdbaudit.errors import CannotAuditError
 
+_DESCRIPTORS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
 
 @contextmanager
 def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iterator[BinaryIO]:
@@ -20,9 +22,9 @@ def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iter
     A private file is for its owner alone. A new one never takes the place of another.
     """
     try:
-        if path.exists() and not path.is_file():
-            # A rename would replace the device or pipe itself.
-            with path.open("wb") as stream:
+        if path.parent in _DESCRIPTORS or (path.exists() and not path.is_file()):
+            # A rename would replace the device or pipe itself, or the log behind /dev/stdout.
+            with path.open("ab") as stream:
                 yield stream
         else:
             yield from _replace(path.resolve(), private, new)

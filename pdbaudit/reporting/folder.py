@@ -23,10 +23,11 @@ class Folder:
         """Write a file to the disk, where nothing reads it until `publish`."""
         target = self.path / name
         staged = self.path / STAGING / target.name
+        with _writing(target.parent):
+            target.parent.mkdir(exist_ok=True)
         with _writing(target):
             if target.is_dir():
                 raise CannotAuditError(f"Cannot write {target}: it is a directory.")
-            target.parent.mkdir(exist_ok=True)
             with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as out:
                 if target.exists():
                     shutil.copymode(target, staged)

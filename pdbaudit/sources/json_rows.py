@@ -60,10 +60,8 @@ def parse_rows(chunks: Iterable[bytes]) -> Iterator[Row]:
 
 
 def not_puppetdb(start: bytes) -> str:
-    what = (
-        "a web page, such as a proxy's login," if start.lstrip().startswith(b"<") else "something"
-    )
-    return f"is {what} and not PuppetDB's JSON. Point --urls at PuppetDB itself."
+    page = "a web page, such as a proxy's login, and " if start.lstrip().startswith(b"<") else ""
+    return f"is {page}not PuppetDB's JSON. Point --urls at PuppetDB itself."
 
 
 def _timed_out(tail: bytes) -> str | None:

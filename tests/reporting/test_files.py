@@ -20,7 +20,7 @@ STAGED = Keys(staging=(0,))
 
 def process(args, before="", **options):
     """pdbaudit as cron runs it: no terminal, no locale and no PATH."""
-    code = f"{before}\nfrom pdbaudit.cli.main import main\nmain()"
+    code = f"{before}\nfrom pdbaudit.cli.process import run\nrun()"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     command = [sys.executable, "-X", "utf8=0", "-B", "-c", code, *map(str, args)]
     return subprocess.run(command, env={"LC_ALL": "C"}, stdin=subprocess.DEVNULL, **options)
