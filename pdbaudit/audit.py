@@ -95,15 +95,16 @@ def run_audit(
         hint = did_you_mean(unknown[0], CHECKS)
         raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
 
-    def read() -> tuple[Fleet, Chosen, list[Result]]:
-        fleet = load_fleet(source, needs_for(policy, selection, checks), manifests)
+    def read(again: bool) -> tuple[Fleet, Chosen, list[Result]]:
+        needs = replace(needs_for(policy, selection, checks), again=again)
+        fleet = load_fleet(source, needs, manifests)
         require_known_names(fleet, policy)
         return fleet, Chosen(fleet, selection), list(_run(fleet, policy, checks))
 
-    fleet, chosen, results = read()
+    fleet, chosen, results = read(again=False)
     if suspected := unsettled_rows(fleet, results):
         del fleet, chosen, results
-        fleet, chosen, results = read()
+        fleet, chosen, results = read(again=True)
         results = confirmed(fleet, results, suspected)
     audit = _reported(fleet, chosen, policy, checks, results, prove=True)
     if fleet.catalogs.doubt and not audit.fails("warning"):

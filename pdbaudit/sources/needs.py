@@ -26,6 +26,7 @@ class Needs:
     namesakes: bool = False  # local resources that exports collide with or depend on
     only_node: str | None = None  # one receiver is enough
     everything: bool = False
+    again: bool = False  # the second read of one audit
 
 
 class Source(Protocol):

@@ -47,7 +47,7 @@ _THREADS = 8
 
 @dataclass
 class Server:
-    """Its --timeout covers every read that is made of it."""
+    """Its --timeout covers both reads of an audit that has to read twice."""
 
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
     progress: Callable[[int], None] = lambda rows: None
@@ -55,7 +55,8 @@ class Server:
 
     def read(self, needs: Needs) -> Catalogs:
         settings = load_settings(self.connection)
-        settings = replace(settings, timeout=max(settings.timeout - self._spent, 0.001))
+        if needs.again:
+            settings = replace(settings, timeout=max(settings.timeout - self._spent, 0.001))
         started = datetime.now(UTC)
         # The client closes first, which ends the threads' requests.
         with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
@@ -74,7 +75,7 @@ class Server:
                 except ChangedError:
                     continue
                 catalogs.origin = client.url
-                self._spent += (datetime.now(UTC) - started).total_seconds()
+                self._spent = (datetime.now(UTC) - started).total_seconds()
                 return catalogs
         raise CannotAuditError(
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
