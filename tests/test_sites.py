@@ -1,5 +1,7 @@
 """Every site in tests/sites, from the archive that real Puppet and PuppetDB made of it."""
 
+import json
+
 import pytest
 
 from tests.site_case import SITE_NAMES, SiteCase
@@ -15,6 +17,13 @@ def each_site(has_something_to_compare):
 @each_site(lambda case: case.record)
 def test_just_the_expected_nodes_failed_to_compile(case):
     assert case.compile_faults() == []
+
+
+@each_site(lambda case: case.record)
+def test_just_the_nodes_that_failed_are_predicted_to(case):
+    report = json.loads(case.run("audit", "--manifests", "site", "--format", "json").stdout)
+    predicted = {node for finding in report["findings"] for node in finding["stops_compiling"]}
+    assert predicted == {node for node, known in case.record.items() if "error" in known}
 
 
 @each_site(lambda case: case.record)

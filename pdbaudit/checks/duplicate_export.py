@@ -59,7 +59,7 @@ class _Collision:
     name: Ref
     exports: set[int] = field(default_factory=set)
     stops: set[int] = field(default_factory=set)
-    never_compiled: set[str] = field(default_factory=set)
+    never_compiled: set[str] = field(default_factory=set)  # unknown to PuppetDB
     local: Resource | None = None  # the receiver's own resource of that name
 
 
@@ -155,7 +155,10 @@ def _collision(
     for newcomer, wanted in waiting.items():
         if len(wanted) > 1:
             collision.exports.update(wanted)
-            collision.never_compiled.add(newcomer.name)
+            if newcomer.node is None:
+                collision.never_compiled.add(newcomer.name)
+            else:
+                collision.stops.add(newcomer.node)
     return collision
 
 

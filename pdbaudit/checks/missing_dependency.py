@@ -43,6 +43,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from pdbaudit.checks.evidence.grouping import by_family, labelled
+from pdbaudit.checks.evidence.newcomers import Newcomer
 from pdbaudit.checks.evidence.takers import Takers
 from pdbaudit.findings import Finding, Result
 from pdbaudit.fleet.catalogs import Mask, Ref, Resource, strings
@@ -84,8 +85,8 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             never = set() if export in fleet.received else supply.newcomers_without(needed, export)
             if stops or never:
                 found = unmet.setdefault(export, _Unmet(parameter, needed))
-                found.stops |= stops
-                found.never_compiled |= never
+                found.stops |= stops | {each.node for each in never if each.node is not None}
+                found.never_compiled |= {each.name for each in never if each.node is None}
     for family, members in by_family(fleet, unmet):
         yield _finding(fleet, family, members)
 
@@ -118,10 +119,10 @@ class _Supply:
             having[[fleet.exports[export].node, *fleet.undecided_receivers.get(export, [])]] = True
         return having
 
-    def newcomers_without(self, needed: Ref, export: int) -> set[str]:
+    def newcomers_without(self, needed: Ref, export: int) -> set[Newcomer]:
         suppliers = self._exported.get(_plain(needed), [])
         return {
-            newcomer.name
+            newcomer
             for newcomer in self._takers.newcomers(export)
             if not newcomer.code.may_declare(*needed)
             and not any(newcomer in self._takers.newcomers(each) for each in suppliers)

@@ -1,0 +1,4 @@
+- {certname: web1.example.com}
+- {certname: web2.example.com}
+- {certname: monitor.example.com}
+- {certname: registry.example.com}
