@@ -10,6 +10,10 @@ def matches_any(text: str | None, patterns: Iterable[str]) -> bool:
     return text is not None and any(text == each or fnmatchcase(text, each) for each in patterns)
 
 
+def host_name(certname: str) -> str:
+    return certname.partition(".")[0]
+
+
 def code_name(typed: str) -> str:
     """A class or type name as people type it, in the form that it is compared in."""
     return typed.strip().removeprefix("::").lower()
@@ -38,10 +42,6 @@ class Selection:
     @property
     def narrows_exports(self) -> bool:
         return bool(self.tags or self.types or self.targets)
-
-    @property
-    def narrows(self) -> bool:
-        return self.narrows_exports or bool(self.nodes or self.environments)
 
     def takes_type(self, type_: str) -> bool:
         return not self.types or matches_any(type_.lower(), map(code_name, self.types))

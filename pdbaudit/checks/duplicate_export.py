@@ -51,6 +51,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.puppet import short_path
 from pdbaudit.policy import Policy
+from pdbaudit.selection import host_name
 from pdbaudit.wording import some
 
 
@@ -208,7 +209,7 @@ def _error(fleet: Fleet, collisions: list[_Collision]) -> Finding:
 
 
 def _names_its_host(fleet: Fleet, export: int, name: Ref) -> bool:
-    return fleet.nodes[fleet.exports[export].node].name.split(".")[0] in name.title
+    return host_name(fleet.nodes[fleet.exports[export].node].name) in name.title
 
 
 def _first_few(fleet: Fleet, collisions: list[_Collision]) -> tuple[str, ...]:

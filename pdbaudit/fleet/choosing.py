@@ -8,7 +8,7 @@ from pdbaudit.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import NONE, Export, Mask, Node, Resource
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.selection import Selection, matches_any
+from pdbaudit.selection import Selection, host_name, matches_any
 from pdbaudit.wording import did_you_mean, some
 
 
@@ -21,7 +21,7 @@ def nodes_named(nodes: Sequence[Node], patterns: Iterable[str]) -> Mask:
     """The nodes whose certname or host name matches a pattern."""
     wanted = [pattern.strip().lower() for pattern in patterns]
     return mask_of(
-        matches_any(node.name, wanted) or matches_any(node.name.split(".")[0], wanted)
+        matches_any(node.name, wanted) or matches_any(host_name(node.name), wanted)
         for node in nodes
     )
 
@@ -31,7 +31,7 @@ def require_nodes(nodes: Sequence[Node], pattern: str) -> list[int]:
     exact = [code for code, node in enumerate(nodes) if node.name == pattern]
     found = exact or np.flatnonzero(nodes_named(nodes, [pattern])).tolist()
     if not found:
-        names = [node.name if "." in pattern else node.name.split(".")[0] for node in nodes]
+        names = [node.name if "." in pattern else host_name(node.name) for node in nodes]
         raise CannotAuditError(f"No node is called '{pattern}'.{did_you_mean(pattern, names)}")
     if all(nodes[code].compiled is None for code in found):
         names = [nodes[code].name for code in found]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pdbaudit.fleet.catalogs import Export, Node
 from pdbaudit.fleet.puppet import FRAGMENTS, short_path
+from pdbaudit.selection import host_name
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,4 @@ def title_mark(family: Family, exports: Sequence[Export], nodes: Sequence[Node])
 
 
 def _title_shape(title: str, certname: str) -> str:
-    return re.sub(r"\d+", "0", title.replace(certname, "*").replace(certname.split(".")[0], "*"))
+    return re.sub(r"\d+", "0", title.replace(certname, "*").replace(host_name(certname), "*"))

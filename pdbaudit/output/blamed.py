@@ -9,6 +9,7 @@ from pdbaudit.fleet.puppet import short_path
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import paragraph
 from pdbaudit.output.terminal import paint, printable
+from pdbaudit.selection import host_name
 
 COLUMNS = ("line", "text", "host", "declared_at", "fragment", "inside", "collected", "note")
 
@@ -35,7 +36,7 @@ def _write_table(stream: TextIO, file: BlamedFile) -> None:
     stream.write(paint(printable(f"{file.path} on {file.node}"), "bold", stream) + "\n")
     if file.not_joined:
         stream.write(paragraph(f"Note: {file.not_joined}.", width) + "\n")
-    hosts = {part.host: printable(part.host.split(".")[0] or "?") for part in file.parts}
+    hosts = {part.host: printable(host_name(part.host) or "?") for part in file.parts}
     if len(set(hosts.values())) < len(hosts):
         hosts = {host: printable(host or "?") for host in hosts}
     places = {part.declared_at: _place(part) for part in file.parts}

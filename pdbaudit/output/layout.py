@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tabulate import tabulate
 
 from pdbaudit.output.terminal import printable
+from pdbaudit.selection import host_name
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet
@@ -67,7 +68,7 @@ def _wrapped(text: str, width: int) -> str:
 
 def short_names(fleet: "Fleet") -> list[str]:
     """Each node's host name, or its certname where that is ambiguous; then "" for NONE."""
-    hosts = [node.name.split(".")[0] for node in fleet.nodes]
+    hosts = [host_name(node.name) for node in fleet.nodes]
     times = Counter(hosts)
     named = zip(hosts, fleet.nodes, strict=True)
     return [*(host if times[host] == 1 else node.name for host, node in named), ""]

@@ -67,6 +67,12 @@ def finding_cells(finding: Finding, show_values: bool) -> dict[str, str]:
     }
 
 
+def _receiver_encoder(fleet: Fleet, encode: Callable[[str, Any], T]) -> Callable[[int], T]:
+    return lru_cache(None)(
+        lambda node: encode("receiver", "" if node == NONE else fleet.nodes[node].name)
+    )
+
+
 def encoded_rows(
     fleet: Fleet,
     flows: Flows,
@@ -84,9 +90,7 @@ def encoded_rows(
 
     type_ = (constant or {}).get("type", "")
     sites = lru_cache(None)(lambda site: placed(site_cells(fleet, site)))
-    receivers = lru_cache(None)(
-        lambda node: encode("receiver", "" if node == NONE else fleet.nodes[node].name)
-    )
+    receivers = _receiver_encoder(fleet, encode)
     row = [encode(name, (constant or {}).get(name, "")) for name in columns]
     receiver_at = columns.index("receiver")
     last_export = last_copy = last_site = NONE - 1
@@ -112,9 +116,7 @@ def csv_text(
 ) -> Iterator[str]:
     """`encoded_rows` as lines of CSV. Those that differ only in the receiver are made together."""
     at = columns.index("receiver")
-    receivers = lru_cache(None)(
-        lambda node: encode("receiver", "" if node == NONE else fleet.nodes[node].name)
-    )
+    receivers = _receiver_encoder(fleet, encode)
     for offset in range(0, len(flows), _LINES_AT_ONCE):
         part = flows[offset : offset + _LINES_AT_ONCE]
         untraced = np.where(part.export == NONE, part.copy, NONE)

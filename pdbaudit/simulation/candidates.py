@@ -17,6 +17,7 @@ from pdbaudit.fleet.puppet import NATIVE_FRAGMENT
 from pdbaudit.manifests import Manifests, shown
 from pdbaudit.manifests.lexer import ManifestError, tokenize
 from pdbaudit.policy import Policy
+from pdbaudit.selection import host_name
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)
@@ -41,7 +42,7 @@ class Side(NamedTuple):
 
 ENVIRONMENT = Side("env", "environment", lambda node: node.environment)
 CERTNAME = Side("host", "trusted['certname']", lambda node: node.name)
-HOSTNAME = Side("host", "trusted['hostname']", lambda node: node.name.split(".")[0])
+HOSTNAME = Side("host", "trusted['hostname']", lambda node: host_name(node.name))
 
 
 def fact_side(fleet: Fleet, dotted: str) -> Side:
@@ -94,7 +95,7 @@ class Candidates:
         common = frozenset.intersection(*(export.tags for export in self._exports))
         common = common.difference(*(export.tags for export in others))
         # One exporter's tags may be about that host.
-        hosts = {self._fleet.nodes[export.node].name.split(".")[0] for export in self._exports}
+        hosts = {host_name(self._fleet.nodes[export.node].name) for export in self._exports}
         explicit = (t for t in self._exports[0].explicit_tags if not any(h in t for h in hosts))
         return [tag for tag in (*sorted(explicit), self._family.declared_in) if tag in common]
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pdbaudit.fleet.catalogs import Export, Node
+from pdbaudit.selection import host_name
 
 _WORD = re.compile(r"[a-z0-9]+")
 
@@ -14,7 +15,7 @@ class HostNames:
         # By words, because tags and titles often hold a certname with `_` for its dots.
         self._nodes: dict[tuple[str, ...], set[int]] = defaultdict(set)
         for code, node in enumerate(nodes):
-            for name in (node.name, node.name.split(".")[0]):
+            for name in (node.name, host_name(node.name)):
                 self._nodes[tuple(_WORD.findall(name.lower()))].add(code)
         self._first_words = {words[0] for words in self._nodes if words}
         self._longest = max(map(len, self._nodes), default=0)

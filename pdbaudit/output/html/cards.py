@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from pdbaudit.findings import Finding
 from pdbaudit.fleet.catalogs import NONE
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CHUNK, codes, distinct
+from pdbaudit.fleet.flows import CHUNK, codes, distinct, first_seen
 from pdbaudit.fleet.puppet import short_path
 from pdbaudit.output.layout import short_names
 from pdbaudit.output.rows import origin_cells
@@ -88,7 +86,7 @@ def _rows(
     traced = rows.export[0] != NONE
     keys = rows.export if traced else rows.copy
     listed = []
-    for key in pd.unique(keys[:CHUNK])[:most].tolist():
+    for key in first_seen(keys[:CHUNK])[:most]:
         if key != NONE:
             cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
             exporter = hosts[fleet.exporter[key]] if traced else "(unknown)"

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from pdbaudit.fleet.catalogs import NONE, Ref, Resource
+from pdbaudit.selection import host_name
 from pdbaudit.sources import pql
 from pdbaudit.sources.records import Record, required
 
@@ -90,7 +91,7 @@ class Reading:
 
     @cached_property
     def _hosts(self) -> set[str]:
-        names = {part for name in self.names for part in (name, name.split(".")[0])}
+        names = {part for name in self.names for part in (name, host_name(name))}
         return names - self.classes - {"node"}
 
     def container(self, ref: Ref) -> int:
