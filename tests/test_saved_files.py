@@ -46,7 +46,7 @@ def test_a_snapshot_gives_what_its_source_gave(tmp_path, name):
 
 
 def test_a_snapshot_of_format_1_still_opens():
-    stored = Path(__file__).parent / "stored/format-1.snapshot"
+    stored = Path(__file__).parent / "released/ae09e6b/retired-node.snapshot"
     rows = csv_rows(pdbaudit("audit", "--from", stored, "--format", "csv").stdout)
     assert [(row["check"], row["exporter"]) for row in rows] == [
         ("ghost-copy", "retired.example.com")

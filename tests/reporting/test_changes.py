@@ -50,7 +50,7 @@ def test_fail_on_sets_the_exit_code_but_not_what_is_said(reports, fail_on, exit_
 
 def test_the_digest_lists_what_is_open_since_it_was_first_seen(reports):
     reports.folder.mkdir()
-    shutil.copy(Path(__file__).with_name("state-v1.json"), reports.folder / "state.json")
+    shutil.copy(SITES.parent / "released/ae09e6b/daemon-leak.state.json", reports.folder / "state.json")
     digest = reports.run(LEAK, "--all")
     assert headline(digest) == (0, "1 still open")
     assert "first seen    2026-01-01 00:00 UTC" in digest.stdout

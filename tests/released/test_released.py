@@ -1,0 +1,93 @@
+"""What ae09e6b offered, and the files that it wrote, still work.
+
+The snapshot is of the site broken-exports. The state and audit.json come from one `report` of it,
+with policy.toml and the site's manifests in /srv/puppet/code. Never write these files anew.
+"""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import click
+import pytest
+
+from pdbaudit import api
+from pdbaudit.cli.main import main
+from tests.connection.machine import pdbaudit
+from tests.site_case import SITES
+
+STORED = Path(__file__).parent / "ae09e6b"
+INTERFACE = json.loads((STORED / "interface.json").read_text())
+AS_THEN = (
+    *("--from", STORED / "fleet.snapshot", "--policy", STORED / "policy.toml"),
+    *("--manifests", SITES / "broken-exports/site"),
+)
+
+
+@pytest.mark.parametrize("name", INTERFACE["flags"])
+def test_every_command_keeps_its_flags(name):
+    command = main
+    for word in name.split():
+        command = command.get_command(None, word)
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    flags = {flag for option in options for flag in option.opts}
+    assert set(INTERFACE["flags"][name].split()) <= flags
+
+
+def key_paths(value, prefix=""):
+    paths = set()
+    if isinstance(value, list):
+        for item in value:
+            paths |= key_paths(item, prefix)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            paths |= {prefix + key} | key_paths(item, f"{prefix}{key}.")
+    return paths
+
+
+@pytest.mark.parametrize("command", INTERFACE["formats"])
+def test_columns_keep_their_places_and_keys_their_names(command):
+    released = INTERFACE["formats"][command]
+    as_csv = pdbaudit(*command.split(), "--demo", "--format", "csv").stdout
+    assert as_csv.startswith(released["csv"])
+    as_json = json.loads(pdbaudit(*command.split(), "--demo", "--format", "json").stdout)
+    assert set(released["json"].split()) <= key_paths(as_json)
+
+
+@pytest.mark.parametrize("name", INTERFACE["api"])
+def test_public_names_keep_their_arguments(name):
+    public, released = getattr(api, name), INTERFACE["api"][name].split()
+    if released:
+        assert list(inspect.signature(public).parameters)[: len(released)] == released
+
+
+def test_checks_keep_their_names():
+    assert set(INTERFACE["checks"]) <= set(api.CHECKS)
+    assert set(INTERFACE["leak_checks"]) <= set(api.LEAK_CHECKS)
+
+
+def rows_of(report):
+    rows = set()
+    for finding in report["findings"]:
+        for row in finding["rows"]:
+            rows.add((finding["id"].partition("-")[0], finding["check"], *row.values()))
+    return rows
+
+
+def test_the_snapshot_and_the_policy_give_the_same_rows():
+    then = json.loads((STORED / "audit.json").read_text())
+    now = json.loads(pdbaudit("audit", *AS_THEN, "--format", "json").stdout)
+    assert rows_of(now) == rows_of(then)
+    assert (now["audited"], now["notices"]) == (then["audited"], then["notices"])
+
+
+def test_the_starting_policy_still_says_nothing():
+    assert api.load_policy(STORED / "starter.toml") == api.Policy()
+
+
+def test_the_state_makes_nothing_new_and_resolves_nothing(tmp_path):
+    shutil.copy(STORED / "state.json", tmp_path)
+    for _ in range(2):
+        result = pdbaudit("report", "--dir", tmp_path, "--info", *AS_THEN)
+        assert (result.exit_code, result.output) == (0, "")
