@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from pdbaudit.audit import audit_fleet
-from pdbaudit.fleet.catalogs import Catalogs, Export, Holdings, Node, Ref, Resource
+from pdbaudit.audit.running import audit_fleet
+from pdbaudit.change.fixes import with_proven_fixes
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.policy import Policy
-from pdbaudit.simulation.fixes import with_proven_fixes
+from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.resources import Ref, Resource
 
 
 def all_to_all(size: int) -> Fleet:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from benchmarks.catalog import write_archive
-from pdbaudit.fleet.catalogs import Holdings, Ref, Resource
-from pdbaudit.fleet.flows import codes
+from pdbaudit.model.catalogs import Holdings
+from pdbaudit.model.codes import codes
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.files import SavedFile
-from pdbaudit.sources.needs import Needs
 from pdbaudit.sources.snapshot import write_snapshot
 
 

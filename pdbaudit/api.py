@@ -1,15 +1,16 @@
 """pdbaudit for Python programs. The names here are the ones that later releases keep."""
 
-from pdbaudit.audit import Audit, run_audit
+from pdbaudit.audit.policy_file import load_policy
+from pdbaudit.audit.running import Audit, run_audit
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
-from pdbaudit.errors import CannotAuditError, PdbauditError, UsageError
-from pdbaudit.manifests import read_manifests
-from pdbaudit.policy import Policy, load_policy
-from pdbaudit.selection import Selection
+from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.puppet.manifests import read_manifests
 from pdbaudit.sources.files import SavedFile, demo_site
-from pdbaudit.sources.live.server import Server
-from pdbaudit.sources.settings import ConnectionOptions
-from pdbaudit.tables import exports_table, findings_table, flows_table, nodes_table
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
+from pdbaudit.sources.puppetdb.server import Server
+from pdbaudit.views.tables import exports_table, findings_table, flows_table, nodes_table
 
 __all__ = [
     "CHECKS",

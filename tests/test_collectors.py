@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from pdbaudit.cli.main import main
-from pdbaudit.manifests.breadth import breadth
+from pdbaudit.puppet.manifests.breadth import breadth
 from tests.manifests.helpers import read, write
 from tests.site_case import SiteCase
 from tests.tiny_fleet import TinyFleet

@@ -9,11 +9,11 @@ import click
 import pytest
 
 from pdbaudit import api
+from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.checks import CHECKS
 from pdbaudit.cli.main import COMMANDS, main
-from pdbaudit.manual import checks_page, manual
-from pdbaudit.output.rows import FINDING_COLUMNS, FLOW_COLUMNS
-from pdbaudit.policy import load_policy
+from pdbaudit.views.manual import checks_page, manual
+from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS
 from tests.connection.machine import pdbaudit
 
 ROOT = Path(__file__).parent.parent
@@ -53,7 +53,7 @@ def test_every_column_and_public_name_is_documented():
 
 
 def test_the_page_of_checks_is_the_checks_own_manuals():
-    assert page("checks.md") == checks_page(), "python -m pdbaudit.manual > docs/checks.md"
+    assert page("checks.md") == checks_page(), "python -m pdbaudit.views.manual > docs/checks.md"
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from pdbaudit.audit import audit_fleet
+from pdbaudit.audit.running import audit_fleet
 from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.policy import Policy, Rule
+from pdbaudit.model.policy import Policy, Rule
 from tests.manifests.helpers import read
 from tests.site_case import SiteCase
 from tests.tiny_fleet import TinyFleet

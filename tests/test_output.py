@@ -222,8 +222,8 @@ def test_help_has_examples_and_loads_nothing_heavy():
 
 def test_a_bug_is_not_taken_for_findings():
     script = (
-        "import pdbaudit.audit, pdbaudit.cli.process as cli\n"
-        "pdbaudit.audit.run_audit = lambda *args, **more: {}['hunter2']\n"
+        "import pdbaudit.audit.running, pdbaudit.cli.process as cli\n"
+        "pdbaudit.audit.running.run_audit = lambda *args, **more: {}['hunter2']\n"
         "cli.run()"
     )
     command = [sys.executable, "-c", script, "leaks", "--demo"]

@@ -4,8 +4,9 @@ import tomllib
 
 import pytest
 
-from pdbaudit.errors import UsageError
-from pdbaudit.policy import LARGEST_POLICY, Policy, load_policy
+from pdbaudit.audit.policy_file import LARGEST_POLICY, load_policy
+from pdbaudit.common.errors import UsageError
+from pdbaudit.model.policy import Policy
 from tests.connection.machine import pdbaudit
 from tests.site_case import SITES
 

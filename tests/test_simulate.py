@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pdbaudit.simulation import changes
-from pdbaudit.simulation.simulate import simulate
+from pdbaudit.change import changes
+from pdbaudit.change.simulate import simulate
 from tests.manifests.helpers import read
 from tests.site_case import DEBIAN_MODULES, SITE_NAMES, SiteCase
 from tests.tiny_fleet import TinyFleet

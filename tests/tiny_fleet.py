@@ -2,10 +2,11 @@
 
 from datetime import UTC, datetime
 
-from pdbaudit.fleet.catalogs import Catalogs, Export, Holdings, Node, Ref, Resource, strings
-from pdbaudit.fleet.flows import codes
-from pdbaudit.loading import load_fleet
-from pdbaudit.sources.needs import Needs
+from pdbaudit.audit.loading import load_fleet
+from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.codes import codes
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.resources import Ref, Resource, strings
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 MANIFEST = "/etc/puppetlabs/code/environments/production/manifests/site.pp"

@@ -33,11 +33,11 @@ A tag that is explicit, but that too many exports share.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pdbaudit.findings import Finding, Result, needs_manifests
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY, breadth
-from pdbaudit.policy import Policy
+from pdbaudit.model.findings import Finding, Result, needs_manifests
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY, breadth
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -40,9 +40,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pdbaudit.checks.evidence.crossings import Sides
-from pdbaudit.findings import Finding, Result, Unchecked, by_collecting_code
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.policy import Policy
+from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -44,10 +44,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from pdbaudit.checks.evidence.crossings import Sides
-from pdbaudit.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.policy import Policy
-from pdbaudit.selection import matches_any
+from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -44,15 +44,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pdbaudit.checks.evidence.grouping import by_family
-from pdbaudit.checks.evidence.takers import Takers
-from pdbaudit.findings import Finding, Result
-from pdbaudit.fleet.catalogs import Ref, Resource
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.puppet import short_path
-from pdbaudit.policy import Policy
-from pdbaudit.selection import host_name
-from pdbaudit.wording import some
+from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.receivers import Takers
+from pdbaudit.puppet.names import host_name, short_path
+from pdbaudit.puppet.resources import Ref, Resource
 
 
 @dataclass(eq=False)

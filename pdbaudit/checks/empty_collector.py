@@ -33,16 +33,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.near_misses import near_miss
-from pdbaudit.checks.evidence.takers import Takers
 from pdbaudit.checks.uncollected_export import uncollected
-from pdbaudit.findings import Finding, Result, needs_manifests
+from pdbaudit.common.wording import count
 from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
 from pdbaudit.fleet.matching import YES
-from pdbaudit.fleet.puppet import short_path
-from pdbaudit.policy import Policy
-from pdbaudit.wording import count
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result, needs_manifests
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.receivers import Takers
+from pdbaudit.puppet.names import short_path
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -40,12 +40,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pdbaudit.checks.evidence.grouping import by_family, labelled
-from pdbaudit.checks.evidence.secrets import secrets_in
-from pdbaudit.findings import Finding, Result
-from pdbaudit.fleet.catalogs import NONE
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.policy import Policy
+from pdbaudit.formats.secrets import secrets_in
+from pdbaudit.model.codes import NONE
+from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

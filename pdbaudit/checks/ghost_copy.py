@@ -36,11 +36,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pdbaudit.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import codes, distinct
-from pdbaudit.policy import Policy
-from pdbaudit.wording import some
+from pdbaudit.model.codes import codes, distinct
+from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 

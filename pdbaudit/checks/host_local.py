@@ -50,15 +50,15 @@ import numpy as np
 
 from pdbaudit.checks.evidence.clashes import Clash, find_clashes
 from pdbaudit.checks.evidence.rules import is_inside
-from pdbaudit.findings import Finding, Result, Unchecked, by_collecting_code
-from pdbaudit.fleet.catalogs import NONE, Mask
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.choosing import mask_of
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.policy import Policy
-from pdbaudit.selection import code_name
-from pdbaudit.wording import count, some
+from pdbaudit.model.codes import NONE, Mask, distinct
+from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.names import code_name
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -37,15 +37,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pdbaudit.checks.evidence.hosts import HostNames
-from pdbaudit.findings import Finding, Result, by_collecting_code
-from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, codes, distinct, marked
+from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.policy import Policy
-from pdbaudit.wording import some
+from pdbaudit.model.codes import NONE, codes, distinct, marked
+from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
 
 OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 

@@ -41,13 +41,13 @@ import re
 from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.grouping import by_family, labelled
-from pdbaudit.findings import Finding, Result, Severity
-from pdbaudit.fleet.catalogs import Resource
 from pdbaudit.fleet.collecting import Collecting
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.fleet.puppet import FRAGMENTS
-from pdbaudit.policy import Policy
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result, Severity
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 _BLANK = "has neither content nor source, as happens to Sensitive content"
 _REMNANTS = {

@@ -42,11 +42,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pdbaudit.checks.evidence.hosts import HostNames
-from pdbaudit.findings import Finding, Result, by_collecting_code
-from pdbaudit.fleet.catalogs import NONE, Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.policy import Policy
+from pdbaudit.fleet.host_names import HostNames
+from pdbaudit.model.catalogs import Export
+from pdbaudit.model.codes import NONE
+from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -43,16 +43,23 @@ from functools import cache, lru_cache
 import numpy as np
 
 from pdbaudit.checks.evidence.grouping import by_family, labelled
-from pdbaudit.checks.evidence.newcomers import Newcomer
-from pdbaudit.checks.evidence.takers import Takers
-from pdbaudit.findings import Finding, Result
-from pdbaudit.fleet.catalogs import Mask, Ref, Resource, strings
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.fleet.puppet import plain_name, reference_names, references
-from pdbaudit.policy import Policy
-from pdbaudit.wording import some
+from pdbaudit.model.codes import Mask, distinct
+from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.newcomers import Newcomer
+from pdbaudit.predict.receivers import Takers
+from pdbaudit.puppet.resources import (
+    Ref,
+    Resource,
+    plain_name,
+    reference_names,
+    references,
+    strings,
+)
 
 
 @dataclass

@@ -40,12 +40,13 @@ import numpy as np
 
 from pdbaudit.checks.evidence.near_misses import near_miss
 from pdbaudit.checks.evidence.rules import destinations, selected_exports
-from pdbaudit.checks.evidence.takers import Takers
-from pdbaudit.findings import Finding, Result, Unchecked
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.policy import Policy, Rule
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result, Unchecked
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy, Rule
+from pdbaudit.predict.receivers import Takers
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

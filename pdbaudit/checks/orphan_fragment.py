@@ -36,14 +36,14 @@ from functools import cache
 
 import numpy as np
 
-from pdbaudit.findings import Finding, Result, by_collecting_code
-from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.common.wording import nearest, some
 from pdbaudit.fleet.concat import Fragment
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.fleet.puppet import FRAGMENTS
-from pdbaudit.policy import Policy
-from pdbaudit.wording import nearest, some
+from pdbaudit.model.codes import NONE, distinct
+from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.resources import FRAGMENTS
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

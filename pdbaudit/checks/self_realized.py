@@ -32,12 +32,13 @@ it anyway. The usual cause is a collector that was meant only for ordering.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pdbaudit.findings import Finding, Result, by_collecting_code, needs_manifests
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct_pairs
 from pdbaudit.fleet.matching import YES
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.policy import Policy
+from pdbaudit.model.codes import distinct_pairs
+from pdbaudit.model.findings import Finding, Result, by_collecting_code, needs_manifests
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -36,10 +36,10 @@ A whole fleet that has stopped: ages are measured against the newest catalog.
 from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.staleness import Staleness
-from pdbaudit.findings import Finding, Result, by_collecting_code
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import distinct
-from pdbaudit.policy import Policy
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -33,10 +33,11 @@ A whole fleet that has stopped, and a node that compiles but fails to apply.
 from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.staleness import Staleness
-from pdbaudit.findings import Finding, Result
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.policy import Policy
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

@@ -43,14 +43,15 @@ import numpy as np
 
 from pdbaudit.checks.evidence.grouping import labelled
 from pdbaudit.checks.evidence.near_misses import NearMiss, near_miss, slip_for
-from pdbaudit.checks.evidence.takers import Takers
-from pdbaudit.findings import Finding, Result, Severity, Unchecked
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, codes, distinct, distinct_pairs
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.policy import Policy
-from pdbaudit.wording import some
+from pdbaudit.model.codes import codes, distinct, distinct_pairs
+from pdbaudit.model.findings import Finding, Result, Severity, Unchecked
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.receivers import Takers
 
 # Per-host targets make thousands of families, and looking for near misses is slow.
 MOST_HINTS = 50

@@ -42,10 +42,10 @@ checked.
 from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.rules import destinations, selected_exports
-from pdbaudit.findings import Finding, Result, Unchecked, by_collecting_code
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import distinct
-from pdbaudit.policy import Policy
+from pdbaudit.model.codes import distinct
+from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.policy import Policy
 
 
 def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:

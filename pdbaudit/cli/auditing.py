@@ -15,13 +15,13 @@ from pdbaudit.cli.options import (
     show_values_option,
 )
 from pdbaudit.cli.paths import output_option
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
 from pdbaudit.output import nagios, terminal
 from pdbaudit.output.destination import destination
-from pdbaudit.policy import Policy
-from pdbaudit.selection import Selection
 
 if TYPE_CHECKING:
-    from pdbaudit.audit import Audit
+    from pdbaudit.audit.running import Audit
 
 _INFO = click.option("--info", is_flag=True, help="Show findings of severity info in the table.")
 
@@ -36,7 +36,7 @@ def findings_options(command: Command) -> Command:
 def audited(
     inputs: Inputs, selection: Selection, policy: Policy, checks: tuple[str, ...]
 ) -> "Audit":
-    from pdbaudit.audit import run_audit
+    from pdbaudit.audit.running import run_audit
 
     with inputs.source() as source:
         manifests = inputs.manifests()

@@ -6,10 +6,10 @@ import click
 
 from pdbaudit.cli.options import Inputs, format_option, input_options, warn
 from pdbaudit.cli.paths import output_option
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.wording import some
+from pdbaudit.model.needs import Needs
 from pdbaudit.output.destination import destination
-from pdbaudit.sources.needs import Needs
-from pdbaudit.wording import some
 
 
 @click.command()
@@ -31,9 +31,9 @@ def blame(
       pdbaudit blame hostname1 /etc/daemon/config --demo
       pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
     """
-    from pdbaudit.blame import blame_file, find_node
-    from pdbaudit.loading import load_fleet
+    from pdbaudit.audit.loading import load_fleet
     from pdbaudit.output.blamed import write_blame
+    from pdbaudit.views.blame import blame_file, find_node
 
     if plain and output_format != "table":
         raise UsageError("Give --plain or --format, not both.")

@@ -6,11 +6,11 @@ import click
 
 from pdbaudit.cli.options import Inputs, format_option, input_options, show_values_option, warn
 from pdbaudit.cli.paths import output_option
-from pdbaudit.errors import CannotAuditError, UsageError
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.wording import count
+from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import Selection
 from pdbaudit.output.destination import destination
-from pdbaudit.selection import Selection
-from pdbaudit.sources.needs import Needs
-from pdbaudit.wording import count
 
 BREADTHS = ("empty", "target-only", "automatic-tag")
 
@@ -54,7 +54,7 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.output.collectors import write_collectors
-    from pdbaudit.simulation.census import census, chosen_collectors
+    from pdbaudit.views.collectors import census, chosen_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
@@ -65,7 +65,7 @@ def collectors(
     try:
         chosen = chosen_collectors(manifests, types)
         if live or inputs.names_a_source:
-            from pdbaudit.loading import load_fleet
+            from pdbaudit.audit.loading import load_fleet
 
             with inputs.source() as source:
                 fleet = load_fleet(

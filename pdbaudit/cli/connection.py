@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pdbaudit.sources.settings import DEFAULT_TIMEOUT, ConnectionOptions
+from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
 
 # The settings check these files, so that every source of a path gives the same error.
 _FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}

@@ -21,8 +21,8 @@ def explain(check: str | None) -> None:
       pdbaudit explain
       pdbaudit explain host-local
     """
-    from pdbaudit.manual import manual, meaning
     from pdbaudit.output.layout import paragraph
+    from pdbaudit.views.manual import manual, meaning
 
     if check is None:
         for name in CHECKS:

@@ -13,9 +13,9 @@ from pdbaudit.cli.options import (
     warn,
 )
 from pdbaudit.cli.paths import output_option
+from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import Selection
 from pdbaudit.output.destination import destination
-from pdbaudit.selection import Selection
-from pdbaudit.sources.needs import Needs
 
 
 @click.command()
@@ -35,8 +35,8 @@ def exports(
       pdbaudit exports --type sshkey --environment staging
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
+    from pdbaudit.audit.loading import load_fleet
     from pdbaudit.fleet.choosing import Chosen
-    from pdbaudit.loading import load_fleet
     from pdbaudit.output.listings import write_exports
 
     with inputs.source() as source:

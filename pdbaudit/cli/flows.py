@@ -6,9 +6,9 @@ import click
 
 from pdbaudit.cli.options import Inputs, format_option, input_options, selection_options, warn
 from pdbaudit.cli.paths import output_option
+from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import Selection
 from pdbaudit.output.destination import destination
-from pdbaudit.selection import Selection
-from pdbaudit.sources.needs import Needs
 
 
 @click.command()
@@ -25,8 +25,8 @@ def flows(selection: Selection, output_format: str, output: Path | None, inputs:
       pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
       pdbaudit flows --target /etc/daemon/config --format csv
     """
+    from pdbaudit.audit.loading import load_fleet
     from pdbaudit.fleet.choosing import Chosen
-    from pdbaudit.loading import load_fleet
     from pdbaudit.output.listings import write_flows
 
     with inputs.source() as source:

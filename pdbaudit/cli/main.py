@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from pdbaudit.errors import CannotAuditError, PdbauditError
-from pdbaudit.output.terminal import printable
-from pdbaudit.wording import did_you_mean
+from pdbaudit.common.errors import CannotAuditError, PdbauditError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import did_you_mean
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pdbaudit.bundled import SAMPLE_DATA
+from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.checks import CHECKS
 from pdbaudit.cli.connection import connection_options
 from pdbaudit.cli.paths import PATH
-from pdbaudit.errors import UsageError
+from pdbaudit.common.bundled import SAMPLE_DATA
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import did_you_mean
+from pdbaudit.model.needs import Source
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
 from pdbaudit.output.progress import Progress
-from pdbaudit.output.terminal import printable
-from pdbaudit.policy import Policy, load_policy
-from pdbaudit.selection import Selection
-from pdbaudit.sources.needs import Source
-from pdbaudit.sources.settings import ConnectionOptions
-from pdbaudit.wording import did_you_mean
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 
 if TYPE_CHECKING:
-    from pdbaudit.manifests import Manifests
+    from pdbaudit.puppet.manifests import Manifests
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -73,7 +74,7 @@ class Inputs:
             with Progress(sys.stderr, f"Reading {saved.label or saved.path}"):
                 yield saved
         else:
-            from pdbaudit.sources.live.server import Server
+            from pdbaudit.sources.puppetdb.server import Server
 
             with Progress(sys.stderr, "Asking PuppetDB", quiet=self.connection.debug) as progress:
                 yield Server(self.connection, progress.advance)
@@ -82,7 +83,7 @@ class Inputs:
         folders = self.folders or ((SAMPLE_DATA / "site",) if self.demo else ())
         if not folders:
             return None
-        from pdbaudit.manifests import read_manifests
+        from pdbaudit.puppet.manifests import read_manifests
 
         return read_manifests(folders)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
 
 STANDARD_OUTPUT = Path("-")
 

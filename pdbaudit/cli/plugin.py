@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pdbaudit.errors import PdbauditError
+from pdbaudit.common.errors import PdbauditError
 from pdbaudit.output.nagios import Status, status_line
 
 _ASKED = "pdbaudit.nagios"

@@ -6,10 +6,10 @@ import click
 
 from pdbaudit.cli.options import Inputs, source_options
 from pdbaudit.cli.paths import PATH, STANDARD_OUTPUT
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.escaping import printable
+from pdbaudit.model.needs import Needs
 from pdbaudit.output.destination import destination
-from pdbaudit.output.terminal import printable
-from pdbaudit.sources.needs import Needs
 
 
 @click.group()
@@ -37,8 +37,8 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init
       pdbaudit policy init - --demo
     """
-    from pdbaudit.loading import load_fleet
-    from pdbaudit.starter_policy import starter_policy
+    from pdbaudit.audit.loading import load_fleet
+    from pdbaudit.views.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")
     target = None if path == STANDARD_OUTPUT else path

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pdbaudit.cli.main import main
-from pdbaudit.errors import CannotAuditError
+from pdbaudit.common.errors import CannotAuditError
 
 
 def run() -> None:

@@ -8,11 +8,11 @@ import click
 
 from pdbaudit.cli.connection import connection_options
 from pdbaudit.cli.paths import output_option
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.wording import count
 from pdbaudit.output.destination import destination
-from pdbaudit.sources.named_queries import fill, named_queries, named_query
-from pdbaudit.sources.settings import ConnectionOptions, load_settings
-from pdbaudit.wording import count
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
+from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
 
 LONGEST_QUERY = 1 << 20
 
@@ -77,7 +77,7 @@ def query(
     pql = _pql(text, file, _values(params))
 
     from pdbaudit.output.query_rows import whole_answer, write_rows
-    from pdbaudit.sources.client import PuppetDB
+    from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
     flat = flatten or output_format in ("table", "csv")
     with (

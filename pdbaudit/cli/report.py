@@ -20,8 +20,8 @@ from pdbaudit.cli.options import (
     warn,
 )
 from pdbaudit.cli.paths import PATH
-from pdbaudit.policy import Policy
-from pdbaudit.selection import Selection
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
 
 STATE = "state.json"
 HISTORY = "history"
@@ -75,14 +75,14 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
+    from pdbaudit.compare.comparison import compare
+    from pdbaudit.compare.state import read_state, write_state
+    from pdbaudit.output import history
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
     from pdbaudit.output.changes import write_changes
     from pdbaudit.output.html.page import write_page
     from pdbaudit.output.prometheus import write_metrics
-    from pdbaudit.reporting import history
-    from pdbaudit.reporting.comparison import compare
-    from pdbaudit.reporting.folder import locked_folder
-    from pdbaudit.reporting.state import read_state, write_state
+    from pdbaudit.output.report_folder import locked_folder
 
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)

@@ -16,14 +16,14 @@ from pdbaudit.cli.options import (
     input_options,
 )
 from pdbaudit.cli.paths import output_option
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
+from pdbaudit.model.policy import Policy
 from pdbaudit.output import terminal
 from pdbaudit.output.destination import destination
-from pdbaudit.policy import Policy
 
 if TYPE_CHECKING:
-    from pdbaudit.manifests import Manifests
-    from pdbaudit.simulation.changes import Change
+    from pdbaudit.change.changes import Change
+    from pdbaudit.puppet.manifests import Manifests
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Question:
     make_local: str | None
 
     def change(self, manifests: "Manifests | None") -> "Change":
-        from pdbaudit.simulation import changes
+        from pdbaudit.change import changes
 
         if self.add is not None:
             return changes.added(self.add, manifests, self.node, self.environment, self.inside)
@@ -131,8 +131,8 @@ def simulate(
       pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
         --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
     """
+    from pdbaudit.change import simulate as simulation
     from pdbaudit.output import simulated
-    from pdbaudit.simulation import simulate as simulation
 
     if diff and output_format == "csv":
         raise UsageError("CSV has no place for --diff. Use --format table or json.")

@@ -6,11 +6,11 @@ import click
 
 from pdbaudit.cli.options import Inputs, source_options
 from pdbaudit.cli.paths import PATH, STANDARD_OUTPUT, refuse_to_replace_an_input
-from pdbaudit.errors import UsageError
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count
+from pdbaudit.model.needs import Needs
 from pdbaudit.output.destination import atomic_file
-from pdbaudit.output.terminal import printable
-from pdbaudit.sources.needs import Needs
-from pdbaudit.wording import count
 
 
 @click.command()
@@ -26,7 +26,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
       pdbaudit snapshot fleet.snapshot
       pdbaudit audit --from fleet.snapshot
     """
-    from pdbaudit.loading import read_catalogs
+    from pdbaudit.audit.loading import read_catalogs
     from pdbaudit.sources.snapshot import write_snapshot
 
     if path == STANDARD_OUTPUT:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import click
 
 from pdbaudit.cli.connection import connection_options
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.output.terminal import printable
-from pdbaudit.sources.pql import render
-from pdbaudit.sources.settings import ConnectionOptions, Settings, load_settings
-from pdbaudit.wording import count
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count
+from pdbaudit.puppet.pql import render
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, Settings, load_settings
 
 
 @click.command()
@@ -28,7 +28,7 @@ def status(connection: ConnectionOptions) -> None:
     """
     from tabulate import tabulate
 
-    from pdbaudit.sources.client import PuppetDB
+    from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
     settings = load_settings(connection)
     rows = [[printable(cell) for cell in row] for row in _described(settings)]

@@ -5,15 +5,16 @@ from collections.abc import Container, Iterator, Mapping
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE, Codes, Export
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, Index, distinct, distinct_pairs
 from pdbaudit.fleet.matching import MAYBE, NO, YES, Verdicts, match
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.fleet.puppet import short_path
-from pdbaudit.manifests import Collector, Manifests
-from pdbaudit.wording import count, some
+from pdbaudit.model.catalogs import Export
+from pdbaudit.model.codes import NONE, Codes, Index, distinct, distinct_pairs
+from pdbaudit.model.flows import Flows
+from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.puppet.names import short_path
 
 
 def attach_manifests(

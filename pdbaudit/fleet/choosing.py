@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import NONE, Export, Mask, Node, Resource
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.selection import Selection, host_name, matches_any
-from pdbaudit.wording import did_you_mean, some
+from pdbaudit.model.catalogs import Export, Node
+from pdbaudit.model.codes import NONE, Mask
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.selection import Selection
+from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import Resource
 
 
 def mask_of(values: Iterable[bool]) -> Mask:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import Export, Ref
 from pdbaudit.fleet.matching import MAYBE, NO, YES, Matcher, Verdicts, match_own
 from pdbaudit.fleet.provenance import Site
-from pdbaudit.fleet.puppet import may_be_define
-from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, comparisons, resolve
-from pdbaudit.manifests.defaults import was_given
-from pdbaudit.manifests.outline import Outlines
+from pdbaudit.model.catalogs import Export
+from pdbaudit.puppet.manifests import Collector, Manifests, Resolved, Scope, comparisons, resolve
+from pdbaudit.puppet.manifests.defaults import was_given
+from pdbaudit.puppet.manifests.outline import Outlines
+from pdbaudit.puppet.resources import Ref, may_be_define
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE, Ref, Resource, strings
-from pdbaudit.fleet.flows import Flows, Index, distinct
 from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.fleet.puppet import CONCAT_FILE, FRAGMENT, FRAGMENTS
+from pdbaudit.model.codes import NONE, Index, distinct
+from pdbaudit.model.flows import Flows
+from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, FRAGMENTS, Ref, Resource, strings
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet

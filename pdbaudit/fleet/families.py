@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pdbaudit.fleet.catalogs import Export, Node
-from pdbaudit.fleet.puppet import FRAGMENTS, short_path
-from pdbaudit.selection import host_name
+from pdbaudit.model.catalogs import Export, Node
+from pdbaudit.puppet.names import host_name, short_path
+from pdbaudit.puppet.resources import FRAGMENTS
 
 
 @dataclass(frozen=True)

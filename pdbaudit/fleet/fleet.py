@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE, Catalogs, Codes, Holdings, Ref, Resource
 from pdbaudit.fleet.concat import Concats
 from pdbaudit.fleet.families import Family, sort_into_families
-from pdbaudit.fleet.flows import Flows, Index, codes, distinct, marked
 from pdbaudit.fleet.provenance import SelfCollection, Site, earlier_twin, trace
-from pdbaudit.fleet.puppet import FRAGMENT
+from pdbaudit.model.catalogs import Catalogs, Holdings
+from pdbaudit.model.codes import NONE, Codes, Index, codes, distinct, marked
+from pdbaudit.model.flows import Flows
+from pdbaudit.puppet.resources import FRAGMENT, Ref, Resource
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.collecting import Collecting

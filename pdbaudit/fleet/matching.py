@@ -9,8 +9,8 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from pdbaudit.fleet.catalogs import Export
-from pdbaudit.manifests import AllOf, Comparison, Perhaps, Query, matches
+from pdbaudit.model.catalogs import Export
+from pdbaudit.puppet.manifests import AllOf, Comparison, Perhaps, Query, matches
 
 # In this order, `and` is the minimum and `or` the maximum.
 NO, MAYBE, YES = 0, 1, 2

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from pdbaudit.fleet.catalogs import NONE, Export, Node, Ref, Resource, strings
-from pdbaudit.fleet.puppet import RELATIONSHIPS
+from pdbaudit.model.catalogs import Export, Node
+from pdbaudit.model.codes import NONE
+from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, Resource, strings
 
 _MOST_TWINS = 100
 _REDACTION_ID = re.compile(r"(?<=\[value redacted\]):\d+")

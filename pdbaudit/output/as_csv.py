@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import TextIO
 
-from pdbaudit.output.terminal import printable
+from pdbaudit.common.escaping import printable
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 

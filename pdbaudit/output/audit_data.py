@@ -2,17 +2,11 @@
 
 from typing import Any, TextIO
 
-from pdbaudit.audit import Audit
-from pdbaudit.findings import Finding, Unchecked
+from pdbaudit.audit.running import Audit
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.findings import Finding, Unchecked
 from pdbaudit.output import as_csv, as_json
-from pdbaudit.output.rows import (
-    FINDING_COLUMNS,
-    FLOW_COLUMNS,
-    csv_text,
-    encoded_rows,
-    finding_cells,
-)
+from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS, csv_text, encoded_rows, finding_cells
 
 FORMAT_VERSION = 1
 SAID_ONCE = ("evidence", "fix")

@@ -6,17 +6,18 @@ from typing import TextIO
 
 import numpy as np
 
-from pdbaudit.audit import Audit
-from pdbaudit.findings import Finding
-from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.audit.running import Audit
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import distinct, first_seen
-from pdbaudit.fleet.puppet import FRAGMENTS, short_path
+from pdbaudit.model.codes import NONE, distinct, first_seen
+from pdbaudit.model.findings import Finding
 from pdbaudit.output import terminal
 from pdbaudit.output.layout import LABEL_WIDTH, labelled, paragraph, short_names, table
-from pdbaudit.output.rows import origin_cells
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.wording import count, some
+from pdbaudit.output.terminal import paint
+from pdbaudit.puppet.names import short_path
+from pdbaudit.puppet.resources import FRAGMENTS
+from pdbaudit.views.rows import origin_cells
 
 MOST_FINDINGS = 25
 MOST_ROWS = 5

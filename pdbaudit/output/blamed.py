@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, TextIO
 
-from pdbaudit.blame import BlamedFile, Part
-from pdbaudit.fleet.puppet import short_path
+from pdbaudit.common.escaping import printable
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import paragraph
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.selection import host_name
+from pdbaudit.output.terminal import paint
+from pdbaudit.puppet.names import host_name, short_path
+from pdbaudit.views.blame import BlamedFile, Part
 
 COLUMNS = ("line", "text", "host", "declared_at", "fragment", "inside", "collected", "note")
 

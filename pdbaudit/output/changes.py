@@ -6,14 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.collapse import Collapse
+from pdbaudit.compare.comparison import Comparison, Open
+from pdbaudit.compare.state import Known
 from pdbaudit.output import terminal
 from pdbaudit.output.audit_table import MOST_FINDINGS, caveats, finding_block, summary
 from pdbaudit.output.layout import labelled, paragraph
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.reporting.collapse import Collapse
-from pdbaudit.reporting.comparison import Comparison, Open
-from pdbaudit.reporting.state import Known
-from pdbaudit.wording import count, some
+from pdbaudit.output.terminal import paint
 
 
 def when(moment: datetime) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import labelled, paragraph
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.wording import count, some
+from pdbaudit.output.terminal import paint
 
 if TYPE_CHECKING:
-    from pdbaudit.simulation.census import Entry, Use
+    from pdbaudit.views.collectors import Entry, Use
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
-from pdbaudit.output.terminal import printable
-from pdbaudit.selection import host_name
+from pdbaudit.common.escaping import printable
+from pdbaudit.puppet.names import host_name
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet

@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.choosing import Chosen
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, distinct
-from pdbaudit.fleet.puppet import short_path
+from pdbaudit.model.codes import NONE, distinct
+from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import labelled, paragraph, short_names, table
-from pdbaudit.output.rows import FLOW_COLUMNS, csv_text, encoded_rows, origin_cells
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.wording import count, some
+from pdbaudit.output.terminal import paint
+from pdbaudit.puppet.names import short_path
+from pdbaudit.views.rows import FLOW_COLUMNS, csv_text, encoded_rows, origin_cells
 
 EXPORT_COLUMNS = (
     *("type", "title", "exporter", "environment", "exported_at", "declared_in", "target"),

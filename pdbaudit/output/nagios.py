@@ -3,10 +3,10 @@
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-from pdbaudit.output.terminal import printable
+from pdbaudit.common.escaping import printable
 
 if TYPE_CHECKING:
-    from pdbaudit.audit import Audit
+    from pdbaudit.audit.running import Audit
 
 # NRPE 2 carries 1,024 bytes, and the performance data comes last.
 LONGEST_TEXT = 800

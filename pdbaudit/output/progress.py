@@ -4,7 +4,8 @@ import threading
 import time
 from typing import Self, TextIO
 
-from pdbaudit.output.terminal import printable, width
+from pdbaudit.common.escaping import printable
+from pdbaudit.output.terminal import width
 
 PATIENCE = 1.0
 _TICK = 0.25

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TextIO
 
-from pdbaudit.findings import SEVERITIES
-from pdbaudit.reporting.comparison import Comparison
+from pdbaudit.compare.comparison import Comparison
+from pdbaudit.model.findings import SEVERITIES
 
 
 def write_metrics(stream: TextIO, comparison: Comparison, seconds: float) -> None:

@@ -9,8 +9,8 @@ from typing import IO, Any, TextIO
 
 from tabulate import tabulate
 
+from pdbaudit.common.escaping import printable
 from pdbaudit.output.as_csv import write_csv
-from pdbaudit.output.terminal import printable
 
 Row = dict[str, Any]
 _IN_MEMORY = 1 << 24

@@ -7,15 +7,16 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE
-from pdbaudit.fleet.flows import Flows, codes, distinct
+from pdbaudit.change.effects import GAINS, KINDS, LOSES, MAY_GAIN, MAY_LOSE
+from pdbaudit.change.simulate import Prediction, Shift, Simulation
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
+from pdbaudit.model.codes import NONE, codes, distinct
+from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json, terminal
 from pdbaudit.output.layout import paragraph, short_names, table
-from pdbaudit.output.rows import origin_cells
-from pdbaudit.output.terminal import paint, printable
-from pdbaudit.simulation.effects import GAINS, KINDS, LOSES, MAY_GAIN, MAY_LOSE
-from pdbaudit.simulation.simulate import Prediction, Shift, Simulation
-from pdbaudit.wording import count, some
+from pdbaudit.output.terminal import paint
+from pdbaudit.views.rows import origin_cells
 
 FORMAT_VERSION = 1
 COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_at", "reason")

@@ -10,11 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import NONE, Catalogs, Codes, Export, Holdings, Node, Ref, Resource
-from pdbaudit.fleet.flows import codes
-from pdbaudit.fleet.puppet import FRAGMENT, NATIVE_FRAGMENT, SCAFFOLDING, may_wrap
-from pdbaudit.sources.needs import Needs
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.codes import NONE, Codes, codes
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.resources import (
+    FRAGMENT,
+    NATIVE_FRAGMENT,
+    SCAFFOLDING,
+    Ref,
+    Resource,
+    may_wrap,
+)
 from pdbaudit.sources.records import (
     NAMING_PARAMETERS,
     Record,

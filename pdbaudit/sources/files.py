@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from pdbaudit.bundled import SAMPLE_DATA
-from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.common.bundled import SAMPLE_DATA
+from pdbaudit.model.catalogs import Catalogs
+from pdbaudit.model.needs import Needs
 from pdbaudit.sources import snapshot, tarball
 from pdbaudit.sources.archive import read_archive
-from pdbaudit.sources.needs import Needs
 from pdbaudit.sources.records import shaped
 
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import Export, Ref, Resource
-from pdbaudit.fleet.puppet import CONCAT_FILE, FRAGMENTS, may_be_define
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.model.catalogs import Export
+from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENTS, Ref, Resource, may_be_define
 
 # Puppet itself refuses JSON that is nested more than 100 deep.
 DEEPEST_NESTING = 200

@@ -11,8 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import NONE, Catalogs, Codes, Holdings, Node, Ref, Resource
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node
+from pdbaudit.model.codes import NONE, Codes
+from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import (
     Record,
     ShapeError,

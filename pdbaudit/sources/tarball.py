@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pdbaudit.errors import CannotAuditError
+from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.sources.records import DEEPEST_NESTING, ShapeError
 
 MIB = 1 << 20

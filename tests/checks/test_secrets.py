@@ -1,6 +1,6 @@
 import pytest
 
-from pdbaudit.checks.evidence.secrets import secrets_in
+from pdbaudit.formats.secrets import secrets_in
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 import responses
 
-from pdbaudit.sources import client
+from pdbaudit.sources.puppetdb.connection import client
 from tests.connection.machine import Machine
 
 

@@ -5,7 +5,7 @@ import os
 from click.testing import CliRunner
 
 from pdbaudit.cli.main import main
-from pdbaudit.sources import puppet_files
+from pdbaudit.sources.puppetdb.connection import puppet_files
 
 
 class Machine:

@@ -6,8 +6,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pdbaudit.sources.client import PuppetDB
-from pdbaudit.sources.settings import ConnectionOptions, load_settings
+from pdbaudit.sources.puppetdb.connection.client import PuppetDB
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 
 HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from responses import matchers
 
-from pdbaudit.errors import CannotAuditError, UsageError
-from pdbaudit.sources.json_rows import BadAnswerError, parse_rows
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.sources.puppetdb.connection.json_rows import BadAnswerError, parse_rows
 from tests.connection.servers import connect, fetch
 from tests.connection.test_settings import saved_as
 

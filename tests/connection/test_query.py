@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pdbaudit.sources.named_queries import fill, named_queries, named_query
+from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
 from tests.connection.machine import pdbaudit
 from tests.connection.test_client import SENT, A, expect
 from tests.connection.test_settings import saved_as

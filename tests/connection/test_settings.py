@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pdbaudit.errors import UsageError
-from pdbaudit.sources.settings import ConnectionOptions, load_settings
+from pdbaudit.common.errors import UsageError
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 
 SHARED = "etc/puppetlabs/client-tools/puppetdb.conf"
 OWN = "home/.puppetlabs/client-tools/puppetdb.conf"

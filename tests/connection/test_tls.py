@@ -7,9 +7,9 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from pdbaudit.errors import CannotAuditError
-from pdbaudit.sources.credentials import tls_context
-from pdbaudit.sources.settings import ConnectionOptions, load_settings
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.sources.puppetdb.connection.credentials import tls_context
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from tests.connection.machine import pdbaudit
 from tests.connection.servers import answer, fetch, serving
 from tests.connection.test_settings import saved_as

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pdbaudit.errors import CannotAuditError
+from pdbaudit.common.errors import CannotAuditError
 from tests.connection.servers import HEAD, answer, connect, fetch, serving
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -9,7 +9,7 @@ import requests
 from click.testing import CliRunner
 
 from pdbaudit.cli.main import main
-from pdbaudit.sources.live import containment, copies
+from pdbaudit.sources.puppetdb import containment, copies
 from tests.connection.servers import HEAD
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from pdbaudit.sources.client import PuppetDB
+from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from tests.connection.machine import Machine, pdbaudit
 
 pytestmark = pytest.mark.live

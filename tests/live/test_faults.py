@@ -15,9 +15,9 @@ from itertools import count
 import pytest
 
 from benchmarks.catalog import Catalog, store
-from pdbaudit.bundled import QUERIES
+from pdbaudit.common.bundled import QUERIES
 from pdbaudit.output.progress import PATIENCE
-from pdbaudit.sources import pql
+from pdbaudit.puppet import pql
 from tests.live.irregular import IrregularFleet, certname
 from tests.live.reading import as_if_large, proxied, run
 
@@ -62,7 +62,7 @@ def test_any_damaged_answer_ends_in_exit_3(loaded, monkeypatch, tmp_path):
     tried = set()
     with proxied(loaded, remember=True) as proxy:
         for counting, command in zip((0, 10**6), commands, strict=True):
-            monkeypatch.setattr("pdbaudit.sources.live.copies.WORTH_COUNTING", counting)
+            monkeypatch.setattr("pdbaudit.sources.puppetdb.copies.WORTH_COUNTING", counting)
             proxy.change = lambda query, body: body
             assert run(*command, *proxy.source).exit_code in (0, 1)
             output.unlink()

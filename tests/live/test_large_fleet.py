@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.catalog import store
 from benchmarks.fleet import Fleet
-from pdbaudit.sources.live import containment
+from pdbaudit.sources.puppetdb import containment
 from tests.live.irregular import PEERS, QUIRKS, IrregularFleet, certname
 from tests.live.reading import as_if_large, proxied, run
 from tests.site_case import SITE_NAMES, SITES

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pdbaudit.sources.named_queries import named_queries
+from pdbaudit.sources.puppetdb.named_queries import named_queries
 from tests.connection.machine import Machine, pdbaudit
 
 pytestmark = pytest.mark.live

@@ -6,14 +6,14 @@ import shutil
 
 import pytest
 
-from pdbaudit.loading import load_fleet
-from pdbaudit.manifests import read_manifests
-from pdbaudit.simulation import changes
-from pdbaudit.simulation.effects import GAINS, LOSES, MAY_GAIN, MAY_LOSE
-from pdbaudit.simulation.simulate import predict
-from pdbaudit.sources.live.server import Server
-from pdbaudit.sources.needs import Needs
-from pdbaudit.sources.settings import ConnectionOptions
+from pdbaudit.audit.loading import load_fleet
+from pdbaudit.change import changes
+from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, MAY_LOSE
+from pdbaudit.change.simulate import predict
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.manifests import read_manifests
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
+from pdbaudit.sources.puppetdb.server import Server
 from tests.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live

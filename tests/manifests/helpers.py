@@ -1,4 +1,4 @@
-from pdbaudit.manifests import read_manifests
+from pdbaudit.puppet.manifests import read_manifests
 
 
 def write(root, files):

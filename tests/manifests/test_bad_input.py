@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.errors import UsageError
-from pdbaudit.manifests import Scope, matches, parse_collector, read_manifests, resolve
-from pdbaudit.manifests.functions import _FUNCTIONS
-from pdbaudit.manifests.layout import MAX_BYTES
+from pdbaudit.common.errors import UsageError
+from pdbaudit.puppet.manifests import Scope, matches, parse_collector, read_manifests, resolve
+from pdbaudit.puppet.manifests.functions import _FUNCTIONS
+from pdbaudit.puppet.manifests.layout import MAX_BYTES
 from tests.manifests.helpers import places, read, write
 from tests.manifests.test_parsing import TRAPS
 

@@ -1,7 +1,7 @@
 import pytest
 
-from pdbaudit.errors import UsageError
-from pdbaudit.manifests import read_manifests
+from pdbaudit.common.errors import UsageError
+from pdbaudit.puppet.manifests import read_manifests
 from tests.manifests.helpers import places, write
 
 TAKES = "class m { File <<| |>> }"

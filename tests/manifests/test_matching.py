@@ -1,6 +1,6 @@
 import pytest
 
-from pdbaudit.manifests import Scope, compile_error, matches, parse_collector, resolve
+from pdbaudit.puppet.manifests import Scope, compile_error, matches, parse_collector, resolve
 
 EXPORT = {
     "title": "Web1",

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from pdbaudit.errors import UsageError
-from pdbaudit.manifests import Scope, comparisons, parse_collector, resolve
+from pdbaudit.common.errors import UsageError
+from pdbaudit.puppet.manifests import Scope, comparisons, parse_collector, resolve
 from tests.manifests.helpers import read
 
 TRAPS = (Path(__file__).parent / "traps.pp").read_text()

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pdbaudit.manifests import UNKNOWN, Scope, matches, resolve
+from pdbaudit.puppet.manifests import UNKNOWN, Scope, matches, resolve
 from tests.manifests.helpers import read
 
 FACTS = {

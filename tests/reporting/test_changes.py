@@ -3,17 +3,16 @@
 import shutil
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
-from pdbaudit.audit import run_audit
+from pdbaudit.audit.running import run_audit
 from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.findings import Unchecked
-from pdbaudit.policy import Policy
-from pdbaudit.reporting.comparison import compare
-from pdbaudit.reporting.sight import gap_key
-from pdbaudit.reporting.state import State
+from pdbaudit.compare.comparison import compare
+from pdbaudit.compare.sight import gap_key
+from pdbaudit.compare.state import State
+from pdbaudit.model.findings import Unchecked
+from pdbaudit.model.policy import Policy
 from pdbaudit.sources.files import SavedFile
 from tests.reporting.helpers import SILENT, Keys, headline
 from tests.site_case import SITES
@@ -50,7 +49,9 @@ def test_fail_on_sets_the_exit_code_but_not_what_is_said(reports, fail_on, exit_
 
 def test_the_digest_lists_what_is_open_since_it_was_first_seen(reports):
     reports.folder.mkdir()
-    shutil.copy(SITES.parent / "released/ae09e6b/daemon-leak.state.json", reports.folder / "state.json")
+    shutil.copy(
+        SITES.parent / "released/ae09e6b/daemon-leak.state.json", reports.folder / "state.json"
+    )
     digest = reports.run(LEAK, "--all")
     assert headline(digest) == (0, "1 still open")
     assert "first seen    2026-01-01 00:00 UTC" in digest.stdout

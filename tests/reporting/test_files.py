@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pdbaudit.reporting import history
-from pdbaudit.reporting.folder import locked_folder
+from pdbaudit.output import history
+from pdbaudit.output.report_folder import locked_folder
 from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import LEAKS, SILENT, Keys, headline
 

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.audit import run_audit
+from pdbaudit.audit.running import run_audit
 from pdbaudit.checks import LEAK_CHECKS
+from pdbaudit.compare.comparison import compare
+from pdbaudit.compare.state import State
 from pdbaudit.output.html import diagram
 from pdbaudit.output.html.page import write_page
-from pdbaudit.reporting.comparison import compare
-from pdbaudit.reporting.state import State
 from pdbaudit.sources.files import SavedFile
 from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import Keys

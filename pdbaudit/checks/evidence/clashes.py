@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pdbaudit.checks.evidence.settings import Block, Repeatable, names_one_host, parse
-from pdbaudit.fleet.catalogs import NONE, Resource
 from pdbaudit.fleet.concat import ConcatFile, Fragment, Piece
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import distinct_pairs
-from pdbaudit.fleet.puppet import FRAGMENTS
-from pdbaudit.policy import Policy
+from pdbaudit.formats.ini import Block, Repeatable, names_one_host, parse
+from pdbaudit.model.codes import NONE, distinct_pairs
+from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 
 class Claim(NamedTuple):

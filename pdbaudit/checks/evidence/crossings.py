@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import NONE, Mask
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows, codes, distinct, distinct_pairs
-from pdbaudit.wording import some
+from pdbaudit.model.codes import NONE, Mask, codes, distinct, distinct_pairs
+from pdbaudit.model.flows import Flows
 
 
 class Sides:

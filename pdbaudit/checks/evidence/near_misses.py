@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pdbaudit.fleet.catalogs import Export, strings
+from pdbaudit.common.wording import nearest
 from pdbaudit.fleet.collecting import Running
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.matching import match
-from pdbaudit.manifests import AllOf, AnyOf, Comparison, Query, comparisons
-from pdbaudit.wording import nearest
+from pdbaudit.model.catalogs import Export
+from pdbaudit.puppet.manifests import AllOf, AnyOf, Comparison, Query, comparisons
+from pdbaudit.puppet.resources import strings
 
 # These are names. Other parameters' values are shown only on request.
 _NAMING = ("tag", "title", "target")

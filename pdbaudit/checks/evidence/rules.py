@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import Export, Mask, Resource
+from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.choosing import mask_of
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.policy import Rule, fact_text
-from pdbaudit.selection import matches_any
+from pdbaudit.model.catalogs import Export
+from pdbaudit.model.codes import Mask
+from pdbaudit.model.policy import Rule, fact_text
+from pdbaudit.puppet.resources import Resource
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:

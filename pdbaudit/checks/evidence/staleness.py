@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import Mask
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.wording import count, some
+from pdbaudit.model.codes import Mask
 
 
 class Staleness:

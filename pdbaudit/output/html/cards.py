@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pdbaudit.findings import Finding
-from pdbaudit.fleet.catalogs import NONE
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.comparison import Open, nodes_of
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CHUNK, codes, distinct, first_seen
-from pdbaudit.fleet.puppet import short_path
+from pdbaudit.model.codes import CHUNK, NONE, codes, distinct, first_seen
+from pdbaudit.model.findings import Finding
 from pdbaudit.output.layout import short_names
-from pdbaudit.output.rows import origin_cells
-from pdbaudit.reporting.comparison import Open, nodes_of
-from pdbaudit.wording import count, some
+from pdbaudit.puppet.names import short_path
+from pdbaudit.views.rows import origin_cells
 
 MOST_FINDINGS = 500
 # Each is shared among the findings on the page.

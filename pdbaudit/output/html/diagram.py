@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdbaudit.audit import Audit
+from pdbaudit.audit.running import Audit
 from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.findings import SEVERITIES, Finding
 from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CHUNK, Flows
+from pdbaudit.model.codes import CHUNK
+from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.model.flows import Flows
 
 MOST_DRAWN = 24
 ROW = 46

@@ -9,13 +9,13 @@ from typing import TextIO
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-from pdbaudit.findings import SEVERITIES
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.comparison import Comparison
+from pdbaudit.model.findings import SEVERITIES
 from pdbaudit.output.changes import what_changed, when
 from pdbaudit.output.html import diagram
 from pdbaudit.output.html.cards import cards
-from pdbaudit.output.terminal import printable
-from pdbaudit.reporting.comparison import Comparison
-from pdbaudit.wording import count, some
 
 MOST_LISTED = 300
 LONGEST_TEXT = 4_000

@@ -1,0 +1,1 @@
+"""An audit: loading the fleet, running the checks, and deciding what to report."""

@@ -1,0 +1,176 @@
+"""The changes that can be tried: each knows what it must read, and what it does to a fleet."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.choosing import require_nodes
+from pdbaudit.fleet.collecting import code_needed
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.manifests import Collector, Container, Manifests, no_manifests, parse_collector
+from pdbaudit.puppet.names import code_name, short_path
+
+_PLACE = re.compile(r"(.+):(\d{1,9})")
+
+
+@dataclass(frozen=True)
+class CollectorChange:
+    """`new` collectors in the place of `old` ones. With no `old`, on the nodes that are named."""
+
+    description: str
+    old: tuple[Collector, ...]
+    new: tuple[Collector, ...]
+    manifests: Manifests
+    nodes: tuple[str, ...] = ()
+    environments: tuple[str, ...] = ()
+
+    @property
+    def type(self) -> str:
+        return (self.old or self.new)[0].type
+
+    def needs(self, needs: Needs) -> Needs:
+        names = (name for each in self.new for name in code_needed(self.manifests, each))
+        facts = None if needs.facts is None else needs.facts | self.manifests.facts_used(self.new)
+        return replace(needs, facts=facts, code_names=needs.code_names.union(names))
+
+    def chosen_nodes(self, fleet: Fleet) -> set[int]:
+        chosen = set(range(len(fleet.nodes)))
+        if self.nodes:
+            chosen = {code for name in self.nodes for code in require_nodes(fleet.nodes, name)}
+        known = {node.environment for node in fleet.nodes if node.environment}
+        for name in self.environments:
+            if not any(matches_any(each, [name]) for each in known):
+                hint = did_you_mean(name, known)
+                raise CannotAuditError(f"No node is in the environment '{name}'.{hint}")
+        wanted = self.environments or None
+        return {c for c in chosen if not wanted or matches_any(fleet.nodes[c].environment, wanted)}
+
+
+@dataclass(frozen=True)
+class MadeLocal:
+    """The exports of one declaration, or of a class or define, without their `@@`."""
+
+    place: str
+    manifests: Manifests
+
+    @property
+    def description(self) -> str:
+        return f"Remove @@ {'at' if _PLACE.fullmatch(self.place) else 'in'} {self.place}"
+
+    def needs(self, needs: Needs) -> Needs:
+        return needs
+
+    def exports(self, fleet: Fleet) -> list[int]:
+        by_origin: dict[tuple[object, ...], bool] = {}
+        found = []
+        for code, export in enumerate(fleet.exports):
+            environment = fleet.nodes[export.node].environment
+            origin = export.file, export.line, environment, export.containers[:1]
+            if origin not in by_origin:
+                by_origin[origin] = self._is_meant(fleet, code)
+            if by_origin[origin]:
+                found.append(code)
+        if not found:
+            known = {each for family in fleet.families for each in (family.at, family.declared_in)}
+            hint = did_you_mean(self.place, known) or " `pdbaudit exports` lists their places."
+            raise CannotAuditError(f"No export is declared at '{self.place}'.{hint}")
+        return found
+
+    def _is_meant(self, fleet: Fleet, code: int) -> bool:
+        export = fleet.exports[code]
+        if not (place := _PLACE.fullmatch(self.place)):
+            return export.containers[:1] == (code_name(self.place),)
+        file, line = place[1], int(place[2])
+        environment = fleet.nodes[export.node].environment
+        declared = self.manifests.declaration(export.file, export.line, environment)
+        if declared and _same_file(declared.path, file):
+            return declared.first_line <= line <= declared.last_line
+        return export.line == line and _same_file(export.file or "", file)
+
+
+Change = CollectorChange | MadeLocal
+
+
+def added(
+    text: str,
+    manifests: Manifests | None,
+    nodes: Sequence[str] = (),
+    environments: Sequence[str] = (),
+    inside: str | None = None,
+) -> CollectorChange:
+    """A new collector: at top scope, or at the end of the class `inside`."""
+    manifests = manifests or no_manifests()
+    container = Container("class", code_name(inside)) if inside else Container("top")
+    environment = next(
+        (e for e in manifests.environments if manifests.defines(e, inside or "")), None
+    )
+    if len(environments) == 1 and environments[0] in manifests.environments:
+        environment = environments[0]
+    new = _exported(manifests.parse(text, container, environment))
+    where = [f"in {container}"] if inside else []
+    where += [f"on {some([*nodes, *environments])}"] if nodes or environments else []
+    description = f"Add {new.text} {' '.join(where) or 'on every node'}"
+    return CollectorChange(description, (), (new,), manifests, tuple(nodes), tuple(environments))
+
+
+def replaced(place: str, text: str | None, manifests: Manifests | None) -> CollectorChange:
+    """The collector at FILE:LINE, in every environment that has that file, replaced or removed."""
+    if manifests is None:
+        raise UsageError("To change a collector, name the code that holds it with --manifests.")
+    old = _collectors_at(place, manifests)
+    if text is not None:
+        type_ = _exported(parse_collector(text)).type
+        if all(each.type != type_ for each in old):
+            raise UsageError(
+                f"The collector at {place} takes {old[0].type}, and its replacement {type_}. "
+                "Try --remove and --add one after the other."
+            )
+        old = [each for each in old if each.type == type_]
+    if len({each.path for each in old}) < len(old):
+        raise UsageError(f"Several collectors stand at {place}. Put each on a line of its own.")
+    if len({(short_path(each.path, each.environment), each.type) for each in old}) > 1:
+        raise UsageError(f"'{place}' could be {some(each.at for each in old)}.")
+    new = () if text is None else tuple(parse_collector(text, each) for each in old)
+    places = some(each.at for each in old)
+    description = f"Remove the collector at {places}"
+    if new:
+        description = f"Replace the collector at {places} with {new[0].text}"
+    return CollectorChange(description, tuple(old), new, manifests)
+
+
+def made_local(place: str, manifests: Manifests | None) -> MadeLocal:
+    return MadeLocal(place.strip(), manifests or no_manifests())
+
+
+def _exported(collector: Collector) -> Collector:
+    if not collector.exported:
+        raise UsageError(f"{collector.text} is a virtual collector. An exported one has <<| |>>.")
+    return collector
+
+
+def _collectors_at(place: str, manifests: Manifests) -> list[Collector]:
+    if not (parts := _PLACE.fullmatch(place.strip())):
+        raise UsageError(f"'{place}' is not FILE:LINE. `pdbaudit collectors` lists the places.")
+    exported = [each for each in manifests.collectors if each.exported]
+    on_line = [each for each in exported if each.line == int(parts[2])]
+    found = [each for each in on_line if each.path == parts[1]]
+    found = found or [each for each in on_line if _same_file(each.path, parts[1])]
+    if not found:
+        in_file = [each.at for each in exported if _same_file(each.path, parts[1])]
+        hint = did_you_mean(place, in_file or (each.at for each in exported))
+        hint = f" That file has {some(in_file)}." if in_file else hint
+        problems = (
+            f" Cannot read {w}." for w in manifests.warnings if _same_file(w.path, parts[1])
+        )
+        raise UsageError(f"No exported collector stands at {place}.{next(problems, hint)}")
+    return found
+
+
+def _same_file(known: str, typed: str) -> bool:
+    """Either path may start higher up than the other."""
+    known, typed = (f"/{each.removeprefix('./').lstrip('/')}" for each in (known, typed))
+    return known.endswith(typed) or typed.endswith(known)

@@ -1,0 +1,79 @@
+"""What every source returns: the parts of a fleet's catalogs that an audit reads.
+
+Nodes, resources and containers are listed once each. Whatever grows with the copies is an array
+of positions in those lists.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pdbaudit.model.codes import Codes, no_codes
+from pdbaudit.puppet.resources import Ref, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    environment: str | None = None
+    active: bool = True
+    compiled: datetime | None = None  # None: it has no catalog
+    facts: Mapping[str, Any] | None = None  # None: no facts are stored
+
+    @property
+    def audited(self) -> bool:
+        return self.active and self.compiled is not None
+
+    def fact(self, dotted: str) -> Any:
+        """The value at a path such as `os.release.major`, or None."""
+        if self.facts and dotted in self.facts:
+            return self.facts[dotted]
+        value: Any = self.facts
+        for step in dotted.removeprefix("facts.").split("."):
+            if isinstance(value, list) and step.isdecimal():
+                value = value[int(step)] if int(step) < len(value) else None
+            else:
+                value = value.get(step) if isinstance(value, Mapping) else None
+        return value
+
+
+def fact_roots(dotted: str) -> set[str]:
+    """The top-level facts that `Node.fact` may read for this path."""
+    return {dotted, dotted.removeprefix("facts.").split(".")[0]}
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Export(Resource):
+    node: int
+    tags: frozenset[str]
+    containers: tuple[str, ...] = ()  # code names, innermost first
+    expanded: bool = False  # it has children on its exporter, which so applies it
+
+
+@dataclass(eq=False)
+class Holdings:
+    """Which node holds which resource, and for a copy, the container that collected it."""
+
+    node: Codes = field(default_factory=no_codes)
+    resource: Codes = field(default_factory=no_codes)
+    container: Codes = field(default_factory=no_codes)
+
+
+@dataclass(eq=False)
+class Catalogs:
+    origin: str
+    clock: datetime  # when the data was read from PuppetDB
+    nodes: list[Node]  # in order of name
+    exports: list[Export] = field(default_factory=list)
+    resources: list[Resource] = field(default_factory=list)
+    containers: list[Ref] = field(default_factory=list)
+    copies: Holdings = field(default_factory=Holdings)
+    declared: Holdings = field(default_factory=Holdings)  # neither exported nor collected
+    expansions: dict[Ref, set[Ref]] = field(default_factory=dict)  # below exported defines
+    code_names: set[str] = field(default_factory=set)  # every class and type, in lower case
+    fact_names: set[str] = field(default_factory=set)
+    has_edges: bool = True
+    has_node_states: bool = True
+    unsettled: set[int] = field(default_factory=set)  # nodes whose catalog changed while read
+    doubt: str = ""  # why finding nothing would prove nothing

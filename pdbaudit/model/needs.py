@@ -1,0 +1,33 @@
+"""What a command will read, so that a server is asked for no more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from pdbaudit.model.selection import Selection
+
+if TYPE_CHECKING:
+    from pdbaudit.model.catalogs import Catalogs
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A source may return more than this, never less."""
+
+    selection: Selection = field(default_factory=Selection)  # whose copies
+    facts: frozenset[str] | None = frozenset()  # top-level names; None is every fact
+    code_names: frozenset[str] = (
+        frozenset()
+    )  # classes and defines, with who runs them; shell patterns
+    # More of them, each wanted only if its type is exported.
+    code_by_type: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    node_blocks: bool = False
+    fragments: bool = True  # the nodes' own concat files and fragments
+    namesakes: bool = False  # local resources that exports collide with or depend on
+    only_node: str | None = None  # one receiver is enough
+    everything: bool = False
+    again: bool = False  # the second read of one audit
+
+
+class Source(Protocol):
+    def read(self, needs: Needs) -> "Catalogs": ...

@@ -1,0 +1,68 @@
+"""The policy: what the operator says is intended, and what is not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import Any
+
+DEFAULT_STALE_AFTER = timedelta(days=3)
+
+SELECTORS = ("type", "tag", "target", "title", "exported_by")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One [[restrict]], [[require]] or [[allow]]. A list is of alternatives, as shell patterns."""
+
+    name: str  # such as "[[allow]] 2"
+    type: tuple[str, ...] = ()
+    tag: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+    title: tuple[str, ...] = ()
+    exported_by: tuple[str, ...] = ()
+    to_class: tuple[str, ...] = ()
+    to_facts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    id: tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
+    exporter: tuple[str, ...] = ()
+    receiver: tuple[str, ...] = ()
+    reason: str = ""
+    until: date | None = None
+
+    @property
+    def selects_exports(self) -> bool:
+        return any(getattr(self, key) for key in SELECTORS)
+
+    @property
+    def destination(self) -> str:
+        wants = [f"class {' or '.join(self.to_class)}"] if self.to_class else []
+        wants += (f"{fact} = {' or '.join(values)}" for fact, values in self.to_facts.items())
+        return " and ".join(wants)
+
+
+@dataclass(frozen=True)
+class Policy:
+    boundaries: tuple[str, ...] = ()
+    same_environment: tuple[tuple[str, ...], ...] = ()
+    local: tuple[str, ...] = ()
+    repeatable_sections: tuple[str, ...] = ()
+    repeatable_keys: tuple[str, ...] = ()
+    restrict: tuple[Rule, ...] = ()
+    require: tuple[Rule, ...] = ()
+    allow: tuple[Rule, ...] = ()
+    stale_after: timedelta = DEFAULT_STALE_AFTER
+
+    @property
+    def facts(self) -> list[str]:
+        """The dotted names of the facts that it reads."""
+        named = (fact for rule in self.restrict + self.require for fact in rule.to_facts)
+        return list(dict.fromkeys([*self.boundaries, *named]))
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for rule in self.restrict + self.require for name in rule.to_class]
+
+
+def fact_text(value: Any) -> str:
+    """A fact's value as it is compared: `12` and `"12"` are alike."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

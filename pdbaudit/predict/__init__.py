@@ -1,0 +1,1 @@
+"""What the next agent runs will do: who takes an export, and whose compile stops."""

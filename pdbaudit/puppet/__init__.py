@@ -1,0 +1,1 @@
+"""What Puppet and PuppetDB do. Nothing here knows of a fleet."""

@@ -1,0 +1,288 @@
+"""The value of an expression on one node, worked out backwards from where it is used."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from pdbaudit.puppet.manifests.code import View
+from pdbaudit.puppet.manifests.expressions import is_facts
+from pdbaudit.puppet.manifests.functions import apply, as_value, fits
+from pdbaudit.puppet.manifests.strings import parts_of
+from pdbaudit.puppet.manifests.syntax import (
+    DEFAULT,
+    Assignment,
+    Block,
+    Branch,
+    Call,
+    Condition,
+    Constant,
+    Expression,
+    Fact,
+    Loop,
+    NoExit,
+    Parameter,
+    Quoted,
+    Switch,
+    Variable,
+)
+from pdbaudit.puppet.values import UNKNOWN, Value, all_true, any_true, interpolated, negated, truth
+
+MAX_STEPS = 100_000
+MAX_DEPTH = 50
+
+_UNSET = object()
+_NO_BRANCH = -1
+_SECRET_NAME = re.compile(r"pass|secret|token|key|credential")
+_MAY_BE_SENSITIVE = re.compile(r"^$|Any|::")
+_MAY_BE_UNDEF = re.compile(r"^$|Any|::|Optional|Undef|Data")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What PuppetDB knows of one node and, for a collector in a define, of one instance.
+
+    `facts` needs to hold only `Manifests.facts_used()`, and `classes` (by lower-case name) only
+    those of `Manifests.classes_used()` that the node has. None means not known.
+    """
+
+    certname: str | None = None
+    environment: str | None = None
+    facts: Mapping[str, Value] | None = None
+    classes: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
+    title: str | None = None
+    parameters: Mapping[str, Value] | None = None
+
+
+@dataclass(slots=True)
+class _Effort:
+    steps: int = 0
+    depth: int = 0
+
+
+class Evaluation:
+    """Evaluates for one collector, which stands in `home`, in a file of `module`."""
+
+    def __init__(self, scope: Scope, view: View, home: Block, module: str) -> None:
+        self.scope = scope
+        self.view = view
+        self.home = home.container
+        self.module = module
+        self._effort = _Effort()
+        self._arguments: dict[Block, Mapping[str, Value]] = {}
+        self._assigned: dict[Assignment, Value] = {}
+        self._branches: dict[Switch, list[int]] = {}
+
+    def inside(self, block: Block, arguments: Iterable[Value]) -> "Evaluation":
+        """The evaluation of one turn of a lambda."""
+        turn = copy.copy(self)
+        named = dict(zip(block.parameters, arguments, strict=False))
+        turn._arguments = {**self._arguments, block: named}
+        turn._assigned = dict(self._assigned)
+        turn._branches = dict(self._branches)
+        return turn
+
+    def assume(self, branch: Branch) -> None:
+        """If the collector runs at all, the branches around it were taken."""
+        self._branches[branch.switch] = [branch.index]
+        self._assigned.clear()
+
+    def holds(self, condition: Condition) -> bool | None:
+        if not self._enter():
+            return None
+        answer = None
+        if isinstance(condition, Branch):
+            possible = self._possible(condition.switch)
+            answer = condition.index in possible and (len(possible) == 1 or None)
+        elif isinstance(condition, NoExit):
+            exits = condition.block.exits[: condition.count]
+            answer = negated(any_true(all_true(map(self.holds, each)) for each in exits))
+        elif isinstance(condition, Loop) and condition.block in self._arguments:
+            answer = True
+        self._effort.depth -= 1
+        return answer
+
+    def value(self, expression: Expression) -> Value:
+        if isinstance(expression, Constant):
+            self._effort.steps += 1
+            return expression.value
+        if not self._enter():
+            return UNKNOWN
+        result: Value = UNKNOWN
+        if isinstance(expression, Variable):
+            result = self._variable(expression)
+        elif isinstance(expression, Quoted):
+            result = interpolated(map(self.value, parts_of(expression)))
+        elif isinstance(expression, Fact):
+            result = self._fact(expression.name, absent=None)
+        elif isinstance(expression, Call):
+            result = self._call(expression)
+        elif isinstance(expression, Switch):
+            result = agreed(
+                None if index == _NO_BRANCH else self.value(expression.results[index])
+                for index in self._possible(expression)
+            )
+        self._effort.depth -= 1
+        return result
+
+    def _enter(self) -> bool:
+        effort = self._effort
+        effort.steps += 1
+        if effort.steps > MAX_STEPS or effort.depth >= MAX_DEPTH:
+            return False
+        effort.depth += 1
+        return True
+
+    def _call(self, call: Call) -> Value:
+        if call.name in ("and", "or"):
+            combined = all_true if call.name == "and" else any_true
+            return as_value(combined(truth(self.value(each)) for each in call.arguments))
+        if call.name == "[]" and len(call.arguments) == 2 and is_facts(call.arguments[0]):
+            # A computed name is not among the facts fetched, so its absence proves nothing.
+            name = self.value(call.arguments[1])
+            return self._fact(name, absent=UNKNOWN) if isinstance(name, str) else UNKNOWN
+        if any(isinstance(each, Call) and each.name == "unary *" for each in call.arguments):
+            return UNKNOWN
+        return apply(call.name, [self.value(argument) for argument in call.arguments])
+
+    def _possible(self, switch: Switch) -> list[int]:
+        """The branches that may be taken."""
+        if switch in self._branches:
+            return self._branches[switch]
+        subject = self.value(switch.subject) if switch.subject else None
+        possible, last = [], _NO_BRANCH
+        for index, options in enumerate(switch.options):
+            values = (self.value(option) for option in options if option is not DEFAULT)
+            taken = any_true(fits(subject, v) if switch.subject else truth(v) for v in values)
+            if taken or DEFAULT in options:
+                last = index
+            if taken:
+                break
+            if taken is None:
+                possible.append(index)
+        self._branches[switch] = possible if last in possible else [*possible, last]
+        return self._branches[switch]
+
+    def _fact(self, name: str, absent: Value) -> Value:
+        facts, certname = self.scope.facts, self.scope.certname
+        if facts is not None and name in facts:
+            return facts[name]
+        if name == "trusted" and certname:
+            hostname, _, domain = certname.partition(".")
+            rest = dict.fromkeys(("authenticated", "extensions", "external"), UNKNOWN)
+            return {"certname": certname, "hostname": hostname, "domain": domain or None, **rest}
+        return UNKNOWN if facts is None or name == "trusted" else absent
+
+    def _variable(self, variable: Variable) -> Value:
+        owner, qualified, name = variable.name.removeprefix("::").rpartition("::")
+        if qualified:
+            return self._class_variable(owner.lower(), name, variable.block)
+        if variable.name.startswith("::"):
+            return self._top_variable(name)
+        if name.isdecimal():
+            return UNKNOWN
+        block = variable.block
+        while (found := self._local(block, name, variable.offset)) is _UNSET and block.outer:
+            block = block.outer
+        if found is _UNSET:
+            found = self._inherited(block, name)
+        if found is not _UNSET:
+            return found
+        # Which node block applies is not part of the scope.
+        if block.container.kind in ("class", "define") and name in self.view.node_variables:
+            return UNKNOWN
+        return self._top_variable(name)
+
+    def _class_variable(self, owner: str, name: str, user: Block) -> Value:
+        stored = self.scope.classes.get(owner)
+        if stored is not None and name in stored:
+            return stored[name]
+        while user.outer:
+            user = user.outer
+        definition = self.view.definition(owner)
+        surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
+        if definition is None or not surely_evaluated:
+            return UNKNOWN
+        found = self._local(definition[0], name, None)
+        if found is _UNSET:
+            found = self._inherited(definition[0], name)
+        return UNKNOWN if found is _UNSET else found
+
+    def _inherited(self, block: Block, name: str) -> Value:
+        for _ in range(MAX_DEPTH):
+            if not block.inherits:
+                return _UNSET
+            definition = self.view.definition(block.inherits)
+            if definition is None:
+                return self.scope.classes.get(block.inherits, {}).get(name, UNKNOWN)
+            block = definition[0]
+            if (found := self._local(block, name, None)) is not _UNSET:
+                return found
+        return UNKNOWN
+
+    def _top_variable(self, name: str) -> Value:
+        if name == "environment":
+            return self.scope.environment or UNKNOWN
+        if name == "server_facts":
+            return UNKNOWN
+        if name != "trusted" and name not in (self.scope.facts or ()):
+            for block in self.view.top_variables.get(name, ()):
+                if (found := self._local(block, name, None)) is not _UNSET:
+                    return found
+        # A node classifier may have set it, and PuppetDB does not store what that said.
+        return self._fact(name, absent=UNKNOWN)
+
+    def _local(self, block: Block, name: str, offset: int | None) -> Value:
+        """The variable as this block alone sets it before `offset`, or _UNSET."""
+        if block.outer and name in block.parameters:
+            return self._arguments.get(block, {}).get(name, UNKNOWN)
+        if not block.outer and (found := self._given(block, name)) is not _UNSET:
+            return found
+        for assignment in block.assignments.get(name, ()):
+            if offset is not None and assignment.offset > offset:
+                break
+            reached = all_true(map(self.holds, assignment.conditions))
+            if reached is None:
+                return UNKNOWN
+            if reached:
+                if assignment not in self._assigned:
+                    self._assigned[assignment] = self.value(assignment.value)
+                return self._assigned[assignment]
+        return _UNSET
+
+    def _given(self, block: Block, name: str) -> Value:
+        """A parameter, or a variable that Puppet sets in every class and define."""
+        container, scope = block.container, self.scope
+        if container.kind not in ("class", "define"):
+            return _UNSET
+        is_class = container.kind == "class"
+        stored = scope.classes.get(container.name) if is_class else scope.parameters
+        if stored is not None and name in stored and name not in block.assignments:
+            return stored[name]
+        if name in ("title", "name"):
+            return container.name if is_class else scope.title or UNKNOWN
+        if name == "module_name":
+            definition = None if container is self.home else self.view.definition(container.name)
+            return (definition[1] if definition else self.module) or UNKNOWN
+        if name not in block.parameters:
+            return _UNSET
+        return UNKNOWN if stored is None else self._unstored(name, block.parameters[name])
+
+    def _unstored(self, name: str, parameter: Parameter) -> Value:
+        """PuppetDB drops a parameter that is undef, and one that is Sensitive."""
+        declared, default = str(parameter.type), parameter.default
+        if "Sensitive" in declared or not _MAY_BE_UNDEF.search(declared):
+            return UNKNOWN
+        if _MAY_BE_SENSITIVE.search(declared) and _SECRET_NAME.search(name):
+            return UNKNOWN
+        if isinstance(default, Call) and default.name == "Sensitive":
+            return UNKNOWN
+        # Puppet replaces undef with the default, which would have been stored.
+        return None if default is None or self.value(default) in (None, UNKNOWN) else UNKNOWN
+
+
+def agreed(values: Iterable[Value]) -> Value:
+    """The value, if all the candidates are the same."""
+    first, *others = values
+    same = all(type(other) is type(first) and other == first for other in others)
+    return first if same else UNKNOWN

@@ -1,0 +1,218 @@
+"""What the parser keeps of a manifest: enough to evaluate its collectors, and no more."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pdbaudit.puppet.manifests.lexer import Tokens
+from pdbaudit.puppet.values import UNKNOWN, Value
+
+_MAX_SHOWN_TOKENS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """The class, define or node block around something, or the top of a manifest."""
+
+    kind: Literal["class", "define", "node", "top"]
+    name: str = ""
+    node_titles: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "top scope" if self.kind == "top" else f"{self.kind} {self.name}"
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    """Source text, put together only if someone asks for it."""
+
+    tokens: Tokens
+    first: int
+    stop: int
+
+    def __str__(self) -> str:
+        stop = min(self.stop, self.first + _MAX_SHOWN_TOKENS)
+        return self.tokens.folded(self.first, stop) + (" ..." if stop < self.stop else "")
+
+
+class Expression:
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Constant(Expression):
+    value: Value
+    single_quoted: bool = False
+
+
+OPAQUE = Constant(UNKNOWN)
+DEFAULT = Constant(UNKNOWN)
+UNDEF = Constant(None)
+
+
+@dataclass(slots=True, eq=False)
+class Variable(Expression):
+    name: str
+    block: "Block"
+    offset: int
+
+
+@dataclass(slots=True, eq=False)
+class Fact(Expression):
+    """A top-level fact, asked for by name."""
+
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Quoted(Expression):
+    """The inside of a double-quoted string. Few are ever evaluated, so `parts` waits until then."""
+
+    raw: str
+    block: "Block"
+    offset: int
+    parts: list[Expression] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Call(Expression):
+    """A function or an operator; `[]` is indexing, `[,]` an array and `{,}` a hash."""
+
+    name: str
+    arguments: list[Expression]
+
+
+@dataclass(slots=True, eq=False)
+class Switch(Expression):
+    """A `case` or a selector; with no subject, an `if` and its `elsif`s."""
+
+    subject: Expression | None
+    options: list[list[Expression]] = field(default_factory=list)
+    results: list[Expression] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Condition:
+    """Something that decides whether, or how often, a piece of code runs."""
+
+    wording: tuple[str | Span, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(map(str, self.wording))
+
+
+@dataclass(slots=True, eq=False)
+class Branch(Condition):
+    switch: Switch
+    index: int
+
+
+@dataclass(slots=True, eq=False)
+class Loop(Condition):
+    """A lambda, with the function that calls it and that function's first argument."""
+
+    function: str
+    over: Expression
+    block: "Block"
+
+
+@dataclass(slots=True, eq=False)
+class NoExit(Condition):
+    """None of the block's first `count` calls of `return` or `next` was reached."""
+
+    block: "Block"
+    count: int
+
+
+@dataclass(slots=True, eq=False)
+class Parameter:
+    type: Span
+    default: Expression | None
+
+
+@dataclass(slots=True, eq=False)
+class Assignment:
+    value: Expression
+    conditions: tuple[Condition, ...]
+    offset: int
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A scope of variables: a container's body, or a lambda inside `outer`."""
+
+    container: Container
+    outer: "Block | None" = None
+    inherits: str | None = None
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    assignments: dict[str, list[Assignment]] = field(default_factory=dict)
+    exits: list[tuple[Condition, ...]] = field(default_factory=list)
+    breaks: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One arrow next to a collector. `side` is the side of it on which the collector stands."""
+
+    arrow: str
+    side: Literal["left", "right"]
+    neighbour: str
+
+    @property
+    def writes(self) -> str | None:
+        """The parameter that the arrow sets on what the collector matches, if it sets one."""
+        if (self.side == "left") != self.arrow.endswith(">"):
+            return None
+        return "notify" if "~" in self.arrow else "before"
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """`name => expression`, or `name +> expression`, which `appends`."""
+
+    name: str
+    expression: Expression
+    appends: bool
+    span: Span
+
+    @property
+    def text(self) -> str:
+        return str(self.span)
+
+
+@dataclass(slots=True, eq=False)
+class Collect(Expression):
+    type: str
+    exported: bool
+    line: int
+    text: str
+    query_text: str
+    query: Expression | None
+    overrides: tuple[Attribute, ...]
+    block: Block
+    conditions: tuple[Condition, ...]
+    offset: int
+    chain: list[Link] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Export:
+    type: str | None
+    line: int
+    first_line: int
+    last_line: int
+    container: Container
+    conditions: tuple[Condition, ...]
+    tag: Attribute | None
+    attributes: tuple[Attribute, ...] | None  # None: a function, or several bodies, declare it
+
+
+@dataclass(slots=True, eq=False)
+class Parsed:
+    """One manifest. It holds no path, so that equal files in many environments share it."""
+
+    top: Block = field(default_factory=lambda: Block(Container("top")))
+    definitions: dict[str, Block] = field(default_factory=dict)
+    nodes: list[Block] = field(default_factory=list)
+    collectors: list[Collect] = field(default_factory=list)
+    exports: list[Export] = field(default_factory=list)

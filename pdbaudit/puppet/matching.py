@@ -1,0 +1,174 @@
+"""A collector's query with its values filled in, and Puppet's two ways of matching it."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pdbaudit.puppet.values import (
+    UNKNOWN,
+    Reference,
+    Unknown,
+    Value,
+    all_true,
+    any_true,
+    equals,
+    is_array,
+    is_number,
+    negated,
+    shown,
+)
+
+_REFERENCE = re.compile(r"[A-Z][\w:]*\[.*\]")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Comparison:
+    """`field == value` or `field != value`. An array is a tuple, and undef is None."""
+
+    field: str
+    operator: str
+    value: Value
+    single_quoted_variable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.field} {self.operator} {shown(self.value)}"
+
+    # By repr, because to Python 1, 1.0 and True are one value.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Comparison) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash((self.field, self.operator, self.value))
+
+
+@dataclass(frozen=True, slots=True)
+class AllOf:
+    """`and`. With no parts it is the empty query, which takes everything."""
+
+    parts: tuple["Query", ...] = ()
+
+    def __str__(self) -> str:
+        return " and ".join(f"({p})" if isinstance(p, AnyOf) else str(p) for p in self.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class AnyOf:
+    parts: tuple["Query", ...]
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.parts))
+
+
+@dataclass(frozen=True, slots=True)
+class Perhaps:
+    """The query of one turn of a loop that may not run, where another turn surely does."""
+
+    query: "Query"
+
+    def __str__(self) -> str:
+        return str(self.query)
+
+
+Query = Comparison | AllOf | AnyOf | Perhaps
+
+
+def comparisons(query: Query) -> Iterator[Comparison]:
+    if isinstance(query, Comparison):
+        yield query
+    elif isinstance(query, Perhaps):
+        yield from comparisons(query.query)
+    else:
+        for part in query.parts:
+            yield from comparisons(part)
+
+
+def compile_error(query: Query) -> str | None:
+    """Why Puppet fails on an exported collector with this query, if it does."""
+    for each in comparisons(query):
+        if _is_refused(each):
+            return f"{each}: an exported collector's {each.field} must be a string"
+    return None
+
+
+def unknown_fields(queries: Iterable[Query]) -> set[str]:
+    """The attributes that are compared with a value that is not known."""
+    asked = (each for query in queries for each in comparisons(query))
+    return {each.field for each in asked if isinstance(each.value, Unknown)}
+
+
+def _is_refused(comparison: Comparison) -> bool:
+    if isinstance(comparison.value, str | Unknown):
+        return False
+    return comparison.field == "tag" or (
+        comparison.field == "title" and comparison.value is not None
+    )
+
+
+def matches(
+    query: Query,
+    *,
+    title: str,
+    tags: Collection[str],
+    parameters: Mapping[str, Value],
+    own: bool,
+) -> bool | None:
+    """Whether the query takes a resource, given as PuppetDB stores it. None if that is unknown.
+
+    `own` is the compiler's matching of the node's own resources, in memory. Otherwise it is
+    PuppetDB's matching of other nodes' exports.
+    """
+    if isinstance(query, Comparison):
+        if query.field == str(UNKNOWN):
+            return None
+        answer = (_in_memory if own else _in_puppetdb)(query, title, tags, parameters)
+        return answer if query.operator == "==" else negated(answer)
+    parts = (query.query,) if isinstance(query, Perhaps) else query.parts
+    answers = (matches(p, title=title, tags=tags, parameters=parameters, own=own) for p in parts)
+    if isinstance(query, Perhaps):
+        return all_true([*answers, None])
+    return all_true(answers) if isinstance(query, AllOf) else any_true(answers)
+
+
+def _in_puppetdb(
+    comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
+) -> bool | None:
+    field, wanted = comparison.field, comparison.value
+    if _is_refused(comparison):
+        return None
+    if field == "tag":
+        return _tagged(wanted, tags)
+    if field == "title":
+        return _same_json(title, wanted)
+    return field in parameters and _same_json(parameters[field], wanted)
+
+
+def _same_json(stored: Value, wanted: Value) -> bool | None:
+    if isinstance(wanted, Unknown):
+        possible = not wanted.is_text or (isinstance(stored, str) and wanted.could_be(stored))
+        return None if possible else False
+    if is_array(stored) and is_array(wanted):
+        return len(stored) == len(wanted) and all_true(map(_same_json, stored, wanted))
+    return type(stored) is type(wanted) and bool(stored == wanted)
+
+
+def _in_memory(
+    comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
+) -> bool | None:
+    field, wanted = comparison.field, comparison.value
+    # Only `==` knows about tags and arrays: `tag != x` looks at the `tag` parameter as a whole.
+    searching = comparison.operator == "=="
+    if searching and field == "tag":
+        return any_true(_tagged(tag, tags) for tag in (wanted if is_array(wanted) else [wanted]))
+    stored: Value = title if field == "title" else parameters.get(field)
+    candidates = stored if searching and is_array(stored) else [stored]
+    if isinstance(wanted, Reference):
+        return str(wanted) in candidates
+    answer = any_true(equals(candidate, wanted) for candidate in candidates)
+    # A reference equals no string in memory, but PuppetDB stores the two alike.
+    return None if answer and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted) else answer
+
+
+def _tagged(wanted: Value, tags: Collection[str]) -> bool | None:
+    if isinstance(wanted, Unknown):
+        return None if any(map(wanted.lower().could_be, tags)) or not wanted.is_text else False
+    return None if is_number(wanted) else wanted is not None and str(wanted).lower() in tags

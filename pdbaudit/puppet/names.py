@@ -1,0 +1,32 @@
+"""The names of hosts, classes, types and manifests, in the forms that Puppet gives them."""
+
+import re
+from functools import lru_cache
+
+_MODULE_FILE = re.compile(r"(?:^|/)([^/]+/manifests/.*)")
+
+
+_ENVIRONMENT_ROOT = re.compile(r".*/environments/[^/]+/(?=manifests/)")
+
+
+def host_name(certname: str) -> str:
+    return certname.partition(".")[0]
+
+
+def code_name(typed: str) -> str:
+    """A class or type name as people type it, in the form that it is compared in."""
+    return typed.strip().removeprefix("::").lower()
+
+
+def capitalised(name: str) -> str:
+    """The same name as PuppetDB writes it."""
+    return "::".join(part.capitalize() for part in name.removeprefix("::").split("::"))
+
+
+@lru_cache(maxsize=4096)
+def short_path(path: str, environment: str | None = None) -> str:
+    """A manifest's path from its module or environment down, as it is in every environment."""
+    if root := _ENVIRONMENT_ROOT.match(path):
+        return path[root.end() :]
+    found = _MODULE_FILE.search(path)
+    return found[1].removeprefix(f"{environment}/") if found else path

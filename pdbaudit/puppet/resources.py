@@ -1,0 +1,104 @@
+"""Puppet's resources, and what pdbaudit knows of their types."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pdbaudit.puppet.names import capitalised
+
+FRAGMENT = "Concat::Fragment"
+NATIVE_FRAGMENT = "Concat_fragment"
+CONCAT_FILE = "Concat_file"
+FRAGMENTS = (FRAGMENT, NATIVE_FRAGMENT)
+# These have no file, like copies, yet are never collected.
+SCAFFOLDING = ("Class", "Node", "Stage")
+RELATIONSHIPS = ("require", "before", "notify", "subscribe")
+
+_CORE_TYPES = frozenset(
+    """Anchor Augeas Concat_file Concat_fragment Cron Exec File File_line Filebucket Firewall Group
+    Host Ini_setting Mailalias Mount Notify Package Resources Schedule Selboolean Selmodule Service
+    Ssh_authorized_key Sshkey Stage Tidy User Yumrepo""".split()  # noqa: SIM905
+)
+_REFERENCE = re.compile(r"([A-Z][\w:]*)\[(.*)\]", re.DOTALL)
+
+
+class Ref(NamedTuple):
+    type: str
+    title: str
+
+    def __str__(self) -> str:
+        return f"{self.type}[{self.title}]"
+
+    @property
+    def code_name(self) -> str:
+        """The class, define or node block whose code this container runs."""
+        if self.type == "Node":
+            return f"node {self.title}"
+        return (self.title if self.type == "Class" else self.type).lower()
+
+
+def strings(value: Any) -> list[str]:
+    """The strings in a parameter that may be one string or nested lists of them."""
+    if isinstance(value, list):
+        return [text for item in value for text in strings(item)]
+    return [value] if isinstance(value, str) else []
+
+
+@dataclass(eq=False, slots=True)
+class Resource:
+    """A resource as any number of nodes hold it."""
+
+    type: str
+    title: str
+    parameters: dict[str, Any]
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.type, self.title)
+
+    @property
+    def at(self) -> str:
+        return f"{self.file}:{self.line}" if self.file and self.line else self.file or ""
+
+    @property
+    def explicit_tags(self) -> frozenset[str]:
+        return frozenset(tag.lower() for tag in strings(self.parameters.get("tag")))
+
+    @property
+    def names(self) -> set[str]:
+        """The title and aliases: no other resource of this type in a catalog may have one."""
+        return {self.title, *strings(self.parameters.get("alias"))}
+
+
+@lru_cache(maxsize=4096)
+def may_be_define(type_: str) -> bool:
+    """False for the well-known native types, which hold no code and have no children."""
+    return type_ not in _CORE_TYPES and not re.fullmatch(r"Nagios_[a-z]+", type_)
+
+
+def may_wrap(type_: str) -> bool:
+    """Whether only the edges can tell what a resource of this type expands to."""
+    return may_be_define(type_) and type_ not in (FRAGMENT, "Concat", *SCAFFOLDING)
+
+
+def references(resource: Resource) -> Iterator[tuple[str, Ref]]:
+    """Each relationship parameter, with a resource that it names."""
+    for parameter in RELATIONSHIPS:
+        for text in strings(resource.parameters.get(parameter)):
+            if found := _REFERENCE.fullmatch(text):
+                type_, title = capitalised(found[1]), found[2]
+                yield parameter, Ref(type_, capitalised(title) if type_ == "Class" else title)
+
+
+def reference_names(resource: Resource) -> set[str]:
+    """Every name by which a relationship finds this resource."""
+    names = resource.names | set(strings(resource.parameters.get("name")))
+    return {plain_name(resource.type, name) for name in names}
+
+
+def plain_name(type_: str, name: str) -> str:
+    return name.rstrip("/") or name if type_ == "File" else name

@@ -1,0 +1,1 @@
+"""Finding a PuppetDB, and getting whole answers from it."""

@@ -1,0 +1,251 @@
+"""The PuppetDB client. It only reads, and gives a whole answer or an error."""
+
+import json
+import math
+import re
+import ssl
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, Self
+
+import requests
+from requests.adapters import HTTPAdapter
+from requests.utils import get_environ_proxies
+
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count
+from pdbaudit.sources.puppetdb.connection import diagnosis
+from pdbaudit.sources.puppetdb.connection.credentials import read_token, tls_context
+from pdbaudit.sources.puppetdb.connection.deadline import Deadline
+from pdbaudit.sources.puppetdb.connection.json_rows import (
+    CUT_OFF,
+    BadAnswerError,
+    Row,
+    not_puppetdb,
+    parse_rows,
+)
+from pdbaudit.sources.puppetdb.connection.settings import Server, Settings
+
+MOST_REQUESTS = 2
+CONNECT_TIMEOUT = 10.0
+RETRY_PAUSES: tuple[float, ...] = (0.5, 1.5)
+_CHUNK = 1 << 16
+# PuppetDB 8 ends a query after this long unless it is asked for more.
+_SERVER_TIMEOUT = 600
+_UNSUPPORTED = re.compile(r"Unsupported query parameter '(origin|timeout)'")
+
+
+class _UnavailableError(Exception):
+    """This server gave no answer, but another may."""
+
+
+class _TlsAdapter(HTTPAdapter):
+    """Uses our context as it is: requests would add its bundle of public CAs."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__()
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*args, **kwargs)
+        return host, {"ssl_context": self._context}
+
+    def cert_verify(self, *args: Any, **kwargs: Any) -> None:
+        """The context holds the CA and the certificate already."""
+
+
+def _proxy_for(server: Server) -> str | None:
+    """As `puppet query` does, honour http_proxy, https_proxy and no_proxy beyond loopback."""
+    if server.is_loopback:
+        return None
+    return get_environ_proxies(server.url).get("https" if server.uses_tls else "http")
+
+
+class PuppetDB:
+    """Safe to share between threads. The time limit runs from the moment that it is made."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # Sessions are passed over: they follow redirects, which would take the token along,
+        # and they read ~/.netrc and REQUESTS_CA_BUNDLE, which are meant for other servers.
+        self._plain = self._tls = HTTPAdapter()
+        self._token = None
+        if settings.uses_tls:
+            self._tls = _TlsAdapter(tls_context(settings))
+            self._token = read_token(settings.token) if settings.token else None
+        self._chosen: Server | None = None
+        self._choosing = threading.Lock()
+        self._unsupported: set[str] = set()
+        self._deadline = Deadline(settings.timeout, MOST_REQUESTS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Calls in other threads end at once, with CannotAuditError."""
+        self._deadline.stop("The connection to PuppetDB was closed.")
+        self._plain.close()
+        self._tls.close()
+
+    @property
+    def url(self) -> str:
+        """The server that answered; before any has, the first."""
+        return (self._chosen or self._settings.servers[0]).url
+
+    def version(self) -> str:
+        with self._deadline.slot(), self._open("/pdb/meta/v1/version") as response:
+            body = self._start_of(response)
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            return str(json.loads(body)["version"])
+        raise CannotAuditError(f"The answer from {self.url} {not_puppetdb(body)}")
+
+    def rows(self, pql: str) -> Iterator[Row]:
+        """The rows as they arrive. They count only if the iteration ends without an error."""
+        with self._deadline.slot():
+            started, total, outcome = time.monotonic(), 0, "unfinished after "
+            try:
+                with (
+                    self._open("/pdb/query/v4", pql) as response,
+                    closing(self._chunks(response)) as chunks,
+                ):
+                    for row in parse_rows(chunks):
+                        total += 1
+                        yield row
+                outcome = ""
+            except BadAnswerError as error:
+                raise CannotAuditError(f"The answer from {self.url} {error}") from None
+            finally:
+                seconds = time.monotonic() - started
+                query = re.sub(r"\n\s*", " ", pql)
+                self._log(f"{seconds:.2f} s, {outcome}{count(total, 'row')}: {query}")
+
+    def _open(self, path: str, pql: str | None = None) -> requests.Response:
+        """A 200 from the first server that answers. Servers can differ, so it is then kept."""
+        failures = {}
+        for server in [self._chosen] if self._chosen else self._settings.servers:
+            try:
+                response = self._with_retries(server, path, pql)
+            except _UnavailableError as failure:
+                failures[server] = str(failure)
+                continue
+            with self._choosing:
+                self._chosen = self._chosen or server
+            if self._chosen == server:
+                return response
+            # Another thread was answered first, by another server.
+            response.close()
+            return self._open(path, pql)
+        raise CannotAuditError(diagnosis.unreachable(failures, self._settings))
+
+    def _with_retries(self, server: Server, path: str, pql: str | None) -> requests.Response:
+        pauses = iter(RETRY_PAUSES)
+        while True:
+            try:
+                return self._ask(server, path, pql)
+            except _UnavailableError as failure:
+                self._log(f"{server.url}: {failure}")
+                pause = next(pauses, None)
+                # A connection that timed out has had its wait.
+                if pause is None or isinstance(failure.__cause__, requests.Timeout):
+                    raise
+                self._deadline.sleep(pause)
+
+    def _ask(self, server: Server, path: str, pql: str | None) -> requests.Response:
+        body = None if pql is None else self._query_body(pql)
+        response = self._send(server, path, body)
+        if response.status_code == 200:
+            return response
+        with response:
+            text = self._start_of(response).decode(errors="replace")
+        if response.status_code == 503:
+            raise _UnavailableError("it is starting, stopping or in maintenance (HTTP 503).")
+        unsupported = _UNSUPPORTED.match(text)
+        if response.status_code == 400 and body and unsupported and unsupported[1] in body:
+            self._unsupported.add(unsupported[1])
+            return self._ask(server, path, pql)
+        text = self._without_token(text)
+        raise CannotAuditError(
+            diagnosis.refusal(response.status_code, text, server, self._settings)
+        )
+
+    def _query_body(self, pql: str) -> dict[str, object]:
+        # A server that is set to pretty-print fails on some projections.
+        body: dict[str, object] = {"query": pql, "pretty": False, "origin": "pdbaudit"}
+        if self._deadline.remaining > _SERVER_TIMEOUT:
+            body["timeout"] = math.ceil(self._deadline.remaining)
+        return {key: value for key, value in body.items() if key not in self._unsupported}
+
+    def _send(self, server: Server, path: str, body: dict[str, object] | None) -> requests.Response:
+        headers = {
+            "Accept": "application/json",
+            # On loopback, compressing costs more time than it saves.
+            "Accept-Encoding": "identity" if server.is_loopback else "gzip",
+            "User-Agent": "pdbaudit",
+        }
+        if self._token and server.uses_tls:
+            headers["X-Authentication"] = self._token
+        proxy = _proxy_for(server)
+        try:
+            request = requests.Request(
+                "POST" if body else "GET",
+                server.url + path,
+                headers,
+                json=body,
+                auth=server.login and (server.login[0].encode(), server.login[1].encode()),
+            ).prepare()
+            send = partial(
+                (self._tls if server.uses_tls else self._plain).send,
+                request,
+                stream=True,
+                proxies={"all": proxy} if proxy else {},
+                timeout=(CONNECT_TIMEOUT, max(self._deadline.remaining, 0) + 1),
+            )
+            return self._deadline.call(send, discard=requests.Response.close)
+        except (OSError, ValueError) as error:
+            if message := diagnosis.tls_failure(error, server, self._settings):
+                raise CannotAuditError(message) from None
+            why = diagnosis.connection_failure(error, server, self._settings)
+            if proxy:
+                why += " A proxy variable is in force: to go direct, add the host to no_proxy."
+            raise _UnavailableError(why) from error
+
+    def _chunks(self, response: requests.Response) -> Generator[bytes, None, None]:
+        def interrupt() -> None:
+            # It complains if the answer has just ended, which is as good.
+            with suppress(OSError, ValueError, RuntimeError):
+                response.raw.shutdown()
+
+        with self._deadline.interrupting(interrupt):
+            try:
+                for chunk in response.iter_content(_CHUNK):
+                    self._deadline.check()
+                    yield chunk
+            except (OSError, ValueError):
+                self._deadline.check()
+                raise BadAnswerError(CUT_OFF) from None
+            self._deadline.check()
+
+    def _start_of(self, response: requests.Response) -> bytes:
+        """As much of a body as an explanation could need."""
+        body = b""
+        with suppress(BadAnswerError), closing(self._chunks(response)) as chunks:
+            for chunk in chunks:
+                body += chunk
+                if len(body) >= _CHUNK:
+                    break
+        return body
+
+    def _without_token(self, text: str) -> str:
+        return text.replace(self._token, "[token]") if self._token else text
+
+    def _log(self, message: str) -> None:
+        if self._settings.debug:
+            sys.stderr.write(f"debug: {printable(self._without_token(message))}\n")

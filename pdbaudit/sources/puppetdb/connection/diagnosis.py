@@ -1,0 +1,153 @@
+"""What a failed request means, and what to change."""
+
+import json
+import socket
+import ssl
+from collections.abc import Iterator
+from http.client import HTTPException
+
+from pdbaudit.sources.puppetdb.connection.settings import DEFAULT, Server, Settings
+
+# OpenSSL's X509_V_ERR codes.
+_OUT_OF_DATE = (9, 10)
+_UNKNOWN_CA = (2, 7, 18, 19, 20, 21)
+_WRONG_NAME = (62, 64)
+_LONGEST_EXPLANATION = 4000
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """`error` and what it wraps, from the outside in."""
+    yield error
+    inner = [*error.args, getattr(error, "reason", None), error.__cause__]
+    if wrapped := next((each for each in inner if isinstance(each, BaseException)), None):
+        yield from causes(wrapped)
+
+
+def tls_failure(error: BaseException, server: Server, settings: Settings) -> str | None:
+    """None if TLS is not to blame, so that trying again may help."""
+    cause = next((each for each in causes(error) if isinstance(each, ssl.SSLError)), None)
+    if cause is None or isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+        return None
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return _untrusted_server(cause, server, settings)
+    reason = (cause.reason or "unknown error").lower().replace("_", " ")
+    if "alert" in reason and any(word in reason for word in ("certificate", " ca", "decrypt")):
+        return f"{server.url} refused the connection ({reason}). {_client_advice(settings)}"
+    return (
+        f"TLS with {server.url} failed ({reason}). Check the port: PuppetDB usually speaks "
+        "https on 8081, and plain http on 8080."
+    )
+
+
+def _untrusted_server(
+    error: ssl.SSLCertVerificationError, server: Server, settings: Settings
+) -> str:
+    subject = f"The certificate of {server.url}"
+    if error.verify_code in _WRONG_NAME:
+        return (
+            f"{subject} is not for the name '{server.host}'. Put the certname of PuppetDB's host "
+            "in --urls. If that is it, the certificate may be too old to list its names: "
+            "renew it, or add --legacy-certs."
+        )
+    if error.verify_code in _OUT_OF_DATE:
+        return (
+            f"{subject}, or its CA's, is out of date ({error.verify_message}). Check this "
+            "machine's clock; then renew it, and run `puppetdb ssl-setup -f` on PuppetDB's host."
+        )
+    if error.verify_code in _UNKNOWN_CA:
+        return (
+            f"{subject} is not signed by {settings.cacert or 'a CA that this system trusts'}. "
+            "Point --cacert at the ca.pem of the Puppet CA that signed it."
+        )
+    return (
+        f"{subject} was refused ({error.verify_message}). If it comes from an old or hand-made "
+        "CA, add --legacy-certs."
+    )
+
+
+def _client_advice(settings: Settings) -> str:
+    if settings.cert is None:
+        return (
+            "It wants a client certificate: give --cert and --key, or run pdbaudit as a user "
+            "who can read the Puppet agent's key."
+        )
+    return (
+        f"The client certificate {settings.cert} may be expired, revoked or from another CA: "
+        "see `openssl x509 -noout -dates -issuer -in FILE`, and renew it or change --cert."
+    )
+
+
+def connection_failure(error: BaseException, server: Server, settings: Settings) -> str:
+    """A few words on why there was no answer."""
+    *_, cause = causes(error)
+    if isinstance(cause, socket.gaierror):
+        return f"the name '{server.host}' does not resolve."
+    if isinstance(cause, TimeoutError):
+        return "the connection timed out. A firewall may be in the way."
+    if isinstance(cause, ConnectionResetError | BrokenPipeError | ssl.SSLError):
+        # TLS 1.3 refuses a client after the handshake, and the reset can overtake the alert.
+        if server.uses_tls:
+            return f"it hung up. {_client_advice(settings)}"
+        return "it hung up. If that port speaks TLS, write https://."
+    if isinstance(cause, OSError) and cause.strerror:
+        return f"{cause.strerror.lower()}."
+    if isinstance(cause, HTTPException):
+        return "it does not speak HTTP. If that port speaks TLS, write https://."
+    return "no connection could be made."
+
+
+def unreachable(failures: dict[Server, str], settings: Settings) -> str:
+    lines = [f"  {server.url}: {why}" for server, why in failures.items()]
+    advice = (
+        "No server is configured, so this is the default. Give --urls, or try --demo."
+        if settings.origin("urls") == DEFAULT
+        else f"Check that it is running, and that the URL from {settings.origin('urls')} is right."
+    )
+    return "\n".join(["Cannot reach PuppetDB.", *lines, advice])
+
+
+def refusal(status: int, body: str, server: Server, settings: Settings) -> str:
+    """The message for any status but 200, with PuppetDB's own explanation."""
+    if 300 <= status < 400:
+        return (
+            f"{server.url} answered with a redirect (HTTP {status}), which PuppetDB never does "
+            "and pdbaudit does not follow. Point --urls at PuppetDB itself."
+        )
+    if status == 400:
+        what, advice = "refused the query", ""
+    elif status in (401, 403):
+        what, advice = "refused access", _access_advice(status, server, settings)
+    elif status == 500:
+        what, advice = "failed to run the query", "PuppetDB's log has the details."
+    elif status > 500:
+        what, advice = "is a proxy that got no answer", "Check that PuppetDB is running behind it."
+    else:
+        what, advice = "does not serve PuppetDB's API", "Check the port and path in --urls."
+    parts = [f"{server.url} {what} (HTTP {status}).", _explanation(body), advice]
+    return "\n".join(filter(None, parts))
+
+
+def _access_advice(status: int, server: Server, settings: Settings) -> str:
+    if not server.uses_tls:
+        return "Certificates and tokens are never sent over plain HTTP. Use an https:// URL."
+    if settings.token and (status == 401 or not settings.cert):
+        return (
+            f"Renew the token in {settings.token} with `puppet access login`, and check that "
+            "its user has the permission nodes:view_data."
+        )
+    if settings.cert:
+        return (
+            f"Add the certname of {settings.cert} to PuppetDB's certificate-allowlist file and "
+            "restart PuppetDB, or give --cert and --key of a name that is listed."
+        )
+    return "Give --cert and --key, or on Puppet Enterprise --token FILE."
+
+
+def _explanation(body: str) -> str:
+    if body.lstrip().startswith("<"):
+        return ""
+    try:
+        body = str(json.loads(body)["msg"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        body = body.replace("\r\n", "\n")
+    return body[:_LONGEST_EXPLANATION].strip()

@@ -1,0 +1,187 @@
+"""Where Puppet and its client tools keep their settings, and how those files are read."""
+
+import configparser
+import json
+import os
+import re
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.wording import did_you_mean
+
+# Every system path hangs from here, so that tests can stand a folder in for the machine.
+ROOT = Path("/")
+LARGEST_FILE = 1 << 20
+# The keys of the JSON file, and the settings that they give.
+_JSON_KEYS = {
+    "server_urls": "urls",
+    "cacert": "cacert",
+    "cert": "cert",
+    "key": "key",
+    "token-file": "token",
+}
+
+
+def expand(path: str | Path) -> Path:
+    """Unlike Path.expanduser, this leaves `~` alone for a user who has no home."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def exists(path: Path) -> bool:
+    """Unlike Path.exists, this is False inside a folder that this user may not enter."""
+    return os.access(path, os.F_OK)
+
+
+def read_text(path: Path) -> str:
+    """A small text file. No error quotes it, since it may hold a secret."""
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > LARGEST_FILE:
+        raise UsageError(f"{path} is over the limit of 1 MiB. Is it the right file?")
+    return text
+
+
+def client_configs(chosen: Path | None) -> list[Path]:
+    """The JSON puppetdb.conf files in force, the strongest first."""
+    own = expand("~/.puppetlabs/client-tools/puppetdb.conf")
+    shared = ROOT / "etc/puppetlabs/client-tools/puppetdb.conf"
+    found = [chosen] if chosen else [own] if exists(own) else []
+    return [*found, shared] if exists(shared) else found
+
+
+def read_client_config(path: Path) -> dict[str, str]:
+    """The settings in a JSON puppetdb.conf, by the names of their flags."""
+    text = read_text(path)
+    if not text.strip():
+        raise UsageError(f"{path} is empty. Restore it, or remove it.")
+    if re.search(r"^[ \t]*\[main\]", text, re.MULTILINE):
+        raise UsageError(
+            f"{path} is the Puppet server's INI puppetdb.conf, but the client tools' JSON one "
+            "belongs here. Give its server_urls with --urls instead."
+        )
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.") from None
+    section = document.get("puppetdb") if isinstance(document, dict) else None
+    if document == {}:
+        return {}
+    if not isinstance(section, dict):
+        raise UsageError(f'{path} must hold an object like {{"puppetdb": {{"server_urls": ...}}}}.')
+    settings = {}
+    for key, value in section.items():
+        if key not in _JSON_KEYS:
+            # Other tools share the file, so only a near miss that leaves a gap is an error.
+            if hint := did_you_mean(key, _JSON_KEYS.keys() - section.keys()):
+                raise UsageError(f"{path} has the unknown key '{key}'.{hint}")
+            continue
+        parts = value if key == "server_urls" and isinstance(value, list) else [value or ""]
+        if not all(isinstance(part, str) and "\0" not in part for part in parts):
+            raise UsageError(f"In {path}, '{key}' must be text in double quotes.")
+        settings[_JSON_KEYS[key]] = ",".join(parts).strip()
+    return settings
+
+
+def _read_ini(path: Path) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, delimiters="=", inline_comment_prefixes=("#", ";")
+    )
+    # Puppet allows indentation, which configparser reads as a continued value.
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    try:
+        parser.read_file(["[main]", *lines])
+    except configparser.ParsingError as error:
+        line = error.errors[0][0] - 1
+        raise UsageError(f"{path}, line {line}: expected [section] or name = value.") from None
+    return parser
+
+
+@dataclass(frozen=True)
+class AgentFiles:
+    cacert: Path
+    cert: Path
+    key: Path
+
+
+@dataclass(frozen=True)
+class Install:
+    """One of the layouts in which Puppet is installed."""
+
+    confdir: Path
+    vardir: Path
+    ssldir: str = "$confdir/ssl"
+
+    @property
+    def server_config(self) -> Path:
+        return self.confdir / "puppetdb.conf"
+
+    def server_urls(self) -> str:
+        """The URLs that a Puppet server queries. Its submit-only ones may lack data."""
+        main = _read_ini(self.server_config)["main"]
+        if "server_urls" not in main and ("server" in main or "port" in main):
+            raise UsageError(
+                f"{self.server_config} has the retired settings 'server' and 'port'. "
+                "Replace them with server_urls, or use --urls."
+            )
+        return re.sub("[\"']", "", main.get("server_urls", "https://puppetdb:8081"))
+
+    def agent_files(self) -> AgentFiles:
+        values = {
+            "confdir": str(self.confdir),
+            "vardir": str(self.vardir),
+            "ssldir": self.ssldir,
+            "certdir": "$ssldir/certs",
+            "privatekeydir": "$ssldir/private_keys",
+            "localcacert": "$certdir/ca.pem",
+            "hostcert": "$certdir/$certname.pem",
+            "hostprivkey": "$privatekeydir/$certname.pem",
+        } | self._agent_settings()
+
+        def path(name: str) -> Path:
+            text = values[name]
+            # Settings refer to one another; the bound ends a cycle.
+            for _ in range(6):
+                text = Template(text[:4096]).safe_substitute(values)
+            return expand(text)
+
+        if "certname" not in values:
+            names = {file.stem for file in _certificates(path("certdir"))} - {"ca"}
+            values["certname"] = names.pop() if len(names) == 1 else socket.getfqdn().lower()
+        return AgentFiles(path("localcacert"), path("hostcert"), path("hostprivkey"))
+
+    def _agent_settings(self) -> dict[str, str]:
+        path = self.confdir / "puppet.conf"
+        if not os.access(path, os.R_OK):
+            return {}
+        parser = _read_ini(path)
+        return {
+            # A path may be followed by its permissions: `/ssl {owner = service}`.
+            name: re.sub(r"\s\{[^{}]*\}$", "", value).strip().strip("\"'")
+            for section in ("main", "agent")
+            if section in parser
+            for name, value in parser[section].items()
+            if value
+        }
+
+
+def _certificates(folder: Path) -> list[Path]:
+    return list(folder.glob("*.pem")) if os.access(folder, os.R_OK | os.X_OK) else []
+
+
+def installs() -> list[Install]:
+    """The layouts present: the machine's before the user's, the AIO packages' before Debian's."""
+    known = [
+        Install(ROOT / "etc/puppetlabs/puppet", ROOT / "opt/puppetlabs/puppet/cache"),
+        Install(ROOT / "etc/puppet", ROOT / "var/cache/puppet", str(ROOT / "var/lib/puppet/ssl")),
+        Install(expand("~/.puppetlabs/etc/puppet"), expand("~/.puppetlabs/opt/puppet/cache")),
+        Install(expand("~/.puppet/etc"), expand("~/.puppet/cache")),
+    ]
+    return [install for install in known if exists(install.confdir)]

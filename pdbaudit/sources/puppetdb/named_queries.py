@@ -1,0 +1,87 @@
+"""The queries that users run: by name from queries/, or their own, with values filled in."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
+
+from pdbaudit.common.bundled import QUERIES
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.wording import did_you_mean
+from pdbaudit.puppet.pql import quote, strip_comments
+
+# The audit's own queries, whose placeholders take clauses and not values.
+_INTERNAL = "fleet-"
+# Strings are matched only to be passed over: in one, `$` is text or ends a regex.
+_STRING_OR_PLACEHOLDER = re.compile(
+    r"""  "(?:\\.|[^"\\])*+"?  |  '(?:\\.|[^'\\])*+'?  |  \$(\w+)  """, re.VERBOSE | re.DOTALL
+)
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True)
+class NamedQuery:
+    name: str
+    description: tuple[str, ...]
+    text: str
+
+    def filled(self, values: Mapping[str, str]) -> str:
+        return fill(self.text, {name: _as_stored(name, value) for name, value in values.items()})
+
+
+def named_queries() -> dict[str, NamedQuery]:
+    found = {}
+    for path in sorted(QUERIES.glob("*.pql")):
+        if not path.name.startswith(_INTERNAL):
+            text = path.read_text(encoding="utf-8-sig")
+            comments = takewhile(lambda line: line.startswith("#"), text.splitlines())
+            description = tuple(line.lstrip("# ") for line in comments)
+            found[path.stem] = NamedQuery(path.stem, description, text)
+    return found
+
+
+def named_query(name: str) -> NamedQuery:
+    known = named_queries()
+    if name not in known:
+        hint = did_you_mean(name, known) or f" PQL needs braces, as in '{name} {{}}'."
+        raise UsageError(f"No query is named '{name}'.{hint} --list shows the named queries.")
+    return known[name]
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """`text` without its comment lines, and with each `$name` replaced by its quoted value."""
+    pql = strip_comments(text)
+    if not pql:
+        raise UsageError("The query is empty.")
+    wanted = list(dict.fromkeys(filter(None, _STRING_OR_PLACEHOLDER.findall(pql))))
+    for name in values:
+        if name not in wanted:
+            hint = did_you_mean(name, wanted)
+            if f"${name}" in pql:
+                hint = " Write it without quotes: the value is quoted for you."
+            raise UsageError(f"The query has no placeholder ${name}.{hint}")
+    if missing := [f"--param {name}=VALUE" for name in wanted if name not in values]:
+        raise UsageError(f"The query needs {' and '.join(missing)}.")
+    return _STRING_OR_PLACEHOLDER.sub(lambda m: quote(values[m[1]]) if m[1] else m[0], pql)
+
+
+def _as_stored(name: str, value: str) -> str:
+    """PuppetDB's spelling of a value, since any other would quietly match nothing."""
+    if name in ("type", "class"):
+        return "::".join(part.capitalize() for part in value.removeprefix("::").split("::"))
+    return _timestamp(value) if name == "since" else value
+
+
+def _timestamp(text: str) -> str:
+    try:
+        if age := re.fullmatch(r"(\d+)([mhdw])", text):
+            moment = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        else:
+            moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"since={text} is neither an age, like 12h or 3d, nor a date, like 2026-01-31."
+        ) from None
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,0 +1,1 @@
+"""What commands show of a fleet, before it has a format."""

@@ -1,0 +1,121 @@
+"""One concat file on one node, line by line, with where each line came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.choosing import require_nodes
+from pdbaudit.fleet.concat import ConcatFile, Piece
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.codes import NONE
+
+
+@dataclass(frozen=True)
+class Part:
+    """One fragment's share of the file."""
+
+    text: str | None  # None: it cannot be known
+    fragment: str
+    inside: str  # the exported define that it is part of
+    host: str  # empty if the copy cannot be traced
+    declared_at: str
+    collected: bool
+    presumed: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class BlamedFile:
+    node: str
+    path: str
+    parts: list[Part]
+    not_joined: str  # why the agent does not simply join the parts, if it does not
+
+    @property
+    def text(self) -> str:
+        """The file's text, with a line in brackets wherever that cannot be known."""
+        texts = (
+            f"[pdbaudit: {part.note}]\n" if part.text is None else part.text for part in self.parts
+        )
+        return (f"[pdbaudit: {self.not_joined}]\n" if self.not_joined else "") + "".join(texts)
+
+    @property
+    def caveat(self) -> str:
+        """Why the parts do not add up to the file, if they do not."""
+        unknown = [f"'{part.fragment}'" for part in self.parts if part.text is None]
+        missing = f"the text of {some(unknown)} is not in PuppetDB" if unknown else ""
+        return ", and ".join(filter(None, (self.not_joined, missing)))
+
+    def lines(self) -> Iterator[tuple[int | None, str, Part]]:
+        """Each line or part of a line, with its number. Unknown text has none."""
+        number = 1
+        for part in self.parts:
+            if part.text is None:
+                yield None, "", part
+                continue
+            *whole, rest = part.text.split("\n")
+            for line in whole:
+                yield number, line + "\n", part
+                number += 1
+            if rest:
+                yield number, rest, part
+
+
+def find_node(fleet: Fleet, name: str) -> int:
+    found = [code for code in require_nodes(fleet.nodes, name) if fleet.nodes[code].audited]
+    if not found:
+        raise CannotAuditError(f"{name} is deactivated or expired.")
+    if len(found) > 1:
+        raise UsageError(f"'{name}' could be {some(fleet.names(found))}. Give the whole certname.")
+    return found[0]
+
+
+def blame_file(fleet: Fleet, node: int, name: str) -> BlamedFile:
+    certname, files = fleet.nodes[node].name, fleet.concats.files(node)
+    file = next((each for each in files if name in (each.path, each.title)), None)
+    if file is None:
+        paths = [each.path for each in files]
+        hint = did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
+        raise CannotAuditError(f"{certname} has no concat file '{name}'.{hint}")
+    if not file.present:
+        raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
+    pieces = file.assemble(fleet.concats.pieces(node))
+    not_joined = ""
+    if file.format != "plain":
+        not_joined = f"the fragments are merged as {file.format}, which is not reproduced"
+    elif file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
+        not_joined = "the agent fails on a numeric order that mixes numbers and words"
+    return BlamedFile(
+        certname, file.path, [_part(fleet, node, file, p) for p in pieces], not_joined
+    )
+
+
+def _part(fleet: Fleet, node: int, file: ConcatFile, piece: Piece) -> Part:
+    fragment, inside, notes = piece.fragment, "", []
+    host, declared_at = fleet.nodes[node].name, piece.resource.at
+    if piece.export != NONE:
+        export = fleet.exports[piece.export]
+        host, declared_at = fleet.nodes[export.node].name, export.at
+        inside = "" if export.ref == piece.resource.ref else str(export.ref)
+    elif piece.foreign:
+        host, declared_at = "", ""
+        notes.append("collected, but its export is gone or cannot be told from another's")
+    elif not fleet.catalogs.has_edges:
+        notes.append("no edges are stored, so it may be inside a collected define")
+    if piece.presumed:
+        notes.append("presumed: the node exports it, and seems to collect it too")
+    if fragment.text is None:
+        where = f"source => {fragment.sources[0]}" if fragment.sources else "no content is stored"
+        notes.append(f"unknown text: {where}")
+    text = file.text_of(fragment)
+    return Part(
+        text,
+        fragment.name,
+        inside,
+        host,
+        declared_at,
+        piece.foreign,
+        piece.presumed,
+        "; ".join(notes),
+    )

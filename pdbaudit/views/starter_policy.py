@@ -1,0 +1,177 @@
+"""A commented starting policy, from the fleet as it is. It accepts nothing."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdbaudit.checks.cross_boundary import label
+from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.families import Family
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.codes import distinct, distinct_pairs
+from pdbaudit.model.flows import Flows
+from pdbaudit.output.layout import paragraph
+
+MOST_CANDIDATES = 8
+MOST_FAMILIES = 200
+# Facts are ranked on about this many flows, and the best are then counted on all.
+_SAMPLE = 20_000
+_DEEPEST_FACT = 3
+# Facter's own facts about the machine, which agree within a cluster only by chance.
+_INCIDENTAL = re.compile(
+    r"(os|kernel\w*|memory\w*|swap\w*|processor\w*|physicalprocessorcount|disks|partitions|dmi|ssh\w*"
+    r"|mountpoints|block\w+|ruby\w*|\w*uptime\w*|load_averages|\w*version|lsb\w+|operatingsystem\w*"
+    r"|osfamily|architecture|hardware\w+|bios\w+|board\w+|identity|path|filesystems|augeas|mtu\w*"
+    r"|is_virtual|virtual|hypervisors|interfaces|networking\.(interfaces|mtu|primary)|selinux\w*"
+    r"|clientnoop|trusted\.authenticated)(\..*)?"
+)
+
+
+class Candidate(NamedTuple):
+    fact: str
+    sides: int
+    bounded: int  # flows whose ends agree
+    crossing: int
+
+
+def starter_policy(fleet: Fleet) -> str:
+    lines = [
+        *_comment(
+            "A pdbaudit policy. Everything here is a comment: it describes the fleet as it is, "
+            "which is not proof of what was meant. Uncomment what you intend, and pass this file "
+            "with --policy."
+        ),
+        "",
+        *_boundaries(fleet),
+        "",
+        *_environments(fleet),
+        "",
+        *_comment("Classes and defines whose exports describe only their own host."),
+        '# local = ["daemon::conf::b"]',
+        "",
+        *_comment("Sections and keys that your files repeat by design."),
+        '# repeatable_sections = ["upstream"]',
+        '# repeatable_keys = ["seed"]',
+    ]
+    families = [family for family in fleet.families if fleet.active_exports(family)]
+    for (type_, code), alike in groupby(families[:MOST_FAMILIES], lambda each: each.key[:2]):
+        lines.append("")
+        lines += (line for family in alike for line in _family(fleet, family))
+        lines += _restriction(fleet, type_, code)
+    if len(families) > MOST_FAMILIES:
+        lines += ["", *_comment(f"`pdbaudit exports` lists all {len(families):,} families.")]
+    lines += [
+        "",
+        *_comment("To accept a finding, say which and why. `pdbaudit explain CHECK` has examples."),
+        *("# [[allow]]", '# id = "THE FINDING\'S ID"', '# reason = ""'),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _comment(text: str) -> list[str]:
+    return paragraph(printable(text), 80, "## ", "## ").split("\n")
+
+
+def _toml(value: str | list[str]) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return printable(json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f"))
+
+
+def _boundaries(fleet: Fleet) -> Iterator[str]:
+    candidates = boundary_candidates(fleet)
+    if not candidates:
+        yield from _comment("Facts that no flow may cross. None bounds most flows today.")
+        yield '# boundaries = ["hostgroup"]'
+        return
+    yield from _comment("Facts that no flow may cross. These bound most flows already:")
+    for fact, sides, bounded, crossing in candidates:
+        within = f"{count(bounded, 'flow')} within one, {crossing:,} across"
+        yield f"##   {printable(fact)}: {sides:,} values; {within}"
+    yield f"# boundaries = {_toml([candidates[0].fact])}"
+
+
+def boundary_candidates(fleet: Fleet) -> list[Candidate]:
+    """The facts that split the fleet, and on which the ends of most flows agree."""
+    values: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(fleet.nodes))
+    for code, node in enumerate(fleet.nodes):
+        for fact, value in _leaves(node.facts or {}) if node.audited else ():
+            values[fact][code] = label(value)
+    sample = fleet.flows[:: max(1, len(fleet.flows) // _SAMPLE) | 1]
+    involved = {*distinct(sample.receiver), *fleet.exporter[distinct(sample.export)].tolist()}
+    ranked = []
+    for fact, labels in values.items():
+        sizes = Counter(labels[node] for node in involved if labels[node] is not None)
+        if len(sizes) > 1 and 2 * sizes.total() > len(involved):
+            found = _measured(fleet, fact, labels, sample)
+            if 2 * found.bounded > len(sample):
+                # A fact that nearly every node agrees on bounds flows without meaning to.
+                by_chance = sum(size * size for size in sizes.values()) / sizes.total() ** 2
+                ranked.append((by_chance - found.bounded / len(sample), fact))
+    best = sorted(ranked)[:MOST_CANDIDATES]
+    return [_measured(fleet, fact, values[fact], fleet.flows) for _, fact in best]
+
+
+def _measured(fleet: Fleet, fact: str, labels: list[str | None], flows: Flows) -> Candidate:
+    known = np.array([*(each is not None for each in labels), False])
+    sides = Sides(fleet, labels)
+    placed = np.count_nonzero(known[fleet.exporter][flows.export] & known[flows.receiver])
+    crossing = len(sides.crossing(flows))
+    return Candidate(fact, len(sides.labels), int(placed) - crossing, crossing)
+
+
+def _leaves(facts: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    for key, value in facts.items():
+        if "." in key or _INCIDENTAL.fullmatch(prefix + key):
+            continue
+        if isinstance(value, dict) and depth < _DEEPEST_FACT:
+            yield from _leaves(value, f"{prefix}{key}.", depth + 1)
+        elif isinstance(value, str | int):
+            yield prefix + key, value
+
+
+def _environments(fleet: Fleet) -> Iterator[str]:
+    nodes = Counter(node.environment for node in fleet.nodes if node.audited and node.environment)
+    listed = some((f"{name} ({count(n, 'node')})" for name, n in nodes.most_common()), 10)
+    yield from _comment(f"Environments that may share exports. In use: {listed or 'none'}.")
+    yield '# same_environment = [["production", "feature_*"]]'
+
+
+def _family(fleet: Fleet, family: Family) -> Iterator[str]:
+    exports = [fleet.exports[export] for export in fleet.active_exports(family)]
+    flows = fleet.flows_of(family)
+    receivers = defaultdict(set)
+    for site, node in distinct_pairs(flows.site, flows.receiver):
+        receivers[fleet.site(site).code_name or "unknown code"].add(node)
+    target = f" for {family.target}" if family.target else ""
+    senders = count(len({export.node for export in exports}), "node")
+    reached = "; ".join(
+        f"{code} on {some(fleet.names(nodes))}" for code, nodes in sorted(receivers.items())
+    )
+    yield from _comment(
+        f"{family.heading}{target}: {len(exports):,} from {senders}, at {family.at}. "
+        + (f"Collected by {reached}." if reached else "No other node collects them.")
+    )
+
+
+def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
+    """A rule that confines these exports to the classes that take them today."""
+    inside = np.zeros(len(fleet.exports), np.bool_)
+    span = fleet.of_type(type_)
+    inside[[export for export in span if code in fleet.exports[export].containers]] = True
+    flows = fleet.flows.of_exports(span.start, span.stop)
+    takers = sorted(
+        {fleet.sites[site].code_name for site in distinct(flows.site[inside[flows.export]])}
+    )
+    if takers and not any(name == "main" or name.startswith("node ") for name in takers):
+        yield "# [[restrict]]    # or [[require]], if they must reach every such node"
+        yield f"# type = {_toml(type_)}"
+        yield f"# exported_by = {_toml(code)}"
+        yield f"# to_class = {_toml(takers)}"
