@@ -1,7 +1,7 @@
 import pytest
 
-from tests.connection.machine import Machine
-from tests.made_up import MadeUpFleet
+from tests.support.machine import Machine
+from tests.support.made_up import MadeUpFleet
 
 
 @pytest.fixture(autouse=True)

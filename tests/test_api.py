@@ -3,8 +3,8 @@ from itertools import pairwise
 import pytest
 
 from pdbaudit import api
-from tests.made_up import csv_rows
-from tests.site_case import SITES, SiteCase
+from tests.support.made_up import csv_rows
+from tests.support.site_case import SITES, SiteCase
 
 
 @pytest.mark.parametrize("site", ["silent-failures", "vanished-export", "daemon-correct"])

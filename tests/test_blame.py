@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.connection.machine import pdbaudit
+from tests.support.machine import pdbaudit
 
 
 def test_each_line_has_its_host_and_manifest():

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from pdbaudit.cli.main import main
 from pdbaudit.puppet.manifests.breadth import breadth
 from tests.manifests.helpers import read, write
-from tests.site_case import SiteCase
+from tests.support.site_case import SiteCase
 from tests.tiny_fleet import TinyFleet
 
 EXPORTER = "class app::web { @@file { 'a': tag => ['web', 'page'] } }\n"

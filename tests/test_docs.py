@@ -14,7 +14,7 @@ from pdbaudit.checks import CHECKS
 from pdbaudit.cli.main import COMMANDS, main
 from pdbaudit.views.manual import checks_page, manual
 from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS
-from tests.connection.machine import pdbaudit
+from tests.support.machine import pdbaudit
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -7,7 +7,7 @@ from pdbaudit.audit.running import audit_fleet
 from pdbaudit.checks import LEAK_CHECKS
 from pdbaudit.model.policy import Policy, Rule
 from tests.manifests.helpers import read
-from tests.site_case import SiteCase
+from tests.support.site_case import SiteCase
 from tests.tiny_fleet import TinyFleet
 
 CODE = ("--manifests", "site")

@@ -12,9 +12,9 @@ import pytest
 
 from pdbaudit.cli.main import COMMANDS
 from pdbaudit.output.destination import destination
-from tests.connection.machine import pdbaudit
-from tests.made_up import csv_rows
-from tests.site_case import SITES
+from tests.support.machine import pdbaudit
+from tests.support.made_up import csv_rows
+from tests.support.site_case import SITES
 
 PDBAUDIT = [sys.executable, "-m", "pdbaudit"]
 HOSTILE = '=HYPERLINK("x") é\x1b[2J\x07\x9b\u202e\nsecond, line'

@@ -7,8 +7,8 @@ import pytest
 from pdbaudit.audit.policy_file import LARGEST_POLICY, load_policy
 from pdbaudit.common.errors import UsageError
 from pdbaudit.model.policy import Policy
-from tests.connection.machine import pdbaudit
-from tests.site_case import SITES
+from tests.support.machine import pdbaudit
+from tests.support.site_case import SITES
 
 POLICY = """\
 boundaries = ["dc"]  # où

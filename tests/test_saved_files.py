@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pdbaudit.sources.tarball import LARGEST_MEMBER
-from tests.connection.machine import pdbaudit
-from tests.made_up import csv_rows, read_tar, write_tar
-from tests.site_case import SITE_NAMES, SITES, SiteCase
+from tests.support.machine import pdbaudit
+from tests.support.made_up import csv_rows, read_tar, write_tar
+from tests.support.site_case import SITE_NAMES, SITES, SiteCase
 
 ARCHIVE = SITES / "daemon-leak/puppetdb.tgz"
 HEADER = "pdbaudit-snapshot/header.json"

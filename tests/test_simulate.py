@@ -7,7 +7,7 @@ import pytest
 from pdbaudit.change import changes
 from pdbaudit.change.simulate import simulate
 from tests.manifests.helpers import read
-from tests.site_case import DEBIAN_MODULES, SITE_NAMES, SiteCase
+from tests.support.site_case import DEBIAN_MODULES, SITE_NAMES, SiteCase
 from tests.tiny_fleet import TinyFleet
 
 LEAK = SiteCase("daemon-leak")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.site_case import SITE_NAMES, SiteCase
+from tests.support.site_case import SITE_NAMES, SiteCase
 
 CASES = [SiteCase(name) for name in SITE_NAMES]
 

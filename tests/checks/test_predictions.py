@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.made_up import csv_rows
+from tests.support.made_up import csv_rows
 
 
 def namesakes(fleet, receiver_minute, **second):

@@ -2,7 +2,7 @@ import pytest
 import responses
 
 from pdbaudit.sources.puppetdb.connection import client
-from tests.connection.machine import Machine
+from tests.support.machine import Machine
 
 
 @pytest.fixture(autouse=True)

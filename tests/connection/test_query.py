@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
-from tests.connection.machine import pdbaudit
 from tests.connection.test_client import SENT, A, expect
 from tests.connection.test_settings import saved_as
+from tests.support.machine import pdbaudit
 
 ROWS = [
     {"title": "é", "parameters": {"order": "01", "n": 2**70, "x": -1.5, "on": False, "no": None}},

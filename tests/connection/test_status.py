@@ -1,7 +1,7 @@
 import pytest
 
-from tests.connection.machine import pdbaudit
 from tests.connection.test_client import SENT, A, expect
+from tests.support.machine import pdbaudit
 
 VERSION = f"{A}/pdb/meta/v1/version"
 COUNT = SENT | {"query": "nodes[count()] { catalog_timestamp is not null }"}

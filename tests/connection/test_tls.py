@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives import serialization
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.sources.puppetdb.connection.credentials import tls_context
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
-from tests.connection.machine import pdbaudit
 from tests.connection.servers import answer, fetch, serving
 from tests.connection.test_settings import saved_as
 from tests.connection.test_wire import ENDLESS
+from tests.support.machine import pdbaudit
 
 CA, OTHER_CA = trustme.CA(), trustme.CA()
 EXPIRED = {"not_after": datetime(2020, 1, 1, tzinfo=UTC)}

@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
-from tests.connection.machine import Machine, pdbaudit
+from tests.support.machine import Machine, pdbaudit
 
 pytestmark = pytest.mark.live
 SITE = Path(__file__).parents[1] / "sites/daemon-leak/puppetdb.tgz"

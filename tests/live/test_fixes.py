@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.site_case import DEBIAN_MODULES, SITES, SiteCase
+from tests.support.site_case import DEBIAN_MODULES, SITES, SiteCase
 
 pytestmark = pytest.mark.live
 

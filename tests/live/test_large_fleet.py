@@ -10,7 +10,7 @@ from benchmarks.fleet import Fleet
 from pdbaudit.sources.puppetdb import containment
 from tests.live.irregular import PEERS, QUIRKS, IrregularFleet, certname
 from tests.live.reading import as_if_large, proxied, run
-from tests.site_case import SITE_NAMES, SITES
+from tests.support.site_case import SITE_NAMES, SITES
 
 pytestmark = pytest.mark.live
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pdbaudit.sources.puppetdb.named_queries import named_queries
-from tests.connection.machine import Machine, pdbaudit
+from tests.support.machine import Machine, pdbaudit
 
 pytestmark = pytest.mark.live
 SITE = Path(__file__).parents[1] / "sites/daemon-leak/puppetdb.tgz"

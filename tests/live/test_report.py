@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import contents
-from tests.site_case import SITES
+from tests.support.machine import pdbaudit
+from tests.support.site_case import SITES
 
 pytestmark = pytest.mark.live
 

@@ -14,7 +14,7 @@ from pdbaudit.model.needs import Needs
 from pdbaudit.puppet.manifests import read_manifests
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
-from tests.site_case import SITES, SiteCase
+from tests.support.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.site_case import SITE_NAMES, SITES, SiteCase
+from tests.support.site_case import SITE_NAMES, SITES, SiteCase
 
 pytestmark = pytest.mark.live
 

@@ -14,8 +14,8 @@ import pytest
 
 from pdbaudit import api
 from pdbaudit.cli.main import main
-from tests.connection.machine import pdbaudit
-from tests.site_case import SITES
+from tests.support.machine import pdbaudit
+from tests.support.site_case import SITES
 
 STORED = Path(__file__).parent / "ae09e6b"
 INTERFACE = json.loads((STORED / "interface.json").read_text())

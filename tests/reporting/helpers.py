@@ -6,7 +6,7 @@ import tarfile
 from dataclasses import dataclass, field
 
 from pdbaudit.checks import LEAK_CHECKS
-from tests.connection.machine import pdbaudit
+from tests.support.machine import pdbaudit
 
 LEAKS = ",".join(LEAK_CHECKS)
 

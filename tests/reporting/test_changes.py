@@ -15,7 +15,7 @@ from pdbaudit.model.findings import Unchecked
 from pdbaudit.model.policy import Policy
 from pdbaudit.sources.files import SavedFile
 from tests.reporting.helpers import SILENT, Keys, headline
-from tests.site_case import SITES
+from tests.support.site_case import SITES
 
 LEAK, FIXED = (SITES / name / "puppetdb.tgz" for name in ("daemon-leak", "daemon-correct"))
 STAGED = Keys(staging=(0,))

@@ -12,8 +12,8 @@ import pytest
 
 from pdbaudit.output import history
 from pdbaudit.output.report_folder import locked_folder
-from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import LEAKS, SILENT, Keys, headline
+from tests.support.machine import pdbaudit
 
 STAGED = Keys(staging=(0,))
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from pdbaudit.output.nagios import Status, status_line
-from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import Keys
+from tests.support.machine import pdbaudit
 
 
 def status(result):

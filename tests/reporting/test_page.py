@@ -17,9 +17,9 @@ from pdbaudit.compare.state import State
 from pdbaudit.output.html import diagram
 from pdbaudit.output.html.page import write_page
 from pdbaudit.sources.files import SavedFile
-from tests.connection.machine import pdbaudit
 from tests.reporting.helpers import Keys
-from tests.site_case import SITE_NAMES, SITES
+from tests.support.machine import pdbaudit
+from tests.support.site_case import SITE_NAMES, SITES
 
 LEAK = SITES / "daemon-leak" / "puppetdb.tgz"
 

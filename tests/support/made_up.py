@@ -6,7 +6,7 @@ import json
 import tarfile
 from datetime import UTC, datetime, timedelta
 
-from tests.connection.machine import pdbaudit
+from tests.support.machine import pdbaudit
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from pdbaudit.cli.main import main
 
-SITES = Path(__file__).parent / "sites"
+SITES = Path(__file__).parents[1] / "sites"
 SITE_NAMES = sorted(path.parent.name for path in SITES.glob("*/expected.toml"))
 DEBIAN_MODULES = "/usr/share/puppet/modules"
 UNREADABLE_SOURCE = "Could not retrieve source"
