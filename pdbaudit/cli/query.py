@@ -9,12 +9,11 @@ import click
 from pdbaudit.cli.connection import connection_options
 from pdbaudit.cli.paths import output_option
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.text_files import read_standard_input, read_text
 from pdbaudit.common.wording import count
 from pdbaudit.output.destination import destination
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
-
-LONGEST_QUERY = 1 << 20
 
 
 def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -124,14 +123,4 @@ def _pql(text: str | None, file: str | None, values: dict[str, str]) -> str:
 
 
 def _read(file: str) -> str:
-    name = "Standard input" if file == "-" else file
-    try:
-        with click.open_file(file, encoding="utf-8-sig") as stream:
-            text: str = stream.read(LONGEST_QUERY + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > LONGEST_QUERY:
-        raise UsageError(f"{name} is over the limit of 1 MiB for a query.")
-    return text
+    return read_standard_input() if file == "-" else read_text(file)

@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.sources.puppetdb.connection.puppet_files import read_text
+from pdbaudit.common.text_files import read_text
 from pdbaudit.sources.puppetdb.connection.settings import Settings
 
 OWN_CERTIFICATE = (

@@ -10,11 +10,11 @@ from pathlib import Path
 from string import Template
 
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.text_files import read_text
 from pdbaudit.common.wording import did_you_mean
 
 # Every system path hangs from here, so that tests can stand a folder in for the machine.
 ROOT = Path("/")
-LARGEST_FILE = 1 << 20
 # The keys of the JSON file, and the settings that they give.
 _JSON_KEYS = {
     "server_urls": "urls",
@@ -33,20 +33,6 @@ def expand(path: str | Path) -> Path:
 def exists(path: Path) -> bool:
     """Unlike Path.exists, this is False inside a folder that this user may not enter."""
     return os.access(path, os.F_OK)
-
-
-def read_text(path: Path) -> str:
-    """A small text file. No error quotes it, since it may hold a secret."""
-    try:
-        with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > LARGEST_FILE:
-        raise UsageError(f"{path} is over the limit of 1 MiB. Is it the right file?")
-    return text
 
 
 def client_configs(chosen: Path | None) -> list[Path]:
