@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from benchmarks.catalog import store
 from benchmarks.fleet import CONFIG, MESH_TYPES, Fleet, host
 from tests.lab import Lab
+from tests.support.catalog import store
 
 PDBAUDIT = (sys.executable, "-m", "pdbaudit")
 CSV = ("--format", "csv")

@@ -9,7 +9,7 @@ all of them, whatever their environment.
 import uuid
 from dataclasses import dataclass
 
-from benchmarks.catalog import Catalog
+from tests.support.catalog import Catalog
 
 CONFIG, PEERS = "/etc/daemon/config", "/etc/mesh/peers"
 CLUSTER_SIZE = 20

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from benchmarks.catalog import write_archive
 from pdbaudit.model.catalogs import Holdings
 from pdbaudit.model.codes import codes
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.files import SavedFile
 from pdbaudit.sources.snapshot import write_snapshot
+from tests.support.catalog import write_archive
 
 
 def save(fleet, path):

@@ -1,7 +1,8 @@
 import pytest
 
+from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import Machine
-from tests.support.made_up import MadeUpFleet
+from tests.support.reports import Reports
 
 
 @pytest.fixture(autouse=True)
@@ -12,4 +13,9 @@ def _no_real_settings(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def fleet(tmp_path):
-    return MadeUpFleet(tmp_path)
+    return FleetBuilder(tmp_path)
+
+
+@pytest.fixture
+def reports(tmp_path):
+    return Reports(tmp_path)

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pdbaudit.sources.tarball import LARGEST_MEMBER
+from tests.support.files import csv_rows, read_tar, write_tar
 from tests.support.machine import pdbaudit
-from tests.support.made_up import csv_rows, read_tar, write_tar
 from tests.support.site_case import SITE_NAMES, SITES, SiteCase
 
 ARCHIVE = SITES / "daemon-leak/puppetdb.tgz"

@@ -64,7 +64,7 @@ def test_keys_below_one_shared_header_are_a_list(fleet):
 def test_an_id_below_its_own_hosts_header_is_no_clash(fleet):
     hosts = fleet.sharing(texts("server_id = N\n"))
     for host in hosts:
-        host.resources["Concat::Fragment", host.name]["parameters"]["order"] = "10"
+        host.find("Concat::Fragment", host.name)["parameters"]["order"] = "10"
     headers = [
         host.export(
             "Concat::Fragment",

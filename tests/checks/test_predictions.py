@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.made_up import csv_rows
+from tests.support.files import csv_rows
 
 
 def namesakes(fleet, receiver_minute, **second):
@@ -173,8 +173,9 @@ def test_a_blank_fragment_in_a_define_is_lost_unless_the_define_hides_it(fleet, 
     taker = fleet.host("r")
     taker.concat("/f")
     taker.collect([export])
-    inner = taker.declare("Concat::Fragment", "a", target="/f")
-    taker.edges[-1] = {"relationship": "contains", "source": export, "target": inner}
+    taker.add_fragment(
+        taker.find("Entry", "a"), "a", {"target": "/f"}, ("entry/manifests/init.pp", 1)
+    )
     (fleet.folder / "manifests").mkdir()
     code = f"define entry ($text) {{ concat::fragment {{ $title: content => {content} }} }}"
     (fleet.folder / "manifests/site.pp").write_text(code)

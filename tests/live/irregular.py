@@ -3,7 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from benchmarks.catalog import Catalog
+from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
 QUIRKS = (

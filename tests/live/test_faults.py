@@ -14,12 +14,12 @@ from itertools import count
 
 import pytest
 
-from benchmarks.catalog import Catalog, store
 from pdbaudit.common.bundled import QUERIES
 from pdbaudit.output.progress import PATIENCE
 from pdbaudit.puppet import pql
 from tests.live.irregular import IrregularFleet, certname
 from tests.live.reading import as_if_large, proxied, run
+from tests.support.catalog import Catalog, store
 
 pytestmark = pytest.mark.live
 

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from benchmarks.catalog import store
 from benchmarks.fleet import Fleet
 from pdbaudit.sources.puppetdb import containment
 from tests.live.irregular import PEERS, QUIRKS, IrregularFleet, certname
 from tests.live.reading import as_if_large, proxied, run
+from tests.support.catalog import store
 from tests.support.site_case import SITE_NAMES, SITES
 
 pytestmark = pytest.mark.live

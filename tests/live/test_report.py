@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.reporting.helpers import contents
 from tests.support.machine import pdbaudit
+from tests.support.reports import contents
 from tests.support.site_case import SITES
 
 pytestmark = pytest.mark.live
@@ -97,9 +97,9 @@ def test_a_whole_life(lab, tmp_path):
 def test_a_user_who_cannot_read_the_key_is_told_what_to_do(lab):
     # Root can read any key. It steps down after the imports, since its Python may be private.
     code = (
-        "import os, pdbaudit.cli.report, pdbaudit.output.html.page, pdbaudit.output.audit_data\n"
-        "import pdbaudit.output.prometheus, pdbaudit.reporting.folder, pdbaudit.reporting.history\n"
-        "import pdbaudit.sources.live.server, encodings.utf_8_sig, encodings.idna\n"
+        "import importlib, os, pkgutil, pdbaudit, encodings.utf_8_sig, encodings.idna\n"
+        "for module in pkgutil.walk_packages(pdbaudit.__path__, 'pdbaudit.'):\n"
+        "    if module.name != 'pdbaudit.__main__': importlib.import_module(module.name)\n"
         "from pdbaudit.cli.main import main\n"
         f"if os.geteuid() == 0: os.setuid({NOBODY})\n"
         "main()"

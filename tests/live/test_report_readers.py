@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.reporting.helpers import Keys, Reports
+from tests.support.reports import Keys, Reports
 
 pytestmark = pytest.mark.live
 

@@ -6,19 +6,14 @@ import shutil
 
 import pytest
 
-from pdbaudit.audit.loading import load_fleet
-from pdbaudit.change import changes
-from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, MAY_LOSE
-from pdbaudit.change.simulate import predict
-from pdbaudit.model.needs import Needs
-from pdbaudit.puppet.manifests import read_manifests
-from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
-from pdbaudit.sources.puppetdb.server import Server
+from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live
 
 TRIALS = 210
+# Each simulation audits the whole site twice, so the trials are spread over small sites.
+TRIALS_IN_A_SITE = 30
 HOSTS = ("first", "second", "probe")
 PROBE = "probe.example.com"
 MAIN = "environments/production/manifests/site.pp"
@@ -90,7 +85,7 @@ class Trial:
 
 
 def write_site(site, trials, collectors):
-    """The collector of trial N stands on line N + 2."""
+    """The collectors stand one to a line, from line 2."""
     parameters = "$text = 'red', $number = 443, $array = undef, $flag = false"
     lines = [
         "class probe ($hue = 'blue', $port = 80, $pair = ['x', 'y'], $single = ['x']) {"
@@ -121,41 +116,46 @@ def collected(record, trial):
     return {title for title in trial.titles if f"{trial.type}[{title}]" in resources}
 
 
-def test_seeded_queries_take_what_puppet_takes(lab, tmp_path):
-    trials = [Trial(number) for number in range(TRIALS)]
-    write_site(tmp_path, trials, [trial.old for trial in trials])
+def predicted(source, site, trial, line):
+    """Each (change, title) that `simulate` lists, stops and doubts included."""
+    if trial.old:
+        change = "--replace", f"{MAIN}:{line}", "--with", trial.new
+    else:
+        change = "--add", trial.new, "--class", "probe"
+    result = pdbaudit("simulate", *change, "--manifests", site, *source, "--format", "json")
+    assert result.exit_code in (0, 1), result.stderr
+    return {(row["change"], row["title"]) for row in json.loads(result.stdout)["rows"]}
+
+
+def predicted_and_true(lab, folder, trials):
+    site, snapshot = folder / "site", folder / "before.snapshot"
+    write_site(site, trials, [trial.old for trial in trials])
     lab.reset()
-    before = lab.compile(tmp_path, passes=1)
+    before = lab.compile(site, passes=1)
+    assert pdbaudit("snapshot", snapshot, *lab.connection_args).exit_code == 0
+    predictions = []
+    for line, trial in enumerate(trials, 2):
+        predictions.append(predicted(("--from", snapshot), site, trial, line))
 
-    manifests = read_manifests([tmp_path])
-    questions = [
-        changes.replaced(f"{MAIN}:{trial.number + 2}", trial.new, manifests)
-        if trial.old
-        else changes.added(trial.new, manifests, inside="probe")
-        for trial in trials
-    ]
-    needs = Needs(namesakes=True)
-    for question in questions:
-        needs = question.needs(needs)
-    fleet = load_fleet(Server(ConnectionOptions(urls=lab.url)), needs, manifests)
-    predictions = [predict(fleet, question) for question in questions]
-
-    write_site(tmp_path, trials, [trial.new for trial in trials])
-    after = lab.compile(tmp_path, passes=1, only=[PROBE])
-
-    disagreements, moves = [], set()
-    for trial, prediction in zip(trials, predictions, strict=True):
-        said = {
-            kind: {fleet.exports[export].title for export in rows.export}
-            for kind, rows in prediction.effect.rows.items()
-        }
+    write_site(site, trials, [trial.new for trial in trials])
+    after = lab.compile(site, passes=1, only=[PROBE])
+    for trial, said in zip(trials, predictions, strict=True):
         old, new = collected(before, trial), collected(after, trial)
-        true = {GAINS: new - old, LOSES: old - new, MAY_GAIN: set(), MAY_LOSE: set()}
-        if said != true or prediction.stops:
-            disagreements.append((trial.old, trial.new, said, true, trial.exports))
-        moves |= {(kind, title.partition("-")[0]) for kind in true for title in true[kind]}
+        gains = {("gains", title) for title in new - old}
+        losses = {("loses", title) for title in old - new}
+        yield trial, said, gains | losses
+
+
+def test_seeded_queries_take_what_puppet_takes(lab, tmp_path):
+    disagreements, moves = [], set()
+    for first in range(0, TRIALS, TRIALS_IN_A_SITE):
+        trials = [Trial(number) for number in range(first, first + TRIALS_IN_A_SITE)]
+        for trial, said, true in predicted_and_true(lab, tmp_path / str(first), trials):
+            if said != true:
+                disagreements.append((trial.old, trial.new, said, true, trial.exports))
+            moves |= {(change, title.partition("-")[0]) for change, title in true}
     assert disagreements == []
-    assert moves == {(kind, host) for kind in (GAINS, LOSES) for host in HOSTS}
+    assert moves == {(change, host) for change in ("gains", "loses") for host in HOSTS}
 
 
 ADDITIONS = {

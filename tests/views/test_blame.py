@@ -1,4 +1,4 @@
-"""What blame marks as unknown. tests/test_sites.py compares its text with real Puppet's."""
+"""What blame marks as unknown. tests/sites compares its text with real Puppet's."""
 
 import json
 

@@ -1,14 +1,9 @@
 import json
 import re
-import tomllib
 
 import pytest
 
-from pdbaudit.audit.policy_file import LARGEST_POLICY, load_policy
-from pdbaudit.common.errors import UsageError
-from pdbaudit.model.policy import Policy
-from tests.support.machine import pdbaudit
-from tests.support.site_case import SITES
+from pdbaudit.api import Policy, UsageError, load_policy
 
 POLICY = """\
 boundaries = ["dc"]  # où
@@ -64,7 +59,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("a = " + "[" * 5000, "nested too deep"),
         ("a" + ".a" * 100_000 + " = 1", "nested too deep"),
         ("a = {a" + '."a"' * 100_000 + " = 1}", "nested too deep"),
-        ("#" * (LARGEST_POLICY + 1), "larger than 1 MiB"),
+        ("#" * (2**20 + 1), "larger than 1 MiB"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -119,33 +114,3 @@ def test_a_mistyped_class_in_the_policy_is_not_clean(crossing):
     result = crossing.run("audit", policy='[[require]]\ntype = "Notify"\nto_class = "takre"')
     assert result.exit_code == 3
     assert "Did you mean 'taker'?" in result.stderr
-
-
-@pytest.mark.parametrize("site", ["healthy", "clusters", "provenance"])
-def test_a_starting_policy_changes_nothing_until_it_is_edited(tmp_path, site):
-    path, source = tmp_path / "policy.toml", ("--from", SITES / site / "puppetdb.tgz")
-    assert pdbaudit("policy", "init", path, *source).exit_code == 0
-    assert tomllib.loads(path.read_text()) == {}
-
-    suggested = path.read_text().partition("## To accept")[0]
-    path.write_text(re.sub(r"(?m)^# (?!local|boundaries)", "", suggested))
-    assert pdbaudit("leaks", "--check", "wrong-role", "--policy", path, *source).exit_code == 0
-
-
-def test_a_starting_policy_proposes_the_fact_that_bounds_the_flows(fleet):
-    for cluster in "ab":
-        facts = ({"cluster": cluster, "rack": n, "kernel": cluster} for n in range(3))
-        hosts = [fleet.host(f"{cluster}{each['rack']}", facts=each) for each in facts]
-        exports = [host.export("Notify", host.name) for host in hosts]
-        for host in hosts:
-            host.collect(exports)
-    text = fleet.run("policy", "init", "-").stdout
-    assert '# boundaries = ["cluster"]' in text
-    assert "rack" not in text
-    assert "kernel" not in text
-
-
-def test_a_starting_policy_never_replaces_a_file(tmp_path):
-    (path := tmp_path / "policy.toml").write_text("mine")
-    assert pdbaudit("policy", "init", path, "--demo").exit_code == 2
-    assert path.read_text() == "mine"

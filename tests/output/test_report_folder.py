@@ -11,19 +11,24 @@ from datetime import UTC, datetime
 import pytest
 
 from pdbaudit.output import history
-from pdbaudit.output.report_folder import locked_folder
-from tests.reporting.helpers import LEAKS, SILENT, Keys, headline
 from tests.support.machine import pdbaudit
+from tests.support.reports import LEAKS, SILENT, Keys, headline
 
 STAGED = Keys(staging=(0,))
 
 
+def command(args, before=""):
+    code = f"{before}\nfrom pdbaudit.cli.process import run\nrun()"
+    return [sys.executable, "-X", "utf8=0", "-B", "-c", code, *map(str, args)]
+
+
 def process(args, before="", **options):
     """pdbaudit as cron runs it: no terminal, no locale and no PATH."""
-    code = f"{before}\nfrom pdbaudit.cli.process import run\nrun()"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    command = [sys.executable, "-X", "utf8=0", "-B", "-c", code, *map(str, args)]
-    return subprocess.run(command, env={"LC_ALL": "C"}, stdin=subprocess.DEVNULL, **options)
+    environment = {"LC_ALL": "C"}
+    return subprocess.run(
+        command(args, before), env=environment, stdin=subprocess.DEVNULL, **options
+    )
 
 
 def test_the_files_are_those_of_audit_with_dated_copies(reports):
@@ -71,8 +76,12 @@ def test_a_failed_audit_changes_nothing(reports):
 
 
 def test_a_second_run_finds_the_lock_held(reports):
-    with locked_folder(reports.folder):
-        second = reports.run(STAGED)
+    with subprocess.Popen(command(reports.args(STAGED), signalled(signal.SIGSTOP))) as first:
+        try:
+            os.waitpid(first.pid, os.WUNTRACED)
+            second = reports.run(STAGED)
+        finally:
+            first.kill()
     assert second.exit_code == 3 and "still running" in second.stderr
     assert headline(reports.run(STAGED)) == (1, "1 new")
 
@@ -133,10 +142,13 @@ def test_a_bare_environment_gets_the_same_text(reports):
 
 
 def signalled(number):
-    """Code that sends the signal once three of the reports are written."""
+    """Code that sends its own process the signal once three of the reports are written."""
     return (
-        "import os, pdbaudit.output.prometheus as module\n"
-        f"module.write_metrics = lambda *args: os.kill(os.getpid(), {int(number)})"
+        "import os, sys\n"
+        "def on_event(event, args):\n"
+        "    if event == 'open' and 'metrics.prom' in str(args[0]):\n"
+        f"        os.kill(os.getpid(), {int(number)})\n"
+        "sys.addaudithook(on_event)"
     )
 
 

@@ -1,12 +1,19 @@
 """--format nagios: one line, whatever happens."""
 
 import re
+from enum import IntEnum
 
 import pytest
 
-from pdbaudit.output.nagios import Status, status_line
-from tests.reporting.helpers import Keys
 from tests.support.machine import pdbaudit
+from tests.support.reports import Keys
+
+
+class Status(IntEnum):
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+    UNKNOWN = 3
 
 
 def status(result):
@@ -28,7 +35,7 @@ def status(result):
     ],
 )
 def test_findings_set_the_status(tmp_path, fleet, args, expected):
-    result = pdbaudit("leaks", "--from", fleet.save(tmp_path / "f"), "--format", "nagios", *args)
+    result = pdbaudit("leaks", "--from", fleet.archive(tmp_path), "--format", "nagios", *args)
     assert status(result) == expected
     _, data = result.stdout.split("|")
     assert re.fullmatch(r"( \w+=\d+;;;0)+\n", data) and " flows=12;" in data
@@ -66,5 +73,7 @@ def test_output_gets_a_copy_of_the_line(tmp_path):
 
 
 def test_a_long_text_is_cut_between_characters():
-    line = status_line(Status.UNKNOWN, "鍵" * 2_000)
+    result = pdbaudit("leaks", "--demo", "--tag", "鍵" * 2_000, "--format", "nagios")
+    assert status(result) == Status.UNKNOWN
+    line = result.stdout.rstrip("\n")
     assert line.endswith("鍵...") and len(line.encode()) < 850

@@ -1,19 +1,12 @@
 import json
-from dataclasses import replace
 
 import pytest
 
-from pdbaudit.audit.running import audit_fleet
-from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.model.policy import Policy, Rule
-from tests.manifests.helpers import read
 from tests.support.site_case import SiteCase
-from tests.tiny_fleet import TinyFleet
 
 CODE = ("--manifests", "site")
 FRAGMENT = "Concat::Fragment"
-LOCAL = Policy(local=("source",))
-STAGING = {"environment": "staging"}
+LOCAL = 'local = ["source"]\n'
 
 
 def findings(site, check, *args):
@@ -21,8 +14,8 @@ def findings(site, check, *args):
     return json.loads(outcome.stdout)["findings"]
 
 
-def only_finding(source, policy=None, manifests=None):
-    (finding,) = audit_fleet(source.load(manifests), checks=LEAK_CHECKS, policy=policy).findings
+def only_finding(fleet, policy=None):
+    (finding,) = fleet.json("leaks", policy=policy)["findings"]
     return finding
 
 
@@ -84,13 +77,14 @@ def test_a_collector_that_would_take_over_the_leak_is_narrowed_too():
     assert [edit["line"] for edit in by_code["left_half"]["remedy"]["edits"][1:]] == [2, 7]
 
 
-def pool(**given):
-    source = TinyFleet(a={}, b=STAGING, c=STAGING, lb={})
-    for node in "abc":
-        value = source.nodes[source.code[node]].environment
-        parameters = {name: text.format(value) for name, text in given.items()}
-        source.export(node, "Host", node, to=["lb"], **parameters)
-    return source
+def pool(fleet, **given):
+    """Three members, two of them in staging, and a balancer. `{}` stands for the environment."""
+    exports = []
+    for name, environment in ("a", "production"), ("b", "staging"), ("c", "staging"):
+        parameters = {key: text.format(environment) for key, text in given.items()}
+        exports.append(fleet.host(name, environment).export("Host", name, "source", **parameters))
+    fleet.host("lb").collect(exports, inside="sink")
+    return fleet
 
 
 @pytest.mark.parametrize(
@@ -100,74 +94,78 @@ def pool(**given):
         ({"comment": "{}"}, "comment == $environment"),
     ],
 )
-def test_what_the_exports_have_comes_before_a_new_tag(given, query):
-    remedy = only_finding(pool(**given)).remedy
+def test_what_the_exports_have_comes_before_a_new_tag(fleet, given, query):
+    remedy = only_finding(pool(fleet, **given))["remedy"]
     assert (remedy["kind"], added(remedy)) == ("narrow", [query])
 
 
-def test_a_new_tag_does_not_begin_like_an_old_one():
-    assert added(only_finding(pool(tag="env_any")).remedy) == ['tag == "for_env_${environment}"']
+def test_a_new_tag_does_not_begin_like_an_old_one(fleet):
+    remedy = only_finding(pool(fleet, tag="env_any"))["remedy"]
+    assert added(remedy) == ['tag == "for_env_${environment}"']
 
 
-def test_an_or_is_bracketed(tmp_path):
-    manifests = read(tmp_path, "class sink { Host <<| tag == 'p' or tag == 'q' |>> }")
-    remedy = only_finding(pool(tag="p", comment="{}"), manifests=manifests).remedy
+def test_an_or_is_bracketed(fleet):
+    fleet.manifest("sink", "class sink { Host <<| tag == 'p' or tag == 'q' |>> }")
+    remedy = only_finding(pool(fleet, tag="p", comment="{}"))["remedy"]
     assert (
         remedy["edits"][0]["new"]
         == "Host <<| (tag == 'p' or tag == 'q') and comment == $environment |>>"
     )
 
 
-def test_another_family_in_the_same_collector_is_spared():
-    source = pool()
-    source.export("a", "Host", "other", to=["lb"], inside="other", line=2)
-    remedy = only_finding(source).remedy
+def test_another_family_in_the_same_collector_is_spared(fleet):
+    member, *_, balancer = pool(fleet).hosts
+    balancer.collect([member.export("Host", "other", inside="other", line=2)], inside="sink")
+    remedy = only_finding(fleet)["remedy"]
     assert added(remedy) == ["""(tag != 'source' or tag == "env_${environment}")"""]
     assert numbers(remedy) == {"flows_ended": 2, "flows_kept": 2}
 
 
-def test_an_accepted_flow_is_kept_so_no_fix_is_found():
-    finding = only_finding(pool(), Policy(allow=(Rule("[[allow]] 1", exporter=("b",)),)))
-    assert (finding.remedy["kind"], finding.remedy["proven"]) == ("none", False)
-    assert "Not proven: no collector" in finding.fix
+def test_an_accepted_flow_is_kept_so_no_fix_is_found(fleet):
+    finding = only_finding(pool(fleet), '[[allow]]\nexporter = "b"\nreason = "canary"')
+    assert (finding["remedy"]["kind"], finding["remedy"]["proven"]) == ("none", False)
+    assert "Not proven: no collector" in finding["fix"]
 
 
-def test_a_fact_that_a_node_lacks_is_not_asked_for():
-    source = TinyFleet(a={"dc": "x"}, b={"dc": "y"}, c={}, lb={"dc": "x"})
-    for node in "abc":
-        source.export(node, "Host", node, to=["lb"])
-    assert only_finding(source, Policy(boundaries=("dc",))).remedy["kind"] == "none"
+def test_a_fact_that_a_node_lacks_is_not_asked_for(fleet):
+    facts = {"a": {"dc": "x"}, "b": {"dc": "y"}, "c": {}}
+    exports = [fleet.host(name, facts=facts[name]).export("Host", name) for name in facts]
+    fleet.host("lb", facts={"dc": "x"}).collect(exports)
+    assert only_finding(fleet, 'boundaries = ["dc"]')["remedy"]["kind"] == "none"
 
 
-def fragments(with_concat):
-    source = TinyFleet(a={}, b={})
-    source.export("a", FRAGMENT, "of a", to=["b"], target="/f", content="x")
-    for node in with_concat:
-        source.declare(node, "Concat_file", "/f")
-    return source
+def fragments(fleet, with_concat, **more):
+    """Only b collects the fragment of a."""
+    export = fleet.host("a").export(FRAGMENT, "of a", "source", target="/f", content="x", **more)
+    fleet.host("b").collect([export])
+    for host in fleet.hosts:
+        if host.name in with_concat:
+            host.concat("/f")
+    return fleet
 
 
-def test_made_local_the_exporter_may_gain_its_own():
-    finding = only_finding(fragments("ab"), LOCAL)
-    assert numbers(finding.remedy) == {"flows_ended": 1, "own_gained": 1}
-    assert "now only exports it" in finding.fix
+def test_made_local_the_exporter_may_gain_its_own(fleet):
+    finding = only_finding(fragments(fleet, "ab"), LOCAL)
+    assert numbers(finding["remedy"]) == {"flows_ended": 1, "own_gained": 1}
+    assert "now only exports it" in finding["fix"]
 
 
-def test_the_marks_stay_if_the_exporter_has_no_such_concat():
-    finding = only_finding(fragments("b"), LOCAL)
-    assert finding.remedy["kind"] == "narrow"
-    assert "without its concat on a" in finding.fix
+def test_the_marks_stay_if_the_exporter_has_no_such_concat(fleet):
+    finding = only_finding(fragments(fleet, "b"), LOCAL)
+    assert finding["remedy"]["kind"] == "narrow"
+    assert "without its concat on a" in finding["fix"]
 
 
-def test_the_marks_stay_if_the_exporter_may_lack_a_dependency():
-    source = fragments("ab")
-    source.exports[0].parameters["require"] = "Package[daemon]"
-    assert "on a, where what it depends on may be missing" in only_finding(source, LOCAL).fix
+def test_the_marks_stay_if_the_exporter_may_lack_a_dependency(fleet):
+    finding = only_finding(fragments(fleet, "ab", require="Package[daemon]"), LOCAL)
+    assert "on a, where what it depends on may be missing" in finding["fix"]
 
 
-def test_the_marks_stay_if_an_accepted_flow_needs_them():
-    source = TinyFleet(a={}, b={}, c={})
-    source.export("a", "File", "/f", to=["a", "b", "c"])
-    finding = only_finding(source, replace(LOCAL, allow=(Rule("[[allow]] 1", receiver=("c",)),)))
-    assert finding.remedy["kind"] == "none"
-    assert "also end 1 of its flows" in finding.fix
+def test_the_marks_stay_if_an_accepted_flow_needs_them(fleet):
+    hosts = [fleet.host(name) for name in "abc"]
+    export = hosts[0].export("File", "/f", inside="source")
+    for host in hosts:
+        host.collect([export])
+    finding = only_finding(fleet, f'{LOCAL}[[allow]]\nreceiver = "c"\nreason = "it needs it"')
+    assert finding["remedy"]["kind"] == "none"
+    assert "also end 1 of its flows" in finding["fix"]

@@ -4,11 +4,7 @@ import json
 
 import pytest
 
-from pdbaudit.change import changes
-from pdbaudit.change.simulate import simulate
-from tests.manifests.helpers import read
 from tests.support.site_case import DEBIAN_MODULES, SITE_NAMES, SiteCase
-from tests.tiny_fleet import TinyFleet
 
 LEAK = SiteCase("daemon-leak")
 COLLECTOR = ("--manifests", "site", "--replace", "daemon/manifests/conf.pp:4", "--with")
@@ -28,15 +24,9 @@ def shifts(answer):
     return {(f["change"], f["check"]) for f in answer["findings"] if f["severity"] != "info"}
 
 
-def tried(source, change, manifests=None):
-    """The simulation, and its rows as (kind, node, title)."""
-    simulation = simulate(source, change, manifests=manifests)
-    fleet = simulation.prediction.fleet
-    return simulation, {
-        (kind, fleet.nodes[node].name, fleet.exports[export].title)
-        for kind, rows in simulation.prediction.effect.rows.items()
-        for export, node, _, _ in rows
-    }
+def stopped(fleet, *change):
+    rows = fleet.json("simulate", *change)["rows"]
+    return sorted({row["node"] for row in rows if row["change"] == "stops"})
 
 
 @pytest.mark.parametrize(
@@ -138,41 +128,42 @@ def test_what_stops_a_compile(collector, reason):
     assert {(row["node"], reason in row["reason"]) for row in stops} == {("left.example.com", True)}
 
 
-def test_a_namesake_on_the_node_stops_it_even_if_it_is_an_uncollected_export():
-    source = TinyFleet(a={}, b={}, c={}, d={})
-    source.export("a", "Host", "db", tag="wanted")
-    source.export("b", "Host", "db")
-    source.declare("c", "Host", "db")
-    simulation, _ = tried(source, changes.added("Host <<| tag == 'wanted' |>>", None))
-    assert simulation.prediction.fleet.names(simulation.prediction.stopped) == ["b", "c"]
+def test_a_namesake_on_the_node_stops_it_even_if_it_is_an_uncollected_export(fleet):
+    fleet.host("a").export("Host", "db", tag="wanted")
+    fleet.host("b").export("Host", "db")
+    fleet.host("c").declare("Host", "db")
+    fleet.host("d")
+    assert stopped(fleet, "--add", "Host <<| tag == 'wanted' |>>") == ["b", "c"]
 
 
-def test_a_dependency_that_is_missing_or_lost_stops_the_node(tmp_path):
-    manifests = read(tmp_path, "class sink { File <<| |>> }")
-    source = TinyFleet(a={}, b={}, c={})
-    source.export("a", "File", "/d", to=["b"], line=1)
-    source.export("a", "File", "/d/f", to=["b"], line=1, require="File[/d]")
+def test_a_dependency_that_is_missing_or_lost_stops_the_node(fleet):
+    fleet.manifest("taker", "class taker { File <<| |>> }")
+    sender = fleet.host("a")
+    exports = [sender.export("File", "/d"), sender.export("File", "/d/f", require="File[/d]")]
+    fleet.host("b").collect(exports)
+    fleet.host("c")
     collector = "File <<| title == '/d/f' |>>"
-    for change, node in [
-        (changes.added(collector, manifests, ["c"]), "c"),
-        (changes.replaced("site.pp:1", collector, manifests), "b"),
-    ]:
-        prediction = tried(source, change, manifests)[0].prediction
-        assert prediction.fleet.names(prediction.stopped) == [node]
+    assert stopped(fleet, "--add", collector, "--node", "c") == ["c"]
+    assert stopped(fleet, "--replace", "init.pp:1", "--with", collector) == ["b"]
 
 
 @pytest.mark.parametrize(
     ("written", "own"), [("", "loses"), ("port => 80", None), ("port => $port", "may lose")]
 )
-def test_a_default_is_seen_by_other_nodes_but_not_by_its_own(tmp_path, written, own):
-    code = f"class source {{ @@member {{ 'm': {written} }} }}\nclass sink {{ Member <<| |>> }}\n"
-    manifests = read(tmp_path, code + "define member ($port = 80) {}")
-    source = TinyFleet(a={}, b={})
-    source.export("a", "Member", "m", to=["a", "b"], port=80)
-    change = changes.replaced("site.pp:2", "Member <<| port == 80 |>>", manifests)
-    simulation, rows = tried(source, change, manifests)
+def test_a_default_is_seen_by_other_nodes_but_not_by_its_own(fleet, written, own):
+    fleet.manifest("sender", f"class sender {{ @@member {{ 'm': {written} }} }}")
+    fleet.manifest("taker", "class taker { Member <<| |>> }")
+    fleet.manifest("member", "define member ($port = 80) { notify { $title: } }")
+    export = fleet.host("a").export("Member", "m", port=80)
+    fleet.host("b")
+    for host in fleet.hosts:
+        host.collect([export])
+        host.add(host.find("Member", "m"), "Notify", "m", at=("member/manifests/init.pp", 1))
+    change = "--replace", "taker/manifests/init.pp:1", "--with", "Member <<| port == 80 |>>"
+    answer = fleet.json("simulate", *change)
+    rows = {(row["change"], row["node"], row["title"]) for row in answer["rows"]}
     assert rows == ({(own, "a", "m")} if own else set())
-    assert any("defaults" in each for each in simulation.caveats) == (own == "loses")
+    assert any("defaults" in each for each in answer["notices"]) == (own == "loses")
 
 
 @pytest.mark.parametrize(

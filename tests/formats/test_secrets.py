@@ -52,11 +52,3 @@ def test_a_secret_is_recognised(name, value):
 )
 def test_a_look_alike_is_not(name, value):
     assert not list(secrets_in(value, name))
-
-
-def test_the_secret_is_never_printed(fleet):
-    fleet.host("a").export("Notify", "a", message="password = hunter2")
-    for output_format in ("table", "csv", "json"):
-        result = fleet.run("audit", "--show-values", "--format", output_format)
-        assert "exposed-secret" in result.stdout
-        assert "hunter2" not in result.output

@@ -1,6 +1,11 @@
 """A fault that a replaced catalog could fake needs a second read."""
 
+import json
+
 from pdbaudit.api import SavedFile, run_audit
+from tests.support.files import read_tar, write_tar
+
+RECEIVER = 1  # its place among the nodes of a snapshot
 
 
 class Changing:
@@ -14,10 +19,17 @@ class Changing:
         ghost = self.ghosts.pop(0)
         exporter = self.fleet.host("a")
         self.fleet.host("r").collect([exporter.export("Notify", title) for title in "xy"])
-        exporter.resources.pop(("Notify", ghost), None)
-        catalogs = SavedFile(self.fleet.archive()).read(needs)
-        catalogs.unsettled = {1}
-        return catalogs
+        if ghost:
+            exporter.remove("Notify", ghost)
+        return SavedFile(self._unsettled_snapshot()).read(needs)
+
+    def _unsettled_snapshot(self):
+        path = self.fleet.folder / "fleet.snapshot"
+        assert self.fleet.run("snapshot", path).exit_code == 0
+        members = read_tar(path)
+        header = next(iter(members))
+        members[header] = json.loads(members[header]) | {"unsettled": [RECEIVER]}
+        return write_tar(path, members)
 
 
 def checks_reported(source):

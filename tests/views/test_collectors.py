@@ -5,19 +5,15 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from pdbaudit.cli.main import main
-from pdbaudit.puppet.manifests.breadth import breadth
-from tests.manifests.helpers import read, write
+from tests.support.machine import pdbaudit
 from tests.support.site_case import SiteCase
-from tests.tiny_fleet import TinyFleet
 
 EXPORTER = "class app::web { @@file { 'a': tag => ['web', 'page'] } }\n"
 
 
 def run(*args):
-    return CliRunner().invoke(main, ["collectors", *map(str, args)], catch_exceptions=False)
+    return pdbaudit("collectors", *args)
 
 
 @pytest.mark.parametrize(
@@ -35,21 +31,23 @@ def run(*args):
         ("tag == $unknown", ""),
     ],
 )
-def test_breadth_from_the_manifests(tmp_path, query, expected):
-    manifests = read(tmp_path, f"{EXPORTER}File <<| {query} |>>")
-    assert breadth(manifests.collectors[0], manifests) == expected
+def test_breadth_from_the_manifests(fleet, query, expected):
+    fleet.main_manifest(f"{EXPORTER}File <<| {query} |>>")
+    (collector,) = json.loads(run("--manifests", fleet.code(), "--format", "json").stdout)
+    assert collector["breadth"] == expected
 
 
-def test_the_exports_overrule_the_manifests_on_what_is_automatic(tmp_path):
-    manifests = read(tmp_path, f"{EXPORTER}File <<| tag == 'app' |>> File <<| tag == 'source' |>>")
-    fleet = TinyFleet(a={})
-    fleet.export("a", "File", "a", tag="app")
-    found = [breadth(each, manifests, fleet.exports) for each in manifests.collectors]
-    assert found == ["", "automatic-tag"]
+def test_the_exports_overrule_the_manifests_on_what_is_automatic(fleet):
+    fleet.main_manifest(f"{EXPORTER}File <<| tag == 'app' |>>\nFile <<| tag == 'source' |>>")
+    fleet.host("a").export("File", "a", inside="source", tag="app")
+    assert [each["breadth"] for each in fleet.json("collectors")] == ["", "automatic-tag"]
 
 
 def test_manifests_alone_need_no_server_and_no_pandas(tmp_path):
-    read(tmp_path, "class a { if $x { Host <<| |>> { ip => 1 } } File <| |> }")
+    (tmp_path / "environment.conf").touch()
+    (tmp_path / "manifests").mkdir()
+    code = "class a { if $x { Host <<| |>> { ip => 1 } } File <| |> }"
+    (tmp_path / "manifests/site.pp").write_text(code)
     program = (
         "import sys; from pdbaudit.cli.main import main; main(standalone_mode=False);"
         "assert not {'requests', 'pandas'} & set(sys.modules)"
@@ -102,7 +100,8 @@ def test_exit_codes(arguments, exit_code):
 
 
 def test_an_unreadable_manifest_warns_and_never_passes_a_gate(tmp_path):
-    write(tmp_path, {"a.pp": "Host <<| tag == 'a' |>>", "b.pp": "\nFile <<| 'open"})
+    (tmp_path / "a.pp").write_text("Host <<| tag == 'a' |>>")
+    (tmp_path / "b.pp").write_text("\nFile <<| 'open")
     listed = run("--manifests", tmp_path)
     assert (listed.exit_code, "a.pp:1" in listed.stdout) == (0, True)
     assert "b.pp:2" in listed.stderr

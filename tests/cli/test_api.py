@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from pdbaudit import api
-from tests.support.made_up import csv_rows
+from tests.support.files import csv_rows
 from tests.support.site_case import SITES, SiteCase
 
 

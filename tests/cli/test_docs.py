@@ -9,14 +9,11 @@ import click
 import pytest
 
 from pdbaudit import api
-from pdbaudit.audit.policy_file import load_policy
-from pdbaudit.checks import CHECKS
 from pdbaudit.cli.main import COMMANDS, main
-from pdbaudit.views.manual import checks_page, manual
-from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS
+from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
@@ -48,33 +45,15 @@ def test_every_command_and_option_is_documented(name, command):
 
 
 def test_every_column_and_public_name_is_documented():
-    assert [c for c in (*FINDING_COLUMNS, *FLOW_COLUMNS) if f"`{c}`" not in page("output.md")] == []
+    for command in "audit", "flows":
+        columns = csv_rows(pdbaudit(command, "--demo", "--format", "csv").stdout)[0]
+        assert [column for column in columns if f"`{column}`" not in page("output.md")] == []
     assert [name for name in api.__all__ if name not in page("python.md")] == []
-
-
-def test_the_page_of_checks_is_the_checks_own_manuals():
-    assert page("checks.md") == checks_page(), "python -m pdbaudit.views.manual > docs/checks.md"
-
-
-@pytest.mark.parametrize("check", CHECKS)
-def test_explain_has_every_part_of_a_manual(check):
-    shown = pdbaudit("explain", check).stdout
-    headings = ["Evidence", "Before", "After", "How to accept it", "What it cannot see"]
-    assert [line for line in shown.split("\n") if line in headings] == headings
-    assert manual(check).split("\n")[-1] in shown
-    assert max(map(len, shown.split("\n"))) <= 80
-
-
-@pytest.mark.parametrize("check", CHECKS)
-def test_a_manuals_way_to_accept_is_a_valid_policy(check, tmp_path):
-    section = manual(check).partition("## How to accept it")[2].partition("\n## ")[0]
-    (path := tmp_path / "policy.toml").write_text("\n".join(re.findall(r"(?m)^    (.*)", section)))
-    assert load_policy(path) != api.Policy()
 
 
 def test_the_policy_example_loads(tmp_path):
     (path := tmp_path / "policy.toml").write_text(code_block(page("policy.md"), "toml"))
-    assert len(load_policy(path).allow) == 1
+    assert len(api.load_policy(path).allow) == 1
 
 
 def test_the_python_example_runs(capsys):

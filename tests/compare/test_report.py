@@ -2,25 +2,16 @@
 
 import shutil
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pdbaudit.audit.running import run_audit
-from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.compare.comparison import compare
-from pdbaudit.compare.sight import gap_key
-from pdbaudit.compare.state import State
-from pdbaudit.model.findings import Unchecked
-from pdbaudit.model.policy import Policy
-from pdbaudit.sources.files import SavedFile
-from tests.reporting.helpers import SILENT, Keys, headline
+from tests.support.catalog import FRAGMENT
+from tests.support.reports import SILENT, Keys, headline
 from tests.support.site_case import SITES
 
 LEAK, FIXED = (SITES / name / "puppetdb.tgz" for name in ("daemon-leak", "daemon-correct"))
 STAGED = Keys(staging=(0,))
 SPLIT = Keys(dc={0: "west"})
-NOW = datetime(2026, 1, 1, tzinfo=UTC)
 ALLOW = '[[allow]]\ncheck = "cross-environment"\nreason = "keys are fleet-wide"\n'
 RESTRICT = '[[restrict]]\ntype = "Sshkey"\nto_facts = { dc = "east" }\n'
 
@@ -181,66 +172,126 @@ def test_losing_the_intended_flows_with_the_leak_is_a_collapse(reports):
     assert headline(reports.run(Keys(collecting=0))) == (1, "1 collapsed, 1 resolved")
 
 
-def audit_of(fleet, tmp_path):
-    source = SavedFile(fleet.save(tmp_path / "fleet.tgz"))
-    return run_audit(source, checks=LEAK_CHECKS, policy=Policy())
+def said(result):
+    return " ".join(result.stdout.split())
 
 
-def test_a_change_of_severity_is_a_change(tmp_path):
-    audit = audit_of(STAGED, tmp_path)
-    worse = replace(audit, findings=[replace(audit.findings[0], severity="error")])
-    risen = compare(worse, compare(audit, State(), NOW).state, NOW)
-    assert [(each.change, each.was) for each in risen.open] == [("grown", "warning")]
-    assert risen.fails("error")
-    fallen = compare(audit, risen.state, NOW)
-    assert [each.change for each in fallen.open] == ["eased"]
-    assert not fallen.fails("warning")
+def send_fragments(fleet, parameters, inside="sender", path="/f"):
+    """The hosts a and b each send the third host a fragment. `{}` stands for the sender."""
+    *senders, taker = fleet.hosts[:3]
+    taker.concat(path)
+    for host in senders:
+        given = {key: text.format(host.name) for key, text in parameters.items()}
+        export = host.export(FRAGMENT, f"{inside} {host.name}", inside, target=path, **given)
+        taker.collect([export])
 
 
-def test_a_source_without_edges_resolves_nothing(tmp_path):
-    before = compare(audit_of(STAGED, tmp_path), State(), NOW).state
-    audit = audit_of(Keys(), tmp_path)
-    audit.fleet.catalogs.has_edges = False
-    assert [why for _, why in compare(audit, before, NOW).unseen] == [
-        "it was found with catalog edges, which this run lacked"
-    ]
+def three_hosts(fleet, first_in="production"):
+    fleet.hosts.clear()
+    fleet.host("a", first_in)
+    fleet.host("b")
+    fleet.host("taker")
+    return fleet
 
 
-def test_only_a_blind_spot_that_bears_on_a_finding_keeps_it_open(tmp_path):
-    before = compare(audit_of(STAGED, tmp_path), State(), NOW).state
-    audit = audit_of(Keys(), tmp_path)
-    family = audit.fleet.families[0]
-
-    def is_resolved(**gap):
-        blind = replace(audit, unchecked=[Unchecked(reason="why", **gap)])
-        return bool(compare(blind, before, NOW).resolved)
-
-    assert not is_resolved()
-    assert not is_resolved(check="cross-environment", family=family)
-    assert is_resolved(check="host-local", family=family)
-    assert is_resolved(family=replace(family, declared_in="other"))
-    assert is_resolved(nodes=("elsewhere",))
+def test_a_change_of_severity_is_a_change(reports, fleet):
+    send_fragments(three_hosts(fleet), {"content": "[B]\nloc = {}\n"})
+    reports.run(fleet.archive(), "--info")
+    risen = reports.run(fleet.archive(), "--info", "--local", "sender", "--fail-on", "error")
+    assert headline(risen) == (1, "1 grown")
+    assert "from info" in said(risen)
+    assert headline(reports.run(fleet.archive(), "--info")) == (0, "1 eased")
 
 
-def test_a_family_that_was_retired_is_forgotten_but_an_uncollected_one_is_not(tmp_path):
-    for fleet, remembered in (Keys(exporting=False), 0), (Keys(collecting=0), 1):
-        state = compare(audit_of(Keys(), tmp_path), State(), NOW).state
-        audit = audit_of(fleet, tmp_path)
-        state = compare(audit, state, NOW).state
-        assert len(compare(audit, state, NOW + timedelta(days=600)).collapsed) == remembered
+def test_a_source_without_edges_resolves_nothing(reports):
+    reports.run(STAGED)
+    digest = reports.run(Keys(edges=False), "--all")
+    assert "1 not rechecked" in headline(digest)[1]
+    assert "it was found with catalog edges, which this run lacked" in said(digest)
 
 
-def test_a_blind_spot_keeps_its_name_when_its_count_changes():
-    keys = {gap_key(Unchecked(reason=f"they hold {n} of it")) for n in ("1 copy", "1,200 copies")}
-    assert len(keys) == 1
+def hide_all_facts(fleet):
+    send_fragments(fleet, {"content": "{}\n"})
+    # Such an archive is refused outright unless something is found in it.
+    fleet.hosts[-1].collect([fleet.host("tester", "testing").export("Notify", "another leak")])
+    for host in fleet.hosts:
+        host.facts = None
 
 
-def test_a_finding_that_takes_over_its_namesakes_id_has_not_grown(tmp_path):
-    audit = audit_of(STAGED, tmp_path)
-    (whole,) = audit.findings
-    first = replace(whole, rows=whole.rows[:1], severity="error")
-    second = replace(whole, rows=whole.rows[1:2], id=f"{whole.id}-2")
-    before = compare(replace(audit, findings=[first, second]), State(), NOW).state
-    after = compare(replace(audit, findings=[replace(second, id=whole.id)]), before, NOW)
-    assert [each.change for each in after.open] == [""]
-    assert [known.severity for known in after.resolved] == ["error"]
+def hide_its_text(fleet):
+    send_fragments(fleet, {"source": "/srv/{}"})
+
+
+def hide_another_familys_text(fleet):
+    send_fragments(fleet, {"content": "{}\n"})
+    send_fragments(fleet, {"source": "/srv/{}"}, inside="other", path="/other")
+
+
+def hide_another_node(fleet):
+    send_fragments(fleet, {"content": "{}\n"})
+    fleet.host("elsewhere").facts = None
+
+
+@pytest.mark.parametrize(
+    ("check", "hide", "is_resolved"),
+    [
+        ("cross-environment", hide_all_facts, False),
+        ("host-local", hide_its_text, False),
+        ("cross-environment", hide_its_text, True),
+        ("host-local", hide_another_familys_text, True),
+        ("cross-environment", hide_another_node, True),
+    ],
+)
+def test_only_a_blind_spot_that_bears_on_a_finding_keeps_it_open(
+    reports, fleet, check, hide, is_resolved
+):
+    if check == "host-local":
+        send_fragments(three_hosts(fleet), {"content": "[B]\nloc = {}\n"})
+    else:
+        send_fragments(three_hosts(fleet, first_in="staging"), {"content": "{}\n"})
+    assert check in reports.run(fleet.archive(), "--info").stdout
+    hide(three_hosts(fleet))
+    _, changes = headline(reports.run(fleet.archive(), "--info", "--all"))
+    assert "blind spot" in changes
+    assert ("1 resolved" in changes, "1 not rechecked" in changes) == (is_resolved, not is_resolved)
+
+
+@pytest.mark.parametrize(
+    ("change", "digest"),
+    [({"exporting": False}, "nothing is open"), ({"collecting": 0}, "1 collapsed")],
+)
+def test_a_family_that_was_retired_is_forgotten_but_an_uncollected_one_is_not(
+    reports, change, digest
+):
+    reports.run(Keys())
+    reports.run(Keys(**change))
+    reports.let_pass(days=600)
+    assert headline(reports.run(Keys(**change), "--all")) == (0, digest)
+
+
+def test_a_blind_spot_keeps_its_name_when_its_count_changes(reports, fleet):
+    first, second, taker = three_hosts(fleet).hosts
+
+    def add_untraceable_copies(numbers):
+        for number in numbers:
+            second.export("Notify", f"leader {number}")
+            taker.collect([first.export("Notify", f"leader {number}")])
+
+    taker.compiled = first.compiled = second.compiled
+    add_untraceable_copies([0])
+    assert "they hold 1 copy" in said(reports.run(fleet.archive()))
+    add_untraceable_copies(range(1, 1_200))
+    assert reports.run(fleet.archive()).output == ""
+    assert b"they hold 1,200 copies" in reports.files()["latest.json"]
+
+
+def test_a_leak_has_not_grown_when_its_namesake_in_the_class_is_fixed(reports, fleet):
+    sender = fleet.host("a", "staging")
+    for line, receiver in enumerate([fleet.host("b"), fleet.host("c")], 1):
+        receiver.collect([sender.export("Notify", f"key {line}", line=line)])
+    assert reports.run(fleet.archive()).exit_code == 1
+    for host in fleet.hosts[:2]:
+        host.remove("Notify", "key 1")
+    exit_code, changes = headline(reports.run(fleet.archive(), "--all"))
+    assert (exit_code, "grown" in changes, "new" in changes) == (0, False, False)
+    assert "1 still open" in changes

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.reporting.helpers import Reports
-
-
-@pytest.fixture
-def reports(tmp_path):
-    return Reports(tmp_path)
