@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from pdbaudit.puppet.manifests import UNKNOWN, Scope, matches, resolve
-from tests.manifests.helpers import read
+from tests.puppet.manifests.helpers import read
 
 FACTS = {
     "zone": "Red/1",

@@ -4,7 +4,7 @@ import pytest
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests import Scope, comparisons, parse_collector, resolve
-from tests.manifests.helpers import read
+from tests.puppet.manifests.helpers import read
 
 TRAPS = (Path(__file__).parent / "traps.pp").read_text()
 

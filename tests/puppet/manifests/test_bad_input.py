@@ -11,8 +11,8 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests import Scope, matches, parse_collector, read_manifests, resolve
 from pdbaudit.puppet.manifests.functions import _FUNCTIONS
 from pdbaudit.puppet.manifests.layout import MAX_BYTES
-from tests.manifests.helpers import places, read, write
-from tests.manifests.test_parsing import TRAPS
+from tests.puppet.manifests.helpers import places, read, write
+from tests.puppet.manifests.test_parsing import TRAPS
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 PIECES = sorted(set(re.findall(r"[\w$]+|[<|>=~@-]+|.", TRAPS, re.DOTALL)) | {"if", "else", "?"})

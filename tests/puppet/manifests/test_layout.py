@@ -2,7 +2,7 @@ import pytest
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests import read_manifests
-from tests.manifests.helpers import places, write
+from tests.puppet.manifests.helpers import places, write
 
 TAKES = "class m { File <<| |>> }"
 SITE = "node default { Host <<| |>> }"
