@@ -14,8 +14,8 @@ from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.model.catalogs import Catalogs, Export, Holdings
 from pdbaudit.model.codes import NONE, codes, distinct, marked, pair_keys
 from pdbaudit.model.flows import Flows
-from pdbaudit.puppet.manifests import Unknown
 from pdbaudit.puppet.resources import FRAGMENT, Ref, Resource, may_wrap, strings
+from pdbaudit.puppet.values import Unknown
 
 
 class Aftermath:

@@ -14,10 +14,11 @@ from pdbaudit.model.catalogs import Export, Node
 from pdbaudit.model.codes import distinct
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.manifests import Manifests, shown
+from pdbaudit.puppet.manifests import Manifests
 from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import NATIVE_FRAGMENT
+from pdbaudit.puppet.values import shown
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from pdbaudit.change.effects import GAINS, LOSES, Effect
 from pdbaudit.change.swap import Swap, collecting_of
+from pdbaudit.common.verdict import Verdict
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.codes import distinct
-from pdbaudit.puppet.manifests import comparisons, unknown_fields
 from pdbaudit.puppet.manifests.defaults import default_of
+from pdbaudit.puppet.matching import comparisons, unknown_fields
 from pdbaudit.puppet.resources import FRAGMENT, may_be_define, may_wrap
 
 
@@ -33,7 +34,7 @@ def _unknown_values(swap: Swap) -> Iterator[str]:
         for running in here:
             for field in unknown_fields(running.resolved.queries):
                 nodes[f"The {field} that the query asks for"].add(node)
-            if running.resolved.runs is None:
+            if running.resolved.runs is Verdict.MAYBE:
                 nodes["Whether the collector runs"].add(node)
     for subject in sorted(nodes):
         yield f"{subject} is unknown on {count(len(nodes[subject]), 'node')}."

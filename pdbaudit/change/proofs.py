@@ -21,13 +21,8 @@ from pdbaudit.model.catalogs import Export
 from pdbaudit.model.codes import CHUNK, distinct
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.flows import Flows
-from pdbaudit.puppet.manifests import (
-    Collector,
-    Container,
-    compile_error,
-    parse_collector,
-    unknown_fields,
-)
+from pdbaudit.puppet.manifests import Collector, Container, parse_collector
+from pdbaudit.puppet.matching import compile_error, unknown_fields
 from pdbaudit.puppet.resources import FRAGMENTS, references
 
 _MOST_SAMPLES = 50

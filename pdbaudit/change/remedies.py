@@ -9,7 +9,8 @@ from pdbaudit.change.proofs import Numbers, Prover
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.families import Family
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.manifests import AnyOf, Collector, ExportDeclaration
+from pdbaudit.puppet.manifests import Collector, ExportDeclaration
+from pdbaudit.puppet.matching import AnyOf
 from pdbaudit.puppet.names import short_path
 
 Edit = dict[str, Any]

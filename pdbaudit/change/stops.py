@@ -9,11 +9,12 @@ import numpy as np
 
 from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, Effect
 from pdbaudit.change.swap import Swap, said_by
+from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.matching import NO, YES, Matcher
 from pdbaudit.fleet.provenance import SelfCollection
 from pdbaudit.model.codes import NONE, distinct
-from pdbaudit.puppet.manifests import compile_error
+from pdbaudit.puppet.matching import compile_error
 from pdbaudit.puppet.names import short_path
 from pdbaudit.puppet.resources import Ref, Resource, plain_name, reference_names, references
 
@@ -116,7 +117,7 @@ def _refused(swap: Swap) -> Iterator[Stop]:
         for running in here:
             if any(map(compile_error, running.resolved.queries)):
                 reason = "the query compares tag or title with something that is not a string"
-                yield Stop(node, NONE, reason, bool(running.resolved.runs))
+                yield Stop(node, NONE, reason, running.resolved.runs is Verdict.YES)
 
 
 def _duplicates(swap: Swap, after: _CatalogsAfter) -> Iterator[Stop]:

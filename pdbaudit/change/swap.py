@@ -215,6 +215,6 @@ def said_by(matcher: Matcher, here: Iterable[Running]) -> Verdicts:
     """What one node's collectors say of other nodes' exports."""
     said = matcher.any_of([])
     for running in here:
-        most = YES if running.resolved.runs else MAYBE
+        most = YES if running.resolved.runs == YES else MAYBE
         np.maximum(said, np.minimum(matcher.any_of(running.resolved.queries), most), out=said)
     return said

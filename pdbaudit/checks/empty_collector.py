@@ -34,6 +34,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.evidence.near_misses import near_miss
 from pdbaudit.checks.uncollected_export import uncollected
+from pdbaudit.common.verdict import Verdict
 from pdbaudit.common.wording import count
 from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.fleet import Fleet
@@ -66,7 +67,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
             )
         for collectors in alike.values():
             runs = [running for each in collectors for running in collecting.runs(each)]
-            idle = [running for running in runs if running.resolved.runs]
+            idle = [running for running in runs if running.resolved.runs is Verdict.YES]
             if not idle or any(each.at in busy for each in collectors):
                 continue
             if not any(_may_take(fleet, collecting, running, flows) for running in runs):

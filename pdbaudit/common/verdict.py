@@ -24,7 +24,7 @@ def known(answer: bool) -> Verdict:
 
 
 def negated(verdict: Verdict) -> Verdict:
-    return Verdict(YES - verdict)
+    return (YES, MAYBE, NO)[verdict]
 
 
 def any_of(verdicts: Iterable[Verdict]) -> Verdict:
@@ -33,7 +33,8 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     for verdict in verdicts:
         if verdict is YES:
             return YES
-        strongest = max(strongest, verdict)
+        if verdict is MAYBE:
+            strongest = MAYBE
     return strongest
 
 

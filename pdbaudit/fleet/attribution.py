@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 
 import numpy as np
 
+from pdbaudit.common.verdict import Verdict
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collecting import Collecting, Running
 from pdbaudit.fleet.fleet import Fleet
@@ -80,7 +81,7 @@ def _if_it_runs(
 ) -> Verdicts:
     """What a collector matches, allowing for a condition that could not be evaluated."""
     matched = collecting.matched(running.resolved)
-    if running.resolved.runs:
+    if running.resolved.runs is Verdict.YES:
         return matched
     exporters = fleet.exporter[span.start : span.stop]
     missed = (matched == YES) & (fleet.compiled[exporters] < fleet.compiled[running.node])

@@ -10,9 +10,10 @@ import numpy as np
 from pdbaudit.fleet.matching import MAYBE, NO, YES, Matcher, Verdicts, match_own
 from pdbaudit.fleet.provenance import Site
 from pdbaudit.model.catalogs import Export
-from pdbaudit.puppet.manifests import Collector, Manifests, Resolved, Scope, comparisons, resolve
+from pdbaudit.puppet.manifests import Collector, Manifests, Resolved, Scope, resolve
 from pdbaudit.puppet.manifests.defaults import was_given
 from pdbaudit.puppet.manifests.outline import Outlines
+from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Ref, may_be_define
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ MAIN = Ref("Class", "main")
 
 
 class Running(NamedTuple):
-    """A collector in one container on one node. `resolved.runs` is True, or None if unknown."""
+    """A collector in one container on one node. `resolved.runs` is YES or MAYBE."""
 
     collector: Collector
     node: int
@@ -86,7 +87,7 @@ class Collecting:
             Running(collector, node, container, resolve(collector, scope))
             for node, container, scope in self.scopes(collector, nodes)
         )
-        running = (each for each in resolved if each.resolved.runs is not False)
+        running = (each for each in resolved if each.resolved.runs != NO)
         return sorted(running, key=lambda each: (each.node, each.container))
 
     def scopes(
@@ -138,7 +139,7 @@ class Collecting:
         exporters = fleet.exporter[span.start : span.stop]
         offered = fleet.active[exporters] & (exporters != running.node)
         verdicts: Verdicts = self.matched(running.resolved) * offered
-        return verdicts if running.resolved.runs else np.minimum(verdicts, MAYBE)
+        return verdicts if running.resolved.runs == YES else np.minimum(verdicts, MAYBE)
 
     def from_itself(self, running: Running, export: int | Export) -> int:
         """Whether it takes this export of its own node."""
@@ -148,7 +149,9 @@ class Collecting:
         given = {
             name: self.was_given(resource, name) for name in asked & resource.parameters.keys()
         }
-        return min(match_own(queries, resource, given), YES if running.resolved.runs else MAYBE)
+        return min(
+            match_own(queries, resource, given), YES if running.resolved.runs == YES else MAYBE
+        )
 
     def was_given(self, export: Export, parameter: str) -> bool | None:
         """False if a stored parameter is a default that the exporter's collecting filled in."""
@@ -159,9 +162,10 @@ class Collecting:
         if declared is None and not export.expanded:
             return True
         declaration = self.manifests.declaration(export.file, export.line, environment)
-        return was_given(
+        given = was_given(
             export.type, parameter, export.parameters[parameter], declaration, declared
         )
+        return None if given == MAYBE else given == YES
 
     def own_verdict(self, export: int, *, exported: bool) -> int:
         """Whether any exported collector, or any virtual one, takes an export on its own node."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdbaudit.model.catalogs import Export
-from pdbaudit.puppet.manifests import AllOf, Comparison, Perhaps, Query, matches
+from pdbaudit.puppet.matching import AllOf, Comparison, Perhaps, Query, matches
 
 # In this order, `and` is the minimum and `or` the maximum.
 NO, MAYBE, YES = 0, 1, 2
@@ -18,16 +18,12 @@ Verdicts = NDArray[np.int8]
 _MOST_DOUBTFUL = 5
 
 
-def verdict(answer: bool | None) -> int:
-    return MAYBE if answer is None else YES if answer else NO
-
-
 def match(queries: Iterable[Query], export: Export, *, own: bool) -> int:
     answers = (
         matches(query, title=export.title, tags=export.tags, parameters=export.parameters, own=own)
         for query in queries
     )
-    return max(map(verdict, answers), default=NO)
+    return int(max(answers, default=NO))
 
 
 def match_own(queries: Sequence[Query], export: Export, given: Mapping[str, bool | None]) -> int:

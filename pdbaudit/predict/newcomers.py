@@ -41,7 +41,7 @@ class Newcomers:
             for collector in idle:
                 if newcomer.runs(collector) and collector.unit and view.sees(collector.unit):
                     resolved = resolve(collector, newcomer.scope)
-                    if resolved.runs and match(resolved.queries, resource, own=False) == YES:
+                    if resolved.runs == YES and match(resolved.queries, resource, own=False) == YES:
                         found.setdefault(newcomer, collector)
         return found
 

@@ -184,7 +184,7 @@ class Takers:
                 for each in resolved:
                     matched = fleet.collecting.matched(each)
                     verdicts = np.maximum(
-                        verdicts, matched if each.runs else matched.clip(NO, MAYBE)
+                        verdicts, matched if each.runs == YES else matched.clip(NO, MAYBE)
                     )
                 table.append(verdicts)
             rows.append(keys[key])

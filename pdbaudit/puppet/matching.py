@@ -4,20 +4,19 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
 from pdbaudit.puppet.values import (
     UNKNOWN,
     Reference,
     Unknown,
     Value,
-    all_true,
-    any_true,
     equals,
     is_array,
     is_number,
-    negated,
     shown,
 )
 
+UNKNOWN_FIELD = str(UNKNOWN)
 _REFERENCE = re.compile(r"[A-Z][\w:]*\[.*\]")
 
 
@@ -92,8 +91,11 @@ def compile_error(query: Query) -> str | None:
 
 def unknown_fields(queries: Iterable[Query]) -> set[str]:
     """The attributes that are compared with a value that is not known."""
-    asked = (each for query in queries for each in comparisons(query))
-    return {each.field for each in asked if isinstance(each.value, Unknown)}
+    fields = set()
+    for comparison in comparisons(AnyOf(tuple(queries))):
+        if isinstance(comparison.value, Unknown):
+            fields.add(comparison.field)
+    return fields
 
 
 def _is_refused(comparison: Comparison) -> bool:
@@ -111,64 +113,73 @@ def matches(
     tags: Collection[str],
     parameters: Mapping[str, Value],
     own: bool,
-) -> bool | None:
-    """Whether the query takes a resource, given as PuppetDB stores it. None if that is unknown.
+) -> Verdict:
+    """Whether the query takes a resource, given as PuppetDB stores it.
 
     `own` is the compiler's matching of the node's own resources, in memory. Otherwise it is
     PuppetDB's matching of other nodes' exports.
     """
     if isinstance(query, Comparison):
-        if query.field == str(UNKNOWN):
-            return None
-        answer = (_in_memory if own else _in_puppetdb)(query, title, tags, parameters)
-        return answer if query.operator == "==" else negated(answer)
-    parts = (query.query,) if isinstance(query, Perhaps) else query.parts
-    answers = (matches(p, title=title, tags=tags, parameters=parameters, own=own) for p in parts)
+        if query.field == UNKNOWN_FIELD:
+            return MAYBE
+        verdict = (_in_memory if own else _in_puppetdb)(query, title, tags, parameters)
+        return verdict if query.operator == "==" else negated(verdict)
     if isinstance(query, Perhaps):
-        return all_true([*answers, None])
-    return all_true(answers) if isinstance(query, AllOf) else any_true(answers)
+        verdict = matches(query.query, title=title, tags=tags, parameters=parameters, own=own)
+        return min(verdict, MAYBE)
+    verdicts = (
+        matches(part, title=title, tags=tags, parameters=parameters, own=own)
+        for part in query.parts
+    )
+    return all_of(verdicts) if isinstance(query, AllOf) else any_of(verdicts)
 
 
 def _in_puppetdb(
     comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
-) -> bool | None:
+) -> Verdict:
     field, wanted = comparison.field, comparison.value
     if _is_refused(comparison):
-        return None
+        return MAYBE
     if field == "tag":
         return _tagged(wanted, tags)
     if field == "title":
         return _same_json(title, wanted)
-    return field in parameters and _same_json(parameters[field], wanted)
+    return _same_json(parameters[field], wanted) if field in parameters else NO
 
 
-def _same_json(stored: Value, wanted: Value) -> bool | None:
+def _same_json(stored: Value, wanted: Value) -> Verdict:
     if isinstance(wanted, Unknown):
         possible = not wanted.is_text or (isinstance(stored, str) and wanted.could_be(stored))
-        return None if possible else False
+        return MAYBE if possible else NO
     if is_array(stored) and is_array(wanted):
-        return len(stored) == len(wanted) and all_true(map(_same_json, stored, wanted))
-    return type(stored) is type(wanted) and bool(stored == wanted)
+        return all_of(map(_same_json, stored, wanted)) if len(stored) == len(wanted) else NO
+    return known(type(stored) is type(wanted) and stored == wanted)
 
 
 def _in_memory(
     comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
-) -> bool | None:
+) -> Verdict:
     field, wanted = comparison.field, comparison.value
     # Only `==` knows about tags and arrays: `tag != x` looks at the `tag` parameter as a whole.
     searching = comparison.operator == "=="
     if searching and field == "tag":
-        return any_true(_tagged(tag, tags) for tag in (wanted if is_array(wanted) else [wanted]))
+        return _tagged(wanted, tags)
     stored: Value = title if field == "title" else parameters.get(field)
     candidates = stored if searching and is_array(stored) else [stored]
     if isinstance(wanted, Reference):
-        return str(wanted) in candidates
-    answer = any_true(equals(candidate, wanted) for candidate in candidates)
+        return known(str(wanted) in candidates)
+    verdict = any_of(equals(candidate, wanted) for candidate in candidates)
     # A reference equals no string in memory, but PuppetDB stores the two alike.
-    return None if answer and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted) else answer
+    if verdict is YES and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted):
+        return MAYBE
+    return verdict
 
 
-def _tagged(wanted: Value, tags: Collection[str]) -> bool | None:
+def _tagged(wanted: Value, tags: Collection[str]) -> Verdict:
+    if isinstance(wanted, str):
+        return known(wanted.lower() in tags)
     if isinstance(wanted, Unknown):
-        return None if any(map(wanted.lower().could_be, tags)) or not wanted.is_text else False
-    return None if is_number(wanted) else wanted is not None and str(wanted).lower() in tags
+        return MAYBE if not wanted.is_text or any(map(wanted.lower().could_be, tags)) else NO
+    if is_array(wanted):
+        return any_of(_tagged(tag, tags) for tag in wanted)
+    return MAYBE if is_number(wanted) else known(wanted is not None and str(wanted).lower() in tags)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, known
+
 Value = Any
 MAX_TEXT = 10_000
 
@@ -32,7 +34,7 @@ class Unknown:
         return text.startswith(prefix) and text[position:].endswith(suffix)
 
     def lower(self) -> "Unknown":
-        return Unknown(tuple(piece.lower() for piece in self.pieces))
+        return Unknown(tuple(map(str.lower, self.pieces)))
 
     def __str__(self) -> str:
         return "<unknown>".join(self.pieces or ("", ""))
@@ -70,45 +72,27 @@ def is_array(value: Value) -> bool:
     return isinstance(value, list | tuple)
 
 
-def truth(value: Value) -> bool | None:
+def truth(value: Value) -> Verdict:
     if isinstance(value, Unknown):
-        return True if value.is_text else None
-    return value is not None and value is not False
+        return YES if value.is_text else MAYBE
+    return known(value is not None and value is not False)
 
 
-def negated(answer: bool | None) -> bool | None:
-    return None if answer is None else not answer
-
-
-def any_true(answers: Iterable[bool | None]) -> bool | None:
-    result: bool | None = False
-    for answer in answers:
-        if answer:
-            return True
-        if answer is None:
-            result = None
-    return result
-
-
-def all_true(answers: Iterable[bool | None]) -> bool | None:
-    return negated(any_true(map(negated, answers)))
-
-
-def equals(left: Value, right: Value) -> bool | None:
+def equals(left: Value, right: Value) -> Verdict:
     """Puppet's `==`: it ignores the case of ASCII letters, and no number equals a string."""
     if isinstance(right, Unknown):
         left, right = right, left
     if isinstance(left, Unknown):
         if not left.is_text or isinstance(right, Unknown):
-            return None
-        return None if isinstance(right, str) and left.lower().could_be(right.lower()) else False
+            return MAYBE
+        return MAYBE if isinstance(right, str) and left.lower().could_be(right.lower()) else NO
     if isinstance(left, str) and isinstance(right, str):
-        return _ascii_lower(left) == _ascii_lower(right)
+        return known(_ascii_lower(left) == _ascii_lower(right))
     if is_array(left) and is_array(right):
-        return len(left) == len(right) and all_true(map(equals, left, right))
-    if isinstance(left, Mapping) and isinstance(right, Mapping):
-        return left.keys() == right.keys() and all_true(equals(left[k], right[k]) for k in left)
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+        return all_of(map(equals, left, right)) if len(left) == len(right) else NO
+    if isinstance(left, Mapping) and isinstance(right, Mapping) and left.keys() == right.keys():
+        return all_of(equals(left[key], right[key]) for key in left)
+    return known(isinstance(left, bool) == isinstance(right, bool) and left == right)
 
 
 def _ascii_lower(text: str) -> bytes:
@@ -123,14 +107,14 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
             part = str(part).lower()
         if part is None:
             continue
-        known: tuple[str, ...] = (str(part),) if isinstance(part, str | int) else ("", "")
+        added: tuple[str, ...] = (str(part),) if isinstance(part, str | int) else ("", "")
         if isinstance(part, Unknown) and part.is_text:
-            known = part.pieces
-        length += len(known) + sum(map(len, known))
+            added = part.pieces
+        length += len(added) + sum(map(len, added))
         if length > MAX_TEXT:
             return Unknown(("", ""))
-        pieces[-1] += known[0]
-        pieces += known[1:]
+        pieces[-1] += added[0]
+        pieces += added[1:]
     return pieces[0] if len(pieces) == 1 else Unknown(tuple(pieces))
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.verdict import Verdict
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import Collector, Manifests, unknown_fields
+from pdbaudit.puppet.manifests import Collector, Manifests
 from pdbaudit.puppet.manifests.breadth import breadth
+from pdbaudit.puppet.matching import unknown_fields
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet
@@ -94,7 +96,7 @@ class _Usage:
             for export in fleet.exports_by_node[running.node].tolist()
             if export in span and collecting.from_itself(running, export) == YES
         }
-        sure = {running.node for running in runs if running.resolved.runs}
+        sure = {running.node for running in runs if running.resolved.runs is Verdict.YES}
         forms = Counter(running.resolved.text for running in runs)
         return Use(
             nodes=len(sure),

@@ -1,6 +1,8 @@
 import pytest
 
-from pdbaudit.puppet.manifests import Scope, compile_error, matches, parse_collector, resolve
+from pdbaudit.common.verdict import MAYBE, NO, YES
+from pdbaudit.puppet.manifests import Scope, parse_collector, resolve
+from pdbaudit.puppet.matching import compile_error, matches
 
 EXPORT = {
     "title": "Web1",
@@ -24,34 +26,34 @@ def query(text):
 @pytest.mark.parametrize(
     ("text", "by_others", "by_exporter"),
     [
-        ("", True, True),
-        ("tag == 'SHOP'", True, True),
-        ("tag == 'role::web'", True, True),
-        ("tag != 'shop'", False, True),
-        ("title == 'Web1'", True, True),
-        ("title == 'web1'", False, True),
-        ("name == 'Web1'", False, False),
-        ("owner == 'WWW'", False, True),
-        ("owner != 'WWW'", True, False),
-        ("port == 80", True, True),
-        ("port == '80'", False, False),
-        ("on == 1", False, False),
-        ("names == 'a'", False, True),
-        ("names != 'a'", True, True),
-        ("names == $facts['names']", True, False),
-        ("require == Class['base']", False, True),
-        ("require == 'Class[Base]'", True, None),
-        ("title == undef", False, False),
-        ("absent == undef", False, True),
-        ("absent != 'x'", True, True),
-        ("tag == 'eu' or tag == 'x' and tag == 'y'", True, True),
-        ("(tag == 'eu' or tag == 'x') and tag == 'y'", False, False),
-        ("tag == $unknown", None, None),
-        ('tag == "SH${unknown}"', None, None),
-        ('tag == "zone_${unknown}"', False, False),
-        ('owner == "ww${unknown}ww"', False, False),
-        ("tag == $unknown or port == 80", True, True),
-        ("tag == $unknown and port == 81", False, False),
+        ("", YES, YES),
+        ("tag == 'SHOP'", YES, YES),
+        ("tag == 'role::web'", YES, YES),
+        ("tag != 'shop'", NO, YES),
+        ("title == 'Web1'", YES, YES),
+        ("title == 'web1'", NO, YES),
+        ("name == 'Web1'", NO, NO),
+        ("owner == 'WWW'", NO, YES),
+        ("owner != 'WWW'", YES, NO),
+        ("port == 80", YES, YES),
+        ("port == '80'", NO, NO),
+        ("on == 1", NO, NO),
+        ("names == 'a'", NO, YES),
+        ("names != 'a'", YES, YES),
+        ("names == $facts['names']", YES, NO),
+        ("require == Class['base']", NO, YES),
+        ("require == 'Class[Base]'", YES, MAYBE),
+        ("title == undef", NO, NO),
+        ("absent == undef", NO, YES),
+        ("absent != 'x'", YES, YES),
+        ("tag == 'eu' or tag == 'x' and tag == 'y'", YES, YES),
+        ("(tag == 'eu' or tag == 'x') and tag == 'y'", NO, NO),
+        ("tag == $unknown", MAYBE, MAYBE),
+        ('tag == "SH${unknown}"', MAYBE, MAYBE),
+        ('tag == "zone_${unknown}"', NO, NO),
+        ('owner == "ww${unknown}ww"', NO, NO),
+        ("tag == $unknown or port == 80", YES, YES),
+        ("tag == $unknown and port == 81", NO, NO),
     ],
 )
 def test_matching(text, by_others, by_exporter):

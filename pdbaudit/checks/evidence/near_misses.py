@@ -9,7 +9,7 @@ from pdbaudit.fleet.collecting import Running
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.matching import match
 from pdbaudit.model.catalogs import Export
-from pdbaudit.puppet.manifests import AllOf, AnyOf, Comparison, Query, comparisons
+from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, comparisons
 from pdbaudit.puppet.resources import strings
 
 # These are names. Other parameters' values are shown only on request.

@@ -6,45 +6,20 @@ from pdbaudit.puppet.manifests.model import Collector, ExportDeclaration, parse_
 from pdbaudit.puppet.manifests.reader import Manifests, no_manifests, read_manifests
 from pdbaudit.puppet.manifests.resolution import Resolved, resolve
 from pdbaudit.puppet.manifests.syntax import Attribute, Condition, Container, Link
-from pdbaudit.puppet.matching import (
-    AllOf,
-    AnyOf,
-    Comparison,
-    Perhaps,
-    Query,
-    comparisons,
-    compile_error,
-    matches,
-    unknown_fields,
-)
-from pdbaudit.puppet.values import UNKNOWN, Reference, Unknown, shown
 
 __all__ = [
-    "UNKNOWN",
-    "AllOf",
-    "AnyOf",
     "Attribute",
     "Collector",
-    "Comparison",
     "Condition",
     "Container",
     "ExportDeclaration",
     "Link",
     "ManifestWarning",
     "Manifests",
-    "Perhaps",
-    "Query",
-    "Reference",
     "Resolved",
     "Scope",
-    "Unknown",
-    "comparisons",
-    "compile_error",
-    "matches",
     "no_manifests",
     "parse_collector",
     "read_manifests",
     "resolve",
-    "shown",
-    "unknown_fields",
 ]

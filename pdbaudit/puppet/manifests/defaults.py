@@ -6,6 +6,7 @@ stores the export as it ends up.
 
 from collections.abc import Mapping
 
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.puppet.manifests.model import ExportDeclaration
 from pdbaudit.puppet.manifests.syntax import Constant, Parameter
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value
@@ -33,16 +34,16 @@ def was_given(
     stored: Value,
     declaration: ExportDeclaration | None,
     declared: Mapping[str, Parameter] | None,
-) -> bool | None:
+) -> Verdict:
     default = default_of(type_, name, declared)
     is_known = not isinstance(default, Unknown)
     if is_known and default != stored:
-        return True
+        return YES
     if declaration is None or declaration.attributes is None:
-        return None
+        return MAYBE
     written = {each.name: each.expression for each in declaration.attributes}
     if name in written:
         value = written[name]
         # A variable may have been undef.
-        return True if isinstance(value, Constant) and value.value == stored else None
-    return False if is_known and "*" not in written else None
+        return YES if isinstance(value, Constant) and value.value == stored else MAYBE
+    return NO if is_known and "*" not in written else MAYBE

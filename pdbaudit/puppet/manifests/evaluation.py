@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, negated
 from pdbaudit.puppet.manifests.code import View
 from pdbaudit.puppet.manifests.expressions import is_facts
 from pdbaudit.puppet.manifests.functions import apply, as_value, fits
@@ -26,7 +27,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Switch,
     Variable,
 )
-from pdbaudit.puppet.values import UNKNOWN, Value, all_true, any_true, interpolated, negated, truth
+from pdbaudit.puppet.values import UNKNOWN, Value, interpolated, truth
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 50
@@ -87,20 +88,26 @@ class Evaluation:
         self._branches[branch.switch] = [branch.index]
         self._assigned.clear()
 
-    def holds(self, condition: Condition) -> bool | None:
+    def holds(self, condition: Condition) -> Verdict:
         if not self._enter():
-            return None
-        answer = None
+            return MAYBE
+        verdict = MAYBE
         if isinstance(condition, Branch):
             possible = self._possible(condition.switch)
-            answer = condition.index in possible and (len(possible) == 1 or None)
+            if condition.index not in possible:
+                verdict = NO
+            elif len(possible) == 1:
+                verdict = YES
         elif isinstance(condition, NoExit):
             exits = condition.block.exits[: condition.count]
-            answer = negated(any_true(all_true(map(self.holds, each)) for each in exits))
+            verdict = negated(any_of(map(self._all_hold, exits)))
         elif isinstance(condition, Loop) and condition.block in self._arguments:
-            answer = True
+            verdict = YES
         self._effort.depth -= 1
-        return answer
+        return verdict
+
+    def _all_hold(self, conditions: Iterable[Condition]) -> Verdict:
+        return all_of(map(self.holds, conditions))
 
     def value(self, expression: Expression) -> Value:
         if isinstance(expression, Constant):
@@ -135,7 +142,7 @@ class Evaluation:
 
     def _call(self, call: Call) -> Value:
         if call.name in ("and", "or"):
-            combined = all_true if call.name == "and" else any_true
+            combined = all_of if call.name == "and" else any_of
             return as_value(combined(truth(self.value(each)) for each in call.arguments))
         if call.name == "[]" and len(call.arguments) == 2 and is_facts(call.arguments[0]):
             # A computed name is not among the facts fetched, so its absence proves nothing.
@@ -152,16 +159,21 @@ class Evaluation:
         subject = self.value(switch.subject) if switch.subject else None
         possible, last = [], _NO_BRANCH
         for index, options in enumerate(switch.options):
-            values = (self.value(option) for option in options if option is not DEFAULT)
-            taken = any_true(fits(subject, v) if switch.subject else truth(v) for v in values)
-            if taken or DEFAULT in options:
+            taken = any_of(self._takes(switch, subject, option) for option in options)
+            if taken is YES or DEFAULT in options:
                 last = index
-            if taken:
+            if taken is YES:
                 break
-            if taken is None:
+            if taken is MAYBE:
                 possible.append(index)
         self._branches[switch] = possible if last in possible else [*possible, last]
         return self._branches[switch]
+
+    def _takes(self, switch: Switch, subject: Value, option: Expression) -> Verdict:
+        if option is DEFAULT:
+            return NO
+        value = self.value(option)
+        return fits(subject, value) if switch.subject else truth(value)
 
     def _fact(self, name: str, absent: Value) -> Value:
         facts, certname = self.scope.facts, self.scope.certname
@@ -241,10 +253,10 @@ class Evaluation:
         for assignment in block.assignments.get(name, ()):
             if offset is not None and assignment.offset > offset:
                 break
-            reached = all_true(map(self.holds, assignment.conditions))
-            if reached is None:
+            reached = self._all_hold(assignment.conditions)
+            if reached is MAYBE:
                 return UNKNOWN
-            if reached:
+            if reached is YES:
                 if assignment not in self._assigned:
                     self._assigned[assignment] = self.value(assignment.value)
                 return self._assigned[assignment]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of, known, negated
 from pdbaudit.puppet.manifests import regexes
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.values import (
@@ -15,12 +16,10 @@ from pdbaudit.puppet.values import (
     TypeName,
     Unknown,
     Value,
-    any_true,
     equals,
     interpolated,
     is_array,
     is_number,
-    negated,
     truth,
 )
 
@@ -69,37 +68,38 @@ def _is_small(value: Value) -> bool:
     return True
 
 
-def as_value(answer: bool | None) -> Value:
-    return UNKNOWN if answer is None else answer
+def as_value(verdict: Verdict) -> Value:
+    return UNKNOWN if verdict is MAYBE else verdict is YES
 
 
-def fits(value: Value, option: Value) -> bool | None:
+def fits(value: Value, option: Value) -> Verdict:
     """Whether a `case` on the value takes the option."""
     if isinstance(option, Regex | TypeName) and isinstance(value, Unknown):
-        return None
+        return MAYBE
     if isinstance(option, TypeName):
-        return _INSTANCES[option.name](value) if option.name in _INSTANCES else None
+        return known(_INSTANCES[option.name](value)) if option.name in _INSTANCES else MAYBE
     if isinstance(option, Regex):
         if not isinstance(value, str):
-            return False
+            return NO
         pattern = regexes.compiled(option.source, value)
-        return None if pattern is None else bool(pattern.search(value))
+        return MAYBE if pattern is None else known(pattern.search(value) is not None)
     if is_array(option) and is_array(value):
-        return (len(option) == len(value) and equals(value, option)) or None
-    return None if isinstance(option, Mapping | Reference) else equals(value, option)
+        # The items of an option may be patterns, which fit what they do not equal.
+        return max(equals(value, option), MAYBE)
+    return MAYBE if isinstance(option, Mapping | Reference) else equals(value, option)
 
 
-def _match(value: Value, pattern: Value) -> bool | None:
+def _match(value: Value, pattern: Value) -> Verdict:
     if isinstance(pattern, str):
         pattern = Regex(pattern)
-    return fits(value, pattern) if isinstance(pattern, Regex | TypeName) else None
+    return fits(value, pattern) if isinstance(pattern, Regex | TypeName) else MAYBE
 
 
 def _in(needle: Value, haystack: Value) -> Value:
     if isinstance(haystack, str) and isinstance(needle, str):
         return needle.lower() in haystack.lower()
     if is_array(haystack) or isinstance(haystack, Mapping):
-        return as_value(any_true(fits(item, needle) for item in haystack))
+        return as_value(any_of(fits(item, needle) for item in haystack))
     return False if haystack is None else UNKNOWN
 
 

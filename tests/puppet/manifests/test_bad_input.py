@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests import Scope, matches, parse_collector, read_manifests, resolve
+from pdbaudit.common.verdict import Verdict
+from pdbaudit.puppet.manifests import Scope, parse_collector, read_manifests, resolve
 from pdbaudit.puppet.manifests.functions import _FUNCTIONS
 from pdbaudit.puppet.manifests.layout import MAX_BYTES
+from pdbaudit.puppet.matching import matches
 from tests.puppet.manifests.helpers import places, read, write
 from tests.puppet.manifests.test_parsing import TRAPS
 
@@ -56,7 +58,7 @@ def survives(source):
             for query in set(resolved.queries):
                 for own in (True, False):
                     answer = matches(query, title="t", tags=["t"], parameters={"p": [1]}, own=own)
-                    assert answer in (True, False, None)
+                    assert isinstance(answer, Verdict)
         return manifests
 
 

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests import Scope, comparisons, parse_collector, resolve
+from pdbaudit.common.verdict import NO
+from pdbaudit.puppet.manifests import Scope, parse_collector, resolve
+from pdbaudit.puppet.matching import comparisons
 from tests.puppet.manifests.helpers import read
 
 TRAPS = (Path(__file__).parent / "traps.pp").read_text()
@@ -110,7 +112,7 @@ def test_a_replacement_has_the_variables_and_conditions_of_its_place(tmp_path):
     new = parse_collector("File <<| tag == $t |>>", replacing=old)
     assert new.at == old.at
     assert resolve(new, Scope(classes={"a": {"on": True}})).text == "File <<| tag == 'x' |>>"
-    assert resolve(new, Scope(classes={"a": {"on": False}})).runs is False
+    assert resolve(new, Scope(classes={"a": {"on": False}})).runs is NO
 
 
 @pytest.mark.parametrize(

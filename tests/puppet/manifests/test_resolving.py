@@ -2,7 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from pdbaudit.puppet.manifests import UNKNOWN, Scope, matches, resolve
+from pdbaudit.common.verdict import MAYBE, NO, YES
+from pdbaudit.puppet.manifests import Scope, resolve
+from pdbaudit.puppet.matching import matches
+from pdbaudit.puppet.values import UNKNOWN
 from tests.puppet.manifests.helpers import read
 
 FACTS = {
@@ -71,28 +74,28 @@ def test_values(tmp_path, expression, value):
 @pytest.mark.parametrize(
     ("code", "runs"),
     [
-        ("if $p { % }", True),
-        ("unless $p { % }", False),
-        ("if $unset { } elsif 'A' in $disks and !empty($p) { % }", True),
-        ("if $p { } elsif lookup('x') { % }", False),
-        ("if lookup('x') { } else { % }", None),
-        ("if lookup('x') and $unset { % }", False),
-        ("if $other::q == '7' { % }", False),
-        ("if $p =~ String and $other::q > 6 { % }", True),
-        ("case $os['family'] { default: { % } 'x', 'debian': { } }", False),
-        ("case $os['family'] { /^Red/: { } default: { % } }", True),
-        ("if $p { return() } %", False),
-        ("if $unset { return() } %", True),
-        ("if lookup('x') { return() } %", None),
-        ("[].each |$x| { % }", False),
-        ("lookup('x').each |$x| { % }", None),
-        ("if $p =~ /^(\\w+)+$/ { % }", None),
+        ("if $p { % }", YES),
+        ("unless $p { % }", NO),
+        ("if $unset { } elsif 'A' in $disks and !empty($p) { % }", YES),
+        ("if $p { } elsif lookup('x') { % }", NO),
+        ("if lookup('x') { } else { % }", MAYBE),
+        ("if lookup('x') and $unset { % }", NO),
+        ("if $other::q == '7' { % }", NO),
+        ("if $p =~ String and $other::q > 6 { % }", YES),
+        ("case $os['family'] { default: { % } 'x', 'debian': { } }", NO),
+        ("case $os['family'] { /^Red/: { } default: { % } }", YES),
+        ("if $p { return() } %", NO),
+        ("if $unset { return() } %", YES),
+        ("if lookup('x') { return() } %", MAYBE),
+        ("[].each |$x| { % }", NO),
+        ("lookup('x').each |$x| { % }", MAYBE),
+        ("if $p =~ /^(\\w+)+$/ { % }", MAYBE),
     ],
 )
 def test_conditions(tmp_path, code, runs):
     result = resolved(tmp_path, code.replace("%", "File <<| |>>"))
     assert result.runs is runs
-    assert bool(result.queries) == (runs is not False)
+    assert bool(result.queries) == (runs is not NO)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +120,7 @@ def test_a_turn_that_may_not_run_is_never_a_sure_match(tmp_path):
     code = "$disks.each |$t| { if $t == a or lookup('x') { File <<| tag == $t |>> } }"
     queries = resolved(tmp_path, code).queries
     answers = [matches(q, title="", tags=["a", "b"], parameters={}, own=False) for q in queries]
-    assert answers == [True, None]
+    assert answers == [YES, MAYBE]
 
 
 def test_overrides(tmp_path):
@@ -135,5 +138,5 @@ def test_a_define_reads_its_instance(tmp_path):
 
 def test_unknown_facts_are_not_absent_facts(tmp_path):
     (collector,) = read(tmp_path, "if $facts['x'] { File <<| |>> }").collectors
-    assert resolve(collector, Scope(facts={})).runs is False
-    assert resolve(collector, Scope(facts=None)).runs is None
+    assert resolve(collector, Scope(facts={})).runs is NO
+    assert resolve(collector, Scope(facts=None)).runs is MAYBE
