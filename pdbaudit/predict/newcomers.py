@@ -37,9 +37,13 @@ class Newcomers:
         idle = self._idle(resource.type)
         found: dict[Newcomer, Collector] = {}
         for newcomer in self._all if idle else ():
-            view = self._collecting.manifests.view(newcomer.scope.environment)
+            manifests, environment = self._collecting.manifests, newcomer.scope.environment
             for collector in idle:
-                if newcomer.runs(collector) and collector.unit and view.sees(collector.unit):
+                if (
+                    newcomer.runs(collector)
+                    and collector.module
+                    and manifests.sees(collector, environment)
+                ):
                     resolved = resolve(collector, newcomer.scope)
                     if resolved.runs == YES and match(resolved.queries, resource, own=False) == YES:
                         found.setdefault(newcomer, collector)

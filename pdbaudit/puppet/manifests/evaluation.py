@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, negated
-from pdbaudit.puppet.manifests.code import View
+from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.expressions import is_facts
 from pdbaudit.puppet.manifests.functions import apply, as_value, fits
 from pdbaudit.puppet.manifests.strings import parts_of
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     Assignment,
-    Block,
+    Body,
     Branch,
     Call,
     Condition,
@@ -62,23 +62,23 @@ class _Effort:
 
 
 class Evaluation:
-    """Evaluates for one collector, which stands in `home`, in a file of `module`."""
+    """Evaluates for one collector, which stands in `home`, in a file of the named module."""
 
-    def __init__(self, scope: Scope, view: View, home: Block, module: str) -> None:
+    def __init__(self, scope: Scope, autoloader: Autoloader, home: Body, module_name: str) -> None:
         self.scope = scope
-        self.view = view
+        self.autoloader = autoloader
         self.home = home.container
-        self.module = module
+        self.module_name = module_name
         self._effort = _Effort()
-        self._arguments: dict[Block, Mapping[str, Value]] = {}
+        self._arguments: dict[Body, Mapping[str, Value]] = {}
         self._assigned: dict[Assignment, Value] = {}
         self._branches: dict[Switch, list[int]] = {}
 
-    def inside(self, block: Block, arguments: Iterable[Value]) -> "Evaluation":
+    def inside(self, body: Body, arguments: Iterable[Value]) -> "Evaluation":
         """The evaluation of one turn of a lambda."""
         turn = copy.copy(self)
-        named = dict(zip(block.parameters, arguments, strict=False))
-        turn._arguments = {**self._arguments, block: named}
+        named = dict(zip(body.parameters, arguments, strict=False))
+        turn._arguments = {**self._arguments, body: named}
         turn._assigned = dict(self._assigned)
         turn._branches = dict(self._branches)
         return turn
@@ -99,9 +99,9 @@ class Evaluation:
             elif len(possible) == 1:
                 verdict = YES
         elif isinstance(condition, NoExit):
-            exits = condition.block.exits[: condition.count]
+            exits = condition.body.exits[: condition.count]
             verdict = negated(any_of(map(self._all_hold, exits)))
-        elif isinstance(condition, Loop) and condition.block in self._arguments:
+        elif isinstance(condition, Loop) and condition.body in self._arguments:
             verdict = YES
         self._effort.depth -= 1
         return verdict
@@ -188,30 +188,30 @@ class Evaluation:
     def _variable(self, variable: Variable) -> Value:
         owner, qualified, name = variable.name.removeprefix("::").rpartition("::")
         if qualified:
-            return self._class_variable(owner.lower(), name, variable.block)
+            return self._class_variable(owner.lower(), name, variable.body)
         if variable.name.startswith("::"):
             return self._top_variable(name)
         if name.isdecimal():
             return UNKNOWN
-        block = variable.block
-        while (found := self._local(block, name, variable.offset)) is _UNSET and block.outer:
-            block = block.outer
+        body = variable.body
+        while (found := self._local(body, name, variable.offset)) is _UNSET and body.outer:
+            body = body.outer
         if found is _UNSET:
-            found = self._inherited(block, name)
+            found = self._inherited(body, name)
         if found is not _UNSET:
             return found
         # Which node block applies is not part of the scope.
-        if block.container.kind in ("class", "define") and name in self.view.node_variables:
+        if body.container.kind in ("class", "define") and name in self.autoloader.node_variables:
             return UNKNOWN
         return self._top_variable(name)
 
-    def _class_variable(self, owner: str, name: str, user: Block) -> Value:
+    def _class_variable(self, owner: str, name: str, user: Body) -> Value:
         stored = self.scope.classes.get(owner)
         if stored is not None and name in stored:
             return stored[name]
         while user.outer:
             user = user.outer
-        definition = self.view.definition(owner)
+        definition = self.autoloader.definition(owner)
         surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
         if definition is None or not surely_evaluated:
             return UNKNOWN
@@ -220,15 +220,15 @@ class Evaluation:
             found = self._inherited(definition[0], name)
         return UNKNOWN if found is _UNSET else found
 
-    def _inherited(self, block: Block, name: str) -> Value:
+    def _inherited(self, body: Body, name: str) -> Value:
         for _ in range(MAX_DEPTH):
-            if not block.inherits:
+            if not body.inherits:
                 return _UNSET
-            definition = self.view.definition(block.inherits)
+            definition = self.autoloader.definition(body.inherits)
             if definition is None:
-                return self.scope.classes.get(block.inherits, {}).get(name, UNKNOWN)
-            block = definition[0]
-            if (found := self._local(block, name, None)) is not _UNSET:
+                return self.scope.classes.get(body.inherits, {}).get(name, UNKNOWN)
+            body = definition[0]
+            if (found := self._local(body, name, None)) is not _UNSET:
                 return found
         return UNKNOWN
 
@@ -238,19 +238,19 @@ class Evaluation:
         if name == "server_facts":
             return UNKNOWN
         if name != "trusted" and name not in (self.scope.facts or ()):
-            for block in self.view.top_variables.get(name, ()):
-                if (found := self._local(block, name, None)) is not _UNSET:
+            for body in self.autoloader.top_variables.get(name, ()):
+                if (found := self._local(body, name, None)) is not _UNSET:
                     return found
         # A node classifier may have set it, and PuppetDB does not store what that said.
         return self._fact(name, absent=UNKNOWN)
 
-    def _local(self, block: Block, name: str, offset: int | None) -> Value:
-        """The variable as this block alone sets it before `offset`, or _UNSET."""
-        if block.outer and name in block.parameters:
-            return self._arguments.get(block, {}).get(name, UNKNOWN)
-        if not block.outer and (found := self._given(block, name)) is not _UNSET:
+    def _local(self, body: Body, name: str, offset: int | None) -> Value:
+        """The variable as this body alone sets it before `offset`, or _UNSET."""
+        if body.outer and name in body.parameters:
+            return self._arguments.get(body, {}).get(name, UNKNOWN)
+        if not body.outer and (found := self._given(body, name)) is not _UNSET:
             return found
-        for assignment in block.assignments.get(name, ()):
+        for assignment in body.assignments.get(name, ()):
             if offset is not None and assignment.offset > offset:
                 break
             reached = self._all_hold(assignment.conditions)
@@ -262,23 +262,25 @@ class Evaluation:
                 return self._assigned[assignment]
         return _UNSET
 
-    def _given(self, block: Block, name: str) -> Value:
+    def _given(self, body: Body, name: str) -> Value:
         """A parameter, or a variable that Puppet sets in every class and define."""
-        container, scope = block.container, self.scope
+        container, scope = body.container, self.scope
         if container.kind not in ("class", "define"):
             return _UNSET
         is_class = container.kind == "class"
         stored = scope.classes.get(container.name) if is_class else scope.parameters
-        if stored is not None and name in stored and name not in block.assignments:
+        if stored is not None and name in stored and name not in body.assignments:
             return stored[name]
         if name in ("title", "name"):
             return container.name if is_class else scope.title or UNKNOWN
         if name == "module_name":
-            definition = None if container is self.home else self.view.definition(container.name)
-            return (definition[1] if definition else self.module) or UNKNOWN
-        if name not in block.parameters:
+            definition = (
+                None if container is self.home else self.autoloader.definition(container.name)
+            )
+            return (definition[1] if definition else self.module_name) or UNKNOWN
+        if name not in body.parameters:
             return _UNSET
-        return UNKNOWN if stored is None else self._unstored(name, block.parameters[name])
+        return UNKNOWN if stored is None else self._unstored(name, body.parameters[name])
 
     def _unstored(self, name: str, parameter: Parameter) -> Value:
         """PuppetDB drops a parameter that is undef, and one that is Sensitive."""

@@ -8,7 +8,7 @@ from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     OPAQUE,
     UNDEF,
-    Block,
+    Body,
     Call,
     Constant,
     Expression,
@@ -33,12 +33,12 @@ _POSTFIX = frozenset({"[", "(", ".", "<|", "<<|"})
 
 
 class ExpressionParser(ABC):
-    def __init__(self, tokens: Tokens, block: Block, offset: int | None = None) -> None:
+    def __init__(self, tokens: Tokens, body: Body, offset: int | None = None) -> None:
         self.tokens = tokens
         self.kinds = tokens.kinds
         self.at = 0
         self.depth = 0
-        self.block = block
+        self.body = body
         # Code inside a string sees the variables that were set where the string stands.
         self.string_offset = offset
 
@@ -128,7 +128,7 @@ class ExpressionParser(ABC):
         if kind == "word":
             return Constant(text)
         if kind == "double":
-            return Quoted(text[1:-1], self.block, self._offset(index))
+            return Quoted(text[1:-1], self.body, self._offset(index))
         if kind == "type":
             return Constant(TypeName(capitalised(text)))
         if kind in _CONSTANTS:
@@ -156,7 +156,7 @@ class ExpressionParser(ABC):
         return self.tokens.starts[index] if self.string_offset is None else self.string_offset
 
     def _variable(self, name: str, index: int) -> Variable:
-        return Variable(name, self.block, self._offset(index))
+        return Variable(name, self.body, self._offset(index))
 
     def _postfix(self, left: Expression, first: int) -> Expression:
         tokens = self.tokens
@@ -201,7 +201,7 @@ def indexed(left: Expression, keys: list[Expression]) -> Expression:
     return Call("[]", [left, *keys])
 
 
-def called(name: str, arguments: list[Expression], block: Block) -> Expression:
+def called(name: str, arguments: list[Expression], body: Body) -> Expression:
     """A call. Those that only read a fact or a variable are rewritten to show which one."""
     if name == "dig" and len(arguments) > 1:
         return Call("dig", [indexed(arguments[0], arguments[1:2]), *arguments[2:]])
@@ -215,7 +215,7 @@ def called(name: str, arguments: list[Expression], block: Block) -> Expression:
     head, _, rest = path.partition(".")
     if name == "getvar" and "::" not in head:
         return OPAQUE
-    root = Fact(head) if name == "fact" else Variable(head, block, 0)
+    root = Fact(head) if name == "fact" else Variable(head, body, 0)
     return Call("get", [root, Constant(rest), *arguments[1:]])
 
 

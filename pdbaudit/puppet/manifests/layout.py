@@ -27,10 +27,10 @@ class ManifestWarning:
 
 
 @dataclass(slots=True, eq=False)
-class Unit:
+class Module:
     """A module or, with no name, main manifests. `files` maps a path inside it to one in `root`."""
 
-    module: str
+    name: str
     environment: str | None
     root: Path
     files: dict[str, str] = field(default_factory=dict)
@@ -47,11 +47,11 @@ def read_text(path: Path) -> str:
 
 
 class Layout:
-    """The units under one folder, in the order in which they hide each other."""
+    """The modules under one folder, in the order in which they hide each other."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.units: list[Unit] = []
+        self.modules: list[Module] = []
         self.warnings: list[ManifestWarning] = []
         self._listings: dict[str, tuple[list[str], list[str]]] = {}
         named = Path(os.path.normpath(root.absolute()))
@@ -60,13 +60,13 @@ class Layout:
         elif named.parent.name == "environments":
             self._add_code("", named.name)
         elif "manifests" in self._folders("") and not self._is_environment(""):
-            self._add_unit(self._own_name(named.name), None, "manifests/")
+            self._add_module(self._own_name(named.name), None, "manifests/")
         else:
             if "environments" in self._folders(""):
                 self._add_environments("environments/")
             self._add_code("", None)
-        if not any(unit.files for unit in self.units):
-            self._add_unit("", None, "", skip=_NOT_CODE)
+        if not any(module.files for module in self.modules):
+            self._add_module("", None, "", skip=_NOT_CODE)
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         """The folders and the other entries in a folder, whose path is empty or ends in '/'."""
@@ -133,9 +133,9 @@ class Layout:
         main = _setting(conf, "manifest")
         main = os.path.normpath(main) if _is_inside(main) else "manifests"
         if main.endswith(".pp"):
-            self.units.append(Unit("", environment, self.root, {main: folder + main}))
+            self.modules.append(Module("", environment, self.root, {main: folder + main}))
         else:
-            self._add_unit("", environment, f"{folder}{main}/")
+            self._add_module("", environment, f"{folder}{main}/")
         entries = [entry.strip() for entry in _setting(conf, "modulepath").split(":")]
         module_path = [entry for entry in entries if _is_inside(entry)]
         for entry in module_path or _USUAL_MODULE_PATH:
@@ -163,15 +163,15 @@ class Layout:
             if searching and self._is_environment(child) and not folder:
                 self._add_code(child, environment)
             elif "manifests" in self._folders(child):
-                self._add_unit(name.rpartition("-")[2], environment, f"{child}manifests/")
+                self._add_module(name.rpartition("-")[2], environment, f"{child}manifests/")
             elif depth and name not in _NOT_CODE:
                 self._add_modules(child, environment, depth - 1)
 
-    def _add_unit(
+    def _add_module(
         self, module: str, environment: str | None, folder: str, skip: frozenset[str] = frozenset()
     ) -> None:
         files = {path[len(folder) :]: path for path in self._manifests(folder, skip)}
-        self.units.append(Unit(module, environment, self.root, files))
+        self.modules.append(Module(module, environment, self.root, files))
 
     def _manifests(self, top: str, skip: frozenset[str]) -> Iterator[str]:
         pending, seen = [top], set()

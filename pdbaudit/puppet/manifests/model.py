@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests.code import Code
+from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
 from pdbaudit.puppet.manifests.expressions import constant_text
-from pdbaudit.puppet.manifests.layout import Unit
+from pdbaudit.puppet.manifests.layout import Module
 from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.manifests.parser import Parser
 from pdbaudit.puppet.manifests.syntax import (
     Attribute,
-    Block,
+    Body,
     Call,
-    Collect,
+    CollectorSyntax,
     Condition,
     Constant,
     Container,
@@ -43,27 +43,29 @@ class Collector:
     chain: tuple[Link, ...] = field(repr=False)
     container: Container
     conditions: tuple[Condition, ...] = field(repr=False)
-    syntax: Collect = field(repr=False)
-    unit: Unit | None = field(repr=False)
-    code: Code = field(repr=False)
+    syntax: CollectorSyntax = field(repr=False)
+    module: Module | None = field(repr=False)
+    deployment: Deployment = field(repr=False)
 
     @classmethod
-    def placed(cls, syntax: Collect, path: str, unit: Unit | None, code: Code) -> "Collector":
+    def placed(
+        cls, syntax: CollectorSyntax, path: str, module: Module | None, deployment: Deployment
+    ) -> "Collector":
         return cls(
             type=syntax.type,
             exported=syntax.exported,
             path=path,
             line=syntax.line,
-            environment=unit.environment if unit else None,
+            environment=module.environment if module else None,
             text=syntax.text,
             query_text=syntax.query_text,
             overrides=syntax.overrides,
             chain=tuple(syntax.chain),
-            container=syntax.block.container,
+            container=syntax.body.container,
             conditions=syntax.conditions,
             syntax=syntax,
-            unit=unit,
-            code=code,
+            module=module,
+            deployment=deployment,
         )
 
     @property
@@ -76,8 +78,10 @@ class Collector:
         return filled(self.syntax.query, self.evaluation(Scope(environment=self.environment)))
 
     def evaluation(self, scope: Scope) -> Evaluation:
-        view = self.code.view(scope.environment or self.environment)
-        return Evaluation(scope, view, self.syntax.block, self.unit.module if self.unit else "")
+        autoloader = self.deployment.autoloader(scope.environment or self.environment)
+        return Evaluation(
+            scope, autoloader, self.syntax.body, self.module.name if self.module else ""
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +98,7 @@ class ExportDeclaration:
     conditions: tuple[Condition, ...] = field(repr=False)
     tag: Attribute | None = field(repr=False)
     attributes: tuple[Attribute, ...] | None = field(repr=False)
-    unit: Unit = field(repr=False)
+    module: Module = field(repr=False)
 
     @property
     def tag_text(self) -> str | None:
@@ -132,18 +136,18 @@ def parse_collector(
     text: str,
     replacing: Collector | None = None,
     *,
-    block: Block | None = None,
-    code: Code | None = None,
+    body: Body | None = None,
+    deployment: Deployment | None = None,
 ) -> Collector:
     """A collector typed on the command line.
 
     With `replacing` it takes that one's place, with its variables, conditions and arrows.
-    Otherwise it stands at the end of `block`.
+    Otherwise it stands at the end of `body`.
     """
     problem = "it is not one collector"
     try:
-        place = (replacing.syntax.block, replacing.syntax.offset) if replacing else None
-        parser = Parser(tokenize(text), *(place or ((block, sys.maxsize) if block else ())))
+        place = (replacing.syntax.body, replacing.syntax.offset) if replacing else None
+        parser = Parser(tokenize(text), *(place or ((body, sys.maxsize) if body else ())))
         if "=" in parser.kinds:
             column = parser.tokens.starts[parser.kinds.index("=")]
             raise ManifestError("a query compares with '==', not '='", column)
@@ -161,13 +165,13 @@ def parse_collector(
             "Write it as in a manifest: \"File <<| tag == 'web' |>>\"."
         )
     if replacing is None:
-        return Collector.placed(found[0], "<command line>", None, code or Code([]))
+        return Collector.placed(found[0], "<command line>", None, deployment or Deployment([]))
     found[0].line, found[0].conditions = replacing.line, replacing.conditions
     found[0].chain = found[0].chain or list(replacing.chain)
-    return Collector.placed(found[0], replacing.path, replacing.unit, replacing.code)
+    return Collector.placed(found[0], replacing.path, replacing.module, replacing.deployment)
 
 
-def _refusal(collect: Collect) -> str:
+def _refusal(collect: CollectorSyntax) -> str:
     """Why Puppet would refuse a collector that parses, or nothing."""
     if collect.type == "Class":
         return "classes cannot be collected"

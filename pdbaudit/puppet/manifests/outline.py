@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pdbaudit.puppet.manifests.code import View
-from pdbaudit.puppet.manifests.layout import Unit, read_text
+from pdbaudit.puppet.manifests.autoloader import Autoloader
+from pdbaudit.puppet.manifests.layout import Module, read_text
 from pdbaudit.puppet.manifests.lexer import ManifestError, Tokens, tokenize
-from pdbaudit.puppet.manifests.syntax import Container, Parsed
+from pdbaudit.puppet.manifests.syntax import Container, ParsedManifest
 
 _INCLUDING = ("include", "contain", "require")
 _DECLARING_AT_RUN_TIME = (
@@ -45,23 +45,23 @@ class Outline:
 
 
 class Outlines:
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._read: set[tuple[Unit, str]] = set()
+    def __init__(self, autoloader: Autoloader) -> None:
+        self._autoloader = autoloader
+        self._read: set[tuple[Module, str]] = set()
         self._definitions: dict[str, Outline] = {}
         self.top = Outline()
         self.nodes: dict[Container, Outline] = {}
-        for unit in view.main:
-            for path in unit.files.values():
-                self._read_file(unit, path)
+        for module in autoloader.main:
+            for path in module.files.values():
+                self._read_file(module, path)
 
     def roles(self) -> list[str]:
         """The classes of the role module, which a classifier or a fact assigns."""
         return [
             f"{name}::{path.removesuffix('.pp').replace('/', '::')}"
             for name in ("role", "roles")
-            if (unit := self._view.modules.get(name))
-            for path in unit.files
+            if (module := self._autoloader.modules.get(name))
+            for path in module.files
             if path != "init.pp"
         ]
 
@@ -87,20 +87,20 @@ class Outlines:
         return whole
 
     def definition(self, name: str) -> Outline | None:
-        for unit, path in self._view.autoload_paths(name):
-            self._read_file(unit, path)
+        for module, path in self._autoloader.autoload_paths(name):
+            self._read_file(module, path)
         return self._definitions.get(name)
 
-    def _read_file(self, unit: Unit, path: str) -> None:
-        if (unit, path) in self._read:
+    def _read_file(self, module: Module, path: str) -> None:
+        if (module, path) in self._read:
             return
-        self._read.add((unit, path))
-        parsed = self._view.code.read(unit, path)
-        if isinstance(parsed, Parsed):
+        self._read.add((module, path))
+        parsed = self._autoloader.deployment.read(module, path)
+        if isinstance(parsed, ParsedManifest):
             with suppress(OSError, ManifestError):
-                self._scan(tokenize(read_text(unit.root / path)), parsed, is_main=not unit.module)
+                self._scan(tokenize(read_text(module.root / path)), parsed, is_main=not module.name)
 
-    def _scan(self, tokens: Tokens, parsed: Parsed, is_main: bool) -> None:
+    def _scan(self, tokens: Tokens, parsed: ParsedManifest, is_main: bool) -> None:
         kinds, node_blocks = tokens.kinds, iter(parsed.nodes)
         # Each open container, with the depth of braces at which its body stands.
         stack = [(self.top if is_main else Outline(), 0)]
@@ -111,8 +111,8 @@ class Outlines:
             if kind in ("class", "define") and kinds[index + 1] == "word":
                 opening = self._definitions.setdefault(_name(tokens, index + 1), Outline())
             elif kind == "node" and kinds[index + 1] not in ("=>", ":", ",", "]", ")"):
-                block = next(node_blocks, None)
-                opening = self.nodes.setdefault(block.container, Outline()) if block else None
+                node = next(node_blocks, None)
+                opening = self.nodes.setdefault(node.container, Outline()) if node else None
             elif kind in ("(", ")"):
                 parentheses += 1 if kind == "(" else -1
             elif kind == "{":

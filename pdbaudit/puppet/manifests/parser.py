@@ -14,20 +14,20 @@ from pdbaudit.puppet.manifests.syntax import (
     UNDEF,
     Assignment,
     Attribute,
-    Block,
+    Body,
     Branch,
     Call,
-    Collect,
+    CollectorSyntax,
     Condition,
     Constant,
     Container,
-    Export,
+    ExportSyntax,
     Expression,
     Link,
     Loop,
     NoExit,
     Parameter,
-    Parsed,
+    ParsedManifest,
     Span,
     Switch,
     Variable,
@@ -40,7 +40,7 @@ _DECLARING_FUNCTIONS = frozenset({"create_resources", "ensure_resource", "ensure
 _EXITS = frozenset({"return", "next", "break"})
 
 
-def parse(source: str) -> Parsed:
+def parse(source: str) -> ParsedManifest:
     """Raises ManifestError."""
     parser = Parser(tokenize(source))
     try:
@@ -51,13 +51,13 @@ def parse(source: str) -> Parsed:
 
 
 class Parser(ExpressionParser):
-    def __init__(self, tokens: Tokens, block: Block | None = None, offset: int | None = None):
-        self.parsed = Parsed()
-        super().__init__(tokens, block or self.parsed.top, offset)
+    def __init__(self, tokens: Tokens, body: Body | None = None, offset: int | None = None):
+        self.parsed = ParsedManifest()
+        super().__init__(tokens, body or self.parsed.top, offset)
         self.enclosing: tuple[Condition, ...] = ()
 
     def statements(self, closer: str) -> Expression:
-        """Reads past the closing mark, and gives the last statement, which is the block's value."""
+        """Reads past the closing mark, and gives the last statement, which is the body's value."""
         last: Expression = UNDEF
         while (kind := self.kinds[self.at]) != closer:
             word = self.tokens.text(self.at) if kind == "word" else ""
@@ -68,7 +68,7 @@ class Parser(ExpressionParser):
                 raise self.unexpected(f"'{closer}'")
             elif word == "function" and following == "word":
                 self.at += 2
-                self._definition_body(Block(Container("define", self.tokens.text(self.at - 1))))
+                self._definition_body(Body(Container("define", self.tokens.text(self.at - 1))))
             else:
                 if word in _EXITS and following != "(":
                     self._note_exit(word)
@@ -141,7 +141,7 @@ class Parser(ExpressionParser):
             reason = "a query compares an attribute with == or !=, and joins with 'and' or 'or'"
             raise ManifestError(reason, tokens.starts[opener])
         end = self.expect(closer)
-        collect = Collect(
+        collect = CollectorSyntax(
             type=capitalised(tokens.text(type_index)),
             exported=exported,
             line=tokens.line(type_index),
@@ -149,7 +149,7 @@ class Parser(ExpressionParser):
             query_text=tokens.folded(opener + 1, end),
             query=query,
             overrides=tuple(self._attributes()) if self.kinds[self.at] == "{" else (),
-            block=self.block,
+            body=self.body,
             conditions=self._conditions(),
             offset=tokens.starts[type_index],
         )
@@ -166,15 +166,15 @@ class Parser(ExpressionParser):
             elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
                 self._note_export(None, first)
         if not self.take("|"):
-            return called(name, arguments, self.block)
-        outer = self.block
-        self.block = Block(outer.container, outer)
+            return called(name, arguments, self.body)
+        outer = self.body
+        self.body = Body(outer.container, outer)
         self._parameters("|")
-        loop = Loop((self.span(first),), name, arguments[0] if arguments else OPAQUE, self.block)
+        loop = Loop((self.span(first),), name, arguments[0] if arguments else OPAQUE, self.body)
         if self.take(">>"):
             self.expression()
         self._body_under(loop)
-        self.block = outer
+        self.body = outer
         return OPAQUE
 
     def compound(self) -> Expression:
@@ -192,11 +192,11 @@ class Parser(ExpressionParser):
             if not self.take("type"):
                 self.expect("word")
             name = self.tokens.text(self.at - 1).removeprefix("::").lower()
-            if self.block.container.kind == "class":
-                name = f"{self.block.container.name}::{name}"
-            block = Block(Container("class" if kind == "class" else "define", name))
-            self.parsed.definitions.setdefault(name, block)
-            self._definition_body(block)
+            if self.body.container.kind == "class":
+                name = f"{self.body.container.name}::{name}"
+            body = Body(Container("class" if kind == "class" else "define", name))
+            self.parsed.definitions.setdefault(name, body)
+            self._definition_body(body)
         return OPAQUE
 
     def _if(self, keyword: str) -> Switch:
@@ -268,22 +268,22 @@ class Parser(ExpressionParser):
             titles.append(_node_title(self.tokens.folded(start, self.at)))
             self.take(",")
         name = self.tokens.folded(first, self.at).replace("'", "").replace('"', "").lower()
-        block = Block(Container("node", name.rstrip(", "), tuple(titles)))
-        self.parsed.nodes.append(block)
-        self._definition_body(block)
+        body = Body(Container("node", name.rstrip(", "), tuple(titles)))
+        self.parsed.nodes.append(body)
+        self._definition_body(body)
 
-    def _definition_body(self, block: Block) -> None:
-        outer = self.block, self.enclosing
-        self.block, self.enclosing = block, ()
+    def _definition_body(self, body: Body) -> None:
+        outer = self.body, self.enclosing
+        self.body, self.enclosing = body, ()
         if self.take("("):
             self._parameters(")")
         if self.take("inherits"):
-            block.inherits = (constant_text(self.expression()) or "").removeprefix("::").lower()
+            body.inherits = (constant_text(self.expression()) or "").removeprefix("::").lower()
         if self.take(">>"):
             self.expression()
         self.expect("{")
         self.statements("}")
-        self.block, self.enclosing = outer
+        self.body, self.enclosing = outer
 
     def _parameters(self, closer: str) -> None:
         while not self.take(closer):
@@ -294,34 +294,34 @@ class Parser(ExpressionParser):
             self.take("*")
             name = self.tokens.text(self.expect("variable"))[1:]
             default = self.expression() if self.take("=") else None
-            self.block.parameters[name] = Parameter(declared, default)
+            self.body.parameters[name] = Parameter(declared, default)
             self.take(",")
 
     def _conditions(self) -> tuple[Condition, ...]:
         conditions = self.enclosing
-        block: Block | None = self.block
-        while block:
-            if block.exits:
-                wording = f"no earlier {'next' if block.outer else 'return'}()"
-                conditions = (*conditions, NoExit((wording,), block, len(block.exits)))
-            block = block.outer
+        body: Body | None = self.body
+        while body:
+            if body.exits:
+                wording = f"no earlier {'next' if body.outer else 'return'}()"
+                conditions = (*conditions, NoExit((wording,), body, len(body.exits)))
+            body = body.outer
         return conditions
 
     def _assign(self, target: Expression, value: Expression) -> None:
         if isinstance(target, Variable):
             assignment = Assignment(value, self._conditions(), self.tokens.ends[self.at - 1])
-            self.block.assignments.setdefault(target.name, []).append(assignment)
+            self.body.assignments.setdefault(target.name, []).append(assignment)
         elif isinstance(target, Call) and target.name == "[,]":
             for each in target.arguments:
                 self._assign(each, OPAQUE)
 
     def _note_exit(self, function: str) -> None:
-        block = self.block
-        while function == "return" and block.outer:
-            block.breaks = True
-            block = block.outer
-        block.breaks |= function == "break"
-        block.exits.append(self.enclosing)
+        body = self.body
+        while function == "return" and body.outer:
+            body.breaks = True
+            body = body.outer
+        body.breaks |= function == "break"
+        body.exits.append(self.enclosing)
 
     def _note_export(
         self,
@@ -331,15 +331,15 @@ class Parser(ExpressionParser):
         attributes: list[Attribute] | None = None,
     ) -> None:
         line, last = self.tokens.line(first), self.tokens.line(self.at - 1)
-        container, conditions = self.block.container, self._conditions()
+        container, conditions = self.body.container, self._conditions()
         written = None if attributes is None else tuple(attributes)
         self.parsed.exports.append(
-            Export(type_name, line, line, last, container, conditions, tag, written)
+            ExportSyntax(type_name, line, line, last, container, conditions, tag, written)
         )
 
 
-def _collectors_of(operand: Expression) -> Iterator[Collect]:
-    if isinstance(operand, Collect):
+def _collectors_of(operand: Expression) -> Iterator[CollectorSyntax]:
+    if isinstance(operand, CollectorSyntax):
         yield operand
     elif isinstance(operand, Call) and operand.name == "[,]":
         for item in operand.arguments:

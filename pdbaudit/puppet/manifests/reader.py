@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests.code import Code, View
-from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Unit
+from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
+from pdbaudit.puppet.manifests.inputs import Inputs
+from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.puppet.manifests.model import Collector, ExportDeclaration, parse_collector
-from pdbaudit.puppet.manifests.needs import Needs
-from pdbaudit.puppet.manifests.syntax import Block, Container, Export, Parameter
+from pdbaudit.puppet.manifests.syntax import Body, Container, ExportSyntax, Parameter
 
 
 def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
-    units: list[Unit] = []
+    modules: list[Module] = []
     warnings: list[ManifestWarning] = []
     for folder in dict.fromkeys(map(Path, folders)):
         try:
@@ -23,56 +23,64 @@ def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
             raise UsageError(f"Cannot read --manifests {folder}: {error.strerror}.") from None
         if layout is None:
             raise UsageError(f"--manifests {folder} {problem}.")
-        if not any(unit.files for unit in layout.units):
+        if not any(module.files for module in layout.modules):
             cause = f" ({layout.warnings[0].reason})" if layout.warnings else ""
             raise UsageError(
                 f"--manifests {folder} holds no .pp file{cause}. Name a code directory, "
                 "a control repository, a module path or a module."
             )
-        units += layout.units
+        modules += layout.modules
         warnings += dict.fromkeys(layout.warnings)
-    return Manifests(Code(units), warnings)
+    return Manifests(Deployment(modules), warnings)
 
 
 def no_manifests() -> "Manifests":
     """No code at all: a collector typed on the command line can still be resolved in it."""
-    return Manifests(Code([]), [])
+    return Manifests(Deployment([]), [])
 
 
 class Manifests:
     """Every collector and export in the folders, hidden ones included, in order of path."""
 
-    def __init__(self, code: Code, warnings: list[ManifestWarning]) -> None:
-        self._code = code
-        self._needs: dict[Collector, list[Needs]] = {}
+    def __init__(self, deployment: Deployment, warnings: list[ManifestWarning]) -> None:
+        self._deployment = deployment
+        self._inputs: dict[Collector, list[Inputs]] = {}
         self._declarations: dict[tuple[object, ...], ExportDeclaration | None] = {}
         self.collectors: list[Collector] = []
         self.exports: list[ExportDeclaration] = []
         self.warnings = warnings
-        self.files = sum(len(unit.files) for unit in code.units)
-        self.environments = sorted({unit.environment for unit in code.units if unit.environment})
-        for unit in code.units:
-            for path in unit.files.values():
-                parsed = code.read(unit, path, only_marked=True)
+        self.files = sum(len(module.files) for module in deployment.modules)
+        self.environments = sorted(
+            {module.environment for module in deployment.modules if module.environment}
+        )
+        for module in deployment.modules:
+            for path in module.files.values():
+                parsed = deployment.read(module, path, only_marked=True)
                 if isinstance(parsed, ManifestWarning):
                     self.warnings.append(parsed)
                     continue
                 self.collectors += [
-                    Collector.placed(c, path, unit, code) for c in parsed.collectors
+                    Collector.placed(c, path, module, deployment) for c in parsed.collectors
                 ]
-                self.exports += [_declaration(export, path, unit) for export in parsed.exports]
+                self.exports += [_declaration(export, path, module) for export in parsed.exports]
         self.collectors.sort(key=lambda each: (each.path, each.line))
         self.exports.sort(key=lambda each: (each.path, each.line))
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
         """Whether it is in this environment's code. One that is in no file is in every one."""
-        return collector.unit is None or self._code.view(environment).sees(collector.unit)
+        return collector.module is None or self._deployment.autoloader(environment).sees(
+            collector.module
+        )
 
     def parse(self, text: str, container: Container, environment: str | None = None) -> Collector:
         """A collector that is in no file, as if it stood at the end of a container."""
         named = container.kind in ("class", "define")
-        found = self._code.view(environment).definition(container.name) if named else None
-        return parse_collector(text, block=found[0] if found else Block(container), code=self._code)
+        found = (
+            self._deployment.autoloader(environment).definition(container.name) if named else None
+        )
+        return parse_collector(
+            text, body=found[0] if found else Body(container), deployment=self._deployment
+        )
 
     def changed(
         self, removed: Collection[Collector | ExportDeclaration], added: Sequence[Collector]
@@ -97,65 +105,67 @@ class Manifests:
 
     def parameters_of(self, environment: str | None, name: str) -> dict[str, Parameter] | None:
         """The parameters of a define, if its code is here."""
-        found = self._code.view(environment).definition(name.lower())
+        found = self._deployment.autoloader(environment).definition(name.lower())
         return found[0].parameters if found else None
 
-    def view(self, environment: str | None) -> View:
-        return self._code.view(environment)
+    def view(self, environment: str | None) -> Autoloader:
+        return self._deployment.autoloader(environment)
 
     def defines(self, environment: str | None, name: str) -> bool:
         """Whether the code of a class or define is here, readable or not."""
-        view, name = self._code.view(environment), name.removeprefix("::").lower()
+        autoloader, name = self._deployment.autoloader(environment), name.removeprefix("::").lower()
         own_file = f"{'/'.join(name.split('::')[1:]) or 'init'}.pp"
-        unit = view.modules.get(name.partition("::")[0])
-        return bool(unit and own_file in unit.files) or view.definition(name) is not None
+        module = autoloader.modules.get(name.partition("::")[0])
+        return bool(module and own_file in module.files) or autoloader.definition(name) is not None
 
     def has_main_manifest(self, environment: str | None) -> bool:
         """Whether node blocks and top-scope code are here for this environment."""
-        return bool(self._code.view(environment).main)
+        return bool(self._deployment.autoloader(environment).main)
 
     def locate(self, server_path: str, environment: str | None) -> str | None:
         """The path here of a manifest that PuppetDB names by its path on the server."""
-        view = self._code.view(environment)
+        autoloader = self._deployment.autoloader(environment)
         parts = server_path.replace("\\", "/").split("/")
         cuts = [index for index in range(1, len(parts)) if parts[index] == "manifests"]
         for cut in cuts:
-            unit = view.modules.get(parts[cut - 1].rpartition("-")[2])
-            if unit and (path := unit.files.get("/".join(parts[cut + 1 :]))):
+            module = autoloader.modules.get(parts[cut - 1].rpartition("-")[2])
+            if module and (path := module.files.get("/".join(parts[cut + 1 :]))):
                 return path
         if cuts and _is_module(parts[: cuts[-1]]):
             return None
         for start in range(len(parts)):
-            for unit in view.main:
-                if path := unit.files.get("/".join(parts[start:])):
+            for module in autoloader.main:
+                if path := module.files.get("/".join(parts[start:])):
                     return path
         return None
 
     def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
         """The top-level facts that resolving these collectors, or any, may read."""
         chosen = self.collectors if collectors is None else collectors
-        used = {name for each in chosen for needs in self._needs_of(each) for name in needs.facts}
+        used = {name for each in chosen for needs in self._inputs_of(each) for name in needs.facts}
         if collectors is None:
             # A fix may ask a collector for what an export is tagged with.
             for export in self.exports:
                 if export.tag:
-                    used |= Needs(
-                        [export.tag.expression], self._code.view(export.environment)
+                    used |= Inputs(
+                        [export.tag.expression], self._deployment.autoloader(export.environment)
                     ).facts
         return used
 
     def classes_used(self, collector: Collector) -> set[str]:
         """The classes, in lower case, whose parameters resolving the collector may read."""
-        return {name for needs in self._needs_of(collector) for name in needs.classes}
+        return {name for needs in self._inputs_of(collector) for name in needs.classes}
 
-    def _needs_of(self, collector: Collector) -> list[Needs]:
-        if collector not in self._needs:
+    def _inputs_of(self, collector: Collector) -> list[Inputs]:
+        if collector not in self._inputs:
             own = collector.environment
-            views = map(self._code.view, [own] if own else [None, *self.environments])
+            autoloaders = map(
+                self._deployment.autoloader, [own] if own else [None, *self.environments]
+            )
             overrides = (each.expression for each in collector.overrides)
             start = [collector.syntax.query, *collector.syntax.conditions, *overrides]
-            self._needs[collector] = [Needs(start, view) for view in views]
-        return self._needs[collector]
+            self._inputs[collector] = [Inputs(start, autoloader) for autoloader in autoloaders]
+        return self._inputs[collector]
 
 
 def _is_module(folder: list[str]) -> bool:
@@ -166,17 +176,17 @@ def _is_module(folder: list[str]) -> bool:
     return "environments" in folder or parent.endswith("modules") or parent == "site"
 
 
-def _declaration(export: Export, path: str, unit: Unit) -> ExportDeclaration:
+def _declaration(export: ExportSyntax, path: str, module: Module) -> ExportDeclaration:
     return ExportDeclaration(
         type=export.type,
         path=path,
         line=export.line,
         first_line=export.first_line,
         last_line=export.last_line,
-        environment=unit.environment,
+        environment=module.environment,
         container=export.container,
         conditions=export.conditions,
         tag=export.tag,
         attributes=export.attributes,
-        unit=unit,
+        module=module,
     )

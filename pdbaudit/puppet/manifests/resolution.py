@@ -69,14 +69,14 @@ def _turns(
     for position, condition in enumerate(conditions):
         if isinstance(condition, Loop):
             calls = _calls(condition, evaluation)
-            if calls is None or condition.block.breaks:
+            if calls is None or condition.body.breaks:
                 reached = MAYBE
             if calls is None:
                 calls = [[]]  # One turn, with unknown arguments, stands for them all.
             if not calls:
                 yield evaluation, NO
             for arguments in calls:
-                turn = evaluation.inside(condition.block, arguments)
+                turn = evaluation.inside(condition.body, arguments)
                 yield from _turns(conditions[position + 1 :], turn, reached)
             return
         holds = evaluation.holds(condition)
@@ -96,7 +96,7 @@ def _calls(loop: Loop, evaluation: Evaluation) -> list[list[Value]] | None:
     entries = over.items() if isinstance(over, Mapping) else enumerate(over)
     calls = []
     for key, value in entries:
-        if len(loop.block.parameters) == 2:
+        if len(loop.body.parameters) == 2:
             calls.append([key, value])
         else:
             calls.append([value] if is_array(over) else [[key, value]])

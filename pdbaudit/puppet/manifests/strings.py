@@ -34,7 +34,7 @@ def _split(string: Quoted) -> list[Expression]:
         elif found["escaped"]:
             parts.append(Constant(_ESCAPES.get(found["escaped"], found["escaped"])))
         elif found["name"]:
-            parts.append(Variable(found["name"], string.block, string.offset))
+            parts.append(Variable(found["name"], string.body, string.offset))
         else:
             end = tokenize(string.raw, position, depth=1).ends[-1]
             parts.append(_embedded(string.raw[position : end - 1].strip(), string))
@@ -49,4 +49,4 @@ def _embedded(code: str, string: Quoted) -> Expression:
     is_name = first in ("word", "number") or first in KEYWORDS - {"true", "false"}
     if is_name and second in ("end", "[", "."):
         tokens = tokenize(f"${code}")
-    return Parser(tokens, string.block, string.offset).statements("end")
+    return Parser(tokens, string.body, string.offset).statements("end")

@@ -52,7 +52,7 @@ UNDEF = Constant(None)
 @dataclass(slots=True, eq=False)
 class Variable(Expression):
     name: str
-    block: "Block"
+    body: "Body"
     offset: int
 
 
@@ -68,7 +68,7 @@ class Quoted(Expression):
     """The inside of a double-quoted string. Few are ever evaluated, so `parts` waits until then."""
 
     raw: str
-    block: "Block"
+    body: "Body"
     offset: int
     parts: list[Expression] | None = None
 
@@ -113,14 +113,14 @@ class Loop(Condition):
 
     function: str
     over: Expression
-    block: "Block"
+    body: "Body"
 
 
 @dataclass(slots=True, eq=False)
 class NoExit(Condition):
-    """None of the block's first `count` calls of `return` or `next` was reached."""
+    """None of the body's first `count` calls of `return` or `next` was reached."""
 
-    block: "Block"
+    body: "Body"
     count: int
 
 
@@ -138,11 +138,11 @@ class Assignment:
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class Body:
     """A scope of variables: a container's body, or a lambda inside `outer`."""
 
     container: Container
-    outer: "Block | None" = None
+    outer: "Body | None" = None
     inherits: str | None = None
     parameters: dict[str, Parameter] = field(default_factory=dict)
     assignments: dict[str, list[Assignment]] = field(default_factory=dict)
@@ -181,7 +181,7 @@ class Attribute:
 
 
 @dataclass(slots=True, eq=False)
-class Collect(Expression):
+class CollectorSyntax(Expression):
     type: str
     exported: bool
     line: int
@@ -189,14 +189,14 @@ class Collect(Expression):
     query_text: str
     query: Expression | None
     overrides: tuple[Attribute, ...]
-    block: Block
+    body: Body
     conditions: tuple[Condition, ...]
     offset: int
     chain: list[Link] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
-class Export:
+class ExportSyntax:
     type: str | None
     line: int
     first_line: int
@@ -208,11 +208,11 @@ class Export:
 
 
 @dataclass(slots=True, eq=False)
-class Parsed:
+class ParsedManifest:
     """One manifest. It holds no path, so that equal files in many environments share it."""
 
-    top: Block = field(default_factory=lambda: Block(Container("top")))
-    definitions: dict[str, Block] = field(default_factory=dict)
-    nodes: list[Block] = field(default_factory=list)
-    collectors: list[Collect] = field(default_factory=list)
-    exports: list[Export] = field(default_factory=list)
+    top: Body = field(default_factory=lambda: Body(Container("top")))
+    definitions: dict[str, Body] = field(default_factory=dict)
+    nodes: list[Body] = field(default_factory=list)
+    collectors: list[CollectorSyntax] = field(default_factory=list)
+    exports: list[ExportSyntax] = field(default_factory=list)

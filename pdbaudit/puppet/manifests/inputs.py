@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from pdbaudit.puppet.manifests.code import View
+from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.strings import parts_of
 from pdbaudit.puppet.manifests.syntax import (
-    Block,
+    Body,
     Branch,
     Call,
     Condition,
@@ -23,14 +23,14 @@ _NOT_FACTS = frozenset({"environment", "facts", "module_name", "server_facts"})
 _Item = Expression | Condition | None
 
 
-class Needs:
+class Inputs:
     """Follows every path that `Evaluation` could take."""
 
-    def __init__(self, start: Iterable[_Item], view: View) -> None:
+    def __init__(self, start: Iterable[_Item], autoloader: Autoloader) -> None:
         self.facts: set[str] = set()
         self.classes: set[str] = set()
-        self._view = view
-        self._followed: set[tuple[Block, str]] = set()
+        self._autoloader = autoloader
+        self._followed: set[tuple[Body, str]] = set()
         self._tested: set[Switch] = set()
         pending = list(start)
         seen: set[_Item] = set()
@@ -56,44 +56,44 @@ class Needs:
         elif isinstance(item, Loop):
             yield item.over
         elif isinstance(item, NoExit):
-            for conditions in item.block.exits[: item.count]:
+            for conditions in item.body.exits[: item.count]:
                 yield from conditions
 
     def _variable(self, variable: Variable) -> Iterator[_Item]:
         owner, qualified, name = variable.name.removeprefix("::").rpartition("::")
-        blocks: list[Block] = []
+        bodies: list[Body] = []
         if qualified:
-            blocks = self._lineage(owner.lower())
+            bodies = self._lineage(owner.lower())
         elif not variable.name.startswith("::"):
-            blocks = [variable.block]
-            while outer := blocks[-1].outer:
-                blocks.append(outer)
-            if blocks[-1].container.kind == "class":
-                self.classes.add(blocks[-1].container.name)
-            blocks += self._lineage(blocks[-1].inherits)
-        if not qualified and name not in _NOT_FACTS and not any(_sets(b, name) for b in blocks):
+            bodies = [variable.body]
+            while outer := bodies[-1].outer:
+                bodies.append(outer)
+            if bodies[-1].container.kind == "class":
+                self.classes.add(bodies[-1].container.name)
+            bodies += self._lineage(bodies[-1].inherits)
+        if not qualified and name not in _NOT_FACTS and not any(_sets(b, name) for b in bodies):
             self.facts.add(name)
-            blocks += self._view.top_variables.get(name, ())
-        for block in blocks:
-            if (block, name) not in self._followed:
-                self._followed.add((block, name))
-                if name in block.parameters:
-                    yield block.parameters[name].default
-                for assignment in block.assignments.get(name, ()):
+            bodies += self._autoloader.top_variables.get(name, ())
+        for body in bodies:
+            if (body, name) not in self._followed:
+                self._followed.add((body, name))
+                if name in body.parameters:
+                    yield body.parameters[name].default
+                for assignment in body.assignments.get(name, ()):
                     yield assignment.value
                     yield from assignment.conditions
 
-    def _lineage(self, name: str | None) -> list[Block]:
+    def _lineage(self, name: str | None) -> list[Body]:
         """A class and those that it inherits."""
-        blocks: list[Block] = []
+        bodies: list[Body] = []
         while name:
             self.classes.add(name)
-            definition = self._view.definition(name)
-            if definition is None or definition[0] in blocks:
+            definition = self._autoloader.definition(name)
+            if definition is None or definition[0] in bodies:
                 break
-            blocks.append(definition[0])
+            bodies.append(definition[0])
             name = definition[0].inherits
-        return blocks
+        return bodies
 
     def _tests(self, switch: Switch) -> Iterator[_Item]:
         if switch not in self._tested:
@@ -103,9 +103,9 @@ class Needs:
                 yield from options
 
 
-def _sets(block: Block, name: str) -> bool:
-    """Whether the block always sets the variable, so that no fact of that name shows through."""
-    if name in ("title", "name") and block.container.kind in ("class", "define"):
+def _sets(body: Body, name: str) -> bool:
+    """Whether the body always sets the variable, so that no fact of that name shows through."""
+    if name in ("title", "name") and body.container.kind in ("class", "define"):
         return True
-    assignments = block.assignments.get(name, ())
-    return name in block.parameters or any(not each.conditions for each in assignments)
+    assignments = body.assignments.get(name, ())
+    return name in body.parameters or any(not each.conditions for each in assignments)
