@@ -53,14 +53,11 @@ class Collecting:
         self._fleet, self.manifests, self._only_on = fleet, manifests, only_on or {}
         self._runs: dict[Collector, list[Running]] = {}
         self._by_node: dict[tuple[str, bool], dict[int, list[Running]]] = {}
-        self._outlines: dict[str | None, Outlines] = {}
         self._matchers: dict[str, Matcher] = {}
         self._class_parameters: dict[str, dict[int, dict[str, Any]]] = {}
 
     def outlines(self, environment: str | None) -> Outlines:
-        if environment not in self._outlines:
-            self._outlines[environment] = Outlines(self.manifests.view(environment))
-        return self._outlines[environment]
+        return self.manifests.outlines(environment)
 
     def of_type(self, type_: str, *, exported: bool = True) -> list[Collector]:
         return [c for c in self.manifests.collectors if (c.type, c.exported) == (type_, exported)]

@@ -56,6 +56,10 @@ class Deployment:
 _EMPTY = ParsedManifest()
 
 
+def _file_of(segments: list[str]) -> str:
+    return f"{'/'.join(segments) or 'init'}.pp"
+
+
 def _main_modules(modules: list[Module]) -> list[Module]:
     return [module for module in modules if not module.name and module.files]
 
@@ -94,13 +98,11 @@ class Autoloader:
                 found.setdefault(name, []).append(parsed.top)
         return found
 
-    def autoload_paths(self, name: str) -> Iterator[tuple[Module, str]]:
-        """The files in which Puppet looks for a class or define, the likeliest first."""
+    def has(self, name: str) -> bool:
+        """Whether a class or define is here, readable or not."""
         module_name, *rest = name.split("::")
-        if module := self.modules.get(module_name):
-            for length in range(len(rest), -1, -1):
-                if path := module.files.get(f"{'/'.join(rest[:length]) or 'init'}.pp"):
-                    yield module, path
+        module = self.modules.get(module_name)
+        return bool(module and _file_of(rest) in module.files) or self.definition(name) is not None
 
     def definition(self, name: str) -> tuple[Body, str] | None:
         """The body of a class or define, and the name of its module."""
@@ -109,10 +111,14 @@ class Autoloader:
         return self._definitions[name]
 
     def _candidates(self, name: str) -> Iterator[tuple[Body, str]]:
-        for module, path in self.autoload_paths(name):
-            parsed = self.deployment.read(module, path)
-            if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
-                yield parsed.definitions[name], module.name
+        """Looks where Puppet does, in the likeliest file first."""
+        module_name, *rest = name.split("::")
+        module = self.modules.get(module_name)
+        for length in range(len(rest), -1, -1):
+            if module and (path := module.files.get(_file_of(rest[:length]))):
+                parsed = self.deployment.read(module, path)
+                if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
+                    yield parsed.definitions[name], module.name
         for parsed in self.site:
             if name in parsed.definitions:
                 yield parsed.definitions[name], ""

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 
 from pdbaudit.puppet.manifests.lexer import KEYWORDS, MAX_NESTING, ManifestError, Tokens
 from pdbaudit.puppet.manifests.syntax import (
@@ -10,9 +11,11 @@ from pdbaudit.puppet.manifests.syntax import (
     UNDEF,
     Body,
     Call,
+    Condition,
     Constant,
     Expression,
     Fact,
+    ParsedManifest,
     Quoted,
     Span,
     Variable,
@@ -33,12 +36,16 @@ _POSTFIX = frozenset({"[", "(", ".", "<|", "<<|"})
 
 
 class ExpressionParser(ABC):
-    def __init__(self, tokens: Tokens, body: Body, offset: int | None = None) -> None:
+    def __init__(self, tokens: Tokens, body: Body | None = None, offset: int | None = None) -> None:
+        self.parsed = ParsedManifest()
         self.tokens = tokens
         self.kinds = tokens.kinds
         self.at = 0
         self.depth = 0
-        self.body = body
+        self.body = body or self.parsed.top
+        self.container_body = self.parsed.top
+        self.enclosing: tuple[Condition, ...] = ()
+        self.statement_start = 0
         # Code inside a string sees the variables that were set where the string stands.
         self.string_offset = offset
 
@@ -121,7 +128,8 @@ class ExpressionParser(ABC):
         kind, text = self.kinds[index], self.tokens.text(index)
         self.at += 1
         if kind == "variable":
-            return self._variable(text[1:], index)
+            self.container_body.makes_values |= "::" in text
+            return Variable(text[1:], self.body, self._offset(index))
         if kind == "single":
             inside = re.sub(r"\\(['\\])", r"\1", text[1:-1]) if "\\" in text else text[1:-1]
             return Constant(inside, single_quoted=True)
@@ -154,9 +162,6 @@ class ExpressionParser(ABC):
 
     def _offset(self, index: int) -> int:
         return self.tokens.starts[index] if self.string_offset is None else self.string_offset
-
-    def _variable(self, name: str, index: int) -> Variable:
-        return Variable(name, self.body, self._offset(index))
 
     def _postfix(self, left: Expression, first: int) -> Expression:
         tokens = self.tokens
@@ -193,6 +198,15 @@ def constant_text(expression: Expression) -> str | None:
     if isinstance(expression, Constant) and isinstance(expression.value, str):
         return expression.value
     return None
+
+
+def flattened(expressions: Iterable[Expression]) -> Iterator[Expression]:
+    """The expressions, with each array's items in its place."""
+    for expression in expressions:
+        if isinstance(expression, Call) and expression.name == "[,]":
+            yield from flattened(expression.arguments)
+        else:
+            yield expression
 
 
 def indexed(left: Expression, keys: list[Expression]) -> Expression:

@@ -1,13 +1,13 @@
-"""The half of the parser that reads statements, and notes where collectors and exports stand.
+"""The half of the parser that reads statements, and notes what each container declares.
 
-It accepts more than Puppet does: `include a, b`, for one, passes as three bare words.
+It accepts more than Puppet does: `notice a, b`, for one, passes as three bare words.
 """
 
 import re
-from collections.abc import Iterator
+from typing import Literal
 
-from pdbaudit.puppet.manifests.expressions import ExpressionParser, called, constant_text
-from pdbaudit.puppet.manifests.lexer import ManifestError, Tokens, tokenize
+from pdbaudit.puppet.manifests.expressions import ExpressionParser, called, constant_text, flattened
+from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     OPAQUE,
@@ -21,6 +21,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Condition,
     Constant,
     Container,
+    Declaration,
     ExportSyntax,
     Expression,
     Link,
@@ -36,7 +37,12 @@ from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.values import TypeName
 
 _ARROWS = frozenset({"->", "~>", "<-", "<~"})
-_DECLARING_FUNCTIONS = frozenset({"create_resources", "ensure_resource", "ensure_resources"})
+_INCLUDING_FUNCTIONS = frozenset({"include", "contain", "require"})
+_EXPORTING_FUNCTIONS = frozenset({"create_resources", "ensure_resource", "ensure_resources"})
+_DECLARING_FUNCTIONS = _EXPORTING_FUNCTIONS | {
+    *("call", "hiera_include", "ensure_packages", "stdlib::ensure_packages"),
+    *("create_ini_settings", "inifile::create_ini_settings"),
+}
 _EXITS = frozenset({"return", "next", "break"})
 
 
@@ -51,30 +57,41 @@ def parse(source: str) -> ParsedManifest:
 
 
 class Parser(ExpressionParser):
-    def __init__(self, tokens: Tokens, body: Body | None = None, offset: int | None = None):
-        self.parsed = ParsedManifest()
-        super().__init__(tokens, body or self.parsed.top, offset)
-        self.enclosing: tuple[Condition, ...] = ()
-
     def statements(self, closer: str) -> Expression:
         """Reads past the closing mark, and gives the last statement, which is the body's value."""
         last: Expression = UNDEF
         while (kind := self.kinds[self.at]) != closer:
             word = self.tokens.text(self.at) if kind == "word" else ""
             following = self.kinds[self.at + 1] if word else ""
+            self.statement_start = self.at
             if kind in (",", ";"):
                 self.at += 1
             elif kind == "end":
                 raise self.unexpected(f"'{closer}'")
             elif word == "function" and following == "word":
                 self.at += 2
-                self._definition_body(Body(Container("define", self.tokens.text(self.at - 1))))
+                self._function(Body(Container("define", self.tokens.text(self.at - 1))))
+            elif word in _INCLUDING_FUNCTIONS and following not in ("(", "{", "}", "end"):
+                last = self._include_without_parentheses()
             else:
                 if word in _EXITS and following != "(":
                     self._note_exit(word)
                 last = self.statement()
         self.at += 1
         return last
+
+    def _function(self, body: Body) -> None:
+        self._definition_body(body)
+        if body.declarations:
+            self.container_body.declarations.append(Declaration(None))
+
+    def _include_without_parentheses(self) -> Expression:
+        first = self.at
+        self.at += 1
+        classes = [self.statement()]
+        while self.take(",") and self.kinds[self.at] not in ("}", "end"):
+            classes.append(self.statement())
+        return self.call("include", classes, first)
 
     def statement(self) -> Expression:
         first = self.at
@@ -89,10 +106,8 @@ class Parser(ExpressionParser):
             left_span = self.span(first)
             first = self.at = self.at + 1
             right = self._operand()
-            for collect in _collectors_of(left):
-                collect.chain.append(Link(arrow, "left", str(self.span(first))))
-            for collect in _collectors_of(right):
-                collect.chain.append(Link(arrow, "right", str(left_span)))
+            _link(left, arrow, "left", self.span(first))
+            _link(right, arrow, "right", left_span)
             left = right
         return left
 
@@ -104,18 +119,21 @@ class Parser(ExpressionParser):
         head = self.expression()
         if not marked and self.kinds[self.at] != "{":
             return head
-        attributes = self._attributes()
+        titles, attributes = self._titles_and_attributes()
+        type_name = "Class" if self.kinds[first] == "class" else _type_named(head)
+        if titles:
+            always = not marked and not self._conditions()
+            declaration = Declaration(type_name, titles, attributes, always)
+            self.container_body.declarations.append(declaration)
         if exported:
-            tag = next((each for each in attributes if each.name == "tag"), None)
-            one_body = ";" not in self.kinds[first : self.at - 2]
-            self._note_export(_type_named(head), first, tag, attributes if one_body else None)
+            self._note_export(type_name, first, attributes, is_whole=len(titles) == 1)
         return OPAQUE
 
-    def _attributes(self) -> list[Attribute]:
-        """A resource's bodies, or an override. Titles are read and dropped."""
+    def _titles_and_attributes(self) -> tuple[list[Expression], tuple[Attribute, ...]]:
+        """What stands between a declaration's braces. An override and a default have no title."""
         self.expect("{")
         self.descend()
-        attributes = []
+        titles, attributes = [], []
         while (kind := self.kinds[self.at]) != "}":
             if kind in (",", ";"):
                 self.at += 1
@@ -125,11 +143,11 @@ class Parser(ExpressionParser):
                 value = self.statement()
                 attributes.append(Attribute(name, value, operator == "+>", self.span(first)))
             else:
-                self.expression()
+                titles.append(self.expression())
                 self.expect(":")
         self.at += 1
         self.depth -= 1
-        return attributes
+        return titles, tuple(attributes)
 
     def collector(self, type_index: int) -> Expression:
         tokens, opener = self.tokens, self.at
@@ -148,7 +166,7 @@ class Parser(ExpressionParser):
             text=tokens.folded(type_index, end + 1),
             query_text=tokens.folded(opener + 1, end),
             query=query,
-            overrides=tuple(self._attributes()) if self.kinds[self.at] == "{" else (),
+            overrides=self._titles_and_attributes()[1] if self.kinds[self.at] == "{" else (),
             body=self.body,
             conditions=self._conditions(),
             offset=tokens.starts[type_index],
@@ -157,14 +175,7 @@ class Parser(ExpressionParser):
         return collect
 
     def call(self, name: str, arguments: list[Expression], first: int) -> Expression:
-        if name in _EXITS:
-            self._note_exit(name)
-        elif name in _DECLARING_FUNCTIONS and arguments:
-            type_name = constant_text(arguments[0])
-            if type_name and type_name.startswith("@@"):
-                self._note_export(capitalised(type_name[2:]), first)
-            elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
-                self._note_export(None, first)
+        self._note_call(name, arguments, first)
         if not self.take("|"):
             return called(name, arguments, self.body)
         outer = self.body
@@ -273,8 +284,8 @@ class Parser(ExpressionParser):
         self._definition_body(body)
 
     def _definition_body(self, body: Body) -> None:
-        outer = self.body, self.enclosing
-        self.body, self.enclosing = body, ()
+        outer = self.body, self.container_body, self.enclosing
+        self.body, self.container_body, self.enclosing = body, body, ()
         if self.take("("):
             self._parameters(")")
         if self.take("inherits"):
@@ -283,7 +294,7 @@ class Parser(ExpressionParser):
             self.expression()
         self.expect("{")
         self.statements("}")
-        self.body, self.enclosing = outer
+        self.body, self.container_body, self.enclosing = outer
 
     def _parameters(self, closer: str) -> None:
         while not self.take(closer):
@@ -315,6 +326,25 @@ class Parser(ExpressionParser):
             for each in target.arguments:
                 self._assign(each, OPAQUE)
 
+    def _note_call(self, name: str, arguments: list[Expression], first: int) -> None:
+        declarations = self.container_body.declarations
+        if name in _INCLUDING_FUNCTIONS:
+            # Inside an expression, `and` or `or` may skip it.
+            always = first == self.statement_start and not self._conditions()
+            declarations.append(Declaration("Class", arguments, always=always))
+            return
+        self.container_body.makes_values = True
+        if name in _EXITS:
+            self._note_exit(name)
+        if name in _DECLARING_FUNCTIONS:
+            declarations.append(Declaration(None))
+        if name in _EXPORTING_FUNCTIONS and arguments:
+            type_name = constant_text(arguments[0])
+            if type_name and type_name.startswith("@@"):
+                self._note_export(capitalised(type_name[2:]), first, (), is_whole=False)
+            elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
+                self._note_export(None, first, (), is_whole=False)
+
     def _note_exit(self, function: str) -> None:
         body = self.body
         while function == "return" and body.outer:
@@ -324,26 +354,25 @@ class Parser(ExpressionParser):
         body.exits.append(self.enclosing)
 
     def _note_export(
-        self,
-        type_name: str | None,
-        first: int,
-        tag: Attribute | None = None,
-        attributes: list[Attribute] | None = None,
+        self, type_name: str | None, first: int, attributes: tuple[Attribute, ...], is_whole: bool
     ) -> None:
-        line, last = self.tokens.line(first), self.tokens.line(self.at - 1)
-        container, conditions = self.body.container, self._conditions()
-        written = None if attributes is None else tuple(attributes)
-        self.parsed.exports.append(
-            ExportSyntax(type_name, line, line, last, container, conditions, tag, written)
+        export = ExportSyntax(
+            type=type_name,
+            line=self.tokens.line(first),
+            first_line=self.tokens.line(first),
+            last_line=self.tokens.line(self.at - 1),
+            container=self.body.container,
+            conditions=self._conditions(),
+            tag=next((each for each in attributes if each.name == "tag"), None),
+            attributes=attributes if is_whole else None,
         )
+        self.parsed.exports.append(export)
 
 
-def _collectors_of(operand: Expression) -> Iterator[CollectorSyntax]:
-    if isinstance(operand, CollectorSyntax):
-        yield operand
-    elif isinstance(operand, Call) and operand.name == "[,]":
-        for item in operand.arguments:
-            yield from _collectors_of(item)
+def _link(operand: Expression, arrow: str, side: Literal["left", "right"], neighbour: Span) -> None:
+    for item in flattened([operand]):
+        if isinstance(item, CollectorSyntax):
+            item.chain.append(Link(arrow, side, str(neighbour)))
 
 
 def _is_query(query: Expression) -> bool:

@@ -5,11 +5,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
+from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.puppet.manifests.model import Collector, ExportDeclaration, parse_collector
+from pdbaudit.puppet.manifests.outline import Outlines
 from pdbaudit.puppet.manifests.syntax import Body, Container, ExportSyntax, Parameter
+from pdbaudit.puppet.names import code_name
 
 
 def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
@@ -46,6 +48,7 @@ class Manifests:
         self._deployment = deployment
         self._inputs: dict[Collector, list[Inputs]] = {}
         self._declarations: dict[tuple[object, ...], ExportDeclaration | None] = {}
+        self._outlines: dict[str | None, Outlines] = {}
         self.collectors: list[Collector] = []
         self.exports: list[ExportDeclaration] = []
         self.warnings = warnings
@@ -108,15 +111,14 @@ class Manifests:
         found = self._deployment.autoloader(environment).definition(name.lower())
         return found[0].parameters if found else None
 
-    def view(self, environment: str | None) -> Autoloader:
-        return self._deployment.autoloader(environment)
+    def outlines(self, environment: str | None) -> Outlines:
+        if environment not in self._outlines:
+            self._outlines[environment] = Outlines(self._deployment.autoloader(environment))
+        return self._outlines[environment]
 
     def defines(self, environment: str | None, name: str) -> bool:
-        """Whether the code of a class or define is here, readable or not."""
-        autoloader, name = self._deployment.autoloader(environment), name.removeprefix("::").lower()
-        own_file = f"{'/'.join(name.split('::')[1:]) or 'init'}.pp"
-        module = autoloader.modules.get(name.partition("::")[0])
-        return bool(module and own_file in module.files) or autoloader.definition(name) is not None
+        """Whether the manifest of a class or define is here, readable or not."""
+        return self._deployment.autoloader(environment).has(code_name(name))
 
     def has_main_manifest(self, environment: str | None) -> bool:
         """Whether node blocks and top-scope code are here for this environment."""

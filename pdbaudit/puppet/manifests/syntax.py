@@ -1,5 +1,6 @@
-"""What the parser keeps of a manifest: enough to evaluate its collectors, and no more."""
+"""What the parser keeps of a manifest: enough to evaluate its collectors and to outline it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -148,6 +149,9 @@ class Body:
     assignments: dict[str, list[Assignment]] = field(default_factory=dict)
     exits: list[tuple[Condition, ...]] = field(default_factory=list)
     breaks: bool = False
+    # These two are noted on a container's own body, for its lambdas too.
+    declarations: list["Declaration"] = field(default_factory=list)
+    makes_values: bool = False  # it calls a function, or reads a qualified variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +182,16 @@ class Attribute:
     @property
     def text(self) -> str:
         return str(self.span)
+
+
+@dataclass(slots=True, eq=False)
+class Declaration:
+    """`type { titles: attributes }`. An `include` declares a Class, and a computed type is None."""
+
+    type: str | None
+    titles: Sequence[Expression] = ()
+    attributes: Sequence[Attribute] = ()
+    always: bool = False  # under no condition, and neither virtual nor exported
 
 
 @dataclass(slots=True, eq=False)
