@@ -33,6 +33,7 @@ A tag that is explicit, but that too many exports share.
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pdbaudit.fleet.collecting import automatic_among
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.findings import Finding, Result, needs_manifests
 from pdbaudit.model.flows import Flows
@@ -54,7 +55,7 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
         if collector.exported and (runs := collecting.runs(collector)):
             span = fleet.of_type(collector.type)
             exports = fleet.exports[span.start : span.stop]
-            if kind := breadth(collector, collecting.manifests, exports):
+            if kind := breadth(collector, collecting.manifests, automatic_among(exports)):
                 site = runs[0].site
                 sites[collector.type, site.code_name, kind].append(fleet.site_code(site))
     for (type_, code, kind), found in sorted(sites.items()):

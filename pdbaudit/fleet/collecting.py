@@ -1,8 +1,8 @@
 """The manifests' collectors as they run on the fleet's nodes."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Container as Among
-from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,16 @@ def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
     return named | manifests.classes_used(collector)
 
 
+def automatic_among(exports: Sequence[Export]) -> Callable[[str], bool] | None:
+    """Tells whether these exports bear a tag only automatically; None if there are none."""
+
+    def is_automatic(tag: str) -> bool:
+        bearers = [export for export in exports if tag in export.tags]
+        return bool(bearers) and not any(tag in export.explicit_tags for export in bearers)
+
+    return is_automatic if exports else None
+
+
 class Collecting:
     def __init__(
         self,
@@ -60,7 +70,7 @@ class Collecting:
         return self.manifests.outlines(environment)
 
     def of_type(self, type_: str, *, exported: bool = True) -> list[Collector]:
-        return [c for c in self.manifests.collectors if (c.type, c.exported) == (type_, exported)]
+        return list(self.manifests.collectors_of(type_, exported=exported))
 
     def by_node(self, type_: str, *, exported: bool = True) -> dict[int, list[Running]]:
         """The collectors of a type that run, or may, on each node, in order of place."""

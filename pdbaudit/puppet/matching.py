@@ -32,9 +32,13 @@ class Comparison:
     def __str__(self) -> str:
         return f"{self.field} {self.operator} {shown(self.value)}"
 
-    # By repr, because to Python 1, 1.0 and True are one value.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Comparison) and repr(self) == repr(other)
+        return (
+            isinstance(other, Comparison)
+            and (self.field, self.operator) == (other.field, other.operator)
+            and self.single_quoted_variable == other.single_quoted_variable
+            and _identical(self.value, other.value)
+        )
 
     def __hash__(self) -> int:
         return hash((self.field, self.operator, self.value))
@@ -69,6 +73,13 @@ class Perhaps:
 
 
 Query = Comparison | AllOf | AnyOf | Perhaps
+
+
+def _identical(left: Value, right: Value) -> bool:
+    """To Python 1, 1.0 and True are one value."""
+    if type(left) is not type(right) or left != right:
+        return False
+    return not is_array(left) or all(map(_identical, left, right))
 
 
 def comparisons(query: Query) -> Iterator[Comparison]:

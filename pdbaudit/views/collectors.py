@@ -53,11 +53,15 @@ def census(
 ) -> list[Entry]:
     if fleet is None:
         return [Entry(each, breadth(each, manifests)) for each in collectors]
+    from pdbaudit.fleet.collecting import automatic_among
+
     usage = _Usage(fleet)
     entries = []
     for collector in collectors:
         span = fleet.of_type(collector.type)
-        how_broad = breadth(collector, manifests, fleet.exports[span.start : span.stop])
+        how_broad = breadth(
+            collector, manifests, automatic_among(fleet.exports[span.start : span.stop])
+        )
         entries.append(Entry(collector, how_broad, usage.of(collector)))
     return entries
 

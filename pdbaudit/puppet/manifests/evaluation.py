@@ -215,9 +215,9 @@ class Evaluation:
         surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
         if definition is None or not surely_evaluated:
             return UNKNOWN
-        found = self._local(definition[0], name, None)
+        found = self._local(definition.body, name, None)
         if found is _UNSET:
-            found = self._inherited(definition[0], name)
+            found = self._inherited(definition.body, name)
         return UNKNOWN if found is _UNSET else found
 
     def _inherited(self, body: Body, name: str) -> Value:
@@ -227,7 +227,7 @@ class Evaluation:
             definition = self.autoloader.definition(body.inherits)
             if definition is None:
                 return self.scope.classes.get(body.inherits, {}).get(name, UNKNOWN)
-            body = definition[0]
+            body = definition.body
             if (found := self._local(body, name, None)) is not _UNSET:
                 return found
         return UNKNOWN
@@ -277,7 +277,7 @@ class Evaluation:
             definition = (
                 None if container is self.home else self.autoloader.definition(container.name)
             )
-            return (definition[1] if definition else self.module_name) or UNKNOWN
+            return (definition.module_name if definition else self.module_name) or UNKNOWN
         if name not in body.parameters:
             return _UNSET
         return UNKNOWN if stored is None else self._unstored(name, body.parameters[name])

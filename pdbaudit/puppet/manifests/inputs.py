@@ -1,6 +1,6 @@
 """Which facts and classes the evaluation of a collector may read, on any node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.strings import parts_of
@@ -26,9 +26,13 @@ _Item = Expression | Condition | None
 class Inputs:
     """Follows every path that `Evaluation` could take."""
 
-    def __init__(self, start: Iterable[_Item], autoloader: Autoloader) -> None:
+    def __init__(self, start: Sequence[_Item], autoloaders: Iterable[Autoloader]) -> None:
         self.facts: set[str] = set()
         self.classes: set[str] = set()
+        for autoloader in autoloaders:
+            self._follow(start, autoloader)
+
+    def _follow(self, start: Sequence[_Item], autoloader: Autoloader) -> None:
         self._autoloader = autoloader
         self._followed: set[tuple[Body, str]] = set()
         self._tested: set[Switch] = set()
@@ -89,10 +93,10 @@ class Inputs:
         while name:
             self.classes.add(name)
             definition = self._autoloader.definition(name)
-            if definition is None or definition[0] in bodies:
+            if definition is None or definition.body in bodies:
                 break
-            bodies.append(definition[0])
-            name = definition[0].inherits
+            bodies.append(definition.body)
+            name = definition.body.inherits
         return bodies
 
     def _tests(self, switch: Switch) -> Iterator[_Item]:

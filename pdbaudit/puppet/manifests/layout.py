@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 MAX_BYTES = 4 * 2**20
@@ -12,6 +11,7 @@ MAX_FOLDER_DEPTH = 40
 _USUAL_MODULE_PATH = ("site-modules", "site", "modules")
 _NOT_CODE = frozenset({"examples", "files", "lib", "plans", "spec", "templates", "tests"})
 _SEARCH_DEPTH = 3
+_DEFINITION = re.compile(r"^[ \t]*(?:class|define)\s+(?:::)?(\w+)[\w:]*\s*(?:[({#]|inherits)", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +28,30 @@ class ManifestWarning:
 
 @dataclass(slots=True, eq=False)
 class Module:
-    """A module or, with no name, main manifests. `files` maps a path inside it to one in `root`."""
+    """A module or, with no name, an environment's main manifests."""
 
     name: str
     environment: str | None
-    root: Path
-    files: dict[str, str] = field(default_factory=dict)
+    root: Path  # as given with --manifests
+    folder: str  # the module's or the environment's own, from `root`
+    files: dict[str, str]  # from a path inside `manifests/` to one from `root`
+
+    @property
+    def home(self) -> Path:
+        return absolute(self.root / self.folder)
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, and with symbolic links left as they are."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def text_if_any(path: Path) -> str:
+    """A file that only hints at the layout, so that it may be missing."""
+    try:
+        return read_text(path)
+    except OSError:
+        return ""
 
 
 def read_text(path: Path) -> str:
@@ -54,19 +72,19 @@ class Layout:
         self.modules: list[Module] = []
         self.warnings: list[ManifestWarning] = []
         self._listings: dict[str, tuple[list[str], list[str]]] = {}
-        named = Path(os.path.normpath(root.absolute()))
+        named = absolute(root)
         if self._holds_environments("", named.name):
             self._add_environments("")
         elif named.parent.name == "environments":
-            self._add_code("", named.name)
+            self._add_environment("", named.name)
         elif "manifests" in self._folders("") and not self._is_environment(""):
-            self._add_module(self._own_name(named.name), None, "manifests/")
+            self._add_module(self._own_name(), None, "")
         else:
             if "environments" in self._folders(""):
                 self._add_environments("environments/")
-            self._add_code("", None)
+            self._add_environment("", None)
         if not any(module.files for module in self.modules):
-            self._add_module("", None, "", skip=_NOT_CODE)
+            self.modules.append(Module("", None, root, "", self._manifests("", _NOT_CODE)))
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         """The folders and the other entries in a folder, whose path is empty or ends in '/'."""
@@ -88,13 +106,6 @@ class Layout:
     def _folders(self, folder: str) -> list[str]:
         return self._listing(folder)[0]
 
-    def _text(self, path: str) -> str:
-        """A file that only hints at the layout, so that it may be missing."""
-        try:
-            return read_text(self.root / path)
-        except OSError:
-            return ""
-
     def _is_environment(self, folder: str) -> bool:
         folders, files = self._listing(folder)
         if "environment.conf" in files:
@@ -103,7 +114,7 @@ class Layout:
         if "metadata.json" in files or "init.pp" in manifests:
             return False
         if "site.pp" in manifests:
-            site = self._text(f"{folder}manifests/site.pp")
+            site = text_if_any(self.root / f"{folder}manifests/site.pp")
             return not re.search(r"^(class|define) +\w+::site\b", site, re.MULTILINE)
         return any(name in folders for name in (*_USUAL_MODULE_PATH, "environments"))
 
@@ -116,28 +127,27 @@ class Layout:
         found = [child for child in children if self._is_environment(f"{folder}{child}/")]
         return "production" in found or len(found) > max(1, len(children) // 2)
 
-    def _own_name(self, folder_name: str) -> str:
-        """A checkout of one module is seldom named after the module."""
-        for path in self._manifests("manifests/", frozenset()):
-            pattern = r"^(?:class|define) +(?:::)?(\w+)"
-            if found := re.search(pattern, self._text(path), re.MULTILINE):
+    def _own_name(self) -> str:
+        """A checkout of one module is seldom named after it. Without a class it is no module."""
+        for path in self._manifests("manifests/").values():
+            if found := _DEFINITION.search(text_if_any(self.root / path)):
                 return found[1]
-        return folder_name
+        return ""
 
     def _add_environments(self, folder: str) -> None:
         for name in self._folders(folder):
-            self._add_code(f"{folder}{name}/", name)
+            self._add_environment(f"{folder}{name}/", name)
 
-    def _add_code(self, folder: str, environment: str | None) -> None:
-        conf = self._text(f"{folder}environment.conf")
+    def _add_environment(self, folder: str, environment: str | None) -> None:
+        conf = text_if_any(self.root / f"{folder}environment.conf")
         main = _setting(conf, "manifest")
         main = os.path.normpath(main) if _is_inside(main) else "manifests"
-        if main.endswith(".pp"):
-            self.modules.append(Module("", environment, self.root, {main: folder + main}))
-        else:
-            self._add_module("", environment, f"{folder}{main}/")
-        entries = [entry.strip() for entry in _setting(conf, "modulepath").split(":")]
-        module_path = [entry for entry in entries if _is_inside(entry)]
+        files = (
+            {main: folder + main} if main.endswith(".pp") else self._manifests(f"{folder}{main}/")
+        )
+        self.modules.append(Module("", environment, self.root, folder, files))
+        entries = map(str.strip, _setting(conf, "modulepath").split(":"))
+        module_path = list(filter(_is_inside, entries))
         for entry in module_path or _USUAL_MODULE_PATH:
             for parent in self._expanded(folder, entry):
                 self._add_modules(parent, environment, 0 if module_path else 1)
@@ -161,19 +171,18 @@ class Layout:
                 continue
             searching = depth > 1 and name not in _NOT_CODE
             if searching and self._is_environment(child) and not folder:
-                self._add_code(child, environment)
+                self._add_environment(child, environment)
             elif "manifests" in self._folders(child):
-                self._add_module(name.rpartition("-")[2], environment, f"{child}manifests/")
+                self._add_module(name.rpartition("-")[2], environment, child)
             elif depth and name not in _NOT_CODE:
                 self._add_modules(child, environment, depth - 1)
 
-    def _add_module(
-        self, module: str, environment: str | None, folder: str, skip: frozenset[str] = frozenset()
-    ) -> None:
-        files = {path[len(folder) :]: path for path in self._manifests(folder, skip)}
-        self.modules.append(Module(module, environment, self.root, files))
+    def _add_module(self, name: str, environment: str | None, folder: str) -> None:
+        files = self._manifests(f"{folder}manifests/")
+        self.modules.append(Module(name, environment, self.root, folder, files))
 
-    def _manifests(self, top: str, skip: frozenset[str]) -> Iterator[str]:
+    def _manifests(self, top: str, skip: frozenset[str] = frozenset()) -> dict[str, str]:
+        found = {}
         pending, seen = [top], set()
         while pending:
             folder = pending.pop()
@@ -192,8 +201,11 @@ class Layout:
                 reason = f"more than {MAX_FOLDER_DEPTH} folders deep"
                 self.warnings.append(ManifestWarning(folder, 1, reason))
                 continue
-            yield from (folder + name for name in files if name.endswith(".pp"))
+            for name in files:
+                if name.endswith(".pp"):
+                    found[(folder + name).removeprefix(top)] = folder + name
             pending += [f"{folder}{name}/" for name in reversed(folders) if name not in skip]
+        return found
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

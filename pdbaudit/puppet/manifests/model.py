@@ -1,104 +1,82 @@
 """Collectors and exports, each at its place in the manifests."""
 
+import re
 import sys
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
 from pdbaudit.puppet.manifests.expressions import constant_text
+from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Module
 from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.manifests.parser import Parser
 from pdbaudit.puppet.manifests.syntax import (
-    Attribute,
     Body,
     Call,
     CollectorSyntax,
-    Condition,
     Constant,
     Container,
+    ExportSyntax,
     Expression,
-    Link,
     Quoted,
     Variable,
 )
-from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query
+from pdbaudit.puppet.matching import UNKNOWN_FIELD, AllOf, AnyOf, Comparison, Query
 from pdbaudit.puppet.values import UNKNOWN, Reference, Unknown, Value, is_array
+
+_OWN_NAMES = frozenset({"$name", "$title", "$module_name"})
 
 
 @dataclass(frozen=True, eq=False)
-class Collector:
-    """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`. Hashed by identity."""
+class Collector(CollectorSyntax):
+    """A collector in one file or, with no module, on the command line. Hashed by identity."""
 
-    type: str
-    exported: bool
     path: str
-    line: int
-    environment: str | None
-    text: str
-    query_text: str
-    overrides: tuple[Attribute, ...] = field(repr=False)
-    chain: tuple[Link, ...] = field(repr=False)
-    container: Container
-    conditions: tuple[Condition, ...] = field(repr=False)
-    syntax: CollectorSyntax = field(repr=False)
     module: Module | None = field(repr=False)
     deployment: Deployment = field(repr=False)
-
-    @classmethod
-    def placed(
-        cls, syntax: CollectorSyntax, path: str, module: Module | None, deployment: Deployment
-    ) -> "Collector":
-        return cls(
-            type=syntax.type,
-            exported=syntax.exported,
-            path=path,
-            line=syntax.line,
-            environment=module.environment if module else None,
-            text=syntax.text,
-            query_text=syntax.query_text,
-            overrides=syntax.overrides,
-            chain=tuple(syntax.chain),
-            container=syntax.body.container,
-            conditions=syntax.conditions,
-            syntax=syntax,
-            module=module,
-            deployment=deployment,
-        )
 
     @property
     def at(self) -> str:
         return f"{self.path}:{self.line}"
 
+    @property
+    def container(self) -> Container:
+        return self.body.container
+
+    @property
+    def environment(self) -> str | None:
+        return self.module.environment if self.module else None
+
     @cached_property
     def query(self) -> Query:
         """The query on no node in particular: what depends on the node is Unknown."""
-        return filled(self.syntax.query, self.evaluation(Scope(environment=self.environment)))
+        return filled(self.query_expression, self.evaluation(Scope(environment=self.environment)))
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """What resolving it may read, in any environment that may hold it."""
+        overrides = [override.expression for override in self.overrides]
+        own = self.environment
+        environments = [own] if own else [None, *self.deployment.environments]
+        start = [self.query_expression, *self.conditions, *overrides]
+        return Inputs(start, map(self.deployment.autoloader, environments))
 
     def evaluation(self, scope: Scope) -> Evaluation:
         autoloader = self.deployment.autoloader(scope.environment or self.environment)
-        return Evaluation(
-            scope, autoloader, self.syntax.body, self.module.name if self.module else ""
-        )
+        return Evaluation(scope, autoloader, self.body, self.module.name if self.module else "")
 
 
 @dataclass(frozen=True, eq=False)
-class ExportDeclaration:
-    """`@@type { ... }`. `line` is the one that PuppetDB stores; a computed `type` is None."""
+class ExportDeclaration(ExportSyntax):
+    """An export in one file. Hashed by identity."""
 
-    type: str | None
     path: str
-    line: int
-    first_line: int
-    last_line: int
     environment: str | None
-    container: Container
-    conditions: tuple[Condition, ...] = field(repr=False)
-    tag: Attribute | None = field(repr=False)
-    attributes: tuple[Attribute, ...] | None = field(repr=False)
-    module: Module = field(repr=False)
 
     @property
     def tag_text(self) -> str | None:
@@ -107,6 +85,25 @@ class ExportDeclaration:
     @property
     def at(self) -> str:
         return f"{self.path}:{self.line}"
+
+
+def automatic_tags(exports: Iterable[ExportDeclaration]) -> dict[str, set[str]]:
+    """By type, the tags that Puppet gives to some of these exports, and that none is given."""
+    automatic: dict[str, set[str]] = defaultdict(set)
+    written: dict[str, set[str]] = defaultdict(set)
+    for export in exports:
+        if export.type is None:
+            continue
+        names = [export.type.lower()]
+        if export.container.kind in ("class", "define"):
+            names.append(export.container.name)
+        for name in names:
+            automatic[export.type].update([name, *name.split("::")])
+        written[export.type].update(re.findall(r"[\w:.$-]+", (export.tag_text or "").lower()))
+    for type_, words in written.items():
+        # Any of these variables may hold the name of the class or its module.
+        automatic[type_] = set() if words & _OWN_NAMES else automatic[type_] - words
+    return automatic
 
 
 def filled(query: Expression | None, evaluation: Evaluation) -> Query:
@@ -118,7 +115,7 @@ def filled(query: Expression | None, evaluation: Evaluation) -> Query:
     left, right = query.arguments
     name = evaluation.value(left)
     return Comparison(
-        name if isinstance(name, str) else str(UNKNOWN),
+        name if isinstance(name, str) else UNKNOWN_FIELD,
         query.name,
         _hashable(evaluation.value(right)),
         isinstance(right, Constant) and right.single_quoted and "$" in right.value,
@@ -146,8 +143,9 @@ def parse_collector(
     """
     problem = "it is not one collector"
     try:
-        place = (replacing.syntax.body, replacing.syntax.offset) if replacing else None
-        parser = Parser(tokenize(text), *(place or ((body, sys.maxsize) if body else ())))
+        parser = Parser(tokenize(text), body, sys.maxsize)
+        if replacing:
+            parser = Parser(parser.tokens, replacing.body, replacing.offset)
         if "=" in parser.kinds:
             column = parser.tokens.starts[parser.kinds.index("=")]
             raise ManifestError("a query compares with '==', not '='", column)
@@ -165,17 +163,17 @@ def parse_collector(
             "Write it as in a manifest: \"File <<| tag == 'web' |>>\"."
         )
     if replacing is None:
-        return Collector.placed(found[0], "<command line>", None, deployment or Deployment([]))
-    found[0].line, found[0].conditions = replacing.line, replacing.conditions
-    found[0].chain = found[0].chain or list(replacing.chain)
-    return Collector.placed(found[0], replacing.path, replacing.module, replacing.deployment)
+        return Collector("<command line>", None, deployment or Deployment([]), **vars(found[0]))
+    chain = found[0].chain or replacing.chain
+    typed = replace(found[0], line=replacing.line, conditions=replacing.conditions, chain=chain)
+    return replace(replacing, **vars(typed))
 
 
-def _refusal(collect: CollectorSyntax) -> str:
+def _refusal(collector: CollectorSyntax) -> str:
     """Why Puppet would refuse a collector that parses, or nothing."""
-    if collect.type == "Class":
+    if collector.type == "Class":
         return "classes cannot be collected"
-    pending = [collect.query]
+    pending = [collector.query_expression]
     while pending:
         query = pending.pop()
         if isinstance(query, Call) and query.name in ("and", "or"):

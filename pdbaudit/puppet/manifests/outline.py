@@ -12,9 +12,11 @@ from pdbaudit.puppet.manifests.expressions import constant_text, flattened
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     Body,
+    Call,
     Container,
     Declaration,
     Expression,
+    Fact,
     Quoted,
     Variable,
 )
@@ -22,6 +24,7 @@ from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import plain_name
 
 _NAMING_ATTRIBUTES = ("*", "alias", "name", "path")
+_ALWAYS_STRINGS = ("title", "name", "certname", "clientcert", "fqdn", "hostname")
 
 
 @dataclass
@@ -143,7 +146,7 @@ class Outlines:
     def definition(self, name: str) -> Outline | None:
         if name not in self._definitions and (found := self._autoloader.definition(name)):
             self._definitions[name] = Outline()
-            self._definitions[name].add_body(found[0])
+            self._definitions[name].add_body(found.body)
         return self._definitions.get(name)
 
 
@@ -153,8 +156,10 @@ def _titles(declaration: Declaration) -> list[Expression]:
 
 def _is_one_title(title: Expression) -> bool:
     """Anything else may be an empty array, which declares nothing."""
-    if isinstance(title, Variable):
-        return title.name in ("title", "name")
+    if isinstance(title, Call) and title.name == "[]":
+        return constant_text(title.arguments[-1]) in _ALWAYS_STRINGS
+    if isinstance(title, Variable | Fact):
+        return title.name.removeprefix("::") in _ALWAYS_STRINGS
     return isinstance(title, Quoted) or constant_text(title) is not None
 
 

@@ -159,20 +159,20 @@ class Parser(ExpressionParser):
             reason = "a query compares an attribute with == or !=, and joins with 'and' or 'or'"
             raise ManifestError(reason, tokens.starts[opener])
         end = self.expect(closer)
-        collect = CollectorSyntax(
+        collector = CollectorSyntax(
             type=capitalised(tokens.text(type_index)),
             exported=exported,
             line=tokens.line(type_index),
             text=tokens.folded(type_index, end + 1),
             query_text=tokens.folded(opener + 1, end),
-            query=query,
+            query_expression=query,
             overrides=self._titles_and_attributes()[1] if self.kinds[self.at] == "{" else (),
             body=self.body,
             conditions=self._conditions(),
             offset=tokens.starts[type_index],
         )
-        self.parsed.collectors.append(collect)
-        return collect
+        self.parsed.collectors.append(collector)
+        return collector
 
     def call(self, name: str, arguments: list[Expression], first: int) -> Expression:
         self._note_call(name, arguments, first)

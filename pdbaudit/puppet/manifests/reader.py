@@ -1,16 +1,22 @@
 """Reading the folders given with --manifests."""
 
-import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
-from pdbaudit.puppet.manifests.model import Collector, ExportDeclaration, parse_collector
+from pdbaudit.puppet.manifests.model import (
+    Collector,
+    ExportDeclaration,
+    automatic_tags,
+    parse_collector,
+)
 from pdbaudit.puppet.manifests.outline import Outlines
-from pdbaudit.puppet.manifests.syntax import Body, Container, ExportSyntax, Parameter
+from pdbaudit.puppet.manifests.syntax import Body, Container, Parameter
 from pdbaudit.puppet.names import code_name
 
 
@@ -33,44 +39,72 @@ def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
             )
         modules += layout.modules
         warnings += dict.fromkeys(layout.warnings)
-    return Manifests(Deployment(modules), warnings)
+    return _read(Deployment(modules), warnings)
 
 
 def no_manifests() -> "Manifests":
-    """No code at all: a collector typed on the command line can still be resolved in it."""
-    return Manifests(Deployment([]), [])
+    """None at all: a collector typed on the command line can still be resolved in them."""
+    return _read(Deployment([]), [])
+
+
+def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests":
+    collectors, exports = [], []
+    for module in deployment.modules:
+        for path in module.files.values():
+            parsed = deployment.read(module, path, only_marked=True)
+            if isinstance(parsed, ManifestWarning):
+                warnings.append(parsed)
+                continue
+            for collector in parsed.collectors:
+                collectors.append(Collector(path, module, deployment, **vars(collector)))
+            for export in parsed.exports:
+                exports.append(ExportDeclaration(path, module.environment, **vars(export)))
+    return Manifests(deployment, collectors, exports, warnings)
 
 
 class Manifests:
-    """Every collector and export in the folders, hidden ones included, in order of path."""
+    """Every collector and export in the folders, hidden ones included, in order of place."""
 
-    def __init__(self, deployment: Deployment, warnings: list[ManifestWarning]) -> None:
+    def __init__(
+        self,
+        deployment: Deployment,
+        collectors: Iterable[Collector],
+        exports: Iterable[ExportDeclaration],
+        warnings: list[ManifestWarning],
+    ) -> None:
         self._deployment = deployment
-        self._inputs: dict[Collector, list[Inputs]] = {}
-        self._declarations: dict[tuple[object, ...], ExportDeclaration | None] = {}
         self._outlines: dict[str | None, Outlines] = {}
-        self.collectors: list[Collector] = []
-        self.exports: list[ExportDeclaration] = []
+        self.collectors = sorted(collectors, key=attrgetter("path", "line"))
+        self.exports = sorted(exports, key=attrgetter("path", "line"))
         self.warnings = warnings
-        self.files = sum(len(module.files) for module in deployment.modules)
-        self.environments = sorted(
-            {module.environment for module in deployment.modules if module.environment}
-        )
-        for module in deployment.modules:
-            for path in module.files.values():
-                parsed = deployment.read(module, path, only_marked=True)
-                if isinstance(parsed, ManifestWarning):
-                    self.warnings.append(parsed)
-                    continue
-                self.collectors += [
-                    Collector.placed(c, path, module, deployment) for c in parsed.collectors
-                ]
-                self.exports += [_declaration(export, path, module) for export in parsed.exports]
-        self.collectors.sort(key=lambda each: (each.path, each.line))
-        self.exports.sort(key=lambda each: (each.path, each.line))
+        self.files = deployment.files
+        self.environments = deployment.environments
+        self.names = deployment.names  # of the modules, and "" if there are main manifests
+
+    def collectors_of(self, type: str, *, exported: bool = True) -> Sequence[Collector]:
+        return self._collectors_by_type.get((type, exported), ())
+
+    @cached_property
+    def _collectors_by_type(self) -> dict[tuple[str, bool], list[Collector]]:
+        found: dict[tuple[str, bool], list[Collector]] = {}
+        for collector in self.collectors:
+            found.setdefault((collector.type, collector.exported), []).append(collector)
+        return found
+
+    @cached_property
+    def _exports_by_line(self) -> dict[tuple[str | None, int], ExportDeclaration]:
+        found: dict[tuple[str | None, int], ExportDeclaration] = {}
+        for export in self.exports:
+            for line in range(export.first_line, export.last_line + 1):
+                found.setdefault((export.path, line), export)
+        return found
+
+    @cached_property
+    def automatic_tags(self) -> dict[str, set[str]]:
+        return automatic_tags(self.exports)
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
-        """Whether it is in this environment's code. One that is in no file is in every one."""
+        """Whether it is in this environment. One that is in no file is in every one."""
         return collector.module is None or self._deployment.autoloader(environment).sees(
             collector.module
         )
@@ -82,34 +116,31 @@ class Manifests:
             self._deployment.autoloader(environment).definition(container.name) if named else None
         )
         return parse_collector(
-            text, body=found[0] if found else Body(container), deployment=self._deployment
+            text, body=found.body if found else Body(container), deployment=self._deployment
         )
 
     def changed(
         self, removed: Collection[Collector | ExportDeclaration], added: Sequence[Collector]
     ) -> "Manifests":
-        changed = copy.copy(self)
-        kept = [each for each in self.collectors if each not in removed]
-        changed.collectors = sorted([*kept, *added], key=lambda each: (each.path, each.line))
-        changed.exports = [each for each in self.exports if each not in removed]
+        gone = set(removed)
+        collectors = [each for each in self.collectors if each not in gone]
+        exports = [each for each in self.exports if each not in gone]
+        changed = Manifests(self._deployment, [*collectors, *added], exports, self.warnings)
+        changed._outlines = self._outlines
         return changed
 
     def declaration(
         self, server_path: str | None, line: int | None, environment: str | None
     ) -> ExportDeclaration | None:
         """The declaration behind an export that PuppetDB stores with this file and line."""
-        key = server_path, line, environment
-        if key not in self._declarations:
-            path = self.locate(server_path, environment) if server_path and line else None
-            in_file = (each for each in self.exports if each.path == path)
-            around = (each for each in in_file if each.first_line <= (line or 0) <= each.last_line)
-            self._declarations[key] = next(around, None)
-        return self._declarations[key]
+        if not server_path or not line:
+            return None
+        return self._exports_by_line.get((self.locate(server_path, environment), line))
 
     def parameters_of(self, environment: str | None, name: str) -> dict[str, Parameter] | None:
-        """The parameters of a define, if its code is here."""
+        """The parameters of a define, if its manifest is here."""
         found = self._deployment.autoloader(environment).definition(name.lower())
-        return found[0].parameters if found else None
+        return found.body.parameters if found else None
 
     def outlines(self, environment: str | None) -> Outlines:
         if environment not in self._outlines:
@@ -141,33 +172,33 @@ class Manifests:
                     return path
         return None
 
+    def is_installed(self, path: str, environment: str | None) -> bool:
+        """Whether a Puppetfile installs the manifest at this path. If not, the site owns it."""
+        holders = self._deployment.modules_by_path.get(path)
+        if not holders:
+            return False
+        module = next(filter(self._deployment.autoloader(environment).sees, holders), holders[0])
+        puppetfiles = self._deployment.autoloader(module.environment or environment).puppetfiles
+        return any(puppetfile.installs(module) for puppetfile in puppetfiles)
+
     def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
         """The top-level facts that resolving these collectors, or any, may read."""
         chosen = self.collectors if collectors is None else collectors
-        used = {name for each in chosen for needs in self._inputs_of(each) for name in needs.facts}
-        if collectors is None:
-            # A fix may ask a collector for what an export is tagged with.
-            for export in self.exports:
-                if export.tag:
-                    used |= Inputs(
-                        [export.tag.expression], self._deployment.autoloader(export.environment)
-                    ).facts
+        used: set[str] = set()
+        for collector in chosen:
+            used |= collector.inputs.facts
+        if collectors is not None:
+            return used
+        # A fix may ask a collector for what an export is tagged with.
+        for export in self.exports:
+            if export.tag:
+                autoloader = self._deployment.autoloader(export.environment)
+                used |= Inputs([export.tag.expression], [autoloader]).facts
         return used
 
     def classes_used(self, collector: Collector) -> set[str]:
         """The classes, in lower case, whose parameters resolving the collector may read."""
-        return {name for needs in self._inputs_of(collector) for name in needs.classes}
-
-    def _inputs_of(self, collector: Collector) -> list[Inputs]:
-        if collector not in self._inputs:
-            own = collector.environment
-            autoloaders = map(
-                self._deployment.autoloader, [own] if own else [None, *self.environments]
-            )
-            overrides = (each.expression for each in collector.overrides)
-            start = [collector.syntax.query, *collector.syntax.conditions, *overrides]
-            self._inputs[collector] = [Inputs(start, autoloader) for autoloader in autoloaders]
-        return self._inputs[collector]
+        return set(collector.inputs.classes)
 
 
 def _is_module(folder: list[str]) -> bool:
@@ -176,19 +207,3 @@ def _is_module(folder: list[str]) -> bool:
     if parent == "environments":
         return False
     return "environments" in folder or parent.endswith("modules") or parent == "site"
-
-
-def _declaration(export: ExportSyntax, path: str, module: Module) -> ExportDeclaration:
-    return ExportDeclaration(
-        type=export.type,
-        path=path,
-        line=export.line,
-        first_line=export.first_line,
-        last_line=export.last_line,
-        environment=module.environment,
-        container=export.container,
-        conditions=export.conditions,
-        tag=export.tag,
-        attributes=export.attributes,
-        module=module,
-    )

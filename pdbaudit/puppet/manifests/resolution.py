@@ -54,7 +54,7 @@ def resolve(collector: Collector, scope: Scope) -> Resolved:
     for turn, reached in turns:
         if reached is NO:
             continue
-        query = filled(collector.syntax.query, turn)
+        query = filled(collector.query_expression, turn)
         queries.append(Perhaps(query) if reached < runs else query)
         for override in collector.overrides:
             value = turn.value(override.expression)

@@ -194,31 +194,36 @@ class Declaration:
     always: bool = False  # under no condition, and neither virtual nor exported
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class CollectorSyntax(Expression):
+    """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`."""
+
     type: str
     exported: bool
     line: int
     text: str
     query_text: str
-    query: Expression | None
-    overrides: tuple[Attribute, ...]
-    body: Body
-    conditions: tuple[Condition, ...]
+    query_expression: Expression | None = field(repr=False)
+    overrides: tuple[Attribute, ...] = field(repr=False)
+    body: Body = field(repr=False)
+    conditions: tuple[Condition, ...] = field(repr=False)
     offset: int
     chain: list[Link] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ExportSyntax:
+    """`@@type { ... }`. `line` is the one that PuppetDB stores; a computed `type` is None."""
+
     type: str | None
     line: int
     first_line: int
     last_line: int
     container: Container
-    conditions: tuple[Condition, ...]
-    tag: Attribute | None
-    attributes: tuple[Attribute, ...] | None  # None: a function, or several bodies, declare it
+    conditions: tuple[Condition, ...] = field(repr=False)
+    tag: Attribute | None = field(repr=False)
+    # None if a function declares it, or if several titles each have their own.
+    attributes: tuple[Attribute, ...] | None = field(repr=False)
 
 
 @dataclass(slots=True, eq=False)

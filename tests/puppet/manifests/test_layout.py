@@ -83,3 +83,17 @@ def test_a_folder_without_manifests_is_refused(tmp_path, name, cause):
     write(tmp_path, {"docs/a.md": ""})
     with pytest.raises(UsageError, match=cause):
         read_manifests([tmp_path / name])
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        ({"manifests/site.pp": SITE, f"modules/{INIT}": TAKES}, {"", "m"}),
+        ({f"environments/test/modules/author-{INIT}": TAKES}, {"m"}),
+        ({"manifests/init.pp": f"# The class of it.\n  {TAKES}"}, {"m"}),
+        ({"manifests/nodes.pp": SITE}, {""}),
+    ],
+)
+def test_names_do_not_depend_on_where_the_folder_stands(tmp_path, files, names):
+    for place in ("here", "some/where-else"):
+        assert read_manifests([write(tmp_path / place, files)]).names == names
