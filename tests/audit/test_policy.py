@@ -59,7 +59,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("a = " + "[" * 5000, "nested too deep"),
         ("a" + ".a" * 100_000 + " = 1", "nested too deep"),
         ("a = {a" + '."a"' * 100_000 + " = 1}", "nested too deep"),
-        ("#" * (2**20 + 1), "larger than 1 MiB"),
+        ("#" * (2**20 + 1), "over the limit of 1 MiB"),
     ],
     ids=lambda value: str(value)[:30],
 )
