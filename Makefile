@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint test-live benchmark sample-data lab-packages
+.PHONY: demo test lint test-live benchmark benchmark-growth sample-data lab-packages
 # The targets share one virtual environment, and pip does not lock it.
 .NOTPARALLEL:
 
@@ -24,6 +24,10 @@ test-live: .venv/has-test lab-packages
 # Options go in ARGS, as in: make benchmark ARGS="--nodes 200"
 benchmark: .venv/has-bench lab-packages
 	$(BIN)/python -m benchmarks.audit_fleet $(ARGS)
+
+# As in: make benchmark-growth ARGS="--axis findings lost --command audit"
+benchmark-growth: .venv/has-product
+	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 sample-data: .venv/has-test lab-packages
 	$(BIN)/python -m tests.lab build demo
