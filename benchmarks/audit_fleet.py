@@ -24,18 +24,18 @@ from tests.support.catalog import store
 
 PDBAUDIT = (sys.executable, "-m", "pdbaudit")
 CSV = ("--format", "csv")
-# The commands, with the most that each may take on the reference fleet, in floors.
+# The commands, with the most floors and MiB that each may take on the reference fleet.
 LIVE = {
-    ("leaks", "--tag", "daemon.conf"): 0.5,
-    ("leaks", "--tag", "daemon.conf", *CSV): 0.5,
-    ("leaks",): 1.5,
-    ("leaks", *CSV): 1.5,
-    ("audit",): 2,
-    ("flows", *CSV): None,
-    ("blame", host(21), CONFIG): 0.3,
+    ("leaks", "--tag", "daemon.conf"): (0.5, 250),
+    ("leaks", "--tag", "daemon.conf", *CSV): (0.5, 250),
+    ("leaks",): (1.5, 250),
+    ("leaks", *CSV): (1.5, 250),
+    ("audit",): (0.5, 150),
+    ("flows", *CSV): (None, 250),
+    ("blame", host(21), CONFIG): (0.3, 250),
 }
 SAVED = [("leaks",), ("audit",), ("flows", *CSV)]
-LIVE_MIB, SAVED_MIB = 250, 2048
+SAVED_MIB = 2048
 
 
 @dataclass
@@ -122,8 +122,8 @@ def time_live(fleet, url, options, folder):
     table.add("the floor: `curl` downloads the copies", floor)
     script = [sys.executable, str(Path(__file__).with_name("with_pypuppetdb.py")), url]
     table.add("pypuppetdb downloads the copies", measure([*script, f"resources {copies}"], 1))
-    for args, floors in LIVE.items():
-        table.time(args, source, *((floors, LIVE_MIB) if is_reference else ()))
+    for args, limits in LIVE.items():
+        table.time(args, source, *(limits if is_reference else ()))
     snapshot = str(folder / "fleet.snapshot")
     table.time(("snapshot", snapshot), source, label="snapshot FILE")
     table.time(("audit",), ("--from", snapshot), label="audit --from FILE")

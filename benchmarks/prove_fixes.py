@@ -1,59 +1,59 @@
-"""Times the search for a fix, on nodes in two environments that all swap host keys.
+"""Times finding a leak and proving its fix, on nodes in two environments that all swap host keys.
 
-Usage: python benchmarks/prove_fixes.py [NODES]
+The same audit with a policy that joins the environments finds nothing, so the difference between
+the two is the cost of the finding and its fix.
 """
 
+import argparse
 import sys
+import tempfile
 import time
 import tracemalloc
-from datetime import UTC, datetime
+from pathlib import Path
 
-import numpy as np
+from benchmarks.fleet import Fleet
+from benchmarks.saved import save
+from pdbaudit import api
 
-from pdbaudit.audit.running import audit_fleet
-from pdbaudit.change.fixes import with_proven_fixes
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
-from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.resources import Ref, Resource
+ONE_ENVIRONMENT = api.Policy(same_environment=(("production", "staging"),))
 
 
-def all_to_all(size: int) -> Fleet:
-    now, codes = datetime.now(UTC), np.arange(size, dtype=np.int32)
-    nodes = [
-        Node(f"node{code:05}.example.com", "production" if code % 4 else "staging", True, now, {})
-        for code in range(size)
-    ]
-    origin = {"file": "ssh/manifests/init.pp", "line": 2, "containers": ("ssh",)}
-    exports = [
-        Export("Sshkey", node.name, {}, node=code, tags=frozenset(["ssh"]), **origin)
-        for code, node in enumerate(nodes)
-    ]
-    resources = [
-        *(Resource("Sshkey", node.name, {}) for node in nodes),
-        Resource("Class", "Ssh", {}),
-    ]
-    receivers, held = np.repeat(codes, size), np.tile(codes, size)
-    others = receivers != held
-    copies = Holdings(receivers[others], held[others], np.zeros(size * (size - 1), np.int32))
-    declared = Holdings(codes, np.full(size, size, np.int32))
-    containers = [Ref("Class", "Ssh")]
-    return Fleet(
-        Catalogs("benchmark", now, nodes, exports, resources, containers, copies, declared)
-    )
+def measure(path, policy):
+    """The findings, the least CPU seconds of three audits, and the peak megabytes of a fourth."""
 
+    def audit():
+        return api.run_audit(api.SavedFile(path), checks=["cross-environment"], policy=policy)
 
-def main() -> None:
-    fleet = all_to_all(int(sys.argv[1]) if len(sys.argv) > 1 else 720)
-    findings = audit_fleet(fleet, checks=["cross-environment"], prove=False).findings
-    started = time.process_time()
-    (fixed,) = with_proven_fixes(fleet, Policy(), findings, findings)
-    seconds = time.process_time() - started
+    seconds = []
+    for _ in range(3):
+        started = time.process_time()
+        audit()
+        seconds.append(time.process_time() - started)
     tracemalloc.start()
-    with_proven_fixes(fleet, Policy(), findings, findings)
-    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
-    print(fixed.fix)
-    print(f"{len(fleet.flows):,} flows: {seconds:.2f} s of CPU, {megabytes:.0f} MB at most")
+    findings = audit().findings
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return findings, min(seconds), peak / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.prove_fixes", description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="?", default=720, help="default: %(default)s")
+    nodes = parser.parse_args().nodes
+    if nodes < 80:
+        parser.error("need at least 80 nodes, so that a cluster is in staging")
+    with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as folder:
+        path = Path(folder) / "fleet.snapshot"
+        save(Fleet(nodes, mesh=nodes, files=0), path)
+        nothing, base_seconds, base_megabytes = measure(path, ONE_ENVIRONMENT)
+        findings, seconds, megabytes = measure(path, api.Policy())
+    if nothing or len(findings) != 1 or "Not proven" in findings[0].fix:
+        sys.exit("Expected one leak with a proven fix, and none once the environments are joined.")
+    print(findings[0].fix)
+    print(f"{nodes * (nodes - 1):,} flows of keys.")
+    print(f"With no finding: {base_seconds:.2f} s of CPU, {base_megabytes:.0f} MB at most.")
+    print(f"Added by the finding and its fix: {seconds - base_seconds:.2f} s, ", end="")
+    print(f"{megabytes - base_megabytes:.0f} MB.")
 
 
 if __name__ == "__main__":

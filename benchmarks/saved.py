@@ -1,39 +1,96 @@
 """A generated fleet as a snapshot, for sizes that would take a day to load into PuppetDB."""
 
+import json
+import subprocess
+import sys
+import tarfile
+
 import numpy as np
 
-from pdbaudit.model.catalogs import Holdings
-from pdbaudit.model.codes import codes
-from pdbaudit.model.needs import Needs
-from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.files import SavedFile
-from pdbaudit.sources.snapshot import write_snapshot
 from tests.support.catalog import write_archive
+from tests.support.files import add_member, read_tar
+
+FOLDER = "pdbaudit-snapshot"
+INTEGERS_IN_A_PART = 1 << 21
+
+
+class Snapshot:
+    """A snapshot file that can be added to. Each table is stored as numbered parts."""
+
+    def __init__(self, path):
+        self._members = read_tar(path)
+        self._header = json.loads(self._members.pop(f"{FOLDER}/header.json"))
+
+    def table(self, name):
+        rows = []
+        for part in self._parts(name):
+            rows += json.loads(self._members[part])
+        return rows
+
+    def add_rows(self, name, rows):
+        """Return the number of the first new row."""
+        first = self._header["rows"][name]
+        self._add_part(name, "json", rows, len(rows))
+        return first
+
+    def add_integers(self, name, values):
+        for start in range(0, len(values), INTEGERS_IN_A_PART):
+            part = values[start : start + INTEGERS_IN_A_PART].astype("<i4")
+            self._add_part(name, "int32", part.tobytes(), len(part))
+
+    def write(self, path):
+        with tarfile.open(path, "w:gz", compresslevel=3) as tar:
+            add_member(tar, f"{FOLDER}/header.json", self._header)
+            for name, content in self._members.items():
+                add_member(tar, name, content)
+
+    def _parts(self, name):
+        return [member for member in self._members if member.startswith(f"{FOLDER}/{name}/")]
+
+    def _add_part(self, name, suffix, content, rows):
+        self._members[f"{FOLDER}/{name}/{len(self._parts(name))}.{suffix}"] = content
+        self._header["rows"][name] += rows
 
 
 def save(fleet, path):
     """All but the mesh's copies goes through an archive; those are added as arrays."""
-    write_archive(path, fleet.catalogs(with_mesh_copies=False))
-    catalogs = SavedFile(path).read(Needs(everything=True))
-    exports = [each for each in catalogs.exports if each.containers == (fleet.mesh_class.lower(),)]
-    first = len(catalogs.resources)
-    catalogs.resources += (Resource(each.type, each.title, each.parameters) for each in exports)
-    catalogs.containers.append(Ref("Class", fleet.mesh_class))
+    archive = write_archive(path.with_suffix(".tgz"), fleet.catalogs(with_mesh_copies=False))
+    command = [sys.executable, "-m", "pdbaudit", "snapshot", path, "--from", archive]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    archive.unlink()
+    snapshot = Snapshot(path)
+    _add_mesh_copies(snapshot, fleet.mesh_class)
+    snapshot.write(path)
 
-    receivers, senders = map(codes, np.nonzero(~np.eye(len(exports), dtype=bool)))
-    held = catalogs.copies
-    catalogs.copies = Holdings(
-        np.append(held.node, receivers),
-        np.append(held.resource, senders + first),
-        np.append(held.container, np.full_like(senders, len(catalogs.containers) - 1)),
-    )
-    if catalogs.expansions:
-        # What a collected define expands to counts as declared by the receiver.
-        by_ref = {each.ref: code for code, each in enumerate(catalogs.resources) if each.file}
-        inner = codes(by_ref[min(catalogs.expansions[each.ref])] for each in exports)
-        own = catalogs.declared
-        catalogs.declared = Holdings(
-            np.append(own.node, receivers), np.append(own.resource, inner[senders])
-        )
-    with path.open("wb") as stream:
-        write_snapshot(catalogs, stream)
+
+def _add_mesh_copies(snapshot, mesh_class):
+    """The mesh is the first nodes, with one export each: a node's number is also its export's."""
+    copies = []
+    for export in snapshot.table("exports"):
+        if export["containers"] == [mesh_class.lower()]:
+            copy = {key: export[key] for key in ("type", "title", "parameters")}
+            copies.append(copy | {"file": None, "line": None})
+    receivers, senders = np.nonzero(~np.eye(len(copies), dtype=bool))
+
+    # What a collected define expands to counts as declared by the receiver.
+    if inner := _inner_resources(snapshot, copies):
+        snapshot.add_integers("declared.node", receivers)
+        snapshot.add_integers("declared.resource", np.array(inner)[senders])
+    container = snapshot.add_rows("containers", [["Class", mesh_class]])
+    snapshot.add_integers("copies.node", receivers)
+    snapshot.add_integers("copies.resource", senders + snapshot.add_rows("resources", copies))
+    snapshot.add_integers("copies.container", np.full_like(senders, container))
+
+
+def _inner_resources(snapshot, copies):
+    """The number of the resource inside each copy, or none if they are not of a define."""
+    numbers = {}
+    for number, resource in enumerate(snapshot.table("resources")):
+        if resource["file"]:
+            numbers[resource["type"], resource["title"]] = number
+    inside = {}
+    for outer, inner in snapshot.table("expansions"):
+        inside[tuple(outer)] = numbers[tuple(inner[0])]
+    return [inside[copy["type"], copy["title"]] for copy in copies] if inside else []
