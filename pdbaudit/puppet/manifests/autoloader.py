@@ -1,9 +1,7 @@
 """The modules that each environment sees, each manifest parsed when it is first needed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
 
 from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text
 from pdbaudit.puppet.manifests.lexer import ManifestError
@@ -12,13 +10,6 @@ from pdbaudit.puppet.manifests.puppetfile import Puppetfile
 from pdbaudit.puppet.manifests.syntax import Body, ParsedManifest
 
 _EMPTY = ParsedManifest()
-
-
-class Definition(NamedTuple):
-    """A class or a define."""
-
-    body: Body
-    module_name: str
 
 
 class Deployment:
@@ -34,13 +25,10 @@ class Deployment:
         self.environments = sorted(filter(None, self._by_environment))
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
-        self._autoloaders: dict[str | None, Autoloader] = {}
+        self.autoloader = cache(self._autoloader)
 
-    def autoloader(self, environment: str | None) -> "Autoloader":
-        if environment not in self._autoloaders:
-            own, shared = self._by_environment[environment], self._by_environment[None]
-            self._autoloaders[environment] = Autoloader(self, own, shared)
-        return self._autoloaders[environment]
+    def _autoloader(self, environment: str | None) -> "Autoloader":
+        return Autoloader(self, self._by_environment[environment], self._by_environment[None])
 
     @cached_property
     def modules_by_path(self) -> dict[str, list[Module]]:
@@ -84,11 +72,30 @@ def _with_main_manifests(modules: list[Module]) -> list[Module]:
     return [module for module in modules if not module.name and module.files]
 
 
+class MainManifests:
+    """What an environment's main manifests hold, taken together."""
+
+    def __init__(self) -> None:
+        self.files: list[ParsedManifest] = []
+        self.definitions: dict[str, Body] = {}
+        self.top_variables: dict[str, list[Body]] = {}
+        self.node_variables: set[str] = set()
+
+    def add(self, parsed: ParsedManifest) -> None:
+        self.files.append(parsed)
+        for name, body in parsed.definitions.items():
+            self.definitions.setdefault(name, body)
+        for name in parsed.top.assignments:
+            self.top_variables.setdefault(name, []).append(parsed.top)
+        for node in parsed.nodes:
+            self.node_variables.update(node.assignments)
+
+
 class Autoloader:
     """Finds classes and defines among one environment's modules and main manifests."""
 
     def __init__(self, deployment: Deployment, own: list[Module], shared: list[Module]) -> None:
-        self.deployment = deployment
+        self._deployment = deployment
         self.main = _with_main_manifests(own) or _with_main_manifests(shared)
         self.modules: dict[str, Module] = {}
         self._repositories: list[Module] = []
@@ -97,42 +104,22 @@ class Autoloader:
                 self.modules.setdefault(module.name, module)
             else:
                 self._repositories.append(module)
-        self._seen = {*self.modules.values(), *self.main}
-        self._definitions: dict[str, Definition | None] = {}
-
-    def sees(self, module: Module) -> bool:
-        return module in self._seen
+        self.seen = {*self.modules.values(), *self.main}
+        self.definition = cache(self._definition)
 
     @cached_property
     def puppetfiles(self) -> list[Puppetfile]:
         return [Puppetfile(repository.home) for repository in self._repositories]
 
     @cached_property
-    def site(self) -> list[ParsedManifest]:
-        """The main manifests."""
-        found = []
+    def site(self) -> MainManifests:
+        site = MainManifests()
         for module in self.main:
             for path in module.files.values():
-                parsed = self.deployment.read(module, path)
+                parsed = self._deployment.read(module, path)
                 if isinstance(parsed, ParsedManifest):
-                    found.append(parsed)
-        return found
-
-    @cached_property
-    def node_variables(self) -> set[str]:
-        names: set[str] = set()
-        for parsed in self.site:
-            for node in parsed.nodes:
-                names.update(node.assignments)
-        return names
-
-    @cached_property
-    def top_variables(self) -> dict[str, list[Body]]:
-        found: dict[str, list[Body]] = {}
-        for parsed in self.site:
-            for name in parsed.top.assignments:
-                found.setdefault(name, []).append(parsed.top)
-        return found
+                    site.add(parsed)
+        return site
 
     def has(self, name: str) -> bool:
         """Whether a class or define is here, readable or not."""
@@ -140,20 +127,13 @@ class Autoloader:
         module = self.modules.get(module_name)
         return bool(module and _file_of(rest) in module.files) or self.definition(name) is not None
 
-    def definition(self, name: str) -> Definition | None:
-        if name not in self._definitions:
-            self._definitions[name] = next(self._candidates(name), None)
-        return self._definitions[name]
-
-    def _candidates(self, name: str) -> Iterator[Definition]:
-        """Looks where Puppet does, in the likeliest file first."""
+    def _definition(self, name: str) -> Body | None:
+        """Looks for a class or define where Puppet does, in the likeliest file first."""
         module_name, *rest = name.split("::")
         module = self.modules.get(module_name)
         for length in range(len(rest), -1, -1):
             if module and (path := module.files.get(_file_of(rest[:length]))):
-                parsed = self.deployment.read(module, path)
+                parsed = self._deployment.read(module, path)
                 if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
-                    yield Definition(parsed.definitions[name], module.name)
-        for parsed in self.site:
-            if name in parsed.definitions:
-                yield Definition(parsed.definitions[name], "")
+                    return parsed.definitions[name]
+        return self.site.definitions.get(name)

@@ -201,7 +201,10 @@ class Evaluation:
         if found is not _UNSET:
             return found
         # Which node block applies is not part of the scope.
-        if body.container.kind in ("class", "define") and name in self.autoloader.node_variables:
+        if (
+            body.container.kind in ("class", "define")
+            and name in self.autoloader.site.node_variables
+        ):
             return UNKNOWN
         return self._top_variable(name)
 
@@ -215,9 +218,9 @@ class Evaluation:
         surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
         if definition is None or not surely_evaluated:
             return UNKNOWN
-        found = self._local(definition.body, name, None)
+        found = self._local(definition, name, None)
         if found is _UNSET:
-            found = self._inherited(definition.body, name)
+            found = self._inherited(definition, name)
         return UNKNOWN if found is _UNSET else found
 
     def _inherited(self, body: Body, name: str) -> Value:
@@ -227,7 +230,7 @@ class Evaluation:
             definition = self.autoloader.definition(body.inherits)
             if definition is None:
                 return self.scope.classes.get(body.inherits, {}).get(name, UNKNOWN)
-            body = definition.body
+            body = definition
             if (found := self._local(body, name, None)) is not _UNSET:
                 return found
         return UNKNOWN
@@ -238,7 +241,7 @@ class Evaluation:
         if name == "server_facts":
             return UNKNOWN
         if name != "trusted" and name not in (self.scope.facts or ()):
-            for body in self.autoloader.top_variables.get(name, ()):
+            for body in self.autoloader.site.top_variables.get(name, ()):
                 if (found := self._local(body, name, None)) is not _UNSET:
                     return found
         # A node classifier may have set it, and PuppetDB does not store what that said.
@@ -273,11 +276,11 @@ class Evaluation:
             return stored[name]
         if name in ("title", "name"):
             return container.name if is_class else scope.title or UNKNOWN
+        if name == "module_name" and container is self.home:
+            return self.module_name or UNKNOWN
         if name == "module_name":
-            definition = (
-                None if container is self.home else self.autoloader.definition(container.name)
-            )
-            return (definition.module_name if definition else self.module_name) or UNKNOWN
+            in_main = container.name in self.autoloader.site.definitions
+            return UNKNOWN if in_main else container.name.partition("::")[0]
         if name not in body.parameters:
             return _UNSET
         return UNKNOWN if stored is None else self._unstored(name, body.parameters[name])

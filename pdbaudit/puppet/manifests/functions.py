@@ -187,7 +187,10 @@ def _flatten(*values: Value) -> Value:
 def _join(items: Value, separator: Value = "") -> Value:
     if not is_array(items):
         return UNKNOWN
-    return interpolated([part for item in _flat(items) for part in (separator, item)][1:])
+    parts = []
+    for item in _flat(items):
+        parts += [separator, item]
+    return interpolated(parts[1:])
 
 
 def _split(text: Value, separator: Value) -> Value:

@@ -77,7 +77,7 @@ class Inputs:
             bodies += self._lineage(bodies[-1].inherits)
         if not qualified and name not in _NOT_FACTS and not any(_sets(b, name) for b in bodies):
             self.facts.add(name)
-            bodies += self._autoloader.top_variables.get(name, ())
+            bodies += self._autoloader.site.top_variables.get(name, ())
         for body in bodies:
             if (body, name) not in self._followed:
                 self._followed.add((body, name))
@@ -93,10 +93,10 @@ class Inputs:
         while name:
             self.classes.add(name)
             definition = self._autoloader.definition(name)
-            if definition is None or definition.body in bodies:
+            if definition is None or definition in bodies:
                 break
-            bodies.append(definition.body)
-            name = definition.body.inherits
+            bodies.append(definition)
+            name = definition.inherits
         return bodies
 
     def _tests(self, switch: Switch) -> Iterator[_Item]:

@@ -3,9 +3,7 @@
 It serves nodes that have never compiled, of which PuppetDB can say nothing.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.expressions import constant_text, flattened
@@ -55,13 +53,14 @@ class Outline:
         if body.inherits is not None:
             self._add_class(body.inherits, always=True)
         for declaration in body.declarations:
+            titles = [title for title in flattened(declaration.titles) if title is not DEFAULT]
             if declaration.type is None:
                 self.opaque = True
             elif declaration.type == "Class":
-                for title in _titles(declaration):
+                for title in titles:
                     self._add_class(constant_text(title), declaration.always)
             else:
-                self._add_resources(declaration.type, declaration)
+                self._add_resources(declaration.type, titles, declaration)
 
     def _add_class(self, name: str | None, always: bool) -> None:
         if not name:
@@ -70,8 +69,9 @@ class Outline:
         self.classes.add(code_name(name))
         self._use(code_name(name), always)
 
-    def _add_resources(self, type_: str, declaration: Declaration) -> None:
-        titles = _titles(declaration)
+    def _add_resources(
+        self, type_: str, titles: list[Expression], declaration: Declaration
+    ) -> None:
         self._use(type_.lower(), declaration.always and any(map(_is_one_title, titles)))
         for title in titles:
             self.names.add(_name(type_, constant_text(title)))
@@ -97,7 +97,7 @@ class Outlines:
         self._definitions: dict[str, Outline] = {}
         self._top = Outline()
         self.nodes: dict[Container, Outline] = {}
-        for parsed in autoloader.site:
+        for parsed in autoloader.site.files:
             self._top.add_body(parsed.top)
             for node in parsed.nodes:
                 self.nodes.setdefault(node.container, Outline()).add_body(node)
@@ -124,34 +124,27 @@ class Outlines:
         if is_assigned:
             whole.opaque = False
         whole.add(start)
-        self._follow(whole.always_uses, attrgetter("always_uses"))
-        self._follow(whole.uses, attrgetter("uses"))
-        for name in list(whole.uses):
-            if found := self.definition(name):
+        pending = list(whole.uses)
+        while pending:
+            if found := self.definition(pending.pop()):
+                pending += found.uses - whole.uses
                 whole.add(found)
+        pending = list(whole.always_uses)
+        while pending:
+            if found := self.definition(pending.pop()):
+                pending += found.always_uses - whole.always_uses
+                whole.always_uses |= found.always_uses
         for name in whole.uses.difference(self._definitions):
             is_native = not (name in whole.classes or "::" in name or self._autoloader.has(name))
             if not is_native and name.partition("::")[0] != "concat":
                 whole.opaque = True
         return whole
 
-    def _follow(self, names: set[str], leads_to: Callable[[Outline], set[str]]) -> None:
-        """Adds to the names all that their definitions lead to."""
-        pending = list(names)
-        while pending:
-            if found := self.definition(pending.pop()):
-                pending += leads_to(found) - names
-                names |= leads_to(found)
-
     def definition(self, name: str) -> Outline | None:
         if name not in self._definitions and (found := self._autoloader.definition(name)):
             self._definitions[name] = Outline()
-            self._definitions[name].add_body(found.body)
+            self._definitions[name].add_body(found)
         return self._definitions.get(name)
-
-
-def _titles(declaration: Declaration) -> list[Expression]:
-    return [title for title in flattened(declaration.titles) if title is not DEFAULT]
 
 
 def _is_one_title(title: Expression) -> bool:

@@ -105,9 +105,8 @@ class Manifests:
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
         """Whether it is in this environment. One that is in no file is in every one."""
-        return collector.module is None or self._deployment.autoloader(environment).sees(
-            collector.module
-        )
+        module = collector.module
+        return module is None or module in self._deployment.autoloader(environment).seen
 
     def parse(self, text: str, container: Container, environment: str | None = None) -> Collector:
         """A collector that is in no file, as if it stood at the end of a container."""
@@ -115,9 +114,7 @@ class Manifests:
         found = (
             self._deployment.autoloader(environment).definition(container.name) if named else None
         )
-        return parse_collector(
-            text, body=found.body if found else Body(container), deployment=self._deployment
-        )
+        return parse_collector(text, body=found or Body(container), deployment=self._deployment)
 
     def changed(
         self, removed: Collection[Collector | ExportDeclaration], added: Sequence[Collector]
@@ -140,7 +137,7 @@ class Manifests:
     def parameters_of(self, environment: str | None, name: str) -> dict[str, Parameter] | None:
         """The parameters of a define, if its manifest is here."""
         found = self._deployment.autoloader(environment).definition(name.lower())
-        return found.body.parameters if found else None
+        return found.parameters if found else None
 
     def outlines(self, environment: str | None) -> Outlines:
         if environment not in self._outlines:
@@ -177,7 +174,8 @@ class Manifests:
         holders = self._deployment.modules_by_path.get(path)
         if not holders:
             return False
-        module = next(filter(self._deployment.autoloader(environment).sees, holders), holders[0])
+        seen = self._deployment.autoloader(environment).seen
+        module = next((each for each in holders if each in seen), holders[0])
         puppetfiles = self._deployment.autoloader(module.environment or environment).puppetfiles
         return any(puppetfile.installs(module) for puppetfile in puppetfiles)
 
