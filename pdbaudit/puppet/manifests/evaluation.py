@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, negated
 from pdbaudit.puppet.manifests.autoloader import Autoloader
-from pdbaudit.puppet.manifests.expressions import is_facts
 from pdbaudit.puppet.manifests.functions import apply, as_value, fits
 from pdbaudit.puppet.manifests.strings import parts_of
 from pdbaudit.puppet.manifests.syntax import (
@@ -26,6 +25,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Quoted,
     Switch,
     Variable,
+    is_facts,
 )
 from pdbaudit.puppet.values import UNKNOWN, Value, interpolated, truth
 

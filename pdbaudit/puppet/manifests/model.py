@@ -10,7 +10,6 @@ from functools import cached_property
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
-from pdbaudit.puppet.manifests.expressions import constant_text
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Module
 from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
@@ -25,6 +24,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Expression,
     Quoted,
     Variable,
+    constant_text,
 )
 from pdbaudit.puppet.matching import UNKNOWN_FIELD, AllOf, AnyOf, Comparison, Query
 from pdbaudit.puppet.values import UNKNOWN, Reference, Unknown, Value, is_array

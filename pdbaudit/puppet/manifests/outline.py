@@ -6,7 +6,6 @@ It serves nodes that have never compiled, of which PuppetDB can say nothing.
 from dataclasses import dataclass, field
 
 from pdbaudit.puppet.manifests.autoloader import Autoloader
-from pdbaudit.puppet.manifests.expressions import constant_text, flattened
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     Body,
@@ -17,6 +16,8 @@ from pdbaudit.puppet.manifests.syntax import (
     Fact,
     Quoted,
     Variable,
+    constant_text,
+    flattened,
 )
 from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import plain_name

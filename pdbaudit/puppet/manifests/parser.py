@@ -1,4 +1,4 @@
-"""The half of the parser that reads statements, and notes what each container declares.
+"""Reads tokens into syntax, and notes what each container declares, exports and collects.
 
 It accepts more than Puppet does: `notice a, b`, for one, passes as three bare words.
 """
@@ -6,8 +6,7 @@ It accepts more than Puppet does: `notice a, b`, for one, passes as three bare w
 import re
 from typing import Literal
 
-from pdbaudit.puppet.manifests.expressions import ExpressionParser, called, constant_text, flattened
-from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
+from pdbaudit.puppet.manifests.lexer import KEYWORDS, MAX_NESTING, ManifestError, Tokens, tokenize
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     OPAQUE,
@@ -24,18 +23,35 @@ from pdbaudit.puppet.manifests.syntax import (
     Declaration,
     ExportSyntax,
     Expression,
+    Fact,
     Link,
     Loop,
     NoExit,
     Parameter,
     ParsedManifest,
+    Quoted,
     Span,
     Switch,
     Variable,
+    constant_text,
+    flattened,
+    is_facts,
 )
 from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.values import TypeName
+from pdbaudit.puppet.values import Regex, TypeName
 
+_LOOSEST_FIRST = ["or", "and", "?", "< <= > >=", "== !=", "<< >>", "+ -", "* / %", "=~ !~", "in"]
+_BINDING: dict[str, int] = {}
+for _rank, _marks in enumerate(_LOOSEST_FIRST, 1):
+    _BINDING.update(dict.fromkeys(_marks.split(), _rank))
+_CONSTANTS = {
+    "true": Constant(True),
+    "false": Constant(False),
+    "undef": UNDEF,
+    "default": DEFAULT,
+    "heredoc": OPAQUE,
+}
+_POSTFIX = frozenset({"[", "(", ".", "<|", "<<|"})
 _ARROWS = frozenset({"->", "~>", "<-", "<~"})
 _INCLUDING_FUNCTIONS = frozenset({"include", "contain", "require"})
 _EXPORTING_FUNCTIONS = frozenset({"create_resources", "ensure_resource", "ensure_resources"})
@@ -56,7 +72,49 @@ def parse(source: str) -> ParsedManifest:
     return parser.parsed
 
 
-class Parser(ExpressionParser):
+class Parser:
+    def __init__(self, tokens: Tokens, body: Body | None = None, offset: int | None = None) -> None:
+        self.parsed = ParsedManifest()
+        self.tokens = tokens
+        self.kinds = tokens.kinds
+        self.at = 0
+        self.depth = 0
+        self.body = body or self.parsed.top
+        self.container_body = self.parsed.top
+        self.enclosing: tuple[Condition, ...] = ()
+        self.statement_start = 0
+        # Code inside a string sees the variables that were set where the string stands.
+        self.string_offset = offset
+
+    def take(self, kind: str) -> bool:
+        if self.kinds[self.at] != kind:
+            return False
+        self.at += 1
+        return True
+
+    def _expect(self, kind: str) -> int:
+        if self.kinds[self.at] != kind:
+            raise self._unexpected(f"a {kind}" if kind.isalpha() else f"'{kind}'")
+        self.at += 1
+        return self.at - 1
+
+    def _unexpected(self, wanted: str) -> ManifestError:
+        kind, text = self.kinds[self.at], repr(self.tokens.text(self.at)[:40])
+        # A string is not quoted back: it may be a secret.
+        found = {"end": "the end", "single": "a string", "double": "a string"}.get(kind, text)
+        return self.error(f"expected {wanted}, found {found}")
+
+    def error(self, reason: str) -> ManifestError:
+        return ManifestError(reason, self.tokens.starts[self.at])
+
+    def _span(self, first: int) -> Span:
+        return Span(self.tokens, first, self.at)
+
+    def _descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise self.error(f"nested more than {MAX_NESTING} deep")
+
     def statements(self, closer: str) -> Expression:
         """Reads past the closing mark, and gives the last statement, which is the body's value."""
         last: Expression = UNDEF
@@ -67,7 +125,7 @@ class Parser(ExpressionParser):
             if kind in (",", ";"):
                 self.at += 1
             elif kind == "end":
-                raise self.unexpected(f"'{closer}'")
+                raise self._unexpected(f"'{closer}'")
             elif word == "function" and following == "word":
                 self.at += 2
                 self._function(Body(Container("define", self.tokens.text(self.at - 1))))
@@ -91,22 +149,22 @@ class Parser(ExpressionParser):
         classes = [self.statement()]
         while self.take(",") and self.kinds[self.at] not in ("}", "end"):
             classes.append(self.statement())
-        return self.call("include", classes, first)
+        return self._call("include", classes, first)
 
     def statement(self) -> Expression:
         first = self.at
         left = self._operand()
         if self.take("="):
-            self.descend()
+            self._descend()
             value = self.statement()
             self.depth -= 1
             self._assign(left, value)
             return value
         while (arrow := self.kinds[self.at]) in _ARROWS:
-            left_span = self.span(first)
+            left_span = self._span(first)
             first = self.at = self.at + 1
             right = self._operand()
-            _link(left, arrow, "left", self.span(first))
+            _link(left, arrow, "left", self._span(first))
             _link(right, arrow, "right", left_span)
             left = right
         return left
@@ -116,7 +174,7 @@ class Parser(ExpressionParser):
         exported = self.kinds[first] == "@@"
         marked = exported or self.kinds[first] == "@"
         self.at += marked
-        head = self.expression()
+        head = self._expression()
         if not marked and self.kinds[self.at] != "{":
             return head
         titles, attributes = self._titles_and_attributes()
@@ -131,8 +189,8 @@ class Parser(ExpressionParser):
 
     def _titles_and_attributes(self) -> tuple[list[Expression], tuple[Attribute, ...]]:
         """What stands between a declaration's braces. An override and a default have no title."""
-        self.expect("{")
-        self.descend()
+        self._expect("{")
+        self._descend()
         titles, attributes = [], []
         while (kind := self.kinds[self.at]) != "}":
             if kind in (",", ";"):
@@ -141,24 +199,115 @@ class Parser(ExpressionParser):
                 name = self.tokens.text(self.at).strip("'\"")
                 first = self.at = self.at + 2
                 value = self.statement()
-                attributes.append(Attribute(name, value, operator == "+>", self.span(first)))
+                attributes.append(Attribute(name, value, operator == "+>", self._span(first)))
             else:
-                titles.append(self.expression())
-                self.expect(":")
+                titles.append(self._expression())
+                self._expect(":")
         self.at += 1
         self.depth -= 1
         return titles, tuple(attributes)
 
-    def collector(self, type_index: int) -> Expression:
+    def _expression(self, tighter_than: int = 0) -> Expression:
+        self._descend()
+        first = self.at
+        left = self._primary()
+        if self.kinds[self.at] in _POSTFIX:
+            left = self._postfix(left, first)
+        while (rank := _BINDING.get(operator := self.kinds[self.at], 0)) > tighter_than:
+            if operator == "*" and self.kinds[self.at + 1] == "=>":
+                break
+            self.at += 1
+            if operator == "?":
+                left = self._postfix(self._selector(left, first), first)
+            elif isinstance(left, Call) and left.name == operator and operator in ("and", "or"):
+                left.arguments.append(self._expression(rank))
+            else:
+                left = Call(operator, [left, self._expression(rank)])
+        self.depth -= 1
+        return left
+
+    def _listed(self, closer: str) -> list[Expression]:
+        """Items up to the closing mark. Keys and values of a hash alternate."""
+        items = []
+        while not self.take(closer):
+            items.append(self.statement())
+            if not (self.take(",") or self.take("=>") or self.kinds[self.at] == closer):
+                raise self._unexpected(f"',' or '{closer}'")
+        return items
+
+    def _primary(self) -> Expression:
+        index = self.at
+        kind, text = self.kinds[index], self.tokens.text(index)
+        self.at += 1
+        if kind == "variable":
+            self.container_body.makes_values |= "::" in text
+            return Variable(text[1:], self.body, self._offset(index))
+        if kind == "single":
+            inside = re.sub(r"\\(['\\])", r"\1", text[1:-1]) if "\\" in text else text[1:-1]
+            return Constant(inside, single_quoted=True)
+        if kind == "word":
+            return Constant(text)
+        if kind == "double":
+            return Quoted(text[1:-1], self.body, self._offset(index))
+        if kind == "type":
+            return Constant(TypeName(capitalised(text)))
+        if kind in _CONSTANTS:
+            return _CONSTANTS[kind]
+        if kind == "number":
+            return _number(text)
+        if kind == "regex":
+            return Constant(Regex(text[1:-1].replace("\\/", "/")))
+        if kind == "[":
+            return Call("[,]", self._listed("]"))
+        if kind == "{":
+            return Call("{,}", self._listed("}"))
+        if kind == "(":
+            inner = self.statement()
+            self._expect(")")
+            return inner
+        if kind in ("!", "-", "*"):
+            return Call(f"unary {kind}", [self._expression(len(_LOOSEST_FIRST))])
+        if kind in KEYWORDS and self.kinds[self.at] == "=>":
+            return Constant(text)
+        self.at = index
+        return self._compound()
+
+    def _offset(self, index: int) -> int:
+        return self.tokens.starts[index] if self.string_offset is None else self.string_offset
+
+    def _postfix(self, left: Expression, first: int) -> Expression:
+        tokens = self.tokens
+        while (kind := self.kinds[self.at]) in _POSTFIX:
+            gap = tokens.source[tokens.ends[self.at - 1] : tokens.starts[self.at]]
+            before = self.kinds[self.at - 1]
+            if kind == "[" and not gap:
+                self.at += 1
+                left = _indexed(left, self._listed("]"))
+            elif kind == "(" and before in ("word", "type", "]") and "\n" not in gap:
+                name = tokens.text(self.at - 1).removeprefix("::")
+                self.at += 1
+                left = self._call(name, self._listed(")"), first)
+            elif kind == ".":
+                self.at += 1
+                name = tokens.text(self._expect("word"))
+                arguments = self._listed(")") if self.take("(") else []
+                left = self._call(name, [left, *arguments], first)
+            elif kind in ("<|", "<<|") and before == "type":
+                left = self._collector(self.at - 1)
+            else:
+                break
+        return left
+
+    def _collector(self, type_index: int) -> Expression:
         tokens, opener = self.tokens, self.at
         exported = self.kinds[opener] == "<<|"
         closer = "|>>" if exported else "|>"
         self.at += 1
-        query = None if self.kinds[self.at] == closer else self.expression()
+        query = None if self.kinds[self.at] == closer else self._expression()
         if query and not _is_query(query):
             reason = "a query compares an attribute with == or !=, and joins with 'and' or 'or'"
             raise ManifestError(reason, tokens.starts[opener])
-        end = self.expect(closer)
+        end = self._expect(closer)
         collector = CollectorSyntax(
             type=capitalised(tokens.text(type_index)),
             exported=exported,
@@ -174,24 +323,24 @@ class Parser(ExpressionParser):
         self.parsed.collectors.append(collector)
         return collector
 
-    def call(self, name: str, arguments: list[Expression], first: int) -> Expression:
+    def _call(self, name: str, arguments: list[Expression], first: int) -> Expression:
         self._note_call(name, arguments, first)
         if not self.take("|"):
-            return called(name, arguments, self.body)
+            return _called(name, arguments, self.body)
         outer = self.body
         self.body = Body(outer.container, outer)
         self._parameters("|")
-        loop = Loop((self.span(first),), name, arguments[0] if arguments else OPAQUE, self.body)
+        loop = Loop((self._span(first),), name, arguments[0] if arguments else OPAQUE, self.body)
         if self.take(">>"):
-            self.expression()
+            self._expression()
         self._body_under(loop)
         self.body = outer
         return OPAQUE
 
-    def compound(self) -> Expression:
+    def _compound(self) -> Expression:
         kind = self.kinds[self.at]
         if kind not in ("if", "unless", "case", "class", "define", "node"):
-            raise self.unexpected("a value")
+            raise self._unexpected("a value")
         self.at += 1
         if kind in ("if", "unless"):
             return self._if(kind)
@@ -201,7 +350,7 @@ class Parser(ExpressionParser):
             self._node()
         elif self.kinds[self.at] != "{":
             if not self.take("type"):
-                self.expect("word")
+                self._expect("word")
             name = self.tokens.text(self.at - 1).removeprefix("::").lower()
             if self.body.container.kind == "class":
                 name = f"{self.body.container.name}::{name}"
@@ -215,10 +364,10 @@ class Parser(ExpressionParser):
         head: Span | None = None
         while True:
             first = self.at - 1
-            test = self.expression()
-            head = head or self.span(opening)
+            test = self._expression()
+            head = head or self._span(opening)
             options = [Call("unary !", [test]) if keyword == "unless" else test]
-            self._branch(switch, options, self.span(first))
+            self._branch(switch, options, self._span(first))
             if not self.take("elsif"):
                 break
         if self.take("else"):
@@ -227,29 +376,29 @@ class Parser(ExpressionParser):
 
     def _case(self) -> Switch:
         first = self.at - 1
-        switch = Switch(self.expression())
-        head = self.span(first)
-        self.expect("{")
+        switch = Switch(self._expression())
+        head = self._span(first)
+        self._expect("{")
         while not self.take("}"):
             first = self.at
-            options = [self.expression()]
+            options = [self._expression()]
             while self.take(",") and self.kinds[self.at] != ":":
-                options.append(self.expression())
-            written = self.span(first)
-            self.expect(":")
+                options.append(self._expression())
+            written = self._span(first)
+            self._expect(":")
             self._branch(switch, options, head, ": ", written)
         return switch
 
-    def selector(self, subject: Expression, first: int) -> Expression:
-        switch, head, enclosing = Switch(subject), self.span(first), self.enclosing
+    def _selector(self, subject: Expression, first: int) -> Expression:
+        switch, head, enclosing = Switch(subject), self._span(first), self.enclosing
         braced = self.take("{")
         while not (braced and self.take("}")):
             first = self.at
-            switch.options.append([self.expression()])
-            branch = Branch((head, " ", self.span(first)), switch, len(switch.results))
-            self.expect("=>")
+            switch.options.append([self._expression()])
+            branch = Branch((head, " ", self._span(first)), switch, len(switch.results))
+            self._expect("=>")
             self.enclosing = (*enclosing, branch)
-            switch.results.append(self.expression())
+            switch.results.append(self._expression())
             self.enclosing = enclosing
             if not braced:
                 break
@@ -263,7 +412,7 @@ class Parser(ExpressionParser):
     def _body_under(self, condition: Condition) -> Expression:
         enclosing = self.enclosing
         self.enclosing = (*enclosing, condition)
-        self.expect("{")
+        self._expect("{")
         value = self.statements("}")
         self.enclosing = enclosing
         return value
@@ -275,7 +424,7 @@ class Parser(ExpressionParser):
             while self.kinds[self.at] not in (",", "{", "inherits", "end"):
                 self.at += 1
             if self.at == start:
-                raise self.unexpected("a node's name")
+                raise self._unexpected("a node's name")
             titles.append(_node_title(self.tokens.folded(start, self.at)))
             self.take(",")
         name = self.tokens.folded(first, self.at).replace("'", "").replace('"', "").lower()
@@ -289,10 +438,10 @@ class Parser(ExpressionParser):
         if self.take("("):
             self._parameters(")")
         if self.take("inherits"):
-            body.inherits = (constant_text(self.expression()) or "").removeprefix("::").lower()
+            body.inherits = (constant_text(self._expression()) or "").removeprefix("::").lower()
         if self.take(">>"):
-            self.expression()
-        self.expect("{")
+            self._expression()
+        self._expect("{")
         self.statements("}")
         self.body, self.container_body, self.enclosing = outer
 
@@ -300,11 +449,11 @@ class Parser(ExpressionParser):
         while not self.take(closer):
             first = self.at
             if self.take("type") and self.take("["):
-                self.listed("]")
-            declared = self.span(first)
+                self._listed("]")
+            declared = self._span(first)
             self.take("*")
-            name = self.tokens.text(self.expect("variable"))[1:]
-            default = self.expression() if self.take("=") else None
+            name = self.tokens.text(self._expect("variable"))[1:]
+            default = self._expression() if self.take("=") else None
             self.body.parameters[name] = Parameter(declared, default)
             self.take(",")
 
@@ -367,6 +516,40 @@ class Parser(ExpressionParser):
             attributes=attributes if is_whole else None,
         )
         self.parsed.exports.append(export)
+
+
+def _indexed(left: Expression, keys: list[Expression]) -> Expression:
+    if is_facts(left) and len(keys) == 1 and (name := constant_text(keys[0])):
+        return Fact(name)
+    return Call("[]", [left, *keys])
+
+
+def _called(name: str, arguments: list[Expression], body: Body) -> Expression:
+    """A call. Those that only read a fact or a variable are rewritten to show which one."""
+    if name == "dig" and len(arguments) > 1:
+        return Call("dig", [_indexed(arguments[0], arguments[1:2]), *arguments[2:]])
+    if name == "get" and arguments and is_facts(arguments[0]):
+        name, arguments = "fact", arguments[1:]
+    path = constant_text(arguments[0]) if arguments and name in ("fact", "getvar") else None
+    if not path or "'" in path or '"' in path:
+        return Call(name, arguments)
+    if name == "getvar" and path.startswith(("facts.", "::facts.")):
+        name, path = "fact", path.partition(".")[2]
+    head, _, rest = path.partition(".")
+    if name == "getvar" and "::" not in head:
+        return OPAQUE
+    root = Fact(head) if name == "fact" else Variable(head, body, 0)
+    return Call("get", [root, Constant(rest), *arguments[1:]])
+
+
+def _number(text: str) -> Constant:
+    if re.fullmatch(r"0[0-7]{0,20}", text):
+        return Constant(int(text, 8))
+    if re.fullmatch(r"[1-9][0-9]{0,18}|0[xX][0-9a-fA-F]{1,16}", text):
+        return Constant(int(text, 0))
+    if re.fullmatch(r"[0-9]{1,19}(\.[0-9]+)?([eE]-?[0-9]{1,2})?", text):
+        return Constant(float(text))
+    return OPAQUE
 
 
 def _link(operand: Expression, arrow: str, side: Literal["left", "right"], neighbour: Span) -> None:

@@ -1,6 +1,6 @@
 """What the parser keeps of a manifest: enough to evaluate its collectors and to outline it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -235,3 +235,25 @@ class ParsedManifest:
     nodes: list[Body] = field(default_factory=list)
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
+
+
+def is_facts(expression: Expression) -> bool:
+    return isinstance(expression, Variable) and expression.name in ("facts", "::facts")
+
+
+def constant_text(expression: Expression) -> str | None:
+    """The string that the expression is, if that takes no evaluation."""
+    if isinstance(expression, Quoted) and "$" not in expression.raw and "\\" not in expression.raw:
+        return expression.raw
+    if isinstance(expression, Constant) and isinstance(expression.value, str):
+        return expression.value
+    return None
+
+
+def flattened(expressions: Iterable[Expression]) -> Iterator[Expression]:
+    """The expressions, with each array's items in its place."""
+    for expression in expressions:
+        if isinstance(expression, Call) and expression.name == "[,]":
+            yield from flattened(expression.arguments)
+        else:
+            yield expression
