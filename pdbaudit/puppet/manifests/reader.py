@@ -1,6 +1,7 @@
 """Reading the folders given with --manifests."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -62,24 +63,22 @@ def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests
     return Manifests(deployment, collectors, exports, warnings)
 
 
+@dataclass(eq=False, repr=False)
 class Manifests:
     """Every collector and export in the folders, hidden ones included, in order of place."""
 
-    def __init__(
-        self,
-        deployment: Deployment,
-        collectors: Iterable[Collector],
-        exports: Iterable[ExportDeclaration],
-        warnings: list[ManifestWarning],
-    ) -> None:
-        self._deployment = deployment
-        self._outlines: dict[str | None, Outlines] = {}
-        self.collectors = sorted(collectors, key=attrgetter("path", "line"))
-        self.exports = sorted(exports, key=attrgetter("path", "line"))
-        self.warnings = warnings
-        self.files = deployment.files
-        self.environments = deployment.environments
-        self.names = deployment.names  # of the modules, and "" if there are main manifests
+    _deployment: Deployment
+    collectors: list[Collector]
+    exports: list[ExportDeclaration]
+    warnings: list[ManifestWarning]
+    _outlines: dict[str | None, Outlines] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.collectors.sort(key=attrgetter("path", "line"))
+        self.exports.sort(key=attrgetter("path", "line"))
+        self.files = self._deployment.files
+        self.environments = self._deployment.environments
+        self.names = self._deployment.names  # of the modules, and "" if there are main manifests
 
     def collectors_of(self, type: str, *, exported: bool = True) -> Sequence[Collector]:
         return self._collectors_by_type.get((type, exported), ())
@@ -110,11 +109,10 @@ class Manifests:
 
     def parse(self, text: str, container: Container, environment: str | None = None) -> Collector:
         """A collector that is in no file, as if it stood at the end of a container."""
-        named = container.kind in ("class", "define")
-        found = (
-            self._deployment.autoloader(environment).definition(container.name) if named else None
-        )
-        return parse_collector(text, body=found or Body(container), deployment=self._deployment)
+        body = Body(container)
+        if container.kind in ("class", "define"):
+            body = self._deployment.autoloader(environment).definition(container.name) or body
+        return parse_collector(text, body=body, deployment=self._deployment)
 
     def changed(
         self, removed: Collection[Collector | ExportDeclaration], added: Sequence[Collector]
@@ -122,9 +120,7 @@ class Manifests:
         gone = set(removed)
         collectors = [each for each in self.collectors if each not in gone]
         exports = [each for each in self.exports if each not in gone]
-        changed = Manifests(self._deployment, [*collectors, *added], exports, self.warnings)
-        changed._outlines = self._outlines
-        return changed
+        return replace(self, collectors=[*collectors, *added], exports=exports)
 
     def declaration(
         self, server_path: str | None, line: int | None, environment: str | None

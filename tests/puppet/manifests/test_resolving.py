@@ -18,7 +18,7 @@ CLASSES = {"m": {"p": "given"}, "other": {"q": 7}}
 NODE = Scope("web1.example", "test", FACTS, CLASSES)
 OTHERS = {
     "modules/m/manifests/params.pp": "class m::params { $base = \"b-${facts['zone']}\" }",
-    "modules/other/manifests/init.pp": 'class other ($q) { $derived = "d${q}" $own = $module_name }',
+    "modules/other/manifests/init.pp": 'class other ($q) { $derived = "d${q}" $m = $module_name }',
     "modules/absent/manifests/init.pp": "class absent { $x = 1 }",
 }
 HEAD = "class m ($p, $unset = undef, $password = undef, $d = 'x', Sensitive $s) inherits m::params"
@@ -56,7 +56,7 @@ def resolved(root, body):
         ),
         ("[$base, $m::params::base]", "['b-Red/1', 'b-Red/1']"),
         ("[$other::q, $::other::derived, $absent::x]", "[7, 'd7', <unknown>]"),
-        ("$other::own", "'other'"),
+        ("$other::m", "'other'"),
         ("[$top, $both, $::both]", "['Red/1', <unknown>, 1]"),
         ("$zone ? { default => 0, /^R/ => 1 }", "1"),
         ("lookup('x') ? { 1 => a, default => b }", "<unknown>"),
