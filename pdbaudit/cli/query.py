@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -78,6 +79,10 @@ def query(
     from pdbaudit.output.query_rows import whole_answer, write_rows
     from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
+    # Rows are printed as they are, so an integer of thousands of digits must stay a number.
+    restore = partial(sys.set_int_max_str_digits, sys.get_int_max_str_digits())
+    click.get_current_context().call_on_close(restore)
+    sys.set_int_max_str_digits(0)
     flat = flatten or output_format in ("table", "csv")
     with (
         PuppetDB(load_settings(connection)) as puppetdb,

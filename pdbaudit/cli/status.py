@@ -49,8 +49,8 @@ def status(connection: ConnectionOptions) -> None:
 
 
 def _described(settings: Settings) -> Iterator[tuple[str, str, str]]:
-    for server in settings.servers:
-        yield "urls", server.url, settings.origin("urls")
+    for endpoint in settings.endpoints:
+        yield "urls", endpoint.url, settings.origin("urls")
     if settings.config:
         yield "config", str(settings.config), settings.origin("config")
     for name in ("cacert", "cert", "key", "token"):

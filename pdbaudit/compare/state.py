@@ -2,18 +2,38 @@
 
 import json
 from dataclasses import asdict, dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.model.findings import SEVERITIES, Severity
 from pdbaudit.model.selection import Selection
-from pdbaudit.sources.records import Record, ShapeError, moment, required
 
 VERSION = 1
 T = TypeVar("T")
 FamilyKey = tuple[str, ...]
+Record = dict[str, Any]
+
+
+class ShapeError(ValueError):
+    """Its message names a field, never a value."""
+
+
+def required(record: Record, key: str, kind: type[T]) -> T:
+    value = record.get(key)
+    if not isinstance(value, kind):
+        raise ShapeError(f"'{key}' is missing or of the wrong type")
+    return value
+
+
+def moment(record: Record, key: str) -> datetime:
+    text = required(record, key, str)
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise ShapeError(f"'{key}' is not a time") from None
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True, kw_only=True)

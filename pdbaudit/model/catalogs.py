@@ -4,7 +4,7 @@ Nodes, resources and containers are listed once each. Whatever grows with the co
 of positions in those lists.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -43,7 +43,7 @@ def fact_roots(dotted: str) -> set[str]:
     return {dotted, dotted.removeprefix("facts.").split(".")[0]}
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Export(Resource):
     node: int
     tags: frozenset[str]
@@ -51,7 +51,7 @@ class Export(Resource):
     expanded: bool = False  # it has children on its exporter, which so applies it
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Holdings:
     """Which node holds which resource, and for a copy, the container that collected it."""
 
@@ -60,20 +60,20 @@ class Holdings:
     container: Codes = field(default_factory=no_codes)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Catalogs:
     origin: str
     clock: datetime  # when the data was read from PuppetDB
-    nodes: list[Node]  # in order of name
-    exports: list[Export] = field(default_factory=list)
-    resources: list[Resource] = field(default_factory=list)
-    containers: list[Ref] = field(default_factory=list)
+    nodes: Sequence[Node]  # in order of name
+    exports: Sequence[Export] = ()
+    resources: Sequence[Resource] = ()
+    containers: Sequence[Ref] = ()
     copies: Holdings = field(default_factory=Holdings)
     declared: Holdings = field(default_factory=Holdings)  # neither exported nor collected
-    expansions: dict[Ref, set[Ref]] = field(default_factory=dict)  # below exported defines
-    code_names: set[str] = field(default_factory=set)  # every class and type, in lower case
-    fact_names: set[str] = field(default_factory=set)
+    expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)  # below exported defines
+    code_names: Set[str] = frozenset()  # every class and type, in lower case
+    fact_names: Set[str] = frozenset()
     has_edges: bool = True
     has_node_states: bool = True
-    unsettled: set[int] = field(default_factory=set)  # nodes whose catalog changed while read
+    unsettled: Set[int] = frozenset()  # nodes whose catalog changed while read
     doubt: str = ""  # why finding nothing would prove nothing

@@ -1,6 +1,6 @@
 """The source behind --from and --demo."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -27,11 +27,10 @@ class SavedFile:
             if first is None:
                 raise tarball.foreign(path)
             if first.path.parts == (snapshot.FOLDER, "header.json"):
-                catalogs = snapshot.read_snapshot(path, first.json(), members)
+                catalogs = snapshot.read_snapshot(path, first, members)
             else:
                 catalogs = read_archive(path, chain([first], members), needs)
-        catalogs.origin = self.label or catalogs.origin
-        return catalogs
+        return replace(catalogs, origin=self.label or catalogs.origin)
 
 
 def demo_site() -> SavedFile:

@@ -1,36 +1,65 @@
-"""Snapshots: what audits need, as JSON and arrays of integers in a gzipped tar."""
+"""Snapshots: what audits need, as JSON and arrays of integers in a gzipped tar.
+
+A table's rows have the fields of the model's values, so a change to those needs a new format.
+"""
 
 import gzip
 import json
 import tarfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import fields
+from datetime import datetime
 from io import BytesIO
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from msgspec import Struct, convert
+from msgspec.structs import asdict
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node
+from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
 from pdbaudit.model.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.records import (
-    Record,
-    ShapeError,
-    export_from,
-    moment,
-    optional,
-    required,
-    resource_from,
-    shallow,
-)
+from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
 from pdbaudit.sources.tarball import MIB, Member
 
 FORMAT_VERSION = 1
 FOLDER = "pdbaudit-snapshot"
 _PART_SIZE = 8 * MIB
-_INTEGER = "<i4"
+_INTEGER = np.dtype("<i4")
+_TABLES: dict[str, Any] = {
+    "nodes": list[Node],
+    "exports": list[Export],
+    "resources": list[Resource],
+    "containers": list[Ref],
+    "expansions": list[tuple[Ref, set[Ref]]],
+}
+_ARRAYS = "copies.node", "copies.resource", "copies.container", "declared.node", "declared.resource"
+
+
+class _Versioned(Struct):
+    """All that the header of a later format is sure to have."""
+
+    format_version: int
+
+
+class _Layout(_Versioned):
+    clock: str
+    rows: dict[str, int]
+
+
+class _Summary(Struct):
+    """The rest of the header: fields of `Catalogs`, as they are."""
+
+    code_names: frozenset[str]
+    fact_names: frozenset[str]
+    has_edges: bool
+    has_node_states: bool
+    unsettled: frozenset[int]
+    doubt: str
 
 
 def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
@@ -45,135 +74,96 @@ def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
 
 
 def _parts(catalogs: Catalogs) -> Iterator[tuple[str, bytes]]:
-    tables: dict[str, list[Any]] = {
-        "nodes": [_node_record(node) for node in catalogs.nodes],
-        "exports": [
-            _resource_record(each)
-            | {"node": each.node, "tags": sorted(each.tags)}
-            | {"containers": each.containers, "expanded": each.expanded}
-            for each in catalogs.exports
-        ],
-        "resources": [_resource_record(each) for each in catalogs.resources],
-        "containers": list(catalogs.containers),
-        "expansions": [[outer, sorted(inner)] for outer, inner in catalogs.expansions.items()],
-    }
-    arrays = {
-        "copies.node": catalogs.copies.node,
-        "copies.resource": catalogs.copies.resource,
-        "copies.container": catalogs.copies.container,
-        "declared.node": catalogs.declared.node,
-        "declared.resource": catalogs.declared.resource,
-    }
-    header = {
-        "format_version": FORMAT_VERSION,
-        "clock": catalogs.clock.isoformat(),
-        "rows": {name: len(rows) for name, rows in (tables | arrays).items()},
-        "code_names": sorted(catalogs.code_names),
-        "fact_names": sorted(catalogs.fact_names),
-        "has_edges": catalogs.has_edges,
-        "has_node_states": catalogs.has_node_states,
-        "unsettled": sorted(catalogs.unsettled),
-        "doubt": catalogs.doubt,
-    }
-    yield "header.json", json.dumps(header).encode()
+    tables = {name: getattr(catalogs, name) for name in _TABLES}
+    tables["expansions"] = list(catalogs.expansions.items())
+    arrays = {name: attrgetter(name)(catalogs) for name in _ARRAYS}
+    sizes = {name: len(rows) for name, rows in (tables | arrays).items()}
+    layout = _Layout(FORMAT_VERSION, catalogs.clock.isoformat(), sizes)
+    summary = convert(catalogs, _Summary, from_attributes=True)
+    yield "header.json", _to_json(asdict(layout) | asdict(summary)).encode()
     for name, rows in tables.items():
         for number, batch in enumerate(_json_batches(rows)):
             yield f"{name}/{number}.json", batch
-    step = _PART_SIZE // 4
+    step = _PART_SIZE // _INTEGER.itemsize
     for name, array in arrays.items():
         for number, start in enumerate(range(0, len(array), step)):
             yield f"{name}/{number}.int32", array[start : start + step].astype(_INTEGER).tobytes()
 
 
-def _json_batches(rows: list[Any]) -> Iterator[bytes]:
+def _json_batches(rows: Sequence[Any]) -> Iterator[bytes]:
     batch, size = [], 0
     for position, row in enumerate(rows, 1):
-        batch.append(json.dumps(row))
+        batch.append(_to_json(row))
         size += len(batch[-1])
         if size >= _PART_SIZE or position == len(rows):
             yield f"[{','.join(batch)}]".encode()
             batch, size = [], 0
 
 
-def _node_record(node: Node) -> dict[str, Any]:
-    return {
-        "name": node.name,
-        "environment": node.environment,
-        "active": node.active,
-        "compiled": node.compiled and node.compiled.isoformat(),
-        "facts": node.facts,
-    }
+def _plain(value: Any) -> Any:
+    if isinstance(value, Set):
+        return sorted(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
-def _resource_record(resource: Resource) -> dict[str, Any]:
-    return {key: getattr(resource, key) for key in ("type", "title", "parameters", "file", "line")}
+# Not msgspec's encoder, which refuses lone surrogates and turns NaN into null.
+_to_json = json.JSONEncoder(default=_plain).encode
 
 
-def read_snapshot(path: Path, header: Record, members: Iterable[Member]) -> Catalogs:
-    version = required(header, "format_version", int)
+def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Catalogs:
+    version = decode(header.content, _Versioned, header.path).format_version
     if version != FORMAT_VERSION:
         raise CannotAuditError(
             f"{path} is a snapshot of format {version}, and this pdbaudit reads format "
             f"{FORMAT_VERSION}. Upgrade pdbaudit."
         )
+    layout = decode(header.content, _Layout, header.path)
     tables: dict[str, list[Any]] = defaultdict(list)
     arrays: dict[str, bytearray] = defaultdict(bytearray)
-    for member in members:
-        if member.path.suffix == ".json":
-            tables[member.path.parent.name] += member.json()
+    for name, content in members:
+        if name.suffix == ".json":
+            tables[name.parent.name] += decode(content, _TABLES.get(name.parent.name, list), name)
         else:
-            arrays[member.path.parent.name] += member.read()
-    for name, rows in required(header, "rows", dict).items():
-        if len(tables[name]) + len(arrays[name]) // 4 != rows:
-            raise ShapeError(f"part of '{name}' is missing")
+            arrays[name.parent.name] += content
+    for table, rows in layout.rows.items():
+        if len(tables[table]) + len(arrays[table]) // _INTEGER.itemsize != rows:
+            raise ShapeError(f"part of '{table}' is missing")
 
-    def column(name: str, table: str, lowest: int = 0) -> Codes:
-        values = np.frombuffer(arrays[name], _INTEGER).astype(np.int32, copy=False)
-        if len(values) != len(arrays[f"{name.split('.')[0]}.node"]) // 4 or (
-            len(values) and not lowest <= values.min() <= values.max() < len(tables[table])
-        ):
-            raise ShapeError(f"'{name}' does not fit '{table}'")
+    def column(holdings: str, name: str, lowest: int = 0) -> Codes:
+        content = arrays[f"{holdings}.{name}"]
+        values = np.frombuffer(content, _INTEGER).astype(np.int32, copy=False)
+        in_range = not content or lowest <= values.min() <= values.max() < len(tables[f"{name}s"])
+        if not in_range or len(content) != len(arrays[f"{holdings}.node"]):
+            raise ShapeError(f"'{holdings}.{name}' does not fit '{name}s'")
         return values
 
+    collected_in = column("copies", "container", lowest=NONE)
     catalogs = Catalogs(
         str(path),
-        moment(header, "clock"),
-        [_node_from(record) for record in tables["nodes"]],
-        resources=[resource_from(record) for record in tables["resources"]],
-        containers=[_ref_from(each) for each in tables["containers"]],
-        copies=Holdings(
-            column("copies.node", "nodes"),
-            column("copies.resource", "resources"),
-            column("copies.container", "containers", NONE),
-        ),
-        declared=Holdings(
-            column("declared.node", "nodes"), column("declared.resource", "resources")
-        ),
-        expansions={_ref_from(o): set(map(_ref_from, inner)) for o, inner in tables["expansions"]},
-        code_names=set(map(str, header["code_names"])),
-        fact_names=set(map(str, header["fact_names"])),
-        has_edges=required(header, "has_edges", bool),
-        has_node_states=required(header, "has_node_states", bool),
-        unsettled=set(header["unsettled"]) & set(range(len(tables["nodes"]))),
-        doubt=required(header, "doubt", str),
+        moment(layout.clock, "clock"),
+        tables["nodes"],
+        tables["exports"],
+        tables["resources"],
+        tables["containers"],
+        copies=Holdings(column("copies", "node"), column("copies", "resource"), collected_in),
+        declared=Holdings(column("declared", "node"), column("declared", "resource")),
+        expansions=dict(tables["expansions"]),
+        **asdict(decode(header.content, _Summary, header.path)),
     )
-    for record in tables["exports"]:
-        export = export_from(record, range(len(catalogs.nodes)).index(record["node"]))
-        export.containers = tuple(map(str, record["containers"]))
-        export.expanded = required(record, "expanded", bool)
-        catalogs.exports.append(export)
+    _check_values(catalogs)
     return catalogs
 
 
-def _ref_from(pair: list[Any]) -> Ref:
-    return Ref(*map(str, pair))
-
-
-def _node_from(record: Record) -> Node:
-    return Node(
-        required(record, "name", str),
-        optional(record, "environment", str),
-        required(record, "active", bool),
-        moment(record, "compiled") if record["compiled"] else None,
-        shallow(optional(record, "facts", dict)),
-    )
+def _check_values(catalogs: Catalogs) -> None:
+    """What the types of the fields cannot say."""
+    for node in catalogs.nodes:
+        require_shallow((node.facts or {}).values())
+        if node.compiled and not node.compiled.tzinfo:
+            raise ShapeError("'compiled' has no time zone")
+    for resource in (*catalogs.exports, *catalogs.resources):
+        require_shallow(resource.parameters.values())
+    for code in {export.node for export in catalogs.exports} | catalogs.unsettled:
+        if not 0 <= code < len(catalogs.nodes):
+            raise ShapeError("'exports' or 'unsettled' does not fit 'nodes'")

@@ -1,17 +1,13 @@
 """Gzipped tar files, read as a stream within limits. Nothing is extracted to disk."""
 
 import gzip
-import json
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import NamedTuple
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.sources.records import DEEPEST_NESTING, ShapeError
 
 MIB = 1 << 20
 LARGEST_MEMBER = 256 * MIB
@@ -21,20 +17,12 @@ MOST_MEMBERS = 2_000_000
 GREATEST_EXPANSION = 500
 FREE_EXPANSION = 1024 * MIB
 _LONGEST_PADDING = 16 * MIB
+_DAMAGED = "is cut off or damaged. Copy it or make it again."
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     path: PurePosixPath
-    read: Callable[[], bytes]  # good until the next member is asked for
-
-    def json(self) -> Any:
-        try:
-            return json.loads(self.read())
-        except RecursionError:
-            raise ShapeError(f"{self.path} is nested more than {DEEPEST_NESTING} deep") from None
-        except ValueError:
-            raise ShapeError(f"{self.path} is not valid JSON") from None
+    content: bytes
 
 
 class _LimitError(Exception):
@@ -66,8 +54,8 @@ def members(path: Path) -> Iterator[Member]:
             for number, info in enumerate(iter(tar.next, None)):
                 _check_limits(info, number, most_bytes)
                 stream.allowance = info.size
-                if info.isfile():
-                    yield Member(PurePosixPath(info.name), partial(_read, path, tar, info))
+                if info.isfile() and (file := tar.extractfile(info)):
+                    yield Member(PurePosixPath(info.name), file.read())
                 stream.allowance = LARGEST_HEADER
                 tar.members.clear()  # type: ignore[attr-defined]
             # tarfile takes a damaged header for the end, and stops before gzip's checksum.
@@ -79,7 +67,7 @@ def members(path: Path) -> Iterator[Member]:
         raise CannotAuditError(f"{path} is past pdbaudit's limits: {error}.") from None
     except _DAMAGE as error:
         if started or isinstance(error, EOFError):
-            raise _damaged(path) from error
+            raise CannotAuditError(f"{path} {_DAMAGED}") from error
         raise foreign(path) from error
     except OSError as error:
         raise CannotAuditError(f"Cannot read {path}: {error.strerror or error}.") from error
@@ -92,18 +80,6 @@ def _check_limits(info: tarfile.TarInfo, number: int, most_bytes: int) -> None:
         raise _LimitError(f"it has more than {MOST_MEMBERS:,} members")
     if info.offset_data + info.size > most_bytes:
         raise _LimitError(f"it unpacks to more than {GREATEST_EXPANSION} times its size")
-
-
-def _read(path: Path, tar: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
-    try:
-        content = tar.extractfile(info)
-        return content.read() if content else b""
-    except _DAMAGE as error:
-        raise _damaged(path) from error
-
-
-def _damaged(path: Path) -> CannotAuditError:
-    return CannotAuditError(f"{path} is cut off or damaged. Copy it or make it again.")
 
 
 def foreign(path: Path) -> CannotAuditError:

@@ -6,22 +6,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
-from click.testing import CliRunner
 
-from pdbaudit.cli.main import main
-from pdbaudit.sources.puppetdb import containment, copies
-from tests.connection.servers import HEAD
-
-
-def run(*args):
-    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-
-
-def as_if_large(monkeypatch):
-    """Take the shortcuts that are meant for large fleets."""
-    monkeypatch.setattr(copies, "WORTH_COUNTING", 0)
-    monkeypatch.setattr(copies, "WIDELY_SHARED", 1)
-    monkeypatch.setattr(containment, "FEW_COPIES", 0)
+from tests.sources.puppetdb.connection.servers import HEAD
 
 
 class Proxy:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 import pty
 import subprocess
@@ -14,30 +13,13 @@ from itertools import count
 
 import pytest
 
-from pdbaudit.common.bundled import QUERIES
 from pdbaudit.output.progress import PATIENCE
-from pdbaudit.puppet import pql
-from tests.live.irregular import IrregularFleet, certname
-from tests.live.reading import as_if_large, proxied, run
+from tests.live.reading import proxied
+from tests.sources.puppetdb.irregular import IrregularFleet, as_if_large, certname
 from tests.support.catalog import Catalog, store
+from tests.support.machine import pdbaudit
 
 pytestmark = pytest.mark.live
-
-
-def _with_values(value):
-    def damage(body):
-        rows = json.loads(body) or [{"certname": None}]
-        return json.dumps([dict.fromkeys(row, value) for row in rows]).encode()
-
-    return damage
-
-
-DAMAGE = {
-    "cut short": lambda body: body[:-1],
-    "empty": lambda body: b"",
-    "other keys": lambda body: b'[{"error": "none"}]',
-    "other types": _with_values(1.5),
-}
 
 
 @pytest.fixture(scope="module")
@@ -46,38 +28,6 @@ def loaded(lab):
     store(lab, IrregularFleet(["define"], size=8).catalogs())
     lab.psql("analyze")
     return lab
-
-
-def test_any_damaged_answer_ends_in_exit_3(loaded, monkeypatch, tmp_path):
-    as_if_large(monkeypatch)
-    names, render = {}, pql.render
-
-    def recording(name, /, **values):
-        names[render(name, **values)] = name
-        return render(name, **values)
-
-    monkeypatch.setattr(pql, "render", recording)
-    output = tmp_path / "output"
-    commands = [("audit", "--boundary", "rack", "--output", output), ("snapshot", output)]
-    tried = set()
-    with proxied(loaded, remember=True) as proxy:
-        for counting, command in zip((0, 10**6), commands, strict=True):
-            monkeypatch.setattr("pdbaudit.sources.puppetdb.copies.WORTH_COUNTING", counting)
-            proxy.change = lambda query, body: body
-            assert run(*command, *proxy.source).exit_code in (0, 1)
-            output.unlink()
-            for name in sorted(set(names.values()) - tried):
-                tried.add(name)
-                for kind, damage in DAMAGE.items():
-                    proxy.change = lambda query, body, name=name, damage=damage: (
-                        damage(body) if names[query] == name else body
-                    )
-                    result = run(*command, *proxy.source)
-                    assert (result.exit_code, result.stdout) == (3, ""), (name, kind)
-                    assert "answer" in result.stderr, (name, kind)
-                    assert list(tmp_path.iterdir()) == []
-    # `pdbaudit status` asks the one that is left.
-    assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == {"fleet-catalog-count"}
 
 
 @pytest.mark.parametrize("on_terminal", [True, False])
@@ -136,7 +86,7 @@ def test_catalogs_replaced_before_any_query_fake_no_fault(lab, large, monkeypatc
                     passed.append(query)
 
             proxy.before = replace_once
-            result = run("audit", "--format", "csv", *proxy.source)
+            result = pdbaudit("audit", "--format", "csv", *proxy.source)
             if len(passed) <= position:
                 break
             assert result.exit_code == 0, (passed[position], result.stdout, result.stderr)

@@ -7,9 +7,10 @@ import pytest
 
 from benchmarks.fleet import Fleet
 from pdbaudit.sources.puppetdb import containment
-from tests.live.irregular import PEERS, QUIRKS, IrregularFleet, certname
-from tests.live.reading import as_if_large, proxied, run
+from tests.live.reading import proxied
+from tests.sources.puppetdb.irregular import PEERS, QUIRKS, IrregularFleet, as_if_large, certname
 from tests.support.catalog import store
+from tests.support.machine import pdbaudit
 from tests.support.site_case import SITE_NAMES, SITES
 
 pytestmark = pytest.mark.live
@@ -32,7 +33,7 @@ MIXTURES = [
 
 
 def outputs(commands, *source):
-    results = {command: run(*command, *source) for command in commands}
+    results = {command: pdbaudit(*command, *source) for command in commands}
     for result in results.values():
         assert result.exit_code in (0, 1), result.stderr
     return {command: result.stdout.splitlines() for command, result in results.items()}
@@ -73,7 +74,7 @@ def test_an_irregular_fleet_reads_like_its_archive(lab, quirks, monkeypatch, tmp
     monkeypatch.setattr(containment, "MOST_SAMPLES", 4)
     with proxied(lab, remember=True) as proxy:
         assert_same(outputs(commands, *proxy.source), expected)
-        assert run("snapshot", snapshot, *proxy.source).exit_code == 0
+        assert pdbaudit("snapshot", snapshot, *proxy.source).exit_code == 0
     assert any(COUNTED in query for query in proxy.queries)
     assert_same(outputs(commands, "--from", snapshot), expected)
 
@@ -99,7 +100,7 @@ def test_an_audit_is_a_good_guest(lab, monkeypatch):
         store(lab, fleet.catalogs())
         lab.psql("analyze")
         with proxied(lab) as proxy:
-            rows = run("audit", *CSV, *proxy.source).stdout
+            rows = pdbaudit("audit", *CSV, *proxy.source).stdout
         assert {check: rows.count(f",{check},") for check in fleet.planted} == fleet.planted
         assert proxy.most_at_once <= 2
         edges = [query for query in proxy.queries if query.startswith("edges")]

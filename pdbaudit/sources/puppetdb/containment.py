@@ -5,181 +5,174 @@ two resources speak for all with like tags. Where the two disagree, every edge i
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from itertools import chain
 
 import numpy as np
 
 from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import CHUNK, NONE, Codes, Index, Mask, codes, distinct
+from pdbaudit.model.codes import NONE, Codes, Index, codes, distinct
 from pdbaudit.puppet.resources import Ref
-from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, Edges, Placed
-from pdbaudit.sources.puppetdb.hashes import Context, Copies, own_tags
-from pdbaudit.sources.puppetdb.reading import among, batches
-from pdbaudit.sources.records import container_names, required
+from pdbaudit.sources.numbering import Numbering
+from pdbaudit.sources.puppetdb.downloading import (
+    Copies,
+    CopyDownloader,
+    Tagging,
+    first_and_last,
+    own_tags,
+)
+from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, EdgeReader, NodeResource
+from pdbaudit.sources.puppetdb.reading import Reading, among, batches
 
 # Up to this many copies or exports, on nodes that one query can name, each one's edge is read.
 FEW_COPIES = 3000
 # Titles of defines are tags too. Past this many samples, it pays to ask which tags name code.
 MOST_SAMPLES = 25
-_SPREAD = 16
+_EXTRA_SAMPLES = 16
 
 
-class Containment:
-    def __init__(self, edges: Edges) -> None:
-        self._edges, self._reading = edges, edges.reading
+def code_around(edges: EdgeReader, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
+    if _few(codes(export.node for export in exports)):
+        return _code_around_each(edges, exports)
+    groups = _exported_alike(edges.reading, exports)
+    samples = chain.from_iterable((group[0], group[-1]) for group in groups)
+    found = _code_around_each(edges, list(samples))
+    unsure, in_node_blocks = [], []
+    for group in groups:
+        around = found[group[0]]
+        if around and around[0].startswith("node "):
+            in_node_blocks += group[1:]
+        elif found[group[-1]] != around:
+            unsure += group[1:-1]
+        else:
+            found |= dict.fromkeys(group, around)
+    # One block can have several names, and each node has the one that it matched.
+    blocks = _only_instances(edges.reading, ["Node"] if in_node_blocks else [])["Node"]
+    for export in in_node_blocks:
+        if block := blocks.get(export.node):
+            found[export] = block.code_name, "main"
+        else:
+            unsure.append(export)
+    return found | _code_around_each(edges, unsure)
 
-    def name_containers(self, exports: Sequence[Export]) -> None:
-        """Fill in each export's containers."""
-        if _few(codes(export.node for export in exports)):
-            self._name_each(exports)
-            return
-        groups = self._alike(exports)
-        self._name_each([end for group in groups for end in (group[0], group[-1])])
-        unsure, in_node_blocks = [], []
-        for first, *others in groups:
-            if first.containers and first.containers[0].startswith("node "):
-                in_node_blocks += others
-            elif others and others[-1].containers != first.containers:
-                unsure += others[:-1]
-            else:
-                for export in others:
-                    export.containers = first.containers
-        # One block can have several names, and each node has the one that it matched.
-        blocks = self._only_instances(["Node"] if in_node_blocks else [])
-        for export in in_node_blocks:
-            if block := blocks["Node"].get(export.node):
-                export.containers = (block.code_name, "main")
-            else:
-                unsure.append(export)
-        self._name_each(unsure)
 
-    def _alike(self, exports: Sequence[Export]) -> list[list[Export]]:
-        """The exports of each declaration, grouped by the classes and defines in their tags."""
-        reading = self._reading
-        groups: dict[tuple[object, frozenset[str]], list[Export]] = defaultdict(list)
-        for export in sorted(exports, key=lambda each: (each.node, each.title)):
-            tags = reading.without_hosts(export.tags - (own_tags(export) - reading.classes))
-            groups[(export.type, export.file, export.line), tags].append(export)
-        if len(groups) <= MOST_SAMPLES:
-            return list(groups.values())
-        merged: dict[object, list[Export]] = defaultdict(list)
-        for (declaration, tags), members in groups.items():
-            merged[declaration, tags & reading.code_names()] += members
-        return list(merged.values())
+def _code_around_each(
+    edges: EdgeReader, exports: Sequence[Export]
+) -> dict[Export, tuple[str, ...]]:
+    above = edges.ancestors(NodeResource(export.node, export.ref) for export in exports)
+    return {export: above[export.node].code_around(export.ref) for export in exports}
 
-    def _name_each(self, exports: Sequence[Export]) -> None:
-        parents: dict[int, dict[Ref, set[Ref]]] = defaultdict(dict)
-        level = {Placed(export.node, export.ref) for export in exports}
-        while level:
-            found = self._edges.parents(level)
-            for placed in level:
-                parents[placed.node][placed.ref] = found.get(placed, set())
-            level = {
-                Placed(node, ref)
-                for (node, _), refs in found.items()
-                for ref in refs
-                if ref.type != "Stage" and ref not in parents[node]
-            }
-        for export in exports:
-            export.containers = container_names(export.ref, parents[export.node])
 
-    def collectors_of(self, copies: Copies, contexts: Sequence[Context]) -> Codes:
+def _exported_alike(reading: Reading, exports: Sequence[Export]) -> list[list[Export]]:
+    """The exports of each declaration, grouped by the classes and defines in their tags."""
+    groups: dict[tuple[object, frozenset[str]], list[Export]] = defaultdict(list)
+    for export in sorted(exports, key=lambda each: (each.node, each.title)):
+        tags = reading.without_hosts(export.tags - (own_tags(export) - reading.classes))
+        groups[(export.type, export.file, export.line), tags].append(export)
+    if len(groups) <= MOST_SAMPLES:
+        return list(groups.values())
+    merged: dict[object, list[Export]] = defaultdict(list)
+    for (declaration, tags), members in groups.items():
+        merged[declaration, tags & reading.code_names] += members
+    return list(merged.values())
+
+
+class CollectorFinder:
+    def __init__(self, edges: EdgeReader, downloader: CopyDownloader) -> None:
+        self._edges, self._downloader, self._reading = edges, downloader, edges.reading
+        self.containers: Numbering[Ref] = Numbering()
+
+    def collected_in(self, copies: Copies) -> Codes:
         """The code of the container that collected each copy."""
-        found = np.full(len(copies.node), NONE, np.int32)
-        unsure = found == NONE if _few(copies.node) else self._by_sample(copies, contexts, found)
-        rows = codes(np.flatnonzero(unsure))
-        by_node = Index(copies.node[rows], rows)
-        for nodes in batches(distinct(copies.node[rows]), NODES_PER_QUERY):
-            batch = np.concatenate([by_node[node] for node in nodes])
-            placed = self._placed(copies, batch)
-            parents = self._edges.parents(placed)
-            for row, each in zip(batch.tolist(), placed, strict=True):
-                if each in parents:
-                    found[row] = self._reading.container(min(parents[each]))
+        if _few(copies.node):
+            found = np.full(len(copies.node), NONE, np.int32)
+        elif (inferred := self._inferred(copies)) is None:
+            # No sample has an edge, so this server stores none.
+            return np.full(len(copies.node), NONE, np.int32)
+        else:
+            found = inferred
+        unsure = codes(np.flatnonzero(found == NONE))
+        unsure_on = Index(copies.node[unsure], unsure)
+        for nodes in batches(distinct(copies.node[unsure]), NODES_PER_QUERY):
+            rows = np.concatenate([unsure_on[node] for node in nodes])
+            for row, container in self._read(copies, rows):
+                found[row] = self.containers.code(container)
         return found
 
-    def _by_sample(self, copies: Copies, contexts: Sequence[Context], found: Codes) -> Mask:
-        """Fill in `found` from a few copies of each context; mark the rows that are left."""
-        kinds, kind_of = self._merged(contexts, distinct(copies.context))
-        kind = kind_of[copies.context]
-        rows = _samples(kind, copies.node, kinds)
-        placed = self._placed(copies, rows)
-        parents = self._edges.parents(placed)
-        seen: list[set[Ref]] = [set() for _ in kinds]
-        for number, each in zip(kind[rows].tolist(), placed, strict=True):
-            if each in parents:
-                seen[number].add(min(parents[each]))
+    def _read(self, copies: Copies, rows: Codes) -> list[tuple[int, Ref]]:
+        """Each of these rows that has an edge, with its container."""
+        located = self._downloader.located(copies.where(rows))
+        parents = self._edges.parents(located)
+        found = []
+        for row, (node, ref) in zip(rows.tolist(), located, strict=True):
+            if container := parents[node].collected_in(ref):
+                found.append((row, container))
+        return found
 
-        by_kind = np.full(len(kinds), NONE, np.int32)
-        in_instances: dict[str, list[int]] = defaultdict(list)
-        for number, refs in enumerate(seen):
-            if len({ref.type for ref in refs}) != 1:
-                continue
-            if min(refs).type != "Class":
-                in_instances[min(refs).type].append(number)
-            elif len(refs) == 1:
-                by_kind[number] = self._reading.container(min(refs))
-        found[:] = by_kind[kind]
-        for type_, instances in self._only_instances(in_instances).items():
-            by_node = np.full(len(self._reading.names), NONE, np.int32)
-            by_node[list(instances)] = [self._reading.container(ref) for ref in instances.values()]
-            inside = np.isin(np.arange(len(kinds)), in_instances[type_])[kind]
+    def _inferred(self, copies: Copies) -> Codes | None:
+        """The containers that a few copies of each tagging show; NONE where they disagree."""
+        taggings, group = self._grouped(copies)
+        sampled: dict[int, set[Ref]] = defaultdict(set)
+        for row, container in self._read(copies, _samples(group, copies.node, taggings)):
+            sampled[int(group[row])].add(container)
+        if not sampled:
+            return None
+        by_group = np.full(len(taggings), NONE, np.int32)
+        groups_in_define: dict[str, list[int]] = defaultdict(list)
+        for number, containers in sorted(sampled.items()):
+            first = min(containers)
+            if first.type == "Class" and len(containers) == 1:
+                by_group[number] = self.containers.code(first)
+            elif first.type != "Class" and first.type == max(containers).type:
+                groups_in_define[first.type].append(number)
+        found: Codes = by_group[group]
+        for type_, instances in _only_instances(self._reading, groups_in_define).items():
+            by_node = np.full(len(self._reading.nodes), NONE, np.int32)
+            by_node[list(instances)] = list(map(self.containers.code, instances.values()))
+            inside = np.isin(np.arange(len(taggings)), groups_in_define[type_])[group]
             found[inside] = by_node[copies.node[inside]]
-        return np.asarray((found == NONE) & bool(parents))
-
-    def _merged(self, contexts: Sequence[Context], used: list[int]) -> tuple[list[Context], Codes]:
-        """The distinct contexts in use, and the position of each among them."""
-        code = self._reading.code_names() if len(used) > MOST_SAMPLES else None
-        kinds: dict[Context, int] = {}
-        kind_of = np.full(len(contexts), NONE, np.int32)
-        for each in used:
-            context = contexts[each]
-            if code is not None:
-                context = context._replace(inherited=context.inherited & code)
-            kind_of[each] = kinds.setdefault(context, len(kinds))
-        return list(kinds), kind_of
-
-    def _only_instances(self, types: Iterable[str]) -> dict[str, dict[int, Ref]]:
-        """By define and node, the instance where the node has just one."""
-        reading = self._reading
-        found: dict[str, dict[int, Ref]] = {type_: {} for type_ in types}
-        instances: dict[tuple[str, int], list[str]] = defaultdict(list)
-        for row in reading.ask("instances", which=among("type", found)) if found else ():
-            instances[row["type"], reading.node(row)].append(required(row, "title", str))
-        for (type_, node), titles in instances.items():
-            if len(titles) == 1 and node != NONE:
-                found[type_][node] = Ref(type_, titles[0])
         return found
 
-    def _placed(self, copies: Copies, rows: np.ndarray) -> list[Placed]:
-        resources = self._reading.resources.values
-        held = zip(copies.node[rows].tolist(), copies.resource[rows].tolist(), strict=True)
-        return [Placed(node, resources[code].ref) for node, code in held]
+    def _grouped(self, copies: Copies) -> tuple[list[Tagging], Codes]:
+        """The taggings that need samples of their own, and which of them each copy has."""
+        taggings, used = self._downloader.taggings.values, distinct(copies.tagging)
+        groups: Numbering[Tagging] = Numbering()
+        group_of = np.full(len(taggings), NONE, np.int32)
+        for code in used:
+            tagging = taggings[code]
+            if len(used) > MOST_SAMPLES:
+                tagging = tagging._replace(inherited=tagging.inherited & self._reading.code_names)
+            group_of[code] = groups.code(tagging)
+        return groups.values, group_of[copies.tagging]
+
+
+def _only_instances(reading: Reading, types: Collection[str]) -> dict[str, dict[int, Ref]]:
+    """By define and node, the instance where the node has just one."""
+    found: dict[str, dict[int, Ref]] = defaultdict(dict)
+    if not types:
+        return found
+    titles: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for node, row in reading.ask_by_node("instances", among("type", types)):
+        titles[row.type, node].append(row.title)
+    for (type_, node), (title, *others) in titles.items():
+        if not others:
+            found[type_][node] = Ref(type_, title)
+    return found
 
 
 def _few(nodes: Codes) -> bool:
     return len(nodes) <= FEW_COPIES and len(distinct(nodes)) <= NODES_PER_QUERY
 
 
-def _samples(kind: Codes, node: Codes, kinds: Sequence[Context]) -> Codes:
-    """Two rows of each kind, and more where the copies' own tags could hide a second collector."""
-    first, last = _ends(kind, node, len(kinds))
-    on_node = codes(np.where([bool(each.hiding) for each in kinds], node[first], NONE))
-    rows = codes(np.flatnonzero(on_node[kind] == node))
-    by_kind = Index(kind[rows], rows)
-    alike = (by_kind[each] for each in distinct(kind[rows]))
-    spread = (each[np.linspace(0, len(each) - 1, _SPREAD, dtype=int)] for each in alike)
-    return np.concatenate([first, last, *spread])
-
-
-def _ends(kind: Codes, node: Codes, size: int) -> tuple[Codes, Codes]:
-    """For each kind, a row on the first node that has one, and a row on the last."""
-    first = np.full(size, np.iinfo(np.int64).max)
-    last = np.full(size, -1, np.int64)
-    for start in range(0, len(kind), CHUNK):
-        part = slice(start, start + CHUNK)
-        keys = node[part].astype(np.int64) << 32
-        keys += np.arange(start, start + len(keys))
-        np.minimum.at(first, kind[part], keys)
-        np.maximum.at(last, kind[part], keys)
-    return codes(first & 0xFFFFFFFF), codes(last & 0xFFFFFFFF)
+def _samples(group: Codes, node: Codes, taggings: Sequence[Tagging]) -> Codes:
+    """Two rows of each group, and more where the copies' own tags could hide a second collector."""
+    first, last = first_and_last(group, node)
+    is_ambiguous = [bool(tagging.ambiguous) for tagging in taggings]
+    sampled_node = codes(np.where(is_ambiguous, node[first], NONE))
+    rows = codes(np.flatnonzero(sampled_node[group] == node))
+    rows_of = Index(group[rows], rows)
+    samples = [first, last]
+    for number in distinct(group[rows]):
+        alike = rows_of[number]
+        samples.append(alike[np.linspace(0, len(alike) - 1, _EXTRA_SAMPLES, dtype=int)])
+    return np.concatenate(samples)

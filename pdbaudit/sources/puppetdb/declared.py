@@ -2,135 +2,131 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
+from pdbaudit.common.patterns import matches_any
 from pdbaudit.model.catalogs import Export, Holdings
-from pdbaudit.model.codes import NONE, Codes, codes, pair_keys
+from pdbaudit.model.codes import NONE, Codes, codes, no_codes, pair_keys
+from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,
     Resource,
+    may_wrap,
     plain_name,
     reference_names,
     references,
 )
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, all_of, among, batches
-from pdbaudit.sources.records import (
-    NAMING_PARAMETERS,
-    Record,
-    keeps_parameters,
-    required,
-    resource_from,
-)
+from pdbaudit.sources.classifier import keeps_parameters, naming_parameters
+from pdbaudit.sources.numbering import Numbering
+from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all_of, among, batches
+from pdbaudit.sources.puppetdb.rows import Row
 
 _CONCAT_TYPES = (*FRAGMENTS, CONCAT_FILE)
 
 
 class DeclaredReader:
-    def __init__(self, reading: Reading, scope: pql.Clause | None) -> None:
+    def __init__(self, reading: Reading, scope: Filter) -> None:
         self._reading, self._scope = reading, scope
-        self._parts: list[tuple[Codes, Codes]] = []
-        self._code_names: set[str] = set()
+        self.resources: Numbering[Resource] = Numbering()
+        self._parts: list[tuple[Codes, Codes]] = [(no_codes(), no_codes())]
+        self._code_read: set[str] = set()
 
-    def holdings(self) -> Holdings:
-        """All that has been read, each resource once."""
-        if not self._parts:
-            return Holdings()
+    def holdings(self, first_code: int) -> Holdings:
+        """All that has been read, each resource once, with their codes counted from this one."""
         keys = np.concatenate([pair_keys(*part) for part in self._parts])
         keys.sort()
-        keys = keys[np.diff(keys, prepend=NONE) != 0]
+        keys = keys[np.diff(keys, prepend=NONE) != 0] + first_code
         return Holdings(codes(keys >> 32), codes(keys & 0xFFFFFFFF))
 
-    def read_concats(self, *, shared: bool) -> None:
-        self.read_types(_CONCAT_TYPES, shared=shared)
-
-    def read_types(
-        self, types: Iterable[str], narrowed: pql.Clause | None = None, *, shared: bool = False
-    ) -> None:
-        """`shared`: many nodes are likely to declare the same resources."""
-        by_query = defaultdict(list)
-        for type_ in types:
-            by_query["declared" if keeps_parameters(type_) else "declared-names"].append(type_)
-        for query, listed in by_query.items():
-            for batch in batches(sorted(listed)):
-                which = all_of(among("type", batch), narrowed, self._scope)
-                if shared and query == "declared" and not self._scope:
-                    self._read_shared(which)
-                else:
-                    self._read(query, which)
+    def read(self, needs: Needs, exports: Sequence[Export], concats: bool) -> frozenset[str]:
+        """It returns the names of the classes, and of the types too if it had to ask for them."""
+        reading = self._reading
+        if needs.everything:
+            self._read_types(reading.types(), shared=True)
+            return reading.code_names
+        exported_types = {export.type for export in exports}
+        wanted = set(needs.code_names)
+        for type_ in exported_types:
+            wanted.update(needs.code_by_type.get(type_, ()))
+        known = reading.classes if wanted <= reading.classes else reading.code_names
+        if concats:
+            # The fragments inside an exported define are declared by every node that collects it.
+            self._read_types(_CONCAT_TYPES, shared=any(map(may_wrap, exported_types)))
+        self.read_code(name for name in known if matches_any(name, wanted))
+        if needs.node_blocks:
+            self.read_code(["node"])
+        if needs.namesakes:
+            self._read_namesakes(exports)
+        return known
 
     def read_code(self, code_names: Iterable[str]) -> None:
         """These classes, defines and node blocks, on every node that runs them."""
         names = {"node" if name.startswith("node ") else name for name in code_names}
-        names -= self._code_names
-        self._code_names |= names
+        names -= self._code_read
+        self._code_read |= names
         classes = sorted(names & self._reading.classes)
         for batch in batches([name if name == "main" else capitalised(name) for name in classes]):
-            self.read_types(["Class"], among("title", batch))
-        self.read_types(capitalised(name) for name in names.difference(classes))
+            self._read_types(["Class"], among("title", batch))
+        self._read_types(map(capitalised, names - self._reading.classes))
 
-    def read_namesakes(self, exports: Iterable[Export]) -> None:
+    def _read_namesakes(self, exports: Iterable[Export]) -> None:
         """The resources that have an export's name, or a name that an export depends on."""
         names: dict[str, set[str]] = defaultdict(set)
         for export in exports:
             names[export.type] |= reference_names(export)
             for _, ref in references(export):
                 names[ref.type].add(plain_name(ref.type, ref.title))
-        self.read_code({name.lower() for name in names.pop("Class", ())} & self._reading.classes)
-        types = sorted(filter(pql.fits, names.keys() - _CONCAT_TYPES))
+        self.read_code(self._reading.classes.intersection(map(str.lower, names.pop("Class", ()))))
+        types = list(filter(pql.fits, names.keys() - _CONCAT_TYPES))
         if not types:
             return
-        hashes, found_types = set(), set()
-        for row in self._reading.ask("distinct-names", which=among("type", types)):
-            if not names[row["type"]].isdisjoint(reference_names(_resource(row))):
-                hashes.add(required(row, "resource", str))
-                found_types.add(row["type"])
-        few = len(hashes) <= LONGEST_LIST
-        self.read_types(found_types, among("resource", hashes) if few and hashes else None)
+        type_by_hash = {}
+        for row in self._reading.ask("distinct-names", among("type", types)):
+            if not names[row.type].isdisjoint(reference_names(_resource(row, None, None))):
+                type_by_hash[row.resource] = row.type
+        few = among("resource", type_by_hash) if len(type_by_hash) <= LONGEST_LIST else None
+        self._read_types(set(type_by_hash.values()), few)
 
-    def _read(self, query: str, which: pql.Clause) -> None:
-        reading = self._reading
-        nodes, resources = array("i"), array("i")
-        for row in reading.ask(query, which=which):
-            if (node := reading.node(row)) != NONE:
-                key = required(row, "resource", str), row["file"], row["line"]
-                nodes.append(node)
-                resources.append(reading.resources.code(key, partial(_resource, row)))
-        self._parts.append((np.frombuffer(nodes, np.int32), np.frombuffer(resources, np.int32)))
+    def _read_types(self, types: Iterable[str], which: Filter = None, shared: bool = False) -> None:
+        """`shared`: many nodes are likely to declare the same resources."""
+        by_query = defaultdict(list)
+        for type_ in sorted(types):
+            by_query["declared" if keeps_parameters(type_) else "declared-names"].append(type_)
+        for query, listed in by_query.items():
+            for batch in batches(listed):
+                narrowed = all_of(among("type", batch), which, self._scope)
+                if shared and query == "declared" and not self._scope:
+                    # Parameters are read once for each resource, not for each node that has it.
+                    rows = self._reading.ask("declared-distinct", narrowed)
+                    self._read("declared-holders", narrowed, {row.resource: row for row in rows})
+                else:
+                    self._read(query, narrowed)
 
-    def _read_shared(self, which: pql.Clause) -> None:
-        """Parameters are read once for each resource, not once for each node that has it."""
-        reading = self._reading
-        by_hash = {
-            required(row, "resource", str): row
-            for row in reading.ask("declared-distinct", which=which)
-        }
-        nodes, resources, changed = array("i"), array("i"), set()
-        for row in reading.ask("declared-holders", which=which):
-            if (node := reading.node(row)) == NONE:
+    def _read(self, query: str, which: Filter, by_hash: dict[str, Row] | None = None) -> None:
+        nodes, resources, replaced = array("i"), array("i"), set()
+        for node, row in self._reading.ask_by_node(query, which):
+            content = row if by_hash is None else by_hash.get(row.resource)
+            if content is None:
+                replaced.add(node)
                 continue
-            key = required(row, "resource", str), row["file"], row["line"]
-            if (code := reading.resources.get(key)) is None:
-                if key[0] not in by_hash:
-                    changed.add(node)
-                    continue
-                code = reading.resources.code(key, partial(_resource, {**by_hash[key[0]], **row}))
+            make = partial(_resource, content, row.file, row.line)
             nodes.append(node)
-            resources.append(code)
-        held = np.frombuffer(nodes, np.int32)
-        kept = ~np.isin(held, list(changed))
-        self._parts.append((held[kept], np.frombuffer(resources, np.int32)[kept]))
-        for batch in batches(sorted(changed)):
-            self._read("declared", all_of(which, reading.on(batch)))
+            resources.append(self.resources.code((row.resource, row.file, row.line), make))
+        kept = ~np.isin(nodes, list(replaced))
+        self._parts.append((np.asarray(nodes)[kept], np.asarray(resources)[kept]))
+        # These nodes' catalogs were replaced between the two queries.
+        for batch in batches(sorted(replaced)):
+            self._read("declared", all_of(which, self._reading.on(batch)))
 
 
-def _resource(row: Record) -> Resource:
-    if "parameters" in row:
-        return resource_from(row)
-    names = {name: row[f"parameters.{name}"] for name in NAMING_PARAMETERS}
-    return resource_from({**row, "parameters": {k: v for k, v in names.items() if v is not None}})
+def _resource(row: Row, file: str | None, line: int | None) -> Resource:
+    if hasattr(row, "parameters"):
+        return Resource(row.type, row.title, row.parameters, file, line)
+    names = naming_parameters(row.parameters_alias, row.parameters_name)
+    return Resource(row.type, row.title, names, file, line)

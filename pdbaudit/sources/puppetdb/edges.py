@@ -1,60 +1,70 @@
 """`contains` edges, PuppetDB's slowest answer: only ever asked of a few nodes at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pdbaudit.puppet.resources import Ref
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, all_of, among, batches, titled
-from pdbaudit.sources.records import required
+from pdbaudit.puppet import pql
+from pdbaudit.puppet.resources import Ref, may_wrap
+from pdbaudit.sources.classifier import Containment
+from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, among, batches
 
 NODES_PER_QUERY = 50
 
+ContainmentByNode = defaultdict[int, Containment]
 
-class Placed(NamedTuple):
+
+class NodeResource(NamedTuple):
     node: int
     ref: Ref
 
 
-class Edges:
+class EdgeReader:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.saw_any = False
 
-    def parents(self, wanted: Iterable[Placed]) -> dict[Placed, set[Ref]]:
-        asked, found = set(wanted), defaultdict(set)
-        for node, outer, inner in self._ask(asked, "target"):
-            if Placed(node, inner) in asked:
-                found[Placed(node, inner)].add(outer)
-        return dict(found)
+    def parents(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+        return self._follow(wanted, "target", goes_on=lambda type_: False)
 
-    def children(self, wanted: Iterable[Placed]) -> dict[Placed, set[Ref]]:
-        """A class that a define includes is not part of it."""
-        asked, found = set(wanted), defaultdict(set)
-        for node, outer, inner in self._ask(asked, "source"):
-            if Placed(node, outer) in asked and inner.type != "Class":
-                found[Placed(node, outer)].add(inner)
-        return dict(found)
+    def ancestors(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+        return self._follow(wanted, "target", goes_on=lambda type_: type_ != "Stage")
 
-    def _ask(self, wanted: Iterable[Placed], end: str) -> Iterator[tuple[int, Ref, Ref]]:
+    def descendants(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+        return self._follow(wanted, "source", goes_on=may_wrap)
+
+    def _follow(
+        self, wanted: Iterable[NodeResource], end: str, goes_on: Callable[[str], bool]
+    ) -> ContainmentByNode:
+        """The edges with these resources at this end, then with those at their other ends."""
+        found: ContainmentByNode = defaultdict(Containment)
+        level, asked = set(wanted), set()
+        while level:
+            asked |= level
+            next_level = set()
+            for node, outer, inner in self._ask(level, end):
+                near, far = (inner, outer) if end == "target" else (outer, inner)
+                if (node, near) not in level:
+                    continue
+                found[node].add(outer, inner)
+                if goes_on(far.type):
+                    next_level.add(NodeResource(node, far))
+            level = next_level - asked
+        return found
+
+    def _ask(self, wanted: set[NodeResource], end: str) -> Iterator[tuple[int, Ref, Ref]]:
         """Edges that have these resources at this end, and some more of the same nodes."""
-        reading = self.reading
         by_node: dict[int, set[Ref]] = defaultdict(set)
         for node, ref in wanted:
             by_node[node].add(ref)
         for nodes in batches(sorted(by_node), NODES_PER_QUERY):
-            refs = {ref for node in nodes for ref in by_node[node]}
+            refs = set().union(*map(by_node.__getitem__, nodes))
+            filters = [self.reading.on(nodes), among(f"{end}_type", {ref.type for ref in refs})]
             titles = {ref.title for ref in refs}
             # On one node, parsing a list of titles costs more than the edges that it leaves out.
-            narrows = len(titles) <= min(LONGEST_LIST, 20 * len(nodes))
-            which = all_of(
-                among(f"{end}_type", (ref.type for ref in refs)),
-                titled(f"{end}_title", titles) if narrows else None,
-            )
-            for row in reading.ask("edges", nodes=reading.certnames(nodes), which=which):
+            if len(titles) <= min(LONGEST_LIST, 20 * len(nodes)) and all(map(pql.fits, titles)):
+                filters.append(among(f"{end}_title", titles))
+            for node, row in self.reading.ask_by_node("edges", *filters):
                 self.saw_any = True
-                yield (
-                    reading.node(row),
-                    Ref(required(row, "source_type", str), required(row, "source_title", str)),
-                    Ref(required(row, "target_type", str), required(row, "target_title", str)),
-                )
+                outer = Ref(row.source_type, row.source_title)
+                yield node, outer, Ref(row.target_type, row.target_title)

@@ -5,82 +5,79 @@ resources after the node, and every node that applies it is asked.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import NONE, distinct_pairs
+from pdbaudit.model.codes import distinct, marked
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import Ref, may_wrap
-from pdbaudit.sources.puppetdb.edges import Edges, Placed
-from pdbaudit.sources.puppetdb.hashes import Copies
-from pdbaudit.sources.puppetdb.reading import all_of
+from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
+from pdbaudit.sources.classifier import Expansions, add_expansion
+from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader, first_and_last
+from pdbaudit.sources.puppetdb.edges import ContainmentByNode, EdgeReader, NodeResource
+from pdbaudit.sources.puppetdb.reading import Filter, Reading
+
+
+def read_inner_fragments(
+    reading: Reading, exports: Sequence[Export], scope: Filter
+) -> dict[int, set[str]]:
+    """By node, the titles of its exported fragments that it applies too."""
+    titles: dict[int, set[str]] = defaultdict(set)
+    if any(export.type == FRAGMENT for export in exports):
+        for node, row in reading.ask_by_node("applied-fragments", scope):
+            titles[node].add(row.title)
+    return titles
 
 
 def read_expansions(
-    edges: Edges, exports: Sequence[Export], copies: Copies, scope: pql.Clause | None
-) -> dict[Ref, set[Ref]]:
-    """It also marks the exports that expand on their own exporter."""
-    reading = edges.reading
-    wrappers = [export for export in exports if may_wrap(export.type)]
-    expanding = {
-        (type_, reading.node(row))
-        for type_ in sorted({export.type for export in wrappers})
-        for row in reading.ask("expanding-nodes", which=all_of(_inside(type_), scope))
-    }
-    own = {Placed(e.node, e.ref): e for e in wrappers if (e.type, e.node) in expanding}
-    # Other threads are still adding the nodes' own resources.
-    resources = reading.resources.values[: int(copies.resource.max(initial=NONE)) + 1]
-    wraps = {type_: may_wrap(type_) for type_ in {each.type for each in resources}}
-    held = copies.where(np.array([wraps[each.type] for each in resources], bool)[copies.resource])
-    first = np.full(len(resources), len(reading.names), np.int32)
-    last = np.full(len(resources), NONE, np.int32)
-    np.minimum.at(first, held.resource, held.node)
-    np.maximum.at(last, held.resource, held.node)
-    samples = set(own) | {
-        Placed(int(ends[code]), resources[code].ref)
-        for code in np.flatnonzero(last != NONE).tolist()
-        for ends in (first, last)
-    }
+    edges: EdgeReader,
+    downloader: CopyDownloader,
+    exports: Sequence[Export],
+    copies: Copies,
+    scope: Filter,
+) -> tuple[Expansions, ContainmentByNode]:
+    """The fleet's expansions, and the edges below the exports on their own exporters."""
+    resources = downloader.resources.values
+    wrapping = [code for code in distinct(copies.resource) if may_wrap(resources[code].type)]
+    wrappers = _holding(copies, wrapping, len(resources))
+    samples = _expanding_exports(edges.reading, exports, scope)
+    for rows in first_and_last(wrappers.resource, wrappers.node):
+        samples.update(downloader.located(wrappers.where(rows)))
+    below = edges.descendants(samples)
 
-    children: dict[Placed, set[Ref]] = {}
-    _descend(edges, samples, children)
-    for placed, export in own.items():
-        export.expanded = bool(children[placed])
-    if varying := _varying_types(samples, children):
-        varies = np.array([each.type in varying for each in resources], bool)
-        rest = held.where(varies[held.resource])
-        pairs = distinct_pairs(rest.node, rest.resource)
-        _descend(edges, (Placed(node, resources[code].ref) for node, code in pairs), children)
-    expansions: dict[Ref, set[Ref]] = defaultdict(set)
-    for placed, inner in children.items():
-        if inner:
-            expansions[placed.ref] |= inner
-    return dict(expansions)
-
-
-def _inside(type_: str) -> pql.Clause:
-    return pql.clause("tag = $name and type != $type", name=type_.lower(), type=type_)
-
-
-def _descend(edges: Edges, tops: Iterable[Placed], children: dict[Placed, set[Ref]]) -> None:
-    """Add the children of these resources, at every depth."""
-    level = set(tops) - children.keys()
-    while level:
-        found = edges.children(level)
-        children.update({placed: found.get(placed, set()) for placed in level})
-        below = {Placed(node, ref) for (node, _), refs in found.items() for ref in refs}
-        level = {each for each in below if each not in children and may_wrap(each.ref.type)}
-
-
-def _varying_types(samples: Iterable[Placed], children: dict[Placed, set[Ref]]) -> set[str]:
-    seen: dict[Ref, set[Ref]] = {}
-    varying = set()
+    expansions: Expansions = {}
+    first_seen: dict[Ref, Expansions] = {}
+    varying_types = set()
     for node, top in samples:
-        inside = [top]
-        for ref in inside:
-            inside += children.get(Placed(node, ref), set()).difference(inside)
-        if len(inside) > 1 and seen.setdefault(top, set(inside)) != set(inside):
-            varying.add(top.type)
-    return varying
+        found = below[node].expansion(top)
+        add_expansion(expansions, found)
+        if found and first_seen.setdefault(top, found) != found:
+            varying_types.add(top.type)
+
+    varying = [code for code in wrapping if resources[code].type in varying_types]
+    rest = set(downloader.located(_holding(wrappers, varying, len(resources)))) - samples
+    below_rest = edges.descendants(rest)
+    for node, top in rest:
+        add_expansion(expansions, below_rest[node].expansion(top))
+    return expansions, below
+
+
+def _holding(copies: Copies, resources: list[int], size: int) -> Copies:
+    return copies.where(marked(np.array(resources, np.int32), size)[copies.resource])
+
+
+def _expanding_exports(
+    reading: Reading, exports: Sequence[Export], scope: Filter
+) -> set[NodeResource]:
+    """The exported defines that may have children on their exporters, going by tags."""
+    by_type: dict[str, list[NodeResource]] = defaultdict(list)
+    for export in exports:
+        if may_wrap(export.type):
+            by_type[export.type].append(NodeResource(export.node, export.ref))
+    expanding: set[NodeResource] = set()
+    for type_, located in by_type.items():
+        inside = pql.clause("tag = $name and type != $type", name=type_.lower(), type=type_)
+        nodes = dict(reading.ask_by_node("expanding-nodes", inside, scope))
+        expanding.update(each for each in located if each.node in nodes)
+    return expanding

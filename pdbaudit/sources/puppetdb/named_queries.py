@@ -9,7 +9,9 @@ from itertools import takewhile
 from pdbaudit.common.bundled import QUERIES
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import did_you_mean
+from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql import quote, strip_comments
+from pdbaudit.sources.records import moment
 
 # The audit's own queries, whose placeholders take clauses and not values.
 _INTERNAL = "fleet-"
@@ -69,19 +71,18 @@ def fill(text: str, values: Mapping[str, str]) -> str:
 def _as_stored(name: str, value: str) -> str:
     """PuppetDB's spelling of a value, since any other would quietly match nothing."""
     if name in ("type", "class"):
-        return "::".join(part.capitalize() for part in value.removeprefix("::").split("::"))
+        return capitalised(value)
     return _timestamp(value) if name == "since" else value
 
 
 def _timestamp(text: str) -> str:
     try:
         if age := re.fullmatch(r"(\d+)([mhdw])", text):
-            moment = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+            since = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
         else:
-            moment = datetime.fromisoformat(text)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            since = moment(text, "since")
     except (ValueError, OverflowError):
         raise UsageError(
             f"since={text} is neither an age, like 12h or 3d, nor a date, like 2026-01-31."
         ) from None
-    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return since.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,21 +1,26 @@
-"""One read of a server: how it asks, and the tables that the answers are coded into."""
+"""One read of a server: how it asks, and what all its parts need to know of the fleet."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, TypeVar
 
+import msgspec
+
+from pdbaudit.model.catalogs import Node
 from pdbaudit.model.codes import NONE
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.records import Record, required
+from pdbaudit.sources import classifier
+from pdbaudit.sources.puppetdb.rows import Row, row_shape
+from pdbaudit.sources.records import moment
 
 # PuppetDB takes about 3 ms to parse each entry of a list.
 LONGEST_LIST = 200
 
-K = TypeVar("K", bound=Hashable)
+Filter = pql.Clause | None  # None lets everything through
 T = TypeVar("T")
 
 
@@ -23,96 +28,100 @@ class ChangedError(Exception):
     """Two answers disagree, because a catalog was replaced between them."""
 
 
-class Interned(Generic[K, T]):
-    """Values in a list, each with its position as its code. Safe to share between threads."""
-
-    def __init__(self) -> None:
-        self.values: list[T] = []
-        self._codes: dict[K, int] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: K) -> int | None:
-        return self._codes.get(key)
-
-    def code(self, key: K, make: Callable[[], T]) -> int:
-        if key not in self._codes:
-            with self._lock:
-                if key not in self._codes:
-                    self.values.append(make())
-                    self._codes[key] = len(self.values) - 1
-        return self._codes[key]
-
-
-@dataclass
 class Reading:
-    rows: Callable[[str], Iterator[Record]]
-    names: list[str] = field(default_factory=list)
-    node_codes: dict[str, int] = field(default_factory=dict)
-    environments: list[str | None] = field(default_factory=list)
-    classes: set[str] = field(default_factory=set)
-    node_blocks: int = 0
-    resources: Interned[Hashable, Resource] = field(default_factory=Interned)
-    containers: Interned[Ref, Ref] = field(default_factory=Interned)
-    _types: list[str] | None = None
-    _code_names: set[str] = field(default_factory=set)
-    _asking_types: threading.Lock = field(default_factory=threading.Lock)
+    """Safe to share between threads."""
 
-    def ask(self, query: str, /, **values: pql.Value) -> Iterator[Record]:
-        return self.rows(pql.render(f"fleet-{query}", **values))
+    def __init__(self, send: Callable[[str], Iterator[dict[str, Any]]], pool: Executor) -> None:
+        self._send = send
+        self.clock = datetime.now(UTC)
+        # First, so that any change after it shows in the hashes.
+        states = pool.submit(lambda: list(self.ask("nodes")))
+        self._catalogs = {row.certname: row for row in self.ask("catalogs")}
+        self.nodes = _nodes(states.result(), self._catalogs)
+        self.node_codes = {node.name: code for code, node in enumerate(self.nodes)}
+        self._classes_and_blocks = pool.submit(lambda: list(self.ask("classes")))
+        self._types: list[str] | None = None
+        self._asking_types = threading.Lock()
 
-    def node(self, row: Record) -> int:
-        """The row's node; NONE for one that first checked in after the read began."""
-        return self.node_codes.get(required(row, "certname", str), NONE)
+    def ask(self, query: str, *filters: Filter) -> Iterator[Row]:
+        """The rows of queries/fleet-QUERY.pql, with the filters in the place of `$which`."""
+        text = pql.render(f"fleet-{query}", which=all_of(*filters), **classifier.ROLE_CLAUSES)
+        shape = row_shape(text)
+        for row in self._send(text):
+            yield msgspec.convert(row, shape)
 
-    def certnames(self, nodes: Iterable[int]) -> list[str]:
-        return [self.names[node] for node in sorted(set(nodes))]
+    def ask_by_node(self, query: str, *filters: Filter) -> Iterator[tuple[int, Row]]:
+        """It leaves out a node that first checked in after the read began."""
+        for row in self.ask(query, *filters):
+            if (node := self.node_codes.get(row.certname, NONE)) != NONE:
+                yield node, row
 
     def on(self, nodes: Iterable[int]) -> pql.Clause:
-        return among("certname", self.certnames(nodes))
+        return among("certname", (self.nodes[node].name for node in nodes))
+
+    def replaced_catalogs(self) -> frozenset[int]:
+        """The nodes whose catalogs are no longer those that the read began with."""
+        before = {(name, row.hash) for name, row in self._catalogs.items()}
+        after = {(row.certname, row.hash) for row in self.ask("catalogs")}
+        return frozenset(self.node_codes.get(name, NONE) for name, _ in before ^ after) - {NONE}
+
+    @cached_property
+    def classes(self) -> frozenset[str]:
+        rows = self._classes_and_blocks.result()
+        return frozenset(row.title.lower() for row in rows if row.type == "Class")
+
+    @property
+    def node_blocks(self) -> int:
+        return len(self._classes_and_blocks.result()) - len(self.classes)
 
     def types(self) -> list[str]:
         """Every resource type in use. Asking takes a pass over all resources."""
         with self._asking_types:
             if self._types is None:
-                self._types = [required(row, "type", str) for row in self.ask("types")]
+                self._types = [row.type for row in self.ask("types")]
             return self._types
 
-    def code_names(self) -> set[str]:
-        """The tags that name a class or a type."""
-        if not self._code_names:
-            self._code_names = self.classes.union(map(str.lower, self.types()))
-        return self._code_names
+    @cached_property
+    def code_names(self) -> frozenset[str]:
+        return classifier.code_names(self.classes, self.types())
 
     def without_hosts(self, tags: Iterable[str]) -> frozenset[str]:
         """Host names come from titles and node blocks, and would make every set of tags unique."""
-        rest = frozenset(tags) - self._hosts
+        rest = frozenset(tags) - self._host_tags
         if "node" not in rest:
             return rest
         return frozenset(tag for tag in rest if not tag.startswith("__node_regexp__"))
 
     @cached_property
-    def _hosts(self) -> set[str]:
-        names = {part for name in self.names for part in (name, host_name(name))}
-        return names - self.classes - {"node"}
+    def _host_tags(self) -> set[str]:
+        return {*self.node_codes, *map(host_name, self.node_codes)} - self.classes - {"node"}
 
-    def container(self, ref: Ref) -> int:
-        return self.containers.code(ref, lambda: ref)
+
+def _nodes(states: list[Row], catalogs: dict[str, Row]) -> list[Node]:
+    """The nodes that have a catalog or facts. The facts themselves are read later."""
+    nodes = []
+    for state in sorted(states, key=lambda row: row.certname):
+        active = state.deactivated is None and state.expired is None
+        facts: dict[str, Any] | None = {} if state.facts_timestamp else None
+        if catalog := catalogs.get(state.certname):
+            compiled = moment(catalog.producer_timestamp, "producer_timestamp")
+            nodes.append(Node(state.certname, catalog.environment, active, compiled, facts))
+        elif facts is not None:
+            nodes.append(Node(state.certname, state.facts_environment, active, None, facts))
+    return nodes
 
 
 def batches(items: Sequence[T], size: int = LONGEST_LIST) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
 
 
 def among(column: str, values: Iterable[str]) -> pql.Clause:
     return pql.clause(f"{column} in $values", values=sorted(set(values)))
 
 
-def all_of(*clauses: pql.Clause | None) -> pql.Clause:
+def all_of(*filters: Filter) -> pql.Clause:
     # Never the same with `or`: a long chain of those exhausts the memory of PuppetDB 7.
-    return pql.Clause(" and ".join(each.text for each in clauses if each))
-
-
-def titled(column: str, titles: Iterable[str]) -> pql.Clause | None:
-    """A filter on titles, or none if one of them is too long for PQL."""
-    wanted = set(titles)
-    return among(column, wanted) if all(map(pql.fits, wanted)) else None
+    joined = " and ".join(each.text for each in filters if each)
+    # PQL has no word for true.
+    return pql.Clause(joined or "certname is not null")

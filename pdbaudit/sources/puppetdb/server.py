@@ -3,36 +3,37 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from functools import partial
+from itertools import chain
+from time import monotonic
 from typing import Any
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.choosing import require_nodes, tag_test
 from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
 from pdbaudit.model.codes import NONE, distinct_pairs
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, NATIVE_FRAGMENT, may_wrap
+from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, FRAGMENTS, NATIVE_FRAGMENT, may_wrap
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
-from pdbaudit.sources.puppetdb.containment import Containment
+from pdbaudit.sources.puppetdb.containment import CollectorFinder, code_around
 from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.declared import DeclaredReader
-from pdbaudit.sources.puppetdb.edges import Edges
-from pdbaudit.sources.puppetdb.expansions import read_expansions
-from pdbaudit.sources.puppetdb.hashes import Copies, Hashes
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, ChangedError, Reading, all_of, batches
-from pdbaudit.sources.records import (
-    Record,
-    export_from,
-    moment,
-    optional,
-    required,
-    shallow,
-    shaped,
+from pdbaudit.sources.puppetdb.downloading import CopyDownloader
+from pdbaudit.sources.puppetdb.edges import EdgeReader
+from pdbaudit.sources.puppetdb.expansions import read_expansions, read_inner_fragments
+from pdbaudit.sources.puppetdb.reading import (
+    LONGEST_LIST,
+    ChangedError,
+    Filter,
+    Reading,
+    among,
+    batches,
 )
+from pdbaudit.sources.records import shaped
 
 ATTEMPTS = 3
 # The client sends two requests at a time. More threads only keep the next ones ready.
@@ -51,199 +52,132 @@ class Server:
         settings = load_settings(self.connection)
         if needs.again:
             settings = replace(settings, timeout=max(settings.timeout - self._spent, 0.001))
-        started = datetime.now(UTC)
+        started = monotonic()
         # The client closes first, which ends the threads' requests.
         with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
-
-            def rows(query: str) -> Iterator[Record]:
-                for number, row in enumerate(client.rows(query), 1):
-                    if not number % 1000:
-                        self.progress(1000)
-                    yield row
-                self.progress(0)
-
             for _ in range(ATTEMPTS):
-                try:
-                    with shaped("PuppetDB's answer"):
-                        catalogs = _read(Reading(rows), needs, pool)
-                except ChangedError:
-                    continue
-                catalogs.origin = client.url
-                self._spent = (datetime.now(UTC) - started).total_seconds()
-                return catalogs
+                with suppress(ChangedError), shaped("PuppetDB's answer"):
+                    reading = Reading(partial(self._rows, client), pool)
+                    catalogs = _read(client.url, reading, needs, pool)
+                    self._spent = monotonic() - started
+                    return catalogs
         raise CannotAuditError(
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
             "together. Try again."
         )
 
-
-def _read(reading: Reading, needs: Needs, pool: Executor) -> Catalogs:
-    def fetch(query: str) -> list[Record]:
-        return list(reading.ask(query))
-
-    clock = datetime.now(UTC)
-    # First, so that any change after it shows in the hashes.
-    states = pool.submit(fetch, "nodes")
-    stored = fetch("catalogs")
-    before = {required(row, "certname", str): row["hash"] for row in stored}
-    nodes = _nodes(states.result(), stored)
-    reading.names += (node.name for node in nodes)
-    reading.node_codes.update({node.name: code for code, node in enumerate(nodes)})
-    reading.environments += (node.environment for node in nodes)
-    code_rows, facts = pool.submit(fetch, "classes"), pool.submit(_read_facts, reading, needs)
-
-    catalogs = Catalogs("", clock, nodes)
-    audited = any(node.audited for node in nodes)
-    by_hash, only = _read_exports(reading, nodes, needs.only_node if audited else None)
-    catalogs.exports = [each for alike in by_hash.values() for each in alike]
-    for row in code_rows.result():
-        if required(row, "type", str) == "Node":
-            reading.node_blocks += 1
-        else:
-            reading.classes.add(required(row, "title", str).lower())
-    catalogs.code_names.update(reading.classes)
-    if audited:
-        _read_resources(Hashes(reading, by_hash), needs, pool, catalogs, only)
-
-    values, catalogs.fact_names = facts.result()
-    catalogs.nodes = [
-        node if node.facts is None else replace(node, facts=values.get(node.name, {}))
-        for node in nodes
-    ]
-    if needs.namesakes or needs.everything:
-        after = {reading.node(row): row["hash"] for row in reading.ask("catalogs")}
-        catalogs.unsettled = {
-            code for code, node in enumerate(nodes) if before.get(node.name) != after.get(code)
-        }
-    return catalogs
+    def _rows(self, client: PuppetDB, query: str) -> Iterator[dict[str, Any]]:
+        for number, row in enumerate(client.rows(query), 1):
+            if not number % 1000:
+                self.progress(1000)
+            yield row
+        self.progress(0)
 
 
-def _read_exports(
-    reading: Reading, nodes: list[Node], only_node: str | None
-) -> tuple[dict[str, list[Export]], set[int]]:
-    """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
-    only = set() if only_node is None else set(require_nodes(nodes, only_node))
-    which = pql.clause("exported = true")
-    if 0 < len(only) <= LONGEST_LIST:
-        held = "[type, title] in resources[type, title] { $which }"
-        by_hash = _exports(reading, all_of(which, pql.clause(held, which=reading.on(only))))
-        own = (each for alike in by_hash.values() for each in alike if each.node in only)
-        # Only other nodes' catalogs suggest whether a node collects its own native fragments.
-        if all(each.type != NATIVE_FRAGMENT for each in own):
-            return by_hash, only
-    return _exports(reading, which), set()
+def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalogs:
+    if not any(node.audited for node in reading.nodes):
+        return Catalogs(origin, reading.clock, reading.nodes)
+    facts = pool.submit(_read_facts, reading, needs)
+    exports_by_hash, only_nodes = _read_exports(reading, needs.only_node)
+    exports = list(chain.from_iterable(exports_by_hash.values()))
+    scope = reading.on(only_nodes) if only_nodes else None
+    types = _types_wanted(exports, needs)
+    in_scope = [each for each in exports if not only_nodes or each.node in only_nodes]
+    wanted = [each for each in in_scope if types is None or each.type in types]
+    with_concats = needs.fragments and (types is None or types.issuperset(FRAGMENTS))
 
+    edges, declared = EdgeReader(reading), DeclaredReader(reading, scope)
+    around = pool.submit(code_around, edges, wanted)
+    declared_read = pool.submit(declared.read, needs, exports, with_concats)
+    inner_fragments = pool.submit(read_inner_fragments, reading, wanted, scope)
 
-def _exports(reading: Reading, which: pql.Clause) -> dict[str, list[Export]]:
-    by_hash: dict[str, list[Export]] = defaultdict(list)
-    for row in reading.ask("exports", which=which):
-        if (node := reading.node(row)) != NONE:
-            by_hash[required(row, "resource", str)].append(export_from(row, node))
-    return dict(by_hash)
+    downloader = CopyDownloader(reading, exports_by_hash)
+    copy_reader, finder = CopyReader(downloader), CollectorFinder(edges, downloader)
+    resources, containers = downloader.resources.values, finder.containers.values
+    copies = copy_reader.read(types, scope)
+    expansions_read = pool.submit(read_expansions, edges, downloader, wanted, copies, scope)
+    collected_in = finder.collected_in(copies)
+    if (corrected := copy_reader.corrected(copies, collected_in, containers)) is not copies:
+        copies, collected_in = corrected, finder.collected_in(corrected)
 
-
-def _read_resources(
-    hashes: Hashes, needs: Needs, pool: Executor, catalogs: Catalogs, only: set[int]
-) -> None:
-    reading = hashes.reading
-    types = _types_wanted(catalogs.exports, needs)
-    exports = [
-        export
-        for export in catalogs.exports
-        if (types is None or export.type in types) and (not only or export.node in only)
-    ]
-    scope = reading.on(only) if only else None
-    edges = Edges(reading)
-    declared, containment = DeclaredReader(reading, scope), Containment(edges)
-    reader, contexts = CopyReader(hashes), hashes.contexts.values
-
-    tasks = [
-        pool.submit(containment.name_containers, exports),
-        pool.submit(_read_declared, reading, needs, declared, catalogs, types),
-        pool.submit(_mark_applied_fragments, reading, exports, scope),
-    ]
-    copies = Copies() if types == set() else reader.read(types, scope)
-    expansions = pool.submit(read_expansions, edges, exports, copies, scope)
-    containers = containment.collectors_of(copies, contexts)
-    if corrected := reader.corrected(copies, containers):
-        copies, containers = corrected, containment.collectors_of(corrected, contexts)
-    for task in tasks:
-        task.result()
+    code_names = declared_read.result()
     if not needs.everything:
         # To presume that a node collects its own export, see whether it runs the collecting code.
         # Of a Concat::Fragment that is known, and no leak check asks who else runs the code.
-        declared.read_code(
-            reading.containers.values[container].code_name
-            for context, container in distinct_pairs(copies.context, containers)
-            if container != NONE and (needs.namesakes or contexts[context].type != FRAGMENT)
+        collecting_code = set()
+        for tagging, container in distinct_pairs(copies.tagging, collected_in):
+            is_fragment = downloader.taggings.values[tagging].type == FRAGMENT
+            if container != NONE and (needs.namesakes or not is_fragment):
+                collecting_code.add(containers[container].code_name)
+        declared.read_code(collecting_code)
+
+    expansions, below = expansions_read.result()
+    completed = {}
+    for export, names in around.result().items():
+        expanded = below[export.node].is_expanded(export.ref, inner_fragments.result()[export.node])
+        completed[export] = replace(export, containers=names, expanded=expanded)
+    nodes, fact_names = facts.result()
+    return Catalogs(
+        origin,
+        reading.clock,
+        nodes,
+        [completed.get(export, export) for export in exports],
+        [*resources, *declared.resources.values],
+        containers,
+        copies=Holdings(copies.node, copies.resource, collected_in),
+        declared=declared.holdings(first_code=len(resources)),
+        expansions=expansions,
+        code_names=code_names,
+        fact_names=fact_names,
+        has_edges=edges.saw_any or not (wanted or len(collected_in)),
+        # Last, so that it covers every other query.
+        unsettled=reading.replaced_catalogs() if needs.namesakes or needs.everything else set(),
+    )
+
+
+def _read_exports(
+    reading: Reading, only_node: str | None
+) -> tuple[dict[str, list[Export]], set[int]]:
+    """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
+    only = set() if only_node is None else set(require_nodes(reading.nodes, only_node))
+    if 0 < len(only) <= LONGEST_LIST:
+        held = "[type, title] in resources[type, title] { $which }"
+        by_hash = _exports_by_hash(reading, pql.clause(held, which=reading.on(only)))
+        exports = chain.from_iterable(by_hash.values())
+        # Only other nodes' catalogs suggest whether a node collects its own native fragments.
+        if not any(each.node in only and each.type == NATIVE_FRAGMENT for each in exports):
+            return by_hash, only
+    return _exports_by_hash(reading, None), set()
+
+
+def _exports_by_hash(reading: Reading, which: Filter) -> dict[str, list[Export]]:
+    by_hash: dict[str, list[Export]] = {}
+    for node, row in reading.ask_by_node("exports", which):
+        tags = frozenset(map(str.lower, row.tags))
+        export = Export(
+            row.type, row.title, row.parameters, row.file, row.line, node=node, tags=tags
         )
-
-    catalogs.expansions = expansions.result()
-    catalogs.copies = Holdings(copies.node, copies.resource, containers)
-    catalogs.declared = declared.holdings()
-    catalogs.resources, catalogs.containers = reading.resources.values, reading.containers.values
-    catalogs.has_edges = edges.saw_any or not (exports or len(containers))
+        by_hash.setdefault(row.resource, []).append(export)
+    return by_hash
 
 
-def _read_declared(
-    reading: Reading,
-    needs: Needs,
-    declared: DeclaredReader,
-    catalogs: Catalogs,
-    types: set[str] | None,
-) -> None:
-    exported = {export.type for export in catalogs.exports}
-    wanted = needs.code_names.union(*(needs.code_by_type.get(each, ()) for each in exported))
-    if needs.everything or not wanted <= reading.classes:
-        catalogs.code_names.update(reading.code_names())
-    if needs.everything:
-        declared.read_types(reading.types(), shared=True)
-        return
-    if needs.fragments and (types is None or types.issuperset(FRAGMENTS)):
-        # The fragments inside an exported define count as declared by every node that collects it.
-        declared.read_concats(shared=any(map(may_wrap, exported)))
-    declared.read_code(name for name in catalogs.code_names if matches_any(name, wanted))
-    if needs.node_blocks:
-        declared.read_code(["node"])
-    if needs.namesakes:
-        declared.read_namesakes(catalogs.exports)
-
-
-def _nodes(states: list[Record], stored: list[Record]) -> list[Node]:
-    catalogs = {required(row, "certname", str): row for row in stored}
-    nodes = []
-    for row in states:
-        node = Node(
-            required(row, "certname", str),
-            optional(row, "facts_environment", str),
-            active=row["deactivated"] is None and row["expired"] is None,
-            facts={} if row["facts_timestamp"] else None,
-        )
-        if catalog := catalogs.get(node.name):
-            compiled = moment(catalog, "producer_timestamp")
-            node = replace(
-                node, environment=optional(catalog, "environment", str), compiled=compiled
-            )
-        if catalog or node.facts is not None:
-            nodes.append(node)
-    return sorted(nodes, key=lambda node: node.name)
-
-
-def _read_facts(reading: Reading, needs: Needs) -> tuple[dict[str, dict[str, Any]], set[str]]:
-    """The wanted facts by certname, and the names of all facts if any is wanted."""
-    values: dict[str, dict[str, Any]] = defaultdict(dict)
+def _read_facts(reading: Reading, needs: Needs) -> tuple[list[Node], frozenset[str]]:
+    """The nodes with the wanted facts, and the names of all facts if any is wanted."""
+    facts: dict[int, dict[str, Any]] = defaultdict(dict)
+    names: set[str] = set()
     if needs.everything or needs.facts is None:
-        for row in reading.ask("inventory"):
-            values[required(row, "certname", str)] = shallow(required(row, "facts", dict))
-        return values, {name for facts in values.values() for name in facts}
-    if not needs.facts:
-        return values, set()
-    names = {required(row, "name", str) for row in reading.ask("fact-names")}
-    for batch in batches(sorted(names & needs.facts)):
-        for row in reading.ask("facts", names=batch):
-            facts = values[required(row, "certname", str)]
-            facts[required(row, "name", str)] = shallow(row["value"])
-    return values, names
+        for node, row in reading.ask_by_node("inventory"):
+            facts[node] = row.facts
+            names.update(row.facts)
+    elif needs.facts:
+        names = {row.name for row in reading.ask("fact-names")}
+        for batch in batches(sorted(names & needs.facts)):
+            for node, row in reading.ask_by_node("facts", among("name", batch)):
+                facts[node][row.name] = row.value
+    nodes = list(reading.nodes)
+    for node, values in facts.items():
+        nodes[node] = replace(nodes[node], facts=values)
+    return nodes, frozenset(names)
 
 
 def _types_wanted(exports: list[Export], needs: Needs) -> set[str] | None:
@@ -251,27 +185,15 @@ def _types_wanted(exports: list[Export], needs: Needs) -> set[str] | None:
     selection = needs.selection
     if needs.everything or needs.namesakes or not (selection.narrows_exports or needs.only_node):
         return None
-    bearing = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
+    in_files = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
     if needs.only_node:
-        return bearing | {"Concat_file"}
+        return in_files | {CONCAT_FILE}
     takes_tags = tag_test(selection, exports)
-    types = {
-        export.type
-        for export in exports
-        if selection.takes_type(export.type)
-        and (export.type in bearing or not selection.targets)
-        and takes_tags(export.tags)
-    }
+    types = set()
+    for export in exports:
+        if selection.takes_type(export.type) and takes_tags(export.tags):
+            types.add(export.type)
+    if selection.targets:
+        types &= in_files
     # Any fragment in a file is evidence on the others.
-    return types | bearing | {"Concat_file"} if needs.fragments and types & bearing else types
-
-
-def _mark_applied_fragments(
-    reading: Reading, exports: list[Export], scope: pql.Clause | None
-) -> None:
-    fragments = {(each.node, each.title): each for each in exports if each.type == FRAGMENT}
-    if fragments:
-        which = all_of(pql.clause("exported = false"), scope)
-        for row in reading.ask("applied-fragments", which=which):
-            if export := fragments.get((reading.node(row), required(row, "title", str))):
-                export.expanded = True
+    return types | in_files | {CONCAT_FILE} if needs.fragments and types & in_files else types

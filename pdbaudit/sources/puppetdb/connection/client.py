@@ -7,8 +7,8 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -19,17 +19,11 @@ from requests.utils import get_environ_proxies
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
-from pdbaudit.sources.puppetdb.connection import diagnosis
+from pdbaudit.sources.puppetdb.connection import diagnosis, json_rows
 from pdbaudit.sources.puppetdb.connection.credentials import read_token, tls_context
 from pdbaudit.sources.puppetdb.connection.deadline import Deadline
-from pdbaudit.sources.puppetdb.connection.json_rows import (
-    CUT_OFF,
-    BadAnswerError,
-    Row,
-    not_puppetdb,
-    parse_rows,
-)
-from pdbaudit.sources.puppetdb.connection.settings import Server, Settings
+from pdbaudit.sources.puppetdb.connection.json_rows import BadAnswerError, parse_rows
+from pdbaudit.sources.puppetdb.connection.settings import Endpoint, Settings
 
 MOST_REQUESTS = 2
 CONNECT_TIMEOUT = 10.0
@@ -59,11 +53,11 @@ class _TlsAdapter(HTTPAdapter):
         """The context holds the CA and the certificate already."""
 
 
-def _proxy_for(server: Server) -> str | None:
+def _proxy_for(endpoint: Endpoint) -> str | None:
     """As `puppet query` does, honour http_proxy, https_proxy and no_proxy beyond loopback."""
-    if server.is_loopback:
+    if endpoint.is_loopback:
         return None
-    return get_environ_proxies(server.url).get("https" if server.uses_tls else "http")
+    return get_environ_proxies(endpoint.url).get("https" if endpoint.uses_tls else "http")
 
 
 class PuppetDB:
@@ -78,18 +72,18 @@ class PuppetDB:
         if settings.uses_tls:
             self._tls = _TlsAdapter(tls_context(settings))
             self._token = read_token(settings.token) if settings.token else None
-        self._chosen: Server | None = None
+        self._chosen: Endpoint | None = None
         self._choosing = threading.Lock()
         self._unsupported: set[str] = set()
-        self._deadline = Deadline(settings.timeout, MOST_REQUESTS)
+        self._deadline = Deadline(settings.timeout)
+        self._turns = threading.Semaphore(MOST_REQUESTS)
+        # A thread that waits for a turn must learn of the stop, even if no turn is ever given up.
+        self._deadline.on_stop(self._turns.release)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         """Calls in other threads end at once, with CannotAuditError."""
         self._deadline.stop("The connection to PuppetDB was closed.")
         self._plain.close()
@@ -98,25 +92,22 @@ class PuppetDB:
     @property
     def url(self) -> str:
         """The server that answered; before any has, the first."""
-        return (self._chosen or self._settings.servers[0]).url
+        return (self._chosen or self._settings.endpoints[0]).url
 
     def version(self) -> str:
-        with self._deadline.slot(), self._open("/pdb/meta/v1/version") as response:
+        with self._turns, self._open("/pdb/meta/v1/version") as response:
             body = self._start_of(response)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             return str(json.loads(body)["version"])
-        raise CannotAuditError(f"The answer from {self.url} {not_puppetdb(body)}")
+        raise CannotAuditError(f"The answer from {self.url} {json_rows.not_puppetdb(body)}")
 
-    def rows(self, pql: str) -> Iterator[Row]:
+    def rows(self, pql: str) -> Iterator[dict[str, Any]]:
         """The rows as they arrive. They count only if the iteration ends without an error."""
-        with self._deadline.slot():
+        with self._turns:
             started, total, outcome = time.monotonic(), 0, "unfinished after "
             try:
-                with (
-                    self._open("/pdb/query/v4", pql) as response,
-                    closing(self._chunks(response)) as chunks,
-                ):
-                    for row in parse_rows(chunks):
+                with self._open("/pdb/query/v4", pql) as response:
+                    for row in parse_rows(self._chunks(response)):
                         total += 1
                         yield row
                 outcome = ""
@@ -130,37 +121,37 @@ class PuppetDB:
     def _open(self, path: str, pql: str | None = None) -> requests.Response:
         """A 200 from the first server that answers. Servers can differ, so it is then kept."""
         failures = {}
-        for server in [self._chosen] if self._chosen else self._settings.servers:
+        for endpoint in [self._chosen] if self._chosen else self._settings.endpoints:
             try:
-                response = self._with_retries(server, path, pql)
+                response = self._with_retries(endpoint, path, pql)
             except _UnavailableError as failure:
-                failures[server] = str(failure)
+                failures[endpoint] = str(failure)
                 continue
             with self._choosing:
-                self._chosen = self._chosen or server
-            if self._chosen == server:
+                self._chosen = self._chosen or endpoint
+            if self._chosen == endpoint:
                 return response
             # Another thread was answered first, by another server.
             response.close()
             return self._open(path, pql)
         raise CannotAuditError(diagnosis.unreachable(failures, self._settings))
 
-    def _with_retries(self, server: Server, path: str, pql: str | None) -> requests.Response:
+    def _with_retries(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
         pauses = iter(RETRY_PAUSES)
         while True:
             try:
-                return self._ask(server, path, pql)
+                return self._ask(endpoint, path, pql)
             except _UnavailableError as failure:
-                self._log(f"{server.url}: {failure}")
+                self._log(f"{endpoint.url}: {failure}")
                 pause = next(pauses, None)
                 # A connection that timed out has had its wait.
                 if pause is None or isinstance(failure.__cause__, requests.Timeout):
                     raise
                 self._deadline.sleep(pause)
 
-    def _ask(self, server: Server, path: str, pql: str | None) -> requests.Response:
+    def _ask(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
         body = None if pql is None else self._query_body(pql)
-        response = self._send(server, path, body)
+        response = self._send(endpoint, path, body)
         if response.status_code == 200:
             return response
         with response:
@@ -170,10 +161,10 @@ class PuppetDB:
         unsupported = _UNSUPPORTED.match(text)
         if response.status_code == 400 and body and unsupported and unsupported[1] in body:
             self._unsupported.add(unsupported[1])
-            return self._ask(server, path, pql)
+            return self._ask(endpoint, path, pql)
         text = self._without_token(text)
         raise CannotAuditError(
-            diagnosis.refusal(response.status_code, text, server, self._settings)
+            diagnosis.refusal(response.status_code, text, endpoint, self._settings)
         )
 
     def _query_body(self, pql: str) -> dict[str, object]:
@@ -183,26 +174,28 @@ class PuppetDB:
             body["timeout"] = math.ceil(self._deadline.remaining)
         return {key: value for key, value in body.items() if key not in self._unsupported}
 
-    def _send(self, server: Server, path: str, body: dict[str, object] | None) -> requests.Response:
+    def _send(
+        self, endpoint: Endpoint, path: str, body: dict[str, object] | None
+    ) -> requests.Response:
         headers = {
             "Accept": "application/json",
             # On loopback, compressing costs more time than it saves.
-            "Accept-Encoding": "identity" if server.is_loopback else "gzip",
+            "Accept-Encoding": "identity" if endpoint.is_loopback else "gzip",
             "User-Agent": "pdbaudit",
         }
-        if self._token and server.uses_tls:
+        if self._token and endpoint.uses_tls:
             headers["X-Authentication"] = self._token
-        proxy = _proxy_for(server)
+        proxy = _proxy_for(endpoint)
         try:
             request = requests.Request(
                 "POST" if body else "GET",
-                server.url + path,
+                endpoint.url + path,
                 headers,
                 json=body,
-                auth=server.login and (server.login[0].encode(), server.login[1].encode()),
+                auth=endpoint.login and (endpoint.login[0].encode(), endpoint.login[1].encode()),
             ).prepare()
             send = partial(
-                (self._tls if server.uses_tls else self._plain).send,
+                (self._tls if endpoint.uses_tls else self._plain).send,
                 request,
                 stream=True,
                 proxies={"all": proxy} if proxy else {},
@@ -210,34 +203,34 @@ class PuppetDB:
             )
             return self._deadline.call(send, discard=requests.Response.close)
         except (OSError, ValueError) as error:
-            if message := diagnosis.tls_failure(error, server, self._settings):
+            if message := diagnosis.tls_failure(error, endpoint, self._settings):
                 raise CannotAuditError(message) from None
-            why = diagnosis.connection_failure(error, server, self._settings)
+            why = diagnosis.connection_failure(error, endpoint, self._settings)
             if proxy:
                 why += " A proxy variable is in force: to go direct, add the host to no_proxy."
             raise _UnavailableError(why) from error
 
-    def _chunks(self, response: requests.Response) -> Generator[bytes, None, None]:
+    def _chunks(self, response: requests.Response) -> Iterator[bytes]:
         def interrupt() -> None:
-            # It complains if the answer has just ended, which is as good.
+            # It complains if the answer has ended, which is as good.
             with suppress(OSError, ValueError, RuntimeError):
                 response.raw.shutdown()
 
-        with self._deadline.interrupting(interrupt):
-            try:
-                for chunk in response.iter_content(_CHUNK):
-                    self._deadline.check()
-                    yield chunk
-            except (OSError, ValueError):
+        self._deadline.on_stop(interrupt)
+        try:
+            for chunk in response.iter_content(_CHUNK):
                 self._deadline.check()
-                raise BadAnswerError(CUT_OFF) from None
+                yield chunk
+        except (OSError, ValueError):
             self._deadline.check()
+            raise BadAnswerError(json_rows.CUT_OFF) from None
+        self._deadline.check()
 
     def _start_of(self, response: requests.Response) -> bytes:
         """As much of a body as an explanation could need."""
         body = b""
-        with suppress(BadAnswerError), closing(self._chunks(response)) as chunks:
-            for chunk in chunks:
+        with suppress(BadAnswerError):
+            for chunk in self._chunks(response):
                 body += chunk
                 if len(body) >= _CHUNK:
                     break

@@ -5,10 +5,10 @@ A socket's timeout restarts with every byte, so it cannot stop a server that dri
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from pdbaudit.common.errors import CannotAuditError
 
@@ -16,16 +16,13 @@ T = TypeVar("T")
 
 
 class Deadline:
-    def __init__(self, seconds: float, slots: int) -> None:
+    def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
         self._too_late = (
             f"PuppetDB did not finish answering within {seconds:g} s. "
             "Raise --timeout, or try again when it is less busy."
         )
-        self._free_slots = slots
-        self._changed = threading.Condition()
-        self._stopped_by: str | None = None
-        self._interrupts: list[Callable[[], None]] = []
+        self._stopped: Future[Any] = Future()
         self._timer = threading.Timer(seconds, self.stop, [self._too_late])
         self._timer.daemon = True
         self._timer.start()
@@ -35,45 +32,22 @@ class Deadline:
         return self._end - time.monotonic()
 
     def stop(self, reason: str) -> None:
-        """Make every wait, in any thread, end with `reason`."""
+        """Make every wait, in any thread, end with the first reason given."""
         self._timer.cancel()
-        with self._changed:
-            self._stopped_by = self._stopped_by or reason
-            for interrupt in self._interrupts:
-                interrupt()
-            self._changed.notify_all()
+        with suppress(InvalidStateError):
+            self._stopped.set_result(reason)
+
+    def on_stop(self, interrupt: Callable[[], object]) -> None:
+        self._stopped.add_done_callback(lambda _: interrupt())
 
     def check(self) -> None:
-        if self._stopped_by or self.remaining <= 0:
-            raise CannotAuditError(self._stopped_by or self._too_late)
+        if self._stopped.done() or self.remaining <= 0:
+            self.stop(self._too_late)
+            raise CannotAuditError(self._stopped.result())
 
     def sleep(self, seconds: float) -> None:
-        self._wait(lambda: False, seconds)
-
-    @contextmanager
-    def slot(self) -> Iterator[None]:
-        """Wait for a turn to have a request in flight."""
-        with self._changed:
-            self._wait(lambda: self._free_slots > 0)
-            self._free_slots -= 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._free_slots += 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        """Call `interrupt` if a stop comes during the block."""
-        with self._changed:
-            self._interrupts.append(interrupt)
-        try:
-            self.check()
-            yield
-        finally:
-            with self._changed:
-                self._interrupts.remove(interrupt)
+        wait([self._stopped], seconds)
+        self.check()
 
     def call(self, blocking: Callable[[], T], discard: Callable[[T], object]) -> T:
         """Run what cannot be interrupted, such as a DNS look-up, in a thread that may be left."""
@@ -85,18 +59,13 @@ class Deadline:
                 outcome.set_result(blocking())
             except Exception as error:
                 outcome.set_exception(error)
-            with self._changed:
-                self._changed.notify_all()
 
+        # Not an executor's thread, which the process would wait for at its exit.
         threading.Thread(target=run, daemon=True).start()
         try:
-            self._wait(outcome.done)
+            wait([outcome, self._stopped], return_when=FIRST_COMPLETED)
+            self.check()
         except BaseException:
             outcome.add_done_callback(lambda late: late.exception() or discard(late.result()))
             raise
         return outcome.result()
-
-    def _wait(self, ready: Callable[[], bool], seconds: float | None = None) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._stopped_by or ready(), seconds)
-        self.check()

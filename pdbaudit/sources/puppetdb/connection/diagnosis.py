@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Iterator
 from http.client import HTTPException
 
-from pdbaudit.sources.puppetdb.connection.settings import DEFAULT, Server, Settings
+from pdbaudit.sources.puppetdb.connection.settings import DEFAULT, Endpoint, Settings
 
 # OpenSSL's X509_V_ERR codes.
 _OUT_OF_DATE = (9, 10)
@@ -23,29 +23,29 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         yield from causes(wrapped)
 
 
-def tls_failure(error: BaseException, server: Server, settings: Settings) -> str | None:
+def tls_failure(error: BaseException, endpoint: Endpoint, settings: Settings) -> str | None:
     """None if TLS is not to blame, so that trying again may help."""
     cause = next((each for each in causes(error) if isinstance(each, ssl.SSLError)), None)
     if cause is None or isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
         return None
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return _untrusted_server(cause, server, settings)
+        return _untrusted_server(cause, endpoint, settings)
     reason = (cause.reason or "unknown error").lower().replace("_", " ")
     if "alert" in reason and any(word in reason for word in ("certificate", " ca", "decrypt")):
-        return f"{server.url} refused the connection ({reason}). {_client_advice(settings)}"
+        return f"{endpoint.url} refused the connection ({reason}). {_client_advice(settings)}"
     return (
-        f"TLS with {server.url} failed ({reason}). Check the port: PuppetDB usually speaks "
+        f"TLS with {endpoint.url} failed ({reason}). Check the port: PuppetDB usually speaks "
         "https on 8081, and plain http on 8080."
     )
 
 
 def _untrusted_server(
-    error: ssl.SSLCertVerificationError, server: Server, settings: Settings
+    error: ssl.SSLCertVerificationError, endpoint: Endpoint, settings: Settings
 ) -> str:
-    subject = f"The certificate of {server.url}"
+    subject = f"The certificate of {endpoint.url}"
     if error.verify_code in _WRONG_NAME:
         return (
-            f"{subject} is not for the name '{server.host}'. Put the certname of PuppetDB's host "
+            f"{subject} is not for the name '{endpoint.host}'. Put the certname of PuppetDB's host "
             "in --urls. If that is it, the certificate may be too old to list its names: "
             "renew it, or add --legacy-certs."
         )
@@ -77,16 +77,16 @@ def _client_advice(settings: Settings) -> str:
     )
 
 
-def connection_failure(error: BaseException, server: Server, settings: Settings) -> str:
+def connection_failure(error: BaseException, endpoint: Endpoint, settings: Settings) -> str:
     """A few words on why there was no answer."""
     *_, cause = causes(error)
     if isinstance(cause, socket.gaierror):
-        return f"the name '{server.host}' does not resolve."
+        return f"the name '{endpoint.host}' does not resolve."
     if isinstance(cause, TimeoutError):
         return "the connection timed out. A firewall may be in the way."
     if isinstance(cause, ConnectionResetError | BrokenPipeError | ssl.SSLError):
         # TLS 1.3 refuses a client after the handshake, and the reset can overtake the alert.
-        if server.uses_tls:
+        if endpoint.uses_tls:
             return f"it hung up. {_client_advice(settings)}"
         return "it hung up. If that port speaks TLS, write https://."
     if isinstance(cause, OSError) and cause.strerror:
@@ -96,8 +96,8 @@ def connection_failure(error: BaseException, server: Server, settings: Settings)
     return "no connection could be made."
 
 
-def unreachable(failures: dict[Server, str], settings: Settings) -> str:
-    lines = [f"  {server.url}: {why}" for server, why in failures.items()]
+def unreachable(failures: dict[Endpoint, str], settings: Settings) -> str:
+    lines = [f"  {endpoint.url}: {why}" for endpoint, why in failures.items()]
     advice = (
         "No server is configured, so this is the default. Give --urls, or try --demo."
         if settings.origin("urls") == DEFAULT
@@ -106,29 +106,29 @@ def unreachable(failures: dict[Server, str], settings: Settings) -> str:
     return "\n".join(["Cannot reach PuppetDB.", *lines, advice])
 
 
-def refusal(status: int, body: str, server: Server, settings: Settings) -> str:
+def refusal(status: int, body: str, endpoint: Endpoint, settings: Settings) -> str:
     """The message for any status but 200, with PuppetDB's own explanation."""
     if 300 <= status < 400:
         return (
-            f"{server.url} answered with a redirect (HTTP {status}), which PuppetDB never does "
+            f"{endpoint.url} answered with a redirect (HTTP {status}), which PuppetDB never does "
             "and pdbaudit does not follow. Point --urls at PuppetDB itself."
         )
     if status == 400:
         what, advice = "refused the query", ""
     elif status in (401, 403):
-        what, advice = "refused access", _access_advice(status, server, settings)
+        what, advice = "refused access", _access_advice(status, endpoint, settings)
     elif status == 500:
         what, advice = "failed to run the query", "PuppetDB's log has the details."
     elif status > 500:
         what, advice = "is a proxy that got no answer", "Check that PuppetDB is running behind it."
     else:
         what, advice = "does not serve PuppetDB's API", "Check the port and path in --urls."
-    parts = [f"{server.url} {what} (HTTP {status}).", _explanation(body), advice]
+    parts = [f"{endpoint.url} {what} (HTTP {status}).", _explanation(body), advice]
     return "\n".join(filter(None, parts))
 
 
-def _access_advice(status: int, server: Server, settings: Settings) -> str:
-    if not server.uses_tls:
+def _access_advice(status: int, endpoint: Endpoint, settings: Settings) -> str:
+    if not endpoint.uses_tls:
         return "Certificates and tokens are never sent over plain HTTP. Use an https:// URL."
     if settings.token and (status == 401 or not settings.cert):
         return (

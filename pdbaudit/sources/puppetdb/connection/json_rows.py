@@ -1,14 +1,16 @@
 """A streamed JSON array of objects, which counts only once it has closed."""
 
-import sys
+import codecs
+import json
+import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
+from itertools import chain
 from typing import Any
 
-import ijson
+from pdbaudit.sources.records import DEEPEST_NESTING, ShapeError, integer_or_digits, require_shallow
 
-Row = dict[str, Any]
-_PLAIN = {str, int, bool, type(None)}
+_decode_row = json.JSONDecoder(parse_int=integer_or_digits).raw_decode
+_BEFORE_FIRST_ROW, _BETWEEN_ROWS = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 CUT_OFF = (
     "was cut off or damaged, so none of it counts. PuppetDB or its database failed while "
     "answering: see their logs, and try again."
@@ -19,44 +21,44 @@ class BadAnswerError(Exception):
     """Completes the sentence "The answer ...". It never quotes the body, which may hold secrets."""
 
 
-class _Body:
-    """Chunks as a file, which ijson parses over twice as fast as chunks that are pushed to it."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._opened = False
-        self.tail = b""
-
-    def read(self, size: int) -> bytes:
-        # ijson reads nothing first, to learn the type; after that it takes any length.
-        if size == 0:
-            return b""
-        chunk = next(self._chunks, b"")
-        self.tail = self.tail[-200:] + chunk[-200:]
-        if not self._opened and not chunk.isspace():
-            if not chunk:
-                raise BadAnswerError("is empty, so the query failed. PuppetDB's log says why.")
-            if not chunk.lstrip().startswith(b"["):
-                raise BadAnswerError(_timed_out(self.tail) or not_puppetdb(chunk))
-            self._opened = True
-        return chunk
-
-
-def parse_rows(chunks: Iterable[bytes]) -> Iterator[Row]:
-    """The rows as they complete. Integers are exact, and other numbers are floats."""
-    # ijson's C backend crashes the process on an integer that Python declines to convert.
-    sys.set_int_max_str_digits(0)
-    body = _Body(chunks)
+def parse_rows(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    unparsed, separator, worth_parsing = "", _BEFORE_FIRST_ROW, 0
     try:
-        # With use_float, the C backend refuses integers past 64 bits, which facts can hold.
-        for row in ijson.items(body, "item"):
-            if type(row) is not dict:
-                raise BadAnswerError("has rows that are not objects. Check --urls.")
-            yield row if _PLAIN.issuperset(map(type, row.values())) else _with_floats(row)
-    except (ijson.JSONError, UnicodeError, ArithmeticError):
-        raise BadAnswerError(_timed_out(body.tail) or CUT_OFF) from None
-    except RecursionError:
+        for text in chain(codecs.iterdecode(_from_opening(chunks), "utf-8"), [None]):
+            unparsed += text or ""
+            # A long row is tried again only when it has doubled, and at the end.
+            if text and len(unparsed) < worth_parsing:
+                continue
+            end = 0
+            while before := separator.match(unparsed, end):
+                try:
+                    row, end = _decode_row(unparsed, before.end())
+                except json.JSONDecodeError:
+                    break
+                if type(row) is not dict:
+                    raise BadAnswerError("has rows that are not objects. Check --urls.")
+                if end - before.end() > 2 * DEEPEST_NESTING:
+                    require_shallow(row.values())
+                separator = _BETWEEN_ROWS
+                yield row
+            unparsed = unparsed[end:]
+            worth_parsing = 2 * len(unparsed)
+    except UnicodeError:
+        raise BadAnswerError(CUT_OFF) from None
+    except (RecursionError, ShapeError):
         raise BadAnswerError("is nested too deeply to be PuppetDB's. Check --urls.") from None
+    if "".join(unparsed.split(maxsplit=2)) != ("]" if separator is _BETWEEN_ROWS else "[]"):
+        raise BadAnswerError(_timed_out(unparsed.encode()) or CUT_OFF)
+
+
+def _from_opening(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = iter(chunks)
+    start = next(filter(bytes.strip, rest), None)
+    if start is None:
+        raise BadAnswerError("is empty, so the query failed. PuppetDB's log says why.")
+    if not start.lstrip().startswith(b"["):
+        raise BadAnswerError(_timed_out(start) or not_puppetdb(start))
+    return chain([start], rest)
 
 
 def not_puppetdb(start: bytes) -> str:
@@ -72,11 +74,3 @@ def _timed_out(tail: bytes) -> str | None:
             "query-timeout-max in its [puppetdb] settings."
         )
     return None
-
-
-def _with_floats(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_floats(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_floats(item) for item in value]
-    return float(value) if isinstance(value, Decimal) else value

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 from string import Template
 
@@ -39,8 +40,9 @@ def client_configs(chosen: Path | None) -> list[Path]:
     """The JSON puppetdb.conf files in force, the strongest first."""
     own = expand("~/.puppetlabs/client-tools/puppetdb.conf")
     shared = ROOT / "etc/puppetlabs/client-tools/puppetdb.conf"
-    found = [chosen] if chosen else [own] if exists(own) else []
-    return [*found, shared] if exists(shared) else found
+    if chosen:
+        return [chosen, *filter(exists, [shared])]
+    return list(filter(exists, [own, shared]))
 
 
 def read_client_config(path: Path) -> dict[str, str]:
@@ -91,13 +93,6 @@ def _read_ini(path: Path) -> configparser.ConfigParser:
 
 
 @dataclass(frozen=True)
-class AgentFiles:
-    cacert: Path
-    cert: Path
-    key: Path
-
-
-@dataclass(frozen=True)
 class Install:
     """One of the layouts in which Puppet is installed."""
 
@@ -119,7 +114,8 @@ class Install:
             )
         return re.sub("[\"']", "", main.get("server_urls", "https://puppetdb:8081"))
 
-    def agent_files(self) -> AgentFiles:
+    def agent_files(self) -> tuple[Path, Path, Path]:
+        """The CA's certificate, the agent's, and its key."""
         values = {
             "confdir": str(self.confdir),
             "vardir": str(self.vardir),
@@ -139,27 +135,23 @@ class Install:
             return expand(text)
 
         if "certname" not in values:
-            names = {file.stem for file in _certificates(path("certdir"))} - {"ca"}
+            # Unlike Path.glob, it passes over a folder that this user may not enter.
+            files = glob("*.pem", root_dir=path("certdir"))  # noqa: PTH207
+            names = {Path(file).stem for file in files} - {"ca"}
             values["certname"] = names.pop() if len(names) == 1 else socket.getfqdn().lower()
-        return AgentFiles(path("localcacert"), path("hostcert"), path("hostprivkey"))
+        return path("localcacert"), path("hostcert"), path("hostprivkey")
 
     def _agent_settings(self) -> dict[str, str]:
         path = self.confdir / "puppet.conf"
         if not os.access(path, os.R_OK):
             return {}
-        parser = _read_ini(path)
-        return {
-            # A path may be followed by its permissions: `/ssl {owner = service}`.
-            name: re.sub(r"\s\{[^{}]*\}$", "", value).strip().strip("\"'")
-            for section in ("main", "agent")
-            if section in parser
-            for name, value in parser[section].items()
-            if value
-        }
-
-
-def _certificates(folder: Path) -> list[Path]:
-    return list(folder.glob("*.pem")) if os.access(folder, os.R_OK | os.X_OK) else []
+        parser, settings = _read_ini(path), {}
+        for section in filter(parser.has_section, ("main", "agent")):
+            for name, value in parser.items(section):
+                if value:
+                    # A path may be followed by its permissions: `/ssl {owner = service}`.
+                    settings[name] = re.sub(r"\s\{[^{}]*\}$", "", value).strip().strip("\"'")
+        return settings
 
 
 def installs() -> list[Install]:

@@ -17,7 +17,6 @@ DEFAULT = "default"
 DEFAULT_URL = "http://127.0.0.1:8080"
 DEFAULT_TIMEOUT = 600
 LONGEST_TIMEOUT = 86_400
-_NAMES = ("urls", "cacert", "cert", "key", "token", "config", "timeout", "debug", "legacy_certs")
 _SWITCHES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -43,8 +42,8 @@ class ConnectionOptions:
 
 
 @dataclass(frozen=True)
-class Server:
-    """One PuppetDB. A user and password in its address are kept out of `url`."""
+class Endpoint:
+    """The address of one PuppetDB. A user and password in it are kept out of `url`."""
 
     url: str
     login: tuple[str, str] | None = field(default=None, repr=False)
@@ -67,7 +66,7 @@ class Server:
 
 @dataclass(frozen=True)
 class Settings:
-    servers: tuple[Server, ...]
+    endpoints: tuple[Endpoint, ...]
     cacert: Path | None = None
     cert: Path | None = None
     key: Path | None = None
@@ -81,13 +80,13 @@ class Settings:
 
     @property
     def uses_tls(self) -> bool:
-        return any(server.uses_tls for server in self.servers)
+        return any(endpoint.uses_tls for endpoint in self.endpoints)
 
     def origin(self, name: str) -> str:
         return self.origins.get(name, DEFAULT)
 
 
-class _Found:
+class _GivenSettings:
     """Settings as text. The first source to offer one wins."""
 
     def __init__(self) -> None:
@@ -99,9 +98,6 @@ class _Found:
             if "-----BEGIN" in text:
                 raise UsageError(f"{origin} must give the path of a file, not its contents.")
             self.values[name], self.origins[name] = text, str(origin)
-
-    def withdraw(self, name: str) -> None:
-        del self.values[name], self.origins[name]
 
     def path(self, name: str) -> Path | None:
         return expand(self.values[name]) if name in self.values else None
@@ -127,13 +123,13 @@ def load_settings(options: ConnectionOptions) -> Settings:
             found.offer("urls", server_install.server_urls(), server_install.server_config)
     found.offer("urls", DEFAULT_URL, DEFAULT)
 
-    servers = _servers(found.values["urls"], found.origins["urls"])
-    uses_tls = any(server.uses_tls for server in servers)
+    endpoints = _endpoints(found.values["urls"], found.origins["urls"])
+    uses_tls = any(endpoint.uses_tls for endpoint in endpoints)
     _check_token(found, needed=uses_tls and "cert" not in found.values)
     if uses_tls:
         _add_credentials(found, server_install)
     return Settings(
-        servers=servers,
+        endpoints=endpoints,
         cacert=found.path("cacert"),
         cert=found.path("cert"),
         key=found.path("key"),
@@ -146,10 +142,10 @@ def load_settings(options: ConnectionOptions) -> Settings:
     )
 
 
-def _from_user(options: ConnectionOptions) -> _Found:
-    found = _Found()
-    for name in _NAMES:
-        value, flag = getattr(options, name), f"--{name.replace('_', '-')}"
+def _from_user(options: ConnectionOptions) -> _GivenSettings:
+    found = _GivenSettings()
+    for name, value in vars(options).items():
+        flag = f"--{name.replace('_', '-')}"
         if value is not None and value is not False:
             # An unset shell variable must not quietly choose another server.
             if not str(value).strip():
@@ -160,12 +156,12 @@ def _from_user(options: ConnectionOptions) -> _Found:
     return found
 
 
-def _check_token(found: _Found, needed: bool) -> None:
+def _check_token(found: _GivenSettings, needed: bool) -> None:
     token = found.path("token")
     if token is None or exists(token):
         return
     if not needed and found.origins["token"] not in ("--token", "PDBAUDIT_TOKEN"):
-        found.withdraw("token")
+        del found.values["token"], found.origins["token"]
         return
     # The value is left out, since it may be the token itself.
     raise UsageError(
@@ -174,7 +170,7 @@ def _check_token(found: _Found, needed: bool) -> None:
     )
 
 
-def _add_credentials(found: _Found, server_install: Install | None) -> None:
+def _add_credentials(found: _GivenSettings, server_install: Install | None) -> None:
     """Fill the gaps from the default token and the agent's files."""
     for name, other in (("cert", "key"), ("key", "cert")):
         if name in found.values and other not in found.values:
@@ -185,22 +181,23 @@ def _add_credentials(found: _Found, server_install: Install | None) -> None:
         anonymous = not found.values.keys() & {"cert", "token"}
         if "cacert" in found.values and not anonymous:
             return
-        agent, origin = install.agent_files(), f"Puppet agent, {install.confdir}"
-        if server_install or exists(agent.cacert):
-            found.offer("cacert", agent.cacert, origin)
+        cacert, cert, key = install.agent_files()
+        origin = f"Puppet agent, {install.confdir}"
+        if server_install or exists(cacert):
+            found.offer("cacert", cacert, origin)
         # On a Puppet server nothing else can work, so an unreadable key is worth its error.
-        if anonymous and (server_install or os.access(agent.key, os.R_OK)):
-            found.offer("cert", agent.cert, origin)
-            found.offer("key", agent.key, origin)
+        if anonymous and (server_install or os.access(key, os.R_OK)):
+            found.offer("cert", cert, origin)
+            found.offer("key", key, origin)
 
 
-def _servers(urls: str, origin: str) -> tuple[Server, ...]:
+def _endpoints(urls: str, origin: str) -> tuple[Endpoint, ...]:
     # An empty list is one empty URL, which is refused like any other bad one.
     listed = [url.strip() for url in urls.split(",") if url.strip()] or [""]
-    return tuple(dict.fromkeys(_server(url, origin) for url in listed))
+    return tuple(dict.fromkeys(_endpoint(url, origin) for url in listed))
 
 
-def _server(text: str, origin: str) -> Server:
+def _endpoint(text: str, origin: str) -> Endpoint:
     try:
         parts = urlsplit(text)
         (parts.hostname or "").encode("idna")
@@ -216,10 +213,10 @@ def _server(text: str, origin: str) -> Server:
     login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
     # People paste the URL that they give to curl.
     prefix = re.sub(r"/pdb(/query(/v4)?)?$", "", parts.path.rstrip("/"))
-    return Server(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{prefix}", login)
+    return Endpoint(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{prefix}", login)
 
 
-def _timeout(found: _Found) -> float:
+def _timeout(found: _GivenSettings) -> float:
     try:
         seconds = float(found.values.get("timeout", DEFAULT_TIMEOUT))
     except ValueError:

@@ -1,5 +1,6 @@
 import gzip
 import json
+import sys
 
 import pytest
 import requests
@@ -8,9 +9,10 @@ from hypothesis import strategies as st
 from responses import matchers
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.sources.puppetdb.connection import json_rows
 from pdbaudit.sources.puppetdb.connection.json_rows import BadAnswerError, parse_rows
-from tests.connection.servers import connect, fetch
-from tests.connection.test_settings import saved_as
+from tests.sources.puppetdb.connection.servers import connect, fetch
+from tests.sources.puppetdb.connection.test_settings import saved_as
 
 A, B = "https://a.test:8081", "https://b.test:8081"
 QUERY = "/pdb/query/v4"
@@ -33,9 +35,25 @@ def test_numbers_keep_their_value_and_type(mock):
     assert repr(fetch(A)) == repr([{"big": 2**64, "deep": {"x": [0.1, 2]}, "one": 1.0}])
 
 
-def test_an_integer_of_thousands_of_digits_survives(mock):
-    expect(mock, body=f'[{{"n": 1{"0" * 5000}}}]')
-    assert fetch(A) == [{"n": 10**5000}]
+def test_an_integer_past_pythons_limit_stays_digits_and_the_limit_stays(mock):
+    limit = sys.get_int_max_str_digits()
+    within, past = "9" * limit, "-1" + "0" * limit
+    expect(mock, body=f'[{{"within": {within}, "past": [{past}]}}]')
+    assert fetch(A) == [{"within": int(within), "past": [past]}]
+    assert sys.get_int_max_str_digits() == limit
+
+
+def test_a_long_row_is_not_parsed_again_for_each_chunk(monkeypatch):
+    parsed, decode = [], json_rows._decode_row
+
+    def counting(text, start):
+        parsed.append(len(text))
+        return decode(text, start)
+
+    monkeypatch.setattr(json_rows, "_decode_row", counting)
+    chunks = [b'[{"text": "', *[b"x" * 100] * 1000, b'"}]']
+    assert list(parse_rows(chunks)) == [{"text": "x" * 100_000}]
+    assert sum(parsed) < 400_000
 
 
 text = st.text('a.é😀"\\\n]}', max_size=5)
@@ -69,9 +87,16 @@ def test_any_chunking_gives_the_rows_and_any_cut_is_refused(rows, size):
         ("PDBQuery:1: was terminated in Postgres", "query-timeout-max"),
         ("\n<html>hunter2</html>", "a proxy's login"),
         ('{"item": {"password": "hunter2"}}', "not PuppetDB's JSON"),
+        (b"<html>hunter2 \xe9</html>", "a proxy's login"),
+        ('[{"password": "hunter2"},]', "cut off or damaged"),
+        ('[{"password": "hunter2"} {}]', "cut off or damaged"),
+        ("[,{}]", "cut off or damaged"),
+        ("[]]", "cut off or damaged"),
+        ("[{}][]", "cut off or damaged"),
         ('["hunter2"]', "not objects"),
         ("[[]]", "not objects"),
         pytest.param('[{"a":' + "[" * 3000 + "]" * 3000 + "}]", "nested too deeply", id="deep"),
+        pytest.param('[{"a":' + "[" * 201 + "]" * 201 + "}]", "nested too deeply", id="201 deep"),
     ],
 )
 def test_a_bad_answer_is_refused_unquoted_and_not_retried(mock, body, cause):

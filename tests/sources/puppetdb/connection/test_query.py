@@ -2,13 +2,14 @@ import csv
 import io
 import json
 import re
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
-from tests.connection.test_client import SENT, A, expect
-from tests.connection.test_settings import saved_as
+from tests.sources.puppetdb.connection.test_client import SENT, A, expect
+from tests.sources.puppetdb.connection.test_settings import saved_as
 from tests.support.machine import pdbaudit
 
 ROWS = [
@@ -21,6 +22,19 @@ COLUMNS = ["title", *(f"parameters.{name}" for name in NAMES)]
 
 def query(*args, stdin=None):
     return pdbaudit("query", "--urls", A, *args, stdin=stdin)
+
+
+def test_an_integer_of_thousands_of_digits_is_printed_as_a_number(mock):
+    limit, row = sys.get_int_max_str_digits(), f'{{"n": 1{"0" * 5000}}}'
+    expect(mock, body=f"[{row}]")
+    assert query("nodes {}", "--format=jsonl").stdout == f"{row}\n"
+    assert sys.get_int_max_str_digits() == limit
+
+
+@pytest.mark.parametrize("output_format", ["table", "csv", "json"])
+def test_half_a_surrogate_pair_is_printed(mock, output_format):
+    expect(mock, body=r'[{"text": "before\ud800"}]')
+    assert "before" in query("nodes {}", "--format", output_format).stdout
 
 
 def test_csv_is_flat_and_keeps_values(mock):

@@ -29,7 +29,7 @@ def load(**options):
 
 
 def urls(settings):
-    return [server.url for server in settings.servers]
+    return [endpoint.url for endpoint in settings.endpoints]
 
 
 def conf(**section):

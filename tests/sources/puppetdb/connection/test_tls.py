@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives import serialization
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.sources.puppetdb.connection.credentials import tls_context
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
-from tests.connection.servers import answer, fetch, serving
-from tests.connection.test_settings import saved_as
-from tests.connection.test_wire import ENDLESS
+from tests.sources.puppetdb.connection.servers import answer, fetch, serving
+from tests.sources.puppetdb.connection.test_settings import saved_as
+from tests.sources.puppetdb.connection.test_wire import ENDLESS
 from tests.support.machine import pdbaudit
 
 CA, OTHER_CA = trustme.CA(), trustme.CA()
@@ -61,7 +61,7 @@ def test_a_puppet_server_connects_unconfigured(machine, save):
     with tls_server() as server:
         machine.write("etc/puppet/puppetdb.conf", save(f"[main]\nserver_urls = {server.url}\n"))
         # Checked first, so that a fault here cannot send the request to the default URL.
-        assert load_settings(ConnectionOptions()).servers[0].url == server.url
+        assert load_settings(ConnectionOptions()).endpoints[0].url == server.url
         assert fetch(None) == [{}]
 
 

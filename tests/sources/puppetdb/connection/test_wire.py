@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pdbaudit.common.errors import CannotAuditError
-from tests.connection.servers import HEAD, answer, connect, fetch, serving
+from tests.sources.puppetdb.connection.servers import HEAD, answer, connect, fetch, serving
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"
@@ -53,6 +53,16 @@ def test_close_ends_calls_in_other_threads(script):
             assert server.asked.wait(PATIENCE)
             # Let the readers reach the point where they block.
             server.done.wait(0.05)
+        for call in calls:
+            assert "was closed" in str(call.exception(PATIENCE))
+
+
+def test_close_ends_calls_that_wait_for_turns_which_are_never_given_up():
+    with ThreadPoolExecutor(3) as pool, serving(ENDLESS["stalled body"]) as server:
+        with connect(server.url) as puppetdb:
+            left_unfinished = [puppetdb.rows("nodes {}") for _ in range(2)]
+            assert list(map(next, left_unfinished)) == [{}, {}]
+            calls = [pool.submit(list, puppetdb.rows("nodes {}")) for _ in range(3)]
         for call in calls:
             assert "was closed" in str(call.exception(PATIENCE))
 

@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+from pdbaudit.sources.puppetdb import containment, copies
 from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
@@ -27,6 +28,13 @@ QUIRKS = (
     "duplicate",
     "no-edges",
 )
+
+
+def as_if_large(monkeypatch):
+    """Take the shortcuts that are meant for large fleets."""
+    monkeypatch.setattr(copies, "WORTH_COUNTING", 0)
+    monkeypatch.setattr(copies, "WIDELY_SHARED", 1)
+    monkeypatch.setattr(containment, "FEW_COPIES", 0)
 
 
 def certname(node):
@@ -79,7 +87,7 @@ class IrregularFleet:
             elsewhere = (
                 self._is("class-by-export", peer % 5 == 0)
                 or self._is("hiding-tag", peer % 2 == 0)
-                or self._is("class-by-cluster", peer // 6 == node // 6)
+                or self._is("class-by-cluster", 4 * peer // self.size == 4 * node // self.size)
             )
             self._add(catalog, other if elsewhere else takers[peer % len(takers)], node, peer)
 

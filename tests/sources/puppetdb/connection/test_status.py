@@ -1,6 +1,6 @@
 import pytest
 
-from tests.connection.test_client import SENT, A, expect
+from tests.sources.puppetdb.connection.test_client import SENT, A, expect
 from tests.support.machine import pdbaudit
 
 VERSION = f"{A}/pdb/meta/v1/version"

@@ -13,12 +13,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pdbaudit.api import SavedFile
+from pdbaudit.model.needs import Needs
 from pdbaudit.sources.tarball import LARGEST_MEMBER
 from tests.support.files import csv_rows, read_tar, write_tar
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITE_NAMES, SITES, SiteCase
 
 ARCHIVE = SITES / "daemon-leak/puppetdb.tgz"
+RELEASED = Path(__file__).parents[1] / "released/ae09e6b"
 HEADER = "pdbaudit-snapshot/header.json"
 
 
@@ -46,13 +49,87 @@ def test_a_snapshot_gives_what_its_source_gave(tmp_path, name):
 
 
 def test_a_snapshot_of_format_1_still_opens():
-    stored = Path(__file__).parent / "released/ae09e6b/retired-node.snapshot"
+    stored = RELEASED / "retired-node.snapshot"
     rows = csv_rows(pdbaudit("audit", "--from", stored, "--format", "csv").stdout)
     assert [(row["check"], row["exporter"]) for row in rows] == [
         ("ghost-copy", "retired.example.com")
     ]
     blamed = pdbaudit("blame", "lb", "/etc/pool", "--plain", "--from", stored)
     assert blamed.stdout == "server retired.example.com\nserver web1.example.com\n"
+
+
+@pytest.mark.parametrize("name", ["fleet.snapshot", "retired-node.snapshot"])
+def test_format_1_is_written_as_the_release_wrote_it(tmp_path, name):
+    assert pdbaudit("snapshot", tmp_path / "saved", "--from", RELEASED / name).exit_code == 0
+    assert list(read_tar(tmp_path / "saved").items()) == list(read_tar(RELEASED / name).items())
+
+
+def with_fact(path, text, start=b""):
+    """The archive, with this JSON as the fact `odd` of every node."""
+    members = read_tar(ARCHIVE)
+    for name, content in members.items():
+        odd = content.replace(b'"values" : {', b'"values" : {"odd" : ' + text + b",")
+        members[name] = start + odd
+    return write_tar(path, members)
+
+
+def first_nodes_fact(path):
+    return SavedFile(path).read(Needs(everything=True)).nodes[0].fact("odd")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (rb'{"\ud800": "\udfff"}', {"\ud800": "\udfff"}),
+        (b"[NaN, -Infinity, 1e999]", [float("nan"), float("-inf"), float("inf")]),
+        (b"[18446744073709551616, -9223372036854775809, 1.0]", [2**64, -(2**63) - 1, 1.0]),
+        (b'1, "odd": 2', 2),
+        pytest.param(b"9" * 5000, "9" * 5000, id="too many digits"),
+        pytest.param(b"[" * 199 + b"]" * 199, json.loads("[" * 199 + "]" * 199), id="deep"),
+    ],
+)
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "byte-order mark"])
+def test_odd_json_opens_and_survives_a_snapshot(tmp_path, text, value, start):
+    archive = with_fact(tmp_path / "odd", text, start)
+    assert pdbaudit("snapshot", tmp_path / "saved", "--from", archive).exit_code == 0
+    assert repr(first_nodes_fact(archive)) == repr(value)
+    assert repr(first_nodes_fact(tmp_path / "saved")) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"line": "hunter2"}, "got `str` - at `$.resources[0].line`"),
+        ({"parameters": ["hunter2"]}, "at `$.resources[0].parameters`"),
+        ({"exported": True, "tags": None}, "an export has no 'tags'"),
+    ],
+)
+def test_a_wrong_field_of_a_catalog_is_named_and_not_quoted(tmp_path, changes, cause):
+    members = read_tar(ARCHIVE)
+    name = next(name for name in members if "/catalogs/" in name)
+    members[name] = json.loads(members[name])
+    members[name]["resources"][0] |= changes
+    message = refusal(write_tar(tmp_path / "odd", members))
+    assert cause in message
+    assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    ("table", "changes", "cause"),
+    [
+        ("nodes", {"compiled": "hunter2"}, "at `$[0].compiled`"),
+        ("nodes", {"compiled": "2026-01-01T00:00:00"}, "no time zone"),
+        ("exports", {"node": 99}, "does not fit 'nodes'"),
+        ("exports", {"node": -1}, "does not fit 'nodes'"),
+    ],
+)
+def test_a_wrong_field_of_a_snapshot_is_named_and_not_quoted(snapshot, table, changes, cause):
+    members, name = read_tar(snapshot), f"pdbaudit-snapshot/{table}/0.json"
+    members[name] = json.loads(members[name])
+    members[name][0] |= changes
+    message = refusal(write_tar(snapshot, members))
+    assert cause in message
+    assert "hunter2" not in message
 
 
 def test_a_snapshot_is_for_its_owner_alone(snapshot):

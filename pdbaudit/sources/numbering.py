@@ -1,0 +1,20 @@
+"""The tables that `Catalogs` lists once, and refers to by position."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Numbering(Generic[T]):
+    def __init__(self) -> None:
+        self.values: list[T] = []
+        self.codes: dict[Any, int] = {}
+
+    def code(self, key: Any, make: Callable[[], T] | None = None) -> int:
+        """The position of the value with this key. With no `make`, the key is the value."""
+        code = self.codes.get(key)
+        if code is None:
+            code = self.codes[key] = len(self.values)
+            self.values.append(make() if make else key)
+        return code

@@ -1,0 +1,188 @@
+"""Whole catalogs and facts, in PuppetDB's wire format, reduced to what audits read."""
+
+import json
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.codes import NONE, Codes, codes
+from pdbaudit.model.needs import Needs
+from pdbaudit.puppet.resources import Ref, Resource
+from pdbaudit.sources import classifier
+from pdbaudit.sources.classifier import Containment, Expansions, Role
+from pdbaudit.sources.numbering import Numbering
+from pdbaudit.sources.records import ShapeError, moment, require_shallow
+
+_canonical_json = json.JSONEncoder(sort_keys=True).encode
+
+
+class WireReference(Struct):
+    type: str
+    title: str
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.type, self.title)
+
+
+class WireResource(WireReference):
+    exported: bool
+    parameters: dict[str, Any]
+    tags: list[str] | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class WireEdge(Struct):
+    source: WireReference
+    target: WireReference
+    relationship: str
+
+
+class WireCatalog(Struct):
+    certname: str
+    producer_timestamp: str
+    resources: list[WireResource]
+    edges: list[WireEdge] | None = None
+    environment: str | None = None
+
+
+class WireFacts(Struct):
+    certname: str
+    values: dict[str, Any]
+    environment: str | None = None
+
+
+@dataclass(frozen=True)
+class _Classified:
+    """One node's catalog. Nodes get their codes only when all are known."""
+
+    environment: str | None
+    compiled: datetime
+    exports: list[Export]
+    copies: Codes
+    collected_in: Codes
+    declared: Codes
+
+
+class CatalogsBuilder:
+    """Takes catalogs one at a time and in any order, so that none need stay in memory."""
+
+    def __init__(self, needs: Needs) -> None:
+        self._wanted_facts = None if needs.everything else needs.facts
+        self.catalogs: dict[str, _Classified] = {}
+        self.facts: dict[str, Node] = {}
+        self._fact_names: set[str] = set()
+        self._classes: set[str] = set()
+        self._types: set[str] = set()
+        self._resources: Numbering[Resource] = Numbering()
+        self._containers: Numbering[Ref] = Numbering()
+        self._expansions: Expansions = {}
+        self._has_edges = False
+
+    def add_facts(self, facts: WireFacts) -> None:
+        self._fact_names.update(facts.values)
+        kept = facts.values
+        if self._wanted_facts is not None:
+            kept = {name: kept[name] for name in kept.keys() & self._wanted_facts}
+        require_shallow(kept.values())
+        self.facts[facts.certname] = Node(facts.certname, facts.environment, facts=kept)
+
+    def add_catalog(self, catalog: WireCatalog) -> None:
+        compiled = moment(catalog.producer_timestamp, "producer_timestamp")
+        # Before 7.20, PuppetDB could hold two catalogs of one node.
+        if (rival := self.catalogs.get(catalog.certname)) and rival.compiled > compiled:
+            return
+        containment = Containment()
+        for edge in catalog.edges or ():
+            self._has_edges = True
+            if edge.relationship == "contains":
+                containment.add(edge.source.ref, edge.target.ref)
+
+        by_role: dict[Role, list[WireResource]] = {role: [] for role in Role}
+        for each in catalog.resources:
+            role = classifier.role_of(each.type, each.exported, each.file, each.tags or ())
+            by_role[role].append(each)
+            self._types.add(each.type)
+            if each.type == "Class":
+                self._classes.add(each.title)
+            if role in (Role.EXPORT, Role.COPY):
+                classifier.add_expansion(self._expansions, containment.expansion(each.ref))
+
+        inner_fragments = {each.title for each in by_role[Role.INNER_FRAGMENT]}
+        self.catalogs[catalog.certname] = _Classified(
+            catalog.environment,
+            compiled,
+            [_export(each, containment, inner_fragments) for each in by_role[Role.EXPORT]],
+            copies=codes(self._code(each, each.parameters) for each in by_role[Role.COPY]),
+            collected_in=codes(self._container(each, containment) for each in by_role[Role.COPY]),
+            declared=codes(map(self._own_code, by_role[Role.OWN])),
+        )
+
+    def _container(self, copy: WireResource, containment: Containment) -> int:
+        container = containment.collected_in(copy.ref)
+        return self._containers.code(container) if container else NONE
+
+    def _own_code(self, resource: WireResource) -> int:
+        kept = resource.parameters
+        if not classifier.keeps_parameters(resource.type):
+            kept = classifier.naming_parameters(kept.get("alias"), kept.get("name"))
+        return self._code(resource, kept)
+
+    def _code(self, resource: WireResource, parameters: dict[str, Any]) -> int:
+        fields = resource.type, resource.title, parameters, resource.file, resource.line
+        key = _canonical_json(fields)
+        if key not in self._resources.codes:
+            require_shallow(parameters.values())
+        return self._resources.code(key, partial(Resource, *fields))
+
+    def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
+        """It needs at least one catalog."""
+        nodes, exports, held = [], [], {}
+        for code, name in enumerate(sorted({*self.catalogs, *self.facts})):
+            node = self.facts.get(name) or Node(name)
+            if catalog := self.catalogs.get(name):
+                node = replace(node, environment=catalog.environment, compiled=catalog.compiled)
+                exports += [replace(export, node=code) for export in catalog.exports]
+                held[code] = catalog
+            nodes.append(node)
+
+        def holdings(resources: list[Codes], **container: Codes) -> Holdings:
+            holders = np.repeat(codes(held), list(map(len, resources)))
+            return Holdings(holders, np.concatenate(resources), **container)
+
+        collected_in = np.concatenate([each.collected_in for each in held.values()])
+        return Catalogs(
+            origin,
+            clock,
+            nodes,
+            exports,
+            self._resources.values,
+            self._containers.values,
+            copies=holdings([each.copies for each in held.values()], container=collected_in),
+            declared=holdings([each.declared for each in held.values()]),
+            expansions=self._expansions,
+            code_names=classifier.code_names(self._classes, self._types),
+            fact_names=frozenset(self._fact_names),
+            has_edges=self._has_edges,
+            has_node_states=False,
+            doubt=doubt,
+        )
+
+
+def _export(wire: WireResource, containment: Containment, inner_fragments: set[str]) -> Export:
+    if wire.tags is None:
+        raise ShapeError("an export has no 'tags'")
+    require_shallow(wire.parameters.values())
+    return Export(
+        *(wire.type, wire.title, wire.parameters, wire.file, wire.line),
+        node=NONE,
+        tags=frozenset(map(str.lower, wire.tags)),
+        containers=containment.code_around(wire.ref),
+        expanded=containment.is_expanded(wire.ref, inner_fragments),
+    )
