@@ -62,9 +62,9 @@ def naming_parameters(alias: Any, name: Any) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def code_names(classes: Iterable[str], types: Iterable[str]) -> frozenset[str]:
+def code_names(classes_and_types: Iterable[str]) -> frozenset[str]:
     """The names by which a policy, a manifest or a tag refers to code."""
-    return frozenset(map(str.lower, [*classes, *types])) - {"class"}
+    return frozenset(map(str.lower, classes_and_types)) - {"class"}
 
 
 class Containment:

@@ -78,8 +78,7 @@ class CatalogsBuilder:
         self.catalogs: dict[str, _Classified] = {}
         self.facts: dict[str, Node] = {}
         self._fact_names: set[str] = set()
-        self._classes: set[str] = set()
-        self._types: set[str] = set()
+        self._code_names: set[str] = set()
         self._resources: Numbering[Resource] = Numbering()
         self._containers: Numbering[Ref] = Numbering()
         self._expansions: Expansions = {}
@@ -104,35 +103,28 @@ class CatalogsBuilder:
             if edge.relationship == "contains":
                 containment.add(edge.source.ref, edge.target.ref)
 
-        by_role: dict[Role, list[WireResource]] = {role: [] for role in Role}
+        exported, inner_fragments = [], set()
+        copies, collected_in, declared = [], [], []
         for each in catalog.resources:
             role = classifier.role_of(each.type, each.exported, each.file, each.tags or ())
-            by_role[role].append(each)
-            self._types.add(each.type)
-            if each.type == "Class":
-                self._classes.add(each.title)
+            if role is Role.EXPORT:
+                exported.append(each)
+            elif role is Role.COPY:
+                copies.append(self._code(each, each.parameters))
+                container = containment.collected_in(each.ref)
+                collected_in.append(self._containers.code(container) if container else NONE)
+            elif role is Role.INNER_FRAGMENT:
+                inner_fragments.add(each.title)
+            else:
+                declared.append(self._code(each, _kept_parameters(each)))
             if role in (Role.EXPORT, Role.COPY):
                 classifier.add_expansion(self._expansions, containment.expansion(each.ref))
+            self._code_names.add(each.title if each.type == "Class" else each.type)
 
-        inner_fragments = {each.title for each in by_role[Role.INNER_FRAGMENT]}
+        exports = [_export(each, containment, inner_fragments) for each in exported]
         self.catalogs[catalog.certname] = _Classified(
-            catalog.environment,
-            compiled,
-            [_export(each, containment, inner_fragments) for each in by_role[Role.EXPORT]],
-            copies=codes(self._code(each, each.parameters) for each in by_role[Role.COPY]),
-            collected_in=codes(self._container(each, containment) for each in by_role[Role.COPY]),
-            declared=codes(map(self._own_code, by_role[Role.OWN])),
+            catalog.environment, compiled, exports, *map(codes, (copies, collected_in, declared))
         )
-
-    def _container(self, copy: WireResource, containment: Containment) -> int:
-        container = containment.collected_in(copy.ref)
-        return self._containers.code(container) if container else NONE
-
-    def _own_code(self, resource: WireResource) -> int:
-        kept = resource.parameters
-        if not classifier.keeps_parameters(resource.type):
-            kept = classifier.naming_parameters(kept.get("alias"), kept.get("name"))
-        return self._code(resource, kept)
 
     def _code(self, resource: WireResource, parameters: dict[str, Any]) -> int:
         fields = resource.type, resource.title, parameters, resource.file, resource.line
@@ -143,20 +135,22 @@ class CatalogsBuilder:
 
     def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
         """It needs at least one catalog."""
-        nodes, exports, held = [], [], {}
+        nodes, exports = [], []
+        holders, copies, collected_in, declared = [], [], [], []
         for code, name in enumerate(sorted({*self.catalogs, *self.facts})):
             node = self.facts.get(name) or Node(name)
             if catalog := self.catalogs.get(name):
                 node = replace(node, environment=catalog.environment, compiled=catalog.compiled)
                 exports += [replace(export, node=code) for export in catalog.exports]
-                held[code] = catalog
+                holders.append(code)
+                copies.append(catalog.copies)
+                collected_in.append(catalog.collected_in)
+                declared.append(catalog.declared)
             nodes.append(node)
 
-        def holdings(resources: list[Codes], **container: Codes) -> Holdings:
-            holders = np.repeat(codes(held), list(map(len, resources)))
-            return Holdings(holders, np.concatenate(resources), **container)
+        def flattened(by_node: list[Codes]) -> tuple[Codes, Codes]:
+            return np.repeat(codes(holders), list(map(len, by_node))), np.concatenate(by_node)
 
-        collected_in = np.concatenate([each.collected_in for each in held.values()])
         return Catalogs(
             origin,
             clock,
@@ -164,15 +158,21 @@ class CatalogsBuilder:
             exports,
             self._resources.values,
             self._containers.values,
-            copies=holdings([each.copies for each in held.values()], container=collected_in),
-            declared=holdings([each.declared for each in held.values()]),
+            copies=Holdings(*flattened(copies), np.concatenate(collected_in)),
+            declared=Holdings(*flattened(declared)),
             expansions=self._expansions,
-            code_names=classifier.code_names(self._classes, self._types),
+            code_names=classifier.code_names(self._code_names),
             fact_names=frozenset(self._fact_names),
             has_edges=self._has_edges,
             has_node_states=False,
             doubt=doubt,
         )
+
+
+def _kept_parameters(own: WireResource) -> dict[str, Any]:
+    if classifier.keeps_parameters(own.type):
+        return own.parameters
+    return classifier.naming_parameters(own.parameters.get("alias"), own.parameters.get("name"))
 
 
 def _export(wire: WireResource, containment: Containment, inner_fragments: set[str]) -> Export:

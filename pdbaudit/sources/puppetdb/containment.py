@@ -6,7 +6,6 @@ two resources speak for all with like tags. Where the two disagree, every edge i
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -35,8 +34,10 @@ def code_around(edges: EdgeReader, exports: Sequence[Export]) -> dict[Export, tu
     if _few(codes(export.node for export in exports)):
         return _code_around_each(edges, exports)
     groups = _exported_alike(edges.reading, exports)
-    samples = chain.from_iterable((group[0], group[-1]) for group in groups)
-    found = _code_around_each(edges, list(samples))
+    samples: list[Export] = []
+    for group in groups:
+        samples += group[0], group[-1]
+    found = _code_around_each(edges, samples)
     unsure, in_node_blocks = [], []
     for group in groups:
         around = found[group[0]]

@@ -1,5 +1,6 @@
 """The nodes' own resources, as far as a command needs them."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,7 @@ from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all
 from pdbaudit.sources.puppetdb.rows import Row
 
 _CONCAT_TYPES = (*FRAGMENTS, CONCAT_FILE)
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class DeclaredReader:
@@ -58,7 +60,9 @@ class DeclaredReader:
         if concats:
             # The fragments inside an exported define are declared by every node that collects it.
             self._read_types(_CONCAT_TYPES, shared=any(map(may_wrap, exported_types)))
-        self.read_code(name for name in known if matches_any(name, wanted))
+        # Manifests can name thousands of classes, and only a policy names a few patterns.
+        patterns = list(filter(_WILDCARD.search, wanted))
+        self.read_code(name for name in known if name in wanted or matches_any(name, patterns))
         if needs.node_blocks:
             self.read_code(["node"])
         if needs.namesakes:

@@ -61,9 +61,13 @@ class Reading:
 
     def replaced_catalogs(self) -> frozenset[int]:
         """The nodes whose catalogs are no longer those that the read began with."""
-        before = {(name, row.hash) for name, row in self._catalogs.items()}
-        after = {(row.certname, row.hash) for row in self.ask("catalogs")}
-        return frozenset(self.node_codes.get(name, NONE) for name, _ in before ^ after) - {NONE}
+        now = {node: row.hash for node, row in self.ask_by_node("catalogs")}
+        replaced = set()
+        for name, node in self.node_codes.items():
+            first = self._catalogs.get(name)
+            if now.get(node) != (first and first.hash):
+                replaced.add(node)
+        return frozenset(replaced)
 
     @cached_property
     def classes(self) -> frozenset[str]:
@@ -83,7 +87,7 @@ class Reading:
 
     @cached_property
     def code_names(self) -> frozenset[str]:
-        return classifier.code_names(self.classes, self.types())
+        return classifier.code_names([*self.classes, *self.types()])
 
     def without_hosts(self, tags: Iterable[str]) -> frozenset[str]:
         """Host names come from titles and node blocks, and would make every set of tags unique."""

@@ -82,8 +82,10 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
     exports = list(chain.from_iterable(exports_by_hash.values()))
     scope = reading.on(only_nodes) if only_nodes else None
     types = _types_wanted(exports, needs)
-    in_scope = [each for each in exports if not only_nodes or each.node in only_nodes]
-    wanted = [each for each in in_scope if types is None or each.type in types]
+    wanted = []
+    for export in exports:
+        if (types is None or export.type in types) and (not scope or export.node in only_nodes):
+            wanted.append(export)
     with_concats = needs.fragments and (types is None or types.issuperset(FRAGMENTS))
 
     edges, declared = EdgeReader(reading), DeclaredReader(reading, scope)
