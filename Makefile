@@ -17,6 +17,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict pdbaudit
+	$(BIN)/lint-imports --no-cache --no-logo
 
 test-live: .venv/has-test lab-packages
 	$(BIN)/pytest -m live

@@ -1,7 +1,8 @@
 """pdbaudit for Python programs. The names here are the ones that later releases keep."""
 
 from pdbaudit.audit.policy_file import load_policy
-from pdbaudit.audit.running import Audit, run_audit
+from pdbaudit.audit.result import Audit
+from pdbaudit.change.fixes import run_audit
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
 from pdbaudit.model.policy import Policy

@@ -1,75 +1,101 @@
-"""The policy's [[allow]] rules, applied to findings."""
+"""The policy's [[allow]] rules, applied to faults."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import cache
 
-import numpy as np
-
-from pdbaudit.checks.evidence.rules import selected_exports, selects
+from pdbaudit.audit.places import Places
+from pdbaudit.checks import CHECKS
+from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.fleet.choosing import nodes_named
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, Mask
-from pdbaudit.model.findings import Finding
+from pdbaudit.model.caveats import Notice
+from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Tests
 from pdbaudit.model.policy import Rule
+from pdbaudit.model.selection import is_named
 
 
 class Acceptance:
-    def __init__(self, fleet: Fleet, rules: Iterable[Rule], today: date) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, rules: Sequence[Rule], places: Places, today: date) -> None:
+        self._places = places
         self._expired = [rule for rule in rules if rule.until and rule.until < today]
-        self._current = [_Allowance(fleet, rule) for rule in rules if rule not in self._expired]
-
-    def remainder(self, finding: Finding) -> Finding:
-        """The finding without the rows that a rule accepts."""
-        accepted = np.zeros(len(finding.rows), np.bool_)
+        self._current = [_Allowance(fleet, each) for each in rules if each not in self._expired]
+        self._used: set[_Allowance] = set()
+        self._doubtful: dict[_Allowance, Fault] = {}
+        self._by_id: dict[str, list[_Allowance]] = defaultdict(list)
         for allowance in self._current:
-            accepted |= allowance.accepts(finding)
-        return replace(finding, rows=finding.rows[~accepted]) if accepted.any() else finding
+            for id_ in allowance.rule.id or [""]:
+                self._by_id[id_].append(allowance)
 
-    def notices(self, checks: Iterable[str], all_checks: bool) -> Iterator[str]:
+    def remainder(self, fault: Fault) -> Fault:
+        """The fault without the rows that a rule accepts."""
+        rows = fault.rows
+        for id_ in ("", *self._places.ids(fault)):
+            for allowance in self._by_id.get(id_, ()):
+                tests = allowance.tests_for(fault)
+                if tests is None or not fault.rows.where(**tests):
+                    continue
+                rows = rows.unless(**tests)
+                self._used.add(allowance)
+                if id_ == f"{fault.id}-{fault.place}" and self._places.has_moved_up(fault):
+                    self._doubtful[allowance] = fault
+        return replace(fault, rows=rows)
+
+    def notices(self, checks: Sequence[str]) -> Iterator[Notice]:
         """Rules that have expired, or match nothing in the `checks` that saw the whole fleet."""
         for rule in self._expired:
-            yield f'The policy\'s {rule.name} ("{rule.reason}") expired on {rule.until}.'
+            yield _notice("expired-rule", rule, f"expired on {rule.until}")
         for allowance in self._current:
             rule = allowance.rule
-            ran = any(matches_any(c, rule.check) for c in checks) if rule.check else all_checks
-            if ran and not allowance.used:
-                yield f'The policy\'s {rule.name} ("{rule.reason}") matches nothing.'
+            ran = (
+                any(matches_any(c, rule.check) for c in checks) if rule.check else checks == CHECKS
+            )
+            if ran and allowance not in self._used:
+                yield _notice("unused-rule", rule, "matches nothing")
+            if fault := self._doubtful.get(allowance):
+                doubt = (
+                    f"accepts the export at {fault.locations[0]}, but its id would fit an earlier "
+                    f'one in that class too. If this is meant, write id = "{fault.id}" and a title'
+                )
+                yield _notice("doubtful-rule", rule, doubt)
+
+
+def _notice(kind: str, rule: Rule, what: str) -> Notice:
+    return Notice(kind, f'The policy\'s {rule.name} ("{rule.reason}") {what}.', (rule.name,))
 
 
 class _Allowance:
     def __init__(self, fleet: Fleet, rule: Rule) -> None:
-        self._fleet, self.rule, self.used = fleet, rule, False
-        self._exports = selected_exports(fleet, rule)
-        if rule.exporter:
-            self._exports &= nodes_named(fleet.nodes, rule.exporter)[fleet.exporter]
-        self._receivers = nodes_named(fleet.nodes, rule.receiver)
+        self._fleet, self.rule = fleet, rule
+        self._covers_any = cache(lambda exports: any(map(self._covers, exports)))
 
-    def accepts(self, finding: Finding) -> Mask | bool:
-        rule, rows = self.rule, finding.rows
-        if rule.check and not matches_any(finding.check, rule.check):
-            return False
-        if rule.id and finding.id not in rule.id:
-            return False
-        accepted = np.ones(len(rows), np.bool_)
+    def tests_for(self, fault: Fault) -> Tests | None:
+        """What a row of the fault must pass to be accepted. None if none can be."""
+        rule, tests = self.rule, Tests()
+        if rule.check and not matches_any(fault.check, rule.check):
+            return None
         if rule.selects_exports or rule.exporter:
-            accepted = self._exports[rows.export]
-            for row in np.flatnonzero(rows.export == NONE).tolist():
-                accepted[row] = self._fits_without_export(finding, int(rows.copy[row]))
+            if not fault.is_about_a_collector:
+                tests["origin"] = self._covers
+            elif not self._covers_collector(fault):
+                return None
         if rule.receiver:
-            accepted &= self._receivers[rows.receiver]
-        self.used |= bool(accepted.any())
-        return accepted
+            tests["receiver"] = lambda node: is_named(node, rule.receiver)
+        return tests
 
-    def _fits_without_export(self, finding: Finding, copy: int) -> bool:
-        fleet, rule = self._fleet, self.rule
-        if copy == NONE:
-            if finding.concerns:
-                return bool(self._exports[list(finding.concerns)].any())
-            only_type = not (rule.tag or rule.target or rule.title or rule.exported_by)
-            return only_type and not rule.exporter and matches_any(finding.type.lower(), rule.type)
-        held = fleet.resources[copy]
-        fits = selects(rule, held, held.explicit_tags, fleet.concats.names_of([held]))
-        return fits and not (rule.exporter or rule.exported_by)
+    def _covers(self, origin: Export | Copy) -> bool:
+        exporters = self.rule.exporter
+        if exporters and not (isinstance(origin, Export) and is_named(origin.node, exporters)):
+            return False
+        return selects(self._fleet, self.rule, origin)
+
+    def _covers_collector(self, fault: Fault) -> bool:
+        rule = self.rule
+        if fault.concerns:
+            return self._covers_any(fault.concerns)
+        asks_more = rule.tag or rule.target or rule.title or rule.exported_by or rule.exporter
+        return not asks_more and matches_any(fault.type.lower(), rule.type)

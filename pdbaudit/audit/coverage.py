@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from pdbaudit.checks.evidence.rules import selected_exports
+from pdbaudit.checks import BY_NAME
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.wording import count, did_you_mean, nearest
-from pdbaudit.fleet.choosing import Chosen
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.codes import NONE, distinct
-from pdbaudit.model.findings import Unchecked
+from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.puppet.names import code_name
 
@@ -30,7 +30,7 @@ def require_known_names(fleet: Fleet, policy: Policy) -> None:
 def _nearest_fact(fleet: Fleet, fact: str) -> str:
     root, dot, rest = fact.removeprefix("facts.").partition(".")
     if root in fleet.catalogs.fact_names:
-        return did_you_mean(fact, {path for node in fleet.nodes for path in _paths(node, root)})
+        return did_you_mean(fact, set().union(*(_paths(node, root) for node in fleet.nodes)))
     close = nearest(root, fleet.catalogs.fact_names)
     return f" Did you mean '{close}{dot}{rest}'?" if close else ""
 
@@ -44,35 +44,32 @@ def _paths(node: Node, root: str) -> Iterator[str]:
             yield path
 
 
-def general_gaps(fleet: Fleet, chosen: Chosen, checks: Sequence[str]) -> Iterator[Unchecked]:
-    catalogs = fleet.catalogs
-    nodes = [
-        node for code, node in enumerate(fleet.nodes) if node.active and chosen.takes_node(code)
-    ]
-    if catalogs.doubt:
-        yield Unchecked(reason=catalogs.doubt)
-    if absent := tuple(node.name for node in nodes if node.compiled is None):
-        yield Unchecked(reason="PuppetDB holds no catalog for them", nodes=absent)
-    if factless := tuple(node.name for node in nodes if node.audited and node.facts is None):
-        yield Unchecked(reason="PuppetDB holds no facts for them", nodes=factless)
+def general_gaps(
+    fleet: Fleet, selected: SelectedPart, checks: Sequence[str]
+) -> Iterator[Unchecked]:
+    nodes = [node for node in fleet.nodes if node.active and selected.has_node(node)]
+    if fleet.catalogs.doubt:
+        yield Unchecked("doubt", fleet.catalogs.doubt)
+    if absent := certnames(node for node in nodes if node.compiled is None):
+        yield Unchecked("no-catalog", "PuppetDB holds no catalog for them", nodes=absent)
+    if factless := certnames(node for node in nodes if node.audited and node.facts is None):
+        yield Unchecked("no-facts", "PuppetDB holds no facts for them", nodes=factless)
 
-    flows = chosen.rows(fleet.flows)
     lost = "so collecting classes and the fragments inside exported defines are unknown"
-    if not catalogs.has_edges:
-        yield Unchecked(reason=f"PuppetDB stores no edges (include_catalog_edges), {lost}")
-    elif edgeless := fleet.names(distinct(flows.receiver[flows.site == NONE])):
-        yield Unchecked(reason=f"their catalogs have no edges, {lost}", nodes=tuple(edgeless))
+    if not fleet.catalogs.has_edges:
+        yield Unchecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {lost}")
+    elif edgeless := certnames(selected.traced.unless(site=lambda site: site.container).receivers):
+        yield Unchecked(
+            "edgeless-catalogs", f"their catalogs have no edges, {lost}", nodes=edgeless
+        )
 
-    untraced = list(chosen.rows(fleet.untraced))
-    for undecided, why in ((True, "cannot be told from another's"), (False, "is gone")):
-        receivers = [node for _, node, c, _ in untraced if bool(fleet.candidates[c]) == undecided]
-        if receivers and (undecided or "ghost-copy" not in checks):
-            reason = f"they hold {count(len(receivers), 'copy', 'copies')} whose export {why}"
-            yield Unchecked(reason=reason, nodes=tuple(fleet.names(receivers)))
+    if undecided := selected.untraced.where(copy=lambda copy: copy.candidates):
+        yield _untraced("undecided-copies", undecided, "cannot be told from another's")
+    gone = selected.untraced.unless(copy=lambda copy: copy.candidates)
+    if gone and not any(BY_NAME[check].reports_gone_exports for check in checks):
+        yield _untraced("gone-exports", gone, "is gone")
 
 
-def idle_rules(fleet: Fleet, policy: Policy, checks: Sequence[str]) -> Iterator[str]:
-    for check, rules in (("wrong-role", policy.restrict), ("missing-flow", policy.require)):
-        for rule in rules if check in checks else ():
-            if not selected_exports(fleet, rule).any():
-                yield f"The policy's {rule.name} selects no export, so it checks nothing."
+def _untraced(kind: str, rows: Flows, why: str) -> Unchecked:
+    reason = f"they hold {count(len(rows), 'copy', 'copies')} whose export {why}"
+    return Unchecked(kind, reason, nodes=certnames(rows.receivers))

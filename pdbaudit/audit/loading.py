@@ -1,16 +1,28 @@
 """From a source to a fleet that is fit to be audited."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from pdbaudit.audit.checking import checks_to_run
+from pdbaudit.checks.contract import Data
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Catalogs
+from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.model.catalogs import Catalogs, fact_roots
 from pdbaudit.model.needs import Needs, Source
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.puppet.names import code_name
 
-if TYPE_CHECKING:
-    from pdbaudit.puppet.manifests import Manifests
+
+def needs_for(policy: Policy, selection: Selection, checks: Collection[str]) -> Needs:
+    return Needs(
+        selection=selection,
+        facts=frozenset().union(*map(fact_roots, policy.facts)),
+        code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
+        namesakes=any(Data.NAMESAKES in check.reads for check in checks_to_run(checks).values()),
+    )
 
 
 def read_catalogs(source: Source, needs: Needs) -> Catalogs:
@@ -23,21 +35,23 @@ def read_catalogs(source: Source, needs: Needs) -> Catalogs:
     return catalogs
 
 
-def load_fleet(source: Source, needs: Needs, manifests: "Manifests | None" = None) -> Fleet:
+def load_fleet(source: Source, needs: Needs, manifests: Manifests | None = None) -> Fleet:
     """With manifests, every flow names its collector where that can be decided."""
-    fleet = Fleet(read_catalogs(source, _with_collectors(needs, manifests) if manifests else needs))
     if manifests:
-        from pdbaudit.fleet.attribution import attach_manifests
-
-        attach_manifests(fleet, manifests)
-    return fleet
+        needs = _with_collectors(needs, manifests)
+    return build_fleet(read_catalogs(source, needs), manifests)
 
 
-def _with_collectors(needs: Needs, manifests: "Manifests") -> Needs:
-    from pdbaudit.fleet.collecting import code_needed
+def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
+    """The classes and defines whose instances it takes to resolve this collector."""
+    container = collector.container
+    named = {container.name} if container.kind in ("class", "define") else set()
+    return named | manifests.classes_used(collector)
 
+
+def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
     always: set[str] = set()
-    by_type: dict[str, frozenset[str]] = defaultdict(frozenset)
+    by_type: dict[str, set[str]] = defaultdict(set)
     for collector in manifests.collectors:
         if collector.exported:
             always |= code_needed(manifests, collector)
@@ -47,6 +61,6 @@ def _with_collectors(needs: Needs, manifests: "Manifests") -> Needs:
         needs,
         facts=None if needs.facts is None else needs.facts | manifests.facts_used(),
         code_names=needs.code_names | always,
-        code_by_type=dict(by_type),
+        code_by_type={type_: frozenset(names) for type_, names in by_type.items()},
         node_blocks=True,
     )

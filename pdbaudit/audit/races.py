@@ -3,78 +3,58 @@
 Such a fault is reported only if a second read shows it too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-import numpy as np
+from pdbaudit.audit.checking import Results
+from pdbaudit.checks import BY_NAME
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flow, Flows
 
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, Mask
-from pdbaudit.model.findings import Finding, Result, Unchecked
-
-# These set one answer against another.
-_COMPARING_CHECKS = (
-    "duplicate-export",
-    "missing-dependency",
-    "orphan-fragment",
-    "missing-flow",
-    "empty-collector",
-    "uncollected-export",
-    "ghost-copy",
-)
-
-RowName = tuple[str, str, str, str]
+RowName = tuple[str, ...]
 
 
-def unsettled_rows(fleet: Fleet, results: Iterable[Result]) -> set[RowName]:
-    """The rows of such findings that involve a node whose catalog changed during the read."""
-    return {
-        name
-        for result in results
-        if isinstance(result, Finding)
-        for name in _names(fleet, result, _unsettled(fleet, result))
-    }
+def unsettled_rows(results: Results) -> set[RowName]:
+    """The rows of such faults that involve a node whose catalog changed during the read."""
+    changed = _changed_nodes(results)
+    names: set[RowName] = set()
+    for fault in results.faults:
+        names.update(_name(fault, row) for row in _unsettled(fault, changed))
+    return names
 
 
-def confirmed(fleet: Fleet, results: Iterable[Result], suspected: set[RowName]) -> list[Result]:
+def confirmed(results: Results, suspected: set[RowName], reported: Collection[str]) -> Results:
     """The second read's results, without what is both unsettled again and new."""
-    kept: list[Result] = []
-    for result in results:
-        if isinstance(result, Finding) and (doubtful := _unsettled(fleet, result)).any():
-            doubtful[doubtful] = [name not in suspected for name in _names(fleet, result, doubtful)]
-            if doubtful.any():
-                nodes = tuple(fleet.names(fleet.catalogs.unsettled))
-                reason = "their catalogs were being replaced during the audit"
-                kept.append(Unchecked(check=result.check, reason=reason, nodes=nodes, routine=True))
-                result = replace(result, rows=result.rows[~doubtful])
-        if not isinstance(result, Finding) or result.rows:
-            kept.append(result)
-    return kept
+    changed, faults, unchecked = _changed_nodes(results), [], list(results.unchecked)
+    for fault in results.faults:
+        new = {row for row in _unsettled(fault, changed) if _name(fault, row) not in suspected}
+        if new:
+            fault = replace(fault, rows=Flows.of(row for row in fault.rows if row not in new))
+        if new and fault.check in reported:
+            reason = "their catalogs were being replaced during the audit"
+            gap = Unchecked("catalogs-changing", reason, nodes=certnames(changed), routine=True)
+            unchecked.append(replace(gap, check=fault.check))
+        if fault.rows:
+            faults.append(fault)
+    return replace(results, faults=faults, unchecked=unchecked)
 
 
-def _unsettled(fleet: Fleet, finding: Finding) -> Mask:
-    rows, unsettled = finding.rows, fleet.catalogs.unsettled
-    if not unsettled or finding.check not in _COMPARING_CHECKS or finding.severity == "info":
-        return np.zeros(0, np.bool_)
-    changed = np.zeros(len(fleet.nodes) + 1, np.bool_)
-    changed[list(unsettled)] = True
-    involved: Mask = changed[fleet.exporter[rows.export]] | changed[rows.receiver]
+def _changed_nodes(results: Results) -> set[Node]:
+    fleet = results.next_run.fleet
+    return set(map(fleet.nodes.__getitem__, fleet.catalogs.unsettled))
+
+
+def _unsettled(fault: Fault, changed: set[Node]) -> Iterable[Flow]:
+    if not (changed and BY_NAME[fault.check].compares_answers) or fault.severity == "info":
+        return ()
+    involved = fault.rows.where(either_end=changed.__contains__)
     # A prediction stands or falls as a whole.
-    if finding.stops and (involved.any() or changed[list(finding.stops)].any()):
-        involved[:] = True
-    return involved
+    return fault.rows if fault.stops and (involved or changed & fault.stops) else involved
 
 
-def _names(fleet: Fleet, finding: Finding, which: Mask) -> list[RowName]:
-    def node(code: int) -> str:
-        return "" if code == NONE else fleet.nodes[code].name
-
-    def title(export: int, copy: int) -> str:
-        if export != NONE:
-            return fleet.exports[export].title
-        return "" if copy == NONE else fleet.resources[copy].title
-
-    return [
-        (finding.id, title(export, copy), node(fleet.exporter[export]), node(receiver))
-        for export, receiver, copy, _ in (finding.rows[which] if which.any() else ())
-    ]
+def _name(fault: Fault, row: Flow) -> RowName:
+    title = row.origin.title if row.origin else ""
+    exporter = row.export.node.name if row.export else ""
+    return fault.id, title, exporter, row.receiver.name if row.receiver else ""

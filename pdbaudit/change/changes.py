@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
+from pdbaudit.audit.loading import code_needed
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean, some
-from pdbaudit.fleet.choosing import require_nodes
-from pdbaudit.fleet.collecting import code_needed
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.exports import Export
 from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import Selection
 from pdbaudit.puppet.manifests import Collector, Container, Manifests, no_manifests, parse_collector
-from pdbaudit.puppet.names import code_name, short_path
+from pdbaudit.puppet.names import code_name
 
 _PLACE = re.compile(r"(.+):(\d{1,9})")
 
@@ -25,29 +27,23 @@ class CollectorChange:
     old: tuple[Collector, ...]
     new: tuple[Collector, ...]
     manifests: Manifests
-    nodes: tuple[str, ...] = ()
-    environments: tuple[str, ...] = ()
+    where: Selection = field(default_factory=Selection)
 
     @property
     def type(self) -> str:
         return (self.old or self.new)[0].type
 
-    def needs(self, needs: Needs) -> Needs:
-        names = (name for each in self.new for name in code_needed(self.manifests, each))
-        facts = None if needs.facts is None else needs.facts | self.manifests.facts_used(self.new)
-        return replace(needs, facts=facts, code_names=needs.code_names.union(names))
+    @property
+    def overrides_differ(self) -> bool:
+        written = set()
+        for collector in self.old + self.new:
+            written.add(tuple((each.name, each.text) for each in collector.overrides))
+        return len(written) > 1
 
-    def chosen_nodes(self, fleet: Fleet) -> set[int]:
-        chosen = set(range(len(fleet.nodes)))
-        if self.nodes:
-            chosen = {code for name in self.nodes for code in require_nodes(fleet.nodes, name)}
-        known = {node.environment for node in fleet.nodes if node.environment}
-        for name in self.environments:
-            if not any(matches_any(each, [name]) for each in known):
-                hint = did_you_mean(name, known)
-                raise CannotAuditError(f"No node is in the environment '{name}'.{hint}")
-        wanted = self.environments or None
-        return {c for c in chosen if not wanted or matches_any(fleet.nodes[c].environment, wanted)}
+    def needs(self, needs: Needs) -> Needs:
+        names = [code_needed(self.manifests, collector) for collector in self.new]
+        facts = None if needs.facts is None else needs.facts | self.manifests.facts_used(self.new)
+        return replace(needs, facts=facts, code_names=needs.code_names.union(*names))
 
 
 @dataclass(frozen=True)
@@ -64,29 +60,21 @@ class MadeLocal:
     def needs(self, needs: Needs) -> Needs:
         return needs
 
-    def exports(self, fleet: Fleet) -> list[int]:
-        by_origin: dict[tuple[object, ...], bool] = {}
-        found = []
-        for code, export in enumerate(fleet.exports):
-            environment = fleet.nodes[export.node].environment
-            origin = export.file, export.line, environment, export.containers[:1]
-            if origin not in by_origin:
-                by_origin[origin] = self._is_meant(fleet, code)
-            if by_origin[origin]:
-                found.append(code)
-        if not found:
-            known = {each for family in fleet.families for each in (family.at, family.declared_in)}
-            hint = did_you_mean(self.place, known) or " `pdbaudit exports` lists their places."
-            raise CannotAuditError(f"No export is declared at '{self.place}'.{hint}")
-        return found
+    def exports(self, fleet: Fleet) -> list[Export]:
+        alike = grouped(fleet.exports, lambda each: (each.file, each.location, each.containers[:1]))
+        if found := [exports for exports in alike.values() if self._is_meant(exports[0])]:
+            return sorted(chain(*found))
+        known = set()
+        for family in fleet.exports.families:
+            known |= {str(family.location), family.declared_in}
+        hint = did_you_mean(self.place, known) or " `pdbaudit exports` lists their places."
+        raise CannotAuditError(f"No export is declared at '{self.place}'.{hint}")
 
-    def _is_meant(self, fleet: Fleet, code: int) -> bool:
-        export = fleet.exports[code]
+    def _is_meant(self, export: Export) -> bool:
         if not (place := _PLACE.fullmatch(self.place)):
             return export.containers[:1] == (code_name(self.place),)
         file, line = place[1], int(place[2])
-        environment = fleet.nodes[export.node].environment
-        declared = self.manifests.declaration(export.file, export.line, environment)
+        declared = self.manifests.declaration(export.file, export.line, export.node.environment)
         if declared and _same_file(declared.path, file):
             return declared.first_line <= line <= declared.last_line
         return export.line == line and _same_file(export.file or "", file)
@@ -113,8 +101,9 @@ def added(
     new = _exported(manifests.parse(text, container, environment))
     where = [f"in {container}"] if inside else []
     where += [f"on {some([*nodes, *environments])}"] if nodes or environments else []
+    selection = Selection(nodes=tuple(nodes), environments=tuple(environments))
     description = f"Add {new.text} {' '.join(where) or 'on every node'}"
-    return CollectorChange(description, (), (new,), manifests, tuple(nodes), tuple(environments))
+    return CollectorChange(description, (), (new,), manifests, selection)
 
 
 def replaced(place: str, text: str | None, manifests: Manifests | None) -> CollectorChange:
@@ -132,7 +121,7 @@ def replaced(place: str, text: str | None, manifests: Manifests | None) -> Colle
         old = [each for each in old if each.type == type_]
     if len({each.path for each in old}) < len(old):
         raise UsageError(f"Several collectors stand at {place}. Put each on a line of its own.")
-    if len({(short_path(each.path, each.environment), each.type) for each in old}) > 1:
+    if len({(each.short_path, each.type) for each in old}) > 1:
         raise UsageError(f"'{place}' could be {some(each.at for each in old)}.")
     new = () if text is None else tuple(parse_collector(text, each) for each in old)
     places = some(each.at for each in old)

@@ -1,91 +1,100 @@
 """The flows that a change begins and ends. A row whose receiver is its exporter is a node's own."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-
-from pdbaudit.change.swap import APPLIED, Swap, said_by
+from pdbaudit.change.swap import Swap
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.collectors import queries_of
+from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import MAYBE, NO, YES, Matcher
-from pdbaudit.model.codes import codes, marked
-from pdbaudit.model.flows import Flows
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export
+from pdbaudit.model.flows import Flow, Flows
 
 GAINS, LOSES, MAY_GAIN, MAY_LOSE = KINDS = ("gains", "loses", "may gain", "may lose")
+_BEFORE_AND_AFTER = {
+    (NO, YES): GAINS,
+    (YES, NO): LOSES,
+    (NO, MAYBE): MAY_GAIN,
+    (MAYBE, YES): MAY_GAIN,
+    (YES, MAYBE): MAY_LOSE,
+    (MAYBE, NO): MAY_LOSE,
+    (MAYBE, MAYBE): MAY_LOSE,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    nodes: list[int]  # where the change applies
+    nodes: set[Node]  # where the change applies
     rows: dict[str, Flows]  # by kind, in order of export and receiver
-    dropped: list[int] = field(default_factory=list)  # rows of `fleet.untraced` that are lost
+    dropped: Flows  # the untraced copies that are lost
+    collected_anew: Flows  # held today, or perhaps so, but not as the new collector takes it
 
-    def __bool__(self) -> bool:
-        return any(self.rows.values()) or bool(self.dropped)
-
-
-def of_swap(swap: Swap) -> Effect:
-    fleet = swap.old.fleet
-    parts: dict[str, list[Flows]] = {kind: [] for kind in KINDS}
-    undecided, dropped = _undecided(swap)
-    for block in swap.blocks():
-        lacking = ~(block.held | swap.cells(block.exports, undecided))
-        cells = {
-            GAINS: lacking & (block.new == YES),
-            MAY_GAIN: lacking & (block.new == MAYBE),
-            LOSES: block.at_stake & (block.after == NO),
-            MAY_LOSE: block.at_stake & (block.after == MAYBE),
-        }
-        for kind, marks in cells.items():
-            parts[kind].append(swap.flows(block, marks))
-    for kind, rows in _own_rows(fleet, list(swap.own())):
-        parts[kind].append(rows)
-    return Effect(swap.nodes.tolist(), {kind: _sorted(parts[kind]) for kind in KINDS}, dropped)
+    @property
+    def touched_nodes(self) -> set[Node]:
+        return self.nodes.union(*(rows.receivers for rows in (*self.rows.values(), self.dropped)))
 
 
-def of_made_local(fleet: Fleet, exports: Sequence[int]) -> Effect:
-    chosen = set(exports)
-    parts: dict[str, list[Flows]] = {kind: [] for kind in KINDS}
-    parts[LOSES].append(fleet.flows[marked(codes(exports), len(fleet.exports))[fleet.flows.export]])
-    own = [(e, APPLIED[fleet.self_collection(e)], YES) for e in exports if fleet.is_active(e)]
-    for kind, rows in _own_rows(fleet, own):
-        parts[kind].append(rows)
-    sources = (fleet.candidates[copy] for _, _, copy, _ in fleet.untraced)
-    dropped = [row for row, each in enumerate(sources) if each and chosen.issuperset(each)]
-    nodes = sorted({fleet.exports[export].node for export, _, _ in own})
-    return Effect(nodes, {kind: _sorted(parts[kind]) for kind in KINDS}, dropped)
-
-
-def _own_rows(fleet: Fleet, own: list[tuple[int, int, int]]) -> Iterator[tuple[str, Flows]]:
-    kinds = {
-        (NO, YES): GAINS,
-        (YES, NO): LOSES,
-        (NO, MAYBE): MAY_GAIN,
-        (MAYBE, YES): MAY_GAIN,
-        (YES, MAYBE): MAY_LOSE,
-        (MAYBE, NO): MAY_LOSE,
-        (MAYBE, MAYBE): MAY_LOSE,
+def of_swap(swap: Swap, overrides_differ: bool) -> Effect:
+    old, fleet = swap.old, swap.old.fleet
+    index, held = fleet.collectors.export_index(old.type), fleet.trail.of_type(old.type)
+    asking = {node: swap.asked_by(node) for node in swap.new}
+    taken, undecided = index.offered(asking, YES), _undecided(fleet, old.type)
+    at_stake = held.where(site=old.took, receiver=swap.applies_on)
+    lost, unsure = swap.let_go(at_stake.where(export=lambda export: export.active))
+    rows = {
+        GAINS: taken.without(held).without(undecided),
+        LOSES: Flows.joined([lost, at_stake.unless(export=lambda export: export.active)]),
+        MAY_GAIN: index.offered(asking, MAYBE).without(held).without(undecided),
+        MAY_LOSE: unsure,
     }
+    own = {}
+    for export in fleet.exports.of_type(old.type):
+        if export in old.own_exports or swap.takes_own(export) > fleet.self_collection(export):
+            own[export] = swap.applies_own(export)
+    anew = [undecided.without(undecided.without(taken))]
+    if overrides_differ:
+        anew.append(at_stake.without(rows[LOSES]))
+    dropped = Flows.of(filter(partial(_is_dropped, swap), old.untraced))
+    return Effect({*old.nodes, *swap.new}, _with_own(fleet, rows, own), dropped, Flows.joined(anew))
+
+
+def of_made_local(fleet: Fleet, exports: Sequence[Export]) -> Effect:
+    made_local = set(exports)
+    own = {export: YES for export in exports if export.active}
+    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: fleet.trail.of_exports(exports)}
+    dropped = fleet.trail.untraced.where(
+        copy=lambda copy: copy.candidates and made_local.issuperset(copy.candidates)
+    )
+    return Effect({export.node for export in own}, _with_own(fleet, rows, own), dropped, Flows.of())
+
+
+def _with_own(fleet: Fleet, rows: dict[str, Flows], own: dict[Export, Verdict]) -> dict[str, Flows]:
+    """`own` says of some exports whether their own node applies them afterwards."""
+    by_kind = grouped(own, lambda e: _BEFORE_AND_AFTER.get((fleet.self_collection(e), own[e])))
+    joined = {}
     for kind in KINDS:
-        exports = codes(e for e, before, after in own if kinds.get((before, after)) == kind)
-        yield kind, Flows.of(export=exports, receiver=fleet.exporter[exports])
+        own_rows = Flows.of(Flow(export, export.node) for export in by_kind.get(kind, ()))
+        joined[kind] = Flows.joined([rows[kind], own_rows]).in_order()
+    return joined
 
 
-def _undecided(swap: Swap) -> tuple[Flows, list[int]]:
-    """Of copies that several exports could explain: the flows that they may be, and those lost."""
-    fleet, old, nodes = swap.old.fleet, swap.old, set(swap.nodes.tolist())
-    possible, dropped = [], []
-    for row, (_, node, copy, site) in enumerate(fleet.untraced):
-        candidates = fleet.candidates[copy]
-        if candidates and node in nodes and fleet.resources[copy].type == old.type:
-            possible.append(Flows.of(export=candidates, receiver=node))
-            matcher = Matcher([fleet.exports[export] for export in candidates])
-            here = [*swap.new.get(node, []), *old.others(node)]
-            if old.sites[site] and not said_by(matcher, here).any():
-                dropped.append(row)
-    return _sorted(possible), dropped
+def _undecided(fleet: Fleet, type_: str) -> Flows:
+    """The flows that the copies may be which several exports could explain."""
+    possible: list[Flow] = []
+    for _, node, copy, _ in fleet.trail.untraced:
+        if copy and copy.type == type_:
+            possible += (Flow(export, node) for export in copy.candidates)
+    return Flows.of(possible)
 
 
-def _sorted(parts: list[Flows]) -> Flows:
-    rows = Flows.joined([part for part in parts if part])
-    return rows[np.lexsort((rows.receiver, rows.export))]
+def _is_dropped(swap: Swap, untraced: Flow) -> bool:
+    _, node, copy, _ = untraced
+    if not (node and copy and copy.candidates and swap.applies_on(node)):
+        return False
+    today = swap.old.fleet.collectors.by_node(copy.type).get(node, ())
+    queries = swap.asked_by(node) + queries_of(swap.old.others(today))
+    return all(match(queries, export) is NO for export in copy.candidates)

@@ -1,99 +1,120 @@
 """For each leak, the smallest change that the simulator shows to end it and nothing else."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
 
+from pdbaudit.audit.result import Audit
+from pdbaudit.audit.running import audit_source
 from pdbaudit.change import remedies
-from pdbaudit.change.candidates import Candidates
-from pdbaudit.change.proofs import Numbers, Prover
-from pdbaudit.change.remedies import Remedy
-from pdbaudit.change.swap import collecting_of
-from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.fleet.collecting import Collecting, Running
-from pdbaudit.fleet.families import Family
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import NO
-from pdbaudit.model.codes import codes, distinct
-from pdbaudit.model.findings import Finding
+from pdbaudit.change.candidates import candidates
+from pdbaudit.change.leak import Leak
+from pdbaudit.change.proofs import ProvenEffect, Prover
+from pdbaudit.checks import CHECKS
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO
+from pdbaudit.fleet.export_index import match
+from pdbaudit.model.findings import Fault, Finding
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.needs import Source
 from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.manifests import Collector
+from pdbaudit.model.selection import Selection
+from pdbaudit.puppet.manifests import Collector, Manifests
 
 
-def with_proven_fixes(
-    fleet: Fleet, policy: Policy, findings: list[Finding], all_findings: list[Finding]
-) -> list[Finding]:
-    """`findings`, each leak with its `fix` and `remedy`.
-
-    `all_findings` has the rows that a selection left out, but not those that the policy accepts.
-    """
-    collecting = collecting_of(fleet)
-    leaks = {each.id: each for each in all_findings if each.check in LEAK_CHECKS and each.rows}
-    # A fix may end other leaks on the way, but not what is only info, or partly meant.
-    expendable = [each for each in leaks.values() if each.separable and each.severity != "info"]
-    fixed = []
-    for finding in findings:
-        if finding.family and (whole := leaks.get(finding.id)):
-            ending = [whole, *(each for each in expendable if each is not whole)]
-            fix, data = _search(fleet, policy, collecting, whole, finding.family, ending)
-            fixed.append(replace(finding, fix=fix, remedy=data))
-        else:
-            fixed.append(finding)
-    return fixed
+def run_audit(
+    source: Source,
+    *,
+    checks: Sequence[str] = CHECKS,
+    selection: Selection | None = None,
+    policy: Policy | None = None,
+    manifests: Manifests | None = None,
+) -> Audit:
+    """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
+    checks = [checks] if isinstance(checks, str) else list(checks)
+    audit = audit_source(source, checks, selection or Selection(), policy or Policy(), manifests)
+    search = _FixSearch(audit)
+    return replace(audit, findings=list(map(search.with_fix, audit.findings)))
 
 
-def _search(
-    fleet: Fleet,
-    policy: Policy,
-    collecting: Collecting,
-    finding: Finding,
-    family: Family,
-    leaks: list[Finding],
-) -> Remedy:
-    if not finding.separable:
-        return remedies.split_first(finding.fix)
-    takers = _takers(fleet, collecting, finding)
-    prover, why_not_local = Prover(fleet, collecting, finding, family, leaks, takers), ""
-    # Other leaks can take in every flow of a family too, but then only by chance.
-    if finding.check == "host-local":
-        if isinstance(outcome := prover.made_local(), Numbers):
-            return remedies.made_local(prover, outcome)
-        why_not_local = outcome
-    if takers and (behind := _waiting_behind(fleet, collecting, finding, takers)):
-        prover = Prover(fleet, collecting, finding, family, leaks, takers + behind)
-    candidates = Candidates(fleet, policy, collecting.manifests, finding, family, prover.meant)
-    for candidate in candidates.in_order(prover.other_exports):
-        if numbers := prover.narrowed(candidate):
-            return remedies.narrowed(prover, candidate, numbers, why_not_local)
-    return remedies.unproven(prover, why_not_local)
+class _FixSearch:
+    def __init__(self, audit: Audit) -> None:
+        self._audit, self._fleet = audit, audit.fleet
+        # A fix must also end the rows that the selection leaves out.
+        self._leaks = {each.id: each for each in audit.unaccepted if each.main.intent}
+        # It may end other leaks on the way, but not what is only info, or partly meant.
+        faults = chain.from_iterable(finding.faults for finding in self._leaks.values())
+        expendable = [each for each in faults if _is_separable(each) and each.severity != "info"]
+        self._prover = cache(
+            partial(Prover, audit.next_run, grouped(expendable, lambda f: f.family))
+        )
+        self._by_taker = cache(self._group_by_taker)
+
+    def with_fix(self, finding: Finding) -> Finding:
+        if finding.id not in self._leaks:
+            return finding
+        (whole,) = (
+            p for p in self._leaks[finding.id].by_severity() if p.severity == finding.severity
+        )
+        separable = tuple(filter(_is_separable, whole.faults))
+        remedy = self._remedy(Finding(separable)) if separable else None
+        if len(separable) < len(whole.faults):
+            mixed = Finding(tuple(each for each in whole.faults if each not in separable))
+            remedy = remedies.split_first(mixed.fix, remedy)
+        assert remedy
+        return replace(finding, proven_fix=remedy.fix, remedy=remedy.data)
+
+    def _remedy(self, finding: Finding) -> remedies.Remedy:
+        leak, collectors = Leak(finding), self._collectors_behind(finding)
+        type_, unseen_in = leak.families[0].type, None if collectors else finding.main.collecting
+        prover, why_not_local = self._prover(type_, collectors, unseen_in), ""
+        # Other leaks can take in every flow of a family too, but then only by chance.
+        if leak.intent.own_host:
+            if isinstance(outcome := prover.made_local(leak), ProvenEffect):
+                return remedies.made_local(prover, leak, outcome)
+            why_not_local = outcome
+        if collectors and (waiting := self._waiting_behind(finding.rows, collectors)):
+            prover = self._prover(type_, collectors + waiting, None)
+        meant = prover.meant_flow(leak)
+        for candidate in candidates(prover.old, leak, meant, self._audit.policy):
+            if effect := prover.narrowed(leak, candidate, meant):
+                return remedies.narrowed(prover, leak, candidate, effect, why_not_local)
+        return remedies.unproven(prover, leak, why_not_local)
+
+    def _collectors_behind(self, finding: Finding) -> tuple[Collector, ...]:
+        """Those that took the leaked flows. Where that is undecided, each one in that code."""
+        sites, by_taker = finding.rows.site.distinct, self._by_taker(finding.main.export_type)
+        keys: set[object] = {(site.collector_at, site.collector) for site in sites}
+        if not all(site.collector for site in sites):
+            keys = {finding.main.collecting}
+        return _in_order(chain.from_iterable(by_taker.get(key, ()) for key in keys))
+
+    def _group_by_taker(self, type_: str) -> dict[object, set[Collector]]:
+        found: dict[object, set[Collector]] = defaultdict(set)
+        for run in chain(*self._fleet.collectors.by_node(type_).values()):
+            found[run.site.code_name].add(run.collector)
+            found[run.site.collector_at, run.site.collector].add(run.collector)
+        return found
+
+    def _waiting_behind(
+        self, leaked: Flows, takers: tuple[Collector, ...]
+    ) -> tuple[Collector, ...]:
+        """Other collectors that would take a leaked export as soon as these let go of it."""
+        waiting = set(takers)
+        for node, runs in self._fleet.collectors.that_may_take(leaked.exports).items():
+            for run in runs:
+                if run.collector in waiting:
+                    continue
+                if any(match(run.queries, export) is not NO for export in leaked.to(node).exports):
+                    waiting.add(run.collector)
+        return _in_order(waiting.difference(takers))
 
 
-def _takers(fleet: Fleet, collecting: Collecting, finding: Finding) -> list[Collector]:
-    """The collectors behind the leaked flows. Where that is undecided, each one in that code."""
-    sites = [fleet.sites[site] for site in distinct(finding.rows.site)]
-    known = collecting.of_type(finding.export_type)
-    if sites and all(site.collector_at for site in sites):
-        named = {(site.collector_at, site.collector) for site in sites}
-        return [each for each in known if (each.at, each.text) in named]
-    return [
-        each
-        for each in known
-        if any(run.container.code_name == finding.collecting for run in collecting.runs(each))
-    ]
+def _is_separable(fault: Fault) -> bool:
+    return fault.intent is not None and fault.intent.separable
 
 
-def _waiting_behind(
-    fleet: Fleet, collecting: Collecting, finding: Finding, takers: list[Collector]
-) -> list[Collector]:
-    """Other collectors that would take a leaked export as soon as these let go of it."""
-    rows, first = finding.rows, fleet.of_type(finding.export_type).start
-    receivers, exports = set(distinct(rows.receiver)), codes(distinct(rows.export))
-
-    def would_take(running: Running) -> bool:
-        matched = exports[collecting.matched(running.resolved)[exports - first] != NO]
-        return any(running.node in rows.of_exports(e, e + 1).receiver for e in matched.tolist())
-
-    return [
-        each
-        for each in collecting.of_type(finding.export_type)
-        if each not in takers
-        and any(would_take(run) for run in collecting.runs(each) if run.node in receivers)
-    ]
+def _in_order(collectors: Iterable[Collector]) -> tuple[Collector, ...]:
+    return tuple(sorted(set(collectors), key=lambda each: (each.path, each.line, each.text)))

@@ -1,35 +1,34 @@
 """A candidate run through the simulator: it must end the leak, and keep all that is meant."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, reduce
+from itertools import chain, filterfalse
 
-import numpy as np
-
-from pdbaudit.change import stops
 from pdbaudit.change.candidates import Candidate
-from pdbaudit.change.effects import GAINS, KINDS, Effect
-from pdbaudit.change.swap import Replaced, Swap, by_node
+from pdbaudit.change.leak import Leak
+from pdbaudit.change.stops import collision_stops
+from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.collecting import Collecting
-from pdbaudit.fleet.families import Family
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import NO, YES, match
-from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import CHUNK, distinct
-from pdbaudit.model.findings import Finding
+from pdbaudit.fleet.export_index import match
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
+from pdbaudit.predict.next_run import NextRun, PendingChange
 from pdbaudit.puppet.manifests import Collector, Container, parse_collector
 from pdbaudit.puppet.matching import compile_error, unknown_fields
-from pdbaudit.puppet.resources import FRAGMENTS, references
+from pdbaudit.puppet.resources import Ref, references
 
 _MOST_SAMPLES = 50
 
 
 @dataclass
-class Numbers:
+class ProvenEffect:
     flows_ended: int = 0  # of the finding itself
     other_leaks_ended: int = 0
     flows_kept: int = 0  # that the same collector takes
@@ -39,202 +38,198 @@ class Numbers:
 
 
 class Prover:
-    """`leaks` are all the findings whose flows may end, this one among them.
-
-    `collectors` are those to narrow. With none, it is the unknown one that took the leaked flows.
-    """
+    """Tries fixes for the leaks through some collectors, or through an unknown one in a class."""
 
     def __init__(
         self,
-        fleet: Fleet,
-        collecting: Collecting,
-        finding: Finding,
-        family: Family,
-        leaks: Sequence[Finding],
+        next_run: NextRun,
+        expendable: Mapping[Family | None, list[Fault]],
+        type_: str,
         collectors: Sequence[Collector],
+        unseen_in: str | None,
     ) -> None:
-        self.fleet, self.finding, self.family = fleet, finding, family
-        self._collecting = collecting
-        self._leaks = [each for each in leaks if each.export_type == family.type]
-        unseen_in = None if collectors else finding.collecting
-        self.old = Replaced(fleet, collecting, family.type, collectors, unseen_in)
+        self.fleet, self._next_run, self._expendable = next_run.fleet, next_run, expendable
+        self.old = ReplacedCollectors(self.fleet, type_, collectors, unseen_in)
+        # The leaks through one collector have most of their candidates in common.
+        self._additions = cache(self._parsed)
+        self._narrowing = lru_cache(16)(self._resolved)
+        self._of_bystander = lru_cache(1 << 14)(
+            lambda swap, family: self._of_family(swap, family, ())
+        )
 
-    @cached_property
-    def other_exports(self) -> list[Export]:
-        families = (family for family in self.old.families if family != self.family)
-        return [self.fleet.exports[code] for family in families for code in family.exports]
+    def _may_end(self, family: Family, faults: Iterable[Fault]) -> list[Flows]:
+        return [fault.rows for fault in dict.fromkeys([*faults, *self._expendable.get(family, ())])]
 
-    @cached_property
-    def meant(self) -> tuple[int, int] | None:
-        """One export of the family, and a node that is to keep it."""
-        fleet = self.fleet
-        exports = fleet.active_exports(self.family)
+    def meant_flow(self, leak: Leak) -> tuple[Export, Node] | None:
+        """One of the leaking exports, and a node that is to keep it."""
+        exports = leak.active_exports(self.fleet)
         sample = exports[:: max(1, len(exports) // _MOST_SAMPLES)]
         for export in sample:
-            flows = fleet.flows.of_exports(export, export + 1)
-            receivers = flows.receiver[self.old.sites[flows.site]]
-            for leak in self._leaks:
-                leaked = leak.rows.of_exports(export, export + 1).receiver
-                receivers = receivers[~np.isin(receivers, leaked)]
-            if len(receivers):
-                return export, int(receivers[0])
-        applied = (e for e in sample if fleet.self_collection(e) != SelfCollection.NO)
-        return next(((e, fleet.exports[e].node) for e in applied if self.old.takes_own(e)), None)
+            meant = self.fleet.trail.of_export(export).where(site=self.old.took)
+            for leaked in self._may_end(export.family, leak.by_family[export.family]):
+                meant = meant.without(leaked.of_export(export))
+            if meant:
+                return export, meant.receivers[0]
+        return next(((each, each.node) for each in sample if each in self.old.own_exports), None)
 
-    def narrowed(self, candidate: Candidate) -> Numbers | None:
+    def narrowed(
+        self, leak: Leak, candidate: Candidate, meant: tuple[Export, Node] | None
+    ) -> ProvenEffect | None:
         """The effect of adding to the collector's query, if that is a fix."""
+        first = leak.finding.rows.first
+        additions = self._additions(
+            candidate.query, None if self.old.collectors else first.site.container
+        )
+        assert first.export and first.receiver
+        # Most candidates fail on one leaked flow or one that is meant, which is quick to see.
+        if (
+            not additions
+            or self._verdict(additions, candidate, first.export, first.receiver) is not NO
+        ):
+            return None
+        if meant and self._verdict(additions, candidate, *meant) is not YES:
+            return None
+        if (plain := self._narrowing(additions)) is None:
+            return None
+        swap = replace(plain, retagged=candidate.retagged)
+        effect = self._of_flows(plain, swap, leak)
+        if effect is None or not self._keeps_untraced(swap):
+            return None
+        for export in filter(lambda each: swap.applies_on(each.node), self.old.own_exports):
+            if swap.takes_own(export) is not YES and swap.applies_own(export) is not YES:
+                return None
+            effect.own_kept += 1
+            effect.own_presumed += self.fleet.self_collection(export) is not YES
+        return effect
+
+    def _parsed(self, query: str, unseen_in: Ref | None) -> tuple[Collector, ...]:
+        """The addition as a collector, in the place of each that is to be narrowed."""
+        text, container = f"{self.old.type} <<| {query} |>>", Container("top")
+        if unseen_in and unseen_in.type == "Node":
+            container = Container("node", unseen_in.title, (unseen_in.title,))
+        elif unseen_in and unseen_in.code_name != "main":
+            container = Container(
+                "class" if unseen_in.type == "Class" else "define", unseen_in.code_name
+            )
         try:
-            extras = self._as_collectors(f"{self.family.type} <<| {candidate.query} |>>")
+            replacements = tuple(
+                parse_collector(text, replacing=old) for old in self.old.collectors
+            )
+            return replacements or (self.fleet.collectors.manifests.parse(text, container),)
         except UsageError:
-            return None
-        if not self._fits_samples(extras, candidate):
-            return None
-        runs = [each for extra in extras for each in self._collecting.runs_on(extra, None)]
-        queries = [query for each in runs for query in each.resolved.queries]
-        if unknown_fields(queries) or any(map(compile_error, queries)):
-            return None
-        # Whatever the conditions around it, the copies show that the collector ran.
-        sure = by_node(each._replace(resolved=each.resolved.as_run()) for each in runs)
-        swap = Swap(self.old, sure, narrows=True, retagged=candidate.retagged)
-        numbers = self._of_flows(swap)
-        if numbers is None or not self._keeps_untraced(swap):
-            return None
-        for _, before, after in swap.own():
-            if after != YES:
+            return ()
+
+    def _verdict(
+        self, additions: tuple[Collector, ...], candidate: Candidate, export: Export, node: Node
+    ) -> Verdict:
+        runs = chain.from_iterable(
+            self.fleet.collectors.runs_on(each, [node]) for each in additions
+        )
+        changed, own = candidate.retagged.get(export, export), export.node is node
+        return any_of(match(run.resolved.queries, changed, own=own) for run in runs)
+
+    def _resolved(self, additions: tuple[Collector, ...]) -> Swap | None:
+        """None unless the addition is known, and valid, wherever the collectors run."""
+        runs = []
+        for addition in additions:
+            for run in self.fleet.collectors.runs_on(addition, None):
+                if unknown_fields(run.queries) or any(map(compile_error, run.queries)):
+                    return None
+                # Whatever the conditions around it, the copies show that the collector ran.
+                runs.append(replace(run, resolved=run.resolved.as_run()))
+        return Swap(self.old, grouped(runs, lambda run: run.node))
+
+    def _of_flows(self, plain: Swap, swap: Swap, leak: Leak) -> ProvenEffect | None:
+        changed = {*leak.families, *(export.family for export in swap.retagged)}
+        effect = ProvenEffect(flows_ended=len(leak.finding.rows))
+        for family in chain(changed, filterfalse(changed.__contains__, self.old.families)):
+            if family in changed:
+                outcome = self._of_family(swap, family, leak.by_family.get(family, ()))
+            else:
+                outcome = self._of_bystander(plain, family)
+            if outcome is None:
                 return None
-            numbers.own_kept += 1
-            numbers.own_presumed += before != YES
-        return numbers
+            effect.other_leaks_ended += outcome[0]
+            effect.flows_kept += outcome[1]
+        return effect
 
-    def _as_collectors(self, text: str) -> list[Collector]:
-        if self.old.collectors:
-            return [parse_collector(text, replacing=each) for each in self.old.collectors]
-        ref = self.fleet.site(int(self.finding.rows.site[0])).container
-        container = Container("top")
-        if ref and ref.type == "Node":
-            container = Container("node", ref.title, (ref.title,))
-        elif ref and ref.code_name != "main":
-            container = Container("class" if ref.type == "Class" else "define", ref.code_name)
-        return [self._collecting.manifests.parse(text, container)]
-
-    def _fits_samples(self, extras: list[Collector], candidate: Candidate) -> bool:
-        """Most candidates fail on one leaked flow or one that is meant, which is quick to see."""
-
-        def verdict(code: int, node: int) -> int:
-            export = candidate.retagged.get(code) or self.fleet.exports[code]
-            runs = (each for extra in extras for each in self._collecting.runs_on(extra, {node}))
-            own = export.node == node
-            return max((match(each.resolved.queries, export, own=own) for each in runs), default=NO)
-
-        export, node, _, _ = next(iter(self.finding.rows[:1]))
-        return verdict(export, node) == NO and (not self.meant or verdict(*self.meant) == YES)
-
-    def _of_flows(self, swap: Swap) -> Numbers | None:
-        numbers, seen = Numbers(), 0
-        for block in swap.blocks():
-            leaked = swap.cells(block.exports, self.finding.rows)
-            may_end = leaked.copy()
-            for other in self._leaks:
-                if other.family == block.family and other is not self.finding:
-                    may_end |= swap.cells(block.exports, other.rows)
-            # An inactive node's exports are withdrawn in any case.
-            gone = ~self.fleet.active[self.fleet.exporter[block.exports.start : block.exports.stop]]
-            may_end[gone] = True
-            ends = block.at_stake & ((block.after == NO) | gone[:, None])
-            stays = block.at_stake & (block.after == YES) & ~ends
-            if (leaked & ~ends).any() or (block.at_stake & ~may_end & ~stays).any():
-                return None
-            seen += (ended := int(np.count_nonzero(leaked)))
-            numbers.other_leaks_ended += int(np.count_nonzero(ends[~gone] & ~leaked[~gone]))
-            numbers.flows_ended += ended
-            numbers.flows_kept += int(np.count_nonzero(stays))
+    def _of_family(
+        self, swap: Swap, family: Family, faults: Sequence[Fault]
+    ) -> tuple[int, int] | None:
+        """How many other leaks' flows end, and how many flows stay. None if that is no fix."""
+        held, leaked = self.old.flows_of(family), Flows.joined(fault.rows for fault in faults)
         # Copies on nodes where the collector is not known to run would go unexamined.
-        return numbers if seen == len(self.finding.rows) and self._covers(swap) else None
-
-    def _covers(self, swap: Swap) -> bool:
-        return self._receivers <= set(swap.nodes.tolist())
-
-    @cached_property
-    def _receivers(self) -> set[int]:
-        return {
-            node for part in self._at_stake(self.old.families) for node in distinct(part.receiver)
-        }
-
-    def _at_stake(self, families: Iterable[Family]) -> Iterator[Flows]:
-        for flows in map(self.fleet.flows_of, families):
-            for start in range(0, len(flows), CHUNK):
-                part = flows[start : start + CHUNK]
-                yield part[self.old.sites[part.site]]
+        if not all(map(swap.applies_on, held.receivers)) or leaked.unless(site=self.old.took):
+            return None
+        # An inactive node's exports are withdrawn in any case.
+        held, leaked = (rows.where(export=lambda export: export.active) for rows in (held, leaked))
+        if len(swap.let_go(leaked)[0]) < len(leaked):
+            return None
+        lost, unsure = swap.let_go(held)
+        if len(lost) + len(unsure) > len(leaked):
+            ending = Flows.joined([lost, unsure])
+            if reduce(Flows.without, self._may_end(family, faults), ending):
+                return None
+        return len(lost) - len(leaked), len(held) - len(lost) - len(unsure)
 
     def _keeps_untraced(self, swap: Swap) -> bool:
-        return all(
-            any(
-                match(r.resolved.queries, swap.export(e), own=False) == YES
-                for r in swap.new.get(node, [])
-            )
-            for _, node, copy, site in self.fleet.untraced
-            if self.old.sites[site] and self.fleet.resources[copy].type == self.family.type
-            for e in self.fleet.candidates[copy]
-        )
+        for copy, node in self.old.untraced.copy.paired_with(self.old.untraced.receiver):
+            for export in copy.candidates:
+                if match(swap.asked_by(node), swap.export(export)) is not YES:
+                    return False
+        return True
 
-    @cached_property
-    def declared_together(self) -> list[Family]:
-        """The families that one edit to the export's declaration changes."""
-        return [each for each in self.old.of_type if each.at == self.family.at]
+    def declared_with(self, leak: Leak) -> list[Family]:
+        """The families that an edit to the leaking declarations changes."""
+        return sorted(set().union(*map(self.fleet.exports.declared_with, leak.families)))
 
-    def made_local(self) -> Numbers | str:
+    def made_local(self, leak: Leak) -> ProvenEffect | str:
         """The effect of dropping the `@@`, or why that is no fix."""
-        fleet, families = self.fleet, self.declared_together
-        flows = sum(len(fleet.flows_of(family)) for family in families)
-        local = (each for each in self._leaks if each.check == "host-local")
-        leaked = sum(len(each.rows) for each in local if each.family in families)
+        fleet, families = self.fleet, self.declared_with(leak)
+        flows = leaked = 0
+        for family in families:
+            flows += len(fleet.trail.of_family(family))
+            faults = {*leak.by_family.get(family, ()), *self._expendable.get(family, ())}
+            leaked += sum(len(each.rows) for each in faults if each.check == leak.finding.check)
         if flows > leaked:
             return f"also end {flows - leaked:,} of its flows that are meant"
-        exports = [code for family in families for code in fleet.active_exports(family)]
-        applied = [fleet.self_collection(export) for export in exports]
-        gained = [
-            e
-            for e, is_applied in zip(exports, applied, strict=True)
-            if is_applied == SelfCollection.NO
-        ]
-        if problem := self._problem_with(gained):
+        exports = [each for each in chain(*map(fleet.exports.of_family, families)) if each.active]
+        applied = Counter(map(fleet.self_collection, exports))
+        if problem := self._problem_with([e for e in exports if fleet.self_collection(e) is NO]):
             return problem
-        kept = self._at_stake([each for each in self.old.families if each not in families])
-        return Numbers(
-            flows_ended=len(self.finding.rows),
-            other_leaks_ended=flows - len(self.finding.rows),
-            flows_kept=sum(map(len, kept)),
-            own_kept=len(exports) - len(gained),
-            own_presumed=applied.count(SelfCollection.PRESUMED),
-            own_gained=len(gained),
+        return ProvenEffect(
+            flows_ended=len(leak.finding.rows),
+            other_leaks_ended=flows - len(leak.finding.rows),
+            flows_kept=sum(
+                len(self.old.flows_of(each)) for each in self.old.families.keys() - families
+            ),
+            own_kept=applied[YES] + applied[MAYBE],
+            own_presumed=applied[MAYBE],
+            own_gained=applied[NO],
         )
 
-    def _problem_with(self, gained: list[int]) -> str:
+    def _problem_with(self, gained: list[Export]) -> str:
         """Why exporters should not begin to apply these exports of their own."""
-        fleet, concats = self.fleet, self.fleet.concats
-        exporters = fleet.exporter[gained]
-        if self.family.type not in FRAGMENTS and not all(
-            concats.carried(fleet.exports[e]) for e in gained
-        ):
-            return f"apply it on {some(fleet.names(exporters))}, where it is not applied today"
-        homeless = [
-            export.node
-            for export in map(fleet.exports.__getitem__, gained)
-            for fragment in map(concats.fragment, concats.carried(export))
-            if not any(file.takes(fragment) for file in concats.files(export.node))
-        ]
+        concats, homeless = self.fleet.concats, []
+        if not all(map(concats.carried, gained)):
+            return f"apply it on {_exporters(gained)}, where it is not applied today"
+        for export in gained:
+            fragments = map(concats.fragment, concats.carried(export))
+            if not all(map(concats.files(export.node).taking, fragments)):
+                homeless.append(export)
         if homeless:
-            return f"leave a fragment without its concat on {some(fleet.names(homeless))}"
+            return f"leave a fragment without its concat on {_exporters(homeless)}"
         # `leaks` does not read the resources that exports depend on.
-        if needy := [e for e in gained if any(references(fleet.exports[e]))]:
+        if needy := [export for export in gained if any(references(export))]:
             return (
-                f"apply it on {some(fleet.names(fleet.exporter[needy]))}, where what it depends on "
-                "may be missing (`pdbaudit simulate --make-local` tells)"
+                f"apply it on {_exporters(needy)}, where what it depends on may be missing "
+                "(`pdbaudit simulate --make-local` tells)"
             )
-        rows = dict.fromkeys(KINDS, Flows.joined([])) | {
-            GAINS: Flows.of(export=gained, receiver=exporters)
-        }
-        found = stops.of_effect(fleet, Effect([], rows)) if gained else []
-        return (
-            f"stop {fleet.nodes[found[0].node].name} compiling ({found[0].reason})" if found else ""
-        )
+        own = {export: {export.node} for export in gained}
+        change = PendingChange(takers=lambda export: own.get(export, set()))
+        stop = next(collision_stops(replace(self._next_run, change=change), gained), None)
+        return f"stop {stop.node.name} compiling ({stop.reason})" if stop else ""
+
+
+def _exporters(exports: list[Export]) -> str:
+    return some(certnames(export.node for export in exports))

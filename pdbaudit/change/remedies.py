@@ -1,17 +1,21 @@
 """A proven fix, as advice to read and as edits to apply."""
 
 import re
+import shlex
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pdbaudit.change.candidates import Candidate
-from pdbaudit.change.proofs import Numbers, Prover
+from pdbaudit.change.leak import Leak, places_of
+from pdbaudit.change.proofs import ProvenEffect, Prover
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.families import Family
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.exports import Family
+from pdbaudit.model.location import with_environments
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.manifests import Collector, ExportDeclaration
 from pdbaudit.puppet.matching import AnyOf
-from pdbaudit.puppet.names import short_path
 
 Edit = dict[str, Any]
 _LONGEST_LINE = 60
@@ -23,112 +27,112 @@ class Remedy(NamedTuple):
 
 
 def _remedy(
-    fix: str, kind: str, edits: list[Edit], numbers: Numbers | None, wait: str = ""
+    fix: str, kind: str, edits: list[Edit], effect: ProvenEffect | None, wait: str = ""
 ) -> Remedy:
-    effect = asdict(numbers) if numbers else None
-    data = {"kind": kind, "proven": bool(numbers), "edits": edits, "wait_for": wait or None}
-    return Remedy(fix, data | {"effect": effect})
+    data = {"kind": kind, "proven": bool(effect), "edits": edits, "wait_for": wait or None}
+    return Remedy(fix, data | {"effect": asdict(effect) if effect else None})
 
 
-def split_first(advice: str) -> Remedy:
-    return _remedy(advice, "split", [], None)
+def split_first(advice: str, for_the_rest: Remedy | None) -> Remedy:
+    return _remedy(f"{advice}\n{for_the_rest.fix}" if for_the_rest else advice, "split", [], None)
 
 
-def unproven(prover: Prover, why_not_local: str) -> Remedy:
+def unproven(prover: Prover, leak: Leak, why_not_local: str) -> Remedy:
+    advice = leak.finding.fix
     if why_not_local:
         advice = (
-            f"Removing @@ at {prover.family.at} would {why_not_local}. Declare the host's own "
-            "text in a resource of its own, without @@."
+            f"Removing @@ at {places_of(leak.families)} would {why_not_local}. Declare the host's "
+            "own text in a resource of its own, without @@."
         )
-    else:
-        advice = prover.finding.fix
     found = "Not proven: no collector that was tried can separate these flows from the rest."
     if not prover.old.collectors:
         found += " With the collector's code in --manifests, more can be tried."
     return _remedy(f"{advice}\n{found}", "none", [], None)
 
 
-def made_local(prover: Prover, numbers: Numbers) -> Remedy:
-    places = _places(prover, prover.declared_together)
-    edits: list[Edit] = [
-        {"step": 1, "action": "remove-@@", "file": file, "line": line} for file, line in places
-    ]
-    kept = [each for each in prover.old.families if each not in prover.declared_together]
-    named = (e.at if e.declared_in == prover.family.declared_in else e.declared_in for e in kept)
-    origin = f" from {some(dict.fromkeys(named))}" if kept else ""
-    own = "leaves each host its own" + (
-        ", which it is presumed to apply" * bool(numbers.own_presumed)
-    )
-    if numbers.own_gained:
-        own = f"applies {count(numbers.own_gained, 'export')} on a host that now only exports it"
-    parts = [
-        _ends(numbers),
-        *[f"keeps the {numbers.flows_kept:,}{origin}"] * bool(numbers.flows_kept),
-        own,
-    ]
-    fix = f"Remove @@ at {prover.family.at}. That {_listed(parts)}."
-    if numbers.own_kept and prover.meant:
-        fix += " Do not just narrow the collector: it is also how each host gets its own."
-    if any(each.overrides or each.chain for each in prover.old.collectors) and numbers.own_kept:
-        fix += " The collector's overrides and arrows will no longer apply to it."
-    return _remedy(fix, "make-local", edits, numbers)
-
-
-def narrowed(prover: Prover, candidate: Candidate, numbers: Numbers, why_not_local: str) -> Remedy:
-    step = 3 if candidate.tag else 1
-    common = {
-        "step": step,
-        "action": "narrow",
-        "in": prover.finding.collecting,
-        "add": candidate.query,
-    }
-    edits: list[Edit] = [
-        common | {"file": old.path, "line": old.line, "old": old.text, "new": _with(old, candidate)}
-        for old in prover.old.collectors
-    ]
-    if len({edit["new"] for edit in edits}) == 1:
-        places = some(f"{edit['file']}:{edit['line']}" for edit in edits)
-        narrow = f"Change the collector at {places} to:\n   {_folded(edits[0]['new'], candidate)}"
-    elif edits:
-        places = some(each.at for each in prover.old.collectors)
-        narrow = f"Join this with `and` to the queries at {places}:\n   {candidate.query}"
-    else:
-        edits = [common | dict.fromkeys(("file", "line", "old", "new"))]
-        code = f" in {prover.finding.collecting}" if prover.finding.collecting else ""
-        narrow = (
-            f"Join this with `and` to the query of the collector{code}, which --manifests would "
-            f"find:\n   {candidate.query}"
+def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
+    families, edits = prover.declared_with(leak), []
+    for file, line in _declarations(prover.fleet, families):
+        edits.append({"step": 1, "action": "remove-@@", "file": file, "line": line})
+    parts = [_ends(effect)]
+    if effect.flows_kept:
+        origins: dict[str, None] = {}
+        for kept in sorted(prover.old.families.keys() - families):
+            is_beside = kept.declared_in == leak.families[0].declared_in
+            origins[str(kept.location) if is_beside else kept.declared_in] = None
+        parts.append(f"keeps the {effect.flows_kept:,} from {some(origins)}")
+    if effect.own_gained:
+        parts.append(
+            f"applies {count(effect.own_gained, 'export')} on a host that now only exports it"
         )
+    elif effect.own_presumed:
+        parts.append("leaves each host its own, which it is presumed to apply")
+    else:
+        parts.append("leaves each host its own")
+    fix = f"Remove @@ at {places_of(leak.families)}. That {_listed(parts)}."
+    if effect.own_kept and prover.meant_flow(leak):
+        fix += " Do not just narrow the collector: it is also how each host gets its own."
+    if effect.own_kept and any(each.overrides or each.chain for each in prover.old.collectors):
+        fix += " The collector's overrides and arrows will no longer apply to it."
+    return _remedy(fix, "make-local", edits, effect)
+
+
+def narrowed(
+    prover: Prover, leak: Leak, candidate: Candidate, effect: ProvenEffect, why_not_local: str
+) -> Remedy:
+    narrow, edits = _narrowing(prover, leak.collecting, candidate)
     lines, wait = [narrow], ""
     if candidate.tag:
-        wait = _untagged(prover, candidate)
-        edits = [*_tagging(prover, candidate), *edits]
-        nodes = len({export.node for export in candidate.retagged.values()})
+        families = sorted({export.family for export in candidate.retagged})
+        wait = _untagged(prover.fleet, families, candidate)
+        edits = [*_tagging(prover.fleet, families, candidate), *edits]
+        nodes = len({export.node for export in candidate.retagged})
+        exports = "export" if len(families) == 1 else "exports"
         exporters = "the exporter has" if nodes == 1 else f"all {nodes:,} exporters have"
         lines = [
-            f"1. Tag the export at {prover.family.at} with {candidate.tag}, and deploy that alone.",
+            f"1. Tag the {exports} at {places_of(families)} with {candidate.tag}, and deploy "
+            "that alone.",
             f"2. Wait until {exporters} run, or the receivers will lose what they should keep. "
             "This lists those still to run:",
-            f"   pdbaudit query {_for_shell(wait)}",
+            f"   pdbaudit query {shlex.quote(wait)}",
             f"3. {narrow}",
         ]
-    parts = [_ends(numbers)]
-    if numbers.flows_kept:
-        parts.append(f"keeps the other {numbers.flows_kept:,}")
-    if numbers.own_kept:
+    parts = [_ends(effect)]
+    if effect.flows_kept:
+        parts.append(f"keeps the other {effect.flows_kept:,}")
+    if effect.own_kept:
         parts.append("leaves each node the exports of its own that it takes today")
     lines.append(f"That {_listed(parts)}.")
     if why_not_local:
         lines.append(f"Removing the @@ instead would {why_not_local}.")
     kind = "tag-then-narrow" if candidate.tag else "narrow"
-    return _remedy("\n".join(lines), kind, edits, numbers, wait)
+    return _remedy("\n".join(lines), kind, edits, effect, wait)
 
 
-def _ends(numbers: Numbers) -> str:
-    text = f"ends {count(numbers.flows_ended, 'leaked flow')}"
-    return text + f" (and {numbers.other_leaks_ended:,} of other findings)" * bool(
-        numbers.other_leaks_ended
-    )
+def _narrowing(prover: Prover, collecting: str, candidate: Candidate) -> tuple[str, list[Edit]]:
+    step = 3 if candidate.tag else 1
+    common = {"step": step, "action": "narrow", "in": collecting, "add": candidate.query}
+    if not prover.old.collectors:
+        inside = f" in {collecting}" if collecting else ""
+        text = (
+            f"Join this with `and` to the query of the collector{inside}, which --manifests would "
+            f"find:\n   {candidate.query}"
+        )
+        return text, [common | dict.fromkeys(("file", "line", "old", "new"))]
+    edits: list[Edit] = []
+    for old in prover.old.collectors:
+        new = _with(old, candidate)
+        edits.append(common | {"file": old.path, "line": old.line, "old": old.text, "new": new})
+    places = some(with_environments(map(prover.fleet.locate.collector, prover.old.collectors)))
+    if all(edit["new"] == new for edit in edits):
+        return f"Change the collector at {places} to:\n   {_folded(new, candidate)}", edits
+    return f"Join this with `and` to the queries at {places}:\n   {candidate.query}", edits
+
+
+def _ends(effect: ProvenEffect) -> str:
+    text = f"ends {count(effect.flows_ended, 'leaked flow')}"
+    others = effect.other_leaks_ended
+    return f"{text} (and {others:,} of other findings)" if others else text
 
 
 def _listed(parts: list[str]) -> str:
@@ -147,28 +151,23 @@ def _folded(collector: str, candidate: Candidate) -> str:
     return f"{old}\n    {joint}{rest}" if old and len(collector) > _LONGEST_LINE else collector
 
 
-def _places(
-    prover: Prover, families: list[Family]
+def _declarations(
+    fleet: Fleet, families: list[Family]
 ) -> dict[tuple[str, int], ExportDeclaration | None]:
     """Where the families are declared: below --manifests if they are found there."""
-    fleet, places = prover.fleet, {}
-    exports = (fleet.exports[code] for each in families for code in fleet.active_exports(each))
-    for file, line, environment in {
-        (e.file, e.line, fleet.nodes[e.node].environment) for e in exports
-    }:
-        found = prover.old.collecting.manifests.declaration(file, line, environment)
-        place = (
-            (found.path, found.first_line)
-            if found
-            else (short_path(file or "", environment), line or 0)
+    exports = chain(*map(fleet.exports.of_family, families))
+    places = {}
+    for file, location in {(each.file, each.location) for each in exports if each.active}:
+        found = fleet.collectors.manifests.declaration(file, location.line, location.environment)
+        places[(found.path, found.first_line) if found else (location.file, location.line or 0)] = (
+            found
         )
-        places[place] = found
     return dict(sorted(places.items()))
 
 
-def _tagging(prover: Prover, candidate: Candidate) -> list[Edit]:
+def _tagging(fleet: Fleet, families: list[Family], candidate: Candidate) -> list[Edit]:
     edits = []
-    for (file, line), declared in _places(prover, [prover.family]).items():
+    for (file, line), declared in _declarations(fleet, families).items():
         old = declared.tag_text if declared else None
         new = candidate.tag if declared else None
         if old:
@@ -180,14 +179,15 @@ def _tagging(prover: Prover, candidate: Candidate) -> list[Edit]:
     return edits
 
 
-def _untagged(prover: Prover, candidate: Candidate) -> str:
+def _untagged(fleet: Fleet, families: list[Family], candidate: Candidate) -> str:
     """PQL for the exporters whose exports lack the new tag."""
-    family = prover.family
-    path = family.at.rpartition(":")[0] or family.at
-    which = pql.clause("type = $type and file ~ $file", type=family.type, file=_regex(path) + "$")
-    neighbours = (each for each in prover.old.of_type if each.at.startswith(f"{path}:"))
-    if any(each.at != family.at for each in neighbours):
-        lines = sorted({export.line or 0 for export in candidate.retagged.values()})
+    type_, files = families[0].type, sorted({family.location.file for family in families})
+    pattern = _regex(files[0]) if len(files) == 1 else f"({'|'.join(map(_regex, files))})"
+    which = pql.clause("type = $type and file ~ $file", type=type_, file=f"{pattern}$")
+    tagged = {str(family.location) for family in families}
+    in_files = chain.from_iterable(fleet.exports.declared_in_file(type_, file) for file in files)
+    if any(str(family.location) not in tagged for family in in_files):
+        lines = sorted({export.line or 0 for export in candidate.retagged})
         which = replace(which, text=f"{which.text} and line in {lines}")
     template = "resources[certname] { exported = true and $which and !(tag ~ $tag) }"
     return pql.clause(template, which=which, tag=f"^{candidate.prefix}").text
@@ -196,7 +196,3 @@ def _untagged(prover: Prover, candidate: Candidate) -> str:
 def _regex(text: str) -> str:
     """A pattern without spaces or backslashes, which survives wrapping and quoting."""
     return re.sub(r"[^\w/.-]", ".", text)
-
-
-def _for_shell(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"

@@ -1,148 +1,147 @@
 """A change tried on a fleet from end to end."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from pdbaudit.audit.coverage import require_known_names
-from pdbaudit.audit.loading import load_fleet
-from pdbaudit.audit.running import Audit, audit_fleet, needs_for, reaches
-from pdbaudit.change import effects, stops
-from pdbaudit.change.aftermath import Aftermath
+from pdbaudit.audit.loading import load_fleet, needs_for
+from pdbaudit.audit.result import reaches
+from pdbaudit.audit.running import audit_fleet
 from pdbaudit.change.caveats import caveats_of
 from pdbaudit.change.changes import Change, CollectorChange, MadeLocal
-from pdbaudit.change.effects import Effect
-from pdbaudit.change.stops import Stop
-from pdbaudit.change.swap import Replaced, Swap, by_node, collecting_of
+from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, Effect, of_made_local, of_swap
+from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
+from pdbaudit.change.stops import Stop, refused_queries, stops_after
+from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.compare.concat_files import FileDiff, file_diffs
-from pdbaudit.fleet.attribution import attach_manifests
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding
+from pdbaudit.compare.findings import FindingShift, shifts
+from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export
 from pdbaudit.model.needs import Source
 from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import Manifests
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    change: Change
-    fleet: Fleet
-    effect: Effect
-    stops: list[Stop]
-    swap: Swap | None = None
-
-    @property
-    def stopped(self) -> set[int]:
-        return {stop.node for stop in self.stops if stop.certain}
-
-
-class Shift(NamedTuple):
-    """A finding that the change bears on, with how many rows it has before and after."""
-
-    finding: Finding
-    before: int
-    after: int
-
-    @property
-    def verb(self) -> str:
-        if not (self.before and self.after):
-            return "ends" if self.before else "begins"
-        return "grows" if self.after > self.before else "shrinks"
+from pdbaudit.model.selection import Selection, selected_nodes
+from pdbaudit.predict.next_run import NextRun, PendingChange
+from pdbaudit.puppet.manifests import Collector, Manifests
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    prediction: Prediction
-    shifts: list[Shift]
+    description: str
+    fleet: Fleet
+    effect: Effect
+    stops: list[Stop]
+    shifts: list[FindingShift]
     caveats: list[str]
     diffs: list[FileDiff] | None  # None: they were not asked for
 
     def fails(self, fail_on: str) -> bool:
-        worse = (each.finding for each in self.shifts if each.after > each.before)
-        stopping = bool(self.prediction.stops) and fail_on != "never"
-        return stopping or any(reaches(finding.severity, fail_on) for finding in worse)
+        worse = (shift.finding.severity for shift in self.shifts if shift.is_worse)
+        stopping = bool(self.stops) and fail_on != "never"
+        return stopping or any(reaches(severity, fail_on) for severity in worse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A change, as it bears on one fleet."""
+
+    effect: Effect
+    manifests: Manifests  # with the change made
+    swap: Swap | None = None
+    only_on: Mapping[Collector, Collection[Node]] = field(default_factory=dict)
+    made_local: Sequence[Export] = ()
 
 
 def simulate(
-    source: Source,
-    change: Change,
-    *,
-    manifests: Manifests | None = None,
-    policy: Policy | None = None,
-    with_diffs: bool = False,
+    source: Source, change: Change, manifests: Manifests | None, policy: Policy, with_diffs: bool
 ) -> Simulation:
-    policy = policy or Policy()
     fleet = load_fleet(source, change.needs(needs_for(policy, Selection(), CHECKS)), manifests)
     require_known_names(fleet, policy)
-    prediction = predict(fleet, change)
-    changed = changed_fleet(prediction)
-    audits = (audit_fleet(each, policy=policy, prove=False) for each in (fleet, changed))
-    diffs = None
-    if with_diffs:
-        touched = (
-            node for rows in prediction.effect.rows.values() for node in distinct(rows.receiver)
-        )
-        diffs = file_diffs(fleet, changed, {*touched, *prediction.effect.nodes})
-    caveats = [*fleet.notices, *caveats_of(fleet, prediction.effect, prediction.swap)]
-    return Simulation(prediction, list(_shifts(*audits)), caveats, diffs)
+    trial = _made_local(fleet, change) if isinstance(change, MadeLocal) else _swapped(fleet, change)
+    pending, stops = _pending(fleet, trial, [GAINS]), _stops(fleet, trial)
 
-
-def predict(fleet: Fleet, change: Change) -> Prediction:
-    """What each node would gain and lose, against the catalog that it has now."""
-    if isinstance(change, MadeLocal):
-        effect = effects.of_made_local(fleet, change.exports(fleet))
-        return Prediction(change, fleet, effect, stops.of_effect(fleet, effect))
-    collecting, chosen = collecting_of(fleet), change.chosen_nodes(fleet)
-    new = by_node(
-        each for collector in change.new for each in collecting.runs_on(collector, chosen)
+    simulated = SimulatedCatalogs(
+        fleet, trial.effect, {stop.node for stop in stops if stop.certain}
     )
-    swap = Swap(Replaced(fleet, collecting, change.type, change.old), new)
-    _require_something_to_try(fleet, change, swap)
-    effect = effects.of_swap(swap)
-    return Prediction(change, fleet, effect, stops.of_swap(swap, effect), swap)
+    changed = build_fleet(
+        simulated.catalogs(pending.new_collectors, trial.made_local),
+        trial.manifests if manifests else None,
+        only_on=trial.only_on,
+        self_collected=simulated.self_collected,
+    )
+    # A node that stops has its old catalog, so its checks must know of the change too.
+    before, after = NextRun.of(fleet), NextRun.of(changed, pending)
+    return Simulation(
+        change.description,
+        fleet,
+        trial.effect,
+        stops,
+        list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
+        [*(notice.text for notice in fleet.notices), *caveats_of(fleet, trial.effect, trial.swap)],
+        file_diffs(fleet, changed, trial.effect.touched_nodes) if with_diffs else None,
+    )
 
 
-def _require_something_to_try(fleet: Fleet, change: CollectorChange, swap: Swap) -> None:
-    """A slip of the keyboard must not pass as a harmless change."""
-    if not len(swap.nodes):
-        container = (change.old or change.new)[0].container
-        known = container.name in fleet.catalogs.code_names
-        hint = "" if known else did_you_mean(container.name, fleet.catalogs.code_names)
+def _made_local(fleet: Fleet, change: MadeLocal) -> _Trial:
+    exports = change.exports(fleet)
+    return _Trial(of_made_local(fleet, exports), change.manifests, made_local=exports)
+
+
+def _swapped(fleet: Fleet, change: CollectorChange) -> _Trial:
+    nodes = selected_nodes(fleet.nodes, change.where)
+    runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
+    swap = Swap(ReplacedCollectors(fleet, change.type, change.old), grouped(runs, lambda r: r.node))
+    # A slip of the keyboard must not pass as a harmless change.
+    if not (swap.new or swap.old.nodes):
+        container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
+        hint = "" if container.name in known else did_you_mean(container.name, known)
         raise CannotAuditError(f"That collector, in {container}, would run on no node.{hint}")
-    if not (change.old or fleet.of_type(change.type)):
-        hint = did_you_mean(change.type, {family.type for family in fleet.families})
+    if not (change.old or fleet.exports.of_type(change.type)):
+        hint = did_you_mean(change.type, fleet.exports.types)
         raise CannotAuditError(f"No export has the type '{change.type}'.{hint}")
+    manifests = change.manifests.changed(change.old, change.new)
+    effect = of_swap(swap, change.overrides_differ)
+    return _Trial(effect, manifests, swap, dict.fromkeys(change.new, swap.new.keys()))
 
 
-def changed_fleet(prediction: Prediction) -> Fleet:
-    fleet, change, swap = prediction.fleet, prediction.change, prediction.swap
-    aftermath = Aftermath(fleet, prediction.effect, prediction.stopped)
-    if isinstance(change, MadeLocal):
-        changed = Fleet(aftermath.catalogs({}, change.exports(fleet)))
-        if fleet.collecting:
-            attach_manifests(changed, change.manifests)
-    else:
-        assert swap is not None
-        written = {tuple((o.name, o.text) for o in c.overrides) for c in change.old + change.new}
-        overridden = swap.old.sites if len(written) > 1 else None
-        changed = Fleet(aftermath.catalogs(swap.new, overridden=overridden))
-        if fleet.collecting:
-            only_on = dict.fromkeys(change.new, swap.new.keys())
-            attach_manifests(changed, change.manifests.changed(change.old, change.new), only_on)
-    aftermath.settle(changed)
-    return changed
+def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:
+    """It goes by names, so that it holds for the changed fleet too."""
+    effect, made_local, everyone = trial.effect, set(trial.made_local), set(fleet.nodes)
+    by_name = {(export.node, export.ref): export for export in fleet.exports}
+    taken = [*map(effect.rows.__getitem__, gains), effect.collected_anew]
+
+    def takers(namesake: Export) -> set[Node]:
+        if (export := by_name[namesake.node, namesake.ref]) in made_local:
+            return {export.node}
+        return set().union(*(rows.of_export(export).receiver.distinct for rows in taken))
+
+    def losers(namesake: Export) -> set[Node]:
+        if (export := by_name[namesake.node, namesake.ref]) in made_local:
+            return everyone
+        return set(effect.rows[LOSES].of_export(export).receiver.distinct)
+
+    return PendingChange(takers, losers, trial.swap.new if trial.swap else {})
 
 
-def _shifts(before: Audit, after: Audit) -> Iterator[Shift]:
-    old, new = ({finding.id: finding for finding in each.findings} for each in (before, after))
-    for key in {**old, **new}:
-        sizes = [len(each[key].rows) if key in each else 0 for each in (old, new)]
-        if key in old and key in new and old[key].severity != new[key].severity:
-            yield from (Shift(old[key], sizes[0], 0), Shift(new[key], 0, sizes[1]))
-        elif sizes[0] != sizes[1]:
-            yield Shift(new.get(key) or old[key], *sizes)
+def _stops(fleet: Fleet, trial: _Trial) -> list[Stop]:
+    rows = trial.effect.rows
+    with_change = replace(
+        fleet, collectors=fleet.collectors.changed(trial.manifests, trial.only_on)
+    )
+    next_run = NextRun.of(with_change, _pending(fleet, trial, [GAINS]))
+    taken = [*rows[GAINS].exports, *trial.effect.collected_anew.exports]
+    stops = stops_after(next_run, taken)
+    if rows[MAY_GAIN]:
+        perhaps = replace(next_run, change=_pending(fleet, trial, [GAINS, MAY_GAIN]))
+        further = stops_after(perhaps, taken + rows[MAY_GAIN].exports) - stops
+        stops.update(stop._replace(certain=False) for stop in further)
+    if trial.swap:
+        stops.update(refused_queries(trial.swap))
+    return sorted(
+        stops, key=lambda s: (s.node.name, s.export.position if s.export else -1, s.reason)
+    )

@@ -1,34 +1,34 @@
-"""One file a check: a pure function of the fleet and the policy, whose docstring is its manual."""
+"""One file a check. Its docstring is its manual, and its CHECK all that other code knows of it."""
 
 from importlib import import_module
-from types import ModuleType
 
-LEAK_CHECKS = (
-    "host-local",
-    "cross-boundary",
-    "wrong-role",
-    "misaddressed",
-    "ignored-tag",
-    "cross-environment",
-)
+from pdbaudit.checks.contract import Check
+
 # In the order in which to fix them: what stops a compile, what is exposed, what is missing.
-CHECKS = (
-    "duplicate-export",
-    "missing-dependency",
-    "exposed-secret",
-    *LEAK_CHECKS,
-    "lost-value",
-    "orphan-fragment",
-    "missing-flow",
-    "empty-collector",
-    "uncollected-export",
-    "self-realized",
-    "ghost-copy",
-    "stale-export",
-    "stale-receiver",
-    "broad-collector",
+_FILES = (
+    "duplicate_export",
+    "missing_dependency",
+    "exposed_secret",
+    "host_local",
+    "cross_boundary",
+    "wrong_role",
+    "misaddressed",
+    "ignored_tag",
+    "cross_environment",
+    "lost_value",
+    "orphan_fragment",
+    "missing_flow",
+    "empty_collector",
+    "uncollected_export",
+    "self_realized",
+    "ghost_copy",
+    "stale_export",
+    "stale_receiver",
+    "broad_collector",
 )
 
-
-def module_of(check: str) -> ModuleType:
-    return import_module(f"pdbaudit.checks.{check.replace('-', '_')}")
+BY_NAME: dict[str, Check] = {
+    file.replace("_", "-"): import_module(f"{__name__}.{file}").CHECK for file in _FILES
+}
+CHECKS = tuple(BY_NAME)
+LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].leak)

@@ -32,41 +32,42 @@ A tag that is explicit, but that too many exports share.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
-from pdbaudit.fleet.collecting import automatic_among
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Finding, Result, needs_manifests
-from pdbaudit.model.flows import Flows
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY, breadth
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
+
+_WORDING = {
+    EMPTY: "takes every export of its type",
+    TARGET_ONLY: "takes every fragment for its target",
+    AUTOMATIC_TAG: "selects by an automatic tag",
+}
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    if not (collecting := fleet.collecting):
-        yield needs_manifests()
-        return
-    wording = {
-        EMPTY: "takes every export of its type",
-        TARGET_ONLY: "takes every fragment for its target",
-        AUTOMATIC_TAG: "selects by an automatic tag",
-    }
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     sites = defaultdict(list)
-    for collector in collecting.manifests.collectors:
-        if collector.exported and (runs := collecting.runs(collector)):
-            span = fleet.of_type(collector.type)
-            exports = fleet.exports[span.start : span.stop]
-            if kind := breadth(collector, collecting.manifests, automatic_among(exports)):
-                site = runs[0].site
-                sites[collector.type, site.code_name, kind].append(fleet.site_code(site))
-    for (type_, code, kind), found in sorted(sites.items()):
-        yield Finding(
+    for collector in fleet.collectors.manifests.collectors:
+        runs = fleet.collectors.runs(collector) if collector.exported else []
+        if runs and (breadth := fleet.collectors.breadth(collector)):
+            sites[collector.type, runs[0].site.code_name, breadth].append(runs[0].site)
+    of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
+    for (type_, collecting, breadth), found in sorted(sites.items()):
+        yield Fault(
             severity="info",
-            message=f"A collector of {type_} in {code} {wording[kind]}",
+            message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
             fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
-            rows=Flows.of(site=found),
+            rows=Flows.of(Flow(site=site) for site in found),
             type=type_,
-            collecting=code,
-            subject=kind,
-            concerns=tuple(fleet.of_type(type_)),
+            collecting=collecting,
+            subject=breadth,
+            concerns=of_type(type_),
             inferred=False,
         )
+
+
+CHECK = Check(find, requires_manifests=True)

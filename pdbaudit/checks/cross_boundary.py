@@ -35,39 +35,41 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 Nodes without the fact. They are listed as not checked.
 """
 
-import json
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
+from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.policy import Policy, Premise
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for fact in dict.fromkeys(policy.boundaries):
-        sides = Sides(fleet, [label(node.fact(fact)) for node in fleet.nodes])
-        for family, flows in fleet.flowing():
-            for collecting, rows in by_collecting_code(fleet, sides.crossing(flows)):
-                yield Finding(
-                    severity="error",
-                    message=f"{family.heading} cross the boundary {fact}",
-                    fix=(
-                        f"Tag the export at {family.at} with the node's {fact}. Once every "
-                        "exporter has run, ask for that tag in the collector."
-                    ),
-                    rows=rows,
-                    family=family,
-                    collecting=collecting,
-                    subject=fact,
-                    evidence=(f"{fact} goes {sides.directions(rows)}",),
-                    inferred=False,
-                )
-        if unplaced := sides.unplaced():
-            yield Unchecked(reason=f"they lack the fact {fact}", nodes=unplaced)
+        sides = Sides(partial(Node.fact, dotted=fact))
+        for family, collecting, rows in sides.crossing(fleet.trail.flows).by_route():
+            yield Fault(
+                severity="error",
+                message=f"{family.heading} cross the boundary {fact}",
+                fix=(
+                    f"Tag the export at {family.location} with the node's {fact}. Once every "
+                    "exporter has run, ask for that tag in the collector."
+                ),
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                subject=fact,
+                evidence=(f"{fact} goes {sides.directions(rows)}",),
+                premises=(Premise("boundary", fact),),
+                intent=Intent(same_facts=(fact,)),
+                inferred=False,
+            )
+        if unplaced := sides.unplaced(fleet):
+            yield Unchecked("lacks-fact", f"they lack the fact {fact}", fact, nodes=unplaced)
 
 
-def label(value: Any) -> str | None:
-    """A fact's value as one side of a boundary."""
-    return value if value is None or isinstance(value, str) else json.dumps(value, sort_keys=True)
+CHECK = Check(find, leak=True, reads=Data.NONE)

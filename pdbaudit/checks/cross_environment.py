@@ -41,34 +41,45 @@ now, so a node that has just moved shows until its receivers have run.
 
 from collections.abc import Iterator
 
-import numpy as np
-
+from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    sides = Sides(fleet, [node.environment for node in fleet.nodes])
-    alike = np.eye(len(sides.labels) + 1, dtype=np.bool_)
-    for group in policy.same_environment:
-        members = [code for code, name in enumerate(sides.labels) if matches_any(name, group)]
-        alike[np.ix_(members, members)] = True
-    for family, flows in fleet.flowing():
-        for collecting, rows in by_collecting_code(fleet, sides.crossing(flows, alike)):
-            yield Finding(
-                severity="warning",
-                message=f"{family.heading} reach other environments",
-                fix=(
-                    f'Tag the export at {family.at} with "env_${{environment}}". Once every '
-                    "exporter has run, ask for that tag in the collector."
-                ),
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                evidence=(f"environment goes {sides.directions(rows)}",),
-            )
-    if unplaced := sides.unplaced():
-        yield Unchecked(reason="their catalogs name no environment", nodes=unplaced)
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    def are_apart(one: str, other: str) -> bool:
+        for group in policy.same_environment:
+            if matches_any(one, group) and matches_any(other, group):
+                return False
+        return one != other
+
+    sides = Sides(lambda node: node.environment)
+    crossing = fleet.trail.flows.where_ends(lambda each: sides.of(each.node), sides.of, are_apart)
+    for family, collecting, rows in crossing.by_route():
+        yield Fault(
+            severity="warning",
+            message=f"{family.heading} reach other environments",
+            fix=(
+                f'Tag the export at {family.location} with "env_${{environment}}". Once every '
+                "exporter has run, ask for that tag in the collector."
+            ),
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(f"environment goes {sides.directions(rows)}",),
+            intent=Intent(own_environment=True),
+        )
+    if unplaced := sides.unplaced(fleet):
+        yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
+
+
+def _excuses(policy: Policy) -> tuple[str, ...]:
+    return tuple(" = ".join(sorted(group)) for group in policy.same_environment)
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE, excuses=_excuses)

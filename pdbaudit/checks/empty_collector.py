@@ -29,83 +29,88 @@ parameter that the exports leave at its default, which is not stored.
 Collectors under a condition that needs Hiera, and types that nobody exports.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
-from pdbaudit.checks.evidence.near_misses import near_miss
-from pdbaudit.checks.uncollected_export import uncollected
-from pdbaudit.common.verdict import Verdict
+from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses
+from pdbaudit.checks.evidence.uncollected import uncollected
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import count
-from pdbaudit.fleet.collecting import Collecting, Running
+from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import YES
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result, needs_manifests
-from pdbaudit.model.flows import Flows
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
-from pdbaudit.predict.receivers import Takers
-from pdbaudit.puppet.names import short_path
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    if not (collecting := fleet.collecting):
-        yield needs_manifests()
-        return
-    takers = Takers(fleet)
-    for type_ in sorted({family.type for family in fleet.families}):
-        span = fleet.of_type(type_)
-        left = [e for e in uncollected(fleet, span) if not takers.surely_taken(e).any()]
-        if not left:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    for type_ in fleet.exports.types:
+        unreceived = uncollected(fleet, fleet.exports.of_type(type_))
+        if left := [each for each in unreceived if not next_run.receivers.by_manifests(each)]:
+            near_misses, concerns = NearMisses(left), frozenset(left)
+            for runs in _idle_collectors(fleet, type_):
+                yield _fault(runs, left[0], concerns, near_misses.likeliest(runs))
+
+
+def _idle_collectors(fleet: Fleet, type_: str) -> Iterator[list[CollectorRun]]:
+    """For each collector that takes nothing anywhere, where it surely runs."""
+    flows = fleet.trail.of_type(type_)
+    busy = {site.collector_at for site in flows.site.distinct}
+    # The same line in another environment is the same collector.
+    collectors = fleet.collectors.manifests.collectors_of(type_)
+    for alike in grouped(collectors, lambda c: (c.short_path, c.container, c.text)).values():
+        if any(each.at in busy or fleet.collectors.own_exports(each) for each in alike):
             continue
-        flows = fleet.flows.of_exports(span.start, span.stop)
-        busy = {fleet.sites[site].collector_at for site in distinct(flows.site)}
-        # The same line in another environment is the same collector.
-        alike = defaultdict(list)
-        for each in collecting.of_type(type_):
-            alike[short_path(f"/{each.path}", each.environment), each.container, each.text].append(
-                each
-            )
-        for collectors in alike.values():
-            runs = [running for each in collectors for running in collecting.runs(each)]
-            idle = [running for running in runs if running.resolved.runs is Verdict.YES]
-            if not idle or any(each.at in busy for each in collectors):
-                continue
-            if not any(_may_take(fleet, collecting, running, flows) for running in runs):
-                yield _finding(fleet, idle, left)
+        runs = list(chain(*map(fleet.collectors.runs, alike)))
+        certain = [run for run in runs if run.is_certain]
+        if certain and not any(_may_take(fleet, run, flows) for run in runs):
+            yield certain
 
 
-def _may_take(fleet: Fleet, collecting: Collecting, running: Running, flows: Flows) -> bool:
-    span = fleet.of_type(running.collector.type)
-    own = (export for export in fleet.exports_by_node[running.node].tolist() if export in span)
-    if any(collecting.from_itself(running, export) for export in own):
-        return True
-    verdicts = collecting.from_others(running)
-    if not verdicts.any() or (verdicts == YES).any():
-        return bool(verdicts.any())
-    # The query is partly unknown, but the node's catalog shows what it did not take.
-    unsettled = (
-        fleet.compiled[fleet.exporter[span.start : span.stop]] >= fleet.compiled[running.node]
-    )
-    unsettled[flows.export[flows.receiver == running.node] - span.start] = True
-    return bool(verdicts[unsettled].any())
+def _may_take(fleet: Fleet, run: CollectorRun, flows: Flows) -> bool:
+    held = set(flows.to(run.node).exports)
+    for export, verdict in fleet.collectors.export_index(run.collector.type).matching(run.queries):
+        if not export.active or export.node is run.node:
+            continue
+        # Where the query is partly unknown, the node's catalog shows what it did not take.
+        if verdict is YES or export in held or not run.node.compiled_after(export.node):
+            return True
+    return False
 
 
-def _finding(fleet: Fleet, idle: list[Running], left: list[int]) -> Finding:
-    collector = idle[0].collector
-    first_on = {running.node: running for running in reversed(idle)}
-    nodes = sorted(first_on)
-    miss = near_miss(fleet, idle, left)
-    example = fleet.exports[miss.exports[0] if miss and miss.exports else left[0]]
+def _fault(
+    runs: list[CollectorRun], first: Export, left: frozenset[Export], miss: NearMiss | None
+) -> Fault:
+    type_, site = runs[0].collector.type, runs[0].site
+    sites = {run.node: run.site for run in reversed(runs)}
+    example = min(miss.exports) if miss and miss.exports else first
     unused = f"nobody takes {count(len(left), 'export')} of its type, such as {example.ref}"
-    return Finding(
+    return Fault(
         severity="warning",
-        message=f"A collector of {collector.type} in {idle[0].site.code_name} takes nothing",
-        fix=miss.fix if miss else f"Mend the query at {collector.at}, or remove the collector.",
-        rows=Flows.of(receiver=nodes, site=[fleet.site_code(first_on[n].site) for n in nodes]),
-        type=collector.type,
-        collecting=idle[0].site.code_name,
+        message=f"A collector of {type_} in {site.code_name} takes nothing",
+        fix=miss.fix if miss else f"Mend the query at {site.location}, or remove the collector.",
+        rows=Flows.of(Flow(receiver=node, site=sites[node]) for node in sorted(sites)),
+        type=type_,
+        collecting=site.code_name,
         evidence=(unused, miss.why) if miss else (unused,),
         values=miss.values if miss else (),
-        concerns=tuple(left),
-        explains=miss.exports if miss else (),
+        concerns=left,
+        explains=miss.exports if miss else frozenset(),
     )
+
+
+def _unexplained(fault: Fault, known: Consequences) -> Flows:
+    return fault.rows.unless(receiver=lambda node: (fault.type, node) in known.starved)
+
+
+CHECK = Check(
+    find,
+    requires_manifests=True,
+    compares_answers=True,
+    explains=lambda fault: Consequences(uncollected=set(fault.explains)),
+    unexplained=_unexplained,
+)

@@ -39,51 +39,47 @@ names and shapes, so a clean result is no proof.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pdbaudit.checks.evidence.grouping import by_family, labelled
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.secrets import secrets_in
-from pdbaudit.model.codes import NONE
-from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     exposed = {}
-    for export in fleet.active_exports():
-        if secret := _secret(fleet.exports[export].parameters):
+    for export in fleet.exports.active:
+        if secret := _secret(export.parameters):
             exposed[export] = f"holds {secret}"
-    for copy, origins in fleet.candidates.items():
-        for export in origins:
-            exported = fleet.exports[export].parameters
-            added = {
-                k: v for k, v in fleet.resources[copy].parameters.items() if exported.get(k) != v
-            }
+    for copy in fleet.trail.flows.copy.distinct + fleet.trail.untraced.copy.distinct:
+        for export in copy.candidates:
+            added = {k: v for k, v in copy.parameters.items() if export.parameters.get(k) != v}
             if export not in exposed and (secret := _secret(added)):
                 exposed[export] = f"has a copy {_place(fleet, export, copy)} that holds {secret}"
-    for family, members in by_family(fleet, exposed):
-        export, what = next(iter(members.items()))
-        yield Finding(
+    for family, rows in Flows.of_exports(exposed).by_family():
+        yield Fault(
             severity="warning",
             message=f"{family.heading} put a secret in PuppetDB in clear text",
             fix=(
                 "Look the secret up on the receiver and wrap it in Sensitive there; wrapped in an "
                 "export, it would be lost. Then change the secret."
             ),
-            rows=Flows.of(export=list(members)),
+            rows=rows,
             family=family,
-            evidence=(f"{labelled(fleet, export)} {what}",),
+            evidence=(f"{rows.exports[0]} {exposed[rows.exports[0]]}",),
         )
 
 
-def _place(fleet: Fleet, export: int, copy: int) -> str:
-    rows = Flows.joined([fleet.flows.of_exports(export, export + 1), fleet.untraced])
-    _, node, _, code = next(iter(rows[rows.copy == copy]), (NONE,) * 4)
-    if node == NONE:
-        return "elsewhere"
-    site = fleet.site(code)
-    where = f"at {site.collector_at}" if site.collector_at else f"in {site.container}"
-    return f"on {fleet.nodes[node].name}" + (f", collected {where}," if site.container else "")
+def _place(fleet: Fleet, export: Export, copy: Copy) -> str:
+    for flows in (fleet.trail.of_export(export), fleet.trail.untraced):
+        if holding := flows.where(copy=lambda held: held is copy):
+            node, site = holding.receivers[0], holding.first.site
+            where = f"at {site.location}" if site.location else f"in {site.container}"
+            return f"on {node.name}" + (f", collected {where}," if site.container else "")
+    return "elsewhere"
 
 
 def _secret(parameters: Mapping[str, Any]) -> str:
@@ -91,3 +87,6 @@ def _secret(parameters: Mapping[str, Any]) -> str:
         if kind := min(secrets_in(value, name), default=""):
             return f"{kind} in its parameter {name}"
     return ""
+
+
+CHECK = Check(find, unwanted_flows=lambda fleet, rows: len(fleet.trail.of_exports(rows.exports)))

@@ -34,49 +34,56 @@ snapshot do.
 
 from collections.abc import Iterator
 
-import numpy as np
-
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import codes, distinct
-from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    inactive = ~fleet.active[fleet.exporter]
-    for family, flows in fleet.flowing() if inactive[:-1].any() else ():
-        for collecting, rows in by_collecting_code(fleet, flows[inactive[flows.export]]):
-            exporters = fleet.names(fleet.exporter[distinct(rows.export)].tolist())
-            yield Finding(
-                severity="warning",
-                message=f"{family.heading} outlive their exporter",
-                fix=_FIX,
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                evidence=(f"deactivated or expired: {some(exporters)}",),
-                inferred=False,
-            )
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    outliving = fleet.trail.flows.unless(export=lambda export: export.active)
+    for family, collecting, rows in outliving.by_route():
+        yield Fault(
+            severity="warning",
+            message=f"{family.heading} outlive their exporter",
+            fix=_FIX,
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(f"deactivated or expired: {some(certnames(rows.exporters))}",),
+            inferred=False,
+        )
 
-    copies = fleet.untraced.copy.tolist()
     # Alike exports that are all inactive leave a ghost too, though whose is unknown.
-    gone = fleet.untraced[np.array([inactive[fleet.candidates[c]].all() for c in copies], np.bool_)]
-    types = sorted({fleet.resources[copy].type for copy in copies})
-    keys = codes(types.index(fleet.resources[copy].type) for copy in gone.copy.tolist())
-    for number, of_type in gone.grouped(keys):
-        for collecting, rows in by_collecting_code(fleet, of_type):
-            yield Finding(
+    gone = fleet.trail.untraced.unless(copy=lambda copy: any(e.active for e in copy.candidates))
+    for type_, of_type in gone.grouped(gone.copy.mapped(lambda copy: copy.type)):
+        for collecting, rows in of_type.by_collecting_code():
+            yield Fault(
                 severity="warning",
-                message=f"Copies of {types[number]} outlive their export",
+                message=f"Copies of {type_} outlive their export",
                 fix=_FIX,
                 rows=rows,
-                type=types[number],
+                type=type_,
                 collecting=collecting,
-                evidence=(f"no active node exports {fleet.resources[rows.copy[0]].ref}",),
+                evidence=(
+                    f"no active node exports {min(each.ref for each in rows.copy.distinct)}",
+                ),
             )
     if not fleet.catalogs.has_node_states:
         reason = "an export archive does not say which nodes are deactivated"
-        yield Unchecked(reason=reason, routine=True)
+        yield Unchecked("no-node-states", reason, routine=True)
+
+
+CHECK = Check(
+    find,
+    compares_answers=True,
+    unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+    reports_gone_exports=True,
+    fixed_by_retiring=True,
+)

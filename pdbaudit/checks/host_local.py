@@ -44,76 +44,75 @@ Text behind `source =>`, merged YAML and JSON, settings inside braces, and
 types other than fragments. Declare those with `--local`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from pdbaudit.checks.evidence.clashes import Clash, find_clashes
+from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.evidence.clashes import Claim, Clash, ContestedSetting, find_clashes
 from pdbaudit.checks.evidence.rules import is_inside
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.choosing import mask_of
-from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, Mask, distinct
-from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.policy import Policy, Premise
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.names import code_name
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     local = [code_name(name) for name in policy.local]
-    declared = mask_of(bool(local) and is_inside(export, local) for export in fleet.exports)
+    declared = {export for export in fleet.exports if local and is_inside(export, local)}
     clashes = find_clashes(fleet, policy)
-    for family, flows in fleet.flowing():
-        clash = clashes.get(int(fleet.family_of[family.exports.start]))
-        chosen = declared | _like_the_clashing(fleet, family, clash) if clash else declared
-        if chosen[family.exports.start : family.exports.stop].any():
-            for collecting, rows in by_collecting_code(fleet, flows[chosen[flows.export]]):
-                is_declared = bool(declared[rows.export].any())
-                yield _finding(fleet, family, collecting, rows, clash, is_declared)
-        elif unseen := _unseen(fleet, flows):
-            yield Unchecked(reason=unseen, family=family)
+    merged = {file.path for file in fleet.concats.all_files if file.format != "plain"}
+    for family, flows in fleet.trail.by_family():
+        exports, clash = fleet.exports.of_family(family), clashes.get(family)
+        leaking = declared.intersection(exports)
+        if clash:
+            leaking.update(_like_the_clashing(fleet, exports, clash.setting))
+        if not leaking:
+            yield from _unreadable_text(fleet, family, flows, merged)
+            continue
+        for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
+            premises = () if declared.isdisjoint(rows.exports) else policy.local_premises
+            yield _fault(family, collecting, rows, clash, premises)
 
 
-def _like_the_clashing(fleet: Fleet, family: Family, clash: Clash) -> Mask:
+def _like_the_clashing(
+    fleet: Fleet, exports: Sequence[Export], setting: ContestedSetting
+) -> Iterator[Export]:
     """The family, but for what a general-purpose define exports on behalf of other classes."""
-    chosen = np.zeros(len(fleet.exports) + 1, np.bool_)
-    callers = {fleet.exports[export].containers for export in family.exports}
-    if len(callers) > 1:
-        callers = {
-            fleet.exports[export].containers
-            for export in family.exports
-            if _mentions(fleet, export, clash)
-        }
-    chosen[[e for e in family.exports if fleet.exports[e].containers in callers]] = True
-    return chosen
+    by_caller = grouped(exports, lambda export: export.containers)
+    for siblings in by_caller.values():
+        if len(by_caller) == 1 or any(_mentions(fleet, export, setting) for export in siblings):
+            yield from siblings
 
 
-def _mentions(fleet: Fleet, export: int, clash: Clash) -> bool:
-    if any(claim.piece.export == export for claim in clash.claims):
-        return True
-    texts = (fleet.concats.fragment(f).text for f in fleet.concats.carried(fleet.exports[export]))
-    mark = f"[{clash.section}]" if clash.openings > 1 else clash.key
-    return any(mark in text for text in texts if text)
+def _mentions(fleet: Fleet, export: Export, setting: ContestedSetting) -> bool:
+    mark = f"[{setting.section}]" if setting.openings > 1 else setting.key
+    fragments = map(fleet.concats.fragment, fleet.concats.carried(export))
+    return export in setting.exports or any(mark in (each.text or "") for each in fragments)
 
 
-def _finding(
-    fleet: Fleet, family: Family, collecting: str, rows: Flows, clash: Clash | None, declared: bool
-) -> Finding:
+def _fault(
+    family: Family, collecting: str, rows: Flows, clash: Clash | None, declared: tuple[Premise, ...]
+) -> Fault:
     evidence = ["--local or the policy declares it host-local"] if declared else []
-    fix = f"Remove @@ at {family.at}, so that each host applies only its own."
+    fix = f"Remove @@ at {family.location}, so that each host applies only its own."
     mixed = bool(clash and clash.mixed and clash.with_own and not declared)
     if clash:
-        evidence.append(_described(fleet, clash))
+        evidence.append(_described(clash.setting))
     if clash and mixed:
-        part = f"[{clash.section}]" if clash.openings > 1 else f'"{clash.key}"'
+        setting = clash.setting
+        part = f"[{setting.section}]" if setting.openings > 1 else f'"{setting.key}"'
         fix = (
-            f"Split the text at {family.at}: move {part} into a fragment of its own that is not "
-            "exported, and go on exporting the rest, which other hosts need. No collector can "
+            f"Split the text at {family.location}: move {part} into a fragment of its own that is "
+            "not exported, and go on exporting the rest, which other hosts need. No collector can "
             "separate the two while they share a fragment."
         )
-    return Finding(
+    return Fault(
         severity="error" if declared or (clash and clash.with_own) else "info",
         message=f"{family.heading} describe one host, but reach others",
         fix=fix,
@@ -121,42 +120,50 @@ def _finding(
         family=family,
         collecting=collecting,
         evidence=tuple(evidence),
-        values=(_values(fleet, clash),) if clash else (),
+        values=(_values(clash.setting),) if clash else (),
+        premises=declared,
+        intent=Intent(own_host=True, separable=not mixed),
         inferred=not declared,
-        separable=not mixed,
     )
 
 
-def _described(fleet: Fleet, clash: Clash) -> str:
-    values = count(len({claim.value for claim in clash.claims}), "value")
-    place = f"{clash.path} on {fleet.nodes[clash.node].name}"
-    if clash.openings > 1:
-        opened = f"opens [{clash.section}] {clash.openings:,} times"
-        text = f'{place} {opened}, with {values} of "{clash.key}"'
+def _described(setting: ContestedSetting) -> str:
+    values = count(setting.distinct_values, "value")
+    place = f"{setting.path} on {setting.node.name}"
+    if setting.openings > 1:
+        opened = f"opens [{setting.section}] {setting.openings:,} times"
+        text = f'{place} {opened}, with {values} of "{setting.key}"'
     else:
-        text = f'{place} has {values} of "{clash.key}", which names one host'
-    if not clash.with_own:
+        text = f'{place} has {values} of "{setting.key}", which names one host'
+    if not setting.own_claims:
         return f"{text}; none is the node's own"
-    presumed = all(claim.piece.presumed for claim in clash.claims if not claim.piece.foreign)
+    presumed = all(claim.piece.presumed for claim in setting.own_claims)
     return f"{text}; its own is presumed to be collected" if presumed else text
 
 
-def _values(fleet: Fleet, clash: Clash) -> str:
-    def origin(export: int) -> str:
-        return fleet.nodes[clash.node if export == NONE else fleet.exports[export].node].name
+def _values(setting: ContestedSetting) -> str:
+    def quoted(claim: Claim) -> str:
+        origin = claim.piece.export.node if claim.piece.export else setting.node
+        return f"{setting.key} = {claim.value} (from {origin.name})"
 
-    return some(f"{clash.key} = {c.value} (from {origin(c.piece.export)})" for c in clash.claims)
+    return some(setting.claims, shown=quoted)
 
 
-def _unseen(fleet: Fleet, flows: Flows) -> str:
-    """Why the family's text could not be read for clashes, if it could not."""
+def _unreadable_text(
+    fleet: Fleet, family: Family, flows: Flows, merged: set[str]
+) -> Iterator[Unchecked]:
     concats = fleet.concats
-    if not concats.carried(fleet.resources[flows.copy[0]]):
-        return ""
-    carried = (each for c in distinct(flows.copy) for each in concats.carried(fleet.resources[c]))
-    fragments = list(map(concats.fragment, carried))
+    fragments: set[Fragment] = set()
+    for copy in flows.copy.distinct:
+        fragments.update(map(concats.fragment, concats.carried(copy)))
     if any(fragment.sources for fragment in fragments):
-        return "text behind `source =>` is not in PuppetDB"
-    if any(concats.merged.intersection(concats.file_names(each)) for each in fragments):
-        return "merged YAML or JSON is not read for clashes"
-    return ""
+        yield Unchecked("sourced-text", "text behind `source =>` is not in PuppetDB", family=family)
+    elif any(merged & concats.file_names(fragment) for fragment in fragments):
+        yield Unchecked("merged-text", "merged YAML or JSON is not read for clashes", family=family)
+
+
+def _excuses(policy: Policy) -> tuple[str, ...]:
+    return (*(f"[{name}]" for name in policy.repeatable_sections), *policy.repeatable_keys)
+
+
+CHECK = Check(find, leak=True, reads=Data.MANIFESTS, excuses=_excuses)

@@ -32,40 +32,39 @@ Groups that are marked by a parameter, or not at all. Name the fact that
 separates them with `--boundary`.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
-import numpy as np
-
+from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.model.codes import NONE, codes, distinct, marked
-from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 
 Group = frozenset[str]
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    hosts = HostNames(fleet.nodes)
-    for family, flows in fleet.flowing():
-        groups = _groups(fleet, family, flows, hosts)
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    for family, flows in fleet.trail.by_family():
+        groups = _groups(fleet.exports.of_family(family), flows, next_run.receivers.hosts)
         if not groups:
             continue
-        own: dict[int, Group] = defaultdict(frozenset)
+        own: dict[Node, Group] = {}
         for export, group in groups.items():
-            own[fleet.exports[export].node] |= group
-        astray = _across_groups(fleet, family, flows, groups, own)
-        for collecting, rows in by_collecting_code(fleet, astray):
-            node = int(rows.receiver.min())
-            taken = {t for e in rows.export[rows.receiver == node].tolist() for t in groups[e]}
-            yield Finding(
+            own[export.node] = own.get(export.node, group) | group
+        for collecting, rows in _across_groups(fleet, flows, groups, own).by_collecting_code():
+            node = rows.receivers[0]
+            taken = set().union(*map(groups.__getitem__, rows.to(node).exports))
+            yield Fault(
                 severity="info" if family.type in OFTEN_FLEET_WIDE else "warning",
                 message=f"{family.heading} are tagged by group, but reach other groups",
                 fix="Have the collector ask for the tag of its own node's group.",
@@ -73,56 +72,45 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 family=family,
                 collecting=collecting,
                 evidence=(
-                    f"{fleet.nodes[node].name} tags its own with {some(sorted(own[node]))}, "
+                    f"{node.name} tags its own with {some(sorted(own[node]))}, "
                     f"and also takes those with {some(sorted(taken))}",
                 ),
+                intent=Intent(same_facts=policy.boundaries),
             )
 
 
-def _groups(fleet: Fleet, family: Family, flows: Flows, hosts: HostNames) -> dict[int, Group]:
-    """Each export's grouping tags; nothing unless peers exchange the family in groups."""
-    tags = {export: hosts.shared_tags(fleet.exports[export]) for export in family.exports}
-    bearers: dict[str, set[int]] = defaultdict(set)
+def _groups(exports: Sequence[Export], flows: Flows, hosts: HostNames) -> dict[Export, Group]:
+    """The grouping tags of the exports that have any; nothing unless peers exchange in groups."""
+    tags = {export: hosts.shared_tags(export) for export in exports}
+    bearers: dict[str, set[Node]] = defaultdict(set)
     for export, explicit in tags.items():
         for tag in explicit:
-            bearers[tag].add(fleet.exports[export].node)
-    exporters = {fleet.exports[export].node for export in family.exports}
-    dividing = {tag for tag, nodes in bearers.items() if nodes != exporters}
-    grouped = {node for tag in dividing if len(bearers[tag]) > 1 for node in bearers[tag]}
-    if 2 * len(grouped) <= len(exporters):
+            bearers[tag].add(export.node)
+    exporters = {export.node for export in exports}
+    dividing = {tag for tag, nodes in bearers.items() if len(nodes) < len(exporters)}
+    in_groups = set().union(*(bearers[tag] for tag in dividing if len(bearers[tag]) > 1))
+    if 2 * len(in_groups) <= len(exporters):
         return {}
-    if 2 * len(exporters.intersection(distinct(flows.receiver))) <= len(exporters):
+    if 2 * len(exporters.intersection(flows.receivers)) <= len(exporters):
         return {}
-    return {export: explicit & dividing for export, explicit in tags.items()}
+    return {export: explicit & dividing for export, explicit in tags.items() if explicit & dividing}
 
 
 def _across_groups(
-    fleet: Fleet, family: Family, flows: Flows, groups: dict[int, Group], own: dict[int, Group]
+    fleet: Fleet, flows: Flows, groups: dict[Export, Group], own: dict[Node, Group]
 ) -> Flows:
-    kinds = sorted({*groups.values(), *own.values()} - {frozenset()}, key=sorted)
-    numbers = {kind: number for number, kind in enumerate(kinds)}
-    with_tag = defaultdict(list)
-    for kind, number in numbers.items():
-        for tag in kind:
-            with_tag[tag].append(number)
-    # The last row and column are for NONE: what is in no group is neither akin nor foreign.
-    akin = np.zeros((len(kinds) + 1, len(kinds) + 1), np.bool_)
-    for members in with_tag.values():
-        akin[np.ix_(members, members)] = True
-    foreign = ~akin
-    foreign[NONE, :] = foreign[:, NONE] = False
-
-    of_export = np.full(len(fleet.exports), NONE, np.int32)
-    of_export[list(groups)] = [numbers.get(group, NONE) for group in groups.values()]
-    of_node = codes(numbers.get(own.get(n, frozenset()), NONE) for n in range(len(fleet.nodes)))
-    ends = of_export[flows.export], of_node[flows.receiver]
-    takes_own = marked(flows.receiver[akin[ends]], len(fleet.nodes))
-    crossing = foreign[ends]
-    if not (takes_own & marked(flows.receiver[crossing], len(fleet.nodes))).any():
-        return flows[:0]
+    """The flows from other groups to the nodes that take their own group's too."""
+    crossing = flows.where_ends(groups.get, own.get, frozenset.isdisjoint)
+    takes_own = set(flows.where_ends(groups.get, own.get, frozenset.intersection).receivers)
+    if takes_own.isdisjoint(crossing.receivers):
+        return Flows.of()
     # A group of one has no peer to take.
-    for export in family.exports:
-        if fleet.self_collection(export) != SelfCollection.NO:
-            node = fleet.exports[export].node
-            takes_own[node] |= np.count_nonzero(akin[of_node[node], of_node]) == 1
-    return flows[crossing & takes_own[flows.receiver]]
+    members = Counter(chain(*own.values()))
+    for export in groups:
+        is_alone = all(members[tag] == 1 for tag in own[export.node])
+        if is_alone and fleet.self_collection(export) is not NO:
+            takes_own.add(export.node)
+    return crossing.where(receiver=takes_own.__contains__)
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE)

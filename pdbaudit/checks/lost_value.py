@@ -40,13 +40,13 @@ that the define does no such thing.
 import re
 from collections.abc import Iterator
 
-from pdbaudit.checks.evidence.grouping import by_family, labelled
-from pdbaudit.fleet.collecting import Collecting
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result, Severity
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault, Severity
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 _BLANK = "has neither content nor source, as happens to Sensitive content"
@@ -56,48 +56,50 @@ _REMNANTS = {
 }
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    lost = {}
-    for export in fleet.active_exports():
-        if loss := _loss(fleet.exports[export]):
-            copies = distinct(fleet.flows.of_exports(export, export + 1).copy)
-            # A collector's override may put the value back.
-            if not copies or any(_loss(fleet.resources[copy]) for copy in copies):
-                lost[export] = loss
-    perhaps_lost: dict[int, str] = {}
-    for export in sorted(fleet.received.difference(lost)):
-        resource = fleet.exports[export]
-        inner = fleet.concats.carried(resource) if resource.type not in FRAGMENTS else []
-        if fleet.is_active(export) and any(map(_is_blank, inner)):
-            sure = fleet.collecting and _only_passes_values_on(fleet, fleet.collecting, export)
-            (lost if sure else perhaps_lost)[export] = f"expands to a fragment that {_BLANK}"
-    yield from _findings(fleet, lost, "error")
-    yield from _findings(fleet, perhaps_lost, "info")
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    lost: dict[Export, str] = {}
+    perhaps_lost: dict[Export, str] = {}
+    for export in fleet.exports.active:
+        if (loss := _loss(export)) and not _is_put_back(fleet, export):
+            lost[export] = loss
+        elif fleet.trail.is_received(export) and _wraps_a_blank(fleet, export):
+            found = lost if _only_passes_values_on(fleet, export) else perhaps_lost
+            found[export] = f"expands to a fragment that {_BLANK}"
+    yield from _faults(lost, "error")
+    yield from _faults(perhaps_lost, "info")
 
 
-def _only_passes_values_on(fleet: Fleet, collecting: Collecting, export: int) -> bool:
-    resource = fleet.exports[export]
-    outlines = collecting.outlines(fleet.nodes[resource.node].environment)
-    code = outlines.definition(resource.type.lower())
-    return (
-        code is not None and not code.makes_values and code.uses <= {t.lower() for t in FRAGMENTS}
-    )
+def _is_put_back(fleet: Fleet, export: Export) -> bool:
+    """Whether a collector's override supplies the value on every receiver."""
+    copies = fleet.trail.of_export(export).copy.distinct
+    return bool(copies) and not any(map(_loss, copies))
 
 
-def _findings(fleet: Fleet, lost: dict[int, str], severity: Severity) -> Iterator[Finding]:
-    for family, members in by_family(fleet, lost):
-        export, loss = next(iter(members.items()))
+def _wraps_a_blank(fleet: Fleet, export: Export) -> bool:
+    return export.type not in FRAGMENTS and any(map(_is_blank, fleet.concats.carried(export)))
+
+
+def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:
+    outlines = fleet.collectors.manifests.outlines(export.node.environment)
+    define = outlines.definition(export.type.lower())
+    if define is None or define.makes_values:
+        return False
+    return define.uses <= set(map(str.lower, FRAGMENTS))
+
+
+def _faults(lost: dict[Export, str], severity: Severity) -> Iterator[Fault]:
+    for family, rows in Flows.of_exports(lost).by_family():
         verb = "lose" if severity == "error" else "may lose"
-        yield Finding(
+        yield Fault(
             severity=severity,
             message=f"{family.heading} {verb} a value on the way",
             fix=(
-                f"At {family.at}, export a define that takes the name of the value and looks it "
-                "up, or defers it, on the receiver."
+                f"At {family.location}, export a define that takes the name of the value and looks "
+                "it up, or defers it, on the receiver."
             ),
-            rows=Flows.of(export=list(members)),
+            rows=rows,
             family=family,
-            evidence=(f"{labelled(fleet, export)} {loss}",),
+            evidence=(f"{rows.exports[0]} {lost[rows.exports[0]]}",),
             inferred=severity == "info",
         )
 
@@ -115,3 +117,6 @@ def _loss(resource: Resource) -> str:
             if pattern.search(text):
                 return f"has, in {name}, {remnant}"
     return ""
+
+
+CHECK = Check(find)

@@ -40,42 +40,40 @@ An addressee that is named only in a parameter, by its address or by an alias.
 
 from collections.abc import Iterator
 
-import numpy as np
-
+from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import NONE
-from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    hosts = HostNames(fleet.nodes)
-    addressee = np.full(len(fleet.exports), NONE, np.int32)
-    for family, flows in fleet.flowing():
-        named = {e: _addressee(fleet.exports[e], hosts) for e in family.exports}
-        addressed = {export: node for export, node in named.items() if node != NONE}
-        if 2 * len(addressed) <= len(named) or len(set(addressed.values())) < 2:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    hosts = next_run.receivers.hosts
+    for family, flows in fleet.trail.by_family():
+        exports = fleet.exports.of_family(family)
+        addressees = {each: node for each in exports if (node := _addressee(each, hosts))}
+        if 2 * len(addressees) <= len(exports) or len(set(addressees.values())) < 2:
             continue
-        addressee[list(addressed)] = list(addressed.values())
-        meant_for = addressee[flows.export]
+        astray = flows.where_ends_differ(addressees.get, lambda node: node)
         # A monitor's checks name the hosts that they watch, and are not sent to them.
-        delivered = np.count_nonzero(meant_for == flows.receiver)
-        if 2 * delivered <= len(fleet.received.intersection(addressed)):
+        delivered = len(flows.where(export=addressees.__contains__)) - len(astray)
+        if 2 * delivered <= sum(map(fleet.trail.is_received, addressees)):
             continue
-        astray = flows[(meant_for != NONE) & (meant_for != flows.receiver)]
-        for collecting, rows in by_collecting_code(fleet, astray):
-            example, node = fleet.exports[rows.export[0]], addressed[int(rows.export[0])]
-            naming = f'"{example.title}" names {fleet.nodes[node].name}'
+        for collecting, rows in astray.by_collecting_code():
+            example = rows.exports[0]
+            naming = f'"{example.title}" names {addressees[example].name}'
             fix = (
-                f"Tag the export at {family.at} with its addressee's certname. Once every "
+                f"Tag the export at {family.location} with its addressee's certname. Once every "
                 "exporter has run, have the collector ask for its own node's."
             )
-            if tags := [tag for tag in sorted(example.explicit_tags) if {node} in hosts.named(tag)]:
-                naming += f" in its tag '{tags[0]}'"
+            tags = [t for t in example.explicit_tags if {addressees[example]} in hosts.named_in(t)]
+            if tags:
+                naming += f" in its tag '{min(tags)}'"
                 fix = "Have the collector ask for the tag that names its own node."
-            yield Finding(
+            yield Fault(
                 severity="warning",
                 message=f"{family.heading} each name one node, but reach others too",
                 fix=fix,
@@ -83,15 +81,20 @@ def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
                 family=family,
                 collecting=collecting,
                 evidence=(
-                    f"{len(addressed):,} of {len(named):,} name one other node, as {naming}",
+                    f"{len(addressees):,} of {len(exports):,} name one other node, as {naming}",
                 ),
+                intent=Intent(),
             )
 
 
-def _addressee(export: Export, hosts: HostNames) -> int:
-    names = [nodes for text in (export.title, *export.explicit_tags) for nodes in hosts.named(text)]
-    others = [nodes for nodes in names if export.node not in nodes]
+def _addressee(export: Export, hosts: HostNames) -> Node | None:
+    others: list[set[Node]] = []
+    for text in (export.title, *export.explicit_tags):
+        others += (nodes for nodes in hosts.named_in(text) if export.node not in nodes)
     # A host name that several domains have is settled by a certname beside it.
-    certain = {node for nodes in others if len(nodes) == 1 for node in nodes}
+    certain = set().union(*(nodes for nodes in others if len(nodes) == 1))
     is_one = len(certain) == 1 and all(certain <= nodes for nodes in others)
-    return min(certain) if is_one else NONE
+    return min(certain) if is_one else None
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE)

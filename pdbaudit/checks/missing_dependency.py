@@ -35,192 +35,81 @@ Code that the receiver has gained since its last good catalog, and the inside
 of a define that has never been collected.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
 
-import numpy as np
-
-from pdbaudit.checks.evidence.grouping import by_family, labelled
+from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.evidence.victims import Victims
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import Mask, distinct
-from pdbaudit.model.findings import Finding, Result
+from pdbaudit.model.exports import Family
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Policy
-from pdbaudit.predict.newcomers import Newcomer
-from pdbaudit.predict.receivers import Takers
-from pdbaudit.puppet.resources import (
-    Ref,
-    Resource,
-    plain_name,
-    reference_names,
-    references,
-    strings,
-)
+from pdbaudit.predict.dependencies import DependencyPredictor, UnmetDependency
+from pdbaudit.predict.next_run import NextRun
 
 
-@dataclass
-class _Unmet:
-    parameter: str
-    needed: Ref
-    stops: set[int] = field(default_factory=set)
-    never_compiled: set[str] = field(default_factory=set)
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    unmet = DependencyPredictor(next_run).unmet(fleet.exports.active)
+    for family, found in grouped(unmet, lambda each: each.export.family).items():
+        yield _fault(fleet, family, found)
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    wanted = {
-        export: needs
-        for export in fleet.active_exports()
-        if (needs := list(references(fleet.exports[export])))
-    }
-    if not wanted:
-        return
-    takers = Takers(fleet)
-    supply = _Supply(fleet, takers, {ref.type for needs in wanted.values() for _, ref in needs})
-    unmet: dict[int, _Unmet] = {}
-    collecting = cache(takers.of_any)
-    for export, needs in wanted.items():
-        at_risk = collecting(fleet.exports[export].type) & takers.will_recompile(export)
-        for parameter, needed in needs:
-            failing = at_risk & ~supply.nodes(needed) if at_risk.any() else at_risk
-            if failing.any():
-                failing &= takers.of(export)
-            stops = _not_overridden(fleet, export, parameter, failing)
-            never = set() if export in fleet.received else supply.newcomers_without(needed, export)
-            if stops or never:
-                found = unmet.setdefault(export, _Unmet(parameter, needed))
-                found.stops |= stops | {each.node for each in never if each.node is not None}
-                found.never_compiled |= {each.name for each in never if each.node is None}
-    for family, members in by_family(fleet, unmet):
-        yield _finding(fleet, family, members)
-
-
-class _Supply:
-    """Which nodes have a resource, or will collect it."""
-
-    def __init__(self, fleet: Fleet, takers: Takers, types: set[str]) -> None:
-        self._fleet, self._takers = fleet, takers
-        self._declared: dict[Ref, list[int]] = defaultdict(list)
-        self._exported: dict[Ref, list[int]] = defaultdict(list)
-        for type_ in types:
-            for code in fleet.declared_by_type.get(type_, []):
-                for name in _names(fleet.resources[code]):
-                    self._declared[name].append(code)
-        for export in fleet.active_exports():
-            resource = fleet.exports[export]
-            for name in _names(resource) | fleet.inside(resource.ref):
-                if name.type in types:
-                    self._exported[name].append(export)
-        self.nodes = lru_cache(8192)(self._nodes)
-
-    def _nodes(self, needed: Ref) -> Mask:
-        fleet, name = self._fleet, _plain(needed)
-        having = np.zeros(len(fleet.nodes), np.bool_)
-        for code in self._declared.get(name, []):
-            having[fleet.holders[code]] = True
-        for export in self._exported.get(name, []):
-            having |= self._takers.of(export)
-            having[[fleet.exports[export].node, *fleet.undecided_receivers.get(export, [])]] = True
-        return having
-
-    def newcomers_without(self, needed: Ref, export: int) -> set[Newcomer]:
-        suppliers = self._exported.get(_plain(needed), [])
-        return {
-            newcomer
-            for newcomer in self._takers.newcomers(export)
-            if not newcomer.code.may_declare(*needed)
-            and not any(newcomer in self._takers.newcomers(each) for each in suppliers)
-        }
-
-
-def _plain(ref: Ref) -> Ref:
-    return Ref(ref.type, ref.title.lower() if ref.type == "Class" else plain_name(*ref))
-
-
-def _names(resource: Resource) -> set[Ref]:
-    return {_plain(Ref(resource.type, name)) for name in reference_names(resource)}
-
-
-def _not_overridden(fleet: Fleet, export: int, parameter: str, nodes: Mask) -> set[int]:
-    """The nodes, but for those whose collector replaces the relationship."""
-    if not nodes.any():
-        return set()
-    left = set(np.flatnonzero(nodes).tolist())
-    resource = fleet.exports[export]
-    siblings = fleet.flows_of(fleet.families[fleet.family_of[export]])
-    siblings = siblings[nodes[siblings.receiver]]
-    for sibling in distinct(siblings.export):
-        written = set(strings(fleet.exports[sibling].parameters.get(parameter)))
-        flows = siblings.of_exports(sibling, sibling + 1)
-        # A receiver that has run since, and dropped a sibling's relationship, drops this one too.
-        flows = flows[fleet.compiled[flows.receiver] > fleet.compiled[fleet.exporter[sibling]]]
-        for copy in distinct(flows.copy) if written else ():
-            if written.isdisjoint(strings(fleet.resources[copy].parameters.get(parameter))):
-                left.difference_update(flows.receiver[flows.copy == copy].tolist())
-    running_on = fleet.collecting.by_node(resource.type) if fleet.collecting else {}
-    return {
-        node
-        for node in left
-        if not any(
-            override.name == parameter and not override.appends
-            for running in running_on.get(node, [])
-            for override in running.collector.overrides
-        )
-    }
-
-
-def _finding(fleet: Fleet, family: Family, members: dict[int, _Unmet]) -> Finding:
-    stops = sorted(set().union(*(each.stops for each in members.values())))
-    never = sorted(set().union(*(each.never_compiled for each in members.values())))
-    victims = [*fleet.names(stops), *never]
-    export, first = next(iter(members.items()))
+def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
+    victims, first = Victims(), found[0]
+    for unmet in found:
+        victims.nodes.update(unmet.stops)
+        for newcomer, collector in unmet.newcomers.items():
+            victims.add_newcomer(newcomer, [collector])
     evidence = [
-        f"{labelled(fleet, export)} has {first.parameter} => {first.needed}",
-        f"these lack it, and will not compile: {some(victims, 20)}",
+        f"{first.export} has {first.parameter} => {first.needed}",
+        f"these lack it, and will not compile: {some(victims.names, 20)}",
     ]
     fix = (
-        f"Remove {first.parameter} from the export at {family.at}, or declare {first.needed} on "
-        "the receivers."
+        f"Remove {first.parameter} from the export at {family.location}, or declare {first.needed} "
+        "on the receivers."
     )
-    if culprit := _chained_collector(fleet, export, first):
-        at, text = culprit
+    related, stopped = victims.collectors(fleet), some(victims.names)
+    if culprits := list(_chained_collectors(fleet, first)):
+        at, text = max(culprits, key=lambda culprit: first.needed.title in culprit[1])
         evidence.append(f"{text} at {at} wrote that into the export")
         fix = f"Narrow the collector at {at}, by a tag or title, so that it misses the exports."
-    elif first.parameter in ("before", "notify") and not fleet.collecting:
+        related += (at,) if at else ()
+    elif first.parameter in ("before", "notify") and not fleet.has_manifests:
         fix += " If it is not written there, --manifests finds the chained collector that adds it."
-    return Finding(
+    return Fault(
         severity="error",
-        message=f"{family.heading} need what is missing, and will stop {some(victims)} compiling",
+        message=f"{family.heading} need what is missing, and will stop {stopped} compiling",
         fix=fix,
-        rows=Flows.of(export=list(members)),
+        rows=Flows.of_exports({unmet.export for unmet in found}),
         family=family,
         evidence=tuple(evidence),
-        stops=tuple(stops),
+        related=related,
+        stops=frozenset(victims.nodes),
     )
 
 
-def _chained_collector(fleet: Fleet, export: int, unmet: _Unmet) -> tuple[str, str] | None:
-    """The place and text of the exporter's own collector that sets the relationship."""
-    if not fleet.collecting:
-        return None
-    resource = fleet.exports[export]
-    found = []
+def _chained_collectors(
+    fleet: Fleet, unmet: UnmetDependency
+) -> Iterator[tuple[Location | None, str]]:
+    """The place and text of each of the exporter's own collectors that sets the relationship."""
     for exported in (False, True):
-        here = fleet.collecting.by_node(resource.type, exported=exported).get(resource.node, [])
-        for running in here:
-            collector = running.collector
-            if not fleet.collecting.from_itself(running, export):
-                continue
-            for link in collector.chain:
+        for run in fleet.collectors.own_takers(unmet.export, exported=exported):
+            text = run.collector.text
+            for link in run.collector.chain:
                 if link.writes == unmet.parameter:
-                    ends = [collector.text, link.neighbour][:: 1 if link.side == "left" else -1]
-                    found.append((collector.at, f" {link.arrow} ".join(ends)))
-            found += (
-                (collector.at, f"{collector.text} {{ {override.text} }}")
-                for override in collector.overrides
-                if override.name == unmet.parameter
-            )
-    return max(found, key=lambda each: unmet.needed.title in each[1], default=None)
+                    ends = (text, link.neighbour) if link.side == "left" else (link.neighbour, text)
+                    yield run.site.location, f" {link.arrow} ".join(ends)
+            for override in run.collector.overrides:
+                if override.name == unmet.parameter:
+                    yield run.site.location, f"{text} {{ {override.text} }}"
+
+
+def _explains(fault: Fault) -> Consequences:
+    exports = set(fault.rows.exports)
+    return Consequences(set(fault.stops), uncollected=exports, with_stray_relationship=exports)
+
+
+CHECK = Check(find, compares_answers=True, explains=_explains)

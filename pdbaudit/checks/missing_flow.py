@@ -36,65 +36,75 @@ A node that exports nothing. With `to_facts`, nodes that have no stored facts.
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from pdbaudit.checks.evidence.near_misses import near_miss
-from pdbaudit.checks.evidence.rules import destinations, selected_exports
-from pdbaudit.fleet.families import Family
+from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.evidence.near_misses import NearMisses
+from pdbaudit.checks.evidence.rules import Destination
+from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result, Unchecked
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Rule
-from pdbaudit.predict.receivers import Takers
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    takers = Takers(fleet)
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.require:
-        selected = selected_exports(fleet, rule)
-        required, unknown = destinations(fleet, rule)
-        for family in fleet.families:
-            absent, waiting = [], np.zeros(len(fleet.nodes), np.bool_)
-            for export in filter(selected.__getitem__, fleet.active_exports(family)):
-                lacking = required[:-1].copy()
-                lacking[fleet.receivers(export)] = False
-                lacking[
-                    [fleet.exports[export].node, *fleet.undecided_receivers.get(export, [])]
-                ] = False
-                if lacking.any():
-                    soon = lacking & takers.of(export)
-                    waiting |= soon
-                    absent.append(Flows.of(export=export, receiver=np.flatnonzero(lacking & ~soon)))
+        destination = Destination(fleet, rule)
+        required = sorted(export for export in destination.exports if export.active)
+        for family, exports in grouped(required, lambda export: export.family).items():
+            absent, waiting = [], set()
+            for export in exports:
+                lacking = _lacking(fleet, export, destination.nodes)
+                soon = lacking & next_run.receivers.of(export) if lacking else set()
+                waiting |= soon
+                absent.append(Flows.between([export], sorted(lacking - soon)))
             if rows := Flows.joined(absent):
-                yield _finding(fleet, rule, family, rows)
-            if waiting.any():
+                yield _fault(fleet, rule, family, rows)
+            if waiting:
                 reason = "they have not compiled since the newest of these exports"
-                nodes = tuple(fleet.names(np.flatnonzero(waiting).tolist()))
-                yield Unchecked(reason=reason, nodes=nodes, family=family, routine=True)
-        if unknown.any():
-            reason = f"{rule.name} needs facts, and they have none stored"
-            yield Unchecked(
-                reason=reason, nodes=tuple(fleet.names(np.flatnonzero(unknown).tolist()))
-            )
+                nodes = certnames(waiting)
+                yield Unchecked("receivers-due", reason, nodes=nodes, family=family, routine=True)
+        yield from destination.caveats(destination.unknown)
 
 
-def _finding(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Finding:
-    miss = None
-    if fleet.collecting:
-        here = fleet.collecting.by_node(family.type).get(int(rows.receiver[0]), [])
-        miss = near_miss(fleet, here, distinct(rows.export)[:20])
+def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
+    holders = fleet.trail.of_export(export).receiver.distinct
+    return nodes.difference(holders, fleet.trail.undecided_receivers(export), [export.node])
+
+
+def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
+    runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
+    miss = NearMisses(rows.exports[:20]).likeliest(runs)
     why = f"the policy's {rule.name} sends them to every node with {rule.destination}"
-    return Finding(
+    fix = "Add or widen a collector on these nodes, or mend the export's tag."
+    return Fault(
         severity="error",
         message=f"{family.heading} do not reach nodes with {rule.destination}",
-        fix=miss.fix
-        if miss
-        else "Add or widen a collector on these nodes, or mend the export's tag.",
+        fix=miss.fix if miss else fix,
         rows=rows,
         family=family,
         subject=rule.destination,
         evidence=(why, miss.why) if miss else (why,),
         values=miss.values if miss else (),
+        related=miss.related if miss else (),
+        premises=(rule.premise,),
         inferred=False,
+        missing=True,
     )
+
+
+def _explains(fault: Fault) -> Consequences:
+    # The policy's finding is graver than that of an empty collector, and names the collector too.
+    starved = {(fault.export_type, node) for node in fault.rows.receivers}
+    return Consequences(uncollected=set(fault.rows.exports), starved=starved)
+
+
+CHECK = Check(
+    find,
+    compares_answers=True,
+    explains=_explains,
+    unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+)

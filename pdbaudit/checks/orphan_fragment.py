@@ -30,76 +30,69 @@ it. The nearest concat on that node is suggested.
 Orphans that a node declares for itself: they are no flow.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-import numpy as np
-
-from pdbaudit.common.wording import nearest, some
-from pdbaudit.fleet.concat import Fragment
+from pdbaudit.checks.contract import Check, Result
+from pdbaudit.common.spelling import KnownNames
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, distinct
-from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Copy
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     concats = fleet.concats
-    files = cache(concats.files)
-    carrying = np.zeros(len(fleet.resources), np.bool_)
-    carrying[concats.copies] = True
-
-    def homeless(fragment: Fragment, nodes: list[int]) -> list[int]:
-        return [node for node in nodes if not any(file.takes(fragment) for file in files(node))]
-
-    for family, flows in fleet.flowing():
-        flows = flows[carrying[flows.copy]]
-        # Copies with the same target stand or fall together.
-        aimed: dict[tuple[str, tuple[str, ...]], tuple[Fragment, list[int]]] = {}
-        for copy in distinct(flows.copy):
-            for fragment in map(concats.fragment, concats.carried(fleet.resources[copy])):
-                aimed.setdefault((fragment.target, fragment.tag), (fragment, []))[1].append(copy)
-        orphaned = np.zeros(len(flows), np.bool_)
-        targets: dict[int, str] = {}
-        for fragment, copies in aimed.values():
-            holding = np.isin(flows.copy, copies) if len(aimed) > 1 else np.ones_like(orphaned)
-            if nodes := homeless(fragment, distinct(flows.receiver[holding])):
-                orphaned |= holding & np.isin(flows.receiver, nodes)
-                targets |= dict.fromkeys(nodes, fragment.target)
-        rows = flows[orphaned]
-        if rows and family.type not in FRAGMENTS:
-            rows = _as_expanded(fleet, rows)
-        for collecting, group in by_collecting_code(fleet, rows):
-            node = int(group.receiver.min())
-            target, paths = targets[node], [file.path for file in files(node)]
-            evidence = f"{fleet.nodes[node].name} has no concat {target}"
-            fix = f"Declare concat {{ '{target}': }} there, or narrow the collector to leave these."
-            if close := nearest(target, paths, 0.8):
-                evidence += f", but it has {close}"
-                fix = f"Use one name in the concat and in the fragments: {close} or {target}."
-            elif paths:
-                evidence += f"; it has {some(paths)}"
-            yield Finding(
-                severity="error",
-                message=f"{family.heading} are collected, but end up in no file",
-                fix=fix,
-                rows=group,
-                family=family,
-                collecting=collecting,
-                evidence=(evidence,),
-                inferred=False,
-            )
+    paths_on = cache(lambda node: KnownNames(file.path for file in concats.files(node)))
+    for family, collecting, rows in _orphans(fleet).by_route():
+        node = rows.receivers[0]
+        copy = rows.to(node).copy.distinct[0]
+        fragments = map(concats.fragment, concats.carried(copy))
+        target = next(each.target for each in fragments if not concats.files(node).taking(each))
+        evidence = f"{node.name} has no concat {target}"
+        fix = f"Declare concat {{ '{target}': }} there, or narrow the collector to leave these."
+        if close := paths_on(node).nearest(target, 0.8):
+            evidence += f", but it has {close}"
+            fix = f"Use one name in the concat and in the fragments: {close} or {target}."
+        elif paths := some(paths_on(node).names):
+            evidence += f"; it has {paths}"
+        yield Fault(
+            severity="error",
+            message=f"{family.heading} are collected, but end up in no file",
+            fix=fix,
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(evidence,),
+            inferred=False,
+        )
 
 
-def _as_expanded(fleet: Fleet, suspects: Flows) -> Flows:
-    """A define may aim its fragment differently on each node, so look at each node's own."""
-    orphans: dict[int, set[int]] = defaultdict(set)
-    for node in distinct(suspects.receiver):
-        files = fleet.concats.files(node)
-        for piece in fleet.concats.pieces(node):
-            if piece.export != NONE and not any(file.takes(piece.fragment) for file in files):
-                orphans[node].add(piece.export)
-    return suspects[np.array([export in orphans[node] for export, node, _, _ in suspects])]
+def _orphans(fleet: Fleet) -> Flows:
+    concats = fleet.concats
+
+    def addresses(copy: Copy) -> frozenset[tuple[Address, ...]]:
+        return frozenset(concats.fragment(each).addresses for each in concats.carried(copy))
+
+    def lacks_a_file(wanted: frozenset[tuple[Address, ...]], node: Node) -> bool:
+        return not all(map(concats.files(node).at, wanted))
+
+    suspects = concats.flows.where_pair(concats.flows.copy.mapped(addresses), lacks_a_file)
+    # A define may aim its fragment differently on each node, so look at each node's own.
+    wrapped = suspects.unless(copy=lambda copy: copy.type in FRAGMENTS)
+    orphaned = set()
+    for node in wrapped.receivers:
+        for piece in concats.pieces(node):
+            if not concats.files(node).taking(piece.fragment):
+                orphaned.add((piece.export, node))
+    housed = Flows.of(flow for flow in wrapped if (flow.export, flow.receiver) not in orphaned)
+    return suspects.without(housed)
+
+
+CHECK = Check(find, compares_answers=True, unwanted_flows=lambda fleet, rows: len(rows))

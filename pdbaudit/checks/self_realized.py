@@ -29,48 +29,50 @@ it anyway. The usual cause is a collector that was meant only for ordering.
 `realize()`, and collectors whose query or condition needs Hiera.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
+from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import YES
-from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.model.codes import distinct_pairs
-from pdbaudit.model.findings import Finding, Result, by_collecting_code, needs_manifests
-from pdbaudit.model.flows import Flows
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Family
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    if not (collecting := fleet.collecting):
-        yield needs_manifests()
-        return
-    for family in fleet.families:
-        virtual = collecting.by_node(family.type, exported=False)
-        if not virtual:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    @cache
+    def collecting_unseen(family: Family) -> set[Node]:
+        """Where the collector that takes the siblings is out of sight, it may take this one too."""
+        return set(fleet.trail.of_family(family).unless(site=lambda s: s.collector).receivers)
+
+    realized = []
+    for export in fleet.exports.active:
+        virtual = fleet.collectors.own_takers(export, exported=False)
+        run = next((run for run, verdict in virtual.items() if verdict is YES), None)
+        if run is None or export.node in collecting_unseen(export.family):
             continue
-        flows = fleet.flows_of(family)
-        # Where the collector that takes the siblings is out of sight, it may take this one too.
-        pairs = distinct_pairs(flows.receiver, flows.site)
-        unseen = {node for node, site in pairs if not fleet.site(site).collector_at}
-        columns = defaultdict(list)
-        for export in fleet.active_exports(family):
-            node = fleet.exports[export].node
-            taking = [r for r in virtual.get(node, []) if collecting.from_itself(r, export) == YES]
-            if not taking or node in unseen or collecting.own_verdict(export, exported=True):
-                continue
-            if fleet.self_collection(export) == SelfCollection.CERTAIN:
-                columns["export"].append(export)
-                columns["receiver"].append(node)
-                columns["site"].append(fleet.site_code(taking[0].site))
-        for code, rows in by_collecting_code(fleet, Flows.of(**columns)) if columns else ():
-            site = fleet.sites[rows.site[0]]
-            yield Finding(
-                severity="warning",
-                message=f"{family.heading} are also applied on their own node",
-                fix=f"Narrow the collector at {site.collector_at}, so that it misses the export.",
-                rows=rows,
-                family=family,
-                collecting=code,
-                evidence=(f"{site.collector} realizes all that it matches, exports too",),
-            )
+        is_meant = fleet.collectors.own_takers(export, exported=True)
+        if not is_meant and fleet.self_collection(export) is YES:
+            realized.append(Flow(export, export.node, site=run.site))
+    for family, collecting, rows in Flows.of(realized).by_route():
+        site = rows.first.site
+        yield Fault(
+            severity="warning",
+            message=f"{family.heading} are also applied on their own node",
+            fix=f"Narrow the collector at {site.location}, so that it misses the export.",
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(f"{site.collector} realizes all that it matches, exports too",),
+        )
+
+
+def _unexplained(fault: Fault, known: Consequences) -> Flows:
+    return fault.rows.unless(export=known.with_stray_relationship.__contains__)
+
+
+CHECK = Check(find, requires_manifests=True, unexplained=_unexplained)

@@ -35,28 +35,35 @@ A whole fleet that has stopped: ages are measured against the newest catalog.
 
 from collections.abc import Iterator
 
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.staleness import Staleness
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result, by_collecting_code
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
-    stale = staleness.nodes[fleet.exporter]
-    for family, flows in fleet.flowing() if stale.any() else ():
-        for collecting, rows in by_collecting_code(fleet, flows[stale[flows.export]]):
-            exporters = distinct(fleet.exporter[distinct(rows.export)])
-            yield Finding(
-                severity="warning",
-                message=f"{family.heading} come from nodes that have gone silent",
-                fix=(
-                    "Get Puppet running there again. If the node is retired: "
-                    f"puppet node deactivate {fleet.nodes[exporters[0]].name}"
-                ),
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                evidence=(staleness.describe(exporters),),
-            )
+    stale = fleet.trail.flows.where(export=lambda export: staleness.is_stale(export.node))
+    for family, collecting, rows in stale.by_route():
+        yield Fault(
+            severity="warning",
+            message=f"{family.heading} come from nodes that have gone silent",
+            fix=(
+                "Get Puppet running there again. If the node is retired: "
+                f"puppet node deactivate {rows.exporters[0].name}"
+            ),
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(staleness.describe(rows.exporters),),
+            premises=(policy.age_premise,),
+        )
+
+
+CHECK = Check(
+    find,
+    unexplained=lambda fault, known: fault.rows.unless(exporter=known.stopped.__contains__),
+    fixed_by_retiring=True,
+)

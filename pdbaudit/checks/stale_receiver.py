@@ -32,26 +32,30 @@ A whole fleet that has stopped, and a node that compiles but fails to apply.
 
 from collections.abc import Iterator
 
+from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.staleness import Staleness
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result
-from pdbaudit.model.flows import Flows
+from pdbaudit.model.findings import Fault
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
-    if not staleness.nodes.any():
-        return
-    held = (fleet.flows, fleet.untraced)
-    rows = Flows.joined([flows[staleness.nodes[flows.receiver]] for flows in held])
-    if rows:
-        yield Finding(
+    if rows := fleet.trail.where(receiver=staleness.is_stale):
+        yield Fault(
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",
             fix="Run `puppet agent --test` there to see why, or deactivate a node that is retired.",
             rows=rows,
-            evidence=(staleness.describe(distinct(rows.receiver)),),
+            evidence=(staleness.describe(rows.receivers),),
+            premises=(policy.age_premise,),
             per_receiver=True,
         )
+
+
+CHECK = Check(
+    find,
+    unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+    fixed_by_retiring=True,
+)

@@ -36,142 +36,157 @@ Whether `puppetdb_query` or another program reads the export. Without manifests,
 a node that runs the collecting class is presumed to collect its own.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from itertools import chain
 
-import numpy as np
-
-from pdbaudit.checks.evidence.grouping import labelled
-from pdbaudit.checks.evidence.near_misses import NearMiss, near_miss, slip_for
+from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses, distinct_runs
+from pdbaudit.checks.evidence.uncollected import uncollected
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.families import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.model.codes import codes, distinct, distinct_pairs
-from pdbaudit.model.findings import Finding, Result, Severity, Unchecked
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault, Severity
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
-from pdbaudit.predict.receivers import Takers
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.predict.receivers import ReceiverPredictor
 
 # Per-host targets make thousands of families, and looking for near misses is slow.
 MOST_HINTS = 50
+_MOST_EXAMPLES = 20
 
 
-def uncollected(fleet: Fleet, exports: range) -> list[int]:
-    return [
-        export
-        for export in exports
-        if export not in fleet.received
-        and fleet.is_active(export)
-        and fleet.self_collection(export) == SelfCollection.NO
-    ]
-
-
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
-    takers, collected_by_nobody = Takers(fleet), 0
-    for family in fleet.families:
-        left = uncollected(fleet, family.exports)
-        if not left:
-            continue
-        flows = fleet.flows_of(family)
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    hints, collected_by_nobody = _Hints(fleet), 0
+    for family, left in grouped(uncollected(fleet, fleet.exports), lambda e: e.family).items():
+        flows = fleet.trail.of_family(family)
         if not flows:
             collected_by_nobody += 1
-            miss = _near_miss(fleet, family, left) if collected_by_nobody <= MOST_HINTS else None
-            yield _finding(family, left, "info", "no node holds any of this family", miss)
+            miss = hints.about(left) if collected_by_nobody <= MOST_HINTS else None
+            yield _fault(left, "info", "no node holds any of this family", miss)
             continue
-        since = fleet.compiled[distinct(flows.receiver)].min()
-        passed_over = {e for e in left if fleet.compiled[fleet.exports[e].node] < since}
-        unlike = _tagged_unlike(fleet, takers, flows, [e for e in left if e not in passed_over])
+        oldest = min(flows.receivers, key=lambda node: node.compile_time)
+        passed_over = {export for export in left if oldest.compiled_after(export.node)}
+        unlike = _tagged_unlike(fleet, next_run.receivers, flows, set(left) - passed_over)
         if found := sorted(passed_over | unlike):
             why = "is tagged like none of the siblings that are received"
             if found[0] in passed_over:
                 why = "was left by every receiver of its siblings, though all have compiled since"
-            why = f"{labelled(fleet, found[0])} {why}"
-            yield _finding(family, found, "warning", why, _near_miss(fleet, family, found))
-        if waiting := set(left).difference(found):
+            yield _fault(found, "warning", f"{found[0]} {why}", hints.about(found))
+        if waiting := sorted(set(left).difference(found)):
             yield Unchecked(
-                reason="not every receiver has compiled since they exported",
-                nodes=tuple(fleet.names(fleet.exports[export].node for export in waiting)),
+                "receivers-due",
+                "not every receiver has compiled since they exported",
+                nodes=certnames(export.node for export in waiting),
                 family=family,
-                exports=tuple(sorted(waiting)),
+                exports=tuple(waiting),
                 routine=True,
             )
 
 
-def _tagged_unlike(fleet: Fleet, takers: Takers, flows: Flows, exports: list[int]) -> set[int]:
+def _tagged_unlike(
+    fleet: Fleet, receivers: ReceiverPredictor, flows: Flows, exports: set[Export]
+) -> set[Export]:
     """The exports whose tags show that no collector will take them."""
-    if not exports:
+
+    def tags_of(export: Export) -> frozenset[str]:
+        return receivers.likeness(export).tags
+
+    if not exports or not all(map(tags_of, flows.exports)):
         return set()
-    tags = {export: takers.kind(export).tags for export in distinct(flows.export)}
-    kinds = list(set(tags.values()))
-    unlike = {
-        export
-        for export in exports
-        for own in [takers.kind(export).tags]
-        if not any(own == kind or own & kind for kind in kinds)
-        and not takers.surely_taken(export).any()
-    }
-    if not unlike or frozenset() in kinds:
-        return set()
-    # A node that takes unrelated tags in one place is not selecting by them.
-    numbers = {kind: number for number, kind in enumerate(kinds)}
-    by_export = np.zeros(len(fleet.exports), np.int32)
-    by_export[list(tags)] = codes(map(numbers.__getitem__, tags.values()))
-    for _, rows in flows.grouped(flows.site) if not fleet.collecting else ():
-        held = defaultdict(list)
-        for node, number in distinct_pairs(rows.receiver, by_export[rows.export]):
-            held[node].append(kinds[number])
-        if any(not frozenset.intersection(*each) for each in held.values()):
-            every_tag = set().union(*kinds)
-            return {e for e in unlike if any(slip_for(t, every_tag) for t in takers.kind(e).tags)}
+    received = set().union(*map(tags_of, flows.exports))
+    unlike = set()
+    for export in exports:
+        if received.isdisjoint(tags_of(export)) and not receivers.by_manifests(export):
+            unlike.add(export)
+    if unlike and not fleet.has_manifests and _takes_unrelated(flows, tags_of):
+        known = KnownNames(received)
+        return {export for export in unlike if any(map(known.mistyped_as, tags_of(export)))}
     return unlike
 
 
-def _finding(
-    family: Family, exports: list[int], severity: Severity, why: str, miss: NearMiss | None
-) -> Finding:
-    fix = f"Collect it, or remove the export at {family.at} if nothing reads it."
-    return Finding(
+def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) -> bool:
+    """A node that takes unrelated tags in one place is not selecting by them."""
+    for rows in map(flows.__getitem__, flows.site.groups.values()):
+        shared: dict[Node, frozenset[str]] = {}
+        for node, tags in rows.receiver.paired_with(rows.export.mapped(tags_of)):
+            shared[node] = shared.get(node, tags) & tags
+        if not all(shared.values()):
+            return True
+    return False
+
+
+def _fault(exports: list[Export], severity: Severity, why: str, miss: NearMiss | None) -> Fault:
+    family = exports[0].family
+    fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
+    return Fault(
         severity=severity,
         message=f"{family.heading if severity == 'info' else f'Some {family}'} reach nobody",
         fix=miss.fix if miss else fix,
-        rows=Flows.of(export=exports),
+        rows=Flows.of_exports(exports),
         family=family,
         evidence=(why, miss.why) if miss else (why,),
         values=miss.values if miss else (),
+        related=miss.related if miss else (),
     )
 
 
-def _near_miss(fleet: Fleet, family: Family, exports: list[int]) -> NearMiss | None:
-    if fleet.collecting:
-        everywhere = (r for here in fleet.collecting.by_node(family.type).values() for r in here)
-        if miss := near_miss(fleet, everywhere, exports[:20]):
+class _Hints:
+    """Why some exports of one family are left: by the collectors, or else by their siblings."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, by_node = fleet, fleet.collectors.by_node
+        self._runs = cache(lambda type_: distinct_runs(chain(*by_node(type_).values())))
+
+    def about(self, exports: list[Export]) -> NearMiss | None:
+        family, exports = exports[0].family, exports[:_MOST_EXAMPLES]
+        if miss := NearMisses(exports).likeliest(self._runs(family.type)):
             return miss
-    export = fleet.exports[exports[0]]
-    flows = fleet.flows_of(family)
-    siblings = [fleet.exports[each] for each in distinct(flows.export)]
-    known = {tag for sibling in siblings for tag in sibling.explicit_tags}
-    for each in map(fleet.exports.__getitem__, exports[:20]):
-        for tag in sorted(each.explicit_tags - known):
-            if close := slip_for(tag, known):
-                why = f"\"{each.title}\" is tagged '{tag}', and received siblings '{close}'"
-                return NearMiss(why, f"Change the tag '{tag}' to '{close}' (see {family.at}).", ())
-    if not siblings:
-        return _mistyped_target(fleet, family) if family.target else None
-    always_set = set.intersection(*(set(sibling.parameters) for sibling in siblings))
-    if unset := some(sorted(always_set - export.parameters.keys())):
-        why = (
-            f"received siblings set {unset}, which it leaves at the default; a default is not "
-            "stored, so a filter on it matches nothing"
-        )
-        return NearMiss(why, f"Set {unset} in the export at {family.at}, even to the default.", ())
+        if siblings := self._fleet.trail.of_family(family).exports:
+            return _mistyped_tag(exports, siblings) or _left_at_default(exports[0], siblings)
+        if not family.target or family.target in self._file_names:
+            return None
+        if close := self._file_names.mistyped_as(family.target, 0.85):
+            why = f"no node has the concat {family.target}, but one has {close}"
+            return NearMiss(why, f"Change the target at {family.location} to {close}.")
+        return None
+
+    @cached_property
+    def _file_names(self) -> KnownNames:
+        return KnownNames(chain(*((f.title, f.path) for f in self._fleet.concats.all_files)))
+
+
+def _mistyped_tag(exports: list[Export], siblings: list[Export]) -> NearMiss | None:
+    known = KnownNames(set().union(*(sibling.explicit_tags for sibling in siblings)))
+    for export in exports:
+        for tag in sorted(export.explicit_tags):
+            if tag not in known and (close := known.mistyped_as(tag)):
+                why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
+                fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
+                return NearMiss(why, fix)
     return None
 
 
-def _mistyped_target(fleet: Fleet, family: Family) -> NearMiss | None:
-    names = {name for file in fleet.concats.all_files for name in (file.title, file.path)}
-    close = None if family.target in names else slip_for(family.target, names, 0.85)
-    if not close:
+def _left_at_default(export: Export, siblings: list[Export]) -> NearMiss | None:
+    always_set = set.intersection(*(set(sibling.parameters) for sibling in siblings))
+    if not (unset := some(sorted(always_set - export.parameters.keys()))):
         return None
-    why = f"no node has the concat {family.target}, but one has {close}"
-    return NearMiss(why, f"Change the target at {family.at} to {close}.", ())
+    why = (
+        f"received siblings set {unset}, which it leaves at the default; a default is not "
+        "stored, so a filter on it matches nothing"
+    )
+    return NearMiss(
+        why, f"Set {unset} in the export at {export.family.location}, even to the default."
+    )
+
+
+CHECK = Check(
+    find,
+    compares_answers=True,
+    unexplained=lambda fault, known: fault.rows.unless(export=known.uncollected.__contains__),
+)

@@ -41,37 +41,37 @@ checked.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.evidence.rules import destinations, selected_exports
+from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.evidence.rules import Destination
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct
-from pdbaudit.model.findings import Finding, Result, Unchecked, by_collecting_code
+from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
 
 
-def check(fleet: Fleet, policy: Policy) -> Iterator[Result]:
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.restrict:
-        selected = selected_exports(fleet, rule)
-        allowed, unknown = destinations(fleet, rule)
-        unchecked: list[int] = []
-        for family, flows in fleet.flowing():
-            confined = flows[selected[flows.export]]
-            unchecked += distinct(confined.receiver[unknown[confined.receiver]])
-            astray = confined[~(allowed | unknown)[confined.receiver]]
-            for collecting, rows in by_collecting_code(fleet, astray):
-                yield Finding(
-                    severity="error",
-                    message=f"{family.heading} reach nodes without {rule.destination}",
-                    fix=(
-                        f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
-                        "these nodes."
-                    ),
-                    rows=rows,
-                    family=family,
-                    collecting=collecting,
-                    subject=rule.destination,
-                    evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
-                    inferred=False,
-                )
-        if unchecked:
-            reason = f"{rule.name} needs facts, and they have none stored"
-            yield Unchecked(reason=reason, nodes=tuple(fleet.names(unchecked)))
+        destination = Destination(fleet, rule)
+        confined = fleet.trail.flows.where(export=destination.exports.__contains__)
+        astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
+        for family, collecting, rows in astray.by_route():
+            yield Fault(
+                severity="error",
+                message=f"{family.heading} reach nodes without {rule.destination}",
+                fix=(
+                    f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
+                    "these nodes."
+                ),
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                subject=rule.destination,
+                evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
+                premises=(rule.premise,),
+                intent=Intent(other_roles=True),
+                inferred=False,
+            )
+        yield from destination.caveats(destination.unknown.intersection(confined.receivers))
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE)

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from pdbaudit.checks import CHECKS
 from pdbaudit.cli.auditing import audit_and_write, findings_options
 from pdbaudit.cli.options import audit_policy_options, check_options, selection_options
 from pdbaudit.cli.plugin import PluginCommand
@@ -13,7 +12,7 @@ from pdbaudit.cli.plugin import PluginCommand
 @click.command(cls=PluginCommand)
 @selection_options
 @audit_policy_options
-@check_options(CHECKS)
+@check_options()
 @findings_options
 def audit(**options: Any) -> None:
     """Run every check: leaks, duplicates, lost exports and more.

@@ -21,7 +21,7 @@ from pdbaudit.output import nagios, terminal
 from pdbaudit.output.destination import destination
 
 if TYPE_CHECKING:
-    from pdbaudit.audit.running import Audit
+    from pdbaudit.audit.result import Audit
 
 _INFO = click.option("--info", is_flag=True, help="Show findings of severity info in the table.")
 
@@ -36,7 +36,7 @@ def findings_options(command: Command) -> Command:
 def audited(
     inputs: Inputs, selection: Selection, policy: Policy, checks: tuple[str, ...]
 ) -> "Audit":
-    from pdbaudit.audit.running import run_audit
+    from pdbaudit.change.fixes import run_audit
 
     with inputs.source() as source:
         manifests = inputs.manifests()

@@ -54,7 +54,7 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.output.collectors import write_collectors
-    from pdbaudit.views.collectors import census, chosen_collectors
+    from pdbaudit.views.collectors import listed, selected_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
@@ -63,7 +63,7 @@ def collectors(
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
-        chosen = chosen_collectors(manifests, types)
+        selected = selected_collectors(manifests, types)
         if live or inputs.names_a_source:
             from pdbaudit.audit.loading import load_fleet
 
@@ -71,8 +71,8 @@ def collectors(
                 fleet = load_fleet(
                     source, Needs(Selection(types=types), fragments=False), manifests
                 )
-            notices = fleet.notices
-        entries = census(manifests, chosen, fleet)
+            notices = [notice.text for notice in fleet.notices]
+        entries = [listed(manifests, collector, fleet) for collector in selected]
         with destination(output) as stream:
             write_collectors(stream, entries, output_format, fleet is not None, show_values)
     finally:

@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from pdbaudit.checks import CHECKS
 from pdbaudit.cli.options import complete_check, known_check
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.output.terminal import paint, width
 
 
@@ -21,7 +21,7 @@ def explain(check: str | None) -> None:
       pdbaudit explain
       pdbaudit explain host-local
     """
-    from pdbaudit.output.layout import paragraph
+    from pdbaudit.checks import CHECKS
     from pdbaudit.views.manual import manual, meaning
 
     if check is None:

@@ -36,12 +36,12 @@ def exports(
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
     from pdbaudit.audit.loading import load_fleet
-    from pdbaudit.fleet.choosing import Chosen
+    from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_exports
 
     with inputs.source() as source:
         fleet = load_fleet(source, Needs(selection), inputs.manifests())
-    chosen = Chosen(fleet, selection)
+    listed = SelectedPart(fleet, selection).listed_exports()
     with destination(output) as stream:
-        write_exports(stream, fleet, chosen, output_format, show_values)
-    warn(*fleet.notices)
+        write_exports(stream, fleet, listed, output_format, show_values)
+    warn(*(notice.text for notice in fleet.notices))

@@ -26,15 +26,15 @@ def flows(selection: Selection, output_format: str, output: Path | None, inputs:
       pdbaudit flows --target /etc/daemon/config --format csv
     """
     from pdbaudit.audit.loading import load_fleet
-    from pdbaudit.fleet.choosing import Chosen
+    from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_flows
 
     with inputs.source() as source:
         needs = Needs(selection, fragments=bool(selection.targets))
         fleet = load_fleet(source, needs, inputs.manifests())
-    chosen = Chosen(fleet, selection)
+    selected = SelectedPart(fleet, selection)
     with destination(output) as stream:
-        write_flows(stream, fleet, chosen, output_format)
+        write_flows(stream, fleet, selected, output_format)
     if not fleet.catalogs.has_edges:
         warn("PuppetDB stores no edges, so the collecting classes are unknown.")
-    warn(*fleet.notices)
+    warn(*(notice.text for notice in fleet.notices))

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from pdbaudit.checks import LEAK_CHECKS
 from pdbaudit.cli.auditing import audit_and_write, findings_options
 from pdbaudit.cli.options import check_options, intent_options, selection_options
 from pdbaudit.cli.plugin import PluginCommand
@@ -13,7 +12,7 @@ from pdbaudit.cli.plugin import PluginCommand
 @click.command(cls=PluginCommand)
 @selection_options
 @intent_options
-@check_options(LEAK_CHECKS)
+@check_options(leaks_only=True)
 @findings_options
 def leaks(**options: Any) -> None:
     """Find exports that reach nodes they were not meant for.

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pdbaudit.audit.policy_file import load_policy
-from pdbaudit.checks import CHECKS
 from pdbaudit.cli.connection import connection_options
 from pdbaudit.cli.paths import PATH
 from pdbaudit.common.bundled import SAMPLE_DATA
@@ -165,6 +163,8 @@ def _policy(
     local: tuple[str, ...],
     stale_after: timedelta | None = None,
 ) -> Policy:
+    from pdbaudit.audit.policy_file import load_policy
+
     policy = load_policy(policy_file) if policy_file else Policy()
     return replace(
         policy,
@@ -189,13 +189,19 @@ intent_options = grouped("policy", _policy, *_INTENT_OPTIONS)
 audit_policy_options = grouped("policy", _policy, *_INTENT_OPTIONS, _STALE_AFTER)
 
 
+def _check_names(leaks_only: bool = False) -> tuple[str, ...]:
+    from pdbaudit.checks import CHECKS, LEAK_CHECKS
+
+    return LEAK_CHECKS if leaks_only else CHECKS
+
+
 def complete_check(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    return [check for check in CHECKS if check.startswith(start)]
+    return [check for check in _check_names() if check.startswith(start)]
 
 
-def known_check(name: str, among: Sequence[str] = CHECKS) -> str:
-    check = name.strip().lower().replace("_", "-")
-    if check in CHECKS and check not in among:
+def known_check(name: str, leaks_only: bool = False) -> str:
+    check, among = name.strip().lower().replace("_", "-"), _check_names(leaks_only)
+    if check in _check_names() and check not in among:
         raise UsageError(f"'{check}' is not a leak check. `pdbaudit audit` runs it.")
     if check not in among:
         hint = did_you_mean(check, among) or " `pdbaudit explain` lists them."
@@ -203,15 +209,16 @@ def known_check(name: str, among: Sequence[str] = CHECKS) -> str:
     return check
 
 
-def check_options(among: Sequence[str]) -> Decorator:
+def check_options(leaks_only: bool = False) -> Decorator:
     """--check and --skip, which reach the command as `checks`."""
 
+    def named(given: tuple[str, ...]) -> set[str]:
+        return {known_check(name, leaks_only) for name in ",".join(given).split(",") if given}
+
     def checks(check: tuple[str, ...], skip: tuple[str, ...]) -> tuple[str, ...]:
-        wanted, skipped = (
-            {known_check(name, among) for names in given for name in names.split(",")}
-            for given in (check, skip)
-        )
-        left = tuple(each for each in among if each in (wanted or among) and each not in skipped)
+        among = _check_names(leaks_only)
+        wanted = (named(check) or set(among)) - named(skip)
+        left = tuple(filter(wanted.__contains__, among))
         if not left:
             raise UsageError("--check and --skip leave no check to run.")
         return left

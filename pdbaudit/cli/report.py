@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.checks import CHECKS
 from pdbaudit.cli.auditing import audited
 from pdbaudit.cli.options import (
     Inputs,
@@ -47,7 +46,7 @@ HISTORY = "history"
 )
 @selection_options
 @audit_policy_options
-@check_options(CHECKS)
+@check_options()
 @fail_on_option
 @click.option("--info", is_flag=True, help="Print findings of severity info too.")
 @show_values_option
@@ -75,8 +74,8 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
-    from pdbaudit.compare.comparison import compare
-    from pdbaudit.compare.state import read_state, write_state
+    from pdbaudit.compare.report import compare
+    from pdbaudit.compare.state_file import read_state, write_state
     from pdbaudit.output import history
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
     from pdbaudit.output.changes import write_changes
@@ -89,15 +88,15 @@ def report(
         started = time.monotonic()
         audit = audited(inputs, selection, policy, checks)
         seconds = time.monotonic() - started
-        manifest_folders = [str(each.absolute()) for each in inputs.folders]
-        changes = compare(audit, before, datetime.now(UTC), manifest_folders)
+        changes = compare(audit, before, datetime.now(UTC))
 
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
         folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values))
         folder.stage("latest.html", lambda out: write_page(out, changes, show_values))
         stem = history.next_stem(directory / HISTORY, changes.now)
-        for kind in ("csv", "json", "html") if keep else ():
-            folder.stage_copy(f"{HISTORY}/{stem}.{kind}", f"latest.{kind}")
+        if keep:
+            for kind in ("csv", "json", "html"):
+                folder.stage_copy(f"{HISTORY}/{stem}.{kind}", f"latest.{kind}")
         folder.stage("metrics.prom", lambda out: write_metrics(out, changes, seconds))
         folder.stage(STATE, lambda out: write_state(out, changes.state))
 

@@ -139,9 +139,7 @@ def simulate(
     manifests = inputs.manifests()
     change = question.change(manifests)
     with inputs.source() as source:
-        result = simulation.simulate(
-            source, change, manifests=manifests, policy=policy, with_diffs=diff
-        )
+        result = simulation.simulate(source, change, manifests, policy, with_diffs=diff)
     writers = {
         "table": simulated.write_table,
         "csv": simulated.write_csv,

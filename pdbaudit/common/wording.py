@@ -1,19 +1,21 @@
 """Small pieces of English that messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+from typing import Any
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def some(names: Iterable[str], limit: int = 3) -> str:
+def some(names: Iterable[Any], limit: int = 3, shown: Callable[[Any], str] = str) -> str:
     """The first few names, and how many more there are."""
-    listed = list(names)
+    listed = names if isinstance(names, Collection) else list(names)
     if len(listed) <= limit + 1:
-        return ", ".join(listed)
-    return f"{', '.join(listed[:limit])} and {len(listed) - limit:,} more"
+        return ", ".join(map(shown, listed))
+    return f"{', '.join(map(shown, islice(listed, limit)))} and {len(listed) - limit:,} more"
 
 
 def nearest(wanted: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import numpy as np
+from msgspec.structs import replace
 
-from pdbaudit.audit.running import Audit
-from pdbaudit.compare.state import Baseline, FamilyKey, Known
+from pdbaudit.audit.result import Audit
+from pdbaudit.compare.state import Baseline, RememberedFinding
+from pdbaudit.model.exports import FamilyKey
 
 COLLAPSED_AT_MOST = 0.2
 RECOVERED_ABOVE = 0.5
@@ -37,29 +38,28 @@ class Collapse:
         return "No active node exports them now. Look for a class or an @@ that was removed."
 
 
-class Levels:
+class FlowLevels:
     """Each family's flows, held against its baseline."""
 
     def __init__(
         self,
         audit: Audit,
         before: Sequence[Baseline],
-        findings: Iterable[Known],
-        resolved: Iterable[Known],
+        findings: Iterable[RememberedFinding],
+        resolved: Sequence[RememberedFinding],
         now: datetime,
     ) -> None:
-        """`findings` are all those of this run and the last, the `resolved` included."""
-        self._now, selection = now, audit.chosen.selection
+        self._now, selection = now, audit.selected.selection
         self._flows, self._exports, names = _measured(audit)
-        self._unwanted: Counter[FamilyKey] = Counter()
-        for known in findings:
+        self._unwanted: Counter[tuple[str, ...]] = Counter()
+        for known in (*findings, *resolved):
             self._unwanted[known.family] += 0 if known.accepted else known.unwanted_flows
         self._fixed = {known.family for known in resolved if known.unwanted_flows}
         self.collapsed: list[Collapse] = []
         self.recovered: list[str] = []
 
         comparable = {each.family: each for each in before if each.selection == selection}
-        self._alike: dict[FamilyKey, list[Baseline]] = defaultdict(list)
+        self._alike: dict[tuple[str, str], list[Baseline]] = defaultdict(list)
         for key, name in names.items():
             fresh = Baseline(
                 family=key, name=name, selection=selection, first_seen=now, peak=0, peak_at=now
@@ -97,13 +97,10 @@ class Levels:
 
 def _measured(audit: Audit) -> tuple[Counter[FamilyKey], Counter[FamilyKey], dict[FamilyKey, str]]:
     """Flows, active exports and a name, by family. Two declarations in a class count as one."""
-    fleet = audit.fleet
-    flows: Counter[FamilyKey] = Counter()
-    exports: Counter[FamilyKey] = Counter()
-    names: dict[FamilyKey, str] = {}
-    live = fleet.active[fleet.exporter] & audit.chosen.exports
-    for family in fleet.families:
-        flows[family.key] += len(audit.chosen.rows(fleet.flows_of(family)))
-        exports[family.key] += int(np.sum(live[family.exports.start : family.exports.stop]))
+    selected = audit.selected
+    flows = selected.traced.export.mapped(lambda export: export.family.key).counts()
+    exports = Counter(export.family.key for export in selected.exports if export.active)
+    names = {}
+    for family in audit.fleet.exports.families:
         names[family.key] = family.heading + (f" for {family.target}" if family.target else "")
     return flows, exports, names

@@ -3,38 +3,37 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from difflib import unified_diff
+from functools import cache
 from typing import NamedTuple
 
-from pdbaudit.fleet.concat import ConcatFile, Piece
+from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node
+from pdbaudit.puppet.concat import ConcatFile
 
 
 class FileDiff(NamedTuple):
     path: str
-    nodes: list[int]  # on all of which it changes alike
+    nodes: list[Node]  # on all of which it changes alike
     text: str
 
 
-def file_diffs(before: Fleet, after: Fleet, nodes: Iterable[int]) -> list[FileDiff]:
-    alike = defaultdict(list)
+def file_diffs(before: Fleet, after: Fleet, nodes: Iterable[Node]) -> list[FileDiff]:
+    diff, alike = cache(_diff), defaultdict(list)
     for node in sorted(nodes):
         old, new = _files(before, node), _files(after, node)
         for path in sorted({*old, *new}):
             if old.get(path) != new.get(path):
-                alike[path, old.get(path, ""), new.get(path, "")].append(node)
-    same_diff: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for (path, old_text, new_text), found in alike.items():
-        same_diff[path, _diff(path, old_text, new_text)] += found
-    return [FileDiff(path, sorted(found), text) for (path, text), found in same_diff.items()]
+                alike[path, diff(path, old.get(path, ""), new.get(path, ""))].append(node)
+    return [FileDiff(path, found, text) for (path, text), found in alike.items()]
 
 
-def _files(fleet: Fleet, node: int) -> dict[str, str]:
-    pieces = fleet.concats.pieces(node)
-    return {
-        file.path: "".join(_text(file, piece) for piece in file.assemble(pieces))
-        for file in fleet.concats.files(node)
-        if file.present
-    }
+def _files(fleet: Fleet, node: Node) -> dict[str, str]:
+    texts = {}
+    for file, pieces in fleet.concats.assembled(node).items():
+        if file.present:
+            texts[file.path] = "".join(_text(file, piece) for piece in pieces)
+    return texts
 
 
 def _text(file: ConcatFile, piece: Piece) -> str:

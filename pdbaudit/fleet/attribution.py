@@ -1,158 +1,166 @@
 """Names the collector behind each copy, and says where the manifests and catalogs disagree."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from pdbaudit.common.verdict import Verdict
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.collecting import Collecting, Running
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.matching import MAYBE, NO, YES, Verdicts, match
-from pdbaudit.fleet.provenance import SelfCollection
-from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import NONE, Codes, Index, distinct, distinct_pairs
+from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
+from pdbaudit.fleet.export_index import Matches
+from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.trail import Trail
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.caveats import Notice
+from pdbaudit.model.codes import Codes, codes
+from pdbaudit.model.columns import Column
+from pdbaudit.model.exports import Copy, Export, Site
 from pdbaudit.model.flows import Flows
-from pdbaudit.puppet.manifests import Collector, Manifests
-from pdbaudit.puppet.names import short_path
+from pdbaudit.puppet.matching import matches
+from pdbaudit.puppet.resources import Ref
 
 
-def attach_manifests(
-    fleet: Fleet, manifests: Manifests, only_on: Mapping[Collector, Container[int]] | None = None
-) -> None:
-    """Give the fleet its `collecting`, and every site that can be told its collector."""
-    collecting = fleet.collecting = Collecting(fleet, manifests, only_on)
-    contradicted: set[str] = set()
-    for type_ in sorted({family.type for family in fleet.families}):
-        span = fleet.of_type(type_)
-        flows = fleet.flows.of_exports(span.start, span.stop)
-        rows_of = Index(flows.receiver, np.arange(len(flows), dtype=np.int32))
-        for node in distinct(flows.receiver):
-            rows = rows_of[node]
-            flows.site[rows] = _sites(fleet, collecting, flows[rows], span, contradicted)
-    for row, (_, node, copy, site) in enumerate(fleet.untraced):
-        here = _in_container(fleet, collecting, fleet.resources[copy].type, node, site)
-        fleet.untraced.site[row] = _by_copy(fleet, here, copy, fleet.candidates[copy], site)
-    _settle_self_collection(fleet, collecting)
-    fleet.notices += [f"Cannot read {warning}" for warning in manifests.warnings]
-    fleet.notices += _disagreements(fleet, manifests, contradicted)
+class Attribution:
+    """`trail` is the given one, in which every site that can be told has its collector."""
 
+    def __init__(self, trail: Trail, exports: Exports, collectors: CollectorIndex) -> None:
+        self._exports, self._collectors = exports, collectors
+        self._manifests = collectors.manifests
+        self._sites: dict[Site, int] = {}
+        self._contradicted: set[str] = set()
+        self._by_container = cache(self._group_by_container)
 
-def _in_container(
-    fleet: Fleet, collecting: Collecting, type_: str, node: int, site: int
-) -> list[Running]:
-    container = fleet.site(site).container
-    here = collecting.by_node(type_).get(node, [])
-    return [running for running in here if container in (None, running.container)]
+        sites = [self._sites_of_type(trail.of_type(type_), type_) for type_ in exports.types]
+        traced = Column(list(self._sites), np.concatenate([codes([]), *sites]))
+        untraced = []
+        for _, node, copy, site in trail.untraced:
+            assert node and copy
+            untraced.append(self._by_copy(node, copy, copy.candidates, site))
+        self.trail = replace(
+            trail,
+            flows=replace(trail.flows, site=traced),
+            untraced=replace(trail.untraced, site=Column.of(untraced)),
+        )
 
+    def _number(self, site: Site) -> int:
+        return self._sites.setdefault(site, len(self._sites))
 
-def _sites(
-    fleet: Fleet, collecting: Collecting, held: Flows, span: range, contradicted: set[str]
-) -> Codes:
-    """The sites of one node's copies of one type, with their collectors."""
-    node, type_ = int(held.receiver[0]), fleet.exports[span.start].type
-    sites = held.site.copy()
-    for site in np.unique(held.site).tolist():
-        rows = np.flatnonzero(held.site == site)
-        here = _in_container(fleet, collecting, type_, node, site)
-        verdicts = np.zeros((len(here), len(rows)), np.int8)
-        for position, running in enumerate(here):
-            matched = _if_it_runs(fleet, collecting, running, held, span)
-            verdicts[position] = matched[held.export[rows] - span.start]
-        possible = np.count_nonzero(verdicts, axis=0)
-        unclaimed = possible > 0
-        # The first collector in a container that matches a resource takes it.
-        for running, says in zip(here, verdicts, strict=True):
-            first = unclaimed & (says != NO)
-            sure = (possible == 1) | ((says == YES) & (site != NONE))
-            sites[rows[first & sure]] = fleet.site_code(running.site)
-            unclaimed &= ~first
-        for row in rows[possible == 0].tolist():
+    def _runs_at(self, node: Node, type_: str, site: Site) -> list[CollectorRun]:
+        if site.container is None:
+            return self._collectors.by_node(type_).get(node, [])
+        return self._by_container(node, type_).get(site.container, [])
+
+    def _group_by_container(self, node: Node, type_: str) -> dict[Ref | None, list[CollectorRun]]:
+        runs = self._collectors.by_node(type_).get(node, [])
+        return grouped(runs, lambda run: run.site.container)
+
+    def _sites_of_type(self, flows: Flows, type_: str) -> Codes:
+        sites = np.empty(len(flows), np.int32)
+        for node in flows.receivers:
+            rows = flows.receiver.groups[node]
+            held = flows[rows]
+            found = np.empty(len(held), np.int32)
+            for site in held.site.distinct:
+                here = held.site.groups[site]
+                found[here] = self._sites_in_container(node, type_, site, held[here], held)
+            sites[rows] = found
+        return sites
+
+    def _sites_in_container(
+        self, node: Node, type_: str, site: Site, copies: Flows, held: Flows
+    ) -> Codes:
+        """The first collector in a container that matches a resource takes it."""
+        first = np.zeros(len(copies), np.int32)
+        is_sure = np.zeros(len(copies), np.bool_)
+        rivals = np.zeros(len(copies), np.int32)
+        for run in reversed(self._runs_at(node, type_, site)):
+            verdicts = self._matches(run, held).verdicts_on(copies.export.codes)
+            matched = verdicts != NO
+            first[matched] = self._number(run.site)
+            is_sure[matched] = (verdicts[matched] == YES) & (site.container is not None)
+            rivals += matched
+        sites = codes(np.where(is_sure | (rivals == 1), first, self._number(site)))
+        unmatched = np.flatnonzero(rivals == 0)
+        for row, (export, _, copy, _) in zip(unmatched, copies[unmatched], strict=True):
+            assert export and copy
             # The export may have changed since it was copied.
-            sites[row] = _by_copy(fleet, here, int(held.copy[row]), [int(held.export[row])], site)
-            if sites[row] == site and _has_code(fleet, collecting.manifests, node, site):
-                contradicted.add(fleet.site(site).code_name)
-    return sites
+            found = self._by_copy(node, copy, (export,), site)
+            sites[row] = self._number(found)
+            if found == site and self._has_code(node, site):
+                self._contradicted.add(site.code_name)
+        return sites
 
+    def _matches(self, run: CollectorRun, held: Flows) -> Matches:
+        """A collector that may not run did not, if the node left an export that it matches."""
+        index, queries = self._collectors.export_index(run.collector.type), run.resolved.queries
+        found = index.matches(queries)
+        if run.is_certain:
+            return found
+        left = (found.verdicts == YES) & ~np.isin(found.positions, held.export.codes)
+        for position in found.positions[left].tolist():
+            export = held.export.table[position]
+            if export and export.active and run.node.compiled_after(export.node):
+                return index.matches(())
+        return found._replace(verdicts=np.minimum(found.verdicts, np.int8(MAYBE)))
 
-def _if_it_runs(
-    fleet: Fleet, collecting: Collecting, running: Running, held: Flows, span: range
-) -> Verdicts:
-    """What a collector matches, allowing for a condition that could not be evaluated."""
-    matched = collecting.matched(running.resolved)
-    if running.resolved.runs is Verdict.YES:
-        return matched
-    exporters = fleet.exporter[span.start : span.stop]
-    missed = (matched == YES) & (fleet.compiled[exporters] < fleet.compiled[running.node])
-    missed &= fleet.active[exporters]
-    missed[held.export - span.start] = False
-    return np.minimum(matched, NO if missed.any() else MAYBE)
+    def _by_copy(self, node: Node, copy: Copy, exports: tuple[Export, ...], site: Site) -> Site:
+        """The site of the one collector that could have taken a copy as it stands."""
+        tags = copy.explicit_tags.union(*(export.tags for export in exports))
+        sites = set()
+        for run in self._runs_at(node, copy.type, site):
+            for query in run.resolved.queries:
+                verdict = matches(
+                    query, title=copy.title, tags=tags, parameters=copy.parameters, own=False
+                )
+                if verdict is not NO:
+                    sites.add(run.site)
+        return sites.pop() if len(sites) == 1 else site
 
+    def _has_code(self, node: Node, site: Site) -> bool:
+        name = site.code_name
+        if name == "main" or name.startswith("node "):
+            return self._manifests.has_main_manifest(node.environment)
+        return bool(name) and self._manifests.defines(node.environment, name)
 
-def _by_copy(fleet: Fleet, here: list[Running], copy: int, exports: list[int], site: int) -> int:
-    """The site of the one collector that could have taken a copy as it stands."""
-    held = fleet.resources[copy]
-    tags = held.explicit_tags.union(*(fleet.exports[export].tags for export in exports))
-    as_exported = Export(held.type, held.title, held.parameters, node=NONE, tags=tags)
-    takers = {each.site for each in here if match(each.resolved.queries, as_exported, own=False)}
-    return fleet.site_code(takers.pop()) if len(takers) == 1 else site
+    def notices(self) -> Iterator[Notice]:
+        for warning in self._manifests.warnings:
+            yield Notice("unreadable-manifest", f"Cannot read {warning}", (warning.path,))
+        moved, contradicted = self._moved_exports(), sorted(self._contradicted)
+        differences = []
+        if moved:
+            differences.append(f"they export nothing at {some(moved)}")
+        if contradicted:
+            differences.append(f"no collector in {some(contradicted)} takes what it holds")
+        if differences:
+            text = "The manifests cannot be the ones that compiled these catalogs"
+            subjects = (*moved, *contradicted)
+            yield Notice("other-manifests", f"{text}: {', and '.join(differences)}.", subjects)
 
+        flows, absent = self.trail.flows, set()
+        for node, site in flows.receiver.paired_with(flows.site):
+            if site.container and not self._has_code(node, site):
+                absent.add(site.code_name)
+        if absent:
+            text = (
+                f"The manifests lack the code of {count(len(absent), 'container')} that "
+                f"collected something: {some(sorted(absent))}. Add its folder with --manifests."
+            )
+            yield Notice("missing-code", text, tuple(sorted(absent)))
 
-def _has_code(fleet: Fleet, manifests: Manifests, node: int, site: int) -> bool:
-    name, environment = fleet.site(site).code_name, fleet.nodes[node].environment
-    if name == "main" or name.startswith("node "):
-        return manifests.has_main_manifest(environment)
-    return bool(name) and manifests.defines(environment, name)
-
-
-def _settle_self_collection(fleet: Fleet, collecting: Collecting) -> None:
-    for family in fleet.families:
-        sites = np.unique(fleet.flows_of(family).site).tolist()
-        all_seen = all(fleet.site(site).collector_at for site in sites)
-        for export in fleet.active_exports(family):
-            taken = max(collecting.own_verdict(export, exported=kind) for kind in (True, False))
-            if taken != NO or all_seen:
-                fleet.shown_by_manifests[export] = {
-                    YES: SelfCollection.CERTAIN,
-                    MAYBE: SelfCollection.PRESUMED,
-                    NO: SelfCollection.NO,
-                }[taken]
-
-
-def _disagreements(fleet: Fleet, manifests: Manifests, contradicted: set[str]) -> Iterator[str]:
-    lines: dict[str, set[int]] = defaultdict(set)
-    for declared in manifests.exports:
-        lines[declared.path].update(range(declared.first_line, declared.last_line + 1))
-    places = {
-        (export.file, export.line, fleet.nodes[export.node].environment)
-        for export in map(fleet.exports.__getitem__, fleet.active_exports())
-        if export.file and export.line
-    }
-    unreadable = {warning.path for warning in manifests.warnings}
-    moved = {
-        f"{short_path(file, environment)}:{line}"
-        for file, line, environment in places
-        if (path := manifests.locate(file, environment)) and path not in unreadable
-        if line not in lines[path]
-    }
-    differences = []
-    if moved:
-        differences.append(f"they export nothing at {some(sorted(moved))}")
-    if contradicted:
-        differences.append(f"no collector in {some(sorted(contradicted))} takes what it holds")
-    if differences:
-        yield (
-            "The manifests cannot be the ones that compiled these catalogs: "
-            f"{', and '.join(differences)}."
-        )
-    absent = {
-        fleet.site(site).code_name
-        for node, site in distinct_pairs(fleet.flows.receiver, fleet.flows.site)
-        if site != NONE and not _has_code(fleet, manifests, node, site)
-    }
-    if absent:
-        yield (
-            f"The manifests lack the code of {count(len(absent), 'container')} that "
-            f"collected something: {some(sorted(absent))}. Add its folder with --manifests."
-        )
+    def _moved_exports(self) -> list[str]:
+        manifests, moved = self._manifests, set()
+        unreadable = {warning.path for warning in manifests.warnings}
+        places = {(each.file, each.location) for each in self._exports.active}
+        for file, location in places:
+            line, environment = location.line, location.environment
+            path = manifests.locate(file, environment) if file and line else None
+            if (
+                path
+                and path not in unreadable
+                and not manifests.declaration(file, line, environment)
+            ):
+                moved.add(str(location))
+        return sorted(moved)

@@ -2,82 +2,84 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Sequence
 from typing import Any
 
-from pdbaudit.model.catalogs import Export, Node
-from pdbaudit.model.codes import NONE
-from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, Resource, strings
+import numpy as np
+
+from pdbaudit.common.grouping import grouped
+from pdbaudit.model.catalogs import Catalogs, Node
+from pdbaudit.model.codes import NONE, codes, distinct
+from pdbaudit.model.columns import Column
+from pdbaudit.model.exports import UNKNOWN_SITE, Copy, Export, Site
+from pdbaudit.model.flows import Flows
+from pdbaudit.puppet.resources import RELATIONSHIPS, Resource, strings
 
 _MOST_TWINS = 100
 _REDACTION_ID = re.compile(r"(?<=\[value redacted\]):\d+")
 
 
-@dataclass(frozen=True)
-class Site:
-    """Where a copy was collected: the container, and with manifests the collector in it."""
+def trace(catalogs: Catalogs, exports: Sequence[Export]) -> tuple[Flows, Flows]:
+    """The copies that have one export, by export and receiver; and the others, by name."""
+    held, untraced = catalogs.copies, len(exports)
+    by_ref = grouped(exports, lambda export: export.ref)
+    copies: dict[int, Copy] = {}
+    origins = np.full(len(catalogs.resources), untraced, np.int32)
+    for code in distinct(held.resource):
+        resource = catalogs.resources[code]
+        found = _best_fits(resource, by_ref.get(resource.ref, []))
+        copies[code] = Copy(resource.type, resource.title, resource.parameters, candidates=found)
+        if len(found) == 1:
+            origins[code] = found[0].position
+    origins = origins[held.resource]
+    for row in np.flatnonzero(origins == untraced).tolist():
+        if twin := _earlier_twin(copies[held.resource[row]], catalogs.nodes[held.node[row]]):
+            origins[row] = twin.position
 
-    container: Ref | None
-    collector_at: str = ""
-    collector: str = ""
-
-    @property
-    def code_name(self) -> str:
-        return self.container.code_name if self.container else ""
-
-
-class SelfCollection(StrEnum):
-    NO = "no"
-    PRESUMED = "presumed"
-    CERTAIN = "certain"
-
-
-def trace(
-    copies: Iterable[tuple[int, Resource]], exports: Sequence[Export], nodes: Sequence[Node]
-) -> dict[int, list[int]]:
-    """For each copy, the exports that it may come from: one, none, or several alike."""
-    by_ref: dict[Ref, list[int]] = defaultdict(list)
-    for position, export in enumerate(exports):
-        by_ref[export.ref].append(position)
-    traced = {}
-    for code, copy in copies:
-        candidates = by_ref.get(copy.ref, [])
-        if len(candidates) > 1:
-            fits = [(_fit(exports[e], copy), nodes[exports[e].node].active) for e in candidates]
-            best = max(fits)
-            candidates = [e for e, fit in zip(candidates, fits, strict=True) if fit == best]
-        traced[code] = candidates
-    return traced
+    order = codes(np.lexsort((held.node, origins)))
+    origins, containers = origins[order], held.container[order]
+    containers[containers == NONE] = len(catalogs.containers)
+    rows = Flows(
+        Column([*exports, None], origins),
+        Column(catalogs.nodes, held.node[order]),
+        Column(list(map(copies.get, range(len(catalogs.resources)))), held.resource[order]),
+        Column([*map(Site, catalogs.containers), UNKNOWN_SITE], containers),
+    )
+    traced = int(np.searchsorted(origins, np.int32(untraced)))
+    rest = rows[traced:]
+    names = [flow.copy and flow.copy.ref for flow in rest]
+    return rows[:traced], Flows.joined(part for _, part in rest.grouped(Column.of(names)))
 
 
-def earlier_twin(
-    tied: Sequence[int], exports: Sequence[Export], nodes: Sequence[Node], receiver: int
-) -> int:
+def _best_fits(copy: Resource, namesakes: Sequence[Export]) -> tuple[Export, ...]:
+    if len(namesakes) <= 1:
+        return tuple(namesakes)
+    by_fit = grouped(namesakes, lambda export: (_fit(export, copy), export.active))
+    return tuple(by_fit[max(by_fit)])
+
+
+def _earlier_twin(copy: Copy, receiver: Node) -> Export | None:
     """Of exports that no collector could tell apart, the only one that the receiver has seen.
 
     Had the others been there when it compiled, it would have taken them too, and failed.
     """
-    if not 1 < len(tied) <= _MOST_TWINS or len({exports[each].containers for each in tied}) > 1:
-        return NONE
-    tags = {exports[each].tags - {nodes[exports[each].node].name} for each in tied}
-    then = nodes[receiver].compiled
-    seen = [e for e in tied if then and (time := nodes[exports[e].node].compiled) and time < then]
-    return seen[0] if len(seen) == len(tags) == 1 else NONE
+    twins = copy.candidates
+    if not 1 < len(twins) <= _MOST_TWINS:
+        return None
+    kinds = {(each.containers, each.tags - {each.node.name}) for each in twins}
+    seen = [each for each in twins if receiver.compiled_after(each.node)]
+    return seen[0] if len(seen) == len(kinds) == 1 else None
 
 
 def _fit(export: Export, copy: Resource) -> tuple[int, int]:
     """A receiver adds parameters freely but seldom changes one: fewest changed, then most kept."""
-    kept = sum(
-        same_value(name, value, copy.parameters.get(name))
-        for name, value in export.parameters.items()
-    )
+    kept = 0
+    for name, value in export.parameters.items():
+        kept += _same_value(name, value, copy.parameters.get(name))
     return kept - len(export.parameters), kept
 
 
-def same_value(name: str, exported: Any, copied: Any) -> bool:
+def _same_value(name: str, exported: Any, copied: Any) -> bool:
     if exported == copied:
         return True
     if name in (*RELATIONSHIPS, "tag", "alias"):

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.model.policy import Policy
 
 
 def _words(text: str) -> frozenset[str]:
@@ -50,8 +51,8 @@ class Setting(NamedTuple):
 
 
 @dataclass
-class Block:
-    """Lines under one header. A fragment's first block has none, and continues the one before."""
+class Section:
+    """Lines under one header. A fragment's first section has none, and continues the one before."""
 
     header: str | None
     repeats: bool = False  # the section repeats by design
@@ -64,8 +65,8 @@ def names_one_host(key: str) -> bool:
     return bool(_IDENTITY_KEY.fullmatch(re.sub(r"[.-]", "_", key.lower())))
 
 
-def parse(text: str, file_name: str) -> list[Block]:
-    blocks = [Block(None)]
+def parse(text: str, file_name: str) -> list[Section]:
+    sections = [Section(None)]
     depth, nested_below = 0, None
     for raw in text.removeprefix("\ufeff").split("\n"):
         line, indent = raw.strip()[:_LONGEST_LINE], len(raw) - len(raw.lstrip())
@@ -74,20 +75,20 @@ def parse(text: str, file_name: str) -> list[Block]:
         if nested_below is not None and indent <= nested_below:
             nested_below = None
         if not depth and (header := _HEADER.fullmatch(line)):
-            blocks.append(Block(header[2], repeats=header[1] == "[["))
+            sections.append(Section(header[2], repeats=header[1] == "[["))
             nested_below = None
             continue
         # What stands inside braces, or indented below another line, belongs to that record.
         free = not depth and nested_below is None
-        setting = _setting(line, file_name, bool(blocks[-1].header)) if free else None
-        if setting and (blocks[-1].header or not indent):
-            blocks[-1].settings.append(setting)
+        setting = _setting(line, file_name, bool(sections[-1].header)) if free else None
+        if setting and (sections[-1].header or not indent):
+            sections[-1].settings.append(setting)
         else:
-            blocks[-1].other_lines.append(line)
+            sections[-1].other_lines.append(line)
         if free and not (setting and setting.value):
             nested_below = indent
         depth = max(0, depth + line.count("{") - line.count("}"))
-    return blocks
+    return sections
 
 
 def _setting(line: str, file_name: str, in_section: bool) -> Setting | None:
@@ -104,36 +105,38 @@ def _setting(line: str, file_name: str, in_section: bool) -> Setting | None:
 class Repeatable:
     """The sections and keys that repeat by design in one file."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._sections = [each.strip("[] ").lower() for each in policy.repeatable_sections]
-        self._keys = [each.lower() for each in policy.repeatable_keys]
+    def __init__(self, sections: Iterable[str], keys: Iterable[str]) -> None:
+        self._sections = [each.strip("[] ").lower() for each in sections]
+        self._keys = [each.lower() for each in keys]
         self._seen_sections: set[str] = set()
         self._arrays: set[str] = set()
         self._seen_keys: set[tuple[str | None, str]] = set()
 
-    def learn(self, blocks: list[Block]) -> None:
+    def learn(self, sections: list[Section]) -> None:
         """What one host's text repeats by itself is meant to repeat."""
-        for block in blocks:
-            if block.header and block.repeats:
-                self._arrays.add(block.header)
-            elif block.header and block.header.lower() in _NDB_SECTIONS:
-                self._seen_sections.update((block.header, *_NDB_ONLY))
-            if len(block.settings) > 1:
-                times = Counter(setting.key for setting in set(block.settings))
-                self._seen_keys.update((block.header, key) for key, n in times.items() if n > 1)
+        for section in sections:
+            if section.header and section.repeats:
+                self._arrays.add(section.header)
+            elif section.header and section.header.lower() in _NDB_SECTIONS:
+                self._seen_sections.update((section.header, *_NDB_ONLY))
+            if len(section.settings) > 1:
+                times = Counter(setting.key for setting in set(section.settings))
+                self._seen_keys.update((section.header, key) for key, n in times.items() if n > 1)
         values: dict[tuple[str, str], tuple[int, str]] = {}
-        for number, block in enumerate(blocks):
-            for key, value in block.settings if block.header else ():
-                first, earlier = values.setdefault((block.header or "", key), (number, value))
+        for number, section in enumerate(sections):
+            if not section.header:
+                continue
+            for key, value in section.settings:
+                first, earlier = values.setdefault((section.header, key), (number, value))
                 if first != number and earlier != value:
-                    self._seen_sections.add(block.header or "")
+                    self._seen_sections.add(section.header)
 
     def section(self, name: str) -> bool:
         folded = name.lower()
         if name in self._seen_sections or folded in self._seen_sections:
             return True
         # In TOML, [a.b] below [[a]] belongs to that one element.
-        if any(f"{name}.".startswith(f"{array}.") for array in self._arrays):
+        if not self._arrays.isdisjoint(accumulate(name.split("."), "{}.{}".format)):
             return True
         return folded in _REPEATING_SECTIONS or matches_any(folded, self._sections)
 

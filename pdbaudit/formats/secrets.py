@@ -60,14 +60,17 @@ def _in_text(text: str) -> Iterator[str]:
         yield _KINDS["token"]
     if "@" in text and any(not _NOT_A_SECRET.fullmatch(each) for each in _IN_URL.findall(text)):
         yield _KINDS["password"]
-    for line in text.splitlines() if _WORTH_READING.search(text) else ():
+    if not _WORTH_READING.search(text):
+        return
+    for line in text.splitlines():
         line = line.strip()
         if line.startswith(("#", ";", "//")):
             continue
         for key, *values in _ASSIGNMENT.findall(line):
             yield from _named(key, "".join(values))
-        for key, value in (pair for form in _OTHER_FORMS for pair in form.findall(line)):
-            yield from _named(key, value)
+        for form in _OTHER_FORMS:
+            for key, value in form.findall(line):
+                yield from _named(key, value)
         # Prose has capitals, and a directive's value is seldom a plain word.
         if (pair := _TWO_WORDS.fullmatch(line)) and (pair[1].islower() or not pair[2].isalpha()):
             yield from _named(pair[1], pair[2])

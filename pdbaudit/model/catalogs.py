@@ -4,7 +4,8 @@ Nodes, resources and containers are listed once each. Whatever grows with the co
 of positions in those lists.
 """
 
-from collections.abc import Mapping, Sequence, Set
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -13,7 +14,7 @@ from pdbaudit.model.codes import Codes, no_codes
 from pdbaudit.puppet.resources import Ref, Resource
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Node:
     name: str
     environment: str | None = None
@@ -24,6 +25,17 @@ class Node:
     @property
     def audited(self) -> bool:
         return self.active and self.compiled is not None
+
+    def __lt__(self, other: "Node") -> bool:
+        return self.name < other.name
+
+    @property
+    def compile_time(self) -> float:
+        return self.compiled.timestamp() if self.compiled else math.inf
+
+    def compiled_after(self, other: "Node") -> bool:
+        """If so, its catalog shows what it makes of the other's exports."""
+        return bool(self.compiled and other.compiled and self.compiled > other.compiled)
 
     def fact(self, dotted: str) -> Any:
         """The value at a path such as `os.release.major`, or None."""
@@ -36,6 +48,11 @@ class Node:
             else:
                 value = value.get(step) if isinstance(value, Mapping) else None
         return value
+
+
+def certnames(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Each once, in order."""
+    return tuple(sorted({node.name for node in nodes}))
 
 
 def fact_roots(dotted: str) -> set[str]:

@@ -1,75 +1,194 @@
-"""What checks return: findings, and what they could not check."""
+"""Findings, each of one cause, and the faults at one place each that checks make them of."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
-from pdbaudit.fleet.families import Family
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import some
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.location import Location
+from pdbaudit.model.policy import Premise
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+MOST_PLACES_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intent:
+    """What the flows of a leaking family are meant to keep to. A fix is sought accordingly."""
+
+    own_host: bool = False
+    own_environment: bool = False
+    same_facts: tuple[str, ...] = ()
+    other_roles: bool = False  # these receivers are meant to have none of the family, ever
+    separable: bool = True  # False: what leaks shares its resource with what is meant
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Finding:
-    """One cause. Its texts hold no counts of rows, which a selection or a policy may narrow."""
+class Fault:
+    """What a check finds at one place. Its texts count no rows, since a policy may narrow them."""
 
     severity: Severity
     message: str
     fix: str
     rows: Flows
     family: Family | None = None
-    type: str = ""  # for a finding that has no family
+    type: str = ""  # for a fault that has no family
     collecting: str = ""  # the class, define or node block that collects
-    subject: str = ""  # what else tells it from the check's other findings
+    subject: str = ""  # what else tells its finding from the check's others
     evidence: tuple[str, ...] = ()
     values: tuple[str, ...] = ()  # evidence that quotes parameter values, shown only on request
+    related: tuple[Location, ...] = ()  # code that it names, besides that of its rows
+    premises: tuple[Premise, ...] = ()
+    intent: Intent | None = None  # of a leak
     inferred: bool = True  # False: it follows from declared intent, or from the data as it stands
-    separable: bool = True  # False: what leaks shares its resource with what is meant
+    missing: bool = False  # the rows are flows that should exist, and do not
     per_receiver: bool = False  # the rows are flows, to be selected and then listed by receiver
-    concerns: tuple[int, ...] = ()  # where the rows name no export, those that it is about
-    explains: tuple[int, ...] = ()  # exports that go uncollected because of it
-    stops: tuple[int, ...] = ()  # nodes that will not compile
-    remedy: Mapping[str, Any] | None = None  # the proven fix, as data
-    check: str = ""  # the audit fills in these two
-    id: str = ""
+    concerns: frozenset[Export] = frozenset()  # where the rows name no export, what it is about
+    explains: frozenset[Export] = frozenset()  # what goes uncollected because of it
+    stops: frozenset[Node] = frozenset()  # nodes that will not compile
+    # The audit fills in these two.
+    check: str = ""
+    place: str = ""  # what tells it from the finding's other faults, whichever line it is on
 
     @property
     def export_type(self) -> str:
         return self.family.type if self.family else self.type
 
-    def name_hash(self) -> str:
-        """The same whichever lines and hosts are involved."""
+    @property
+    def is_about_a_collector(self) -> bool:
+        """Its rows then name no export."""
+        return bool(self.rows) and self.rows.first.origin is None
+
+    @cached_property
+    def id(self) -> str:
+        """Its finding's. It is made of names, so lines, hosts and other faults do not change it."""
         family = self.family.key if self.family else (self.type, "", "")
         names = "\0".join((self.check, *family, self.collecting, self.subject))
         return hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:12]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Unchecked:
-    """Something that the audit could not see. With no nodes and no family, it is general."""
-
-    reason: str
-    nodes: tuple[str, ...] = ()
-    family: Family | None = None
-    exports: tuple[int, ...] = ()  # if it is about only these of the family
-    routine: bool = False  # it follows from the command line, or passes by itself: no news
-    check: str = ""  # empty: every check
+    @cached_property
+    def locations(self) -> list[Location]:
+        """The main one first: the declaration, or else the collector."""
+        exported = sorted({export.location for export in self.rows.exports})
+        collected = sorted({site.location for site in self.rows.site.distinct if site.location})
+        own = [each for each in exported if self.family and str(each) == str(self.family.location)]
+        found = dict.fromkeys([*own, *exported, *collected, *self.related])
+        return [location for location in found if location.file]
 
 
-Result = Finding | Unchecked
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The faults that share an id, the gravest first."""
+
+    faults: tuple[Fault, ...]
+    proven_fix: str = ""
+    remedy: Mapping[str, Any] | None = None  # that fix as data
+
+    @property
+    def main(self) -> Fault:
+        return self.faults[0]
+
+    @property
+    def id(self) -> str:
+        return self.main.id
+
+    @property
+    def check(self) -> str:
+        return self.main.check
+
+    @property
+    def severity(self) -> Severity:
+        return self.main.severity
+
+    @property
+    def message(self) -> str:
+        return self.main.message
+
+    def by_severity(self) -> list["Finding"]:
+        """The gravest part has the proven fix."""
+        gravest, *others = grouped(self.faults, lambda fault: fault.severity).values()
+        return [replace(self, faults=tuple(gravest)), *(Finding(tuple(each)) for each in others)]
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        return self.all_evidence(with_values=False)
+
+    def all_evidence(self, with_values: bool) -> tuple[str, ...]:
+        """Where the places differ in their evidence, each line says which it is about."""
+        places: dict[str, list[Fault]] = defaultdict(list)
+        for fault in self.faults:
+            for line in fault.evidence + (fault.values if with_values else ()):
+                places[line].append(fault)
+        lines = []
+        for line, faults in places.items():
+            at = "" if len(faults) >= len(self.faults) else _places(faults)
+            lines.append(f"at {at}: {line}" if at else line)
+        return tuple(lines)
+
+    @property
+    def fix(self) -> str:
+        """Advice that differs only in its place is given once, for all the places."""
+        if self.proven_fix:
+            return self.proven_fix
+        alike: dict[tuple[str, ...], list[Fault]] = defaultdict(list)
+        for fault in self.faults:
+            place = _places([fault])
+            alike[tuple(fault.fix.split(place) if place else [fault.fix])].append(fault)
+        return "\n".join(_places(faults).join(around) for around, faults in alike.items())
+
+    @cached_property
+    def rows(self) -> Flows:
+        return Flows.joined(fault.rows for fault in self.faults)
+
+    @property
+    def stops(self) -> frozenset[Node]:
+        return frozenset().union(*(fault.stops for fault in self.faults))
+
+    @property
+    def nodes(self) -> set[Node]:
+        """Those at either end of its rows, and those that it stops from compiling."""
+        return {*self.rows.exporters, *self.rows.receivers, *self.stops}
+
+    @property
+    def locations(self) -> list[Location]:
+        """The main one, and then the related ones."""
+        found: list[Location] = []
+        for fault in self.faults:
+            found += fault.locations
+        return list(dict.fromkeys(found))
 
 
-def needs_manifests() -> Unchecked:
-    return Unchecked(reason="no --manifests were given", routine=True)
+def findings_of(faults: Iterable[Fault]) -> list[Finding]:
+    """The gravest first. Faults without rows are left out."""
+    gravest_first = sorted(faults, key=lambda fault: SEVERITIES.index(fault.severity))
+    findings = []
+    for alike in grouped(gravest_first, lambda fault: fault.id).values():
+        if kept := tuple(fault for fault in _without_repeats(alike) if fault.rows):
+            findings.append(Finding(kept))
+    return findings
 
 
-def by_collecting_code(fleet: Fleet, flows: Flows) -> Iterator[tuple[str, Flows]]:
-    """The flows of each collecting class, define or node block."""
-    if flows:
-        names, by_site = fleet.collecting_code()
-        for code, group in flows.grouped(by_site[flows.site]):
-            yield names[code], group
+def _without_repeats(faults: list[Fault]) -> Iterator[Fault]:
+    """Two rules, or two collisions, can both be about one row."""
+    seen: set[Export] = set()
+    for number, fault in enumerate(faults):
+        if not seen.isdisjoint(fault.rows.exports):
+            earlier = Flows.joined(each.rows for each in faults[:number])
+            fault = replace(fault, rows=fault.rows.without(earlier))
+        seen.update(fault.rows.exports)
+        yield fault
+
+
+def _places(faults: Iterable[Fault]) -> str:
+    places = []
+    for fault in faults:
+        places += [fault.family.location] if fault.family else fault.locations[:1]
+    return some(dict.fromkeys(map(str, places)), MOST_PLACES_NAMED)

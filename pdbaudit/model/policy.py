@@ -1,13 +1,23 @@
 """The policy: what the operator says is intended, and what is not."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, NamedTuple
+
+from pdbaudit.puppet.names import code_name
 
 DEFAULT_STALE_AFTER = timedelta(days=3)
 
 SELECTORS = ("type", "tag", "target", "title", "exported_by")
+
+
+class Premise(NamedTuple):
+    """A setting or a kind of data without which a finding could not have been seen."""
+
+    kind: str
+    subject: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,13 @@ class Rule:
         wants += (f"{fact} = {' or '.join(values)}" for fact, values in self.to_facts.items())
         return " and ".join(wants)
 
+    @property
+    def premise(self) -> Premise:
+        """What it asks, whatever its place in the file and its reason."""
+        terms = {key: value for key, value in vars(self).items() if value}
+        terms.pop("reason", None)
+        return Premise(terms.pop("name").split()[0].strip("[]"), json.dumps(terms, sort_keys=True))
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -61,6 +78,20 @@ class Policy:
     @property
     def classes(self) -> list[str]:
         return [name for rule in self.restrict + self.require for name in rule.to_class]
+
+    @property
+    def premises(self) -> set[Premise]:
+        found = {rule.premise for rule in self.restrict + self.require}
+        found.update(Premise("boundary", fact) for fact in self.boundaries)
+        return found.union(self.local_premises)
+
+    @property
+    def local_premises(self) -> tuple[Premise, ...]:
+        return tuple(Premise("local", code_name(name)) for name in self.local)
+
+    @property
+    def age_premise(self) -> Premise:
+        return Premise("stale-after", str(int(self.stale_after.total_seconds())))
 
 
 def fact_text(value: Any) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import TextIO
 
@@ -24,21 +24,14 @@ def write_csv(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[ob
     on_terminal = stream.isatty()
     writer = csv.writer(stream)
     writer.writerow([_text_cell(column, on_terminal) for column in columns])
-    writer.writerows(
-        [_text_cell(cell, on_terminal) if isinstance(cell, str) else cell for cell in row]
-        for row in rows
-    )
+    for row in rows:
+        writer.writerow(_text_cell(c, on_terminal) if isinstance(c, str) else c for c in row)
 
 
-def cell_encoder(stream: TextIO) -> Callable[[str, object], str]:
-    """Encodes one cell as `write_csv` does, for rows that share most of their cells."""
-    on_terminal = stream.isatty()
-
-    def encode(column: str, value: object) -> str:
-        text = _text_cell(value, on_terminal) if isinstance(value, str) else value
-        buffer = io.StringIO(newline="")
-        # A lone empty cell would be written as "".
-        csv.writer(buffer).writerow([text, None])
-        return buffer.getvalue().removesuffix(",\r\n")
-
-    return encode
+@lru_cache(maxsize=1 << 12)
+def encoded_cell(text: str, on_terminal: bool) -> str:
+    """One cell as `write_csv` writes it, for rows that share most of their cells."""
+    buffer = io.StringIO(newline="")
+    # A lone empty cell would be written as "".
+    csv.writer(buffer).writerow([_text_cell(text, on_terminal), None])
+    return buffer.getvalue().removesuffix(",\r\n")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, TextIO
 
 
@@ -22,6 +23,15 @@ def write_array(stream: TextIO, objects: Iterable[Sequence[str]], indent: str = 
     stream.write("[]" if opening == "[" else f"\n{indent}]")
 
 
+def members(record: Mapping[str, Any]) -> list[str]:
+    return list(starmap(member, record.items()))
+
+
+def write_members(stream: TextIO, record: Mapping[str, Any], indent: str) -> None:
+    """The start of an object, whose last member is still to come."""
+    stream.writelines(f"{indent}{each},\n" for each in members(record))
+
+
 def write_records(stream: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
-    write_array(stream, ([member(*item) for item in record.items()] for record in records))
+    write_array(stream, map(members, records))
     stream.write("\n")

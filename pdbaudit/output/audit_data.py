@@ -1,27 +1,30 @@
 """An audit as CSV and JSON: complete, and in a stable order."""
 
+from dataclasses import asdict
+from itertools import chain
 from typing import Any, TextIO
 
-from pdbaudit.audit.running import Audit
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Finding, Unchecked
+from pdbaudit.audit.result import Audit
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.findings import Fault, Finding
 from pdbaudit.output import as_csv, as_json
-from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS, csv_text, encoded_rows, finding_cells
+from pdbaudit.output.flow_rows import json_objects, write_csv_rows
+from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS, advice_cells, fault_cells
 
 FORMAT_VERSION = 1
-SAID_ONCE = ("evidence", "fix")
-_ROW_KEYS = tuple(column for column in FLOW_COLUMNS if column != "provenance")
+_ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "severity")
 
 
 def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
     as_csv.write_csv(stream, FINDING_COLUMNS, [])
-    encode = as_csv.cell_encoder(stream)
     for finding in audit.findings:
-        cells = finding_cells(finding, show_values) | {"type": finding.export_type}
-        # Said on every row, these would make up most of the file.
-        brief = cells | dict.fromkeys(SAID_ONCE, "")
-        for rows, constant in ((finding.rows[:1], cells), (finding.rows[1:], brief)):
-            stream.writelines(csv_text(audit.fleet, rows, FINDING_COLUMNS, encode, constant))
+        # Said on every row, the advice would make up most of the file.
+        first = fault_cells(finding.main) | advice_cells(finding, show_values)
+        write_csv_rows(stream, finding.main.rows[:1], FINDING_COLUMNS, first)
+        for fault in finding.faults:
+            rows = fault.rows[1:] if fault is finding.main else fault.rows
+            write_csv_rows(stream, rows, FINDING_COLUMNS, fault_cells(fault))
 
 
 def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
@@ -35,32 +38,41 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) ->
         "notices": audit.notices,
     }
     stream.write("{\n")
-    stream.writelines(f"  {as_json.member(*item)},\n" for item in head.items())
+    as_json.write_members(stream, head, indent="  ")
     stream.write('  "findings": [')
     for number, finding in enumerate(audit.findings):
         stream.write(",\n    {\n" if number else "\n    {\n")
-        record = finding_record(audit.fleet, finding, show_values)
-        stream.writelines(f"      {as_json.member(*item)},\n" for item in record.items())
+        as_json.write_members(stream, _finding_record(finding, show_values), indent=" " * 6)
         stream.write('      "rows": ')
-        constant = {"type": finding.export_type}
-        rows = encoded_rows(audit.fleet, finding.rows, _ROW_KEYS, as_json.member, constant)
-        as_json.write_array(stream, rows, indent=" " * 6)
+        rows = (json_objects(each.rows, _ROW_KEYS, fault_cells(each)) for each in finding.faults)
+        as_json.write_array(stream, chain.from_iterable(rows), indent=" " * 6)
         stream.write("\n    }")
     stream.write("\n  ]\n}\n" if audit.findings else "]\n}\n")
 
 
-def finding_record(fleet: Fleet, finding: Finding, show_values: bool) -> dict[str, Any]:
-    family = finding.family
+def _finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
+    main, family = finding.main, finding.main.family
     return {
-        **finding_cells(finding, show_values),
-        "evidence": finding.evidence + (finding.values if show_values else ()),
-        "inferred": finding.inferred,
-        "type": finding.export_type,
+        **fault_cells(main),
+        "evidence": finding.all_evidence(show_values),
+        "fix": finding.fix,
+        "inferred": any(fault.inferred for fault in finding.faults),
         "declared_in": family.declared_in if family else "",
         "target": family.target if family else "",
-        "collected_by": finding.collecting,
-        "stops_compiling": fleet.names(finding.stops),
+        "collected_by": main.collecting,
+        "stops_compiling": certnames(finding.stops),
         "remedy": finding.remedy,
+        "places": [_place_record(fault, show_values) for fault in finding.faults],
+    }
+
+
+def _place_record(fault: Fault, show_values: bool) -> dict[str, Any]:
+    main, *related = list(map(asdict, fault.locations)) or [{}]
+    return {
+        "severity": fault.severity,
+        "location": main or None,
+        "related": related,
+        "evidence": fault.evidence + (fault.values if show_values else ()),
     }
 
 

@@ -1,36 +1,41 @@
 """An audit for people: one block for each cause, with its evidence and the next step."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TextIO
 
-import numpy as np
-
-from pdbaudit.audit.running import Audit
+from pdbaudit.audit.result import Audit
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, distinct, first_seen
+from pdbaudit.common.wrapping import paragraph
+from pdbaudit.model.catalogs import Node
 from pdbaudit.model.findings import Finding
+from pdbaudit.model.flows import Flows
 from pdbaudit.output import terminal
-from pdbaudit.output.layout import LABEL_WIDTH, labelled, paragraph, short_names, table
+from pdbaudit.output.layout import LABEL_WIDTH, labelled, table
 from pdbaudit.output.terminal import paint
-from pdbaudit.puppet.names import short_path
 from pdbaudit.puppet.resources import FRAGMENTS
-from pdbaudit.views.rows import origin_cells
+from pdbaudit.views.excerpts import (
+    collectors_by_place,
+    exporters_by_place,
+    first_spreads,
+    short_names,
+    unexplained_containers,
+)
 
 MOST_FINDINGS = 25
 MOST_ROWS = 5
-MOST_PLACES = 3
+MOST_PLACES = 5
 
 
 def write_audit_table(
     stream: TextIO, audit: Audit, *, show_info: bool = False, show_values: bool = False
 ) -> None:
-    width = terminal.width(stream)
+    width, names = terminal.width(stream), short_names(audit.fleet.nodes)
     shown = [each for each in audit.findings if show_info or each.severity != "info"]
     for finding in shown[:MOST_FINDINGS]:
-        stream.write(finding_block(stream, audit.fleet, finding, show_values) + "\n\n")
+        stream.write(finding_block(stream, names, finding, show_info, show_values) + "\n\n")
     if rest := shown[MOST_FINDINGS:]:
         checks = some(dict.fromkeys(finding.check for finding in rest))
         more = f"... and {count(len(rest), 'more finding')} ({checks}). --format csv has them all."
@@ -40,87 +45,64 @@ def write_audit_table(
     stream.write(paragraph(summary(audit, hint_info=not show_info), width) + "\n")
 
 
-def finding_block(stream: TextIO, fleet: Fleet, finding: Finding, show_values: bool = False) -> str:
+def finding_block(
+    stream: TextIO, names: Mapping[Node, str], finding: Finding, show_info: bool, show_values: bool
+) -> str:
+    if not show_info and finding.severity != "info":
+        finding = replace(finding, faults=tuple(f for f in finding.faults if f.severity != "info"))
     width = terminal.width(stream)
     start = f"{finding.severity}  {finding.check}  "
     heading = paragraph(printable(finding.message), width, start)
     painted = f"{paint(finding.severity, finding.severity, stream)}  "
     painted += f"{paint(finding.check, 'bold', stream)}  "
-    evidence = finding.evidence + (finding.values if show_values else ())
-    facts = [
-        *_labelled_once("exported at", _exported_at(fleet, finding), width),
-        *_collected_at(fleet, finding, width),
-        *_evidence(evidence, width),
-    ]
+    facts = [*_places(finding.rows, width), *_evidence(finding.all_evidence(show_values), width)]
     closing = [labelled("fix", finding.fix, width), labelled("id", finding.id, width)]
     parts = [
         painted + heading.removeprefix(start),
         "\n".join(facts),
-        _rows(fleet, finding, width),
+        _rows(finding, names, width),
         "\n".join(closing),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def _labelled_once(label: str, texts: Sequence[str], width: int) -> Iterator[str]:
-    for number, text in enumerate(texts):
-        yield labelled("" if number else label, printable(text), width)
+def _places(rows: Flows, width: int) -> Iterator[str]:
+    exported = [f"{at}  on {count(len(on), 'node')}" for at, on in exporters_by_place(rows).items()]
+    collected = [f"{printable(at)}\n{printable(text)}" for at, text in collectors_by_place(rows)]
+    if exported:
+        yield labelled("exported at", "\n".join(map(printable, _few(exported, MOST_PLACES))), width)
+    if collected:
+        yield labelled("collected at", "\n".join(_few(collected, MOST_PLACES)), width)
+    if containers := unexplained_containers(rows):
+        yield labelled("collected in", printable(some(containers)), width)
 
 
 def _evidence(items: Sequence[str], width: int) -> Iterator[str]:
     bullet = "- " if len(items) > 1 else ""
-    for number, item in enumerate(items):
+    for number, item in enumerate(_few(items, 3 * MOST_PLACES)):
         label = ("" if number else "  evidence").ljust(LABEL_WIDTH)
         yield paragraph(printable(item), width, label + bullet)
 
 
-def _exported_at(fleet: Fleet, finding: Finding) -> list[str]:
-    nodes = defaultdict(set)
-    for export in map(fleet.exports.__getitem__, distinct(finding.rows.export)):
-        if export.file:
-            nodes[short_path(export.at, fleet.nodes[export.node].environment)].add(export.node)
-    return _few([f"{at}  on {count(len(nodes[at]), 'node')}" for at in sorted(nodes)])
+def _few(lines: Sequence[str], most: int) -> Sequence[str]:
+    return lines if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most:,} more"]
 
 
-def _collected_at(fleet: Fleet, finding: Finding, width: int) -> Iterator[str]:
-    sites = [fleet.sites[site] for site in distinct(finding.rows.site)]
-    collectors = sorted(
-        {(site.collector_at, site.collector) for site in sites if site.collector_at}
-    )
-    lines = [line for at, text in collectors[:MOST_PLACES] for line in (at, text)]
-    if len(collectors) > MOST_PLACES:
-        lines.append(f"and {len(collectors) - MOST_PLACES:,} more")
-    yield from _labelled_once("collected at", lines, width)
-    if others := sorted({str(s.container) for s in sites if s.container and not s.collector_at}):
-        yield labelled("collected in", printable(some(others)), width)
-
-
-def _few(lines: list[str]) -> list[str]:
-    more = len(lines) - MOST_PLACES
-    return lines if more < 2 else [*lines[:MOST_PLACES], f"and {more:,} more"]
-
-
-def _rows(fleet: Fleet, finding: Finding, width: int) -> str:
-    rows, names = finding.rows, short_names(fleet)
-    receivers = distinct(rows.receiver)
-    traced = rows.export[0] != NONE
-    if not traced and rows.copy[0] == NONE:
-        listed = some((names[node] for node in receivers), 8)
+def _rows(finding: Finding, names: Mapping[Node, str], width: int) -> str:
+    rows, receivers = finding.rows, finding.rows.receivers
+    spreads, subjects = first_spreads(rows, names, MOST_ROWS + 1)
+    if not spreads:
+        listed = some(receivers, 8, shown=names.__getitem__)
         return labelled(f"on {count(len(receivers), 'node')}", listed, width) if receivers else ""
-    keys = rows.export if traced else rows.copy
-    subjects = first_seen(keys)
-    limit = MOST_ROWS + 1 if len(subjects) == MOST_ROWS + 1 else MOST_ROWS
-    body = []
-    for key in subjects[:limit]:
-        cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
-        exporter = names[fleet.exports[key].node] if traced else "(unknown)"
-        reached = some(names[node] for node in np.unique(rows.receiver[keys == key]).tolist())
-        body.append([cells["title"], exporter, reached][: 3 if receivers else 2])
-    noun = "fragment" if finding.export_type in FRAGMENTS else "export"
-    headers = [noun, "from", "misses" if finding.check == "missing-flow" else "reaches"]
-    text = table(headers[: len(body[0])], body, width, indent=2)
-    if len(subjects) > limit or any(" more" in row[-1] for row in body):
-        total = count(len(subjects), noun)
+    if subjects > len(spreads):
+        spreads.pop()
+    columns = 3 if receivers else 2
+    noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
+    headers = [noun, "from", "misses" if finding.main.missing else "reaches"][:columns]
+    body = [[each.origin.title, each.exporter, each.receivers][:columns] for each in spreads]
+    text = table(headers, body, width, indent=2)
+    if subjects > len(spreads) or any(" more" in each.receivers for each in spreads):
+        total = count(subjects, noun)
         if receivers:
             total = f"{count(len(rows), 'flow')} of {total} to {count(len(receivers), 'node')}"
         text += "\n" + paragraph(f"In all {total}; --format csv lists them.", width, "  ")
@@ -129,13 +111,11 @@ def _rows(fleet: Fleet, finding: Finding, width: int) -> str:
 
 def caveats(audit: Audit, width: int) -> str:
     """What could not be checked, and what is amiss in the policy or the manifests."""
-    grouped: dict[tuple[str, tuple[str, ...]], tuple[list[str], list[str]]] = {}
-    for gap in audit.unchecked:
-        checks, families = grouped.setdefault((gap.reason, gap.nodes), ([], []))
-        checks += [gap.check] if gap.check and gap.check not in checks else []
-        families += [str(gap.family)] if gap.family and str(gap.family) not in families else []
-    lines = ["Not checked"] if grouped else []
-    for (reason, nodes), (checks, families) in grouped.items():
+    alike = grouped(audit.unchecked, lambda gap: (gap.reason, gap.nodes))
+    lines = ["Not checked"] if alike else []
+    for (reason, nodes), gaps in alike.items():
+        checks = dict.fromkeys(gap.check for gap in gaps if gap.check)
+        families = dict.fromkeys(str(gap.family) for gap in gaps if gap.family)
         subject = [", ".join(checks)] if checks else []
         subject += [f"for {some(families, 2)}"] if families else []
         subject += [f"on {count(len(nodes), 'node')} ({some(nodes, 2)})"] if nodes else []

@@ -5,8 +5,8 @@ from itertools import groupby
 from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import paragraph
 from pdbaudit.output.terminal import paint
 from pdbaudit.puppet.names import host_name, short_path
 from pdbaudit.views.blame import BlamedFile, Part

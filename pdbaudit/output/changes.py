@@ -8,23 +8,29 @@ from typing import TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.compare.collapse import Collapse
-from pdbaudit.compare.comparison import Comparison, Open
-from pdbaudit.compare.state import Known
+from pdbaudit.compare.report import Comparison, OpenFinding
+from pdbaudit.compare.state import RememberedFinding
 from pdbaudit.output import terminal
 from pdbaudit.output.audit_table import MOST_FINDINGS, caveats, finding_block, summary
-from pdbaudit.output.layout import labelled, paragraph
+from pdbaudit.output.layout import labelled
 from pdbaudit.output.terminal import paint
+from pdbaudit.views.excerpts import short_names
 
 
 def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
-def what_changed(each: Open) -> str:
-    parts = [f"from {each.was} to {each.finding.severity}"] if each.was else []
-    if each.added:
-        parts.append(f"on {count(len(each.added), 'more node')}: {some(each.added, 8)}")
+def what_changed(each: OpenFinding) -> str:
+    difference, parts = each.difference, []
+    if difference.before and difference.rise:
+        parts.append(f"from {difference.before.severity} to {each.finding.severity}")
+    if difference.added_places:
+        parts.append(f"at {count(difference.added_places, 'more place')}")
+    if added := difference.added_nodes:
+        parts.append(f"on {count(len(added), 'more node')}: {some(added, 8)}")
     return "; ".join(parts)
 
 
@@ -41,7 +47,7 @@ def write_changes(
     mail = _Mail(stream, comparison, everything, show_info, show_values)
     sections = [(name, blocks) for name, blocks in mail.sections() if blocks]
     audit, width = comparison.audit, terminal.width(stream)
-    news = replace(audit, unchecked=comparison.new_gaps, notices=comparison.new_notices)
+    news = replace(audit, unchecked=comparison.new_gaps, noted=comparison.new_notices)
     noted = audit if everything else news
     gaps = caveats(noted, width)
     if not (sections or gaps or everything):
@@ -67,7 +73,7 @@ class _Mail:
     ) -> None:
         self._stream, self._comparison, self._width = stream, comparison, terminal.width(stream)
         self._everything, self._info, self._values = everything, info, values
-        self._in_full = 0
+        self._names, self._in_full = short_names(comparison.audit.fleet.nodes), 0
 
     def sections(self) -> Iterator[tuple[str, list[str]]]:
         found, everything = self._comparison, self._everything
@@ -83,30 +89,31 @@ class _Mail:
         yield "Accepted by the policy", self._past([(known, "") for known in found.accepted])
         yield "Recovered", [paragraph(f"{text}.", self._width) for text in found.recovered]
 
-    def _findings(self, listed: Sequence[Open]) -> list[str]:
-        shown = (e for e in listed if self._info or e.finding.severity != "info" or e.was)
+    def _findings(self, listed: Sequence[OpenFinding]) -> list[str]:
+        shown = (
+            e for e in listed if self._info or e.finding.severity != "info" or e.difference.rise
+        )
         return list(map(self._finding, shown))
 
-    def _finding(self, each: Open) -> str:
-        finding, fleet = each.finding, self._comparison.audit.fleet
+    def _finding(self, each: OpenFinding) -> str:
+        finding = each.finding
         self._in_full += 1
         # No finding goes unnamed, since the next run will not mention it.
         if self._in_full <= MOST_FINDINGS:
-            lines = [finding_block(self._stream, fleet, finding, self._values)]
+            lines = [finding_block(self._stream, self._names, finding, self._info, self._values)]
         else:
             lines = self._brief(finding.severity, finding.check, finding.message, finding.id)
         lines += self._facts(first_seen=when(each.first_seen), change=what_changed(each))
         return "\n".join(lines)
 
-    def _past(self, listed: Sequence[tuple[Known, str]]) -> list[str]:
-        return [
-            "\n".join(
-                self._brief(known.severity, known.check, known.message, known.id)
-                + self._facts(first_seen=when(known.first_seen), because=why)
-            )
-            for known, why in listed
-            if self._info or known.severity != "info"
-        ]
+    def _past(self, listed: Sequence[tuple[RememberedFinding, str]]) -> list[str]:
+        blocks = []
+        for known, why in listed:
+            if self._info or known.severity != "info":
+                lines = self._brief(known.severity, known.check, known.message, known.id)
+                lines += self._facts(first_seen=when(known.first_seen), because=why)
+                blocks.append("\n".join(lines))
+        return blocks
 
     def _collapse(self, each: Collapse) -> str:
         heading = paragraph(printable(each.message), self._width, "warning  ")
@@ -117,8 +124,8 @@ class _Mail:
         return [heading, *self._facts(id=id_)]
 
     def _facts(self, **texts: str) -> list[str]:
-        return [
-            labelled(label.replace("_", " "), printable(text), self._width)
-            for label, text in texts.items()
-            if text
-        ]
+        lines = []
+        for label, text in texts.items():
+            if text:
+                lines.append(labelled(label.replace("_", " "), printable(text), self._width))
+        return lines

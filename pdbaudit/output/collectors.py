@@ -1,16 +1,15 @@
 """The list of collectors as a table, CSV or JSON."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import labelled, paragraph
+from pdbaudit.output.layout import labelled
 from pdbaudit.output.terminal import paint
-
-if TYPE_CHECKING:
-    from pdbaudit.views.collectors import Entry, Use
+from pdbaudit.views.collectors import CollectorUse, ListedCollector
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),
@@ -26,25 +25,32 @@ _BREADTHS = {
 
 def write_collectors(
     stream: TextIO,
-    entries: Sequence["Entry"],
+    entries: Sequence[ListedCollector],
     output_format: str,
     with_use: bool,
     show_values: bool,
 ) -> None:
     columns = _CODE_COLUMNS + (_USE_COLUMNS if with_use else ())
     columns += ("resolved",) if with_use and show_values else ()
-    records = ({name: record[name] for name in columns} for record in map(_record, entries))
+    records = [_picked(_record(entry), columns) for entry in entries]
     if output_format == "json":
         as_json.write_records(stream, records)
     elif output_format == "csv":
-        rows = (["; ".join(v) if isinstance(v, list) else v for v in r.values()] for r in records)
-        as_csv.write_csv(stream, columns, rows)
+        as_csv.write_csv(stream, columns, map(_csv_row, records))
     else:
         blocks = [_block(stream, entry, show_values) for entry in entries]
         stream.write("\n\n".join([*blocks, summary(entries)]) + "\n")
 
 
-def _record(entry: "Entry") -> dict[str, Any]:
+def _picked(record: dict[str, Any], columns: Sequence[str]) -> dict[str, Any]:
+    return {name: record[name] for name in columns}
+
+
+def _csv_row(record: dict[str, Any]) -> list[object]:
+    return ["; ".join(value) if isinstance(value, list) else value for value in record.values()]
+
+
+def _record(entry: ListedCollector) -> dict[str, Any]:
     collector = entry.collector
     return {
         "collector_at": collector.at,
@@ -59,7 +65,7 @@ def _record(entry: "Entry") -> dict[str, Any]:
     }
 
 
-def _block(stream: TextIO, entry: "Entry", show_values: bool) -> str:
+def _block(stream: TextIO, entry: ListedCollector, show_values: bool) -> str:
     width, record = terminal.width(stream), _record(entry)
     facts = {
         "in": ", ".join([record["container"], *record["conditions"]]),
@@ -75,12 +81,12 @@ def _block(stream: TextIO, entry: "Entry", show_values: bool) -> str:
     return "\n".join(lines)
 
 
-def _runs_on(use: "Use") -> str:
+def _runs_on(use: CollectorUse) -> str:
     sure = count(use.nodes, "node") if use.nodes else "no node"
     return f"{sure}, and perhaps {use.may_run_on:,} more" if use.may_run_on else sure
 
 
-def _takes(use: "Use") -> str:
+def _takes(use: CollectorUse) -> str:
     parts = []
     if use.flows:
         flows = f"{count(use.flows, 'flow')} to {count(use.receivers, 'node')}"
@@ -92,7 +98,7 @@ def _takes(use: "Use") -> str:
     return f"{', and '.join(parts)}: {some(use.takes)}"
 
 
-def summary(entries: Sequence["Entry"]) -> str:
+def summary(entries: Sequence[ListedCollector]) -> str:
     if not entries:
         return "No exported collectors."
     broad = sum(bool(entry.breadth) for entry in entries)

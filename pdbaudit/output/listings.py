@@ -1,59 +1,40 @@
 """The lists of exports and of flows."""
 
 import json
-from collections.abc import Iterator
+from itertools import islice
 from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.choosing import Chosen
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, distinct
+from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import labelled, paragraph, short_names, table
+from pdbaudit.output.flow_rows import json_objects, write_csv_rows
+from pdbaudit.output.layout import labelled, table
 from pdbaudit.output.terminal import paint
-from pdbaudit.puppet.names import short_path
-from pdbaudit.views.rows import FLOW_COLUMNS, csv_text, encoded_rows, origin_cells
+from pdbaudit.views.excerpts import collectors_by_place, first_spreads, short_names
+from pdbaudit.views.exports import export_columns, export_record
+from pdbaudit.views.rows import FLOW_COLUMNS, origin_cells
 
-EXPORT_COLUMNS = (
-    *("type", "title", "exporter", "environment", "exported_at", "declared_in", "target"),
-    *("tags", "receivers", "self_collected"),
-)
 MOST_GROUPS = 40
 MOST_ROWS = 12
 
 
-def export_records(fleet: Fleet, chosen: Chosen, show_values: bool) -> Iterator[dict[str, Any]]:
-    for code in chosen.listed_exports():
-        export, family = fleet.exports[code], fleet.families[fleet.family_of[code]]
-        cells = origin_cells(fleet, code, NONE) | {
-            "environment": fleet.nodes[export.node].environment or "",
-            "declared_in": family.declared_in,
-            "target": family.target or min(fleet.concats.targets(code), default=""),
-            "tags": sorted(export.explicit_tags),
-            "receivers": len(fleet.receivers(code)),
-            "self_collected": fleet.self_collection(code).value,
-        }
-        record = {column: cells[column] for column in EXPORT_COLUMNS}
-        yield record | {"parameters": _sorted(export.parameters)} if show_values else record
-
-
-def _sorted(parameters: dict[str, Any]) -> Any:
-    return json.loads(json.dumps(parameters, sort_keys=True))
-
-
 def write_exports(
-    stream: TextIO, fleet: Fleet, chosen: Chosen, output_format: str, show_values: bool
+    stream: TextIO, fleet: Fleet, exports: list[Export], output_format: str, show_values: bool
 ) -> None:
-    records = export_records(fleet, chosen, show_values)
+    records = (export_record(fleet, export, show_values) for export in exports)
     if output_format == "json":
         as_json.write_records(stream, records)
     elif output_format == "csv":
-        columns = (*EXPORT_COLUMNS, "parameters") if show_values else EXPORT_COLUMNS
-        as_csv.write_csv(stream, columns, ([_flat(v) for v in r.values()] for r in records))
+        rows = (list(map(_flat, record.values())) for record in records)
+        as_csv.write_csv(stream, export_columns(show_values), rows)
     else:
-        _write_exports_table(stream, fleet, chosen, show_values)
+        _write_exports_table(stream, fleet, exports, show_values)
 
 
 def _flat(value: Any) -> Any:
@@ -62,64 +43,61 @@ def _flat(value: Any) -> Any:
     return " ".join(value) if isinstance(value, list) else value
 
 
-def _write_exports_table(stream: TextIO, fleet: Fleet, chosen: Chosen, show_values: bool) -> None:
-    listed, names = Flows.of(export=chosen.listed_exports()), short_names(fleet)
-    headers = ["title", "from", "tags", "receivers", "self"]
-    groups = list(listed.grouped(fleet.family_of[listed.export]))
-    for code, members in groups[:MOST_GROUPS]:
-        body = [
-            [
-                *(export.title, names[export.node], " ".join(sorted(export.explicit_tags))),
-                *(len(fleet.receivers(number)), fleet.self_collection(number).value),
-            ]
-            for number in members.export[:MOST_ROWS].tolist()
-            for export in [fleet.exports[number]]
-        ]
-        shown = map(fleet.exports.__getitem__, members.export[:MOST_ROWS] if show_values else ())
-        values = [("parameters", f"{e.title}: {_flat(_sorted(e.parameters))}") for e in shown]
-        _write_group(stream, fleet, code, values, headers, body, len(members))
-    _write_total(stream, count(len(listed), "export"), len(groups))
+def _write_exports_table(
+    stream: TextIO, fleet: Fleet, exports: list[Export], show_values: bool
+) -> None:
+    names, groups = short_names(fleet.nodes), grouped(exports, lambda export: export.family)
+    for family, members in islice(groups.items(), MOST_GROUPS):
+        body, details = [], []
+        for export in members[:MOST_ROWS]:
+            record = export_record(fleet, export, show_values)
+            tags, receivers = _flat(record["tags"]), record["receivers"]
+            body.append(
+                [export.title, names[export.node], tags, receivers, record["self_collected"]]
+            )
+            if show_values:
+                details.append(("parameters", f"{export.title}: {_flat(record['parameters'])}"))
+        headers = ["title", "from", "tags", "receivers", "self"]
+        _write_group(stream, family, details, headers, body, len(members))
+    _write_total(stream, count(len(exports), "export"), len(groups))
 
 
-def write_flows(stream: TextIO, fleet: Fleet, chosen: Chosen, output_format: str) -> None:
-    flows = chosen.flows()
+def write_flows(stream: TextIO, fleet: Fleet, selected: SelectedPart, output_format: str) -> None:
     if output_format == "json":
-        as_json.write_array(stream, encoded_rows(fleet, flows, FLOW_COLUMNS, as_json.member))
+        as_json.write_array(stream, json_objects(selected.flows(), FLOW_COLUMNS, {}))
         stream.write("\n")
     elif output_format == "csv":
         as_csv.write_csv(stream, FLOW_COLUMNS, [])
-        stream.writelines(csv_text(fleet, flows, FLOW_COLUMNS, as_csv.cell_encoder(stream)))
+        write_csv_rows(stream, selected.flows(), FLOW_COLUMNS, {})
     else:
-        _write_flows_table(stream, fleet, flows)
+        _write_flows_table(stream, fleet, selected)
 
 
-def _write_flows_table(stream: TextIO, fleet: Fleet, flows: Flows) -> None:
-    names = short_names(fleet)
-    groups = list(flows.grouped(fleet.family_of[flows.export]))
-    for code, members in groups[:MOST_GROUPS]:
-        keys = members.copy if code == NONE else members.export
-        subjects = list(dict.fromkeys(keys.tolist())) if code == NONE else distinct(keys)
+def _write_flows_table(stream: TextIO, fleet: Fleet, selected: SelectedPart) -> None:
+    names = short_names(fleet.nodes)
+    groups: list[tuple[Family | None, Flows]] = (
+        [(None, selected.untraced)] if selected.untraced else []
+    )
+    groups += selected.traced.by_family()
+    for family, flows in groups[:MOST_GROUPS]:
+        spreads, total = first_spreads(flows, names, MOST_ROWS)
         body = []
-        for key in subjects[:MOST_ROWS]:
-            cells = origin_cells(fleet, *((NONE, key) if code == NONE else (key, NONE)))
-            reached = some(names[node] for node in distinct(members.receiver[keys == key]))
-            if code == NONE:
-                body.append([f"{cells['type']}[{cells['title']}]", cells["provenance"], reached])
+        for origin, exporter, reached in spreads:
+            if family:
+                body.append([origin.title, exporter, reached])
             else:
-                body.append([cells["title"], names[fleet.exports[key].node], reached])
-        sites = [fleet.sites[site] for site in distinct(members.site)]
-        collectors = sorted({f"{s.collector_at}  {s.collector}" for s in sites if s.collector_at})
-        containers = sorted({str(s.container) for s in sites if s.container})
+                body.append([str(origin.ref), origin_cells(origin)["provenance"], reached])
+        containers = sorted({str(site.container) for site in flows.site.distinct if site.container})
         places = [("collected in", some(containers))] if containers else []
-        places += (("collected at", each) for each in collectors[:MOST_ROWS])
-        _write_group(stream, fleet, code, places, ["title", "from", "reaches"], body, len(subjects))
-    _write_total(stream, count(len(flows), "flow"), len(groups))
+        for place, text in collectors_by_place(flows)[:MOST_ROWS]:
+            places.append(("collected at", f"{place}  {text}"))
+        _write_group(stream, family, places, ["title", "from", "reaches"], body, total)
+    _write_total(stream, count(len(selected.traced) + len(selected.untraced), "flow"), len(groups))
 
 
 def _write_group(
     stream: TextIO,
-    fleet: Fleet,
-    family_code: int,
+    family: Family | None,
     details: list[tuple[str, str]],
     headers: list[str],
     body: list[list[Any]],
@@ -127,10 +105,9 @@ def _write_group(
 ) -> None:
     width = terminal.width(stream)
     heading = "Copies that cannot be traced to one export"
-    if family_code != NONE:
-        family = fleet.families[family_code]
+    if family:
         heading = family.heading + (f", for {family.target}" if family.target else "")
-        details = [("exported at", short_path(family.at)), *details]
+        details = [("exported at", str(family.location)), *details]
     lines = [paint(paragraph(printable(heading), width), "bold", stream)]
     lines += (labelled(label, printable(text), width) for label, text in details)
     lines += ["", table(headers, body, width, indent=2)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pdbaudit.common.escaping import printable
 
 if TYPE_CHECKING:
-    from pdbaudit.audit.running import Audit
+    from pdbaudit.audit.result import Audit
 
 # NRPE 2 carries 1,024 bytes, and the performance data comes last.
 LONGEST_TEXT = 800

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import product
 from typing import TextIO
 
-from pdbaudit.compare.comparison import Comparison
+from pdbaudit.compare.report import Comparison
 from pdbaudit.model.findings import SEVERITIES
 
 
@@ -17,11 +18,9 @@ def write_metrics(stream: TextIO, comparison: Comparison, seconds: float) -> Non
     audit = comparison.audit
     found = Counter((finding.check, finding.severity) for finding in audit.findings)
     # Labels are the product's own words, never the fleet's, and zeros keep each series alive.
-    findings = {
-        f'{{check="{check}",severity="{severity}"}}': found[check, severity]
-        for check in audit.checks
-        for severity in SEVERITIES
-    }
+    findings = {}
+    for check, severity in product(audit.checks, SEVERITIES):
+        findings[f'{{check="{check}",severity="{severity}"}}'] = found[check, severity]
     changes = {
         '{change="new"}': len(comparison.changed("new")),
         '{change="grown"}': len(comparison.changed("grown")),

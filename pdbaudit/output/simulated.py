@@ -5,63 +5,61 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TextIO
 
-import numpy as np
-
-from pdbaudit.change.effects import GAINS, KINDS, LOSES, MAY_GAIN, MAY_LOSE
-from pdbaudit.change.simulate import Prediction, Shift, Simulation
+from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, MAY_LOSE
+from pdbaudit.change.simulate import Simulation
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.model.codes import NONE, codes, distinct
+from pdbaudit.common.wrapping import paragraph
+from pdbaudit.compare.findings import FindingShift
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import paragraph, short_names, table
+from pdbaudit.output.layout import table
 from pdbaudit.output.terminal import paint
-from pdbaudit.views.rows import origin_cells
+from pdbaudit.views.excerpts import short_names
+from pdbaudit.views.rows import NO_ORIGIN, origin_cells
 
 FORMAT_VERSION = 1
 COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_at", "reason")
 FINDING_COLUMNS = ("id", "check", "severity")
 MOST_NODES = 12
-MOST_ITEMS = 5
+MOST_ITEMS = 3
 
 
-def node_rows(prediction: Prediction) -> Iterator[dict[str, Any]]:
+def node_rows(simulation: Simulation) -> Iterator[dict[str, Any]]:
     """What stops a compile, and then each node's gains and losses."""
-    fleet = prediction.fleet
-
-    def row(node: int, change: str, export: int, copy: int, reason: str = "") -> dict[str, Any]:
-        own = export != NONE and fleet.exports[export].node == node
-        cells = {"node": fleet.nodes[node].name, "change": change, "own": own, "reason": reason}
-        cells |= origin_cells(fleet, export, copy)
-        return {column: cells[column] for column in COLUMNS}
-
-    for stop in prediction.stops:
-        yield row(
-            stop.node, "stops" if stop.certain else "may stop", stop.export, NONE, stop.reason
-        )
-    rows, kinds = _all_rows(prediction)
-    order = np.argsort(rows.receiver, kind="stable")
-    for (export, node, copy, _), kind in zip(rows[order], kinds[order], strict=True):
-        yield row(node, KINDS[kind], export, copy)
+    for node, export, reason, certain in simulation.stops:
+        yield _row(node, "stops" if certain else "may stop", export, reason)
+    for node in _receivers(simulation):
+        for kind, rows in _changes(simulation):
+            for origin in rows.to(node).origin:
+                yield _row(node, kind, origin)
 
 
-def _all_rows(prediction: Prediction) -> tuple[Flows, np.ndarray]:
-    effect = prediction.effect
-    parts = [*map(effect.rows.__getitem__, KINDS), prediction.fleet.untraced[codes(effect.dropped)]]
-    kinds = np.array([*range(len(KINDS)), KINDS.index(LOSES)], np.int8)
-    return Flows.joined(parts), np.repeat(kinds, [len(part) for part in parts])
+def _row(node: Node, change: str, origin: Export | Copy | None, reason: str = "") -> dict[str, Any]:
+    own = isinstance(origin, Export) and origin.node is node
+    cells = {"node": node.name, "change": change, "own": own, "reason": reason}
+    cells |= NO_ORIGIN | origin_cells(origin)
+    return {column: cells[column] for column in COLUMNS}
 
 
-def totals(prediction: Prediction) -> dict[str, int]:
-    effect = prediction.effect
-    found: dict[str, int] = {}
-    for kind, rows in effect.rows.items():
-        own = int(np.count_nonzero(prediction.fleet.exporter[rows.export] == rows.receiver))
-        name = kind.replace(" ", "_")
-        found |= {name: len(rows) - own, f"{name}_own": own}
-    found[LOSES] += len(effect.dropped)
-    nodes = {*effect.nodes, *distinct(_all_rows(prediction)[0].receiver)}
-    return {"nodes": len(nodes), **found, "stops": len(prediction.stopped)}
+def _changes(simulation: Simulation) -> list[tuple[str, Flows]]:
+    return [*simulation.effect.rows.items(), (LOSES, simulation.effect.dropped)]
+
+
+def _receivers(simulation: Simulation) -> list[Node]:
+    return sorted(set().union(*(rows.receivers for _, rows in _changes(simulation))))
+
+
+def totals(simulation: Simulation) -> dict[str, int]:
+    found = Counter(nodes=len(simulation.effect.touched_nodes))
+    for kind, rows in _changes(simulation):
+        name, own = kind.replace(" ", "_"), len(rows.within_a_node())
+        found[name] += len(rows) - own
+        found[f"{name}_own"] += own
+    return {**found, "stops": len({stop.node for stop in simulation.stops if stop.certain})}
 
 
 def write_csv(stream: TextIO, simulation: Simulation) -> None:
@@ -69,44 +67,42 @@ def write_csv(stream: TextIO, simulation: Simulation) -> None:
         for shift in simulation.shifts:
             cells = {"change": f"finding {shift.verb}", "reason": shift.finding.message}
             yield _shift_record(shift) | cells
-        for row in node_rows(simulation.prediction):
+        for row in node_rows(simulation):
             yield row | {"own": str(row["own"]).lower()}
 
     columns = (*COLUMNS, *FINDING_COLUMNS)
-    as_csv.write_csv(stream, columns, ([each.get(c, "") for c in columns] for each in records()))
+    as_csv.write_csv(stream, columns, (list(map(each.get, columns)) for each in records()))
 
 
 def write_json(stream: TextIO, simulation: Simulation) -> None:
-    prediction = simulation.prediction
     head: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        "source": prediction.fleet.catalogs.origin,
-        "change": prediction.change.description,
-        "totals": totals(prediction),
+        "source": simulation.fleet.catalogs.origin,
+        "change": simulation.description,
+        "totals": totals(simulation),
         "findings": [_shift_record(shift) for shift in simulation.shifts],
         "notices": simulation.caveats,
     }
     if simulation.diffs is not None:
         head["diffs"] = [
-            {"path": path, "nodes": prediction.fleet.names(nodes), "diff": text}
+            {"path": path, "nodes": certnames(nodes), "diff": text}
             for path, nodes, text in simulation.diffs
         ]
     stream.write("{\n")
-    stream.writelines(f"  {as_json.member(*item)},\n" for item in head.items())
+    as_json.write_members(stream, head, indent="  ")
     stream.write('  "rows": ')
-    rows = ([as_json.member(*item) for item in row.items()] for row in node_rows(prediction))
-    as_json.write_array(stream, rows, indent="  ")
+    as_json.write_array(stream, map(as_json.members, node_rows(simulation)), indent="  ")
     stream.write("\n}\n")
 
 
-def _shift_record(shift: Shift) -> dict[str, Any]:
+def _shift_record(shift: FindingShift) -> dict[str, Any]:
     finding = shift.finding
     return {
         "change": shift.verb,
         "id": finding.id,
         "check": finding.check,
         "severity": finding.severity,
-        "type": finding.export_type,
+        "type": finding.main.export_type,
         "message": finding.message,
         "rows_before": shift.before,
         "rows_after": shift.after,
@@ -114,11 +110,11 @@ def _shift_record(shift: Shift) -> dict[str, Any]:
 
 
 def write_table(stream: TextIO, simulation: Simulation) -> None:
-    width, prediction = terminal.width(stream), simulation.prediction
+    width = terminal.width(stream)
     parts = [
-        paragraph(printable(prediction.change.description), width),
-        _stops(prediction, width),
-        _nodes(prediction, width),
+        paragraph(printable(simulation.description), width),
+        _stops(simulation, width),
+        _nodes(simulation, width),
         _findings(simulation.shifts, width),
         *_diffs(stream, simulation),
         notices(simulation, width),
@@ -127,48 +123,39 @@ def write_table(stream: TextIO, simulation: Simulation) -> None:
     stream.write("\n\n".join(filter(None, parts)) + "\n")
 
 
-def _stops(prediction: Prediction, width: int) -> str:
-    names, nodes = short_names(prediction.fleet), defaultdict(list)
-    for stop in prediction.stops:
+def _stops(simulation: Simulation, width: int) -> str:
+    names, nodes = short_names(simulation.fleet.nodes), defaultdict(list)
+    for stop in simulation.stops:
         nodes[stop.certain, stop.reason].append(names[stop.node])
-    lines = [
-        paragraph(
-            printable(f"{some(on)} {'would' if sure else 'may'} stop: {reason}."), width, "  - "
-        )
-        for (sure, reason), on in islice(nodes.items(), MOST_NODES)
-    ]
+    lines = []
+    for (certain, reason), on in islice(nodes.items(), MOST_NODES):
+        text = f"{some(on)} {'would' if certain else 'may'} stop: {reason}."
+        lines.append(paragraph(printable(text), width, "  - "))
     if len(nodes) > MOST_NODES:
         lines.append(f"  ... and {len(nodes) - MOST_NODES:,} more; --format csv lists them.")
     return "\n".join(["Compiles that fail", *lines]) if lines else ""
 
 
-def _nodes(prediction: Prediction, width: int) -> str:
-    fleet, names = prediction.fleet, short_names(prediction.fleet)
-    rows, kinds = _all_rows(prediction)
-    nodes, body = distinct(rows.receiver), []
+def _nodes(simulation: Simulation, width: int) -> str:
+    names, nodes, body = short_names(simulation.fleet.nodes), _receivers(simulation), []
     for node in nodes[:MOST_NODES]:
-        name, here = names[node], rows.receiver == node
-        for kind in np.unique(kinds[here]).tolist():
-            found = rows[here & (kinds == kind)]
-            own = fleet.exporter[found.export] == node
-            for part, suffix in ((found[own], " its own"), (found[~own], "")):
+        name = names[node]
+        for kind, alike in grouped(_changes(simulation), lambda change: change[0]).items():
+            rows = Flows.joined(each.to(node) for _, each in alike)
+            for part, suffix in ((rows.within_a_node(), " its own"), (rows.between_nodes(), "")):
                 if part:
-                    titles = (origin_cells(fleet, e, copy)["title"] for e, _, copy, _ in part)
-                    body.append(
-                        [name, KINDS[kind] + suffix, len(part), some(titles, MOST_ITEMS - 2)]
-                    )
+                    titles = some(list(part.origin), MOST_ITEMS, shown=lambda each: each.title)
+                    body.append([name, kind + suffix, len(part), titles])
                     name = ""
     text = table(["node", "change", "count", "titles"], body, width, indent=2) if body else ""
-    if len(nodes) > MOST_NODES:
-        text += (
-            f"\n  ... and {count(len(nodes) - MOST_NODES, 'more node')}; --format csv lists them."
-        )
+    if (more := len(nodes) - MOST_NODES) > 0:
+        text += f"\n  ... and {count(more, 'more node')}; --format csv lists them."
     return text
 
 
-def _findings(shifts: list[Shift], width: int) -> str:
+def _findings(shifts: list[FindingShift], width: int) -> str:
     lines = []
-    for shift in sorted(shifts, key=lambda each: each.after < each.before):
+    for shift in sorted(shifts, key=lambda each: not each.is_worse):
         finding = shift.finding
         text = f"{finding.severity}  {finding.check}  {finding.message}"
         if shift.before and shift.after:
@@ -180,7 +167,7 @@ def _findings(shifts: list[Shift], width: int) -> str:
 def _diffs(stream: TextIO, simulation: Simulation) -> Iterator[str]:
     if simulation.diffs == []:
         yield "No concat file would change."
-    names = short_names(simulation.prediction.fleet)
+    names = short_names(simulation.fleet.nodes)
     for path, nodes, text in (simulation.diffs or [])[:MOST_NODES]:
         heading = printable(f"{path} on {some(names[node] for node in nodes)}")
         yield (
@@ -196,7 +183,7 @@ def notices(simulation: Simulation, width: int) -> str:
 
 
 def summary(simulation: Simulation) -> str:
-    found, parts = totals(simulation.prediction), []
+    found, parts = totals(simulation), []
     words = {GAINS: "gained", LOSES: "lost", MAY_GAIN: "perhaps gained", MAY_LOSE: "perhaps lost"}
     for kind, word in words.items():
         flows, own = (found[kind.replace(" ", "_") + end] for end in ("", "_own"))

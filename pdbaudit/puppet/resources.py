@@ -102,3 +102,12 @@ def reference_names(resource: Resource) -> set[str]:
 
 def plain_name(type_: str, name: str) -> str:
     return name.rstrip("/") or name if type_ == "File" else name
+
+
+def reference_refs(resource: Resource) -> set[Ref]:
+    return {comparable(Ref(resource.type, name)) for name in reference_names(resource)}
+
+
+def comparable(ref: Ref) -> Ref:
+    """A reference in the form in which `reference_refs` has it."""
+    return Ref(ref.type, ref.title.lower() if ref.type == "Class" else plain_name(*ref))

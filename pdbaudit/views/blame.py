@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.wording import did_you_mean, some
-from pdbaudit.fleet.choosing import require_nodes
-from pdbaudit.fleet.concat import ConcatFile, Piece
+from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.selection import require_nodes
+from pdbaudit.puppet.concat import ConcatFile
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,17 @@ class BlamedFile:
                 yield number, rest, part
 
 
-def find_node(fleet: Fleet, name: str) -> int:
-    found = [code for code in require_nodes(fleet.nodes, name) if fleet.nodes[code].audited]
+def find_node(fleet: Fleet, name: str) -> Node:
+    found = [node for node in require_nodes(fleet.nodes, name) if node.audited]
     if not found:
         raise CannotAuditError(f"{name} is deactivated or expired.")
     if len(found) > 1:
-        raise UsageError(f"'{name}' could be {some(fleet.names(found))}. Give the whole certname.")
+        raise UsageError(f"'{name}' could be {some(certnames(found))}. Give the whole certname.")
     return found[0]
 
 
-def blame_file(fleet: Fleet, node: int, name: str) -> BlamedFile:
-    certname, files = fleet.nodes[node].name, fleet.concats.files(node)
+def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
+    certname, files = node.name, fleet.concats.assembled(node)
     file = next((each for each in files if name in (each.path, each.title)), None)
     if file is None:
         paths = [each.path for each in files]
@@ -80,7 +81,7 @@ def blame_file(fleet: Fleet, node: int, name: str) -> BlamedFile:
         raise CannotAuditError(f"{certname} has no concat file '{name}'.{hint}")
     if not file.present:
         raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
-    pieces = file.assemble(fleet.concats.pieces(node))
+    pieces = files[file]
     not_joined = ""
     if file.format != "plain":
         not_joined = f"the fragments are merged as {file.format}, which is not reproduced"
@@ -91,12 +92,11 @@ def blame_file(fleet: Fleet, node: int, name: str) -> BlamedFile:
     )
 
 
-def _part(fleet: Fleet, node: int, file: ConcatFile, piece: Piece) -> Part:
+def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
     fragment, inside, notes = piece.fragment, "", []
-    host, declared_at = fleet.nodes[node].name, piece.resource.at
-    if piece.export != NONE:
-        export = fleet.exports[piece.export]
-        host, declared_at = fleet.nodes[export.node].name, export.at
+    host, declared_at = node.name, piece.resource.at
+    if export := piece.export:
+        host, declared_at = export.node.name, export.at
         inside = "" if export.ref == piece.resource.ref else str(export.ref)
     elif piece.foreign:
         host, declared_at = "", ""

@@ -6,7 +6,7 @@ To rewrite that page: python -m pdbaudit.views.manual > docs/checks.md
 import inspect
 import re
 
-from pdbaudit.checks import CHECKS, LEAK_CHECKS, module_of
+from pdbaudit.checks import BY_NAME, CHECKS, LEAK_CHECKS
 
 _INTRODUCTION = """\
 # Checks
@@ -18,7 +18,7 @@ prints a section of this page. The examples in TOML belong in the [policy](polic
 
 
 def manual(check: str) -> str:
-    return inspect.getdoc(module_of(check)) or ""
+    return inspect.getdoc(inspect.getmodule(BY_NAME[check].find)) or ""
 
 
 def meaning(check: str) -> str:

@@ -3,21 +3,19 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from pdbaudit.checks.cross_boundary import label
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.families import Family
+from pdbaudit.common.wrapping import paragraph
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import distinct, distinct_pairs
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
-from pdbaudit.output.layout import paragraph
 
 MOST_CANDIDATES = 8
 MOST_FAMILIES = 200
@@ -34,7 +32,7 @@ _INCIDENTAL = re.compile(
 )
 
 
-class Candidate(NamedTuple):
+class Boundary(NamedTuple):
     fact: str
     sides: int
     bounded: int  # flows whose ends agree
@@ -60,10 +58,12 @@ def starter_policy(fleet: Fleet) -> str:
         '# repeatable_sections = ["upstream"]',
         '# repeatable_keys = ["seed"]',
     ]
-    families = [family for family in fleet.families if fleet.active_exports(family)]
+    active = grouped(fleet.exports.active, lambda export: export.family)
+    families = list(active)
     for (type_, code), alike in groupby(families[:MOST_FAMILIES], lambda each: each.key[:2]):
         lines.append("")
-        lines += (line for family in alike for line in _family(fleet, family))
+        for family in alike:
+            lines += _family(fleet, family, active[family])
         lines += _restriction(fleet, type_, code)
     if len(families) > MOST_FAMILIES:
         lines += ["", *_comment(f"`pdbaudit exports` lists all {len(families):,} families.")]
@@ -98,33 +98,32 @@ def _boundaries(fleet: Fleet) -> Iterator[str]:
     yield f"# boundaries = {_toml([candidates[0].fact])}"
 
 
-def boundary_candidates(fleet: Fleet) -> list[Candidate]:
+def boundary_candidates(fleet: Fleet) -> list[Boundary]:
     """The facts that split the fleet, and on which the ends of most flows agree."""
-    values: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(fleet.nodes))
-    for code, node in enumerate(fleet.nodes):
-        for fact, value in _leaves(node.facts or {}) if node.audited else ():
-            values[fact][code] = label(value)
-    sample = fleet.flows[:: max(1, len(fleet.flows) // _SAMPLE) | 1]
-    involved = {*distinct(sample.receiver), *fleet.exporter[distinct(sample.export)].tolist()}
+    values: dict[str, dict[Node, Any]] = defaultdict(dict)
+    for node in filter(lambda each: each.audited, fleet.nodes):
+        for fact, value in _leaves(node.facts or {}):
+            values[fact][node] = value
+    flows = fleet.trail.flows
+    sample = flows[:: max(1, len(flows) // _SAMPLE) | 1]
+    involved = {*sample.receivers, *sample.exporters}
     ranked = []
-    for fact, labels in values.items():
-        sizes = Counter(labels[node] for node in involved if labels[node] is not None)
+    for fact, by_node in values.items():
+        sizes = Counter(map(Sides(by_node.get).of, involved & by_node.keys()))
         if len(sizes) > 1 and 2 * sizes.total() > len(involved):
-            found = _measured(fleet, fact, labels, sample)
+            found = _measured(fact, by_node, sample)
             if 2 * found.bounded > len(sample):
                 # A fact that nearly every node agrees on bounds flows without meaning to.
                 by_chance = sum(size * size for size in sizes.values()) / sizes.total() ** 2
                 ranked.append((by_chance - found.bounded / len(sample), fact))
-    best = sorted(ranked)[:MOST_CANDIDATES]
-    return [_measured(fleet, fact, values[fact], fleet.flows) for _, fact in best]
+    return [_measured(fact, values[fact], flows) for _, fact in sorted(ranked)[:MOST_CANDIDATES]]
 
 
-def _measured(fleet: Fleet, fact: str, labels: list[str | None], flows: Flows) -> Candidate:
-    known = np.array([*(each is not None for each in labels), False])
-    sides = Sides(fleet, labels)
-    placed = np.count_nonzero(known[fleet.exporter][flows.export] & known[flows.receiver])
+def _measured(fact: str, values: Mapping[Node, Any], flows: Flows) -> Boundary:
+    sides = Sides(values.get)
+    placed = flows.where(exporter=values.__contains__, receiver=values.__contains__)
     crossing = len(sides.crossing(flows))
-    return Candidate(fact, len(sides.labels), int(placed) - crossing, crossing)
+    return Boundary(fact, len(set(map(sides.of, values))), len(placed) - crossing, crossing)
 
 
 def _leaves(facts: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
@@ -144,32 +143,22 @@ def _environments(fleet: Fleet) -> Iterator[str]:
     yield '# same_environment = [["production", "feature_*"]]'
 
 
-def _family(fleet: Fleet, family: Family) -> Iterator[str]:
-    exports = [fleet.exports[export] for export in fleet.active_exports(family)]
-    flows = fleet.flows_of(family)
-    receivers = defaultdict(set)
-    for site, node in distinct_pairs(flows.site, flows.receiver):
-        receivers[fleet.site(site).code_name or "unknown code"].add(node)
+def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
+    reached = []
+    for code, flows in fleet.trail.of_family(family).by_collecting_code():
+        reached.append(f"{code or 'unknown code'} on {some(certnames(flows.receivers))}")
     target = f" for {family.target}" if family.target else ""
     senders = count(len({export.node for export in exports}), "node")
-    reached = "; ".join(
-        f"{code} on {some(fleet.names(nodes))}" for code, nodes in sorted(receivers.items())
-    )
-    yield from _comment(
-        f"{family.heading}{target}: {len(exports):,} from {senders}, at {family.at}. "
-        + (f"Collected by {reached}." if reached else "No other node collects them.")
+    return _comment(
+        f"{family.heading}{target}: {len(exports):,} from {senders}, at {family.location}. "
+        + (f"Collected by {'; '.join(reached)}." if reached else "No other node collects them.")
     )
 
 
 def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
     """A rule that confines these exports to the classes that take them today."""
-    inside = np.zeros(len(fleet.exports), np.bool_)
-    span = fleet.of_type(type_)
-    inside[[export for export in span if code in fleet.exports[export].containers]] = True
-    flows = fleet.flows.of_exports(span.start, span.stop)
-    takers = sorted(
-        {fleet.sites[site].code_name for site in distinct(flows.site[inside[flows.export]])}
-    )
+    flows = fleet.trail.of_type(type_).where(export=lambda export: code in export.containers)
+    takers = sorted({site.code_name for site in flows.site.distinct if site.container})
     if takers and not any(name == "main" or name.startswith("node ") for name in takers):
         yield "# [[restrict]]    # or [[require]], if they must reach every such node"
         yield f"# type = {_toml(type_)}"

@@ -1,5 +1,10 @@
 """A finding keeps its id for as long as its cause lasts."""
 
+from tests.support.reports import SILENT, headline
+
+# As the release ae09e6b gave them.
+PLAIN, MARK_OF_Y, MARK_OF_KEYS = "e2ce6a10501f", "a1fc", "a819"
+
 
 def test_an_id_survives_moved_lines_and_added_hosts(fleet):
     fleet.sharing(["[B]\nloc = 1\n", "[B]\nloc = 2\n"])
@@ -9,13 +14,97 @@ def test_an_id_survives_moved_lines_and_added_hosts(fleet):
     assert {row["id"] for row in fleet.rows("leaks")} == before
 
 
-def test_an_id_never_passes_to_another_declaration_in_the_class(fleet):
-    sender = fleet.host("a", "staging")
-    exports = [sender.export("Notify", name, line=n) for n, name in enumerate("xyz", 1)]
-    taker = fleet.host("b")
-    taker.collect(exports)
-    before = {row["title"]: row["id"] for row in fleet.rows("leaks")}
-    for host in (sender, taker):
-        host.remove("Notify", "x")
-    assert len(set(before.values())) == 3
-    assert {row["title"]: row["id"] for row in fleet.rows("leaks")}.items() < before.items()
+def leaking(fleet, titles, lines=None):
+    """One class exports each title from a line of its own, into another environment."""
+    fleet.hosts.clear()
+    sender, taker = fleet.host("a", "staging"), fleet.host("b")
+    for line, title in zip(lines or range(1, 9), titles, strict=False):
+        taker.collect([sender.export("Notify", title, line=line)])
+    return fleet
+
+
+def allowing(id_):
+    return f'[[allow]]\nid = "{id_}"\nreason = "known"'
+
+
+def titles(fleet, id_):
+    return [title for _, title, _, _ in fleet.alarms(policy=allowing(id_))]
+
+
+def test_a_second_declaration_in_the_class_joins_the_finding_under_the_same_id(fleet):
+    (alone,) = leaking(fleet, ["x"]).json("leaks")["findings"]
+    (joined,) = leaking(fleet, ["x", "y"]).json("leaks")["findings"]
+    assert joined["id"] == alone["id"] == PLAIN
+    assert [place["location"]["line"] for place in joined["places"]] == [1, 2]
+    assert [row["title"] for row in joined["rows"]] == ["x", "y"]
+    assert titles(fleet, PLAIN) == []
+
+
+def test_the_same_declaration_in_another_class_is_another_finding(fleet):
+    sender, taker = fleet.host("a", "staging"), fleet.host("b")
+    taker.collect([sender.export("Notify", name, inside=name) for name in ("one", "two")])
+    assert len({row["id"] for row in fleet.rows("leaks")}) == 2
+
+
+def test_each_place_keeps_its_own_evidence(fleet):
+    sender = fleet.host("a")
+    sender.export("Notify", "x", line=1, message="password = hunter2")
+    sender.export("Notify", "y", line=2, token="abc123def")
+    (finding,) = fleet.json("audit", "--check", "exposed-secret")["findings"]
+    assert finding["evidence"] == [
+        "at sender/manifests/init.pp:1: Notify[x] from a holds a password in its parameter message",
+        "at sender/manifests/init.pp:2: Notify[y] from a holds a token in its parameter token",
+    ]
+
+
+def test_a_place_that_is_only_info_does_not_become_an_alarm(fleet):
+    sender, taker = fleet.host("a"), fleet.host("b")
+    taker.collect([sender.export("Notify", "taken", line=1)])
+    sender.export("Notify", "left", line=1)
+    sender.export("Notify", "unread", line=2)
+    rows = fleet.rows("audit")
+    assert len({row["id"] for row in rows}) == 1
+    assert [(row["title"], row["severity"]) for row in rows] == [
+        ("left", "warning"),
+        ("unread", "info"),
+    ]
+    assert "unread" not in fleet.run("audit").stdout
+    assert "unread" in fleet.run("audit", "--info").stdout
+
+
+def test_a_row_that_two_rules_find_is_listed_once(fleet):
+    fleet.host("b").collect([fleet.host("a").export("Notify", "x", tag="t")])
+    rule = '[[restrict]]\n{}\nto_class = "sender"\n'
+    policy = rule.format('type = "Notify"') + rule.format('tag = "t"')
+    assert fleet.alarms(policy=policy) == [("wrong-role", "x", "a", "b")]
+
+
+def test_a_suffix_accepts_its_own_place_whichever_others_there_are(fleet):
+    assert titles(leaking(fleet, ["x", "y"]), f"{PLAIN}-{MARK_OF_Y}") == ["x"]
+    assert titles(leaking(fleet, ["y"], lines=[7]), f"{PLAIN}-{MARK_OF_Y}") == []
+    assert titles(leaking(fleet, ["x"]), f"{PLAIN}-{MARK_OF_Y}") == ["x"]
+
+
+def test_a_numbered_suffix_accepts_its_own_place(fleet):
+    leaking(fleet, ["key1", "key2"])
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}") == ["key2"]
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == ["key1"]
+
+
+def test_once_the_first_of_two_is_fixed_the_second_keeps_its_number(fleet):
+    leaking(fleet, ["key1", "key2"]).hosts[1].remove("Notify", "key1")
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == []
+    # Written then, this was the first one's id. Written now, it would have been the second's.
+    notices = fleet.json("leaks", policy=allowing(f"{PLAIN}-{MARK_OF_KEYS}"))["notices"]
+    assert ["would fit an earlier one" in notice for notice in notices] == [True]
+
+
+def test_a_report_resolves_a_finding_only_with_its_last_place(fleet, reports):
+    def said(*leaks):
+        return headline(reports.run(leaking(fleet, leaks).archive()))
+
+    assert said("key1") == (1, "1 new")
+    assert said("key1", "key2") == (1, "1 grown")
+    assert said("key2") == SILENT
+    fleet.hosts[0].environment = "production"
+    assert headline(reports.run(fleet.archive())) == (0, "1 resolved")

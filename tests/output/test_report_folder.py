@@ -110,11 +110,11 @@ def without(*path):
         (lambda text: text[:200], "damaged"),
         (lambda text: "[]", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
-        (lambda text: text.replace('"warning"', '"dire"'), "'severity'"),
-        (lambda text: text.replace('"n0.example.com"', "0"), "'nodes'"),
-        (without("findings", 0, "sight", "selection"), "'selection'"),
-        (without("families"), "'families'"),
-        (lambda text: '{"version": 2}', "newer pdbaudit"),
+        (lambda text: text.replace('"warning"', '"dire"'), ".severity"),
+        (lambda text: text.replace('"n0.example.com"', "0"), ".nodes"),
+        (without("findings", 0, "conditions", "selection"), "`selection`"),
+        (without("families"), "`families`"),
+        (lambda text: '{"version": 3}', "newer pdbaudit"),
     ],
 )
 def test_a_damaged_or_newer_state_is_refused_and_kept(reports, damage, words):

@@ -68,10 +68,11 @@ def test_checks_keep_their_names():
 
 
 def rows_of(report):
+    keys = ("type", "title", "exporter", "receiver", "exported_at", "collected_in", "collector_at")
     rows = set()
     for finding in report["findings"]:
         for row in finding["rows"]:
-            rows.add((finding["id"].partition("-")[0], finding["check"], *row.values()))
+            rows.add((finding["id"].partition("-")[0], finding["check"], *map(row.get, keys)))
     return rows
 
 

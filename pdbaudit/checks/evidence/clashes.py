@@ -1,18 +1,23 @@
 """Settings to which two hosts' fragments give different values in one assembled file."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pdbaudit.fleet.concat import ConcatFile, Fragment, Piece
+from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.formats.ini import Block, Repeatable, names_one_host, parse
-from pdbaudit.model.codes import NONE, distinct_pairs
+from pdbaudit.formats.ini import Repeatable, Section, names_one_host, parse
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.policy import Policy
+from pdbaudit.puppet.concat import ConcatFile, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
+
+SettingName = tuple[str | None, str]  # its section and key
 
 
 class Claim(NamedTuple):
@@ -23,19 +28,48 @@ class Claim(NamedTuple):
     value: str
 
 
-@dataclass(frozen=True)
-class Clash:
-    node: int
+@dataclass(frozen=True, eq=False)
+class ContestedSetting:
+    node: Node
     path: str
     section: str | None
     key: str
-    claims: tuple[Claim, ...]
-    with_own: bool  # the node has a value of its own
+    claims: list[Claim]
+
+    @cached_property
+    def openings(self) -> int:
+        return len({claim.opening for claim in self.claims})
+
+    @cached_property
+    def distinct_values(self) -> int:
+        return len({claim.value for claim in self.claims})
+
+    @cached_property
+    def own_claims(self) -> list[Claim]:
+        return [claim for claim in self.claims if not claim.piece.foreign]
+
+    @cached_property
+    def exports(self) -> set[Export | None]:
+        return {claim.piece.export for claim in self.claims}
+
+    def is_contradicted(self, claim: Claim, exporter: Node) -> bool:
+        """By the node's own value, or if it has none by a third host's."""
+        for other in self.own_claims or self.claims:
+            same_host = other.piece.export and other.piece.export.node is exporter
+            if other.value == claim.value or (other.piece.foreign and same_host):
+                continue
+            if other.opening != claim.opening or names_one_host(self.key):
+                return True
+        return False
+
+
+class Clash(NamedTuple):
+    setting: ContestedSetting
     mixed: bool  # the foreign fragment also holds text that the node's own lacks
 
     @property
-    def openings(self) -> int:
-        return len({claim.opening for claim in self.claims})
+    def with_own(self) -> bool:
+        return bool(self.setting.own_claims)
 
 
 class _Target:
@@ -43,195 +77,195 @@ class _Target:
 
     def __init__(self, name: str, policy: Policy) -> None:
         self._file_name = PurePosixPath(name).name
-        self.repeatable = Repeatable(policy)
-        self._blocks: dict[Fragment, list[Block]] = {}
-        self._parsed: dict[str, list[Block]] = {}
+        self.repeatable = Repeatable(policy.repeatable_sections, policy.repeatable_keys)
+        self.fragments: set[Fragment] = set()
+        self._parsed: dict[str, list[Section]] = {}
 
-    def blocks(self, fragment: Fragment) -> list[Block]:
-        if (blocks := self._blocks.get(fragment)) is None:
-            text = fragment.text or ""
-            if text not in self._parsed:
-                self._parsed[text] = parse(text, self._file_name)
-                self.repeatable.learn(self._parsed[text])
-            blocks = self._blocks[fragment] = self._parsed[text]
-        return blocks
+    def sections(self, fragment: Fragment) -> list[Section]:
+        text = fragment.text or ""
+        if text not in self._parsed:
+            self._parsed[text] = parse(text, self._file_name)
+            self.repeatable.learn(self._parsed[text])
+        return self._parsed[text]
 
     def suspects(self, may_meet: Callable[[set[Fragment]], bool]) -> set[Fragment]:
         """The fragments that could clash with another, whichever node holds the two."""
         openers: dict[str, set[Fragment]] = defaultdict(set)
-        values: dict[tuple[str | None, str], set[str]] = defaultdict(set)
-        for fragment, blocks in self._blocks.items():
-            for block in blocks:
-                if block.header and not self.repeatable.section(block.header):
-                    openers[block.header].add(fragment)
-                for key, value in block.settings:
-                    values[block.header, key].add(value)
-        repeated = {
-            header
-            for header, fragments in openers.items()
-            if len(fragments) > 1 and len({f.name for f in fragments}) > 1 and may_meet(fragments)
-        }
-        anywhere: dict[str, set[str]] = defaultdict(set)
-        for (header, key), found in values.items():
-            if header is None or header in repeated or names_one_host(key):
-                anywhere[key] |= found
-
-        def contested(header: str | None, key: str) -> bool:
-            if header is None:
-                return len(anywhere[key]) > 1 and (bool(repeated) or names_one_host(key))
-            rivals = values.get((None, key), set()) | values[header, key]
-            return len(rivals) > 1 and (header in repeated or names_one_host(key))
-
-        return {
-            fragment
-            for fragment, blocks in self._blocks.items()
-            if any(
-                contested(block.header, key) and not self.repeatable.key(block.header, key)
-                for block in blocks
-                for key, _ in block.settings
-            )
-        }
+        setters: dict[SettingName, list[Fragment]] = defaultdict(list)
+        values: dict[SettingName, set[str]] = defaultdict(set)
+        for fragment in self.fragments:
+            for section in self.sections(fragment):
+                if section.header:
+                    openers[section.header].add(fragment)
+                for key, value in section.settings:
+                    values[section.header, key].add(value)
+                    setters[section.header, key].append(fragment)
+        reopened = set()
+        for header, fragments in openers.items():
+            is_shared = len({fragment.name for fragment in fragments}) > 1
+            if is_shared and not self.repeatable.section(header) and may_meet(fragments):
+                reopened.add(header)
+        suspects = set()
+        for name in _contested(values, reopened):
+            if not self.repeatable.key(*name):
+                suspects.update(setters[name])
+        return suspects
 
 
-def find_clashes(fleet: Fleet, policy: Policy) -> dict[int, Clash]:
+def _contested(values: dict[SettingName, set[str]], reopened: set[str]) -> Iterator[SettingName]:
+    """A setting before a fragment's first header may fall under any section."""
+    anywhere: dict[str, set[str]] = defaultdict(set)
+    for (header, key), found in values.items():
+        if header is None or header in reopened or names_one_host(key):
+            anywhere[key] |= found
+    for (header, key), found in values.items():
+        if header is None:
+            differ, stands_once = len(anywhere[key]) > 1, bool(reopened)
+        else:
+            headless = values.get((None, key), found)
+            differ, stands_once = len(found) > 1 or headless != found, header in reopened
+        if differ and (stands_once or names_one_host(key)):
+            yield header, key
+
+
+def find_clashes(fleet: Fleet, policy: Policy) -> dict[Family, Clash]:
     """For each family whose fragments clash somewhere, the most telling clash.
 
     A family needs one clash with a node's own value, so most files are never assembled.
     """
-    concats = fleet.concats
-    targets: dict[str, _Target] = {}
+    concats, targets = fleet.concats, _Targets(fleet, policy)
+    suspects = targets.suspects()
 
-    by_address: dict[tuple[str, tuple[str, ...]], _Target] = {}
+    def is_suspect(copy: Resource) -> bool:
+        return not suspects.isdisjoint(map(concats.fragment, concats.carried(copy)))
 
-    def target_of(fragment: Fragment) -> _Target:
-        address = fragment.target, fragment.tag
-        if address not in by_address:
-            name = min(concats.file_names(fragment) - {""}, default="")
-            by_address[address] = targets.setdefault(name, _Target(name, policy))
-        return by_address[address]
-
-    own: list[Resource] = [each for alike in concats.local.values() for each in alike]
-    own += (export for export in fleet.exports if export.type in FRAGMENTS)
-    carried = {copy: concats.carried(fleet.resources[copy]) for copy in concats.copies}
-    for resource in (*own, *(each for inner in carried.values() for each in inner)):
-        fragment = concats.fragment(resource)
-        target_of(fragment).blocks(fragment)
-    _learn_from_siblings(fleet, target_of)
-    may_meet = _meeting_test(fleet, (each for inner in carried.values() for each in inner))
-    suspects = set().union(*(target.suspects(may_meet) for target in targets.values()))
-    rows = concats.copies_of(
-        copy
-        for copy, inner in carried.items()
-        if not suspects.isdisjoint(map(concats.fragment, inner))
-    )
-    families_on: dict[int, set[int]] = defaultdict(set)
-    for node, family in distinct_pairs(rows.receiver, fleet.family_of[rows.export]):
+    flows = concats.flows.where(copy=is_suspect)
+    families_on: dict[Node, set[Family]] = defaultdict(set)
+    for node, family in flows.receiver.paired_with(flows.export.mapped(lambda each: each.family)):
         families_on[node].add(family)
 
-    found: dict[int, Clash] = {}
-    for node, families in families_on.items():
-        open_ = [f for f in families - {NONE} if f not in found or not found[f].with_own]
-        if not open_:
-            continue
-        mine = (piece.fragment for piece in concats.undelivered_pieces(node))
-        if found.keys() >= set(open_) and suspects.isdisjoint(mine):
-            continue
-        pieces = concats.pieces(node)
-        suspected = [p.fragment for p in pieces if p.foreign and p.fragment in suspects]
-        for file in concats.files(node):
-            first = next(filter(file.takes, suspected), None)
-            if first and file.present and file.format == "plain":
-                for family, clash in _clashes(fleet, node, file, pieces, target_of(first)):
+    found: dict[Family, Clash] = {}
+    for node, families in sorted(families_on.items()):
+        if found.keys() >= families:
+            if all(found[family].with_own for family in families):
+                continue
+            if suspects.isdisjoint(piece.fragment for piece in concats.uncopied_pieces(node)):
+                continue
+        for file, pieces in concats.assembled(node).items():
+            suspect = next((p for p in pieces if p.foreign and p.fragment in suspects), None)
+            if suspect and file.present and file.format == "plain":
+                for family, clash in _clashes(node, file, pieces, targets.of(suspect.fragment)):
                     if family not in found or clash.with_own > found[family].with_own:
                         found[family] = clash
     return found
 
 
-def _meeting_test(fleet: Fleet, carried: Iterable[Resource]) -> Callable[[set[Fragment]], bool]:
-    """Whether one node may hold two of some fragments. Not if each stays on a node of its own."""
-    concats = fleet.concats
-    travelling = set(map(concats.fragment, carried))
+class _Targets:
+    """All the fleet's fragments, by the file that each is meant for."""
 
-    @cache
-    def homes() -> dict[Fragment, list[int]]:
-        found = defaultdict(list)
-        for export in fleet.exports:
-            if export.type in FRAGMENTS:
-                found[concats.fragment(export)].append(export.node)
-        for code in (c for type_ in FRAGMENTS for c in fleet.declared_by_type.get(type_, [])):
-            if (fragment := concats.fragment(fleet.resources[code])) not in travelling:
-                found[fragment] += fleet.holders[code].tolist()
-        return found
+    def __init__(self, fleet: Fleet, policy: Policy) -> None:
+        self._fleet, self._policy, self._concats = fleet, policy, fleet.concats
+        self._by_name: dict[str, _Target] = {}
+        self._by_address: dict[object, _Target] = {}
+        self._exported = [export for export in fleet.exports if export.type in FRAGMENTS]
+        self._travelling: set[Fragment] = set()
+        for copy in fleet.concats.flows.copy.distinct:
+            self._travelling.update(map(fleet.concats.fragment, fleet.concats.carried(copy)))
+        staying = map(fleet.concats.fragment, fleet.concats.local + self._exported)
+        for fragment in self._travelling.union(staying):
+            self.of(fragment).fragments.add(fragment)
+        self._learn_from_siblings()
 
-    def may_meet(fragments: set[Fragment]) -> bool:
-        if not travelling.isdisjoint(fragments):
+    def of(self, fragment: Fragment) -> _Target:
+        if fragment.addresses not in self._by_address:
+            name = min(self._concats.file_names(fragment) - {""}, default="")
+            target = self._by_name.setdefault(name, _Target(name, self._policy))
+            self._by_address[fragment.addresses] = target
+        return self._by_address[fragment.addresses]
+
+    def suspects(self) -> set[Fragment]:
+        return set().union(*(each.suspects(self._may_meet) for each in self._by_name.values()))
+
+    def _learn_from_siblings(self) -> None:
+        """One declaration that repeats a section on a single host means it to repeat."""
+        for siblings in grouped(self._exported, lambda each: (each.family, each.node)).values():
+            if len(siblings) > 1:
+                target, sections = self.of(self._concats.fragment(siblings[0])), []
+                for export in siblings:
+                    sections += target.sections(self._concats.fragment(export))
+                target.repeatable.learn(sections)
+
+    def _may_meet(self, fragments: set[Fragment]) -> bool:
+        """Whether one node may hold two of these. Not if each stays on a node of its own."""
+        if not self._travelling.isdisjoint(fragments):
             return True
-        nodes = [node for fragment in fragments for node in homes()[fragment]]
+        nodes = []
+        for fragment in fragments:
+            nodes += self._homes[fragment]
         return len(set(nodes)) < len(nodes)
 
-    return may_meet
-
-
-def _learn_from_siblings(fleet: Fleet, target_of: Callable[[Fragment], _Target]) -> None:
-    """One declaration that repeats a section on a single host means it to repeat."""
-    for family in fleet.families:
-        by_host = defaultdict(list)
-        for export in family.exports if family.type in FRAGMENTS else ():
-            resource = fleet.exports[export]
-            by_host[resource.node].append(fleet.concats.fragment(resource))
-        for fragments in by_host.values():
-            if len(fragments) > 1:
-                target = target_of(fragments[0])
-                target.repeatable.learn([b for each in fragments for b in target.blocks(each)])
+    @cached_property
+    def _homes(self) -> dict[Fragment, list[Node]]:
+        homes = defaultdict(list)
+        for export in self._exported:
+            homes[self._concats.fragment(export)].append(export.node)
+        for resource in self._concats.local:
+            if (fragment := self._concats.fragment(resource)) not in self._travelling:
+                homes[fragment] += self._fleet.declared.holders(resource)
+        return homes
 
 
 def _clashes(
-    fleet: Fleet, node: int, file: ConcatFile, pieces: list[Piece], target: _Target
-) -> Iterator[tuple[int, Clash]]:
-    assembled = file.assemble(pieces)
-    parsed = [(piece, target.blocks(piece.fragment)) for piece in assembled]
-    claims: dict[tuple[str | None, str], list[Claim]] = defaultdict(list)
-    section, opening = None, 0
-    for piece, blocks in parsed:
-        if piece.fragment.text is None:
-            # Text that cannot be seen may have opened any section.
-            section = f"after {piece.fragment.name}"
-        for block in blocks:
-            if block.header:
-                section, opening = block.header, opening + 1
-            for key, value in block.settings:
-                claims[section, key].append(Claim(piece, opening, value))
+    node: Node, file: ConcatFile, pieces: list[Piece], target: _Target
+) -> Iterator[tuple[Family, Clash]]:
+    own_lines: set[str] = set()
+    for piece in pieces:
+        if not piece.foreign:
+            own_lines.update(_lines(target.sections(piece.fragment)))
 
-    own_lines = {line for piece, blocks in parsed if not piece.foreign for line in _lines(blocks)}
-    for (section, key), rivals in claims.items():
-        if len({claim.value for claim in rivals}) < 2 or target.repeatable.key(section, key):
+    @cache
+    def is_mixed(fragment: Fragment) -> bool:
+        return not own_lines.issuperset(_lines(target.sections(fragment)))
+
+    for (section, key), claims in _claims(pieces, target).items():
+        setting = ContestedSetting(node, file.path, section, key, claims)
+        if setting.distinct_values < 2 or target.repeatable.key(section, key):
             continue
         if section and target.repeatable.section(section):
             continue
-        own = [claim for claim in rivals if not claim.piece.foreign]
+        if setting.openings == 1 and not names_one_host(key):
+            continue
         seen = set()
-        for claim in rivals:
-            family = int(fleet.family_of[claim.piece.export])
-            if not claim.piece.foreign or family == NONE or family in seen:
+        for claim in claims:
+            export = claim.piece.export
+            if not (export and claim.piece.foreign) or export.family in seen:
                 continue
-            if any(_conflict(fleet, claim, other, key) for other in own or rivals):
-                seen.add(family)
-                mixed = not own_lines.issuperset(_lines(target.blocks(claim.piece.fragment)))
-                yield family, Clash(node, file.path, section, key, tuple(rivals), bool(own), mixed)
+            if setting.is_contradicted(claim, export.node):
+                seen.add(export.family)
+                yield export.family, Clash(setting, is_mixed(claim.piece.fragment))
 
 
-def _conflict(fleet: Fleet, claim: Claim, other: Claim, key: str) -> bool:
-    exporters = fleet.exporter[[claim.piece.export, other.piece.export]]
-    return (
-        claim.value != other.value
-        and (not other.piece.foreign or exporters[0] != exporters[1])
-        and (claim.opening != other.opening or names_one_host(key))
-    )
+def _claims(pieces: list[Piece], target: _Target) -> dict[SettingName, list[Claim]]:
+    claims: dict[SettingName, list[Claim]] = defaultdict(list)
+    header, opening = None, 0
+    for piece in pieces:
+        if piece.fragment.text is None:
+            # Text that cannot be seen may have opened any section.
+            header = f"after {piece.fragment.name}"
+        for section in target.sections(piece.fragment):
+            if section.header:
+                header, opening = section.header, opening + 1
+            for key, value in section.settings:
+                claims[header, key].append(Claim(piece, opening, value))
+    return claims
 
 
-def _lines(blocks: list[Block]) -> Iterator[str]:
+def _lines(sections: list[Section]) -> Iterator[str]:
     """What a fragment says, leaving out its values."""
-    for block in blocks:
-        yield from (f"[{block.header}]",) if block.header else ()
-        yield from (setting.key for setting in block.settings)
-        yield from (line.split()[0] for line in block.other_lines)
+    for section in sections:
+        if section.header:
+            yield f"[{section.header}]"
+        for setting in section.settings:
+            yield setting.key
+        for line in section.other_lines:
+            yield line.split()[0]

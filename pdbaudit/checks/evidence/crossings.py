@@ -1,40 +1,35 @@
-"""Flows between nodes that differ in some label."""
+"""Flows between nodes that are on different sides of something."""
 
-from collections.abc import Sequence
-
-import numpy as np
+import json
+from collections.abc import Callable
+from typing import Any
 
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import NONE, Mask, codes, distinct, distinct_pairs
+from pdbaudit.model.catalogs import Node
 from pdbaudit.model.flows import Flows
 
 
 class Sides:
-    def __init__(self, fleet: Fleet, labels: Sequence[str | None]) -> None:
-        """`labels` is by node, with None where it is unknown."""
-        self._fleet = fleet
-        self.labels = sorted({label for label in labels if label is not None})
-        sides: dict[str | None, int] = {label: side for side, label in enumerate(self.labels)}
-        self._of_node = codes(sides.get(label, NONE) for label in (*labels, None))
-        self._of_export = self._of_node[fleet.exporter]
+    def __init__(self, value_of: Callable[[Node], Any]) -> None:
+        """A node whose value is None is on no side."""
+        self._value_of = value_of
 
-    def crossing(self, flows: Flows, alike: Mask | None = None) -> Flows:
-        """The flows whose ends are known to differ. `alike` tells which labels count as one."""
-        start, end = self._of_export[flows.export], self._of_node[flows.receiver]
-        crosses = (start != end) & (start != NONE) & (end != NONE)
-        if alike is not None and np.count_nonzero(alike) > len(alike):
-            crosses &= ~alike[start, end]
-        return flows[crosses]
+    def of(self, node: Node) -> str | None:
+        value = self._value_of(node)
+        return (
+            value if value is None or isinstance(value, str) else json.dumps(value, sort_keys=True)
+        )
+
+    def crossing(self, flows: Flows) -> Flows:
+        return flows.where_ends_differ(lambda export: self.of(export.node), self.of)
 
     def directions(self, flows: Flows) -> str:
-        pairs = distinct_pairs(self._of_export[flows.export], self._of_node[flows.receiver])
-        return some(f"from {self.labels[start]} to {self.labels[end]}" for start, end in pairs)
+        starts = flows.export.mapped(lambda export: self.of(export.node))
+        pairs = starts.paired_with(flows.receiver.mapped(self.of))
+        return some(f"from {start} to {end}" for start, end in sorted(pairs))
 
-    def unplaced(self) -> tuple[str, ...]:
-        """The nodes without a label that send or receive something."""
-        fleet = self._fleet
-        if (self._of_node[:-1] != NONE).all():
-            return ()
-        involved = {*distinct(fleet.flows.receiver), *fleet.exporter[distinct(fleet.flows.export)]}
-        return tuple(fleet.names(node for node in involved if self._of_node[node] == NONE))
+    def unplaced(self, fleet: Fleet) -> tuple[str, ...]:
+        """The nodes on no side that send or receive something."""
+        involved = {*fleet.trail.flows.exporters, *fleet.trail.flows.receivers}
+        return tuple(node.name for node in sorted(involved) if self.of(node) is None)

@@ -1,16 +1,13 @@
 """The policy's rules, applied to a fleet."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Iterable, Iterator
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.fleet.choosing import mask_of
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import Mask
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Notice, Unchecked
+from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.policy import Rule, fact_text
-from pdbaudit.puppet.resources import Resource
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -19,40 +16,48 @@ def is_inside(export: Export, code_names: Iterable[str]) -> bool:
     return any(matches_any(name, code_names) for name in export.containers or export.tags)
 
 
-def selects(rule: Rule, resource: Resource, tags: Iterable[str], targets: Iterable[str]) -> bool:
-    """Whether the rule's type, title, tag and target fit."""
-    return (
-        (not rule.type or matches_any(resource.type.lower(), rule.type))
-        and (not rule.title or matches_any(resource.title, rule.title))
-        and (not rule.tag or any(matches_any(tag, rule.tag) for tag in tags))
-        and (not rule.target or any(matches_any(target, rule.target) for target in targets))
-    )
+def selects(fleet: Fleet, rule: Rule, origin: Export | Copy) -> bool:
+    """Of a copy that cannot be traced, only what it says of itself is known."""
+    if rule.type and not matches_any(origin.type.lower(), rule.type):
+        return False
+    if rule.title and not matches_any(origin.title, rule.title):
+        return False
+    tags = origin.tags if isinstance(origin, Export) else origin.explicit_tags
+    if rule.tag and not any(matches_any(tag, rule.tag) for tag in tags):
+        return False
+    if rule.target and not any(matches_any(t, rule.target) for t in fleet.concats.targets(origin)):
+        return False
+    if rule.exported_by:
+        return isinstance(origin, Export) and is_inside(origin, rule.exported_by)
+    return True
 
 
-def selected_exports(fleet: Fleet, rule: Rule) -> Mask:
-    return mask_of(
-        selects(rule, export, export.tags, fleet.concats.targets(code) if rule.target else ())
-        and (not rule.exported_by or is_inside(export, rule.exported_by))
-        for code, export in enumerate(fleet.exports)
-    )
+class Destination:
+    """A [[restrict]] or a [[require]]: which exports, and to which nodes."""
 
+    def __init__(self, fleet: Fleet, rule: Rule) -> None:
+        self._rule = rule
+        self.exports = {export for export in fleet.exports if selects(fleet, rule, export)}
+        nodes = {node for node in fleet.nodes if node.audited}
+        if rule.to_class:
+            names = [name for name in fleet.catalogs.code_names if matches_any(name, rule.to_class)]
+            nodes &= set().union(*map(fleet.instances.of, names))
+        self.unknown = {node for node in nodes if rule.to_facts and node.facts is None}
+        self.nodes = set(filter(self._has_facts, nodes))
 
-def destinations(fleet: Fleet, rule: Rule) -> tuple[Mask, Mask]:
-    """The nodes that have the rule's class and facts, and those of which that is unknown."""
-    fitting = mask_of(node.audited for node in fleet.nodes)
-    if rule.to_class:
-        names = [name for name in fleet.catalogs.code_names if matches_any(name, rule.to_class)]
-        holders = set().union(*map(fleet.nodes_with, names))
-        fitting &= mask_of(code in holders for code in range(len(fleet.nodes)))
-    unknown = np.zeros_like(fitting)
-    if rule.to_facts:
-        unknown = fitting & mask_of(node.facts is None for node in fleet.nodes)
-    for fact, patterns in rule.to_facts.items():
-        values = (node.fact(fact) for node in fleet.nodes)
-        fitting &= mask_of(_has_value(value, patterns) for value in values)
-    return fitting, unknown
+    def _has_facts(self, node: Node) -> bool:
+        for fact, patterns in self._rule.to_facts.items():
+            value = node.fact(fact)
+            items = value if isinstance(value, list) else [value]
+            if not any(i is not None and matches_any(fact_text(i), patterns) for i in items):
+                return False
+        return True
 
-
-def _has_value(value: object, patterns: Iterable[str]) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return any(item is not None and matches_any(fact_text(item), patterns) for item in items)
+    def caveats(self, unknown: Iterable[Node]) -> Iterator[Unchecked | Notice]:
+        name = self._rule.name
+        if nodes := certnames(unknown):
+            reason = f"{name} needs facts, and they have none stored"
+            yield Unchecked("rule-needs-facts", reason, nodes=nodes)
+        if not self.exports:
+            text = f"The policy's {name} selects no export, so it checks nothing."
+            yield Notice("idle-rule", text, (name,))

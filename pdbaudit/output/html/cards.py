@@ -1,94 +1,75 @@
 """What the page shows of each finding. Every list is bounded; the CSV has the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.comparison import Open, nodes_of
+from pdbaudit.compare.report import OpenFinding
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import CHUNK, NONE, codes, distinct, first_seen
-from pdbaudit.model.findings import Finding
-from pdbaudit.output.layout import short_names
-from pdbaudit.puppet.names import short_path
-from pdbaudit.views.rows import origin_cells
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.views.excerpts import (
+    Spread,
+    collectors_by_place,
+    exporters_by_place,
+    first_spreads,
+    short_names,
+    unexplained_containers,
+)
 
 MOST_FINDINGS = 500
 # Each is shared among the findings on the page.
 ROW_BUDGET, NODE_BUDGET = 3_000, 20_000
-MOST_ROWS, MOST_NODES, MOST_PLACES = 10, 2_000, 10
+MOST_ROWS, MOST_NODES, MOST_PLACES, MOST_EVIDENCE = 10, 2_000, 10, 30
 
 
 @dataclass(frozen=True)
 class Names:
     label: str
-    shown: list[str]
+    shown: Sequence[str]
     total: int
 
 
 @dataclass(frozen=True)
 class Card:
-    open: Open
+    open: OpenFinding
     extent: str
     exported_at: str
     collectors: list[tuple[str, str]]  # the place, and the collector if it is known
     evidence: tuple[str, ...]
-    rows: list[tuple[str, str, str]]  # title, exporter, receivers
+    rows: list[Spread]
     more_rows: int
     nodes: list[Names]
 
 
-def cards(fleet: Fleet, findings: Sequence[Open], show_values: bool) -> list[Card]:
+def cards(fleet: Fleet, findings: Sequence[OpenFinding], show_values: bool) -> list[Card]:
     shown = findings[:MOST_FINDINGS]
     rows = min(MOST_ROWS, ROW_BUDGET // (len(shown) or 1))
     nodes = min(MOST_NODES, NODE_BUDGET // (len(shown) or 1))
-    hosts = short_names(fleet)
-    return [_card(fleet, hosts, each, show_values, rows, nodes) for each in shown]
+    hosts = short_names(fleet.nodes)
+    return [_card(each, hosts, show_values, rows, nodes) for each in shown]
 
 
 def _card(
-    fleet: Fleet, hosts: list[str], each: Open, show_values: bool, most_rows: int, most_nodes: int
+    each: OpenFinding, hosts: Mapping[Node, str], show_values: bool, most_rows: int, most_nodes: int
 ) -> Card:
-    finding = each.finding
-    exports = distinct(finding.rows.export)
-    exporters = fleet.names(distinct(fleet.exporter[codes(exports)]))
-    receivers = fleet.names(distinct(finding.rows.receiver))
-    declared = (fleet.exports[export] for export in exports)
-    places = {short_path(e.at, fleet.nodes[e.node].environment) for e in declared if e.file}
-    sites = (fleet.sites[site] for site in distinct(finding.rows.site))
-    collectors = {
-        (site.collector_at or str(site.container or ""), site.collector) for site in sites
+    finding, rows = each.finding, each.finding.rows
+    spreads, subjects = first_spreads(rows, hosts, most_rows)
+    groups = {
+        "New nodes": each.difference.added_nodes,
+        "Exporters": certnames(rows.exporters),
+        "Not reached" if finding.main.missing else "Receivers": certnames(rows.receivers),
     }
-    rows, subjects = _rows(fleet, hosts, finding, most_rows)
-    reach = "Not reached" if finding.check == "missing-flow" else "Receivers"
-    groups = (("New nodes", list(each.added)), ("Exporters", exporters), (reach, receivers))
-    involved = nodes_of(fleet, finding)
-    extent = count(len(involved), "node") if involved else ""
-    if finding.rows.copy[0] != NONE:
-        extent = f"{count(len(finding.rows), 'flow')}, {extent}"
+    extent = count(len(finding.nodes), "node") if finding.nodes else ""
+    if rows.first.copy:
+        extent = f"{count(len(rows), 'flow')}, {extent}"
+    collectors = collectors_by_place(rows) + [(name, "") for name in unexplained_containers(rows)]
     return Card(
         open=each,
         extent=extent,
-        exported_at=some(sorted(places), MOST_PLACES),
-        collectors=sorted(pair for pair in collectors if pair[0])[:MOST_PLACES],
-        evidence=finding.evidence + (finding.values if show_values else ()),
-        rows=rows,
-        more_rows=subjects - len(rows),
-        nodes=[Names(label, names[:most_nodes], len(names)) for label, names in groups if names],
+        exported_at=some(exporters_by_place(rows), MOST_PLACES),
+        collectors=collectors[:MOST_PLACES],
+        evidence=finding.all_evidence(show_values)[:MOST_EVIDENCE],
+        rows=spreads,
+        more_rows=subjects - len(spreads),
+        nodes=[Names(label, on[:most_nodes], len(on)) for label, on in groups.items() if on],
     )
-
-
-def _rows(
-    fleet: Fleet, hosts: list[str], finding: Finding, most: int
-) -> tuple[list[tuple[str, str, str]], int]:
-    """The first few exports with their receivers, and how many exports there are."""
-    rows = finding.rows
-    traced = rows.export[0] != NONE
-    keys = rows.export if traced else rows.copy
-    listed = []
-    for key in first_seen(keys[:CHUNK])[:most]:
-        if key != NONE:
-            cells = origin_cells(fleet, key if traced else NONE, NONE if traced else key)
-            exporter = hosts[fleet.exporter[key]] if traced else "(unknown)"
-            reached = some(hosts[node] for node in distinct(rows.receiver[keys == key]))
-            listed.append((cells["title"], exporter, reached))
-    return listed, len(distinct(keys))

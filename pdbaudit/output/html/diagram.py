@@ -1,19 +1,12 @@
 """Who sends what to whom, by class: the routes, and where to draw them."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from pdbaudit.audit.running import Audit
-from pdbaudit.checks import LEAK_CHECKS
-from pdbaudit.fleet.families import Family
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.codes import CHUNK
+from pdbaudit.audit.result import Audit
+from pdbaudit.model.exports import FamilyKey
 from pdbaudit.model.findings import SEVERITIES, Finding
-from pdbaudit.model.flows import Flows
 
 MOST_DRAWN = 24
 ROW = 46
@@ -62,34 +55,18 @@ class Diagram:
 
 def routes_of(audit: Audit) -> list[Route]:
     """Leaks first, then the busiest."""
-    fleet = audit.fleet
-    routes: dict[tuple[tuple[str, ...], str], Route] = {}
-
-    def along(family: Family, flows: Flows) -> Iterator[tuple[Route, int]]:
-        for name, number in _by_collector(fleet, flows).items():
-            fresh = Route(family.declared_in or _UNKNOWN, family.type, family.target, name)
-            yield routes.setdefault((family.key, name), fresh), number
-
-    for family, flows in fleet.flowing():
-        for route, number in along(family, audit.chosen.rows(flows)):
-            route.flows += number
+    routes: dict[tuple[FamilyKey, str], Route] = {}
+    for family, collecting, flows in audit.selected.traced.by_route():
+        sender, collector = family.declared_in or _UNKNOWN, collecting or _UNKNOWN
+        fresh = Route(sender, family.type, family.target, collector)
+        routes.setdefault((family.key, collecting), fresh).flows += len(flows)
     for finding in audit.findings:
-        if finding.family and finding.check in LEAK_CHECKS and finding.severity != "info":
-            for route, number in along(finding.family, finding.rows):
-                route.leaking = route.leaking or number
-                route.leaks.append(finding)
+        if finding.main.family and finding.main.intent and finding.severity != "info":
+            route = routes[finding.main.family.key, finding.main.collecting]
+            route.leaking = route.leaking or len(finding.by_severity()[0].rows)
+            route.leaks.append(finding)
     order = (*SEVERITIES, "")
     return sorted(routes.values(), key=lambda route: (order.index(route.severity), -route.flows))
-
-
-def _by_collector(fleet: Fleet, flows: Flows) -> Counter[str]:
-    names, by_site = fleet.collecting_code()
-    found: Counter[str] = Counter()
-    for start in range(0, len(flows), CHUNK):
-        counts = np.bincount(by_site[flows.site[start : start + CHUNK]])
-        for code in np.flatnonzero(counts).tolist():
-            found[names[code] or _UNKNOWN] += int(counts[code])
-    return found
 
 
 def diagram_of(routes: Sequence[Route]) -> Diagram:
@@ -101,16 +78,12 @@ def diagram_of(routes: Sequence[Route]) -> Diagram:
     left = _placed((route.sender for route in shown), heights)
     right = _placed((route.collector for route in shown), heights)
     busiest = math.log(1 + max((route.flows for route in shown), default=1))
-    drawn = [
-        Drawn(
-            route,
-            y,
-            _curve(SENDERS[1], left[route.sender], CARGO[0], y)
-            + _curve(CARGO[1], y, COLLECTORS[0] - 8, right[route.collector]),
-            round(1.5 + 5 * math.log(max(route.flows, 1)) / busiest, 1),
-        )
-        for route, y in zip(shown, heights, strict=True)
-    ]
+    drawn = []
+    for route, y in zip(shown, heights, strict=True):
+        path = _curve(SENDERS[1], left[route.sender], CARGO[0], y)
+        path += _curve(CARGO[1], y, COLLECTORS[0] - 8, right[route.collector])
+        thickness = 1.5 + 5 * math.log(max(route.flows, 1)) / busiest
+        drawn.append(Drawn(route, y, path, round(thickness, 1)))
     return Diagram(drawn, left, right, TOP + ROW * len(shown))
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import TextIO
@@ -11,8 +12,9 @@ from markupsafe import Markup
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.comparison import Comparison
+from pdbaudit.compare.report import Comparison
 from pdbaudit.model.findings import SEVERITIES
+from pdbaudit.model.selection import Selection
 from pdbaudit.output.changes import what_changed, when
 from pdbaudit.output.html import diagram
 from pdbaudit.output.html.cards import cards
@@ -41,11 +43,7 @@ def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False
             script=Markup(script),
             comparison=comparison,
             audit=audit,
-            selection=[
-                f"--{name.removesuffix('s')} {value}"
-                for name, values in vars(audit.chosen.selection).items()
-                for value in values
-            ],
+            selection=list(_as_flags(audit.selected.selection)),
             cards=shown,
             on_page={card.open.finding.id for card in shown},
             routes=routes,
@@ -54,6 +52,12 @@ def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False
             most=MOST_LISTED,
         )
     )
+
+
+def _as_flags(selection: Selection) -> Iterator[str]:
+    for name, values in vars(selection).items():
+        for value in values:
+            yield f"--{name.removesuffix('s')} {value}"
 
 
 @cache

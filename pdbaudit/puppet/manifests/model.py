@@ -44,6 +44,14 @@ class Collector(CollectorSyntax):
     def at(self) -> str:
         return f"{self.path}:{self.line}"
 
+    @cached_property
+    def short_path(self) -> str:
+        """From its module or environment down, whichever folder --manifests names."""
+        if self.module is None:
+            return self.path
+        inside = self.path.removeprefix(self.module.folder)
+        return f"{self.module.name}/{inside}" if self.module.name else inside
+
     @property
     def container(self) -> Container:
         return self.body.container

@@ -1,5 +1,6 @@
 """The source behind --urls: a running PuppetDB."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -11,10 +12,10 @@ from time import monotonic
 from typing import Any
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.choosing import require_nodes, tag_test
 from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
 from pdbaudit.model.codes import NONE, distinct_pairs
 from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, FRAGMENTS, NATIVE_FRAGMENT, may_wrap
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
@@ -141,7 +142,8 @@ def _read_exports(
     reading: Reading, only_node: str | None
 ) -> tuple[dict[str, list[Export]], set[int]]:
     """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
-    only = set() if only_node is None else set(require_nodes(reading.nodes, only_node))
+    named = [] if only_node is None else require_nodes(reading.nodes, only_node)
+    only = {bisect_left(reading.nodes, node) for node in named}
     if 0 < len(only) <= LONGEST_LIST:
         held = "[type, title] in resources[type, title] { $which }"
         by_hash = _exports_by_hash(reading, pql.clause(held, which=reading.on(only)))
@@ -190,7 +192,7 @@ def _types_wanted(exports: list[Export], needs: Needs) -> set[str] | None:
     in_files = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
     if needs.only_node:
         return in_files | {CONCAT_FILE}
-    takes_tags = tag_test(selection, exports)
+    takes_tags = selection.tag_test(export.tags for export in exports)
     types = set()
     for export in exports:
         if selection.takes_type(export.type) and takes_tags(export.tags):

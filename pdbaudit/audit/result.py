@@ -1,0 +1,59 @@
+"""What an audit found."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from pdbaudit.common.errors import UsageError
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.model.caveats import Notice, Unchecked
+from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
+
+_FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
+
+
+@dataclass(frozen=True)
+class Audit:
+    fleet: Fleet
+    selected: SelectedPart
+    policy: Policy
+    checks: tuple[str, ...]
+    findings: list[Finding]  # in the order in which to fix them
+    unchecked: list[Unchecked]
+    noted: list[Notice]  # about the policy and the manifests
+    accepted: list[Finding]  # the places that an [[allow]] wholly covers
+    withheld: set[str]  # the ids of what is outside the selection, or explained by another finding
+    unaccepted: list[Finding]  # with the rows that the selection leaves out
+    next_run: NextRun
+
+    @property
+    def notices(self) -> list[str]:
+        return [notice.text for notice in self.noted]
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        """How much was audited."""
+        selected = self.selected
+        return {
+            "nodes": sum(node.audited and selected.has_node(node) for node in self.fleet.nodes),
+            "exports": len(selected.listed_exports()),
+            "flows": len(selected.traced) + len(selected.untraced),
+        }
+
+    @property
+    def severities(self) -> dict[str, int]:
+        found = Counter(finding.severity for finding in self.findings)
+        return {severity: found[severity] for severity in SEVERITIES}
+
+    def fails(self, fail_on: str) -> bool:
+        if fail_on not in _FAILING:
+            raise UsageError(f"fail_on must be one of {', '.join(_FAILING)}.")
+        return any(reaches(finding.severity, fail_on) for finding in self.findings)
+
+
+def reaches(severity: str, fail_on: str) -> bool:
+    """Whether a severity is at or above --fail-on."""
+    return severity in _FAILING[fail_on]

@@ -1,0 +1,59 @@
+"""What a check is given, and what it declares of itself. It is named after its file."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Flag, auto
+
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.caveats import Notice, Unchecked
+from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
+
+Result = Fault | Unchecked | Notice
+
+
+class Data(Flag):
+    """What a check reads where there is any, besides the flows."""
+
+    NONE = 0
+    NAMESAKES = auto()  # the nodes' own resources that exports collide with or depend on
+    NODE_STATES = auto()
+    MANIFESTS = auto()
+    ALL = NAMESAKES | NODE_STATES | MANIFESTS
+
+
+@dataclass
+class Consequences:
+    """What follows from faults, and so is not reported beside them."""
+
+    stopped: set[Node] = field(default_factory=set)
+    uncollected: set[Export] = field(default_factory=set)
+    with_stray_relationship: set[Export] = field(default_factory=set)
+    starved: set[tuple[str, Node]] = field(default_factory=set)  # of the exports of a type
+
+    def add(self, other: "Consequences") -> None:
+        for name, found in vars(other).items():
+            getattr(self, name).update(found)
+
+
+@dataclass(frozen=True)
+class Check:
+    find: Callable[[Fleet, Policy, NextRun], Iterator[Result]]
+    leak: bool = False
+    reads: Data = Data.ALL
+    requires_manifests: bool = False
+    # It sets one answer of PuppetDB against another, so a replaced catalog can fake its fault.
+    compares_answers: bool = False
+    # What one of its faults explains, and which rows of one are left once others are explained.
+    explains: Callable[[Fault], Consequences] | None = None
+    unexplained: Callable[[Fault, Consequences], Flows] | None = None
+    reports_gone_exports: bool = False
+    # For `report`: the settings that call what it finds intended, whether retiring a node is a
+    # fix, and, unless it is a leak, the flows that a fix would end.
+    excuses: Callable[[Policy], tuple[str, ...]] = lambda policy: ()
+    fixed_by_retiring: bool = False
+    unwanted_flows: Callable[[Fleet, Flows], int] = lambda fleet, rows: 0

@@ -1,0 +1,97 @@
+"""Findings before and after, matched by id: between two reports, or across a simulated change."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from pdbaudit.audit.result import Audit
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.findings import SEVERITIES, Finding, Severity
+
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How far a finding goes, in names that outlast its fleet."""
+
+    severity: Severity
+    places: frozenset[str]
+    nodes: frozenset[str]
+    rows: int = 0
+
+    @classmethod
+    def of(cls, finding: Finding) -> "Extent":
+        places = frozenset(fault.place for fault in finding.faults)
+        return cls(finding.severity, places, frozenset(certnames(finding.nodes)), len(finding.rows))
+
+
+@dataclass(frozen=True)
+class Difference:
+    before: Extent | None
+    after: Extent | None
+
+    @property
+    def added_nodes(self) -> tuple[str, ...]:
+        return (
+            tuple(sorted(self.after.nodes - self.before.nodes))
+            if self.before and self.after
+            else ()
+        )
+
+    @property
+    def added_places(self) -> int:
+        """A finding's only place may come to be marked otherwise, as hosts come and go."""
+        if (
+            not (self.before and self.after)
+            or len(self.before.places) == len(self.after.places) == 1
+        ):
+            return 0
+        return len(self.after.places - self.before.places)
+
+    @property
+    def rise(self) -> int:
+        """How much graver it has become."""
+        if not (self.before and self.after):
+            return 0
+        return SEVERITIES.index(self.before.severity) - SEVERITIES.index(self.after.severity)
+
+    @property
+    def rows(self) -> tuple[int, int]:
+        return self.before.rows if self.before else 0, self.after.rows if self.after else 0
+
+
+def differences(before: Mapping[K, Extent], after: Mapping[K, Extent]) -> dict[K, Difference]:
+    return {key: Difference(before.get(key), after.get(key)) for key in {**before, **after}}
+
+
+class FindingShift(NamedTuple):
+    """A finding whose rows differ between two fleets."""
+
+    finding: Finding
+    verb: str
+    before: int
+    after: int
+
+    @property
+    def is_worse(self) -> bool:
+        return self.verb in ("begins", "grows")
+
+
+def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
+    """What changes severity ends and begins anew. What another comes to explain has not ended."""
+    old, new = _by_severity(before), _by_severity(after)
+    extents = ({key: Extent.of(each) for key, each in found.items()} for found in (old, new))
+    for key, difference in differences(*extents).items():
+        rows_before, rows_after = difference.rows
+        if rows_after > rows_before or difference.added_places:
+            yield FindingShift(new[key], "grows" if rows_before else "begins", *difference.rows)
+        elif rows_after < rows_before and key[0] not in after.withheld:
+            verb = "shrinks" if rows_after else "ends"
+            yield FindingShift(new.get(key) or old[key], verb, *difference.rows)
+
+
+def _by_severity(audit: Audit) -> dict[tuple[str, Severity], Finding]:
+    parts = chain.from_iterable(finding.by_severity() for finding in audit.findings)
+    return {(part.id, part.severity): part for part in parts}

@@ -1,0 +1,172 @@
+"""An audit held against the state that the last one left."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+from typing import Literal
+
+import msgspec
+
+from pdbaudit.audit.result import Audit, reaches
+from pdbaudit.checks import BY_NAME
+from pdbaudit.common.grouping import grouped
+from pdbaudit.compare.collapse import Collapse, FlowLevels
+from pdbaudit.compare.findings import Difference, Extent, differences
+from pdbaudit.compare.scope import AuditScope, covers, name_of
+from pdbaudit.compare.state import Caveat, CaveatName, RememberedFinding, State
+from pdbaudit.model.caveats import Notice, Unchecked
+from pdbaudit.model.findings import SEVERITIES, Finding
+
+Change = Literal["new", "grown", "eased", ""]
+
+
+@dataclass(frozen=True)
+class OpenFinding:
+    """A finding of this audit, with its past."""
+
+    finding: Finding
+    first_seen: datetime
+    difference: Difference
+
+    @property
+    def change(self) -> Change:
+        difference = self.difference
+        if difference.before is None:
+            return "new"
+        if difference.added_nodes or difference.added_places or difference.rise > 0:
+            return "grown"
+        return "eased" if difference.rise else ""
+
+
+@dataclass
+class Comparison:
+    audit: Audit
+    now: datetime
+    previous: datetime | None  # None on the first run
+    state: State
+    open: list[OpenFinding] = field(default_factory=list)
+    resolved: list[RememberedFinding] = field(default_factory=list)
+    accepted: list[RememberedFinding] = field(default_factory=list)  # since the last run
+    unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
+    collapsed: list[Collapse] = field(default_factory=list)
+    recovered: list[str] = field(default_factory=list)
+    new_gaps: list[Unchecked] = field(default_factory=list)
+    new_notices: list[Notice] = field(default_factory=list)
+
+    def changed(self, change: Change) -> list[OpenFinding]:
+        return [each for each in self.open if each.change == change]
+
+    def fails(self, fail_on: str) -> bool:
+        """A collapse counts as a warning, on the run that first sees it."""
+        worse = [each.finding.severity for each in self.changed("new") + self.changed("grown")]
+        worse += ("warning" for each in self.collapsed if each.is_new)
+        return any(reaches(severity, fail_on) for severity in worse)
+
+
+def compare(audit: Audit, before: State, now: datetime) -> Comparison:
+    result = Comparison(audit, now, before.last_success, State(now, [], [], []))
+    scope = AuditScope(audit)
+    pasts = grouped(before.findings, lambda known: known.finding_id)
+    were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}
+    changes = differences(were_open, {each.id: Extent.of(each) for each in audit.findings})
+    for finding in audit.findings:
+        _still_there(result, scope, finding, changes[finding.id], pasts.pop(finding.id, []))
+    allowed = {finding.id for finding in audit.accepted} - audit.withheld
+    for known in chain.from_iterable(pasts.values()):
+        _not_listed(result, scope, known, known.finding_id in allowed)
+
+    levels = FlowLevels(audit, before.families, result.state.findings, result.resolved, now)
+    result.collapsed, result.recovered = levels.collapsed, levels.recovered
+    result.state.families.extend(levels.baselines)
+    _note_caveats(result, before.caveats)
+    return result
+
+
+def _extent(past: list[RememberedFinding]) -> Extent | None:
+    """What was accepted is new when it returns."""
+    if not (unaccepted := [known for known in past if not known.accepted]):
+        return None
+    return Extent(
+        min((known.severity for known in unaccepted), key=SEVERITIES.index),
+        frozenset().union(*(known.places for known in unaccepted)),
+        frozenset().union(*(known.nodes for known in unaccepted)),
+    )
+
+
+def _still_there(
+    result: Comparison,
+    scope: AuditScope,
+    finding: Finding,
+    difference: Difference,
+    past: list[RememberedFinding],
+) -> None:
+    fleet, extent = result.audit.fleet, difference.after
+    assert extent
+    nodes, places = set(extent.nodes), set(extent.places)
+    for known in past:
+        # Purged nodes are forgotten, or a fleet that replaces its nodes would grow this.
+        nodes.update(
+            scope.certnames.intersection(known.nodes)
+            if fleet.catalogs.has_node_states
+            else known.nodes
+        )
+        if len(known.places) > 1 and scope.why_unseen(known):
+            places.update(known.places)
+    check = BY_NAME[finding.check]
+    unwanted = len(finding.rows) if check.leak else check.unwanted_flows(fleet, finding.rows)
+    first_seen = min((known.first_seen for known in past), default=result.now)
+    result.open.append(OpenFinding(finding, first_seen, difference))
+    remembered = RememberedFinding(
+        id=finding.id,
+        check=finding.check,
+        severity=finding.severity,
+        message=finding.message,
+        family=finding.main.family.key if finding.main.family else (),
+        first_seen=first_seen,
+        last_seen=result.now,
+        nodes=tuple(sorted(nodes)),
+        unwanted_flows=max(unwanted, sum(known.unwanted_flows for known in past)),
+        accepted=False,
+        places=tuple(sorted(places)),
+        conditions=scope.conditions_of(finding, extent.nodes),
+    )
+    result.state.findings.append(remembered)
+
+
+def _not_listed(
+    result: Comparison, scope: AuditScope, known: RememberedFinding, allowed: bool
+) -> None:
+    if why := "" if allowed else scope.why_unseen(known):
+        result.state.findings.append(known)
+        if not known.accepted:
+            result.unseen.append((known, why))
+    elif allowed or scope.excuses(known):
+        result.state.findings.append(msgspec.structs.replace(known, accepted=True))
+        if not known.accepted:
+            result.accepted.append(known)
+    elif not known.accepted:
+        result.resolved.append(known)
+
+
+def _note_caveats(result: Comparison, before: list[Caveat]) -> None:
+    """Note the blind spots and notices that are new, and remember all that may still hold."""
+    audit, selection = result.audit, result.audit.selected.selection
+    said = {caveat.name: caveat for caveat in before}
+    kept = {}
+    for name, caveat in said.items():
+        if name.check not in ("", *audit.checks) or not covers(selection, caveat.selection):
+            kept[name] = caveat
+
+    def is_new(name: CaveatName, nodes: tuple[str, ...] = ()) -> bool:
+        other = kept.get(name, Caveat(name, (), selection))
+        kept[name] = Caveat(name, tuple(sorted({*other.nodes, *nodes})), other.selection)
+        return name not in said or not set(nodes) <= set(said[name].nodes)
+
+    has_news = result.fails("warning")
+    for gap in audit.unchecked:
+        if is_new(name_of(gap), gap.nodes) and (has_news or not gap.routine):
+            result.new_gaps.append(gap)
+    for notice in audit.noted:
+        if sum(is_new(CaveatName(notice.kind, subject)) for subject in notice.subjects):
+            result.new_notices.append(notice)
+    result.state.caveats.extend(kept.values())

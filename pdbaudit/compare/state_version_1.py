@@ -1,0 +1,117 @@
+"""Version 1 of the state, which named blind spots, notices and premises by their sentences."""
+
+import re
+
+import msgspec
+from msgspec import Struct
+
+from pdbaudit.compare.state import (
+    Baseline,
+    Caveat,
+    CaveatName,
+    Conditions,
+    Moment,
+    RememberedFinding,
+    Sighting,
+    State,
+)
+from pdbaudit.model.policy import Premise
+from pdbaudit.model.selection import Selection
+
+# A group holds the subject, or for a notice the list of them. A number read as "some".
+_BLIND_SPOTS = {
+    "no-catalog": "PuppetDB holds no catalog for them",
+    "no-facts": "PuppetDB holds no facts for them",
+    "no-edges": "PuppetDB stores no edges .*",
+    "edgeless-catalogs": "their catalogs have no edges.*",
+    "undecided-copies": "they hold some whose export cannot be told .*",
+    "gone-exports": "they hold some whose export is gone",
+    "catalogs-changing": "their catalogs were being replaced .*",
+    "no-manifests": "no --manifests were given",
+    "no-node-states": "an export archive does not say .*",
+    "no-environment": "their catalogs name no environment",
+    "lacks-fact": "they lack the fact (.*)",
+    "sourced-text": "text behind `source =>` .*",
+    "merged-text": "merged YAML or JSON is not read .*",
+    "receivers-due": "(?:they have not|not every receiver has) compiled since .*",
+    "rule-needs-facts": r"\[\[\w+\]\] some facts, and they have none stored",
+    "doubt": "the archive ends before its facts.*",
+}
+_NOTICES = {
+    "unreadable-manifest": r"Cannot read (.*?):\d+: .*",
+    "other-manifests": r"The manifests cannot .*?: (?:they export nothing at (.*?))?(?:, and )?"
+    r"(?:no collector in (.*) takes what it holds)?",
+    "missing-code": "The manifests lack .*?: (.*). Add its folder with --manifests",
+    "expired-rule": r"The policy's (\S+ \d+) .* expired on \S+",
+    "unused-rule": r"The policy's (\S+ \d+) .* matches nothing",
+    "idle-rule": r"The policy's (\S+ \d+) selects no export, so it checks nothing",
+}
+
+
+class _Sight(Struct):
+    selection: Selection
+    premises: tuple[str, ...]
+    excuses: tuple[str, ...]
+    stale_after: int
+    despite: dict[str, tuple[str, ...]]
+
+
+class _Finding(Sighting, frozen=True):
+    sight: _Sight
+
+
+class _Caveat(Struct):
+    key: str
+    selection: Selection
+    nodes: tuple[str, ...]
+
+
+class _State(Struct):
+    last_success: Moment
+    findings: list[_Finding]
+    families: list[Baseline]
+    caveats: list[_Caveat]
+
+
+def from_version_1(stored: object) -> State:
+    old = msgspec.convert(stored, _State)
+    caveats: list[Caveat] = []
+    for caveat in old.caveats:
+        caveats += (Caveat(name, caveat.nodes, caveat.selection) for name in _names(caveat.key))
+    return State(old.last_success, list(map(_finding, old.findings)), old.families, caveats)
+
+
+def _finding(old: _Finding) -> RememberedFinding:
+    fields = msgspec.structs.asdict(old)
+    sight: _Sight = fields.pop("sight")
+    # Where the manifests stood says nothing of what they held.
+    premises = [_premise(text) for text in sight.premises if not text.startswith("--manifests ")]
+    if sight.stale_after:
+        premises.append(Premise("stale-after", str(sight.stale_after)))
+    despite: list[tuple[CaveatName, tuple[str, ...]]] = []
+    for key, nodes in sight.despite.items():
+        despite += ((name, nodes) for name in _names(key))
+    conditions = Conditions(sight.selection, tuple(premises), sight.excuses, tuple(despite))
+    return RememberedFinding(**fields, places=(old.id.partition("-")[2],), conditions=conditions)
+
+
+def _premise(text: str) -> Premise:
+    if text in ("catalog edges", "node states"):
+        return Premise(text.replace(" ", "-"))
+    kind, _, subject = text.partition(" ")
+    return Premise(kind.strip("-[]"), subject)
+
+
+def _names(key: str) -> list[CaveatName]:
+    for kind, pattern in _NOTICES.items():
+        if found := re.fullmatch(pattern, key.removesuffix("."), re.DOTALL):
+            listed = re.sub(r" and (some|[\d,]+ more)", "", ", ".join(filter(None, found.groups())))
+            return [CaveatName(kind, subject) for subject in listed.split(", ")]
+    for kind, pattern in _BLIND_SPOTS.items():
+        if found := re.fullmatch(f"(?:(.*?) / )?{pattern}", key, re.DOTALL):
+            about, *subject = found.groups("")
+            check, *family = about.split(" / ", 3)
+            type_, declared_in, target, *_ = *family, "", "", ""
+            family_key = (type_, declared_in, target) if family else None
+            return [CaveatName(kind, "".join(subject), check, family_key)]
+    return []

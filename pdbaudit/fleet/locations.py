@@ -1,0 +1,27 @@
+"""The Location of a resource in a catalog, and of a collector in the manifests."""
+
+from functools import cache
+
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.location import Location
+from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.puppet.names import short_path
+from pdbaudit.puppet.resources import Resource
+
+
+class Locator:
+    def __init__(self, manifests: Manifests) -> None:
+        self._manifests = manifests
+        self._at = cache(self._located)
+
+    def __call__(self, resource: Resource, holder: Node) -> Location:
+        return self._at(resource.file or "", resource.line, holder.environment)
+
+    def _located(self, file: str, line: int | None, environment: str | None) -> Location:
+        path = self._manifests.locate(file, environment)
+        installed = path is not None and self._manifests.is_installed(path, environment)
+        return Location(short_path(file, environment), line, environment, installed)
+
+    def collector(self, collector: Collector) -> Location:
+        installed = self._manifests.is_installed(collector.path, collector.environment)
+        return Location(collector.short_path, collector.line, collector.environment, installed)

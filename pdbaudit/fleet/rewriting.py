@@ -1,0 +1,67 @@
+"""From exports and flows back to catalogs, for a fleet as it would be after a change."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node
+from pdbaudit.model.catalogs import Export as StoredExport
+from pdbaudit.model.codes import NONE, codes, pair_keys
+from pdbaudit.model.exports import Export
+from pdbaudit.model.flows import Flows
+from pdbaudit.puppet.resources import Ref, Resource
+
+Holding = tuple[Node, Resource]
+
+
+def rewritten(
+    catalogs: Catalogs,
+    exports: Iterable[Export],
+    copies: Flows,
+    no_longer_declared: Collection[Holding],
+    newly_declared: Collection[Holding],
+) -> Catalogs:
+    """The same nodes, with these exports and copies in place of theirs."""
+    nodes = {node: code for code, node in enumerate(catalogs.nodes)}
+    resources = {resource: code for code, resource in enumerate(catalogs.resources)}
+    containers: dict[Ref, int] = {}
+
+    def resource_code(resource: Resource) -> int:
+        return resources.setdefault(resource, len(resources))
+
+    def container_code(container: Ref | None) -> int:
+        return containers.setdefault(container, len(containers)) if container else NONE
+
+    def coded(held: Collection[Holding]) -> Holdings:
+        holders = codes(nodes[node] for node, _ in held)
+        return Holdings(holders, codes(resource_code(resource) for _, resource in held))
+
+    today, gone, come = catalogs.declared, coded(no_longer_declared), coded(newly_declared)
+    kept = ~np.isin(pair_keys(today.node, today.resource), pair_keys(gone.node, gone.resource))
+    held = Holdings(
+        copies.receiver.numbers(nodes.__getitem__),
+        copies.copy.numbers(resource_code),
+        copies.site.numbers(lambda site: container_code(site.container)),
+    )
+    return replace(
+        catalogs,
+        exports=[_stored(export, nodes[export.node]) for export in exports],
+        copies=held,
+        declared=Holdings(
+            np.concatenate([today.node[kept], come.node]),
+            np.concatenate([today.resource[kept], come.resource]),
+        ),
+        resources=list(resources),
+        containers=list(containers),
+    )
+
+
+def _stored(export: Export, node: int) -> StoredExport:
+    return StoredExport(
+        *(export.type, export.title, export.parameters, export.file, export.line),
+        node=node,
+        tags=export.tags,
+        containers=export.containers,
+        expanded=export.expanded,
+    )

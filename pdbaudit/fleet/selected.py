@@ -1,0 +1,99 @@
+"""A selection applied to a fleet. A value that matches nothing is refused, not passed as clean."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.selection import Selection, refuse_unknown, selected_nodes
+from pdbaudit.puppet.names import code_name
+
+
+class SelectedPart:
+    def __init__(self, fleet: Fleet, selection: Selection) -> None:
+        self._fleet, self.selection = fleet, selection
+        self.exports = set(self._selected_exports())
+        self.families = {export.family for export in self.exports}
+        self._types = {family.type for family in self.families}
+        self._refuse_what_no_export_has()
+        # One end of a flow may be the node, and the other in the environment.
+        self._ends: list[set[Node]] = []
+        for part in (
+            Selection(nodes=selection.nodes),
+            Selection(environments=selection.environments),
+        ):
+            if part != Selection():
+                self._ends.append(selected_nodes(fleet.nodes, part))
+
+    def _selected_exports(self) -> Iterable[Export]:
+        fleet, selection = self._fleet, self.selection
+        takes_tags = selection.tag_test(export.tags for export in fleet.exports)
+        for export in fleet.exports:
+            if not (selection.takes_type(export.type) and takes_tags(export.tags)):
+                continue
+            if not selection.targets or selection.takes_targets(fleet.concats.targets(export)):
+                yield export
+
+    def _refuse_what_no_export_has(self) -> None:
+        fleet, selection = self._fleet, self.selection
+        types = set(fleet.exports.types)
+        refuse_unknown("No export has the type", selection.types, types, code_name)
+        if selection.tags:
+            tags = set().union(*(export.tags for export in fleet.exports))
+            refuse_unknown("No export has the tag", selection.tags, tags, _tag_name)
+        if selection.targets:
+            targets = set().union(*map(fleet.concats.targets, fleet.exports))
+            refuse_unknown("No export has the target", selection.targets, targets)
+        if selection.narrows_exports and not self.exports:
+            raise CannotAuditError("No export matches all of --type, --tag and --target together.")
+
+    def rows(self, rows: Flows) -> Flows:
+        """The rows whose export, and one of whose ends, are selected."""
+        if self.selection.narrows_exports:
+            rows = rows.where(origin=self._has_origin)
+        return self.by_ends(rows)
+
+    def by_ends(self, rows: Flows) -> Flows:
+        for nodes in self._ends:
+            rows = rows.where(either_end=nodes.__contains__)
+        return rows
+
+    def has_node(self, node: Node) -> bool:
+        return all(node in nodes for nodes in self._ends)
+
+    def _has_origin(self, origin: Export | Copy) -> bool:
+        if isinstance(origin, Export):
+            return origin in self.exports
+        if origin.candidates:
+            return not self.exports.isdisjoint(origin.candidates)
+        return (
+            origin.type in self._types
+            and self.selection.takes_tags(origin.explicit_tags)
+            and self.selection.takes_targets(self._fleet.concats.targets(origin))
+        )
+
+    @cached_property
+    def traced(self) -> Flows:
+        return self.rows(self._fleet.trail.flows)
+
+    @cached_property
+    def untraced(self) -> Flows:
+        return self.rows(self._fleet.trail.untraced)
+
+    def flows(self) -> Flows:
+        return Flows.joined([self.traced, self.untraced])
+
+    def listed_exports(self) -> list[Export]:
+        """The selected exports of active nodes that start or end on a selected node."""
+        active = list(filter(self.exports.__contains__, self._fleet.exports.active))
+        if not self._ends:
+            return active
+        reaching = set(self.traced.exports)
+        return [export for export in active if export in reaching or self.has_node(export.node)]
+
+
+def _tag_name(typed: str) -> str:
+    return typed.strip().lower()
