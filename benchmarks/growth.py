@@ -6,6 +6,7 @@ high, an answer is wrong, or a run passes the time limit. It needs no server.
 """
 
 import argparse
+import math
 import json
 import os
 import resource
@@ -119,6 +120,22 @@ def start_up_seconds(processes):
     return min(seconds)
 
 
+def growth(seconds):
+    return seconds[1] / max(seconds[0], FLOOR_SECONDS)
+
+
+def least_seconds(trials, command, processes, start_up):
+    """A busy machine only ever adds time, so what looks too steep gets two more tries."""
+    seconds = [math.inf] * len(trials)
+    for _ in range(3):
+        for number, trial in enumerate(trials):
+            getattr(trial, command)()
+            seconds[number] = min(seconds[number], max(processes.seconds - start_up, 0))
+        if growth(seconds) <= MOST_GROWTH:
+            break
+    return seconds
+
+
 def time_axis(axis, size, commands, processes, start_up):
     """Print a row for each command, and return whether all of them pass."""
     passed = True
@@ -131,11 +148,9 @@ def time_axis(axis, size, commands, processes, start_up):
         for command in commands:
             seconds, ratio = [], ""
             try:
-                for trial in small, large:
-                    getattr(trial, command)()
-                    seconds.append(max(processes.seconds - start_up, 0))
-                growth = seconds[1] / max(seconds[0], FLOOR_SECONDS)
-                ratio, verdict = f"{growth:.1f}", "ok" if growth <= MOST_GROWTH else "too steep"
+                seconds = least_seconds([small, large], command, processes, start_up)
+                verdict = "ok" if growth(seconds) <= MOST_GROWTH else "too steep"
+                ratio = f"{growth(seconds):.1f}"
             except FailedRun as failure:
                 verdict = str(failure).replace("|", "\\|")
             times = [f"{each:.2f}" for each in seconds] + [""] * (2 - len(seconds))

@@ -18,6 +18,7 @@ from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Intent
 from pdbaudit.model.policy import Policy, fact_text
 from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
+from pdbaudit.puppet.matching import Comparison
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import NATIVE_FRAGMENT
 from pdbaudit.puppet.values import shown
@@ -33,6 +34,7 @@ class Candidate:
     tag: str = ""  # the expression with which the exports must be tagged first
     prefix: str = ""  # how each such tag begins
     retagged: Mapping[Export, Export] = field(default_factory=dict)
+    spares_others: bool = False  # it is true of every other family, by a tag that they lack
 
 
 class NodeTrait(NamedTuple):
@@ -68,7 +70,7 @@ def candidates(
     yield from exports.also_sparing(_as_they_are(exports, leak, meant, policy))
     yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
     # Declarations beside these, which do not leak today, may need the new tag to stay.
-    kin = old.families.keys() & old.fleet.exports.namesakes(leak.families[0])
+    kin = set(filter(old.bears_on, old.fleet.exports.namesakes(leak.families[0])))
     if not kin.issubset(leak.families):
         exports = _SharedCollector(old, sorted(kin.union(leak.families)))
         yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
@@ -95,11 +97,12 @@ class _SharedCollector:
             yield candidate
             if any(self.others()) and self.marks and "!=" not in candidate.query:
                 query = f"(tag != {shown(self.marks[0])} or {candidate.query})"
-                yield replace(candidate, query=query)
+                yield replace(candidate, query=query, spares_others=True)
 
     @cached_property
     def marks(self) -> list[str]:
         """The tags that all these exports have and no other, explicit ones first."""
+        index, own = self.fleet.collectors.export_index(self.old.type), set(self.families)
         marks = []
         for tag in (*sorted(self.exports[0].explicit_tags), self.families[0].declared_in):
             if not all(tag in export.tags for export in self.exports):
@@ -108,7 +111,12 @@ class _SharedCollector:
             names_a_host = any(host_name(export.node.name) in tag for export in self.exports)
             if names_a_host and tag != self.families[0].declared_in:
                 continue
-            if not any(tag in other.tags for other in self.others()):
+            bearers = index.matching((Comparison("tag", "==", tag),))
+            if not any(
+                self.old.bears_on(export.family)
+                for export, _ in bearers
+                if export.family not in own
+            ):
                 marks.append(tag)
         return marks
 
@@ -138,7 +146,7 @@ def _as_they_are(
         for tag in shared.marks_of_others():
             yield Candidate(f"tag == {shown(tag)}")
         for tag in shared.marks:
-            yield Candidate(f"tag != {shown(tag)}")
+            yield Candidate(f"tag != {shown(tag)}", spares_others=True)
 
 
 def _written_tags(fleet: Fleet, export: Export) -> list[str]:

@@ -1,9 +1,9 @@
 """A candidate run through the simulator: it must end the leak, and keep all that is meant."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import chain, filterfalse
 
 from pdbaudit.change.candidates import Candidate
@@ -53,9 +53,7 @@ class Prover:
         # The leaks through one collector have most of their candidates in common.
         self._additions = cache(self._parsed)
         self._narrowing = lru_cache(16)(self._resolved)
-        self._of_bystander = lru_cache(1 << 14)(
-            lambda swap, family: self._of_family(swap, family, ())
-        )
+        self._of_bystander = lru_cache(1 << 14)(self._of_family)
 
     def _may_end(self, family: Family, faults: Iterable[Fault]) -> list[Flows]:
         return [fault.rows for fault in dict.fromkeys([*faults, *self._expendable.get(family, ())])]
@@ -65,11 +63,11 @@ class Prover:
         exports = leak.active_exports(self.fleet)
         sample = exports[:: max(1, len(exports) // _MOST_SAMPLES)]
         for export in sample:
-            meant = self.fleet.trail.of_export(export).where(site=self.old.took)
+            meant = set(self.fleet.trail.of_export(export).where(site=self.old.took).receivers)
             for leaked in self._may_end(export.family, leak.by_family[export.family]):
-                meant = meant.without(leaked.of_export(export))
+                meant.difference_update(leaked.of_export(export).receivers)
             if meant:
-                return export, meant.receivers[0]
+                return export, min(meant)
         return next(((each, each.node) for each in sample if each in self.old.own_exports), None)
 
     def narrowed(
@@ -92,15 +90,40 @@ class Prover:
         if (plain := self._narrowing(additions)) is None:
             return None
         swap = replace(plain, retagged=candidate.retagged)
-        effect = self._of_flows(plain, swap, leak)
-        if effect is None or not self._keeps_untraced(swap):
-            return None
-        for export in filter(lambda each: swap.applies_on(each.node), self.old.own_exports):
-            if swap.takes_own(export) is not YES and swap.applies_own(export) is not YES:
+        changed = {*leak.families, *(export.family for export in swap.retagged)}
+        effect = Counter(flows_ended=len(leak.finding.rows))
+        if candidate.spares_others:
+            effect.update(self._all_untouched)
+        for family in chain(changed, () if candidate.spares_others else self._bystanders(changed)):
+            faults = leak.by_family.get(family, ())
+            outcome = (
+                self._of_family(swap, family, faults)
+                if family in changed
+                else self._of_bystander(plain, family)
+            )
+            if outcome is None:
                 return None
-            effect.own_kept += 1
-            effect.own_presumed += self.fleet.self_collection(export) is not YES
-        return effect
+            effect.update(outcome)
+            if candidate.spares_others:
+                effect.subtract(self._untouched(family))
+        return ProvenEffect(**effect) if self._keeps_untraced(swap) else None
+
+    def _bystanders(self, changed: Collection[Family]) -> Iterator[Family]:
+        return filterfalse(changed.__contains__, self._families)
+
+    @cached_property
+    def _families(self) -> list[Family]:
+        return sorted({*self.old.families, *self.old.own_by_family})
+
+    def _untouched(self, family: Family) -> Counter[str]:
+        """What the collectors take of a family, and go on taking if nothing changes for it."""
+        own = list(map(self.fleet.self_collection, self.old.own_by_family.get(family, ())))
+        held = self.old.flows_of(family).where(export=lambda export: export.active)
+        return Counter(flows_kept=len(held), own_kept=len(own), own_presumed=own.count(MAYBE))
+
+    @cached_property
+    def _all_untouched(self) -> Counter[str]:
+        return sum(map(self._untouched, self._families), Counter())
 
     def _parsed(self, query: str, unseen_in: Ref | None) -> tuple[Collector, ...]:
         """The addition as a collector, in the place of each that is to be narrowed."""
@@ -139,24 +162,10 @@ class Prover:
                 runs.append(replace(run, resolved=run.resolved.as_run()))
         return Swap(self.old, grouped(runs, lambda run: run.node))
 
-    def _of_flows(self, plain: Swap, swap: Swap, leak: Leak) -> ProvenEffect | None:
-        changed = {*leak.families, *(export.family for export in swap.retagged)}
-        effect = ProvenEffect(flows_ended=len(leak.finding.rows))
-        for family in chain(changed, filterfalse(changed.__contains__, self.old.families)):
-            if family in changed:
-                outcome = self._of_family(swap, family, leak.by_family.get(family, ()))
-            else:
-                outcome = self._of_bystander(plain, family)
-            if outcome is None:
-                return None
-            effect.other_leaks_ended += outcome[0]
-            effect.flows_kept += outcome[1]
-        return effect
-
     def _of_family(
-        self, swap: Swap, family: Family, faults: Sequence[Fault]
-    ) -> tuple[int, int] | None:
-        """How many other leaks' flows end, and how many flows stay. None if that is no fix."""
+        self, swap: Swap, family: Family, faults: Sequence[Fault] = ()
+    ) -> Counter[str] | None:
+        """None if a flow of these faults stays, or if anything ends that is meant."""
         held, leaked = self.old.flows_of(family), Flows.joined(fault.rows for fault in faults)
         # Copies on nodes where the collector is not known to run would go unexamined.
         if not all(map(swap.applies_on, held.receivers)) or leaked.unless(site=self.old.took):
@@ -166,11 +175,17 @@ class Prover:
         if len(swap.let_go(leaked)[0]) < len(leaked):
             return None
         lost, unsure = swap.let_go(held)
-        if len(lost) + len(unsure) > len(leaked):
-            ending = Flows.joined([lost, unsure])
-            if reduce(Flows.without, self._may_end(family, faults), ending):
+        ending = Flows.joined([lost, unsure])
+        if len(ending) > len(leaked) and reduce(
+            Flows.without, self._may_end(family, faults), ending
+        ):
+            return None
+        for export in self.old.own_by_family.get(family, ()):
+            if swap.applies_on(export.node) and swap.applies_own(export) is not YES:
                 return None
-        return len(lost) - len(leaked), len(held) - len(lost) - len(unsure)
+        effect = self._untouched(family)
+        effect.update(flows_kept=-len(ending), other_leaks_ended=len(lost) - len(leaked))
+        return effect
 
     def _keeps_untraced(self, swap: Swap) -> bool:
         for copy, node in self.old.untraced.copy.paired_with(self.old.untraced.receiver):
@@ -200,9 +215,8 @@ class Prover:
         return ProvenEffect(
             flows_ended=len(leak.finding.rows),
             other_leaks_ended=flows - len(leak.finding.rows),
-            flows_kept=sum(
-                len(self.old.flows_of(each)) for each in self.old.families.keys() - families
-            ),
+            flows_kept=self._all_untouched["flows_kept"]
+            - sum(self._untouched(each)["flows_kept"] for each in families),
             own_kept=applied[YES] + applied[MAYBE],
             own_presumed=applied[MAYBE],
             own_gained=applied[NO],

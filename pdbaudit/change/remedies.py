@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import asdict, replace
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
 from pdbaudit.change.candidates import Candidate
@@ -57,7 +57,7 @@ def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     parts = [_ends(effect)]
     if effect.flows_kept:
         origins: dict[str, None] = {}
-        for kept in sorted(prover.old.families.keys() - families):
+        for kept in filterfalse(set(families).__contains__, prover.old.families):
             is_beside = kept.declared_in == leak.families[0].declared_in
             origins[str(kept.location) if is_beside else kept.declared_in] = None
         parts.append(f"keeps the {effect.flows_kept:,} from {some(origins)}")

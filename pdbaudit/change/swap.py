@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
 
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES, Verdict, any_of, negated
 from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import ExportIndex, Queries
@@ -68,6 +69,13 @@ class ReplacedCollectors:
             e: verdict for e, verdict in found.items() if self.fleet.self_collection(e) is not NO
         }
 
+    @cached_property
+    def own_by_family(self) -> dict[Family, list[Export]]:
+        return grouped(self.own_exports, lambda export: export.family)
+
+    def bears_on(self, family: Family) -> bool:
+        return family in self.families or family in self.own_by_family
+
     def others(self, runs: Iterable[CollectorRun]) -> list[CollectorRun]:
         return [run for run in runs if run.collector not in self.collectors]
 
@@ -120,6 +128,8 @@ class Swap:
     def applies_own(self, export: Export) -> Verdict:
         """Whether its node would apply an export, by any means."""
         fleet, verdicts = self.old.fleet, [self.takes_own(export)]
+        if verdicts == [YES]:
+            return YES
         for exported in (True, False):
             takers = fleet.collectors.own_takers(self.export(export), exported=exported)
             verdicts += map(takers.__getitem__, self.old.others(takers))
