@@ -6,8 +6,8 @@ high, an answer is wrong, or a run passes the time limit. It needs no server.
 """
 
 import argparse
-import math
 import json
+import math
 import os
 import resource
 import subprocess

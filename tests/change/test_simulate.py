@@ -192,3 +192,23 @@ def test_a_slip_is_refused_rather_than_passed_as_harmless(arguments, exit_code, 
     outcome = LEAK.run("simulate", *arguments)
     assert (outcome.exit_code, outcome.stdout) == (exit_code, "")
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize(("override", "stops"), [("", True), ("{ require => undef }", False)])
+def test_the_stops_and_the_findings_agree_on_an_override(override, stops):
+    collector = f"Notify <<| tag == 'alert' |>> {override}"
+    arguments = "--manifests", "site", "--replace", "site.pp:48", "--with", collector
+    _, answer = asked(SiteCase("broken-exports"), *arguments)
+    stopped = {row["node"] for row in answer["rows"] if row["change"] == "stops"}
+    assert stopped == ({"alerts.example.com"} if stops else set())
+    assert (("ends", "missing-dependency") in shifts(answer)) != stops
+
+
+def test_a_stop_begins_its_finding_even_without_manifests():
+    _, answer = asked(SiteCase("duplicates"), "--add", "Host <<| |>>", "--node", "left")
+    assert (answer["totals"]["stops"], shifts(answer)) == (1, {("begins", "duplicate-export")})
+
+
+def test_a_define_that_exports_does_not_collide_with_its_own_export():
+    _, answer = asked(SiteCase("backups"), "--add", "Concat::Fragment <<| |>>", "--node", "vault")
+    assert answer["totals"]["stops"] == 0

@@ -7,6 +7,7 @@ with policy.toml and the site's manifests in /srv/puppet/code. Never write these
 import inspect
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -14,6 +15,8 @@ import pytest
 
 from pdbaudit import api
 from pdbaudit.cli.main import main
+from tests.released.blind_fleet import blind_fleet
+from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES
 
@@ -92,3 +95,38 @@ def test_the_state_makes_nothing_new_and_resolves_nothing(tmp_path):
     for _ in range(2):
         result = pdbaudit("report", "--dir", tmp_path, "--info", *AS_THEN)
         assert (result.exit_code, result.output) == (0, "")
+
+
+def test_a_state_with_blind_spots_says_none_of_them_again(fleet, reports):
+    reports.folder.mkdir()
+    shutil.copy(STORED / "blind-spots.state.json", reports.folder / "state.json")
+    then = reports.state()
+    assert pdbaudit("report", "--dir", reports.folder, "--info", *blind_fleet(fleet)).output == ""
+    now = reports.state()
+    assert (then["version"], now["version"]) == (1, 2)
+    assert first_seen(now) == first_seen(then)
+
+
+def first_seen(state):
+    findings = state["findings"]
+    return {each["id"][:12]: datetime.fromisoformat(each["first_seen"]) for each in findings}
+
+
+def test_what_a_state_rested_on_is_still_needed_to_resolve_it(fleet, reports):
+    reports.folder.mkdir()
+    shutil.copy(STORED / "blind-spots.state.json", reports.folder / "state.json")
+    source = blind_fleet(fleet)[:4]
+    digest = " ".join(pdbaudit("report", "--dir", reports.folder, "--all", *source).stdout.split())
+    assert "Resolved" not in digest
+    for setting in ("--boundary dc", "--local sender", "[[restrict]]", "a shorter --stale-after"):
+        assert f"it was found with {setting}" in digest
+
+
+def test_a_place_that_the_state_knew_by_a_suffix_is_resolved_by_that_name(reports):
+    reports.folder.mkdir()
+    shutil.copy(STORED / "state.json", reports.folder)
+    fleet = FleetBuilder(reports.scratch)
+    fleet.host("keys.example.com").export("Notify", "fine")
+    fleet.main_manifest("node default {}")
+    arguments = "--check", "lost-value", "--dir", reports.folder, *fleet.write()
+    assert "051cfd47eb49-a706" in pdbaudit("report", *arguments).stdout.partition("Resolved")[2]
