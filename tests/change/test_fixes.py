@@ -64,6 +64,15 @@ def test_a_new_tag_is_deployed_before_the_collector_asks_for_it():
     assert f"pdbaudit query '{finding['remedy']['wait_for']}'" in finding["fix"]
 
 
+def test_five_declarations_get_one_fix_that_is_proven_as_a_whole():
+    (finding,) = findings("five-keys", "cross-environment", *CODE)
+    lines = [place["location"]["line"] for place in finding["places"]]
+    *tagging, narrowing = finding["remedy"]["edits"]
+    assert lines == [edit["line"] for edit in tagging] == [5, 9, 13, 17, 21]
+    assert narrowing["new"] == 'Sshkey <<| tag == "env_${environment}" |>>'
+    assert numbers(finding["remedy"]) == {"flows_ended": 40, "flows_kept": 20, "own_kept": 20}
+
+
 def test_an_addressee_in_the_title_and_a_role():
     policy = "--policy", "policy.toml"
     (addressed,) = findings("backups", "misaddressed", *CODE, *policy)

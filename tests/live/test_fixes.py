@@ -10,6 +10,15 @@ from tests.support.site_case import DEBIAN_MODULES, SITES, SiteCase
 pytestmark = pytest.mark.live
 
 
+def replacement(edit):
+    """The text to replace, from the edit's line on, and what with. No line moves."""
+    if edit["action"] == "remove-@@":
+        return "@@", ""
+    if edit["action"] == "add-tag" and edit["old"] is None:
+        return ":\n", f": tag => {edit['new']},\n"
+    return edit["old"], edit["new"]
+
+
 class Deployment:
     """A copy of a site, with its catalogs in the lab."""
 
@@ -39,9 +48,7 @@ class Deployment:
                 path = self.site / edit["file"]
                 lines = path.read_text().splitlines(keepends=True)
                 head, rest = "".join(lines[: edit["line"] - 1]), "".join(lines[edit["line"] - 1 :])
-                old, new = (
-                    ("@@", "") if edit["action"] == "remove-@@" else (edit["old"], edit["new"])
-                )
+                old, new = replacement(edit)
                 assert old in rest
                 path.write_text(head + rest.replace(old, new, 1))
 
@@ -119,6 +126,18 @@ def test_tagging_first_never_empties_the_pool(lab, tmp_path):
     deployment.apply(remedy, step=3)
     deployment.compile(1, [balancer])
     assert "cross-environment" not in deployment.leaks()
+    assert deployment.collected() == before - flows_of(finding)
+
+
+def test_one_fix_ends_the_leak_of_five_declarations(lab, tmp_path):
+    deployment = Deployment(lab, "five-keys", tmp_path)
+    before, finding = deployment.collected(), deployment.leaks()["cross-environment"]
+
+    for step in (1, 3):
+        deployment.apply(finding["remedy"], step)
+        deployment.compile(passes=1)
+
+    assert deployment.leaks() == {}
     assert deployment.collected() == before - flows_of(finding)
 
 

@@ -178,3 +178,19 @@ def test_a_compile_stops_where_puppet_stops(lab, tmp_path):
         (site / MAIN).write_text(f"{original}if $facts['side'] == 'left' {{ {collector} }}\n")
         failed = "error" in lab.compile(site, passes=1, only=[node])[node]
         assert (predicted, failed) == (stops, stops), name
+
+
+def test_an_override_that_drops_a_dependency_lets_the_compile_pass(lab, tmp_path):
+    site = shutil.copytree(SITES / "broken-exports" / "site", tmp_path / "site")
+    original, node = (site / MAIN).read_text(), "alerts.example.com"
+    collector = "Notify <<| tag == 'alert' |>>"
+    for override, stops in (("", True), ("{ require => undef }", False)):
+        lab.load(SITES / "broken-exports" / "puppetdb.tgz")
+        change = "--replace", "site.pp:48", "--with", f"{collector} {override}"
+        outcome = SiteCase("broken-exports", lab.connection_args).run(
+            "simulate", "--manifests", "site", *change, "--format", "json"
+        )
+        predicted = json.loads(outcome.stdout)["totals"]["stops"]
+        (site / MAIN).write_text(original.replace(collector, f"{collector} {override}"))
+        failed = "error" in lab.compile(site, passes=1, only=[node])[node]
+        assert (predicted, failed) == (stops, stops), override

@@ -1,0 +1,4 @@
+- {certname: live1.example.com}
+- {certname: live2.example.com}
+- {certname: trial1.example.com, environment: staging}
+- {certname: trial2.example.com, environment: staging}
