@@ -1,10 +1,9 @@
 """Which PuppetDB to ask and with what credentials, and where each answer came from."""
 
 import ipaddress
-import math
 import os
 import re
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -64,9 +63,9 @@ class Endpoint:
             return self.host == "localhost"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
-    endpoints: tuple[Endpoint, ...]
+    endpoints: tuple[Endpoint, ...] = (Endpoint(DEFAULT_URL),)
     cacert: Path | None = None
     cert: Path | None = None
     key: Path | None = None
@@ -76,7 +75,7 @@ class Settings:
     debug: bool = False
     legacy_certs: bool = False
     # By setting: the flag, variable or file that gave it.
-    origins: Mapping[str, str] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
 
     @property
     def uses_tls(self) -> bool:
@@ -85,110 +84,90 @@ class Settings:
     def origin(self, name: str) -> str:
         return self.origins.get(name, DEFAULT)
 
-
-class _GivenSettings:
-    """Settings as text. The first source to offer one wins."""
-
-    def __init__(self) -> None:
-        self.values: dict[str, str] = {}
-        self.origins: dict[str, str] = {}
-
     def offer(self, name: str, value: object, origin: object) -> None:
-        if name not in self.values and (text := str(value).strip()):
-            if "-----BEGIN" in text:
-                raise UsageError(f"{origin} must give the path of a file, not its contents.")
-            self.values[name], self.origins[name] = text, str(origin)
-
-    def path(self, name: str) -> Path | None:
-        return expand(self.values[name]) if name in self.values else None
-
-    def switch(self, name: str) -> bool:
-        value = _SWITCHES.get(self.values.get(name, "no").lower())
-        if value is None:
-            raise UsageError(f"{self.origins[name]} must be 1 or 0.")
-        return value
+        """The first source to offer a setting wins."""
+        text = str(value).strip()
+        if name in self.origins or not text:
+            return
+        if "-----BEGIN" in text:
+            raise UsageError(f"{origin} must give the path of a file, not its contents.")
+        self.origins[name] = str(origin)
+        if name == "urls":
+            self.endpoints = _endpoints(text, str(origin))
+        elif name == "timeout":
+            self.timeout = _timeout(text, str(origin))
+        elif name not in ("debug", "legacy_certs"):
+            setattr(self, name, expand(text))
+        elif text.lower() in _SWITCHES:
+            setattr(self, name, _SWITCHES[text.lower()])
+        else:
+            raise UsageError(f"{origin} must be 1 or 0.")
 
 
 def load_settings(options: ConnectionOptions) -> Settings:
     """Flags, then variables, the JSON puppetdb.conf files, Puppet's own files, and defaults."""
-    found = _from_user(options)
-    for path in puppet_files.client_configs(found.path("config")):
+    settings = _from_user(options)
+    for path in puppet_files.client_configs(settings.config):
         for name, value in puppet_files.read_client_config(path).items():
-            found.offer(name, value, path)
+            settings.offer(name, value, path)
 
     server_install = None
-    if "urls" not in found.values:
+    if "urls" not in settings.origins:
         server_install = next((i for i in puppet_files.installs() if exists(i.server_config)), None)
         if server_install:
-            found.offer("urls", server_install.server_urls(), server_install.server_config)
-    found.offer("urls", DEFAULT_URL, DEFAULT)
-
-    endpoints = _endpoints(found.values["urls"], found.origins["urls"])
-    uses_tls = any(endpoint.uses_tls for endpoint in endpoints)
-    _check_token(found, needed=uses_tls and "cert" not in found.values)
-    if uses_tls:
-        _add_credentials(found, server_install)
-    return Settings(
-        endpoints=endpoints,
-        cacert=found.path("cacert"),
-        cert=found.path("cert"),
-        key=found.path("key"),
-        token=found.path("token"),
-        config=found.path("config"),
-        timeout=_timeout(found),
-        debug=found.switch("debug"),
-        legacy_certs=found.switch("legacy_certs"),
-        origins=found.origins,
-    )
+            settings.offer("urls", server_install.server_urls(), server_install.server_config)
+    if settings.token and not exists(settings.token):
+        _drop_missing_token(settings)
+    if settings.uses_tls:
+        _add_credentials(settings, server_install)
+    return settings
 
 
-def _from_user(options: ConnectionOptions) -> _GivenSettings:
-    found = _GivenSettings()
+def _from_user(options: ConnectionOptions) -> Settings:
+    settings = Settings()
     for name, value in vars(options).items():
         flag = f"--{name.replace('_', '-')}"
         if value is not None and value is not False:
             # An unset shell variable must not quietly choose another server.
             if not str(value).strip():
                 raise UsageError(f"{flag} is empty.")
-            found.offer(name, value, flag)
+            settings.offer(name, value, flag)
         variable = f"PDBAUDIT_{name.upper()}"
-        found.offer(name, os.environ.get(variable, ""), variable)
-    return found
+        settings.offer(name, os.environ.get(variable, ""), variable)
+    return settings
 
 
-def _check_token(found: _GivenSettings, needed: bool) -> None:
-    token = found.path("token")
-    if token is None or exists(token):
-        return
-    if not needed and found.origins["token"] not in ("--token", "PDBAUDIT_TOKEN"):
-        del found.values["token"], found.origins["token"]
-        return
-    # The value is left out, since it may be the token itself.
-    raise UsageError(
-        f"The token file given by {found.origins['token']} does not exist. Give the path of a "
-        "file that holds the token; `puppet access login` writes one."
-    )
+def _drop_missing_token(settings: Settings) -> None:
+    settings.token, origin = None, settings.origins.pop("token")
+    is_needed = settings.uses_tls and not settings.cert
+    if is_needed or origin in ("--token", "PDBAUDIT_TOKEN"):
+        # The value is left out, since it may be the token itself.
+        raise UsageError(
+            f"The token file given by {origin} does not exist. Give the path of a "
+            "file that holds the token; `puppet access login` writes one."
+        )
 
 
-def _add_credentials(found: _GivenSettings, server_install: Install | None) -> None:
+def _add_credentials(settings: Settings, server_install: Install | None) -> None:
     """Fill the gaps from the default token and the agent's files."""
+    origins = settings.origins
     for name, other in (("cert", "key"), ("key", "cert")):
-        if name in found.values and other not in found.values:
-            raise UsageError(f"{found.origins[name]} gives a {name} but no {other}. Add --{other}.")
-    if "cert" not in found.values and exists(token := expand("~/.puppetlabs/token")):
-        found.offer("token", token, DEFAULT)
+        if name in origins and other not in origins:
+            raise UsageError(f"{origins[name]} gives a {name} but no {other}. Add --{other}.")
+    if not settings.cert and exists(token := expand("~/.puppetlabs/token")):
+        settings.offer("token", token, DEFAULT)
     for install in [server_install] if server_install else puppet_files.installs():
-        anonymous = not found.values.keys() & {"cert", "token"}
-        if "cacert" in found.values and not anonymous:
+        anonymous = not (settings.cert or settings.token)
+        if settings.cacert and not anonymous:
             return
         cacert, cert, key = install.agent_files()
         origin = f"Puppet agent, {install.confdir}"
         if server_install or exists(cacert):
-            found.offer("cacert", cacert, origin)
+            settings.offer("cacert", cacert, origin)
         # On a Puppet server nothing else can work, so an unreadable key is worth its error.
         if anonymous and (server_install or os.access(key, os.R_OK)):
-            found.offer("cert", cert, origin)
-            found.offer("key", key, origin)
+            settings.offer("cert", cert, origin)
+            settings.offer("key", key, origin)
 
 
 def _endpoints(urls: str, origin: str) -> tuple[Endpoint, ...]:
@@ -216,14 +195,10 @@ def _endpoint(text: str, origin: str) -> Endpoint:
     return Endpoint(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{prefix}", login)
 
 
-def _timeout(found: _GivenSettings) -> float:
-    try:
-        seconds = float(found.values.get("timeout", DEFAULT_TIMEOUT))
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds <= LONGEST_TIMEOUT:
-        raise UsageError(
-            f"{found.origins['timeout']} must be a number of seconds, above 0 and at most "
-            f"{LONGEST_TIMEOUT}."
-        )
-    return seconds
+def _timeout(text: str, origin: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= LONGEST_TIMEOUT:
+            return float(text)
+    raise UsageError(
+        f"{origin} must be a number of seconds, above 0 and at most {LONGEST_TIMEOUT}."
+    )
