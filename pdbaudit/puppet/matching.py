@@ -20,7 +20,7 @@ UNKNOWN_FIELD = str(UNKNOWN)
 _REFERENCE = re.compile(r"[A-Z][\w:]*\[.*\]")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """`field == value` or `field != value`. An array is a tuple, and undef is None."""
 
@@ -33,15 +33,8 @@ class Comparison:
         return f"{self.field} {self.operator} {shown(self.value)}"
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Comparison)
-            and (self.field, self.operator) == (other.field, other.operator)
-            and self.single_quoted_variable == other.single_quoted_variable
-            and _identical(self.value, other.value)
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.field, self.operator, self.value))
+        """As written, since to Python 1, 1.0 and True are one value."""
+        return isinstance(other, Comparison) and repr(self) == repr(other)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,13 +68,6 @@ class Perhaps:
 Query = Comparison | AllOf | AnyOf | Perhaps
 
 
-def _identical(left: Value, right: Value) -> bool:
-    """To Python 1, 1.0 and True are one value."""
-    if type(left) is not type(right) or left != right:
-        return False
-    return not is_array(left) or all(map(_identical, left, right))
-
-
 def comparisons(query: Query) -> Iterator[Comparison]:
     if isinstance(query, Comparison):
         yield query
@@ -110,11 +96,9 @@ def unknown_fields(queries: Iterable[Query]) -> set[str]:
 
 
 def _is_refused(comparison: Comparison) -> bool:
-    if isinstance(comparison.value, str | Unknown):
-        return False
-    return comparison.field == "tag" or (
-        comparison.field == "title" and comparison.value is not None
-    )
+    field, value = comparison.field, comparison.value
+    must_be_string = field == "tag" or (field == "title" and value is not None)
+    return must_be_string and not isinstance(value, str | Unknown)
 
 
 def matches(

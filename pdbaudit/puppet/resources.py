@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pdbaudit.puppet.names import capitalised
@@ -42,7 +43,7 @@ class Ref(NamedTuple):
 def strings(value: Any) -> list[str]:
     """The strings in a parameter that may be one string or nested lists of them."""
     if isinstance(value, list):
-        return [text for item in value for text in strings(item)]
+        return list(chain.from_iterable(map(strings, value)))
     return [value] if isinstance(value, str) else []
 
 
@@ -94,20 +95,14 @@ def references(resource: Resource) -> Iterator[tuple[str, Ref]]:
                 yield parameter, Ref(type_, capitalised(title) if type_ == "Class" else title)
 
 
-def reference_names(resource: Resource) -> set[str]:
-    """Every name by which a relationship finds this resource."""
-    names = resource.names | set(strings(resource.parameters.get("name")))
-    return {plain_name(resource.type, name) for name in names}
-
-
-def plain_name(type_: str, name: str) -> str:
-    return name.rstrip("/") or name if type_ == "File" else name
-
-
 def reference_refs(resource: Resource) -> set[Ref]:
-    return {comparable(Ref(resource.type, name)) for name in reference_names(resource)}
+    """Every reference by which a relationship finds this resource."""
+    names = resource.names.union(strings(resource.parameters.get("name")))
+    return {comparable(Ref(resource.type, name)) for name in names}
 
 
 def comparable(ref: Ref) -> Ref:
     """A reference in the form in which `reference_refs` has it."""
-    return Ref(ref.type, ref.title.lower() if ref.type == "Class" else plain_name(*ref))
+    if ref.type == "File":
+        return Ref("File", ref.title.rstrip("/") or ref.title)
+    return Ref("Class", ref.title.lower()) if ref.type == "Class" else ref

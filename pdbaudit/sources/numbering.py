@@ -1,6 +1,5 @@
 """The tables that `Catalogs` lists once, and refers to by position."""
 
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -11,10 +10,10 @@ class Numbering(Generic[T]):
         self.values: list[T] = []
         self.codes: dict[Any, int] = {}
 
-    def code(self, key: Any, make: Callable[[], T] | None = None) -> int:
-        """The position of the value with this key. With no `make`, the key is the value."""
+    def code(self, key: Any, value: T | None = None) -> int:
+        """The position of the value with this key. With no `value`, the key is the value."""
         code = self.codes.get(key)
         if code is None:
             code = self.codes[key] = len(self.values)
-            self.values.append(make() if make else key)
+            self.values.append(key if value is None else value)
         return code

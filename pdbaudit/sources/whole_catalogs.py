@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,9 +128,10 @@ class CatalogsBuilder:
     def _code(self, resource: WireResource, parameters: dict[str, Any]) -> int:
         fields = resource.type, resource.title, parameters, resource.file, resource.line
         key = _canonical_json(fields)
-        if key not in self._resources.codes:
-            require_shallow(parameters.values())
-        return self._resources.code(key, partial(Resource, *fields))
+        if key in self._resources.codes:
+            return self._resources.codes[key]
+        require_shallow(parameters.values())
+        return self._resources.code(key, Resource(*fields))
 
     def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
         """It needs at least one catalog."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from functools import cache, cached_property
 
+from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text
 from pdbaudit.puppet.manifests.lexer import ManifestError
 from pdbaudit.puppet.manifests.parser import parse
@@ -19,9 +20,7 @@ class Deployment:
         self.modules = modules
         self.files = sum(len(module.files) for module in modules)
         self.names = frozenset(module.name for module in modules if module.name or module.files)
-        self._by_environment: dict[str | None, list[Module]] = defaultdict(list)
-        for module in modules:
-            self._by_environment[module.environment].append(module)
+        self._by_environment = defaultdict(list, grouped(modules, lambda each: each.environment))
         self.environments = sorted(filter(None, self._by_environment))
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}

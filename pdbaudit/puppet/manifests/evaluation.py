@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, negated
 from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.functions import apply, as_value, fits
+from pdbaudit.puppet.manifests.lexer import MAX_NESTING
 from pdbaudit.puppet.manifests.strings import parts_of
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
@@ -193,18 +194,11 @@ class Evaluation:
             return self._top_variable(name)
         if name.isdecimal():
             return UNKNOWN
-        body = variable.body
-        while (found := self._local(body, name, variable.offset)) is _UNSET and body.outer:
-            body = body.outer
-        if found is _UNSET:
-            found = self._inherited(body, name)
-        if found is not _UNSET:
+        if (found := self._visible(variable.body, name, variable.offset)) is not _UNSET:
             return found
         # Which node block applies is not part of the scope.
-        if (
-            body.container.kind in ("class", "define")
-            and name in self.autoloader.site.node_variables
-        ):
+        in_definition = variable.body.container.kind in ("class", "define")
+        if in_definition and name in self.autoloader.site.node_variables:
             return UNKNOWN
         return self._top_variable(name)
 
@@ -218,21 +212,22 @@ class Evaluation:
         surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
         if definition is None or not surely_evaluated:
             return UNKNOWN
-        found = self._local(definition, name, None)
-        if found is _UNSET:
-            found = self._inherited(definition, name)
+        found = self._visible(definition, name, None)
         return UNKNOWN if found is _UNSET else found
 
-    def _inherited(self, body: Body, name: str) -> Value:
-        for _ in range(MAX_DEPTH):
-            if not body.inherits:
-                return _UNSET
-            definition = self.autoloader.definition(body.inherits)
-            if definition is None:
-                return self.scope.classes.get(body.inherits, {}).get(name, UNKNOWN)
-            body = definition
-            if (found := self._local(body, name, None)) is not _UNSET:
+    def _visible(self, body: Body, name: str, offset: int | None) -> Value:
+        """The variable as set in this body, around it or in a class that it inherits, or _UNSET."""
+        for _ in range(MAX_NESTING + MAX_DEPTH):
+            if (found := self._local(body, name, offset)) is not _UNSET:
                 return found
+            if body.outer:
+                body = body.outer
+            elif not (inherited := body.inherits):
+                return _UNSET
+            elif parent := self.autoloader.definition(inherited):
+                body, offset = parent, None
+            else:
+                return self.scope.classes.get(inherited, {}).get(name, UNKNOWN)
         return UNKNOWN
 
     def _top_variable(self, name: str) -> Value:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.autoloader import Deployment
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
@@ -45,7 +46,7 @@ def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
 
 def no_manifests() -> "Manifests":
     """None at all: a collector typed on the command line can still be resolved in them."""
-    return _read(Deployment([]), [])
+    return read_manifests([])
 
 
 def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests":
@@ -76,19 +77,13 @@ class Manifests:
     def __post_init__(self) -> None:
         self.collectors.sort(key=attrgetter("path", "line"))
         self.exports.sort(key=attrgetter("path", "line"))
+        self._by_type = grouped(self.collectors, attrgetter("type", "exported"))
         self.files = self._deployment.files
         self.environments = self._deployment.environments
         self.names = self._deployment.names  # of the modules, and "" if there are main manifests
 
     def collectors_of(self, type: str, *, exported: bool = True) -> Sequence[Collector]:
-        return self._collectors_by_type.get((type, exported), ())
-
-    @cached_property
-    def _collectors_by_type(self) -> dict[tuple[str, bool], list[Collector]]:
-        found: dict[tuple[str, bool], list[Collector]] = {}
-        for collector in self.collectors:
-            found.setdefault((collector.type, collector.exported), []).append(collector)
-        return found
+        return self._by_type.get((type, exported), ())
 
     @cached_property
     def _exports_by_line(self) -> dict[tuple[str | None, int], ExportDeclaration]:

@@ -5,7 +5,7 @@ two resources speak for all with like tags. Where the two disagree, every edge i
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from pdbaudit.sources.puppetdb.downloading import (
     first_and_last,
     own_tags,
 )
-from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, EdgeReader, NodeResource
+from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, ancestors, parents
 from pdbaudit.sources.puppetdb.reading import Reading, among, batches
 
 # Up to this many copies or exports, on nodes that one query can name, each one's edge is read.
@@ -30,14 +30,14 @@ MOST_SAMPLES = 25
 _EXTRA_SAMPLES = 16
 
 
-def code_around(edges: EdgeReader, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
+def code_around(reading: Reading, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
     if _few(codes(export.node for export in exports)):
-        return _code_around_each(edges, exports)
-    groups = _exported_alike(edges.reading, exports)
+        return _code_around_each(reading, exports)
+    groups = _exported_alike(reading, exports)
     samples: list[Export] = []
     for group in groups:
         samples += group[0], group[-1]
-    found = _code_around_each(edges, samples)
+    found = _code_around_each(reading, samples)
     unsure, in_node_blocks = [], []
     for group in groups:
         around = found[group[0]]
@@ -48,19 +48,17 @@ def code_around(edges: EdgeReader, exports: Sequence[Export]) -> dict[Export, tu
         else:
             found |= dict.fromkeys(group, around)
     # One block can have several names, and each node has the one that it matched.
-    blocks = _only_instances(edges.reading, ["Node"] if in_node_blocks else [])["Node"]
+    blocks = _only_instances(reading, ["Node"] if in_node_blocks else [])["Node"]
     for export in in_node_blocks:
         if block := blocks.get(export.node):
             found[export] = block.code_name, "main"
         else:
             unsure.append(export)
-    return found | _code_around_each(edges, unsure)
+    return found | _code_around_each(reading, unsure)
 
 
-def _code_around_each(
-    edges: EdgeReader, exports: Sequence[Export]
-) -> dict[Export, tuple[str, ...]]:
-    above = edges.ancestors(NodeResource(export.node, export.ref) for export in exports)
+def _code_around_each(reading: Reading, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
+    above = ancestors(reading, [(export.node, export.ref) for export in exports])
     return {export: above[export.node].code_around(export.ref) for export in exports}
 
 
@@ -79,19 +77,17 @@ def _exported_alike(reading: Reading, exports: Sequence[Export]) -> list[list[Ex
 
 
 class CollectorFinder:
-    def __init__(self, edges: EdgeReader, downloader: CopyDownloader) -> None:
-        self._edges, self._downloader, self._reading = edges, downloader, edges.reading
+    def __init__(self, downloader: CopyDownloader) -> None:
+        self._downloader, self._reading = downloader, downloader.reading
         self.containers: Numbering[Ref] = Numbering()
 
     def collected_in(self, copies: Copies) -> Codes:
         """The code of the container that collected each copy."""
-        if _few(copies.node):
-            found = np.full(len(copies.node), NONE, np.int32)
-        elif (inferred := self._inferred(copies)) is None:
+        size = len(copies.node)
+        found = np.full(size, NONE, np.int32) if _few(copies.node) else self._inferred(copies)
+        if found is None:
             # No sample has an edge, so this server stores none.
-            return np.full(len(copies.node), NONE, np.int32)
-        else:
-            found = inferred
+            return np.full(size, NONE, np.int32)
         unsure = codes(np.flatnonzero(found == NONE))
         unsure_on = Index(copies.node[unsure], unsure)
         for nodes in batches(distinct(copies.node[unsure]), NODES_PER_QUERY):
@@ -100,15 +96,13 @@ class CollectorFinder:
                 found[row] = self.containers.code(container)
         return found
 
-    def _read(self, copies: Copies, rows: Codes) -> list[tuple[int, Ref]]:
+    def _read(self, copies: Copies, rows: Codes) -> Iterator[tuple[int, Ref]]:
         """Each of these rows that has an edge, with its container."""
         located = self._downloader.located(copies.where(rows))
-        parents = self._edges.parents(located)
-        found = []
+        above = parents(self._reading, located)
         for row, (node, ref) in zip(rows.tolist(), located, strict=True):
-            if container := parents[node].collected_in(ref):
-                found.append((row, container))
-        return found
+            if container := above[node].collected_in(ref):
+                yield row, container
 
     def _inferred(self, copies: Copies) -> Codes | None:
         """The containers that a few copies of each tagging show; NONE where they disagree."""

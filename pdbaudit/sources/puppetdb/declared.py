@@ -4,7 +4,6 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -17,10 +16,11 @@ from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,
+    Ref,
     Resource,
+    comparable,
     may_wrap,
-    plain_name,
-    reference_names,
+    reference_refs,
     references,
 )
 from pdbaudit.sources.classifier import keeps_parameters, naming_parameters
@@ -81,18 +81,18 @@ class DeclaredReader:
 
     def _read_namesakes(self, exports: Iterable[Export]) -> None:
         """The resources that have an export's name, or a name that an export depends on."""
-        names: dict[str, set[str]] = defaultdict(set)
+        names: set[Ref] = set()
         for export in exports:
-            names[export.type] |= reference_names(export)
-            for _, ref in references(export):
-                names[ref.type].add(plain_name(ref.type, ref.title))
-        self.read_code(self._reading.classes.intersection(map(str.lower, names.pop("Class", ()))))
-        types = list(filter(pql.fits, names.keys() - _CONCAT_TYPES))
+            names |= reference_refs(export)
+            names.update(comparable(ref) for _, ref in references(export))
+        self.read_code(self._reading.classes & {ref.title for ref in names if ref.type == "Class"})
+        named_types = {ref.type for ref in names} - {"Class", *_CONCAT_TYPES}
+        types = list(filter(pql.fits, named_types))
         if not types:
             return
         type_by_hash = {}
         for row in self._reading.ask("distinct-names", among("type", types)):
-            if not names[row.type].isdisjoint(reference_names(_resource(row, None, None))):
+            if not names.isdisjoint(reference_refs(_resource(row, None, None))):
                 type_by_hash[row.resource] = row.type
         few = among("resource", type_by_hash) if len(type_by_hash) <= LONGEST_LIST else None
         self._read_types(set(type_by_hash.values()), few)
@@ -119,9 +119,11 @@ class DeclaredReader:
             if content is None:
                 replaced.add(node)
                 continue
-            make = partial(_resource, content, row.file, row.line)
+            key = row.resource, row.file, row.line
+            if key not in self.resources.codes:
+                self.resources.code(key, _resource(content, row.file, row.line))
             nodes.append(node)
-            resources.append(self.resources.code((row.resource, row.file, row.line), make))
+            resources.append(self.resources.codes[key])
         kept = ~np.isin(nodes, list(replaced))
         self._parts.append((np.asarray(nodes)[kept], np.asarray(resources)[kept]))
         # These nodes' catalogs were replaced between the two queries.

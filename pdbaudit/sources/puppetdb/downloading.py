@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -98,18 +97,14 @@ class CopyDownloader:
         for hash_ in hashes:
             if exports := self.exports_by_hash.get(hash_):
                 same = exports[0]
-                self.resources.code(
-                    hash_, partial(Resource, same.type, same.title, same.parameters)
-                )
+                self.resources.code(hash_, Resource(same.type, same.title, same.parameters))
             elif hash_ not in self.resources.codes:
                 unknown.add(hash_)
         if not unknown:
             return
         few = among("resource", unknown) if len(unknown) <= LONGEST_LIST else None
         for row in self.reading.ask("copy-parameters", *filters, few):
-            self.resources.code(
-                row.resource, partial(Resource, row.type, row.title, row.parameters)
-            )
+            self.resources.code(row.resource, Resource(row.type, row.title, row.parameters))
 
     def code(self, hash_: str) -> int:
         if hash_ not in self.resources.codes:
@@ -118,7 +113,7 @@ class CopyDownloader:
 
     def located(self, copies: Copies) -> list[NodeResource]:
         held = zip(copies.node.tolist(), copies.resource.tolist(), strict=True)
-        return [NodeResource(node, self.resources.values[code].ref) for node, code in held]
+        return [(node, self.resources.values[code].ref) for node, code in held]
 
     def _taggings(
         self, variants: list[tuple[str, int]], tag_sets: list[frozenset[str]], *filters: Filter

@@ -2,69 +2,64 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref, may_wrap
 from pdbaudit.sources.classifier import Containment
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, among, batches
+from pdbaudit.sources.puppetdb.rows import Row
 
 NODES_PER_QUERY = 50
 
 ContainmentByNode = defaultdict[int, Containment]
+NodeResource = tuple[int, Ref]
 
 
-class NodeResource(NamedTuple):
-    node: int
-    ref: Ref
+def parents(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+    return _follow(reading, wanted, "target", goes_on=lambda type_: False)
 
 
-class EdgeReader:
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.saw_any = False
+def ancestors(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+    return _follow(reading, wanted, "target", goes_on=lambda type_: type_ != "Stage")
 
-    def parents(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-        return self._follow(wanted, "target", goes_on=lambda type_: False)
 
-    def ancestors(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-        return self._follow(wanted, "target", goes_on=lambda type_: type_ != "Stage")
+def descendants(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
+    return _follow(reading, wanted, "source", goes_on=may_wrap)
 
-    def descendants(self, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-        return self._follow(wanted, "source", goes_on=may_wrap)
 
-    def _follow(
-        self, wanted: Iterable[NodeResource], end: str, goes_on: Callable[[str], bool]
-    ) -> ContainmentByNode:
-        """The edges with these resources at this end, then with those at their other ends."""
-        found: ContainmentByNode = defaultdict(Containment)
-        level, asked = set(wanted), set()
-        while level:
-            asked |= level
-            next_level = set()
-            for node, outer, inner in self._ask(level, end):
-                near, far = (inner, outer) if end == "target" else (outer, inner)
-                if (node, near) not in level:
-                    continue
-                found[node].add(outer, inner)
-                if goes_on(far.type):
-                    next_level.add(NodeResource(node, far))
-            level = next_level - asked
-        return found
+def _follow(
+    reading: Reading, wanted: Iterable[NodeResource], end: str, goes_on: Callable[[str], bool]
+) -> ContainmentByNode:
+    """The edges with these resources at this end, then with those at their other ends."""
+    found: ContainmentByNode = defaultdict(Containment)
+    level, asked = set(wanted), set()
+    while level:
+        asked |= level
+        next_level = set()
+        for node, row in _ask(reading, level, end):
+            reading.saw_edges = True
+            outer = Ref(row.source_type, row.source_title)
+            inner = Ref(row.target_type, row.target_title)
+            near, far = (inner, outer) if end == "target" else (outer, inner)
+            if (node, near) not in level:
+                continue
+            found[node].add(outer, inner)
+            if goes_on(far.type):
+                next_level.add((node, far))
+        level = next_level - asked
+    return found
 
-    def _ask(self, wanted: set[NodeResource], end: str) -> Iterator[tuple[int, Ref, Ref]]:
-        """Edges that have these resources at this end, and some more of the same nodes."""
-        by_node: dict[int, set[Ref]] = defaultdict(set)
-        for node, ref in wanted:
-            by_node[node].add(ref)
-        for nodes in batches(sorted(by_node), NODES_PER_QUERY):
-            refs = set().union(*map(by_node.__getitem__, nodes))
-            filters = [self.reading.on(nodes), among(f"{end}_type", {ref.type for ref in refs})]
-            titles = {ref.title for ref in refs}
-            # On one node, parsing a list of titles costs more than the edges that it leaves out.
-            if len(titles) <= min(LONGEST_LIST, 20 * len(nodes)) and all(map(pql.fits, titles)):
-                filters.append(among(f"{end}_title", titles))
-            for node, row in self.reading.ask_by_node("edges", *filters):
-                self.saw_any = True
-                outer = Ref(row.source_type, row.source_title)
-                yield node, outer, Ref(row.target_type, row.target_title)
+
+def _ask(reading: Reading, wanted: set[NodeResource], end: str) -> Iterator[tuple[int, Row]]:
+    """Edges that have these resources at this end, and some more of the same nodes."""
+    by_node: dict[int, set[Ref]] = defaultdict(set)
+    for node, ref in wanted:
+        by_node[node].add(ref)
+    for nodes in batches(sorted(by_node), NODES_PER_QUERY):
+        refs = set().union(*map(by_node.__getitem__, nodes))
+        filters = [reading.on(nodes), among(f"{end}_type", {ref.type for ref in refs})]
+        titles = {ref.title for ref in refs}
+        # On one node, parsing a list of titles costs more than the edges that it leaves out.
+        if len(titles) <= min(LONGEST_LIST, 20 * len(nodes)) and all(map(pql.fits, titles)):
+            filters.append(among(f"{end}_title", titles))
+        yield from reading.ask_by_node("edges", *filters)

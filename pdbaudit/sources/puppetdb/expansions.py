@@ -7,15 +7,14 @@ resources after the node, and every node that applies it is asked.
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
+from pdbaudit.common.grouping import grouped
 from pdbaudit.model.catalogs import Export
-from pdbaudit.model.codes import distinct, marked
+from pdbaudit.model.codes import codes, distinct, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
 from pdbaudit.sources.classifier import Expansions, add_expansion
 from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader, first_and_last
-from pdbaudit.sources.puppetdb.edges import ContainmentByNode, EdgeReader, NodeResource
+from pdbaudit.sources.puppetdb.edges import ContainmentByNode, NodeResource, descendants
 from pdbaudit.sources.puppetdb.reading import Filter, Reading
 
 
@@ -31,20 +30,16 @@ def read_inner_fragments(
 
 
 def read_expansions(
-    edges: EdgeReader,
-    downloader: CopyDownloader,
-    exports: Sequence[Export],
-    copies: Copies,
-    scope: Filter,
+    downloader: CopyDownloader, exports: Sequence[Export], copies: Copies, scope: Filter
 ) -> tuple[Expansions, ContainmentByNode]:
     """The fleet's expansions, and the edges below the exports on their own exporters."""
-    resources = downloader.resources.values
+    reading, resources = downloader.reading, downloader.resources.values
     wrapping = [code for code in distinct(copies.resource) if may_wrap(resources[code].type)]
     wrappers = _holding(copies, wrapping, len(resources))
-    samples = _expanding_exports(edges.reading, exports, scope)
+    samples = _expanding_exports(reading, exports, scope)
     for rows in first_and_last(wrappers.resource, wrappers.node):
         samples.update(downloader.located(wrappers.where(rows)))
-    below = edges.descendants(samples)
+    below = descendants(reading, samples)
 
     expansions: Expansions = {}
     first_seen: dict[Ref, Expansions] = {}
@@ -57,27 +52,24 @@ def read_expansions(
 
     varying = [code for code in wrapping if resources[code].type in varying_types]
     rest = set(downloader.located(_holding(wrappers, varying, len(resources)))) - samples
-    below_rest = edges.descendants(rest)
+    below_rest = descendants(reading, rest)
     for node, top in rest:
         add_expansion(expansions, below_rest[node].expansion(top))
     return expansions, below
 
 
 def _holding(copies: Copies, resources: list[int], size: int) -> Copies:
-    return copies.where(marked(np.array(resources, np.int32), size)[copies.resource])
+    return copies.where(marked(codes(resources), size)[copies.resource])
 
 
 def _expanding_exports(
     reading: Reading, exports: Sequence[Export], scope: Filter
 ) -> set[NodeResource]:
     """The exported defines that may have children on their exporters, going by tags."""
-    by_type: dict[str, list[NodeResource]] = defaultdict(list)
-    for export in exports:
-        if may_wrap(export.type):
-            by_type[export.type].append(NodeResource(export.node, export.ref))
     expanding: set[NodeResource] = set()
-    for type_, located in by_type.items():
-        inside = pql.clause("tag = $name and type != $type", name=type_.lower(), type=type_)
-        nodes = dict(reading.ask_by_node("expanding-nodes", inside, scope))
-        expanding.update(each for each in located if each.node in nodes)
+    for type_, alike in grouped(exports, lambda export: export.type).items():
+        if may_wrap(type_):
+            inside = pql.clause("tag = $name and type != $type", name=type_.lower(), type=type_)
+            nodes = dict(reading.ask_by_node("expanding-nodes", inside, scope))
+            expanding.update((each.node, each.ref) for each in alike if each.node in nodes)
     return expanding

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from pdbaudit.model.catalogs import Node
-from pdbaudit.model.codes import NONE
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.names import host_name
 from pdbaudit.sources import classifier
@@ -42,6 +41,7 @@ class Reading:
         self._classes_and_blocks = pool.submit(lambda: list(self.ask("classes")))
         self._types: list[str] | None = None
         self._asking_types = threading.Lock()
+        self.saw_edges = False
 
     def ask(self, query: str, *filters: Filter) -> Iterator[Row]:
         """The rows of queries/fleet-QUERY.pql, with the filters in the place of `$which`."""
@@ -53,7 +53,7 @@ class Reading:
     def ask_by_node(self, query: str, *filters: Filter) -> Iterator[tuple[int, Row]]:
         """It leaves out a node that first checked in after the read began."""
         for row in self.ask(query, *filters):
-            if (node := self.node_codes.get(row.certname, NONE)) != NONE:
+            if (node := self.node_codes.get(row.certname)) is not None:
                 yield node, row
 
     def on(self, nodes: Iterable[int]) -> pql.Clause:

@@ -1,6 +1,5 @@
 """The source behind --urls: a running PuppetDB."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -24,7 +23,6 @@ from pdbaudit.sources.puppetdb.containment import CollectorFinder, code_around
 from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.declared import DeclaredReader
 from pdbaudit.sources.puppetdb.downloading import CopyDownloader
-from pdbaudit.sources.puppetdb.edges import EdgeReader
 from pdbaudit.sources.puppetdb.expansions import read_expansions, read_inner_fragments
 from pdbaudit.sources.puppetdb.reading import (
     LONGEST_LIST,
@@ -52,7 +50,7 @@ class Server:
     def read(self, needs: Needs) -> Catalogs:
         settings = load_settings(self.connection)
         if needs.again:
-            settings = replace(settings, timeout=max(settings.timeout - self._spent, 0.001))
+            settings.timeout = max(settings.timeout - self._spent, 0.001)
         started = monotonic()
         # The client closes first, which ends the threads' requests.
         with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
@@ -89,16 +87,16 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
             wanted.append(export)
     with_concats = needs.fragments and (types is None or types.issuperset(FRAGMENTS))
 
-    edges, declared = EdgeReader(reading), DeclaredReader(reading, scope)
-    around = pool.submit(code_around, edges, wanted)
+    declared = DeclaredReader(reading, scope)
+    around = pool.submit(code_around, reading, wanted)
     declared_read = pool.submit(declared.read, needs, exports, with_concats)
     inner_fragments = pool.submit(read_inner_fragments, reading, wanted, scope)
 
     downloader = CopyDownloader(reading, exports_by_hash)
-    copy_reader, finder = CopyReader(downloader), CollectorFinder(edges, downloader)
+    copy_reader, finder = CopyReader(downloader), CollectorFinder(downloader)
     resources, containers = downloader.resources.values, finder.containers.values
     copies = copy_reader.read(types, scope)
-    expansions_read = pool.submit(read_expansions, edges, downloader, wanted, copies, scope)
+    expansions_read = pool.submit(read_expansions, downloader, wanted, copies, scope)
     collected_in = finder.collected_in(copies)
     if (corrected := copy_reader.corrected(copies, collected_in, containers)) is not copies:
         copies, collected_in = corrected, finder.collected_in(corrected)
@@ -132,7 +130,7 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
         expansions=expansions,
         code_names=code_names,
         fact_names=fact_names,
-        has_edges=edges.saw_any or not (wanted or len(collected_in)),
+        has_edges=reading.saw_edges or not (wanted or len(collected_in)),
         # Last, so that it covers every other query.
         unsettled=reading.replaced_catalogs() if needs.namesakes or needs.everything else set(),
     )
@@ -143,7 +141,7 @@ def _read_exports(
 ) -> tuple[dict[str, list[Export]], set[int]]:
     """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
     named = [] if only_node is None else require_nodes(reading.nodes, only_node)
-    only = {bisect_left(reading.nodes, node) for node in named}
+    only = {reading.node_codes[node.name] for node in named}
     if 0 < len(only) <= LONGEST_LIST:
         held = "[type, title] in resources[type, title] { $which }"
         by_hash = _exports_by_hash(reading, pql.clause(held, which=reading.on(only)))
