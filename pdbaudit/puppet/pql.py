@@ -46,10 +46,6 @@ def clause(template: str, **values: Value) -> Clause:
     return Clause(Template(template).substitute({k: quote(v) for k, v in values.items()}))
 
 
-def any_of(clauses: Sequence[Clause]) -> Clause:
-    return Clause(f"({' or '.join(each.text for each in clauses)})")
-
-
 def strip_comments(text: str) -> str:
     """PQL has no comments, so a .pql file's `#` lines are removed before it is sent."""
     return "\n".join(line for line in text.split("\n") if not line.lstrip().startswith("#")).strip()

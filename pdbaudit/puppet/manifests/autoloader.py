@@ -1,7 +1,6 @@
 """The modules that each environment sees, each manifest parsed when it is first needed."""
 
-from collections import defaultdict
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text
@@ -20,14 +19,11 @@ class Deployment:
         self.modules = modules
         self.files = sum(len(module.files) for module in modules)
         self.names = frozenset(module.name for module in modules if module.name or module.files)
-        self._by_environment = defaultdict(list, grouped(modules, lambda each: each.environment))
-        self.environments = sorted(filter(None, self._by_environment))
+        self.by_environment = grouped(modules, lambda module: module.environment)
+        self.environments = sorted(filter(None, self.by_environment))
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
-        self.autoloader = cache(self._autoloader)
-
-    def _autoloader(self, environment: str | None) -> "Autoloader":
-        return Autoloader(self, self._by_environment[environment], self._by_environment[None])
+        self.autoloader = cache(partial(Autoloader, self))
 
     @cached_property
     def modules_by_path(self) -> dict[str, list[Module]]:
@@ -93,8 +89,10 @@ class MainManifests:
 class Autoloader:
     """Finds classes and defines among one environment's modules and main manifests."""
 
-    def __init__(self, deployment: Deployment, own: list[Module], shared: list[Module]) -> None:
+    def __init__(self, deployment: Deployment, environment: str | None) -> None:
         self._deployment = deployment
+        own = deployment.by_environment.get(environment, [])
+        shared = deployment.by_environment.get(None, [])
         self.main = _with_main_manifests(own) or _with_main_manifests(shared)
         self.modules: dict[str, Module] = {}
         self._repositories: list[Module] = []

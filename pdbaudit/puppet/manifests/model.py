@@ -90,10 +90,6 @@ class ExportDeclaration(ExportSyntax):
     def tag_text(self) -> str | None:
         return self.tag.text if self.tag else None
 
-    @property
-    def at(self) -> str:
-        return f"{self.path}:{self.line}"
-
 
 def automatic_tags(exports: Iterable[ExportDeclaration]) -> dict[str, set[str]]:
     """By type, the tags that Puppet gives to some of these exports, and that none is given."""
@@ -149,11 +145,10 @@ def parse_collector(
     With `replacing` it takes that one's place, with its variables, conditions and arrows.
     Otherwise it stands at the end of `body`.
     """
+    body, offset = (replacing.body, replacing.offset) if replacing else (body, sys.maxsize)
     problem = "it is not one collector"
     try:
-        parser = Parser(tokenize(text), body, sys.maxsize)
-        if replacing:
-            parser = Parser(parser.tokens, replacing.body, replacing.offset)
+        parser = Parser(tokenize(text), body, offset)
         if "=" in parser.kinds:
             column = parser.tokens.starts[parser.kinds.index("=")]
             raise ManifestError("a query compares with '==', not '='", column)

@@ -507,11 +507,9 @@ class Parser:
     ) -> None:
         export = ExportSyntax(
             type=type_name,
-            line=self.tokens.line(first),
             first_line=self.tokens.line(first),
             last_line=self.tokens.line(self.at - 1),
             container=self.body.container,
-            conditions=self._conditions(),
             tag=next((each for each in attributes if each.name == "tag"), None),
             attributes=attributes if is_whole else None,
         )

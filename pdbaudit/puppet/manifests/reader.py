@@ -76,7 +76,7 @@ class Manifests:
 
     def __post_init__(self) -> None:
         self.collectors.sort(key=attrgetter("path", "line"))
-        self.exports.sort(key=attrgetter("path", "line"))
+        self.exports.sort(key=attrgetter("path", "first_line"))
         self._by_type = grouped(self.collectors, attrgetter("type", "exported"))
         self.files = self._deployment.files
         self.environments = self._deployment.environments

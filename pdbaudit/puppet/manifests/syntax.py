@@ -213,14 +213,12 @@ class CollectorSyntax(Expression):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExportSyntax:
-    """`@@type { ... }`. `line` is the one that PuppetDB stores; a computed `type` is None."""
+    """`@@type { ... }`. A computed `type` is None."""
 
     type: str | None
-    line: int
     first_line: int
     last_line: int
     container: Container
-    conditions: tuple[Condition, ...] = field(repr=False)
     tag: Attribute | None = field(repr=False)
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)

@@ -35,7 +35,7 @@ def test_finds_what_puppet_finds_among_the_traps(tmp_path, saved):
         (27, "File", True, "top"),
         (28, "Host", True, "node"),
     ]
-    assert [(e.line, e.type, str(e.container)) for e in manifests.exports] == [
+    assert [(e.first_line, e.type, str(e.container)) for e in manifests.exports] == [
         (21, "Foo::Bar", "define a::inner"),
         (23, None, "class a"),
         (29, "Host", "node default"),
@@ -68,12 +68,11 @@ def test_chains_say_what_they_write(tmp_path, source, links):
     assert [(link.writes, link.neighbour) for link in collector.chain] == links
 
 
-def test_an_export_has_its_lines_tag_and_conditions(tmp_path):
+def test_an_export_has_its_lines_and_tag(tmp_path):
     source = "class a {\nif $x { } else {\n@@file {\n'f':\ntag => ['a', $b],\n}\n} }"
     (export,) = read(tmp_path, source).exports
-    assert (export.line, export.first_line, export.last_line) == (3, 3, 6)
+    assert (export.first_line, export.last_line) == (3, 6)
     assert export.tag_text == "['a', $b]"
-    assert [condition.text for condition in export.conditions] == ["else of if $x"]
 
 
 def test_node_blocks_know_their_resources(tmp_path):

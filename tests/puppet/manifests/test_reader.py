@@ -1,5 +1,5 @@
 from pdbaudit.puppet.manifests import parse_collector
-from tests.puppet.manifests.helpers import places, read
+from tests.puppet.manifests.helpers import read
 
 
 def lines(items):
@@ -26,4 +26,4 @@ def test_a_declaration_is_found_by_any_of_its_lines_until_it_is_removed(tmp_path
     assert found == [None, file, file, file, None, host, None]
     changed = manifests.changed([file], [])
     assert changed.declaration(server_path, 1, "production") is None
-    assert places(changed.exports) == ["manifests/site.pp:5"]
+    assert [(e.path, e.first_line) for e in changed.exports] == [("manifests/site.pp", 5)]
