@@ -7,8 +7,7 @@ from functools import cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.locations import Locator
-from pdbaudit.model.catalogs import Catalogs, Node
-from pdbaudit.model.catalogs import Export as StoredExport
+from pdbaudit.model.catalogs import Catalogs, Node, StoredExport
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, reference_refs

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node
-from pdbaudit.model.catalogs import Export as StoredExport
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
 from pdbaudit.model.codes import NONE, codes, pair_keys
 from pdbaudit.model.exports import Export
 from pdbaudit.model.flows import Flows

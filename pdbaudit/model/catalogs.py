@@ -61,7 +61,7 @@ def fact_roots(dotted: str) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
-class Export(Resource):
+class StoredExport(Resource):
     node: int
     tags: frozenset[str]
     containers: tuple[str, ...] = ()  # code names, innermost first
@@ -82,7 +82,7 @@ class Catalogs:
     origin: str
     clock: datetime  # when the data was read from PuppetDB
     nodes: Sequence[Node]  # in order of name
-    exports: Sequence[Export] = ()
+    exports: Sequence[StoredExport] = ()
     resources: Sequence[Resource] = ()
     containers: Sequence[Ref] = ()
     copies: Holdings = field(default_factory=Holdings)

@@ -20,7 +20,7 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
 from pdbaudit.model.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
@@ -32,7 +32,7 @@ _PART_SIZE = 8 * MIB
 _INTEGER = np.dtype("<i4")
 _TABLES: dict[str, Any] = {
     "nodes": list[Node],
-    "exports": list[Export],
+    "exports": list[StoredExport],
     "resources": list[Resource],
     "containers": list[Ref],
     "expansions": list[tuple[Ref, set[Ref]]],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
 from pdbaudit.model.codes import NONE, Codes, codes
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet.resources import Ref, Resource
@@ -63,7 +63,7 @@ class _Classified:
 
     environment: str | None
     compiled: datetime
-    exports: list[Export]
+    exports: list[StoredExport]
     copies: Codes
     collected_in: Codes
     declared: Codes
@@ -175,11 +175,13 @@ def _kept_parameters(own: WireResource) -> dict[str, Any]:
     return classifier.naming_parameters(own.parameters.get("alias"), own.parameters.get("name"))
 
 
-def _export(wire: WireResource, containment: Containment, inner_fragments: set[str]) -> Export:
+def _export(
+    wire: WireResource, containment: Containment, inner_fragments: set[str]
+) -> StoredExport:
     if wire.tags is None:
         raise ShapeError("an export has no 'tags'")
     require_shallow(wire.parameters.values())
-    return Export(
+    return StoredExport(
         *(wire.type, wire.title, wire.parameters, wire.file, wire.line),
         node=NONE,
         tags=frozenset(map(str.lower, wire.tags)),

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from pdbaudit.model.catalogs import Export
+from pdbaudit.model.catalogs import StoredExport
 from pdbaudit.model.codes import NONE, Codes, Index, codes, distinct
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering
@@ -30,11 +30,13 @@ MOST_SAMPLES = 25
 _EXTRA_SAMPLES = 16
 
 
-def code_around(reading: Reading, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
+def code_around(
+    reading: Reading, exports: Sequence[StoredExport]
+) -> dict[StoredExport, tuple[str, ...]]:
     if _few(codes(export.node for export in exports)):
         return _code_around_each(reading, exports)
     groups = _exported_alike(reading, exports)
-    samples: list[Export] = []
+    samples: list[StoredExport] = []
     for group in groups:
         samples += group[0], group[-1]
     found = _code_around_each(reading, samples)
@@ -57,20 +59,22 @@ def code_around(reading: Reading, exports: Sequence[Export]) -> dict[Export, tup
     return found | _code_around_each(reading, unsure)
 
 
-def _code_around_each(reading: Reading, exports: Sequence[Export]) -> dict[Export, tuple[str, ...]]:
+def _code_around_each(
+    reading: Reading, exports: Sequence[StoredExport]
+) -> dict[StoredExport, tuple[str, ...]]:
     above = ancestors(reading, [(export.node, export.ref) for export in exports])
     return {export: above[export.node].code_around(export.ref) for export in exports}
 
 
-def _exported_alike(reading: Reading, exports: Sequence[Export]) -> list[list[Export]]:
+def _exported_alike(reading: Reading, exports: Sequence[StoredExport]) -> list[list[StoredExport]]:
     """The exports of each declaration, grouped by the classes and defines in their tags."""
-    groups: dict[tuple[object, frozenset[str]], list[Export]] = defaultdict(list)
+    groups: dict[tuple[object, frozenset[str]], list[StoredExport]] = defaultdict(list)
     for export in sorted(exports, key=lambda each: (each.node, each.title)):
         tags = reading.without_hosts(export.tags - (own_tags(export) - reading.classes))
         groups[(export.type, export.file, export.line), tags].append(export)
     if len(groups) <= MOST_SAMPLES:
         return list(groups.values())
-    merged: dict[object, list[Export]] = defaultdict(list)
+    merged: dict[object, list[StoredExport]] = defaultdict(list)
     for (declaration, tags), members in groups.items():
         merged[declaration, tags & reading.code_names] += members
     return list(merged.values())

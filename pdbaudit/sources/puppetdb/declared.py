@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.model.catalogs import Export, Holdings
+from pdbaudit.model.catalogs import Holdings, StoredExport
 from pdbaudit.model.codes import NONE, Codes, codes, no_codes, pair_keys
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
@@ -46,7 +46,7 @@ class DeclaredReader:
         keys = keys[np.diff(keys, prepend=NONE) != 0] + first_code
         return Holdings(codes(keys >> 32), codes(keys & 0xFFFFFFFF))
 
-    def read(self, needs: Needs, exports: Sequence[Export], concats: bool) -> frozenset[str]:
+    def read(self, needs: Needs, exports: Sequence[StoredExport], concats: bool) -> frozenset[str]:
         """It returns the names of the classes, and of the types too if it had to ask for them."""
         reading = self._reading
         if needs.everything:
@@ -79,7 +79,7 @@ class DeclaredReader:
             self._read_types(["Class"], among("title", batch))
         self._read_types(map(capitalised, names - self._reading.classes))
 
-    def _read_namesakes(self, exports: Iterable[Export]) -> None:
+    def _read_namesakes(self, exports: Iterable[StoredExport]) -> None:
         """The resources that have an export's name, or a name that an export depends on."""
         names: set[Ref] = set()
         for export in exports:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdbaudit.model.catalogs import Export
+from pdbaudit.model.catalogs import StoredExport
 from pdbaudit.model.codes import CHUNK, NONE, Codes, Mask, codes, no_codes, pair_keys
 from pdbaudit.puppet.resources import Resource
 from pdbaudit.sources.numbering import Numbering
@@ -45,7 +45,7 @@ class Copies:
 
 
 class CopyDownloader:
-    def __init__(self, reading: Reading, exports_by_hash: dict[str, list[Export]]) -> None:
+    def __init__(self, reading: Reading, exports_by_hash: dict[str, list[StoredExport]]) -> None:
         self.reading, self.exports_by_hash = reading, exports_by_hash
         self.resources: Numbering[Resource] = Numbering()
         self.taggings: Numbering[Tagging] = Numbering()

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.model.catalogs import Export
+from pdbaudit.model.catalogs import StoredExport
 from pdbaudit.model.codes import codes, distinct, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
@@ -19,7 +19,7 @@ from pdbaudit.sources.puppetdb.reading import Filter, Reading
 
 
 def read_inner_fragments(
-    reading: Reading, exports: Sequence[Export], scope: Filter
+    reading: Reading, exports: Sequence[StoredExport], scope: Filter
 ) -> dict[int, set[str]]:
     """By node, the titles of its exported fragments that it applies too."""
     titles: dict[int, set[str]] = defaultdict(set)
@@ -30,7 +30,7 @@ def read_inner_fragments(
 
 
 def read_expansions(
-    downloader: CopyDownloader, exports: Sequence[Export], copies: Copies, scope: Filter
+    downloader: CopyDownloader, exports: Sequence[StoredExport], copies: Copies, scope: Filter
 ) -> tuple[Expansions, ContainmentByNode]:
     """The fleet's expansions, and the edges below the exports on their own exporters."""
     reading, resources = downloader.reading, downloader.resources.values
@@ -63,7 +63,7 @@ def _holding(copies: Copies, resources: list[int], size: int) -> Copies:
 
 
 def _expanding_exports(
-    reading: Reading, exports: Sequence[Export], scope: Filter
+    reading: Reading, exports: Sequence[StoredExport], scope: Filter
 ) -> set[NodeResource]:
     """The exported defines that may have children on their exporters, going by tags."""
     expanding: set[NodeResource] = set()

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Export, Holdings, Node
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
 from pdbaudit.model.codes import NONE, distinct_pairs
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import require_nodes
@@ -138,7 +138,7 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
 
 def _read_exports(
     reading: Reading, only_node: str | None
-) -> tuple[dict[str, list[Export]], set[int]]:
+) -> tuple[dict[str, list[StoredExport]], set[int]]:
     """The exports by hash, and the nodes whose catalogs are enough: none if all are needed."""
     named = [] if only_node is None else require_nodes(reading.nodes, only_node)
     only = {reading.node_codes[node.name] for node in named}
@@ -152,11 +152,11 @@ def _read_exports(
     return _exports_by_hash(reading, None), set()
 
 
-def _exports_by_hash(reading: Reading, which: Filter) -> dict[str, list[Export]]:
-    by_hash: dict[str, list[Export]] = {}
+def _exports_by_hash(reading: Reading, which: Filter) -> dict[str, list[StoredExport]]:
+    by_hash: dict[str, list[StoredExport]] = {}
     for node, row in reading.ask_by_node("exports", which):
         tags = frozenset(map(str.lower, row.tags))
-        export = Export(
+        export = StoredExport(
             row.type, row.title, row.parameters, row.file, row.line, node=node, tags=tags
         )
         by_hash.setdefault(row.resource, []).append(export)
@@ -182,7 +182,7 @@ def _read_facts(reading: Reading, needs: Needs) -> tuple[list[Node], frozenset[s
     return nodes, frozenset(names)
 
 
-def _types_wanted(exports: list[Export], needs: Needs) -> set[str] | None:
+def _types_wanted(exports: list[StoredExport], needs: Needs) -> set[str] | None:
     """The types whose copies bear on the selection. None is all, with no export left or not."""
     selection = needs.selection
     if needs.everything or needs.namesakes or not (selection.narrows_exports or needs.only_node):
