@@ -34,14 +34,15 @@ class Acceptance:
     def remainder(self, fault: Fault) -> Fault:
         """The fault without the rows that a rule accepts."""
         rows = fault.rows
-        for id_ in ("", *self._places.ids(fault)):
+        for id_, is_sure in {"": True, **self._places.ids(fault)}.items():
             for allowance in self._by_id.get(id_, ()):
                 tests = allowance.tests_for(fault)
                 if tests is None or not fault.rows.where(**tests):
                     continue
-                rows = rows.unless(**tests)
                 self._used.add(allowance)
-                if id_ == f"{fault.id}-{fault.place}" and self._places.has_moved_up(fault):
+                if is_sure:
+                    rows = rows.unless(**tests)
+                else:
                     self._doubtful[allowance] = fault
         return replace(fault, rows=rows)
 
@@ -58,8 +59,8 @@ class Acceptance:
                 yield _notice("unused-rule", rule, "matches nothing")
             if fault := self._doubtful.get(allowance):
                 doubt = (
-                    f"accepts the export at {fault.locations[0]}, but its id would fit an earlier "
-                    f'one in that class too. If this is meant, write id = "{fault.id}" and a title'
+                    f"is not applied to the export at {fault.locations[0]}, as its id may mean "
+                    f'another in that class. To accept it, write id = "{fault.id}" and a title'
                 )
                 yield _notice("doubtful-rule", rule, doubt)
 

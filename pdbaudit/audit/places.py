@@ -20,43 +20,43 @@ from pdbaudit.model.findings import Fault
 
 class Places:
     def __init__(self, fleet: Fleet, faults: Iterable[Fault]) -> None:
-        self._fleet = fleet
-        self._mark = cache(self._title_mark)
-        self._with_mark = cache(lambda first: grouped(fleet.exports.namesakes(first), self._mark))
+        self._exports = fleet.exports
+        self._shape = cache(self._usual_shape)
+        self._alike = cache(lambda first: grouped(fleet.exports.namesakes(first), self._shape))
         self._taken: Counter[tuple[str, str]] = Counter()
         self.faults = []
         for fault in faults:
-            mark = self._mark(fault.family) if fault.family else ""
+            # The only declaration of its names needs no mark.
+            has_mark = fault.family and len(fleet.exports.namesakes(fault.family)) > 1
+            mark = self._mark(fault.family) if fault.family and has_mark else ""
             self._taken[fault.id, mark] += 1
             self.faults.append(replace(fault, place=_suffix(mark, self._taken[fault.id, mark])))
 
-    def ids(self, fault: Fault) -> set[str]:
-        """All that a policy may call it by."""
-        suffixes = {fault.place}
-        if family := fault.family:
+    def ids(self, fault: Fault) -> dict[str, bool]:
+        """All that a policy may call it by, each with whether it can mean no other declaration."""
+        suffixes, family = {fault.place: True}, fault.family
+        if family and len(self._exports.namesakes(family)) == 1:
+            # Titles that differ only in a number have one mark, and the other may be deleted.
+            suffixes[self._mark(family)] = "0" not in self._shape(family)
+        elif family:
             mark, position = self._mark(family), self._position(family)
-            if len(self._fleet.exports.namesakes(family)) == 1:
-                # The only declaration of its names needs no mark.
-                suffixes.add(fault.place.partition("-")[2])
-            if position > self._taken[fault.id, mark]:
-                # It keeps its number once the faults before it are fixed.
-                suffixes.add(_suffix(mark, position))
-        return {fault.id, *(f"{fault.id}-{suffix}" for suffix in suffixes if suffix)}
-
-    def has_moved_up(self, fault: Fault) -> bool:
-        """Whether its suffix could have been that of a declaration which is faultless now."""
-        number = int(fault.place.partition("-")[2] or 1)
-        return fault.family is not None and number < self._position(fault.family)
+            # Its number may have been that of an earlier declaration, which has been fixed.
+            suffixes[fault.place] = int(fault.place.partition("-")[2] or 1) >= position
+            suffixes.setdefault(_suffix(mark, position), position > self._taken[fault.id, mark])
+        ids = {f"{fault.id}-{suffix}": is_sure for suffix, is_sure in suffixes.items() if suffix}
+        return {fault.id: True} | ids
 
     def _position(self, family: Family) -> int:
-        by_mark = self._with_mark(self._fleet.exports.namesakes(family)[0])
-        return bisect_left(by_mark[self._mark(family)], family) + 1
+        by_shape = self._alike(self._exports.namesakes(family)[0])
+        return bisect_left(by_shape[self._shape(family)], family) + 1
 
-    def _title_mark(self, family: Family) -> str:
-        exports = self._fleet.exports.of_family(family)
+    def _usual_shape(self, family: Family) -> str:
+        exports = self._exports.of_family(family)
         shapes = Counter(title_shape(export.title, export.node) for export in exports)
-        usual = min(shapes, key=lambda shape: (-shapes[shape], shape))
-        return hashlib.sha256(usual.encode(errors="backslashreplace")).hexdigest()[:4]
+        return min(shapes, key=lambda shape: (-shapes[shape], shape))
+
+    def _mark(self, family: Family) -> str:
+        return hashlib.sha256(self._shape(family).encode(errors="backslashreplace")).hexdigest()[:4]
 
 
 def _suffix(mark: str, number: int) -> str:

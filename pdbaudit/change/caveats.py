@@ -49,8 +49,8 @@ def _defines(fleet: Fleet, effect: Effect) -> Iterator[str]:
     if nested := sorted(moved & sharing):
         yield f"What {some(nested)} exports or collects in turn is not followed."
     defines = (each for each in gained if may_wrap(each.type) and fleet.exports.expands(each.type))
-    if unseen := [define.ref for define in defines if not fleet.exports.inside(define.ref)]:
-        yield f"No node has collected {some(unseen)}, so what it expands to is unknown."
+    if unseen := {define.ref for define in defines if not fleet.exports.inside(define.ref)}:
+        yield f"No node has collected {some(sorted(unseen))}, so what it expands to is unknown."
 
 
 def _stored_defaults(

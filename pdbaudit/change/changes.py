@@ -42,6 +42,7 @@ class CollectorChange:
 
     def needs(self, needs: Needs) -> Needs:
         names = [code_needed(self.manifests, collector) for collector in self.new]
+        names += [collector.names_in_relationships for collector in self.new]
         facts = None if needs.facts is None else needs.facts | self.manifests.facts_used(self.new)
         return replace(needs, facts=facts, code_names=needs.code_names.union(*names))
 
@@ -102,7 +103,7 @@ def added(
     where = [f"in {container}"] if inside else []
     where += [f"on {some([*nodes, *environments])}"] if nodes or environments else []
     selection = Selection(nodes=tuple(nodes), environments=tuple(environments))
-    description = f"Add {new.text} {' '.join(where) or 'on every node'}"
+    description = f"Add {_with_overrides(new)} {' '.join(where) or 'on every node'}"
     return CollectorChange(description, (), (new,), manifests, selection)
 
 
@@ -127,12 +128,17 @@ def replaced(place: str, text: str | None, manifests: Manifests | None) -> Colle
     places = some(each.at for each in old)
     description = f"Remove the collector at {places}"
     if new:
-        description = f"Replace the collector at {places} with {new[0].text}"
+        description = f"Replace the collector at {places} with {_with_overrides(new[0])}"
     return CollectorChange(description, tuple(old), new, manifests)
 
 
 def made_local(place: str, manifests: Manifests | None) -> MadeLocal:
     return MadeLocal(place.strip(), manifests or no_manifests())
+
+
+def _with_overrides(collector: Collector) -> str:
+    overrides = ", ".join(each.text for each in collector.overrides)
+    return f"{collector.text} {{ {overrides} }}" if overrides else collector.text
 
 
 def _exported(collector: Collector) -> Collector:

@@ -14,7 +14,7 @@ from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.puppet.resources import Ref, Resource, comparable, strings
-from pdbaudit.puppet.values import Unknown
+from pdbaudit.puppet.values import Unknown, as_stored
 
 
 class SimulatedCatalogs:
@@ -104,14 +104,7 @@ def _overridden(export: Export, run: CollectorRun) -> dict[str, object]:
         if value is None:
             parameters.pop(name, None)
         elif override.appends:
-            parameters[name] = strings([parameters.get(name), _plain(value)])
+            parameters[name] = strings([parameters.get(name), as_stored(value)])
         elif not isinstance(value, Unknown):
-            parameters[name] = _plain(value)
+            parameters[name] = as_stored(value)
     return parameters
-
-
-def _plain(value: object) -> object:
-    """A value as PuppetDB would store it."""
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, str | int | float | dict) else str(value)

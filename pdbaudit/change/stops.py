@@ -68,6 +68,7 @@ def _dependency_stops(next_run: NextRun) -> Iterator[Stop]:
     predictor = DependencyPredictor(next_run)
     for unmet in predictor.unmet(next_run.fleet.exports.active):
         export, needed = unmet.export, unmet.needed
-        reason = f"{export} names {needed} in {unmet.parameter}, which the node would lack"
+        subject = "the override" if unmet.override_at else export
+        reason = f"{subject} names {needed} in {unmet.parameter}, which the node would lack"
         for node in unmet.stops & (next_run.change.takers(export) | predictor.losing(needed)):
             yield Stop(node, export, reason)

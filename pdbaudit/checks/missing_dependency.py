@@ -72,7 +72,10 @@ def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
         "on the receivers."
     )
     related, stopped = victims.collectors(fleet), some(victims.names)
-    if culprits := list(_chained_collectors(fleet, first)):
+    if first.override_at:
+        evidence[0] = f"the collector gives {first.export} {first.parameter} => {first.needed}"
+        fix = f"Remove the override at {first.override_at}, or declare {first.needed} there."
+    elif culprits := list(_chained_collectors(fleet, first)):
         at, text = max(culprits, key=lambda culprit: first.needed.title in culprit[1])
         evidence.append(f"{text} at {at} wrote that into the export")
         fix = f"Narrow the collector at {at}, by a tag or title, so that it misses the exports."

@@ -42,13 +42,12 @@ class Difference:
 
     @property
     def added_places(self) -> int:
-        """A finding's only place may come to be marked otherwise, as hosts come and go."""
-        if (
-            not (self.before and self.after)
-            or len(self.before.places) == len(self.after.places) == 1
-        ):
+        if not (self.before and self.after):
             return 0
-        return len(self.after.places - self.before.places)
+        new, gone = self.after.places - self.before.places, self.before.places - self.after.places
+        # A declaration has a mark only while its class has another.
+        is_renamed = bool(new and gone) and "" in new | gone
+        return len(new) - is_renamed
 
     @property
     def rise(self) -> int:
@@ -85,7 +84,8 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     extents = ({key: Extent.of(each) for key, each in found.items()} for found in (old, new))
     for key, difference in differences(*extents).items():
         rows_before, rows_after = difference.rows
-        if rows_after > rows_before or difference.added_places:
+        stops_more = key in new and key in old and len(new[key].stops) > len(old[key].stops)
+        if rows_after > rows_before or difference.added_places or stops_more:
             yield FindingShift(new[key], "grows" if rows_before else "begins", *difference.rows)
         elif rows_after < rows_before and key[0] not in after.withheld:
             verb = "shrinks" if rows_after else "ends"

@@ -110,8 +110,8 @@ def _still_there(
             if fleet.catalogs.has_node_states
             else known.nodes
         )
-        if len(known.places) > 1 and scope.why_unseen(known):
-            places.update(known.places)
+        if any(known.places) and scope.why_unseen(known):
+            places.update(filter(None, known.places))
     check = BY_NAME[finding.check]
     unwanted = len(finding.rows) if check.leak else check.unwanted_flows(fleet, finding.rows)
     first_seen = min((known.first_seen for known in past), default=result.now)

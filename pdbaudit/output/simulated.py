@@ -158,7 +158,7 @@ def _findings(shifts: list[FindingShift], width: int) -> str:
     for shift in sorted(shifts, key=lambda each: not each.is_worse):
         finding = shift.finding
         text = f"{finding.severity}  {finding.check}  {finding.message}"
-        if shift.before and shift.after:
+        if shift.before and shift.after and shift.before != shift.after:
             text += f" (from {shift.before:,} rows to {shift.after:,})"
         lines.append(paragraph(printable(text), width, f"  {shift.verb}".ljust(11)))
     return "\n".join(["Findings", *lines]) if lines else ""

@@ -1,17 +1,22 @@
 """Relationships of an export to a resource that its receiver lacks, which stop its compile."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import chain
 
-from pdbaudit.common.verdict import NO
+from pdbaudit.common.verdict import NO, YES
+from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.location import Location
 from pdbaudit.predict.newcomers import Newcomer
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import Collector
-from pdbaudit.puppet.resources import Ref, comparable, references, strings
+from pdbaudit.puppet.resources import Ref, Resource, comparable, references, strings
+from pdbaudit.puppet.values import as_stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,7 @@ class UnmetDependency:
     needed: Ref
     stops: set[Node]
     newcomers: dict[Newcomer, Collector]
+    override_at: Location | None = None  # the new collector that adds the relationship
 
 
 class DependencyPredictor:
@@ -33,6 +39,7 @@ class DependencyPredictor:
 
     def unmet(self, exports: Iterable[Export]) -> Iterator[UnmetDependency]:
         for export in exports:
+            yield from self._unmet_overrides(export)
             for parameter, needed in references(export):
                 stops = set()
                 for node in self._left_without(export, needed):
@@ -41,6 +48,24 @@ class DependencyPredictor:
                 newcomers = self._newcomers_without(export, needed)
                 if stops or newcomers:
                     yield UnmetDependency(export, parameter, needed, stops, newcomers)
+
+    def _unmet_overrides(self, export: Export) -> Iterator[UnmetDependency]:
+        for node in sorted(self._change.takers(export)) if self._added else ():
+            for run, parameter, needed in self._added.get(node, ()):
+                takes = match(run.queries, export, own=node is export.node) is YES
+                if takes and node not in self._having(needed):
+                    yield UnmetDependency(export, parameter, needed, {node}, {}, run.site.location)
+
+    @cached_property
+    def _added(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
+        """The relationships that the new collectors' overrides spell out."""
+        added = defaultdict(list)
+        for run in chain(*self._change.new_collectors.values()):
+            given = {name: as_stored(value) for name, value in run.resolved.overrides.items()}
+            for parameter, needed in references(Resource(run.collector.type, "", given)):
+                if needed.code_name in run.collector.names_in_relationships:
+                    added[run.node].append((run, parameter, needed))
+        return added
 
     def _left_without(self, export: Export, needed: Ref) -> set[Node]:
         """The nodes that will apply the export without what it needs, and have not done so yet."""

@@ -129,3 +129,10 @@ def shown(value: Value) -> str:
     if value is None:
         return "undef"
     return str(value).lower() if isinstance(value, int | float) else str(UNKNOWN)
+
+
+def as_stored(value: Value) -> object:
+    """A value as PuppetDB would store it."""
+    if is_array(value):
+        return [as_stored(item) for item in value]
+    return value if isinstance(value, str | int | float | dict) else str(value)

@@ -1,5 +1,7 @@
 """A finding keeps its id for as long as its cause lasts."""
 
+import pytest
+
 from tests.support.reports import SILENT, headline
 
 # As the release ae09e6b gave them.
@@ -94,9 +96,35 @@ def test_a_numbered_suffix_accepts_its_own_place(fleet):
 def test_once_the_first_of_two_is_fixed_the_second_keeps_its_number(fleet):
     leaking(fleet, ["key1", "key2"]).hosts[1].remove("Notify", "key1")
     assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == []
-    # Written then, this was the first one's id. Written now, it would have been the second's.
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_the_second_does_not_inherit_what_accepted_the_first(fleet, is_deleted):
+    leaking(fleet, ["key1", "key2"])
+    for host in fleet.hosts if is_deleted else fleet.hosts[1:]:
+        host.remove("Notify", "key1")
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}") == ["key2"]
     notices = fleet.json("leaks", policy=allowing(f"{PLAIN}-{MARK_OF_KEYS}"))["notices"]
-    assert ["would fit an earlier one" in notice for notice in notices] == [True]
+    assert ["may mean another" in notice for notice in notices] == [True]
+
+
+def test_a_number_that_fits_two_declarations_accepts_neither(fleet):
+    leaking(fleet, ["key1", "key2", "key3"]).hosts[1].remove("Notify", "key1")
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == ["key2", "key3"]
+    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-3") == ["key2"]
+
+
+def test_a_report_tells_of_a_leak_that_moves_to_another_declaration(fleet, reports):
+    def said(fixed):
+        leaking(fleet, ["x", "y"]).hosts[1].remove("Notify", fixed)
+        return headline(reports.run(fleet.archive(), "--check", "cross-environment"))
+
+    assert [said("y"), said("x")] == [(1, "1 new"), (1, "1 grown")]
+
+
+def test_a_second_place_counts_as_one_more(fleet, reports):
+    reports.run(leaking(fleet, ["x"]).archive())
+    assert "at 1 more place" in reports.run(leaking(fleet, ["x", "y"]).archive()).stdout
 
 
 def test_a_report_resolves_a_finding_only_with_its_last_place(fleet, reports):

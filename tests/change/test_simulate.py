@@ -204,6 +204,19 @@ def test_the_stops_and_the_findings_agree_on_an_override(override, stops):
     assert (("ends", "missing-dependency") in shifts(answer)) != stops
 
 
+@pytest.mark.parametrize(("needed", "stops"), [("Package['nope']", 1), ("Class['pool']", 0)])
+def test_a_relationship_that_an_override_adds_is_checked(needed, stops):
+    collector = f"Notify <<| title == 'alert cache1' |>> {{ require => {needed} }}"
+    _, answer = asked(SiteCase("broken-exports"), "--add", collector, "--node", "lb")
+    assert answer["totals"]["stops"] == stops
+
+
+def test_one_more_stopped_node_grows_the_finding():
+    arguments = "--add", "Notify <<| tag == 'alert' |>>", "--node", "lb"
+    _, answer = asked(SiteCase("broken-exports"), *arguments)
+    assert shifts(answer) == {("grows", "missing-dependency")}
+
+
 def test_a_stop_begins_its_finding_even_without_manifests():
     _, answer = asked(SiteCase("duplicates"), "--add", "Host <<| |>>", "--node", "left")
     assert (answer["totals"]["stops"], shifts(answer)) == (1, {("begins", "duplicate-export")})

@@ -180,11 +180,17 @@ def test_a_compile_stops_where_puppet_stops(lab, tmp_path):
         assert (predicted, failed) == (stops, stops), name
 
 
-def test_an_override_that_drops_a_dependency_lets_the_compile_pass(lab, tmp_path):
+def test_an_override_of_a_dependency_decides_whether_the_compile_stops(lab, tmp_path):
     site = shutil.copytree(SITES / "broken-exports" / "site", tmp_path / "site")
     original, node = (site / MAIN).read_text(), "alerts.example.com"
     collector = "Notify <<| tag == 'alert' |>>"
-    for override, stops in (("", True), ("{ require => undef }", False)):
+    overrides = {
+        "": True,
+        "{ require => undef }": False,
+        "{ require => Package['nope'] }": True,
+        "{ require => Stage['main'] }": False,
+    }
+    for override, stops in overrides.items():
         lab.load(SITES / "broken-exports" / "puppetdb.tgz")
         change = "--replace", "site.pp:48", "--with", f"{collector} {override}"
         outcome = SiteCase("broken-exports", lab.connection_args).run(

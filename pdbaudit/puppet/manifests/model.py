@@ -27,6 +27,7 @@ from pdbaudit.puppet.manifests.syntax import (
     constant_text,
 )
 from pdbaudit.puppet.matching import UNKNOWN_FIELD, AllOf, AnyOf, Comparison, Query
+from pdbaudit.puppet.resources import RELATIONSHIPS
 from pdbaudit.puppet.values import UNKNOWN, Reference, Unknown, Value, is_array
 
 _OWN_NAMES = frozenset({"$name", "$title", "$module_name"})
@@ -73,6 +74,12 @@ class Collector(CollectorSyntax):
         environments = [own] if own else [None, *self.deployment.environments]
         start = [self.query_expression, *self.conditions, *overrides]
         return Inputs(start, map(self.deployment.autoloader, environments))
+
+    @cached_property
+    def names_in_relationships(self) -> set[str]:
+        """The words of its overrides of relationships, among which are the types and classes."""
+        texts = [each.text for each in self.overrides if each.name in RELATIONSHIPS]
+        return set(re.findall(r"\w+(?:::\w+)*", " ".join(texts).lower())) - {"class"}
 
     def evaluation(self, scope: Scope) -> Evaluation:
         autoloader = self.deployment.autoloader(scope.environment or self.environment)
