@@ -1,20 +1,56 @@
-"""`pdbaudit audit`."""
+"""`pdbaudit leaks` and `pdbaudit audit`, which differ only in their checks."""
 
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from pdbaudit.cli.auditing import audit_and_write, findings_options
-from pdbaudit.cli.options import audit_policy_options, check_options, selection_options
-from pdbaudit.cli.plugin import PluginCommand
+from pdbaudit.cli import options
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import Output, remark
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.output import nagios
+from pdbaudit.output.terminal import Terminal
+
+if TYPE_CHECKING:
+    from pdbaudit.audit.result import Audit
+
+_INFO = click.option("--info", is_flag=True, help="Show findings of severity info in the table.")
 
 
-@click.command(cls=PluginCommand)
-@selection_options
-@audit_policy_options
-@check_options()
-@findings_options
-def audit(**options: Any) -> None:
+@click.command()
+@options.selection_options
+@options.intent_options
+@options.check_options(leaks_only=True)
+@options.output_options("nagios")
+@options.fail_on_option
+@_INFO
+@options.show_values_option
+@input_options
+def leaks(**given: Any) -> None:
+    """Find exports that reach nodes they were not meant for.
+
+    \b
+    Examples:
+      pdbaudit leaks --demo
+      pdbaudit leaks --tag daemon.conf --manifests /etc/puppetlabs/code
+      pdbaudit leaks --boundary hostgroup --local daemon::conf::b
+      pdbaudit leaks --from puppetdb.tgz --format csv --output leaks.csv
+    """
+    _audit_and_write(**given)
+
+
+@click.command()
+@options.selection_options
+@options.audit_policy_options
+@options.check_options()
+@options.output_options("nagios")
+@options.fail_on_option
+@_INFO
+@options.show_values_option
+@input_options
+def audit(**given: Any) -> None:
     """Run every check: leaks, duplicates, lost exports and more.
 
     \b
@@ -24,4 +60,49 @@ def audit(**options: Any) -> None:
       pdbaudit audit --check duplicate-export --check missing-dependency
       pdbaudit audit --skip stale-export --fail-on error --format json
     """
-    audit_and_write(**options)
+    _audit_and_write(**given)
+
+
+def audited(
+    inputs: Inputs, selection: Selection, policy: Policy, checks: tuple[str, ...]
+) -> "Audit":
+    from pdbaudit.change.fixes import run_audit
+
+    with inputs.source() as source:
+        return run_audit(
+            source, checks=checks, selection=selection, policy=policy, manifests=inputs.manifests
+        )
+
+
+def _audit_and_write(
+    output: Output,
+    fail_on: str,
+    info: bool,
+    show_values: bool,
+    inputs: Inputs,
+    selection: Selection,
+    policy: Policy,
+    checks: tuple[str, ...],
+) -> None:
+    from pdbaudit.output import audit_data, audit_table
+
+    audit = audited(inputs, selection, policy, checks)
+    if output.format == "nagios":
+        line = nagios.audit_line(audit, fail_on)
+        if output.path:
+            with output.open() as stream:
+                stream.write(f"{line}\n")
+        click.echo(line)
+        click.get_current_context().exit(int(nagios.status_of(audit, fail_on)))
+    with output.open() as stream:
+        if output.format == "csv":
+            audit_data.write_audit_csv(stream, audit, show_values)
+        elif output.format == "json":
+            audit_data.write_audit_json(stream, audit, show_values)
+        else:
+            # Asking for one check by name is asking to see its findings.
+            info = info or len(checks) == 1
+            audit_table.write_audit_table(stream, audit, info, show_values)
+    if output.hides_remarks:
+        remark(audit_table.caveats(Terminal(sys.stderr), audit), audit_table.summary(audit))
+    click.get_current_context().exit(1 if audit.fails(fail_on) else 0)

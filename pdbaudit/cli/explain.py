@@ -5,8 +5,7 @@ import sys
 import click
 
 from pdbaudit.cli.options import complete_check, known_check
-from pdbaudit.common.wrapping import paragraph
-from pdbaudit.output.terminal import paint, width
+from pdbaudit.output.terminal import Terminal
 
 
 @click.command()
@@ -24,12 +23,13 @@ def explain(check: str | None) -> None:
     from pdbaudit.checks import CHECKS
     from pdbaudit.views.manual import manual, meaning
 
+    terminal = Terminal(sys.stdout)
     if check is None:
         for name in CHECKS:
-            click.echo(paragraph(meaning(name), width(sys.stdout), name.ljust(20)))
+            click.echo(terminal.paragraph(meaning(name), name.ljust(20)))
         return
     name = known_check(check)
-    click.echo(paint(name, "bold", sys.stdout) + "\n")
+    click.echo(terminal.paint(name, "bold") + "\n")
     for line in manual(name).split("\n"):
         heading = line.startswith("## ")
-        click.echo(paint(line.removeprefix("## "), "bold", sys.stdout) if heading else line)
+        click.echo(terminal.paint(line.removeprefix("## "), "bold") if heading else line)

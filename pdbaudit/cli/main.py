@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from io import TextIOWrapper
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -12,23 +13,24 @@ import click
 from pdbaudit.common.errors import CannotAuditError, PdbauditError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import did_you_mean
+from pdbaudit.output.nagios import Status, status_line
 
-# Each is the function of that name in the module of that name.
-COMMANDS = (
-    "leaks",
-    "audit",
-    "exports",
-    "flows",
-    "blame",
-    "collectors",
-    "simulate",
-    "query",
-    "snapshot",
-    "report",
-    "explain",
-    "policy",
-    "status",
-)
+# Each command, in the order of --help, and the module that has a function of its name.
+COMMANDS = {
+    "leaks": "audit",
+    "audit": "audit",
+    "exports": "listings",
+    "flows": "listings",
+    "blame": "blame",
+    "collectors": "listings",
+    "simulate": "simulate",
+    "query": "query",
+    "snapshot": "snapshot",
+    "report": "report",
+    "explain": "explain",
+    "policy": "policy",
+    "status": "status",
+}
 INTERRUPTED = 130
 CLOSED_PIPE = 141
 
@@ -40,12 +42,14 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"pdbaudit.cli.{cmd_name}"), cmd_name)
+        module = import_module(f"pdbaudit.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             ctx.fail(f"No such command '{printable(args[0])}'.{did_you_mean(args[0], COMMANDS)}")
+        ctx.meta["nagios"] = _asks_for_nagios(args)
         return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -56,7 +60,7 @@ class Commands(click.Group):
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        with _reported(ctx):
+        with _reported(ctx), _unknown_to_nagios(ctx):
             return super().invoke(ctx)
 
 
@@ -81,6 +85,39 @@ def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
     with suppress(OSError):
         click.echo(f"pdbaudit: {printable(message, keep=chr(10))}", err=True)
     ctx.exit(exit_code)
+
+
+def _asks_for_nagios(args: list[str]) -> bool:
+    """Read from the raw words, because click stops at the first that it cannot parse."""
+    words = []
+    for word in args:
+        words += word.lower().split("=", 1)
+    formats = [value for flag, value in pairwise(words) if flag == "--format"]
+    return args[0] in ("leaks", "audit") and formats[-1:] == ["nagios"]
+
+
+@contextmanager
+def _unknown_to_nagios(ctx: click.Context) -> Iterator[None]:
+    """With --format nagios, every failure is one UNKNOWN line: exit 2 would read as CRITICAL."""
+    try:
+        yield
+    except (click.exceptions.Exit, BrokenPipeError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if not ctx.meta.get("nagios"):
+            raise
+        click.echo(status_line(Status.UNKNOWN, _cause(error)))
+        ctx.exit(int(Status.UNKNOWN))
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, click.ClickException):
+        return error.format_message()
+    if isinstance(error, PdbauditError | OSError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    return f"The audit failed with {type(error).__name__}. Run it without --format to see more."
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

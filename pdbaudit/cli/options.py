@@ -1,39 +1,32 @@
 """Options that several commands share. Each group reaches the command as one argument."""
 
+import inspect
+import os
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TextIO
 
 import click
 
-from pdbaudit.cli.connection import connection_options
-from pdbaudit.cli.paths import PATH
-from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import did_you_mean
-from pdbaudit.model.needs import Source
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
-from pdbaudit.output.progress import Progress
-from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
-
-if TYPE_CHECKING:
-    from pdbaudit.puppet.manifests import Manifests
+from pdbaudit.output.destination import destination
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 
-def grouped(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
+def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
     """Add the options, and pass on only what `build` makes of those that it names."""
-    taken = build.__code__.co_varnames[: build.__code__.co_argcount]
+    taken = inspect.signature(build).parameters
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -49,98 +42,32 @@ def grouped(name: str, build: Callable[..., Any], *options: Decorator) -> Decora
     return decorate
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """Where the catalogs and the manifests come from."""
-
-    connection: ConnectionOptions
-    file: Path | None
-    demo: bool
-    folders: tuple[Path, ...] = ()
-
-    @property
-    def names_a_source(self) -> bool:
-        return self.demo or self.file is not None or self.connection.given
-
-    @contextmanager
-    def source(self) -> Iterator[Source]:
-        """The source, with progress shown on a terminal for as long as it is in use."""
-        if self.demo or self.file:
-            from pdbaudit.sources.files import SavedFile, demo_site
-
-            saved = SavedFile(self.file) if self.file else demo_site()
-            with Progress(sys.stderr, f"Reading {saved.label or saved.path}"):
-                yield saved
-        else:
-            from pdbaudit.sources.puppetdb.server import Server
-
-            with Progress(sys.stderr, "Asking PuppetDB", quiet=self.connection.debug) as progress:
-                yield Server(self.connection, progress.advance)
-
-    def manifests(self) -> "Manifests | None":
-        folders = self.folders or ((SAMPLE_DATA / "site",) if self.demo else ())
-        if not folders:
-            return None
-        from pdbaudit.puppet.manifests import read_manifests
-
-        return read_manifests(folders)
+def repeating(flag: str, name: str, metavar: str, text: str, kind: Any = str) -> Decorator:
+    text += " May repeat."
+    return click.option(flag, name, type=kind, multiple=True, metavar=metavar, help=text)
 
 
-def _inputs(
-    connection: ConnectionOptions, file: Path | None, demo: bool, folders: tuple[Path, ...] = ()
-) -> Inputs:
-    if demo + (file is not None) + connection.given > 1:
-        raise UsageError("Choose one source: --demo, --from FILE, or a server's settings.")
-    return Inputs(connection, file, demo, folders)
+class _GivenPath(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        # An unset shell variable must not stand for the current folder.
+        if value == "":
+            self.fail("the path is empty.", param, ctx)
+        return super().convert(value, param, ctx)
 
 
-_SOURCE_OPTIONS = (
-    click.option(
-        "--from",
-        "file",
-        type=PATH,
-        metavar="FILE",
-        help="Read a snapshot or a PuppetDB export archive instead of a server.",
-    ),
-    click.option("--demo", is_flag=True, help="Use the demo site that ships with pdbaudit."),
-    connection_options,
-)
-_MANIFESTS = click.option(
-    "--manifests",
-    "folders",
-    type=PATH,
-    multiple=True,
-    metavar="DIR",
-    help="A code directory, control repository, module path or module. May repeat.",
-)
-source_options = grouped("inputs", _inputs, *_SOURCE_OPTIONS)
-input_options = grouped("inputs", _inputs, _MANIFESTS, *_SOURCE_OPTIONS)
+# What reads or writes these explains any fault with them.
+PATH = _GivenPath(readable=False, path_type=Path)
+STANDARD_OUTPUT = Path("-")
 
-
-def _selection(
-    tag: tuple[str, ...],
-    type_: tuple[str, ...],
-    target: tuple[str, ...],
-    node: tuple[str, ...],
-    environment: tuple[str, ...],
-) -> Selection:
-    return Selection(tag, type_, target, node, environment)
-
-
-def _repeating(flag: str, metavar: str, text: str, *name: str) -> Decorator:
-    return click.option(flag, *name, multiple=True, metavar=metavar, help=f"{text} May repeat.")
-
-
-selection_options = grouped(
+selection_options = option_group(
     "selection",
-    _selection,
-    _repeating("--tag", "TAG", "Only exports with this tag, explicit or automatic."),
-    _repeating("--type", "TYPE", "Only exports of this type.", "type_"),
-    _repeating("--target", "FILE", "Only fragments for this concat, by title or path."),
-    _repeating("--node", "NAME", "Only flows from or to this node."),
-    _repeating("--environment", "NAME", "Only flows from or to this environment."),
+    Selection,
+    repeating("--tag", "tags", "TAG", "Only exports with this tag, explicit or automatic."),
+    repeating("--type", "types", "TYPE", "Only exports of this type."),
+    repeating("--target", "targets", "FILE", "Only fragments for this concat, by title or path."),
+    repeating("--node", "nodes", "NAME", "Only flows from or to this node."),
+    repeating("--environment", "environments", "NAME", "Only flows from or to this environment."),
 )
-
 
 # A bare number is in the first.
 _UNITS = ("days", "hours", "minutes", "seconds", "weeks")
@@ -175,8 +102,12 @@ def _policy(
 
 
 _INTENT_OPTIONS = (
-    _repeating("--boundary", "FACT", "A fact that no flow may cross, such as location.dc."),
-    _repeating("--local", "CLASS", "A class or define whose exports describe only their host."),
+    repeating(
+        "--boundary", "boundary", "FACT", "A fact that no flow may cross, such as location.dc."
+    ),
+    repeating(
+        "--local", "local", "CLASS", "A class or define whose exports describe only their host."
+    ),
     click.option("--policy", "policy_file", type=PATH, metavar="FILE", help="A policy, in TOML."),
 )
 _STALE_AFTER = click.option(
@@ -185,8 +116,8 @@ _STALE_AFTER = click.option(
     metavar="TIME",
     help="How far behind the newest a catalog may be, as 3d or 12h.  [default: 3d]",
 )
-intent_options = grouped("policy", _policy, *_INTENT_OPTIONS)
-audit_policy_options = grouped("policy", _policy, *_INTENT_OPTIONS, _STALE_AFTER)
+intent_options = option_group("policy", _policy, *_INTENT_OPTIONS)
+audit_policy_options = option_group("policy", _policy, *_INTENT_OPTIONS, _STALE_AFTER)
 
 
 def _check_names(leaks_only: bool = False) -> tuple[str, ...]:
@@ -213,18 +144,18 @@ def check_options(leaks_only: bool = False) -> Decorator:
     """--check and --skip, which reach the command as `checks`."""
 
     def named(given: tuple[str, ...]) -> set[str]:
-        return {known_check(name, leaks_only) for name in ",".join(given).split(",") if given}
+        names = ",".join(given).split(",") if given else []
+        return {known_check(name, leaks_only) for name in names}
 
     def checks(check: tuple[str, ...], skip: tuple[str, ...]) -> tuple[str, ...]:
         among = _check_names(leaks_only)
         wanted = (named(check) or set(among)) - named(skip)
-        left = tuple(filter(wanted.__contains__, among))
-        if not left:
+        if not wanted:
             raise UsageError("--check and --skip leave no check to run.")
-        return left
+        return tuple(sorted(wanted, key=among.index))
 
     common: dict[str, Any] = {"multiple": True, "metavar": "NAME", "shell_complete": complete_check}
-    return grouped(
+    return option_group(
         "checks",
         checks,
         click.option("--check", **common, help="Report only this check. May repeat."),
@@ -232,17 +163,56 @@ def check_options(leaks_only: bool = False) -> Decorator:
     )
 
 
-def format_option(*extra: str) -> Decorator:
-    return click.option(
+@dataclass(frozen=True)
+class Output:
+    format: str
+    path: Path | None  # None: standard output
+
+    def open(self) -> AbstractContextManager[TextIO]:
+        return destination(self.path)
+
+    @property
+    def hides_remarks(self) -> bool:
+        """CSV has no place for notices and the summary, and nobody may be reading the file."""
+        return self.format != "table" or self.path is not None
+
+
+def chosen_output(output_format: str, output: Path | None) -> Output:
+    refuse_to_replace_an_input("output")
+    return Output(output_format, None if output == STANDARD_OUTPUT else output)
+
+
+def refuse_to_replace_an_input(name: str) -> None:
+    """Raise if the file that this parameter names is also named by another."""
+    ctx = click.get_current_context()
+    output = ctx.params[name]
+    if output is None or not output.is_file():
+        return
+    for parameter in ctx.command.params:
+        # A query's argument may be the path of a file.
+        takes_a_path = isinstance(parameter.type, click.Path) or parameter.name == "text"
+        if parameter.name == name or not takes_a_path:
+            continue
+        value = ctx.params.get(parameter.name or "")
+        if isinstance(value, str | Path) and os.path.exists(value) and output.samefile(value):  # noqa: PTH110
+            raise UsageError(f"Writing {output} would replace a file that this command reads.")
+
+
+def output_options(*extra_formats: str) -> Decorator:
+    format_option = click.option(
         "--format",
         "output_format",
-        type=click.Choice(["table", "csv", "json", *extra], case_sensitive=False),
+        type=click.Choice(["table", "csv", "json", *extra_formats], case_sensitive=False),
         default="table",
         show_default=True,
         help="How to write the results.",
     )
+    return option_group("output", chosen_output, format_option, file_option)
 
 
+file_option = click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help="Write to this file, whole or not at all."
+)
 show_values_option = click.option(
     "--show-values", is_flag=True, help="Show parameter values and fragment text."
 )
@@ -258,3 +228,9 @@ fail_on_option = click.option(
 def warn(*messages: str) -> None:
     for message in messages:
         click.echo(f"pdbaudit: {printable(message)}", err=True)
+
+
+def remark(*texts: str) -> None:
+    """Say on standard error what is no part of the results."""
+    for text in filter(None, texts):
+        click.echo(text, err=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.options import Inputs, source_options
-from pdbaudit.cli.paths import PATH, STANDARD_OUTPUT
+from pdbaudit.cli.inputs import Inputs, source_options
+from pdbaudit.cli.options import PATH, STANDARD_OUTPUT
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
 from pdbaudit.model.needs import Needs

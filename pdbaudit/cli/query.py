@@ -3,16 +3,14 @@
 import re
 import sys
 from functools import partial
-from pathlib import Path
 
 import click
 
-from pdbaudit.cli.connection import connection_options
-from pdbaudit.cli.paths import output_option
+from pdbaudit.cli.inputs import connection_options
+from pdbaudit.cli.options import Output, chosen_output, file_option, option_group, remark
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.text_files import read_standard_input, read_text
 from pdbaudit.common.wording import count
-from pdbaudit.output.destination import destination
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.named_queries import fill, named_queries, named_query
 
@@ -48,16 +46,15 @@ def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[st
     help="How to write the rows.",
 )
 @click.option("--flatten", is_flag=True, help="Use dotted names in JSON too, as in a table or CSV.")
-@output_option
+@option_group("output", chosen_output, file_option)
 @connection_options
 def query(
     text: str | None,
     file: str | None,
     params: tuple[str, ...],
     list_named: bool,
-    output_format: str,
     flatten: bool,
-    output: Path | None,
+    output: Output,
     connection: ConnectionOptions,
 ) -> None:
     """Run any PQL, or a named query.
@@ -72,7 +69,8 @@ def query(
       pdbaudit query --file mine.pql --param node=web1.example.com
     """
     if list_named:
-        _list_named()
+        for name, named in named_queries().items():
+            click.echo("\n  ".join([name, *named.description]))
         return
     pql = _pql(text, file, _values(params))
 
@@ -83,22 +81,15 @@ def query(
     restore = partial(sys.set_int_max_str_digits, sys.get_int_max_str_digits())
     click.get_current_context().call_on_close(restore)
     sys.set_int_max_str_digits(0)
-    flat = flatten or output_format in ("table", "csv")
+    flat = flatten or output.format in ("table", "csv")
     with (
         PuppetDB(load_settings(connection)) as puppetdb,
         whole_answer(puppetdb.rows(pql), flat=flat) as answer,
-        destination(output) as stream,
+        output.open() as stream,
     ):
-        write_rows(stream, answer, output_format)
-    if output_format == "table":
-        click.echo(f"{count(answer.size, 'row')}.", err=True)
-
-
-def _list_named() -> None:
-    for name, named in named_queries().items():
-        click.echo(name)
-        for line in named.description:
-            click.echo(f"  {line}")
+        write_rows(stream, answer, output.format)
+    if output.format == "table":
+        remark(f"{count(answer.size, 'row')}.")
 
 
 def _values(params: tuple[str, ...]) -> dict[str, str]:

@@ -7,20 +7,13 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.auditing import audited
-from pdbaudit.cli.options import (
-    Inputs,
-    audit_policy_options,
-    check_options,
-    fail_on_option,
-    input_options,
-    selection_options,
-    show_values_option,
-    warn,
-)
-from pdbaudit.cli.paths import PATH
+from pdbaudit.cli import options
+from pdbaudit.cli.audit import audited
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import PATH, warn
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
+from pdbaudit.output.terminal import Terminal
 
 STATE = "state.json"
 HISTORY = "history"
@@ -44,24 +37,24 @@ HISTORY = "history"
     metavar="N",
     help="How many runs' dated copies to keep.",
 )
-@selection_options
-@audit_policy_options
-@check_options()
-@fail_on_option
+@options.selection_options
+@options.audit_policy_options
+@options.check_options()
+@options.fail_on_option
 @click.option("--info", is_flag=True, help="Print findings of severity info too.")
-@show_values_option
+@options.show_values_option
 @input_options
 def report(
     directory: Path,
     everything: bool,
     keep: int,
+    fail_on: str,
+    info: bool,
+    show_values: bool,
     inputs: Inputs,
     selection: Selection,
     policy: Policy,
     checks: tuple[str, ...],
-    fail_on: str,
-    info: bool,
-    show_values: bool,
 ) -> None:
     """Audit on a schedule, and print only what changed.
 
@@ -76,12 +69,11 @@ def report(
     """
     from pdbaudit.compare.report import compare
     from pdbaudit.compare.state_file import read_state, write_state
-    from pdbaudit.output import history
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
-    from pdbaudit.output.changes import write_changes
+    from pdbaudit.output.changes import Mail
     from pdbaudit.output.html.page import write_page
     from pdbaudit.output.prometheus import write_metrics
-    from pdbaudit.output.report_folder import locked_folder
+    from pdbaudit.output.report_folder import locked_folder, next_stem, prune
 
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)
@@ -93,7 +85,7 @@ def report(
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
         folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values))
         folder.stage("latest.html", lambda out: write_page(out, changes, show_values))
-        stem = history.next_stem(directory / HISTORY, changes.now)
+        stem = next_stem(directory / HISTORY, changes.now)
         if keep:
             for kind in ("csv", "json", "html"):
                 folder.stage_copy(f"{HISTORY}/{stem}.{kind}", f"latest.{kind}")
@@ -101,18 +93,13 @@ def report(
         folder.stage(STATE, lambda out: write_state(out, changes.state))
 
         # The news goes out first and the state moves last: a fault repeats a mail, never loses one.
-        write_changes(
-            sys.stdout,
-            changes,
-            directory.absolute() / "latest.html",
-            everything=everything,
-            show_info=info or len(checks) == 1,
-            show_values=show_values,
-        )
+        info = info or len(checks) == 1
+        mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values)
+        sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
         sys.stdout.flush()
         folder.publish()
         try:
-            history.prune(directory / HISTORY, keep, stem)
+            prune(directory / HISTORY, keep, stem)
         except OSError as error:
             warn(f"Cannot delete the old report {error.filename}: {error.strerror}.")
     click.get_current_context().exit(1 if changes.fails(fail_on) else 0)

@@ -1,52 +1,27 @@
 """`pdbaudit simulate`."""
 
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from pdbaudit.cli.options import (
-    Inputs,
-    audit_policy_options,
-    fail_on_option,
-    format_option,
-    grouped,
-    input_options,
-)
-from pdbaudit.cli.paths import output_option
+from pdbaudit.cli import options
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import Output, remark, repeating
 from pdbaudit.common.errors import UsageError
 from pdbaudit.model.policy import Policy
-from pdbaudit.output import terminal
-from pdbaudit.output.destination import destination
+from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
     from pdbaudit.change.changes import Change
     from pdbaudit.puppet.manifests import Manifests
 
-
-@dataclass(frozen=True)
-class Question:
-    add: str | None
-    node: tuple[str, ...]
-    environment: tuple[str, ...]
-    inside: str | None
-    place: str | None
-    replacement: str | None
-    make_local: str | None
-
-    def change(self, manifests: "Manifests | None") -> "Change":
-        from pdbaudit.change import changes
-
-        if self.add is not None:
-            return changes.added(self.add, manifests, self.node, self.environment, self.inside)
-        if self.place is not None:
-            return changes.replaced(self.place, self.replacement, manifests)
-        return changes.made_local(self.make_local or "", manifests)
+# The flags are checked before the manifests are read.
+ChangeFinder = Callable[["Manifests | None"], "Change"]
 
 
-def _question(
+def _change_finder(
     add: tuple[str, ...],
     node: tuple[str, ...],
     environment: tuple[str, ...],
@@ -55,7 +30,9 @@ def _question(
     replacement: tuple[str, ...],
     remove: tuple[str, ...],
     make_local: tuple[str, ...],
-) -> Question:
+) -> ChangeFinder:
+    from pdbaudit.change import changes
+
     # Each is taken as a list, so that a second one is refused rather than dropped.
     if len(add + replace + remove + make_local) != 1:
         raise UsageError("Name one change: --add, --replace, --remove or --make-local.")
@@ -63,27 +40,22 @@ def _question(
         raise UsageError("--replace FILE:LINE and --with COLLECTOR go together.")
     if not add and (node or environment or inside):
         raise UsageError("--node, --environment and --class say where --add puts a collector.")
+    if add:
+        return lambda manifests: changes.added(add[0], manifests, node, environment, inside)
+    if replace:
+        return lambda manifests: changes.replaced(replace[0], replacement[0], manifests)
+    if remove:
+        return lambda manifests: changes.replaced(remove[0], None, manifests)
+    return lambda manifests: changes.made_local(make_local[0], manifests)
 
-    def only(given: tuple[str, ...]) -> str | None:
-        return given[0] if given else None
 
-    place = only(replace + remove)
-    return Question(
-        only(add), node, environment, inside, place, only(replacement), only(make_local)
-    )
-
-
-question_options = grouped(
-    "question",
-    _question,
+@click.command()
+@options.option_group(
+    "find_change",
+    _change_finder,
     click.option("--add", multiple=True, metavar="COLLECTOR", help="Try a new collector."),
-    click.option("--node", multiple=True, metavar="NAME", help="Add it on this node. May repeat."),
-    click.option(
-        "--environment",
-        multiple=True,
-        metavar="NAME",
-        help="Add it in this environment. May repeat.",
-    ),
+    repeating("--node", "node", "NAME", "Add it on this node."),
+    repeating("--environment", "environment", "NAME", "Add it in this environment."),
     click.option("--class", "inside", metavar="CLASS", help="Add it to this class."),
     click.option(
         "--replace", multiple=True, metavar="FILE:LINE", help="Try replacing the collector here."
@@ -101,22 +73,16 @@ question_options = grouped(
         help="Try removing the @@ at FILE:LINE, or each one in a class or define.",
     ),
 )
-
-
-@click.command()
-@question_options
 @click.option("--diff", is_flag=True, help="Show how concat files would change, with their text.")
-@audit_policy_options
-@format_option()
-@output_option
-@fail_on_option
+@options.audit_policy_options
+@options.output_options()
+@options.fail_on_option
 @input_options
 def simulate(
-    question: Question,
+    find_change: ChangeFinder,
     diff: bool,
     policy: Policy,
-    output_format: str,
-    output: Path | None,
+    output: Output,
     fail_on: str,
     inputs: Inputs,
 ) -> None:
@@ -134,21 +100,13 @@ def simulate(
     from pdbaudit.change import simulate as simulation
     from pdbaudit.output import simulated
 
-    if diff and output_format == "csv":
+    if diff and output.format == "csv":
         raise UsageError("CSV has no place for --diff. Use --format table or json.")
-    manifests = inputs.manifests()
-    change = question.change(manifests)
+    change = find_change(inputs.manifests)
     with inputs.source() as source:
-        result = simulation.simulate(source, change, manifests, policy, with_diffs=diff)
-    writers = {
-        "table": simulated.write_table,
-        "csv": simulated.write_csv,
-        "json": simulated.write_json,
-    }
-    with destination(output) as stream:
-        writers[output_format](stream, result)
-    if output_format != "table" or output:
-        if notices := simulated.notices(result, terminal.width(sys.stderr)):
-            click.echo(notices, err=True)
-        click.echo(simulated.summary(result), err=True)
+        result = simulation.simulate(source, change, inputs.manifests, policy, with_diffs=diff)
+    with output.open() as stream:
+        simulated.WRITERS[output.format](stream, result)
+    if output.hides_remarks:
+        remark(Terminal(sys.stderr).bullets("Notices", result.caveats), simulated.summary(result))
     click.get_current_context().exit(1 if result.fails(fail_on) else 0)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import click
 
-from pdbaudit.cli.connection import connection_options
+from pdbaudit.cli.inputs import connection_options
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
+from pdbaudit.output.terminal import plain_table
 from pdbaudit.puppet.pql import render
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, Settings, load_settings
 
@@ -26,13 +27,10 @@ def status(connection: ConnectionOptions) -> None:
       pdbaudit status --urls https://puppetdb.example.com:8081 \\
         --cacert ca.pem --cert audit.pem --key audit.key
     """
-    from tabulate import tabulate
-
     from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
     settings = load_settings(connection)
-    rows = [[printable(cell) for cell in row] for row in _described(settings)]
-    click.echo(tabulate(rows, ["setting", "value", "from"], disable_numparse=True) + "\n")
+    click.echo(plain_table(["setting", "value", "from"], _described(settings)) + "\n")
     with PuppetDB(settings) as puppetdb:
         version = puppetdb.version()
         # A proxy or a token's permissions may allow the version and still refuse queries.

@@ -2,10 +2,11 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TextIO
+from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
 
@@ -19,13 +20,23 @@ def _text_cell(text: str, on_terminal: bool) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def write_csv(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(
+    stream: TextIO, columns: Sequence[str], records: Iterable[Mapping[str, Any]], between: str = " "
+) -> None:
     """Write the header, then the rows. None is an empty cell, and numbers stay as they are."""
     on_terminal = stream.isatty()
     writer = csv.writer(stream)
     writer.writerow([_text_cell(column, on_terminal) for column in columns])
-    for row in rows:
+    for record in records:
+        row = [one_cell(record.get(column), between) for column in columns]
         writer.writerow(_text_cell(c, on_terminal) if isinstance(c, str) else c for c in row)
+
+
+def one_cell(value: Any, between: str = " ") -> Any:
+    """A hash as JSON, and a list of words with `between` between them."""
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    return between.join(value) if isinstance(value, list) else value
 
 
 @lru_cache(maxsize=1 << 12)

@@ -1,8 +1,7 @@
 """JSON, written row by row. It is ASCII, so no control character reaches a terminal."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
 
@@ -14,24 +13,18 @@ def member(name: str, value: Any) -> str:
     return f"{dumps(name)}: {dumps(value)}"
 
 
-def write_array(stream: TextIO, objects: Iterable[Sequence[str]], indent: str = "") -> None:
-    """An array with one object on each line. An object is given as its encoded members."""
+def write_array(stream: TextIO, objects: Iterable[str], indent: str = "") -> None:
+    """An array with one encoded object on each line."""
     opening = "["
-    for members in objects:
-        stream.write(f"{opening}\n{indent}  {{{', '.join(members)}}}")
+    for encoded in objects:
+        stream.write(f"{opening}\n{indent}  {encoded}")
         opening = ","
-    stream.write("[]" if opening == "[" else f"\n{indent}]")
+    stream.write("[]\n" if opening == "[" else f"\n{indent}]\n")
 
 
-def members(record: Mapping[str, Any]) -> list[str]:
-    return list(starmap(member, record.items()))
-
-
-def write_members(stream: TextIO, record: Mapping[str, Any], indent: str) -> None:
-    """The start of an object, whose last member is still to come."""
-    stream.writelines(f"{indent}{each},\n" for each in members(record))
-
-
-def write_records(stream: TextIO, records: Iterable[Mapping[str, Any]]) -> None:
-    write_array(stream, map(members, records))
-    stream.write("\n")
+def write_head(stream: TextIO, head: Mapping[str, Any], last: str, indent: str = "") -> None:
+    """The start of an object, up to the name of its last member, whose value is still to come."""
+    stream.write(f"{indent}{{\n")
+    for name, value in head.items():
+        stream.write(f"{indent}  {member(name, value)},\n")
+    stream.write(f"{indent}  {dumps(last)}: ")

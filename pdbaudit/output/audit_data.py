@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 _ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "severity")
 
 
-def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
+def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
     as_csv.write_csv(stream, FINDING_COLUMNS, [])
     for finding in audit.findings:
         # Said on every row, the advice would make up most of the file.
@@ -27,26 +27,24 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool = False) -> 
             write_csv_rows(stream, rows, FINDING_COLUMNS, fault_cells(fault))
 
 
-def write_audit_json(stream: TextIO, audit: Audit, show_values: bool = False) -> None:
+def write_audit_json(stream: TextIO, audit: Audit, show_values: bool) -> None:
     head = {
         "format_version": FORMAT_VERSION,
         "source": audit.fleet.catalogs.origin,
         "checks": audit.checks,
         "audited": audit.totals,
         "counts": audit.severities | {"accepted": len(audit.accepted)},
-        "not_checked": [unchecked_record(each) for each in audit.unchecked],
+        "not_checked": [_unchecked_record(each) for each in audit.unchecked],
         "notices": audit.notices,
     }
-    stream.write("{\n")
-    as_json.write_members(stream, head, indent="  ")
-    stream.write('  "findings": [')
+    as_json.write_head(stream, head, "findings")
+    stream.write("[")
     for number, finding in enumerate(audit.findings):
-        stream.write(",\n    {\n" if number else "\n    {\n")
-        as_json.write_members(stream, _finding_record(finding, show_values), indent=" " * 6)
-        stream.write('      "rows": ')
+        stream.write(",\n" if number else "\n")
+        as_json.write_head(stream, _finding_record(finding, show_values), "rows", indent=" " * 4)
         rows = (json_objects(each.rows, _ROW_KEYS, fault_cells(each)) for each in finding.faults)
         as_json.write_array(stream, chain.from_iterable(rows), indent=" " * 6)
-        stream.write("\n    }")
+        stream.write("    }")
     stream.write("\n  ]\n}\n" if audit.findings else "]\n}\n")
 
 
@@ -76,7 +74,7 @@ def _place_record(fault: Fault, show_values: bool) -> dict[str, Any]:
     }
 
 
-def unchecked_record(gap: Unchecked) -> dict[str, Any]:
+def _unchecked_record(gap: Unchecked) -> dict[str, Any]:
     return {
         "check": gap.check,
         "reason": gap.reason,

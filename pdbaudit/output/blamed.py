@@ -5,11 +5,10 @@ from itertools import groupby
 from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
-from pdbaudit.common.wrapping import paragraph
-from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.terminal import paint
+from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.names import host_name, short_path
-from pdbaudit.views.blame import BlamedFile, Part
+from pdbaudit.views.blame import BlamedFile
 
 COLUMNS = ("line", "text", "host", "declared_at", "fragment", "inside", "collected", "note")
 
@@ -18,9 +17,9 @@ def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
     if output_format == "plain":
         stream.write(printable(file.text, keep="\n\t") if stream.isatty() else file.text)
     elif output_format == "json":
-        as_json.write_records(stream, _records(file))
+        as_json.write_array(stream, map(as_json.dumps, _records(file)))
     elif output_format == "csv":
-        as_csv.write_csv(stream, COLUMNS, (list(record.values()) for record in _records(file)))
+        as_csv.write_csv(stream, COLUMNS, _records(file))
     else:
         _write_table(stream, file)
 
@@ -32,26 +31,22 @@ def _records(file: BlamedFile) -> Iterator[dict[str, Any]]:
 
 
 def _write_table(stream: TextIO, file: BlamedFile) -> None:
-    width = terminal.width(stream)
-    stream.write(paint(printable(f"{file.path} on {file.node}"), "bold", stream) + "\n")
+    terminal = Terminal(stream)
+    stream.write(terminal.paint(printable(f"{file.path} on {file.node}"), "bold") + "\n")
     if file.not_joined:
-        stream.write(paragraph(f"Note: {file.not_joined}.", width) + "\n")
+        stream.write(terminal.paragraph(f"Note: {file.not_joined}.") + "\n")
     hosts = {part.host: printable(host_name(part.host) or "?") for part in file.parts}
     if len(set(hosts.values())) < len(hosts):
         hosts = {host: printable(host or "?") for host in hosts}
-    places = {part.declared_at: _place(part) for part in file.parts}
+    places = {part.declared_at: printable(short_path(part.declared_at)) for part in file.parts}
     host_width = max(map(len, hosts.values()), default=0)
     place_width = max(map(len, places.values()), default=0)
     digits = len(str(file.text.count("\n") + 1))
     for part, lines in groupby(file.lines(), key=lambda line: line[2]):
         origin = f"{hosts[part.host]:{host_width}}  {places[part.declared_at]:{place_width}}"
-        origin = paint(origin, "warning" if part.collected else "faint", stream)
+        origin = terminal.paint(origin, "warning" if part.collected else "faint")
         for number, text, _ in lines:
             shown = printable(text.removesuffix("\n"), keep="\t")
             stream.write(f"{origin}  {number or '?':>{digits}}| {shown}".rstrip(" ") + "\n")
         if part.note:
-            stream.write(paragraph(printable(part.note), width, "  ^ ") + "\n")
-
-
-def _place(part: Part) -> str:
-    return printable(short_path(part.declared_at))
+            stream.write(terminal.paragraph(part.note, "  ^ ") + "\n")

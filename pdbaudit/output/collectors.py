@@ -5,10 +5,8 @@ from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
-from pdbaudit.common.wrapping import paragraph
-from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import labelled
-from pdbaudit.output.terminal import paint
+from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.terminal import Terminal, blocks
 from pdbaudit.views.collectors import CollectorUse, ListedCollector
 
 _CODE_COLUMNS = (
@@ -32,27 +30,19 @@ def write_collectors(
 ) -> None:
     columns = _CODE_COLUMNS + (_USE_COLUMNS if with_use else ())
     columns += ("resolved",) if with_use and show_values else ()
-    records = [_picked(_record(entry), columns) for entry in entries]
+    records = (_record(entry, columns) for entry in entries)
     if output_format == "json":
-        as_json.write_records(stream, records)
+        as_json.write_array(stream, map(as_json.dumps, records))
     elif output_format == "csv":
-        as_csv.write_csv(stream, columns, map(_csv_row, records))
+        as_csv.write_csv(stream, columns, records, between="; ")
     else:
-        blocks = [_block(stream, entry, show_values) for entry in entries]
-        stream.write("\n\n".join([*blocks, summary(entries)]) + "\n")
+        described = [_block(Terminal(stream), entry, show_values) for entry in entries]
+        stream.write(blocks(*described, _summary(entries)) + "\n")
 
 
-def _picked(record: dict[str, Any], columns: Sequence[str]) -> dict[str, Any]:
-    return {name: record[name] for name in columns}
-
-
-def _csv_row(record: dict[str, Any]) -> list[object]:
-    return ["; ".join(value) if isinstance(value, list) else value for value in record.values()]
-
-
-def _record(entry: ListedCollector) -> dict[str, Any]:
+def _record(entry: ListedCollector, columns: Sequence[str]) -> dict[str, Any]:
     collector = entry.collector
-    return {
+    cells = {
         "collector_at": collector.at,
         "type": collector.type,
         "collector": collector.text,
@@ -63,10 +53,11 @@ def _record(entry: ListedCollector) -> dict[str, Any]:
         "breadth": entry.breadth,
         **(vars(entry.use) if entry.use else {}),
     }
+    return {column: cells[column] for column in columns}
 
 
-def _block(stream: TextIO, entry: ListedCollector, show_values: bool) -> str:
-    width, record = terminal.width(stream), _record(entry)
+def _block(terminal: Terminal, entry: ListedCollector, show_values: bool) -> str:
+    record = _record(entry, _CODE_COLUMNS)
     facts = {
         "in": ", ".join([record["container"], *record["conditions"]]),
         "overrides": ", ".join(record["overrides"]),
@@ -75,10 +66,9 @@ def _block(stream: TextIO, entry: ListedCollector, show_values: bool) -> str:
     if use := entry.use:
         facts |= {"runs on": _runs_on(use), "takes": _takes(use), "unknown": some(use.unknown)}
         facts["asks for"] = some(use.resolved) if show_values else ""
-    lines = [paint(printable(record["collector_at"]), "bold", stream)]
-    lines.append(paragraph(printable(record["collector"]), width, "  ", "    "))
-    lines += (labelled(label, printable(text), width) for label, text in facts.items() if text)
-    return "\n".join(lines)
+    heading = terminal.paint(printable(record["collector_at"]), "bold")
+    code = terminal.paragraph(record["collector"], "  ", "    ")
+    return "\n".join([heading, code, *terminal.facts(facts)])
 
 
 def _runs_on(use: CollectorUse) -> str:
@@ -98,7 +88,7 @@ def _takes(use: CollectorUse) -> str:
     return f"{', and '.join(parts)}: {some(use.takes)}"
 
 
-def summary(entries: Sequence[ListedCollector]) -> str:
+def _summary(entries: Sequence[ListedCollector]) -> str:
     if not entries:
         return "No exported collectors."
     broad = sum(bool(entry.breadth) for entry in entries)

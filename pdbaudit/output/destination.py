@@ -1,7 +1,7 @@
 """Standard output, or a file that appears whole or not at all."""
 
 import os
-import stat
+import shutil
 import sys
 import uuid
 from collections.abc import Iterator
@@ -21,13 +21,20 @@ def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iter
 
     A private file is for its owner alone. A new one never takes the place of another.
     """
-    try:
+    with writing(path):
         if path.parent in _DESCRIPTORS or (path.exists() and not path.is_file()):
             # A rename would replace the device or pipe itself, or the log behind /dev/stdout.
             with path.open("ab") as stream:
                 yield stream
         else:
             yield from _replace(path.resolve(), private, new)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A fault in here is reported as one with this path."""
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -41,7 +48,7 @@ def _replace(path: Path, private: bool, new: bool) -> Iterator[BinaryIO]:
         descriptor = os.open(partial, flags, 0o600 if private else 0o666)
         try:
             if path.exists() and not private:
-                partial.chmod(stat.S_IMODE(path.stat().st_mode))
+                shutil.copymode(path, partial)
             with open(descriptor, "wb", closefd=False) as stream:
                 yield stream
             os.fsync(descriptor)

@@ -19,13 +19,11 @@ def write_csv_rows(
         stream.write(start + (end + start).join(receivers) + end)
 
 
-def json_objects(
-    flows: Flows, keys: Sequence[str], constant: Mapping[str, str]
-) -> Iterator[list[str]]:
+def json_objects(flows: Flows, keys: Sequence[str], constant: Mapping[str, str]) -> Iterator[str]:
     for before, receivers, after in _runs(flows, keys, as_json.member, constant):
         start, end = ", ".join(before), ", ".join(after)
         for receiver in receivers:
-            yield [start, receiver, end]
+            yield f"{{{start}, {receiver}, {end}}}"
 
 
 def _runs(

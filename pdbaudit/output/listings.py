@@ -1,24 +1,19 @@
 """The lists of exports and of flows."""
 
-import json
 from itertools import islice
 from typing import Any, TextIO
 
-from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.common.wrapping import paragraph
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
-from pdbaudit.output import as_csv, as_json, terminal
+from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
-from pdbaudit.output.layout import labelled, table
-from pdbaudit.output.terminal import paint
+from pdbaudit.output.terminal import Terminal
 from pdbaudit.views.excerpts import collectors_by_place, first_spreads, short_names
-from pdbaudit.views.exports import export_columns, export_record
-from pdbaudit.views.rows import FLOW_COLUMNS, origin_cells
+from pdbaudit.views.rows import FLOW_COLUMNS, export_columns, export_record, origin_cells
 
 MOST_GROUPS = 40
 MOST_ROWS = 12
@@ -29,18 +24,11 @@ def write_exports(
 ) -> None:
     records = (export_record(fleet, export, show_values) for export in exports)
     if output_format == "json":
-        as_json.write_records(stream, records)
+        as_json.write_array(stream, map(as_json.dumps, records))
     elif output_format == "csv":
-        rows = (list(map(_flat, record.values())) for record in records)
-        as_csv.write_csv(stream, export_columns(show_values), rows)
+        as_csv.write_csv(stream, export_columns(show_values), records)
     else:
         _write_exports_table(stream, fleet, exports, show_values)
-
-
-def _flat(value: Any) -> Any:
-    if isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False)
-    return " ".join(value) if isinstance(value, list) else value
 
 
 def _write_exports_table(
@@ -51,12 +39,11 @@ def _write_exports_table(
         body, details = [], []
         for export in members[:MOST_ROWS]:
             record = export_record(fleet, export, show_values)
-            tags, receivers = _flat(record["tags"]), record["receivers"]
-            body.append(
-                [export.title, names[export.node], tags, receivers, record["self_collected"]]
-            )
+            row = [export.title, names[export.node], " ".join(record["tags"])]
+            body.append([*row, record["receivers"], record["self_collected"]])
             if show_values:
-                details.append(("parameters", f"{export.title}: {_flat(record['parameters'])}"))
+                parameters = as_csv.one_cell(record["parameters"])
+                details.append(("parameters", f"{export.title}: {parameters}"))
         headers = ["title", "from", "tags", "receivers", "self"]
         _write_group(stream, family, details, headers, body, len(members))
     _write_total(stream, count(len(exports), "export"), len(groups))
@@ -65,7 +52,6 @@ def _write_exports_table(
 def write_flows(stream: TextIO, fleet: Fleet, selected: SelectedPart, output_format: str) -> None:
     if output_format == "json":
         as_json.write_array(stream, json_objects(selected.flows(), FLOW_COLUMNS, {}))
-        stream.write("\n")
     elif output_format == "csv":
         as_csv.write_csv(stream, FLOW_COLUMNS, [])
         write_csv_rows(stream, selected.flows(), FLOW_COLUMNS, {})
@@ -75,10 +61,9 @@ def write_flows(stream: TextIO, fleet: Fleet, selected: SelectedPart, output_for
 
 def _write_flows_table(stream: TextIO, fleet: Fleet, selected: SelectedPart) -> None:
     names = short_names(fleet.nodes)
-    groups: list[tuple[Family | None, Flows]] = (
-        [(None, selected.untraced)] if selected.untraced else []
-    )
-    groups += selected.traced.by_family()
+    groups: list[tuple[Family | None, Flows]] = list(selected.traced.by_family())
+    if selected.untraced:
+        groups.insert(0, (None, selected.untraced))
     for family, flows in groups[:MOST_GROUPS]:
         spreads, total = first_spreads(flows, names, MOST_ROWS)
         body = []
@@ -103,14 +88,14 @@ def _write_group(
     body: list[list[Any]],
     total: int,
 ) -> None:
-    width = terminal.width(stream)
+    terminal = Terminal(stream)
     heading = "Copies that cannot be traced to one export"
     if family:
         heading = family.heading + (f", for {family.target}" if family.target else "")
         details = [("exported at", str(family.location)), *details]
-    lines = [paint(paragraph(printable(heading), width), "bold", stream)]
-    lines += (labelled(label, printable(text), width) for label, text in details)
-    lines += ["", table(headers, body, width, indent=2)]
+    lines = [terminal.paint(terminal.paragraph(heading), "bold")]
+    lines += (terminal.labelled(label, text) for label, text in details)
+    lines += ["", terminal.table(headers, body)]
     if total > len(body):
         lines.append(f"  ... and {total - len(body):,} more; --format csv lists them.")
     stream.write("\n".join(lines) + "\n\n")
@@ -120,4 +105,4 @@ def _write_total(stream: TextIO, total: str, groups: int) -> None:
     text = f"{total} in {count(groups, 'family', 'families')}."
     if groups > MOST_GROUPS:
         text += f" The first {MOST_GROUPS} are shown; --format csv lists them all."
-    stream.write(paragraph(text, terminal.width(stream)) + "\n")
+    stream.write(Terminal(stream).paragraph(text) + "\n")

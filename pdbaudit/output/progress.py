@@ -5,7 +5,7 @@ import time
 from typing import Self, TextIO
 
 from pdbaudit.common.escaping import printable
-from pdbaudit.output.terminal import width
+from pdbaudit.output.terminal import Terminal
 
 PATIENCE = 1.0
 _TICK = 0.25
@@ -37,7 +37,7 @@ class Progress:
         while not self._done.wait(pause):
             rows = f", {self._rows:,} rows" if self._rows else ""
             line = f"{self._activity}: {time.monotonic() - started:.0f} s{rows}"
-            line = line[1 - width(self._stream) :]
+            line = line[1 - Terminal(self._stream).width :]
             print(f"\r{line}", end="", file=self._stream, flush=True)
             pause = _TICK
         if line:

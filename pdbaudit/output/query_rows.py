@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TextIO
 
-from tabulate import tabulate
-
-from pdbaudit.common.escaping import printable
 from pdbaudit.output.as_csv import write_csv
+from pdbaudit.output.as_json import write_array
+from pdbaudit.output.terminal import plain_table
 
 Row = dict[str, Any]
 _IN_MEMORY = 1 << 24
@@ -58,29 +57,23 @@ def _segment(key: str) -> str:
 
 
 def write_rows(stream: TextIO, answer: Answer, output_format: str) -> None:
-    if output_format in ("json", "jsonl"):
-        _write_json(stream, answer, as_array=output_format == "json")
+    encode = json.JSONEncoder(ensure_ascii=stream.isatty()).encode
+    if output_format == "json":
+        write_array(stream, map(encode, answer))
+    elif output_format == "jsonl":
+        stream.writelines(f"{encode(row)}\n" for row in answer)
+    elif answer.size and output_format == "csv":
+        write_csv(stream, answer.columns, (_cells(row, answer.columns) for row in answer))
     elif answer.size:
-        cells = ([_cell(row.get(column)) for column in answer.columns] for row in answer)
-        (write_csv if output_format == "csv" else _write_table)(stream, answer.columns, cells)
+        rows = (map(str, _cells(row, answer.columns).values()) for row in answer)
+        stream.write(plain_table(answer.columns, rows) + "\n")
 
 
-def _cell(value: Any) -> object:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else value
-
-
-def _write_table(stream: TextIO, columns: list[str], rows: Iterable[list[object]]) -> None:
-    body = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
-    # Otherwise tabulate would print the order '01' as 1.
-    table = tabulate(body, [printable(column) for column in columns], disable_numparse=True)
-    stream.write(f"{table}\n")
-
-
-def _write_json(stream: TextIO, answer: Answer, as_array: bool) -> None:
-    lines = map(json.JSONEncoder(ensure_ascii=stream.isatty()).encode, answer)
-    if not as_array:
-        stream.writelines(f"{line}\n" for line in lines)
-        return
-    stream.write("[")
-    stream.writelines(f"{',' if index else ''}\n  {line}" for index, line in enumerate(lines))
-    stream.write("\n]\n" if answer.size else "]\n")
+def _cells(row: Row, columns: list[str]) -> Row:
+    cells: Row = dict.fromkeys(columns, "")
+    for column, value in row.items():
+        if isinstance(value, bool | list | dict):
+            cells[column] = json.dumps(value, ensure_ascii=False)
+        elif value is not None:
+            cells[column] = value
+    return cells

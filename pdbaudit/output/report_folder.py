@@ -2,16 +2,20 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.output.destination import writing
 
 LOCK = ".pdbaudit-lock"
 STAGING = ".pdbaudit-staging"
+_DATED = re.compile(r"pdbaudit-(\d{8}T\d{6}Z)(?:-(\d+))?\.(?:csv|json|html)")
 
 
 class Folder:
@@ -23,9 +27,9 @@ class Folder:
         """Write a file to the disk, where nothing reads it until `publish`."""
         target = self.path / name
         staged = self.path / STAGING / target.name
-        with _writing(target.parent):
+        with writing(target.parent):
             target.parent.mkdir(exist_ok=True)
-        with _writing(target):
+        with writing(target):
             if target.is_dir():
                 raise CannotAuditError(f"Cannot write {target}: it is a directory.")
             with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as out:
@@ -49,21 +53,20 @@ class Folder:
     def publish(self) -> None:
         """Put the files in place, in the order in which they were staged."""
         for target, staged in self._staged.items():
-            with _writing(target):
+            with writing(target):
                 staged.replace(target)
-        self._staged.clear()
 
 
 @contextmanager
 def locked_folder(path: Path) -> Iterator[Folder]:
     """The kernel holds the lock, so a run that is killed leaves none behind."""
-    with _writing(path):
+    with writing(path):
         if path.exists() and not path.is_dir():
             raise CannotAuditError(f"{path} is not a directory. Give --dir a directory.")
         path.mkdir(parents=True, exist_ok=True)
         lock = (path / LOCK).open("a")
     with lock:
-        with _writing(path):
+        with writing(path):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -79,9 +82,25 @@ def locked_folder(path: Path) -> Iterator[Folder]:
             shutil.rmtree(path / STAGING, ignore_errors=True)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise CannotAuditError(f"Cannot write {path}: {error.strerror or error}.") from error
+def next_stem(folder: Path, now: datetime) -> str:
+    """The name of this run's dated copies. Later runs within one second are numbered from 2."""
+    stamp = f"{now:%Y%m%dT%H%M%SZ}"
+    last = max((number for second, number in _runs(folder) if second == stamp), default=0)
+    return f"pdbaudit-{stamp}-{last + 1}" if last else f"pdbaudit-{stamp}"
+
+
+def prune(folder: Path, keep: int, newest: str) -> None:
+    """Keep the files of `keep` runs. `newest` is one of them even if the clock was set back."""
+    runs = _runs(folder)
+    order = sorted(runs, key=lambda run: (runs[run][0].stem == newest, run), reverse=True)
+    for run in order[keep:]:
+        for path in runs[run]:
+            path.unlink()
+
+
+def _runs(folder: Path) -> dict[tuple[str, int], list[Path]]:
+    runs: dict[tuple[str, int], list[Path]] = {}
+    for path in folder.glob("pdbaudit-*"):
+        if (found := _DATED.fullmatch(path.name)) and path.is_file() and not path.is_symlink():
+            runs.setdefault((found[1], int(found[2] or 1)), []).append(path)
+    return runs

@@ -1,8 +1,7 @@
 """A simulation as a table, CSV or JSON."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, TextIO
 
 from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, MAY_LOSE
@@ -10,14 +9,12 @@ from pdbaudit.change.simulate import Simulation
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.common.wrapping import paragraph
 from pdbaudit.compare.findings import FindingShift
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.flows import Flows
-from pdbaudit.output import as_csv, as_json, terminal
-from pdbaudit.output.layout import table
-from pdbaudit.output.terminal import paint
+from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.terminal import Terminal, blocks
 from pdbaudit.views.excerpts import short_names
 from pdbaudit.views.rows import NO_ORIGIN, origin_cells
 
@@ -70,8 +67,7 @@ def write_csv(stream: TextIO, simulation: Simulation) -> None:
         for row in node_rows(simulation):
             yield row | {"own": str(row["own"]).lower()}
 
-    columns = (*COLUMNS, *FINDING_COLUMNS)
-    as_csv.write_csv(stream, columns, (list(map(each.get, columns)) for each in records()))
+    as_csv.write_csv(stream, (*COLUMNS, *FINDING_COLUMNS), records())
 
 
 def write_json(stream: TextIO, simulation: Simulation) -> None:
@@ -88,11 +84,9 @@ def write_json(stream: TextIO, simulation: Simulation) -> None:
             {"path": path, "nodes": certnames(nodes), "diff": text}
             for path, nodes, text in simulation.diffs
         ]
-    stream.write("{\n")
-    as_json.write_members(stream, head, indent="  ")
-    stream.write('  "rows": ')
-    as_json.write_array(stream, map(as_json.members, node_rows(simulation)), indent="  ")
-    stream.write("\n}\n")
+    as_json.write_head(stream, head, "rows")
+    as_json.write_array(stream, map(as_json.dumps, node_rows(simulation)), indent="  ")
+    stream.write("}\n")
 
 
 def _shift_record(shift: FindingShift) -> dict[str, Any]:
@@ -110,34 +104,36 @@ def _shift_record(shift: FindingShift) -> dict[str, Any]:
 
 
 def write_table(stream: TextIO, simulation: Simulation) -> None:
-    width = terminal.width(stream)
-    parts = [
-        paragraph(printable(simulation.description), width),
-        _stops(simulation, width),
-        _nodes(simulation, width),
-        _findings(simulation.shifts, width),
-        *_diffs(stream, simulation),
-        notices(simulation, width),
-        paragraph(summary(simulation), width),
-    ]
-    stream.write("\n\n".join(filter(None, parts)) + "\n")
+    terminal, names = Terminal(stream), short_names(simulation.fleet.nodes)
+    text = blocks(
+        terminal.paragraph(simulation.description),
+        _stops(terminal, simulation, names),
+        _nodes(terminal, simulation, names),
+        _findings(terminal, simulation.shifts),
+        *_diffs(terminal, simulation, names),
+        terminal.bullets("Notices", simulation.caveats),
+        terminal.paragraph(summary(simulation)),
+    )
+    stream.write(text + "\n")
 
 
-def _stops(simulation: Simulation, width: int) -> str:
-    names, nodes = short_names(simulation.fleet.nodes), defaultdict(list)
-    for stop in simulation.stops:
-        nodes[stop.certain, stop.reason].append(names[stop.node])
-    lines = []
-    for (certain, reason), on in islice(nodes.items(), MOST_NODES):
-        text = f"{some(on)} {'would' if certain else 'may'} stop: {reason}."
-        lines.append(paragraph(printable(text), width, "  - "))
-    if len(nodes) > MOST_NODES:
-        lines.append(f"  ... and {len(nodes) - MOST_NODES:,} more; --format csv lists them.")
-    return "\n".join(["Compiles that fail", *lines]) if lines else ""
+WRITERS = {"table": write_table, "csv": write_csv, "json": write_json}
 
 
-def _nodes(simulation: Simulation, width: int) -> str:
-    names, nodes, body = short_names(simulation.fleet.nodes), _receivers(simulation), []
+def _stops(terminal: Terminal, simulation: Simulation, names: dict[Node, str]) -> str:
+    alike = grouped(simulation.stops, lambda stop: (stop.certain, stop.reason))
+    causes = []
+    for (certain, reason), stops in alike.items():
+        nodes = some(stops, shown=lambda stop: names[stop.node])
+        causes.append(f"{nodes} {'would' if certain else 'may'} stop: {reason}.")
+    text = terminal.bullets("Compiles that fail", causes[:MOST_NODES])
+    if len(causes) > MOST_NODES:
+        text += f"\n  ... and {len(causes) - MOST_NODES:,} more; --format csv lists them."
+    return text
+
+
+def _nodes(terminal: Terminal, simulation: Simulation, names: dict[Node, str]) -> str:
+    nodes, body = _receivers(simulation), []
     for node in nodes[:MOST_NODES]:
         name = names[node]
         for kind, alike in grouped(_changes(simulation), lambda change: change[0]).items():
@@ -147,39 +143,32 @@ def _nodes(simulation: Simulation, width: int) -> str:
                     titles = some(list(part.origin), MOST_ITEMS, shown=lambda each: each.title)
                     body.append([name, kind + suffix, len(part), titles])
                     name = ""
-    text = table(["node", "change", "count", "titles"], body, width, indent=2) if body else ""
+    text = terminal.table(["node", "change", "count", "titles"], body) if body else ""
     if (more := len(nodes) - MOST_NODES) > 0:
         text += f"\n  ... and {count(more, 'more node')}; --format csv lists them."
     return text
 
 
-def _findings(shifts: list[FindingShift], width: int) -> str:
+def _findings(terminal: Terminal, shifts: list[FindingShift]) -> str:
     lines = []
     for shift in sorted(shifts, key=lambda each: not each.is_worse):
         finding = shift.finding
         text = f"{finding.severity}  {finding.check}  {finding.message}"
         if shift.before and shift.after and shift.before != shift.after:
             text += f" (from {shift.before:,} rows to {shift.after:,})"
-        lines.append(paragraph(printable(text), width, f"  {shift.verb}".ljust(11)))
+        lines.append(terminal.paragraph(text, f"  {shift.verb}".ljust(11)))
     return "\n".join(["Findings", *lines]) if lines else ""
 
 
-def _diffs(stream: TextIO, simulation: Simulation) -> Iterator[str]:
+def _diffs(terminal: Terminal, simulation: Simulation, names: dict[Node, str]) -> Iterator[str]:
     if simulation.diffs == []:
         yield "No concat file would change."
-    names = short_names(simulation.fleet.nodes)
-    for path, nodes, text in (simulation.diffs or [])[:MOST_NODES]:
-        heading = printable(f"{path} on {some(names[node] for node in nodes)}")
-        yield (
-            paint(heading, "bold", stream) + "\n" + printable(text, keep="\n\t").removesuffix("\n")
-        )
-    if (more := len(simulation.diffs or []) - MOST_NODES) > 0:
+    diffs = simulation.diffs or []
+    for path, nodes, text in diffs[:MOST_NODES]:
+        heading = terminal.paint(printable(f"{path} on {some(map(names.get, nodes))}"), "bold")
+        yield heading + "\n" + printable(text, keep="\n\t").removesuffix("\n")
+    if (more := len(diffs) - MOST_NODES) > 0:
         yield f"... and {count(more, 'more diff')}; --format json has them all."
-
-
-def notices(simulation: Simulation, width: int) -> str:
-    lines = [paragraph(printable(each), width, "  - ") for each in simulation.caveats]
-    return "\n".join(["Notices", *lines]) if lines else ""
 
 
 def summary(simulation: Simulation) -> str:

@@ -43,7 +43,9 @@ def selected_collectors(manifests: Manifests, types: tuple[str, ...]) -> list[Co
     return [each for each in exported if Selection(types=types).takes_type(each.type)]
 
 
-def listed(manifests: Manifests, collector: Collector, fleet: "Fleet | None") -> ListedCollector:
+def describe_collector(
+    manifests: Manifests, collector: Collector, fleet: "Fleet | None"
+) -> ListedCollector:
     if fleet is None:
         return ListedCollector(collector, breadth(collector, manifests))
     return ListedCollector(collector, fleet.collectors.breadth(collector), _use(fleet, collector))

@@ -1,5 +1,10 @@
-"""Flows and findings as rows of text, made only while they are written."""
+"""Exports, flows and findings as rows, made only while they are written."""
 
+import json
+from typing import Any
+
+from pdbaudit.common.verdict import MAYBE, NO, YES
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export, Site
 from pdbaudit.model.findings import Fault, Finding
@@ -12,6 +17,11 @@ FINDING_COLUMNS = (
     *("id", "check", "severity", "type", "title", "exporter", "receiver", "exported_at"),
     *("collected_in", "collector_at", "message", "collector", "evidence", "fix"),
 )
+EXPORT_COLUMNS = (
+    *("type", "title", "exporter", "environment", "exported_at", "declared_in", "target"),
+    *("tags", "receivers", "self_collected"),
+)
+_SELF_COLLECTED = {YES: "certain", MAYBE: "presumed", NO: "no"}
 NO_ORIGIN = dict.fromkeys(("type", "title", "exporter", "exported_at", "provenance"), "")
 
 
@@ -53,3 +63,21 @@ def fault_cells(fault: Fault) -> dict[str, str]:
 
 def advice_cells(finding: Finding, show_values: bool) -> dict[str, str]:
     return {"evidence": "; ".join(finding.all_evidence(show_values)), "fix": finding.fix}
+
+
+def export_columns(show_values: bool) -> list[str]:
+    return [*EXPORT_COLUMNS, "parameters"] if show_values else list(EXPORT_COLUMNS)
+
+
+def export_record(fleet: Fleet, export: Export, show_values: bool) -> dict[str, Any]:
+    cells: dict[str, Any] = origin_cells(export) | {
+        "environment": export.node.environment or "",
+        "declared_in": export.family.declared_in,
+        "target": export.family.target or min(fleet.concats.targets(export), default=""),
+        "tags": sorted(export.explicit_tags),
+        "receivers": len(fleet.trail.of_export(export)),
+        "self_collected": _SELF_COLLECTED[fleet.self_collection(export)],
+    }
+    if show_values:
+        cells["parameters"] = json.loads(json.dumps(export.parameters, sort_keys=True))
+    return {column: cells[column] for column in export_columns(show_values)}

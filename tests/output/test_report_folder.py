@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pdbaudit.output import history
+from pdbaudit.output.report_folder import next_stem, prune
 from tests.support.machine import pdbaudit
 from tests.support.reports import LEAKS, SILENT, Keys, headline
 
@@ -62,9 +62,9 @@ def test_retention_deletes_only_its_own_oldest_files(reports):
 def test_runs_in_one_second_keep_their_order_and_the_newest_outlives_a_wrong_clock(tmp_path):
     (tmp_path / "pdbaudit-20990101T000000Z.csv").touch()
     for _ in range(11):
-        stem = history.next_stem(tmp_path, datetime(2026, 1, 1, tzinfo=UTC))
+        stem = next_stem(tmp_path, datetime(2026, 1, 1, tzinfo=UTC))
         (tmp_path / f"{stem}.csv").touch()
-        history.prune(tmp_path, 1, stem)
+        prune(tmp_path, 1, stem)
     assert [path.name for path in tmp_path.iterdir()] == ["pdbaudit-20260101T000000Z-11.csv"]
 
 

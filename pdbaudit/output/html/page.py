@@ -23,7 +23,7 @@ MOST_LISTED = 300
 LONGEST_TEXT = 4_000
 
 
-def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False) -> None:
+def write_page(stream: TextIO, comparison: Comparison, show_values: bool) -> None:
     audit = comparison.audit
     style, script = _asset("report.css"), _asset("report.js")
     policy = (
@@ -36,22 +36,21 @@ def write_page(stream: TextIO, comparison: Comparison, show_values: bool = False
     )
     shown = cards(audit.fleet, ordered, show_values)
     routes = diagram.routes_of(audit)
-    stream.writelines(
-        _template().generate(
-            security_policy=Markup(policy),
-            style=Markup(style),
-            script=Markup(script),
-            comparison=comparison,
-            audit=audit,
-            selection=list(_as_flags(audit.selected.selection)),
-            cards=shown,
-            on_page={card.open.finding.id for card in shown},
-            routes=routes,
-            diagram=diagram.diagram_of(routes),
-            columns=(diagram.SENDERS, diagram.CARGO, diagram.COLLECTORS),
-            most=MOST_LISTED,
-        )
+    page = _template().generate(
+        security_policy=Markup(policy),
+        style=Markup(style),
+        script=Markup(script),
+        comparison=comparison,
+        audit=audit,
+        selection=list(_as_flags(audit.selected.selection)),
+        cards=shown,
+        on_page={card.open.finding.id for card in shown},
+        routes=routes,
+        diagram=diagram.diagram_of(routes),
+        columns=(diagram.SENDERS, diagram.CARGO, diagram.COLLECTORS),
+        most=MOST_LISTED,
     )
+    stream.writelines(page)
 
 
 def _as_flags(selection: Selection) -> Iterator[str]:
@@ -62,10 +61,6 @@ def _as_flags(selection: Selection) -> Iterator[str]:
 
 @cache
 def _template() -> Template:
-    return _environment().from_string(_asset("report.html"))
-
-
-def _environment() -> Environment:
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -82,7 +77,7 @@ def _environment() -> Environment:
         fitted=_fitted,
         number="{:,}".format,
     )
-    return environment
+    return environment.from_string(_asset("report.html"))
 
 
 def _readable(value: object) -> object:

@@ -1,0 +1,120 @@
+"""`pdbaudit exports`, `flows` and `collectors`: each lists a part of the fleet."""
+
+import click
+
+from pdbaudit.cli import options
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import Output, warn
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.wording import count
+from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import Selection
+
+BREADTHS = ("empty", "target-only", "automatic-tag")
+
+
+@click.command()
+@options.selection_options
+@options.output_options()
+@options.show_values_option
+@input_options
+def exports(selection: Selection, output: Output, show_values: bool, inputs: Inputs) -> None:
+    """List what is exported, and how many nodes take it.
+
+    \b
+    Examples:
+      pdbaudit exports --demo
+      pdbaudit exports --type sshkey --environment staging
+      pdbaudit exports --tag daemon.conf --show-values --format json
+    """
+    from pdbaudit.fleet.selected import SelectedPart
+    from pdbaudit.output.listings import write_exports
+
+    fleet = inputs.fleet(Needs(selection))
+    listed = SelectedPart(fleet, selection).listed_exports()
+    with output.open() as stream:
+        write_exports(stream, fleet, listed, output.format, show_values)
+    warn(*(notice.text for notice in fleet.notices))
+
+
+@click.command()
+@options.selection_options
+@options.output_options()
+@input_options
+def flows(selection: Selection, output: Output, inputs: Inputs) -> None:
+    """List who received what from whom.
+
+    \b
+    Examples:
+      pdbaudit flows --demo
+      pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
+      pdbaudit flows --target /etc/daemon/config --format csv
+    """
+    from pdbaudit.fleet.selected import SelectedPart
+    from pdbaudit.output.listings import write_flows
+
+    fleet = inputs.fleet(Needs(selection, fragments=bool(selection.targets)))
+    selected = SelectedPart(fleet, selection)
+    with output.open() as stream:
+        write_flows(stream, fleet, selected, output.format)
+    if not fleet.catalogs.has_edges:
+        warn("PuppetDB stores no edges, so the collecting classes are unknown.")
+    warn(*(notice.text for notice in fleet.notices))
+
+
+@click.command()
+@options.repeating("--type", "types", "TYPE", "Only collectors of this type.")
+@click.option("--live", is_flag=True, help="Ask the configured PuppetDB what each one takes.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    type=click.Choice([*BREADTHS, "broad"], case_sensitive=False),
+    help="Exit with 1 if a collector is broad in this way, or in any. May repeat.",
+)
+@options.output_options()
+@options.show_values_option
+@input_options
+def collectors(
+    types: tuple[str, ...],
+    live: bool,
+    fail_on: tuple[str, ...],
+    output: Output,
+    show_values: bool,
+    inputs: Inputs,
+) -> None:
+    """List the exported collectors in manifests, and what each takes.
+
+    With --manifests alone, no server is contacted.
+
+    \b
+    Examples:
+      pdbaudit collectors --demo
+      pdbaudit collectors --manifests . --fail-on empty
+      pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
+    """
+    from pdbaudit.output.collectors import write_collectors
+    from pdbaudit.views.collectors import describe_collector, selected_collectors
+
+    if live and (inputs.demo or inputs.file):
+        raise UsageError("Choose one source: --demo, --from FILE, or --live.")
+    if (manifests := inputs.manifests) is None:
+        raise UsageError("PuppetDB never sees a collector. Name the code with --manifests DIR.")
+    notices = [f"Cannot read {warning}" for warning in manifests.warnings]
+    fleet = None
+    try:
+        selected = selected_collectors(manifests, types)
+        if live or inputs.sources_named:
+            fleet = inputs.fleet(Needs(Selection(types=types), fragments=False))
+            notices = [notice.text for notice in fleet.notices]
+        entries = [describe_collector(manifests, collector, fleet) for collector in selected]
+        with output.open() as stream:
+            write_collectors(stream, entries, output.format, fleet is not None, show_values)
+    finally:
+        warn(*notices)
+    failing = BREADTHS if "broad" in fail_on else fail_on
+    if found := sum(entry.breadth in failing for entry in entries):
+        warn(f"--fail-on {', '.join(fail_on)} matches {count(found, 'collector')}.")
+        click.get_current_context().exit(1)
+    if fail_on and manifests.warnings:
+        unread = count(len(manifests.warnings), "manifest")
+        raise CannotAuditError(f"--fail-on matches nothing, but {unread} could not be read.")
