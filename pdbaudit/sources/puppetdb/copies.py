@@ -32,21 +32,24 @@ class CopyReader:
         of_types = among("type", types) if types else None
         if scope:
             return self._downloader.with_tags(of_types, scope)
-        parts, widely_shared, narrowly_shared = [], [], []
+        parts, widely_shared, narrowly_shared, counted = [], [], [], []
         for type_, held in sorted(self._count(of_types).items()):
-            # The counts by copy would include a node that is new since the read began.
-            worth_counting = held.total() >= WORTH_COUNTING and NONE not in held
             if held.total() < WIDELY_SHARED * max(held.values()):
                 narrowly_shared.append(type_)
-            elif worth_counting and (copies := deduce(self._downloader, type_, held)):
-                parts.append(copies)
-                self._deduced.add(type_)
+            # The counts by copy would include a node that is new since the read began.
+            elif held.total() >= WORTH_COUNTING and NONE not in held:
+                by_hash = self._reading.ask_ahead("copies-by-hash", among("type", [type_]))
+                counted.append((type_, held, by_hash))
             else:
                 widely_shared.append(type_)
         if widely_shared:
             parts.append(self._download(among("type", widely_shared)))
         if narrowly_shared:
             parts.append(self._downloader.with_tags(among("type", narrowly_shared)))
+        for type_, held, by_hash in counted:
+            if deduced := deduce(self._downloader, type_, held, by_hash.result()):
+                self._deduced.add(type_)
+            parts.append(deduced or self._download(among("type", [type_])))
         return Copies.joined(parts)
 
     def corrected(self, copies: Copies, collected_in: Codes, containers: list[Ref]) -> Copies:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar
@@ -31,14 +31,14 @@ class Reading:
     """Safe to share between threads."""
 
     def __init__(self, send: Callable[[str], Iterator[dict[str, Any]]], pool: Executor) -> None:
-        self._send = send
+        self._send, self._pool = send, pool
         self.clock = datetime.now(UTC)
         # First, so that any change after it shows in the hashes.
-        states = pool.submit(lambda: list(self.ask("nodes")))
+        states = self.ask_ahead("nodes")
         self._catalogs = {row.certname: row for row in self.ask("catalogs")}
         self.nodes = _nodes(states.result(), self._catalogs)
         self.node_codes = {node.name: code for code, node in enumerate(self.nodes)}
-        self._classes_and_blocks = pool.submit(lambda: list(self.ask("classes")))
+        self._classes_and_blocks = self.ask_ahead("classes")
         self._types: list[str] | None = None
         self._asking_types = threading.Lock()
         self.saw_edges = False
@@ -49,6 +49,10 @@ class Reading:
         shape = row_shape(text)
         for row in self._send(text):
             yield msgspec.convert(row, shape)
+
+    def ask_ahead(self, query: str, *filters: Filter) -> Future[list[Row]]:
+        """PuppetDB works on it while the caller does something else."""
+        return self._pool.submit(list, self.ask(query, *filters))
 
     def ask_by_node(self, query: str, *filters: Filter) -> Iterator[tuple[int, Row]]:
         """It leaves out a node that first checked in after the read began."""
