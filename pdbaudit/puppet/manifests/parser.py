@@ -181,10 +181,12 @@ class Parser:
         type_name = "Class" if self.kinds[first] == "class" else _type_named(head)
         if titles:
             always = not marked and not self._conditions()
-            declaration = Declaration(type_name, titles, attributes, always)
+            declaration = Declaration(
+                type_name, titles, attributes, always, self.tokens.line(first)
+            )
             self.container_body.declarations.append(declaration)
         if exported:
-            self._note_export(type_name, first, attributes, is_whole=len(titles) == 1)
+            self._note_export(type_name, first, attributes, titles[0] if len(titles) == 1 else None)
         return OPAQUE
 
     def _titles_and_attributes(self) -> tuple[list[Expression], tuple[Attribute, ...]]:
@@ -480,7 +482,9 @@ class Parser:
         if name in _INCLUDING_FUNCTIONS:
             # Inside an expression, `and` or `or` may skip it.
             always = first == self.statement_start and not self._conditions()
-            declarations.append(Declaration("Class", arguments, always=always))
+            declarations.append(
+                Declaration("Class", arguments, (), always, self.tokens.line(first))
+            )
             return
         self.container_body.makes_values = True
         if name in _EXITS:
@@ -490,9 +494,9 @@ class Parser:
         if name in _EXPORTING_FUNCTIONS and arguments:
             type_name = constant_text(arguments[0])
             if type_name and type_name.startswith("@@"):
-                self._note_export(capitalised(type_name[2:]), first, (), is_whole=False)
+                self._note_export(capitalised(type_name[2:]), first, (), None)
             elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
-                self._note_export(None, first, (), is_whole=False)
+                self._note_export(None, first, (), None)
 
     def _note_exit(self, function: str) -> None:
         body = self.body
@@ -503,7 +507,11 @@ class Parser:
         body.exits.append(self.enclosing)
 
     def _note_export(
-        self, type_name: str | None, first: int, attributes: tuple[Attribute, ...], is_whole: bool
+        self,
+        type_name: str | None,
+        first: int,
+        attributes: tuple[Attribute, ...],
+        title: Expression | None,
     ) -> None:
         export = ExportSyntax(
             type=type_name,
@@ -511,7 +519,8 @@ class Parser:
             last_line=self.tokens.line(self.at - 1),
             container=self.body.container,
             tag=next((each for each in attributes if each.name == "tag"), None),
-            attributes=attributes if is_whole else None,
+            title=title,
+            attributes=attributes if title else None,
         )
         self.parsed.exports.append(export)
 

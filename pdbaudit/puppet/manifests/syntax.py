@@ -192,6 +192,7 @@ class Declaration:
     titles: Sequence[Expression] = ()
     attributes: Sequence[Attribute] = ()
     always: bool = False  # under no condition, and neither virtual nor exported
+    line: int | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -219,6 +220,7 @@ class ExportSyntax:
     first_line: int
     last_line: int
     container: Container
+    title: Expression | None = field(repr=False)  # None where `attributes` is
     tag: Attribute | None = field(repr=False)
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)
