@@ -1,13 +1,22 @@
-"""A collector takes nothing, while exports of its type go uncollected.
+"""A collector takes nothing on a node where it is meant to.
 
 Severity: warning. Needs `--manifests`.
 
 ## Evidence
 
-The collector runs on a node, and takes nothing there or anywhere else. Puppet
-does not complain: the file is just written empty. The near miss is suggested:
-a mistyped tag or target, a variable in single quotes, or a filter on a
+The collector runs on a node, in a class or in one instance of a define, and
+takes nothing there, not even the node's own export. Puppet does not complain:
+the file is just written empty. Besides that, either it does take something on
+other nodes or instances of that environment, or exports that it nearly matches
+reach nobody. The catalog shows this even if the query holds a `lookup()`.
+
+The cause is named where the data shows it: a mistyped tag or target, a variable
+in single quotes, a value that is in another parameter, a query that fits
+another type, a resource default that stands after the export, or a filter on a
 parameter that the exports leave at its default, which is not stored.
+
+A lone peer that only excludes its own export is no fault. Nor is a collector
+that asks for its node's name, if most nodes that run it are sent nothing.
 
 ## Before
 
@@ -26,81 +35,116 @@ parameter that the exports leave at its default, which is not stored.
 
 ## What it cannot see
 
-Collectors under a condition that needs Hiera, and types that nobody exports.
+Collectors under a condition that needs Hiera, and one that is idle in a whole
+environment while no export is astray.
 """
 
+import re
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from itertools import chain
 
 from pdbaudit.checks.contract import Check, Consequences, Result
-from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses
-from pdbaudit.checks.evidence.uncollected import uncollected
+from pdbaudit.checks.evidence.empty_runs import Takings
+from pdbaudit.checks.evidence.near_misses import NearMiss
+from pdbaudit.checks.evidence.strays import Strays
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import YES
-from pdbaudit.common.wording import count
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
+from pdbaudit.puppet.names import host_name
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for type_ in fleet.exports.types:
-        unreceived = uncollected(fleet, fleet.exports.of_type(type_))
-        if left := [each for each in unreceived if not next_run.receivers.by_manifests(each)]:
-            near_misses, concerns = NearMisses(left), frozenset(left)
-            for runs in _idle_collectors(fleet, type_):
-                yield _fault(runs, left[0], concerns, near_misses.likeliest(runs))
-
-
-def _idle_collectors(fleet: Fleet, type_: str) -> Iterator[list[CollectorRun]]:
-    """For each collector that takes nothing anywhere, where it surely runs."""
-    flows = fleet.trail.of_type(type_)
-    busy = {site.collector_at for site in flows.site.distinct}
+    takings, strays = cache(lambda type_: Takings(fleet, type_)), cache(lambda: Strays(next_run))
+    exported = [each for each in fleet.collectors.manifests.collectors if each.exported]
     # The same line in another environment is the same collector.
-    collectors = fleet.collectors.manifests.collectors_of(type_)
-    for alike in grouped(collectors, lambda c: (c.short_path, c.container, c.text)).values():
-        if any(each.at in busy or fleet.collectors.own_exports(each) for each in alike):
-            continue
-        runs = list(chain(*map(fleet.collectors.runs, alike)))
-        certain = [run for run in runs if run.is_certain]
-        if certain and not any(_may_take(fleet, run, flows) for run in runs):
-            yield certain
+    for alike in grouped(exported, lambda c: (c.short_path, c.container, c.text)).values():
+        runs = chain.from_iterable(map(fleet.collectors.runs, alike))
+        taken = frozenset().union(*(fleet.trail.families_taken_by(each.at) for each in alike))
+        for here in grouped(runs, lambda run: run.node.environment).values():
+            if not (empty := list(filter(takings(alike[0].type).is_empty, here))):
+                continue
+            busy = list(filter(takings(alike[0].type).is_busy, here))
+            miss = strays().cause(empty, taken)
+            if miss or (busy and not _is_a_mailbox(empty, busy)):
+                yield _fault(fleet, empty, busy, taken, miss)
 
 
-def _may_take(fleet: Fleet, run: CollectorRun, flows: Flows) -> bool:
-    held = set(flows.to(run.node).exports)
-    for export, verdict in fleet.collectors.export_index(run.collector.type).matching(run.queries):
-        if not export.active or export.node is run.node:
-            continue
-        # Where the query is partly unknown, the node's catalog shows what it did not take.
-        if verdict is YES or export in held or not run.node.compiled_after(export.node):
-            return True
-    return False
+def _is_a_mailbox(empty: list[CollectorRun], busy: list[CollectorRun]) -> bool:
+    """Each node asks for what is addressed to it, and most are sent nothing."""
+    return len(empty) > len(busy) and all(map(_asks_for_its_name, empty))
+
+
+def _asks_for_its_name(run: CollectorRun) -> bool:
+    name = re.compile(rf"(?<![a-z0-9]){re.escape(host_name(run.node.name))}(?![a-z0-9])")
+    return any(name.search(str(each.value).lower()) for each in comparisons(AnyOf(run.queries)))
 
 
 def _fault(
-    runs: list[CollectorRun], first: Export, left: frozenset[Export], miss: NearMiss | None
+    fleet: Fleet,
+    empty: list[CollectorRun],
+    busy: list[CollectorRun],
+    taken: frozenset[Family],
+    miss: NearMiss | None,
 ) -> Fault:
-    type_, site = runs[0].collector.type, runs[0].site
-    sites = {run.node: run.site for run in reversed(runs)}
-    example = min(miss.exports) if miss and miss.exports else first
-    unused = f"nobody takes {count(len(left), 'export')} of its type, such as {example.ref}"
+    type_, site = empty[0].collector.type, empty[0].site
+    sites = {run.node: run.site for run in reversed(empty)}
+    evidence, values = [], list(miss.values if miss else ())
+    if busy:
+        evidence.append(f"it takes nothing {_where(empty)}, but does take exports {_where(busy)}")
+        values.append(f"{empty[0].node.name} asks for {empty[0].resolved.text}")
+    if miss and miss.exports:
+        number, example = count(len(miss.exports), "export"), _first(miss.exports)
+        evidence.append(f"nobody takes {number} that it nearly matches, such as {example}")
+    evidence.append(miss.why if miss else _no_export(empty[0]))
+    # A query that works on other nodes is right: what these nodes put into it is not.
+    fix = (
+        f"The query at {site.location} works elsewhere. Correct the value that it is given "
+        f"{_where(empty)}, or export something for it."
+    )
+    astray = miss.exports if miss else frozenset()
     return Fault(
         severity="warning",
         message=f"A collector of {type_} in {site.code_name} takes nothing",
-        fix=miss.fix if miss else f"Mend the query at {site.location}, or remove the collector.",
+        fix=miss.fix if miss and not busy else fix,
         rows=Flows.of(Flow(receiver=node, site=sites[node]) for node in sorted(sites)),
         type=type_,
         collecting=site.code_name,
-        evidence=(unused, miss.why) if miss else (unused,),
-        values=miss.values if miss else (),
-        concerns=left,
-        explains=miss.exports if miss else frozenset(),
+        evidence=tuple(evidence),
+        values=tuple(values),
+        related=miss.related if miss else (),
+        concerns=astray or frozenset(chain(*map(fleet.exports.of_family, taken))),
+        # Beside nodes that are served, a stray export may well be a mistake of its own.
+        explains=frozenset() if busy else astray,
     )
+
+
+@lru_cache(8)
+def _first(exports: frozenset[Export]) -> Export:
+    return min(exports)
+
+
+def _where(runs: list[CollectorRun]) -> str:
+    nodes = f"on {some(certnames(run.node for run in runs))}"
+    if runs[0].collector.container.kind != "define":
+        return nodes
+    titles = {run.site.container.title for run in runs if run.site.container}
+    return f"for {some(sorted(titles))} {nodes}"
+
+
+def _no_export(run: CollectorRun) -> str:
+    if unknown := sorted(unknown_fields(run.queries)):
+        return f"the {some(unknown)} that it asks for is not in the manifests; look in Hiera"
+    fields = dict.fromkeys(each.field for each in comparisons(AnyOf(run.queries)))
+    return f"no other node exports one with that {' and '.join(fields) or 'type'}"
 
 
 def _unexplained(fault: Fault, known: Consequences) -> Flows:

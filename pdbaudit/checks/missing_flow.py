@@ -77,7 +77,7 @@ def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
 
 def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
     runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
-    miss = NearMisses(rows.exports[:20]).likeliest(runs)
+    miss = NearMisses(fleet, rows.exports[:20]).likeliest(runs)
     why = f"the policy's {rule.name} sends them to every node with {rule.destination}"
     fix = "Add or widen a collector on these nodes, or mend the export's tag."
     return Fault(

@@ -1,18 +1,27 @@
-"""Nobody takes an export whose siblings are collected.
+"""Nobody takes an export that is meant to be collected.
 
-Severity: warning. A family that nobody collects is info, since
+Severity: warning. A family that no collector seems meant for is info, since
 `puppetdb_query` may read it.
 
 ## Evidence
 
-No node holds a copy and its own node does not collect it. Besides that, either
-its explicit tags match those of no sibling that is received, or every receiver
-of its family has compiled since it was exported. A new export that its
-receivers have yet to see is listed as not checked.
+No node holds a copy and its own node does not collect it. Besides that, its
+siblings are received, and one of these holds:
 
-The near miss is suggested: a mistyped tag or target, or a filter on a parameter
-that the export leaves at its default. A default is not stored, so no filter
-matches it.
+- With `--manifests`, no collector matches it, in whichever order the agents ran.
+- Its explicit tags match those of no sibling that is received.
+- Every receiver of its family has compiled since it was exported.
+
+Otherwise it is listed as not checked until its receivers have run. A family
+that nobody collects is a warning if a collector would match it, but runs on no
+node.
+
+The near miss is suggested: a mistyped tag or target, a value in another
+parameter, or a filter on a parameter that the export leaves at its default. A
+default is not stored, so no filter matches it.
+
+Exports with `ensure => absent` are left out, and so is that of a lone peer,
+which its own node's collector would take but for a `!=`.
 
 ## Before
 
@@ -41,6 +50,7 @@ from functools import cache, cached_property
 from itertools import chain
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.evidence.idle_collectors import IdleCollectors
 from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses, distinct_runs
 from pdbaudit.checks.evidence.uncollected import uncollected
 from pdbaudit.common.grouping import grouped
@@ -62,22 +72,27 @@ _MOST_EXAMPLES = 20
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    hints, collected_by_nobody = _Hints(fleet), 0
+    hints, idle_collectors, collected_by_nobody = _Hints(fleet), IdleCollectors(next_run), 0
     for family, left in grouped(uncollected(fleet, fleet.exports), lambda e: e.family).items():
         flows = fleet.trail.of_family(family)
         if not flows:
             collected_by_nobody += 1
             miss = hints.about(left) if collected_by_nobody <= MOST_HINTS else None
-            yield _fault(left, "info", "no node holds any of this family", miss)
+            idle = None if miss else idle_collectors.meant_for(left[0])
+            severity: Severity = "warning" if idle else "info"
+            yield _fault(fleet, left, severity, "no node holds any of this family", miss or idle)
             continue
         oldest = min(flows.receivers, key=lambda node: node.compile_time)
         passed_over = {export for export in left if oldest.compiled_after(export.node)}
         unlike = _tagged_unlike(fleet, next_run.receivers, flows, set(left) - passed_over)
-        if found := sorted(passed_over | unlike):
+        unmatched = _matched_by_none(fleet, flows, left)
+        if found := sorted(passed_over | unlike | unmatched):
             why = "is tagged like none of the siblings that are received"
-            if found[0] in passed_over:
+            if found[0] in unmatched:
+                why = "is matched by no collector, though its siblings are"
+            elif found[0] in passed_over:
                 why = "was left by every receiver of its siblings, though all have compiled since"
-            yield _fault(found, "warning", f"{found[0]} {why}", hints.about(found))
+            yield _fault(fleet, found, "warning", f"{found[0]} {why}", hints.about(found))
         if waiting := sorted(set(left).difference(found)):
             yield Unchecked(
                 "receivers-due",
@@ -87,6 +102,13 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 exports=tuple(waiting),
                 routine=True,
             )
+
+
+def _matched_by_none(fleet: Fleet, flows: Flows, exports: list[Export]) -> set[Export]:
+    """Only where the manifests show every collector that takes the family."""
+    if not all(site.collector for site in flows.site.distinct):
+        return set()
+    return {each for each in exports if not fleet.collectors.takers(each, known={each.node})[1]}
 
 
 def _tagged_unlike(
@@ -100,9 +122,12 @@ def _tagged_unlike(
     if not exports or not all(map(tags_of, flows.exports)):
         return set()
     received = set().union(*map(tags_of, flows.exports))
-    unlike = set()
+    unlike, served = set(), set(flows.receivers)
     for export in exports:
-        if received.isdisjoint(tags_of(export)) and not receivers.by_manifests(export):
+        sure, possible = fleet.collectors.takers(export, known={export.node})
+        # A node that holds nothing yet, and whose query is unknown, may be waiting for it.
+        is_awaited = any(not node.compiled_after(export.node) for node in possible - served)
+        if received.isdisjoint(tags_of(export)) and not (sure or is_awaited):
             unlike.add(export)
     if unlike and not fleet.has_manifests and _takes_unrelated(flows, tags_of):
         known = KnownNames(received)
@@ -121,12 +146,15 @@ def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) 
     return False
 
 
-def _fault(exports: list[Export], severity: Severity, why: str, miss: NearMiss | None) -> Fault:
+def _fault(
+    fleet: Fleet, exports: list[Export], severity: Severity, why: str, miss: NearMiss | None
+) -> Fault:
     family = exports[0].family
+    has_siblings = bool(fleet.trail.sites_of(family))
     fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
     return Fault(
         severity=severity,
-        message=f"{family.heading if severity == 'info' else f'Some {family}'} reach nobody",
+        message=f"{f'Some {family}' if has_siblings else family.heading} reach nobody",
         fix=miss.fix if miss else fix,
         rows=Flows.of_exports(exports),
         family=family,
@@ -145,7 +173,7 @@ class _Hints:
 
     def about(self, exports: list[Export]) -> NearMiss | None:
         family, exports = exports[0].family, exports[:_MOST_EXAMPLES]
-        if miss := NearMisses(exports).likeliest(self._runs(family.type)):
+        if miss := NearMisses(self._fleet, exports).likeliest(self._runs(family.type)):
             return miss
         if siblings := self._fleet.trail.of_family(family).exports:
             return _mistyped_tag(exports, siblings) or _left_at_default(exports[0], siblings)

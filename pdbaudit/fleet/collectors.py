@@ -48,6 +48,10 @@ class CollectorRun:
         queries = self.resolved.queries
         return queries if self.is_certain else tuple(map(Perhaps, queries))
 
+    @property
+    def excludes(self) -> bool:
+        return any(each.operator == "!=" for each in comparisons(AnyOf(self.queries)))
+
 
 def queries_of(runs: Iterable[CollectorRun]) -> Queries:
     """All that some collectors ask for."""
@@ -177,6 +181,10 @@ class CollectorIndex:
         verdicts = {run: self.takes_own(run, export) for run in runs}
         return {run: verdict for run, verdict in verdicts.items() if verdict is not NO}
 
+    def excluding(self, export: Export) -> Sequence[CollectorRun]:
+        """The exported collectors of its type on its own node that have a `!=`."""
+        return self._of_type(export.type, True).excluding.get(export.node, ())
+
     def own_exports(self, collector: Collector) -> Mapping[Export, Verdict]:
         """What an exported collector takes, or may, of the exports of the nodes that it runs on."""
         return self._own_exports(collector.type).get(collector, {})
@@ -235,6 +243,10 @@ class _RunsOfType:
     def __init__(self, runs: list[CollectorRun], exports: ExportIndex) -> None:
         self._runs, self._exports = runs, exports
         self.by_node = grouped(runs, lambda run: run.node)
+
+    @cached_property
+    def excluding(self) -> dict[Node, list[CollectorRun]]:
+        return grouped((run for run in self._runs if run.excludes), lambda run: run.node)
 
     def candidates(self, exports: Iterable[Export]) -> list[_AskingAlike]:
         by_field, unfiltered = self._index

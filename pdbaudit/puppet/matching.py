@@ -1,7 +1,7 @@
 """A collector's query with its values filled in, and Puppet's two ways of matching it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
@@ -76,6 +76,15 @@ def comparisons(query: Query) -> Iterator[Comparison]:
     else:
         for part in query.parts:
             yield from comparisons(part)
+
+
+def without(query: Query, is_left_out: Callable[[Comparison], bool]) -> Query:
+    """The query as if some of its comparisons always held."""
+    if isinstance(query, Comparison):
+        return AllOf() if is_left_out(query) else query
+    if isinstance(query, Perhaps):
+        return Perhaps(without(query.query, is_left_out))
+    return type(query)(tuple(without(part, is_left_out) for part in query.parts))
 
 
 def compile_error(query: Query) -> str | None:

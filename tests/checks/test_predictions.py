@@ -139,7 +139,10 @@ def test_a_receiver_that_never_compiled_is_found_in_the_manifests(fleet, node_bl
 def test_its_dependencies_are_looked_for_in_its_code(fleet, monitor_has, rows):
     fleet.host("a").export("Notify", "x", tag="t", require="Package[tools]")
     alarms = fleet.alarms(*site(fleet.folder, monitor_has))
-    assert [check for check, *_ in alarms] == ["missing-dependency"] * rows
+    # If nothing stops the monitor, all that is wrong is that it does not exist yet.
+    assert [check for check, *_ in alarms] == [
+        "missing-dependency" if rows else "uncollected-export"
+    ]
 
 
 @pytest.mark.parametrize(("limit", "rows"), [("3d", 0), ("90m", 1), ("1.5 hours", 1), ("1", 0)])

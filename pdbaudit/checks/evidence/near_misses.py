@@ -2,19 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
+from pdbaudit.common.verdict import YES
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.exports import Export
 from pdbaudit.model.location import Location
-from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, comparisons
+from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
 from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.values import Unknown
 
 # These are names. Other parameters' values are shown only on request.
 _NAMING = ("tag", "title", "target")
@@ -40,42 +45,44 @@ def distinct_runs(runs: Iterable[CollectorRun]) -> list[CollectorRun]:
 class NearMisses:
     """Some exports of one type, and the collectors that nearly take them."""
 
-    def __init__(self, exports: Sequence[Export]) -> None:
-        self._index = ExportIndex(exports)
+    def __init__(self, fleet: Fleet, exports: Sequence[Export]) -> None:
+        self._fleet, self._index = fleet, ExportIndex(exports)
         # Many collectors differ only in the comparison that is left out.
         self._candidates = cache(self._find_candidates)
 
-    def likeliest(self, runs: Iterable[CollectorRun]) -> NearMiss | None:
+    def likeliest(self, runs: Iterable[CollectorRun], however_far: bool = False) -> NearMiss | None:
         """A comparison that nearly takes some of the exports, in a query that otherwise would."""
         found: list[NearMiss] = []
         for run in distinct_runs(runs):
-            queries = run.resolved.queries
-            matched = frozenset(export for export, _ in self._index.matching(queries))
+            queries, at = run.resolved.queries, run.site.location
+            matched = frozenset(e for e, verdict in self._index.matching(queries) if verdict is YES)
             asked = [each for each in comparisons(AnyOf(queries)) if each.operator == "=="]
             for comparison in reversed(asked[:_MOST_QUERIES]):
-                wider = tuple(_without(comparison, query) for query in queries)
-                candidates = self._candidates(wider, comparison.field, matched)
-                related = tuple(filter(None, [run.site.location]))
-                for miss in _misses(comparison, candidates, str(run.site.location)):
-                    found.append(miss._replace(related=related))
-        return min(found, key=lambda miss: miss.rank, default=None)
+                wider = tuple(without(query, comparison.__eq__) for query in queries)
+                values = self._candidates(wider, comparison.field, matched)
+                miss = _slip(comparison, values, str(at)) if values.exports else None
+                if values.exports and however_far and not miss:
+                    miss = _unmatched(comparison, values, str(at))
+                if miss:
+                    found.append(miss._replace(related=(*miss.related, *filter(None, [at]))))
+        if not found:
+            return None
+        best = min(found, key=lambda miss: miss.rank)
+        # Each node may miss exports of its own, for the one reason.
+        alike = {m.exports for m in found if (m.rank, m.related) == (best.rank, best.related)}
+        return best._replace(exports=frozenset().union(*alike)) if len(alike) > 1 else best
 
     def _find_candidates(self, wider: Queries, field: str, matched: frozenset[Export]) -> "_Values":
         exports = [export for export, _ in self._index.matching(wider) if export not in matched]
-        return _Values(exports, field)
-
-
-def _without(comparison: Comparison, query: Query) -> Query:
-    if isinstance(query, AllOf | AnyOf):
-        return type(query)(tuple(_without(comparison, part) for part in query.parts))
-    return AllOf() if query == comparison else query
+        return _Values(self._fleet, exports, field)
 
 
 class _Values:
     """What some exports have in one attribute."""
 
-    def __init__(self, exports: list[Export], field: str) -> None:
-        self.exports = exports
+    def __init__(self, fleet: Fleet, exports: list[Export], field: str) -> None:
+        self._fleet, self._field, self.exports = fleet, field, exports
+        self.all = frozenset(exports)
         self.unset = frozenset(export for export in exports if field not in export.parameters)
         self.having: dict[str, list[Export]] = defaultdict(list)
         for export in exports:
@@ -86,6 +93,26 @@ class _Values:
     def names(self) -> KnownNames:
         return KnownNames(self.having)
 
+    @cached_property
+    def elsewhere(self) -> dict[str, dict[str, list[Export]]]:
+        """By value, the other attributes that hold it."""
+        found: dict[str, dict[str, list[Export]]] = defaultdict(dict)
+        for export in self.exports:
+            for field in sorted({"title", *export.parameters} - {self._field, "alias"}):
+                for value in _values(export, field):
+                    found[value].setdefault(field, []).append(export)
+        return found
+
+    @cached_property
+    def late_default(self) -> tuple[Location, frozenset[Export]] | None:
+        """A resource default for the attribute that stands after the exports which lack it."""
+        manifests = self._fleet.collectors.manifests
+        for location, exports in grouped(sorted(self.unset), lambda each: each.location).items():
+            declared = manifests.declaration(exports[0].file, location.line, location.environment)
+            if declared and (line := declared.late_defaults.get(self._field)):
+                return replace(location, line=line), frozenset(exports)
+        return None
+
 
 def _values(export: Export, field: str) -> list[str]:
     if field == "tag":
@@ -94,46 +121,87 @@ def _values(export: Export, field: str) -> list[str]:
     return [str(value).lower()] if isinstance(value, int | float) else strings(value)
 
 
-def _misses(comparison: Comparison, values: _Values, at: str) -> Iterator[NearMiss]:
+def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
+    """A mistake that the collector and the exports show between them."""
     field, wanted = comparison.field, comparison.value
-    if not values.exports or not isinstance(wanted, str | int | float):
-        return
+    if values.late_default:
+        default, exports = values.late_default
+        export_at = min(exports).location
+        return NearMiss(
+            f"no export has the {field} asked for at {at}: the resource default at {default} "
+            "stands after the export, and so does not apply to it",
+            f"Move the default at {default} above the export at {export_at}, or set {field} there.",
+            exports,
+            related=(default, export_at),
+        )
+    if not isinstance(wanted, str | int | float):
+        return None
     text = wanted if isinstance(wanted, str) and field != "tag" else str(wanted).lower()
     if comparison.single_quoted_variable:
         pattern = re.compile(".*".join(map(re.escape, _VARIABLE.split(text)[:3])))
-        yield NearMiss(
+        fitting = [values.having[value] for value in values.having if pattern.match(value)]
+        return NearMiss(
             f"'{wanted}' at {at} is in single quotes, so the variable is not expanded",
             f'Write "{wanted}" in double quotes at {at}.',
-            frozenset().union(
-                *map(values.having.__getitem__, filter(pattern.match, values.having))
-            ),
-            rank=0,
+            frozenset().union(*fitting),
         )
-    elif same := values.having.get(text):
+    if same := values.having.get(text):
         stored = same[0].parameters.get(field)
         reason = "does not look inside an array" if isinstance(stored, list) else "goes by type"
-        yield NearMiss(
+        return NearMiss(
             f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
             f"Give {field} the same form in the export and the collector, or select by a tag.",
             frozenset(same),
             rank=1,
         )
-    elif close := values.names.mistyped_as(text):
+    if isinstance(wanted, str) and (holders := values.elsewhere.get(text)):
+        other = max(holders, key=lambda name: (name != "title", len(holders[name])))
+        return NearMiss(
+            f'the value that {at} asks for in {field} is in {other} of "{holders[other][0].title}"',
+            f"Compare {other} instead of {field} at {at}, or put it in the export's {field}.",
+            frozenset(holders[other]),
+            rank=2,
+        )
+    if close := values.names.mistyped_as(text):
         title = values.having[close][0].title
         quoted = f"the collector at {at} asks for {field} '{wanted}', and \"{title}\" has '{close}'"
         vague = f"the {field} asked for at {at} is nearly the export's (--show-values shows both)"
-        yield NearMiss(
+        return NearMiss(
             quoted if field in _NAMING else vague,
             f"Spell the {field} the same in the export and in the collector at {at}.",
             frozenset(values.having[close]),
             () if field in _NAMING else (quoted,),
-            rank=2,
+            rank=3,
         )
-    elif values.unset and field not in ("tag", "title"):
-        yield NearMiss(
+    if values.unset and field not in ("tag", "title"):
+        return NearMiss(
             f"the collector at {at} filters on {field}, which the export leaves at its default; "
             "a default is not stored, so it matches nothing",
             f"Set {field} in the export, even to its default.",
             values.unset,
-            rank=3,
+            rank=4,
         )
+    return None
+
+
+def _unmatched(comparison: Comparison, values: _Values, at: str) -> NearMiss:
+    """Nothing shows which side is wrong, unless the exports do not set the attribute at all."""
+    field, example = comparison.field, values.exports[0]
+    why = f"no export has the {field} that {at} asks for"
+    quoted = f'it asks for {comparison}, and "{example.title}" has {_shown(example, field)}'
+    is_name = field in _NAMING and not isinstance(comparison.value, Unknown)
+    fix = f"Give {field} the same value in the export at {example.location} and the collector."
+    if not values.having:
+        fix = f"Set that {field} in the export at {example.location}, which has none."
+    return NearMiss(
+        f"{why}: {quoted}" if is_name else why,
+        fix,
+        values.all,
+        () if is_name else (quoted,),
+        (example.location,),
+        rank=5,
+    )
+
+
+def _shown(export: Export, field: str) -> str:
+    return some(f"'{value}'" for value in _values(export, field)) or "none"

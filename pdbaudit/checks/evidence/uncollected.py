@@ -3,14 +3,27 @@
 from collections.abc import Iterable
 
 from pdbaudit.common.verdict import NO
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.exports import Export
+from pdbaudit.puppet.matching import without
 
 
 def uncollected(fleet: Fleet, exports: Iterable[Export]) -> list[Export]:
+    """One that only removes something, or whose node has no peer to take it, is not missed."""
     left = []
     for export in exports:
-        reaches_nobody = export.active and not fleet.trail.is_received(export)
-        if reaches_nobody and fleet.self_collection(export) is NO:
+        if not export.active or fleet.trail.is_received(export):
+            continue
+        if export.parameters.get("ensure") == "absent" or fleet.self_collection(export) is not NO:
+            continue
+        if not any(excludes_own(run, export) for run in fleet.collectors.excluding(export)):
             left.append(export)
     return left
+
+
+def excludes_own(run: CollectorRun, export: Export) -> bool:
+    """Whether a node's collector would take its own export, but for a `!=`."""
+    wider = tuple(without(query, lambda each: each.operator == "!=") for query in run.queries)
+    return wider != run.queries and match(wider, export) is not NO

@@ -185,6 +185,8 @@ class Parser:
                 type_name, titles, attributes, always, self.tokens.line(first)
             )
             self.container_body.declarations.append(declaration)
+        elif isinstance(head, Constant):
+            self._note_default(type_name, attributes, self.tokens.line(first))
         if exported:
             self._note_export(type_name, first, attributes, titles[0] if len(titles) == 1 else None)
         return OPAQUE
@@ -505,6 +507,13 @@ class Parser:
             body = body.outer
         body.breaks |= function == "break"
         body.exits.append(self.enclosing)
+
+    def _note_default(self, type_name: str | None, given: tuple[Attribute, ...], line: int) -> None:
+        for export in reversed(self.parsed.exports):
+            if export.container != self.body.container:
+                break
+            if export.type == type_name:
+                export.late_defaults.update((attribute.name, line) for attribute in given)
 
     def _note_export(
         self,

@@ -224,6 +224,8 @@ class ExportSyntax:
     tag: Attribute | None = field(repr=False)
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)
+    # By attribute, the line of a resource default that comes after it, and so too late for it.
+    late_defaults: dict[str, int] = field(default_factory=dict, repr=False)
 
 
 @dataclass(slots=True, eq=False)

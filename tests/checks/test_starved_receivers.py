@@ -1,0 +1,157 @@
+"""empty-collector and uncollected-export, with manifests: a receiver that gets nothing."""
+
+import pytest
+
+BY_FACT = "Notify <<| tag == $facts['pool'] |>>"
+BY_HIERA = "Notify <<| tag == lookup('pool') |>>"
+
+
+def code(fleet, taker, sender="@@notify { $title: }"):
+    fleet.manifest("sender", f"class sender {{ {sender} }}")
+    fleet.manifest("taker", f"class taker {{ {taker} }}")
+
+
+def pool(fleet, name, asked=None, environment="production", minute=None):
+    """A member, and a balancer that asks for it unless it is told to ask for something else."""
+    export = fleet.host(f"{name}-member", environment, minute).export("Notify", name, tag=name)
+    balancer = fleet.host(f"{name}-lb", environment, facts={"pool": asked or name})
+    balancer.include("taker")
+    balancer.collect([] if asked else [export])
+
+
+def starved(fleet):
+    return [receiver for check, _, _, receiver in fleet.alarms() if check == "empty-collector"]
+
+
+def only_finding(fleet):
+    (finding,) = [each for each in fleet.json("audit")["findings"] if each["severity"] != "info"]
+    return finding
+
+
+@pytest.mark.parametrize("collector", [BY_FACT, BY_HIERA])
+def test_one_node_starves_beside_another_that_is_served(fleet, collector):
+    code(fleet, collector)
+    pool(fleet, "shop")
+    assert starved(fleet) == []
+    fleet.host("odd", minute=-5, facts={"pool": "other"}).include("taker")
+    assert starved(fleet) == ["odd"]
+    assert "works elsewhere" in only_finding(fleet)["fix"]
+
+
+def test_a_new_export_may_be_what_an_unknown_query_waits_for(fleet):
+    code(fleet, BY_HIERA)
+    pool(fleet, "shop")
+    pool(fleet, "new", asked="new", minute=60)
+    assert fleet.alarms() == []
+
+
+def test_stagings_members_do_not_excuse_productions_empty_pool(fleet):
+    code(fleet, BY_FACT)
+    pool(fleet, "trial", environment="staging")
+    pool(fleet, "store", asked="bazaar")
+    assert fleet.alarms() == [("empty-collector", "", "", "store-lb")]
+
+
+def test_an_environment_with_nothing_to_collect_is_no_fault(fleet):
+    code(fleet, BY_FACT)
+    pool(fleet, "shop")
+    fleet.host("trial-lb", "staging", facts={"pool": "trial"}).include("taker")
+    assert fleet.alarms() == []
+
+
+def test_each_instance_of_a_define_is_judged(fleet):
+    code(fleet, "")
+    fleet.manifest("section", "define section { Notify <<| tag == $title |>> }")
+    export = fleet.host("member").export("Notify", "x", tag="shop")
+    balancer = fleet.host("lb")
+    balancer.add(balancer.declare("Section", "shop"), "Notify", "x", export["parameters"])
+    assert starved(fleet) == []
+    balancer.declare("Section", "admin")
+    assert "nothing for admin on lb" in only_finding(fleet)["evidence"][0]
+
+
+@pytest.mark.parametrize(("empty", "alarms"), [(1, 1), (3, 0)])
+def test_a_mailbox_on_every_node_is_mostly_empty(fleet, empty, alarms):
+    code(fleet, "Notify <<| tag == \"for_${trusted['certname']}\" |>>")
+    export = fleet.host("a").export("Notify", "x", tag="for_b")
+    fleet.host("b").collect([export])
+    for number in range(empty):
+        fleet.host(f"n{number}").include("taker")
+    assert len(starved(fleet)) == alarms
+
+
+def test_a_lone_peer_that_excludes_itself_is_no_fault(fleet):
+    code(fleet, "Notify <<| tag == $facts['pool'] and title != $trusted['certname'] |>>")
+    hosts = [fleet.host(name, facts={"pool": name[0]}) for name in ("c1", "a1", "a2")]
+    _, first, second = (host.export("Notify", host.name, tag=host.name[0]) for host in hosts)
+    hosts[0].include("taker")
+    hosts[1].collect([second])
+    hosts[2].collect([first])
+    assert fleet.alarms() == []
+
+
+@pytest.mark.parametrize("minute", [-5, 60])
+def test_an_export_that_no_collector_matches_is_found_whoever_ran_last(fleet, minute):
+    code(fleet, "Notify <<| message == 'shop' |>>")
+    export = fleet.host("good").export("Notify", "good", message="shop")
+    fleet.host("lb").collect([export])
+    fleet.host("new", minute=60).export("Notify", "new", message="shop")
+    fleet.host("typo", minute=minute).export("Notify", "typo", message="shpo")
+    assert fleet.alarms() == [("uncollected-export", "typo", "typo", "")]
+
+
+@pytest.mark.parametrize(
+    ("collector", "sender", "cause"),
+    [
+        ("Notify <<| tag == 'graphs' |>>", "", "no export has the tag"),
+        ("Notify <<| withpath == 'shop' |>>", "", 'is in message of "x"'),
+        ("Exec <<| message == 'shop' |>>", "", "of the type Notify"),
+        (
+            "Notify <<| tag == 'graphs' |>>",
+            "\nNotify { tag => 'graphs' }",
+            "init.pp:2 stands after",
+        ),
+    ],
+)
+def test_the_cause_is_named(fleet, collector, sender, cause):
+    code(fleet, collector, "@@notify { 'x': }" + sender)
+    fleet.host("a").export("Notify", "x", message="shop")
+    fleet.host("b").include("taker")
+    finding = only_finding(fleet)
+    assert finding["check"] == "empty-collector"
+    assert cause in finding["evidence"][-1]
+
+
+def test_an_idle_collector_is_not_blamed_for_anothers_stray(fleet):
+    code(fleet, "Notify <<| tag == 'shop' |>>")
+    fleet.manifest(
+        "idle", "class idle { Notify <<| tag == 'overrides' |>> Exec <<| tag == 'shop' |>> }"
+    )
+    pool(fleet, "shop")
+    fleet.host("stray").export("Notify", "stray", tag="blog")
+    fleet.host("spare").include("idle")
+    assert fleet.alarms() == [("uncollected-export", "stray", "stray", "")]
+
+
+@pytest.mark.parametrize(
+    ("collector", "has_class", "cause"),
+    [
+        ("Notify <<| tag == 'graphs' |>>", False, "class taker is on no node"),
+        ("if $facts['on'] { Notify <<| tag == 'graphs' |>> }", True, "holds on no node"),
+        ("Notify <<| tag == 'other' |>>", False, None),
+        ("Notify <<| |>>", False, None),
+    ],
+)
+def test_a_collector_that_runs_nowhere_is_named(fleet, collector, has_class, cause):
+    code(fleet, collector)
+    fleet.host("a").export("Notify", "x", tag="graphs")
+    fleet.host("b", facts={"on": False}).include("taker" if has_class else "local")
+    (finding,) = fleet.json("audit")["findings"]
+    assert finding["severity"] == ("warning" if cause else "info")
+    assert (cause or "no node holds") in finding["evidence"][-1]
+
+
+@pytest.mark.parametrize(("ensure", "notes"), [("absent", 0), ("present", 1)])
+def test_what_only_removes_something_need_reach_nobody(fleet, ensure, notes):
+    fleet.host("a").export("Sshkey", "a_dsa", ensure=ensure)
+    assert len(fleet.json("audit")["findings"]) == notes
