@@ -1,6 +1,5 @@
 """Reading a policy from its TOML file."""
 
-import re
 import tomllib
 from datetime import date, datetime
 from pathlib import Path
@@ -13,6 +12,9 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.text_files import read_text
 from pdbaudit.common.wording import did_you_mean
+from pdbaudit.formats.programs import Program
+from pdbaudit.formats.syntaxes import SYNTAXES
+from pdbaudit.formats.syntaxes.toml_text import LONG_DOTTED_KEY
 from pdbaudit.model.policy import SELECTORS, Policy, Rule, fact_text
 from pdbaudit.puppet.names import code_name
 
@@ -27,16 +29,14 @@ _RULE_KEYS = {
     "require": (*SELECTORS, "to_class", "to_facts", "reason"),
     "allow": (*SELECTORS, "id", "check", "exporter", "receiver", "reason", "until"),
 }
-# tomllib's time and memory grow with the square of a dotted key's length.
-_LONG_DOTTED_KEY = re.compile(
-    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
-)
+# Marks are regular expressions, which a policy has no need of: it knows its paths.
+_PROGRAM_KEYS = tuple(key for key in Program.__annotations__ if key != "marks")
 
 
 def load_policy(path: Path | str) -> Policy:
     text = read_text(path, "policy")
     try:
-        if _LONG_DOTTED_KEY.search(text):
+        if LONG_DOTTED_KEY.search(text):
             raise RecursionError
         return _policy(tomllib.loads(text))
     except RecursionError:
@@ -49,11 +49,15 @@ def load_policy(path: Path | str) -> Policy:
 def _policy(given: _Table) -> Policy:
     fields: _Table = {}
     for key, value in given.items():
-        _require_known(key, (*_SETTINGS, *_RULE_KEYS), "at the top")
+        _require_known(key, (*_SETTINGS, *_RULE_KEYS, "program"), "at the top")
         if key in _RULE_KEYS:
             advice = f"write each {key} as [[{key}]], with double brackets"
             tables = _shaped(value, list[_Table], advice)
             fields[key] = tuple(_rule(key, number, each) for number, each in enumerate(tables, 1))
+        elif key == "program":
+            advice = "write each program as [[program]], with double brackets"
+            tables = _shaped(value, list[_Table], advice)
+            fields[key] = tuple(_program(number, each) for number, each in enumerate(tables, 1))
         elif key == "same_environment":
             advice = f'{key} must be a list of lists: [["production", "feature_*"]]'
             groups = _shaped(value, list[list[Any]], advice)
@@ -61,6 +65,21 @@ def _policy(given: _Table) -> Policy:
         else:
             fields[key] = _texts(value, key)
     return Policy(**fields)
+
+
+def _program(number: int, given: _Table) -> Program:
+    name = f"[[program]] {number}"
+    fields: _Table = {}
+    for key, value in given.items():
+        _require_known(key, _PROGRAM_KEYS, f"in {name}")
+        texts = _texts(value, f"{key} in {name}")
+        fields[key] = " ".join(texts) if key in ("name", "syntax") else texts
+    program = Program(**fields)
+    if not program.paths and not program.drop_ins:
+        raise ValueError(f"{name} needs paths or drop_ins")
+    if program.syntax and program.syntax not in SYNTAXES:
+        raise ValueError(f"syntax in {name} must be one of {', '.join(SYNTAXES)}")
+    return program
 
 
 def _rule(kind: str, number: int, given: _Table) -> Rule:

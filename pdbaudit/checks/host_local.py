@@ -4,14 +4,20 @@ Severity: error. A clash only on nodes with no value of their own is info.
 
 ## Evidence
 
-In a node's assembled concat file, another host's fragment opens the same
-section as the node's own text and gives one key a different value. With no
-repeated header, only keys that name one host count: `server_id`, `myid`,
-`broker.id`, `node.name` and the like. Or you declare it, with `--local` or
-`local` in the policy. Every flow of the family is then a leak.
+On one node, two hosts give one setting different values, at the same place in
+a file's structure. It counts where the format lets the setting or its block
+stand once, or where the key names one host: `server_id`, `node.name`,
+`bind_addr` and the like. INI, TOML, YAML, JSON, XML, properties, shell
+variables, brace blocks and `keyword value` lines are read.
 
-Sections and keys that repeat by design never count: `[Peer]`, `[[table]]` and
-its sub-tables, systemd's lists, and whatever one host's own fragment repeats.
+The same holds for the `File`s of one drop-in folder, for `file_line`s with one
+`path` and `match`, and for `ini_setting`s of one setting. A `Host` entry that
+puts its exporter's name on a loopback address needs no rival. Only the exports
+that carry the setting are leaks. Or you declare a class host-local, with
+`--local` or `local` in the policy, and all its flows are.
+
+List items never count. Nor do blocks and keys that repeat by design in that
+program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
 
 ## Before
 
@@ -38,22 +44,28 @@ If the file's format repeats the section or key on purpose, say so:
     repeatable_sections = ["upstream"]
     repeatable_keys = ["seed"]
 
+A `[[program]]` in the policy says so for some paths only, and can also say
+what stands once.
+
 ## What it cannot see
 
-Text behind `source =>`, merged YAML and JSON, settings inside braces, and
-types other than fragments. Declare those with `--local`.
+Text behind `source =>`. Whether a key of an unknown program is a list: where
+peers exchange such text, it is listed as not checked. A `File` or `file_line`
+that is not itself exported, whether it is the node's own or inside an exported
+define. Other types, such as firewall rules. Declare those with `--local`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
-from pdbaudit.checks.evidence.clashes import Claim, Clash, ContestedSetting, find_clashes
+from pdbaudit.checks.evidence.clashes import FragmentClashes
+from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, are_peers
+from pdbaudit.checks.evidence.resource_clashes import loopback_entries, resource_clashes
 from pdbaudit.checks.evidence.rules import is_inside
-from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.exports import Family
 from pdbaudit.model.findings import Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Premise
@@ -61,59 +73,62 @@ from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.names import code_name
 
+_ON_LOOPBACK = "each puts its exporter's name on a loopback address, which is the receiver itself"
+
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     local = [code_name(name) for name in policy.local]
     declared = {export for export in fleet.exports if local and is_inside(export, local)}
-    clashes = find_clashes(fleet, policy)
-    merged = {file.path for file in fleet.concats.all_files if file.format != "plain"}
+    fragments = FragmentClashes(fleet, policy)
+    clashes = fragments.find() | resource_clashes(fleet, policy)
+    loopbacks = loopback_entries(fleet)
+    # An export that clashes only among other hosts is info, and must not ride on an error.
+    errors = declared | loopbacks | {export for export in clashes if clashes[export].with_own}
     for family, flows in fleet.trail.by_family():
-        exports, clash = fleet.exports.of_family(family), clashes.get(family)
-        leaking = declared.intersection(exports)
-        if clash:
-            leaking.update(_like_the_clashing(fleet, exports, clash.setting))
+        exports = fleet.exports.of_family(family)
+        leaking = errors.intersection(exports) or clashes.keys() & exports
         if not leaking:
-            yield from _unreadable_text(fleet, family, flows, merged)
+            yield from _unjudged_text(fleet, fragments, family, flows)
             continue
         for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
             premises = () if declared.isdisjoint(rows.exports) else policy.local_premises
-            yield _fault(family, collecting, rows, clash, premises)
-
-
-def _like_the_clashing(
-    fleet: Fleet, exports: Sequence[Export], setting: ContestedSetting
-) -> Iterator[Export]:
-    """The family, but for what a general-purpose define exports on behalf of other classes."""
-    by_caller = grouped(exports, lambda export: export.containers)
-    for siblings in by_caller.values():
-        if len(by_caller) == 1 or any(_mentions(fleet, export, setting) for export in siblings):
-            yield from siblings
-
-
-def _mentions(fleet: Fleet, export: Export, setting: ContestedSetting) -> bool:
-    mark = f"[{setting.section}]" if setting.openings > 1 else setting.key
-    fragments = map(fleet.concats.fragment, fleet.concats.carried(export))
-    return export in setting.exports or any(mark in (each.text or "") for each in fragments)
+            clash = next((clashes[each] for each in rows.exports if each in clashes), None)
+            on_loopback = not loopbacks.isdisjoint(rows.exports)
+            whole = leaking.issuperset(flows.exports)
+            yield _fault(family, collecting, rows, clash, premises, on_loopback, whole)
 
 
 def _fault(
-    family: Family, collecting: str, rows: Flows, clash: Clash | None, declared: tuple[Premise, ...]
+    family: Family,
+    collecting: str,
+    rows: Flows,
+    clash: Clash | None,
+    declared: tuple[Premise, ...],
+    on_loopback: bool,
+    whole: bool,
 ) -> Fault:
     evidence = ["--local or the policy declares it host-local"] if declared else []
+    evidence += [_ON_LOOPBACK] if on_loopback else []
     fix = f"Remove @@ at {family.location}, so that each host applies only its own."
+    if not whole:
+        fix = (
+            f"Declare these without @@, apart from the other exports at {family.location}, "
+            "which other hosts need."
+        )
     mixed = bool(clash and clash.mixed and clash.with_own and not declared)
     if clash:
         evidence.append(_described(clash.setting))
     if clash and mixed:
         setting = clash.setting
         part = f"[{setting.section}]" if setting.openings > 1 else f'"{setting.key}"'
+        unit = "file" if family.type == "File" else "fragment"
         fix = (
-            f"Split the text at {family.location}: move {part} into a fragment of its own that is "
+            f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
             "not exported, and go on exporting the rest, which other hosts need. No collector can "
-            "separate the two while they share a fragment."
+            f"separate the two while they share a {unit}."
         )
     return Fault(
-        severity="error" if declared or (clash and clash.with_own) else "info",
+        severity="error" if declared or on_loopback or (clash and clash.with_own) else "info",
         message=f"{family.heading} describe one host, but reach others",
         fix=fix,
         rows=rows,
@@ -130,27 +145,27 @@ def _fault(
 def _described(setting: ContestedSetting) -> str:
     values = count(setting.distinct_values, "value")
     place = f"{setting.path} on {setting.node.name}"
-    if setting.openings > 1:
+    if setting.openings > 1 and setting.section:
         opened = f"opens [{setting.section}] {setting.openings:,} times"
         text = f'{place} {opened}, with {values} of "{setting.key}"'
     else:
-        text = f'{place} has {values} of "{setting.key}", which names one host'
+        text = f'{place} has {values} of "{setting.key}", which {setting.reason}'
     if not setting.own_claims:
         return f"{text}; none is the node's own"
-    presumed = all(claim.piece.presumed for claim in setting.own_claims)
+    presumed = all(claim.presumed for claim in setting.own_claims)
     return f"{text}; its own is presumed to be collected" if presumed else text
 
 
 def _values(setting: ContestedSetting) -> str:
     def quoted(claim: Claim) -> str:
-        origin = claim.piece.export.node if claim.piece.export else setting.node
+        origin = claim.export.node if claim.export else setting.node
         return f"{setting.key} = {claim.value} (from {origin.name})"
 
     return some(setting.claims, shown=quoted)
 
 
-def _unreadable_text(
-    fleet: Fleet, family: Family, flows: Flows, merged: set[str]
+def _unjudged_text(
+    fleet: Fleet, clashes: FragmentClashes, family: Family, flows: Flows
 ) -> Iterator[Unchecked]:
     concats = fleet.concats
     fragments: set[Fragment] = set()
@@ -158,12 +173,33 @@ def _unreadable_text(
         fragments.update(map(concats.fragment, concats.carried(copy)))
     if any(fragment.sources for fragment in fragments):
         yield Unchecked("sourced-text", "text behind `source =>` is not in PuppetDB", family=family)
-    elif any(merged & concats.file_names(fragment) for fragment in fragments):
-        yield Unchecked("merged-text", "merged YAML or JSON is not read for clashes", family=family)
+        return
+    # A server that gathers its clients' text has no value of its own to lose.
+    if not fragments or not are_peers(flows):
+        return
+    for fragment in sorted(fragments, key=lambda each: each.name):
+        shared = clashes.shared_text(fragment)
+        if not shared or not fragment.text:
+            continue
+        if shared.is_unreadable(fragment.text):
+            doubt = "peers exchange text that could not be parsed"
+        elif key := shared.undecided_key(fragment.text):
+            doubt = f'peers give "{key}" different values, which may be a list'
+        else:
+            continue
+        reason = f"{doubt}; if it is about one host, pass --local {family.declared_in}"
+        yield Unchecked("unjudged-text", reason, family=family, routine=True)
+        return
 
 
 def _excuses(policy: Policy) -> tuple[str, ...]:
-    return (*(f"[{name}]" for name in policy.repeatable_sections), *policy.repeatable_keys)
+    sections = [f"[{name}]" for name in policy.repeatable_sections]
+    programs = []
+    for program in policy.program:
+        for key, value in vars(program).items():
+            if value and key not in ("name", "host_keys", "single_keys", "single_blocks"):
+                programs.append(f"program {key} {value}")
+    return (*sections, *policy.repeatable_keys, *programs)
 
 
 CHECK = Check(find, leak=True, reads=Data.MANIFESTS, excuses=_excuses)

@@ -37,6 +37,12 @@ _NOT_A_SECRET = re.compile(
     """,
     re.DOTALL,
 )
+# In these languages a string has quotes, so a bare word names a constant or a variable.
+_QUOTES_ITS_STRINGS = re.compile(
+    r"""^[ \t]*+(?:(?:object|template|apply) [A-Z]\w++ "|vars\.\w|const \w++ =)""", re.MULTILINE
+)
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*+(?:\.\w++)*+")
+_REFERENCE = re.compile(r"(?:var|local|data|process\.env|os\.environ)(?:\.\w++)++")
 _KINDS = {"password": "a password", "key": "a private key", "token": "a token"}
 
 
@@ -62,12 +68,14 @@ def _in_text(text: str) -> Iterator[str]:
         yield _KINDS["password"]
     if not _WORTH_READING.search(text):
         return
+    has_constants = bool(_QUOTES_ITS_STRINGS.search(text))
     for line in text.splitlines():
         line = line.strip()
         if line.startswith(("#", ";", "//")):
             continue
-        for key, *values in _ASSIGNMENT.findall(line):
-            yield from _named(key, "".join(values))
+        for key, *quoted, bare in _ASSIGNMENT.findall(line):
+            if not (_IDENTIFIER if has_constants else _REFERENCE).fullmatch(bare):
+                yield from _named(key, "".join(quoted) + bare)
         for form in _OTHER_FORMS:
             for key, value in form.findall(line):
                 yield from _named(key, value)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from pdbaudit.formats.programs import Program
 from pdbaudit.puppet.names import code_name
 
 DEFAULT_STALE_AFTER = timedelta(days=3)
@@ -68,6 +69,7 @@ class Policy:
     require: tuple[Rule, ...] = ()
     allow: tuple[Rule, ...] = ()
     stale_after: timedelta = DEFAULT_STALE_AFTER
+    program: tuple[Program, ...] = ()
 
     @property
     def facts(self) -> list[str]:

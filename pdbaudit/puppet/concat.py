@@ -67,6 +67,7 @@ class ConcatFile:
     ensure_newline: bool
     format: str
     present: bool
+    force: bool  # in a merge, the first of two values is kept
 
     @classmethod
     def of(cls, resource: Resource) -> "ConcatFile":
@@ -79,6 +80,7 @@ class ConcatFile:
             ensure_newline=given.get("ensure_newline") in (True, "true", "yes"),
             format=str(given.get("format", "plain")),
             present=given.get("ensure") != "absent",
+            force=given.get("force") in (True, "true", "yes"),
         )
 
     def order_of(self, fragment: Fragment) -> tuple[Any, ...]:

@@ -1,12 +1,13 @@
 """One concat file on one node, line by line, with where each line came from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.formats.merging import MergeError, merged
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet.concat import ConcatFile
@@ -82,14 +83,31 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
     if not file.present:
         raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
     pieces = files[file]
+    parts = [_part(fleet, node, file, piece) for piece in pieces]
     not_joined = ""
-    if file.format != "plain":
-        not_joined = f"the fragments are merged as {file.format}, which is not reproduced"
-    elif file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
+    if file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
         not_joined = "the agent fails on a numeric order that mixes numbers and words"
-    return BlamedFile(
-        certname, file.path, [_part(fleet, node, file, p) for p in pieces], not_joined
-    )
+    elif file.format != "plain":
+        try:
+            parts = _merged_parts(file, parts)
+        except MergeError as error:
+            not_joined = f"the fragments are to be merged as {file.format}, but {error}"
+    return BlamedFile(certname, file.path, parts, not_joined)
+
+
+def _merged_parts(file: ConcatFile, parts: list[Part]) -> list[Part]:
+    """Each stretch of the merged text, as a part of the fragment that gave it."""
+    texts = [part.text for part in parts if part.text is not None]
+    if len(texts) < len(parts):
+        raise MergeError("not all of them are known")
+    stretches: list[tuple[int, list[str]]] = []
+    for text, origin in merged(texts, file.format, force=file.force):
+        if not stretches or origin not in (-1, stretches[-1][0]):
+            stretches.append((origin, []))
+        stretches[-1][1].append(text)
+    # With no fragment, concat still writes an empty document.
+    parts = parts or [Part("", "", "", "", "", collected=False, presumed=False, note="")]
+    return [replace(parts[origin], text="".join(texts)) for origin, texts in stretches]
 
 
 def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:

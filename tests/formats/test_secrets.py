@@ -20,6 +20,8 @@ from pdbaudit.formats.secrets import secrets_in
         ("command", "mysql --password=hunter2 -e 1"),
         ("content", "<db><password>hunter2</password></db>"),
         ("content", "machine db login app password hunter2\n"),
+        ("content", 'object Host "a" {\n  vars.db_password = "DbPassword"\n}\n'),
+        ("content", "[client]\npassword = MonitorPassword\n"),
         ("url", "postgres://app:hunter2@db/app"),
     ],
 )
@@ -47,6 +49,9 @@ def test_a_secret_is_recognised(name, value):
         ("content", "Forgot your password: ask the help desk\n"),
         ("content", "[Peer]\nPublicKey = cHVibGlj\n"),
         ("command", "mysql --password-file=/etc/pw --password -e 1"),
+        ("content", 'object Host "a" {\n  vars.db_password = DbPassword\n}\n'),
+        ("content", 'object ApiUser "a" {\n  password = ApiSecret\n}\n'),
+        ("content", "password = var.db_password\n"),
         ("url", "https://example.com:8443/a@b"),
     ],
 )

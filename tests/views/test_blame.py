@@ -19,7 +19,9 @@ def test_each_line_has_its_host_and_manifest():
     [
         ({}, {"source": "/srv/motd"}, "source => /srv/motd"),
         ({}, {}, "no content is stored"),
-        ({"format": "yaml"}, {"content": "b: 2\n"}, "merged as yaml"),
+        ({"format": "yaml"}, {"content": "a: 2\n"}, "fails on two values of 'a'"),
+        ({"format": "yaml"}, {"source": "/srv/b"}, "not all of them are known"),
+        ({"format": "json"}, {"content": "{}"}, "cannot be read as json"),
         ({"order": "numeric"}, {"content": "b\n", "order": "last"}, "mixes numbers and words"),
     ],
 )
@@ -62,3 +64,23 @@ def test_a_wrong_name_is_refused(args, exit_code, message):
     result = pdbaudit("blame", *args, "--demo")
     assert result.exit_code == exit_code
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("concat_format", "lines"),
+    [
+        ("yaml", "a:---|a:id: '1'|a:seeds:|a:- a|b:- b|b:path: \"/b\""),
+        (
+            "json-pretty",
+            'a:{|a:  "id": "1",|a:  "seeds": [|a:    "a",|b:    "b"|a:  ],|b:  "path": "/b"|a:}',
+        ),
+    ],
+)
+def test_each_line_of_a_merged_file_has_its_fragment(fleet, concat_format, lines):
+    host = fleet.host("a")
+    host.concat("/f", format=concat_format, force=True)
+    first, second = {"id": "1", "seeds": ["a"]}, {"id": "2", "seeds": ["a", "b"], "path": "/b"}
+    host.declare("Concat::Fragment", "a", target="/f", content=json.dumps(first))
+    host.declare("Concat::Fragment", "b", target="/f", content=json.dumps(second))
+    rows = fleet.json("blame", "a", "/f")
+    assert [f"{row['fragment']}:{row['text'].rstrip()}" for row in rows] == lines.split("|")

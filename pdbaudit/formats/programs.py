@@ -1,0 +1,121 @@
+"""What is known of other programs' files. The knowledge itself is in `programs.toml`."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cache, lru_cache
+from pathlib import Path
+
+import msgspec
+
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Program:
+    """One [[program]], of the bundled file or of a policy. docs/formats.md describes the keys."""
+
+    name: str = ""
+    paths: tuple[str, ...] = ()
+    drop_ins: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    syntax: str = ""
+    headings: tuple[str, ...] = ()
+    single_blocks: tuple[str, ...] = ()
+    repeatable_blocks: tuple[str, ...] = ()
+    single_keys: tuple[str, ...] = ()
+    repeatable_keys: tuple[str, ...] = ()
+    host_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    syntaxes: dict[str, tuple[str, ...]]  # the paths that have each
+    members: tuple[str, ...]  # names that speak of one of several hosts
+    rosters: tuple[str, ...]  # places and keys that list other hosts
+    anywhere: Program
+    program: tuple[Program, ...]
+
+
+@cache
+def knowledge() -> Knowledge:
+    text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
+    return msgspec.convert(tomllib.loads(text), Knowledge)
+
+
+def programs_reading(path: str, added: Sequence[Program]) -> list[Program]:
+    found = []
+    for program in (*added, *knowledge().program):
+        if _paths(program.paths + program.drop_ins).match(path):
+            found.append(program)
+    return found
+
+
+def programs_marked_in(samples: Sequence[str]) -> list[Program]:
+    found = []
+    for program in knowledge().program:
+        for mark in program.marks:
+            if any(map(re.compile(mark, re.MULTILINE).search, samples)):
+                found.append(program)
+    return found
+
+
+def syntax_of(path: str) -> str:
+    for syntax, patterns in knowledge().syntaxes.items():
+        if _paths(patterns).match(path):
+            return syntax
+    return ""
+
+
+def is_drop_in(path: str, added: Sequence[Program]) -> bool:
+    """Whether a program reads this file and its neighbours as one configuration."""
+    readers = programs_reading(path, added)
+    if not readers and path.rpartition("/")[0].endswith(".d"):
+        readers = [knowledge().anywhere]
+    return any(_paths(program.drop_ins).match(path) for program in readers)
+
+
+def may_be_drop_in(path: str, added: Sequence[Program]) -> bool:
+    """A quick test for the many files that are not."""
+    return bool(_all_drop_ins(tuple(added)).match(path))
+
+
+@cache
+def _all_drop_ins(added: tuple[Program, ...]) -> re.Pattern[str]:
+    patterns: list[str] = []
+    for program in (*added, *knowledge().program, knowledge().anywhere):
+        patterns += program.drop_ins
+    return _paths(tuple(patterns))
+
+
+@cache
+def _paths(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+
+
+@lru_cache(maxsize=1 << 14)
+def folded(name: str) -> str:
+    """`server-id`, `server_id` and `ServerID` are one name."""
+    return re.sub(r"[\s._\"'-]", "", name[:_LONGEST_NAME].lower()) or name
+
+
+class Places:
+    """Patterns such as `node/name`, for the end of a place. A leading `/` means the whole of it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._regex = _compiled(tuple(patterns))
+
+    def __contains__(self, names: Sequence[str]) -> bool:
+        return bool(self._regex.search("\n" + "\n".join(map(folded, names))))
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    choices = []
+    for pattern in patterns:
+        names = [re.escape(folded(each)) for each in pattern.removeprefix("/").split("/")]
+        start = r"(?<=\A\n)" if pattern.startswith("/") else ""
+        choices.append(start + "\n".join(names).replace(r"\*", ".*"))
+    return re.compile(rf"\n(?:{'|'.join(choices)})\Z" if choices else "(?!)")
