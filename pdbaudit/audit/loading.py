@@ -1,18 +1,22 @@
 """From a source to a fleet that is fit to be audited."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cache
 
 from pdbaudit.audit.checking import checks_to_run
 from pdbaudit.checks.contract import Data
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.hiera_keys import hierarchy_facts
 from pdbaudit.model.catalogs import Catalogs, fact_roots
 from pdbaudit.model.needs import Needs, Source
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.puppet.manifests import Collector, ExportDeclaration, Manifests
+from pdbaudit.puppet.manifests.callers import Callers
+from pdbaudit.puppet.manifests.origins import origins
 from pdbaudit.puppet.names import code_name
 
 
@@ -57,10 +61,36 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
             always |= code_needed(manifests, collector)
         else:
             by_type[collector.type] |= code_needed(manifests, collector)
+    for type_, names in _code_for_advice(manifests):
+        by_type[type_] |= names
+    facts = manifests.facts_used()
+    for environment in (None, *manifests.environments):
+        facts |= hierarchy_facts(manifests.autoloader(environment))
     return replace(
         needs,
-        facts=None if needs.facts is None else needs.facts | manifests.facts_used(),
+        facts=None if needs.facts is None else needs.facts | facts,
         code_names=needs.code_names | always,
         code_by_type={type_: frozenset(names) for type_, names in by_type.items()},
         node_blocks=True,
     )
+
+
+def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
+    """By exported type, the code that leads from its exports and collectors to the site's own."""
+    callers = cache(lambda environment: Callers(manifests.autoloader(environment)))
+    leading_to = cache(lambda environment, *code: callers(environment).leading_to(*code))
+    collectors = [collector for collector in manifests.collectors if collector.exported]
+    places: list[ExportDeclaration | Collector] = [*manifests.exports, *collectors]
+    for place in places:
+        container, environment = place.container, place.environment
+        if place.type is None or container.kind not in ("class", "define"):
+            continue
+        autoloader = manifests.autoloader(environment)
+        installed = manifests.is_installed(place.path, environment)
+        if installed or container.kind == "define" or autoloader.hiera:
+            yield place.type, leading_to(environment, container.name, installed)
+        if isinstance(place, ExportDeclaration) and autoloader.hiera:
+            expressions = [place.title, *(each.expression for each in place.attributes or ())]
+            for origin in origins(expressions, autoloader):
+                if origin.body:
+                    yield place.type, {origin.body.container.name}

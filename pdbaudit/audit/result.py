@@ -11,6 +11,7 @@ from pdbaudit.model.caveats import Notice, Unchecked
 from pdbaudit.model.findings import SEVERITIES, Finding
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.names import readable
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 
@@ -31,7 +32,7 @@ class Audit:
 
     @property
     def notices(self) -> list[str]:
-        return [notice.text for notice in self.noted]
+        return [readable(notice.text) for notice in self.noted]
 
     @cached_property
     def totals(self) -> dict[str, int]:

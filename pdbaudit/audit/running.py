@@ -1,6 +1,6 @@
 """An audit from end to end: read the fleet, run the checks, keep what is to be reported."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -72,12 +72,20 @@ def _reported(
     causes = [acceptance.remainder(each) for each in places.faults if BY_NAME[each.check].explains]
     consequences = consequences_of(causes, checks)
 
+    first_ids = _first_id_of_each_cause(places.faults)
     shown, accepted, unaccepted, withheld = [], [], [], set()
     for found in places.faults:
         if found.check not in checks:
             continue
         fault = without_consequences(found, consequences)
-        unaccepted.append(acceptance.remainder(fault))
+        remainder = acceptance.remainder(fault)
+        joins = first_ids.get((fault.check, fault.cause), fault.id)
+        if joins != fault.id and remainder.rows:
+            # A policy or a state may know it by either id.
+            withheld.add(fault.id)
+            fault = replace(fault, joins=joins)
+            remainder = acceptance.remainder(replace(remainder, joins=joins))
+        unaccepted.append(remainder)
         if (part := _selected(selected, unaccepted[-1])).rows:
             shown.append(part)
         elif _selected(selected, fault).rows:
@@ -102,6 +110,14 @@ def _reported(
         unaccepted=findings_of(unaccepted),
         next_run=results.next_run,
     )
+
+
+def _first_id_of_each_cause(faults: Sequence[Fault]) -> dict[tuple[str, Hashable], str]:
+    ids: dict[tuple[str, Hashable], str] = {}
+    for fault in faults:
+        if fault.cause is not None:
+            ids.setdefault((fault.check, fault.cause), fault.id)
+    return ids
 
 
 def _selected(selected: SelectedPart, fault: Fault) -> Fault:

@@ -11,6 +11,7 @@ from pdbaudit.audit.running import audit_source
 from pdbaudit.change import remedies
 from pdbaudit.change.candidates import candidates
 from pdbaudit.change.leak import Leak
+from pdbaudit.change.own_code import OwnCode
 from pdbaudit.change.proofs import ProvenEffect, Prover
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.grouping import grouped
@@ -35,8 +36,9 @@ def run_audit(
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     checks = [checks] if isinstance(checks, str) else list(checks)
     audit = audit_source(source, checks, selection or Selection(), policy or Policy(), manifests)
-    search = _FixSearch(audit)
-    return replace(audit, findings=list(map(search.with_fix, audit.findings)))
+    search, own_code = _FixSearch(audit), OwnCode(audit.fleet, audit.policy)
+    findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
+    return replace(audit, findings=findings)
 
 
 class _FixSearch:

@@ -13,6 +13,10 @@ With `--manifests` the collectors decide who takes what, also for a node block
 or role that has never compiled. Otherwise a node is expected to take exports
 tagged like those it holds. A later catalog that proves them apart clears it.
 
+The parameters in which the exports differ are named. With `--manifests`, the
+exports of a define that has one title on several nodes are one finding, and
+the fix names the line that declares the define.
+
 ## Before
 
     @@file { '/etc/checks/queue': tag => 'check', ... }
@@ -22,6 +26,8 @@ tagged like those it holds. A later catalog that proves them apart clears it.
     @@file { "/etc/checks/queue-${trusted['certname']}": tag => 'check', ... }
 
 If one of the exporters is retired, `puppet node deactivate` it instead.
+If the name stands for a group, such as a zone, and each exporter lists only
+itself, export one resource for each member and join them on the receiver.
 
 ## How to accept it
 
@@ -38,11 +44,15 @@ collector that selects by an unusual parameter may be misjudged.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.victims import Victims
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.call_chains import CallChains
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Export
@@ -53,15 +63,29 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.predict.collisions import Collision, collisions
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.puppet.resources import RELATIONSHIPS, Ref
+
+_METAPARAMETERS = ("tag", "alias", *RELATIONSHIPS)
+
+
+class _Call(NamedTuple):
+    """Instances of a define, and the lines that declare them."""
+
+    refs: tuple[Ref, ...]
+    places: tuple[Location, ...]
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     found = list(collisions(next_run, fleet.exports.active))
     # All of a collision belongs to one fault: that of its first export's family.
     fatal = sorted((each for each in found if each.exports), key=lambda each: each.exports[0])
-    for alike in grouped(fatal, lambda each: each.exports[0].family).values():
-        yield _error(fleet, alike)
+    by_family = grouped(fatal, lambda each: each.exports[0].family)
+    chains = CallChains(fleet)
+    by_call = grouped(by_family.values(), lambda alike: _call(fleet, chains, alike) or alike[0])
+    for cause, families in by_call.items():
+        for alike in families:
+            fault = _error(fleet, alike)
+            yield _at_the_call(fault, cause, families) if isinstance(cause, _Call) else fault
 
     latent: dict[Export, Collision] = {}
     for collision in found:
@@ -83,11 +107,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _error(fleet: Fleet, found: list[Collision]) -> Fault:
     rows = Flows.of_exports(set().union(*(collision.exports for collision in found)))
-    family, victims = rows.exports[0].family, Victims()
-    for collision in found:
-        victims.nodes.update(collision.meetings)
-        for newcomer, collectors in collision.newcomers.items():
-            victims.add_newcomer(newcomer, collectors.values())
+    family, victims = rows.exports[0].family, _victims(found)
     evidence = list(_first_few(fleet, found))
     if victims.nodes:
         evidence.append(f"these will not compile: {some(certnames(victims.nodes), 20)}")
@@ -96,10 +116,7 @@ def _error(fleet: Fleet, found: list[Collision]) -> Fault:
 
     first, related = found[0], victims.collectors(fleet)
     culprit = min(first.exports, key=lambda each: host_name(each.node.name) in first.name.title)
-    fix = (
-        f"Make the name unique at {culprit.family.location}: put the certname in it, or export it "
-        "from one node."
-    )
+    fix = _advice("the name", str(culprit.family.location), found)
     if own := _receivers_own(fleet, first):
         related += (own[1],)
         fix = (
@@ -117,7 +134,92 @@ def _error(fleet: Fleet, found: list[Collision]) -> Fault:
         evidence=tuple(evidence),
         related=related,
         stops=frozenset(victims.nodes),
+        parameters=("title",),
     )
+
+
+def _call(fleet: Fleet, chains: CallChains, found: list[Collision]) -> _Call | None:
+    """The declarations of a define whose one title, on several nodes, names all these exports."""
+    refs, places = set(), set()
+    for collision in found:
+        if _receivers_own(fleet, collision):
+            return None
+        namesakes = set()
+        for export in collision.exports:
+            instance = chains.define_around(export)
+            if not (instance and instance.file and instance.title in export.title):
+                return None
+            if export.ref != collision.name:
+                return None
+            namesakes.add(instance.ref)
+            places.add(fleet.locate(instance, export.node))
+        if len(namesakes) > 1:
+            return None
+        refs |= namesakes
+    # Installed code that calls the define is no better a place than the define.
+    if any(place.installed for place in places):
+        return None
+    return _Call(tuple(sorted(refs)), tuple(sorted(places)))
+
+
+def _at_the_call(fault: Fault, call: _Call, families: list[list[Collision]]) -> Fault:
+    """One define may export several resources, which all collide for the one reason."""
+    found = list(chain.from_iterable(families))
+    places = some(dict.fromkeys(map(str, call.places)))
+    if len(families) > 1:
+        victims = some(_victims(found).names)
+        message = f"The exports of {some(call.refs)} collide, and will stop {victims} compiling"
+        fault = replace(fault, message=message)
+    fix = _advice(f"the title of {some(call.refs)}", places, found)
+    return replace(fault, fix=fix, related=(*call.places, *fault.related), cause=call)
+
+
+def _advice(name: str, at: str, found: list[Collision]) -> str:
+    """Exports that differ each add something, which a single exporter would drop."""
+    differing = list(filter(_differences, found))
+    if not differing:
+        return f"Make {name} unique at {at}: put the certname in it, or export it from one node."
+    if lists := next(filter(None, map(_member_lists, differing)), ()):
+        return (
+            f"Each exporter lists only its own part of {some(lists)}. At {at}, export one resource "
+            f"for each member instead, and have the receiver join them into {differing[0].name}. "
+            "A certname in this title would split it, and a single exporter would drop a member."
+        )
+    return (
+        f"Make {name} unique at {at}: put the certname in it. If the name stands for a group, "
+        "export one resource for each member instead, and have the receiver join them."
+    )
+
+
+def _differences(collision: Collision) -> list[str]:
+    """The parameters in which exports of one type and name differ."""
+    exports = collision.exports or collision.claimants
+    if any(export.ref != exports[0].ref for export in exports):
+        return []
+    first, differing = exports[0].parameters, set()
+    for export in exports:
+        for name in first.keys() | export.parameters.keys():
+            if export.parameters.get(name) != first.get(name):
+                differing.add(name)
+    return sorted(differing)
+
+
+def _member_lists(collision: Collision) -> list[str]:
+    """If the exports differ in nothing but lists, those: they are parts of one thing."""
+    names = [name for name in _differences(collision) if name not in _METAPARAMETERS]
+    for export in collision.exports:
+        if not all(isinstance(export.parameters.get(name), list | dict) for name in names):
+            return []
+    return names
+
+
+def _victims(found: list[Collision]) -> Victims:
+    victims = Victims()
+    for collision in found:
+        victims.nodes.update(collision.meetings)
+        for newcomer, collectors in collision.newcomers.items():
+            victims.add_newcomer(newcomer, collectors.values())
+    return victims
 
 
 def _receivers_own(fleet: Fleet, collision: Collision) -> tuple[Ref, Location] | None:
@@ -141,6 +243,8 @@ def _described(fleet: Fleet, collision: Collision) -> str:
     elif any(export.title != name.title for export in exports):
         how = "is the title or alias of exports of"
     text = f"{name} {how} {some(certnames(export.node for export in exports), 20)}"
+    if differences := _differences(collision):
+        text += f", which differ in {some(differences, 6)}"
     own = _receivers_own(fleet, collision)
     return f"{text}, and the receiver declares it at {own[1]}" if own else text
 

@@ -22,6 +22,8 @@ hashes, paths and placeholders do not count.
 
 Look the secret up in the define, on the receiver, and wrap it in `Sensitive`
 there. Wrapping it in the export would lose it. Then change the secret.
+Where a collector's override adds the secret, the finding leads with that
+collector: wrap the value in `Sensitive` in the override.
 
 ## How to accept it
 
@@ -36,57 +38,109 @@ A secret under an innocent name, or after a one-letter flag. It goes by
 names and shapes, so a clean result is no proof.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.secrets import secrets_in
-from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.exports import Copy, Export, Family, Site
 from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 
 
+class _Secret(NamedTuple):
+    kind: str
+    parameter: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} in its parameter {self.parameter}"
+
+
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    exposed = {}
+    own = {}
     for export in fleet.exports.active:
         if secret := _secret(export.parameters):
-            exposed[export] = f"holds {secret}"
+            own[export] = secret
+    added: dict[Export, dict[Copy, _Secret]] = defaultdict(dict)
     for copy in fleet.trail.flows.copy.distinct + fleet.trail.untraced.copy.distinct:
         for export in copy.candidates:
-            added = {k: v for k, v in copy.parameters.items() if export.parameters.get(k) != v}
-            if export not in exposed and (secret := _secret(added)):
-                exposed[export] = f"has a copy {_place(fleet, export, copy)} that holds {secret}"
-    for family, rows in Flows.of_exports(exposed).by_family():
-        yield Fault(
-            severity="warning",
-            message=f"{family.heading} put a secret in PuppetDB in clear text",
-            fix=(
-                "Look the secret up on the receiver and wrap it in Sensitive there; wrapped in an "
-                "export, it would be lost. Then change the secret."
-            ),
-            rows=rows,
-            family=family,
-            evidence=(f"{rows.exports[0]} {exposed[rows.exports[0]]}",),
+            changed = {k: v for k, v in copy.parameters.items() if export.parameters.get(k) != v}
+            if export not in own and (secret := _secret(changed)):
+                added[export][copy] = secret
+    for family, rows in Flows.of_exports([*own, *added]).by_family():
+        if holding := [export for export in rows.exports if export in own]:
+            yield _in_exports(family, rows, holding[0], own[holding[0]])
+        else:
+            yield _in_copies(fleet, family, rows, added)
+
+
+def _in_exports(family: Family, rows: Flows, example: Export, secret: _Secret) -> Fault:
+    return Fault(
+        severity="warning",
+        message=f"{family.heading} put a secret in PuppetDB in clear text",
+        fix=(
+            "Look the secret up on the receiver and wrap it in Sensitive there; wrapped in an "
+            "export, it would be lost. Then change the secret."
+        ),
+        rows=rows,
+        family=family,
+        evidence=(f"{example} holds {secret}",),
+        parameters=(secret.parameter,),
+    )
+
+
+def _in_copies(
+    fleet: Fleet, family: Family, rows: Flows, added: Mapping[Export, Mapping[Copy, _Secret]]
+) -> Fault:
+    secrets: dict[Copy, _Secret] = {}
+    for export in rows.exports:
+        secrets |= added[export]
+    holding = fleet.trail.of_exports(rows.exports).where(copy=secrets.__contains__)
+    holding = holding or fleet.trail.untraced.where(copy=secrets.__contains__)
+    first = holding.first
+    assert first.copy and first.receiver
+    secret, site = secrets[first.copy], first.site
+    where = f" in {site.code_name}" if site.container else ""
+    where = f" at {site.location}" if site.location else where
+    cause = f"The collector{where}"
+    fix = f"Wrap {secret.parameter} in Sensitive in the override of the collector{where}."
+    if not _overrides(fleet, family, site, secret.parameter):
+        cause = f"The receiver's code{where}"
+        fix = (
+            f"Wrap {secret.parameter} in Sensitive where the receiver sets it: in an override on "
+            f"the collector{where}, or in a default for {family.type}."
         )
+    return Fault(
+        severity="warning",
+        message=f"{cause} adds a secret to {family}, which PuppetDB stores in clear text",
+        fix=f"{fix} Then change the secret.",
+        rows=rows,
+        family=family,
+        evidence=(
+            f"{first.copy.ref} on {first.receiver.name} holds {secret}; its export does not",
+        ),
+        of_collector=tuple(holding.site.distinct),
+    )
 
 
-def _place(fleet: Fleet, export: Export, copy: Copy) -> str:
-    for flows in (fleet.trail.of_export(export), fleet.trail.untraced):
-        if holding := flows.where(copy=lambda held: held is copy):
-            node, site = holding.receivers[0], holding.first.site
-            where = f"at {site.location}" if site.location else f"in {site.container}"
-            return f"on {node.name}" + (f", collected {where}," if site.container else "")
-    return "elsewhere"
+def _overrides(fleet: Fleet, family: Family, site: Site, parameter: str) -> bool:
+    """Otherwise a default may have added the parameter, or another collector."""
+    for collector in fleet.collectors.manifests.collectors_of(family.type):
+        names = {override.name for override in collector.overrides}
+        if collector.at == site.collector_at and names & {parameter, "*"}:
+            return True
+    return False
 
 
-def _secret(parameters: Mapping[str, Any]) -> str:
+def _secret(parameters: Mapping[str, Any]) -> _Secret | None:
     for name, value in sorted(parameters.items()):
         if kind := min(secrets_in(value, name), default=""):
-            return f"{kind} in its parameter {name}"
-    return ""
+            return _Secret(kind, name)
+    return None
 
 
 CHECK = Check(find, unwanted_flows=lambda fleet, rows: len(fleet.trail.of_exports(rows.exports)))

@@ -12,10 +12,10 @@ from pdbaudit.puppet.resources import Resource
 class Locator:
     def __init__(self, manifests: Manifests) -> None:
         self._manifests = manifests
-        self._at = cache(self._located)
+        self.line = cache(self._located)
 
     def __call__(self, resource: Resource, holder: Node) -> Location:
-        return self._at(resource.file or "", resource.line, holder.environment)
+        return self.line(resource.file or "", resource.line, holder.environment)
 
     def _located(self, file: str, line: int | None, environment: str | None) -> Location:
         path = self._manifests.locate(file, environment)

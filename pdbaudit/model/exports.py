@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.location import Location
+from pdbaudit.puppet.names import readable
 from pdbaudit.puppet.resources import FRAGMENTS, Ref, Resource
 
 FamilyKey = tuple[str, str, str]
@@ -22,7 +23,9 @@ class Family:
 
     def __str__(self) -> str:
         noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
-        return f"{noun} of {self.declared_in}"
+        if readable(self.declared_in) != self.declared_in and self.location.file:
+            return f"{noun} of a node block in {self.location.file}"
+        return f"{noun} of {readable(self.declared_in)}"
 
     def __lt__(self, other: "Family") -> bool:
         return self.positions.start < other.positions.start

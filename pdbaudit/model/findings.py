@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,10 +10,11 @@ from typing import Any, Literal
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
+from pdbaudit.model.exports import Export, Family, Site
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Premise
+from pdbaudit.puppet.names import readable
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -54,9 +55,19 @@ class Fault:
     concerns: frozenset[Export] = frozenset()  # where the rows name no export, what it is about
     explains: frozenset[Export] = frozenset()  # what goes uncollected because of it
     stops: frozenset[Node] = frozenset()  # nodes that will not compile
-    # The audit fills in these two.
+    parameters: tuple[str, ...] = ()  # the export's at fault, if not those that address it
+    of_collector: tuple[Site, ...] = ()  # the collectors at fault, where the exports are not
+    cause: Hashable = None  # faults of one check that share it are one finding, whatever their ids
+    # The audit fills in these three.
+    joins: str = ""  # the id of the finding that has its cause
     check: str = ""
     place: str = ""  # what tells it from the finding's other faults, whichever line it is on
+
+    def __post_init__(self) -> None:
+        # Here, so that no check has to think of it.
+        object.__setattr__(self, "message", readable(self.message))
+        object.__setattr__(self, "fix", readable(self.fix))
+        object.__setattr__(self, "evidence", tuple(map(readable, self.evidence)))
 
     @property
     def export_type(self) -> str:
@@ -70,6 +81,8 @@ class Fault:
     @cached_property
     def id(self) -> str:
         """Its finding's. It is made of names, so lines, hosts and other faults do not change it."""
+        if self.joins:
+            return self.joins
         family = self.family.key if self.family else (self.type, "", "")
         names = "\0".join((self.check, *family, self.collecting, self.subject))
         return hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:12]
@@ -80,7 +93,8 @@ class Fault:
         exported = sorted({export.location for export in self.rows.exports})
         collected = sorted({site.location for site in self.rows.site.distinct if site.location})
         own = [each for each in exported if self.family and str(each) == str(self.family.location)]
-        found = dict.fromkeys([*own, *exported, *collected, *self.related])
+        blamed = [site.location for site in self.of_collector if site.location]
+        found = dict.fromkeys([*blamed, *own, *exported, *collected, *self.related])
         return [location for location in found if location.file]
 
 
@@ -91,6 +105,8 @@ class Finding:
     faults: tuple[Fault, ...]
     proven_fix: str = ""
     remedy: Mapping[str, Any] | None = None  # that fix as data
+    whole_fix: str = ""  # the advice, led by what the site owns
+    start_at: tuple[Location, ...] = ()  # the site's own lines and Hiera files that lead it
 
     @property
     def main(self) -> Fault:
@@ -136,8 +152,8 @@ class Finding:
     @property
     def fix(self) -> str:
         """Advice that differs only in its place is given once, for all the places."""
-        if self.proven_fix:
-            return self.proven_fix
+        if self.whole_fix or self.proven_fix:
+            return readable(self.whole_fix or self.proven_fix)
         alike: dict[tuple[str, ...], list[Fault]] = defaultdict(list)
         for fault in self.faults:
             place = _places([fault])
@@ -190,5 +206,8 @@ def _without_repeats(faults: list[Fault]) -> Iterator[Fault]:
 def _places(faults: Iterable[Fault]) -> str:
     places = []
     for fault in faults:
-        places += [fault.family.location] if fault.family else fault.locations[:1]
+        if fault.family and not fault.of_collector:
+            places.append(fault.family.location)
+        else:
+            places += fault.locations[:1]
     return some(dict.fromkeys(map(str, places)), MOST_PLACES_NAMED)

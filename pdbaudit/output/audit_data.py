@@ -60,6 +60,7 @@ def _finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
         "collected_by": main.collecting,
         "stops_compiling": certnames(finding.stops),
         "remedy": finding.remedy,
+        "start_at": list(map(asdict, finding.start_at)),
         "places": [_place_record(fault, show_values) for fault in finding.faults],
     }
 

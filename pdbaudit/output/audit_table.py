@@ -47,12 +47,24 @@ def finding_block(
     painted = f"{terminal.paint(severity, severity)}  {terminal.paint(check, 'bold')}  "
     heading = painted + terminal.paragraph(finding.message, start).removeprefix(start)
     facts = [
+        *_blamed_collectors(terminal, finding),
         *_places(terminal, finding.rows),
         *_evidence(terminal, finding.all_evidence(show_values)),
     ]
     fix = terminal.labelled("fix", *finding.fix.split("\n"))
     closing = f"{fix}\n{terminal.labelled('id', finding.id)}"
     return blocks(heading, "\n".join(facts), _rows(terminal, finding, names), closing)
+
+
+def _blamed_collectors(terminal: Terminal, finding: Finding) -> Iterator[str]:
+    places: dict[str, None] = {}
+    for fault in finding.faults:
+        for site in fault.of_collector:
+            if site.location:
+                places[str(site.location)] = None
+    # Not their text: an override may be the very secret.
+    if places:
+        yield terminal.labelled("collected at", *_few(list(places), MOST_PLACES))
 
 
 def _places(terminal: Terminal, rows: Flows) -> Iterator[str]:
@@ -89,7 +101,12 @@ def _rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]) -> st
     columns = 3 if receivers else 2
     noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
     headers = [noun, "from", "misses" if finding.main.missing else "reaches"][:columns]
-    body = [[each.origin.title, each.exporter, each.receivers][:columns] for each in spreads]
+    has_one_type = len({fault.export_type for fault in finding.faults}) == 1
+    body = []
+    for origin, exporter, reached in spreads:
+        body.append(
+            [origin.title if has_one_type else str(origin.ref), exporter, reached][:columns]
+        )
     text = terminal.table(headers, body)
     if subjects > len(spreads) or any(" more" in each.receivers for each in spreads):
         total = count(subjects, noun)

@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wrapping import paragraph
+from pdbaudit.puppet.names import readable
 
 LABEL_WIDTH = 16
 _LONGEST_CELL = 400
@@ -30,11 +31,11 @@ class Terminal:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._coloured else text
 
     def paragraph(self, text: str, first: str = "", rest: str | None = None) -> str:
-        return paragraph(printable(text), self.width, first, rest)
+        return paragraph(printable(readable(text)), self.width, first, rest)
 
     def labelled(self, label: str, *lines: str) -> str:
         text = "\n".join(map(printable, lines))
-        return paragraph(text, self.width, f"  {label}".ljust(LABEL_WIDTH))
+        return paragraph(readable(text), self.width, f"  {label}".ljust(LABEL_WIDTH))
 
     def facts(self, texts: dict[str, str]) -> list[str]:
         """Each text that is not empty, behind its label."""

@@ -8,6 +8,15 @@ _MODULE_FILE = re.compile(r"(?:^|/)([^/]+/manifests/.*)")
 
 _ENVIRONMENT_ROOT = re.compile(r".*/environments/[^/]+/(?=manifests/)")
 
+_REGEX_NODE = re.compile(
+    r"Node\[__node_regexp__[^\]]*\]|(?:node )?__node_regexp__(?:[\w:.-]*[\w-])?"
+)
+
+
+def readable(text: str) -> str:
+    """Without the titles that Puppet makes up for `node /regex/`, which stand in no manifest."""
+    return _REGEX_NODE.sub("a regex node block", text) if "__node_regexp__" in text else text
+
 
 def host_name(certname: str) -> str:
     return certname.partition(".")[0]

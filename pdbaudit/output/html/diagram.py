@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pdbaudit.audit.result import Audit
 from pdbaudit.model.exports import FamilyKey
 from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.puppet.names import readable
 
 MOST_DRAWN = 24
 ROW = 46
@@ -58,7 +59,7 @@ def routes_of(audit: Audit) -> list[Route]:
     routes: dict[tuple[FamilyKey, str], Route] = {}
     for family, collecting, flows in audit.selected.traced.by_route():
         sender, collector = family.declared_in or _UNKNOWN, collecting or _UNKNOWN
-        fresh = Route(sender, family.type, family.target, collector)
+        fresh = Route(readable(sender), family.type, family.target, readable(collector))
         routes.setdefault((family.key, collecting), fresh).flows += len(flows)
     for finding in audit.findings:
         if finding.main.family and finding.main.intent and finding.severity != "info":

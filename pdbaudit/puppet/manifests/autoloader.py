@@ -1,15 +1,20 @@
 """The modules that each environment sees, each manifest parsed when it is first needed."""
 
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache, cached_property, partial
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text
+from pdbaudit.puppet.manifests.hiera_files import HieraFiles
+from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text, text_if_any
 from pdbaudit.puppet.manifests.lexer import ManifestError
 from pdbaudit.puppet.manifests.parser import parse
 from pdbaudit.puppet.manifests.puppetfile import Puppetfile
 from pdbaudit.puppet.manifests.syntax import Body, ParsedManifest
 
 _EMPTY = ParsedManifest()
+_NAME_OR_COMMENT = re.compile(r"#.*|(?<![\w$])([a-z]\w*(?:::\w+)*)")
 
 
 class Deployment:
@@ -23,6 +28,7 @@ class Deployment:
         self.environments = sorted(filter(None, self.by_environment))
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
+        self._holders: dict[str, dict[Module, set[str]]] = defaultdict(dict)  # by text
         self.autoloader = cache(partial(Autoloader, self))
 
     @cached_property
@@ -32,6 +38,19 @@ class Deployment:
         for module in self.modules:
             for path in module.files.values():
                 found.setdefault(path, []).append(module)
+        return found
+
+    def mentioning(self, name: str) -> Iterator[dict[Module, set[str]]]:
+        """For each text that has this name in it, the manifests that hold that text."""
+        return map(self._holders.__getitem__, self._texts_by_name.get(name, ()))
+
+    @cached_property
+    def _texts_by_name(self) -> dict[str, list[str]]:
+        """Every manifest has been read by now, in the search for collectors."""
+        found = defaultdict(list)
+        for text in self._holders:
+            for name in set(_NAME_OR_COMMENT.findall(text.lower())):
+                found[name].append(text)
         return found
 
     def read(
@@ -45,6 +64,7 @@ class Deployment:
             text = read_text(module.root / path)
             if "\0" in text:
                 raise OSError("not UTF-8 text")
+            self._holders[text].setdefault(module, set()).add(path)
             if only_marked and "<|" not in text and "@@" not in text:
                 return _EMPTY
             if text not in self._by_text:
@@ -107,6 +127,26 @@ class Autoloader:
     @cached_property
     def puppetfiles(self) -> list[Puppetfile]:
         return [Puppetfile(repository.home) for repository in self._repositories]
+
+    def installs(self, module: Module) -> bool:
+        return any(puppetfile.installs(module) for puppetfile in self.puppetfiles)
+
+    @cached_property
+    def hiera(self) -> HieraFiles | None:
+        """The environment's own data files."""
+        for repository in self._repositories:
+            if text_if_any(repository.home / "hiera.yaml"):
+                return HieraFiles(repository.home)
+        return None
+
+    def mentioning(self, name: str) -> Iterator[tuple[Module, str, ParsedManifest]]:
+        """The readable manifests that have the name of this class or define in them."""
+        for holders in self._deployment.mentioning(name):
+            for module in sorted(holders.keys() & self.seen, key=lambda each: each.name):
+                for path in sorted(holders[module]):
+                    parsed = self._deployment.read(module, path)
+                    if isinstance(parsed, ParsedManifest):
+                        yield module, path, parsed
 
     @cached_property
     def site(self) -> MainManifests:

@@ -40,6 +40,11 @@ class Module:
     def home(self) -> Path:
         return absolute(self.root / self.folder)
 
+    def short_path(self, path: str) -> str:
+        """One of its manifests from the module or environment down."""
+        inside = path.removeprefix(self.folder)
+        return f"{self.name}/{inside}" if self.name else inside
+
 
 def absolute(path: Path) -> Path:
     """Without `..`, and with symbolic links left as they are."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.grouping import grouped
-from pdbaudit.puppet.manifests.autoloader import Deployment
+from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.puppet.manifests.model import (
@@ -138,6 +138,9 @@ class Manifests:
     def defines(self, environment: str | None, name: str) -> bool:
         """Whether the manifest of a class or define is here, readable or not."""
         return self._deployment.autoloader(environment).has(code_name(name))
+
+    def autoloader(self, environment: str | None) -> Autoloader:
+        return self._deployment.autoloader(environment)
 
     def has_main_manifest(self, environment: str | None) -> bool:
         """Whether node blocks and top-scope code are here for this environment."""

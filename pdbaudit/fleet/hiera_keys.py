@@ -1,0 +1,210 @@
+"""The Hiera keys that decide what a node exports or asks for, and the files that set them."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.call_chains import CallChains, Declared
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node, fact_roots
+from pdbaudit.puppet.manifests.autoloader import Autoloader
+from pdbaudit.puppet.manifests.hiera_files import Setting, interpolated
+from pdbaudit.puppet.manifests.origins import Origin, origins
+from pdbaudit.puppet.manifests.syntax import Expression
+from pdbaudit.puppet.resources import Resource
+
+_MOST_DEPTH = 8
+_VARIABLE = re.compile(r"[\w.-]+")
+
+
+class Key(NamedTuple):
+    name: str
+    reader: str  # the class, define or node block that looks it up
+    parameter: str = ""  # of that class, if it is one
+
+
+@dataclass(frozen=True)
+class _Usage:
+    """How many of an environment's nodes take a key from each file and level, and as what."""
+
+    nodes: set[Node]
+    files: Counter[str]
+    levels: Counter[int | None]  # None: from no file
+    values: Counter[str]
+
+
+class HieraKeys:
+    def __init__(self, fleet: Fleet, chains: CallChains) -> None:
+        self._fleet, self._chains = fleet, chains
+        self._autoloader = fleet.collectors.manifests.autoloader
+        self._settings = cache(self._find_settings)
+        self._usage = cache(self._count_usage)
+        self._readers = cache(self._group_readers)
+
+    def behind(
+        self, node: Node, around: Resource, expressions: Iterable[Expression | None], depth: int = 0
+    ) -> Iterator[Key]:
+        """The keys that feed these expressions, which stand in the class or instance `around`."""
+        if depth > _MOST_DEPTH:
+            return
+        for origin in origins(expressions, self._autoloader(node.environment)):
+            if origin.body is None:
+                yield Key(origin.name, around.ref.code_name)
+            else:
+                yield from self._behind_parameter(node, around, origin, depth)
+
+    def _behind_parameter(
+        self, node: Node, around: Resource, origin: Origin, depth: int
+    ) -> Iterator[Key]:
+        assert origin.body
+        container = origin.body.container
+        is_class = container.kind == "class"
+        instance = self._chains.instance(node, container.name, "") if is_class else around
+        if instance is None:
+            return
+        given: list[Expression] = []
+        # Only a declaration that gives parameters leaves its line in the catalog.
+        declarations = self._chains.declarations(node, instance) if instance.file else []
+        for declared in declarations:
+            given = _given(declared, origin.name)
+            if outer := self._chains.outer(node, declared):
+                yield from self.behind(node, outer, given, depth + 1)
+                if not is_class:
+                    yield from self._listing(node, outer, declared)
+        if given or (instance.file and not declarations):
+            return
+        if is_class:
+            yield Key(f"{container.name}::{origin.name}", container.name, origin.name)
+        elif parameter := origin.body.parameters.get(origin.name):
+            yield from self.behind(node, instance, [parameter.default], depth + 1)
+
+    def _listing(self, node: Node, outer: Resource, declared: Declared) -> Iterator[Key]:
+        """The keys that list an instance by its title, as for `each` or `create_resources`."""
+        declaration, title = declared.caller.declaration, declared.instance.title
+        if declaration.type and not any(each.name == "*" for each in declaration.attributes):
+            return
+        name = outer.ref.code_name
+        for parameter, value in outer.parameters.items():
+            if outer.type == "Class" and isinstance(value, dict) and title in value:
+                yield Key(f"{name}::{parameter}", name, parameter)
+        assigned = []
+        for assignments in declared.caller.body.assignments.values():
+            assigned += [assignment.value for assignment in assignments]
+        for origin in origins(assigned, self._autoloader(node.environment)):
+            key = Key(origin.name, name)
+            setting = None if origin.body else self.setting(node, key)
+            if setting and any(self._filled(node, each) == title for each in setting.members):
+                yield key
+
+    def setting(self, node: Node, key: Key) -> Setting | None:
+        """Where the key is set for this node, if that is sure."""
+        return next(iter(self._settings(node, key)), None)
+
+    def odd_ones(self, key: Key, nodes: Collection[Node], *, by_value: bool) -> list[Node]:
+        """Those that have the key from a file that none of the other nodes around them uses.
+
+        That file overrides what the others get or, `by_value`, stands beside theirs and differs.
+        """
+        odd = []
+        for environment, members in grouped(nodes, lambda node: node.environment).items():
+            everyone = self._usage(key, environment)
+            these = self._count(key, everyone.nodes.intersection(members))
+            levels_of_others = everyone.levels - these.levels
+            for node in members:
+                if not (settings := self._settings(node, key)):
+                    continue
+                setting, *hidden = settings
+                if everyone.files[setting.file] > these.files[setting.file]:
+                    continue
+                value = self._value(node, setting)
+                if hidden and self._value(node, hidden[0]) == value:
+                    continue
+                overrides = any(each is None or each > setting.level for each in levels_of_others)
+                is_unique = levels_of_others and everyone.values[value] == these.values[value]
+                is_alone = len(members) == 1 and hidden and setting.is_for_one_node
+                if overrides or is_alone or (by_value and is_unique):
+                    odd.append(node)
+        return odd
+
+    def _find_settings(self, node: Node, key: Key) -> list[Setting]:
+        """The one that counts, and those that it hides."""
+        autoloader = self._autoloader(node.environment)
+        if autoloader.hiera is None:
+            return []
+        found = list(autoloader.hiera.settings(key.name, partial(_variable, autoloader, node)))
+        seen = [setting for setting in found if setting]
+        if not seen:
+            return []
+        instance = self._chains.instance(node, key.reader, "") if key.parameter else None
+        stored = instance.parameters.get(key.parameter) if instance else None
+        written = None if seen[0].text is None else self._filled(node, seen[0].text)
+        # Where the catalog holds the value, it has the last word.
+        if isinstance(stored, str) and written is not None:
+            return seen if stored == written else []
+        return seen if found[0] else []
+
+    def _filled(self, node: Node, text: str) -> str | None:
+        variable = partial(_variable, self._autoloader(node.environment), node)
+        # Only the hierarchy's facts are sure to have been read.
+        return interpolated(text, lambda name: variable(name) or None)
+
+    def _value(self, node: Node, setting: Setting) -> str:
+        return self._filled(node, setting.written) or setting.written
+
+    def _group_readers(self, code_name: str) -> dict[str | None, list[Node]]:
+        return grouped(self._fleet.instances.of(code_name), lambda node: node.environment)
+
+    def _count_usage(self, key: Key, environment: str | None) -> _Usage:
+        readers = self._readers(key.reader).get(environment, ())
+        return self._count(key, {node for node in readers if node.audited})
+
+    def _count(self, key: Key, nodes: set[Node]) -> _Usage:
+        usage = _Usage(nodes, Counter(), Counter(), Counter())
+        for node in nodes:
+            setting = self.setting(node, key)
+            usage.levels[setting.level if setting else None] += 1
+            if setting:
+                usage.files[setting.file] += 1
+                usage.values[self._value(node, setting)] += 1
+        return usage
+
+
+def hierarchy_facts(autoloader: Autoloader) -> set[str]:
+    """The top-level facts that choose a node's data files."""
+    facts: set[str] = set()
+    if autoloader.hiera:
+        for name in autoloader.hiera.variables:
+            facts |= fact_roots(name.removeprefix("::"))
+    return facts
+
+
+def _given(declared: Declared, parameter: str) -> list[Expression]:
+    declaration = declared.caller.declaration
+    if parameter == "title":
+        return list(declaration.titles)
+    named = [each.expression for each in declaration.attributes if each.name == parameter]
+    return named or [each.expression for each in declaration.attributes if each.name == "*"]
+
+
+def _variable(autoloader: Autoloader, node: Node, written: str) -> str | None:
+    name = written.removeprefix("::")
+    if name in ("trusted.certname", "clientcert", "facts.clientcert"):
+        return node.name
+    if name in ("environment", "server_facts.environment"):
+        return node.environment
+    if not _VARIABLE.fullmatch(name) or node.facts is None:
+        return None
+    root, site = name.partition(".")[0], autoloader.site
+    if root in site.top_variables or root in site.node_variables:
+        return None
+    value = node.fact(name)
+    if value is None:
+        # A bare name that is no fact may be the classifier's.
+        return "" if root == "facts" or root in node.facts else None
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | int) else None

@@ -1,0 +1,217 @@
+"""Advice leads with what the site owns, and names a Hiera file only when it is sure."""
+
+import pytest
+
+from tests.support.catalog import manifest_path
+
+HIERARCHY = """
+version: 5
+hierarchy:
+  - {name: node, path: "nodes/%{trusted.certname}.yaml"}
+  - {name: dc, path: "dc/%{facts.dc}.yaml"}
+  - {name: common, path: common.yaml}
+"""
+MEMBER = """class pool::member (String $group, String $note = '') {
+  @@host { $trusted['certname']: tag => $group, comment => $note }
+}"""
+ODD_FILE = "data/nodes/trial2.yaml"
+
+
+def write(fleet, files):
+    for environment in {host.environment for host in fleet.hosts}:
+        for name, text in files.items():
+            path = fleet.folder / "code/environments" / environment / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+
+def only(fleet, check, *args, policy=None):
+    (finding,) = [
+        f for f in fleet.json("audit", *args, policy=policy)["findings"] if f["check"] == check
+    ]
+    return finding
+
+
+def starts(finding):
+    return [f"{place['file']}:{place['line']}" for place in finding["start_at"]]
+
+
+def leak(fleet, files=(), profile="include pool::member"):
+    """trial2 alone, in staging, is tagged for production's pool."""
+    exports = []
+    for name, group in (("trial1", "trial"), ("trial2", "live")):
+        host = fleet.host(name, environment="staging", facts={"dc": name[-1]})
+        host.include("profile::app")
+        host.include("pool::member")["parameters"] = {"group": group}
+        exports.append(host.export("Host", name, inside="pool::member", line=2, tag=group))
+    fleet.host("front").collect(exports[1:], inside="profile::front")
+    fleet.manifest("pool::member", MEMBER)
+    fleet.manifest("profile::app", f"class profile::app {{\n  {profile}\n}}")
+    fleet.manifest("profile::front", "class profile::front { Host <<| tag == 'live' |>> }")
+    usual = {"hiera.yaml": HIERARCHY, "data/common.yaml": "pool::member::group: trial"}
+    write(fleet, usual | dict(files))
+    return only(fleet, "cross-environment")
+
+
+@pytest.mark.parametrize("file", [ODD_FILE, "data/dc/2.yaml"])
+def test_the_file_of_the_odd_node_leads(fleet, file):
+    finding = leak(fleet, {file: "---\npool::member::group: live"})
+    assert starts(finding) == [f"{file}:2"]
+    assert finding["fix"].startswith(f"Look first at pool::member::group in {file}:2 (staging).")
+    assert "live" not in finding["fix"].splitlines()[0]
+    assert "last resort" not in finding["fix"]
+
+
+def test_among_files_of_one_level_the_odd_value_leads(fleet):
+    files = {"data/dc/1.yaml": "pool::member::group: trial"}
+    files["data/dc/2.yaml"] = "pool::member::group: live"
+    assert starts(leak(fleet, files)) == ["data/dc/2.yaml:1"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {ODD_FILE: "pool::member::note: has no say in who takes it"},
+        {ODD_FILE: "pool::member::group: not what the catalog holds"},
+        {ODD_FILE: "# pool::member::group: live"},
+        {ODD_FILE: "other:\n  pool::member::group: live"},
+        {ODD_FILE: "pool::member::group: [live"},
+        {ODD_FILE: "pool::member::group: " + "[" * 5000},
+        {"data/unused/trial2.yaml": "pool::member::group: live"},
+        {ODD_FILE: "pool::member::group: live", "hiera.yaml": "- not a hierarchy"},
+        {
+            "hiera.yaml": HIERARCHY.replace("trusted.certname", "::set_by_classifier"),
+            "data/nodes/unknown.yaml": "pool::member::group: live",
+            "data/dc/2.yaml": "pool::member::group: \"%{lookup('x')}\"",
+        },
+    ],
+)
+def test_no_file_is_named_on_a_guess(fleet, files):
+    assert starts(leak(fleet, files)) == []
+
+
+def test_an_installed_module_is_the_last_resort(fleet):
+    finding = leak(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
+    assert starts(finding) == ["profile/manifests/app.pp:2"]
+    first, *_, last = finding["fix"].splitlines()
+    assert "profile/manifests/app.pp:2" in first and "pool::member::group" in first
+    assert "The Puppetfile installs pool" in last and "last resort" in last
+
+
+def test_a_profile_that_the_node_lacks_is_not_named(fleet):
+    fleet.manifest("profile::aaa", "class profile::aaa { include pool::member }")
+    finding = leak(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
+    assert starts(finding) == ["profile/manifests/app.pp:2"]
+
+
+def test_the_odd_file_of_a_receiver_leads(fleet):
+    export = fleet.host("trial", environment="staging").export("Host", "trial", tag="trial")
+    fleet.host("front1").include("front")
+    fleet.host("front2").collect([export], inside="front")
+    fleet.manifest("front", "class front {\n $g = lookup('group')\n Host <<| tag == $g |>> }")
+    data = {"data/common.yaml": "group: live", "data/nodes/front2.yaml": "group: trial"}
+    write(fleet, {"hiera.yaml": HIERARCHY, **data})
+    assert starts(only(fleet, "cross-environment")) == ["data/nodes/front2.yaml:1"]
+
+
+def jobs(fleet, inner_title=None):
+    """Two nodes declare the same job, and a job of their own. Each job makes two exports."""
+    director = fleet.host("director")
+    held = []
+    for name in ("db1", "db2"):
+        host = fleet.host(name)
+        for title, line in ((f"{name}-files", 2), ("wal", 3)):
+            at = manifest_path("profile::db"), line
+            job = host.add(host.include("profile::db"), "Backup::Job", title, {}, at)
+            for inner, type_ in enumerate(("Backup::Set", "Backup::Run"), 2):
+                at = manifest_path("backup::job"), inner
+                named = inner_title if inner_title and title == "wal" else title
+                held.append(host.add(job, type_, named, {}, at, exported=True))
+    director.collect(held[:2], inside="backup")
+    fleet.manifest("backup", "class backup { Backup::Set <<| |>> Backup::Run <<| |>> }")
+    fleet.manifest(
+        "backup::job", "define backup::job {\n@@backup::set { $name: }\n@@backup::run { $name: } }"
+    )
+    fleet.manifest(
+        "profile::db", "class profile::db {\nbackup::job { $own: }\nbackup::job { 'wal': } }"
+    )
+    write(fleet, {"Puppetfile": "mod 'backup'"})
+
+
+def duplicates(document):
+    return [each for each in document["findings"] if each["check"] == "duplicate-export"]
+
+
+def test_a_duplicated_define_is_one_finding_at_the_line_that_declares_it(fleet):
+    jobs(fleet)
+    finding = only(fleet, "duplicate-export")
+    assert len(finding["rows"]) == 4
+    assert finding["fix"].startswith(
+        "Make the title of Backup::Job[wal] unique at profile/manifests/db.pp:3:"
+    )
+    assert "last resort" not in finding["fix"]
+
+
+def test_titles_that_the_define_chooses_are_its_own_fault(fleet):
+    jobs(fleet, inner_title="fixed")
+    found = duplicates(fleet.json("audit"))
+    assert len(found) == 2
+    assert all("last resort" in each["fix"] and "db.pp" not in each["fix"] for each in found)
+
+
+def test_the_id_of_a_merged_finding_still_accepts_its_rows(fleet):
+    jobs(fleet)
+    manifests, fleet._manifests = fleet._manifests, []
+    apart = {each["type"]: each["id"] for each in duplicates(fleet.json("audit"))}
+    fleet._manifests = manifests
+    assert only(fleet, "duplicate-export")["id"] == apart["Backup::Run"]
+    allow = '[[allow]]\nid = "{}"\nreason = "known"'
+    left = only(fleet, "duplicate-export", policy=allow.format(apart["Backup::Set"]))
+    assert {row["type"] for row in left["rows"]} == {"Backup::Run"}
+    assert not duplicates(fleet.json("audit", policy=allow.format(apart["Backup::Run"])))
+
+
+@pytest.mark.parametrize(
+    ("values", "said", "unsaid"),
+    [
+        ((["one"], ["two"]), "only its own part of members", "put the certname"),
+        (("one", "two"), "put the certname", "from one node"),
+        ((["one"], ["one"]), "from one node", "differ"),
+    ],
+)
+def test_advice_on_duplicates_drops_no_member(fleet, values, said, unsaid):
+    fleet.host("master").include("taker")
+    for number, value in enumerate(values):
+        fleet.host(f"n{number}").export("Zone", "north", members=value, parent="top")
+    fleet.manifest("taker", "class taker { Zone <<| |>> }")
+    finding = only(fleet, "duplicate-export")
+    text = " ".join([*finding["evidence"], finding["fix"]])
+    assert said in text and unsaid not in text and "two" not in text
+    assert ("which differ in members" in text) == (values[0] != values[1])
+
+
+def test_a_secret_that_an_override_adds_leads_with_the_collector(fleet):
+    export = fleet.host("n1").export("Watch", "n1")
+    fleet.host("server").collect([export], password="Tr0mbone-invented-71")
+    fleet.manifest(
+        "taker", "class taker {\n Watch <<| |>> { password => 'Tr0mbone-invented-71' } }"
+    )
+    finding = only(fleet, "exposed-secret")
+    assert finding["message"].startswith("The collector at taker/manifests/init.pp:2 adds")
+    assert finding["places"][0]["location"]["file"] == "taker/manifests/init.pp"
+    assert "Tr0mbone" not in fleet.run("audit", "--show-values").stdout
+
+
+def test_a_node_block_is_not_called_by_its_internal_name(fleet):
+    host = fleet.host("n1")
+    block = host.add(host.include("main"), "Node", "__node_regexp__nd")
+    export = host.add(block, "Host", "n1", {}, ("../manifests/site.pp", 2), exported=True)
+    other = fleet.host("n2", environment="staging")
+    other.add(
+        other.add(other.include("main"), "Node", "__node_regexp__nd"), "Host", export["title"]
+    )
+    for command in ("audit", "flows", "exports"):
+        assert "__node_regexp__" not in fleet.run(command).stdout
+    finding = only(fleet, "cross-environment")
+    assert "__node_regexp__" not in finding["message"] + finding["fix"]
+    assert finding["declared_in"] == finding["collected_by"] == "node __node_regexp__nd"
