@@ -1,6 +1,6 @@
 """From a source to a fleet that is fit to be audited."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -81,14 +81,17 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
     leading_to = cache(lambda environment, *code: callers(environment).leading_to(*code))
     collectors = [collector for collector in manifests.collectors if collector.exported]
     places: list[ExportDeclaration | Collector] = [*manifests.exports, *collectors]
+    exports_in = Counter((export.environment, export.container) for export in manifests.exports)
     for place in places:
         container, environment = place.container, place.environment
         if place.type is None or container.kind not in ("class", "define"):
             continue
         autoloader = manifests.autoloader(environment)
         installed = manifests.is_installed(place.path, environment)
-        if installed or container.kind == "define" or autoloader.hiera:
+        if installed or autoloader.hiera:
             yield place.type, leading_to(environment, container.name, installed)
+        elif container.kind == "define" and exports_in[environment, container] > 1:
+            yield place.type, {container.name}
         if isinstance(place, ExportDeclaration) and autoloader.hiera:
             expressions = [place.title, *(each.expression for each in place.attributes or ())]
             for origin in origins(expressions, autoloader):

@@ -17,6 +17,7 @@ from pdbaudit.fleet.hiera_keys import HieraKeys, Key
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Export, Site
 from pdbaudit.model.findings import Fault, Finding
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location, with_environments
 from pdbaudit.model.policy import Policy
 from pdbaudit.puppet.manifests import Collector
@@ -59,19 +60,17 @@ class OwnCode:
             exporting, collecting = self._exporting(fault), self._collecting(fault)
             ends += exporting + collecting
             odd |= self._odd_ones_out(fault, exporting, collecting)
-        named = self._places_in(advice, finding)
         # Advice that names no line is about any of the finding's.
-        edited = named or finding.locations
+        edited = self._places_in(advice, finding) or finding.locations
         installed = {str(place): place.module for place in edited if place.installed}
         leads = _few(odd, "more Hiera settings stand out")
         leads |= _few(self._own_lines(ends, set(installed), odd), "more lines lead there")
         lines = [*leads, advice]
         if modules := some(sorted(set(installed.values()))):
-            why = f"The Puppetfile installs {modules}, so the next deploy undoes an edit there."
-            if named and all(place.installed for place in named):
-                lines.insert(-1, f"{why} As a last resort, in a fork:")
-            else:
-                lines.append(f"{why} Edit it only as a last resort, in a fork.")
+            lines.append(
+                f"An edit to {modules} is a last resort, and takes a fork: the Puppetfile installs "
+                "that code, so the next deploy would undo it."
+            )
         start_at = dict.fromkeys(place for places in leads.values() for place in places)
         return replace(finding, whole_fix="\n".join(lines), start_at=tuple(start_at))
 
@@ -153,21 +152,27 @@ class OwnCode:
         # What must stay on its host is wrong whoever takes it, and an override is in no query.
         if fault.of_collector or (fault.intent and fault.intent.own_host):
             return {}
-        leads, exporters = self._odd_settings(exporting, by_value=True)
+        leads, exporters = self._odd_settings(exporting, fault.rows, by_value=True)
         if exporters:
             # A receiver of nothing but the odd ones' exports has done no wrong.
             others = set(fault.rows.unless(export=lambda each: each.node in exporters).receivers)
             collecting = [end for end in collecting if end.node in others]
-        return leads | self._odd_settings(collecting, by_value=not exporting)[0]
+        return leads | self._odd_settings(collecting, fault.rows, by_value=not exporting)[0]
 
-    def _odd_settings(self, ends: list[_End], *, by_value: bool) -> tuple[_Leads, set[Node]]:
+    def _odd_settings(
+        self, ends: list[_End], rows: Flows, *, by_value: bool
+    ) -> tuple[_Leads, set[Node]]:
         users: dict[Key, set[Node]] = defaultdict(set)
         for end in ends:
             for key in end.keys:
                 users[key].add(end.node)
+        if not users:
+            return {}, set()
+        side = rows.exporter if ends[0].noun == "export" else rows.receiver
         by_place: dict[tuple[Location, str], list[Node]] = defaultdict(list)
         for key, nodes in users.items():
-            for node in self._hiera.odd_ones(key, sorted(nodes), by_value=by_value):
+            rows_of = {node: len(rows[side.groups[node]]) for node in sorted(nodes)}
+            for node in self._hiera.odd_ones(key, rows_of, by_value=by_value):
                 if place := self._set_at(node, key):
                     by_place[place, key.name].append(node)
         leads, odd = {}, set()
@@ -214,15 +219,13 @@ class OwnCode:
 
 def _sentences(at: str, name: str, noun: str, keys: dict[str, list[Location]]) -> Iterator[str]:
     if at:
-        yield f"Your own code brings in this {noun} at {at}, where it declares {name}."
+        yield f"Your own line is {at}: it declares {name}, which brings in this {noun}."
     settings = []
     for key, places in keys.items():
         files = some(dict.fromkeys(map(str, places)), 2)
         settings.append(f"{key} (set at {files})" if files else key)
     if settings:
         yield f"In Hiera you can change the {noun} through {some(settings)}."
-    elif at:
-        yield "Look for a parameter there that does what is needed."
 
 
 def _few(leads: _Leads, rest: str) -> _Leads:

@@ -85,7 +85,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for cause, families in by_call.items():
         for alike in families:
             fault = _error(fleet, alike)
-            yield _at_the_call(fault, cause, families) if isinstance(cause, _Call) else fault
+            # A lone export in a define of the site's own is best mended where it stands.
+            is_elsewhere = len(families) > 1 or alike[0].exports[0].location.installed
+            if isinstance(cause, _Call) and is_elsewhere:
+                fault = _at_the_call(fault, cause, families)
+            yield fault
 
     latent: dict[Export, Collision] = {}
     for collision in found:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -104,16 +104,18 @@ class HieraKeys:
         """Where the key is set for this node, if that is sure."""
         return next(iter(self._settings(node, key)), None)
 
-    def odd_ones(self, key: Key, nodes: Collection[Node], *, by_value: bool) -> list[Node]:
-        """Those that have the key from a file that none of the other nodes around them uses.
+    def odd_ones(self, key: Key, rows_of: Mapping[Node, int], *, by_value: bool) -> list[Node]:
+        """The nodes of a fault that have the key from a file that the others do not use.
 
         That file overrides what the others get or, `by_value`, stands beside theirs and differs.
+        Where the others have the fault too, a node's own file counts if it has other rows to show.
         """
         odd = []
-        for environment, members in grouped(nodes, lambda node: node.environment).items():
+        for environment, members in grouped(rows_of, lambda node: node.environment).items():
             everyone = self._usage(key, environment)
             these = self._count(key, everyone.nodes.intersection(members))
             levels_of_others = everyone.levels - these.levels
+            usual_rows = {rows_of[node] for node in members if not self._has_own_file(node, key)}
             for node in members:
                 if not (settings := self._settings(node, key)):
                     continue
@@ -125,10 +127,15 @@ class HieraKeys:
                     continue
                 overrides = any(each is None or each > setting.level for each in levels_of_others)
                 is_unique = levels_of_others and everyone.values[value] == these.values[value]
-                is_alone = len(members) == 1 and hidden and setting.is_for_one_node
+                fares_apart = rows_of[node] not in usual_rows if usual_rows else len(members) == 1
+                is_alone = hidden and setting.is_for_one_node and fares_apart
                 if overrides or is_alone or (by_value and is_unique):
                     odd.append(node)
         return odd
+
+    def _has_own_file(self, node: Node, key: Key) -> bool:
+        setting = self.setting(node, key)
+        return setting is not None and setting.is_for_one_node
 
     def _find_settings(self, node: Node, key: Key) -> list[Setting]:
         """The one that counts, and those that it hides."""

@@ -95,7 +95,7 @@ def test_an_installed_module_is_the_last_resort(fleet):
     assert starts(finding) == ["profile/manifests/app.pp:2"]
     first, *_, last = finding["fix"].splitlines()
     assert "profile/manifests/app.pp:2" in first and "pool::member::group" in first
-    assert "The Puppetfile installs pool" in last and "last resort" in last
+    assert last.startswith("An edit to pool is a last resort")
 
 
 def test_a_profile_that_the_node_lacks_is_not_named(fleet):
