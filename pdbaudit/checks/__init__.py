@@ -8,6 +8,7 @@ from pdbaudit.checks.contract import Check
 _FILES = (
     "duplicate_export",
     "missing_dependency",
+    "rejected_export",
     "exposed_secret",
     "host_local",
     "cross_boundary",
@@ -15,7 +16,10 @@ _FILES = (
     "misaddressed",
     "ignored_tag",
     "cross_environment",
+    "accidental_match",
     "lost_value",
+    "misread_export",
+    "misplaced_fragment",
     "orphan_fragment",
     "missing_flow",
     "empty_collector",

@@ -9,6 +9,7 @@ from pathlib import Path
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
+from pdbaudit.puppet.manifests.defines import Define
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.puppet.manifests.model import (
@@ -19,6 +20,7 @@ from pdbaudit.puppet.manifests.model import (
 )
 from pdbaudit.puppet.manifests.outline import Outlines
 from pdbaudit.puppet.manifests.syntax import Body, Container, Parameter
+from pdbaudit.puppet.manifests.titles import TitleTemplate
 from pdbaudit.puppet.names import code_name
 
 
@@ -130,6 +132,18 @@ class Manifests:
         found = self._deployment.autoloader(environment).definition(name.lower())
         return found.parameters if found else None
 
+    def define(self, environment: str | None, type_: str) -> Define | None:
+        return Define.find(self.autoloader(environment), type_) if self.files else None
+
+    def title_template(
+        self, server_path: str | None, line: int | None, environment: str | None
+    ) -> TitleTemplate | None:
+        """How the title of an export that PuppetDB stores with this file and line is written."""
+        declaration = self.declaration(server_path, line, environment)
+        if declaration is None or declaration.title is None:
+            return None
+        return TitleTemplate(declaration.title, self.autoloader(environment))
+
     def outlines(self, environment: str | None) -> Outlines:
         if environment not in self._outlines:
             self._outlines[environment] = Outlines(self._deployment.autoloader(environment))
@@ -174,7 +188,7 @@ class Manifests:
         return any(puppetfile.installs(module) for puppetfile in puppetfiles)
 
     def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
-        """The top-level facts that resolving these collectors, or any, may read."""
+        """The top-level facts that these collectors may read; or any, and the exports' titles."""
         chosen = self.collectors if collectors is None else collectors
         used: set[str] = set()
         for collector in chosen:
@@ -186,6 +200,8 @@ class Manifests:
             if export.tag:
                 autoloader = self._deployment.autoloader(export.environment)
                 used |= Inputs([export.tag.expression], [autoloader]).facts
+            if export.title:
+                used |= TitleTemplate(export.title, self.autoloader(export.environment)).facts
         return used
 
     def classes_used(self, collector: Collector) -> set[str]:

@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -23,12 +24,14 @@ from pdbaudit.puppet.resources import (
     reference_refs,
     references,
 )
-from pdbaudit.sources.classifier import keeps_parameters, naming_parameters
+from pdbaudit.puppet.validation import is_absolute
+from pdbaudit.sources.classifier import Expansions, keeps_parameters, naming_parameters
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row
 
 _CONCAT_TYPES = (*FRAGMENTS, CONCAT_FILE)
+_RELATIVE_TITLE = pql.Clause('title ~ "^[^/]"')
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -78,6 +81,16 @@ class DeclaredReader:
         for batch in batches([name if name == "main" else capitalised(name) for name in classes]):
             self._read_types(["Class"], among("title", batch))
         self._read_types(map(capitalised, names - self._reading.classes))
+
+    def read_relative_files(self, expansions: Expansions) -> None:
+        """The Files inside exported defines whose titles do not show their paths."""
+        titles = set()
+        for ref in chain.from_iterable(expansions.values()):
+            if ref.type == "File" and not is_absolute(ref.title):
+                titles.add(ref.title)
+        if titles:
+            is_few = len(titles) <= LONGEST_LIST and all(map(pql.fits, titles))
+            self._read_types(["File"], among("title", titles) if is_few else _RELATIVE_TITLE)
 
     def _read_namesakes(self, exports: Iterable[StoredExport]) -> None:
         """The resources that have an export's name, or a name that an export depends on."""

@@ -113,6 +113,8 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
         declared.read_code(collecting_code)
 
     expansions, below = expansions_read.result()
+    if needs.namesakes and not needs.everything:
+        declared.read_relative_files(expansions)
     completed = {}
     for export, names in around.result().items():
         expanded = below[export.node].is_expanded(export.ref, inner_fragments.result()[export.node])

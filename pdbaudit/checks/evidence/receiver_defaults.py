@@ -1,0 +1,108 @@
+"""Omitted parameters that should name the exporter, and name the receiver by default."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+
+from pdbaudit.model.exports import Export
+from pdbaudit.predict.amendments import Amendments
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.manifests.defines import METAPARAMETERS, Define
+from pdbaudit.puppet.manifests.own_name import own_name_defaults
+from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import may_wrap, strings
+from pdbaudit.puppet.values import Value
+
+# Words in a parameter's name which say that it is about the node that applies the resource,
+_NEAR_END = re.compile(
+    r"(^|_)(local\w*|self|me|my\w*|own|this|here|bind|listen|by|on|via|poller|prober|checker"
+    r"|collector|receiver|monitor|observer|scraper|director|satellite)(_|$)"
+)
+# and names which say that it is the host that the resource is about.
+_SUBJECT = re.compile(
+    r"((remote|peer|target|client|member|backend|node|server|host)_?)?"
+    r"(host_?names?|hosts?|names?|fqdn|certname|node|target|client|member|peer|backend|ur[il]"
+    r"|endpoint|(ip(v?[46])?_?)?addr(ess(es)?)?6?|ip(v?[46])?s?)"
+)
+_IP_ADDRESS = re.compile(
+    r"(?<![\w.])(?!127\.|0\.)\d{1,3}(\.\d{1,3}){3}(?![\w.])"
+    r"|\b[0-9a-f]{4}:[0-9a-f:]*:[0-9a-f]+\b"
+)
+
+
+class ReceiverDefaults:
+    def __init__(self, next_run: NextRun, amendments: Amendments) -> None:
+        self._next_run, self._fleet, self._amendments = next_run, next_run.fleet, amendments
+        self._manifests = self._fleet.collectors.manifests
+        self._defaults = cache(own_name_defaults)
+        self._candidates = cache(self._find_candidates)
+        self._set_by_others = cache(self._find_set_by_others)
+
+    def of(self, export: Export) -> list[str]:
+        """The parameters that some receiver of the export fills in with itself."""
+        if not (may_wrap(export.type) and self._candidates(export.type) - export.parameters.keys()):
+            return []
+        if self._names_exporter(export, export.parameters):
+            return []
+        omitted: dict[Define, list[str]] = {}
+        for node in sorted(self._next_run.collecting(export)):
+            define = self._manifests.define(node.environment, export.type)
+            if define is None:
+                continue
+            if define not in omitted:
+                omitted[define] = self._omitted(export, define)
+            if not omitted[define]:
+                continue
+            amended = self._amendments.on(node, export)
+            if "*" not in amended and (names := [n for n in omitted[define] if n not in amended]):
+                return names
+        return []
+
+    def _find_candidates(self, type_: str) -> set[str]:
+        names: set[str] = set()
+        if self._fleet.has_manifests:
+            for environment in {node.environment for node in self._fleet.nodes}:
+                if define := self._manifests.define(environment, type_):
+                    names.update(self._defaults(define))
+        return names
+
+    def _omitted(self, export: Export, define: Define) -> list[str]:
+        # As in `$address = $title`.
+        completed = define.completed(export.title, export.parameters)
+        about_a_host = {name: completed[name] for name in completed if _SUBJECT.fullmatch(name)}
+        if self._names_exporter(export, about_a_host):
+            return []
+        # The define may take the host from the title, and want the other end in the parameter.
+        node = export.node.name
+        title_is_host = export.title in (node, host_name(node)) or _IP_ADDRESS.match(export.title)
+        omitted = []
+        for name, is_whole in self._defaults(define).items():
+            if name in export.parameters:
+                continue
+            is_plausible = is_whole and not (title_is_host or _NEAR_END.search(name))
+            if is_plausible or _SUBJECT.fullmatch(name) or self._set_by_others(export.type, name):
+                omitted.append(name)
+        return omitted
+
+    def _find_set_by_others(self, type_: str, name: str) -> bool:
+        """Whether exporters that give the parameter put their own name in it."""
+        for export in self._fleet.exports.of_type(type_):
+            # An export that its own node applies is stored with that node's defaults.
+            if not export.expanded and self._has_name(export, export.parameters.get(name)):
+                return True
+        return False
+
+    def _names_exporter(self, export: Export, parameters: Mapping[str, Value]) -> bool:
+        for name, value in parameters.items():
+            if name in METAPARAMETERS:
+                continue
+            # A node has more addresses than its facts show, so any address may be its own.
+            if self._has_name(export, value) or _IP_ADDRESS.search(str(value)):
+                return True
+        return False
+
+    def _has_name(self, export: Export, value: Value) -> bool:
+        for text in [str(value)] if isinstance(value, dict) else strings(value):
+            if any(export.node in nodes for nodes in self._next_run.receivers.hosts.named_in(text)):
+                return True
+        return False

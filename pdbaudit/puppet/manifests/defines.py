@@ -1,0 +1,110 @@
+"""What a define makes of the parameters that it is given, on whichever node evaluates it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pdbaudit.puppet.manifests.autoloader import Autoloader
+from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
+from pdbaudit.puppet.manifests.syntax import Body, Declaration
+from pdbaudit.puppet.resources import FRAGMENT, RELATIONSHIPS, Resource, may_wrap, strings
+from pdbaudit.puppet.values import UNKNOWN, Value
+
+# Every define takes these without declaring them.
+METAPARAMETERS = frozenset(
+    {"alias", "audit", "loglevel", "name", "noop", "schedule", "stage", "tag", *RELATIONSHIPS}
+)
+_DEEPEST = 4
+_DROPPING = r"(?:filter|delete_undef_values|delete|compact|grep|reduce)\b"
+
+
+class Define(NamedTuple):
+    """A define in one environment."""
+
+    body: Body
+    autoloader: Autoloader
+
+    @classmethod
+    def find(cls, autoloader: Autoloader, type_: str) -> "Define | None":
+        body = autoloader.definition(type_.lower())
+        return cls(body, autoloader) if body and body.container.kind == "define" else None
+
+    def unknown(self, given: Mapping[str, Value]) -> list[str]:
+        """Those of the given parameters that it does not have."""
+        return sorted(given.keys() - self.body.parameters.keys() - METAPARAMETERS)
+
+    def missing(self, given: Mapping[str, Value]) -> list[str]:
+        """The parameters that it requires and is not given. An Optional type is no default."""
+        missing = []
+        for name, parameter in self.body.parameters.items():
+            if parameter.default is None and name not in given:
+                missing.append(name)
+        return missing
+
+    def evaluation(self, scope: Scope) -> Evaluation:
+        return Evaluation(scope, self.autoloader, self.body, "")
+
+    def completed(self, title: str, given: Mapping[str, Value]) -> dict[str, Value]:
+        """The parameters with their defaults. What depends on the node is Unknown."""
+        values = dict.fromkeys(self.body.parameters, UNKNOWN) | dict(given)
+        evaluation = self.evaluation(Scope(title=title, parameters=values))
+        for name, parameter in self.body.parameters.items():
+            if parameter.default and given.get(name) is None:
+                values[name] = evaluation.value(parameter.default)
+        return values
+
+    def files_and_fragments(
+        self, title: str, given: Mapping[str, Value], depth: int = _DEEPEST
+    ) -> Iterator[Resource]:
+        """Those that it surely declares, with their `path` or `target`, in inner defines too."""
+        evaluation = None
+        for declaration in self.body.declarations:
+            type_ = declaration.type
+            if not (type_ and declaration.always):
+                continue
+            inner = Define.find(self.autoloader, type_) if depth and may_wrap(type_) else None
+            if not (inner or type_ in ("File", FRAGMENT)):
+                continue
+            if evaluation is None:
+                scope = Scope(title=title, parameters=self.completed(title, given))
+                evaluation = self.evaluation(scope)
+            for resource in _declared(type_, declaration, evaluation, whole=inner is not None):
+                if inner:
+                    yield from inner.files_and_fragments(
+                        resource.title, resource.parameters, depth - 1
+                    )
+                else:
+                    yield resource
+
+    def expects_undef_in(self, name: str) -> bool:
+        """Whether it allows for undef in this array, by its type or by weeding it."""
+        parameter = self.body.parameters.get(name)
+        if parameter is None:
+            return False
+        if re.search(r"(Array|Tuple)\s*\[.*\b(Optional|Undef)\b", str(parameter.type)):
+            return True
+        # The parser keeps no call that has a lambda, so this goes by the text.
+        variable = rf"\$\{{?{re.escape(name)}\b"
+        ways = (
+            rf"{variable}[^\n]*?\s*\.\s*{_DROPPING}",
+            rf"\b{_DROPPING}\s*\([^\n]*{variable}",
+            rf"{variable}\s*-\s*\[?\s*undef",
+            rf"{variable}[^\n]*\|[^|\n]*(\$\w+)\s*\|\s*\{{\s*(?:if|unless)\b[^{{]*\1\b",
+        )
+        return any(re.search(way, parameter.type.tokens.source) for way in ways)
+
+
+def _declared(
+    type_: str, declaration: Declaration, evaluation: Evaluation, whole: bool
+) -> Iterator[Resource]:
+    # With several bodies, or a splat, it is not known which attributes a title has.
+    if len(declaration.titles) != 1 or any(each.name == "*" for each in declaration.attributes):
+        return
+    parameters = {}
+    for attribute in declaration.attributes:
+        if whole or attribute.name in ("name", "path", "target"):
+            parameters[attribute.name] = evaluation.value(attribute.expression)
+    titles = evaluation.value(declaration.titles[0])
+    # A fragment's title has no bearing on its target.
+    for title in strings(titles) or ([str(titles)] if type_ == FRAGMENT and titles else []):
+        yield Resource(type_, title, parameters)

@@ -1,0 +1,29 @@
+"""Values that Puppet refuses."""
+
+import re
+
+from pdbaudit.puppet.concat import Fragment
+from pdbaudit.puppet.resources import FRAGMENT, Resource
+
+_VALID_TAG = re.compile(r"\w[\w:.-]*")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\[\\/]")
+
+
+def is_absolute(path: str) -> bool:
+    """On POSIX or on Windows."""
+    return _ABSOLUTE.match(path) is not None
+
+
+def has_relative_path(resource: Resource) -> bool:
+    """Whether it is a File that the agent refuses, and with it the whole catalog."""
+    if resource.type != "File":
+        return False
+    path = resource.parameters.get("path") or resource.parameters.get("name") or resource.title
+    return isinstance(path, str) and not is_absolute(path)
+
+
+def makes_invalid_tag(resource: Resource) -> bool:
+    """Whether it is a fragment whose target, which concat turns into a tag, fails the compile."""
+    if resource.type != FRAGMENT or not isinstance(resource.parameters.get("target"), str):
+        return False
+    return not _VALID_TAG.fullmatch(Fragment.of(resource).tag[0])

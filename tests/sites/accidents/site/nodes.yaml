@@ -1,0 +1,5 @@
+- {certname: app1.example.com}
+- {certname: app2.example.com}
+- {certname: proxy.example.com}
+- {certname: vault.example.com}
+- {certname: mirror.example.com}

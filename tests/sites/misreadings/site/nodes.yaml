@@ -1,0 +1,3 @@
+- {certname: web1.example.com, facts: {number: 1, rack: r1, nickname: shop}}
+- {certname: web2.example.com, facts: {number: 2}}
+- {certname: monitor.example.com, facts: {networking: {fqdn: monitor.example.com, ip: 192.0.2.9}}}

@@ -1,0 +1,9 @@
+- {certname: wrong.example.com}
+- {certname: ahead.example.com, environment: next}
+- {certname: right.example.com}
+- {certname: desk.example.com}
+- {certname: strict.example.com}
+- {certname: older.example.com}
+- {certname: plain.example.com}
+- {certname: lists.example.com}
+- {certname: lenient.example.com}

@@ -1,0 +1,5 @@
+- {certname: acacia.example.com, facts: {pool: shop}}
+- {certname: willow.example.com, facts: {pool: shop}}
+- {certname: birch.example.com, facts: {pool: shop-admin}}
+- {certname: cedar.example.com, facts: {pool: wiki}}
+- {certname: balancer.example.com}
