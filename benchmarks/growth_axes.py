@@ -298,6 +298,38 @@ def requires(fleet, size):
     return Planted(flows=2 * size, moved=2 * size, change=change)
 
 
+@axis(size=300)
+def rejected(fleet, size):
+    """Nodes that each export a define with a parameter that it has lost. One server holds all."""
+    _write_module(fleet, "m0", "M0::Check")
+    fleet.manifest("m0::check", 'define m0::check { file { "/etc/${title}": } }\n')
+    checks = []
+    for host in _hosts(fleet, size):
+        checks.append(_export(host, "m0", "M0::Check", host.name, retention=7))
+    _server(fleet).collect(checks, "m0::take")
+    return Planted(size, moved=size, check="rejected-export", findings=1, rows=size)
+
+
+@axis(size=200)
+def sections(fleet, size):
+    """Sections in one file, each with its collector. All their members sort into the last."""
+    _write_sender(fleet, "m0", FRAGMENT)
+    fleet.manifest(
+        "m0::job", 'define m0::job {\n\n  Concat::Fragment <<| tag == "${title}" |>>\n}\n'
+    )
+    hosts, server, path = _hosts(fleet, size), _server(fleet), "/etc/pools"
+    server.concat(path, "m0::take")
+    for host in hosts:
+        pool = f"pool{host.name}"
+        member = {"target": path, "tag": pool, "order": "20", "content": f"  server {host.name}\n"}
+        _export(host, "m0", FRAGMENT, host.name, **member)
+        instance = server.declare("M0::Job", pool, "m0::take", line=2)
+        header = {"target": path, "order": "10", "content": f"listen {pool}\n"}
+        server.add_fragment(instance, f"head {pool}", header, ("m0/manifests/job.pp", 2))
+        server.add_fragment(instance, host.name, member)
+    return Planted(size, size, "misplaced-fragment", 1, rows=size - 1, change=REMOVE_JOB_COLLECTOR)
+
+
 def _hosts(fleet, count, environment="production"):
     """More hosts, numbered on from the last. They compile together, so that none is stale."""
     hosts = []

@@ -7,8 +7,9 @@ Severity: warning. It needs `--manifests`.
 - The collector asks for a tag that one family is given explicitly, and takes
   another that only inherits it. Puppet tags a resource with every part of the
   name of each class around it, and of the classes that included those. An
-  export with no tag of its own that goes to the same file or folder as the
-  tagged ones is taken to be meant.
+  export is taken to be meant if it goes to the same file or folder as the
+  tagged ones, or has the tag from its own class, and nothing sets it apart: a
+  tag or a collector of its own.
 - The collector has `tag != ...` to leave out the node's own export, and takes
   it all the same. For a node's own resources, `!=` compares the `tag` parameter
   as a whole, so it fails on an array of tags, and on an automatic tag.

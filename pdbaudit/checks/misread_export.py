@@ -13,7 +13,9 @@ Severity: warning. An undef for a define whose code is not at hand is info.
   whose type allows for undef there, is left alone.
 - Its title uses a fact that the exporter lacks, and has a gap in its place.
 
-The first and the last need `--manifests`.
+Titles need `--manifests`. Without the define's code, a default is found only
+where a copy holds its receiver's name; without the collector's too, only if
+other exporters put their own name in that parameter.
 
 ## Before
 
@@ -63,8 +65,8 @@ Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each ex
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     amendments = Amendments(next_run)
     yield from _undefs(fleet, next_run, amendments)
+    yield from _defaults(fleet, next_run, amendments)
     if fleet.has_manifests:
-        yield from _defaults(fleet, next_run, amendments)
         yield from _titles(fleet, next_run)
 
 

@@ -51,12 +51,14 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Family
 from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.predict.rejections import Ground, Rejection, RejectionPredictor
+from pdbaudit.puppet.resources import may_wrap
 
 _MOST_DESCRIBED = 3
 _WHAT_THEY_DO = {
@@ -72,6 +74,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     by_cause = grouped(rejections, lambda each: (each.export.family, each.objection.ground))
     for (family, ground), found in by_cause.items():
         yield _fault(fleet, family, ground, found)
+    if not fleet.has_manifests and any(map(may_wrap, fleet.exports.types)):
+        reason = "without --manifests, the parameters that defines take are unknown"
+        yield Unchecked("no-manifests", reason, routine=True)
 
 
 def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> Fault:

@@ -77,15 +77,18 @@ class InheritedTags:
         holders = set(self._fleet.trail.of_export(export).receivers)
         asking: dict[Queries, set[Node]] = {}
         for node, runs in self._fleet.collectors.that_may_take([export]).items():
-            if node in holders:
-                asking.setdefault(queries_of(runs), set()).add(node)
+            asking.setdefault(queries_of(runs), set()).add(node)
+        other_ways = [queries for queries in asking if match(queries, untagged) is not NO]
         for queries, nodes in asking.items():
-            if match(queries, untagged) is not NO:
+            if not (receivers := nodes & holders) or match(queries, untagged) is not NO:
                 continue
             meant = self._meant(tuple(q for q in queries if match((q,), export) is not NO), tag)
             others = (each for family, each in meant.by_family.items() if family != export.family)
-            if (other := next(others, None)) and not _belongs(export, source, meant):
-                yield InheritedMatch(export, tag, source, other, nodes)
+            if (other := next(others, None)) is None:
+                continue
+            has_own_collector = any(match(way, other) is NO for way in other_ways)
+            if not _belongs(export, source, meant, has_own_collector):
+                yield InheritedMatch(export, tag, source, other, receivers)
 
     def _find_meant(self, queries: Queries, tag: str) -> _Meant:
         meant = _Meant({}, set(), set())
@@ -97,13 +100,12 @@ class InheritedTags:
         return meant
 
 
-def _belongs(export: Export, source: str, meant: _Meant) -> bool:
+def _belongs(export: Export, source: str, meant: _Meant, has_own_collector: bool) -> bool:
     """Whether it goes with the tagged ones, so that its author relies on the automatic tag."""
-    if not export.explicit_tags <= meant.tags:
-        return False
-    if destination := _destination(export):
-        return destination in meant.destinations
-    return source == export.family.declared_in
+    has_own_tags = not export.explicit_tags <= meant.tags
+    if (destination := _destination(export)) and destination in meant.destinations:
+        return not (has_own_tags and has_own_collector)
+    return source == export.family.declared_in and not (has_own_tags or has_own_collector)
 
 
 def _destination(export: Export) -> str:

@@ -1,9 +1,10 @@
 """Omitted parameters that should name the exporter, and name the receiver by default."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 
+from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.predict.amendments import Amendments
 from pdbaudit.predict.next_run import NextRun
@@ -40,37 +41,64 @@ class ReceiverDefaults:
 
     def of(self, export: Export) -> list[str]:
         """The parameters that some receiver of the export fills in with itself."""
-        if not (may_wrap(export.type) and self._candidates(export.type) - export.parameters.keys()):
+        if not may_wrap(export.type):
             return []
-        if self._names_exporter(export, export.parameters):
-            return []
-        omitted: dict[Define, list[str]] = {}
-        for node in sorted(self._next_run.collecting(export)):
-            define = self._manifests.define(node.environment, export.type)
-            if define is None:
-                continue
-            if define not in omitted:
-                omitted[define] = self._omitted(export, define)
-            if not omitted[define]:
-                continue
+        for node, omitted in self._suspected(export):
             amended = self._amendments.on(node, export)
-            if "*" not in amended and (names := [n for n in omitted[define] if n not in amended]):
+            if "*" not in amended and (names := [name for name in omitted if name not in amended]):
                 return names
         return []
 
-    def _find_candidates(self, type_: str) -> set[str]:
-        names: set[str] = set()
-        if self._fleet.has_manifests:
-            for environment in {node.environment for node in self._fleet.nodes}:
-                if define := self._manifests.define(environment, type_):
-                    names.update(self._defaults(define))
-        return names
+    def _suspected(self, export: Export) -> Iterator[tuple[Node, list[str]]]:
+        candidates = self._candidates(export.type)
+        if candidates is not None and candidates <= export.parameters.keys():
+            return
+        if self._names_exporter(export, export.parameters):
+            return
+        if candidates is None:
+            yield from self._seen_in_copies(export)
+            return
+        omitted: dict[Define, list[str]] = {}
+        for node in sorted(self._next_run.collecting(export)):
+            if define := self._manifests.define(node.environment, export.type):
+                if define not in omitted:
+                    omitted[define] = self._omitted(export, define)
+                if omitted[define]:
+                    yield node, omitted[define]
+
+    def _find_candidates(self, type_: str) -> set[str] | None:
+        """None if the define's code is not at hand."""
+        defines = set()
+        for environment in {node.environment for node in self._fleet.nodes}:
+            if define := self._manifests.define(environment, type_):
+                defines.add(define)
+        return set().union(*map(self._defaults, defines)) if defines else None
+
+    def _seen_in_copies(self, export: Export) -> Iterator[tuple[Node, list[str]]]:
+        """A default is the same code on every receiver, so one copy shows it."""
+        if not (flows := self._fleet.trail.of_export(export)):
+            return
+        _, node, copy, site = flows.first
+        assert node
+        assert copy
+        added = {k: v for k, v in copy.parameters.items() if k not in export.parameters}
+        if any(self._has_name(export, value) for value in _about_a_host(added).values()):
+            return
+        omitted = []
+        for name, value in sorted(added.items()):
+            if strings(value) not in ([node.name], [host_name(node.name)]):
+                continue
+            # Where the collector is not known either, the value may be its override.
+            is_plausible = site.collector and _SUBJECT.fullmatch(name)
+            if is_plausible or self._set_by_others(export.type, name):
+                omitted.append(name)
+        if omitted:
+            yield node, omitted
 
     def _omitted(self, export: Export, define: Define) -> list[str]:
         # As in `$address = $title`.
         completed = define.completed(export.title, export.parameters)
-        about_a_host = {name: completed[name] for name in completed if _SUBJECT.fullmatch(name)}
-        if self._names_exporter(export, about_a_host):
+        if self._names_exporter(export, _about_a_host(completed)):
             return []
         # The define may take the host from the title, and want the other end in the parameter.
         node = export.node.name
@@ -106,3 +134,7 @@ class ReceiverDefaults:
             if any(export.node in nodes for nodes in self._next_run.receivers.hosts.named_in(text)):
                 return True
         return False
+
+
+def _about_a_host(parameters: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in parameters.items() if _SUBJECT.fullmatch(name)}

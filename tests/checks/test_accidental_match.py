@@ -1,0 +1,53 @@
+"""Collectors that take what they do not mean to."""
+
+import pytest
+
+
+def collect_by_web(fleet, path, inside, other_query=None, **given):
+    """profile::web tags one export 'web', and includes the class that makes another."""
+    web = fleet.host("a")
+    web.include(inside, by=web.include("profile::web"))
+    meant = web.export("File", "/etc/pool/a", "profile::web", tag="web")
+    other = web.export("File", path, inside, line=2, **given)
+    fleet.manifest("taker", "class taker { File <<| tag == 'web' |>> }")
+    fleet.host("proxy").collect([meant, other])
+    if other_query:
+        fleet.manifest("vault", f"class vault {{ File <<| {other_query} |>> }}")
+        fleet.host("vault").collect([other], "vault")
+    return fleet.alarms()
+
+
+@pytest.mark.parametrize(
+    ("path", "inside", "other_query", "given", "fires"),
+    [
+        ("/etc/jobs/a", "backup", None, {"tag": "job"}, True),
+        ("/etc/jobs/a", "backup", "tag == 'backup'", {}, True),
+        ("/etc/pool/b", "profile::web", "tag == 'canary'", {"tag": "canary"}, True),
+        ("/etc/jobs/a", "backup", None, {"tag": ["job", "web"]}, False),
+        ("/etc/jobs/a", "backup", None, {"tag": "web::job"}, False),
+        ("/etc/pool/b", "backup", None, {}, False),
+        ("/etc/certs/a", "profile::web", None, {}, False),
+    ],
+)
+def test_a_tag_that_is_only_inherited(fleet, path, inside, other_query, given, fires):
+    alarms = collect_by_web(fleet, path, inside, other_query, **given)
+    assert alarms == ([("accidental-match", path, "a", "proxy")] if fires else [])
+
+
+@pytest.mark.parametrize(
+    ("tag", "code", "fires"),
+    [
+        (["peer", "from_a"], "Host <<| tag != 'from_a' |>>", True),
+        ("peer", "Host <<| tag != 'a' |>>", True),
+        ("from_a", "Host <<| tag != 'from_a' |>>", False),
+        (["peer", "from_a"], "Host <<| tag != 'retired' |>>", False),
+        (["peer", "from_a"], "Host <<| tag != 'from_a' and title != 'a' |>>", False),
+        (["peer", "from_a"], "Host <<| tag != 'from_a' |>> Host <<| title == 'a' |>>", False),
+    ],
+)
+def test_a_negated_tag_and_the_nodes_own_export(fleet, tag, code, fires):
+    fleet.manifest("taker", f"class taker {{ {code} }}")
+    host = fleet.host("a")
+    host.collect([host.export("Host", "a", tag=tag)])
+    alarms = fleet.alarms("--check", "accidental-match")
+    assert alarms == ([("accidental-match", "a", "a", "a")] if fires else [])

@@ -1,0 +1,54 @@
+"""Fragments that sort into another instance's section."""
+
+import pytest
+
+from tests.support.catalog import FRAGMENT
+
+PATH = "/etc/pools"
+MISPLACED = [("misplaced-fragment", "shop member", "shop-host", "")]
+
+
+def pools(fleet, header, member, order, footer=None, between=None):
+    """The headers of shop and wiki have the orders 1-shop and 1-wiki."""
+    exports = {}
+    for pool in ("shop", "wiki"):
+        parameters = {"content": member.format(pool), "order": order.format(pool)}
+        host = fleet.host(f"{pool}-host")
+        exports[pool] = host.export(FRAGMENT, f"{pool} member", target=PATH, **parameters)
+    server = fleet.host("server")
+    server.concat(PATH)
+    if between:
+        server.declare(FRAGMENT, "members", target=PATH, content=between, order="2-all")
+    for pool, export in exports.items():
+        instance = server.declare("Pool", pool)
+        own = [("head", header, f"1-{pool}"), ("foot", footer, f"1-{pool}-z")]
+        for line, (part, text, place) in enumerate(own):
+            if text:
+                parameters = {"target": PATH, "content": text.format(pool), "order": place}
+                server.add_fragment(instance, f"{pool} {part}", parameters, ("pool.pp", line + 1))
+        server.add_fragment(instance, export["title"], export["parameters"])
+    return fleet.alarms("--check", "misplaced-fragment")
+
+
+@pytest.mark.parametrize(
+    ("header", "member", "order", "alarms"),
+    [
+        ("listen {}\n", "  server {}\n", "3-{}", MISPLACED),
+        ("[{}]\n", "host_{} = 1\n", "3-{}", MISPLACED),
+        ("listen {}\n", "  server {}\n", "1-{}-m", []),
+        ("pool {}\n", "member of {}\n", "3-{}", []),
+        ("# {}\n", "  server {}\n", "3-{}", []),
+        ("[{}]\n", "[{}/member]\nx = 1\n", "3-{}", []),
+        ("pool {} {{\n}}\n", "  member of {}\n", "3-{}", []),
+    ],
+)
+def test_only_a_file_with_sections_can_misplace(fleet, header, member, order, alarms):
+    assert pools(fleet, header, member, order) == alarms
+
+
+def test_members_may_have_a_section_of_their_own(fleet):
+    assert pools(fleet, "[{}]\n", "{} = 1\n", "3-{}", between="[members]\n") == []
+
+
+def test_members_may_follow_all_the_closed_blocks(fleet):
+    assert pools(fleet, "pool {} {{\n", "  member of {}\n", "3-{}", footer="}}\n") == []

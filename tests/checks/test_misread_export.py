@@ -1,0 +1,80 @@
+"""Exports that arrive and mean something else."""
+
+import pytest
+
+MISREAD = [("misread-export", "http_web", "web", "")]
+
+
+def check(fleet, define, collector="Check <<| |>>", filled_in=None, **given):
+    if define:
+        fleet.manifest("check", f"define check {define}")
+    fleet.manifest("taker", f"class taker {{ {collector} }}")
+    export = fleet.host("web").export("Check", "http_web", **given)
+    fleet.host("monitor").collect([export], **(filled_in or {}))
+    return fleet.alarms()
+
+
+@pytest.mark.parametrize(
+    ("define", "given", "alarms"),
+    [
+        ("($host = $::fqdn) {}", {}, MISREAD),
+        ("($box = $trusted['certname']) {}", {}, MISREAD),
+        ("($ips = [fact('networking.ip')]) {}", {}, MISREAD),
+        ("($url = \"http://${facts['fqdn']}/\") {}", {}, MISREAD),
+        ("($host = undef) { $h = $host ? { undef => $::fqdn, default => $host } }", {}, MISREAD),
+        ("($host = $::fqdn) {}", {"host": "shop"}, []),
+        ("($host = $::fqdn, $peer = '') {}", {"peer": "web:80"}, []),
+        ("($host = $::fqdn, $peer = '') {}", {"peer": "192.0.2.1"}, []),
+        ("($local_address = $::ipaddress) {}", {}, []),
+        ('($note = "written on ${::fqdn}") {}', {}, []),
+        ("($host = $facts['networking']['domain']) {}", {}, []),
+    ],
+)
+def test_a_default_that_names_the_receiver(fleet, define, given, alarms):
+    assert check(fleet, define, **given) == alarms
+
+
+def test_a_collector_may_set_the_parameter_on_purpose(fleet):
+    assert check(fleet, "($host = $::fqdn) {}", "Check <<| |>> { host => $::fqdn }") == []
+
+
+@pytest.mark.parametrize(
+    ("filled_in", "alarms"),
+    [({"server_names": "monitor"}, MISREAD), ({"poller": "monitor"}, []), ({"host": "any"}, [])],
+)
+def test_the_copy_shows_the_default_of_a_define_that_is_not_at_hand(fleet, filled_in, alarms):
+    assert check(fleet, None, filled_in=filled_in) == alarms
+
+
+@pytest.mark.parametrize(
+    ("define", "names", "alarms"),
+    [
+        ("(Array $names) {}", ["a", None], MISREAD),
+        ("($names) {}", {"v6": [None]}, MISREAD),
+        ("($names) {}", {"v6": None}, []),
+        ("(Array[Optional[String]] $names) {}", ["a", None], []),
+        ("($names) { $n = delete_undef_values($names) }", ["a", None], []),
+        ("($names) { $names.each |$n| { if $n { notice($n) } } }", ["a", None], []),
+    ],
+)
+def test_an_undef_inside_an_array(fleet, define, names, alarms):
+    assert check(fleet, define, names=names) == alarms
+
+
+@pytest.mark.parametrize(
+    ("written", "stored", "facts", "fires"),
+    [
+        ("${facts['hostname']}.${facts['dc']}", "web.", {}, True),
+        ("${trusted['certname']}.${::dc}", "web.", {}, True),
+        ("${lookup('x')}-${facts['net']['ip6']}", "a-", {"net": {"ip": "1"}}, True),
+        ("${facts['dc']}-${facts['hostname']}", "ams-web", {"dc": "ams"}, False),
+        # A node classifier set it, or PuppetDB does not store the fact.
+        ("${::dc}-${facts['hostname']}", "ams-web", {}, False),
+        ("${lookup('x')}${facts['dc']}", "web-ams", {}, False),
+    ],
+)
+def test_a_title_with_a_gap(fleet, written, stored, facts, fires):
+    fleet.manifest("sender", f'class sender {{ @@host {{ "{written}": }} }}')
+    export = fleet.host("web", facts=facts).export("Host", stored)
+    fleet.host("monitor").collect([export])
+    assert fleet.alarms() == ([("misread-export", stored, "web", "")] if fires else [])

@@ -1,0 +1,99 @@
+"""Exports that their receiver refuses. tests/sites/rejections holds these against the compiler."""
+
+import pytest
+
+from tests.support.catalog import FRAGMENT
+
+REJECTED = [("rejected-export", "a", "a", "")]
+
+
+def job(fleet, parameters, collector="Job <<| |>>", body="", **given):
+    """The receiver last compiled ten days before the export was made."""
+    fleet.manifest("job", f"define job ({parameters}) {{ {body} }}")
+    fleet.manifest("taker", f"class taker {{ {collector} }}")
+    receiver = fleet.host("server", minute=-14400)
+    receiver.include("taker")
+    fleet.host("a").export("Job", "a", **given)
+    return receiver
+
+
+def rejected(fleet):
+    return fleet.alarms("--check", "rejected-export")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "given", "alarms"),
+    [
+        ("$port = 1", {"retention": 7}, REJECTED),
+        ("$port = 1", {"port": 7, "noop": True, "tag": "x", "name": "n"}, []),
+        ("Optional[String] $port", {}, REJECTED),
+        ("Optional[String] $port = undef", {}, []),
+    ],
+)
+def test_parameters_are_held_against_the_define(fleet, parameters, given, alarms):
+    job(fleet, parameters, **given)
+    assert rejected(fleet) == alarms
+
+
+@pytest.mark.parametrize(
+    ("collector", "alarms"),
+    [
+        ("Job <<| |>> { port => 1 }", []),
+        ("Job <<| |>> { * => $more }", []),
+        ("Job { port => 1 } Job <<| |>>", []),
+        ("Job <<| tag == 'other' |>>", []),
+        ("Job { noop => true } Other { port => 1 } Job <<| |>> { tag => 'x' }", REJECTED),
+    ],
+)
+def test_a_receiver_may_supply_what_is_required(fleet, collector, alarms):
+    job(fleet, "$port", collector)
+    assert rejected(fleet) == alarms
+
+
+def test_it_is_the_receivers_environment_that_counts(fleet):
+    fleet.manifest("job", "define job ($new = 1) {}", "next")
+    fleet.manifest("job", "define job {}", "production")
+    fleet.manifest("taker", "class taker { Job <<| |>> }")
+    fleet.host("old").include("taker")
+    fleet.host("new", "next").include("taker")
+    fleet.host("a", "next").export("Job", "a", new=2)
+    (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
+    assert finding["stops_compiling"] == ["old"]
+    assert "one version of the define" in finding["fix"]
+
+
+def test_a_stopped_compile_explains_why_the_receiver_is_stale(fleet):
+    receiver = job(fleet, "", retention=7)
+    receiver.collect([fleet.host("b").export("Job", "b")])
+    assert fleet.alarms() == REJECTED
+
+
+@pytest.mark.parametrize(
+    ("body", "given", "alarms"),
+    [
+        ("file { $path: }", {}, REJECTED),
+        ("file { '/etc/x': path => $path }", {}, REJECTED),
+        ("file { $path: }", {"path": "/srv/a"}, []),
+        ("file { $path: }", {"path": "C:\\srv\\a"}, []),
+        ("file { $title: path => \"${facts['root']}/${path}\" }", {}, []),
+        ("if $path =~ /^\\// { file { $path: } }", {}, []),
+    ],
+)
+def test_a_file_is_foreseen_before_anything_collects_it(fleet, body, given, alarms):
+    job(fleet, "$path = $title", body=body, **given)
+    assert rejected(fleet) == alarms
+
+
+@pytest.mark.parametrize(("path", "alarms"), [({}, REJECTED), ({"path": "/srv/a"}, [])])
+def test_an_exported_file_needs_an_absolute_path(fleet, path, alarms):
+    file = fleet.host("a").export("File", "a", **path)
+    fleet.host("server").collect([file])
+    assert fleet.alarms() == alarms
+
+
+@pytest.mark.parametrize(("target", "alarms"), [("/etc/a,b", REJECTED), ("/etc/a b@c", [])])
+def test_tags_show_who_would_take_a_bad_target(fleet, target, alarms):
+    fine = fleet.host("b").export(FRAGMENT, "b", target="/etc/b", content="b", tag="jobs")
+    fleet.host("server").collect([fine])
+    fleet.host("a").export(FRAGMENT, "a", target=target, content="a", tag="jobs")
+    assert rejected(fleet) == alarms
