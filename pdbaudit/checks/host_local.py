@@ -60,7 +60,8 @@ from collections.abc import Iterator
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.clashes import FragmentClashes
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, are_peers
-from pdbaudit.checks.evidence.resource_clashes import loopback_entries, resource_clashes
+from pdbaudit.checks.evidence.loopbacks import loopback_entries
+from pdbaudit.checks.evidence.resource_clashes import resource_clashes
 from pdbaudit.checks.evidence.rules import is_inside
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
@@ -80,7 +81,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     local = [code_name(name) for name in policy.local]
     declared = {export for export in fleet.exports if local and is_inside(export, local)}
     fragments = FragmentClashes(fleet, policy)
-    clashes = fragments.find() | resource_clashes(fleet, policy)
+    clashes, doubts = resource_clashes(fleet, policy)
+    clashes |= fragments.find()
     loopbacks = loopback_entries(fleet)
     # An export that clashes only among other hosts is info, and must not ride on an error.
     errors = declared | loopbacks | {export for export in clashes if clashes[export].with_own}
@@ -88,7 +90,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         exports = fleet.exports.of_family(family)
         leaking = errors.intersection(exports) or clashes.keys() & exports
         if not leaking:
-            yield from _unjudged_text(fleet, fragments, family, flows)
+            yield from _unjudged_text(fleet, fragments, family, flows, doubts.get(family, ""))
             continue
         for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
             premises = () if declared.isdisjoint(rows.exports) else policy.local_premises
@@ -165,7 +167,7 @@ def _values(setting: ContestedSetting) -> str:
 
 
 def _unjudged_text(
-    fleet: Fleet, clashes: FragmentClashes, family: Family, flows: Flows
+    fleet: Fleet, clashes: FragmentClashes, family: Family, flows: Flows, doubt: str
 ) -> Iterator[Unchecked]:
     concats = fleet.concats
     fragments: set[Fragment] = set()
@@ -174,22 +176,12 @@ def _unjudged_text(
     if any(fragment.sources for fragment in fragments):
         yield Unchecked("sourced-text", "text behind `source =>` is not in PuppetDB", family=family)
         return
-    # A server that gathers its clients' text has no value of its own to lose.
-    if not fragments or not are_peers(flows):
-        return
     for fragment in sorted(fragments, key=lambda each: each.name):
-        shared = clashes.shared_text(fragment)
-        if not shared or not fragment.text:
-            continue
-        if shared.is_unreadable(fragment.text):
-            doubt = "peers exchange text that could not be parsed"
-        elif key := shared.undecided_key(fragment.text):
-            doubt = f'peers give "{key}" different values, which may be a list'
-        else:
-            continue
+        doubt = doubt or clashes.doubt(fragment)
+    # A server that gathers its clients' text has no value of its own to lose.
+    if doubt and are_peers(flows):
         reason = f"{doubt}; if it is about one host, pass --local {family.declared_in}"
         yield Unchecked("unjudged-text", reason, family=family, routine=True)
-        return
 
 
 def _excuses(policy: Policy) -> tuple[str, ...]:

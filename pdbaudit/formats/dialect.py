@@ -68,6 +68,8 @@ class Dialect:
         self._usually_host = Places(knowledge().anywhere.host_keys)
         self._usually_list = Places(knowledge().anywhere.repeatable_keys)
         self._members, self._rosters = Places(knowledge().members), Places(knowledge().rosters)
+        self._usually_record = Places(knowledge().anywhere.repeatable_blocks)
+        self._aspects = Places(knowledge().aspects)
         self._excused_sections = [each.strip("[] ").lower() for each in repeatable_sections]
         self._excused_keys = [each.lower() for each in repeatable_keys]
         self._arrays: set[str] = set()
@@ -76,6 +78,7 @@ class Dialect:
         self.steps = cache(self._read)
         self.block_rule = cache(self._block_rule)
         self.key_rule = cache(self._key_rule)
+        self.speaks_of_members = cache(self._speaks_of_members)
 
     def learn(self, blocks: set[str], keys: set[Names]) -> None:
         """These were seen to repeat in one host's own text, so they are meant to."""
@@ -84,7 +87,7 @@ class Dialect:
         self.block_rule.cache_clear()
         self.key_rule.cache_clear()
 
-    def speaks_of_members(self, names: Names) -> bool:
+    def _speaks_of_members(self, names: Names) -> bool:
         """Whether its name alone suggests a list of hosts."""
         return any((name,) in self._members for name in names) or names in self._rosters
 
@@ -124,7 +127,7 @@ class Dialect:
             return BlockRule.ADDITIVE if is_one else BlockRule.RECORD
         if kind in (Kind.ITEM, Kind.TEXT) or names in self._repeatable_blocks:
             return BlockRule.RECORD
-        if matches_any(name.lower(), self._excused_sections):
+        if self._excused_sections and matches_any(name.lower(), self._excused_sections):
             return BlockRule.RECORD
         if names in self._single_blocks:
             return BlockRule.SINGLE
@@ -134,12 +137,17 @@ class Dialect:
             return BlockRule.RECORD
         if self._cautious and self.speaks_of_members(names):
             return BlockRule.RECORD
+        if not self.syntax.unique_keys and names in self._usually_record:
+            return BlockRule.RECORD
         if kind is Kind.SECTION and not self._cautious:
             return BlockRule.SINGLE
         if names in self._usually_single:
             return BlockRule.SINGLE
         # Two blocks with one label are about one thing, but may both be allowed.
-        return BlockRule.ADDITIVE if kind is Kind.SECTION or " " in name else BlockRule.RECORD
+        if kind is Kind.SECTION or " " in name or names in self._aspects:
+            return BlockRule.ADDITIVE
+        is_root = self._cautious and self.syntax is SYNTAXES["xml"] and len(names) == 1
+        return BlockRule.ADDITIVE if is_root else BlockRule.RECORD
 
     def _key_rule(self, names: Names, is_phrase: bool) -> KeyRule:
         """`names` ends with the key. A phrase is a value of several words."""

@@ -4,8 +4,8 @@ import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import translate
-from functools import cache, lru_cache
+from fnmatch import fnmatchcase
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -34,6 +34,7 @@ class Program:
 class Knowledge:
     syntaxes: dict[str, tuple[str, ...]]  # the paths that have each
     members: tuple[str, ...]  # names that speak of one of several hosts
+    aspects: tuple[str, ...]  # blocks that are about the program itself
     rosters: tuple[str, ...]  # places and keys that list other hosts
     anywhere: Program
     program: tuple[Program, ...]
@@ -48,7 +49,7 @@ def knowledge() -> Knowledge:
 def programs_reading(path: str, added: Sequence[Program]) -> list[Program]:
     found = []
     for program in (*added, *knowledge().program):
-        if _paths(program.paths + program.drop_ins).match(path):
+        if _fits(path, program.paths + program.drop_ins):
             found.append(program)
     return found
 
@@ -64,7 +65,7 @@ def programs_marked_in(samples: Sequence[str]) -> list[Program]:
 
 def syntax_of(path: str) -> str:
     for syntax, patterns in knowledge().syntaxes.items():
-        if _paths(patterns).match(path):
+        if _fits(path, patterns):
             return syntax
     return ""
 
@@ -74,25 +75,17 @@ def is_drop_in(path: str, added: Sequence[Program]) -> bool:
     readers = programs_reading(path, added)
     if not readers and path.rpartition("/")[0].endswith(".d"):
         readers = [knowledge().anywhere]
-    return any(_paths(program.drop_ins).match(path) for program in readers)
+    return any(_fits(path, program.drop_ins) for program in readers)
 
 
-def may_be_drop_in(path: str, added: Sequence[Program]) -> bool:
-    """A quick test for the many files that are not."""
-    return bool(_all_drop_ins(tuple(added)).match(path))
-
-
-@cache
-def _all_drop_ins(added: tuple[Program, ...]) -> re.Pattern[str]:
-    patterns: list[str] = []
-    for program in (*added, *knowledge().program, knowledge().anywhere):
-        patterns += program.drop_ins
-    return _paths(tuple(patterns))
+def _fits(path: str, patterns: tuple[str, ...]) -> bool:
+    # Compiling every program's patterns would cost more than the rest of the check.
+    return any(_longest_literal(each) in path and fnmatchcase(path, each) for each in patterns)
 
 
 @cache
-def _paths(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+def _longest_literal(pattern: str) -> str:
+    return max(re.split(r"[*?]|\[.*", pattern), key=len)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -105,10 +98,16 @@ class Places:
     """Patterns such as `node/name`, for the end of a place. A leading `/` means the whole of it."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._regex = _compiled(tuple(patterns))
+        self._patterns = tuple(patterns)
 
     def __contains__(self, names: Sequence[str]) -> bool:
+        if not self._patterns:
+            return False
         return bool(self._regex.search("\n" + "\n".join(map(folded, names))))
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        return _compiled(self._patterns)
 
 
 @cache
@@ -118,4 +117,4 @@ def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
         names = [re.escape(folded(each)) for each in pattern.removeprefix("/").split("/")]
         start = r"(?<=\A\n)" if pattern.startswith("/") else ""
         choices.append(start + "\n".join(names).replace(r"\*", ".*"))
-    return re.compile(rf"\n(?:{'|'.join(choices)})\Z" if choices else "(?!)")
+    return re.compile(rf"\n(?:{'|'.join(choices)})\Z")

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pdbaudit.formats.dialect import BlockRule, Dialect, KeyRule, Names
-from pdbaudit.formats.programs import folded
+from pdbaudit.formats.dialect import BlockRule, Dialect, Names
 from pdbaudit.formats.steps import DEEPEST, DOCUMENT, Close, Kind, Open, Setting
 
 
@@ -21,12 +20,7 @@ class Placed(NamedTuple):
     block: Block
     key: str
     value: str
-    rule: KeyRule
-
-    @property
-    def name(self) -> Names:
-        """Its place and key. Programs accept several spellings of the keys that name a host."""
-        return (*self.block.names, folded(self.key) if self.rule is KeyRule.HOST else self.key)
+    name: Names  # its place, and its key in one spelling
 
 
 class Structure:
@@ -51,8 +45,8 @@ class Structure:
                 block = self._open[-1]
                 if block.in_text:
                     continue
-                rule = dialect.key_rule((*block.names, step.key), " " in step.value)
-                yield Placed(block, step.key, step.value, rule)
+                name = (*block.names, step.key.lower().replace("-", "_"))
+                yield Placed(block, step.key, step.value, name)
             elif isinstance(step, Open):
                 self._enter(step)
             elif isinstance(step, Close):

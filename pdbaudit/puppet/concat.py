@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pdbaudit.puppet.resources import FRAGMENT, Resource, strings
@@ -12,6 +12,11 @@ from pdbaudit.puppet.resources import FRAGMENT, Resource, strings
 # A file's title or path, or its tags.
 Address = str | tuple[str, ...]
 _UNSAFE_IN_TAG = re.compile(r"[\\/:~\s+*()@]")
+
+
+@lru_cache(maxsize=1024)
+def _tag_of(target: str) -> tuple[str, ...]:
+    return (_UNSAFE_IN_TAG.sub("_", target),)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Fragment:
         return cls(
             name=str(given.get("name", resource.title)),
             target=target,
-            tag=(_UNSAFE_IN_TAG.sub("_", target),) if defined else tuple(strings(given.get("tag"))),
+            tag=_tag_of(target) if defined else tuple(strings(given.get("tag"))),
             order=str(given.get("order", "10")),
             text=content if isinstance(content, str) else None,
             sources=tuple(strings(given.get("source"))),

@@ -58,6 +58,9 @@ LEAKING = [
     ("/etc/app.conf", "[Address]\nip = 192.0.2.@\n"),
     ("/etc/app.conf", "[B]\nincluded_rack = r@\n"),
     ("/etc/bind/named.conf", 'options\n{\n  hostname "n@";\n};\n'),
+    ("/etc/app.conf", "network {\n  bind_address 192.0.2.@\n}\n"),
+    ("/etc/app/vm.args", "-name app@n@\n"),
+    ("/etc/dhcp/dhcpd.conf", 'failover peer "a" {\n  address 192.0.2.@;\n}\n'),
     ("/etc/bird.conf", "router id 192.0.2.@;\n"),
     ("/etc/keepalived/keepalived.conf", "  priority 10@\n", "vrrp_instance A {\n", "}\n"),
     ("/etc/nomad.d/nomad.hcl", 'name = "n@"\n'),
@@ -97,6 +100,9 @@ MEANT = [
     ("/usr/bin/sync.sh", "HOST=n@\nsync_one\n"),
     ("/etc/cron.d/sync", "MAILTO=n@\n* * * * * root true\n"),
     ("/etc/app.conf", "node n@\nnode_id @\n"),
+    ("/etc/app.conf", "cluster {\n  member n@\n}\n"),
+    ("/etc/app.conf", "[peer]\naddress = n@\n"),
+    ("/etc/app.conf", "virtual_router_id @\n"),
     ("/etc/app.conf", "peer_node_id = @\n"),
     ("/etc/app.conf", "node_name n@ 192.0.2.@\n"),
     ("/etc/app.conf", "  node_id @;\n", "members {\n", "}\n"),
@@ -161,6 +167,8 @@ def test_merged_fragments(fleet, concat_format, template, expected):
         ("/etc/consul.d/n@.json", '{"service": {"name": "n@"}}', False),
         ("/etc/systemd/system/a.service.d/n@.conf", "[Unit]\nAfter=n@.mount\n", False),
         ("/etc/app/conf.d/n@.conf", "[peer]\nnode_id = @\n", False),
+        ("/etc/app/conf.d/n@.xml", "<app><node_id>@</node_id></app>", True),
+        ("/etc/app/conf.d/n@.xml", "<node><node_id>@</node_id></node>", False),
         ("/etc/app/conf.d/n@.yaml", "url: http://n@\n", False),
         ("/etc/app/conf.d/n@/app.conf", "node_id = @\n", False),
         ("/etc/app/peers.d/n@.conf", "node_id = @\n", False),
@@ -224,6 +232,11 @@ def test_undecided_text_is_not_checked_until_the_policy_knows_the_program(fleet)
     policy = '[[program]]\npaths = ["/etc/app.conf"]\n'
     assert "--local" not in fleet.run("leaks", policy=policy).stdout
     assert fleet.alarms(policy=policy + 'single_keys = ["zone"]\n') == LEAK
+
+
+def test_an_unknown_programs_drop_ins_are_not_checked(fleet):
+    swap(fleet, "File", "/etc/app/conf.d/n@.conf", content="zone = z@\n")
+    assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
 
 
 def test_a_plain_list_of_members_is_not_in_doubt(fleet):

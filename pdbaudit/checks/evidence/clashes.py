@@ -65,13 +65,17 @@ class FragmentClashes:
         settings = {export: names_in(copy) for export, copy in flows.export.paired_with(flows.copy)}
         return search(flows, settings, self._clashes_on, may_have_own)
 
-    def shared_text(self, fragment: Fragment) -> SharedText | None:
+    def doubt(self, fragment: Fragment) -> str:
+        shared = self._shared_text(fragment)
+        return shared.doubt(fragment.text) if shared and fragment.text else ""
+
+    def _shared_text(self, fragment: Fragment) -> SharedText | None:
         return self._shared.get(self._target(fragment))
 
     def _clashes_on(self, node: Node) -> Iterator[tuple[Export, Clash]]:
         for file, pieces in self._concats.assembled(node).items():
             suspect = next((p for p in pieces if p.foreign and p.fragment in self._suspects), None)
-            if suspect and file.present and (shared := self.shared_text(suspect.fragment)):
+            if suspect and file.present and (shared := self._shared_text(suspect.fragment)):
                 shares = [Share(p.fragment.text, p.export, p.foreign, p.presumed) for p in pieces]
                 yield from shared.clashes(node, file.path, shares)
 

@@ -1,9 +1,8 @@
-"""Clashes between resources that are no fragments: drop-in files, edited lines, host entries."""
+"""Clashes between resources that are no fragments: drop-in files and edited lines."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, are_peers, search
@@ -11,15 +10,13 @@ from pdbaudit.checks.evidence.shared_text import Share, SharedText
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.formats.programs import is_drop_in, may_be_drop_in
+from pdbaudit.formats.programs import is_drop_in
 from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import Resource, strings
+from pdbaudit.puppet.resources import Resource
 
-_USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 _LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|([A-Za-z]{2,})")
 
 
@@ -31,10 +28,15 @@ class _Edit(NamedTuple):
     key: str
 
 
-def resource_clashes(fleet: Fleet, policy: Policy) -> dict[Export, Clash]:
+def resource_clashes(fleet: Fleet, policy: Policy) -> tuple[dict[Export, Clash], dict[Family, str]]:
+    """The clashes, and why some families' files could not be judged."""
     found: dict[Export, Clash] = {}
+    doubts: dict[Family, str] = {}
     for folder, texts in _drop_in_folders(fleet, policy).items():
-        found |= _text_clashes(fleet, policy, folder, texts)
+        shared = _shared_text(policy, folder, texts)
+        found |= _text_clashes(fleet, shared, folder, texts)
+        for export, text in texts.items():
+            doubts[export.family] = doubts.get(export.family) or shared.doubt(text)
     edits: dict[_Edit, dict[Export, str]] = defaultdict(dict)
     appended: dict[str, dict[Export, str]] = defaultdict(dict)
     for export in _present(fleet, "File_line"):
@@ -48,31 +50,11 @@ def resource_clashes(fleet: Fleet, policy: Policy) -> dict[Export, Clash]:
         if edit.key:
             edits[edit][export] = _text(export, "value")
     for path, texts in appended.items():
-        found |= _text_clashes(fleet, policy, path, texts)
+        if len(texts) > 1:
+            found |= _text_clashes(fleet, _shared_text(policy, path, texts), path, texts)
     for edit, values in edits.items():
         found |= _edit_clashes(fleet, edit, values)
-    return found
-
-
-def loopback_entries(fleet: Fleet) -> set[Export]:
-    """Host entries that put their exporter's name on an address that means "this host"."""
-    by_address: dict[str, list[Export]] = defaultdict(list)
-    for export in _present(fleet, "Host"):
-        address = _text(export, "ip")
-        if (address.startswith("127.") or address == "::1") and _names_its_exporter(export):
-            by_address[address].append(export)
-    found = set()
-    for address, exports in by_address.items():
-        # An address of its own for each peer is the near end of a tunnel.
-        if address in _USUAL_LOOPBACKS or len({export.node for export in exports}) > 1:
-            found.update(exports)
-    return found
-
-
-def _names_its_exporter(export: Export) -> bool:
-    names = [_text(export, "name") or export.title, *strings(export.parameters.get("host_aliases"))]
-    own = host_name(export.node.name).lower()
-    return any(name.lower().partition(".")[0] == own for name in names)
+    return found, doubts
 
 
 def _present(fleet: Fleet, type_: str) -> Iterator[Export]:
@@ -103,22 +85,28 @@ def _drop_in_folders(fleet: Fleet, policy: Policy) -> dict[str, dict[Export, str
     folders: dict[str, dict[Export, str]] = defaultdict(dict)
     for export in _present(fleet, "File"):
         path, content = _text(export, "path") or export.title, export.parameters.get("content")
-        if isinstance(content, str) and may_be_drop_in(path, policy.program):
-            file = PurePosixPath(path)
-            folders[f"{file.parent}/*{file.suffix}"][export] = content
-    return {name: texts for name, texts in folders.items() if is_drop_in(name, policy.program)}
+        if isinstance(content, str):
+            folder, _, name = path.rpartition("/")
+            suffix = name[name.rfind(".") :] if "." in name else ""
+            folders[f"{folder}/*{suffix}"][export] = content
+    found = {}
+    for name, texts in folders.items():
+        if len(texts) > 1 and is_drop_in(name, policy.program):
+            found[name] = texts
+    return found
 
 
-def _text_clashes(
-    fleet: Fleet, policy: Policy, path: str, texts: dict[Export, str]
-) -> dict[Export, Clash]:
-    if len(texts) < 2:
-        return {}
+def _shared_text(policy: Policy, path: str, texts: dict[Export, str]) -> SharedText:
     siblings = []
     for exports in grouped(texts, lambda each: (each.family, each.node)).values():
         if len(exports) > 1:
             siblings.append([texts[each] for each in exports])
-    shared = SharedText(path, set(texts.values()), siblings, policy, drop_in=True)
+    return SharedText(path, set(texts.values()), siblings, policy, drop_in=True)
+
+
+def _text_clashes(
+    fleet: Fleet, shared: SharedText, path: str, texts: dict[Export, str]
+) -> dict[Export, Clash]:
     names = shared.suspects(lambda openers: len(openers) > 1)
     suspects = {export: names[text] for export, text in texts.items() if text in names}
     if not suspects:

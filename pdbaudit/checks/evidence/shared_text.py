@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting
 from pdbaudit.formats.dialect import Dialect, KeyRule, Names
-from pdbaudit.formats.steps import Entry, Open
+from pdbaudit.formats.steps import Entry, Open, Setting
 from pdbaudit.formats.structure import Placed, Structure, repeated_in
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
@@ -50,9 +50,13 @@ class SharedText:
     def _learn(self, texts: Collection[str], siblings: Iterable[Sequence[str | None]]) -> None:
         blocks: set[str] = set()
         keys: set[Names] = set()
+        by_host = list(siblings)
         for text in texts:
-            self._dialect.steps(text)
-        for of_one_host in (*([text] for text in texts), *siblings):
+            steps = self._dialect.steps(text) or ()
+            given = [step.key for step in steps if isinstance(step, Setting)]
+            if len(set(given)) < len(given):
+                by_host.append([text])
+        for of_one_host in by_host:
             more_blocks, more_keys = repeated_in(self._dialect, of_one_host)
             blocks |= more_blocks
             keys |= more_keys
@@ -81,6 +85,9 @@ class SharedText:
                 found[text] = frozenset(names)
         return found
 
+    def _rule(self, setting: Placed) -> KeyRule:
+        return self._dialect.key_rule((*setting.block.names, setting.key), " " in setting.value)
+
     def _disputed(self) -> set[Names]:
         """A fragment alone shows only the end of a place: others open the blocks around it."""
         disputed: set[Names] = set()
@@ -93,28 +100,29 @@ class SharedText:
 
     def _may_stand_once(self, setting: Placed, reopened: set[str]) -> bool:
         block = setting.block
-        if block.record or setting.rule is KeyRule.LIST:
+        if block.record or self._rule(setting) is KeyRule.LIST:
             return False
-        if setting.rule is not KeyRule.UNKNOWN:
+        if self._rule(setting) is not KeyRule.UNKNOWN:
             return True
         if block.names:
             return block.names[-1] in reopened or self.is_known
         return bool(reopened) or self.is_known
 
-    def is_unreadable(self, text: str) -> bool:
-        return self._dialect.steps(text) is None
-
-    def undecided_key(self, text: str) -> str:
-        """A key that hosts set differently, where nothing says whether it is a list."""
+    def doubt(self, text: str) -> str:
+        """Why it cannot be told whether the text is about one host, if it cannot."""
+        if self._dialect.steps(text) is None:
+            return "peers exchange text that could not be parsed"
         if self.is_known:
             return ""
         for setting in self._alone[text]:
-            if setting.block.in_list or setting.rule is KeyRule.LIST:
+            if setting.block.in_list or len(self._values[setting.name]) < 2:
                 continue
-            is_open = setting.block.record or setting.rule is KeyRule.UNKNOWN
-            differs = len(self._values[setting.name]) > 1
-            if is_open and differs and not self._dialect.speaks_of_members(setting.name):
-                return setting.key
+            rule = self._rule(setting)
+            is_open = rule is KeyRule.UNKNOWN or (setting.block.record and rule is not KeyRule.LIST)
+            if is_open and not self._dialect.speaks_of_members(setting.name):
+                # The words after the first may be part of a value.
+                key = setting.key.partition(" ")[0]
+                return f'peers give "{key}" different values, which may be a list'
         return ""
 
     def clashes(self, node: Node, path: str, shares: list[Share]) -> Iterator[tuple[Export, Clash]]:
@@ -128,7 +136,7 @@ class SharedText:
         for text, export, foreign, presumed in shares:
             texts[export].append(text)
             for each in structure.add(text):
-                if each.rule is not KeyRule.LIST:
+                if self._rule(each) is not KeyRule.LIST:
                     claim = Claim(each.value, export, foreign, presumed, each.block.opening)
                     claims.setdefault((each.block.record, each.name), (each, []))[1].append(claim)
 
@@ -138,7 +146,7 @@ class SharedText:
 
         for first, rivals in claims.values():
             if len(rivals) > 1:
-                section, reason = " > ".join(first.block.names), _REASONS.get(first.rule, "")
+                section, reason = " > ".join(first.block.names), _REASONS.get(self._rule(first), "")
                 setting = ContestedSetting(node, path, section, first.key, rivals, reason)
                 for contradicted in setting.contradicted():
                     yield contradicted, Clash(setting, is_mixed(contradicted))
@@ -146,7 +154,7 @@ class SharedText:
     def _words(self, text: str | None) -> Iterator[str]:
         """What a text says, leaving out the values that are not members of a list."""
         for setting in self._alone.get(text or "", ()):
-            is_member = setting.block.record or setting.rule is KeyRule.LIST
+            is_member = setting.block.record or self._rule(setting) is KeyRule.LIST
             yield "\n".join((*setting.name, setting.value) if is_member else setting.name[-1:])
         steps = self._dialect.steps(text) or []
         for step in steps:

@@ -8,7 +8,7 @@ from pdbaudit.formats.steps import LONGEST_LINE, Close, Entry, Kind, Open, Setti
 _HEADER = re.compile(r"(\[\[?)([^\[\]]++)\]\]?\s*+(?:[#;].*)?")
 _TAG = re.compile(r"<(/?)([^<>]++)>")
 _ASSIGNMENT = re.compile(r"""(?:export\s++)?([\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
-_KEYWORDS = re.compile(r"([A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2})\s++(.+)")
+_KEYWORDS = re.compile(r"([$-]?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2})\s++(.+)")
 _ANOTHER_ASSIGNMENT = re.compile(r"""[^\s"']*+\s++\w++=""")
 _COMMENT = re.compile(r"\s[#;]")
 _PROPERTY = re.compile(r"((?:\\.|[^\s=:\\])++)\s*+[=:]?\s*+(.*)")

@@ -1,0 +1,34 @@
+"""Host entries that make a peer's name mean the node itself."""
+
+from collections import defaultdict
+
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.exports import Export
+from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import strings
+
+_USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
+
+
+def loopback_entries(fleet: Fleet) -> set[Export]:
+    """Host entries that put their exporter's name on an address that means "this host"."""
+    by_address: dict[str, list[Export]] = defaultdict(list)
+    for export in fleet.exports.of_type("Host"):
+        address = str(export.parameters.get("ip"))
+        if export.parameters.get("ensure") == "absent":
+            continue
+        if (address.startswith("127.") or address == "::1") and _names_its_exporter(export):
+            by_address[address].append(export)
+    found = set()
+    for address, exports in by_address.items():
+        # An address of its own for each peer is the near end of a tunnel.
+        if address in _USUAL_LOOPBACKS or len({export.node for export in exports}) > 1:
+            found.update(exports)
+    return found
+
+
+def _names_its_exporter(export: Export) -> bool:
+    given = export.parameters
+    names = strings([given.get("name", export.title), given.get("host_aliases")])
+    own = host_name(export.node.name).lower()
+    return any(name.lower().partition(".")[0] == own for name in names)
