@@ -25,6 +25,8 @@ from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Resource
 
 _PLACE = re.compile(r"([\w./-]+\.pp):(\d+)")
+# Advice that names no line, but speaks of these, is about any of the finding's lines.
+_EDITED_CODE = re.compile(r"\b(?:exports?|collectors?|define|tag)\b")
 _MOST_LEADS = 3
 
 # Each sentence that may lead the advice, with the places that it names.
@@ -60,11 +62,18 @@ class OwnCode:
             exporting, collecting = self._exporting(fault), self._collecting(fault)
             ends += exporting + collecting
             odd |= self._odd_ones_out(fault, exporting, collecting)
-        # Advice that names no line is about any of the finding's.
-        edited = self._places_in(advice, finding) or finding.locations
+        edited = self._places_in(advice, finding)
+        if not edited and _EDITED_CODE.search(advice):
+            edited = finding.locations
         installed = {str(place): place.module for place in edited if place.installed}
         leads = _few(odd, "more Hiera settings stand out")
-        leads |= _few(self._own_lines(ends, set(installed), odd), "more lines lead there")
+        # With no odd one out, a value that is itself the fault is still best changed in the data.
+        is_value = not odd and bool(finding.main.parameters or finding.main.is_about_a_collector)
+        traced = []
+        for end in ends:
+            if str(end.location) in installed or (is_value and not end.location.installed):
+                traced.append(end)
+        leads |= _few(self._own_lines(traced, odd), "more lines lead there")
         lines = [*leads, advice]
         if modules := some(sorted(set(installed.values()))):
             lines.append(
@@ -189,8 +198,8 @@ class OwnCode:
         setting = self._hiera.setting(node, key)
         return Location(setting.file, setting.line, node.environment) if setting else None
 
-    def _own_lines(self, ends: Sequence[_End], installed: set[str], odd: _Leads) -> _Leads:
-        """For each installed line that the advice would edit, where the site's code calls it."""
+    def _own_lines(self, ends: Sequence[_End], odd: _Leads) -> _Leads:
+        """The keys that feed each end and, if it is installed, where the site's code calls it."""
         said = {place for places in odd.values() for place in places}
         # Where one file is the odd one out, the others that set its key are right.
         settled: set[Key] = set()
@@ -199,15 +208,13 @@ class OwnCode:
         calls: dict[tuple[str, str, str], list[Location]] = defaultdict(list)
         keys: dict[tuple[str, str, str], dict[str, list[Location]]] = defaultdict(dict)
         for end in ends:
-            if str(end.location) not in installed:
-                continue
-            own = self._chains.own_line(end.node, end.around)
+            own = self._chains.own_line(end.node, end.around) if end.location.installed else None
             name = own.instance.ref.code_name if own else ""
             call = str(own.location) if own else "", name, end.noun
             calls[call] += [own.location] if own else []
             for key in end.keys:
                 place = self._set_at(end.node, key)
-                if key not in settled and (place or key.parameter):
+                if key not in settled and (place or (key.parameter and end.location.installed)):
                     keys[call].setdefault(key.name, []).extend([place] if place else [])
         leads = {}
         for call, places in sorted(calls.items()):

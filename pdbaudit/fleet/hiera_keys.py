@@ -1,6 +1,7 @@
 """The Hiera keys that decide what a node exports or asks for, and the files that set them."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from pdbaudit.fleet.call_chains import CallChains, Declared
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, fact_roots
 from pdbaudit.puppet.manifests.autoloader import Autoloader
+from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
 from pdbaudit.puppet.manifests.hiera_files import Setting, interpolated
+from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.origins import Origin, origins
-from pdbaudit.puppet.manifests.syntax import Expression
+from pdbaudit.puppet.manifests.syntax import Expression, Variable
 from pdbaudit.puppet.resources import Resource
 
 _MOST_DEPTH = 8
@@ -128,7 +131,8 @@ class HieraKeys:
                 overrides = any(each is None or each > setting.level for each in levels_of_others)
                 is_unique = levels_of_others and everyone.values[value] == these.values[value]
                 fares_apart = rows_of[node] not in usual_rows if usual_rows else len(members) == 1
-                is_alone = hidden and setting.is_for_one_node and fares_apart
+                has_no_peer = by_value and len(everyone.nodes) == 1
+                is_alone = setting.is_for_one_node and fares_apart and (hidden or has_no_peer)
                 if overrides or is_alone or (by_value and is_unique):
                     odd.append(node)
         return odd
@@ -186,7 +190,15 @@ def hierarchy_facts(autoloader: Autoloader) -> set[str]:
     if autoloader.hiera:
         for name in autoloader.hiera.variables:
             facts |= fact_roots(name.removeprefix("::"))
+            if variable := _top_scope_variable(autoloader, name.removeprefix("::")):
+                facts |= Inputs([variable], [autoloader]).facts
     return facts
+
+
+def _top_scope_variable(autoloader: Autoloader, name: str) -> Variable | None:
+    """As it stands once the main manifest has set it."""
+    bodies = autoloader.site.top_variables.get(name)
+    return Variable(f"::{name}", bodies[0], sys.maxsize) if bodies else None
 
 
 def _given(declared: Declared, parameter: str) -> list[Expression]:
@@ -206,8 +218,12 @@ def _variable(autoloader: Autoloader, node: Node, written: str) -> str | None:
     if not _VARIABLE.fullmatch(name) or node.facts is None:
         return None
     root, site = name.partition(".")[0], autoloader.site
-    if root in site.top_variables or root in site.node_variables:
+    if root in site.node_variables or (root in site.top_variables and root != name):
         return None
+    if variable := _top_scope_variable(autoloader, name):
+        scope = Scope(node.name, node.environment, node.facts)
+        computed = Evaluation(scope, autoloader, variable.body, "").value(variable)
+        return computed if isinstance(computed, str) else None
     value = node.fact(name)
     if value is None:
         # A bare name that is no fact may be the classifier's.

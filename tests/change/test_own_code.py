@@ -62,6 +62,13 @@ def test_the_file_of_the_odd_node_leads(fleet, file):
     assert "last resort" not in finding["fix"]
 
 
+def test_a_level_may_be_named_by_a_top_scope_variable(fleet):
+    fleet.main_manifest("$place = \"dc${facts['dc']}\"")
+    files = {"hiera.yaml": HIERARCHY.replace("facts.dc", "::place")}
+    files["data/dc/dc2.yaml"] = "pool::member::group: live"
+    assert starts(leak(fleet, files)) == ["data/dc/dc2.yaml:1"]
+
+
 def test_among_files_of_one_level_the_odd_value_leads(fleet):
     files = {"data/dc/1.yaml": "pool::member::group: trial"}
     files["data/dc/2.yaml"] = "pool::member::group: live"
@@ -215,3 +222,27 @@ def test_a_node_block_is_not_called_by_its_internal_name(fleet):
     finding = only(fleet, "cross-environment")
     assert "__node_regexp__" not in finding["message"] + finding["fix"]
     assert finding["declared_in"] == finding["collected_by"] == "node __node_regexp__nd"
+
+
+def test_a_node_that_has_stopped_running_is_sent_to_no_code(fleet):
+    host = fleet.host("old", minute=-100_000)
+    host.include("profile::app")
+    export = host.export("Host", "old", inside="pool::member", line=2)
+    fleet.host("front").collect([export])
+    fleet.manifest("pool::member", MEMBER)
+    fleet.manifest("profile::app", "class profile::app { include pool::member }")
+    write(fleet, {"Puppetfile": "mod 'acme/pool'"})
+    finding = only(fleet, "stale-export")
+    assert not starts(finding) and "last resort" not in finding["fix"]
+
+
+def test_advice_that_edits_no_module_is_left_alone(fleet):
+    host = fleet.host("n1")
+    host.include("profile::app")
+    host.export("Host", "n1", inside="pool::member", line=2, tag="live")
+    fleet.manifest("pool::member", MEMBER)
+    fleet.manifest("pool::front", "class pool::front { Host <<| tag == 'live' |>> }")
+    fleet.manifest("profile::app", "class profile::app { include pool::member }")
+    write(fleet, {"Puppetfile": "mod 'acme/pool'"})
+    finding = only(fleet, "uncollected-export")
+    assert "pool::front" in finding["fix"] and "last resort" not in finding["fix"]

@@ -1,0 +1,2 @@
+profile::front::pools:
+  market: {port: 80}

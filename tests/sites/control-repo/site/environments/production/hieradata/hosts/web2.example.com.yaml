@@ -1,0 +1,1 @@
+balance::member::weight: 5

@@ -1,0 +1,1 @@
+balance::pool: outlet

@@ -1,0 +1,2 @@
+profile::front::pools:
+  shop: {port: 80}

@@ -1,0 +1,2 @@
+balance::pool: shop
+archive::client::password: Kettle-invented-4471

@@ -1,0 +1,2 @@
+$role = $trusted['extensions']['pp_role']
+include "profile::${role}"

@@ -1,0 +1,1 @@
+define archive::account (String $password) {}

@@ -1,0 +1,3 @@
+class archive::client (String $password) {
+  @@archive::account { $trusted['certname']: password => $password }
+}

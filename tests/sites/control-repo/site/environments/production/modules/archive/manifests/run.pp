@@ -1,0 +1,1 @@
+define archive::run (String $client) {}

@@ -1,0 +1,5 @@
+class archive::server {
+  Archive::Account <<| |>>
+  Archive::Fileset <<| |>>
+  Archive::Run <<| |>>
+}

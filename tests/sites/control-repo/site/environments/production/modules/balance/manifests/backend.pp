@@ -1,0 +1,1 @@
+define balance::backend (String $pool, Integer $weight) {}

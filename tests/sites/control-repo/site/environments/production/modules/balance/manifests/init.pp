@@ -1,0 +1,3 @@
+class balance (String $pool) {
+  class { 'balance::member': pool => $pool }
+}

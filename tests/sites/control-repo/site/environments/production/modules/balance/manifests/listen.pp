@@ -1,0 +1,3 @@
+define balance::listen (Integer $port) {
+  Balance::Backend <<| pool == $title |>>
+}

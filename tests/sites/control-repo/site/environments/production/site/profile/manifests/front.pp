@@ -1,0 +1,4 @@
+class profile::front {
+  $pools = lookup('profile::front::pools')
+  create_resources('balance::listen', $pools)
+}

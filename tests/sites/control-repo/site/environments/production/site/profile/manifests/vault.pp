@@ -1,0 +1,3 @@
+class profile::vault {
+  include archive::server
+}

@@ -1,0 +1,6 @@
+- {certname: vault.example.com, role: vault}
+- {certname: web1.example.com, role: web}
+- {certname: web2.example.com, role: web}
+- {certname: web3.example.com, role: web}
+- {certname: front1.example.com, role: front}
+- {certname: front2.example.com, role: front}
