@@ -14,8 +14,8 @@ Severity: warning. An undef for a define whose code is not at hand is info.
 - Its title uses a fact that the exporter lacks, and has a gap in its place.
 
 Titles need `--manifests`. Without the define's code, a default is found only
-where a copy holds its receiver's name; without the collector's too, only if
-other exporters put their own name in that parameter.
+where a copy holds its receiver's name; with no manifests at all, only if other
+exporters put their own name in that parameter.
 
 ## Before
 
@@ -49,7 +49,7 @@ from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.receiver_defaults import ReceiverDefaults
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Export
 from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
@@ -57,6 +57,7 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.predict.amendments import Amendments
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests.defines import METAPARAMETERS
+from pdbaudit.puppet.manifests.weeding import allows_for_undef
 from pdbaudit.puppet.values import Value
 
 Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each export
@@ -94,13 +95,18 @@ def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterat
 
 def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Fault]:
     by_certainty: dict[bool, Names] = defaultdict(dict)
+    allows = cache(allows_for_undef)
     for export in fleet.exports.active:
         for name, value in export.parameters.items():
             if name in METAPARAMETERS or not _holds_undef(value):
                 continue
-            if _reaches_unweeded(next_run, amendments, export, name):
-                define = fleet.collectors.manifests.define(export.node.environment, export.type)
-                is_certain = bool(define) or not fleet.exports.expands(export.type)
+            receivers = _taking_as_it_is(next_run, amendments, export, name)
+            environments = {node.environment for node in receivers}
+            defines = [
+                fleet.collectors.manifests.define(each, export.type) for each in environments
+            ]
+            if not all(define and allows(define, name) for define in defines):
+                is_certain = any(defines) or not fleet.exports.expands(export.type)
                 by_certainty[is_certain].setdefault(export, []).append(name)
     for is_certain, holding in by_certainty.items():
         for family, rows in Flows.of_exports(holding).by_family():
@@ -125,20 +131,17 @@ def _holds_undef(value: Value) -> bool:
     return isinstance(value, dict) and any(map(_holds_undef, value.values()))
 
 
-def _reaches_unweeded(next_run: NextRun, amendments: Amendments, export: Export, name: str) -> bool:
-    fleet = next_run.fleet
-    flows = fleet.trail.of_export(export)
+def _taking_as_it_is(
+    next_run: NextRun, amendments: Amendments, export: Export, name: str
+) -> Iterator[Node]:
+    """The receivers that do not replace the array."""
+    flows = next_run.fleet.trail.of_export(export)
     # A copy without the undef shows an override, also where no manifests do.
     mended = flows.unless(copy=lambda copy: _holds_undef(copy.parameters.get(name))).receivers
     overriding = {node for node in mended if node.compiled_after(export.node)}
-    weeds: dict[str | None, bool] = {}
     for node in next_run.collecting(export) - overriding:
-        if node.environment not in weeds:
-            define = fleet.collectors.manifests.define(node.environment, export.type)
-            weeds[node.environment] = define is not None and define.expects_undef_in(name)
-        if not weeds[node.environment] and amendments.on(node, export).isdisjoint((name, "*")):
-            return True
-    return False
+        if amendments.on(node, export).isdisjoint((name, "*")):
+            yield node
 
 
 def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Fault]:

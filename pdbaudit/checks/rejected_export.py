@@ -129,6 +129,7 @@ def _environments(rejection: Rejection) -> set[str]:
 
 def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> str:
     export, about, at = found[0].export, found[0].objection.about, family.location
+    own = fleet.collectors.manifests.define(export.node.environment, export.type)
     if ground is Ground.INVALID_TAG:
         return (
             f"At {at}, use a target of letters, digits and / _ . - that starts with neither . "
@@ -137,9 +138,13 @@ def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -
     if ground is Ground.RELATIVE_PATH:
         if export.type == "File":
             return f"Give the export at {at} an absolute path."
+        names = own.defaulting_to_title(export.title, export.parameters) if own else []
+        if names and export.title in about:
+            return (
+                f"At {at}, set {' or '.join(names)} to an absolute path. The title is its default."
+            )
         return f"At {at}, give an absolute path in the parameter from which {about} takes its path."
 
-    own = fleet.collectors.manifests.define(export.node.environment, export.type)
     is_unknown = ground is Ground.UNKNOWN_PARAMETER
     if own and not (own.unknown if is_unknown else own.missing)(export.parameters):
         return (

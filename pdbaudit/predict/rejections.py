@@ -13,7 +13,14 @@ from pdbaudit.predict.amendments import Amendments
 from pdbaudit.predict.newcomers import Newcomer
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import Collector
-from pdbaudit.puppet.resources import FRAGMENT, Resource, may_be_define, may_wrap, strings
+from pdbaudit.puppet.resources import (
+    FRAGMENT,
+    Resource,
+    comparable,
+    may_be_define,
+    may_wrap,
+    strings,
+)
 from pdbaudit.puppet.validation import has_relative_path, is_absolute, makes_invalid_tag
 from pdbaudit.puppet.values import UNKNOWN
 
@@ -172,7 +179,7 @@ class RejectionPredictor:
         for ref in sorted(
             ref for ref in inside if ref.type == "File" and not is_absolute(ref.title)
         ):
-            for file in self._fleet.declared.known_as(ref):
+            for file in self._fleet.declared.known_as(comparable(ref)):
                 # PuppetDB stores a path that differs from the title as an alias.
                 names = [*file.names, *strings(file.parameters.get("name"))]
                 if file.ref == ref and not any(map(is_absolute, names)):

@@ -8,7 +8,7 @@ PATH = "/etc/pools"
 MISPLACED = [("misplaced-fragment", "shop member", "shop-host", "")]
 
 
-def pools(fleet, header, member, order, footer=None, between=None):
+def pools(fleet, header, member, order, footer=None, between=None, title="{} {}"):
     """The headers of shop and wiki have the orders 1-shop and 1-wiki."""
     exports = {}
     for pool in ("shop", "wiki"):
@@ -25,7 +25,8 @@ def pools(fleet, header, member, order, footer=None, between=None):
         for line, (part, text, place) in enumerate(own):
             if text:
                 parameters = {"target": PATH, "content": text.format(pool), "order": place}
-                server.add_fragment(instance, f"{pool} {part}", parameters, ("pool.pp", line + 1))
+                at = "pool.pp", line + 1
+                server.add_fragment(instance, title.format(pool, part), parameters, at)
         server.add_fragment(instance, export["title"], export["parameters"])
     return fleet.alarms("--check", "misplaced-fragment")
 
@@ -52,3 +53,8 @@ def test_members_may_have_a_section_of_their_own(fleet):
 
 def test_members_may_follow_all_the_closed_blocks(fleet):
     assert pools(fleet, "pool {} {{\n", "  member of {}\n", "3-{}", footer="}}\n") == []
+
+
+@pytest.mark.parametrize("title", ["{0}", "cfg-{0}_{1}", "{1} of {0} on {0}.example.com"])
+def test_a_header_is_known_by_the_name_in_its_title(fleet, title):
+    assert pools(fleet, "listen {}\n", "  server {}\n", "3-{}", title=title) == MISPLACED

@@ -78,3 +78,12 @@ def test_a_title_with_a_gap(fleet, written, stored, facts, fires):
     export = fleet.host("web", facts=facts).export("Host", stored)
     fleet.host("monitor").collect([export])
     assert fleet.alarms() == ([("misread-export", stored, "web", "")] if fires else [])
+
+
+@pytest.mark.parametrize(("template", "alarms"), [("@names", MISREAD), ("@names.compact", [])])
+def test_a_template_may_weed_the_array(fleet, template, alarms):
+    file = fleet.folder / "code/environments/production/modules/check/templates/names.erb"
+    file.parent.mkdir(parents=True)
+    file.write_text(f"<%= {template}.join(',') %>")
+    define = "($names) { $text = template('check/names.erb') } class other { $names.filter }"
+    assert check(fleet, define, names=["a", None]) == alarms

@@ -97,3 +97,10 @@ def test_tags_show_who_would_take_a_bad_target(fleet, target, alarms):
     fleet.host("server").collect([fine])
     fleet.host("a").export(FRAGMENT, "a", target=target, content="a", tag="jobs")
     assert rejected(fleet) == alarms
+
+
+def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
+    job(fleet, "$mountpoint = $title", body="file { $mountpoint: }")
+    (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
+    assert "set mountpoint to an absolute path" in finding["fix"]
+    assert finding["stops_compiling"] == []

@@ -78,7 +78,7 @@ class ReceiverDefaults:
         """A default is the same code on every receiver, so one copy shows it."""
         if not (flows := self._fleet.trail.of_export(export)):
             return
-        _, node, copy, site = flows.first
+        _, node, copy, _ = flows.first
         assert node
         assert copy
         added = {k: v for k, v in copy.parameters.items() if k not in export.parameters}
@@ -88,8 +88,8 @@ class ReceiverDefaults:
         for name, value in sorted(added.items()):
             if strings(value) not in ([node.name], [host_name(node.name)]):
                 continue
-            # Where the collector is not known either, the value may be its override.
-            is_plausible = site.collector and _SUBJECT.fullmatch(name)
+            # The site's own code may have this name as a constant default, or in an override.
+            is_plausible = self._fleet.has_manifests and _SUBJECT.fullmatch(name)
             if is_plausible or self._set_by_others(export.type, name):
                 omitted.append(name)
         if omitted:

@@ -1,12 +1,12 @@
 """The sections of a concat file, where each instance of a define writes one and collects into it.
 
 An instance's own fragments are known by their titles: one declaration makes them all, and they
-differ only in the name of the instance.
+each holds the name of its instance.
 """
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
@@ -14,6 +14,7 @@ from pdbaudit.fleet.concats import Piece
 from pdbaudit.model.exports import Export
 from pdbaudit.puppet.resources import Resource, strings
 
+_MOST_WORDS = 16
 _COMMENT = ("#", ";", "//", "--", "!", "<!--")
 _OPENER = re.compile(r"\[[^\]]+\]|<[^/].*[^/]>|.*[:{(\[]")
 _CLOSER = re.compile(r"([})\]][;,]?|</.*>|end\w*)", re.IGNORECASE)
@@ -29,25 +30,36 @@ class Stray(NamedTuple):
 
 def section_names(local: Sequence[Piece], names: Collection[str]) -> dict[Resource, str]:
     """The section of each local fragment that has one, given the names of some sections."""
+
+    def known(cores: list[str]) -> int:
+        return sum(core in names for core in cores)
+
     sections: dict[Resource, str] = {}
     for alike in grouped(local, lambda piece: piece.resource.at).values():
         titles = [piece.resource.title for piece in alike]
         if len(titles) > 1:
-            cores = _cores(titles, names)
+            cores = max([[], *_cores(titles), _names_within(titles, names)], key=known)
             sections.update(zip((piece.resource for piece in alike), cores, strict=False))
     return sections
 
 
-def _cores(titles: list[str], names: Collection[str]) -> list[str]:
-    """The titles without what they share at both ends, cut so that most are known names."""
-    starts, ends = _cuts(titles), _cuts([title[::-1] for title in titles])
-    best: list[str] = []
-    most = 0
-    for start, end in product(starts, ends):
-        cores = [title[start : len(title) - end] for title in titles]
-        if (known := sum(core in names for core in cores)) > most:
-            best, most = cores, known
-    return best
+def _cores(titles: list[str]) -> Iterator[list[str]]:
+    """Each way to cut from the titles what they share at both ends."""
+    for start, end in product(_cuts(titles), _cuts([title[::-1] for title in titles])):
+        yield [title[start : len(title) - end] for title in titles]
+
+
+def _names_within(titles: list[str], names: Collection[str]) -> list[str]:
+    """For titles that differ in more: the longest name in each, if each has its own."""
+    found = []
+    for title in titles:
+        words = list(islice(re.finditer(r"[^\W_]+", title), _MOST_WORDS))
+        pairs = combinations_with_replacement(words, 2)
+        phrases = [title[first.start() : last.end()] for first, last in pairs]
+        if not (within := [phrase for phrase in phrases if phrase in names]):
+            return []
+        found.append(max(within, key=len))
+    return found if len(set(found)) == len(found) else []
 
 
 def _cuts(titles: list[str]) -> list[int]:

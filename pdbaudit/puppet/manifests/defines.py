@@ -1,6 +1,5 @@
 """What a define makes of the parameters that it is given, on whichever node evaluates it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ METAPARAMETERS = frozenset(
     {"alias", "audit", "loglevel", "name", "noop", "schedule", "stage", "tag", *RELATIONSHIPS}
 )
 _DEEPEST = 4
-_DROPPING = r"(?:filter|delete_undef_values|delete|compact|grep|reduce)\b"
 
 
 class Define(NamedTuple):
@@ -53,6 +51,10 @@ class Define(NamedTuple):
                 values[name] = evaluation.value(parameter.default)
         return values
 
+    def defaulting_to_title(self, title: str, given: Mapping[str, Value]) -> list[str]:
+        completed = self.completed(title, given)
+        return [name for name in completed if name not in given and completed[name] == title]
+
     def files_and_fragments(
         self, title: str, given: Mapping[str, Value], depth: int = _DEEPEST
     ) -> Iterator[Resource]:
@@ -75,23 +77,6 @@ class Define(NamedTuple):
                     )
                 else:
                     yield resource
-
-    def expects_undef_in(self, name: str) -> bool:
-        """Whether it allows for undef in this array, by its type or by weeding it."""
-        parameter = self.body.parameters.get(name)
-        if parameter is None:
-            return False
-        if re.search(r"(Array|Tuple)\s*\[.*\b(Optional|Undef)\b", str(parameter.type)):
-            return True
-        # The parser keeps no call that has a lambda, so this goes by the text.
-        variable = rf"\$\{{?{re.escape(name)}\b"
-        ways = (
-            rf"{variable}[^\n]*?\s*\.\s*{_DROPPING}",
-            rf"\b{_DROPPING}\s*\([^\n]*{variable}",
-            rf"{variable}\s*-\s*\[?\s*undef",
-            rf"{variable}[^\n]*\|[^|\n]*(\$\w+)\s*\|\s*\{{\s*(?:if|unless)\b[^{{]*\1\b",
-        )
-        return any(re.search(way, parameter.type.tokens.source) for way in ways)
 
 
 def _declared(
