@@ -62,10 +62,7 @@ class OwnCode:
             exporting, collecting = self._exporting(fault), self._collecting(fault)
             ends += exporting + collecting
             odd |= self._odd_ones_out(fault, exporting, collecting)
-        edited = self._places_in(advice, finding)
-        if not edited and _EDITED_CODE.search(advice):
-            edited = finding.locations
-        installed = {str(place): place.module for place in edited if place.installed}
+        installed = {str(place): place.module for place in self._edited(finding) if place.installed}
         leads = _few(odd, "more Hiera settings stand out")
         # With no odd one out, a value that is itself the fault is still best changed in the data.
         is_value = not odd and bool(finding.main.parameters or finding.main.is_about_a_collector)
@@ -88,13 +85,23 @@ class OwnCode:
         is_stale = self._policy.age_premise in fault.premises
         return not (is_stale or BY_NAME[fault.check].reports_gone_exports)
 
-    def _places_in(self, advice: str, finding: Finding) -> list[Location]:
+    def _edited(self, finding: Finding) -> list[Location]:
+        """The lines that the advice is about."""
+        advice = finding.fix
         known = {str(place): place for place in reversed(finding.locations)}
         environment = finding.locations[0].environment if known else None
         places = []
         for file, line in _PLACE.findall(advice):
             place = self._fleet.locate.line(file, int(line), environment)
             places.append(known.get(str(place), place))
+        if not places:
+            return finding.locations if _EDITED_CODE.search(advice) else []
+        collectors = [site.location for site in finding.rows.site.distinct if site.location]
+        # A proven fix names every line that it edits. Other advice may just say "the collector".
+        is_proven = finding.remedy and finding.remedy["proven"]
+        is_named = not set(map(str, places)).isdisjoint(map(str, collectors))
+        if "collector" in advice and not (is_proven or is_named):
+            return places + collectors
         return places
 
     def _exporting(self, fault: Fault) -> list[_End]:

@@ -246,3 +246,20 @@ def test_advice_that_edits_no_module_is_left_alone(fleet):
     write(fleet, {"Puppetfile": "mod 'acme/pool'"})
     finding = only(fleet, "uncollected-export")
     assert "pool::front" in finding["fix"] and "last resort" not in finding["fix"]
+
+
+def test_a_secret_that_no_override_adds_is_not_blamed_on_one(fleet):
+    export = fleet.host("n1").export("Watch", "n1")
+    fleet.host("server").collect([export], password="Tr0mbone-invented-71")
+    fleet.manifest("taker", "class taker { Watch <<| |>> }")
+    finding = only(fleet, "exposed-secret")
+    assert finding["message"].startswith("The receiver's code")
+    assert "a default for Watch" in finding["fix"]
+
+
+def test_a_report_does_not_call_a_merged_finding_fixed(fleet):
+    jobs(fleet)
+    manifests, fleet._manifests = fleet._manifests, []
+    fleet.run("report", "--dir", fleet.folder / "reports")
+    fleet._manifests = manifests
+    assert "fixed" not in fleet.run("report", "--dir", fleet.folder / "reports").stdout.lower()
