@@ -219,6 +219,8 @@ def test_a_node_block_is_not_called_by_its_internal_name(fleet):
     )
     for command in ("audit", "flows", "exports"):
         assert "__node_regexp__" not in fleet.run(command).stdout
+    fleet.run("report", "--dir", fleet.folder / "reports")
+    assert "__node_regexp__" not in (fleet.folder / "reports/latest.html").read_text()
     finding = only(fleet, "cross-environment")
     assert "__node_regexp__" not in finding["message"] + finding["fix"]
     assert finding["declared_in"] == finding["collected_by"] == "node __node_regexp__nd"

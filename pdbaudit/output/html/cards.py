@@ -6,6 +6,7 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.compare.report import OpenFinding
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.puppet.names import readable
 from pdbaudit.views import excerpts
 
 MOST_FINDINGS = 500
@@ -25,7 +26,7 @@ class Card:
             self.extent = f"{count(len(rows), 'flow')}, {self.extent}"
         self.evidence = finding.all_evidence(show_values)[:MOST_EVIDENCE]
         self.exported_at = some(excerpts.exporters_by_place(rows), MOST_PLACES)
-        unexplained = [(name, "") for name in excerpts.unexplained_containers(rows)]
+        unexplained = [(readable(name), "") for name in excerpts.unexplained_containers(rows)]
         # The place, and the collector if it is known.
         self.collectors = (excerpts.collectors_by_place(rows) + unexplained)[:MOST_PLACES]
         most_rows = min(MOST_ROWS, ROW_BUDGET // on_page)
