@@ -10,6 +10,7 @@ from pdbaudit.checks.contract import Data
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.hiera_keys import hierarchy_facts
+from pdbaudit.fleet.pql_rows import is_read_for_queries
 from pdbaudit.model.catalogs import Catalogs, fact_roots
 from pdbaudit.model.needs import Needs, Source
 from pdbaudit.model.policy import Policy
@@ -66,6 +67,10 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
     facts = manifests.facts_used()
     for environment in (None, *manifests.environments):
         facts |= hierarchy_facts(manifests.autoloader(environment))
+    facts |= manifests.facts_used(manifests.readers) | manifests.queried_names
+    always.update(filter(is_read_for_queries, manifests.queried_names))
+    for reader in manifests.readers:
+        always |= code_needed(manifests, reader)
     return replace(
         needs,
         facts=None if needs.facts is None else needs.facts | facts,

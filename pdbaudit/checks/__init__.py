@@ -23,6 +23,7 @@ _FILES = (
     "orphan_fragment",
     "missing_flow",
     "empty_collector",
+    "broken_query",
     "uncollected_export",
     "self_realized",
     "ghost_copy",

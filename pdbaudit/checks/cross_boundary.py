@@ -40,10 +40,12 @@ from functools import partial
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Premise
 from pdbaudit.predict.next_run import NextRun
 
@@ -51,25 +53,30 @@ from pdbaudit.predict.next_run import NextRun
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for fact in dict.fromkeys(policy.boundaries):
         sides = Sides(partial(Node.fact, dotted=fact))
-        for family, collecting, rows in sides.crossing(fleet.trail.flows).by_route():
-            yield Fault(
-                severity="error",
-                message=f"{family.heading} cross the boundary {fact}",
-                fix=(
-                    f"Tag the export at {family.location} with the node's {fact}. Once every "
-                    "exporter has run, ask for that tag in the collector."
-                ),
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                subject=fact,
-                evidence=(f"{fact} goes {sides.directions(rows)}",),
-                premises=(Premise("boundary", fact),),
-                intent=Intent(same_facts=(fact,)),
-                inferred=False,
-            )
+        yield from _faults(fact, sides, fleet.trail.flows)
+        yield from map(as_read, _faults(fact, sides, fleet.readers.flows))
         if unplaced := sides.unplaced(fleet):
             yield Unchecked("lacks-fact", f"they lack the fact {fact}", fact, nodes=unplaced)
+
+
+def _faults(fact: str, sides: Sides, flows: Flows) -> Iterator[Fault]:
+    for family, collecting, rows in sides.crossing(flows).by_route():
+        yield Fault(
+            severity="error",
+            message=f"{family.heading} cross the boundary {fact}",
+            fix=(
+                f"Tag the export at {family.location} with the node's {fact}. Once every "
+                "exporter has run, ask for that tag in the collector."
+            ),
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            subject=fact,
+            evidence=(f"{fact} goes {sides.directions(rows)}",),
+            premises=(Premise("boundary", fact),),
+            intent=Intent(same_facts=(fact,)),
+            inferred=False,
+        )
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE)

@@ -5,7 +5,8 @@ Severity: error.
 ## Evidence
 
 A `[[require]]` in the policy selects the export, and a node with its `to_class`
-or `to_facts` holds no copy:
+or `to_facts` holds no copy, nor reads it with a `puppetdb_query` in the
+manifests:
 
     [[require]]
     tag = "jobs_main"
@@ -72,7 +73,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
     holders = fleet.trail.of_export(export).receiver.distinct
-    return nodes.difference(holders, fleet.trail.undecided_receivers(export), [export.node])
+    undecided, reading = fleet.trail.undecided_receivers(export), fleet.readers.may_read(export)
+    return nodes.difference(holders, undecided, reading, [export.node])
 
 
 def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:

@@ -1,20 +1,21 @@
 """Nobody takes an export that is meant to be collected.
 
 Severity: warning. A family that no collector seems meant for is info, since
-`puppetdb_query` may read it.
+another program may read it.
 
 ## Evidence
 
 No node holds a copy and its own node does not collect it. Besides that, its
 siblings are received, and one of these holds:
 
-- With `--manifests`, no collector matches it, in whichever order the agents ran.
+- With `--manifests`, no collector matches it, whichever agent ran last.
 - Its explicit tags match those of no sibling that is received.
 - Every receiver of its family has compiled since it was exported.
 
 Otherwise it is listed as not checked until its receivers have run. A family
 that nobody collects is a warning if a collector would match it, but runs on no
-node.
+node. What a `puppetdb_query` in the manifests returns counts as received, and
+an export that it leaves out of a family is a warning.
 
 The near miss is suggested: a mistyped tag or target, a value in another
 parameter, or a filter on a parameter that the export leaves at its default. A
@@ -41,8 +42,9 @@ which its own node's collector would take but for a `!=`.
 
 ## What it cannot see
 
-Whether `puppetdb_query` or another program reads the export. Without manifests,
-a node that runs the collecting class is presumed to collect its own.
+Whether another program reads the export. Without manifests, `puppetdb_query`
+is such a program, and a node that runs the collecting class is presumed to
+collect its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -52,16 +54,17 @@ from itertools import chain
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.idle_collectors import IdleCollectors
 from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses, distinct_runs
-from pdbaudit.checks.evidence.uncollected import uncollected
+from pdbaudit.checks.evidence.uncollected import is_read_instead, uncollected
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Export
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Fault, Severity
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.predict.receivers import ReceiverPredictor
@@ -73,14 +76,20 @@ _MOST_EXAMPLES = 20
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     hints, idle_collectors, collected_by_nobody = _Hints(fleet), IdleCollectors(next_run), 0
-    for family, left in grouped(uncollected(fleet, fleet.exports), lambda e: e.family).items():
+    unread = [e for e in uncollected(fleet, fleet.exports) if not is_read_instead(fleet, e)]
+    for family, left in grouped(unread, lambda export: export.family).items():
         flows = fleet.trail.of_family(family)
+        if not flows and (read := _read_siblings(fleet, family)):
+            why = f"the puppetdb_query at {_reader_of(fleet, read[0])} returns its siblings, not it"
+            yield _fault(left, "warning", why, _mistyped_tag(left, read), has_siblings=True)
+            continue
         if not flows:
             collected_by_nobody += 1
             miss = hints.about(left) if collected_by_nobody <= MOST_HINTS else None
             idle = None if miss else idle_collectors.meant_for(left[0])
             severity: Severity = "warning" if idle else "info"
-            yield _fault(fleet, left, severity, "no node holds any of this family", miss or idle)
+            why = "no node holds any of this family"
+            yield _fault(left, severity, why, miss or idle, has_siblings=False)
             continue
         oldest = min(flows.receivers, key=lambda node: node.compile_time)
         passed_over = {export for export in left if oldest.compiled_after(export.node)}
@@ -92,7 +101,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 why = "is matched by no collector, though its siblings are"
             elif found[0] in passed_over:
                 why = "was left by every receiver of its siblings, though all have compiled since"
-            yield _fault(fleet, found, "warning", f"{found[0]} {why}", hints.about(found))
+            yield _fault(
+                found, "warning", f"{found[0]} {why}", hints.about(found), has_siblings=True
+            )
         if waiting := sorted(set(left).difference(found)):
             yield Unchecked(
                 "receivers-due",
@@ -146,11 +157,19 @@ def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) 
     return False
 
 
+def _read_siblings(fleet: Fleet, family: Family) -> list[Export]:
+    read = fleet.readers.flows.export.groups
+    return [export for export in fleet.exports.of_family(family) if export in read]
+
+
+def _reader_of(fleet: Fleet, export: Export) -> Location | None:
+    return fleet.readers.flows.of_export(export).first.site.location
+
+
 def _fault(
-    fleet: Fleet, exports: list[Export], severity: Severity, why: str, miss: NearMiss | None
+    exports: list[Export], severity: Severity, why: str, miss: NearMiss | None, has_siblings: bool
 ) -> Fault:
     family = exports[0].family
-    has_siblings = bool(fleet.trail.sites_of(family))
     fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
     return Fault(
         severity=severity,

@@ -42,36 +42,45 @@ checked.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import Destination
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.findings import Fault, Intent
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Policy, Rule
 from pdbaudit.predict.next_run import NextRun
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.restrict:
         destination = Destination(fleet, rule)
-        confined = fleet.trail.flows.where(export=destination.exports.__contains__)
-        astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
-        for family, collecting, rows in astray.by_route():
-            yield Fault(
-                severity="error",
-                message=f"{family.heading} reach nodes without {rule.destination}",
-                fix=(
-                    f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
-                    "these nodes."
-                ),
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                subject=rule.destination,
-                evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
-                premises=(rule.premise,),
-                intent=Intent(other_roles=True),
-                inferred=False,
-            )
-        yield from destination.caveats(destination.unknown.intersection(confined.receivers))
+        collected = fleet.trail.flows.where(export=destination.exports.__contains__)
+        read = fleet.readers.flows.where(export=destination.exports.__contains__)
+        yield from _faults(rule, destination, collected)
+        yield from map(as_read, _faults(rule, destination, read))
+        receivers = collected.receivers + read.receivers
+        yield from destination.caveats(destination.unknown.intersection(receivers))
+
+
+def _faults(rule: Rule, destination: Destination, confined: Flows) -> Iterator[Fault]:
+    astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
+    for family, collecting, rows in astray.by_route():
+        yield Fault(
+            severity="error",
+            message=f"{family.heading} reach nodes without {rule.destination}",
+            fix=(
+                f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
+                "these nodes."
+            ),
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            subject=rule.destination,
+            evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
+            premises=(rule.premise,),
+            intent=Intent(other_roles=True),
+            inferred=False,
+        )
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE)

@@ -11,6 +11,13 @@ from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import Selection
 
 BREADTHS = ("empty", "target-only", "automatic-tag")
+via_option = click.option(
+    "--via",
+    type=click.Choice(["collector", "query", "all"], case_sensitive=False),
+    default="collector",
+    show_default=True,
+    help="Collectors, the puppetdb_query calls in --manifests, or both.",
+)
 
 
 @click.command()
@@ -39,9 +46,10 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
 
 @click.command()
 @options.selection_options
+@via_option
 @options.output_options()
 @input_options
-def flows(selection: Selection, output: Output, inputs: Inputs) -> None:
+def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> None:
     """List who received what from whom.
 
     \b
@@ -53,10 +61,16 @@ def flows(selection: Selection, output: Output, inputs: Inputs) -> None:
     from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_flows
 
-    fleet = inputs.fleet(Needs(selection, fragments=bool(selection.targets)))
-    selected = SelectedPart(fleet, selection)
+    if via != "collector" and inputs.manifests is None:
+        raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
+    # A query may test resources that the selection leaves out.
+    needed = selection if via == "collector" else Selection()
+    fleet = inputs.fleet(Needs(needed, fragments=bool(selection.targets)))
+    listed = SelectedPart(fleet, selection).flows(via)
     with output.open() as stream:
-        write_flows(stream, fleet, selected, output.format)
+        write_flows(stream, fleet, listed, output.format)
+    if via != "collector":
+        warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
     if not fleet.catalogs.has_edges:
         warn("PuppetDB stores no edges, so the collecting classes are unknown.")
     warn(*(notice.text for notice in fleet.notices))
@@ -64,6 +78,7 @@ def flows(selection: Selection, output: Output, inputs: Inputs) -> None:
 
 @click.command()
 @options.repeating("--type", "types", "TYPE", "Only collectors of this type.")
+@via_option
 @click.option("--live", is_flag=True, help="Ask the configured PuppetDB what each one takes.")
 @click.option(
     "--fail-on",
@@ -76,6 +91,7 @@ def flows(selection: Selection, output: Output, inputs: Inputs) -> None:
 @input_options
 def collectors(
     types: tuple[str, ...],
+    via: str,
     live: bool,
     fail_on: tuple[str, ...],
     output: Output,
@@ -89,6 +105,7 @@ def collectors(
     \b
     Examples:
       pdbaudit collectors --demo
+      pdbaudit collectors --manifests . --via query
       pdbaudit collectors --manifests . --fail-on empty
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
@@ -102,7 +119,7 @@ def collectors(
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
-        selected = selected_collectors(manifests, types)
+        selected = selected_collectors(manifests, types, via)
         if live or inputs.sources_named:
             fleet = inputs.fleet(Needs(Selection(types=types), fragments=False))
             notices = [notice.text for notice in fleet.notices]

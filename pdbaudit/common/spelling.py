@@ -23,8 +23,11 @@ class KnownNames:
 
     def mistyped_as(self, name: str, cutoff: float = 0.7) -> str | None:
         """The known name that was meant by this one. `rack2` is no typo of `rack1`."""
-        shape = _shape(name)
-        others = [each for each in self._likeliest(name) if _shape(each) != shape]
+        shape, likeliest = _shape(name), self._likeliest(name)
+        for each in likeliest:
+            if each != name and _unpadded(each) == _unpadded(name):
+                return each
+        others = [each for each in likeliest if _shape(each) != shape]
         shuffled = [each for each in others if sorted(each) == sorted(name)]
         return nearest(name, others, cutoff) or min(shuffled, default=None)
 
@@ -54,6 +57,10 @@ def _features(name: str) -> list[str]:
         for start in range(len(folded) - length + 1):
             features[folded[start : start + length]] = None
     return list(features)
+
+
+def _unpadded(name: str) -> str:
+    return re.sub(r"(?<!\d)0+(?=\d)", "", name)
 
 
 def _shape(name: str) -> str:

@@ -11,7 +11,9 @@ from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.instances import Instances
 from pdbaudit.fleet.locations import Locator
+from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.provenance import trace
+from pdbaudit.fleet.readers import Readers
 from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.fleet.trail import Trail
 from pdbaudit.model.catalogs import Catalogs, Holdings, Node
@@ -29,6 +31,7 @@ class Fleet:
     instances: Instances
     trail: Trail
     collectors: CollectorIndex  # empty without manifests
+    readers: Readers  # the same
     self_collection: SelfCollection
     concats: Concats
     locate: Locator
@@ -55,6 +58,7 @@ def build_fleet(
         attribution = Attribution(trail, exports, collectors)
         trail, notices = attribution.trail, tuple(attribution.notices())
     self_collection = SelfCollection(exports, trail, instances, collectors, self_collected or {})
+    stored_rows = StoredRows(catalogs.nodes, exports, declared, trail, collectors)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=Holdings()),
         nodes=catalogs.nodes,
@@ -63,6 +67,7 @@ def build_fleet(
         instances=instances,
         trail=trail,
         collectors=collectors,
+        readers=Readers(collectors, exports, stored_rows, locate),
         self_collection=self_collection,
         concats=Concats(exports, declared, trail, self_collection),
         locate=locate,

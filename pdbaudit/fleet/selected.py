@@ -83,8 +83,12 @@ class SelectedPart:
     def untraced(self) -> Flows:
         return self.rows(self._fleet.trail.untraced)
 
-    def flows(self) -> Flows:
-        return Flows.joined([self.traced, self.untraced])
+    def flows(self, via: str = "collector") -> Flows:
+        """`via` is collector, query or all."""
+        parts = [] if via == "query" else [self.traced, self.untraced]
+        if via != "collector":
+            parts.append(self.rows(self._fleet.readers.flows))
+        return Flows.joined(parts)
 
     def listed_exports(self) -> list[Export]:
         """The selected exports of active nodes that start or end on a selected node."""

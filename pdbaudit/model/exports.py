@@ -76,6 +76,7 @@ class Site(NamedTuple):
     collector: str = ""
     collector_at: str = ""  # below --manifests, as the column of that name has it
     location: Location | None = None
+    via: str = "collector"  # or "query": then it is the call of puppetdb_query that is meant
 
     @property
     def code_name(self) -> str:

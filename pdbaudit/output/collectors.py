@@ -30,6 +30,7 @@ def write_collectors(
 ) -> None:
     columns = _CODE_COLUMNS + (_USE_COLUMNS if with_use else ())
     columns += ("resolved",) if with_use and show_values else ()
+    columns += ("via",)
     records = (_record(entry, columns) for entry in entries)
     if output_format == "json":
         as_json.write_array(stream, map(as_json.dumps, records))
@@ -51,6 +52,7 @@ def _record(entry: ListedCollector, columns: Sequence[str]) -> dict[str, Any]:
         "conditions": [each.text for each in collector.conditions],
         "overrides": [each.name for each in collector.overrides],
         "breadth": entry.breadth,
+        "via": collector.via,
         **(vars(entry.use) if entry.use else {}),
     }
     return {column: cells[column] for column in columns}
@@ -91,5 +93,13 @@ def _takes(use: CollectorUse) -> str:
 def _summary(entries: Sequence[ListedCollector]) -> str:
     if not entries:
         return "No exported collectors."
+    readers = sum(entry.collector.via == "query" for entry in entries)
     broad = sum(bool(entry.breadth) for entry in entries)
-    return f"{count(len(entries), 'exported collector')}, {broad or 'none'} of them broad."
+    sentences = []
+    if collectors := len(entries) - readers:
+        sentences.append(
+            f"{count(collectors, 'exported collector')}, {broad or 'none'} of them broad."
+        )
+    if readers:
+        sentences.append(f"{count(readers, 'call')} of puppetdb_query.")
+    return " ".join(sentences)

@@ -6,7 +6,6 @@ from typing import Any, TextIO
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json
@@ -49,21 +48,21 @@ def _write_exports_table(
     _write_total(stream, count(len(exports), "export"), len(groups))
 
 
-def write_flows(stream: TextIO, fleet: Fleet, selected: SelectedPart, output_format: str) -> None:
+def write_flows(stream: TextIO, fleet: Fleet, flows: Flows, output_format: str) -> None:
     if output_format == "json":
-        as_json.write_array(stream, json_objects(selected.flows(), FLOW_COLUMNS, {}))
+        as_json.write_array(stream, json_objects(flows, FLOW_COLUMNS, {}))
     elif output_format == "csv":
         as_csv.write_csv(stream, FLOW_COLUMNS, [])
-        write_csv_rows(stream, selected.flows(), FLOW_COLUMNS, {})
+        write_csv_rows(stream, flows, FLOW_COLUMNS, {})
     else:
-        _write_flows_table(stream, fleet, selected)
+        _write_flows_table(stream, fleet, flows)
 
 
-def _write_flows_table(stream: TextIO, fleet: Fleet, selected: SelectedPart) -> None:
+def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows) -> None:
     names = short_names(fleet.nodes)
-    groups: list[tuple[Family | None, Flows]] = list(selected.traced.by_family())
-    if selected.untraced:
-        groups.insert(0, (None, selected.untraced))
+    groups: list[tuple[Family | None, Flows]] = list(listed.by_family())
+    if untraced := listed.unless(export=bool):
+        groups.insert(0, (None, untraced))
     for family, flows in groups[:MOST_GROUPS]:
         spreads, total = first_spreads(flows, names, MOST_ROWS)
         body = []
@@ -77,7 +76,7 @@ def _write_flows_table(stream: TextIO, fleet: Fleet, selected: SelectedPart) -> 
         for place, text in collectors_by_place(flows)[:MOST_ROWS]:
             places.append(("collected at", f"{place}  {text}"))
         _write_group(stream, family, places, ["title", "from", "reaches"], body, total)
-    _write_total(stream, count(len(selected.traced) + len(selected.untraced), "flow"), len(groups))
+    _write_total(stream, count(len(listed), "flow"), len(groups))
 
 
 def _write_group(

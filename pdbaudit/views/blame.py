@@ -121,6 +121,8 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
         notes.append("collected, but its export is gone or cannot be told from another's")
     elif not fleet.catalogs.has_edges:
         notes.append("no edges are stored, so it may be inside a collected define")
+    elif reader := fleet.readers.beside(node, fleet.locate(piece.resource, node)):
+        notes.append(f"may be other nodes' text, read by the puppetdb_query at {reader}")
     if piece.presumed:
         notes.append("presumed: the node exports it, and seems to collect it too")
     if fragment.text is None:

@@ -37,18 +37,47 @@ class ListedCollector:
     use: CollectorUse | None = None
 
 
-def selected_collectors(manifests: Manifests, types: tuple[str, ...]) -> list[Collector]:
-    exported = [each for each in manifests.collectors if each.exported]
-    refuse_unknown("No collector has the type", types, {each.type for each in exported}, code_name)
-    return [each for each in exported if Selection(types=types).takes_type(each.type)]
+def selected_collectors(manifests: Manifests, types: tuple[str, ...], via: str) -> list[Collector]:
+    """A reader is of every type that its query names."""
+    exported = [each for each in manifests.collectors if each.exported and via != "query"]
+    readers = [] if via == "collector" else manifests.readers
+    known = {each.type for each in exported}.union(*(each.inputs.words for each in readers))
+    refuse_unknown("No collector has the type", types, known, code_name)
+    takes_type = Selection(types=types).takes_type
+    selected = [each for each in exported if takes_type(each.type)]
+    return selected + [r for r in readers if not types or any(map(takes_type, r.inputs.words))]
 
 
 def describe_collector(
     manifests: Manifests, collector: Collector, fleet: "Fleet | None"
 ) -> ListedCollector:
+    if collector.via == "query":
+        return ListedCollector(collector, "", _reader_use(fleet, collector) if fleet else None)
     if fleet is None:
         return ListedCollector(collector, breadth(collector, manifests))
     return ListedCollector(collector, fleet.collectors.breadth(collector), _use(fleet, collector))
+
+
+def _reader_use(fleet: "Fleet", reader: Collector) -> CollectorUse:
+    reads = fleet.readers.reads_of(reader)
+    certain = {read.node for read in reads if read.is_certain}
+    flows = fleet.readers.flows.where(site=lambda site: site.collector_at == reader.at)
+    own = set()
+    for read in reads:
+        for export in fleet.exports.of_node(read.node):
+            if read.is_certain and read.answer.exports.get(export) is YES:
+                own.add(export)
+    return CollectorUse(
+        nodes=len(certain),
+        may_run_on=len({read.node for read in reads} - certain),
+        receivers=len(flows.receivers),
+        exports=len(flows.exports),
+        flows=len(flows),
+        own=len(own),
+        takes=sorted({str(export.family) for export in own.union(flows.exports)}),
+        unknown=sorted({f"it {read.answer.refusal}" for read in reads if read.answer.refusal}),
+        resolved=[text for text, _ in Counter(read.answer.text for read in reads).most_common()],
+    )
 
 
 def _use(fleet: "Fleet", collector: Collector) -> CollectorUse:

@@ -11,7 +11,7 @@ from pdbaudit.model.findings import Fault, Finding
 
 FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),
-    *("collected_in", "collector_at", "collector", "provenance"),
+    *("collected_in", "collector_at", "collector", "provenance", "via"),
 )
 FINDING_COLUMNS = (
     *("id", "check", "severity", "type", "title", "exporter", "receiver", "exported_at"),
@@ -48,6 +48,7 @@ def site_cells(site: Site) -> dict[str, str]:
         "collected_in": str(site.container or ""),
         "collector_at": site.collector_at,
         "collector": site.collector,
+        "via": site.via,
     }
 
 

@@ -66,6 +66,7 @@ def test_manifests_alone_need_no_server_and_no_pandas(tmp_path):
             "conditions": ["if $x"],
             "overrides": ["ip"],
             "breadth": "empty",
+            "via": "collector",
         }
     ]
 

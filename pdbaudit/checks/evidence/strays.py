@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 
 from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses
-from pdbaudit.checks.evidence.uncollected import uncollected
+from pdbaudit.checks.evidence.uncollected import is_read_instead, uncollected
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.collectors import CollectorRun
@@ -25,7 +25,8 @@ class Strays:
             if not next_run.receivers.by_manifests(export):
                 left.append(export)
         self._by_type = grouped(left, lambda export: export.type)
-        self._by_kin = grouped(left, self._kin)
+        unread = [export for export in left if not is_read_instead(self._fleet, export)]
+        self._by_kin = grouped(unread, self._kin)
         self._of_type = cache(lambda type_: NearMisses(self._fleet, self._by_type[type_]))
         self._of_kin = cache(lambda kin: NearMisses(self._fleet, self._by_kin[kin]))
         self._index = cache(lambda type_: ExportIndex(self._by_type[type_]))

@@ -23,6 +23,11 @@ def uncollected(fleet: Fleet, exports: Iterable[Export]) -> list[Export]:
     return left
 
 
+def is_read_instead(fleet: Fleet, export: Export) -> bool:
+    """A query that returns it does not make up for the collector that takes its siblings."""
+    return fleet.readers.is_read(export) and not fleet.trail.sites_of(export.family)
+
+
 def excludes_own(run: CollectorRun, export: Export) -> bool:
     """Whether a node's collector would take its own export, but for a `!=`."""
     wider = tuple(without(query, lambda each: each.operator == "!=") for query in run.queries)

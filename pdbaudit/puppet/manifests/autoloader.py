@@ -11,7 +11,7 @@ from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text,
 from pdbaudit.puppet.manifests.lexer import ManifestError
 from pdbaudit.puppet.manifests.parser import parse
 from pdbaudit.puppet.manifests.puppetfile import Puppetfile
-from pdbaudit.puppet.manifests.syntax import Body, ParsedManifest
+from pdbaudit.puppet.manifests.syntax import QUERY_FUNCTION, Body, ParsedManifest
 
 _EMPTY = ParsedManifest()
 _NAME_OR_COMMENT = re.compile(r"#.*|(?<![\w$])([a-z]\w*(?:::\w+)*)")
@@ -56,7 +56,7 @@ class Deployment:
     def read(
         self, module: Module, path: str, *, only_marked: bool = False
     ) -> ParsedManifest | ManifestWarning:
-        """With `only_marked`, a file that can hold no collector and no export passes as empty."""
+        """With `only_marked`, a file with no collector, export or query passes as empty."""
         if (module, path) in self._by_path:
             return self._by_path[module, path]
         result: ParsedManifest | ManifestWarning
@@ -65,7 +65,7 @@ class Deployment:
             if "\0" in text:
                 raise OSError("not UTF-8 text")
             self._holders[text].setdefault(module, set()).add(path)
-            if only_marked and "<|" not in text and "@@" not in text:
+            if only_marked and not any(mark in text for mark in ("<|", "@@", QUERY_FUNCTION)):
                 return _EMPTY
             if text not in self._by_text:
                 self._by_text[text] = parse(text)

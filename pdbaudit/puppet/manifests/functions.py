@@ -193,6 +193,18 @@ def _join(items: Value, separator: Value = "") -> Value:
     return interpolated(parts[1:])
 
 
+def _sprintf(template: Value, *values: Value) -> Value:
+    """Only `%s`, and `%d` of an integer."""
+    first, *rest = re.split(r"(%.?)", template)
+    parts, unused = [first], list(values)
+    for code, text in zip(rest[::2], rest[1::2], strict=True):
+        value = "%" if code == "%%" else unused.pop(0)
+        if code not in ("%s", "%%") and not (code == "%d" and type(value) is int):
+            value = UNKNOWN
+        parts += [value, text]
+    return interpolated(parts)
+
+
 def _split(text: Value, separator: Value) -> Value:
     pattern = _pattern(separator, text)
     if pattern is None or pattern.groups or pattern.match("") or pattern.pattern == " ":
@@ -273,6 +285,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "regsubst": _regsubst,
     "size": len,
     "split": _split,
+    "sprintf": _sprintf,
     "str2bool": _str2bool,
     "strip": partial(_textual, str.strip),
     "upcase": partial(_textual, str.upper),

@@ -1,6 +1,8 @@
 """Which facts and classes the evaluation of a collector may read, on any node."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.strings import parts_of
@@ -9,6 +11,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Branch,
     Call,
     Condition,
+    Constant,
     Expression,
     Fact,
     Loop,
@@ -29,8 +32,19 @@ class Inputs:
     def __init__(self, start: Sequence[_Item], autoloaders: Iterable[Autoloader]) -> None:
         self.facts: set[str] = set()
         self.classes: set[str] = set()
+        self._texts: set[str] = set()
         for autoloader in autoloaders:
             self._follow(start, autoloader)
+
+    @cached_property
+    def literal_text(self) -> str:
+        """The strings that it may read, as they are written."""
+        return "\n".join(sorted(self._texts))
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Among them are the types, classes and facts that a query names."""
+        return set(re.findall(r"\w+(?:::\w+)*", self.literal_text.lower()))
 
     def _follow(self, start: Sequence[_Item], autoloader: Autoloader) -> None:
         self._autoloader = autoloader
@@ -46,6 +60,8 @@ class Inputs:
     def _parts(self, item: _Item) -> Iterator[_Item]:
         if isinstance(item, Fact):
             self.facts.add(item.name)
+        elif isinstance(item, Constant) and isinstance(item.value, str):
+            self._texts.add(item.value)
         elif isinstance(item, Variable):
             yield from self._variable(item)
         elif isinstance(item, Quoted):

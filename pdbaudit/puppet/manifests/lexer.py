@@ -50,6 +50,7 @@ class Tokens:
     kinds: list[str] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
+    heredocs: dict[int, slice] = field(default_factory=dict)  # bodies, with their closing lines
     _newlines: list[int] | None = None
 
     def text(self, index: int) -> str:
@@ -112,7 +113,8 @@ def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
                 kind, position = "heredoc", marker.end()
                 if resume is None:
                     limit = resume = _line_end(source, position)
-                resume = _heredoc_end(source, marker, resume)
+                body, resume = resume + 1, _heredoc_end(source, marker, resume)
+                tokens.heredocs[len(kinds)] = slice(body, resume)
             elif character == "'":
                 raise ManifestError("a string is never closed", begin)
             else:

@@ -45,6 +45,10 @@ class Collector(CollectorSyntax):
     def at(self) -> str:
         return f"{self.path}:{self.line}"
 
+    @property
+    def via(self) -> str:
+        return "collector" if self.type else "query"
+
     @cached_property
     def short_path(self) -> str:
         """From its module or environment down, whichever folder --manifests names."""

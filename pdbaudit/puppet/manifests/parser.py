@@ -6,10 +6,12 @@ It accepts more than Puppet does: `notice a, b`, for one, passes as three bare w
 import re
 from typing import Literal
 
+from pdbaudit.puppet.manifests.heredocs import as_quoted
 from pdbaudit.puppet.manifests.lexer import KEYWORDS, MAX_NESTING, ManifestError, Tokens, tokenize
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     OPAQUE,
+    QUERY_FUNCTION,
     UNDEF,
     Assignment,
     Attribute,
@@ -49,7 +51,6 @@ _CONSTANTS = {
     "false": Constant(False),
     "undef": UNDEF,
     "default": DEFAULT,
-    "heredoc": OPAQUE,
 }
 _POSTFIX = frozenset({"[", "(", ".", "<|", "<<|"})
 _ARROWS = frozenset({"->", "~>", "<-", "<~"})
@@ -253,6 +254,9 @@ class Parser:
             return Constant(text)
         if kind == "double":
             return Quoted(text[1:-1], self.body, self._offset(index))
+        if kind == "heredoc":
+            body = self.tokens.source[self.tokens.heredocs[index]]
+            return Quoted(as_quoted(text, body), self.body, self._offset(index))
         if kind == "type":
             return Constant(TypeName(capitalised(text)))
         if kind in _CONSTANTS:
@@ -491,6 +495,8 @@ class Parser:
         self.container_body.makes_values = True
         if name in _EXITS:
             self._note_exit(name)
+        if name == QUERY_FUNCTION and arguments:
+            self._note_reader(arguments[0], first)
         if name in _DECLARING_FUNCTIONS:
             declarations.append(Declaration(None))
         if name in _EXPORTING_FUNCTIONS and arguments:
@@ -499,6 +505,21 @@ class Parser:
                 self._note_export(capitalised(type_name[2:]), first, (), None)
             elif self.tokens.text(min(first + 2, self.at)).startswith('"@@'):
                 self._note_export(None, first, (), None)
+
+    def _note_reader(self, query: Expression, first: int) -> None:
+        reader = CollectorSyntax(
+            type="",
+            exported=True,
+            line=self.tokens.line(first),
+            text=str(self._span(first)),
+            query_text="",
+            query_expression=query,
+            overrides=(),
+            body=self.body,
+            conditions=self._conditions(),
+            offset=self.tokens.starts[first],
+        )
+        self.parsed.readers.append(reader)
 
     def _note_exit(self, function: str) -> None:
         body = self.body

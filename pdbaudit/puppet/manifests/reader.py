@@ -52,7 +52,7 @@ def no_manifests() -> "Manifests":
 
 
 def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests":
-    collectors, exports = [], []
+    collectors, exports, readers = [], [], []
     for module in deployment.modules:
         for path in module.files.values():
             parsed = deployment.read(module, path, only_marked=True)
@@ -63,7 +63,9 @@ def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests
                 collectors.append(Collector(path, module, deployment, **vars(collector)))
             for export in parsed.exports:
                 exports.append(ExportDeclaration(path, module.environment, **vars(export)))
-    return Manifests(deployment, collectors, exports, warnings)
+            for reader in parsed.readers:
+                readers.append(Collector(path, module, deployment, **vars(reader)))
+    return Manifests(deployment, collectors, exports, readers, warnings)
 
 
 @dataclass(eq=False, repr=False)
@@ -73,6 +75,7 @@ class Manifests:
     _deployment: Deployment
     collectors: list[Collector]
     exports: list[ExportDeclaration]
+    readers: list[Collector]  # the calls of puppetdb_query
     warnings: list[ManifestWarning]
     _outlines: dict[str | None, Outlines] = field(default_factory=dict)
 
@@ -98,6 +101,11 @@ class Manifests:
     @cached_property
     def automatic_tags(self) -> dict[str, set[str]]:
         return automatic_tags(self.exports)
+
+    @cached_property
+    def queried_names(self) -> set[str]:
+        """Every word in the readers' queries: what is read so that they can be answered."""
+        return set().union(*(reader.inputs.words for reader in self.readers))
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
         """Whether it is in this environment. One that is in no file is in every one."""

@@ -43,11 +43,21 @@ class Resolved:
         return "; ".join(dict.fromkeys(written)) or self.collector.text
 
 
-def resolve(collector: Collector, scope: Scope) -> Resolved:
+def queries_sent(reader: Collector, scope: Scope) -> Iterator[tuple[Value, Verdict]]:
+    """What a call of `puppetdb_query` is given on one node, each with whether it is reached."""
+    for turn, reached in _some_turns(reader, scope):
+        if reached is not NO and reader.query_expression:
+            yield turn.value(reader.query_expression), reached
+
+
+def _some_turns(collector: Collector, scope: Scope) -> list[tuple[Evaluation, Verdict]]:
     every_turn = _turns(collector.conditions, collector.evaluation(scope), YES)
     turns = list(islice(every_turn, MAX_TURNS + 1))
-    if len(turns) > MAX_TURNS:
-        turns = [(collector.evaluation(scope), MAYBE)]
+    return turns if len(turns) <= MAX_TURNS else [(collector.evaluation(scope), MAYBE)]
+
+
+def resolve(collector: Collector, scope: Scope) -> Resolved:
+    turns = _some_turns(collector, scope)
     runs = any_of(reached for _, reached in turns)
     queries = []
     overrides: dict[str, Value] = {}

@@ -7,6 +7,7 @@ from typing import Literal
 from pdbaudit.puppet.manifests.lexer import Tokens
 from pdbaudit.puppet.values import UNKNOWN, Value
 
+QUERY_FUNCTION = "puppetdb_query"
 _MAX_SHOWN_TOKENS = 200
 
 
@@ -197,7 +198,10 @@ class Declaration:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CollectorSyntax(Expression):
-    """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`."""
+    """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`.
+
+    A reader, which is a call of `puppetdb_query`, has no type, and its argument for a query.
+    """
 
     type: str
     exported: bool
@@ -237,6 +241,7 @@ class ParsedManifest:
     nodes: list[Body] = field(default_factory=list)
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
+    readers: list[CollectorSyntax] = field(default_factory=list)
 
 
 def is_facts(expression: Expression) -> bool:

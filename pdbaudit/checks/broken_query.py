@@ -1,0 +1,170 @@
+"""A `puppetdb_query` cannot return what it is meant to.
+
+Severity: warning. Needs `--manifests`.
+
+## Evidence
+
+The query is worked out for each node that sends it, and one of these holds:
+
+- It asks for a type or a class in another case than PuppetDB stores, which is
+  `Profile::Web`.
+- It compares with a variable that was not expanded, as in single quotes.
+- It reads a parameter that the define or class does not have.
+- It lacks `exported = true`, and so returns one title several times: for each
+  node that declares or collects it.
+
+A query that is right, and returns nothing today, is no fault.
+
+## Before
+
+    puppetdb_query('resources[certname] { type = "Class" and title = "web" }')
+
+## After
+
+    puppetdb_query('resources[certname] { type = "Class" and title = "Web" }')
+
+## How to accept it
+
+    [[allow]]
+    check = "broken-query"
+    receiver = "monitor.*"
+    reason = "it drops the repeats itself"
+
+## What it cannot see
+
+What the code does with the answer. A query that holds a `lookup()`, or PQL
+that is not understood, is listed as not checked.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pdbaudit.checks.contract import Check, Result
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import YES
+from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.readers import Read
+from pdbaudit.model.exports import Copy
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.flows import Flow, Flows
+from pdbaudit.model.policy import Policy
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Subquery, Test
+from pdbaudit.puppet.resources import METAPARAMETERS, Ref
+
+_VARIABLE = re.compile(r"\$\{[^}]*\}|^\$(?:::)?[a-z_]\w*(?:::\w+)*$")
+
+
+class _Flaw(NamedTuple):
+    what: str  # completes "A query in CLASS ..."
+    why: str
+    fix: str
+    repeated: tuple[Ref, ...] = ()
+
+
+def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    flawed: dict[tuple[str, _Flaw], list[Read]] = {}
+    for answer, reads in grouped(fleet.readers.reads, lambda read: read.answer).items():
+        certain = [read for read in reads if read.is_certain]
+        if answer.select and certain and (flaw := _flaw(fleet, answer.select, certain[0])):
+            flawed.setdefault((str(certain[0].site.location), flaw), []).extend(certain)
+    for (_, flaw), reads in flawed.items():
+        yield _fault(flaw, reads)
+    yield from fleet.readers.unresolved()
+
+
+def _flaw(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+    pending = [select]
+    for each in pending:
+        if flaw := _unexpanded(each, read) or _miscased(each) or _lacked(fleet, each, read):
+            return flaw
+        pending += (part.query for part in each.required if isinstance(part, Subquery))
+    return _repeats(fleet, select)
+
+
+def _unexpanded(select: Select, read: Read) -> _Flaw | None:
+    for test in select.required:
+        found = (
+            isinstance(test, Test) and test.operator == "=" and _VARIABLE.search(str(test.value))
+        )
+        # Text from a parameter may hold a dollar, and may be a secret.
+        if found and not read.answer.exports and found[0] in read.reader.inputs.literal_text:
+            why = f"{found[0]} is in single quotes, so the variable is not expanded"
+            return _Flaw("can never match", why, "Write the query in double quotes")
+    return None
+
+
+def _miscased(select: Select) -> _Flaw | None:
+    if select.entity != "resources":
+        return None
+    field = "title" if select.wanted("type") == ("Class",) else "type"
+    names = list(map(str, select.wanted(field) or ()))
+    if not names or any(name in (capitalised(name), "main") for name in names):
+        return None
+    stored = capitalised(names[0])
+    why = f'it asks for the {field} "{names[0]}", and PuppetDB stores "{stored}"'
+    return _Flaw("can never match", why, f'Write "{stored}"')
+
+
+def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+    names = select.wanted("title" if select.wanted("type") == ("Class",) else "type") or ()
+    if select.entity != "resources" or len(names) != 1:
+        return None
+    declared = fleet.collectors.manifests.parameters_of(read.node.environment, str(names[0]))
+    if declared is None:
+        return None
+    # Other environments may have another version of it.
+    stored = [*fleet.exports.of_type(str(names[0])), *fleet.declared.running(str(names[0]).lower())]
+    tested = (test.field for test in select.required if isinstance(test, Test))
+    for field in (*select.fields, *tested):
+        column, _, path = field.partition(".")
+        name = re.split(r"[.\[]", path)[0].strip('"')
+        if column != "parameters" or name in ("", "name", *declared, *METAPARAMETERS):
+            continue
+        if not any(name in resource.parameters for resource in stored):
+            why = f"{names[0]} has no parameter {name}.{did_you_mean(name, declared)}"
+            return _Flaw("reads a parameter that is not there", why, "Name one that it has")
+    return None
+
+
+def _repeats(fleet: Fleet, select: Select) -> _Flaw | None:
+    """A query that asks for the certname means to have a row for each node."""
+    if select.entity != "resources" or select.summarises or "certname" in select.fields:
+        return None
+    if select.wanted("exported") or not select.wanted("type"):
+        return None
+    try:
+        exports = fleet.readers.rows.exports(select)
+        others = fleet.readers.rows.unexported(select) if exports else []
+    except RefusedQueryError:
+        return None
+    unexported = Counter(resource.ref for resource, verdict in others if verdict is YES)
+    exported = {export.ref for export, verdict in exports.items() if verdict is YES}
+    repeated = sorted(ref for ref, times in unexported.items() if times + (ref in exported) > 1)
+    if not repeated:
+        return None
+    why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
+    return _Flaw("returns a title twice", why, "Add `and exported = true`", tuple(repeated))
+
+
+def _fault(flaw: _Flaw, reads: list[Read]) -> Fault:
+    site, sites = reads[0].site, {read.node: read.site for read in reversed(reads)}
+    rows: list[Flow] = []
+    titled: list[Copy | None] = [Copy(*ref, {}) for ref in flaw.repeated]
+    for copy in titled or [None]:
+        rows += (Flow(None, node, copy, sites[node]) for node in sorted(sites))
+    return Fault(
+        severity="warning",
+        message=f"A query in {site.code_name} {flaw.what}",
+        fix=f"{flaw.fix} at {site.location}.",
+        rows=Flows.of(rows),
+        collecting=site.code_name,
+        evidence=(flaw.why,),
+    )
+
+
+CHECK = Check(find, requires_manifests=True)

@@ -1,0 +1,18 @@
+"""A fault of flows that a query reads, and that no change to a collector could end."""
+
+from dataclasses import replace
+
+from pdbaudit.model.findings import Fault
+from pdbaudit.model.policy import Premise
+
+
+def as_read(fault: Fault) -> Fault:
+    at = fault.rows.first.site.location
+    return replace(
+        fault,
+        subject=f"{fault.subject} by query",
+        evidence=(*fault.evidence, f"the puppetdb_query at {at} returns them"),
+        fix=f"Narrow the query at {at}, so that it leaves these exports out.",
+        premises=(*fault.premises, Premise("manifests")),
+        intent=None,
+    )

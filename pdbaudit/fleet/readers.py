@@ -1,0 +1,139 @@
+"""The manifests' `puppetdb_query` calls as they run on the fleet's nodes, and what they return."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.collectors import CollectorIndex
+from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.locations import Locator
+from pdbaudit.fleet.pql_rows import StoredRows
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.columns import Column
+from pdbaudit.model.exports import Export, Site
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.location import Location
+from pdbaudit.puppet.manifests import Collector
+from pdbaudit.puppet.manifests.resolution import queries_sent
+from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, parse_query
+from pdbaudit.puppet.values import Unknown, Value, is_array, shown
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """What one query returns, whichever node sends it."""
+
+    text: str
+    select: Select | None
+    exports: Mapping[Export, Verdict] = field(default_factory=dict)
+    refusal: str = ""  # why that is not known in full
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A query that a call in one container on one node sends, or may."""
+
+    reader: Collector
+    node: Node
+    site: Site
+    answer: Answer
+    is_certain: bool
+
+
+class Readers:
+    def __init__(
+        self, collectors: CollectorIndex, exports: Exports, rows: StoredRows, locate: Locator
+    ) -> None:
+        self._collectors, self._exports, self._locate = collectors, exports, locate
+        self.rows = rows
+        self._answers: dict[str, Answer] = {}
+        self.reads_of = cache(lambda reader: list(self._find_reads(reader)))
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        found = []
+        for reader in self._collectors.manifests.readers:
+            found += self.reads_of(reader)
+        return found
+
+    def _find_reads(self, reader: Collector) -> Iterator[Read]:
+        location = self._locate.collector(reader)
+        for node, container, scope in self._collectors.scopes(reader):
+            site = Site(container, reader.text, reader.at, location, reader.via)
+            for query, is_sent in queries_sent(reader, scope):
+                # What else the manifests say may hold the type, where the query is not known.
+                key = f"{query!r} {reader.at}"
+                if key not in self._answers:
+                    self._answers[key] = self._answer(reader, query)
+                yield Read(reader, node, site, self._answers[key], is_sent is YES)
+
+    def _answer(self, reader: Collector, query: Value) -> Answer:
+        select, text = None, shown(query) if is_array(query) else str(query)
+        try:
+            if isinstance(query, Unknown):
+                raise RefusedQueryError("holds a value that the manifests and catalogs do not show")
+            select = parse_query(query)
+            exports = {} if select.summarises else self.rows.exports(select)
+        except RefusedQueryError as error:
+            return Answer(text, select, self._of_named_types(reader, select), str(error))
+        if exports and select.is_paged:
+            return Answer(text, select, dict.fromkeys(exports, MAYBE), "has a limit")
+        doubt = "tests what the audit does not know" if MAYBE in exports.values() else ""
+        return Answer(text, select, exports, doubt)
+
+    def _of_named_types(self, reader: Collector, select: Select | None) -> dict[Export, Verdict]:
+        types = select.wanted("type") if select else None
+        named = [each for each in self._exports.types if each in reader.inputs.literal_text]
+        found: dict[Export, Verdict] = {}
+        for type_ in types or named:
+            found |= dict.fromkeys(self._exports.of_type(str(type_)), MAYBE)
+        return found
+
+    @cached_property
+    def flows(self) -> Flows:
+        """What the queries surely return of other nodes' exports."""
+        parts: list[Flows] = []
+        certain = (read for read in self.reads if read.is_certain)
+        for (site, answer), reads in grouped(certain, lambda r: (r.site, r.answer)).items():
+            exports = [export for export, verdict in answer.exports.items() if verdict is YES]
+            nodes = list(dict.fromkeys(read.node for read in reads))
+            rows = Flows.between(exports, nodes)
+            parts.append(replace(rows, site=Column.repeated(site, len(rows))))
+        flows = Flows.joined(parts)
+        return flows.between_nodes().in_order() if flows else flows
+
+    def unresolved(self) -> Iterator[Unchecked]:
+        refused = (read for read in self.reads if read.answer.refusal)
+        for at, reads in grouped(refused, lambda read: str(read.site.location)).items():
+            reason = f"the puppetdb_query at {at} {reads[0].answer.refusal}"
+            nodes = certnames(read.node for read in reads)
+            yield Unchecked("unresolved-query", reason, reads[0].site.code_name, nodes=nodes)
+
+    def beside(self, node: Node, resource: Location) -> Location | None:
+        """A query that a node sends from the manifest which declares one of its resources."""
+        for reader in self._collectors.manifests.readers:
+            at = self._locate.collector(reader)
+            if at.file == resource.file and next(self._collectors.scopes(reader, [node]), None):
+                return at
+        return None
+
+    def may_read(self, export: Export) -> set[Node]:
+        """The nodes whose queries return it, or may. Its own can be among them."""
+        return set().union(*self._nodes_by_export.get(export, ()))
+
+    def is_read(self, export: Export) -> bool:
+        return export in self._nodes_by_export
+
+    @cached_property
+    def _nodes_by_export(self) -> Mapping[Export, list[Collection[Node]]]:
+        found: dict[Export, list[Collection[Node]]] = defaultdict(list)
+        for answer, reads in grouped(self.reads, lambda read: read.answer).items():
+            nodes = {read.node for read in reads}
+            for export, verdict in answer.exports.items():
+                if verdict is not NO:
+                    found[export].append(nodes)
+        return found

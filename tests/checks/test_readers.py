@@ -1,0 +1,135 @@
+"""Exports that a puppetdb_query reads, and queries that cannot work."""
+
+import pytest
+
+from tests.support.files import csv_rows
+
+CHECKS = 'type = "Watch" and exported = true'
+MAIN = f'resources {{ {CHECKS} and tag = "main" }}'
+
+
+def reading(fleet, call, **facts):
+    """Two nodes export a Watch each, and `monitor` runs the call."""
+    fleet.manifest("sender", "class sender { @@watch { $name: } }")
+    fleet.manifest("watch", "define watch ($port = 80) {}")
+    fleet.manifest("reader", f"class reader {{\n{call}\n}}")
+    for name, side in (("a", "east"), ("b", "west")):
+        host = fleet.host(name, facts={"side": side})
+        host.export("Watch", name, tag="main", port=443)
+        host.include(side)
+    monitor = fleet.host("monitor", facts={"side": "east", **facts})
+    monitor.include("reader")
+    return monitor
+
+
+def read(fleet):
+    return [(row["exporter"], row["receiver"]) for row in fleet.rows("flows", "--via", "query")]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        f"$found = puppetdb_query('{MAIN}')",
+        f"$query = '{MAIN}' $query.puppetdb_query.each |$row| {{ }}",
+        """puppetdb_query("resources { type = 'Watch' and tag = '${facts['pool']}' }")""",
+        f"""puppetdb_query(sprintf('resources {{ {CHECKS} and tag = "%s" }}', $facts['pool']))""",
+        f'$q = @("END"/L)\n  resources {{ {CHECKS} \\\n  and tag = "${{facts[\'pool\']}}" }}\n'
+        "  |-END\npuppetdb_query($q)",
+        f"puppetdb_query(@(END))\n  {MAIN}\n  END",
+        "puppetdb_query(['from', 'resources', ['extract', ['title'],"
+        " ['and', ['=', 'type', 'Watch'], ['=', ['parameter', 'port'], 443]]]])",
+    ],
+)
+def test_a_read_is_a_flow_however_the_query_is_written(fleet, call):
+    reading(fleet, call, pool="main")
+    assert read(fleet) == [("a", "monitor"), ("b", "monitor")]
+    assert fleet.rows("flows") == fleet.rows("audit") == []
+
+
+@pytest.mark.parametrize(
+    "narrowing",
+    [
+        'certname in inventory[certname] { facts.side = "east" }',
+        'certname in facts[certname] { name = "side" and value = "east" }',
+        'certname in resources[certname] { type = "Class" and title = "East" }',
+        'nodes { certname ~ "^a" and deactivated is null }',
+        '!(title in ["b"])',
+    ],
+)
+def test_a_sibling_that_the_query_leaves_out_is_uncollected(fleet, narrowing):
+    reading(fleet, f"puppetdb_query('resources {{ {CHECKS} and {narrowing} }}')")
+    assert read(fleet) == [("a", "monitor")]
+    assert fleet.alarms() == [("uncollected-export", "b", "b", "")]
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        ("""puppetdb_query("resources { type = 'Watch' and ${lookup('x')} }")""", "not show"),
+        (f"puppetdb_query('resources {{ {CHECKS} limit 1 }}')", "has a limit"),
+        (f"puppetdb_query('resources {{ {CHECKS} and node_state = \"any\" }}')", "node_state"),
+        (f"puppetdb_query('resources {{ {CHECKS} and reports {{ }} }}')", "of reports"),
+        (f"puppetdb_query('resources {{ {CHECKS} and')", "ends early"),
+    ],
+)
+def test_a_query_that_cannot_be_answered_is_not_checked(fleet, call, reason):
+    reading(fleet, call)
+    answer = fleet.json("audit", policy='[[require]]\ntype = "Watch"\nto_class = "reader"')
+    assert answer["findings"] == read(fleet) == []
+    assert [reason in gap["reason"] for gap in answer["not_checked"] if gap["nodes"]] == [True]
+
+
+def test_reads_satisfy_a_require_and_are_held_to_boundaries_and_roles(fleet):
+    reading(fleet, f"puppetdb_query('{MAIN}')")
+    assert fleet.alarms(policy='[[require]]\ntype = "Watch"\nto_class = "reader"') == []
+    assert fleet.alarms("--boundary", "side") == [("cross-boundary", "b", "b", "monitor")]
+    (finding,) = fleet.json("leaks", policy='[[restrict]]\ntitle = "a"\nto_class = "west"')[
+        "findings"
+    ]
+    assert (finding["check"], finding["remedy"]) == ("wrong-role", None)
+    assert "Narrow the query at reader/manifests/init.pp:2" in finding["fix"]
+
+
+def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
+    reading(fleet, f"puppetdb_query('{MAIN}')")
+    fleet.manifest("taker", "class taker { Watch <<| title == 'a' |>> }")
+    fleet.host("lb").collect([fleet.hosts[0].find("Watch", "a")])
+    assert fleet.alarms() == [("uncollected-export", "b", "b", "")]
+
+
+@pytest.mark.parametrize(
+    ("query", "evidence"),
+    [
+        ('resources { type = "watch" }', 'PuppetDB stores "Watch"'),
+        ('resources { type = "Class" and title = "a::b" }', 'PuppetDB stores "A::B"'),
+        ('nodes { resources { type = "Class" and title = "east" } }', 'stores "East"'),
+        ('nodes { certname = "${facts[fqdn]}" }', "single quotes"),
+        (f"resources[parameters.prot] {{ {CHECKS} }}", "Did you mean 'port'"),
+        ('resources[title] { type = "Watch" }', "repeats Watch[a]"),
+        ('resources[certname, title] { type = "Watch" }', None),
+        ('resources { type = "Class" and title = "Absent" }', None),
+        ('resources { type = "Class" and (title = "east" or title = "East") }', None),
+        ('nodes { certname ~ "^a$" }', None),
+        (f"resources[parameters.port, parameters.tag] {{ {CHECKS} }}", None),
+    ],
+)
+def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
+    reading(fleet, f"puppetdb_query('{query}')").declare("Watch", "a")
+    found = fleet.json("audit", "--check", "broken-query")["findings"]
+    assert [evidence in each["evidence"][0] for each in found] == ([True] if evidence else [])
+
+
+def test_collectors_lists_readers_only_when_asked(fleet):
+    reading(fleet, f"puppetdb_query('{MAIN}')")
+    assert fleet.rows("collectors") == []
+    (row,) = fleet.rows("collectors", "--via", "query", "--type", "watch")
+    assert (row["via"], row["container"], row["flows"]) == ("query", "class reader", "2")
+
+
+def test_blame_doubts_a_fragment_beside_a_query(fleet):
+    monitor = reading(fleet, f"puppetdb_query('{MAIN}')")
+    monitor.concat("/etc/checks")
+    for inside in ("local", "reader"):
+        monitor.declare("Concat::Fragment", inside, inside, target="/etc/checks", content="x\n")
+    lines = csv_rows(fleet.run("blame", "monitor", "/etc/checks", "--format", "csv").stdout)
+    assert ["puppetdb_query at reader/" in line["note"] for line in lines] == [False, True]
