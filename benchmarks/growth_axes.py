@@ -162,6 +162,34 @@ def uncollected(fleet, size):
 
 
 @axis(size=300)
+def starved(fleet, size):
+    """Nodes whose collector takes its tag from Hiera. One in ten gets nothing."""
+    _write_module(fleet, "m0", "File", "tag == lookup('pool')")
+    senders, takers = _hosts(fleet, size), _hosts(fleet, size)
+    for number, (sender, taker) in enumerate(zip(senders, takers, strict=True)):
+        taker.include("m0::take")
+        if number % 10:
+            taker.collect(
+                [_export(sender, "m0", "File", f"/x/{number}", tag=f"p{number}")], "m0::take"
+            )
+    rows = ceil(size / 10)
+    return Planted(size - rows, size - rows, "empty-collector", findings=1, rows=rows)
+
+
+@axis(size=300)
+def readers(fleet, size):
+    """Nodes that each read their cluster's exports with `puppetdb_query`."""
+    _write_module(fleet, "m0", "File", "tag == 'none'")
+    query = "resources { type = 'File' and exported = true and tag = 'c${facts['cluster']}' }"
+    fleet.manifest("m0::read", f'class m0::read {{ puppetdb_query("{query}") }}')
+    for number, host in enumerate(_hosts(fleet, size)):
+        _export(host, "m0", "File", f"/x/{host.name}", tag=f"c{number // CLUSTER_SIZE}")
+        host.include("m0::read")
+    _server(fleet).include("m0::take")
+    return Planted(flows=0, moved=0)
+
+
+@axis(size=300)
 def dups(fleet, size):
     """Nodes that have all come to export one title, of a type that a server collects."""
     _write_module(fleet, "m0", "Host")
