@@ -164,7 +164,7 @@ def uncollected(fleet, size):
 @axis(size=300)
 def starved(fleet, size):
     """Nodes whose collector takes its tag from Hiera. One in ten gets nothing."""
-    _write_module(fleet, "m0", "File", "tag == lookup('pool')")
+    _write_module(fleet, "m0", "File", 'tag == "${lookup(pool)}"')
     senders, takers = _hosts(fleet, size), _hosts(fleet, size)
     for number, (sender, taker) in enumerate(zip(senders, takers, strict=True)):
         taker.include("m0::take")

@@ -3,7 +3,7 @@
 import pytest
 
 BY_FACT = "Notify <<| tag == $facts['pool'] |>>"
-BY_HIERA = "Notify <<| tag == lookup('pool') |>>"
+BY_HIERA = "$pool = lookup('pool') Notify <<| tag == $pool |>>"
 
 
 def code(fleet, taker, sender="@@notify { $title: }"):
