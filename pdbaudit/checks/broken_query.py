@@ -52,9 +52,10 @@ from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.manifests.defines import METAPARAMETERS
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Subquery, Test
-from pdbaudit.puppet.resources import METAPARAMETERS, Ref
+from pdbaudit.puppet.resources import Ref
 
 _VARIABLE = re.compile(r"\$\{[^}]*\}|^\$(?:::)?[a-z_]\w*(?:::\w+)*$")
 
@@ -123,7 +124,7 @@ def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
     for field in (*select.fields, *tested):
         column, _, path = field.partition(".")
         name = re.split(r"[.\[]", path)[0].strip('"')
-        if column != "parameters" or name in ("", "name", *declared, *METAPARAMETERS):
+        if column != "parameters" or name in ("", *declared, *METAPARAMETERS):
             continue
         if not any(name in resource.parameters for resource in stored):
             why = f"{names[0]} has no parameter {name}.{did_you_mean(name, declared)}"

@@ -106,6 +106,3 @@ def comparable(ref: Ref) -> Ref:
     if ref.type == "File":
         return Ref("File", ref.title.rstrip("/") or ref.title)
     return Ref("Class", ref.title.lower()) if ref.type == "Class" else ref
-
-
-METAPARAMETERS = ("alias", "tag", *RELATIONSHIPS)
