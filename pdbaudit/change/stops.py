@@ -1,6 +1,6 @@
 """Why a node would not compile after a change: the predicted failures that the change causes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from pdbaudit.model.exports import Export
 from pdbaudit.predict.collisions import collisions, has_name
 from pdbaudit.predict.dependencies import DependencyPredictor
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.predict.rejections import RejectionPredictor
 from pdbaudit.puppet.matching import compile_error
 from pdbaudit.puppet.resources import Ref, Resource
 
@@ -23,9 +24,10 @@ class Stop(NamedTuple):
     certain: bool = True
 
 
-def stops_after(next_run: NextRun, taken: Iterable[Export]) -> set[Stop]:
+def stops_after(next_run: NextRun, taken: Sequence[Export]) -> set[Stop]:
     """`taken` are the exports that the change brings to some node."""
-    return {*collision_stops(next_run, taken), *_dependency_stops(next_run)}
+    stops = {*collision_stops(next_run, taken), *_dependency_stops(next_run)}
+    return stops.union(_rejection_stops(next_run, taken))
 
 
 def refused_queries(swap: Swap) -> Iterator[Stop]:
@@ -62,6 +64,14 @@ def _duplicate(fleet: Fleet, name: Ref, export: Export, rival: Resource, node: N
     if has_name(rival, name):
         return f"{what}: {rival.node.name} exports {rival.ref} too"
     return f"{what}: it is inside {rival.ref} too"
+
+
+def _rejection_stops(next_run: NextRun, taken: Iterable[Export]) -> Iterator[Stop]:
+    for rejection in RejectionPredictor(next_run).rejections(taken):
+        export, (ground, about) = rejection.export, rejection.objection
+        if ground.stops_compile:
+            for node in rejection.nodes & next_run.change.takers(export):
+                yield Stop(node, export, f"{export} is refused: {ground.value} ({about})")
 
 
 def _dependency_stops(next_run: NextRun) -> Iterator[Stop]:

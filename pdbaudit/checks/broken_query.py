@@ -9,7 +9,8 @@ The query is worked out for each node that sends it, and one of these holds:
 - It asks for a type or a class in another case than PuppetDB stores, which is
   `Profile::Web`.
 - It compares with a variable that was not expanded, as in single quotes.
-- It reads a parameter that the define or class does not have.
+- It, or a lambda over its rows, reads a parameter that the define or class does
+  not have.
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
@@ -32,7 +33,7 @@ A query that is right, and returns nothing today, is no fault.
 
 ## What it cannot see
 
-What the code does with the answer. A query that holds a `lookup()`, or PQL
+What a template does with the answer. A query that holds a `lookup()`, or PQL
 that is not understood, is listed as not checked.
 """
 
@@ -121,7 +122,8 @@ def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
     # Other environments may have another version of it.
     stored = [*fleet.exports.of_type(str(names[0])), *fleet.declared.running(str(names[0]).lower())]
     tested = (test.field for test in select.required if isinstance(test, Test))
-    for field in (*select.fields, *tested):
+    used = sorted(read.reader.parameters_read) if select is read.answer.select else []
+    for field in (*select.fields, *tested, *(f"parameters.{name}" for name in used)):
         column, _, path = field.partition(".")
         name = re.split(r"[.\[]", path)[0].strip('"')
         if column != "parameters" or name in ("", *declared, *METAPARAMETERS):

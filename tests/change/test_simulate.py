@@ -211,6 +211,16 @@ def test_a_relationship_that_an_override_adds_is_checked(needed, stops):
     assert answer["totals"]["stops"] == stops
 
 
+@pytest.mark.parametrize(("declared", "stops"), [("$port", 0), ("$host = 'x'", 1)])
+def test_a_node_stops_on_a_parameter_that_its_define_lacks(fleet, declared, stops):
+    fleet.manifest("watch", f"define watch ({declared}) {{}}")
+    fleet.host("a").export("Watch", "a", port=80)
+    fleet.host("b")
+    assert (
+        fleet.json("simulate", "--add", "Watch <<| |>>", "--node", "b")["totals"]["stops"] == stops
+    )
+
+
 def test_one_more_stopped_node_grows_the_finding():
     arguments = "--add", "Notify <<| tag == 'alert' |>>", "--node", "lb"
     _, answer = asked(SiteCase("broken-exports"), *arguments)

@@ -119,6 +119,21 @@ def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
     assert [evidence in each["evidence"][0] for each in found] == ([True] if evidence else [])
 
 
+@pytest.mark.parametrize(
+    ("use", "is_broken"),
+    [
+        ("$rows.each |$row| { notice($row['parameters']['prot']) }", True),
+        ("$rows.map |$n, $row| { \"${row['parameters']['prot']}\" }", True),
+        ("$rows.each |$row| { $given = $row['parameters'] notice($given['prot']) }", True),
+        ("$rows.each |$row| { notice($row['parameters']['port']['prot']) }", False),
+        ("$others.each |$row| { notice($row['parameters']['prot']) }", False),
+    ],
+)
+def test_a_parameter_that_is_read_from_the_rows_must_exist(fleet, use, is_broken):
+    reading(fleet, f"$rows = puppetdb_query('{MAIN}')\n{use}")
+    assert fleet.alarms() == [("broken-query", "", "", "monitor")] * is_broken
+
+
 def test_collectors_lists_readers_only_when_asked(fleet):
     reading(fleet, f"puppetdb_query('{MAIN}')")
     assert fleet.rows("collectors") == []

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pdbaudit.puppet.manifests.heredocs import as_quoted
 from pdbaudit.puppet.manifests.lexer import KEYWORDS, MAX_NESTING, ManifestError, Tokens, tokenize
+from pdbaudit.puppet.manifests.row_use import note_row_use
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
     OPAQUE,
@@ -341,7 +342,12 @@ class Parser:
         loop = Loop((self._span(first),), name, arguments[0] if arguments else OPAQUE, self.body)
         if self.take(">>"):
             self._expression()
+        start = self.tokens.starts[self.at]
         self._body_under(loop)
+        if self.parsed.readers:
+            note_row_use(
+                self.parsed.readers, loop, self.tokens.source[start : self.tokens.ends[self.at - 1]]
+            )
         self.body = outer
         return OPAQUE
 

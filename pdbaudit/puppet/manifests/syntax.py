@@ -214,6 +214,7 @@ class CollectorSyntax(Expression):
     conditions: tuple[Condition, ...] = field(repr=False)
     offset: int
     chain: list[Link] = field(default_factory=list)
+    parameters_read: set[str] = field(default_factory=set)  # of a reader's rows, by lambdas
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
