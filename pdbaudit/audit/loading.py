@@ -19,6 +19,7 @@ from pdbaudit.puppet.manifests import Collector, ExportDeclaration, Manifests
 from pdbaudit.puppet.manifests.callers import Callers
 from pdbaudit.puppet.manifests.origins import origins
 from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.resources import may_wrap
 
 
 def needs_for(policy: Policy, selection: Selection, checks: Collection[str]) -> Needs:
@@ -60,6 +61,9 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
     for collector in manifests.collectors:
         if collector.exported:
             always |= code_needed(manifests, collector)
+            # An instance may have members of its own, and so need no exports.
+            if collector.container.kind == "define" and may_wrap(collector.type):
+                by_type[collector.type].add(collector.type.lower())
         else:
             by_type[collector.type] |= code_needed(manifests, collector)
     for type_, names in _code_for_advice(manifests):

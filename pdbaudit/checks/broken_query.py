@@ -54,11 +54,12 @@ from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests.defines import METAPARAMETERS
+from pdbaudit.puppet.manifests.syntax import RowUse
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Subquery, Test
 from pdbaudit.puppet.resources import Ref
 
-_VARIABLE = re.compile(r"\$\{[^}]*\}|^\$(?:::)?[a-z_]\w*(?:::\w+)*$")
+_VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
 
 
 class _Flaw(NamedTuple):
@@ -85,14 +86,12 @@ def _flaw(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
         if flaw := _unexpanded(each, read) or _miscased(each) or _lacked(fleet, each, read):
             return flaw
         pending += (part.query for part in each.required if isinstance(part, Subquery))
-    return _repeats(fleet, select)
+    return _repeats(fleet, select, read.reader.row_use)
 
 
 def _unexpanded(select: Select, read: Read) -> _Flaw | None:
     for test in select.required:
-        found = (
-            isinstance(test, Test) and test.operator == "=" and _VARIABLE.search(str(test.value))
-        )
+        found = _VARIABLE.search(str(test.value)) if isinstance(test, Test) else None
         # Text from a parameter may hold a dollar, and may be a secret.
         if found and not read.answer.exports and found[0] in read.reader.inputs.literal_text:
             why = f"{found[0]} is in single quotes, so the variable is not expanded"
@@ -122,7 +121,7 @@ def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
     # Other environments may have another version of it.
     stored = [*fleet.exports.of_type(str(names[0])), *fleet.declared.running(str(names[0]).lower())]
     tested = (test.field for test in select.required if isinstance(test, Test))
-    used = sorted(read.reader.parameters_read) if select is read.answer.select else []
+    used = sorted(read.reader.row_use.parameters) if select is read.answer.select else []
     for field in (*select.fields, *tested, *(f"parameters.{name}" for name in used)):
         column, _, path = field.partition(".")
         name = re.split(r"[.\[]", path)[0].strip('"')
@@ -134,9 +133,11 @@ def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
     return None
 
 
-def _repeats(fleet: Fleet, select: Select) -> _Flaw | None:
-    """A query that asks for the certname means to have a row for each node."""
-    if select.entity != "resources" or select.summarises or "certname" in select.fields:
+def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
+    """Code that reads the certname means to have a row for each node."""
+    if select.entity != "resources" or select.summarises:
+        return None
+    if use.drops_repeats or "certname" in (use.columns or select.fields):
         return None
     if select.wanted("exported") or not select.wanted("type"):
         return None
@@ -166,6 +167,7 @@ def _fault(flaw: _Flaw, reads: list[Read]) -> Fault:
         fix=f"{flaw.fix} at {site.location}.",
         rows=Flows.of(rows),
         collecting=site.code_name,
+        subject=flaw.what,
         evidence=(flaw.why,),
     )
 

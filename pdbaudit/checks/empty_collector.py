@@ -15,8 +15,10 @@ in single quotes, a value that is in another parameter, a query that fits
 another type, a resource default that stands after the export, or a filter on a
 parameter that the exports leave at its default, which is not stored.
 
-A lone peer that only excludes its own export is no fault. Nor is a collector
-that asks for its node's name, if most nodes that run it are sent nothing.
+A lone peer that only excludes its own export is no fault, nor is an instance
+whose members are declared on the node, or a listener named like `stats`. While
+no export is astray, nor is a collector that asks for its node's name, or one
+that is empty in more than two thirds of the places where it runs.
 
 ## Before
 
@@ -79,8 +81,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def _is_a_mailbox(empty: list[CollectorRun], busy: list[CollectorRun]) -> bool:
-    """Each node asks for what is addressed to it, and most are sent nothing."""
-    return len(empty) > len(busy) and all(map(_asks_for_its_name, empty))
+    """It runs wherever something might be sent, and being sent nothing is usual."""
+    return len(empty) > 2 * len(busy) or all(map(_asks_for_its_name, empty))
 
 
 def _asks_for_its_name(run: CollectorRun) -> bool:

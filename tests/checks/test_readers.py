@@ -110,6 +110,8 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
         ('resources { type = "Class" and title = "Absent" }', None),
         ('resources { type = "Class" and (title = "east" or title = "East") }', None),
         ('nodes { certname ~ "^a$" }', None),
+        ('resources { tag = "pool_$pool" }', "single quotes"),
+        ('resources { parameters.command = "echo ${HOME}" }', None),
         (f"resources[parameters.port, parameters.tag] {{ {CHECKS} }}", None),
     ],
 )
@@ -126,12 +128,28 @@ def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
         ("$rows.map |$n, $row| { \"${row['parameters']['prot']}\" }", True),
         ("$rows.each |$row| { $given = $row['parameters'] notice($given['prot']) }", True),
         ("$rows.each |$row| { notice($row['parameters']['port']['prot']) }", False),
+        ("$rows.each |$row| { if $row['parameters']['prot'] { notice(1) } }", False),
+        ("$rows.each |$row| { notice(pick($row['parameters']['prot'], 80)) }", False),
         ("$others.each |$row| { notice($row['parameters']['prot']) }", False),
     ],
 )
 def test_a_parameter_that_is_read_from_the_rows_must_exist(fleet, use, is_broken):
     reading(fleet, f"$rows = puppetdb_query('{MAIN}')\n{use}")
     assert fleet.alarms() == [("broken-query", "", "", "monitor")] * is_broken
+
+
+@pytest.mark.parametrize(
+    ("use", "is_broken"),
+    [
+        ("each |$row| { notice($row['title']) }", True),
+        ("each |$row| { notice($row['certname']) }", False),
+        ("map |$row| { $row['title'] }.sort.unique", False),
+    ],
+)
+def test_a_repeated_title_matters_only_if_the_code_minds(fleet, use, is_broken):
+    call = """puppetdb_query('resources[certname, title] { type = "Watch" }')"""
+    reading(fleet, f"{call}.{use}").declare("Watch", "a")
+    assert fleet.alarms() == [("broken-query", "a", "", "monitor")] * is_broken
 
 
 def test_collectors_lists_readers_only_when_asked(fleet):

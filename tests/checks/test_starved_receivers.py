@@ -70,13 +70,28 @@ def test_each_instance_of_a_define_is_judged(fleet):
     assert "nothing for admin on lb" in only_finding(fleet)["evidence"][0]
 
 
-@pytest.mark.parametrize(("empty", "alarms"), [(1, 1), (3, 0)])
-def test_a_mailbox_on_every_node_is_mostly_empty(fleet, empty, alarms):
-    code(fleet, "Notify <<| tag == \"for_${trusted['certname']}\" |>>")
+@pytest.mark.parametrize(("title", "has_own_member"), [("lb-stats", False), ("static", True)])
+def test_an_instance_may_need_no_exports(fleet, title, has_own_member):
+    code(fleet, "")
+    fleet.manifest("section", "define section { Member <<| tag == $title |>> }")
+    export = fleet.host("member").export("Member", "x", tag="shop")
+    balancer = fleet.host("lb")
+    balancer.add(balancer.declare("Section", "shop"), "Member", "x", export["parameters"])
+    balancer.declare("Section", title)
+    balancer.declare("Member", "local", tag=title if has_own_member else "shop")
+    assert fleet.alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "empty", "alarms"),
+    [("facts['pool']", 2, 2), ("facts['pool']", 3, 0), ("trusted['certname']", 1, 0)],
+)
+def test_a_mailbox_is_often_empty(fleet, asked, empty, alarms):
+    code(fleet, f'Notify <<| tag == "for_${{{asked}}}" |>>')
     export = fleet.host("a").export("Notify", "x", tag="for_b")
-    fleet.host("b").collect([export])
+    fleet.host("b", facts={"pool": "b"}).collect([export])
     for number in range(empty):
-        fleet.host(f"n{number}").include("taker")
+        fleet.host(f"n{number}", facts={"pool": "other"}).include("taker")
     assert len(starved(fleet)) == alarms
 
 

@@ -1,5 +1,6 @@
 """What each collector of a type takes on each node, and in each instance of a define."""
 
+import re
 from collections import defaultdict
 from functools import cache
 
@@ -10,13 +11,19 @@ from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Site
-from pdbaudit.puppet.matching import unknown_fields
+from pdbaudit.puppet.matching import AnyOf, matches, unknown_fields
+
+# A load balancer's listeners of these names answer by themselves, and have no members.
+_SERVED_BY_THE_PROXY = frozenset(
+    {"stats", "statistics", "metrics", "health", "healthz", "redirect"}
+)
 
 
 class Takings:
     def __init__(self, fleet: Fleet, type_: str) -> None:
         self._fleet, self._type = fleet, type_
         self._flows = fleet.trail.of_type(type_)
+        self._declaring_a_match = cache(self._find_declaring_a_match)
         self._on_offer = cache(self._find_on_offer)
         self._sites: set[tuple[Node, Site]] = set()
         untraced = fleet.trail.untraced.where(copy=lambda copy: copy.type == type_)
@@ -37,6 +44,8 @@ class Takings:
         """Whether it surely runs, took nothing, and has nothing to take on its next run."""
         if not run.is_certain or self.is_busy(run) or run in self._own:
             return False
+        if run.collector.container.kind == "define" and self._needs_no_exports(run):
+            return False
         sure_from, unclaimed_from = self._on_offer(run.queries)
         if any(node is not run.node for node in sure_from):
             return False
@@ -47,6 +56,21 @@ class Takings:
             return False
         own = (each for each in self._fleet.exports.of_node(run.node) if each.type == self._type)
         return not (run.excludes and any(excludes_own(run, export) for export in own))
+
+    def _needs_no_exports(self, run: CollectorRun) -> bool:
+        """Modules collect in every instance of a define, unless they are told not to."""
+        title = run.site.container.title.lower() if run.site.container else ""
+        if not _SERVED_BY_THE_PROXY.isdisjoint(re.findall("[a-z]+", title)):
+            return True
+        return run.node in self._declaring_a_match(run.queries)
+
+    def _find_declaring_a_match(self, queries: Queries) -> set[Node]:
+        nodes = set()
+        for each in self._fleet.declared.of_type(self._type):
+            title, tags, given = each.title, each.explicit_tags, each.parameters
+            if matches(AnyOf(queries), title=title, tags=tags, parameters=given, own=True) is YES:
+                nodes.update(self._fleet.declared.holders(each))
+        return nodes
 
     def _find_on_offer(self, queries: Queries) -> tuple[set[Node], Node | None]:
         """Whose exports surely match; and of those who export one that may, in vain, the latest."""

@@ -345,9 +345,8 @@ class Parser:
         start = self.tokens.starts[self.at]
         self._body_under(loop)
         if self.parsed.readers:
-            note_row_use(
-                self.parsed.readers, loop, self.tokens.source[start : self.tokens.ends[self.at - 1]]
-            )
+            end = self.tokens.ends[self.at - 1]
+            note_row_use(self.parsed.readers, loop, self.tokens.source, slice(start, end))
         self.body = outer
         return OPAQUE
 

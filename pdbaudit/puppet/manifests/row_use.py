@@ -1,4 +1,4 @@
-"""Which parameters a lambda reads from the rows that a `puppetdb_query` returns."""
+"""What a lambda reads from the rows that a `puppetdb_query` returns."""
 
 import re
 from collections.abc import Sequence
@@ -7,20 +7,28 @@ from pdbaudit.puppet.manifests.syntax import Call, CollectorSyntax, Expression, 
 
 _PARAMETERS = r"""\[['"]parameters['"]\]"""
 _KEY = r"""\[['"](\w+)['"]\]"""
+# What is read here is allowed to be missing.
+_GUARD = re.compile(r"\b(?:if|elsif|unless|case)\b[^{]*|\bpick\w*\(.*")
+_THEN_UNIQUE = re.compile(r"(?:\s*\.(?:sort|flatten))*\s*\.unique")
 
 
-def note_row_use(readers: Sequence[CollectorSyntax], loop: Loop, source: str) -> None:
-    """It goes by the lambda's `source`, since the code inside strings is not parsed until used."""
+def note_row_use(readers: Sequence[CollectorSyntax], loop: Loop, source: str, body: slice) -> None:
+    """It goes by the lambda's text, since code inside strings is not parsed until it is used."""
     rows = _assigned(loop.over)
     if not (isinstance(rows, Call) and rows.arguments and loop.body.parameters):
         return
-    row = re.escape(list(loop.body.parameters)[-1])
-    code = re.sub(r"(?m)^\s*#.*", "", source)
-    names = re.findall(rf"\$(\w+)\s*=\s*\${row}{_PARAMETERS}(?!\[)", code)
-    holders = "|".join([row + _PARAMETERS, *names])
-    for reader in readers:
-        if reader.query_expression is rows.arguments[0]:
-            reader.parameters_read.update(re.findall(rf"\$\{{?(?:{holders}){_KEY}", code))
+    reader = next((each for each in readers if each.query_expression is rows.arguments[0]), None)
+    if reader is None:
+        return
+    row, use = re.escape(list(loop.body.parameters)[-1]), reader.row_use
+    code = re.sub(r"(?m)^\s*#.*", "", source[body])
+    use.columns.update(re.findall(rf"\$\{{?{row}{_KEY}", code))
+    use.drops_repeats |= bool(_THEN_UNIQUE.match(source, body.stop))
+
+    aliases = re.findall(rf"\$(\w+)\s*=\s*\${row}{_PARAMETERS}(?!\[)", code)
+    parameter = re.compile(rf"\$\{{?(?:{'|'.join([row + _PARAMETERS, *aliases])}){_KEY}")
+    optional = parameter.findall(" ".join(_GUARD.findall(code)))
+    use.parameters.update(set(parameter.findall(code)).difference(optional))
 
 
 def _assigned(expression: Expression) -> Expression:

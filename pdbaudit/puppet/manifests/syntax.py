@@ -196,6 +196,15 @@ class Declaration:
     line: int | None = None
 
 
+@dataclass(slots=True)
+class RowUse:
+    """What lambdas are seen to do with the rows that a reader gets."""
+
+    columns: set[str] = field(default_factory=set)
+    parameters: set[str] = field(default_factory=set)  # those that they count on
+    drops_repeats: bool = False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CollectorSyntax(Expression):
     """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`.
@@ -214,7 +223,7 @@ class CollectorSyntax(Expression):
     conditions: tuple[Condition, ...] = field(repr=False)
     offset: int
     chain: list[Link] = field(default_factory=list)
-    parameters_read: set[str] = field(default_factory=set)  # of a reader's rows, by lambdas
+    row_use: RowUse = field(default_factory=RowUse)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
