@@ -20,7 +20,7 @@ from pdbaudit.model.location import Location
 from pdbaudit.puppet.manifests import Collector
 from pdbaudit.puppet.manifests.resolution import queries_sent
 from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, parse_query
-from pdbaudit.puppet.values import Unknown, Value, is_array, shown
+from pdbaudit.puppet.values import Value, is_array, shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Readers:
         for node, container, scope in self._collectors.scopes(reader):
             site = Site(container, reader.text, reader.at, location, reader.via)
             for query, is_sent in queries_sent(reader, scope):
-                # What else the manifests say may hold the type, where the query is not known.
+                # By reader too: where the query is unknown, its own text names the types.
                 key = f"{query!r} {reader.at}"
                 if key not in self._answers:
                     self._answers[key] = self._answer(reader, query)
@@ -74,8 +74,6 @@ class Readers:
     def _answer(self, reader: Collector, query: Value) -> Answer:
         select, text = None, shown(query) if is_array(query) else str(query)
         try:
-            if isinstance(query, Unknown):
-                raise RefusedQueryError("holds a value that the manifests and catalogs do not show")
             select = parse_query(query)
             exports = {} if select.summarises else self.rows.exports(select)
         except RefusedQueryError as error:
