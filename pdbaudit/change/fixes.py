@@ -64,9 +64,11 @@ class _FixSearch:
         remedy = self._remedy(Finding(separable)) if separable else None
         if len(separable) < len(whole.faults):
             mixed = Finding(tuple(each for each in whole.faults if each not in separable))
-            remedy = remedies.split_first(mixed.fix, remedy)
+            remedy = remedies.split_first(mixed, remedy)
         assert remedy
-        return replace(finding, proven_fix=remedy.fix, remedy=remedy.data)
+        return replace(
+            finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
+        )
 
     def _remedy(self, finding: Finding) -> remedies.Remedy:
         leak, collectors = Leak(finding), self._collectors_behind(finding)

@@ -3,7 +3,6 @@
 An edit to a module that a Puppetfile installs is lost at the next deploy, so it comes last.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,9 +23,6 @@ from pdbaudit.puppet.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Resource
 
-_PLACE = re.compile(r"([\w./-]+\.pp):(\d+)")
-# Advice that names no line, but speaks of these, is about any of the finding's lines.
-_EDITED_CODE = re.compile(r"\b(?:exports?|collectors?|define|tag)\b")
 _MOST_LEADS = 3
 
 # Each sentence that may lead the advice, with the places that it names.
@@ -62,7 +58,7 @@ class OwnCode:
             exporting, collecting = self._exporting(fault), self._collecting(fault)
             ends += exporting + collecting
             odd |= self._odd_ones_out(fault, exporting, collecting)
-        installed = {str(place): place.module for place in self._edited(finding) if place.installed}
+        installed = {str(place): place.module for place in finding.edited if place.installed}
         leads = _few(odd, "more Hiera settings stand out")
         # With no odd one out, a value that is itself the fault is still best changed in the data.
         is_value = not odd and bool(finding.main.parameters or finding.main.is_about_a_collector)
@@ -84,25 +80,6 @@ class OwnCode:
         """A node that is stale or gone is cured by no edit."""
         is_stale = self._policy.age_premise in fault.premises
         return not (is_stale or BY_NAME[fault.check].reports_gone_exports)
-
-    def _edited(self, finding: Finding) -> list[Location]:
-        """The lines that the advice is about."""
-        advice = finding.fix
-        known = {str(place): place for place in reversed(finding.locations)}
-        environment = finding.locations[0].environment if known else None
-        places = []
-        for file, line in _PLACE.findall(advice):
-            place = self._fleet.locate.line(file, int(line), environment)
-            places.append(known.get(str(place), place))
-        if not places:
-            return finding.locations if _EDITED_CODE.search(advice) else []
-        collectors = [site.location for site in finding.rows.site.distinct if site.location]
-        # A proven fix names every line that it edits. Other advice may just say "the collector".
-        is_proven = finding.remedy and finding.remedy["proven"]
-        is_named = not set(map(str, places)).isdisjoint(map(str, collectors))
-        if "collector" in advice and not (is_proven or is_named):
-            return places + collectors
-        return places
 
     def _exporting(self, fault: Fault) -> list[_End]:
         """One export of a declaration stands for the others on its node."""

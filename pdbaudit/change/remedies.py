@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from pdbaudit.change.proofs import ProvenEffect, Prover
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.exports import Family
-from pdbaudit.model.location import with_environments
+from pdbaudit.model.findings import Finding
+from pdbaudit.model.location import Location, with_environments
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.manifests import Collector, ExportDeclaration
 from pdbaudit.puppet.matching import AnyOf
@@ -24,17 +26,26 @@ _LONGEST_LINE = 60
 class Remedy(NamedTuple):
     fix: str
     data: dict[str, Any]
+    edited: tuple[Location, ...]
 
 
 def _remedy(
-    fix: str, kind: str, edits: list[Edit], effect: ProvenEffect | None, wait: str = ""
+    fix: str,
+    edited: Iterable[Location],
+    kind: str,
+    edits: list[Edit],
+    effect: ProvenEffect | None,
+    wait: str = "",
 ) -> Remedy:
     data = {"kind": kind, "proven": bool(effect), "edits": edits, "wait_for": wait or None}
-    return Remedy(fix, data | {"effect": asdict(effect) if effect else None})
+    return Remedy(fix, data | {"effect": asdict(effect) if effect else None}, tuple(edited))
 
 
-def split_first(advice: str, for_the_rest: Remedy | None) -> Remedy:
-    return _remedy(f"{advice}\n{for_the_rest.fix}" if for_the_rest else advice, "split", [], None)
+def split_first(mixed: Finding, for_the_rest: Remedy | None) -> Remedy:
+    advice, edited = mixed.fix, mixed.edited
+    if for_the_rest:
+        advice, edited = f"{advice}\n{for_the_rest.fix}", edited + for_the_rest.edited
+    return _remedy(advice, edited, "split", [], None)
 
 
 def unproven(prover: Prover, leak: Leak, why_not_local: str) -> Remedy:
@@ -47,7 +58,7 @@ def unproven(prover: Prover, leak: Leak, why_not_local: str) -> Remedy:
     found = "Not proven: no collector that was tried can separate these flows from the rest."
     if not prover.old.collectors:
         found += " With the collector's code in --manifests, more can be tried."
-    return _remedy(f"{advice}\n{found}", "none", [], None)
+    return _remedy(f"{advice}\n{found}", leak.finding.edited, "none", [], None)
 
 
 def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
@@ -74,7 +85,7 @@ def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
         fix += " Do not just narrow the collector: it is also how each host gets its own."
     if effect.own_kept and any(each.overrides or each.chain for each in prover.old.collectors):
         fix += " The collector's overrides and arrows will no longer apply to it."
-    return _remedy(fix, "make-local", edits, effect)
+    return _remedy(fix, (family.location for family in leak.families), "make-local", edits, effect)
 
 
 def narrowed(
@@ -82,8 +93,10 @@ def narrowed(
 ) -> Remedy:
     narrow, edits = _narrowing(prover, leak.collecting, candidate)
     lines, wait = [narrow], ""
+    edited = list(map(prover.fleet.locate.collector, prover.old.collectors))
     if candidate.tag:
         families = sorted({export.family for export in candidate.retagged})
+        edited += (family.location for family in families)
         wait = _untagged(prover.fleet, families, candidate)
         edits = [*_tagging(prover.fleet, families, candidate), *edits]
         nodes = len({export.node for export in candidate.retagged})
@@ -106,7 +119,7 @@ def narrowed(
     if why_not_local:
         lines.append(f"Removing the @@ instead would {why_not_local}.")
     kind = "tag-then-narrow" if candidate.tag else "narrow"
-    return _remedy("\n".join(lines), kind, edits, effect, wait)
+    return _remedy("\n".join(lines), edited, kind, edits, effect, wait)
 
 
 def _narrowing(prover: Prover, collecting: str, candidate: Candidate) -> tuple[str, list[Edit]]:

@@ -56,7 +56,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -88,6 +88,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
                     f"Replace the tag '{tag}', at {meant.location} and in the collector, with one "
                     "that is no part of a class's name."
                 ),
+                edits=(meant.location, End.COLLECTOR),
                 rows=rows,
                 family=family,
                 collecting=collecting,
@@ -115,6 +116,7 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Fault]:
                 f"At {run.site.location}, leave out the node's own export with `title !=` and the "
                 f"title that it has at {family.location}."
             ),
+            edits=(End.COLLECTOR,),
             rows=Flows.of(Flow(each, each.node, site=by.site) for each, by, _ in failures),
             family=family,
             collecting=collecting,

@@ -36,7 +36,7 @@ from functools import cache
 
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -61,6 +61,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             severity="info",
             message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
             fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
+            edits=(End.COLLECTOR,),
             rows=Flows.of(Flow(site=site) for site in found),
             type=type_,
             collecting=collecting,

@@ -49,7 +49,7 @@ from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.readers import Read
 from pdbaudit.model.exports import Copy
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -165,6 +165,7 @@ def _fault(flaw: _Flaw, reads: list[Read]) -> Fault:
         severity="warning",
         message=f"A query in {site.code_name} {flaw.what}",
         fix=f"{flaw.fix} at {site.location}.",
+        edits=(End.COLLECTOR,),
         rows=Flows.of(rows),
         collecting=site.code_name,
         subject=flaw.what,

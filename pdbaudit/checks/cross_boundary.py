@@ -44,7 +44,7 @@ from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Premise
 from pdbaudit.predict.next_run import NextRun
@@ -68,6 +68,7 @@ def _faults(fact: str, sides: Sides, flows: Flows) -> Iterator[Fault]:
                 f"Tag the export at {family.location} with the node's {fact}. Once every "
                 "exporter has run, ask for that tag in the collector."
             ),
+            edits=BOTH_ENDS,
             rows=rows,
             family=family,
             collecting=collecting,

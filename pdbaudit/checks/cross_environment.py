@@ -46,7 +46,7 @@ from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 
@@ -68,6 +68,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 f'Tag the export at {family.location} with "env_${{environment}}". Once every '
                 "exporter has run, ask for that tag in the collector."
             ),
+            edits=BOTH_ENDS,
             rows=rows,
             family=family,
             collecting=collecting,

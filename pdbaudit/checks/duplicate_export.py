@@ -56,7 +56,7 @@ from pdbaudit.fleet.call_chains import CallChains
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import Edits, Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Policy
@@ -121,7 +121,9 @@ def _error(fleet: Fleet, found: list[Collision]) -> Fault:
     first, related = found[0], victims.collectors(fleet)
     culprit = min(first.exports, key=lambda each: host_name(each.node.name) in first.name.title)
     fix = _advice("the name", str(culprit.family.location), found)
+    edits: Edits = (culprit.family.location,)
     if own := _receivers_own(fleet, first):
+        edits = (own[1],)
         related += (own[1],)
         fix = (
             f"Remove the receiver's own {own[0]} at {own[1]}, or have its collector leave that "
@@ -129,10 +131,12 @@ def _error(fleet: Fleet, found: list[Collision]) -> Fault:
         )
     elif first.name.type != family.type:
         fix = f"In the define {family.type.lower()}, put $title in the title of {first.name}."
+        edits = (fleet.locate.define(family.type, culprit.node.environment),)
     return Fault(
         severity="error",
         message=f"{family.heading} collide, and will stop {some(victims.names)} compiling",
         fix=fix,
+        edits=edits,
         rows=rows,
         family=family,
         evidence=tuple(evidence),
@@ -175,7 +179,9 @@ def _at_the_call(fault: Fault, call: _Call, families: list[list[Collision]]) -> 
         message = f"The exports of {some(call.refs)} collide, and will stop {victims} compiling"
         fault = replace(fault, message=message)
     fix = _advice(f"the title of {some(call.refs)}", places, found)
-    return replace(fault, fix=fix, related=(*call.places, *fault.related), cause=call)
+    return replace(
+        fault, fix=fix, edits=call.places, related=(*call.places, *fault.related), cause=call
+    )
 
 
 def _advice(name: str, at: str, found: list[Collision]) -> str:

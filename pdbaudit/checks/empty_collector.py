@@ -56,7 +56,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -117,6 +117,7 @@ def _fault(
         severity="warning",
         message=f"A collector of {type_} in {site.code_name} takes nothing",
         fix=miss.fix if miss and not busy else fix,
+        edits=miss.edits if miss and not busy else (End.COLLECTOR,),
         rows=Flows.of(Flow(receiver=node, site=sites[node]) for node in sorted(sites)),
         type=type_,
         collecting=site.code_name,

@@ -46,7 +46,7 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.secrets import secrets_in
 from pdbaudit.model.exports import Copy, Export, Family, Site
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -118,6 +118,7 @@ def _in_copies(
         severity="warning",
         message=f"{cause} adds a secret to {family}, which PuppetDB stores in clear text",
         fix=f"{fix} Then change the secret.",
+        edits=(End.COLLECTOR,),
         rows=rows,
         family=family,
         evidence=(

@@ -43,7 +43,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.findings import End, Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -68,6 +68,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 severity="info" if family.type in OFTEN_FLEET_WIDE else "warning",
                 message=f"{family.heading} are tagged by group, but reach other groups",
                 fix="Have the collector ask for the tag of its own node's group.",
+                edits=(End.COLLECTOR,),
                 rows=rows,
                 family=family,
                 collecting=collecting,

@@ -45,7 +45,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.findings import BOTH_ENDS, End, Fault, Intent
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 
@@ -77,6 +77,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 severity="warning",
                 message=f"{family.heading} each name one node, but reach others too",
                 fix=fix,
+                edits=(End.COLLECTOR,) if tags else BOTH_ENDS,
                 rows=rows,
                 family=family,
                 collecting=collecting,

@@ -145,6 +145,7 @@ def _fault(
         severity="warning",
         message=f"{family.heading} sort under the header of another section",
         fix=fix,
+        edits=(header_at, order_at),
         rows=Flows.of(Flow(export, site=by_export[export].site) for export in exports),
         family=family,
         collecting=collecting,

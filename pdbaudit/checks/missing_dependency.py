@@ -72,7 +72,9 @@ def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
         "on the receivers."
     )
     related, stopped = victims.collectors(fleet), some(victims.names)
+    edited: Location | None = family.location
     if first.override_at:
+        edited = first.override_at
         evidence[0] = f"the collector gives {first.export} {first.parameter} => {first.needed}"
         fix = f"Remove the override at {first.override_at}, or declare {first.needed} there."
     elif culprits := list(_chained_collectors(fleet, first)):
@@ -80,12 +82,14 @@ def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
         evidence.append(f"{text} at {at} wrote that into the export")
         fix = f"Narrow the collector at {at}, by a tag or title, so that it misses the exports."
         related += (at,) if at else ()
+        edited = at
     elif first.parameter in ("before", "notify") and not fleet.has_manifests:
         fix += " If it is not written there, --manifests finds the chained collector that adds it."
     return Fault(
         severity="error",
         message=f"{family.heading} need what is missing, and will stop {stopped} compiling",
         fix=fix,
+        edits=(edited,),
         rows=Flows.of_exports({unmet.export for unmet in found}),
         family=family,
         evidence=tuple(evidence),

@@ -45,7 +45,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import BOTH_ENDS, Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Rule
 from pdbaudit.predict.next_run import NextRun
@@ -86,6 +86,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
         severity="error",
         message=f"{family.heading} do not reach nodes with {rule.destination}",
         fix=miss.fix if miss else fix,
+        edits=miss.edits if miss else BOTH_ENDS,
         rows=rows,
         family=family,
         subject=rule.destination,

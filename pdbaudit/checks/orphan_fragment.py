@@ -39,7 +39,7 @@ from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Copy
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -66,6 +66,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             severity="error",
             message=f"{family.heading} are collected, but end up in no file",
             fix=fix,
+            edits=(End.EXPORT,) if close else (End.COLLECTOR,),
             rows=rows,
             family=family,
             collecting=collecting,

@@ -37,7 +37,7 @@ from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -64,6 +64,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             severity="warning",
             message=f"{family.heading} are also applied on their own node",
             fix=f"Narrow the collector at {site.location}, so that it misses the export.",
+            edits=(End.COLLECTOR,),
             rows=rows,
             family=family,
             collecting=collecting,

@@ -54,6 +54,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 "Get Puppet running there again. If the node is retired: "
                 f"puppet node deactivate {rows.exporters[0].name}"
             ),
+            edits=(),
             rows=rows,
             family=family,
             collecting=collecting,

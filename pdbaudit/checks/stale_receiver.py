@@ -47,6 +47,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",
             fix="Run `puppet agent --test` there to see why, or deactivate a node that is retired.",
+            edits=(),
             rows=rows,
             evidence=(staleness.describe(rows.receivers),),
             premises=(policy.age_premise,),

@@ -62,7 +62,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault, Severity
+from pdbaudit.model.findings import End, Fault, Severity
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Policy
@@ -175,6 +175,7 @@ def _fault(
         severity=severity,
         message=f"{f'Some {family}' if has_siblings else family.heading} reach nobody",
         fix=miss.fix if miss else fix,
+        edits=miss.edits if miss else (End.EXPORT,),
         rows=Flows.of_exports(exports),
         family=family,
         evidence=(why, miss.why) if miss else (why,),
@@ -200,7 +201,9 @@ class _Hints:
             return None
         if close := self._file_names.mistyped_as(family.target, 0.85):
             why = f"no node has the concat {family.target}, but one has {close}"
-            return NearMiss(why, f"Change the target at {family.location} to {close}.")
+            return NearMiss(
+                why, f"Change the target at {family.location} to {close}.", (End.EXPORT,)
+            )
         return None
 
     @cached_property
@@ -215,7 +218,7 @@ def _mistyped_tag(exports: list[Export], siblings: list[Export]) -> NearMiss | N
             if tag not in known and (close := known.mistyped_as(tag)):
                 why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
                 fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
-                return NearMiss(why, fix)
+                return NearMiss(why, fix, (End.EXPORT,))
     return None
 
 
@@ -228,7 +231,9 @@ def _left_at_default(export: Export, siblings: list[Export]) -> NearMiss | None:
         "stored, so a filter on it matches nothing"
     )
     return NearMiss(
-        why, f"Set {unset} in the export at {export.family.location}, even to the default."
+        why,
+        f"Set {unset} in the export at {export.family.location}, even to the default.",
+        (End.EXPORT,),
     )
 
 

@@ -45,7 +45,7 @@ from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import Destination
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Fault, Intent
+from pdbaudit.model.findings import End, Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy, Rule
 from pdbaudit.predict.next_run import NextRun
@@ -72,6 +72,7 @@ def _faults(rule: Rule, destination: Destination, confined: Flows) -> Iterator[F
                 f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
                 "these nodes."
             ),
+            edits=(End.COLLECTOR,),
             rows=rows,
             family=family,
             collecting=collecting,

@@ -22,6 +22,15 @@ class Locator:
         installed = path is not None and self._manifests.is_installed(path, environment)
         return Location(short_path(file, environment), line, environment, installed)
 
+    def define(self, type_: str, environment: str | None) -> Location | None:
+        """The module that holds it, with no line."""
+        autoloader = self._manifests.autoloader(environment)
+        module = autoloader.modules.get(type_.lower().partition("::")[0])
+        if module is None:
+            return None
+        folder = f"{module.name}/manifests/"
+        return Location(folder, None, environment, autoloader.installs(module))
+
     def collector(self, collector: Collector) -> Location:
         installed = self._manifests.is_installed(collector.path, collector.environment)
         return Location(collector.short_path, collector.line, collector.environment, installed)

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal
 
@@ -19,6 +20,17 @@ from pdbaudit.puppet.names import readable
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 MOST_PLACES_NAMED = 10
+
+
+class End(Enum):
+    """The lines at one end of a fault's rows, whichever rows a policy leaves it."""
+
+    EXPORT = auto()
+    COLLECTOR = auto()  # or the query that reads
+
+
+Edits = tuple[End | Location | None, ...]  # None: a line that is not known
+BOTH_ENDS: Edits = (End.EXPORT, End.COLLECTOR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +51,7 @@ class Fault:
     severity: Severity
     message: str
     fix: str
+    edits: Edits = (End.EXPORT,)  # the code that the fix would change
     rows: Flows
     family: Family | None = None
     type: str = ""  # for a fault that has no family
@@ -97,6 +110,18 @@ class Fault:
         found = dict.fromkeys([*blamed, *own, *exported, *collected, *self.related])
         return [location for location in found if location.file]
 
+    @property
+    def edited(self) -> list[Location]:
+        found: list[Location | None] = []
+        for edit in self.edits:
+            if edit is End.EXPORT:
+                found += sorted({export.location for export in self.rows.exports})
+            elif edit is End.COLLECTOR:
+                found += (site.location for site in self.of_collector or self.rows.site.distinct)
+            else:
+                found.append(edit)
+        return [location for location in found if location and location.file]
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -105,6 +130,7 @@ class Finding:
     faults: tuple[Fault, ...]
     proven_fix: str = ""
     remedy: Mapping[str, Any] | None = None  # that fix as data
+    proven_edits: tuple[Location, ...] = ()  # the lines that it changes
     whole_fix: str = ""  # the advice, led by what the site owns
     start_at: tuple[Location, ...] = ()  # the site's own lines and Hiera files that lead it
 
@@ -159,6 +185,13 @@ class Finding:
             place = _places([fault])
             alike[tuple(fault.fix.split(place) if place else [fault.fix])].append(fault)
         return "\n".join(_places(faults).join(around) for around, faults in alike.items())
+
+    @property
+    def edited(self) -> tuple[Location, ...]:
+        """The lines that its advice would change."""
+        if self.proven_fix:
+            return self.proven_edits
+        return tuple(location for fault in self.faults for location in fault.edited)
 
     @cached_property
     def rows(self) -> Flows:

@@ -265,3 +265,27 @@ def test_a_report_does_not_call_a_merged_finding_fixed(fleet):
     fleet.run("report", "--dir", fleet.folder / "reports")
     fleet._manifests = manifests
     assert "fixed" not in fleet.run("report", "--dir", fleet.folder / "reports").stdout.lower()
+
+
+@pytest.mark.parametrize(("installed", "is_forked"), [("pool", False), ("front", True)])
+def test_only_the_end_that_the_advice_edits_takes_a_fork(fleet, installed, is_forked):
+    fleet.host("n1").export("Host", "n1", inside="pool::member", line=2, tag="live")
+    fleet.host("lb").include("front")
+    fleet.manifest("pool::member", MEMBER)
+    fleet.manifest("front", "class front { $g = 'live'\n Host <<| tag == '${g}' |>> }")
+    write(fleet, {"Puppetfile": f"mod '{installed}'"})
+    fix = only(fleet, "empty-collector")["fix"]
+    assert "double quotes" in fix and ("last resort" in fix) == is_forked
+
+
+@pytest.mark.parametrize(("installed", "is_forked"), [("pool", False), ("watch", True)])
+def test_a_clash_inside_a_define_is_mended_in_the_module_of_the_define(fleet, installed, is_forked):
+    fleet.host("server").include("taker")
+    for name in ("n1", "n2"):
+        fleet.host(name).export("Watch::Host", name, inside="pool::member", line=2)
+    fleet.manifest("pool::member", "class pool::member {\n @@watch::host { $fqdn: } }")
+    fleet.manifest("watch::host", "define watch::host { file { '/etc/watch': } }")
+    fleet.manifest("taker", "class taker { Watch::Host <<| |>> }")
+    write(fleet, {"Puppetfile": f"mod '{installed}'"})
+    fix = only(fleet, "duplicate-export")["fix"]
+    assert "In the define watch::host" in fix and ("last resort" in fix) == is_forked

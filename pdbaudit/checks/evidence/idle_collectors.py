@@ -62,4 +62,4 @@ class IdleCollectors:
             conditions = " and ".join(each.text for each in collector.conditions)
             why = f"the collector at {at} would take them, but `{conditions}` holds on no node"
             fix = f"Make that condition hold on the node that should collect these (see {at})."
-        return NearMiss(why, fix, related=(at,))
+        return NearMiss(why, fix, (), related=(at,))

@@ -16,6 +16,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.exports import Export
+from pdbaudit.model.findings import Edits
 from pdbaudit.model.location import Location
 from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
 from pdbaudit.puppet.resources import strings
@@ -30,6 +31,7 @@ _MOST_QUERIES = 50
 class NearMiss(NamedTuple):
     why: str
     fix: str
+    edits: Edits
     exports: frozenset[Export] = frozenset()
     values: tuple[str, ...] = ()
     related: tuple[Location, ...] = ()
@@ -60,9 +62,9 @@ class NearMisses:
             for comparison in reversed(asked[:_MOST_QUERIES]):
                 wider = tuple(without(query, comparison.__eq__) for query in queries)
                 values = self._candidates(wider, comparison.field, matched)
-                miss = _slip(comparison, values, str(at)) if values.exports else None
+                miss = _slip(comparison, values, at) if values.exports else None
                 if values.exports and however_far and not miss:
-                    miss = _unmatched(comparison, values, str(at))
+                    miss = _unmatched(comparison, values, at)
                 if miss:
                     found.append(miss._replace(related=(*miss.related, *filter(None, [at]))))
         if not found:
@@ -121,7 +123,7 @@ def _values(export: Export, field: str) -> list[str]:
     return [str(value).lower()] if isinstance(value, int | float) else strings(value)
 
 
-def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
+def _slip(comparison: Comparison, values: _Values, at: Location | None) -> NearMiss | None:
     """A mistake that the collector and the exports show between them."""
     field, wanted = comparison.field, comparison.value
     if values.late_default:
@@ -131,6 +133,7 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
             f"no export has the {field} asked for at {at}: the resource default at {default} "
             "stands after the export, and so does not apply to it",
             f"Move the default at {default} above the export at {export_at}, or set {field} there.",
+            (default, export_at),
             exports,
             related=(default, export_at),
         )
@@ -143,6 +146,7 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
         return NearMiss(
             f"'{wanted}' at {at} is in single quotes, so the variable is not expanded",
             f'Write "{wanted}" in double quotes at {at}.',
+            (at,),
             frozenset().union(*fitting),
         )
     if same := values.having.get(text):
@@ -151,6 +155,7 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
         return NearMiss(
             f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
             f"Give {field} the same form in the export and the collector, or select by a tag.",
+            (same[0].location, at),
             frozenset(same),
             rank=1,
         )
@@ -159,6 +164,7 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
         return NearMiss(
             f'the value that {at} asks for in {field} is in {other} of "{holders[other][0].title}"',
             f"Compare {other} instead of {field} at {at}, or put it in the export's {field}.",
+            (at,),
             frozenset(holders[other]),
             rank=2,
         )
@@ -169,6 +175,7 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
         return NearMiss(
             quoted if field in _NAMING else vague,
             f"Spell the {field} the same in the export and in the collector at {at}.",
+            (values.having[close][0].location, at),
             frozenset(values.having[close]),
             () if field in _NAMING else (quoted,),
             rank=3,
@@ -178,13 +185,14 @@ def _slip(comparison: Comparison, values: _Values, at: str) -> NearMiss | None:
             f"the collector at {at} filters on {field}, which the export leaves at its default; "
             "a default is not stored, so it matches nothing",
             f"Set {field} in the export, even to its default.",
+            (min(values.unset).location,),
             values.unset,
             rank=4,
         )
     return None
 
 
-def _unmatched(comparison: Comparison, values: _Values, at: str) -> NearMiss:
+def _unmatched(comparison: Comparison, values: _Values, at: Location | None) -> NearMiss:
     """Nothing shows which side is wrong, unless the exports do not set the attribute at all."""
     field, example = comparison.field, values.exports[0]
     why = f"no export has the {field} that {at} asks for"
@@ -196,6 +204,7 @@ def _unmatched(comparison: Comparison, values: _Values, at: str) -> NearMiss:
     return NearMiss(
         f"{why}: {quoted}" if is_name else why,
         fix,
+        (example.location, at) if values.having else (example.location,),
         values.all,
         () if is_name else (quoted,),
         (example.location,),

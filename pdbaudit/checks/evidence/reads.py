@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pdbaudit.model.findings import Fault
+from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.policy import Premise
 
 
@@ -13,6 +13,7 @@ def as_read(fault: Fault) -> Fault:
         subject=f"{fault.subject} by query",
         evidence=(*fault.evidence, f"the puppetdb_query at {at} returns them"),
         fix=f"Narrow the query at {at}, so that it leaves these exports out.",
+        edits=(End.COLLECTOR,),
         premises=(*fault.premises, Premise("manifests")),
         intent=None,
     )

@@ -63,6 +63,7 @@ class Strays:
         return NearMiss(
             f"its query fits them, but they are of the type {other}",
             f"Collect {other} instead of {run.collector.type} at {at}.",
+            (at,),
             frozenset(fitting),
         )
 
