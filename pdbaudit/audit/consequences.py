@@ -29,5 +29,5 @@ def without_consequences(fault: Fault, consequences: Consequences) -> Fault:
 
 def still_waiting(gaps: Iterable[Unchecked], causes: Iterable[Fault]) -> list[Unchecked]:
     """An export that stops its receiver compiling is not waiting for that receiver's next run."""
-    blocked = set().union(*(fault.rows.exports for fault in causes if fault.stops))
+    blocked = set().union(*(fault.rows.exports for fault in causes if fault.stops_compiling))
     return [gap for gap in gaps if not (gap.exports and blocked.issuperset(gap.exports))]

@@ -68,6 +68,8 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
             by_type[collector.type] |= code_needed(manifests, collector)
     for type_, names in _code_for_advice(manifests):
         by_type[type_] |= names
+    # A reader has no type, and is judged whichever types are selected.
+    always |= by_type.pop("", set())
     facts = manifests.facts_used()
     for environment in (None, *manifests.environments):
         facts |= hierarchy_facts(manifests.autoloader(environment))
@@ -85,11 +87,15 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
 
 
 def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
-    """By exported type, the code that leads from its exports and collectors to the site's own."""
+    """By exported type, the code that leads from its exports and takers to the site's own."""
     callers = cache(lambda environment: Callers(manifests.autoloader(environment)))
     leading_to = cache(lambda environment, *code: callers(environment).leading_to(*code))
     collectors = [collector for collector in manifests.collectors if collector.exported]
-    places: list[ExportDeclaration | Collector] = [*manifests.exports, *collectors]
+    places: list[ExportDeclaration | Collector] = [
+        *manifests.exports,
+        *collectors,
+        *manifests.readers,
+    ]
     exports_in = Counter((export.environment, export.container) for export in manifests.exports)
     for place in places:
         container, environment = place.container, place.environment

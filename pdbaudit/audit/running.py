@@ -127,7 +127,7 @@ def _selected(selected: SelectedPart, fault: Fault) -> Fault:
         )
         return replace(fault, rows=selected.by_ends(fault.rows) if wanted else Flows.of())
     rows = selected.rows(fault.rows)
-    # A node that an export stops from compiling is its other end.
+    # A node that an export stops is its other end.
     if not rows and any(map(selected.has_node, fault.stops)):
         rows = fault.rows.where(export=selected.exports.__contains__)
     if fault.per_receiver:

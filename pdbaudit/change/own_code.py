@@ -31,7 +31,7 @@ _Leads = dict[str, list[Location]]
 
 @dataclass(frozen=True)
 class _End:
-    """An export's declaration, or a collector, as it runs on one node."""
+    """An export's declaration, a collector or a reader, as it runs on one node."""
 
     node: Node
     location: Location
@@ -47,7 +47,8 @@ class OwnCode:
         self._chains = CallChains(fleet)
         self._hiera = HieraKeys(fleet, self._chains)
         self._addressing = cache(self._fields_asked_for)
-        self._collectors = {(each.at, each.text): each for each in self._manifests.collectors}
+        takers = (*self._manifests.collectors, *self._manifests.readers)
+        self._collectors = {(each.at, each.text): each for each in takers}
 
     def leading(self, finding: Finding) -> Finding:
         if not (self._fleet.has_manifests and self._is_about_code(finding.main)):
@@ -105,7 +106,7 @@ class OwnCode:
         return _End(node, export.location, around, tuple(keys), "export")
 
     def _fields_asked_for(self, type_: str) -> set[str]:
-        fields = {"tag"}
+        fields = {"tag", *self._fleet.readers.attributes_tested(type_)}
         for collector in self._manifests.collectors_of(type_):
             fields.update(comparison.field for comparison in comparisons(collector.query))
         return fields
@@ -126,7 +127,9 @@ class OwnCode:
         ends = []
         for site in sites:
             collector = self._collectors.get((site.collector_at, site.collector))
-            if not (collector and (runs := self._fleet.collectors.runs(collector))):
+            if not (collector and collector.via == "collector"):
+                continue
+            if not (runs := self._fleet.collectors.runs(collector)):
                 continue
             if end := self._collector_end(runs[0].node, runs[0].site, collector):
                 ends.append(replace(end, keys=()))
@@ -139,7 +142,7 @@ class OwnCode:
         if around is None:
             return None
         keys = dict.fromkeys(self._hiera.behind(node, around, [collector.query_expression]))
-        return _End(node, site.location, around, tuple(keys), "collector")
+        return _End(node, site.location, around, tuple(keys), collector.via)
 
     def _odd_ones_out(self, fault: Fault, exporting: list[_End], collecting: list[_End]) -> _Leads:
         # What must stay on its host is wrong whoever takes it, and an override is in no query.

@@ -7,14 +7,16 @@ Severity: warning. Needs `--manifests`.
 The query is worked out for each node that sends it, and one of these holds:
 
 - It asks for a type or a class in another case than PuppetDB stores, which is
-  `Profile::Web`.
+  `Profile::Web`, or by a regex that no such name can match.
 - It compares with a variable that was not expanded, as in single quotes.
 - It, or a lambda over its rows, reads a parameter that the define or class does
   not have.
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
-A query that is right, and returns nothing today, is no fault.
+The first two count only if they close every way through the query: each branch
+of an `or`, and each item of an `in` list. A query that is right, and returns
+nothing today, is no fault.
 
 ## Before
 
@@ -56,10 +58,11 @@ from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests.defines import METAPARAMETERS
 from pdbaudit.puppet.manifests.syntax import RowUse
 from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.pql_dead_ends import DeadEnd, dead_ends
 from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Subquery, Test
 from pdbaudit.puppet.resources import Ref
 
-_VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
+_MOST_EXPLAINED = 3
 
 
 class _Flaw(NamedTuple):
@@ -81,34 +84,38 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def _flaw(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+    if flaw := _never_matches(select, read):
+        return flaw
     pending = [select]
     for each in pending:
-        if flaw := _unexpanded(each, read) or _miscased(each) or _lacked(fleet, each, read):
+        if flaw := _lacked(fleet, each, read):
             return flaw
         pending += (part.query for part in each.required if isinstance(part, Subquery))
     return _repeats(fleet, select, read.reader.row_use)
 
 
-def _unexpanded(select: Select, read: Read) -> _Flaw | None:
-    for test in select.required:
-        found = _VARIABLE.search(str(test.value)) if isinstance(test, Test) else None
+def _never_matches(select: Select, read: Read) -> _Flaw | None:
+    def is_unexpanded(variable: str) -> bool:
         # Text from a parameter may hold a dollar, and may be a secret.
-        if found and not read.answer.exports and found[0] in read.reader.inputs.literal_text:
-            why = f"{found[0]} is in single quotes, so the variable is not expanded"
-            return _Flaw("can never match", why, "Write the query in double quotes")
-    return None
+        return not read.answer.exports and variable in read.reader.inputs.literal_text
+
+    if not (ends := dead_ends(select, is_unexpanded)):
+        return None
+    whys, fixes = zip(*map(_explained, dict.fromkeys(ends)), strict=True)
+    fix = some(dict.fromkeys(fixes))
+    return _Flaw("can never match", "; ".join(whys[:_MOST_EXPLAINED]), f"Write {fix}")
 
 
-def _miscased(select: Select) -> _Flaw | None:
-    if select.entity != "resources":
-        return None
-    field = "title" if select.wanted("type") == ("Class",) else "type"
-    names = list(map(str, select.wanted(field) or ()))
-    if not names or any(name in (capitalised(name), "main") for name in names):
-        return None
-    stored = capitalised(names[0])
-    why = f'it asks for the {field} "{names[0]}", and PuppetDB stores "{stored}"'
-    return _Flaw("can never match", why, f'Write "{stored}"')
+def _explained(end: DeadEnd) -> tuple[str, str]:
+    """Why it fails, and what to write instead."""
+    if end.kind == "variable":
+        why = f"{end.text} is in single quotes, so the variable is not expanded"
+        return why, "the query in double quotes"
+    if end.kind == "pattern":
+        why = f'no {end.field} can match "{end.text}", as PuppetDB stores names like "Profile::Web"'
+        return why, "each part of the name with only its first letter in capitals"
+    stored = f'"{capitalised(end.text)}"'
+    return f'it asks for the {end.field} "{end.text}", and PuppetDB stores {stored}', stored
 
 
 def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:

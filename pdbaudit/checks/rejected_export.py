@@ -101,7 +101,8 @@ def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection])
         subject=ground.value,
         evidence=tuple(evidence),
         related=victims.collectors(fleet),
-        stops=frozenset(victims.nodes if ground.stops_compile else ()),
+        stops=frozenset(victims.nodes),
+        compiles=not ground.stops_compile,
     )
 
 
@@ -162,7 +163,7 @@ def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -
 
 
 def _explains(fault: Fault) -> Consequences:
-    return Consequences(stopped=set(fault.stops), uncollected=set(fault.rows.exports))
+    return Consequences(stopped=set(fault.stops_compiling), uncollected=set(fault.rows.exports))
 
 
 CHECK = Check(find, compares_answers=True, explains=_explains, fixed_by_retiring=True)

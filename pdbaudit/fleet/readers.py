@@ -119,6 +119,15 @@ class Readers:
                 return at
         return None
 
+    def attributes_tested(self, type_: str) -> set[str]:
+        """The fields and parameters by which queries choose among the exports of a type."""
+        names = set()
+        for answer in {read.answer for read in self.reads}:
+            if answer.select and type_ in (answer.select.wanted("type") or ()):
+                for test in answer.select.tests:
+                    names.add(test.field.removeprefix("parameters.").partition(".")[0])
+        return names
+
     def may_read(self, export: Export) -> set[Node]:
         """The nodes whose queries return it, or may. Its own can be among them."""
         return set().union(*self._nodes_by_export.get(export, ()))

@@ -67,7 +67,8 @@ class Fault:
     per_receiver: bool = False  # the rows are flows, to be selected and then listed by receiver
     concerns: frozenset[Export] = frozenset()  # where the rows name no export, what it is about
     explains: frozenset[Export] = frozenset()  # what goes uncollected because of it
-    stops: frozenset[Node] = frozenset()  # nodes that will not compile
+    stops: frozenset[Node] = frozenset()  # nodes whose next run will fail
+    compiles: bool = False  # they fail only when the agent refuses the catalog
     parameters: tuple[str, ...] = ()  # the export's at fault, if not those that address it
     of_collector: tuple[Site, ...] = ()  # the collectors at fault, where the exports are not
     cause: Hashable = None  # faults of one check that share it are one finding, whatever their ids
@@ -85,6 +86,10 @@ class Fault:
     @property
     def export_type(self) -> str:
         return self.family.type if self.family else self.type
+
+    @property
+    def stops_compiling(self) -> frozenset[Node]:
+        return frozenset() if self.compiles else self.stops
 
     @property
     def is_about_a_collector(self) -> bool:
@@ -202,8 +207,12 @@ class Finding:
         return frozenset().union(*(fault.stops for fault in self.faults))
 
     @property
+    def stops_compiling(self) -> frozenset[Node]:
+        return frozenset().union(*(fault.stops_compiling for fault in self.faults))
+
+    @property
     def nodes(self) -> set[Node]:
-        """Those at either end of its rows, and those that it stops from compiling."""
+        """Those at either end of its rows, and those that it stops."""
         return {*self.rows.exporters, *self.rows.receivers, *self.stops}
 
     @property

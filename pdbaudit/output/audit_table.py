@@ -98,6 +98,8 @@ def _rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]) -> st
         return terminal.labelled(f"on {count(len(receivers), 'node')}", listed) if receivers else ""
     if subjects > len(spreads):
         spreads.pop()
+    if not any(each.exporter for each in spreads):
+        return _titles_read(terminal, spreads, subjects)
     columns = 3 if receivers else 2
     noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
     headers = [noun, "from", "misses" if finding.main.missing else "reaches"][:columns]
@@ -113,6 +115,15 @@ def _rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]) -> st
         if receivers:
             total = f"{count(len(rows), 'flow')} of {total} to {count(len(receivers), 'node')}"
         text += "\n" + terminal.paragraph(f"In all {total}; --format csv lists them.", "  ")
+    return text
+
+
+def _titles_read(terminal: Terminal, spreads: Sequence[excerpts.Spread], titles: int) -> str:
+    body = [[each.origin.title, each.receivers] for each in spreads]
+    text = terminal.table(["title", "read by"], body)
+    if titles > len(spreads) or any(" more" in each.receivers for each in spreads):
+        total = f"In all {count(titles, 'title')}; --format csv lists them."
+        text += "\n" + terminal.paragraph(total, "  ")
     return text
 
 

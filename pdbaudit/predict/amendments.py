@@ -11,7 +11,6 @@ from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import Collector
-from pdbaudit.puppet.manifests.resource_defaults import defaulted_attributes
 
 _MOST_TRIED = 20
 
@@ -51,4 +50,10 @@ class Amendments:
         return frozenset(names)
 
     def _find_defaulted(self, environment: str | None, type_: str) -> frozenset[str]:
-        return defaulted_attributes(self._collectors.manifests.autoloader(environment), type_)
+        """Anywhere in the environment, since a default reaches into what its class declares."""
+        autoloader, names = self._collectors.manifests.autoloader(environment), set()
+        for _, _, parsed in autoloader.mentioning(type_.lower()):
+            for default in parsed.defaults:
+                if default.type == type_:
+                    names |= default.names
+        return frozenset(names)

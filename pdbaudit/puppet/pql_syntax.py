@@ -65,6 +65,15 @@ class Select:
                 pending += part.parts
         return found
 
+    @property
+    def tests(self) -> list[Test]:
+        """All that it makes of its own rows, in whichever branch."""
+        parts = [self.filter]
+        for part in parts:
+            if isinstance(part, Joined):
+                parts += part.parts
+        return [part for part in parts if isinstance(part, Test)]
+
     def wanted(self, field: str) -> tuple[Value, ...] | None:
         """The values to which it confines a field, if it does."""
         for test in self.required:

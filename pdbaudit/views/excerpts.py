@@ -35,9 +35,11 @@ def first_spreads(rows: Flows, names: Mapping[Node, str], most: int) -> tuple[li
     origins, spreads = rows.origin, []
     in_order: list[Export | Copy] = [*rows.exports] or origins.distinct
     for origin in in_order[:most]:
-        exporter = names[origin.node] if isinstance(origin, Export) else "(unknown)"
-        reached = rows[origins.groups[origin]].receivers
-        spreads.append(Spread(origin, exporter, some(reached, shown=names.__getitem__)))
+        own = rows[origins.groups[origin]]
+        # A title that a query repeats has no one exporter.
+        untraced = "" if own.first.site.via == "query" else "(unknown)"
+        exporter = names[origin.node] if isinstance(origin, Export) else untraced
+        spreads.append(Spread(origin, exporter, some(own.receivers, shown=names.__getitem__)))
     return spreads, len(in_order)
 
 

@@ -280,12 +280,40 @@ def test_only_the_end_that_the_advice_edits_takes_a_fork(fleet, installed, is_fo
 
 @pytest.mark.parametrize(("installed", "is_forked"), [("pool", False), ("watch", True)])
 def test_a_clash_inside_a_define_is_mended_in_the_module_of_the_define(fleet, installed, is_forked):
-    fleet.host("server").include("taker")
     for name in ("n1", "n2"):
-        fleet.host(name).export("Watch::Host", name, inside="pool::member", line=2)
+        host = fleet.host(name)
+        host.include("taker")
+        export = host.export("Watch::Host", name, inside="pool::member", line=2)
+        host.add(export, "File", "/etc/watch", {}, (manifest_path("watch::host"), 1))
     fleet.manifest("pool::member", "class pool::member {\n @@watch::host { $fqdn: } }")
     fleet.manifest("watch::host", "define watch::host { file { '/etc/watch': } }")
     fleet.manifest("taker", "class taker { Watch::Host <<| |>> }")
     write(fleet, {"Puppetfile": f"mod '{installed}'"})
     fix = only(fleet, "duplicate-export")["fix"]
     assert "In the define watch::host" in fix and ("last resort" in fix) == is_forked
+
+
+def querying(fleet, kind, files):
+    for name in ("monitor1", "monitor2"):
+        host = fleet.host(name)
+        host.include("profile::monitor")
+        host.include("watch")["parameters"] = {"kind": kind if name == "monitor2" else "Host"}
+    query = """puppetdb_query("resources { type = '${kind}' and exported = true }")"""
+    fleet.manifest("watch", f"class watch ($kind) {{\n{query} }}")
+    fleet.manifest("profile::monitor", "class profile::monitor {\n include watch }")
+    write(fleet, {"hiera.yaml": HIERARCHY, "data/common.yaml": "watch::kind: Host", **files})
+    return only(fleet, "broken-query")
+
+
+def test_the_odd_file_of_a_reader_leads(fleet):
+    finding = querying(fleet, "host", {"data/nodes/monitor2.yaml": "watch::kind: host"})
+    assert starts(finding) == ["data/nodes/monitor2.yaml:1"]
+    assert "sets the query on monitor2 apart" in finding["fix"]
+    assert "last resort" not in finding["fix"]
+
+
+def test_a_reader_in_an_installed_module_is_traced_to_the_profile(fleet):
+    finding = querying(fleet, "host", {"Puppetfile": "mod 'watch'"})
+    assert starts(finding) == ["profile/manifests/monitor.pp:2"]
+    assert "change the query through watch::kind" in finding["fix"]
+    assert "An edit to watch is a last resort" in finding["fix"]

@@ -109,6 +109,26 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
         ('resources[certname, title] { type = "Watch" }', None),
         ('resources { type = "Class" and title = "Absent" }', None),
         ('resources { type = "Class" and (title = "east" or title = "East") }', None),
+        ('resources { type = "Class" and (title = "east" or title = "west") }', 'stores "West"'),
+        ('resources { type = "watch" or (type = "Class" and title = "east") }', 'stores "East"'),
+        ('resources { type = "Watch" and exported = true or type = "host" }', None),
+        ('resources { type = "Class" and title in ["east", "west"] }', 'stores "West"'),
+        ('resources { type = "Class" and title in ["east", "West"] }', None),
+        ('resources { type = "Class" and title in [] }', None),
+        ('resources { type = "Class" and title = "main" }', None),
+        ('resources { type = "Class" and title ~ "^ma" }', None),
+        ('resources { type = "Class" and title != "east" }', None),
+        ('resources { type = "Class" and !(title != "east") }', 'stores "East"'),
+        ('resources { type in ["Class", "Watch"] and title = "b" and exported = true }', None),
+        ('resources { type = "Class" or title = "east" }', None),
+        ('resources { type = "Class" and title ~ "^role::" }', 'no title can match "^role::"'),
+        ('resources { type = "Class" and title ~ "^Role::" }', None),
+        ('resources { type ~ "^watch" }', "no type can match"),
+        ('nodes { resources { type = "watch" } or resources { type = "host" } }', '"Host"'),
+        ('nodes { resources { type = "watch" } or certname = "a" }', None),
+        ('nodes { !(resources { type = "watch" }) }', None),
+        ('nodes { certname = "$one" or certname = "$two" }', "single quotes"),
+        ('nodes { certname in ["$one", "a"] }', None),
         ('nodes { certname ~ "^a$" }', None),
         ('resources { tag = "pool_$pool" }', "single quotes"),
         ('resources { parameters.command = "echo ${HOME}" }', None),
@@ -150,6 +170,14 @@ def test_a_repeated_title_matters_only_if_the_code_minds(fleet, use, is_broken):
     call = """puppetdb_query('resources[certname, title] { type = "Watch" }')"""
     reading(fleet, f"{call}.{use}").declare("Watch", "a")
     assert fleet.alarms() == [("broken-query", "a", "", "monitor")] * is_broken
+
+
+def test_a_repeated_title_is_shown_with_its_reader_and_no_exporter(fleet):
+    reading(fleet, """puppetdb_query('resources[title] { type = "Watch" }')""").declare(
+        "Watch", "a"
+    )
+    lines = [line.split() for line in fleet.run("audit").stdout.splitlines()]
+    assert ["title", "read", "by"] in lines and ["a", "monitor"] in lines
 
 
 def test_collectors_lists_readers_only_when_asked(fleet):

@@ -41,6 +41,9 @@ def test_parameters_are_held_against_the_define(fleet, parameters, given, alarms
         ("Job <<| |>> { port => 1 }", []),
         ("Job <<| |>> { * => $more }", []),
         ("Job { port => 1 } Job <<| |>>", []),
+        ("::Job['a'] { port => 1 } Job <<| |>>", []),
+        ("Resource['job'] { port => 1 } Job <<| |>>", []),
+        ("Other['job'] { port => 1 } Job <<| |>>", REJECTED),
         ("Job <<| tag == 'other' |>>", []),
         ("Job { noop => true } Other { port => 1 } Job <<| |>> { tag => 'x' }", REJECTED),
     ],
@@ -103,4 +106,4 @@ def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
     job(fleet, "$mountpoint = $title", body="file { $mountpoint: }")
     (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
     assert "set mountpoint to an absolute path" in finding["fix"]
-    assert finding["stops_compiling"] == []
+    assert finding["stops_compiling"] == [] and finding["stops_applying"] == ["server"]

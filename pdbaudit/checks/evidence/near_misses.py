@@ -111,8 +111,8 @@ class _Values:
         manifests = self._fleet.collectors.manifests
         for location, exports in grouped(sorted(self.unset), lambda each: each.location).items():
             declared = manifests.declaration(exports[0].file, location.line, location.environment)
-            if declared and (line := declared.late_defaults.get(self._field)):
-                return replace(location, line=line), frozenset(exports)
+            if declared and (default := declared.late_default(self._field)):
+                return replace(location, line=default.line), frozenset(exports)
         return None
 
 

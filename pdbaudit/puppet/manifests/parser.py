@@ -33,6 +33,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Parameter,
     ParsedManifest,
     Quoted,
+    ResourceDefault,
     Span,
     Switch,
     Variable,
@@ -187,8 +188,8 @@ class Parser:
                 type_name, titles, attributes, always, self.tokens.line(first)
             )
             self.container_body.declarations.append(declaration)
-        elif isinstance(head, Constant):
-            self._note_default(type_name, attributes, self.tokens.line(first))
+        else:
+            self._note_default(head, attributes, first)
         if exported:
             self._note_export(type_name, first, attributes, titles[0] if len(titles) == 1 else None)
         return OPAQUE
@@ -534,12 +535,19 @@ class Parser:
         body.breaks |= function == "break"
         body.exits.append(self.enclosing)
 
-    def _note_default(self, type_name: str | None, given: tuple[Attribute, ...], line: int) -> None:
-        for export in reversed(self.parsed.exports):
-            if export.container != self.body.container:
-                break
-            if export.type == type_name:
-                export.late_defaults.update((attribute.name, line) for attribute in given)
+    def _note_default(self, head: Expression, given: tuple[Attribute, ...], first: int) -> None:
+        names: list[Expression] = []
+        while isinstance(head, Call) and head.name == "[]":
+            names = head.arguments[1:] + names
+            head = head.arguments[0]
+        type_name = _type_named(head)
+        if type_name == "Resource" and names:
+            type_name = _type_named(names.pop(0))
+        if type_name:
+            line, container = self.tokens.line(first), self.body.container
+            self.parsed.defaults.append(
+                ResourceDefault(type_name, given, bool(names), container, line)
+            )
 
     def _note_export(
         self,
@@ -556,6 +564,8 @@ class Parser:
             tag=next((each for each in attributes if each.name == "tag"), None),
             title=title,
             attributes=attributes if title else None,
+            defaults=self.parsed.defaults,
+            defaults_before=len(self.parsed.defaults),
         )
         self.parsed.exports.append(export)
 

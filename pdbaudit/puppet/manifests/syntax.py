@@ -196,6 +196,22 @@ class Declaration:
     line: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ResourceDefault:
+    """`Type { attributes }` or, if it `is_override`, `Type[title] { attributes }`."""
+
+    type: str
+    attributes: tuple[Attribute, ...]
+    is_override: bool
+    container: Container
+    line: int
+
+    @property
+    def names(self) -> set[str]:
+        """A splat is `*`."""
+        return {attribute.name for attribute in self.attributes}
+
+
 @dataclass(slots=True)
 class RowUse:
     """What lambdas are seen to do with the rows that a reader gets."""
@@ -238,8 +254,16 @@ class ExportSyntax:
     tag: Attribute | None = field(repr=False)
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)
-    # By attribute, the line of a resource default that comes after it, and so too late for it.
-    late_defaults: dict[str, int] = field(default_factory=dict, repr=False)
+    defaults: list[ResourceDefault] = field(repr=False)  # all those of its manifest
+    defaults_before: int
+
+    def late_default(self, name: str) -> ResourceDefault | None:
+        """A default for one of its attributes that comes after it, and so too late for it."""
+        for each in self.defaults[self.defaults_before :]:
+            is_for_it = (each.type, each.container) == (self.type, self.container)
+            if is_for_it and not each.is_override and name in each.names:
+                return each
+        return None
 
 
 @dataclass(slots=True, eq=False)
@@ -252,6 +276,7 @@ class ParsedManifest:
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
     readers: list[CollectorSyntax] = field(default_factory=list)
+    defaults: list[ResourceDefault] = field(default_factory=list)
 
 
 def is_facts(expression: Expression) -> bool:
