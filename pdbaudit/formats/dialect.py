@@ -63,6 +63,7 @@ class Dialect:
         self._headings = places("headings") if programs else Places(knowledge().anywhere.headings)
         self._single_blocks, self._host_keys = places("single_blocks"), places("host_keys")
         self._repeatable_blocks = places("repeatable_blocks")
+        self._additive_blocks = places("additive_blocks")
         self._single_keys, self._repeatable_keys = places("single_keys"), places("repeatable_keys")
         self._usually_single = Places(knowledge().anywhere.single_blocks)
         self._usually_host = Places(knowledge().anywhere.host_keys)
@@ -129,6 +130,8 @@ class Dialect:
             return BlockRule.RECORD
         if self._excused_sections and matches_any(name.lower(), self._excused_sections):
             return BlockRule.RECORD
+        if names in self._additive_blocks:
+            return BlockRule.ADDITIVE
         if names in self._single_blocks:
             return BlockRule.SINGLE
         # In TOML, [a.b] below [[a]] belongs to that one element.

@@ -28,6 +28,7 @@ class Program:
     single_keys: tuple[str, ...] = ()
     repeatable_keys: tuple[str, ...] = ()
     host_keys: tuple[str, ...] = ()
+    additive_blocks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,10 @@ def knowledge() -> Knowledge:
 
 
 def programs_reading(path: str, added: Sequence[Program]) -> list[Program]:
-    found = []
-    for program in (*added, *knowledge().program):
-        if _fits(path, program.paths + program.drop_ins):
-            found.append(program)
-    return found
+    own = [each for each in added if _fits(path, each.paths + each.drop_ins)]
+    # collectd's conf.d/postgresql.conf is collectd's file, whatever its name.
+    by_folder = [each for each in knowledge().program if _fits(path, each.drop_ins)]
+    return own + (by_folder or [each for each in knowledge().program if _fits(path, each.paths)])
 
 
 def programs_marked_in(samples: Sequence[str]) -> list[Program]:
