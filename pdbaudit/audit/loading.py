@@ -23,11 +23,16 @@ from pdbaudit.puppet.resources import may_wrap
 
 
 def needs_for(policy: Policy, selection: Selection, checks: Collection[str]) -> Needs:
+    reads = Data.NONE
+    for check in checks_to_run(checks).values():
+        reads |= check.reads
     return Needs(
         selection=selection,
         facts=frozenset().union(*map(fact_roots, policy.facts)),
         code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
-        namesakes=any(Data.NAMESAKES in check.reads for check in checks_to_run(checks).values()),
+        namesakes=Data.NAMESAKES in reads,
+        file_texts=Data.FILE_TEXTS in reads,
+        programs=policy.program,
     )
 
 

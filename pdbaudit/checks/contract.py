@@ -24,6 +24,7 @@ class Data(Flag):
     NODE_STATES = auto()
     MANIFESTS = auto()
     ALL = NAMESAKES | NODE_STATES | MANIFESTS
+    FILE_TEXTS = auto()  # what the nodes' own resources write beside exports
 
 
 @dataclass

@@ -11,10 +11,11 @@ stand once, or where the key names one host: `server_id`, `node.name`,
 variables, brace blocks and `keyword value` lines are read.
 
 The same holds for the `File`s of one drop-in folder, for `file_line`s with one
-`path` and `match`, and for `ini_setting`s of one setting. A `Host` entry that
-puts its exporter's name on a loopback address needs no rival. Only the exports
-that carry the setting are leaks. Or you declare a class host-local, with
-`--local` or `local` in the policy, and all its flows are.
+`path` and `match`, and for `ini_setting`s of one setting, also inside an
+exported define. A `Host` entry that puts its exporter's name on a loopback
+address needs no rival. Only the exports that carry the setting are leaks. Or
+you declare a class host-local, with `--local` or `local` in the policy, and all
+its flows are.
 
 List items never count. Nor do blocks and keys that repeat by design in that
 program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
@@ -50,9 +51,8 @@ what stands once.
 ## What it cannot see
 
 Text behind `source =>`. Whether a key of an unknown program is a list: where
-peers exchange such text, it is listed as not checked. A `File` or `file_line`
-that is not itself exported, whether it is the node's own or inside an exported
-define. Other types, such as firewall rules. Declare those with `--local`.
+peers exchange such text, it is listed as not checked. Other types, such as
+firewall rules. Declare those with `--local`.
 """
 
 from collections.abc import Iterator
@@ -194,4 +194,4 @@ def _excuses(policy: Policy) -> tuple[str, ...]:
     return (*sections, *policy.repeatable_keys, *programs)
 
 
-CHECK = Check(find, leak=True, reads=Data.MANIFESTS, excuses=_excuses)
+CHECK = Check(find, leak=True, reads=Data.MANIFESTS | Data.FILE_TEXTS, excuses=_excuses)

@@ -70,8 +70,15 @@ def syntax_of(path: str) -> str:
     return ""
 
 
-def is_drop_in(path: str, added: Sequence[Program]) -> bool:
-    """Whether a program reads this file and its neighbours as one configuration."""
+def drop_in_folder(path: str, added: tuple[Program, ...]) -> str:
+    """A pattern such as `/etc/mysql/conf.d/*.cnf`, if a program reads those files as one."""
+    folder, _, name = path.rpartition("/")
+    pattern = f"{folder}/*{name[name.rfind('.') :] if '.' in name else ''}"
+    return pattern if _is_drop_in(pattern, added) else ""
+
+
+@lru_cache(maxsize=1 << 14)
+def _is_drop_in(path: str, added: tuple[Program, ...]) -> bool:
     readers = programs_reading(path, added)
     if not readers and path.rpartition("/")[0].endswith(".d"):
         readers = [knowledge().anywhere]

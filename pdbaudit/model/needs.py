@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from pdbaudit.formats.programs import Program
 from pdbaudit.model.selection import Selection
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Needs:
     node_blocks: bool = False
     fragments: bool = True  # the nodes' own concat files and fragments
     namesakes: bool = False  # local resources that exports collide with or depend on
+    file_texts: bool = False  # what nodes write beside exports, in drop-in folders and line edits
+    programs: tuple[Program, ...] = ()  # those that a policy adds, for their drop-in folders
     only_node: str | None = None  # one receiver is enough
     everything: bool = False
     again: bool = False  # the second read of one audit

@@ -15,6 +15,7 @@ CONCAT_FILE = "Concat_file"
 FRAGMENTS = (FRAGMENT, NATIVE_FRAGMENT)
 # These have no file, like copies, yet are never collected.
 SCAFFOLDING = ("Class", "Node", "Stage")
+LINE_EDITS = ("File_line", "Ini_setting")
 RELATIONSHIPS = ("require", "before", "notify", "subscribe")
 
 _CORE_TYPES = frozenset(
@@ -84,6 +85,13 @@ def may_be_define(type_: str) -> bool:
 def may_wrap(type_: str) -> bool:
     """Whether only the edges can tell what a resource of this type expands to."""
     return may_be_define(type_) and type_ not in (FRAGMENT, "Concat", *SCAFFOLDING)
+
+
+def file_path(file: Resource) -> str:
+    """Where a File is. Of one whose `path` is not kept, the alias that the terminus adds says."""
+    given = [file.parameters.get("path"), file.parameters.get("name"), file.title]
+    names = strings([*given, file.parameters.get("alias")])
+    return next((name for name in names if name.startswith("/")), names[0])
 
 
 def references(resource: Resource) -> Iterator[tuple[str, Ref]]:

@@ -5,14 +5,19 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import Any
 
+from pdbaudit.formats.programs import drop_in_folder
+from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENT,
     FRAGMENTS,
+    LINE_EDITS,
     NATIVE_FRAGMENT,
     SCAFFOLDING,
     Ref,
+    Resource,
+    file_path,
     may_be_define,
     may_wrap,
 )
@@ -53,7 +58,12 @@ ROLE_CLAUSES = {
 
 def keeps_parameters(type_: str) -> bool:
     """Whether audits read more of a node's own resource of this type than its names."""
-    return may_be_define(type_) or type_ in (*FRAGMENTS, CONCAT_FILE)
+    return may_be_define(type_) or type_ in (*FRAGMENTS, CONCAT_FILE, *LINE_EDITS)
+
+
+def drop_in_of(resource: Resource, needs: Needs) -> str:
+    """The drop-in folder of a File, if it is in one. Such a File keeps its parameters too."""
+    return drop_in_folder(file_path(resource), needs.programs) if resource.type == "File" else ""
 
 
 def naming_parameters(alias: Any, name: Any) -> dict[str, Any]:

@@ -73,6 +73,7 @@ class CatalogsBuilder:
     """Takes catalogs one at a time and in any order, so that none need stay in memory."""
 
     def __init__(self, needs: Needs) -> None:
+        self._needs = needs
         self._wanted_facts = None if needs.everything else needs.facts
         self.catalogs: dict[str, _Classified] = {}
         self.facts: dict[str, Node] = {}
@@ -115,7 +116,7 @@ class CatalogsBuilder:
             elif role is Role.INNER_FRAGMENT:
                 inner_fragments.add(each.title)
             else:
-                declared.append(self._code(each, _kept_parameters(each)))
+                declared.append(self._code(each, _kept_parameters(each, self._needs)))
             if role in (Role.EXPORT, Role.COPY):
                 classifier.add_expansion(self._expansions, containment.expansion(each.ref))
             self._code_names.add(each.title if each.type == "Class" else each.type)
@@ -169,8 +170,10 @@ class CatalogsBuilder:
         )
 
 
-def _kept_parameters(own: WireResource) -> dict[str, Any]:
+def _kept_parameters(own: WireResource, needs: Needs) -> dict[str, Any]:
     if classifier.keeps_parameters(own.type):
+        return own.parameters
+    if classifier.drop_in_of(Resource(own.type, own.title, own.parameters), needs):
         return own.parameters
     return classifier.naming_parameters(own.parameters.get("alias"), own.parameters.get("name"))
 

@@ -239,6 +239,55 @@ def test_an_unknown_programs_drop_ins_are_not_checked(fleet):
     assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
 
 
+def wrap(fleet, type_, title, **parameters):
+    """Two hosts export a define, which makes one resource wherever it is collected."""
+    swap(fleet, "Db::Conf", "n@")
+    for host in fleet.hosts:
+        for number in "12":
+            given = {key: value.replace("@", number) for key, value in parameters.items()}
+            define, at = host.find("Db::Conf", f"n{number}"), ("db/manifests/conf.pp", 2)
+            host.add(define, type_, title.replace("@", number), given, at)
+
+
+@pytest.mark.parametrize(
+    ("type_", "title", "parameters", "leaking"),
+    [
+        ("File", "/etc/mysql/conf.d/n@.cnf", {"content": "[mysqld]\nserver_id = @\n"}, True),
+        ("File", "n@", {"path": "/etc/mysql/conf.d/@.cnf", "content": "server_id = @\n"}, True),
+        ("File", "/etc/mysql/conf.d/n@.cnf", {"content": "[mysqld]\nport = 3306\n"}, False),
+        ("File", "/srv/peers/n@.cnf", {"content": "[mysqld]\nserver_id = @\n"}, False),
+        ("File_line", "n@", {"path": "/etc/f", "match": "^bind", "line": "bind @"}, True),
+        ("File_line", "n@", {"path": "/etc/f", "match": "^peer@", "line": "peer@ up"}, False),
+        ("Ini_setting", "n@", {"path": "/etc/f", "setting": "zone", "value": "@"}, True),
+        ("Ini_setting", "n@", {"path": "/etc/f", "setting": "peer@", "value": "@"}, False),
+    ],
+)
+def test_resources_inside_an_exported_define(fleet, type_, title, parameters, leaking):
+    wrap(fleet, type_, title, **parameters)
+    assert leaks(fleet) == ([("n1", "n2"), ("n2", "n1")] if leaking else [])
+
+
+@pytest.mark.parametrize(
+    ("key", "leaking"), [("server_id", [("primary", "replica")]), ("max_connections", [])]
+)
+def test_an_export_may_override_a_nodes_own_file_but_not_its_identity(fleet, key, leaking):
+    primary, replica = fleet.host("primary"), fleet.host("replica")
+    sent = primary.export("File", "/etc/mysql/conf.d/z.cnf", content=f"[mysqld]\n{key} = 1\n")
+    replica.declare("File", "/etc/mysql/conf.d/base.cnf", content=f"[mysqld]\n{key} = 2\n")
+    replica.collect([sent])
+    assert leaks(fleet) == leaking
+
+
+@pytest.mark.parametrize(("own", "leaking"), [("bind 2", [("a", "b")]), ("bind 1", [])])
+def test_an_exported_line_overwrites_a_nodes_own(fleet, own, leaking):
+    sender, receiver = fleet.host("a"), fleet.host("b")
+    sent = sender.export("File_line", "bind a", path="/etc/f", match="^bind")
+    mine = receiver.declare("File_line", "bind", path="/etc/f", match="^bind")
+    sent["parameters"]["line"], mine["parameters"]["line"] = "bind 1", own
+    receiver.collect([sent])
+    assert leaks(fleet) == leaking
+
+
 def test_a_plain_list_of_members_is_not_in_doubt(fleet):
     fleet.sharing(texts("peer n@\n"))
     assert "Not checked" not in fleet.run("leaks").stdout

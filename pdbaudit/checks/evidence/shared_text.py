@@ -1,7 +1,7 @@
 """All the text in a fleet that is meant for one file, or for one drop-in folder."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -35,17 +35,22 @@ class SharedText:
         *,
         merged_as: str = "",
         drop_in: bool = False,
+        defaults: Container[str] = (),
     ) -> None:
-        """`siblings` has the texts that one declaration exports from one host."""
+        """`siblings` has the texts that one declaration exports from one host.
+
+        An export may be meant to override `defaults`, except in a key that names one host.
+        """
         excuses = policy.program, policy.repeatable_sections, policy.repeatable_keys
         self._dialect = Dialect(path, texts, *excuses, merged_as=merged_as, drop_in=drop_in)
         self.is_known = self._dialect.is_known
         self._learn(texts, siblings)
         self._alone = {text: list(Structure(self._dialect).add(text)) for text in texts}
         self._values: dict[Names, set[str]] = defaultdict(set)
-        for settings in self._alone.values():
+        for text, settings in self._alone.items():
             for setting in settings:
-                self._values[setting.name].add(setting.value)
+                if text not in defaults or self._rule(setting) is KeyRule.HOST:
+                    self._values[setting.name].add(setting.value)
 
     def _learn(self, texts: Collection[str], siblings: Iterable[Sequence[str | None]]) -> None:
         blocks: set[str] = set()

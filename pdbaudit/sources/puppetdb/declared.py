@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,
+    LINE_EDITS,
     Ref,
     Resource,
     comparable,
@@ -25,13 +27,14 @@ from pdbaudit.puppet.resources import (
     references,
 )
 from pdbaudit.puppet.validation import is_absolute
-from pdbaudit.sources.classifier import Expansions, keeps_parameters, naming_parameters
+from pdbaudit.sources.classifier import Expansions, drop_in_of, keeps_parameters, naming_parameters
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row
 
 _CONCAT_TYPES = (*FRAGMENTS, CONCAT_FILE)
 _RELATIVE_TITLE = pql.Clause('title ~ "^[^/]"')
+_FOLDERS_IN_A_PATTERN = 10
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -92,6 +95,24 @@ class DeclaredReader:
             is_few = len(titles) <= LONGEST_LIST and all(map(pql.fits, titles))
             self._read_types(["File"], among("title", titles) if is_few else _RELATIVE_TITLE)
 
+    def read_file_texts(
+        self, needs: Needs, exports: Iterable[StoredExport], expansions: Expansions
+    ) -> None:
+        """What nodes write beside the exports, and what exported defines write."""
+        inside = set(chain.from_iterable(expansions.values()))
+        written = [*exports, *(Resource(*ref, {}) for ref in inside)]
+        if not needs.everything:
+            self._read_types({each.type for each in written}.intersection(LINE_EDITS))
+        if any(ref.type == "File" and not is_absolute(ref.title) for ref in inside):
+            self._read_types(["File"], _RELATIVE_TITLE)
+            written += [each for each in self.resources.values if each.ref in inside]
+        drop_ins = filter(None, (drop_in_of(each, needs) for each in written))
+        folder_names = {re.escape(PurePosixPath(each).parent.name) for each in drop_ins}
+        for batch in batches(sorted(filter(pql.fits, folder_names)), _FOLDERS_IN_A_PATTERN):
+            pattern = f"/({'|'.join(batch)})/[^/]+$"
+            within = pql.clause("(title ~ $pattern or parameters.path ~ $pattern)", pattern=pattern)
+            self._read("declared", all_of(among("type", ["File"]), within, self._scope))
+
     def _read_namesakes(self, exports: Iterable[StoredExport]) -> None:
         """The resources that have an export's name, or a name that an export depends on."""
         names: set[Ref] = set()
@@ -135,6 +156,11 @@ class DeclaredReader:
             key = row.resource, row.file, row.line
             if key not in self.resources.codes:
                 self.resources.code(key, _resource(content, row.file, row.line))
+            elif hasattr(content, "parameters") and content.type == "File":
+                # It may have been read with its names alone.
+                self.resources.values[self.resources.codes[key]].parameters.update(
+                    content.parameters
+                )
             nodes.append(node)
             resources.append(self.resources.codes[key])
         kept = ~np.isin(nodes, list(replaced))

@@ -16,7 +16,14 @@ from pdbaudit.model.codes import NONE, distinct_pairs
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, FRAGMENTS, NATIVE_FRAGMENT, may_wrap
+from pdbaudit.puppet.resources import (
+    CONCAT_FILE,
+    FRAGMENT,
+    FRAGMENTS,
+    LINE_EDITS,
+    NATIVE_FRAGMENT,
+    may_wrap,
+)
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.containment import CollectorFinder, code_around
@@ -115,6 +122,8 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
     expansions, below = expansions_read.result()
     if needs.namesakes and not needs.everything:
         declared.read_relative_files(expansions)
+    if needs.file_texts or needs.everything:
+        declared.read_file_texts(needs, wanted, expansions)
     completed = {}
     for export, names in around.result().items():
         expanded = below[export.node].is_expanded(export.ref, inner_fragments.result()[export.node])
@@ -199,5 +208,8 @@ def _types_wanted(exports: list[StoredExport], needs: Needs) -> set[str] | None:
             types.add(export.type)
     if selection.targets:
         types &= in_files
-    # Any fragment in a file is evidence on the others.
+    # Any fragment in a file, or file in a folder, is evidence on the others.
+    writers = {"File", *LINE_EDITS, *in_files} - set(FRAGMENTS)
+    if needs.file_texts and types & writers:
+        types |= writers.intersection(export.type for export in exports)
     return types | in_files | {CONCAT_FILE} if needs.fragments and types & in_files else types

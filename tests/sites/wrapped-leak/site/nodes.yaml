@@ -1,0 +1,4 @@
+- {certname: db1.example.com, facts: {num: 1}}
+- {certname: db2.example.com, facts: {num: 2}}
+- {certname: cache1.example.com}
+- {certname: cache2.example.com}
