@@ -9,7 +9,8 @@ Severity: warning. It needs `--manifests`.
   name of each class around it, and of the classes that included those. An
   export is taken to be meant if it goes to the same file or folder as the
   tagged ones, or has the tag from its own class, and nothing sets it apart: a
-  tag or a collector of its own.
+  tag or a collector of its own. A tag from the title of a define's instance is
+  reported only for an export that has both.
 - The collector has `tag != ...` to leave out the node's own export, and takes
   it all the same. For a node's own resources, `!=` compares the `tag` parameter
   as a whole, so it fails on an array of tags, and on an automatic tag.
@@ -40,8 +41,8 @@ Severity: warning. It needs `--manifests`.
 
 ## What it cannot see
 
-A tag whose value the manifests do not show, and one that is inherited from the
-title of a resource or from a node block.
+A tag whose value the manifests do not show, and one that is inherited from a
+node block, or from a title that is not written out in a class or define.
 """
 
 from collections import defaultdict
@@ -86,7 +87,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
                 message=f"{family.heading} are collected by the tag '{tag}', which they inherit",
                 fix=(
                     f"Replace the tag '{tag}', at {meant.location} and in the collector, with one "
-                    "that is no part of a class's name."
+                    "that is no part of a class's name, and no title."
                 ),
                 edits=(meant.location, End.COLLECTOR),
                 rows=rows,

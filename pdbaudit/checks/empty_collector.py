@@ -17,8 +17,9 @@ parameter that the exports leave at its default, which is not stored.
 
 A lone peer that only excludes its own export is no fault, nor is an instance
 whose members are declared on the node, or a listener named like `stats`. While
-no export is astray, nor is a collector that asks for its node's name, or one
-that is empty in more than two thirds of the places where it runs.
+no export is astray, nor is a collector that asks for its node's name, one that
+is empty in more than two thirds of the places where it runs, or one whose query
+has a word such as `extra`, `optional` or `custom`.
 
 ## Before
 
@@ -63,6 +64,11 @@ from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
 from pdbaudit.puppet.names import host_name
 
+# Words by which a query says that what it takes comes on top of what is needed.
+_OPTIONAL = re.compile(
+    r"(?<![a-z])(extra|optional|additional|custom|override|exception|ad[-_]?hoc|temporary)s?(?![a-z])"
+)
+
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     takings, strays = cache(lambda type_: Takings(fleet, type_)), cache(lambda: Strays(next_run))
@@ -75,14 +81,17 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             if not (empty := list(filter(takings(alike[0].type).is_empty, here))):
                 continue
             busy = list(filter(takings(alike[0].type).is_busy, here))
-            miss = strays().cause(empty, taken)
-            if miss or (busy and not _is_a_mailbox(empty, busy)):
+            is_mailbox = _is_a_mailbox(empty, busy)
+            miss = strays().cause(empty, taken, is_mailbox)
+            if miss or (busy and not is_mailbox):
                 yield _fault(fleet, empty, busy, taken, miss)
 
 
 def _is_a_mailbox(empty: list[CollectorRun], busy: list[CollectorRun]) -> bool:
     """It runs wherever something might be sent, and being sent nothing is usual."""
-    return len(empty) > 2 * len(busy) or all(map(_asks_for_its_name, empty))
+    if _OPTIONAL.search(empty[0].collector.text.lower().partition("|")[2]):
+        return True
+    return bool(busy) and (len(empty) > 2 * len(busy) or all(map(_asks_for_its_name, empty)))
 
 
 def _asks_for_its_name(run: CollectorRun) -> bool:

@@ -7,7 +7,10 @@ Severity: warning. An undef for a define whose code is not at hand is info.
 - It omits a parameter whose default is the node's name or address, and no other
   parameter names the exporter. A define's defaults are worked out where it is
   collected, so the export describes the receiver. A parameter that is named for
-  the receiving end, such as `local_address` or `poller`, is left alone.
+  the receiving end, such as `local_address` or `poller`, is left alone. So is
+  one named for a service, such as `db_host`, unless other exporters put their
+  own name in it, or the title names the exporter and it seems to be that
+  service.
 - An array in it holds an undef, as a rule from a fact that the exporter lacks.
   The receiver writes it as an empty item. A define that weeds the array, or
   whose type allows for undef there, is left alone.

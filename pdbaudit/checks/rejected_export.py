@@ -11,6 +11,8 @@ stores nothing, so this is predicted for the nodes that take the export:
   requires, in the receiver's environment. This needs `--manifests`. An export
   stays as it was stored until its node runs again, whatever the code says now.
 - It is, or declares, a `concat::fragment` whose target makes an invalid tag.
+- Its define makes a `tag` of its title or a parameter, and that holds a space,
+  a slash or another mark that no tag may have.
 - It is, or declares, a `File` with no absolute path. That compiles, but the
   agent refuses the catalog and applies nothing.
 
@@ -65,6 +67,7 @@ _WHAT_THEY_DO = {
     Ground.UNKNOWN_PARAMETER: "have a parameter that the define lacks",
     Ground.MISSING_PARAMETER: "lack a parameter that the define requires",
     Ground.INVALID_TAG: "have a concat target that makes an invalid tag",
+    Ground.INVALID_TAG_PARAMETER: "give a resource an invalid tag",
     Ground.RELATIVE_PATH: "make a File whose path is not absolute",
 }
 
@@ -118,6 +121,8 @@ def _described(rejection: Rejection) -> str:
     subject = str(export) if about == str(export.ref) else f"{export} declares {about}, which"
     if ground is Ground.INVALID_TAG:
         return f"{subject} has a target that concat cannot turn into a valid tag"
+    if ground is Ground.INVALID_TAG_PARAMETER:
+        return f"{subject} is given a tag that Puppet refuses"
     return f"{subject} has no absolute path"
 
 
@@ -135,6 +140,11 @@ def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -
         return (
             f"At {at}, use a target of letters, digits and / _ . - that starts with neither . "
             "nor -. Give the concat that title, and keep the file's name in its path."
+        )
+    if ground is Ground.INVALID_TAG_PARAMETER:
+        return (
+            f"At {at}, keep the title or parameter from which {about} takes its tag to letters, "
+            "digits and _ : . -"
         )
     if ground is Ground.RELATIVE_PATH:
         if export.type == "File":

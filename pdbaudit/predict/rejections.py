@@ -21,14 +21,20 @@ from pdbaudit.puppet.resources import (
     may_wrap,
     strings,
 )
-from pdbaudit.puppet.validation import has_relative_path, is_absolute, makes_invalid_tag
+from pdbaudit.puppet.validation import (
+    has_invalid_tag,
+    has_relative_path,
+    is_absolute,
+    makes_invalid_tag,
+)
 from pdbaudit.puppet.values import UNKNOWN
 
 
 class Ground(Enum):
     UNKNOWN_PARAMETER = "unknown parameter"
     MISSING_PARAMETER = "missing parameter"
-    INVALID_TAG = "invalid tag"
+    INVALID_TAG = "invalid tag"  # that concat makes of a target
+    INVALID_TAG_PARAMETER = "invalid tag parameter"
     RELATIVE_PATH = "relative path"
 
     @property
@@ -138,10 +144,12 @@ class RejectionPredictor:
             if missing := define.missing(given):
                 return Objection(Ground.MISSING_PARAMETER, ", ".join(missing))
             if may_wrap(export.type):
-                resources += define.files_and_fragments(export.title, given)
+                resources += define.refusable_resources(export.title, given)
         for resource in resources:
             if makes_invalid_tag(resource) and resource.parameters["target"] not in self._accepted:
                 return Objection(Ground.INVALID_TAG, str(resource.ref))
+            if has_invalid_tag(resource):
+                return Objection(Ground.INVALID_TAG_PARAMETER, str(resource.ref))
         for resource in resources:
             if has_relative_path(resource):
                 return Objection(Ground.RELATIVE_PATH, str(resource.ref))

@@ -3,7 +3,7 @@
 import re
 
 from pdbaudit.puppet.concat import Fragment
-from pdbaudit.puppet.resources import FRAGMENT, Resource
+from pdbaudit.puppet.resources import FRAGMENT, Resource, strings
 
 _VALID_TAG = re.compile(r"\w[\w:.-]*")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\[\\/]")
@@ -20,6 +20,13 @@ def has_relative_path(resource: Resource) -> bool:
         return False
     path = resource.parameters.get("path") or resource.parameters.get("name") or resource.title
     return isinstance(path, str) and not is_absolute(path)
+
+
+def has_invalid_tag(resource: Resource) -> bool:
+    """Whether its `tag` parameter fails the compile. A title that is no valid tag does not."""
+    tags = strings(resource.parameters.get("tag"))
+    # Puppet's pattern lets a last newline through.
+    return not all(_VALID_TAG.fullmatch(tag.removesuffix("\n")) for tag in tags if tag)
 
 
 def makes_invalid_tag(resource: Resource) -> bool:

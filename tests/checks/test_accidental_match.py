@@ -51,3 +51,28 @@ def test_a_negated_tag_and_the_nodes_own_export(fleet, tag, code, fires):
     host.collect([host.export("Host", "a", tag=tag)])
     alarms = fleet.alarms("--check", "accidental-match")
     assert alarms == ([("accidental-match", "a", "a", "a")] if fires else [])
+
+
+@pytest.mark.parametrize(
+    ("declared", "other_query", "fires"),
+    [
+        ("address { 'ring': }", "tag == 'admin'", True),
+        ("address { ['Ring', 'spare']: }", "tag == 'admin'", True),
+        ("address { 'ring': tag => 'ring' }", "tag == 'admin'", False),
+        ("tag 'ring' address { 'spare': }", "tag == 'admin'", False),
+        ("address { 'ring': }", "tag == 'other'", False),
+    ],
+)
+def test_a_tag_from_the_title_of_an_instance(fleet, declared, other_query, fires):
+    fleet.manifest("base", f"class base {{ {declared} }}")
+    fleet.manifest("taker", "class taker { Host <<| tag == 'ring' |>> }")
+    fleet.manifest("vault", f"class vault {{ Host <<| {other_query} |>> }}")
+    host = fleet.host("a")
+    instance = host.add(host.include("base"), "Address", "ring", at=("base/manifests/init.pp", 1))
+    at = "address/manifests/init.pp", 1
+    other = host.add(instance, "Host", "a-admin", {"tag": "admin"}, at, exported=True)
+    meant = host.export("Host", "a-ring", tag="ring")
+    fleet.host("peer").collect([meant, other])
+    fleet.host("vault").collect([other] if "admin" in other_query else [], "vault")
+    alarms = fleet.alarms("--check", "accidental-match")
+    assert alarms == ([("accidental-match", "a-admin", "a", "peer")] if fires else [])

@@ -87,3 +87,33 @@ def test_a_template_may_weed_the_array(fleet, template, alarms):
     file.write_text(f"<%= {template}.join(',') %>")
     define = "($names) { $text = template('check/names.erb') } class other { $names.filter }"
     assert check(fleet, define, names=["a", None]) == alarms
+
+
+@pytest.mark.parametrize(
+    ("parameter", "title", "exporting", "collecting", "fires"),
+    [
+        ("db_host", "shop", "sender", "taker", False),
+        ("db_host", "shop_web", "sender", "taker", False),
+        ("db_host", "shop_web", "shop::db", "profile::db", False),
+        ("db_host", "sql_web", "profile::db", "taker", True),
+        ("server", "media", "sender", "taker", False),
+        ("server", "etc_web", "sender", "backup::server", False),
+        ("server", "pool_web", "sender", "taker", True),
+        ("server_ip", "shop", "sender", "backup::server", True),
+    ],
+)
+def test_a_default_named_for_a_service(fleet, parameter, title, exporting, collecting, fires):
+    fleet.manifest("entry", f"define entry (${parameter} = $::fqdn) {{}}")
+    fleet.manifest(collecting, f"class {collecting} {{ Entry <<| |>> }}")
+    export = fleet.host("web").export("Entry", title, exporting)
+    fleet.host("hub").collect([export], collecting)
+    assert fleet.alarms() == ([("misread-export", title, "web", "")] if fires else [])
+
+
+def test_other_exporters_show_that_the_service_is_their_own(fleet):
+    fleet.manifest("entry", "define entry ($db_host = $::fqdn) {}")
+    fleet.manifest("taker", "class taker { Entry <<| |>> }")
+    forgetful = fleet.host("a").export("Entry", "shop")
+    careful = fleet.host("b").export("Entry", "wiki", line=2, db_host="b")
+    fleet.host("hub").collect([forgetful, careful])
+    assert fleet.alarms() == [("misread-export", "shop", "a", "")]

@@ -107,3 +107,19 @@ def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
     (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
     assert "set mountpoint to an absolute path" in finding["fix"]
     assert finding["stops_compiling"] == [] and finding["stops_applying"] == ["server"]
+
+
+@pytest.mark.parametrize(
+    ("body", "team", "alarms"),
+    [
+        ("notify { $title: tag => $team }", "shop front", REJECTED),
+        ("file { '/etc/x': tag => ['job', \"team-${team}\"] }", "shop/front", REJECTED),
+        ("notify { $title: tag => $team }", "Shop::front-1.b", []),
+        ("notify { $team: }", "shop front", []),
+        ("notify { $title: tag => regsubst($team, ' ', '_') }", "shop front", []),
+        ("if $team !~ / / { notify { $title: tag => $team } }", "shop front", []),
+    ],
+)
+def test_a_define_may_make_an_invalid_tag_of_what_it_is_given(fleet, body, team, alarms):
+    job(fleet, "$team", body=body, team=team)
+    assert rejected(fleet) == alarms

@@ -170,3 +170,34 @@ def test_a_collector_that_runs_nowhere_is_named(fleet, collector, has_class, cau
 def test_what_only_removes_something_need_reach_nobody(fleet, ensure, notes):
     fleet.host("a").export("Sshkey", "a_dsa", ensure=ensure)
     assert len(fleet.json("audit")["findings"]) == notes
+
+
+def zones(fleet, prefix):
+    """Two edges, and an export for the eastern one only."""
+    code(fleet, f"Notify <<| tag == \"{prefix}-${{facts['zone']}}\" |>>")
+    export = fleet.host("app").export("Notify", "rule", tag=f"{prefix}-east")
+    fleet.host("a", facts={"zone": "east"}).collect([export])
+    fleet.host("b", facts={"zone": "west"}).include("taker")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "nodes"),
+    [("extra-rules", []), ("acl_overrides", []), ("pool", ["b"]), ("extranet", ["b"])],
+)
+def test_a_query_may_say_that_it_is_optional(fleet, prefix, nodes):
+    zones(fleet, prefix)
+    assert starved(fleet) == nodes
+
+
+@pytest.mark.parametrize(
+    ("tag", "inside", "nodes"),
+    [
+        ("extra-rules-wset", "other", ["b"]),
+        ("extra-rules-zone2", "sender", ["b"]),
+        ("backup", "other", []),
+    ],
+)
+def test_an_optional_collector_is_blamed_only_for_its_own_strays(fleet, tag, inside, nodes):
+    zones(fleet, "extra-rules")
+    fleet.host("stray", minute=-5).export("Notify", "stray", inside, tag=tag)
+    assert starved(fleet) == nodes

@@ -1,9 +1,10 @@
-"""Exports that a collector takes by a tag which they only have from the name of a class."""
+"""Exports that a collector takes by a tag which they only have from the code around them."""
 
 import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from pdbaudit.common.verdict import NO, YES
@@ -13,13 +14,14 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.puppet.matching import AnyOf, comparisons
-from pdbaudit.puppet.resources import FRAGMENTS
+from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.resources import FRAGMENTS, Ref
 
 
 class InheritedMatch(NamedTuple):
     export: Export
     tag: str
-    source: str  # the class or define whose name gives it the tag
+    source: str | Ref  # the class, define or instance whose name gives it the tag
     meant: Export  # one that is given the tag explicitly
     receivers: set[Node]
 
@@ -47,6 +49,7 @@ class InheritedTags:
         self._fleet, self._type = fleet, type_
         self._exports = [export for export in fleet.exports.of_type(type_) if export.active]
         self._meant = cache(self._find_meant)
+        self._titles = cache(fleet.collectors.manifests.untagged_titles)
 
     def matches(self) -> Iterator[InheritedMatch]:
         explicit = set().union(*(export.explicit_tags for export in self._exports))
@@ -62,7 +65,7 @@ class InheritedTags:
             tags |= compared_tags(queries_of(runs), "==")
         return tags
 
-    def _source(self, export: Export, tag: str) -> str:
+    def _source(self, export: Export, tag: str) -> str | Ref:
         """Nothing if somebody wrote the tag: on a resource around the export, or as `tag::more`."""
         if any(tag in each.split("::") for each in export.explicit_tags):
             return ""
@@ -70,9 +73,13 @@ class InheritedTags:
         for name in (*export.containers, *sorted(classes, key=lambda each: (-len(each), each))):
             if tag == name or tag in name.split("::"):
                 return name
+        for define, inside in pairwise(export.containers):
+            for title in self._titles(export.node.environment, inside, define):
+                if title.lower() == tag:
+                    return Ref(capitalised(define), title)
         return ""
 
-    def _taken_by(self, export: Export, tag: str, source: str) -> Iterator[InheritedMatch]:
+    def _taken_by(self, export: Export, tag: str, source: str | Ref) -> Iterator[InheritedMatch]:
         untagged = replace(export, tags=export.tags - {tag})
         holders = set(self._fleet.trail.of_export(export).receivers)
         asking: dict[Queries, set[Node]] = {}
@@ -100,10 +107,13 @@ class InheritedTags:
         return meant
 
 
-def _belongs(export: Export, source: str, meant: _Meant, has_own_collector: bool) -> bool:
+def _belongs(export: Export, source: str | Ref, meant: _Meant, has_own_collector: bool) -> bool:
     """Whether it goes with the tagged ones, so that its author relies on the automatic tag."""
     has_own_tags = not export.explicit_tags <= meant.tags
     if (destination := _destination(export)) and destination in meant.destinations:
+        return not (has_own_tags and has_own_collector)
+    if isinstance(source, Ref):
+        # A title is often chosen to be the tag.
         return not (has_own_tags and has_own_collector)
     return source == export.family.declared_in and not (has_own_tags or has_own_collector)
 

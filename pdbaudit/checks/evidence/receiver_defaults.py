@@ -25,6 +25,11 @@ _SUBJECT = re.compile(
     r"(host_?names?|hosts?|names?|fqdn|certname|node|target|client|member|peer|backend|ur[il]"
     r"|endpoint|(ip(v?[46])?_?)?addr(ess(es)?)?6?|ip(v?[46])?s?)"
 )
+# Words for a service that exporters use, and that the receiver may well be.
+_SERVICES = frozenset(
+    {"server", "master", "primary", "db", "database", "sql", "mysql", "postgres", "storage"}
+    | {"gateway", "relay", "proxy", "lb", "balancer", "frontend", "broker", "bastion"}
+)
 _IP_ADDRESS = re.compile(
     r"(?<![\w.])(?!127\.|0\.)\d{1,3}(\.\d{1,3}){3}(?![\w.])"
     r"|\b[0-9a-f]{4}:[0-9a-f:]*:[0-9a-f]+\b"
@@ -108,9 +113,23 @@ class ReceiverDefaults:
             if name in export.parameters:
                 continue
             is_plausible = is_whole and not (title_is_host or _NEAR_END.search(name))
+            is_plausible = is_plausible and not self._is_receivers_service(export, name)
             if is_plausible or _SUBJECT.fullmatch(name) or self._set_by_others(export.type, name):
                 omitted.append(name)
         return omitted
+
+    def _is_receivers_service(self, export: Export, name: str) -> bool:
+        """Whether the parameter is named for what the receiver is to the exporter, as `db_host`."""
+        if not (services := _SERVICES & _words(name)):
+            return False
+        if not self._has_name(export, export.title):
+            return True
+        # The export is about its node, which may be the one that runs the service.
+        for site in self._fleet.trail.sites_of(export.family):
+            if services & _words(site.code_name):
+                return True
+        exporter = _words(f"{host_name(export.node.name)} {export.family.declared_in}")
+        return services.isdisjoint({"server", *exporter})
 
     def _find_set_by_others(self, type_: str, name: str) -> bool:
         """Whether exporters that give the parameter put their own name in it."""
@@ -134,6 +153,10 @@ class ReceiverDefaults:
             if any(export.node in nodes for nodes in self._next_run.receivers.hosts.named_in(text)):
                 return True
         return False
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name.lower()))
 
 
 def _about_a_host(parameters: Mapping[str, Value]) -> dict[str, Value]:

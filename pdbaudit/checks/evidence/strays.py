@@ -38,15 +38,20 @@ class Strays:
             return export.node.environment, export.family
         return export.node.environment, export.type, export.family.target
 
-    def cause(self, runs: list[CollectorRun], taken: Collection[Family]) -> NearMiss | None:
+    def cause(
+        self, runs: list[CollectorRun], taken: Collection[Family], is_mailbox: bool
+    ) -> NearMiss | None:
         """Why these runs in one environment take nothing. Elsewhere their line takes `taken`."""
         type_, node = runs[0].collector.type, runs[0].node
         if type_ in self._by_type:
             if miss := self._of_type(type_).likeliest(runs):
                 return miss
             kins: list[tuple[object, ...]] = [(node.environment, each) for each in sorted(taken)]
-            for target in self._targets(node) if type_ in FRAGMENTS else [""]:
-                kins.append((node.environment, type_, target))
+            if type_ in FRAGMENTS:
+                kins += [(node.environment, type_, target) for target in self._targets(node)]
+            elif not is_mailbox:
+                # The type alone is too little, where being sent nothing is usual.
+                kins.append((node.environment, type_, ""))
             for kin in filter(self._by_kin.__contains__, kins):
                 if miss := self._of_kin(kin).likeliest(runs, however_far=True):
                     return miss

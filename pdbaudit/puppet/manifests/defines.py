@@ -55,28 +55,28 @@ class Define(NamedTuple):
         completed = self.completed(title, given)
         return [name for name in completed if name not in given and completed[name] == title]
 
-    def files_and_fragments(
+    def refusable_resources(
         self, title: str, given: Mapping[str, Value], depth: int = _DEEPEST
     ) -> Iterator[Resource]:
-        """Those that it surely declares, with their `path` or `target`, in inner defines too."""
+        """The Files, fragments and tagged resources that it surely declares, at any depth."""
         evaluation = None
         for declaration in self.body.declarations:
             type_ = declaration.type
             if not (type_ and declaration.always):
                 continue
             inner = Define.find(self.autoloader, type_) if depth and may_wrap(type_) else None
-            if not (inner or type_ in ("File", FRAGMENT)):
+            is_tagged = any(each.name == "tag" for each in declaration.attributes)
+            if not (inner or is_tagged or type_ in ("File", FRAGMENT)):
                 continue
             if evaluation is None:
                 scope = Scope(title=title, parameters=self.completed(title, given))
                 evaluation = self.evaluation(scope)
             for resource in _declared(type_, declaration, evaluation, whole=inner is not None):
+                yield resource
                 if inner:
-                    yield from inner.files_and_fragments(
+                    yield from inner.refusable_resources(
                         resource.title, resource.parameters, depth - 1
                     )
-                else:
-                    yield resource
 
 
 def _declared(
@@ -87,7 +87,7 @@ def _declared(
         return
     parameters = {}
     for attribute in declaration.attributes:
-        if whole or attribute.name in ("name", "path", "target"):
+        if whole or attribute.name in ("name", "path", "target", "tag"):
             parameters[attribute.name] = evaluation.value(attribute.expression)
     titles = evaluation.value(declaration.titles[0])
     # A fragment's title has no bearing on its target.

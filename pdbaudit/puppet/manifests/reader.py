@@ -10,6 +10,7 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
 from pdbaudit.puppet.manifests.defines import Define
+from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
 from pdbaudit.puppet.manifests.inputs import Inputs
 from pdbaudit.puppet.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.puppet.manifests.model import (
@@ -22,6 +23,7 @@ from pdbaudit.puppet.manifests.outline import Outlines
 from pdbaudit.puppet.manifests.syntax import Body, Container, Parameter
 from pdbaudit.puppet.manifests.titles import TitleTemplate
 from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.resources import strings
 
 
 def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
@@ -142,6 +144,18 @@ class Manifests:
 
     def define(self, environment: str | None, type_: str) -> Define | None:
         return Define.find(self.autoloader(environment), type_) if self.files else None
+
+    def untagged_titles(self, environment: str | None, inside: str, define: str) -> list[str]:
+        """The constant titles with which a class or define declares another, giving no `tag`."""
+        autoloader, titles = self.autoloader(environment), []
+        if (body := autoloader.definition(inside)) is None:
+            return []
+        evaluation = Evaluation(Scope(), autoloader, body, "")
+        for declaration in body.declarations:
+            is_tagged = any(each.name in ("tag", "*") for each in declaration.attributes)
+            if (declaration.type or "").lower() == define and not is_tagged:
+                titles += strings([evaluation.value(title) for title in declaration.titles])
+        return titles
 
     def title_template(
         self, server_path: str | None, line: int | None, environment: str | None
