@@ -61,7 +61,15 @@ from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
+from pdbaudit.puppet.matching import (
+    AllOf,
+    AnyOf,
+    Comparison,
+    Perhaps,
+    Query,
+    comparisons,
+    unknown_fields,
+)
 from pdbaudit.puppet.names import host_name
 
 # Words by which a query says that what it takes comes on top of what is needed.
@@ -89,9 +97,19 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _is_a_mailbox(empty: list[CollectorRun], busy: list[CollectorRun]) -> bool:
     """It runs wherever something might be sent, and being sent nothing is usual."""
-    if _OPTIONAL.search(empty[0].collector.text.lower().partition("|")[2]):
+    if all(_is_optional(AnyOf(run.queries)) for run in empty):
         return True
     return bool(busy) and (len(empty) > 2 * len(busy) or all(map(_asks_for_its_name, empty)))
+
+
+def _is_optional(query: Query) -> bool:
+    """Whether all that it can take is marked so."""
+    if isinstance(query, Comparison):
+        return query.operator == "==" and bool(_OPTIONAL.search(str(query.value).lower()))
+    if isinstance(query, Perhaps):
+        return _is_optional(query.query)
+    enough = any if isinstance(query, AllOf) else all
+    return enough(map(_is_optional, query.parts))
 
 
 def _asks_for_its_name(run: CollectorRun) -> bool:

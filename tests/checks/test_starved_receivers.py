@@ -172,20 +172,27 @@ def test_what_only_removes_something_need_reach_nobody(fleet, ensure, notes):
     assert len(fleet.json("audit")["findings"]) == notes
 
 
-def zones(fleet, prefix):
+def zones(fleet, prefix, more=""):
     """Two edges, and an export for the eastern one only."""
-    code(fleet, f"Notify <<| tag == \"{prefix}-${{facts['zone']}}\" |>>")
+    code(fleet, f"Notify <<| tag == \"{prefix}-${{facts['zone']}}\" {more} |>>")
     export = fleet.host("app").export("Notify", "rule", tag=f"{prefix}-east")
     fleet.host("a", facts={"zone": "east"}).collect([export])
     fleet.host("b", facts={"zone": "west"}).include("taker")
 
 
 @pytest.mark.parametrize(
-    ("prefix", "nodes"),
-    [("extra-rules", []), ("acl_overrides", []), ("pool", ["b"]), ("extranet", ["b"])],
+    ("prefix", "more", "nodes"),
+    [
+        ("extra-rules", "", []),
+        ("acl_overrides", "and title != 'old'", []),
+        ("pool", "", ["b"]),
+        ("extranet", "", ["b"]),
+        ("pool", "or tag == 'extra'", ["b"]),
+        ("pool", "and tag != 'custom'", ["b"]),
+    ],
 )
-def test_a_query_may_say_that_it_is_optional(fleet, prefix, nodes):
-    zones(fleet, prefix)
+def test_a_query_may_say_that_it_is_optional(fleet, prefix, more, nodes):
+    zones(fleet, prefix, more)
     assert starved(fleet) == nodes
 
 
