@@ -75,6 +75,7 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
         by_type[type_] |= names
     # A reader has no type, and is judged whichever types are selected.
     always |= by_type.pop("", set())
+    always.update(filter(None, map(manifests.code_name_of, manifests.warnings)))
     facts = manifests.facts_used()
     for environment in (None, *manifests.environments):
         facts |= hierarchy_facts(manifests.autoloader(environment))

@@ -29,6 +29,7 @@ class Audit:
     withheld: set[str]  # the ids of what is outside the selection, or explained by another finding
     unaccepted: list[Finding]  # with the rows that the selection leaves out
     next_run: NextRun
+    blind_spots: list[str]  # why an empty `findings` would prove nothing
 
     @property
     def notices(self) -> list[str]:

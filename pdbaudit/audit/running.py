@@ -1,9 +1,10 @@
 """An audit from end to end: read the fleet, run the checks, keep what is to be reported."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from datetime import date
 
+from pdbaudit.audit import blindness
 from pdbaudit.audit.acceptance import Acceptance
 from pdbaudit.audit.checking import Results, run_checks
 from pdbaudit.audit.consequences import consequences_of, still_waiting, without_consequences
@@ -13,7 +14,7 @@ from pdbaudit.audit.places import Places
 from pdbaudit.audit.races import confirmed, unsettled_rows
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME, CHECKS
-from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.caveats import Unchecked
@@ -32,6 +33,7 @@ def audit_source(
     selection: Selection,
     policy: Policy,
     manifests: Manifests | None,
+    named: Collection[str] = (),
 ) -> Audit:
     if not checks:
         raise UsageError("There is no check to run.")
@@ -50,9 +52,9 @@ def audit_source(
         del selected, results
         selected, results = read(again=True)
         results = confirmed(results, suspected, checks)
-    audit = _reported(results, selected, policy, checks)
-    if (doubt := audit.fleet.catalogs.doubt) and not audit.fails("warning"):
-        raise CannotAuditError(f"Nothing was found, but {doubt}.")
+    audit = _reported(results, selected, policy, checks, named)
+    if not audit.fails("warning"):
+        blindness.require_sight(audit.blind_spots)
     return audit
 
 
@@ -63,7 +65,11 @@ def audit_fleet(next_run: NextRun, policy: Policy) -> Audit:
 
 
 def _reported(
-    results: Results, selected: SelectedPart, policy: Policy, wanted: Sequence[str]
+    results: Results,
+    selected: SelectedPart,
+    policy: Policy,
+    wanted: Sequence[str],
+    named: Collection[str] = (),
 ) -> Audit:
     fleet, checks = results.next_run.fleet, tuple(filter(wanted.__contains__, CHECKS))
     places = Places(fleet, results.faults)
@@ -109,6 +115,7 @@ def _reported(
         withheld=withheld,
         unaccepted=findings_of(unaccepted),
         next_run=results.next_run,
+        blind_spots=blindness.of_audit(selected, policy, checks, named, gaps),
     )
 
 

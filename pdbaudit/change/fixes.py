@@ -1,7 +1,7 @@
 """For each leak, the smallest change that the simulator shows to end it and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -32,10 +32,13 @@ def run_audit(
     selection: Selection | None = None,
     policy: Policy | None = None,
     manifests: Manifests | None = None,
+    named: Collection[str] = (),
 ) -> Audit:
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     checks = [checks] if isinstance(checks, str) else list(checks)
-    audit = audit_source(source, checks, selection or Selection(), policy or Policy(), manifests)
+    audit = audit_source(
+        source, checks, selection or Selection(), policy or Policy(), manifests, named
+    )
     search, own_code = _FixSearch(audit), OwnCode(audit.fleet, audit.policy)
     findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
     return replace(audit, findings=findings)

@@ -47,6 +47,8 @@ class Check:
     leak: bool = False
     reads: Data = Data.ALL
     requires_manifests: bool = False
+    # Why it has nothing to test, if the policy gives it nothing.
+    lacks: Callable[[Fleet, Policy], str] = lambda fleet, policy: ""
     # It sets one answer of PuppetDB against another, so a replaced catalog can fake its fault.
     compares_answers: bool = False
     # What one of its faults explains, and which rows of one are left once others are explained.

@@ -80,4 +80,8 @@ def _faults(fact: str, sides: Sides, flows: Flows) -> Iterator[Fault]:
         )
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE)
+def _lacks(fleet: Fleet, policy: Policy) -> str:
+    return "" if policy.boundaries else "no --boundary was given"
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_lacks)

@@ -39,7 +39,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.near_misses import NearMisses
-from pdbaudit.checks.evidence.rules import Destination
+from pdbaudit.checks.evidence.rules import Destination, why_idle
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
@@ -107,6 +107,7 @@ def _explains(fault: Fault) -> Consequences:
 
 CHECK = Check(
     find,
+    lacks=lambda fleet, policy: why_idle(fleet, policy.require, "require"),
     compares_answers=True,
     explains=_explains,
     unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),

@@ -43,7 +43,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.reads import as_read
-from pdbaudit.checks.evidence.rules import Destination
+from pdbaudit.checks.evidence.rules import Destination, why_idle
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.findings import End, Fault, Intent
 from pdbaudit.model.flows import Flows
@@ -84,4 +84,9 @@ def _faults(rule: Rule, destination: Destination, confined: Flows) -> Iterator[F
         )
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE)
+CHECK = Check(
+    find,
+    leak=True,
+    reads=Data.NONE,
+    lacks=lambda fleet, policy: why_idle(fleet, policy.restrict, "restrict"),
+)

@@ -7,7 +7,7 @@ import click
 
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import Output, remark
+from pdbaudit.cli.options import Checks, Output, remark
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
 from pdbaudit.output import nagios
@@ -63,14 +63,17 @@ def audit(**given: Any) -> None:
     _audit_and_write(**given)
 
 
-def audited(
-    inputs: Inputs, selection: Selection, policy: Policy, checks: tuple[str, ...]
-) -> "Audit":
+def audited(inputs: Inputs, selection: Selection, policy: Policy, checks: Checks) -> "Audit":
     from pdbaudit.change.fixes import run_audit
 
     with inputs.source() as source:
         return run_audit(
-            source, checks=checks, selection=selection, policy=policy, manifests=inputs.manifests
+            source,
+            checks=checks.to_run,
+            selection=selection,
+            policy=policy,
+            manifests=inputs.manifests,
+            named=checks.to_run if checks.named else (),
         )
 
 
@@ -82,8 +85,9 @@ def _audit_and_write(
     inputs: Inputs,
     selection: Selection,
     policy: Policy,
-    checks: tuple[str, ...],
+    checks: Checks,
 ) -> None:
+    from pdbaudit.audit.blindness import exit_code
     from pdbaudit.output import audit_data, audit_table
 
     audit = audited(inputs, selection, policy, checks)
@@ -101,8 +105,8 @@ def _audit_and_write(
             audit_data.write_audit_json(stream, audit, show_values)
         else:
             # Asking for one check by name is asking to see its findings.
-            info = info or len(checks) == 1
+            info = info or len(audit.checks) == 1
             audit_table.write_audit_table(stream, audit, info, show_values)
     if output.hides_remarks:
         remark(audit_table.caveats(Terminal(sys.stderr), audit), audit_table.summary(audit))
-    click.get_current_context().exit(1 if audit.fails(fail_on) else 0)
+    click.get_current_context().exit(exit_code(audit.fails(fail_on), audit.blind_spots))

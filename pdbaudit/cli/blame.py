@@ -31,11 +31,11 @@ def blame(node: str, path: str, plain: bool, output: Output, inputs: Inputs) -> 
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")
-    fleet = inputs.fleet(Needs(only_node=node))
-    file = blame_file(fleet, find_node(fleet, node), path)
-    with output.open() as stream:
-        write_blame(stream, file, "plain" if plain else output.format)
-    if file.caveat:
-        warn(f"This is not the file as written: {file.caveat}.")
-    if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):
-        warn(f"The node is presumed to collect its own {some(presumed)}.")
+    with inputs.listing(Needs(only_node=node)) as fleet:
+        file = blame_file(fleet, find_node(fleet, node), path)
+        with output.open() as stream:
+            write_blame(stream, file, "plain" if plain else output.format)
+        if file.caveat:
+            warn(f"This is not the file as written: {file.caveat}.")
+        if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):
+            warn(f"The node is presumed to collect its own {some(presumed)}.")

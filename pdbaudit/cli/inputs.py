@@ -67,6 +67,15 @@ class Inputs:
         with self.source() as source:
             return load_fleet(source, needs, self.manifests)
 
+    @contextmanager
+    def listing(self, needs: Needs) -> Iterator["Fleet"]:
+        """What a cut-off source holds is listed, and then the command fails."""
+        from pdbaudit.audit.blindness import of_source, require_sight
+
+        fleet = self.fleet(needs)
+        yield fleet
+        require_sight(of_source(fleet.catalogs))
+
 
 # The settings check these files, so that every source of a path gives the same error.
 _FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}

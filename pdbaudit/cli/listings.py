@@ -5,7 +5,7 @@ import click
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import Output, warn
-from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import count
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import Selection
@@ -37,11 +37,11 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
     from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_exports
 
-    fleet = inputs.fleet(Needs(selection))
-    listed = SelectedPart(fleet, selection).listed_exports()
-    with output.open() as stream:
-        write_exports(stream, fleet, listed, output.format, show_values)
-    warn(*(notice.text for notice in fleet.notices))
+    with inputs.listing(Needs(selection)) as fleet:
+        listed = SelectedPart(fleet, selection).listed_exports()
+        with output.open() as stream:
+            write_exports(stream, fleet, listed, output.format, show_values)
+        warn(*(notice.text for notice in fleet.notices))
 
 
 @click.command()
@@ -65,15 +65,15 @@ def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> Non
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
     # A query may test resources that the selection leaves out.
     needed = selection if via == "collector" else Selection()
-    fleet = inputs.fleet(Needs(needed, fragments=bool(selection.targets)))
-    listed = SelectedPart(fleet, selection).flows(via)
-    with output.open() as stream:
-        write_flows(stream, fleet, listed, output.format)
-    if via != "collector":
-        warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
-    if not fleet.catalogs.has_edges:
-        warn("PuppetDB stores no edges, so the collecting classes are unknown.")
-    warn(*(notice.text for notice in fleet.notices))
+    with inputs.listing(Needs(needed, fragments=bool(selection.targets))) as fleet:
+        listed = SelectedPart(fleet, selection).flows(via)
+        with output.open() as stream:
+            write_flows(stream, fleet, listed, output.format)
+        if via != "collector":
+            warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
+        if not fleet.catalogs.has_edges:
+            warn("PuppetDB stores no edges, so the collecting classes are unknown.")
+        warn(*(notice.text for notice in fleet.notices))
 
 
 @click.command()
@@ -109,6 +109,7 @@ def collectors(
       pdbaudit collectors --manifests . --fail-on empty
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
+    from pdbaudit.audit import blindness
     from pdbaudit.output.collectors import write_collectors
     from pdbaudit.views.collectors import describe_collector, selected_collectors
 
@@ -131,7 +132,7 @@ def collectors(
     failing = BREADTHS if "broad" in fail_on else fail_on
     if found := sum(entry.breadth in failing for entry in entries):
         warn(f"--fail-on {', '.join(fail_on)} matches {count(found, 'collector')}.")
-        click.get_current_context().exit(1)
-    if fail_on and manifests.warnings:
-        unread = count(len(manifests.warnings), "manifest")
-        raise CannotAuditError(f"--fail-on matches nothing, but {unread} could not be read.")
+    blind_spots = blindness.of_source(fleet.catalogs) if fleet else []
+    if fail_on:
+        blind_spots += blindness.of_all_code(manifests)
+    click.get_current_context().exit(blindness.exit_code(bool(found), blind_spots))

@@ -140,6 +140,12 @@ def known_check(name: str, leaks_only: bool = False) -> str:
     return check
 
 
+@dataclass(frozen=True)
+class Checks:
+    to_run: tuple[str, ...]
+    named: bool  # with --check, and not merely left by --skip
+
+
 def check_options(leaks_only: bool = False) -> Decorator:
     """--check and --skip, which reach the command as `checks`."""
 
@@ -147,12 +153,12 @@ def check_options(leaks_only: bool = False) -> Decorator:
         names = ",".join(given).split(",") if given else []
         return {known_check(name, leaks_only) for name in names}
 
-    def checks(check: tuple[str, ...], skip: tuple[str, ...]) -> tuple[str, ...]:
+    def checks(check: tuple[str, ...], skip: tuple[str, ...]) -> Checks:
         among = _check_names(leaks_only)
         wanted = (named(check) or set(among)) - named(skip)
         if not wanted:
             raise UsageError("--check and --skip leave no check to run.")
-        return tuple(sorted(wanted, key=among.index))
+        return Checks(tuple(sorted(wanted, key=among.index)), named=bool(check))
 
     common: dict[str, Any] = {"multiple": True, "metavar": "NAME", "shell_complete": complete_check}
     return option_group(

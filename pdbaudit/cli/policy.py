@@ -37,6 +37,7 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init
       pdbaudit policy init - --demo
     """
+    from pdbaudit.audit.blindness import of_source, require_sight
     from pdbaudit.audit.loading import load_fleet
     from pdbaudit.views.starter_policy import starter_policy
 
@@ -45,7 +46,9 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
     if target and (target.exists() or target.is_symlink()):
         raise UsageError(f"{target} exists already, and is never replaced. Name another file.")
     with inputs.source() as source:
-        text = starter_policy(load_fleet(source, Needs(facts=None)))
+        fleet = load_fleet(source, Needs(facts=None))
+    require_sight(of_source(fleet.catalogs))
+    text = starter_policy(fleet)
     with destination(target, new=True) as stream:
         stream.write(text)
     if target:

@@ -54,7 +54,7 @@ def report(
     inputs: Inputs,
     selection: Selection,
     policy: Policy,
-    checks: tuple[str, ...],
+    checks: options.Checks,
 ) -> None:
     """Audit on a schedule, and print only what changed.
 
@@ -67,6 +67,7 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
+    from pdbaudit.audit.blindness import exit_code
     from pdbaudit.compare.report import compare
     from pdbaudit.compare.state_file import read_state, write_state
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
@@ -81,6 +82,8 @@ def report(
         audit = audited(inputs, selection, policy, checks)
         seconds = time.monotonic() - started
         changes = compare(audit, before, datetime.now(UTC))
+        # Before anything is written, so that the metrics do not call a blind run a success.
+        code = exit_code(changes.fails(fail_on), audit.blind_spots)
 
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
         folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values))
@@ -93,7 +96,7 @@ def report(
         folder.stage(STATE, lambda out: write_state(out, changes.state))
 
         # The news goes out first and the state moves last: a fault repeats a mail, never loses one.
-        info = info or len(checks) == 1
+        info = info or len(audit.checks) == 1
         mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values)
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
         sys.stdout.flush()
@@ -102,4 +105,4 @@ def report(
             prune(directory / HISTORY, keep, stem)
         except OSError as error:
             warn(f"Cannot delete the old report {error.filename}: {error.strerror}.")
-    click.get_current_context().exit(1 if changes.fails(fail_on) else 0)
+    click.get_current_context().exit(code)

@@ -97,6 +97,7 @@ def simulate(
       pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
         --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
     """
+    from pdbaudit.audit import blindness
     from pdbaudit.change import simulate as simulation
     from pdbaudit.output import simulated
 
@@ -109,4 +110,7 @@ def simulate(
         simulated.WRITERS[output.format](stream, result)
     if output.hides_remarks:
         remark(Terminal(sys.stderr).bullets("Notices", result.caveats), simulated.summary(result))
-    click.get_current_context().exit(1 if result.fails(fail_on) else 0)
+    blind_spots = blindness.of_source(result.fleet.catalogs) + blindness.of_code_in_use(
+        result.fleet
+    )
+    click.get_current_context().exit(blindness.exit_code(result.fails(fail_on), blind_spots))

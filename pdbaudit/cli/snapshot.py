@@ -26,6 +26,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
       pdbaudit snapshot fleet.snapshot
       pdbaudit audit --from fleet.snapshot
     """
+    from pdbaudit.audit.blindness import of_source, require_sight
     from pdbaudit.audit.loading import read_catalogs
     from pdbaudit.sources.snapshot import write_snapshot
 
@@ -34,6 +35,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
     refuse_to_replace_an_input("path")
     with atomic_file(path, private=True) as stream, inputs.source() as source:
         catalogs = read_catalogs(source, Needs(everything=True))
+        require_sight(of_source(catalogs))
         write_snapshot(catalogs, stream)
     saved = (
         f"{count(len(catalogs.nodes), 'node')}, {count(len(catalogs.exports), 'export')} and "

@@ -14,7 +14,7 @@ from pdbaudit.puppet.names import code_name
 
 class SelectedPart:
     def __init__(self, fleet: Fleet, selection: Selection) -> None:
-        self._fleet, self.selection = fleet, selection
+        self.fleet, self.selection = fleet, selection
         self.exports = set(self._selected_exports())
         self.families = {export.family for export in self.exports}
         self._types = {family.type for family in self.families}
@@ -29,7 +29,7 @@ class SelectedPart:
                 self._ends.append(selected_nodes(fleet.nodes, part))
 
     def _selected_exports(self) -> Iterable[Export]:
-        fleet, selection = self._fleet, self.selection
+        fleet, selection = self.fleet, self.selection
         takes_tags = selection.tag_test(export.tags for export in fleet.exports)
         for export in fleet.exports:
             if not (selection.takes_type(export.type) and takes_tags(export.tags)):
@@ -38,7 +38,7 @@ class SelectedPart:
                 yield export
 
     def _refuse_what_no_export_has(self) -> None:
-        fleet, selection = self._fleet, self.selection
+        fleet, selection = self.fleet, self.selection
         types = set(fleet.exports.types)
         refuse_unknown("No export has the type", selection.types, types, code_name)
         if selection.tags:
@@ -72,27 +72,27 @@ class SelectedPart:
         return (
             origin.type in self._types
             and self.selection.takes_tags(origin.explicit_tags)
-            and self.selection.takes_targets(self._fleet.concats.targets(origin))
+            and self.selection.takes_targets(self.fleet.concats.targets(origin))
         )
 
     @cached_property
     def traced(self) -> Flows:
-        return self.rows(self._fleet.trail.flows)
+        return self.rows(self.fleet.trail.flows)
 
     @cached_property
     def untraced(self) -> Flows:
-        return self.rows(self._fleet.trail.untraced)
+        return self.rows(self.fleet.trail.untraced)
 
     def flows(self, via: str = "collector") -> Flows:
         """`via` is collector, query or all."""
         parts = [] if via == "query" else [self.traced, self.untraced]
         if via != "collector":
-            parts.append(self.rows(self._fleet.readers.flows))
+            parts.append(self.rows(self.fleet.readers.flows))
         return Flows.joined(parts)
 
     def listed_exports(self) -> list[Export]:
         """The selected exports of active nodes that start or end on a selected node."""
-        active = list(filter(self.exports.__contains__, self._fleet.exports.active))
+        active = list(filter(self.exports.__contains__, self.fleet.exports.active))
         if not self._ends:
             return active
         reaching = set(self.traced.exports)

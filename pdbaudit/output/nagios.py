@@ -20,7 +20,10 @@ class Status(IntEnum):
 
 
 def status_of(audit: "Audit", fail_on: str) -> Status:
-    if not audit.fails(fail_on):
+    """Raises CannotAuditError in place of an OK that would prove nothing."""
+    from pdbaudit.audit.blindness import exit_code
+
+    if not exit_code(audit.fails(fail_on), audit.blind_spots):
         return Status.OK
     return Status.CRITICAL if audit.fails("error") else Status.WARNING
 

@@ -20,6 +20,10 @@ _NO_FACTS = (
     "the archive ends before its facts, as an export that failed midway does, so catalogs may "
     "be missing too. Use `pdbaudit snapshot` against the server instead"
 )
+_ANONYMIZED = (
+    "is anonymized: the values that an audit compares are scrambled. Export it again without "
+    "anonymization, or use `pdbaudit snapshot`."
+)
 
 
 class _Metadata(Struct):
@@ -36,7 +40,10 @@ def read_archive(path: Path, members: Iterable[Member], needs: Needs) -> Catalog
         if name.name == "export-metadata.json":
             clock = moment(decode(content, _Metadata, name).timestamp, "timestamp")
         elif name.parent.name == "catalogs":
-            builder.add_catalog(decode(content, WireCatalog, name))
+            catalog = decode(content, WireCatalog, name)
+            if not builder.catalogs and _is_anonymized(catalog):
+                raise CannotAuditError(f"{path} {_ANONYMIZED}")
+            builder.add_catalog(catalog)
         elif name.parent.name == "facts":
             builder.add_facts(decode(content, WireFacts, name))
     if clock is None:
@@ -44,3 +51,14 @@ def read_archive(path: Path, members: Iterable[Member], needs: Needs) -> Catalog
     if not builder.catalogs:
         raise CannotAuditError(f"{path} {_NO_CATALOGS}")
     return builder.build(str(path), clock, doubt="" if builder.facts else _NO_FACTS)
+
+
+def _is_anonymized(catalog: WireCatalog) -> bool:
+    """The archive does not say, but every catalog has a Stage whose name and alias are "main"."""
+    for each in catalog.resources:
+        if (each.type, each.title) == ("Stage", "main"):
+            return bool(each.parameters.get("name", "main") != "main")
+    # The profile `full` scrambles types and parameter names too, all but `alias`.
+    has_classes = any(each.type == "Class" for each in catalog.resources)
+    aliased = any(each.parameters.get("alias") == [each.title] for each in catalog.resources)
+    return aliased and not has_classes

@@ -46,6 +46,7 @@ def test_a_name_is_an_address_only_if_the_named_node_receives_it(fleet, receiver
 def test_a_node_without_the_boundary_fact_is_listed_not_cleared(fleet):
     export = fleet.host("a", facts={"dc": "ams"}).export("Notify", "a")
     fleet.host("b").collect([export])
+    fleet.host("c", facts={"dc": "ams"}).collect([export])
     result = fleet.run("leaks", "--boundary", "dc")
     assert result.exit_code == 0
     assert "(b): they lack the fact dc" in result.stdout

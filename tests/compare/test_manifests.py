@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.reports import SILENT, headline
 
+SENDER = "class sender { @@host { 'a': tag => 'shop' } }"
+
 
 @pytest.fixture
 def report(fleet, reports):
@@ -19,6 +21,8 @@ def report(fleet, reports):
         manifests = reports.scratch / "code" / folder / module / "manifests"
         manifests.mkdir(parents=True)
         (manifests / "init.pp").write_text(f"class {module} {{ Host <<| tag == '{tag}' |>> }}")
+        (manifests.parent.parent / "sender/manifests").mkdir(parents=True)
+        (manifests.parent.parent / "sender/manifests/init.pp").write_text(SENDER)
         arguments = "--check", "empty-collector", "--manifests", manifests.parent.parent
         return headline(reports.run(fleet.archive(), *arguments))
 

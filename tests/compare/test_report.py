@@ -122,10 +122,10 @@ def test_a_notice_is_said_once(reports):
 
 def test_info_is_said_only_on_request(reports):
     args = SITES / "two-collectors" / "puppetdb.tgz", "--manifests", SITES / "two-collectors/site"
-    args += "--check", "broad-collector,cross-boundary"
+    args += "--check", "broad-collector,cross-environment"
     assert "broad-collector" not in reports.run(*args).stdout
     assert "broad-collector" in reports.run(*args, "--all", "--info").stdout
-    assert "resolved" not in headline(reports.run(args[0], *args[3:], "--info"))[1]
+    assert "resolved" not in headline(reports.run(args[0], "--skip", "host-local", "--info"))[1]
 
 
 def test_a_longer_stale_after_resolves_nothing(reports):

@@ -1,7 +1,9 @@
 """Every site in tests/sites, compiled afresh by real Puppet and read over mutual TLS."""
 
 import pytest
+import requests
 
+from tests.support.machine import pdbaudit
 from tests.support.site_case import SITE_NAMES, SITES, SiteCase
 
 pytestmark = pytest.mark.live
@@ -49,3 +51,12 @@ def assert_same_csv(server, archive):
         live, saved = (case.run(command, "--format", "csv") for case in (server, archive))
         assert live.exit_code in (0, 1), live.stderr
         assert (live.exit_code, live.stdout) == (saved.exit_code, saved.stdout), command
+
+
+@pytest.mark.parametrize("profile", ["low", "moderate", "full"])
+def test_an_anonymized_archive_is_refused(lab, tmp_path, profile):
+    lab.load(SITES / "daemon-leak/puppetdb.tgz")
+    address = f"{lab.url}/pdb/admin/v1/archive?anonymization_profile={profile}"
+    (tmp_path / "export.tgz").write_bytes(requests.get(address, timeout=60).content)
+    result = pdbaudit("leaks", "--from", tmp_path / "export.tgz")
+    assert (result.exit_code, "is anonymized" in result.stderr) == (3, True)

@@ -12,7 +12,7 @@ import pytest
 
 from pdbaudit.output.report_folder import next_stem, prune
 from tests.support.machine import pdbaudit
-from tests.support.reports import LEAKS, SILENT, Keys, headline
+from tests.support.reports import NO_LEAKS, SILENT, Keys, headline
 
 STAGED = Keys(staging=(0,))
 
@@ -35,7 +35,7 @@ def test_the_files_are_those_of_audit_with_dated_copies(reports):
     reports.run(STAGED)
     files = reports.files()
     for kind in "csv", "json":
-        args = "--from", reports.scratch / "fleet.tgz", "--check", LEAKS, "--format", kind
+        args = "--from", reports.scratch / "fleet.tgz", "--skip", NO_LEAKS, "--format", kind
         assert files[f"latest.{kind}"] == pdbaudit("audit", *args).stdout_bytes
     dated = {name.rpartition(".")[2]: files[name] for name in files if name.startswith("history/")}
     assert dated == {kind: files[f"latest.{kind}"] for kind in ("csv", "json", "html")}

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
-from pdbaudit.api import LEAK_CHECKS
+from pdbaudit.api import CHECKS, LEAK_CHECKS
 from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
 
-LEAKS = ",".join(LEAK_CHECKS)
+NO_LEAKS = ",".join(check for check in CHECKS if check not in LEAK_CHECKS)
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Reports:
     def args(self, source, *args):
         if isinstance(source, Keys):
             source = source.archive(self.scratch)
-        checks = [] if "--check" in args else ["--check", LEAKS]
+        checks = [] if "--check" in args else ["--skip", NO_LEAKS]
         return ["report", "--dir", self.folder, "--from", source, *checks, *args]
 
     def run(self, source, *args):

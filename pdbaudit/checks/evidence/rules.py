@@ -32,6 +32,13 @@ def selects(fleet: Fleet, rule: Rule, origin: Export | Copy) -> bool:
     return True
 
 
+def why_idle(fleet: Fleet, rules: Iterable[Rule], table: str) -> str:
+    for rule in rules:
+        if any(selects(fleet, rule, export) for export in fleet.exports):
+            return ""
+    return f"no [[{table}]] in a --policy selects an export"
+
+
 class Destination:
     """A [[restrict]] or a [[require]]: which exports, and to which nodes."""
 

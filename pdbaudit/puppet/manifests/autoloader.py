@@ -64,6 +64,8 @@ class Deployment:
             text = read_text(module.root / path)
             if "\0" in text:
                 raise OSError("not UTF-8 text")
+            if "\r" in text and _has_code_in_a_comment(text):
+                raise OSError("its lines end in CR alone, which does not end a comment in Puppet")
             self._holders[text].setdefault(module, set()).add(path)
             if only_marked and not any(mark in text for mark in ("<|", "@@", QUERY_FUNCTION)):
                 return _EMPTY
@@ -77,6 +79,10 @@ class Deployment:
             result = ManifestWarning(path, line, error.reason)
         self._by_path[module, path] = result
         return result
+
+
+def _has_code_in_a_comment(text: str) -> bool:
+    return any("\r" in line.partition("#")[2].rstrip() for line in text.split("\n"))
 
 
 def _file_of(segments: list[str]) -> str:

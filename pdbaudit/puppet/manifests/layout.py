@@ -11,6 +11,7 @@ MAX_FOLDER_DEPTH = 40
 _USUAL_MODULE_PATH = ("site-modules", "site", "modules")
 _NOT_CODE = frozenset({"examples", "files", "lib", "plans", "spec", "templates", "tests"})
 _SEARCH_DEPTH = 3
+_BROKEN_LINK = "a broken symbolic link"
 _DEFINITION = re.compile(r"^[ \t]*(?:class|define)\s+(?:::)?(\w+)[\w:]*\s*(?:[({#]|inherits)", re.M)
 
 
@@ -62,7 +63,7 @@ def text_if_any(path: Path) -> str:
 def read_text(path: Path) -> str:
     """Raises OSError. Bytes that are not UTF-8 are replaced: they are mostly in comments."""
     if not path.is_file():
-        raise OSError("not a regular file" if path.exists() else "a broken symbolic link")
+        raise OSError("not a regular file" if path.exists() else _BROKEN_LINK)
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
             raise OSError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
@@ -101,7 +102,10 @@ class Layout:
                     for entry in entries:
                         if not entry.name.startswith("."):
                             (folders if _is_folder(entry) else files).append(entry.name)
-            except (FileNotFoundError, NotADirectoryError, ValueError):
+            except FileNotFoundError:
+                if (self.root / folder).is_symlink():
+                    self.warnings.append(ManifestWarning(folder, 1, _BROKEN_LINK))
+            except (NotADirectoryError, ValueError):
                 pass
             except OSError as error:
                 self.warnings.append(ManifestWarning(folder or ".", 1, error.strerror or ""))
@@ -214,10 +218,10 @@ class Layout:
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # A link that leads to itself.
-        return False
+    """A broken link with no suffix may have been one, and is reported if it is opened."""
+    if entry.is_symlink() and not Path(entry).exists():
+        return "." not in entry.name
+    return entry.is_dir()
 
 
 def _setting(conf: str, name: str) -> str:

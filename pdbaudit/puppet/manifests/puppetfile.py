@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from pdbaudit.puppet.manifests.layout import Module, absolute, text_if_any
@@ -29,6 +30,14 @@ class Puppetfile:
                 install_path = _INSTALL_PATH.search(rest)
                 parent = install_path[1] if install_path else moduledir
                 self._folders[name] = absolute(repository / parent / name)
+
+    def uninstalled(self, module_paths: Collection[Path]) -> list[str]:
+        """The modules that are neither where it would put them, nor in one of these folders."""
+        absent = []
+        for name, folder in self._folders.items():
+            if not any((parent / name).is_dir() for parent in (folder.parent, *module_paths)):
+                absent.append(name)
+        return absent
 
     def installs(self, module: Module) -> bool:
         folder = self._folders.get(module.name)

@@ -209,6 +209,38 @@ class Manifests:
         puppetfiles = self._deployment.autoloader(module.environment or environment).puppetfiles
         return any(puppetfile.installs(module) for puppetfile in puppetfiles)
 
+    def uninstalled_modules(self) -> list[str]:
+        """Those that a Puppetfile names, and the folders lack."""
+        absent: set[str] = set()
+        for autoloader in map(self.autoloader, self._deployment.by_environment):
+            module_paths = {module.home.parent for module in autoloader.modules.values()}
+            for puppetfile in autoloader.puppetfiles:
+                absent.update(set(puppetfile.uninstalled(module_paths)) - autoloader.modules.keys())
+        return sorted(absent)
+
+    def code_name_of(self, warning: ManifestWarning) -> str:
+        """The class or define in an unreadable file; nothing for a folder or a main manifest."""
+        for module in self._deployment.modules_by_path.get(warning.path, ()):
+            inside = warning.path.removeprefix(f"{module.folder}manifests/").removesuffix(".pp")
+            if module.name:
+                return f"{module.name}/{inside}".removesuffix("/init").replace("/", "::")
+        return ""
+
+    def unreadable_in(
+        self, environments: Collection[str | None], code_names: Collection[str]
+    ) -> list[ManifestWarning]:
+        """The warnings about what nodes in these environments, running this code, may load."""
+        found = []
+        for warning in self.warnings:
+            name = self.code_name_of(warning)
+            above = [m for m in self._deployment.modules if warning.path.startswith(m.folder)]
+            nearest = max(above, key=lambda module: len(module.folder), default=None)
+            if nearest and nearest.environment not in (None, *environments):
+                continue
+            if not name or name in code_names:
+                found.append(warning)
+        return found
+
     def facts_used(self, collectors: Sequence[Collector] | None = None) -> set[str]:
         """The top-level facts that these collectors may read; or any, and the exports' titles."""
         chosen = self.collectors if collectors is None else collectors
