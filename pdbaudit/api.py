@@ -1,13 +1,17 @@
 """pdbaudit for Python programs. The names here are the ones that later releases keep."""
 
+from collections.abc import Iterable
+from os import PathLike
+
 from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.audit.result import Audit
-from pdbaudit.change.fixes import run_audit
+from pdbaudit.change import fixes
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
+from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import read_manifests
+from pdbaudit.puppet.manifests import Manifests, read_manifests
 from pdbaudit.sources.files import SavedFile, demo_site
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
@@ -34,3 +38,47 @@ __all__ = [
     "read_manifests",
     "run_audit",
 ]
+
+_Path = str | PathLike[str]
+
+
+def run_audit(
+    source: SavedFile | Server | _Path,
+    *,
+    checks: Iterable[str] | str = CHECKS,
+    selection: Selection | None = None,
+    policy: Policy | _Path | None = None,
+    manifests: Manifests | Iterable[_Path] | _Path | None = None,
+) -> Audit:
+    """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
+    if selection is not None:
+        as_instance(selection, Selection, "selection", "a Selection")
+    return fixes.run_audit(
+        _source(source),
+        checks=as_names(checks, "checks"),
+        selection=selection,
+        policy=_policy(policy),
+        manifests=_manifests(manifests),
+    )
+
+
+def _source(given: object) -> SavedFile | Server:
+    if isinstance(given, SavedFile | Server):
+        return given
+    path = as_path(given, "source", "a path, a SavedFile, a Server or demo_site()")
+    if path.lower().startswith(("http://", "https://")):
+        raise UsageError("To read a URL, give Server(ConnectionOptions(urls=...)) as the source.")
+    return SavedFile(path)
+
+
+def _policy(given: object) -> Policy | None:
+    if given is None or isinstance(given, Policy):
+        return given
+    return load_policy(as_path(given, "policy", "a path or a Policy"))
+
+
+def _manifests(given: object) -> Manifests | None:
+    if given is None or isinstance(given, Manifests):
+        return given
+    folders = as_paths(given, "manifests")
+    return read_manifests(folders) if folders else None

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from pdbaudit.checks import CHECKS
+from pdbaudit.common.arguments import as_path
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.text_files import read_text
@@ -34,6 +35,7 @@ _PROGRAM_KEYS = tuple(key for key in Program.__annotations__ if key != "marks")
 
 
 def load_policy(path: Path | str) -> Policy:
+    path = as_path(path, "load_policy")
     text = read_text(path, "policy")
     try:
         if LONG_DOTTED_KEY.search(text):

@@ -51,7 +51,7 @@ class Audit:
         return {severity: found[severity] for severity in SEVERITIES}
 
     def fails(self, fail_on: str) -> bool:
-        if fail_on not in _FAILING:
+        if not isinstance(fail_on, str) or fail_on not in _FAILING:
             raise UsageError(f"fail_on must be one of {', '.join(_FAILING)}.")
         return any(reaches(finding.severity, fail_on) for finding in self.findings)
 

@@ -14,9 +14,12 @@ from pdbaudit.model.needs import Needs
 @click.argument("node")
 @click.argument("path", metavar="FILE")
 @click.option("--plain", is_flag=True, help="The text alone, exactly as the agent would write it.")
+@click.option("--show-values", is_flag=True, help="Do not mask passwords and keys in the table.")
 @options.output_options()
 @input_options
-def blame(node: str, path: str, plain: bool, output: Output, inputs: Inputs) -> None:
+def blame(
+    node: str, path: str, plain: bool, show_values: bool, output: Output, inputs: Inputs
+) -> None:
     """Show a concat file with each line's host and manifest.
 
     NODE is a certname or a host name, and FILE the concat's path or title.
@@ -28,13 +31,19 @@ def blame(node: str, path: str, plain: bool, output: Output, inputs: Inputs) -> 
     """
     from pdbaudit.output.blamed import write_blame
     from pdbaudit.views.blame import blame_file, find_node
+    from pdbaudit.views.masking import without_secrets
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")
     with inputs.listing(Needs(only_node=node)) as fleet:
-        file = blame_file(fleet, find_node(fleet, node), path)
+        found = find_node(fleet, node)
+        file = shown = blame_file(fleet, found, path)
+        if output.format == "table" and not (plain or show_values):
+            shown = without_secrets(fleet, found, file)
         with output.open() as stream:
-            write_blame(stream, file, "plain" if plain else output.format)
+            write_blame(stream, shown, "plain" if plain else output.format)
+        if shown != file:
+            warn("Passwords and keys are masked. --show-values prints them.")
         if file.caveat:
             warn(f"This is not the file as written: {file.caveat}.")
         if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):

@@ -10,8 +10,11 @@ from typing import Any
 
 import click
 
+from pdbaudit.cli.options import warn
+from pdbaudit.cli.repeats import repeated_options
 from pdbaudit.common.errors import CannotAuditError, PdbauditError
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import for_message, without_passwords
+from pdbaudit.common.files_read import sparing_inputs
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.output.nagios import Status, status_line
 
@@ -48,9 +51,12 @@ class Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            ctx.fail(f"No such command '{printable(args[0])}'.{did_you_mean(args[0], COMMANDS)}")
+            ctx.fail(f"No such command '{args[0]}'.{did_you_mean(args[0], COMMANDS)}")
         ctx.meta["nagios"] = _asks_for_nagios(args)
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            warn(*repeated_options(command, rest))
+        return name, command, rest
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _reported(ctx):
@@ -60,7 +66,7 @@ class Commands(click.Group):
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        with _reported(ctx), _unknown_to_nagios(ctx):
+        with _reported(ctx), _unknown_to_nagios(ctx), sparing_inputs():
             return super().invoke(ctx)
 
 
@@ -68,6 +74,10 @@ class Commands(click.Group):
 def _reported(ctx: click.Context) -> Iterator[None]:
     try:
         yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        raise click.UsageError(for_message(error.format_message()), error.ctx) from None
     except PdbauditError as error:
         _fail(ctx, str(error), error.exit_code)
     except MemoryError:
@@ -78,12 +88,13 @@ def _reported(ctx: click.Context) -> Iterator[None]:
         ctx.exit(CLOSED_PIPE)
     except OSError as error:
         subject = error.filename or "Cannot write the output"
-        _fail(ctx, f"{subject}: {error.strerror or error}.", CannotAuditError.exit_code)
+        message = for_message(f"{subject}: {error.strerror or error}.")
+        _fail(ctx, message, CannotAuditError.exit_code)
 
 
 def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
     with suppress(OSError):
-        click.echo(f"pdbaudit: {printable(message, keep=chr(10))}", err=True)
+        click.echo(f"pdbaudit: {message}", err=True)
     ctx.exit(exit_code)
 
 
@@ -106,7 +117,7 @@ def _unknown_to_nagios(ctx: click.Context) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         if not ctx.meta.get("nagios"):
             raise
-        click.echo(status_line(Status.UNKNOWN, _cause(error)))
+        click.echo(status_line(Status.UNKNOWN, without_passwords(_cause(error))))
         ctx.exit(int(Status.UNKNOWN))
 
 

@@ -1,8 +1,6 @@
 """Options that several commands share. Each group reaches the command as one argument."""
 
 import inspect
-import os
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -13,8 +11,10 @@ from typing import Any, TextIO
 
 import click
 
+from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import for_message
+from pdbaudit.common.files_read import note_read, refuse_to_replace_an_input
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
@@ -69,19 +69,15 @@ selection_options = option_group(
     repeating("--environment", "environments", "NAME", "Only flows from or to this environment."),
 )
 
-# A bare number is in the first.
-_UNITS = ("days", "hours", "minutes", "seconds", "weeks")
-
 
 class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "duration"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
-        found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([a-z]*)", str(value).strip().lower())
-        unit = found and next((each for each in _UNITS if each.startswith(found[2])), None)
-        if not (found and unit):
-            self.fail(f"'{value}' is not a duration such as 3d, 12h or 90m.", param, ctx)
-        return timedelta(**{unit: float(found[1])})
+        try:
+            return parse_duration(str(value))
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
 
 
 def _policy(
@@ -184,24 +180,22 @@ class Output:
 
 
 def chosen_output(output_format: str, output: Path | None) -> Output:
-    refuse_to_replace_an_input("output")
-    return Output(output_format, None if output == STANDARD_OUTPUT else output)
+    note_named_inputs(output="output")
+    if output is None or output == STANDARD_OUTPUT:
+        return Output(output_format, None)
+    refuse_to_replace_an_input(output)
+    return Output(output_format, output)
 
 
-def refuse_to_replace_an_input(name: str) -> None:
-    """Raise if the file that this parameter names is also named by another."""
+def note_named_inputs(output: str) -> None:
+    """Count as read every file that a parameter other than `output` names, before the work."""
     ctx = click.get_current_context()
-    output = ctx.params[name]
-    if output is None or not output.is_file():
-        return
     for parameter in ctx.command.params:
+        value = ctx.params.get(parameter.name or "")
         # A query's argument may be the path of a file.
         takes_a_path = isinstance(parameter.type, click.Path) or parameter.name == "text"
-        if parameter.name == name or not takes_a_path:
-            continue
-        value = ctx.params.get(parameter.name or "")
-        if isinstance(value, str | Path) and os.path.exists(value) and output.samefile(value):  # noqa: PTH110
-            raise UsageError(f"Writing {output} would replace a file that this command reads.")
+        if takes_a_path and parameter.name != output and isinstance(value, str | Path):
+            note_read(value)
 
 
 def output_options(*extra_formats: str) -> Decorator:
@@ -233,7 +227,7 @@ fail_on_option = click.option(
 
 def warn(*messages: str) -> None:
     for message in messages:
-        click.echo(f"pdbaudit: {printable(message)}", err=True)
+        click.echo(f"pdbaudit: {for_message(message)}", err=True)
 
 
 def remark(*texts: str) -> None:

@@ -12,14 +12,18 @@ from pathlib import Path
 from pdbaudit.cli.main import main
 from pdbaudit.common.errors import CannotAuditError
 
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM)
+
 
 def run() -> None:
     # No linear algebra is done, and the fleet is many objects that all live to the end.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # As an exception, so that a file being written is cleared away.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for number in _ENDING_SIGNALS:
+        # Under nohup, a hangup stays ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
     _replace_closed_streams()
     try:
         main(prog_name="pdbaudit")
@@ -35,6 +39,14 @@ def run() -> None:
         sys.exit(CannotAuditError.exit_code)
     finally:
         _discard_unwritable_output()
+
+
+def _end(number: int, frame: object) -> None:
+    """As an exception, so that a file being written is cleared away."""
+    # A closing terminal sends its hangup twice, and the second must not break off the clearing.
+    for each in _ENDING_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    sys.exit(128 + number)
 
 
 def _replace_closed_streams() -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from pdbaudit.cli.inputs import connection_options
-from pdbaudit.cli.options import Output, chosen_output, file_option, option_group, remark
+from pdbaudit.cli.options import Output, output_options, remark
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.text_files import read_standard_input, read_text
 from pdbaudit.common.wording import count
@@ -37,16 +37,8 @@ def _complete(ctx: click.Context, param: click.Parameter, start: str) -> list[st
     help="The value of $NAME in the query, quoted for you. May repeat.",
 )
 @click.option("--list", "list_named", is_flag=True, help="Describe the named queries.")
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["table", "csv", "json", "jsonl"]),
-    default="table",
-    show_default=True,
-    help="How to write the rows.",
-)
+@output_options("jsonl")
 @click.option("--flatten", is_flag=True, help="Use dotted names in JSON too, as in a table or CSV.")
-@option_group("output", chosen_output, file_option)
 @connection_options
 def query(
     text: str | None,

@@ -16,7 +16,6 @@ from pdbaudit.model.selection import Selection
 from pdbaudit.output.terminal import Terminal
 
 STATE = "state.json"
-HISTORY = "history"
 
 
 @click.command()
@@ -74,8 +73,9 @@ def report(
     from pdbaudit.output.changes import Mail
     from pdbaudit.output.html.page import write_page
     from pdbaudit.output.prometheus import write_metrics
-    from pdbaudit.output.report_folder import locked_folder, next_stem, prune
+    from pdbaudit.output.report_folder import HISTORY, locked_folder, next_stem, prune
 
+    options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)
         started = time.monotonic()
@@ -91,7 +91,7 @@ def report(
         stem = next_stem(directory / HISTORY, changes.now)
         if keep:
             for kind in ("csv", "json", "html"):
-                folder.stage_copy(f"{HISTORY}/{stem}.{kind}", f"latest.{kind}")
+                folder.stage_dated_copy(stem, f"latest.{kind}")
         folder.stage("metrics.prom", lambda out: write_metrics(out, changes, seconds))
         folder.stage(STATE, lambda out: write_state(out, changes.state))
 

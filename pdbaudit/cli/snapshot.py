@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from pdbaudit.cli.inputs import Inputs, source_options
-from pdbaudit.cli.options import PATH, STANDARD_OUTPUT, refuse_to_replace_an_input
+from pdbaudit.cli.options import PATH, STANDARD_OUTPUT, note_named_inputs
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import for_message
 from pdbaudit.common.wording import count
 from pdbaudit.model.needs import Needs
 from pdbaudit.output.destination import atomic_file
@@ -32,7 +32,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
 
     if path == STANDARD_OUTPUT:
         raise UsageError("Name a file: a snapshot is not written to standard output.")
-    refuse_to_replace_an_input("path")
+    note_named_inputs(output="path")
     with atomic_file(path, private=True) as stream, inputs.source() as source:
         catalogs = read_catalogs(source, Needs(everything=True))
         require_sight(of_source(catalogs))
@@ -41,4 +41,4 @@ def snapshot(path: Path, inputs: Inputs) -> None:
         f"{count(len(catalogs.nodes), 'node')}, {count(len(catalogs.exports), 'export')} and "
         f"{count(len(catalogs.copies.node), 'copy', 'copies')}"
     )
-    click.echo(printable(f"Saved {saved} to {path}."), err=True)
+    click.echo(for_message(f"Saved {saved} to {path}."), err=True)

@@ -6,7 +6,7 @@ import click
 
 from pdbaudit.cli.inputs import connection_options
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import for_message
 from pdbaudit.common.wording import count
 from pdbaudit.output.terminal import plain_table
 from pdbaudit.puppet.pql import render
@@ -38,7 +38,7 @@ def status(connection: ConnectionOptions) -> None:
     if len(counts) != 1 or not isinstance(catalogs := counts[0], int):
         raise CannotAuditError(f"{puppetdb.url} does not count as PuppetDB does. Check --urls.")
     held = count(catalogs, "active catalog")
-    click.echo(printable(f"PuppetDB {version} answers at {puppetdb.url}, and holds {held}."))
+    click.echo(for_message(f"PuppetDB {version} answers at {puppetdb.url}, and holds {held}."))
     if not catalogs:
         raise CannotAuditError(
             "There is nothing to audit. On the Puppet server, set storeconfigs = true and "
@@ -54,7 +54,7 @@ def _described(settings: Settings) -> Iterator[tuple[str, str, str]]:
     for name in ("cacert", "cert", "key", "token"):
         if path := getattr(settings, name):
             unused = "" if settings.uses_tls else " (not used over http)"
-            yield name, f"{path}{unused}", settings.origin(name)
+            yield name, for_message(f"{path}{unused}"), settings.origin(name)
         elif settings.uses_tls:
             yield name, "this system's CAs" if name == "cacert" else "none", settings.origin(name)
     yield "timeout", f"{settings.timeout:g} s", settings.origin("timeout")

@@ -1,8 +1,18 @@
 """The two ways in which a command fails. Their messages are written for the operator."""
 
+from pdbaudit.common.escaping import for_message
+
 
 class PdbauditError(Exception):
+    """Each argument is one line, so that a line break in a name cannot pass for another."""
+
     exit_code: int
+
+    def __init__(self, *lines: object) -> None:
+        super().__init__(*(for_message(str(line)) for line in lines))
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
 
 
 class UsageError(PdbauditError):

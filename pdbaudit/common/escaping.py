@@ -1,11 +1,38 @@
 """Text that is safe to show, whoever wrote it."""
 
+import json
 import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+MASK = "********"
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# A URL that was taken for a path has lost a slash. People leave out the scheme, and do not escape
+# the / or @ in a password.
+_LOGIN = re.compile(
+    r"""((?::/+[^\s:/\[]{0,200}|(?<![^\s'"=,(])[\w.%@-]{1,200}(?!:[:/])):)"""
+    r"(?:(?!://)\S){1,1000}(?=@)"
+)
 
 
 def printable(text: str, keep: str = "") -> str:
     """`text` with its control characters, other than those in `keep`, written as escapes."""
     return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+
+
+def for_message(text: str) -> str:
+    """One line of a message, which may quote what the user typed or a server said."""
+    return printable(without_passwords(text))
+
+
+def without_passwords(text: str, secrets: Iterable[str] = ()) -> str:
+    """`text` without the password of any URL, nor these secrets, however they are quoted."""
+    spellings: set[str] = set()
+    for secret in filter(None, secrets):
+        in_json = (json.dumps(secret, ensure_ascii=plain)[1:-1] for plain in (True, False))
+        spellings.update((secret, quote(secret, safe="", errors="replace"), *in_json))
+    for spelling in sorted(spellings, key=len, reverse=True):
+        text = text.replace(spelling, MASK)
+    return _LOGIN.sub(rf"\1{MASK}", text) if "@" in text else text

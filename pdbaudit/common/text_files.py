@@ -4,12 +4,14 @@ import sys
 from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files_read import note_read
 
 LARGEST_TEXT = 1 << 20
 
 
 def read_text(path: Path | str, noun: str = "") -> str:
     """The text of a UTF-8 file. With the noun "policy", errors call it "the policy PATH"."""
+    note_read(path)
     try:
         with Path(path).open("rb") as stream:
             content = stream.read(LARGEST_TEXT + 1)
@@ -20,6 +22,7 @@ def read_text(path: Path | str, noun: str = "") -> str:
 
 
 def read_standard_input() -> str:
+    note_read("/dev/stdin")
     try:
         content = sys.stdin.buffer.read(LARGEST_TEXT + 1)
     except OSError as error:

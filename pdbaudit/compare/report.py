@@ -65,7 +65,7 @@ class Comparison:
 
 def compare(audit: Audit, before: State, now: datetime) -> Comparison:
     result = Comparison(audit, now, before.last_success, State(now, [], [], []))
-    scope = AuditScope(audit)
+    scope = AuditScope(audit, now)
     pasts = grouped(before.findings, lambda known: known.finding_id)
     were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}
     changes = differences(were_open, {each.id: Extent.of(each) for each in audit.findings})
@@ -136,6 +136,7 @@ def _still_there(
 def _not_listed(
     result: Comparison, scope: AuditScope, known: RememberedFinding, allowed: bool
 ) -> None:
+    known = scope.with_missing_nodes_dated(known)
     if why := "" if allowed else scope.why_unseen(known):
         result.state.findings.append(known)
         if not known.accepted:

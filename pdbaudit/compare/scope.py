@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME
@@ -13,6 +16,9 @@ from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.policy import Premise
 from pdbaudit.model.selection import Selection
+
+# PuppetDB itself waits this long, by default, before it expires a silent node.
+RETIRED_AFTER = timedelta(days=7)
 
 _EDGES, _NODE_STATES, _MANIFESTS = map(Premise, ("catalog-edges", "node-states", "manifests"))
 _WORDING = {
@@ -38,7 +44,8 @@ def name_of(gap: Unchecked) -> CaveatName:
 class AuditScope:
     """What one audit was able to see."""
 
-    def __init__(self, audit: Audit) -> None:
+    def __init__(self, audit: Audit, now: datetime) -> None:
+        self._now = now
         self._audit, fleet = audit, audit.fleet
         self.certnames = set(certnames(fleet.nodes))
         self._modules = fleet.collectors.manifests.names
@@ -96,6 +103,9 @@ class AuditScope:
                 return why
         return audit.fleet.catalogs.doubt or self._blind_spot(known) or self._missing_nodes(known)
 
+    def with_missing_nodes_dated(self, known: RememberedFinding) -> RememberedFinding:
+        return replace(known, nodes_missing_since=self._nodes_missing_since(known))
+
     def excuses(self, known: RememberedFinding) -> bool:
         """Whether the policy has come to call more of what this check finds intended."""
         excuses = BY_NAME[known.check].excuses(self._audit.policy)
@@ -126,10 +136,16 @@ class AuditScope:
 
     def _missing_nodes(self, known: RememberedFinding) -> str:
         """A PuppetDB that is being refilled has forgotten the nodes, not seen them fixed."""
-        missing = len(set(known.nodes) - self.certnames)
-        if not BY_NAME[known.check].fixed_by_retiring and 2 * missing >= len(known.nodes) > 0:
+        since = self._nodes_missing_since(known)
+        if since and self._now - since < RETIRED_AFTER:
             return "half or more of its nodes are missing from the source"
         return ""
+
+    def _nodes_missing_since(self, known: RememberedFinding) -> datetime | None:
+        missing = len(set(known.nodes) - self.certnames)
+        if not BY_NAME[known.check].fixed_by_retiring and 2 * missing >= len(known.nodes) > 0:
+            return known.nodes_missing_since or self._now
+        return None
 
     def _gaps_of(self, check: str, family: tuple[str, ...]) -> Iterator[Unchecked]:
         """The general ones, and those about the family."""

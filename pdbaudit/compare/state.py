@@ -57,6 +57,7 @@ class RememberedFinding(Sighting, frozen=True):
 
     places: tuple[str, ...]
     conditions: Conditions
+    nodes_missing_since: Moment | None = None  # half or more of them, at every run
 
     @property
     def finding_id(self) -> str:

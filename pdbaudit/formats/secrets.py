@@ -1,12 +1,19 @@
-"""Recognising a secret in clear text. Nothing here returns the secret itself."""
+"""Recognising a secret in clear text. Nothing public here returns the secret itself."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY( BLOCK)?-----|AGE-SECRET-KEY-1")
-_KNOWN_TOKEN = re.compile(r"\b(gh[pousr]_\w{30}|glpat-[\w-]{20}|xox[abp]-[\w-]{20}|hvs\.[\w-]{24})")
-_IN_URL = re.compile(r"://[^\s/:@]{0,200}:([^\s/@]{1,200})@")
+from pdbaudit.common.escaping import MASK
+
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?s:(.*?))(?=-----END|\Z)"
+    r"|AGE-SECRET-KEY-1(\w*)"
+)
+_KNOWN_TOKEN = re.compile(
+    r"\b(?:gh[pousr]_\w{30}|glpat-[\w-]{20}|xox[abp]-[\w-]{20}|hvs\.[\w-]{24})[\w-]*"
+)
+_IN_URL = re.compile(r"://[^\s/:@]{0,200}:([^\s/@]{1,200}(?:@[^\s/@,]{1,200}){0,5})@")
 _WORTH_READING = re.compile(r"pass|pw|secret|token|key|psk|auth", re.IGNORECASE)
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.])-{0,2}["']?([A-Za-z][\w.-]{0,80})["']?[ \t]{0,40}(?:=>|=|:(?=[ "']))[ \t]{0,40}"""
@@ -43,45 +50,91 @@ _QUOTES_ITS_STRINGS = re.compile(
 )
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*+(?:\.\w++)*+")
 _REFERENCE = re.compile(r"(?:var|local|data|process\.env|os\.environ)(?:\.\w++)++")
+# What follows a value without a space may be more of it: a comma, or an escaped quote.
+_REST_OF_VALUE = re.compile(r"""(?:(?<=\\)["'].{0,500}[^\s"',;]|[,;]\S{0,500}[^\s"',;])?""")
 _KINDS = {"password": "a password", "key": "a private key", "token": "a token"}
+
+
+class _Secret(NamedTuple):
+    kind: str
+    start: int
+    end: int
 
 
 def secrets_in(value: Any, name: str) -> Iterator[str]:
     """What kinds of secret the parameter `name` holds."""
+    for key, text in _strings(value, name):
+        yield from _named(key, text)
+        yield from (secret.kind for secret in _in_text(text))
+
+
+def masked(text: str, parameters: Mapping[str, Any]) -> str:
+    """`text` without its secrets, nor those of the parameters that it was made from."""
+    spans = [(secret.start, secret.end) for secret in _in_text(text)]
+    for key, value in _strings(dict(parameters), ""):
+        if any(_named(key, value)):
+            spans += (found.span() for found in re.finditer(re.escape(value.strip()), text))
+    pieces, shown_from = [], 0
+    for start, end in sorted(spans):
+        if start >= shown_from:
+            pieces.append(text[shown_from:start])
+            pieces.append(re.sub(r"\S[^\r\n]*", MASK, text[start:end]))
+        elif end > shown_from:
+            pieces.append("\n" * text.count("\n", shown_from, end))
+        shown_from = max(shown_from, end)
+    return "".join(pieces) + text[shown_from:]
+
+
+def _strings(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each string in a value, with the nearest name that it stands under."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from secrets_in(inner, key)
+            yield from _strings(inner, key)
     elif isinstance(value, list):
         for inner in value:
-            yield from secrets_in(inner, name)
+            yield from _strings(inner, name)
     elif isinstance(value, str):
-        yield from _named(name, value)
-        yield from _in_text(value)
+        yield name, value
 
 
-def _in_text(text: str) -> Iterator[str]:
-    if _PRIVATE_KEY.search(text):
-        yield _KINDS["key"]
-    if _KNOWN_TOKEN.search(text):
-        yield _KINDS["token"]
-    if "@" in text and any(not _NOT_A_SECRET.fullmatch(each) for each in _IN_URL.findall(text)):
-        yield _KINDS["password"]
+def _in_text(text: str) -> Iterator[_Secret]:
+    for found in _PRIVATE_KEY.finditer(text):
+        yield _Secret(_KINDS["key"], *found.span(found.lastindex or 0))
+    for found in _KNOWN_TOKEN.finditer(text):
+        yield _Secret(_KINDS["token"], *found.span())
+    if "@" in text:
+        for found in _IN_URL.finditer(text):
+            if not _NOT_A_SECRET.fullmatch(found[1]):
+                yield _Secret(_KINDS["password"], *found.span(1))
     if not _WORTH_READING.search(text):
         return
     has_constants = bool(_QUOTES_ITS_STRINGS.search(text))
-    for line in text.splitlines():
-        line = line.strip()
-        if line.startswith(("#", ";", "//")):
-            continue
-        for key, *quoted, bare in _ASSIGNMENT.findall(line):
-            if not (_IDENTIFIER if has_constants else _REFERENCE).fullmatch(bare):
-                yield from _named(key, "".join(quoted) + bare)
-        for form in _OTHER_FORMS:
-            for key, value in form.findall(line):
-                yield from _named(key, value)
-        # Prose has capitals, and a directive's value is seldom a plain word.
-        if (pair := _TWO_WORDS.fullmatch(line)) and (pair[1].islower() or not pair[2].isalpha()):
-            yield from _named(pair[1], pair[2])
+    line_start = 0
+    for line in text.splitlines(keepends=True):
+        margin = line_start + len(line) - len(line.lstrip())
+        for kind, start, end in _in_line(line.strip(), has_constants):
+            yield _Secret(kind, margin + start, margin + end)
+        line_start += len(line)
+
+
+def _in_line(line: str, has_constants: bool) -> Iterator[_Secret]:
+    if line.startswith(("#", ";", "//")):
+        return
+    # In each match, the first group is the name and the last one the value.
+    settings = []
+    for found in _ASSIGNMENT.finditer(line):
+        if not (_IDENTIFIER if has_constants else _REFERENCE).fullmatch(found[4] or ""):
+            settings.append(found)
+    for form in _OTHER_FORMS:
+        settings += form.finditer(line)
+    # Prose has capitals, and a directive's value is seldom a plain word.
+    if (pair := _TWO_WORDS.fullmatch(line)) and (pair[1].islower() or not pair[2].isalpha()):
+        settings.append(pair)
+    for found in settings:
+        start, end = found.span(found.lastindex or 0)
+        for kind in _named(found[1], line[start:end]):
+            rest = _REST_OF_VALUE.match(line, end)
+            yield _Secret(kind, start, rest.end() if rest else end)
 
 
 def _named(name: str, value: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from pdbaudit.common.arguments import as_duration, as_list, as_names
 from pdbaudit.formats.programs import Program
 from pdbaudit.puppet.names import code_name
 
@@ -71,6 +72,10 @@ class Policy:
     stale_after: timedelta = DEFAULT_STALE_AFTER
     program: tuple[Program, ...] = ()
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _setting(name, value))
+
     @property
     def facts(self) -> list[str]:
         """The dotted names of the facts that it reads."""
@@ -94,6 +99,21 @@ class Policy:
     @property
     def age_premise(self) -> Premise:
         return Premise("stale-after", str(int(self.stale_after.total_seconds())))
+
+
+def _setting(name: str, value: object) -> object:
+    """A field of a Policy, from what a caller gave for it."""
+    if name == "stale_after":
+        return as_duration(value, name)
+    if name == "same_environment":
+        wanted = "a list of lists of names, such as [['production', 'feature_*']]"
+        groups = as_list(value, object, name, wanted)
+        return tuple(as_list(group, str, name, wanted) for group in groups)
+    if name == "program":
+        return as_list(value, Program, name, "the programs that load_policy() reads from a file")
+    if name in ("restrict", "require", "allow"):
+        return as_list(value, Rule, name, "the rules that load_policy() reads from a file")
+    return as_names(value, name)
 
 
 def fact_text(value: Any) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pdbaudit.common.arguments import as_names
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.wording import did_you_mean, some
@@ -24,9 +25,8 @@ class Selection:
     environments: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # A lone string would otherwise be read as a list of its letters.
         for name, value in vars(self).items():
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, as_names(value, name))
 
     @property
     def narrows_exports(self) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
-from pdbaudit.common.wrapping import paragraph
 from pdbaudit.compare.collapse import Collapse
 from pdbaudit.compare.report import Comparison, OpenFinding
 from pdbaudit.compare.state import RememberedFinding
@@ -75,7 +74,7 @@ class Mail:
             yield "Not rechecked", self._past(found.unseen)
         yield "Resolved", self._past([(known, "") for known in found.resolved])
         yield "Accepted by the policy", self._past([(known, "") for known in found.accepted])
-        yield "Recovered", [paragraph(f"{text}.", self._terminal.width) for text in found.recovered]
+        yield "Recovered", [self._terminal.paragraph(f"{text}.") for text in found.recovered]
 
     def _findings(self, listed: Sequence[OpenFinding]) -> list[str]:
         blocks = []

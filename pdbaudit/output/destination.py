@@ -5,12 +5,13 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.files_read import refuse_to_replace_an_input
 
 _DESCRIPTORS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
@@ -21,13 +22,24 @@ def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iter
 
     A private file is for its owner alone. A new one never takes the place of another.
     """
+    refuse_to_replace_an_input(path)
     with writing(path):
+        refuse_link_loop(path)
         if path.parent in _DESCRIPTORS or (path.exists() and not path.is_file()):
             # A rename would replace the device or pipe itself, or the log behind /dev/stdout.
             with path.open("ab") as stream:
                 yield stream
         else:
-            yield from _replace(path.resolve(), private, new)
+            with _replacing(path.resolve(), private, new) as stream:
+                yield stream
+                # Some files are read only while the results are being written.
+                refuse_to_replace_an_input(path)
+
+
+def refuse_link_loop(path: Path) -> None:
+    """Raises OSError. To pathlib, a symbolic link that leads to itself just does not exist."""
+    with suppress(FileNotFoundError):
+        path.stat()
 
 
 @contextmanager
@@ -41,7 +53,8 @@ def writing(path: Path) -> Iterator[None]:
         raise CannotAuditError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _replace(path: Path, private: bool, new: bool) -> Iterator[BinaryIO]:
+@contextmanager
+def _replacing(path: Path, private: bool, new: bool) -> Iterator[BinaryIO]:
     partial = path.with_name(f".pdbaudit-{uuid.uuid4().hex}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:

@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Self, TextIO
 
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import for_message
 from pdbaudit.output.terminal import Terminal
 
 PATIENCE = 1.0
@@ -13,7 +13,7 @@ _TICK = 0.25
 
 class Progress:
     def __init__(self, stream: TextIO, activity: str, *, quiet: bool = False) -> None:
-        self._stream, self._activity, self._rows = stream, printable(activity), 0
+        self._stream, self._activity, self._rows = stream, for_message(activity), 0
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
         self._wanted = stream.isatty() and not quiet

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from pdbaudit.common.arguments import as_instance, as_path
 from pdbaudit.common.bundled import SAMPLE_DATA
+from pdbaudit.common.files_read import note_read
 from pdbaudit.model.catalogs import Catalogs
 from pdbaudit.model.needs import Needs
 from pdbaudit.sources import snapshot, tarball
@@ -19,8 +21,13 @@ class SavedFile:
     path: Path | str
     label: str = ""  # what reports call it, if not by its path
 
+    def __post_init__(self) -> None:
+        as_path(self.path, "SavedFile")
+        as_instance(self.label or "", str, "label", "a string")
+
     def read(self, needs: Needs) -> Catalogs:
         path = Path(self.path)
+        note_read(path)
         with shaped(str(path)):
             members = tarball.members(path)
             first = next(members, None)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import pandas as pd
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.common.arguments import as_instance, as_switch
 from pdbaudit.model.columns import Column
 from pdbaudit.model.flows import Flows
 from pdbaudit.views import rows
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each flow, export or receiver of each finding."""
+    audit, show_values = _audit(audit), as_switch(show_values, "show_values")
     cells, parts = {}, []
     for finding in audit.findings:
         advice = rows.advice_cells(finding, show_values)
@@ -30,11 +32,13 @@ def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
 
 def flows_table(audit: Audit) -> pd.DataFrame:
     """One row for each selected flow. The columns are categorical, so millions of rows fit."""
-    return pd.DataFrame(_flow_columns(audit.selected.flows()), columns=list(rows.FLOW_COLUMNS))
+    flows = _audit(audit).selected.flows()
+    return pd.DataFrame(_flow_columns(flows), columns=list(rows.FLOW_COLUMNS))
 
 
 def exports_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each selected export."""
+    audit, show_values = _audit(audit), as_switch(show_values, "show_values")
     exports = audit.selected.listed_exports()
     records = [rows.export_record(audit.fleet, export, show_values) for export in exports]
     return pd.DataFrame(records, columns=rows.export_columns(show_values))
@@ -42,8 +46,12 @@ def exports_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
 
 def nodes_table(audit: Audit) -> pd.DataFrame:
     """One row for each node that PuppetDB knows."""
-    nodes = ((n.name, n.environment, n.active, n.compiled) for n in audit.fleet.nodes)
+    nodes = ((n.name, n.environment, n.active, n.compiled) for n in _audit(audit).fleet.nodes)
     return pd.DataFrame(nodes, columns=["certname", "environment", "active", "compiled"])
+
+
+def _audit(given: object) -> Audit:
+    return as_instance(given, Audit, "A table", "what run_audit() returns")
 
 
 def _flow_columns(flows: Flows) -> "dict[str, pd.Categorical]":

@@ -138,21 +138,31 @@ def test_output_to_a_descriptor_keeps_the_log_behind_it(tmp_path):
     assert log.read_text().startswith("keep\nerror  host-local")
 
 
-@pytest.mark.parametrize(
-    "args",
-    [
-        ["flows", "--from", "input", "-o", "./input"],
-        ["leaks", "--demo", "--policy", "input", "-o", "input"],
-        ["query", "input", "-u", "http://127.0.0.1:1", "-o", "input"],
-        ["snapshot", "input", "--from", "input"],
-    ],
-)
-def test_an_input_is_never_written_over(tmp_path, monkeypatch, args):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "input").write_text("# mine")
-    result = pdbaudit(*args)
-    assert (result.exit_code, (tmp_path / "input").read_text()) == (2, "# mine")
-    assert "would replace" in result.stderr
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_snapshot_that_is_ended_leaves_nothing(tmp_path, number):
+    done = snapshot_with_signal(tmp_path, number)
+    assert (done.returncode, list(tmp_path.iterdir())) == (128 + number, [])
+
+
+def test_under_nohup_a_hangup_ends_nothing(tmp_path):
+    done = snapshot_with_signal(tmp_path, signal.SIGHUP, "nohup")
+    assert (done.returncode, list(tmp_path.iterdir())) == (0, [tmp_path / "out"])
+
+
+def snapshot_with_signal(folder, number, *wrapper):
+    """The signal comes while the source is read, and again as the partial file is deleted."""
+    script = (
+        "import os, sys, pdbaudit.cli.process as cli\n"
+        "def on_event(event, args):\n"
+        "    if event == 'os.remove' or event == 'open' and str(args[0]).endswith('.tgz'):\n"
+        f"        os.kill(os.getpid(), {int(number)})\n"
+        "sys.addaudithook(on_event)\n"
+        "cli.run()"
+    )
+    command = [*wrapper, sys.executable, "-B", "-c", script, "snapshot", folder / "out", "--demo"]
+    return subprocess.run(
+        command, capture_output=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    )
 
 
 def test_a_mistyped_command_gets_a_suggestion():

@@ -100,6 +100,26 @@ def test_a_blind_spot_that_never_hid_a_finding_does_not_keep_it_open(reports):
     assert headline(reports.run(Keys(no_facts=(1,)))) == (0, "1 resolved")
 
 
+def test_nodes_that_stay_missing_for_a_week_are_retired(reports):
+    others = Keys(prefix="other")
+    reports.run(STAGED)
+    # The week starts when they are first missed, however long ago they were last seen.
+    for days in (30, 6):
+        reports.let_pass(days)
+        assert headline(reports.run(others)) == SILENT
+    reports.let_pass(1)
+    assert headline(reports.run(others)) == (0, "1 resolved")
+    assert reports.state()["findings"] == []
+
+
+def test_nodes_that_came_back_have_their_whole_week_again(reports):
+    reports.run(STAGED)
+    reports.run(Keys(prefix="other"))
+    reports.run(STAGED, "--skip", "cross-environment")
+    reports.let_pass(8)
+    assert headline(reports.run(Keys(prefix="other"))) == SILENT
+
+
 def test_nodes_that_the_source_has_lost_are_not_fixed(reports):
     reports.run(STAGED)
     assert headline(reports.run(Keys(prefix="other"))) == SILENT

@@ -1,5 +1,6 @@
 """The folder of reports, and what a failing run does to it."""
 
+import errno
 import json
 import os
 import resource
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -42,6 +44,60 @@ def test_the_files_are_those_of_audit_with_dated_copies(reports):
     metrics = files["metrics.prom"].decode()
     assert 'pdbaudit_findings{check="cross-environment",severity="warning"} 1\n' in metrics
     assert "pdbaudit_audited_flows 12\n" in metrics
+
+
+def dated(reports, kind):
+    return list((reports.folder / "history").glob(f"*.{kind}"))
+
+
+def test_an_unchanged_run_stores_no_second_copy(reports):
+    for fleet in (STAGED, STAGED, STAGED, Keys(staging=(0, 1))):
+        reports.run(fleet)
+    for kind in ("csv", "json"):
+        assert sorted(path.stat().st_nlink for path in dated(reports, kind)) == [1, 3, 3, 3]
+        (reports.folder / f"latest.{kind}").write_text("edited")
+        assert "edited" not in [path.read_text() for path in dated(reports, kind)]
+
+
+def test_an_edited_dated_copy_is_not_passed_on(reports):
+    reports.run(STAGED)
+    (first,) = dated(reports, "csv")
+    first.write_bytes(first.read_bytes().swapcase())
+    reports.run(STAGED, "--keep", "1")
+    assert [path.read_bytes() for path in dated(reports, "csv")] == [reports.files()["latest.csv"]]
+
+
+def test_history_may_be_on_another_filesystem_without_hard_links(reports, monkeypatch):
+    def rename(source, target):
+        if ("history" in source.parts) != ("history" in target.parts):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        os.replace(source, target)  # noqa: PTH105
+
+    def link(source, target):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(Path, "replace", rename)
+    monkeypatch.setattr(Path, "hardlink_to", link)
+    assert headline(reports.run(STAGED)) == (1, "1 new")
+    assert headline(reports.run(STAGED)) == SILENT
+    assert len(list((reports.folder / "history").iterdir())) == 6
+
+
+@pytest.mark.parametrize("name", ["latest.csv", "latest.html", "metrics.prom"])
+def test_a_report_never_takes_the_place_of_its_source(reports, name):
+    reports.folder.mkdir()
+    source = STAGED.archive(reports.scratch).rename(reports.folder / name)
+    before = source.read_bytes()
+    result = reports.run(source)
+    assert (result.exit_code, result.stdout, source.read_bytes()) == (2, "", before)
+
+
+def test_retention_passes_over_an_input(reports):
+    (reports.folder / "history").mkdir(parents=True)
+    source = reports.folder / "history/pdbaudit-20200101T000000Z.json"
+    STAGED.archive(reports.scratch).rename(source)
+    assert headline(reports.run(source, "--keep", "0")) == (1, "1 new")
+    assert source.exists()
 
 
 def test_retention_deletes_only_its_own_oldest_files(reports):

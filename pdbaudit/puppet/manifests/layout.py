@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pdbaudit.common.files_read import note_read
+
 MAX_BYTES = 4 * 2**20
 MAX_FOLDER_DEPTH = 40
 
@@ -64,6 +66,7 @@ def read_text(path: Path) -> str:
     """Raises OSError. Bytes that are not UTF-8 are replaced: they are mostly in comments."""
     if not path.is_file():
         raise OSError("not a regular file" if path.exists() else _BROKEN_LINK)
+    note_read(path)
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
             raise OSError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")

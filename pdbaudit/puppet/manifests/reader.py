@@ -6,6 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
+from pdbaudit.common.arguments import as_paths
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
@@ -26,10 +27,10 @@ from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import strings
 
 
-def read_manifests(folders: Sequence[Path | str]) -> "Manifests":
+def read_manifests(folders: Sequence[Path | str] | Path | str) -> "Manifests":
     modules: list[Module] = []
     warnings: list[ManifestWarning] = []
-    for folder in dict.fromkeys(map(Path, folders)):
+    for folder in dict.fromkeys(map(Path, as_paths(folders, "manifests"))):
         try:
             problem = "is not a folder" if folder.exists() else "does not exist"
             layout = Layout(folder) if folder.is_dir() else None

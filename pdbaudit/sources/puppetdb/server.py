@@ -10,6 +10,7 @@ from itertools import chain
 from time import monotonic
 from typing import Any
 
+from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
 from pdbaudit.model.codes import NONE, distinct_pairs
@@ -53,6 +54,11 @@ class Server:
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
     progress: Callable[[int], None] = lambda rows: None
     _spent: float = field(default=0.0, init=False)
+
+    def __post_init__(self) -> None:
+        as_instance(self.connection, ConnectionOptions, "Server", "ConnectionOptions(urls=...)")
+        if not callable(self.progress):
+            raise wrong("progress", "a function", self.progress)
 
     def read(self, needs: Needs) -> Catalogs:
         settings = load_settings(self.connection)

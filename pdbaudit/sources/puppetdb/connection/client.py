@@ -7,6 +7,7 @@ import ssl
 import sys
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,7 +18,7 @@ from requests.adapters import HTTPAdapter
 from requests.utils import get_environ_proxies
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import printable, without_passwords
 from pdbaudit.common.wording import count
 from pdbaudit.sources.puppetdb.connection import diagnosis, json_rows
 from pdbaudit.sources.puppetdb.connection.credentials import read_token, tls_context
@@ -98,7 +99,7 @@ class PuppetDB:
         with self._turns, self._open("/pdb/meta/v1/version") as response:
             body = self._start_of(response)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            return str(json.loads(body)["version"])
+            return self._without_secrets(str(json.loads(body)["version"]))
         raise CannotAuditError(f"The answer from {self.url} {json_rows.not_puppetdb(body)}")
 
     def rows(self, pql: str) -> Iterator[dict[str, Any]]:
@@ -134,7 +135,7 @@ class PuppetDB:
             # Another thread was answered first, by another server.
             response.close()
             return self._open(path, pql)
-        raise CannotAuditError(diagnosis.unreachable(failures, self._settings))
+        raise CannotAuditError(*diagnosis.unreachable(failures, self._settings).split("\n"))
 
     def _with_retries(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
         pauses = iter(RETRY_PAUSES)
@@ -162,10 +163,9 @@ class PuppetDB:
         if response.status_code == 400 and body and unsupported and unsupported[1] in body:
             self._unsupported.add(unsupported[1])
             return self._ask(endpoint, path, pql)
-        text = self._without_token(text)
-        raise CannotAuditError(
-            diagnosis.refusal(response.status_code, text, endpoint, self._settings)
-        )
+        text = self._without_secrets(text)
+        refusal = diagnosis.refusal(response.status_code, text, endpoint, self._settings)
+        raise CannotAuditError(*refusal.split("\n"))
 
     def _query_body(self, pql: str) -> dict[str, object]:
         # A server that is set to pretty-print fails on some projections.
@@ -236,9 +236,14 @@ class PuppetDB:
                     break
         return body
 
-    def _without_token(self, text: str) -> str:
-        return text.replace(self._token, "[token]") if self._token else text
+    def _without_secrets(self, text: str) -> str:
+        """A proxy may repeat what it was sent."""
+        secrets = [self._token or ""]
+        for endpoint in self._settings.endpoints:
+            if login := endpoint.login:
+                secrets += [login[1], b64encode(":".join(login).encode(errors="replace")).decode()]
+        return without_passwords(text, secrets)
 
     def _log(self, message: str) -> None:
         if self._settings.debug:
-            sys.stderr.write(f"debug: {printable(self._without_token(message))}\n")
+            sys.stderr.write(f"debug: {printable(self._without_secrets(message))}\n")

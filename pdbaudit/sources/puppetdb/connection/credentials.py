@@ -5,6 +5,7 @@ import ssl
 from pathlib import Path
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.files_read import note_read
 from pdbaudit.common.text_files import read_text
 from pdbaudit.sources.puppetdb.connection.settings import Settings
 
@@ -69,6 +70,7 @@ def _require_readable(settings: Settings, name: str, noun: str) -> None:
     path: Path | None = getattr(settings, name)
     if path is None:
         return
+    note_read(path)
     try:
         path.open("rb").close()
     except OSError as error:

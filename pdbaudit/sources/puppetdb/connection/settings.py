@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from pdbaudit.common.arguments import as_names, as_path
 from pdbaudit.common.errors import UsageError
 from pdbaudit.sources.puppetdb.connection import puppet_files
 from pdbaudit.sources.puppetdb.connection.puppet_files import Install, exists, expand
@@ -32,6 +33,13 @@ class ConnectionOptions:
     timeout: float | None = None
     debug: bool = False
     legacy_certs: bool = False
+
+    def __post_init__(self) -> None:
+        if self.urls is not None:
+            object.__setattr__(self, "urls", ",".join(as_names(self.urls, "urls")))
+        for name in ("cacert", "cert", "key", "token", "config"):
+            if (path := getattr(self, name)) not in (None, ""):
+                object.__setattr__(self, name, as_path(path, name))
 
     @property
     def given(self) -> bool:

@@ -183,7 +183,7 @@ def test_the_token_goes_over_tls_only(mock, machine, save):
 def test_a_refused_token_is_never_shown(mock, machine, capsys):
     expect(mock, status=401, json={"kind": "token-expired", "msg": "hunter2 has expired"})
     message = failure(token=machine.write("token", "hunter2"), debug=True)
-    assert "[token] has expired\nRenew the token" in message
+    assert "******** has expired\nRenew the token" in message
     assert "hunter2" not in message + capsys.readouterr().err
 
 

@@ -1,0 +1,82 @@
+"""What a caller of the Python API gave, in the form that the code expects, or a UsageError."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pdbaudit.common.errors import UsageError
+
+T = TypeVar("T")
+
+# A bare number is in the first.
+_UNITS = ("days", "hours", "minutes", "seconds", "weeks")
+
+
+def wrong(name: str, wanted: str, value: object) -> UsageError:
+    """The value is left out, since it may be a secret."""
+    given = "None" if value is None else f"a value of type {type(value).__name__}"
+    return UsageError(f"{name} takes {wanted}, not {given}.")
+
+
+def as_instance(value: object, kind: type[T], name: str, wanted: str) -> T:
+    if not isinstance(value, kind):
+        raise wrong(name, wanted, value)
+    return value
+
+
+def as_list(value: object, kind: type[T], name: str, wanted: str) -> tuple[T, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
+        raise wrong(name, wanted, value)
+    return tuple(as_instance(each, kind, name, wanted) for each in value)
+
+
+def as_names(value: object, name: str) -> tuple[str, ...]:
+    """A lone string is one name, not a list of its letters."""
+    listed = [value] if isinstance(value, str) else value
+    return as_list(listed, str, name, "a string or a list of strings")
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def as_path(value: Any, name: str, wanted: str = "a path") -> str:
+    if not is_path(value):
+        raise wrong(name, wanted, value)
+    path = os.fsdecode(value)
+    # An empty one would stand for the current folder.
+    if not path or "\0" in path:
+        raise UsageError(f"The path given as {name} {'holds a NUL' if path else 'is empty'}.")
+    return path
+
+
+def as_paths(value: object, name: str) -> list[str]:
+    wanted = "a path or a list of paths"
+    listed = as_list([value] if is_path(value) else value, object, name, wanted)
+    return [as_path(each, name, wanted) for each in listed]
+
+
+def as_switch(value: object, name: str) -> bool:
+    """The text "no" must not count as true."""
+    if value is not None and not isinstance(value, int):
+        raise wrong(name, "True or False", value)
+    return bool(value)
+
+
+def as_duration(value: object, name: str) -> timedelta:
+    if isinstance(value, str):
+        return parse_duration(value)
+    duration = as_instance(value, timedelta, name, "a timedelta, or text such as '3d'")
+    if duration < timedelta(0):
+        raise UsageError(f"{name} cannot be negative.")
+    return duration
+
+
+def parse_duration(text: str) -> timedelta:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    unit = found and next((each for each in _UNITS if each.startswith(found[2])), None)
+    if not (found and unit):
+        raise UsageError(f"'{text}' is not a duration such as 3d, 12h or 90m.")
+    return timedelta(**{unit: float(found[1])})
