@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from typing import cast
 
 from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.audit.result import Audit
@@ -9,6 +10,7 @@ from pdbaudit.change import fixes
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
 from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
+from pdbaudit.model.needs import Source
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
 from pdbaudit.puppet.manifests import Manifests, read_manifests
@@ -43,7 +45,7 @@ _Path = str | PathLike[str]
 
 
 def run_audit(
-    source: SavedFile | Server | _Path,
+    source: Source | _Path,
     *,
     checks: Iterable[str] | str = CHECKS,
     selection: Selection | None = None,
@@ -62,9 +64,10 @@ def run_audit(
     )
 
 
-def _source(given: object) -> SavedFile | Server:
-    if isinstance(given, SavedFile | Server):
-        return given
+def _source(given: object) -> Source:
+    # An open file has a `read` too, and so has the class Server itself.
+    if hasattr(given, "read") and not (hasattr(given, "fileno") or isinstance(given, type)):
+        return cast(Source, given)
     path = as_path(given, "source", "a path, a SavedFile, a Server or demo_site()")
     if path.lower().startswith(("http://", "https://")):
         raise UsageError("To read a URL, give Server(ConnectionOptions(urls=...)) as the source.")

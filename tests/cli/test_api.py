@@ -1,3 +1,4 @@
+import io
 from datetime import timedelta
 from itertools import pairwise
 
@@ -101,6 +102,8 @@ def test_an_argument_of_the_wrong_kind_is_a_usage_error(function, name):
         lambda: api.Policy(stale_after=timedelta(days=-1)),
         lambda: api.Policy(same_environment=["production", "staging"]),
         lambda: api.run_audit("https://me:hunter2@localhost"),
+        lambda: api.run_audit(io.BytesIO()),
+        lambda: api.run_audit(api.Server),
         lambda: api.read_manifests(""),
         lambda: api.load_policy("a\0"),
         lambda: audit_with(checks="host-local").fails(["error"]),
