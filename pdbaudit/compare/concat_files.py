@@ -6,6 +6,7 @@ from difflib import unified_diff
 from functools import cache
 from typing import NamedTuple
 
+from pdbaudit.common.escaping import printable
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
@@ -47,4 +48,5 @@ def _diff(path: str, old: str, new: str) -> str:
         last = [f"{rest}\n\\ No newline at end of file\n"] if rest else []
         return [*(line + "\n" for line in whole), *last]
 
-    return "".join(unified_diff(lines(old), lines(new), path, path))
+    name = printable(path)
+    return "".join(unified_diff(lines(old), lines(new), name, name))

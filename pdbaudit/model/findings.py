@@ -80,7 +80,8 @@ class Fault:
     def __post_init__(self) -> None:
         # Here, so that no check has to think of it.
         object.__setattr__(self, "message", readable(self.message))
-        object.__setattr__(self, "fix", readable(self.fix))
+        # In a finding's fix a line break parts two steps, so one in a name must not stand as it is.
+        object.__setattr__(self, "fix", readable(self.fix).replace("\n", "\\n"))
         object.__setattr__(self, "evidence", tuple(map(readable, self.evidence)))
 
     @property

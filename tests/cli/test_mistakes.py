@@ -139,6 +139,15 @@ def test_a_name_cannot_start_a_line_of_its_own(args):
     assert "a\\nforged\\x1b[2J" in said
 
 
+def test_a_stored_name_cannot_start_a_line_of_its_own(fleet):
+    name = "a\nforged"
+    key = fleet.host(name, minute=-10_000).export("Sshkey", name)
+    fleet.host("b").collect([key])
+    said = pdbaudit("audit", *fleet.write()).stdout
+    assert "stale-export" in said
+    assert said.count("forged") == said.count("a\\nforged")
+
+
 def test_the_format_of_a_query_may_be_in_capitals():
     with responses.RequestsMock() as server:
         server.post(f"{NOWHERE}/pdb/query/v4", json=[{"a": 1}])
