@@ -31,6 +31,11 @@ Export a name for the secret, and look it up where it is collected:
 
 ## What it cannot see
 
+A `Binary` arrives as its base64 text, and a `Regexp`, a `Timestamp`, `default`
+or a hash's integer key as a string. None can be told from a string that was
+meant, so none is reported. Export the base64 on purpose, in a define that
+calls `Binary()` on the receiver.
+
 A dropped `Sensitive` parameter of any other type leaves no trace. Where an
 exported define's fragment has no content, the define may have made it
 `Sensitive` itself, which is fine. So that is info, unless `--manifests` show

@@ -25,14 +25,14 @@ def file_diffs(before: Fleet, after: Fleet, nodes: Iterable[Node]) -> list[FileD
         old, new = _files(before, node), _files(after, node)
         for path in sorted({*old, *new}):
             if old.get(path) != new.get(path):
-                alike[path, diff(path, old.get(path, ""), new.get(path, ""))].append(node)
+                alike[path, diff(path, old.get(path), new.get(path))].append(node)
     return [FileDiff(path, found, text) for (path, text), found in alike.items()]
 
 
 def _files(fleet: Fleet, node: Node) -> dict[str, str]:
     texts = {}
     for file, pieces in fleet.concats.assembled(node).items():
-        if file.present:
+        if file.present and not file.is_removed_with(piece.fragment for piece in pieces):
             texts[file.path] = "".join(_text(file, piece) for piece in pieces)
     return texts
 
@@ -42,11 +42,13 @@ def _text(file: ConcatFile, piece: Piece) -> str:
     return f"<unknown text of '{piece.fragment.name}'>\n" if text is None else text
 
 
-def _diff(path: str, old: str, new: str) -> str:
+def _diff(path: str, old: str | None, new: str | None) -> str:
+    """None is no file at all."""
+
     def lines(text: str) -> list[str]:
         *whole, rest = text.split("\n")
         last = [f"{rest}\n\\ No newline at end of file\n"] if rest else []
         return [*(line + "\n" for line in whole), *last]
 
-    name = printable(path)
-    return "".join(unified_diff(lines(old), lines(new), name, name))
+    old_name, new_name = ("/dev/null" if text is None else printable(path) for text in (old, new))
+    return "".join(unified_diff(lines(old or ""), lines(new or ""), old_name, new_name))

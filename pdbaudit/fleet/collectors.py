@@ -19,6 +19,7 @@ from pdbaudit.puppet.manifests.breadth import breadth
 from pdbaudit.puppet.manifests.defaults import was_given
 from pdbaudit.puppet.matching import AnyOf, Perhaps, comparisons
 from pdbaudit.puppet.resources import Ref, Resource, may_be_define
+from pdbaudit.puppet.values import Value
 
 _MAIN = Resource("Class", "main", {})
 _MOST_DOUBTFUL = 5
@@ -105,10 +106,22 @@ class CollectorIndex:
             for name in class_names:
                 if held := self._instances.of(name).get(node):
                     classes[name] = held[-1].parameters
-            scope = Scope(node.name, node.environment, node.facts, classes)
+            scope = self.scope_of(node, classes)
             if collector.container.kind == "define":
                 scope = replace(scope, title=instance.title, parameters=instance.parameters)
             yield node, instance.ref, scope
+
+    def scope_of(
+        self, node: Node, classes: Mapping[str, Mapping[str, Value]] | None = None
+    ) -> Scope:
+        return Scope(
+            node.name, node.environment, node.facts, classes or {}, fleet_facts=self._facts
+        )
+
+    @cached_property
+    def _facts(self) -> set[str]:
+        """A node that has left may still hold a fact that PuppetDB has since been told to drop."""
+        return set().union(*(node.facts or () for node in self._nodes if node.active))
 
     def _containers(
         self, collector: Collector, nodes: Collection[Node] | None

@@ -14,6 +14,7 @@ from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
 from pdbaudit.puppet.concat import ConcatFile, ConcatFiles, Fragment
+from pdbaudit.puppet.manifests import Manifests
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENTS, Ref, Resource
 
 
@@ -34,9 +35,12 @@ class Concats:
         declared: DeclaredResources,
         trail: Trail,
         self_collection: SelfCollection,
+        manifests: Manifests,
     ) -> None:
         self._exports, self._declared, self._trail = exports, declared, trail
         self._self_collection = self_collection
+        self._manifests = manifests
+        self._routes_by_any_tag = cache(self._has_tagging)
         self.fragment = cache(Fragment.of)
         self.files = cache(self._files)
         self._family_targets = cache(self._find_family_targets)
@@ -45,7 +49,13 @@ class Concats:
 
     def _files(self, node: Node) -> ConcatFiles:
         held = [*self._declared_on[node], *self._received_files.to(node).copy.distinct]
-        return ConcatFiles(resource for resource in held if resource.type == CONCAT_FILE)
+        files = (resource for resource in held if resource.type == CONCAT_FILE)
+        return ConcatFiles(files, by_any_tag=self._routes_by_any_tag(node.environment))
+
+    def _has_tagging(self, environment: str | None) -> bool:
+        """Whether concat is 10 or later. Unseen it is, since a list of tags has no use before."""
+        concat = self._manifests.define(environment, "Concat")
+        return concat is None or "tagging" in concat.body.parameters
 
     def assembled(self, node: Node) -> dict[ConcatFile, list[Piece]]:
         """Each of the node's files, with its pieces in order."""
@@ -159,7 +169,9 @@ class Concats:
 
     @cached_property
     def all_files(self) -> ConcatFiles:
-        return ConcatFiles(self._declared.of_type(CONCAT_FILE))
+        environments: list[str | None] = [*self._manifests.environments] or [None]
+        by_any_tag = any(map(self._routes_by_any_tag, environments))
+        return ConcatFiles(self._declared.of_type(CONCAT_FILE), by_any_tag=by_any_tag)
 
 
 def _in_order(file: ConcatFile, pieces: list[Piece]) -> list[Piece]:

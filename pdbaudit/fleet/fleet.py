@@ -69,7 +69,7 @@ def build_fleet(
         collectors=collectors,
         readers=Readers(collectors, exports, stored_rows, locate),
         self_collection=self_collection,
-        concats=Concats(exports, declared, trail, self_collection),
+        concats=Concats(exports, declared, trail, self_collection, code),
         locate=locate,
         has_manifests=manifests is not None,
         notices=notices,

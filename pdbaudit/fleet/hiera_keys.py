@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -146,7 +146,7 @@ class HieraKeys:
         autoloader = self._autoloader(node.environment)
         if autoloader.hiera is None:
             return []
-        found = list(autoloader.hiera.settings(key.name, partial(_variable, autoloader, node)))
+        found = list(autoloader.hiera.settings(key.name, self._variables(node)))
         seen = [setting for setting in found if setting]
         if not seen:
             return []
@@ -158,8 +158,12 @@ class HieraKeys:
             return seen if stored == written else []
         return seen if found[0] else []
 
+    def _variables(self, node: Node) -> Callable[[str], str | None]:
+        scope = self._fleet.collectors.scope_of(node)
+        return partial(_variable, self._autoloader(node.environment), node, scope)
+
     def _filled(self, node: Node, text: str) -> str | None:
-        variable = partial(_variable, self._autoloader(node.environment), node)
+        variable = self._variables(node)
         # Only the hierarchy's facts are sure to have been read.
         return interpolated(text, lambda name: variable(name) or None)
 
@@ -209,7 +213,7 @@ def _given(declared: Declared, parameter: str) -> list[Expression]:
     return named or [each.expression for each in declaration.attributes if each.name == "*"]
 
 
-def _variable(autoloader: Autoloader, node: Node, written: str) -> str | None:
+def _variable(autoloader: Autoloader, node: Node, scope: Scope, written: str) -> str | None:
     name = written.removeprefix("::")
     if name in ("trusted.certname", "clientcert", "facts.clientcert"):
         return node.name
@@ -221,13 +225,13 @@ def _variable(autoloader: Autoloader, node: Node, written: str) -> str | None:
     if root in site.node_variables or (root in site.top_variables and root != name):
         return None
     if variable := _top_scope_variable(autoloader, name):
-        scope = Scope(node.name, node.environment, node.facts)
         computed = Evaluation(scope, autoloader, variable.body, "").value(variable)
         return computed if isinstance(computed, str) else None
     value = node.fact(name)
     if value is None:
         # A bare name that is no fact may be the classifier's.
-        return "" if root == "facts" or root in node.facts else None
+        is_stored = not fact_roots(name).isdisjoint(scope.fleet_facts)
+        return "" if (root == "facts" and is_stored) or root in node.facts else None
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, str | int) else None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pdbaudit.common.escaping import MASK
+from pdbaudit.puppet.resources import is_deferred
 
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?s:(.*?))(?=-----END|\Z)"
@@ -106,7 +107,8 @@ def _in_text(text: str) -> Iterator[_Secret]:
         for found in _IN_URL.finditer(text):
             if not _NOT_A_SECRET.fullmatch(found[1]):
                 yield _Secret(_KINDS["password"], *found.span(1))
-    if not _WORTH_READING.search(text):
+    # A Deferred's arguments say where the agent finds a secret, or hold a template for one.
+    if is_deferred(text) or not _WORTH_READING.search(text):
         return
     has_constants = bool(_QUOTES_ITS_STRINGS.search(text))
     line_start = 0

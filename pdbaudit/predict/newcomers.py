@@ -1,7 +1,7 @@
 """Would-be receivers that have never compiled, so that only the manifests show them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
@@ -75,7 +75,7 @@ class Newcomers:
             known = [self._nodes[title] for title in titles if title in self._nodes]
             node = next((each for each in known if each.active and not each.audited), None)
             if node:
-                scope = Scope(node.name, environment, node.facts)
+                scope = replace(self._fleet.collectors.scope_of(node), environment=environment)
                 yield Newcomer(node.name, node, scope, outlines.reach(outline), block)
             elif not known:
                 yield Newcomer(

@@ -12,6 +12,7 @@ from pdbaudit.model.exports import Export
 from pdbaudit.predict.amendments import Amendments
 from pdbaudit.predict.newcomers import Newcomer
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.manifests import Collector
 from pdbaudit.puppet.resources import (
     FRAGMENT,
@@ -146,7 +147,7 @@ class RejectionPredictor:
             if may_wrap(export.type):
                 resources += define.refusable_resources(export.title, given)
         for resource in resources:
-            if makes_invalid_tag(resource) and resource.parameters["target"] not in self._accepted:
+            if makes_invalid_tag(resource) and Fragment.of(resource).tag not in self._accepted:
                 return Objection(Ground.INVALID_TAG, str(resource.ref))
             if has_invalid_tag(resource):
                 return Objection(Ground.INVALID_TAG_PARAMETER, str(resource.ref))
@@ -156,13 +157,13 @@ class RejectionPredictor:
         return None
 
     @cached_property
-    def _accepted(self) -> set[str]:
-        """The targets that have compiled: versions of concat differ in what they replace."""
+    def _accepted(self) -> set[tuple[str, ...]]:
+        """The tags that have compiled: versions of concat differ in what they replace."""
         fleet = self._fleet
         compiled: list[Resource] = [*fleet.declared.of_type(FRAGMENT)]
         compiled += fleet.trail.of_type(FRAGMENT).copy.distinct
         compiled += (export for export in fleet.exports.of_type(FRAGMENT) if export.expanded)
-        return {str(fragment.parameters.get("target")) for fragment in compiled}
+        return {Fragment.of(fragment).tag for fragment in compiled}
 
     def _seen(self, export: Export) -> Iterator[tuple[Objection, Node]]:
         """The Files with no absolute path that the stored catalogs have from this export."""

@@ -7,16 +7,27 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from pdbaudit.puppet.resources import FRAGMENT, Resource, strings
+from pdbaudit.puppet.resources import FRAGMENT, Resource, is_deferred, known_text, strings
 
 # A file's title or path, or its tags.
 Address = str | tuple[str, ...]
 _UNSAFE_IN_TAG = re.compile(r"[\\/:~\s+*()@]")
+# Only a Windows agent accepts such a path, and it accepts no other.
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\[\\/]")
 
 
 @lru_cache(maxsize=1024)
 def _tag_of(target: str) -> tuple[str, ...]:
     return (_UNSAFE_IN_TAG.sub("_", target),)
+
+
+def _tags_of(fragment: Resource, target: str) -> tuple[str, ...]:
+    """The `tag` of the Concat_fragment that it is, or that it declares."""
+    if fragment.type != FRAGMENT:
+        return tuple(strings(fragment.parameters.get("tag")))
+    if tagging := fragment.parameters.get("tagging"):
+        return tuple(strings(tagging))
+    return _tag_of(target)
 
 
 @dataclass(frozen=True)
@@ -25,22 +36,23 @@ class Fragment:
     target: str
     tag: tuple[str, ...]
     order: str
-    text: str | None  # None: it has a source, or its content was not stored
+    text: str | None  # None: it has a source, or its content is Deferred or was not stored
     sources: tuple[str, ...]
+    deferred: bool
 
     @classmethod
     def of(cls, resource: Resource) -> "Fragment":
         given = resource.parameters
         target = str(given.get("target", ""))
-        defined = resource.type == FRAGMENT
         content = given.get("content")
         return cls(
             name=str(given.get("name", resource.title)),
             target=target,
-            tag=_tag_of(target) if defined else tuple(strings(given.get("tag"))),
+            tag=_tags_of(resource, target),
             order=str(given.get("order", "10")),
-            text=content if isinstance(content, str) else None,
+            text=known_text(content),
             sources=tuple(strings(given.get("source"))),
+            deferred=is_deferred(content),
         )
 
     def __hash__(self) -> int:
@@ -73,6 +85,7 @@ class ConcatFile:
     format: str
     present: bool
     force: bool  # in a merge, the first of two values is kept
+    create_empty_file: bool
 
     @classmethod
     def of(cls, resource: Resource) -> "ConcatFile":
@@ -86,25 +99,39 @@ class ConcatFile:
             format=str(given.get("format", "plain")),
             present=given.get("ensure") != "absent",
             force=given.get("force") in (True, "true", "yes"),
+            create_empty_file=given.get("create_empty_file") not in (False, "false", "no"),
         )
 
     def order_of(self, fragment: Fragment) -> tuple[Any, ...]:
         return fragment.numeric_key if self.numeric else fragment.alpha_key
 
     def text_of(self, fragment: Fragment) -> str | None:
-        if fragment.text is not None and self.ensure_newline and not fragment.text.endswith("\n"):
-            return fragment.text + "\n"
-        return fragment.text
+        text = fragment.text
+        if text is None or not self.ensure_newline:
+            return text
+        newline = "\r\n" if _WINDOWS_PATH.match(self.path) else "\n"
+        # Ruby's \Z also matches before a last line feed.
+        return text if text.endswith((newline, newline + "\n")) else text + newline
+
+    def is_removed_with(self, fragments: Iterable[Fragment]) -> bool:
+        """Whether these leave it empty, and the agent is to keep no empty file."""
+        if self.create_empty_file or self.format != "plain":
+            return False
+        return all(self.text_of(fragment) == "" for fragment in fragments)
 
 
 class ConcatFiles:
     """Some files, in order of path."""
 
-    def __init__(self, resources: Iterable[Resource]) -> None:
+    def __init__(self, resources: Iterable[Resource], *, by_any_tag: bool) -> None:
+        """From concat 10 one of a file's tags is enough. Before, a fragment needs them all."""
         self._files = sorted(map(ConcatFile.of, resources), key=lambda file: file.path)
         self._by_address: dict[Address, dict[ConcatFile, None]] = defaultdict(dict)
         for file in self._files:
-            for address in (file.title, file.path, file.tag):
+            addresses: list[Address] = [file.title, file.path, file.tag]
+            if by_any_tag:
+                addresses += [(tag,) for tag in file.tag]
+            for address in addresses:
                 self._by_address[address][file] = None
 
     def __iter__(self) -> Iterator[ConcatFile]:

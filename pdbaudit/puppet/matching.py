@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
 from pdbaudit.puppet.values import (
     UNKNOWN,
+    Printed,
     Reference,
+    Regex,
     Unknown,
     Value,
+    as_stored,
     equals,
     is_array,
     is_number,
@@ -152,6 +155,8 @@ def _in_puppetdb(
 
 
 def _same_json(stored: Value, wanted: Value) -> Verdict:
+    if isinstance(wanted, Printed):
+        return equals(stored, wanted)
     if isinstance(wanted, Unknown):
         possible = not wanted.is_text or (isinstance(stored, str) and wanted.could_be(stored))
         return MAYBE if possible else NO
@@ -172,6 +177,8 @@ def _in_memory(
     candidates = stored if searching and is_array(stored) else [stored]
     if isinstance(wanted, Reference):
         return known(str(wanted) in candidates)
+    if isinstance(wanted, Regex):
+        return MAYBE if as_stored(wanted) in candidates else NO
     verdict = any_of(equals(candidate, wanted) for candidate in candidates)
     # A reference equals no string in memory, but PuppetDB stores the two alike.
     if verdict is YES and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted):
@@ -182,6 +189,8 @@ def _in_memory(
 def _tagged(wanted: Value, tags: Collection[str]) -> Verdict:
     if isinstance(wanted, str):
         return known(wanted.lower() in tags)
+    if isinstance(wanted, Printed):
+        return MAYBE if wanted.text.lower() in tags else NO
     if isinstance(wanted, Unknown):
         return MAYBE if not wanted.is_text or any(map(wanted.lower().could_be, tags)) else NO
     if is_array(wanted):

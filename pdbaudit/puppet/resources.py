@@ -24,6 +24,7 @@ _CORE_TYPES = frozenset(
     Ssh_authorized_key Sshkey Stage Tidy User Yumrepo""".split()  # noqa: SIM905
 )
 _REFERENCE = re.compile(r"([A-Z][\w:]*)\[(.*)\]", re.DOTALL)
+_DEFERRED = re.compile(r"""Deferred\(\{['"]name['"] => """)
 
 
 class Ref(NamedTuple):
@@ -46,6 +47,16 @@ def strings(value: Any) -> list[str]:
     if isinstance(value, list):
         return list(chain.from_iterable(map(strings, value)))
     return [value] if isinstance(value, str) else []
+
+
+def is_deferred(value: Any) -> bool:
+    """Whether it is a Deferred, which PuppetDB stores as the source text of the call."""
+    return isinstance(value, str) and _DEFERRED.match(value) is not None
+
+
+def known_text(content: Any) -> str | None:
+    """The text that a `content` parameter writes, if PuppetDB holds it."""
+    return content if isinstance(content, str) and not is_deferred(content) else None
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -30,7 +30,7 @@ def has_invalid_tag(resource: Resource) -> bool:
 
 
 def makes_invalid_tag(resource: Resource) -> bool:
-    """Whether it is a fragment whose target, which concat turns into a tag, fails the compile."""
+    """Whether it is a fragment whose `tagging`, or else target, makes an invalid tag."""
     if resource.type != FRAGMENT or not isinstance(resource.parameters.get("target"), str):
         return False
-    return not _VALID_TAG.fullmatch(Fragment.of(resource).tag[0])
+    return not all(map(_VALID_TAG.fullmatch, Fragment.of(resource).tag))

@@ -44,6 +44,24 @@ UNKNOWN = Unknown()
 
 
 @dataclass(frozen=True, slots=True)
+class Printed(Unknown):
+    """A value known only by how it prints: `80` may be the string or the number."""
+
+    text: str = ""
+
+    def could_be(self, text: str) -> bool:
+        return text == self.text
+
+    def lower(self) -> "Printed":
+        return Printed(text=self.text.lower())
+
+    def could_equal(self, other: Value) -> bool:
+        """In any case, and whichever type it has."""
+        text = interpolated([other])
+        return not isinstance(text, str) or text.lower() == self.text.lower()
+
+
+@dataclass(frozen=True, slots=True)
 class Regex:
     source: str
 
@@ -72,7 +90,13 @@ def is_array(value: Value) -> bool:
     return isinstance(value, list | tuple)
 
 
+def has_doubtful_keys(value: Value) -> bool:
+    return isinstance(value, Mapping) and any(isinstance(key, Unknown) for key in value)
+
+
 def truth(value: Value) -> Verdict:
+    if isinstance(value, Printed):
+        return MAYBE if value.text == "false" else YES
     if isinstance(value, Unknown):
         return YES if value.is_text else MAYBE
     return known(value is not None and value is not False)
@@ -82,6 +106,8 @@ def equals(left: Value, right: Value) -> Verdict:
     """Puppet's `==`: it ignores the case of ASCII letters, and no number equals a string."""
     if isinstance(right, Unknown):
         left, right = right, left
+    if isinstance(left, Printed):
+        return MAYBE if left.could_equal(right) else NO
     if isinstance(left, Unknown):
         if not left.is_text or isinstance(right, Unknown):
             return MAYBE
@@ -92,6 +118,8 @@ def equals(left: Value, right: Value) -> Verdict:
         return all_of(map(equals, left, right)) if len(left) == len(right) else NO
     if isinstance(left, Mapping) and isinstance(right, Mapping) and left.keys() == right.keys():
         return all_of(equals(left[key], right[key]) for key in left)
+    if any(map(has_doubtful_keys, (left, right))):
+        return MAYBE
     return known(isinstance(left, bool) == isinstance(right, bool) and left == right)
 
 
@@ -105,6 +133,8 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
     for part in parts:
         if isinstance(part, bool):
             part = str(part).lower()
+        if isinstance(part, Printed):
+            part = part.text
         if part is None:
             continue
         added: tuple[str, ...] = (str(part),) if isinstance(part, str | int) else ("", "")
@@ -135,4 +165,10 @@ def as_stored(value: Value) -> object:
     """A value as PuppetDB would store it."""
     if is_array(value):
         return [as_stored(item) for item in value]
-    return value if isinstance(value, str | int | float | dict) else str(value)
+    if isinstance(value, Mapping):
+        return {str(interpolated([key])): as_stored(item) for key, item in value.items()}
+    if isinstance(value, Regex):
+        return "/" + re.sub(r"(?<!\\)/", r"\\/", value.source) + "/"
+    if isinstance(value, Printed):
+        return value.text
+    return value if value is None or isinstance(value, str | int | float) else str(value)

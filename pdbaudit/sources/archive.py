@@ -13,7 +13,7 @@ from pdbaudit.sources.tarball import Member, foreign
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog, WireFacts
 
 _NO_CATALOGS = (
-    "holds no catalogs. PuppetDB 7 writes such an archive, without an error, once any node is "
+    "holds no catalogs. PuppetDB writes such an archive, without an error, once any node is "
     "deactivated. Use `pdbaudit snapshot` against the server instead."
 )
 _NO_FACTS = (

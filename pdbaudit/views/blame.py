@@ -33,6 +33,7 @@ class BlamedFile:
     path: str
     parts: list[Part]
     not_joined: str  # why the agent does not simply join the parts, if it does not
+    removed: bool = False  # it is empty, and has create_empty_file => false
 
     @property
     def text(self) -> str:
@@ -45,6 +46,8 @@ class BlamedFile:
     @property
     def caveat(self) -> str:
         """Why the parts do not add up to the file, if they do not."""
+        if self.removed:
+            return "it is empty and has create_empty_file => false, so the agent removes it"
         unknown = [f"'{part.fragment}'" for part in self.parts if part.text is None]
         missing = f"the text of {some(unknown)} is not in PuppetDB" if unknown else ""
         return ", and ".join(filter(None, (self.not_joined, missing)))
@@ -92,7 +95,8 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
             parts = _merged_parts(file, parts)
         except MergeError as error:
             not_joined = f"the fragments are to be merged as {file.format}, but {error}"
-    return BlamedFile(certname, file.path, parts, not_joined)
+    removed = file.is_removed_with(piece.fragment for piece in pieces)
+    return BlamedFile(certname, file.path, parts, not_joined, removed)
 
 
 def _merged_parts(file: ConcatFile, parts: list[Part]) -> list[Part]:
@@ -126,8 +130,7 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
     if piece.presumed:
         notes.append("presumed: the node exports it, and seems to collect it too")
     if fragment.text is None:
-        where = f"source => {fragment.sources[0]}" if fragment.sources else "no content is stored"
-        notes.append(f"unknown text: {where}")
+        notes.append(f"unknown text: {_why_unknown(piece)}")
     text = file.text_of(fragment)
     return Part(
         text,
@@ -139,3 +142,16 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
         piece.presumed,
         "; ".join(notes),
     )
+
+
+def _why_unknown(piece: Piece) -> str:
+    fragment, export = piece.fragment, piece.export
+    if not fragment.deferred:
+        return f"source => {fragment.sources[0]}" if fragment.sources else "no content is stored"
+    if (
+        piece.foreign
+        and export
+        and piece.resource.parameters["content"] in export.parameters.values()
+    ):
+        return "an exported Deferred, which is never called: the agent writes the call itself"
+    return "a Deferred, which the agent works out"

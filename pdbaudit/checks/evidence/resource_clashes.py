@@ -14,7 +14,7 @@ from pdbaudit.formats.programs import drop_in_folder
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.resources import Resource, file_path
+from pdbaudit.puppet.resources import Resource, file_path, known_text
 
 Place = TypeVar("Place")
 _LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|([A-Za-z]{2,})")
@@ -85,8 +85,8 @@ def _replaces_its_like(resource: Resource) -> bool:
 def _drop_in_folders(fleet: Fleet, policy: Policy) -> dict[str, dict[Resource, str]]:
     folders: dict[str, dict[Resource, str]] = defaultdict(dict)
     for file in present(fleet, "File"):
-        content = file.parameters.get("content")
-        if isinstance(content, str) and (folder := drop_in_folder(file_path(file), policy.program)):
+        content = known_text(file.parameters.get("content"))
+        if content is not None and (folder := drop_in_folder(file_path(file), policy.program)):
             folders[folder][file] = content
     return folders
 

@@ -87,7 +87,7 @@ def _declared(
         return
     parameters = {}
     for attribute in declaration.attributes:
-        if whole or attribute.name in ("name", "path", "target", "tag"):
+        if whole or attribute.name in ("name", "path", "target", "tag", "tagging"):
             parameters[attribute.name] = evaluation.value(attribute.expression)
     titles = evaluation.value(declaration.titles[0])
     # A fragment's title has no bearing on its target.

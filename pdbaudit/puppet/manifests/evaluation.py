@@ -2,13 +2,14 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, negated
 from pdbaudit.puppet.manifests.autoloader import Autoloader
 from pdbaudit.puppet.manifests.functions import apply, as_value, fits
 from pdbaudit.puppet.manifests.lexer import MAX_NESTING
+from pdbaudit.puppet.manifests.stored import is_in_doubt, restored
 from pdbaudit.puppet.manifests.strings import parts_of
 from pdbaudit.puppet.manifests.syntax import (
     DEFAULT,
@@ -28,7 +29,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Variable,
     is_facts,
 )
-from pdbaudit.puppet.values import UNKNOWN, Value, interpolated, truth
+from pdbaudit.puppet.values import UNKNOWN, Value, as_stored, interpolated, truth
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 50
@@ -46,6 +47,9 @@ class Scope:
 
     `facts` needs to hold only `Manifests.facts_used()`, and `classes` (by lower-case name) only
     those of `Manifests.classes_used()` that the node has. None means not known.
+
+    `fleet_facts` names the facts that PuppetDB holds for any node. Only such a fact is undef where
+    it is absent: any other may be on `facts-blocklist`, which the compiler does not heed.
     """
 
     certname: str | None = None
@@ -54,6 +58,7 @@ class Scope:
     classes: Mapping[str, Mapping[str, Value]] = field(default_factory=dict)
     title: str | None = None
     parameters: Mapping[str, Value] | None = None
+    fleet_facts: Set[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -74,6 +79,7 @@ class Evaluation:
         self._arguments: dict[Body, Mapping[str, Value]] = {}
         self._assigned: dict[Assignment, Value] = {}
         self._branches: dict[Switch, list[int]] = {}
+        self._restored: dict[tuple[Body, str], Value] = {}
 
     def inside(self, body: Body, arguments: Iterable[Value]) -> "Evaluation":
         """The evaluation of one turn of a lambda."""
@@ -122,7 +128,8 @@ class Evaluation:
         elif isinstance(expression, Quoted):
             result = interpolated(map(self.value, parts_of(expression)))
         elif isinstance(expression, Fact):
-            result = self._fact(expression.name, absent=None)
+            is_stored = expression.name in self.scope.fleet_facts
+            result = self._fact(expression.name, absent=None if is_stored else UNKNOWN)
         elif isinstance(expression, Call):
             result = self._call(expression)
         elif isinstance(expression, Switch):
@@ -204,11 +211,11 @@ class Evaluation:
 
     def _class_variable(self, owner: str, name: str, user: Body) -> Value:
         stored = self.scope.classes.get(owner)
+        definition = self.autoloader.definition(owner)
         if stored is not None and name in stored:
-            return stored[name]
+            return self._stored(definition, name, stored[name])
         while user.outer:
             user = user.outer
-        definition = self.autoloader.definition(owner)
         surely_evaluated = stored is not None or owner in (user.inherits, user.container.name)
         if definition is None or not surely_evaluated:
             return UNKNOWN
@@ -227,7 +234,7 @@ class Evaluation:
             elif parent := self.autoloader.definition(inherited):
                 body, offset = parent, None
             else:
-                return self.scope.classes.get(inherited, {}).get(name, UNKNOWN)
+                return restored(self.scope.classes.get(inherited, {}).get(name, UNKNOWN), None)
         return UNKNOWN
 
     def _top_variable(self, name: str) -> Value:
@@ -268,7 +275,7 @@ class Evaluation:
         is_class = container.kind == "class"
         stored = scope.classes.get(container.name) if is_class else scope.parameters
         if stored is not None and name in stored and name not in body.assignments:
-            return stored[name]
+            return self._stored(body, name, stored[name])
         if name in ("title", "name"):
             return container.name if is_class else scope.title or UNKNOWN
         if name == "module_name" and container is self.home:
@@ -279,6 +286,19 @@ class Evaluation:
         if name not in body.parameters:
             return _UNSET
         return UNKNOWN if stored is None else self._unstored(name, body.parameters[name])
+
+    def _stored(self, body: Body | None, name: str, stored: Value) -> Value:
+        """A parameter as the manifests saw it. In doubt, a default that is stored alike decides."""
+        if body is None or name not in body.parameters:
+            return stored if name == "name" else restored(stored, None)
+        if (body, name) not in self._restored:
+            parameter = body.parameters[name]
+            self._restored[body, name] = value = restored(stored, parameter)
+            if parameter.default and is_in_doubt(value):
+                default = self.value(parameter.default)
+                if as_stored(default) == stored:
+                    self._restored[body, name] = default
+        return self._restored[body, name]
 
     def _unstored(self, name: str, parameter: Parameter) -> Value:
         """PuppetDB drops a parameter that is undef, and one that is Sensitive."""

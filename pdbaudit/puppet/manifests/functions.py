@@ -11,6 +11,7 @@ from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.values import (
     MAX_TEXT,
     UNKNOWN,
+    Printed,
     Reference,
     Regex,
     TypeName,
@@ -76,6 +77,8 @@ def fits(value: Value, option: Value) -> Verdict:
     """Whether a `case` on the value takes the option."""
     if isinstance(option, Regex | TypeName) and isinstance(value, Unknown):
         return MAYBE
+    if isinstance(option, Printed) and not option.text.isdecimal():
+        return MAYBE  # It may be a Regexp, a type or `default`.
     if isinstance(option, TypeName):
         return known(_INSTANCES[option.name](value)) if option.name in _INSTANCES else MAYBE
     if isinstance(option, Regex):
@@ -105,7 +108,9 @@ def _in(needle: Value, haystack: Value) -> Value:
 
 def _index(value: Value, key: Value) -> Value:
     if isinstance(value, Mapping) and isinstance(key, str | int):
-        return value.get(key)
+        return UNKNOWN if _is_key_in_doubt(value, key) else value.get(key)
+    if isinstance(value, Mapping) and isinstance(key, Printed):
+        return value.get(key, UNKNOWN)
     if is_array(value) and type(key) is int:
         return value[key] if -len(value) <= key < len(value) else None
     if isinstance(value, TypeName) and isinstance(key, str):
@@ -113,6 +118,10 @@ def _index(value: Value, key: Value) -> Value:
             return UNKNOWN
         return Reference(value.name, capitalised(key) if value.name == "Class" else key)
     return UNKNOWN
+
+
+def _is_key_in_doubt(value: Mapping[Value, Value], key: str | int) -> bool:
+    return Printed(text=str(interpolated([key]))) in value
 
 
 def _dig(value: Value, *keys: Value) -> Value:
@@ -248,7 +257,9 @@ def _member(items: Value, item: Value) -> Value:
 
 
 def _has_key(value: Value, key: Value) -> Value:
-    return key in value if isinstance(value, Mapping) and isinstance(key, str) else UNKNOWN
+    if not (isinstance(value, Mapping) and isinstance(key, str)) or _is_key_in_doubt(value, key):
+        return UNKNOWN
+    return key in value
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {

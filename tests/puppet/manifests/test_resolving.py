@@ -15,7 +15,7 @@ FACTS = {
     "trusted": {"certname": "web1.example", "extensions": {"pp_role": "web"}},
 }
 CLASSES = {"m": {"p": "given"}, "other": {"q": 7}}
-NODE = Scope("web1.example", "test", FACTS, CLASSES)
+NODE = Scope("web1.example", "test", FACTS, CLASSES, fleet_facts={*FACTS, "none", "no"})
 OTHERS = {
     "modules/m/manifests/params.pp": "class m::params { $base = \"b-${facts['zone']}\" }",
     "modules/other/manifests/init.pp": 'class other ($q) { $derived = "d${q}" $m = $module_name }',
@@ -47,6 +47,7 @@ def resolved(root, body):
         ('"$title ${module_name} ${::environment}"', "'m m test'"),
         ("$facts['os']['family']", "'Debian'"),
         ("$facts['none']", "undef"),
+        ("$facts['blocked']", "<unknown>"),
         ("$::from_classifier", "<unknown>"),
         ('"${zone}|${::os[family]}"', "'Red/1|Debian'"),
         ("$trusted['extensions']['pp_role']", "'web'"),
@@ -139,5 +140,63 @@ def test_a_define_reads_its_instance(tmp_path):
 
 def test_unknown_facts_are_not_absent_facts(tmp_path):
     (collector,) = read(tmp_path, "if $facts['x'] { File <<| |>> }").collectors
-    assert resolve(collector, Scope(facts={})).runs is NO
+    assert resolve(collector, Scope(facts={}, fleet_facts={"x"})).runs is NO
+    assert resolve(collector, Scope(facts={})).runs is MAYBE
     assert resolve(collector, Scope(facts=None)).runs is MAYBE
+
+
+STAMP = "2024-01-02T03:04:05.000000000 UTC"
+
+
+@pytest.mark.parametrize(
+    ("parameter", "stored", "condition", "runs"),
+    [
+        ("Regexp $p", "/^lb/", "'lb1' =~ $p", YES),
+        ("Regexp $p", "/^lb/", "'web' =~ $p", NO),
+        ("Optional[Regexp] $p", r"/a\/b/", "'a/b' =~ $m::p", YES),
+        ("Array[Regexp] $p", ["/^lb/"], "'lb1' =~ $p[0]", YES),
+        ("String $p", "/lb/", "'lb1' =~ $p", NO),
+        ("Stdlib::Absolutepath $p", "/etc/", "$p == '/etc/'", YES),
+        ("Variant[String, Regexp] $p", "/^lb/", "'lb1' =~ $p", MAYBE),
+        ("$p", "/^lb/", "'lb1' ? { $p => true, default => false }", MAYBE),
+        ("$p = /^lb/", "/^lb/", "'lb1' =~ $p", YES),
+        ("$p = /^web/", "/^lb/", "'lb1' =~ $p", MAYBE),
+        ("$p", "/etc/", "\"${p}x\" == '/etc/x'", YES),
+        ("$p", "/etc/app/", "$p == '/etc/app/'", YES),
+        ("Hash[Integer, String] $p", {"1": "a"}, "$p[1] == 'a'", YES),
+        ("Hash[Integer, String] $p", {"1": "a"}, "$p['1']", NO),
+        ("Hash[String, String] $p", {"1": "a"}, "$p[1]", NO),
+        ("Hash[String, Hash[Integer, String]] $p", {"x": {"1": "a"}}, "$p['x'][1]", MAYBE),
+        ("Hash $p", {"1": "a"}, "$p[1]", MAYBE),
+        ("Hash $p", {"1": "a", "x": "b"}, "$p['x'] and !$p[2]", YES),
+        ("Hash $p", {"1": "a"}, "1 in $p", MAYBE),
+        ("Hash $p", {"1": "a"}, "2 in $p", NO),
+        ("Hash $p", {"1": "a"}, "$p == { 1 => 'a' }", MAYBE),
+        ("Site::Tiers $p", {"true": "a"}, "$p[true]", MAYBE),
+        ("$p = { 1 => 'a' }", {"1": "a"}, "$p[1] == 'a'", YES),
+        ("Timestamp $p", STAMP, "$p =~ String", MAYBE),
+        ("String $p", STAMP, "$p =~ String", YES),
+        ("Binary $p", "aGk=", "$p == 'aGk='", MAYBE),
+        ("Enum['Binary'] $p", "Binary", "$p == 'Binary'", YES),
+        ("$p = default", "default", "$p == 'default'", MAYBE),
+        ("Variant[Default, Integer] $p", "default", "$p =~ String", MAYBE),
+        ("$p", "default", "$p == 'default'", YES),
+        ("Float $p", 1.0, "$p == 1 and $p !~ Integer", YES),
+        ("$p", {"k": "#<Sensitive [value redacted]:59>"}, "$p['k'] =~ String", MAYBE),
+        ("$p", "Deferred({'name' => 'f'})", "$p =~ String", MAYBE),
+    ],
+)
+def test_a_parameter_is_read_as_it_was_before_it_was_stored(
+    tmp_path, parameter, stored, condition, runs
+):
+    source = f"class m ({parameter}) {{ if ({condition}) {{ File <<| |>> }} }}"
+    (collector,) = read(tmp_path, source).collectors
+    assert resolve(collector, Scope(classes={"m": {"p": stored}})).runs is runs
+
+
+def test_a_key_of_unknown_type_may_match_only_what_prints_alike(tmp_path):
+    source = "class m ($p) { $p.each |$port, $_| { File <<| port == $port |>> } }"
+    (collector,) = read(tmp_path, source).collectors
+    (query,) = resolve(collector, Scope(classes={"m": {"p": {"80": "a"}}})).queries
+    for port, verdict in ((80, MAYBE), ("80", MAYBE), (81, NO)):
+        assert matches(query, title="t", tags=(), parameters={"port": port}, own=False) is verdict

@@ -30,13 +30,15 @@ MOST_REQUESTS = 2
 CONNECT_TIMEOUT = 10.0
 RETRY_PAUSES: tuple[float, ...] = (0.5, 1.5)
 _CHUNK = 1 << 16
-# PuppetDB 8 ends a query after this long unless it is asked for more.
-_SERVER_TIMEOUT = 600
 _UNSUPPORTED = re.compile(r"Unsupported query parameter '(origin|timeout)'")
 
 
 class _UnavailableError(Exception):
     """This server gave no answer, but another may."""
+
+
+class _ServerError(Exception):
+    """This server answered with a failure that asking again would repeat, but another may not."""
 
 
 class _TlsAdapter(HTTPAdapter):
@@ -61,6 +63,11 @@ def _proxy_for(endpoint: Endpoint) -> str | None:
     return get_environ_proxies(endpoint.url).get("https" if endpoint.uses_tls else "http")
 
 
+def _fails_over(status: int, body: str) -> bool:
+    """As Puppet's terminus decides: only a 404 in JSON comes from a PuppetDB that is up."""
+    return status >= 500 or (status == 404 and not body.startswith("{"))
+
+
 class PuppetDB:
     """Safe to share between threads. The time limit runs from the moment that it is made."""
 
@@ -75,7 +82,7 @@ class PuppetDB:
             self._token = read_token(settings.token) if settings.token else None
         self._chosen: Endpoint | None = None
         self._choosing = threading.Lock()
-        self._unsupported: set[str] = set()
+        self._unsupported: set[tuple[Endpoint, str]] = set()
         self._deadline = Deadline(settings.timeout)
         self._turns = threading.Semaphore(MOST_REQUESTS)
         # A thread that waits for a turn must learn of the stop, even if no turn is ever given up.
@@ -121,12 +128,16 @@ class PuppetDB:
 
     def _open(self, path: str, pql: str | None = None) -> requests.Response:
         """A 200 from the first server that answers. Servers can differ, so it is then kept."""
-        failures = {}
+        failures, refusals = {}, []
         for endpoint in [self._chosen] if self._chosen else self._settings.endpoints:
             try:
                 response = self._with_retries(endpoint, path, pql)
             except _UnavailableError as failure:
                 failures[endpoint] = str(failure)
+                continue
+            except _ServerError as refusal:
+                self._log(str(refusal))
+                refusals.append(str(refusal))
                 continue
             with self._choosing:
                 self._chosen = self._chosen or endpoint
@@ -135,7 +146,8 @@ class PuppetDB:
             # Another thread was answered first, by another server.
             response.close()
             return self._open(path, pql)
-        raise CannotAuditError(*diagnosis.unreachable(failures, self._settings).split("\n"))
+        unreachable = [diagnosis.unreachable(failures, self._settings)] if failures else []
+        raise CannotAuditError(*"\n".join([*refusals, *unreachable]).split("\n"))
 
     def _with_retries(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
         pauses = iter(RETRY_PAUSES)
@@ -151,7 +163,7 @@ class PuppetDB:
                 self._deadline.sleep(pause)
 
     def _ask(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
-        body = None if pql is None else self._query_body(pql)
+        body = None if pql is None else self._query_body(endpoint, pql)
         response = self._send(endpoint, path, body)
         if response.status_code == 200:
             return response
@@ -161,18 +173,20 @@ class PuppetDB:
             raise _UnavailableError("it is starting, stopping or in maintenance (HTTP 503).")
         unsupported = _UNSUPPORTED.match(text)
         if response.status_code == 400 and body and unsupported and unsupported[1] in body:
-            self._unsupported.add(unsupported[1])
+            self._unsupported.add((endpoint, unsupported[1]))
             return self._ask(endpoint, path, pql)
         text = self._without_secrets(text)
         refusal = diagnosis.refusal(response.status_code, text, endpoint, self._settings)
+        if _fails_over(response.status_code, text):
+            raise _ServerError(refusal)
         raise CannotAuditError(*refusal.split("\n"))
 
-    def _query_body(self, pql: str) -> dict[str, object]:
+    def _query_body(self, endpoint: Endpoint, pql: str) -> dict[str, object]:
         # A server that is set to pretty-print fails on some projections.
         body: dict[str, object] = {"query": pql, "pretty": False, "origin": "pdbaudit"}
-        if self._deadline.remaining > _SERVER_TIMEOUT:
-            body["timeout"] = math.ceil(self._deadline.remaining)
-        return {key: value for key, value in body.items() if key not in self._unsupported}
+        # Without it the server's own default applies, which may be shorter than ours or longer.
+        body["timeout"] = max(math.ceil(self._deadline.remaining), 1)
+        return {key: body[key] for key in body if (endpoint, key) not in self._unsupported}
 
     def _send(
         self, endpoint: Endpoint, path: str, body: dict[str, object] | None

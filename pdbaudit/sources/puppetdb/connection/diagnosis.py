@@ -117,6 +117,12 @@ def refusal(status: int, body: str, endpoint: Endpoint, settings: Settings) -> s
         what, advice = "refused the query", ""
     elif status in (401, 403):
         what, advice = "refused access", _access_advice(status, endpoint, settings)
+    elif status == 429:
+        what = "is limiting requests"
+        advice = "Try again later, or raise the rate limit for this client."
+    elif status in (408, 413):
+        what = "found the request too slow or too large"
+        advice = "Check the limits of any proxy in front of PuppetDB."
     elif status == 500:
         what, advice = "failed to run the query", "PuppetDB's log has the details."
     elif status > 500:

@@ -1,6 +1,7 @@
 import gzip
 import json
 import sys
+from unittest.mock import ANY
 
 import pytest
 import requests
@@ -16,7 +17,7 @@ from tests.sources.puppetdb.connection.test_settings import saved_as
 
 A, B = "https://a.test:8081", "https://b.test:8081"
 QUERY = "/pdb/query/v4"
-SENT = {"query": "nodes {}", "pretty": False, "origin": "pdbaudit"}
+SENT = {"query": "nodes {}", "pretty": False, "origin": "pdbaudit", "timeout": ANY}
 ROWS = [{"certname": "n1"}]
 
 
@@ -112,10 +113,10 @@ def test_a_bad_answer_is_refused_unquoted_and_not_retried(mock, body, cause):
     [
         (400, "PQL parse error\n\nnodes {\n       ^\n", "\nnodes {\n       ^"),
         (403, "Permission denied: no", "Give --cert and --key"),
-        (404, "<html>", "port and path"),
+        (404, '{"error": "none"}', "port and path"),
         (406, '{"kind": "x", "msg": "must accept JSON"}', "\nmust accept JSON\n"),
-        (500, "boom", "boom\nPuppetDB's log"),
-        (502, "", "running behind it"),
+        (413, "", "too large"),
+        (429, "", "is limiting requests (HTTP 429).\nTry again later"),
         (307, "", "does not follow"),
     ],
 )
@@ -123,6 +124,51 @@ def test_a_refusal_is_explained_and_not_retried(mock, status, body, advice):
     expect(mock, status=status, body=body, headers={"Location": B + QUERY})
     assert advice in failure(f"{A},{B}")
     assert len(mock.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "advice"),
+    [
+        (404, "<html>", "port and path"),
+        (404, "", "port and path"),
+        (500, "boom", "boom\nPuppetDB's log"),
+        (502, "", "running behind it"),
+        (504, "", "running behind it"),
+    ],
+)
+def test_a_failing_server_is_passed_over_and_alone_is_explained(mock, status, body, advice):
+    first = expect(mock, status=status, body=body)
+    expect(mock, B, json=ROWS)
+    assert fetch(f"{A},{B}") == ROWS
+    assert first.call_count == 1
+    assert advice in failure(A)
+    assert "Cannot reach" not in failure(A)
+
+
+def test_a_server_that_has_answered_is_not_left_when_it_fails(mock):
+    expect(mock, json=ROWS)
+    expect(mock, status=500, body="boom")
+    with connect(f"{A},{B}") as puppetdb:
+        assert list(puppetdb.rows("nodes {}")) == ROWS
+        with pytest.raises(CannotAuditError, match="boom"):
+            list(puppetdb.rows("nodes {}"))
+    assert len(mock.calls) == 2
+
+
+def test_a_failing_server_and_a_dead_one_are_both_named(mock):
+    expect(mock, status=500, body="boom")
+    expect(mock, B, body=requests.ConnectionError(ConnectionRefusedError(111, "Refused")))
+    message = failure(f"{A},{B}")
+    assert f"{A} failed to run the query (HTTP 500).\nboom" in message
+    assert f"{B}: refused" in message
+
+
+def test_even_a_short_timeout_is_sent_and_to_each_server_that_takes_it(mock):
+    mock.post(A + QUERY, status=400, body="Unsupported query parameter 'timeout'")
+    mock.post(A + QUERY, status=500)
+    expect(mock, B, json=ROWS)
+    assert fetch(f"{A},{B}", timeout=300) == ROWS
+    assert 0 < json.loads(mock.calls[-1].request.body)["timeout"] <= 300
 
 
 def test_a_restart_is_waited_for(mock):
@@ -160,8 +206,9 @@ def test_options_that_an_older_server_lacks_are_dropped_once(mock):
     with connect(A, timeout=3600) as puppetdb:
         assert [*puppetdb.rows("nodes {}"), *puppetdb.rows("nodes {}")] == []
     sent = [json.loads(call.request.body) for call in mock.calls]
-    assert 600 < sent[0].pop("timeout") <= 3600
-    assert sent == [SENT, SENT, *[{"query": "nodes {}", "pretty": False}] * 2]
+    assert 600 < sent[0]["timeout"] <= 3600
+    oldest = {"query": "nodes {}", "pretty": False}
+    assert sent == [SENT, oldest | {"origin": "pdbaudit"}, oldest, oldest]
 
 
 def test_gzip_is_asked_of_other_hosts_only(mock):
