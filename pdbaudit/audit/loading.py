@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 
+from pdbaudit.audit.certainty import with_edges_read
 from pdbaudit.audit.checking import checks_to_run
 from pdbaudit.checks.contract import Data
 from pdbaudit.common.errors import CannotAuditError
@@ -50,7 +51,8 @@ def load_fleet(source: Source, needs: Needs, manifests: Manifests | None = None)
     """With manifests, every flow names its collector where that can be decided."""
     if manifests:
         needs = _with_collectors(needs, manifests)
-    return build_fleet(read_catalogs(source, needs), manifests)
+    fleet = build_fleet(read_catalogs(source, needs), manifests)
+    return with_edges_read(fleet, fleet.disputed)
 
 
 def code_needed(manifests: Manifests, collector: Collector) -> set[str]:

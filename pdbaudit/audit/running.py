@@ -6,6 +6,7 @@ from datetime import date
 
 from pdbaudit.audit import blindness
 from pdbaudit.audit.acceptance import Acceptance
+from pdbaudit.audit.certainty import behind_faults, still_inferred, with_edges_read
 from pdbaudit.audit.checking import Results, run_checks
 from pdbaudit.audit.consequences import consequences_of, still_waiting, without_consequences
 from pdbaudit.audit.coverage import general_gaps, require_known_names
@@ -45,7 +46,13 @@ def audit_source(
         needs = replace(needs_for(policy, selection, checks), again=again)
         fleet = load_fleet(source, needs, manifests)
         require_known_names(fleet, policy)
-        return SelectedPart(fleet, selection), run_checks(NextRun.of(fleet), policy, checks)
+        selected = SelectedPart(fleet, selection)
+        results = run_checks(NextRun.of(fleet), policy, checks)
+        faults = [fault for fault in results.faults if fault.check in checks]
+        proven = with_edges_read(fleet, behind_faults(fleet, faults))
+        if proven.trail is not fleet.trail:
+            results = run_checks(NextRun.of(proven), policy, checks)
+        return selected if proven is fleet else SelectedPart(proven, selection), results
 
     selected, results = read(again=False)
     if suspected := unsettled_rows(results):
@@ -71,7 +78,7 @@ def _reported(
     wanted: Sequence[str],
     named: Collection[str] = (),
 ) -> Audit:
-    fleet, checks = results.next_run.fleet, tuple(filter(wanted.__contains__, CHECKS))
+    fleet, checks = selected.fleet, tuple(filter(wanted.__contains__, CHECKS))
     places = Places(fleet, results.faults)
     acceptance = Acceptance(fleet, policy.allow, places, date.today())
     # What is accepted is not going to be fixed, so it must hide nothing.
@@ -103,6 +110,7 @@ def _reported(
     # A rule that matches nothing here may match what the selection leaves unread.
     judged = () if selected.selection.narrows_exports else checks
     notices = [*fleet.notices, *acceptance.notices(judged), *(results.notices if judged else ())]
+    notices += still_inferred(fleet, shown)
     return Audit(
         fleet=fleet,
         selected=selected,

@@ -46,6 +46,9 @@ class CollectorChange:
         facts = None if needs.facts is None else needs.facts | self.manifests.facts_used(self.new)
         return replace(needs, facts=facts, code_names=needs.code_names.union(*names))
 
+    def types(self, fleet: Fleet) -> set[str]:
+        return {self.type}
+
 
 @dataclass(frozen=True)
 class MadeLocal:
@@ -60,6 +63,9 @@ class MadeLocal:
 
     def needs(self, needs: Needs) -> Needs:
         return needs
+
+    def types(self, fleet: Fleet) -> set[str]:
+        return {export.type for export in self.exports(fleet)}
 
     def exports(self, fleet: Fleet) -> list[Export]:
         alike = grouped(fleet.exports, lambda each: (each.file, each.location, each.containers[:1]))

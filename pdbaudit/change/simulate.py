@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+from pdbaudit.audit.certainty import of_types, unless_disputed, with_edges_read
 from pdbaudit.audit.coverage import require_known_names
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.result import reaches
@@ -62,6 +63,8 @@ def simulate(
 ) -> Simulation:
     fleet = load_fleet(source, change.needs(needs_for(policy, Selection(), CHECKS)), manifests)
     require_known_names(fleet, policy)
+    types = change.types(fleet)
+    fleet = with_edges_read(fleet, of_types(fleet, types))
     trial = _made_local(fleet, change) if isinstance(change, MadeLocal) else _swapped(fleet, change)
     pending, stops = _pending(fleet, trial, [GAINS]), _stops(fleet, trial)
 
@@ -76,13 +79,14 @@ def simulate(
     )
     # A node that stops has its old catalog, so its checks must know of the change too.
     before, after = NextRun.of(fleet), NextRun.of(changed, pending)
+    notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
     return Simulation(
         change.description,
         fleet,
         trial.effect,
         stops,
         list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
-        [*(notice.text for notice in fleet.notices), *caveats_of(fleet, trial.effect, trial.swap)],
+        [*(notice.text for notice in notices), *caveats_of(fleet, trial.effect, trial.swap)],
         file_diffs(fleet, changed, trial.effect.touched_nodes) if with_diffs else None,
     )
 

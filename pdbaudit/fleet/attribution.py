@@ -1,6 +1,6 @@
 """Names the collector behind each copy, and says where the manifests and catalogs disagree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from functools import cache
 
@@ -12,8 +12,9 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
 from pdbaudit.fleet.export_index import Matches
 from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.inference import notice_of
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node
+from pdbaudit.model.catalogs import Node, Receipt
 from pdbaudit.model.caveats import Notice
 from pdbaudit.model.codes import Codes, codes
 from pdbaudit.model.columns import Column
@@ -24,9 +25,16 @@ from pdbaudit.puppet.resources import Ref
 
 
 class Attribution:
-    """`trail` is the given one, in which every site that can be told has its collector."""
+    """`trail` is the given one, in which every site that can be told has its collector.
 
-    def __init__(self, trail: Trail, exports: Exports, collectors: CollectorIndex) -> None:
+    `disputed` is what was inferred, and what the manifests contradict or leave open.
+    """
+
+    def __init__(
+        self, trail: Trail, exports: Exports, collectors: CollectorIndex, inferred: Set[Receipt]
+    ) -> None:
+        self._inferred = inferred
+        self.disputed: set[Receipt] = set()
         self._exports, self._collectors = exports, collectors
         self._manifests = collectors.manifests
         self._sites: dict[Site, int] = {}
@@ -62,12 +70,25 @@ class Attribution:
         for node in flows.receivers:
             rows = flows.receiver.groups[node]
             held = flows[rows]
+            receipt = Receipt(node.name, type_)
+            if receipt in self._inferred and not self._bears_out(node, type_, held):
+                self.disputed.add(receipt)
             found = np.empty(len(held), np.int32)
             for site in held.site.distinct:
                 here = held.site.groups[site]
                 found[here] = self._sites_in_container(node, type_, site, held[here], held)
             sites[rows] = found
         return sites
+
+    def _bears_out(self, node: Node, type_: str, held: Flows) -> bool:
+        """Whether each copy is matched by a collector in its container, and by none elsewhere."""
+        is_matched = np.zeros(len(held), np.bool_)
+        for run in self._collectors.by_node(type_).get(node, []):
+            matched = self._matches(run, held).verdicts_on(held.export.codes) != NO
+            if any(site.container != run.site.container for site in held.site[matched].distinct):
+                return False
+            is_matched |= matched
+        return bool(is_matched.all())
 
     def _sites_in_container(
         self, node: Node, type_: str, site: Site, copies: Flows, held: Flows
@@ -89,7 +110,8 @@ class Attribution:
             # The export may have changed since it was copied.
             found = self._by_copy(node, copy, (export,), site)
             sites[row] = self._number(found)
-            if found == site and self._has_code(node, site):
+            is_read = Receipt(node.name, type_) not in self._inferred
+            if found == site and is_read and self._has_code(node, site):
                 self._contradicted.add(site.code_name)
         return sites
 
@@ -139,7 +161,14 @@ class Attribution:
             subjects = (*moved, *contradicted)
             yield Notice("other-manifests", f"{text}: {', and '.join(differences)}.", subjects)
 
+        if self.disputed:
+            yield notice_of(self.disputed)
         flows, absent = self.trail.flows, set()
+        if self._inferred:
+            types = flows.export.mapped(lambda export: export.type)
+            flows = flows.where_pair(
+                types, lambda type_, node: Receipt(node.name, type_) not in self._inferred
+            )
         for node, site in flows.receiver.paired_with(flows.site):
             if site.container and not self._has_code(node, site):
                 absent.add(site.code_name)

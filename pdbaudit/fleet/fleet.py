@@ -16,7 +16,7 @@ from pdbaudit.fleet.provenance import trace
 from pdbaudit.fleet.readers import Readers
 from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, Receipt
 from pdbaudit.model.caveats import Notice
 from pdbaudit.puppet.manifests import Collector, Manifests, no_manifests
 from pdbaudit.puppet.resources import Ref
@@ -37,6 +37,7 @@ class Fleet:
     locate: Locator
     has_manifests: bool
     notices: tuple[Notice, ...]
+    disputed: frozenset[Receipt]  # inferred, and the manifests do not bear it out
 
 
 def build_fleet(
@@ -54,9 +55,11 @@ def build_fleet(
     instances = Instances(declared, exports, trail)
     collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {})
     notices: tuple[Notice, ...] = ()
+    disputed: frozenset[Receipt] = frozenset()
     if manifests:
-        attribution = Attribution(trail, exports, collectors)
+        attribution = Attribution(trail, exports, collectors, catalogs.inferred)
         trail, notices = attribution.trail, tuple(attribution.notices())
+        disputed = frozenset(attribution.disputed)
     self_collection = SelfCollection(exports, trail, instances, collectors, self_collected or {})
     stored_rows = StoredRows(catalogs.nodes, exports, declared, trail, collectors)
     return Fleet(
@@ -73,4 +76,5 @@ def build_fleet(
         locate=locate,
         has_manifests=manifests is not None,
         notices=notices,
+        disputed=disputed,
     )

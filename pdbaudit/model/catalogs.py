@@ -8,10 +8,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from pdbaudit.model.codes import Codes, no_codes
 from pdbaudit.puppet.resources import Ref, Resource
+
+# On up to this many nodes, inferred containers are worth proving though nothing depends on it.
+QUICKLY_PROVEN = 200
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -77,6 +80,18 @@ class Holdings:
     container: Codes = field(default_factory=no_codes)
 
 
+class Receipt(NamedTuple):
+    """All the copies of one type on one node."""
+
+    certname: str
+    type: str
+
+
+class EdgeSource(Protocol):
+    def read_edges(self, wanted: Set[Receipt]) -> tuple["Catalogs", bool]:
+        """The catalogs with these containers known too, and whether any was inferred wrongly."""
+
+
 @dataclass(frozen=True, eq=False)
 class Catalogs:
     origin: str
@@ -91,6 +106,8 @@ class Catalogs:
     code_names: Set[str] = frozenset()  # every class and type, in lower case
     fact_names: Set[str] = frozenset()
     has_edges: bool = True
+    inferred: frozenset[Receipt] = frozenset()  # their containers are presumed from their tags
+    edge_source: EdgeSource | None = None  # the server, while any are
     has_node_states: bool = True
     unsettled: Set[int] = frozenset()  # nodes whose catalog changed while read
     doubt: str = ""  # why finding nothing would prove nothing

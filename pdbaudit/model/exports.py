@@ -77,6 +77,7 @@ class Site(NamedTuple):
     collector_at: str = ""  # below --manifests, as the column of that name has it
     location: Location | None = None
     via: str = "collector"  # or "query": then it is the call of puppetdb_query that is meant
+    inferred: bool = False  # the container was not read; set only in rows that are being written
 
     @property
     def code_name(self) -> str:

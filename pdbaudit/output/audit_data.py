@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any, TextIO
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.fleet.inference import marked
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import Fault, Finding
@@ -18,13 +19,14 @@ _ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "se
 
 def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
     as_csv.write_csv(stream, FINDING_COLUMNS, [])
+    catalogs = audit.fleet.catalogs
     for finding in audit.findings:
         # Said on every row, the advice would make up most of the file.
         first = fault_cells(finding.main) | advice_cells(finding, show_values)
-        write_csv_rows(stream, finding.main.rows[:1], FINDING_COLUMNS, first)
+        write_csv_rows(stream, marked(catalogs, finding.main.rows[:1]), FINDING_COLUMNS, first)
         for fault in finding.faults:
             rows = fault.rows[1:] if fault is finding.main else fault.rows
-            write_csv_rows(stream, rows, FINDING_COLUMNS, fault_cells(fault))
+            write_csv_rows(stream, marked(catalogs, rows), FINDING_COLUMNS, fault_cells(fault))
 
 
 def write_audit_json(stream: TextIO, audit: Audit, show_values: bool) -> None:
@@ -42,7 +44,10 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool) -> None:
     for number, finding in enumerate(audit.findings):
         stream.write(",\n" if number else "\n")
         as_json.write_head(stream, _finding_record(finding, show_values), "rows", indent=" " * 4)
-        rows = (json_objects(each.rows, _ROW_KEYS, fault_cells(each)) for each in finding.faults)
+        rows = (
+            json_objects(marked(audit.fleet.catalogs, each.rows), _ROW_KEYS, fault_cells(each))
+            for each in finding.faults
+        )
         as_json.write_array(stream, chain.from_iterable(rows), indent=" " * 6)
         stream.write("    }")
     stream.write("\n  ]\n}\n" if audit.findings else "]\n}\n")

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.inference import inferred_receipts, marked, notice_of
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
 from pdbaudit.output import as_csv, as_json
@@ -50,10 +51,10 @@ def _write_exports_table(
 
 def write_flows(stream: TextIO, fleet: Fleet, flows: Flows, output_format: str) -> None:
     if output_format == "json":
-        as_json.write_array(stream, json_objects(flows, FLOW_COLUMNS, {}))
+        as_json.write_array(stream, json_objects(marked(fleet.catalogs, flows), FLOW_COLUMNS, {}))
     elif output_format == "csv":
         as_csv.write_csv(stream, FLOW_COLUMNS, [])
-        write_csv_rows(stream, flows, FLOW_COLUMNS, {})
+        write_csv_rows(stream, marked(fleet.catalogs, flows), FLOW_COLUMNS, {})
     else:
         _write_flows_table(stream, fleet, flows)
 
@@ -77,6 +78,8 @@ def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows) -> None:
             places.append(("collected at", f"{place}  {text}"))
         _write_group(stream, family, places, ["title", "from", "reaches"], body, total)
     _write_total(stream, count(len(listed), "flow"), len(groups))
+    if inferred := inferred_receipts(fleet.catalogs, listed):
+        stream.write(Terminal(stream).paragraph(notice_of(inferred).text) + "\n")
 
 
 def _write_group(

@@ -20,13 +20,13 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, Receipt, StoredExport
 from pdbaudit.model.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
 from pdbaudit.sources.tarball import MIB, Member
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "pdbaudit-snapshot"
 _PART_SIZE = 8 * MIB
 _INTEGER = np.dtype("<i4")
@@ -60,6 +60,7 @@ class _Summary(Struct):
     has_node_states: bool
     unsettled: frozenset[int]
     doubt: str
+    inferred: frozenset[Receipt] = frozenset()  # format 1 does not say
 
 
 def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
@@ -114,9 +115,9 @@ _to_json = json.JSONEncoder(default=_plain).encode
 
 def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Catalogs:
     version = decode(header.content, _Versioned, header.path).format_version
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise CannotAuditError(
-            f"{path} is a snapshot of format {version}, and this pdbaudit reads format "
+            f"{path} is a snapshot of format {version}, and this pdbaudit reads up to format "
             f"{FORMAT_VERSION}. Upgrade pdbaudit."
         )
     layout = decode(header.content, _Layout, header.path)

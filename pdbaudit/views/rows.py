@@ -11,11 +11,11 @@ from pdbaudit.model.findings import Fault, Finding
 
 FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),
-    *("collected_in", "collector_at", "collector", "provenance", "via"),
+    *("collected_in", "collector_at", "collector", "provenance", "via", "containment"),
 )
 FINDING_COLUMNS = (
     *("id", "check", "severity", "type", "title", "exporter", "receiver", "exported_at"),
-    *("collected_in", "collector_at", "message", "collector", "evidence", "fix"),
+    *("collected_in", "collector_at", "message", "collector", "evidence", "fix", "containment"),
 )
 EXPORT_COLUMNS = (
     *("type", "title", "exporter", "environment", "exported_at", "declared_in", "target"),
@@ -49,6 +49,7 @@ def site_cells(site: Site) -> dict[str, str]:
         "collector_at": site.collector_at,
         "collector": site.collector,
         "via": site.via,
+        "containment": "inferred" if site.inferred else "",
     }
 
 

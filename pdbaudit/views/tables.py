@@ -7,6 +7,7 @@ import pandas as pd
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.arguments import as_instance, as_switch
+from pdbaudit.fleet.inference import marked
 from pdbaudit.model.columns import Column
 from pdbaudit.model.flows import Flows
 from pdbaudit.views import rows
@@ -26,13 +27,15 @@ def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     if not parts:
         return pd.DataFrame(columns=list(rows.FINDING_COLUMNS))
     flows, faults = Flows.joined(fault.rows for fault in cells), Column.joined(parts)
-    frame = _flow_columns(flows) | _looked_up(faults, cells.__getitem__)
+    frame = _flow_columns(marked(audit.fleet.catalogs, flows)) | _looked_up(
+        faults, cells.__getitem__
+    )
     return pd.DataFrame(frame, columns=list(rows.FINDING_COLUMNS))
 
 
 def flows_table(audit: Audit) -> pd.DataFrame:
     """One row for each selected flow. The columns are categorical, so millions of rows fit."""
-    flows = _audit(audit).selected.flows()
+    flows = marked(_audit(audit).fleet.catalogs, audit.selected.flows())
     return pd.DataFrame(_flow_columns(flows), columns=list(rows.FLOW_COLUMNS))
 
 

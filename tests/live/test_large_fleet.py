@@ -8,7 +8,14 @@ import pytest
 from benchmarks.fleet import Fleet
 from pdbaudit.sources.puppetdb import containment
 from tests.live.reading import proxied
-from tests.sources.puppetdb.irregular import PEERS, QUIRKS, IrregularFleet, as_if_large, certname
+from tests.sources.puppetdb.irregular import (
+    PEERS,
+    QUIRKS,
+    IrregularFleet,
+    as_if_large,
+    as_if_too_large_to_prove,
+    certname,
+)
 from tests.support.catalog import store
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITE_NAMES, SITES
@@ -93,7 +100,7 @@ def test_inactive_nodes_read_the_same_with_and_without_shortcuts(lab, monkeypatc
 
 
 def test_an_audit_is_a_good_guest(lab, monkeypatch):
-    as_if_large(monkeypatch)
+    as_if_too_large_to_prove(monkeypatch)
     asked = []
     for fleet in (Fleet(25, 15, files=1), Fleet(105, 62, files=1)):
         lab.reset()

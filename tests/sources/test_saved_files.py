@@ -148,7 +148,7 @@ def test_a_failed_snapshot_leaves_the_old_one(snapshot):
 
 def test_a_newer_snapshot_asks_for_an_upgrade(snapshot):
     members = read_tar(snapshot)
-    members[HEADER] = json.loads(members[HEADER]) | {"format_version": 2}
+    members[HEADER] = json.loads(members[HEADER]) | {"format_version": 3}
     assert "Upgrade pdbaudit" in refusal(write_tar(snapshot, members))
 
 

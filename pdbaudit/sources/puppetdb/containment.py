@@ -2,15 +2,16 @@
 
 Only edges say so. But a resource inherits its container's tags, so in a large fleet the edges of
 two resources speak for all with like tags. Where the two disagree, every edge is read.
+What is so inferred of copies, `proving.py` can prove or correct.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from pdbaudit.model.catalogs import StoredExport
-from pdbaudit.model.codes import NONE, Codes, Index, codes, distinct
+from pdbaudit.model.codes import NONE, Codes, Index, Mask, codes, distinct, distinct_pairs
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.downloading import (
@@ -85,35 +86,36 @@ class CollectorFinder:
         self._downloader, self._reading = downloader, downloader.reading
         self.containers: Numbering[Ref] = Numbering()
 
-    def collected_in(self, copies: Copies) -> Codes:
-        """The code of the container that collected each copy."""
+    def collected_in(self, copies: Copies) -> tuple[Codes, Mask]:
+        """The code of the container that collected each copy, and whether that is inferred."""
         size = len(copies.node)
         found = np.full(size, NONE, np.int32) if _few(copies.node) else self._inferred(copies)
         if found is None:
             # No sample has an edge, so this server stores none.
-            return np.full(size, NONE, np.int32)
-        unsure = codes(np.flatnonzero(found == NONE))
+            return np.full(size, NONE, np.int32), np.zeros(size, np.bool_)
+        is_inferred = found != NONE
+        unsure = codes(np.flatnonzero(~is_inferred))
         unsure_on = Index(copies.node[unsure], unsure)
         for nodes in batches(distinct(copies.node[unsure]), NODES_PER_QUERY):
             rows = np.concatenate([unsure_on[node] for node in nodes])
-            for row, container in self._read(copies, rows):
-                found[row] = self.containers.code(container)
-        return found
+            found[rows] = self.read(copies, rows)
+        return found, is_inferred
 
-    def _read(self, copies: Copies, rows: Codes) -> Iterator[tuple[int, Ref]]:
-        """Each of these rows that has an edge, with its container."""
+    def read(self, copies: Copies, rows: Codes) -> Codes:
+        """The container of each of these rows, or NONE if it has no edge."""
         located = self._downloader.located(copies.where(rows))
         above = parents(self._reading, located)
-        for row, (node, ref) in zip(rows.tolist(), located, strict=True):
-            if container := above[node].collected_in(ref):
-                yield row, container
+        found = (above[node].collected_in(ref) for node, ref in located)
+        return codes(self.containers.code(each) if each else NONE for each in found)
 
     def _inferred(self, copies: Copies) -> Codes | None:
         """The containers that a few copies of each tagging show; NONE where they disagree."""
         taggings, group = self._grouped(copies)
         sampled: dict[int, set[Ref]] = defaultdict(set)
-        for row, container in self._read(copies, _samples(group, copies.node, taggings)):
-            sampled[int(group[row])].add(container)
+        rows = _samples(group, copies.node, taggings)
+        for number, code in distinct_pairs(group[rows], self.read(copies, rows)):
+            if code != NONE:
+                sampled[number].add(self.containers.values[code])
         if not sampled:
             return None
         by_group = np.full(len(taggings), NONE, np.int32)

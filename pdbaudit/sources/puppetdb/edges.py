@@ -1,12 +1,12 @@
 """`contains` edges, PuppetDB's slowest answer: only ever asked of a few nodes at a time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref, may_wrap
-from pdbaudit.sources.classifier import Containment
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, among, batches
+from pdbaudit.sources.classifier import ROLE_CLAUSES, Containment
+from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row
 
 NODES_PER_QUERY = 50
@@ -25,6 +25,21 @@ def ancestors(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentBy
 
 def descendants(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
     return _follow(reading, wanted, "source", goes_on=may_wrap)
+
+
+def count_copies(
+    reading: Reading, nodes: Collection[int], types: Collection[str]
+) -> dict[tuple[int, str], Counter[Ref]]:
+    """By node and type, how many copies each container holds."""
+    # Naming the containers too would make PostgreSQL choose a plan that is ten times slower.
+    is_copy = pql.clause(
+        "[certname, target_type, target_title] in resources[certname, type, title] { $which }",
+        which=all_of(ROLE_CLAUSES["is_copy"], among("type", types), reading.on(nodes)),
+    )
+    counts: dict[tuple[int, str], Counter[Ref]] = defaultdict(Counter)
+    for node, row in reading.ask_by_node("copies-by-container", reading.on(nodes), is_copy):
+        counts[node, row.target_type][Ref(row.source_type, row.source_title)] = row.count
+    return counts
 
 
 def _follow(

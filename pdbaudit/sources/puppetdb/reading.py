@@ -43,6 +43,10 @@ class Reading:
         self._asking_types = threading.Lock()
         self.saw_edges = False
 
+    def resume(self, send: Callable[[str], Iterator[dict[str, Any]]], pool: Executor) -> None:
+        """Go on over a new connection."""
+        self._send, self._pool = send, pool
+
     def ask(self, query: str, *filters: Filter) -> Iterator[Row]:
         """The rows of queries/fleet-QUERY.pql, with the filters in the place of `$which`."""
         text = pql.render(f"fleet-{query}", which=all_of(*filters), **classifier.ROLE_CLAUSES)

@@ -1,9 +1,9 @@
 """The source behind --urls: a running PuppetDB."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -12,8 +12,8 @@ from typing import Any
 
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
-from pdbaudit.model.codes import NONE, distinct_pairs
+from pdbaudit.model.catalogs import QUICKLY_PROVEN, Catalogs, Holdings, Node, Receipt, StoredExport
+from pdbaudit.model.codes import NONE, Codes, distinct_pairs
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet import pql
@@ -23,6 +23,7 @@ from pdbaudit.puppet.resources import (
     FRAGMENTS,
     LINE_EDITS,
     NATIVE_FRAGMENT,
+    Ref,
     may_wrap,
 )
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
@@ -32,6 +33,7 @@ from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.declared import DeclaredReader
 from pdbaudit.sources.puppetdb.downloading import CopyDownloader
 from pdbaudit.sources.puppetdb.expansions import read_expansions, read_inner_fragments
+from pdbaudit.sources.puppetdb.proving import ContainerProver
 from pdbaudit.sources.puppetdb.reading import (
     LONGEST_LIST,
     ChangedError,
@@ -45,11 +47,13 @@ from pdbaudit.sources.records import shaped
 ATTEMPTS = 3
 # The client sends two requests at a time. More threads only keep the next ones ready.
 _THREADS = 8
+# A snapshot cannot ask later, so up to this many copies it proves every container.
+MOST_PROVEN_FOR_A_SNAPSHOT = 1_000_000
 
 
 @dataclass
 class Server:
-    """Its --timeout covers both reads of an audit that has to read twice."""
+    """Its --timeout covers all the reads of one audit."""
 
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
     progress: Callable[[int], None] = lambda rows: None
@@ -61,22 +65,33 @@ class Server:
             raise wrong("progress", "a function", self.progress)
 
     def read(self, needs: Needs) -> Catalogs:
-        settings = load_settings(self.connection)
-        if needs.again:
-            settings.timeout = max(settings.timeout - self._spent, 0.001)
-        started = monotonic()
-        # The client closes first, which ends the threads' requests.
-        with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
+        if not needs.again:
+            self._spent = 0.0
+        with self._connected() as (client, pool):
             for _ in range(ATTEMPTS):
                 with suppress(ChangedError), shaped("PuppetDB's answer"):
                     reading = Reading(partial(self._rows, client), pool)
-                    catalogs = _read(client.url, reading, needs, pool)
-                    self._spent = monotonic() - started
-                    return catalogs
+                    return _read(client.url, reading, needs, pool, partial(self._resumed, reading))
         raise CannotAuditError(
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
             "together. Try again."
         )
+
+    @contextmanager
+    def _connected(self) -> Iterator[tuple[PuppetDB, Executor]]:
+        settings = load_settings(self.connection)
+        settings.timeout = max(settings.timeout - self._spent, 0.001)
+        started = monotonic()
+        # The client closes first, which ends the threads' requests.
+        with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
+            yield client, pool
+        self._spent += monotonic() - started
+
+    @contextmanager
+    def _resumed(self, reading: Reading) -> Iterator[None]:
+        with self._connected() as (client, pool), shaped("PuppetDB's answer"):
+            reading.resume(partial(self._rows, client), pool)
+            yield
 
     def _rows(self, client: PuppetDB, query: str) -> Iterator[dict[str, Any]]:
         for number, row in enumerate(client.rows(query), 1):
@@ -86,7 +101,31 @@ class Server:
         self.progress(0)
 
 
-def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalogs:
+Reconnect = Callable[[], AbstractContextManager[None]]
+
+
+@dataclass
+class _LaterEdges:
+    """What it takes to prove containers after the read, without downloading the copies again."""
+
+    catalogs: Catalogs
+    prover: ContainerProver
+    reconnect: Reconnect
+    with_containers: Callable[[Catalogs, Codes], Catalogs]
+
+    def read_edges(self, wanted: Set[Receipt]) -> tuple[Catalogs, bool]:
+        supposed = self.catalogs.copies.container
+        with self.reconnect():
+            proven = self.prover.proven(supposed, wanted)
+            if is_corrected := bool((proven != supposed).any()):
+                self.catalogs = self.with_containers(self.catalogs, proven)
+        self.catalogs = replace(self.catalogs, inferred=self.catalogs.inferred - wanted)
+        return replace(self.catalogs, edge_source=self), is_corrected
+
+
+def _read(
+    origin: str, reading: Reading, needs: Needs, pool: Executor, reconnect: Reconnect
+) -> Catalogs:
     if not any(node.audited for node in reading.nodes):
         return Catalogs(origin, reading.clock, reading.nodes)
     facts = pool.submit(_read_facts, reading, needs)
@@ -110,21 +149,28 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
     resources, containers = downloader.resources.values, finder.containers.values
     copies = copy_reader.read(types, scope)
     expansions_read = pool.submit(read_expansions, downloader, wanted, copies, scope)
-    collected_in = finder.collected_in(copies)
+    collected_in, is_inferred = finder.collected_in(copies)
     if (corrected := copy_reader.corrected(copies, collected_in, containers)) is not copies:
-        copies, collected_in = corrected, finder.collected_in(corrected)
+        copies = corrected
+        collected_in, is_inferred = finder.collected_in(copies)
+    prover = ContainerProver(downloader, finder, copies)
+    inferred = prover.receipts(is_inferred)
+    if inferred and _is_worth_proving(inferred, len(copies.node), needs):
+        collected_in, inferred = prover.proven(collected_in, inferred), frozenset()
+
+    def with_containers(catalogs: Catalogs, collected_in: Codes) -> Catalogs:
+        if not needs.everything:
+            taken = distinct_pairs(copies.tagging, collected_in)
+            declared.read_code(_collecting_code(taken, downloader, containers, needs))
+        return replace(
+            catalogs,
+            resources=[*resources, *declared.resources.values],
+            containers=list(containers),
+            copies=Holdings(copies.node, copies.resource, collected_in),
+            declared=declared.holdings(first_code=len(resources)),
+        )
 
     code_names = declared_read.result()
-    if not needs.everything:
-        # To presume that a node collects its own export, see whether it runs the collecting code.
-        # Of a Concat::Fragment that is known, and no leak check asks who else runs the code.
-        collecting_code = set()
-        for tagging, container in distinct_pairs(copies.tagging, collected_in):
-            is_fragment = downloader.taggings.values[tagging].type == FRAGMENT
-            if container != NONE and (needs.namesakes or not is_fragment):
-                collecting_code.add(containers[container].code_name)
-        declared.read_code(collecting_code)
-
     expansions, below = expansions_read.result()
     if needs.namesakes and not needs.everything:
         declared.read_relative_files(expansions)
@@ -135,22 +181,43 @@ def _read(origin: str, reading: Reading, needs: Needs, pool: Executor) -> Catalo
         expanded = below[export.node].is_expanded(export.ref, inner_fragments.result()[export.node])
         completed[export] = replace(export, containers=names, expanded=expanded)
     nodes, fact_names = facts.result()
-    return Catalogs(
+    catalogs = Catalogs(
         origin,
         reading.clock,
         nodes,
         [completed.get(export, export) for export in exports],
-        [*resources, *declared.resources.values],
-        containers,
-        copies=Holdings(copies.node, copies.resource, collected_in),
-        declared=declared.holdings(first_code=len(resources)),
         expansions=expansions,
         code_names=code_names,
         fact_names=fact_names,
         has_edges=reading.saw_edges or not (wanted or len(collected_in)),
-        # Last, so that it covers every other query.
-        unsettled=reading.replaced_catalogs() if needs.namesakes or needs.everything else set(),
+        inferred=inferred,
     )
+    catalogs = with_containers(catalogs, collected_in)
+    if needs.namesakes or needs.everything:
+        # Last, so that it covers every other query.
+        catalogs = replace(catalogs, unsettled=reading.replaced_catalogs())
+    if not inferred:
+        return catalogs
+    return replace(catalogs, edge_source=_LaterEdges(catalogs, prover, reconnect, with_containers))
+
+
+def _is_worth_proving(inferred: Set[Receipt], copies: int, needs: Needs) -> bool:
+    if needs.everything and copies <= MOST_PROVEN_FOR_A_SNAPSHOT:
+        return True
+    return len({each.certname for each in inferred}) <= QUICKLY_PROVEN
+
+
+def _collecting_code(
+    taken: list[tuple[int, int]], downloader: CopyDownloader, containers: list[Ref], needs: Needs
+) -> set[str]:
+    """To presume that a node collects its own export, see whether it runs the collecting code."""
+    names = set()
+    for tagging, container in taken:
+        # Of a Concat::Fragment that is known, and no leak check asks who else runs the code.
+        is_fragment = downloader.taggings.values[tagging].type == FRAGMENT
+        if container != NONE and (needs.namesakes or not is_fragment):
+            names.add(containers[container].code_name)
+    return names
 
 
 def _read_exports(

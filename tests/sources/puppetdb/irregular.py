@@ -3,7 +3,8 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from pdbaudit.sources.puppetdb import containment, copies
+from pdbaudit.audit import certainty
+from pdbaudit.sources.puppetdb import containment, copies, server
 from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
@@ -35,6 +36,14 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(copies, "WORTH_COUNTING", 0)
     monkeypatch.setattr(copies, "WIDELY_SHARED", 1)
     monkeypatch.setattr(containment, "FEW_COPIES", 0)
+
+
+def as_if_too_large_to_prove(monkeypatch, for_findings=0):
+    """Infer the containers of copies, and prove them only on demand."""
+    as_if_large(monkeypatch)
+    monkeypatch.setattr(server, "QUICKLY_PROVEN", 0)
+    monkeypatch.setattr(server, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
+    monkeypatch.setattr(certainty, "QUICKLY_PROVEN", for_findings)
 
 
 def certname(node):

@@ -11,7 +11,7 @@ from pdbaudit.common.bundled import QUERIES
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.sources.puppetdb import containment, copies, server
-from tests.sources.puppetdb.irregular import PEERS, as_if_large, certname
+from tests.sources.puppetdb.irregular import PEERS, as_if_large, as_if_too_large_to_prove, certname
 from tests.sources.puppetdb.replay import COMPILED, IRREGULAR, URL, irregular_fleet
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
@@ -55,12 +55,12 @@ def assert_same_output(commands, source, archive):
         assert found.exit_code == expected.exit_code, command
 
 
-@small_and_large
+@pytest.mark.parametrize("shortcuts", [None, as_if_large, as_if_too_large_to_prove])
 @pytest.mark.parametrize("name", [*COMPILED, *IRREGULAR])
-def test_the_server_and_its_archive_give_the_same_catalogs(replay, monkeypatch, name, large):
+def test_the_server_and_its_archive_give_the_same_catalogs(replay, monkeypatch, name, shortcuts):
     recording = replay(name)
-    if large:
-        as_if_large(monkeypatch)
+    if shortcuts:
+        shortcuts(monkeypatch)
     assert by_name(read_server()) == by_name(SavedFile(recording.archive).read(EVERYTHING))
 
 
@@ -98,7 +98,7 @@ def test_the_shortcuts_change_nothing_that_commands_print(replay, monkeypatch, n
 
 def test_an_all_to_all_exchange_is_counted_and_its_edges_are_sampled(replay, monkeypatch):
     recording = replay("two-classes")
-    as_if_large(monkeypatch)
+    as_if_too_large_to_prove(monkeypatch)
     rows_sent = {}
 
     def count_rows(query, body):
