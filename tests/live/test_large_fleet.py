@@ -116,3 +116,18 @@ def test_an_audit_is_a_good_guest(lab, monkeypatch):
             assert re.search(r"certname in \[(.*?)\]", query)[1].count(",") < 10
         asked.append(len(proxy.queries))
     assert asked[1] <= asked[0] < 30
+
+
+@pytest.mark.parametrize("shortcuts", [as_if_large, as_if_too_large_to_prove])
+def test_a_collector_that_no_sample_shows_is_simulated_as_in_the_archive(
+    lab, monkeypatch, shortcuts
+):
+    site = SITES / "same-tags"
+    lab.load(site / "puppetdb.tgz")
+    shortcuts(monkeypatch)
+    code = "--manifests", site / "site", *CSV
+    commands = [("simulate", "--remove", f"manifests/site.pp:{line}", *code) for line in (5, 24)]
+    commands.append(("leaks", "--boundary", "dc", *code))
+    expected = outputs(commands, "--from", site / "puppetdb.tgz")
+    assert sum(row.startswith("loses") for row in expected[commands[0]]) >= 7
+    assert_same(outputs(commands, "--urls", lab.url), expected)

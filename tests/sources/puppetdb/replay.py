@@ -19,7 +19,7 @@ RECORD = "RECORD_PUPPETDB=1 .venv/bin/pytest tests/sources/puppetdb"
 URL = "http://puppetdb.test:8080"
 
 # None of these may hold text of a third-party module, such as a template's output.
-COMPILED = ("broken-exports", "daemon-leak", "provenance")
+COMPILED = ("broken-exports", "daemon-leak", "provenance", "same-tags")
 IRREGULAR = {
     "exceptions": ("stale-receiver", "subset", "collect-only", "one-override", "duplicate"),
     "environments": ("per-environment", "roles", "class-by-node", "not-self-collected"),

@@ -1,0 +1,8 @@
+- {certname: n1.example.com, facts: {ip: 192.0.2.1, dc: ams, kind: web}}
+- {certname: n2.example.com, facts: {ip: 192.0.2.2, dc: ams, kind: web}}
+- {certname: n3.example.com, facts: {ip: 192.0.2.3, dc: ams, kind: database}}
+- {certname: n4.example.com, facts: {ip: 192.0.2.4, dc: fra, kind: web, gateway: true}}
+- {certname: n5.example.com, facts: {ip: 192.0.2.5, dc: ams, kind: web, db_client: true}}
+- {certname: n6.example.com, facts: {ip: 192.0.2.6, dc: ams, kind: database}}
+- {certname: n7.example.com, facts: {ip: 192.0.2.7, dc: ams, kind: web}}
+- {certname: n8.example.com, facts: {ip: 192.0.2.8, dc: ams, kind: web}}
