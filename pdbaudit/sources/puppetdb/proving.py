@@ -4,15 +4,19 @@ If a container has as many edges to copies of a type as its node holds, it holds
 takes one row for the node, where reading the edges takes one for each copy.
 """
 
-from collections.abc import Set
+from collections import Counter
+from collections.abc import Iterable, Set
 
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.model.catalogs import Receipt
-from pdbaudit.model.codes import Codes, Index, Mask, codes, distinct_pairs, marked
+from pdbaudit.model.codes import Codes, Index, Mask, codes, distinct_pairs, marked, tally
+from pdbaudit.puppet import pql
+from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
+from pdbaudit.sources.puppetdb.copies import MOST_CLASSES_CHECKED
 from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader
 from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, count_copies
 from pdbaudit.sources.puppetdb.reading import batches
@@ -28,6 +32,28 @@ class ContainerProver:
         nodes, types = self._reading.nodes, self._types.values
         pairs = distinct_pairs(self._copies.node[rows], self._type_of[self._copies.tagging[rows]])
         return frozenset(Receipt(nodes[node].name, types[type_]) for node, type_ in pairs)
+
+    def unusual(self, collected_in: Codes, is_inferred: Mask) -> list[Receipt]:
+        """Where the supposed class includes more or fewer classes than on most nodes, rarest first.
+
+        One that it includes gives copies its tag too, so a sample could have missed that one.
+        """
+        containers = self._finder.containers.values
+        sizes = tally(collected_in[is_inferred], len(containers)).tolist()
+        classes = Counter(
+            {c: n for c, n in enumerate(sizes) if n and containers[c].type == "Class"}
+        )
+        peers: dict[Receipt, int] = {}
+        for code, _ in classes.most_common(MOST_CLASSES_CHECKED):
+            receipts = self.receipts(is_inferred & (collected_in == code))
+            for group in sorted(self._by_classes_inside(containers[code], receipts), key=len)[:-1]:
+                peers |= dict.fromkeys(group, len(group))
+        return sorted(peers, key=peers.__getitem__)
+
+    def _by_classes_inside(self, class_: Ref, receipts: Set[Receipt]) -> Iterable[list[Receipt]]:
+        rows = self._reading.ask("classes-by-node", pql.clause("tag = $tag", tag=class_.code_name))
+        inside = {row.certname: row.count for row in rows}
+        return grouped(sorted(receipts), lambda each: inside.get(each.certname)).values()
 
     def proven(self, collected_in: Codes, wanted: Set[Receipt]) -> Codes:
         """The same containers, with those of the wanted copies as the edges have them."""

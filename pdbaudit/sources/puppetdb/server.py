@@ -49,6 +49,8 @@ ATTEMPTS = 3
 _THREADS = 8
 # A snapshot cannot ask later, so up to this many copies it proves every container.
 MOST_PROVEN_FOR_A_SNAPSHOT = 1_000_000
+# Where not all are proven, so many are that stand out by their nodes' classes.
+MOST_UNUSUAL = 200
 
 
 @dataclass
@@ -155,8 +157,11 @@ def _read(
         collected_in, is_inferred = finder.collected_in(copies)
     prover = ContainerProver(downloader, finder, copies)
     inferred = prover.receipts(is_inferred)
-    if inferred and _is_worth_proving(inferred, len(copies.node), needs):
-        collected_in, inferred = prover.proven(collected_in, inferred), frozenset()
+    doubted = inferred
+    if not _is_worth_proving(inferred, len(copies.node), needs):
+        doubted = frozenset(prover.unusual(collected_in, is_inferred)[:MOST_UNUSUAL])
+    if doubted:
+        collected_in, inferred = prover.proven(collected_in, doubted), inferred - doubted
 
     def with_containers(catalogs: Catalogs, collected_in: Codes) -> Catalogs:
         if not needs.everything:

@@ -38,11 +38,12 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(containment, "FEW_COPIES", 0)
 
 
-def as_if_too_large_to_prove(monkeypatch, for_findings=0):
+def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0):
     """Infer the containers of copies, and prove them only on demand."""
     as_if_large(monkeypatch)
     monkeypatch.setattr(server, "QUICKLY_PROVEN", 0)
     monkeypatch.setattr(server, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
+    monkeypatch.setattr(server, "MOST_UNUSUAL", unusual)
     monkeypatch.setattr(certainty, "QUICKLY_PROVEN", for_findings)
 
 

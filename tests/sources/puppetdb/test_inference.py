@@ -44,6 +44,14 @@ def test_containers_on_few_nodes_are_proven_unasked(site, monkeypatch):
     assert SAID not in text(pdbaudit("flows", *site.source))
 
 
+def test_nodes_whose_classes_stand_out_are_proven_unasked(site, monkeypatch):
+    as_if_too_large_to_prove(monkeypatch, unusual=200)
+    found = rows("flows", *site.source)
+    assert unmarked(found) == rows("flows", "--from", site.archive)
+    keys = [row for row in found if row["type"] == "Sshkey"]
+    assert {row["receiver"] for row in keys if not row["containment"]} == {ODD[0]}
+
+
 def test_every_wrong_inference_is_marked(site, monkeypatch):
     as_if_too_large_to_prove(monkeypatch)
     true = rows("flows", "--from", site.archive)
