@@ -23,6 +23,10 @@ COUNTED = "group by resource, environment"
 small_and_large = pytest.mark.parametrize("large", [False, True], ids=["small", "as if large"])
 
 
+def as_if_huge(monkeypatch):
+    as_if_too_large_to_prove(monkeypatch, unusual=server.MOST_UNUSUAL)
+
+
 def read_server():
     return Server(ConnectionOptions(URL)).read(EVERYTHING)
 
@@ -55,7 +59,7 @@ def assert_same_output(commands, source, archive):
         assert found.exit_code == expected.exit_code, command
 
 
-@pytest.mark.parametrize("shortcuts", [None, as_if_large, as_if_too_large_to_prove])
+@pytest.mark.parametrize("shortcuts", [None, as_if_large, as_if_huge])
 @pytest.mark.parametrize("name", [*COMPILED, *IRREGULAR])
 def test_the_server_and_its_archive_give_the_same_catalogs(replay, monkeypatch, name, shortcuts):
     recording = replay(name)
@@ -146,7 +150,7 @@ DAMAGE = {
 
 def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch, tmp_path):
     recording = replay("defines")
-    as_if_large(monkeypatch)
+    as_if_too_large_to_prove(monkeypatch, for_findings=16)
     names, render = {}, pql.render
 
     def noting_the_name(name, /, **values):
@@ -172,8 +176,9 @@ def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch
                 assert (result.exit_code, result.stdout) == (3, ""), (name, kind)
                 assert "answer" in result.stderr and "hunter2" not in result.stderr, (name, kind)
                 assert list(tmp_path.iterdir()) == []
-    # `pdbaudit status` asks the one that is left.
-    assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == {"fleet-catalog-count"}
+    # `pdbaudit status` asks the first, and the second needs a class that collects.
+    left = {"fleet-catalog-count", "fleet-classes-by-node"}
+    assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == left
 
 
 @pytest.mark.parametrize(("misfits", "exit_code"), [(server.ATTEMPTS - 1, 0), (server.ATTEMPTS, 3)])
