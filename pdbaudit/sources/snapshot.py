@@ -60,7 +60,7 @@ class _Summary(Struct):
     has_node_states: bool
     unsettled: frozenset[int]
     doubt: str
-    inferred: frozenset[Receipt] = frozenset()  # format 1 does not say
+    inferred: frozenset[Receipt] = frozenset()
 
 
 def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
@@ -79,9 +79,12 @@ def _parts(catalogs: Catalogs) -> Iterator[tuple[str, bytes]]:
     tables["expansions"] = list(catalogs.expansions.items())
     arrays = {name: attrgetter(name)(catalogs) for name in _ARRAYS}
     sizes = {name: len(rows) for name, rows in (tables | arrays).items()}
-    layout = _Layout(FORMAT_VERSION, catalogs.clock.isoformat(), sizes)
-    summary = convert(catalogs, _Summary, from_attributes=True)
-    yield "header.json", _to_json(asdict(layout) | asdict(summary)).encode()
+    # Format 2 only adds `inferred`. Without that, older releases can read the file too.
+    layout = _Layout(FORMAT_VERSION if catalogs.inferred else 1, catalogs.clock.isoformat(), sizes)
+    summary = asdict(convert(catalogs, _Summary, from_attributes=True))
+    if not catalogs.inferred:
+        del summary["inferred"]
+    yield "header.json", _to_json(asdict(layout) | summary).encode()
     for name, rows in tables.items():
         for number, batch in enumerate(_json_batches(rows)):
             yield f"{name}/{number}.json", batch

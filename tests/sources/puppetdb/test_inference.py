@@ -7,7 +7,7 @@ import pytest
 from pdbaudit.api import ConnectionOptions, Policy, Server, flows_table, run_audit
 from tests.sources.puppetdb.irregular import as_if_large, as_if_too_large_to_prove
 from tests.sources.puppetdb.replay import URL
-from tests.support.files import csv_rows
+from tests.support.files import csv_rows, read_tar
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES
 
@@ -115,6 +115,8 @@ def test_a_snapshot_keeps_the_marks_and_does_not_blame_the_manifests(site, monke
     as_if_too_large_to_prove(monkeypatch)
     saved = "--from", tmp_path / "saved"
     assert pdbaudit("snapshot", saved[1], *site.source).exit_code == 0
+    header = json.loads(read_tar(saved[1])["pdbaudit-snapshot/header.json"])
+    assert header["format_version"] == 2
     assert rows("flows", *saved) == rows("flows", *site.source)
     assert {row["severity"] for row in rows("audit", *CODE, *saved)} <= {"info"}
     for command in (["audit"], ["flows"], ["simulate", "--remove", IN_DEPLOY]):
