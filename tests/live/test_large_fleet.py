@@ -129,5 +129,5 @@ def test_a_collector_that_no_sample_shows_is_simulated_as_in_the_archive(
     commands = [("simulate", "--remove", f"manifests/site.pp:{line}", *code) for line in (5, 24)]
     commands.append(("leaks", "--boundary", "dc", *code))
     expected = outputs(commands, "--from", site / "puppetdb.tgz")
-    assert sum(row.startswith("loses") for row in expected[commands[0]]) >= 7
+    assert sum("loses" in row.split(",") for row in expected[commands[0]]) >= 7
     assert_same(outputs(commands, "--urls", lab.url), expected)
