@@ -79,6 +79,10 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
     always |= by_type.pop("", set())
     always.update(filter(None, map(manifests.code_name_of, manifests.warnings)))
     facts = manifests.facts_used()
+    for type_ in {collector.type for collector in manifests.collectors if collector.exported}:
+        for reference in manifests.references.to(type_):
+            by_type[type_] |= code_needed(manifests, reference.code)
+            facts |= reference.code.inputs.facts
     for environment in (None, *manifests.environments):
         facts |= hierarchy_facts(manifests.autoloader(environment))
     facts |= manifests.facts_used(manifests.readers) | manifests.queried_names

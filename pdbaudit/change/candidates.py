@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
+from pdbaudit.change.declarations import declarations_of, has_tag
 from pdbaudit.change.leak import Leak
 from pdbaudit.change.swap import ReplacedCollectors
 from pdbaudit.fleet.fleet import Fleet
@@ -45,7 +46,8 @@ class NodeTrait(NamedTuple):
     value: Callable[[Node], Any]
 
 
-ENVIRONMENT = NodeTrait("env", "environment", lambda node: node.environment)
+# No parameter or local variable can hide `$::environment`, `$facts` or `$trusted`.
+ENVIRONMENT = NodeTrait("env", "::environment", lambda node: node.environment)
 CERTNAME = NodeTrait("host", "trusted['certname']", lambda node: node.name)
 HOSTNAME = NodeTrait("host", "trusted['hostname']", lambda node: host_name(node.name))
 
@@ -82,7 +84,7 @@ class _SharedCollector:
     def __init__(self, old: ReplacedCollectors, families: list[Family]) -> None:
         self.old, self.fleet, self.families = old, old.fleet, families
         self.exports = list(chain(*map(old.fleet.exports.of_family, families)))
-        self._tried: set[str] = set()
+        self._tried: set[tuple[str, str]] = set()
 
     def others(self) -> Iterator[Export]:
         families = filterfalse(set(self.families).__contains__, self.old.families)
@@ -91,9 +93,9 @@ class _SharedCollector:
     def also_sparing(self, found: Iterable[Candidate]) -> Iterator[Candidate]:
         """Each query once, and then the same asked only of these families."""
         for candidate in found:
-            if candidate.query in self._tried:
+            if (candidate.query, candidate.tag) in self._tried:
                 continue
-            self._tried.add(candidate.query)
+            self._tried.add((candidate.query, candidate.tag))
             yield candidate
             if any(self.others()) and self.marks and "!=" not in candidate.query:
                 query = f"(tag != {shown(self.marks[0])} or {candidate.query})"
@@ -187,20 +189,27 @@ def _tagged_by(shared: _SharedCollector, trait: NodeTrait) -> Candidate | None:
     if any(re.search(_NOT_IN_TAG, fact_text(trait.value(node))) for node in involved):
         # Puppet refuses a tag with other characters.
         inner = f"regsubst(${inner}, '{_NOT_IN_TAG}', '_', 'G')"
-    prefix, retagged = _free_prefix(shared, f"{trait.name}_"), {}
+    prefix, retagged = _prefix(shared, exports, f"{trait.name}_", inner), {}
     for export in exports:
         tag = prefix + re.sub(_NOT_IN_TAG, "_", fact_text(trait.value(export.node)))
         parameters = export.parameters | {"tag": [export.parameters.get("tag"), tag]}
         retagged[export] = replace(export, tags=export.tags | {tag.lower()}, parameters=parameters)
-    expression = f'"{prefix}${{{inner}}}"'
+    expression = _tag_text(prefix, inner)
     return Candidate(f"tag == {expression}", expression, prefix, retagged)
 
 
-def _free_prefix(shared: _SharedCollector, prefix: str) -> str:
-    """One that the exports' tags do not have yet, and that no collector asks for."""
+def _tag_text(prefix: str, inner: str) -> str:
+    return f'"{prefix}${{{inner}}}"'
+
+
+def _prefix(shared: _SharedCollector, exports: list[Export], prefix: str, inner: str) -> str:
+    """That of a rollout under way, or one that no tag has yet and no collector asks for."""
+    declarations = declarations_of(shared.fleet, exports)
     taken = set().union(*(export.tags for export in shared.exports))
     asked = shared.fleet.collectors.query_texts(shared.old.type)
     while prefix in asked or any(tag.startswith(prefix) for tag in taken):
+        if any(has_tag(each, _tag_text(prefix, inner)) for each in declarations):
+            break
         prefix = f"for_{prefix}"
     return prefix
 

@@ -77,6 +77,8 @@ class _FixSearch:
         leak, collectors = Leak(finding), self._collectors_behind(finding)
         type_, unseen_in = leak.families[0].type, None if collectors else finding.main.collecting
         prover, why_not_local = self._prover(type_, collectors, unseen_in), ""
+        if prover.is_ended_in_code(leak):
+            return remedies.under_way(prover)
         # Other leaks can take in every flow of a family too, but then only by chance.
         if leak.intent.own_host:
             if isinstance(outcome := prover.made_local(leak), ProvenEffect):
@@ -84,11 +86,14 @@ class _FixSearch:
             why_not_local = outcome
         if collectors and (waiting := self._waiting_behind(finding.rows, collectors)):
             prover = self._prover(type_, collectors + waiting, None)
-        meant = prover.meant_flow(leak)
+        meant, obstacle = prover.meant_flow(leak), ""
         for candidate in candidates(prover.old, leak, meant, self._audit.policy):
-            if effect := prover.narrowed(leak, candidate, meant):
-                return remedies.narrowed(prover, leak, candidate, effect, why_not_local)
-        return remedies.unproven(prover, leak, why_not_local)
+            if (narrowing := prover.narrowed(leak, candidate, meant)) is None:
+                continue
+            if not narrowing.obstacle:
+                return remedies.narrowed(prover, leak, candidate, narrowing, why_not_local)
+            obstacle = obstacle or narrowing.obstacle
+        return remedies.unproven(prover, leak, why_not_local, obstacle)
 
     def _collectors_behind(self, finding: Finding) -> tuple[Collector, ...]:
         """Those that took the leaked flows. Where that is undecided, each one in that code."""

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, reduce
 from itertools import chain, filterfalse
+from typing import NamedTuple
 
 from pdbaudit.change.candidates import Candidate
+from pdbaudit.change.declarations import declarations_of, has_tag, tagging
 from pdbaudit.change.leak import Leak
+from pdbaudit.change.obstacles import lost_with_marks, stop_without
 from pdbaudit.change.stops import collision_stops
 from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.common.errors import UsageError
@@ -21,7 +24,7 @@ from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.predict.next_run import NextRun, PendingChange
 from pdbaudit.puppet.manifests import Collector, Container, parse_collector
-from pdbaudit.puppet.matching import compile_error, unknown_fields
+from pdbaudit.puppet.matching import AllOf, Query, compile_error, unknown_fields
 from pdbaudit.puppet.resources import Ref, references
 
 _MOST_SAMPLES = 50
@@ -37,6 +40,15 @@ class ProvenEffect:
     own_gained: int = 0
 
 
+class Narrowing(NamedTuple):
+    """An addition to a query that moves the right flows."""
+
+    effect: ProvenEffect
+    lost: Flows
+    to_edit: list[Collector]  # those that do not ask for it yet
+    obstacle: str  # why it is no fix all the same
+
+
 class Prover:
     """Tries fixes for the leaks through some collectors, or through an unknown one in a class."""
 
@@ -49,7 +61,7 @@ class Prover:
         unseen_in: str | None,
     ) -> None:
         self.fleet, self._next_run, self._expendable = next_run.fleet, next_run, expendable
-        self.old = ReplacedCollectors(self.fleet, type_, collectors, unseen_in)
+        self.old = ReplacedCollectors(next_run, type_, collectors, unseen_in)
         # The leaks through one collector have most of their candidates in common.
         self._additions = cache(self._parsed)
         self._narrowing = lru_cache(16)(self._resolved)
@@ -57,6 +69,11 @@ class Prover:
 
     def _may_end(self, family: Family, faults: Iterable[Fault]) -> list[Flows]:
         return [fault.rows for fault in dict.fromkeys([*faults, *self._expendable.get(family, ())])]
+
+    def is_host_local(self, family: Family) -> bool:
+        return any(
+            each.intent and each.intent.own_host for each in self._expendable.get(family, ())
+        )
 
     def meant_flow(self, leak: Leak) -> tuple[Export, Node] | None:
         """One of the leaking exports, and a node that is to keep it."""
@@ -72,8 +89,8 @@ class Prover:
 
     def narrowed(
         self, leak: Leak, candidate: Candidate, meant: tuple[Export, Node] | None
-    ) -> ProvenEffect | None:
-        """The effect of adding to the collector's query, if that is a fix."""
+    ) -> Narrowing | None:
+        """None unless adding this to the collector's query ends the leak and keeps the rest."""
         first = leak.finding.rows.first
         additions = self._additions(
             candidate.query, None if self.old.collectors else first.site.container
@@ -106,7 +123,59 @@ class Prover:
             effect.update(outcome)
             if candidate.spares_others:
                 effect.subtract(self._untouched(family))
-        return ProvenEffect(**effect) if self._keeps_untraced(swap) else None
+        if not self._keeps_untraced(swap):
+            return None
+        lost = self._lost(
+            swap, leak, changed if candidate.spares_others else {*changed, *self._families}
+        )
+        obstacle = self._obstacle_to_tagging(candidate)
+        if stop := stop_without(self._next_run, lost):
+            obstacle = f"ending these flows would {stop}"
+        to_edit = []
+        for old, addition in zip(self.old.collectors, additions, strict=False):
+            if not self._asks_for(old, addition):
+                to_edit.append(old)
+        return Narrowing(ProvenEffect(**effect), lost, to_edit, obstacle)
+
+    def _lost(self, swap: Swap, leak: Leak, families: Collection[Family]) -> Flows:
+        """Only the flows of a leak can have ended by now."""
+        lost: list[Flows] = []
+        for family in sorted(families):
+            if family in leak.by_family or family in self._expendable:
+                held = self.old.flows_of(family).where(export=lambda export: export.active)
+                lost += swap.let_go(held)
+        return Flows.joined(lost)
+
+    def _obstacle_to_tagging(self, candidate: Candidate) -> str:
+        for declared in declarations_of(self.fleet, candidate.retagged):
+            if declared.code is None or has_tag(declared, candidate.tag):
+                continue
+            if isinstance(why := tagging(self.fleet, declared, candidate.tag), str):
+                place = declared.exports[0].location
+                return f"the export at {place} needs the tag {candidate.tag} too, but {why}"
+        return ""
+
+    def _asks_for(self, old: Collector, addition: Collector) -> bool:
+        """By the values on each node, since one filter can be written in many ways."""
+        today, added = (
+            self.fleet.collectors.runs(old),
+            self.fleet.collectors.runs_on(addition, None),
+        )
+        for run, more in zip(today, added, strict=True):
+            for query, wanted in zip(run.resolved.queries, more.resolved.queries, strict=True):
+                if wanted not in _conjuncts(query):
+                    return False
+        return True
+
+    def is_ended_in_code(self, leak: Leak) -> bool:
+        """Whether the collectors, as they are written, refuse every leaked flow."""
+        if not self.old.collectors:
+            return False
+        runs = chain.from_iterable(map(self.fleet.collectors.runs, self.old.collectors))
+        as_written, leaked = Swap(self.old, grouped(runs, lambda run: run.node)), leak.finding.rows
+        if not all(map(as_written.applies_on, leaked.receivers)):
+            return False
+        return len(as_written.let_go(leaked)[0]) == len(leaked)
 
     def _bystanders(self, changed: Collection[Family]) -> Iterator[Family]:
         return filterfalse(changed.__contains__, self._families)
@@ -196,7 +265,19 @@ class Prover:
 
     def declared_with(self, leak: Leak) -> list[Family]:
         """The families that an edit to the leaking declarations changes."""
-        return sorted(set().union(*map(self.fleet.exports.declared_with, leak.families)))
+        exports, families = self.fleet.exports, set()
+        for family in leak.families:
+            families.update(exports.declared_with(family))
+        # Each body of one declaration has a line of its own.
+        for declared in declarations_of(self.fleet, leak.active_exports(self.fleet)):
+            if (code := declared.code) is None or code.colon:
+                continue
+            sample = declared.exports[0]
+            for family in exports.declared_in_file(sample.type, sample.location.file):
+                beside = declarations_of(self.fleet, exports.of_family(family))
+                if any(each.code is code for each in beside):
+                    families.add(family)
+        return sorted(families)
 
     def made_local(self, leak: Leak) -> ProvenEffect | str:
         """The effect of dropping the `@@`, or why that is no fix."""
@@ -210,7 +291,12 @@ class Prover:
             return f"also end {flows - leaked:,} of its flows that are meant"
         exports = [each for each in chain(*map(fleet.exports.of_family, families)) if each.active]
         applied = Counter(map(fleet.self_collection, exports))
-        if problem := self._problem_with([e for e in exports if fleet.self_collection(e) is NO]):
+        problem = (
+            lost_with_marks(fleet, exports)
+            or self._problem_with([e for e in exports if fleet.self_collection(e) is NO])
+            or stop_without(self._next_run, fleet.trail.of_exports(exports))
+        )
+        if problem:
             return problem
         return ProvenEffect(
             flows_ended=len(leak.finding.rows),
@@ -243,6 +329,13 @@ class Prover:
         change = PendingChange(takers=lambda export: own.get(export, set()))
         stop = next(collision_stops(replace(self._next_run, change=change), gained), None)
         return f"stop {stop.node.name} compiling ({stop.reason})" if stop else ""
+
+
+def _conjuncts(query: Query) -> Iterator[Query]:
+    yield query
+    if isinstance(query, AllOf):
+        for part in query.parts:
+            yield from _conjuncts(part)
 
 
 def _exporters(exports: list[Export]) -> str:

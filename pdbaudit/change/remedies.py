@@ -1,26 +1,33 @@
 """A proven fix, as advice to read and as edits to apply."""
 
+import json
 import re
 import shlex
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, filterfalse
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from pdbaudit.change import patches
 from pdbaudit.change.candidates import Candidate
+from pdbaudit.change.declarations import Declared, Tagging, declarations_of, has_tag, tagging
 from pdbaudit.change.leak import Leak, places_of
-from pdbaudit.change.proofs import ProvenEffect, Prover
+from pdbaudit.change.patches import Patch
+from pdbaudit.change.proofs import Narrowing, ProvenEffect, Prover
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Family
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Finding
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location, with_environments
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.manifests import Collector, ExportDeclaration
+from pdbaudit.puppet.manifests import Collector
 from pdbaudit.puppet.matching import AnyOf
 
 Edit = dict[str, Any]
-_LONGEST_LINE = 60
 
 
 class Remedy(NamedTuple):
@@ -33,38 +40,76 @@ def _remedy(
     fix: str,
     edited: Iterable[Location],
     kind: str,
-    edits: list[Edit],
-    effect: ProvenEffect | None,
+    edits: Sequence[Edit] = (),
+    effect: ProvenEffect | None = None,
+    *,
     wait: str = "",
+    doubt: str = "",
+    stranded: Sequence[Export] = (),
 ) -> Remedy:
-    data = {"kind": kind, "proven": bool(effect), "edits": edits, "wait_for": wait or None}
-    return Remedy(fix, data | {"effect": asdict(effect) if effect else None}, tuple(edited))
+    data = {
+        "kind": kind,
+        "proven": bool(effect) and not doubt,
+        "edits": list(edits),
+        "wait_for": wait or None,
+        "effect": asdict(effect) if effect else None,
+        "not_proven_because": doubt or None,
+        "reach_nobody": [
+            {"type": each.type, "title": each.title, "exporter": each.node.name}
+            for each in stranded
+        ],
+    }
+    return Remedy(f"{fix}\nNot proven: {doubt}." if doubt else fix, data, tuple(edited))
+
+
+def _unseen_code(prover: Prover, edits: list[Edit]) -> str:
+    """The flows show neither overrides, nor how a tag is written, nor who needs a copy."""
+    if not prover.fleet.has_manifests:
+        return "the flows bear it out, but only --manifests can show what else the edit would do"
+    if not prover.old.collectors:
+        return "the collector is not in --manifests"
+    if missing := [edit["file"] for edit in edits if edit["patch"] is None]:
+        return f"--manifests does not show the declaration in {some(missing)}"
+    if unread := prover.fleet.collectors.manifests.references.unreadable(prover.old.type):
+        return f"{some(unread)} cannot be read, and may name a copy that would be lost"
+    return ""
 
 
 def split_first(mixed: Finding, for_the_rest: Remedy | None) -> Remedy:
     advice, edited = mixed.fix, mixed.edited
     if for_the_rest:
         advice, edited = f"{advice}\n{for_the_rest.fix}", edited + for_the_rest.edited
-    return _remedy(advice, edited, "split", [], None)
+    return _remedy(advice, edited, "split")
 
 
-def unproven(prover: Prover, leak: Leak, why_not_local: str) -> Remedy:
+def under_way(prover: Prover) -> Remedy:
+    places = some(with_environments(map(prover.fleet.locate.collector, prover.old.collectors)))
+    advice = (
+        f"The collector at {places} already refuses these flows. They end once that code is "
+        "deployed and the receivers have run."
+    )
+    return _remedy(advice, (), "wait")
+
+
+def unproven(prover: Prover, leak: Leak, why_not_local: str, obstacle: str) -> Remedy:
     advice = leak.finding.fix
     if why_not_local:
         advice = (
             f"Removing @@ at {places_of(leak.families)} would {why_not_local}. Declare the host's "
             "own text in a resource of its own, without @@."
         )
-    found = "Not proven: no collector that was tried can separate these flows from the rest."
-    if not prover.old.collectors:
-        found += " With the collector's code in --manifests, more can be tried."
-    return _remedy(f"{advice}\n{found}", leak.finding.edited, "none", [], None)
+    doubt = obstacle or "no collector that was tried can separate these flows from the rest"
+    if not (obstacle or prover.old.collectors):
+        doubt += ". With the collector's code in --manifests, more can be tried"
+    return _remedy(advice, leak.finding.edited, "none", doubt=doubt)
 
 
 def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     families, edits = prover.declared_with(leak), []
-    for file, line in _declarations(prover.fleet, families):
-        edits.append({"step": 1, "action": "remove-@@", "file": file, "line": line})
+    exports = chain(*map(prover.fleet.exports.of_family, families))
+    for file, line, code, _ in declarations_of(prover.fleet, filter(attrgetter("active"), exports)):
+        edit = {"step": 1, "action": "remove-@@", "file": file, "line": line}
+        edits.append(edit | _patch(patches.without_marks(code) if code else None))
     parts = [_ends(effect)]
     if effect.flows_kept:
         origins: dict[str, None] = {}
@@ -83,33 +128,33 @@ def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     fix = f"Remove @@ at {places_of(leak.families)}. That {_listed(parts)}."
     if effect.own_kept and prover.meant_flow(leak):
         fix += " Do not just narrow the collector: it is also how each host gets its own."
-    if effect.own_kept and any(each.overrides or each.chain for each in prover.old.collectors):
-        fix += " The collector's overrides and arrows will no longer apply to it."
-    return _remedy(fix, (family.location for family in leak.families), "make-local", edits, effect)
+    edited = (family.location for family in leak.families)
+    return _remedy(fix, edited, "make-local", edits, effect, doubt=_unseen_code(prover, edits))
 
 
 def narrowed(
-    prover: Prover, leak: Leak, candidate: Candidate, effect: ProvenEffect, why_not_local: str
+    prover: Prover, leak: Leak, candidate: Candidate, narrowing: Narrowing, why_not_local: str
 ) -> Remedy:
-    narrow, edits = _narrowing(prover, leak.collecting, candidate)
-    lines, wait = [narrow], ""
-    edited = list(map(prover.fleet.locate.collector, prover.old.collectors))
+    fleet, effect, wait = prover.fleet, narrowing.effect, ""
+    steps, edits = _narrowing(prover, leak.collecting, candidate, narrowing.to_edit)
+    edited = list(map(fleet.locate.collector, narrowing.to_edit))
     if candidate.tag:
-        families = sorted({export.family for export in candidate.retagged})
-        edited += (family.location for family in families)
-        wait = _untagged(prover.fleet, families, candidate)
-        edits = [*_tagging(prover.fleet, families, candidate), *edits]
+        wait = _untagged(fleet, sorted({each.family for each in candidate.retagged}), candidate)
         nodes = len({export.node for export in candidate.retagged})
-        exports = "export" if len(families) == 1 else "exports"
         exporters = "the exporter has" if nodes == 1 else f"all {nodes:,} exporters have"
-        lines = [
-            f"1. Tag the {exports} at {places_of(families)} with {candidate.tag}, and deploy "
-            "that alone.",
-            f"2. Wait until {exporters} run, or the receivers will lose what they should keep. "
-            "This lists those still to run:",
-            f"   pdbaudit query {shlex.quote(wait)}",
-            f"3. {narrow}",
-        ]
+        steps.insert(
+            0,
+            f"Wait until {exporters} run, or the receivers will lose what they should keep. "
+            f"This lists those still to run:\n   pdbaudit query {shlex.quote(wait)}",
+        )
+        declarations = declarations_of(fleet, candidate.retagged)
+        if untagged := [each for each in declarations if not has_tag(each, candidate.tag)]:
+            families = sorted({export.family for each in untagged for export in each.exports})
+            edited += (family.location for family in families)
+            tag_edits = [_tag_edit(fleet, each, candidate.tag) for each in untagged]
+            steps.insert(0, _tag_step(families, candidate.tag, tag_edits))
+            edits = tag_edits + edits
+    lines = steps if len(steps) == 1 else [f"{n}. {step}" for n, step in enumerate(steps, 1)]
     parts = [_ends(effect)]
     if effect.flows_kept:
         parts.append(f"keeps the other {effect.flows_kept:,}")
@@ -118,11 +163,49 @@ def narrowed(
     lines.append(f"That {_listed(parts)}.")
     if why_not_local:
         lines.append(f"Removing the @@ instead would {why_not_local}.")
+    stranded = [] if leak.intent.own_host else _stranded(prover, narrowing.lost)
+    if stranded:
+        lines.insert(0, _before_stranding(leak, stranded))
     kind = "tag-then-narrow" if candidate.tag else "narrow"
-    return _remedy("\n".join(lines), edited, kind, edits, effect, wait)
+    fix, doubt = "\n".join(lines), _unseen_code(prover, edits)
+    return _remedy(fix, edited, kind, edits, effect, wait=wait, doubt=doubt, stranded=stranded)
 
 
-def _narrowing(prover: Prover, collecting: str, candidate: Candidate) -> tuple[str, list[Edit]]:
+def _stranded(prover: Prover, lost: Flows) -> list[Export]:
+    """The exports that no other node would have, except those that are meant for none."""
+    fleet, stranded = prover.fleet, []
+    for family, rows in lost.by_family():
+        if prover.is_host_local(family):
+            continue
+        for export, losers in rows.export.counts().items():
+            if losers == len(fleet.trail.of_export(export)) and not fleet.readers.is_read(export):
+                stranded.append(export)
+    return sorted(stranded)
+
+
+def _before_stranding(leak: Leak, stranded: list[Export]) -> str:
+    exporters = some(certnames(export.node for export in stranded))
+    text = (
+        f"After this fix {count(len(stranded), 'export')} of {exporters} would reach no other "
+        f"node: {some(str(export.ref) for export in stranded)}. If that leaves a host unmonitored "
+        "or a canary out of its pool, accept the flows in the policy instead, with an [[allow]]"
+    )
+    rows = leak.finding.rows.where(export=set(stranded).__contains__)
+    environments = {node.environment or "" for node in (*rows.exporters, *rows.receivers)}
+    if not (leak.intent.own_environment and environments):
+        return f"{text} for that exporter. Otherwise:"
+    shared = json.dumps([sorted(environments)])
+    return f"{text} for that exporter or with same_environment = {shared}. Otherwise:"
+
+
+def _patch(patch: Patch | None) -> Edit:
+    return {"patch": patch._asdict() if patch else None}
+
+
+def _narrowing(
+    prover: Prover, collecting: str, candidate: Candidate, collectors: list[Collector]
+) -> tuple[list[str], list[Edit]]:
+    """The step, unless every collector has the addition already, and its edits."""
     step = 3 if candidate.tag else 1
     common = {"step": step, "action": "narrow", "in": collecting, "add": candidate.query}
     if not prover.old.collectors:
@@ -131,15 +214,21 @@ def _narrowing(prover: Prover, collecting: str, candidate: Candidate) -> tuple[s
             f"Join this with `and` to the query of the collector{inside}, which --manifests would "
             f"find:\n   {candidate.query}"
         )
-        return text, [common | dict.fromkeys(("file", "line", "old", "new"))]
-    edits: list[Edit] = []
-    for old in prover.old.collectors:
-        new = _with(old, candidate)
-        edits.append(common | {"file": old.path, "line": old.line, "old": old.text, "new": new})
-    places = some(with_environments(map(prover.fleet.locate.collector, prover.old.collectors)))
-    if all(edit["new"] == new for edit in edits):
-        return f"Change the collector at {places} to:\n   {_folded(new, candidate)}", edits
-    return f"Join this with `and` to the queries at {places}:\n   {candidate.query}", edits
+        return [text], [common | dict.fromkeys(("file", "line", "old", "new", "patch"))]
+    if not collectors:
+        return [], []
+    edits, statements = [], set()
+    for old in collectors:
+        patch = patches.narrower(old, candidate.query)
+        place = {"file": old.path, "line": old.line, "old": old.text, "new": _with(old, candidate)}
+        edits.append(common | place | _patch(patch))
+        statements.add(patches.whole_statement(old, patch))
+    places = some(with_environments(map(prover.fleet.locate.collector, collectors)))
+    if len(statements) == 1 and (statement := statements.pop()):
+        return [f"Change the collector at {places} to:\n{textwrap.indent(statement, '   ')}"], edits
+    queries = "query" if len(collectors) == 1 else "queries"
+    text = f"Join this with `and` to the {queries} at {places}, with any `or` in brackets:"
+    return [f"{text}\n   {candidate.query}"], edits
 
 
 def _ends(effect: ProvenEffect) -> str:
@@ -158,38 +247,26 @@ def _with(old: Collector, candidate: Candidate) -> str:
     return f"{old.text.partition('<<|')[0].rstrip()} <<| {joined} |>>"
 
 
-def _folded(collector: str, candidate: Candidate) -> str:
-    """Broken before the addition if it is long, so that wrapping does not split a string."""
-    old, joint, rest = collector.rpartition(f" and {candidate.query}")
-    return f"{old}\n    {joint}{rest}" if old and len(collector) > _LONGEST_LINE else collector
+def _tag_edit(fleet: Fleet, declared: Declared, tag: str) -> Edit:
+    edit = {"step": 1, "action": "add-tag", "file": declared.file, "line": declared.line}
+    if declared.code is None:
+        return edit | {"tag": tag, "old": None, "new": None, "patch": None}
+    made = tagging(fleet, declared, tag)
+    assert isinstance(made, Tagging)
+    return (
+        edit | {"tag": tag, "old": declared.code.tag_text, "new": made.value} | _patch(made.patch)
+    )
 
 
-def _declarations(
-    fleet: Fleet, families: list[Family]
-) -> dict[tuple[str, int], ExportDeclaration | None]:
-    """Where the families are declared: below --manifests if they are found there."""
-    exports = chain(*map(fleet.exports.of_family, families))
-    places = {}
-    for file, location in {(each.file, each.location) for each in exports if each.active}:
-        found = fleet.collectors.manifests.declaration(file, location.line, location.environment)
-        places[(found.path, found.first_line) if found else (location.file, location.line or 0)] = (
-            found
-        )
-    return dict(sorted(places.items()))
-
-
-def _tagging(fleet: Fleet, families: list[Family], candidate: Candidate) -> list[Edit]:
-    edits = []
-    for (file, line), declared in _declarations(fleet, families).items():
-        old = declared.tag_text if declared else None
-        new = candidate.tag if declared else None
-        if old:
-            is_array = old.startswith("[") and old.endswith("]")
-            items = old[1:-1].strip(" ,") if is_array else old
-            new = f"[{', '.join(filter(None, (items, candidate.tag)))}]"
-        place = {"step": 1, "action": "add-tag", "file": file, "line": line}
-        edits.append(place | {"tag": candidate.tag, "old": old, "new": new})
-    return edits
+def _tag_step(families: list[Family], tag: str, edits: list[Edit]) -> str:
+    exports = "export" if len(families) == 1 else "exports"
+    text = f"Tag the {exports} at {places_of(families)} with {tag}"
+    values = {edit["new"] for edit in edits}
+    if values == {tag}:
+        return f"{text}, and deploy that alone."
+    if len(values) == 1 and (value := values.pop()):
+        return f"{text} too, and deploy that alone:\n   tag => {value},"
+    return f"{text}, beside any tags from the code or from a default, and deploy that alone."
 
 
 def _untagged(fleet: Fleet, families: list[Family], candidate: Candidate) -> str:
@@ -207,5 +284,5 @@ def _untagged(fleet: Fleet, families: list[Family], candidate: Candidate) -> str
 
 
 def _regex(text: str) -> str:
-    """A pattern without spaces or backslashes, which survives wrapping and quoting."""
+    """A pattern without spaces or backslashes, which survives quoting."""
     return re.sub(r"[^\w/.-]", ".", text)

@@ -12,8 +12,9 @@ from pdbaudit.audit.running import audit_fleet
 from pdbaudit.change.caveats import caveats_of
 from pdbaudit.change.changes import Change, CollectorChange, MadeLocal
 from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, Effect, of_made_local, of_swap
+from pdbaudit.change.obstacles import lost_with_marks
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
-from pdbaudit.change.stops import Stop, refused_queries, stops_after
+from pdbaudit.change.stops import Stop, reference_stops, refused_queries, stops_after
 from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.errors import CannotAuditError
@@ -65,8 +66,12 @@ def simulate(
     require_known_names(fleet, policy)
     types = change.types(fleet)
     fleet = with_edges_read(fleet, of_types(fleet, types))
-    trial = _made_local(fleet, change) if isinstance(change, MadeLocal) else _swapped(fleet, change)
-    pending, stops = _pending(fleet, trial, [GAINS]), _stops(fleet, trial)
+    before = NextRun.of(fleet)
+    if isinstance(change, MadeLocal):
+        trial = _made_local(fleet, change)
+    else:
+        trial = _swapped(before, change)
+    pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial)
 
     simulated = SimulatedCatalogs(
         fleet, trial.effect, {stop.node for stop in stops if stop.certain}
@@ -78,15 +83,18 @@ def simulate(
         self_collected=simulated.self_collected,
     )
     # A node that stops has its old catalog, so its checks must know of the change too.
-    before, after = NextRun.of(fleet), NextRun.of(changed, pending)
+    after = NextRun.of(changed, pending)
     notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
+    caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
+    if lost := lost_with_marks(fleet, trial.made_local):
+        caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
     return Simulation(
         change.description,
         fleet,
         trial.effect,
         stops,
         list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
-        [*(notice.text for notice in notices), *caveats_of(fleet, trial.effect, trial.swap)],
+        caveats,
         file_diffs(fleet, changed, trial.effect.touched_nodes) if with_diffs else None,
     )
 
@@ -96,10 +104,11 @@ def _made_local(fleet: Fleet, change: MadeLocal) -> _Trial:
     return _Trial(of_made_local(fleet, exports), change.manifests, made_local=exports)
 
 
-def _swapped(fleet: Fleet, change: CollectorChange) -> _Trial:
+def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
+    fleet = today.fleet
     nodes = selected_nodes(fleet.nodes, change.where)
     runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
-    swap = Swap(ReplacedCollectors(fleet, change.type, change.old), grouped(runs, lambda r: r.node))
+    swap = Swap(ReplacedCollectors(today, change.type, change.old), grouped(runs, lambda r: r.node))
     # A slip of the keyboard must not pass as a harmless change.
     if not (swap.new or swap.old.nodes):
         container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
@@ -132,8 +141,8 @@ def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:
     return PendingChange(takers, losers, trial.swap.new if trial.swap else {})
 
 
-def _stops(fleet: Fleet, trial: _Trial) -> list[Stop]:
-    rows = trial.effect.rows
+def _stops(today: NextRun, trial: _Trial) -> list[Stop]:
+    fleet, rows = today.fleet, trial.effect.rows
     with_change = replace(
         fleet, collectors=fleet.collectors.changed(trial.manifests, trial.only_on)
     )
@@ -144,6 +153,7 @@ def _stops(fleet: Fleet, trial: _Trial) -> list[Stop]:
         perhaps = replace(next_run, change=_pending(fleet, trial, [GAINS, MAY_GAIN]))
         further = stops_after(perhaps, taken + rows[MAY_GAIN].exports) - stops
         stops.update(stop._replace(certain=False) for stop in further)
+    stops.update(reference_stops(today, trial.effect))
     if trial.swap:
         stops.update(refused_queries(trial.swap))
     return sorted(

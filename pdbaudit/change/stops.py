@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
+from pdbaudit.change.effects import GAINS, LOSES, MAY_LOSE, Effect
 from pdbaudit.change.swap import Swap
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
@@ -14,7 +15,7 @@ from pdbaudit.predict.dependencies import DependencyPredictor
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.predict.rejections import RejectionPredictor
 from pdbaudit.puppet.matching import compile_error
-from pdbaudit.puppet.resources import Ref, Resource
+from pdbaudit.puppet.resources import Ref, Resource, comparable
 
 
 class Stop(NamedTuple):
@@ -28,6 +29,16 @@ def stops_after(next_run: NextRun, taken: Sequence[Export]) -> set[Stop]:
     """`taken` are the exports that the change brings to some node."""
     stops = {*collision_stops(next_run, taken), *_dependency_stops(next_run)}
     return stops.union(_rejection_stops(next_run, taken))
+
+
+def reference_stops(next_run: NextRun, effect: Effect) -> Iterator[Stop]:
+    """Where a node's own code names a copy that it loses, and gains from no other exporter."""
+    gained, exports = effect.rows[GAINS], next_run.fleet.exports
+    for kind in (LOSES, MAY_LOSE):
+        for node, export, reason, certain in next_run.references.broken_by(effect.rows[kind]):
+            namesakes = exports.known_as(comparable(export.ref))
+            if not any(node in gained.of_export(each).receivers for each in namesakes):
+                yield Stop(node, export, reason, certain and kind == LOSES)
 
 
 def refused_queries(swap: Swap) -> Iterator[Stop]:

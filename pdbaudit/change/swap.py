@@ -9,10 +9,10 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES, Verdict, any_of, negated
 from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import ExportIndex, Queries
-from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Family, Site
 from pdbaudit.model.flows import Flows
+from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import Collector
 
 
@@ -24,17 +24,14 @@ class ReplacedCollectors:
 
     def __init__(
         self,
-        fleet: Fleet,
+        next_run: NextRun,
         type_: str,
         collectors: Sequence[Collector],
         unseen_in: str | None = None,
     ) -> None:
-        self.fleet, self.type, self.collectors, self._unseen_in = (
-            fleet,
-            type_,
-            collectors,
-            unseen_in,
-        )
+        self.fleet = fleet = next_run.fleet
+        self.references = next_run.references
+        self.type, self.collectors, self._unseen_in = type_, collectors, unseen_in
         runs = list(chain(*map(fleet.collectors.runs, collectors)))
         self.nodes = {run.node for run in runs}
         # A copy whose collector is undecided may be theirs too.
@@ -133,6 +130,7 @@ class Swap:
         for exported in (True, False):
             takers = fleet.collectors.own_takers(self.export(export), exported=exported)
             verdicts += map(takers.__getitem__, self.old.others(takers))
+        verdicts.append(self.old.references.realizes(export))
         # What the old collectors do not explain is applied by something else.
         unexplained = negated(self.old.own_exports.get(export, NO))
         return max(*verdicts, min(fleet.self_collection(export), unexplained))

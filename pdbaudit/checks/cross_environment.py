@@ -16,10 +16,10 @@ says otherwise, so a staging server can join a production pool.
 ## After
 
     @@haproxy::balancermember { $trusted['certname']:
-      tag => "env_${environment}", ...
+      tag => "env_${::environment}", ...
     }
     Haproxy::Balancermember <<|
-      listening_service == 'shop' and tag == "env_${environment}"
+      listening_service == 'shop' and tag == "env_${::environment}"
     |>>
 
 Deploy the tag first, and narrow the collector once every exporter has run.
@@ -65,7 +65,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             severity="warning",
             message=f"{family.heading} reach other environments",
             fix=(
-                f'Tag the export at {family.location} with "env_${{environment}}". Once every '
+                f'Tag the export at {family.location} with "env_${{::environment}}". Once every '
                 "exporter has run, ask for that tag in the collector."
             ),
             edits=BOTH_ENDS,

@@ -47,7 +47,7 @@ class Terminal:
         return "\n".join([heading, *lines]) if lines else ""
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-        """The widest columns wrap until the table fits."""
+        """The widest columns wrap, between words, until the table fits."""
         cells = [list(map(_cell, row)) for row in rows]
         # tabulate leaves two spaces after a header, and two between columns.
         least = [len(header) + 2 for header in headers]
@@ -80,4 +80,4 @@ def _cell(value: object) -> str:
 
 
 def _wrapped(text: str, width: int) -> str:
-    return text if len(text) <= width else textwrap.fill(text, width, break_on_hyphens=False)
+    return text if len(text) <= width else paragraph(text, width)

@@ -101,8 +101,11 @@ class DependencyPredictor:
             nodes |= set(fleet.declared.holders(resource)).difference(*losing)
         for export in self._suppliers(needed):
             nodes |= self._next_run.expanding(export) | fleet.trail.undecided_receivers(export)
-        # The compiler finds a node's own export, collected there or not.
-        return nodes.union(export.node for export in fleet.exports.known_as(comparable(needed)))
+        # Whether a node applies its own export is not stored, so it is taken to, until a change.
+        for export in fleet.exports.known_as(comparable(needed)):
+            if export.node not in self._change.losers(export):
+                nodes.add(export.node)
+        return nodes
 
     def _overrides(self, node: Node, export: Export, parameter: str) -> bool:
         """Whether the node's collector replaces the relationship."""

@@ -9,6 +9,7 @@ from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.predict.newcomers import Newcomers
 from pdbaudit.predict.receivers import ReceiverPredictor
+from pdbaudit.predict.references import ReferencePredictor
 
 
 def _nobody(export: Export) -> set[Node]:
@@ -29,11 +30,18 @@ class NextRun:
     fleet: Fleet
     receivers: ReceiverPredictor
     newcomers: Newcomers
+    references: ReferencePredictor
     change: PendingChange
 
     @classmethod
     def of(cls, fleet: Fleet, change: PendingChange | None = None) -> "NextRun":
-        return cls(fleet, ReceiverPredictor(fleet), Newcomers(fleet), change or PendingChange())
+        return cls(
+            fleet,
+            ReceiverPredictor(fleet),
+            Newcomers(fleet),
+            ReferencePredictor(fleet),
+            change or PendingChange(),
+        )
 
     def collecting(self, export: Export, namesakes: Iterable[Export] = ()) -> set[Node]:
         """The nodes that will collect it. Its own is among them only if the change says so."""

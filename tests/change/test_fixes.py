@@ -59,8 +59,8 @@ def test_without_manifests_it_says_that_the_collector_is_unknown():
 def test_a_new_tag_is_deployed_before_the_collector_asks_for_it():
     (finding,) = findings("demo", "cross-environment", *CODE)
     tagging, narrowing = finding["remedy"]["edits"]
-    assert (tagging["step"], tagging["new"]) == (1, '[$pool, "env_${environment}"]')
-    assert (narrowing["step"], narrowing["add"]) == (3, 'tag == "env_${environment}"')
+    assert (tagging["step"], tagging["new"]) == (1, '[$pool, "env_${::environment}"]')
+    assert (narrowing["step"], narrowing["add"]) == (3, 'tag == "env_${::environment}"')
     assert f"pdbaudit query '{finding['remedy']['wait_for']}'" in finding["fix"]
 
 
@@ -69,7 +69,7 @@ def test_five_declarations_get_one_fix_that_is_proven_as_a_whole():
     lines = [place["location"]["line"] for place in finding["places"]]
     *tagging, narrowing = finding["remedy"]["edits"]
     assert lines == [edit["line"] for edit in tagging] == [5, 9, 13, 17, 21]
-    assert narrowing["new"] == 'Sshkey <<| tag == "env_${environment}" |>>'
+    assert narrowing["new"] == 'Sshkey <<| tag == "env_${::environment}" |>>'
     assert numbers(finding["remedy"]) == {"flows_ended": 40, "flows_kept": 20, "own_kept": 20}
 
 
@@ -99,8 +99,8 @@ def pool(fleet, **given):
 @pytest.mark.parametrize(
     ("given", "query"),
     [
-        ({"tag": "pool_{}"}, 'tag == "pool_${environment}"'),
-        ({"comment": "{}"}, "comment == $environment"),
+        ({"tag": "pool_{}"}, 'tag == "pool_${::environment}"'),
+        ({"comment": "{}"}, "comment == $::environment"),
     ],
 )
 def test_what_the_exports_have_comes_before_a_new_tag(fleet, given, query):
@@ -110,7 +110,7 @@ def test_what_the_exports_have_comes_before_a_new_tag(fleet, given, query):
 
 def test_a_new_tag_does_not_begin_like_an_old_one(fleet):
     remedy = only_finding(pool(fleet, tag="env_any"))["remedy"]
-    assert added(remedy) == ['tag == "for_env_${environment}"']
+    assert added(remedy) == ['tag == "for_env_${::environment}"']
 
 
 def test_an_or_is_bracketed(fleet):
@@ -118,7 +118,7 @@ def test_an_or_is_bracketed(fleet):
     remedy = only_finding(pool(fleet, tag="p", comment="{}"))["remedy"]
     assert (
         remedy["edits"][0]["new"]
-        == "Host <<| (tag == 'p' or tag == 'q') and comment == $environment |>>"
+        == "Host <<| (tag == 'p' or tag == 'q') and comment == $::environment |>>"
     )
 
 
@@ -126,7 +126,7 @@ def test_another_family_in_the_same_collector_is_spared(fleet):
     member, *_, balancer = pool(fleet).hosts
     balancer.collect([member.export("Host", "other", inside="other", line=2)], inside="sink")
     remedy = only_finding(fleet)["remedy"]
-    assert added(remedy) == ["""(tag != 'source' or tag == "env_${environment}")"""]
+    assert added(remedy) == ["""(tag != 'source' or tag == "env_${::environment}")"""]
     assert numbers(remedy) == {"flows_ended": 2, "flows_kept": 2}
 
 

@@ -5,18 +5,10 @@ import shutil
 
 import pytest
 
+from tests.support.patching import patched
 from tests.support.site_case import DEBIAN_MODULES, SITES, SiteCase
 
 pytestmark = pytest.mark.live
-
-
-def replacement(edit):
-    """The text to replace, from the edit's line on, and what with. No line moves."""
-    if edit["action"] == "remove-@@":
-        return "@@", ""
-    if edit["action"] == "add-tag" and edit["old"] is None:
-        return ":\n", f": tag => {edit['new']},\n"
-    return edit["old"], edit["new"]
 
 
 class Deployment:
@@ -29,10 +21,13 @@ class Deployment:
         lab.load(SITES / name / "puppetdb.tgz")
 
     def leaks(self, *args):
+        return {each["check"]: each for each in self.findings(*args)}
+
+    def findings(self, *args):
         code = "--manifests", str(self.site), "--manifests", DEBIAN_MODULES
         outcome = self.case.run("leaks", *code, *args, "--format", "json")
         assert outcome.exit_code in (0, 1), outcome.stderr
-        return {each["check"]: each for each in json.loads(outcome.stdout)["findings"]}
+        return json.loads(outcome.stdout)["findings"]
 
     def collected(self):
         """What the compiler took, the nodes' own exports included."""
@@ -46,11 +41,7 @@ class Deployment:
         for edit in remedy["edits"]:
             if edit["step"] == step:
                 path = self.site / edit["file"]
-                lines = path.read_text().splitlines(keepends=True)
-                head, rest = "".join(lines[: edit["line"] - 1]), "".join(lines[edit["line"] - 1 :])
-                old, new = replacement(edit)
-                assert old in rest
-                path.write_text(head + rest.replace(old, new, 1))
+                path.write_text(patched(path.read_text(), edit["patch"]))
 
     def compile(self, passes=2, only=None):
         self.record = self.record | self.lab.compile(self.site, passes, only)
@@ -155,3 +146,52 @@ def test_a_fact_that_is_no_valid_tag_is_made_into_one(lab, tmp_path):
 
     assert "cross-boundary" not in deployment.leaks(*boundary)
     assert deployment.collected() == before - flows_of(finding)
+
+
+@pytest.mark.parametrize(
+    ("site", "args", "proven"),
+    [
+        ("proof-traps", (), {"agent", "keys", "mirror", "pool", "quota", "relay"}),
+        ("proof-traps-split", ("--boundary", "location.dc"), {"sync", "vault"}),
+        ("proof-variants", (), {"arrowed", "defaulted", "listed", "maybe", "shadowed"}),
+    ],
+)
+def test_whatever_is_proven_among_the_traps_holds(lab, tmp_path, site, args, proven):
+    deployment = Deployment(lab, site, tmp_path)
+    before, texts, chosen = deployment.collected(), deployment.record, {}
+    for finding in deployment.findings(*args):
+        if finding["remedy"]["proven"]:
+            chosen.setdefault(finding["declared_in"], finding)
+    assert set(chosen) == proven
+
+    for step in (1, 3):
+        # An edit moves the rest of its line, and no two of these share one.
+        for finding in chosen.values():
+            deployment.apply(finding["remedy"], step)
+        deployment.compile(passes=1)
+
+    assert deployment.collected() == before.difference(*map(flows_of, chosen.values()))
+    assert proven.isdisjoint(each["declared_in"] for each in deployment.findings(*args))
+    for node, known in deployment.record.items():
+        assert known["files"].keys() == texts[node]["files"].keys()
+        if "agent" in proven:
+            own = f"[identity]\nname = {node.partition('.')[0]}\n"
+            assert known["files"]["/etc/agent/agent.ini"] == own
+
+
+@pytest.mark.parametrize("name", ["chained", "inner", "realized", "spelt"])
+def test_a_node_stops_where_simulate_says(lab, tmp_path, name):
+    deployment = Deployment(lab, "proof-variants", tmp_path)
+    manifest = deployment.site / f"modules/{name}/manifests/init.pp"
+    lines = manifest.read_text().splitlines(keepends=True)
+    (at,) = (number for number, line in enumerate(lines) if "<<|" in line)
+    change = "--remove", f"{name}/manifests/init.pp:{at + 1}", "--manifests", str(deployment.site)
+    outcome = deployment.case.run("simulate", *change, "--format", "json")
+    rows = json.loads(outcome.stdout)["rows"]
+
+    manifest.write_text("".join(lines[:at] + lines[at + 1 :]))
+    record = lab.compile(deployment.site, 1, None)
+
+    assert outcome.exit_code == 1
+    stopped = {node for node, known in record.items() if "error" in known}
+    assert stopped == {row["node"] for row in rows if row["change"] == "stops"} != set()

@@ -73,7 +73,7 @@ def test_findings_are_filtered_and_opened_from_the_keyboard(visit):
     expect(page.locator("output")).to_have_text("1 of 2 shown")
     for key in *["Tab"] * 4, "Enter":
         page.keyboard.press(key)
-    expect(page.locator(".fix:visible")).to_contain_text("env_${environment}")
+    expect(page.locator(".fix:visible")).to_contain_text("env_${::environment}")
 
 
 def test_a_leak_in_the_drawing_opens_its_finding_though_a_filter_hid_it(visit):

@@ -65,11 +65,12 @@ def test_colour_is_for_terminals_that_want_it():
 
 @pytest.mark.parametrize("site", ["demo", "broken-exports", "duplicates", "healthy", "backups"])
 @pytest.mark.parametrize("command", [["audit", "--info"], ["exports"], ["flows"]])
-def test_tables_fit_80_columns(site, command):
+def test_all_but_code_fits_80_columns(site, command):
     source = "--from", SITES / site / "puppetdb.tgz", "--manifests", SITES / site / "site"
     lines = pdbaudit(*command, *source).stdout.split("\n")
     assert len(lines) > 3
-    assert [line for line in lines if len(line) > 80] == []
+    prose = [line for line in lines if not line.endswith(("|>>", "}'"))]
+    assert [line for line in prose if len(line) > 80] == []
 
 
 def test_a_finding_with_thousands_of_flows_stays_short(fleet):

@@ -44,6 +44,13 @@ class Deployment:
         """For each text that has this name in it, the manifests that hold that text."""
         return map(self._holders.__getitem__, self._texts_by_name.get(name, ()))
 
+    def holding(self, name: str, pattern: re.Pattern[str]) -> Iterator[tuple[Module, str]]:
+        """The manifests that have this name in them, and a match for the pattern."""
+        for text in filter(pattern.search, self._texts_by_name.get(name, ())):
+            for module, paths in self._holders[text].items():
+                for path in sorted(paths):
+                    yield module, path
+
     @cached_property
     def _texts_by_name(self) -> dict[str, list[str]]:
         """Every manifest has been read by now, in the search for collectors."""

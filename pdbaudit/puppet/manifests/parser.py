@@ -10,9 +10,13 @@ from pdbaudit.puppet.manifests.heredocs import as_quoted
 from pdbaudit.puppet.manifests.lexer import KEYWORDS, MAX_NESTING, ManifestError, Tokens, tokenize
 from pdbaudit.puppet.manifests.row_use import note_row_use
 from pdbaudit.puppet.manifests.syntax import (
+    ARROW_FROM,
+    ARROW_TO,
     DEFAULT,
     OPAQUE,
+    OVERRIDE,
     QUERY_FUNCTION,
+    REALIZE,
     UNDEF,
     Assignment,
     Attribute,
@@ -33,6 +37,7 @@ from pdbaudit.puppet.manifests.syntax import (
     Parameter,
     ParsedManifest,
     Quoted,
+    ReferenceSyntax,
     ResourceDefault,
     Span,
     Switch,
@@ -42,6 +47,7 @@ from pdbaudit.puppet.manifests.syntax import (
     is_facts,
 )
 from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.resources import RELATIONSHIPS
 from pdbaudit.puppet.values import Regex, TypeName
 
 _LOOSEST_FIRST = ["or", "and", "?", "< <= > >=", "== !=", "<< >>", "+ -", "* / %", "=~ !~", "in"]
@@ -62,6 +68,7 @@ _DECLARING_FUNCTIONS = _EXPORTING_FUNCTIONS | {
     *("call", "hiera_include", "ensure_packages", "stdlib::ensure_packages"),
     *("create_ini_settings", "inifile::create_ini_settings"),
 }
+_SPELT_REFERENCE = re.compile(r"([A-Z][\w:]*)\['?(.*?)'?\]", re.DOTALL)
 _EXITS = frozenset({"return", "next", "break"})
 
 
@@ -133,7 +140,9 @@ class Parser:
                 self.at += 2
                 self._function(Body(Container("define", self.tokens.text(self.at - 1))))
             elif word in _INCLUDING_FUNCTIONS and following not in ("(", "{", "}", "end"):
-                last = self._include_without_parentheses()
+                last = self._call_without_parentheses("include")
+            elif word == "realize" and following in ("type", "variable", "["):
+                last = self._call_without_parentheses(word)
             else:
                 if word in _EXITS and following != "(":
                     self._note_exit(word)
@@ -146,16 +155,17 @@ class Parser:
         if body.declarations:
             self.container_body.declarations.append(Declaration(None))
 
-    def _include_without_parentheses(self) -> Expression:
+    def _call_without_parentheses(self, name: str) -> Expression:
         first = self.at
         self.at += 1
-        classes = [self.statement()]
+        arguments = [self.statement()]
         while self.take(",") and self.kinds[self.at] not in ("}", "end"):
-            classes.append(self.statement())
-        return self._call("include", classes, first)
+            arguments.append(self.statement())
+        return self._call(name, arguments, first)
 
     def statement(self) -> Expression:
-        first = self.at
+        start = first = self.at
+        collectors_before = len(self.parsed.collectors)
         left = self._operand()
         if self.take("="):
             self._descend()
@@ -169,7 +179,15 @@ class Parser:
             right = self._operand()
             _link(left, arrow, "left", self._span(first))
             _link(right, arrow, "right", left_span)
+            # An arrow to a collector that takes nothing is never followed.
+            if not any(isinstance(each, CollectorSyntax) for each in flattened([left, right])):
+                source, target = (left, right) if arrow.endswith(">") else (right, left)
+                self._note_use([source], ARROW_FROM)
+                self._note_use([target], ARROW_TO)
             left = right
+        for collector in self.parsed.collectors[collectors_before:]:
+            if first > start and collector.chain and len(collector.statements) == 1:
+                collector.statements.append(self._span(start))
         return left
 
     def _operand(self) -> Expression:
@@ -180,7 +198,7 @@ class Parser:
         head = self._expression()
         if not marked and self.kinds[self.at] != "{":
             return head
-        titles, attributes = self._titles_and_attributes()
+        titles, attributes, colon = self._titles_and_attributes()
         type_name = "Class" if self.kinds[first] == "class" else _type_named(head)
         if titles:
             always = not marked and not self._conditions()
@@ -190,15 +208,19 @@ class Parser:
             self.container_body.declarations.append(declaration)
         else:
             self._note_default(head, attributes, first)
-        if exported:
-            self._note_export(type_name, first, attributes, titles[0] if len(titles) == 1 else None)
+            self._note_use([head], OVERRIDE)
+        self._note_relationships(attributes, sure=bool(titles) and not marked, exported=exported)
+        if exported and len(titles) == 1:
+            self._note_export(type_name, first, attributes, titles[0], colon)
+        elif exported:
+            self._note_export(type_name, first, attributes, None)
         return OPAQUE
 
-    def _titles_and_attributes(self) -> tuple[list[Expression], tuple[Attribute, ...]]:
-        """What stands between a declaration's braces. An override and a default have no title."""
+    def _titles_and_attributes(self) -> tuple[list[Expression], tuple[Attribute, ...], Span | None]:
+        """What stands between the braces, and the last colon. Overrides and defaults have none."""
         self._expect("{")
         self._descend()
-        titles, attributes = [], []
+        titles, attributes, colon = [], [], None
         while (kind := self.kinds[self.at]) != "}":
             if kind in (",", ";"):
                 self.at += 1
@@ -209,10 +231,10 @@ class Parser:
                 attributes.append(Attribute(name, value, operator == "+>", self._span(first)))
             else:
                 titles.append(self._expression())
-                self._expect(":")
+                colon = self._span(self._expect(":"))
         self.at += 1
         self.depth -= 1
-        return titles, tuple(attributes)
+        return titles, tuple(attributes), colon
 
     def _expression(self, tighter_than: int = 0) -> Expression:
         self._descend()
@@ -293,6 +315,7 @@ class Parser:
             if kind == "[" and not gap:
                 self.at += 1
                 left = _indexed(left, self._listed("]"))
+                self._note_reference(left, first)
             elif kind == "(" and before in ("word", "type", "]") and "\n" not in gap:
                 name = tokens.text(self.at - 1).removeprefix("::")
                 self.at += 1
@@ -329,7 +352,10 @@ class Parser:
             body=self.body,
             conditions=self._conditions(),
             offset=tokens.starts[type_index],
+            span=Span(tokens, type_index, end + 1),
+            statements=[self._span(type_index)],
         )
+        self._note_relationships(collector.overrides, sure=False, exported=False)
         self.parsed.collectors.append(collector)
         return collector
 
@@ -501,6 +527,10 @@ class Parser:
         self.container_body.makes_values = True
         if name in _EXITS:
             self._note_exit(name)
+        if name == "realize":
+            self._note_use(arguments, REALIZE)
+        if name == "defined":
+            self._forget(arguments)
         if name == QUERY_FUNCTION and arguments:
             self._note_reader(arguments[0], first)
         if name in _DECLARING_FUNCTIONS:
@@ -524,8 +554,45 @@ class Parser:
             body=self.body,
             conditions=self._conditions(),
             offset=self.tokens.starts[first],
+            span=self._span(first),
         )
         self.parsed.readers.append(reader)
+
+    def _note_reference(self, indexed: Expression, first: int) -> None:
+        if self.kinds[first] != "type":
+            return
+        type_name, titles = _type_and_titles(indexed)
+        if type_name and titles:
+            self.parsed.references[indexed] = ReferenceSyntax(
+                type_name, Call("[,]", titles), self._span(first), self.body, self._conditions()
+            )
+
+    def _note_relationships(
+        self, attributes: tuple[Attribute, ...], *, sure: bool, exported: bool
+    ) -> None:
+        for attribute in attributes:
+            if attribute.name not in RELATIONSHIPS:
+                continue
+            for item in flattened([attribute.expression]):
+                if spelt := _spelt_reference(item):
+                    self.parsed.references[item] = ReferenceSyntax(
+                        *spelt, attribute.span, self.body, self._conditions()
+                    )
+            if exported:
+                # They bind whoever applies it, and PuppetDB stores them.
+                self._forget([attribute.expression])
+            elif sure:
+                self._note_use([attribute.expression], attribute.name)
+
+    def _note_use(self, expressions: list[Expression], use: str) -> None:
+        for item in flattened(expressions):
+            # Between two arrows, the one that leads to it asks more.
+            if (reference := self.parsed.references.get(item)) and reference.use != ARROW_TO:
+                reference.use = use
+
+    def _forget(self, expressions: list[Expression]) -> None:
+        for item in flattened(expressions):
+            self.parsed.references.pop(item, None)
 
     def _note_exit(self, function: str) -> None:
         body = self.body
@@ -536,13 +603,7 @@ class Parser:
         body.exits.append(self.enclosing)
 
     def _note_default(self, head: Expression, given: tuple[Attribute, ...], first: int) -> None:
-        names: list[Expression] = []
-        while isinstance(head, Call) and head.name == "[]":
-            names = head.arguments[1:] + names
-            head = head.arguments[0]
-        type_name = _type_named(head)
-        if type_name == "Resource" and names:
-            type_name = _type_named(names.pop(0))
+        type_name, names = _type_and_titles(head)
         if type_name:
             line, container = self.tokens.line(first), self.body.container
             self.parsed.defaults.append(
@@ -555,6 +616,7 @@ class Parser:
         first: int,
         attributes: tuple[Attribute, ...],
         title: Expression | None,
+        colon: Span | None = None,
     ) -> None:
         export = ExportSyntax(
             type=type_name,
@@ -566,6 +628,8 @@ class Parser:
             attributes=attributes if title else None,
             defaults=self.parsed.defaults,
             defaults_before=len(self.parsed.defaults),
+            span=self._span(first),
+            colon=colon,
         )
         self.parsed.exports.append(export)
 
@@ -616,6 +680,28 @@ def _is_query(query: Expression) -> bool:
     if query.name in ("and", "or"):
         return all(map(_is_query, query.arguments))
     return query.name in ("==", "!=")
+
+
+def _type_and_titles(head: Expression) -> tuple[str | None, list[Expression]]:
+    """Of `Host`, `Host['a', 'b']` or `Resource['host', 'a']`."""
+    titles: list[Expression] = []
+    while isinstance(head, Call) and head.name == "[]":
+        titles = head.arguments[1:] + titles
+        head = head.arguments[0]
+    type_name = _type_named(head)
+    if type_name == "Resource" and titles:
+        type_name = _type_named(titles.pop(0))
+    return type_name, titles
+
+
+def _spelt_reference(item: Expression) -> tuple[str, Expression] | None:
+    """The type and the title in a string such as "Host[${peer}]"."""
+    text = item.raw if isinstance(item, Quoted) else constant_text(item)
+    if not (found := _SPELT_REFERENCE.fullmatch(text or "")):
+        return None
+    if isinstance(item, Quoted):
+        return capitalised(found[1]), Quoted(found[2], item.body, item.offset)
+    return capitalised(found[1]), Constant(found[2])
 
 
 def _type_named(head: Expression) -> str | None:

@@ -1,5 +1,6 @@
 """Reading the folders given with --manifests."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from pdbaudit.puppet.manifests.model import (
     parse_collector,
 )
 from pdbaudit.puppet.manifests.outline import Outlines
+from pdbaudit.puppet.manifests.references import References
 from pdbaudit.puppet.manifests.syntax import Body, Container, Parameter
 from pdbaudit.puppet.manifests.titles import TitleTemplate
 from pdbaudit.puppet.names import code_name
@@ -102,6 +104,10 @@ class Manifests:
         return found
 
     @cached_property
+    def references(self) -> References:
+        return References(self._deployment)
+
+    @cached_property
     def automatic_tags(self) -> dict[str, set[str]]:
         return automatic_tags(self.exports)
 
@@ -145,6 +151,11 @@ class Manifests:
 
     def define(self, environment: str | None, type_: str) -> Define | None:
         return Define.find(self.autoloader(environment), type_) if self.files else None
+
+    def reads_its_tag(self, define: str) -> bool:
+        """Whether a define uses `$tag`, so that one more tag may change what it declares."""
+        using = rf"(?ms)^\s*define\s+{re.escape(define.lower())}[\s({{].*^[^#\n]*\$\{{?tag\b"
+        return any(self._deployment.holding(define.lower(), re.compile(using)))
 
     def untagged_titles(self, environment: str | None, inside: str, define: str) -> list[str]:
         """The constant titles with which a class or define declares another, giving no `tag`."""

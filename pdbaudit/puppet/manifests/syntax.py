@@ -8,6 +8,9 @@ from pdbaudit.puppet.manifests.lexer import Tokens
 from pdbaudit.puppet.values import UNKNOWN, Value
 
 QUERY_FUNCTION = "puppetdb_query"
+# Uses of a reference, besides the relationship parameters.
+REALIZE, OVERRIDE = "realize()", "an override"
+ARROW_FROM, ARROW_TO = "an arrow from it", "an arrow to it"
 _MAX_SHOWN_TOKENS = 200
 
 
@@ -34,6 +37,19 @@ class Span:
     def __str__(self) -> str:
         stop = min(self.stop, self.first + _MAX_SHOWN_TOKENS)
         return self.tokens.folded(self.first, stop) + (" ..." if stop < self.stop else "")
+
+    @property
+    def start(self) -> int:
+        return self.tokens.starts[self.first]
+
+    @property
+    def end(self) -> int:
+        return self.tokens.ends[self.stop - 1]
+
+    @property
+    def exact(self) -> str:
+        """With its line breaks and comments."""
+        return self.tokens.source[self.start : self.end]
 
 
 class Expression:
@@ -238,8 +254,23 @@ class CollectorSyntax(Expression):
     body: Body = field(repr=False)
     conditions: tuple[Condition, ...] = field(repr=False)
     offset: int
+    span: Span = field(repr=False)  # of `text`
     chain: list[Link] = field(default_factory=list)
+    # The statements around it, innermost first: with its overrides, and then with its arrows.
+    statements: list[Span] = field(default_factory=list, repr=False)
     row_use: RowUse = field(default_factory=RowUse)
+
+
+@dataclass(slots=True, eq=False)
+class ReferenceSyntax:
+    """`Type[titles]`, or a relationship's string that spells one."""
+
+    type: str
+    titles: Expression
+    span: Span
+    body: Body
+    conditions: tuple[Condition, ...]
+    use: str = ""  # such as "require", if the compile surely fails without the resource
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -256,6 +287,8 @@ class ExportSyntax:
     attributes: tuple[Attribute, ...] | None = field(repr=False)
     defaults: list[ResourceDefault] = field(repr=False)  # all those of its manifest
     defaults_before: int
+    span: Span = field(repr=False)
+    colon: Span | None = field(repr=False)  # after the title; None where `attributes` is
 
     def late_default(self, name: str) -> ResourceDefault | None:
         """A default for one of its attributes that comes after it, and so too late for it."""
@@ -276,6 +309,7 @@ class ParsedManifest:
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
     readers: list[CollectorSyntax] = field(default_factory=list)
+    references: dict[Expression, ReferenceSyntax] = field(default_factory=dict)
     defaults: list[ResourceDefault] = field(default_factory=list)
 
 

@@ -1,0 +1,3 @@
+define arrowed::item (String $note = 'none') {
+  file { "/etc/arrowed/${title}": content => $note }
+}

@@ -1,0 +1,3 @@
+define chained::item (String $note = 'none') {
+  file { "/etc/chained/${title}": content => $note }
+}

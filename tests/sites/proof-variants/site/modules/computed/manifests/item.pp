@@ -1,0 +1,3 @@
+define computed::item (String $note = 'none') {
+  file { "/etc/computed/${title}": content => $note }
+}

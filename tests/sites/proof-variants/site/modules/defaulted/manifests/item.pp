@@ -1,0 +1,3 @@
+define defaulted::item (String $note = 'none') {
+  file { "/etc/defaulted/${title}": content => $note }
+}

@@ -1,0 +1,3 @@
+define inner::item (String $note = 'none') {
+  file { "/etc/inner/${title}": content => $note }
+}

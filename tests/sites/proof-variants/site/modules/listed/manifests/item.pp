@@ -1,0 +1,3 @@
+define listed::item (String $note = 'none') {
+  file { "/etc/listed/${title}": content => $note }
+}

@@ -1,0 +1,3 @@
+define maybe::item (String $note = 'none') {
+  file { "/etc/maybe/${title}": content => $note }
+}

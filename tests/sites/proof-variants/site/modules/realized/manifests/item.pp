@@ -1,0 +1,3 @@
+define realized::item (String $note = 'none') {
+  file { "/etc/realized/${title}": content => $note }
+}

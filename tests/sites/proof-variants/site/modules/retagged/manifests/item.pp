@@ -1,0 +1,3 @@
+define retagged::item (String $note = 'none') {
+  file { "/etc/retagged/${title}": content => $note }
+}

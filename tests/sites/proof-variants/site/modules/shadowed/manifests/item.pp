@@ -1,0 +1,3 @@
+define shadowed::item (String $note = 'none') {
+  file { "/etc/shadowed/${title}": content => $note }
+}

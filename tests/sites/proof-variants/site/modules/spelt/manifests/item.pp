@@ -1,0 +1,3 @@
+define spelt::item (String $note = 'none') {
+  file { "/etc/spelt/${title}": content => $note }
+}

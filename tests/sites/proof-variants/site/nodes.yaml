@@ -1,0 +1,4 @@
+- {certname: a1.example.com}
+- {certname: a2.example.com}
+- {certname: b1.example.com, environment: staging}
+- {certname: b2.example.com, environment: staging}
