@@ -19,8 +19,9 @@ lint: .venv/has-lint
 	$(BIN)/mypy --strict pdbaudit
 	$(BIN)/lint-imports --no-cache --no-logo
 
+# On Puppet 7, or: make test-live PUPPET=8
 test-live: .venv/has-test lab-packages
-	$(BIN)/pytest -m live
+	$(BIN)/pytest -m live $(ARGS)
 
 # Options go in ARGS, as in: make benchmark ARGS="--nodes 200"
 benchmark: .venv/has-bench lab-packages
@@ -33,8 +34,11 @@ benchmark-growth: .venv/has-product
 sample-data: .venv/has-test lab-packages
 	$(BIN)/python -m tests.lab build demo
 
-lab-packages:
+lab-packages: .venv/has-test
 	tests/lab/install
+ifeq ($(PUPPET),8)
+	$(BIN)/python -m tests.lab.unpack
+endif
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

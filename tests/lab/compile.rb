@@ -2,7 +2,7 @@
 # Compiles a site's nodes with the real Puppet compiler and stores them in a lab's PuppetDB.
 # Nothing is applied to this machine.
 #
-#   compile.rb LAB_DIR SITE_DIR PASSES [CERTNAME...]
+#   compile.rb LAB_DIR DEBIAN_MODULES_DIR SITE_DIR PASSES [CERTNAME...]
 #
 # SITE_DIR holds environments/NAME/{manifests,modules}, perhaps modules/, and nodes.yaml: a list of
 #   certname:
@@ -26,9 +26,9 @@ require 'tmpdir'
 require 'yaml'
 require 'puppet'
 
-lab, site = ARGV.first(2).map { |path| File.realpath(path) }
-passes = Integer(ARGV.fetch(2))
-only = ARGV.drop(3)
+lab, MODULES, site = ARGV.first(3).map { |path| File.realpath(path) }
+passes = Integer(ARGV.fetch(3))
+only = ARGV.drop(4)
 port = Integer(File.read("#{lab}/port"))
 home = Dir.mktmpdir
 at_exit { FileUtils.rm_rf(home) }
@@ -37,7 +37,7 @@ File.write("#{home}/puppetdb.conf", "[main]\nserver_urls = https://localhost:#{p
 # Keep-alive is off: Ruby 3.1 hangs when it reuses a TLS 1.3 connection to PuppetDB.
 Puppet.initialize_settings(
   %W[--confdir #{home} --vardir #{home} --ssldir #{home}/ssl --codedir #{site}
-     --environmentpath #{site}/environments --basemodulepath #{site}/modules:/usr/share/puppet/modules
+     --environmentpath #{site}/environments --basemodulepath #{site}/modules:#{MODULES}
      --environment_timeout unlimited --server localhost --certname client
      --localcacert #{lab}/ssl/ca.pem --hostcert #{lab}/ssl/client.pem
      --hostprivkey #{lab}/ssl/client.key --certificate_revocation false --http_keepalive_timeout 0
@@ -103,11 +103,16 @@ def store_facts(spec, facts, environment)
   end
 end
 
+# Debian's modules are named as if they were installed, wherever they are unpacked.
+def as_installed(text)
+  text.gsub(MODULES, '/usr/share/puppet/modules')
+end
+
 def store_catalog(spec, site, catalog, environment)
   now = time_of(spec)
   wire, = terminus.munge_catalog(catalog, now, environment: environment.name.to_s)
   # Manifests get the paths that they would have on a Puppet server.
-  wire['resources'].each { |r| r['file'] &&= r['file'].sub(site, '/etc/puppetlabs/code') }
+  wire['resources'].each { |r| r['file'] &&= as_installed(r['file']).sub(site, '/etc/puppetlabs/code') }
   terminus.submit_command(spec['certname'], 'replace catalog', 9, now) { wire }
 end
 
@@ -127,12 +132,12 @@ def check_in(spec, site)
     store_catalog(spec, site, catalog, environment)
     collected = Witness::TAKEN.map do |ref, (id, file, line)|
       { 'resource' => ref, 'exporter' => id ? id.split('|').first : name,
-        'collector' => "#{file.delete_prefix("#{site}/")}:#{line}" }
+        'collector' => "#{as_installed(file).delete_prefix("#{site}/")}:#{line}" }
     end
     { 'collected' => collected, 'files' => concat_files(catalog) }
   end
 rescue Puppet::Error => e
-  { 'error' => e.message.gsub("#{site}/", '') }
+  { 'error' => as_installed(e.message).gsub("#{site}/", '') }
 end
 
 def named(nodes, certnames)

@@ -15,6 +15,7 @@ from tests.lab.certificates import make_certificates
 from tests.lab.postgres import Postgres
 from tests.lab.programs import LabError, run, wait_until
 from tests.lab.puppetdb import PuppetDB
+from tests.lab.versions import VERSIONS, wanted_version
 
 COMPILER = Path(__file__).with_name("compile.rb")
 # Below the range from which the kernel numbers outgoing connections, so a restart finds them free.
@@ -44,20 +45,30 @@ class Lab:
             f"--cert={self.ssl / 'client.pem'}",
             f"--key={self.ssl / 'client.key'}",
         ]
+        chosen = self.folder / "version"
+        version = VERSIONS[chosen.read_text().strip() if chosen.exists() else "7"]
+        self.version = version.major
+        self.ruby = version.ruby
+        self.modules = version.root / "usr/share/puppet/modules"
         self._postgres = Postgres(self.folder / "pg", self.port + 2)
-        self._puppetdb = PuppetDB(self.folder)
+        self._puppetdb = PuppetDB(self.folder, version)
 
     @classmethod
     def up(cls, folder, *, heap="512m", shared_buffers="128MB", full_jit=False):
         """Start a lab, with the data that the folder holds. The user postgres must reach it.
 
+        The variable PUPPET chooses the version: 7, the default, or 8.
         Java starts sooner without its optimising compiler; a benchmark wants `full_jit`.
         """
+        version = wanted_version()
+        if not version.ruby.exists():
+            raise LabError(f"Puppet {version.major} is not installed. Run: make lab-packages")
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / "port").exists():
             cls(folder).down()
         (folder / "port").write_text(f"{_three_free_ports()}\n")
+        (folder / "version").write_text(f"{version.major}\n")
         lab = cls(folder)
         java_options = [f"-Xmx{heap}"]
         if not full_jit:
@@ -141,8 +152,8 @@ class Lab:
         """
         if only is not None and not only:
             return {}
-        # Debian's Ruby is the one that has Puppet, whatever comes first on PATH.
-        return json.loads(run("/usr/bin/ruby", COMPILER, self.folder, site, passes, *(only or ())))
+        arguments = (self.folder, self.modules, site, passes, *(only or ()))
+        return json.loads(run(self.ruby, COMPILER, *arguments))
 
     def settle(self):
         """Wait until PuppetDB has stored all that it was sent."""

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from tests.lab.programs import LabError, wait_until
 
-PACKAGED = Path("/etc/puppetdb")
-
 SETTINGS = """\
 [global]
 vardir = {folder}/var
@@ -47,8 +45,11 @@ LOGGING = """\
 
 
 class PuppetDB:
-    def __init__(self, folder):
+    def __init__(self, folder, version):
         self.folder = folder
+        self._packaged = version.root / "etc/puppetdb"
+        self._java = version.java
+        self._jar = version.root / "usr/share/puppetdb/puppetdb.jar"
         self._conf = folder / "conf"
         self._log = folder / "puppetdb.log"
         self._pid_file = folder / "puppetdb.pid"
@@ -58,7 +59,7 @@ class PuppetDB:
     def configure(self, java_options, **ports):
         self._conf.mkdir(exist_ok=True)
         (self.folder / "var").mkdir(exist_ok=True)
-        shutil.copy(PACKAGED / "conf.d/auth.conf", self._conf)
+        shutil.copy(self._packaged / "conf.d/auth.conf", self._conf)
         (self._conf / "lab.ini").write_text(SETTINGS.format(folder=self.folder, **ports))
         (self.folder / "logback.xml").write_text(LOGGING)
         (self.folder / "allowlist").write_text("client\n")
@@ -99,9 +100,9 @@ class PuppetDB:
 
     def _launch(self):
         command = [
-            *("java", f"@{self._java_options}", "-cp", "/usr/share/puppetdb/puppetdb.jar"),
+            *(self._java, f"@{self._java_options}", "-cp", self._jar),
             *("clojure.main", "-m", "puppetlabs.puppetdb.core", "services"),
-            *("--config", self._conf, "--bootstrap-config", PACKAGED / "bootstrap.cfg"),
+            *("--config", self._conf, "--bootstrap-config", self._packaged / "bootstrap.cfg"),
         ]
         with self._log.open("ab") as log:
             self._child = subprocess.Popen(

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.patching import patched
-from tests.support.site_case import DEBIAN_MODULES, SITES, SiteCase
+from tests.support.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live
 
@@ -24,7 +24,7 @@ class Deployment:
         return {each["check"]: each for each in self.findings(*args)}
 
     def findings(self, *args):
-        code = "--manifests", str(self.site), "--manifests", DEBIAN_MODULES
+        code = "--manifests", str(self.site), "--manifests", str(self.lab.modules)
         outcome = self.case.run("leaks", *code, *args, "--format", "json")
         assert outcome.exit_code in (0, 1), outcome.stderr
         return json.loads(outcome.stdout)["findings"]

@@ -27,7 +27,7 @@ def test_site(lab, name, tmp_path):
         lab.deactivate(certname)
     faults = [
         *case.flow_faults(),
-        *case.collector_faults(with_debian_modules=True),
+        *case.collector_faults(lab.modules),
         *case.file_faults(),
         *(fault for run in case.runs for fault in case.finding_faults(run)),
     ]

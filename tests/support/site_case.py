@@ -88,13 +88,13 @@ class SiteCase:
             *(f"invented {flow}" for flow in sorted(reported - true)),
         ]
 
-    def collector_faults(self, with_debian_modules=False):
-        modules = ["--manifests", DEBIAN_MODULES] if with_debian_modules else []
+    def collector_faults(self, debian_modules=None):
+        modules = ["--manifests", str(debian_modules)] if debian_modules else []
         reported = self._reported_flows("--manifests", "site", *modules)
         faults = []
         for flow, place in self.true_flows().items():
             found = reported.get(flow, "no such flow")
-            if place.startswith(DEBIAN_MODULES) and not with_debian_modules:
+            if place.startswith(DEBIAN_MODULES) and not debian_modules:
                 is_right = not found
             else:
                 is_right = found.endswith(place.removeprefix(f"{DEBIAN_MODULES}/"))
