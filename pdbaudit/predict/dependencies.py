@@ -101,8 +101,11 @@ class DependencyPredictor:
             nodes |= set(fleet.declared.holders(resource)).difference(*losing)
         for export in self._suppliers(needed):
             nodes |= self._next_run.expanding(export) | fleet.trail.undecided_receivers(export)
-        # Whether a node applies its own export is not stored, so it is taken to, until a change.
+        # Whether a node applies its own export is seldom stored, so it is taken to unless known.
         for export in fleet.exports.known_as(comparable(needed)):
+            is_known = fleet.has_manifests or fleet.exports.expands(export.type)
+            if is_known and fleet.self_collection(export) is NO:
+                continue
             if export.node not in self._change.losers(export):
                 nodes.add(export.node)
         return nodes

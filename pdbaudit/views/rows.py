@@ -11,7 +11,7 @@ from pdbaudit.model.findings import Fault, Finding
 
 FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),
-    *("collected_in", "collector_at", "collector", "provenance", "via", "containment"),
+    *("collected_in", "collector_at", "collector", "provenance", "containment", "via"),
 )
 FINDING_COLUMNS = (
     *("id", "check", "severity", "type", "title", "exporter", "receiver", "exported_at"),

@@ -185,3 +185,15 @@ def test_a_blank_fragment_in_a_define_is_lost_unless_the_define_hides_it(fleet, 
     for manifests, expected in (((), "info"), (("--manifests", fleet.folder), severity)):
         rows = fleet.rows("audit", "--check", "lost-value", *manifests)
         assert [row["severity"] for row in rows] == [expected]
+
+
+@pytest.mark.parametrize(("collector", "stops"), [("", True), ("Host <<| |>>", False)])
+def test_a_nodes_own_export_meets_a_dependency_only_if_it_collects_it(fleet, collector, stops):
+    old = fleet.host("old").export("Notify", "old", tag="t")
+    receiver = fleet.host("r")
+    receiver.collect([old])
+    receiver.export("Host", "r", inside="taker")
+    fleet.host("new").export("Notify", "new", tag="t", require="Host[r]")
+    fleet.manifest("taker", f"class taker {{ @@host {{ 'r': }} Notify <<| |>> {collector} }}")
+    found = fleet.alarms("--check", "missing-dependency")
+    assert found == [("missing-dependency", "new", "new", "")] * stops
