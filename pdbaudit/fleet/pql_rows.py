@@ -1,21 +1,24 @@
 """The fleet as the rows that PuppetDB holds, so that a query can be answered from a file too."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
-from pdbaudit.common.verdict import NO, Verdict
+from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.trail import Trail
 from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
+from pdbaudit.model.exports import Copy, Export
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_matching import Partly, Row, RowMatcher
 from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Test
 from pdbaudit.puppet.resources import SCAFFOLDING, Resource, may_be_define
-from pdbaudit.puppet.values import UNKNOWN
+from pdbaudit.puppet.values import UNKNOWN, Value
+from pdbaudit.sources.classifier import keeps_parameters
+
+_ROW_ORDER = ("certname", "type", "title", "name")
 
 
 def is_read_for_queries(name: str) -> bool:
@@ -33,13 +36,27 @@ class StoredRows:
         declared: DeclaredResources,
         trail: Trail,
         collectors: CollectorIndex,
+        *,
+        read_whole: bool = False,
     ) -> None:
+        """Unless the source was `read_whole`, only what the manifests' queries name is known."""
+        self._read_whole = read_whole
         self._nodes = [node for node in nodes if node.active]
         self._exports, self._declared, self._trail = exports, declared, trail
         self._collectors, self._names = collectors, collectors.manifests.queried_names
         self._matcher = RowMatcher(self._rows_for)
         self.exports = cache(self._find_exports)
         self.unexported = cache(self._find_unexported)
+
+    def passing(self, select: Select) -> list[Row]:
+        """The rows that pass a query's filter, in a stable order. Raises RefusedQueryError."""
+        found = []
+        for row in self._rows_for(select):
+            if (verdict := self._matcher.matches(select.filter, row)) is MAYBE:
+                raise RefusedQueryError("tests what pdbaudit does not know")
+            if verdict is YES:
+                found.append(row)
+        return sorted(found, key=lambda row: [row.get(key) for key in _ROW_ORDER])
 
     def _find_exports(self, select: Select) -> dict[Export, Verdict]:
         """The exports that a query returns, or may. Raises RefusedQueryError."""
@@ -80,17 +97,21 @@ class StoredRows:
             return map(_node_row, self._nodes)
         if select.entity == "inventory":
             return map(self._inventory_row, (n for n in self._nodes if n.facts is not None))
-        if select.entity == "facts" and (names := select.wanted("name")):
-            return self._fact_rows(list(map(str, names)))
-        raise RefusedQueryError(f"has such a subquery of {select.entity}")
+        if select.entity == "facts" and ((names := select.wanted("name")) or self._read_whole):
+            return self._fact_rows(list(map(str, names or ())))
+        raise RefusedQueryError(f"needs rows of {select.entity} that are not read")
 
     def _unexported_rows(self, select: Select) -> Iterator[tuple[Resource, Row]]:
         if select.wanted("exported") == (True,):
             return
         types = select.wanted("type")
         is_class = types == ("Class",)
-        for name in map(str, (select.wanted("title") if is_class else types) or [""]):
-            if not (name.lower() in self._names and is_read_for_queries(name)):
+        names = select.wanted("title") if is_class else types
+        if is_class and not names and self._read_whole:
+            names = tuple({each.title for each in self._declared.of_type("Class")})
+        for name in map(str, names or [""]):
+            was_read = name.lower() in self._names and is_read_for_queries(name)
+            if not (was_read or (self._read_whole and name)):
                 raise RefusedQueryError("is about resources that the audit does not read")
             held: list[tuple[Node, Resource]] = []
             for resource in self._declared.running(name.lower()):
@@ -101,20 +122,28 @@ class StoredRows:
                 if node.active:
                     yield resource, _resource_row(resource, node, [UNKNOWN], exported=False)
 
-    def _facts(self, node: Node) -> Partly:
-        return Partly({name: (node.facts or {}).get(name) for name in self._names})
+    def _facts(self, node: Node) -> Mapping[str, Value]:
+        facts = node.facts or {}
+        return (
+            facts if self._read_whole else Partly({name: facts.get(name) for name in self._names})
+        )
 
     def _inventory_row(self, node: Node) -> Row:
         facts = self._facts(node)
         row = {"certname": node.name, "environment": node.environment}
-        return row | {"facts": facts, "trusted": facts["trusted"]}
+        return row | {"facts": facts, "trusted": _fact(facts, "trusted")}
 
     def _fact_rows(self, names: list[str]) -> Iterator[Row]:
         for node in self._nodes:
             row = {"certname": node.name, "environment": node.environment}
-            for name in names:
-                if (value := self._facts(node)[name]) is not None:
+            facts = self._facts(node)
+            for name in names or facts:
+                if (value := _fact(facts, name)) is not None:
                     yield row | {"name": name, "value": value}
+
+
+def _fact(facts: Mapping[str, Value], name: str) -> Value:
+    return facts[name] if isinstance(facts, Partly) else facts.get(name)
 
 
 def _node_row(node: Node) -> Row:
@@ -127,6 +156,7 @@ def _export_row(export: Export) -> Row:
 
 
 def _resource_row(resource: Resource, node: Node, tags: Collection[object], exported: bool) -> Row:
+    is_whole = isinstance(resource, Export | Copy) or keeps_parameters(resource.type)
     return {
         "certname": node.name,
         "environment": node.environment,
@@ -136,5 +166,5 @@ def _resource_row(resource: Resource, node: Node, tags: Collection[object], expo
         "tags": [*resource.explicit_tags, *tags],
         "file": resource.file,
         "line": resource.line,
-        "parameters": resource.parameters,
+        "parameters": resource.parameters if is_whole else Partly(resource.parameters),
     }

@@ -66,15 +66,15 @@ def _searches_what_is_missing(condition: Filter, row: Row) -> bool:
         return condition.operator == "not" and _searches_what_is_missing(condition.parts[0], row)
     if not (isinstance(condition, Test) and condition.operator == "~" and "." in condition.field):
         return False
-    return _value(row, condition.field) is None
+    return value_at(row, condition.field) is None
 
 
 def _key(row: Row, fields: tuple[str, ...]) -> tuple[Value, ...]:
-    values = (_value(row, field) for field in fields)
+    values = (value_at(row, field) for field in fields)
     return tuple(each if isinstance(each, Unknown) else str(each) for each in values)
 
 
-def _value(row: Row, field: str) -> Value:
+def value_at(row: Row, field: str) -> Value:
     column, *steps = (quoted or plain for quoted, plain in _STEP.findall(field) or [("", "")])
     if column not in row:
         raise RefusedQueryError(f"uses the field {column}")
@@ -92,8 +92,8 @@ def _value(row: Row, field: str) -> Value:
 def _passes(test: Test, row: Row) -> Verdict | None:
     """None is SQL's null."""
     if test.field in ("tag", "tags"):
-        return _has_tag(test, _value(row, "tags"))
-    stored = _value(row, test.field)
+        return _has_tag(test, value_at(row, "tags"))
+    stored = value_at(row, test.field)
     if isinstance(stored, Unknown):
         return MAYBE
     is_dotted = "." in test.field

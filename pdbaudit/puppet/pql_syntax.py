@@ -1,7 +1,7 @@
 """A PuppetDB query as a tree, from PQL or from its AST form. It covers what manifests use."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pdbaudit.puppet.values import Unknown, Value, is_array
 
@@ -49,10 +49,20 @@ EVERYTHING = Joined("and")
 @dataclass(frozen=True)
 class Select:
     entity: str
-    fields: tuple[str, ...] = ()  # none: all
+    fields: tuple[str, ...] = ()  # none: all. A function is its name and `()`
     filter: Filter = EVERYTHING
-    summarises: bool = False  # it has a function or a `group by`
-    is_paged: bool = False  # it has a `limit` or an `offset`
+    group_by: tuple[str, ...] = ()
+    order_by: tuple[tuple[str, bool], ...] = ()  # each field, and whether it descends
+    limit: int | None = None
+    offset: int = 0
+
+    @property
+    def summarises(self) -> bool:
+        return bool(self.group_by) or any(field.endswith("()") for field in self.fields)
+
+    @property
+    def is_paged(self) -> bool:
+        return self.limit is not None or self.offset > 0
 
     @property
     def required(self) -> list[Test | Subquery]:
@@ -123,24 +133,40 @@ class _PqlParser:
         entity, fields = self._name(), self._fields() if self._take("[") else ()
         self.expect("{")
         is_empty = self._tokens[self._at] in ("}", "group", "order", "limit", "offset")
-        condition, rest = EVERYTHING if is_empty else self._joined("or"), set()
-        while self._tokens[self._at] in ("group", "order", "limit", "offset"):
-            while self._tokens[self._at] not in ("}", ""):
-                rest.add(self._next())
-        self.expect("}")
-        summarises = "group" in rest or any(field.endswith("()") for field in fields)
-        return Select(entity, fields, condition, summarises, bool(rest & {"limit", "offset"}))
+        select = Select(entity, fields, EVERYTHING if is_empty else self._joined("or"))
+        while not self._take("}"):
+            if self._take("group", "by"):
+                select = replace(select, group_by=tuple(field for field, _ in self._keys()))
+            elif self._take("order", "by"):
+                select = replace(select, order_by=self._keys())
+            elif self._take("limit"):
+                select = replace(select, limit=_count(self._value()))
+            else:
+                self.expect("offset")
+                select = replace(select, offset=_count(self._value()))
+        return select
+
+    def _keys(self) -> tuple[tuple[str, bool], ...]:
+        keys: list[tuple[str, bool]] = []
+        while not keys or self._take(","):
+            field = self._field()
+            keys.append((field, not self._take("asc") and self._take("desc")))
+        return tuple(keys)
 
     def _fields(self) -> tuple[str, ...]:
         fields = []
         while not self._take("]"):
-            fields.append(self._name())
-            if self._take("("):
-                fields[-1] += "()"
-                while self._next() not in (")", ""):
-                    pass
+            fields.append(self._field())
             self._take(",")
         return tuple(fields)
+
+    def _field(self) -> str:
+        name = self._name()
+        if not self._take("("):
+            return name
+        while self._next() not in (")", ""):
+            pass
+        return f"{name}()"
 
     def _joined(self, operator: str) -> Filter:
         parts: list[Filter] = []
@@ -196,6 +222,12 @@ class _PqlParser:
         raise RefusedQueryError("has a value that is not a string, a number or a boolean")
 
 
+def _count(value: Value) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise RefusedQueryError("has a limit or an offset that is not a whole number")
+    return value
+
+
 def _unexpected(token: str) -> RefusedQueryError:
     shown = "a string" if token[:1] in ("'", '"') else f"'{token[:40]}'"
     return RefusedQueryError(f"has {shown} where it is not understood" if token else "ends early")
@@ -220,17 +252,28 @@ def _ast_select(ast: Value) -> Select:
         return _ast_select(["from", name.removeprefix("select_"), ["extract", fields, *inner]])
     if head != "from" or not isinstance(first, str):
         raise ValueError(head)
-    fields, condition, heads = [], EVERYTHING, set()
+    select = Select(first)
     for name, *arguments in clauses:
-        heads.add(name)
         if name == "extract":
             fields = arguments[0] if is_array(arguments[0]) else [arguments[0]]
+            select = replace(select, fields=tuple(map(_ast_field, fields)))
             clauses += arguments[1:]
-        elif name not in ("order_by", "group_by", "limit", "offset"):
-            condition = Joined("and", (_ast_filter([name, *arguments]),))
-    names = tuple(each for each in fields if isinstance(each, str))
-    summarises = "group_by" in heads or len(names) < len(fields)
-    return Select(first, names, condition, summarises, bool(heads & {"limit", "offset"}))
+        elif name == "group_by":
+            select = replace(select, group_by=tuple(map(_ast_field, arguments)))
+        elif name == "order_by":
+            keys = (key if is_array(key) else [key] for key in arguments[0])
+            select = replace(select, order_by=tuple((str(k[0]), "desc" in k[1:]) for k in keys))
+        elif name == "limit":
+            select = replace(select, limit=_count(*arguments))
+        elif name == "offset":
+            select = replace(select, offset=_count(*arguments))
+        else:
+            select = replace(select, filter=Joined("and", (_ast_filter([name, *arguments]),)))
+    return select
+
+
+def _ast_field(field: Value) -> str:
+    return field if isinstance(field, str) else f"{field[1]}()"
 
 
 def _ast_filter(ast: Value) -> Filter:
