@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from pdbaudit.change.effects import GAINS, LOSES, Effect
+from pdbaudit.change.effects import Effect
 from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.common.wording import count, some
+from pdbaudit.compare.flows import GAINS, LOSES
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.puppet.manifests.defaults import default_of

@@ -7,6 +7,7 @@ from functools import partial
 from pdbaudit.change.swap import Swap
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.compare.flows import GAINS, LOSES, MAY_GAIN, MAY_LOSE
 from pdbaudit.fleet.collectors import queries_of
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
@@ -14,7 +15,7 @@ from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.model.flows import Flow, Flows
 
-GAINS, LOSES, MAY_GAIN, MAY_LOSE = KINDS = ("gains", "loses", "may gain", "may lose")
+KINDS = GAINS, LOSES, MAY_GAIN, MAY_LOSE
 _BEFORE_AND_AFTER = {
     (NO, YES): GAINS,
     (YES, NO): LOSES,

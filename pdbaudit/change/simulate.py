@@ -4,24 +4,26 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+from pdbaudit.audit import blindness
 from pdbaudit.audit.certainty import of_types, unless_disputed, with_edges_read
 from pdbaudit.audit.coverage import require_known_names
 from pdbaudit.audit.loading import load_fleet, needs_for
-from pdbaudit.audit.result import reaches
 from pdbaudit.audit.running import audit_fleet
 from pdbaudit.change.caveats import caveats_of
 from pdbaudit.change.changes import Change, CollectorChange, MadeLocal
-from pdbaudit.change.effects import GAINS, LOSES, MAY_GAIN, Effect, of_made_local, of_swap
+from pdbaudit.change.effects import Effect, of_made_local, of_swap
 from pdbaudit.change.obstacles import lost_with_marks
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
-from pdbaudit.change.stops import Stop, reference_stops, refused_queries, stops_after
+from pdbaudit.change.stops import reference_stops, refused_queries, stops_after
 from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean
-from pdbaudit.compare.concat_files import FileDiff, file_diffs
-from pdbaudit.compare.findings import FindingShift, shifts
+from pdbaudit.compare.concat_files import file_diffs
+from pdbaudit.compare.findings import shifts
+from pdbaudit.compare.fleets import FleetDifference, Stop
+from pdbaudit.compare.flows import GAINS, LOSES, MAY_GAIN
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
@@ -30,22 +32,6 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection, selected_nodes
 from pdbaudit.predict.next_run import NextRun, PendingChange
 from pdbaudit.puppet.manifests import Collector, Manifests
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    description: str
-    fleet: Fleet
-    effect: Effect
-    stops: list[Stop]
-    shifts: list[FindingShift]
-    caveats: list[str]
-    diffs: list[FileDiff] | None  # None: they were not asked for
-
-    def fails(self, fail_on: str) -> bool:
-        worse = (shift.finding.severity for shift in self.shifts if shift.is_worse)
-        stopping = bool(self.stops) and fail_on != "never"
-        return stopping or any(reaches(severity, fail_on) for severity in worse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +47,7 @@ class _Trial:
 
 def simulate(
     source: Source, change: Change, manifests: Manifests | None, policy: Policy, with_diffs: bool
-) -> Simulation:
+) -> FleetDifference:
     fleet = load_fleet(source, change.needs(needs_for(policy, Selection(), CHECKS)), manifests)
     require_known_names(fleet, policy)
     types = change.types(fleet)
@@ -88,14 +74,19 @@ def simulate(
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     if lost := lost_with_marks(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
-    return Simulation(
+    touched = {node.name for node in trial.effect.touched_nodes}
+    return FleetDifference(
         change.description,
         fleet,
-        trial.effect,
-        stops,
+        changed,
+        [*trial.effect.rows.items(), (LOSES, trial.effect.dropped)],
         list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
         caveats,
-        file_diffs(fleet, changed, trial.effect.touched_nodes) if with_diffs else None,
+        file_diffs(fleet, changed, touched) if with_diffs else None,
+        blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
+        edited=trial.effect.nodes,
+        stops=stops,
+        is_observed=False,
     )
 
 

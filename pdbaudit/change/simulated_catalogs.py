@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, product
 
-from pdbaudit.change.effects import GAINS, LOSES, Effect
+from pdbaudit.change.effects import Effect
 from pdbaudit.common.verdict import NO, YES, Verdict
+from pdbaudit.compare.flows import GAINS, LOSES
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet

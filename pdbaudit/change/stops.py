@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
-from pdbaudit.change.effects import GAINS, LOSES, MAY_LOSE, Effect
+from pdbaudit.change.effects import Effect
 from pdbaudit.change.swap import Swap
+from pdbaudit.compare.fleets import Stop
+from pdbaudit.compare.flows import GAINS, LOSES, MAY_LOSE
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
@@ -16,13 +17,6 @@ from pdbaudit.predict.next_run import NextRun
 from pdbaudit.predict.rejections import RejectionPredictor
 from pdbaudit.puppet.matching import compile_error
 from pdbaudit.puppet.resources import Ref, Resource, comparable
-
-
-class Stop(NamedTuple):
-    node: Node
-    export: Export | None  # None: the query itself is at fault
-    reason: str
-    certain: bool = True
 
 
 def stops_after(next_run: NextRun, taken: Sequence[Export]) -> set[Stop]:

@@ -27,6 +27,8 @@ COMMANDS = {
     "blame": "blame",
     "collectors": "listings",
     "simulate": "simulate",
+    "diff": "diff",
+    "preview": "preview",
     "query": "query",
     "snapshot": "snapshot",
     "report": "report",

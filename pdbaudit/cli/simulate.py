@@ -1,17 +1,16 @@
 """`pdbaudit simulate`."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
 from pdbaudit.cli import options
+from pdbaudit.cli.changes import Showing, showing_options
 from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import Output, remark, repeating
+from pdbaudit.cli.options import repeating
 from pdbaudit.common.errors import UsageError
 from pdbaudit.model.policy import Policy
-from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
     from pdbaudit.change.changes import Change
@@ -73,19 +72,10 @@ def _change_finder(
         help="Try removing the @@ at FILE:LINE, or each one in a class or define.",
     ),
 )
-@click.option("--diff", is_flag=True, help="Show how concat files would change, with their text.")
+@showing_options()
 @options.audit_policy_options
-@options.output_options()
-@options.fail_on_option
 @input_options
-def simulate(
-    find_change: ChangeFinder,
-    diff: bool,
-    policy: Policy,
-    output: Output,
-    fail_on: str,
-    inputs: Inputs,
-) -> None:
+def simulate(find_change: ChangeFinder, showing: Showing, policy: Policy, inputs: Inputs) -> None:
     """Show what a changed collector or export would do.
 
     The exit code is 1 if a compile would stop, or a finding would begin or grow.
@@ -97,20 +87,9 @@ def simulate(
       pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
         --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
     """
-    from pdbaudit.audit import blindness
     from pdbaudit.change import simulate as simulation
-    from pdbaudit.output import simulated
 
-    if diff and output.format == "csv":
-        raise UsageError("CSV has no place for --diff. Use --format table or json.")
     change = find_change(inputs.manifests)
     with inputs.source() as source:
-        result = simulation.simulate(source, change, inputs.manifests, policy, with_diffs=diff)
-    with output.open() as stream:
-        simulated.WRITERS[output.format](stream, result)
-    if output.hides_remarks:
-        remark(Terminal(sys.stderr).bullets("Notices", result.caveats), simulated.summary(result))
-    blind_spots = blindness.of_source(result.fleet.catalogs) + blindness.of_code_in_use(
-        result.fleet
-    )
-    click.get_current_context().exit(blindness.exit_code(result.fails(fail_on), blind_spots))
+        difference = simulation.simulate(source, change, inputs.manifests, policy, showing.diff)
+    showing.show_and_exit(difference)

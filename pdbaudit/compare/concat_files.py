@@ -1,7 +1,7 @@
 """How the nodes' concat files would change."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from difflib import unified_diff
 from functools import cache
 from typing import NamedTuple
@@ -19,10 +19,13 @@ class FileDiff(NamedTuple):
     text: str
 
 
-def file_diffs(before: Fleet, after: Fleet, nodes: Iterable[Node]) -> list[FileDiff]:
+def file_diffs(before: Fleet, after: Fleet, certnames: Collection[str]) -> list[FileDiff]:
     diff, alike = cache(_diff), defaultdict(list)
-    for node in sorted(nodes):
-        old, new = _files(before, node), _files(after, node)
+    namesakes = {node.name: node for node in after.nodes}
+    for node in before.nodes:
+        if node.name not in certnames:
+            continue
+        old, new = _files(before, node), _files(after, namesakes[node.name])
         for path in sorted({*old, *new}):
             if old.get(path) != new.get(path):
                 alike[path, diff(path, old.get(path), new.get(path))].append(node)

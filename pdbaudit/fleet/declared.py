@@ -37,6 +37,9 @@ class DeclaredResources:
     def holders(self, resource: Resource) -> list[Node]:
         return self._node[self._resource.groups[resource]].distinct
 
+    def on(self, node: Node) -> list[Resource]:
+        return ResourcesByNode(self._node, self._resource)[node]
+
     def by_node(self, types: Collection[str]) -> "ResourcesByNode":
         rows = np.flatnonzero(self._resource.passes(lambda resource: resource.type in types))
         return ResourcesByNode(self._node[rows], self._resource[rows])

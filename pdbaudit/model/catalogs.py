@@ -24,6 +24,7 @@ class Node:
     active: bool = True
     compiled: datetime | None = None  # None: it has no catalog
     facts: Mapping[str, Any] | None = None  # None: no facts are stored
+    settled: bool = False  # it was compiled again until nothing that it asks for changed
 
     @property
     def audited(self) -> bool:
@@ -38,6 +39,8 @@ class Node:
 
     def compiled_after(self, other: "Node") -> bool:
         """If so, its catalog shows what it makes of the other's exports."""
+        if self.settled or other.settled:
+            return self.settled
         return bool(self.compiled and other.compiled and self.compiled > other.compiled)
 
     def fact(self, dotted: str) -> Any:

@@ -12,10 +12,20 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pdbaudit.model.codes import CHUNK, Codes, Mask, codes, distinct, distinct_pairs, tally
+from pdbaudit.model.codes import (
+    CHUNK,
+    Codes,
+    Mask,
+    codes,
+    distinct,
+    distinct_pairs,
+    pair_keys,
+    tally,
+)
 
 T = TypeVar("T", covariant=True)
 K = TypeVar("K")
+L = TypeVar("L")
 Rows = slice | Mask | NDArray[np.integer]
 # Up to this many rows, plain Python is quicker, and does not depend on the size of the table.
 _FEW = 256
@@ -119,6 +129,16 @@ class Column(Generic[T]):
             if first is not None and second is not None:
                 pairs.append((first, second))
         return pairs
+
+    def combined(self, other: "Column[K]", function: Callable[[T, K], L | None]) -> "Column[L]":
+        """A function of both values of each row. Neither may be missing."""
+        pairs, row_codes = np.unique(pair_keys(self.codes, other.codes), return_inverse=True)
+        table = []
+        for pair in pairs.tolist():
+            first, second = self.table[pair >> 32], other.table[pair & 0xFFFFFFFF]
+            assert first is not None and second is not None
+            table.append(function(first, second))
+        return Column(table, codes(row_codes))
 
     def passes_with(self, other: "Column[K]", test: Callable[[T, K], object]) -> Mask:
         passing = np.zeros((len(self.table), len(other.table)), np.bool_)

@@ -1,7 +1,7 @@
 """Flows: which export reached which node, as what copy, and where it was collected."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -192,6 +192,22 @@ class Flows:
         _, receivers = Column.numbered_alike(self.receiver, other.receiver)
         mine, theirs = map(pair_keys, exports, receivers)
         return np.isin(mine, theirs)
+
+    def each_once(self) -> "Flows":
+        """One flow for each export and receiver."""
+        keys = pair_keys(self.export.codes, self.receiver.codes)
+        return self[np.sort(np.unique(keys, return_index=True)[1])]
+
+    def paired_by_name(
+        self, other: "Flows", name_of: Callable[[Export | Copy], Hashable]
+    ) -> tuple["Flows", "Flows", "Flows", "Flows"]:
+        """Those of two fleets that match, row for row, and then those left over on each side."""
+        _, origins = Column.numbered_alike(*(each.origin.mapped(name_of) for each in (self, other)))
+        receivers = (each.receiver.mapped(lambda node: node.name) for each in (self, other))
+        mine, theirs = map(pair_keys, origins, Column.numbered_alike(*receivers)[1])
+        _, here, there = np.intersect1d(mine, theirs, return_indices=True)
+        left_over = ~np.isin(mine, theirs), ~np.isin(theirs, mine)
+        return self[here], other[there], self[left_over[0]], other[left_over[1]]
 
     def of_export(self, export: Export) -> "Flows":
         return self[self.export.groups.get(export, slice(0))]

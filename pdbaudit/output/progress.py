@@ -14,6 +14,7 @@ _TICK = 0.25
 class Progress:
     def __init__(self, stream: TextIO, activity: str, *, quiet: bool = False) -> None:
         self._stream, self._activity, self._rows = stream, for_message(activity), 0
+        self._detail = ""
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
         self._wanted = stream.isatty() and not quiet
@@ -30,13 +31,16 @@ class Progress:
 
     def advance(self, rows: int) -> None:
         self._rows += rows
+        self._detail = f", {self._rows:,} rows" if self._rows else ""
+
+    def show_share(self, done: int, begun: int) -> None:
+        self._detail = f", {done:,} of {begun:,}"
 
     def _show(self) -> None:
         started, line = time.monotonic(), ""
         pause = PATIENCE
         while not self._done.wait(pause):
-            rows = f", {self._rows:,} rows" if self._rows else ""
-            line = f"{self._activity}: {time.monotonic() - started:.0f} s{rows}"
+            line = f"{self._activity}: {time.monotonic() - started:.0f} s{self._detail}"
             line = line[1 - Terminal(self._stream).width :]
             print(f"\r{line}", end="", file=self._stream, flush=True)
             pause = _TICK

@@ -1,6 +1,7 @@
 """Whole catalogs and facts, in PuppetDB's wire format, reduced to what audits read."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
-from pdbaudit.model.codes import NONE, Codes, codes
+from pdbaudit.model.codes import NONE, Codes, codes, marked
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources import classifier
@@ -167,6 +168,44 @@ class CatalogsBuilder:
             has_edges=self._has_edges,
             has_node_states=False,
             doubt=doubt,
+        )
+
+    def over(self, stored: Catalogs, settled: Container[str] = ()) -> Catalogs:
+        """The stored fleet, with these catalogs in place of their nodes'."""
+        if not self.catalogs:
+            return stored
+        fresh = self.build(stored.origin, stored.clock)
+        by_name = {node.name: code for code, node in enumerate(stored.nodes)}
+        places = [by_name[node.name] for node in fresh.nodes]
+        is_replaced = marked(codes(places), len(stored.nodes))
+
+        def joined(old: Holdings, new: Holdings) -> Holdings:
+            kept = ~is_replaced[old.node]
+            containers = np.where(
+                new.container == NONE, NONE, new.container + len(stored.containers)
+            )
+            return Holdings(
+                np.concatenate([old.node[kept], codes(places)[new.node]]),
+                np.concatenate([old.resource[kept], new.resource + len(stored.resources)]),
+                np.concatenate([old.container[kept[: len(old.container)].nonzero()], containers]),
+            )
+
+        exports = [export for export in stored.exports if not is_replaced[export.node]]
+        exports += (replace(export, node=places[export.node]) for export in fresh.exports)
+        return replace(
+            stored,
+            nodes=[replace(node, settled=node.name in settled) for node in stored.nodes],
+            exports=exports,
+            resources=[*stored.resources, *fresh.resources],
+            containers=[*stored.containers, *fresh.containers],
+            copies=joined(stored.copies, fresh.copies),
+            declared=joined(stored.declared, fresh.declared),
+            expansions={**stored.expansions, **fresh.expansions},
+            code_names=stored.code_names | fresh.code_names,
+            inferred=frozenset(
+                each for each in stored.inferred if each.certname not in self.catalogs
+            ),
+            edge_source=None,
         )
 
 

@@ -1,0 +1,1 @@
+"""What a change to the code would do, found by compiling it."""

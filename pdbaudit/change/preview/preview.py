@@ -1,0 +1,179 @@
+"""From two versions of the code and a stored fleet, to how the fleet would differ."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pdbaudit.audit import blindness
+from pdbaudit.audit.coverage import require_known_names
+from pdbaudit.audit.loading import read_catalogs
+from pdbaudit.audit.running import audit_fleet
+from pdbaudit.change.preview.rounds import MOST_ROUNDS, Outcome, Rounds
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.findings import FindingShift
+from pdbaudit.compare.fleets import FleetDifference, Stop, compare_fleets
+from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.model.catalogs import Catalogs, Node
+from pdbaudit.model.needs import Needs, Source
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection, selected_nodes
+from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.manifests import read_manifests
+from pdbaudit.sources.compiler import code
+from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.worker import PuppetSetup
+
+_PARTIAL = (
+    "This is partial: --node or --sample leaves out {}. What they export is taken to stay as it "
+    "is, and what they would receive is not shown."
+)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    deployed: Path
+    proposed: Path
+    environments: Sequence[str] = ()  # those that two checkouts stand for
+    nodes: tuple[str, ...] = ()  # compile only these; shell patterns
+    sample: bool = False  # compile only one node for each set of classes
+
+
+@dataclass(frozen=True)
+class Compiling:
+    setup: PuppetSetup
+    jobs: int
+    progress: Callable[[int, int], None] = lambda done, begun: None
+
+
+def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
+    """A mistyped folder is named before a long read."""
+    code.environments_in(proposal.deployed, "--manifests", proposal.environments)
+    code.environments_in(proposal.proposed, "--proposed", proposal.environments)
+    stored = read_catalogs(source, Needs(everything=True))
+    blindness.require_sight(blindness.of_source(stored))
+    return stored
+
+
+def preview(
+    stored: Catalogs, proposal: Proposal, compiling: Compiling, policy: Policy, with_diffs: bool
+) -> FleetDifference:
+    old_manifests, new_manifests = (
+        read_manifests([f]) for f in (proposal.deployed, proposal.proposed)
+    )
+    fleet, on_server = build_fleet(stored, old_manifests), _code_directory(stored)
+    require_known_names(fleet, policy)
+    deployed = code.environments_in(
+        proposal.deployed, "--manifests", proposal.environments, on_server
+    )
+    proposed = code.environments_in(
+        proposal.proposed, "--proposed", proposal.environments, on_server
+    )
+    audited = [node for node in fleet.nodes if node.audited]
+    in_use = {node.environment or "" for node in audited}
+    if in_use.isdisjoint(deployed):
+        raise CannotAuditError(
+            f"No node is in the environment {some(list(deployed)) or 'of --manifests'}. They are "
+            f"in {some(sorted(in_use))}; --as says which of those a checkout is."
+        )
+    changed = code.changed_environments(deployed, proposed)
+    # Where the code is the same, one Ruby serves both versions.
+    proposed |= {name: deployed[name] for name in deployed.keys() - changed}
+    eligible = _eligible(fleet, audited, proposal)
+    edited = [node for node in eligible if node.environment in changed]
+    if not edited and len(eligible) < len(audited) and changed & in_use:
+        raise CannotAuditError(
+            f"--node names no node in {some(sorted(changed))}, where the code differs."
+        )
+
+    with Compilers(compiling.setup, compiling.jobs, compiling.progress) as compilers:
+        outcome = Rounds(stored, fleet, deployed, proposed, compilers).settle(edited, eligible)
+    before = audit_fleet(NextRun.of(build_fleet(outcome.before, old_manifests)), policy)
+    after = audit_fleet(NextRun.of(build_fleet(outcome.after, new_manifests)), policy)
+    left_out = set(audited).difference(eligible)
+    frozen = {node.name for node in (*left_out, *outcome.unchecked, *outcome.stops)}
+    description = _description(changed, len(outcome.baselines), compilers.done)
+    difference = compare_fleets(description, before, after, with_diffs, frozen)
+
+    caveats = [*_unsteady(outcome), *difference.caveats]
+    if left_out:
+        caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
+    if idle := sorted((changed | proposed.keys() - deployed.keys()) - in_use):
+        caveats.append(f"No node is in {some(idle)}, so its code was not compiled.")
+    return replace(
+        difference,
+        shifts=[
+            each for each in difference.shifts if not _is_unfounded(each, frozen, outcome.stranded)
+        ],
+        caveats=caveats,
+        blind_spots=[*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)],
+        stops=_stops(outcome.stops),
+        pauses=_stops(outcome.pauses),
+        unchecked={node.name: outcome.unchecked[node] for node in sorted(outcome.unchecked)},
+        is_partial=bool(left_out),
+    )
+
+
+def _code_directory(stored: Catalogs) -> str:
+    """The server's, going by where it says that the exports are declared."""
+    files = (export.file or "" for export in stored.exports)
+    found = Counter(
+        file.partition("/environments/")[0] for file in files if "/environments/" in file
+    )
+    return max(found, key=found.__getitem__, default=code.USUAL_CODE_DIRECTORY)
+
+
+def _eligible(fleet: Fleet, audited: Sequence[Node], proposal: Proposal) -> list[Node]:
+    named = selected_nodes(fleet.nodes, Selection(nodes=proposal.nodes))
+    nodes = [node for node in audited if node in named]
+    if not proposal.sample:
+        return nodes
+    classes = fleet.declared.by_node(["Class"])
+    samples: dict[object, Node] = {}
+    for node in nodes:
+        kind = node.environment, frozenset(each.title for each in classes[node])
+        samples.setdefault(kind, node)
+    return list(samples.values())
+
+
+def _description(changed: Collection[str], nodes: int, compiles: int) -> str:
+    if not changed:
+        return "The deployed and the proposed code are the same."
+    work = f"{count(nodes, 'node')} in {count(compiles, 'compile')}"
+    return f"The proposed code of {some(sorted(changed))}, tried on {work}."
+
+
+def _is_unfounded(shift: FindingShift, frozen: set[str], stranded: set[str]) -> bool:
+    """A node that keeps its old catalog has old copies and lacks new ones, which is no news."""
+    rows = shift.finding.rows
+    if {node.name for node in shift.finding.stops} & frozen:
+        return False
+    if rows.receivers:
+        return frozen.issuperset(node.name for node in rows.receivers)
+    return bool(rows.exports) and stranded.issuperset(map(str, rows.exports))
+
+
+def _stops(errors: dict[Node, str]) -> list[Stop]:
+    return [
+        Stop(node, None, errors[node].removesuffix(f" on node {node.name}"))
+        for node in sorted(errors)
+    ]
+
+
+def _unsteady(outcome: Outcome) -> list[str]:
+    unsteady = set().union(*(each.unsteady for each in outcome.baselines.values()))
+    if not unsteady:
+        return []
+    named = some(sorted(f"{name} of {ref}" for ref, name in unsteady), 2)
+    return [f"Not compared, since they differ between two compiles of the deployed code: {named}."]
+
+
+def _blind_spots(outcome: Outcome) -> list[str]:
+    spots = []
+    if outcome.unchecked:
+        nodes = some(sorted(node.name for node in outcome.unchecked))
+        spots.append(f"{count(len(outcome.unchecked), 'node')} could not be checked ({nodes})")
+    if outcome.moving:
+        spots.append(f"after {MOST_ROUNDS} rounds these keep moving: {some(outcome.moving, 5)}")
+    return spots

@@ -1,0 +1,85 @@
+"""How two fleets differ: what `simulate`, `diff` and `preview` all show."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pdbaudit.audit.result import Audit, reaches
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.concat_files import FileDiff, file_diffs
+from pdbaudit.compare.findings import FindingShift, shifts
+from pdbaudit.compare.flows import LOSES, Move, moves_between
+from pdbaudit.compare.senders import NewSender, new_senders, senders_of
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.exports import Export
+
+
+class Stop(NamedTuple):
+    node: Node
+    export: Export | None  # None: no one export is known to be at fault
+    reason: str
+    certain: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class FleetDifference:
+    description: str
+    before: Fleet
+    after: Fleet
+    moves: list[Move]
+    shifts: list[FindingShift]
+    caveats: list[str]
+    diffs: list[FileDiff] | None  # None: they were not asked for
+    blind_spots: list[str] = field(default_factory=list)
+    edited: Collection[Node] = ()  # where the change applies, whether or not a flow moves
+    stops: Sequence[Stop] = ()
+    is_observed: bool = True  # both fleets are real catalogs, and not one a prediction
+    new_senders: Sequence[NewSender] = ()
+    pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
+    unchecked: dict[str, str] = field(default_factory=dict)  # the reason, by certname
+    is_partial: bool = False
+
+    def fails(self, fail_on: str) -> bool:
+        """`loss` is `warning`, and any lost flow too."""
+        if fail_on == "loss":
+            lost = (rows.between_nodes() for kind, rows in self.moves if kind == LOSES)
+            return any(lost) or self.fails("warning")
+        worse = (shift.finding.severity for shift in self.shifts if shift.is_worse)
+        stopping = bool(self.stops) and fail_on != "never"
+        return stopping or any(reaches(severity, fail_on) for severity in worse)
+
+
+def compare_fleets(
+    description: str, before: Audit, after: Audit, with_diffs: bool, frozen: Collection[str] = ()
+) -> FleetDifference:
+    """The `frozen` nodes keep a catalog that says nothing of the change."""
+    old, new = before.fleet, after.fleet
+    moves = []
+    for kind, rows in moves_between(old, new):
+        if moving := rows.unless(receiver=lambda node: node.name in frozen):
+            moves.append((kind, moving))
+    shared = (_audited(old) & _audited(new)).difference(frozen)
+    return FleetDifference(
+        description,
+        old,
+        new,
+        moves,
+        list(shifts(before, after)),
+        [*_turnover(old, new), *(notice.text for notice in new.notices)],
+        file_diffs(old, new, shared) if with_diffs else None,
+        new_senders=new_senders(senders_of(old), senders_of(new)),
+    )
+
+
+def _audited(fleet: Fleet) -> set[str]:
+    return set(certnames(node for node in fleet.nodes if node.audited))
+
+
+def _turnover(before: Fleet, after: Fleet) -> list[str]:
+    notices = []
+    for word, fleet, other in (("new", after, before), ("gone", before, after)):
+        if names := sorted(_audited(fleet) - _audited(other)):
+            verb = "is" if len(names) == 1 else "are"
+            notices.append(f"{count(len(names), 'node')} {verb} {word}: {some(names)}.")
+    return notices

@@ -1,0 +1,171 @@
+"""A difference between two fleets, for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TextIO
+
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import count, some
+from pdbaudit.compare.findings import FindingShift
+from pdbaudit.compare.fleets import FleetDifference, Stop
+from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.flows import Flows
+from pdbaudit.output.terminal import Terminal, blocks
+from pdbaudit.puppet.names import readable
+from pdbaudit.views.difference_rows import alterations, moves_by_node, totals
+from pdbaudit.views.excerpts import short_names
+
+MOST_NODES = 12
+MOST_ITEMS = 3
+_WORDS = {
+    GAINS: "gained",
+    LOSES: "lost",
+    CHANGES: "changed",
+    MAY_GAIN: "perhaps gained",
+    MAY_LOSE: "perhaps lost",
+}
+Names = dict[str, str]  # the short name of each certname
+
+
+def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
+    terminal, names = Terminal(stream), names_in(difference)
+    text = blocks(
+        terminal.paragraph(difference.description),
+        _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
+        _nodes(terminal, difference, names),
+        _listed(terminal, "Changed parameters", changed_parameters(difference, show_values)),
+        _listed(terminal, "New senders", new_senders(difference, names)),
+        _findings(terminal, difference.shifts),
+        *_diffs(terminal, difference, names),
+        caveats(terminal, difference),
+        terminal.paragraph(summary(difference)),
+    )
+    stream.write(text + "\n")
+
+
+def names_in(difference: FleetDifference) -> Names:
+    nodes: dict[str, Node] = {}
+    for fleet in (difference.before, difference.after):
+        nodes |= {node.name: node for node in fleet.nodes}
+    return {node.name: name for node, name in short_names(list(nodes.values())).items()}
+
+
+def _listed(terminal: Terminal, heading: str, items: Sequence[str]) -> str:
+    text = terminal.bullets(heading, items[:MOST_NODES])
+    if len(items) > MOST_NODES:
+        text += f"\n  ... and {len(items) - MOST_NODES:,} more; --format json lists them."
+    return text
+
+
+def failures(stops: Sequence[Stop], names: Names) -> list[str]:
+    causes = []
+    for (certain, reason), alike in grouped(stops, lambda s: (s.certain, s.reason)).items():
+        nodes = some([names[stop.node.name] for stop in alike])
+        causes.append(f"{nodes} {'would' if certain else 'may'} stop: {reason.rstrip('.')}.")
+    return causes
+
+
+def node_lines(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
+    """For one node: what happens, to how many, and some of their titles."""
+    for kind, alike in grouped(moves, lambda move: move[0]).items():
+        rows = Flows.joined(each for _, each in alike)
+        others = rows.between_nodes()
+        parts = {
+            " its own": rows.within_a_node(),
+            "": others.unless(site=lambda site: site.via == "query"),
+            " by query": others.where(site=lambda site: site.via == "query"),
+        }
+        for suffix, part in parts.items():
+            if part:
+                titles = some(list(part.origin), MOST_ITEMS, shown=lambda each: each.title)
+                yield kind + suffix, len(part), titles
+
+
+def _nodes(terminal: Terminal, difference: FleetDifference, names: Names) -> str:
+    by_node, body = moves_by_node(difference), []
+    for certname, moves in islice(by_node, MOST_NODES):
+        for number, line in enumerate(node_lines(moves)):
+            body.append(["" if number else names[certname], *line])
+    text = terminal.table(["node", "change", "count", "titles"], body) if body else ""
+    if more := sum(1 for _ in by_node):
+        text += f"\n  ... and {count(more, 'more node')}; --format csv lists them."
+    return text
+
+
+def changed_parameters(difference: FleetDifference, show_values: bool) -> list[str]:
+    titles: dict[tuple[str, str], dict[str, None]] = {}
+    for kind, rows in difference.moves:
+        for copy in rows.copy.distinct if kind == CHANGES else ():
+            titles.setdefault((copy.type, alterations(copy, show_values)), {})[copy.title] = None
+    return [f"{type_}[{some(sorted(each))}]: {what}" for (type_, what), each in titles.items()]
+
+
+def new_senders(difference: FleetDifference, names: Names) -> list[str]:
+    lines = []
+    for pool, name, exporters in difference.new_senders:
+        nodes = some([names[each] for each in exporters])
+        lines.append(f"{readable(name)}, on {nodes}, begins to send into {pool}.")
+    return lines
+
+
+def _findings(terminal: Terminal, shifts: list[FindingShift]) -> str:
+    lines = []
+    for shift in sorted(shifts, key=lambda each: not each.is_worse):
+        finding = shift.finding
+        text = f"{finding.severity}  {finding.check}  {finding.message}"
+        if shift.before and shift.after and shift.before != shift.after:
+            text += f" (from {shift.before:,} rows to {shift.after:,})"
+        lines.append(terminal.paragraph(text, f"  {shift.verb}".ljust(11)))
+    return "\n".join(["Findings", *lines]) if lines else ""
+
+
+def _diffs(terminal: Terminal, difference: FleetDifference, names: Names) -> Iterator[str]:
+    if difference.diffs == []:
+        yield "No concat file would change."
+    diffs = difference.diffs or []
+    for path, nodes, text in diffs[:MOST_NODES]:
+        where = some([names[node.name] for node in nodes])
+        heading = terminal.paint(printable(f"{path} on {where}"), "bold")
+        yield heading + "\n" + printable(text, keep="\n\t").removesuffix("\n")
+    if (more := len(diffs) - MOST_NODES) > 0:
+        yield f"... and {count(more, 'more diff')}; --format json has them all."
+
+
+def not_checked(difference: FleetDifference, names: Names) -> list[str]:
+    lines = []
+    for reason, certnames in grouped(difference.unchecked, difference.unchecked.get).items():
+        lines.append(f"{some([names[each] for each in certnames])}: {reason}.")
+    return lines
+
+
+def caveats(terminal: Terminal, difference: FleetDifference) -> str:
+    names = names_in(difference)
+    passing = failures(difference.pauses, names)
+    return blocks(
+        _listed(terminal, "Compiles that fail only until the exporters have run", passing),
+        _listed(terminal, "Not checked", not_checked(difference, names)),
+        terminal.bullets("Notices", difference.caveats),
+    )
+
+
+def summary(difference: FleetDifference) -> str:
+    found, parts = totals(difference), []
+    for kind, word in _WORDS.items():
+        flows, own = (found.get(kind.replace(" ", "_") + end, 0) for end in ("", "_own"))
+        counted = [count(flows, "flow")] * bool(flows) + [count(own, "own export")] * bool(own)
+        parts += [f"{' and '.join(counted)} {word}"] if counted else []
+    moves = ", ".join(parts) or "nothing gained or lost"
+    text = f"Changed on {count(found['nodes'], 'node')}: {moves}."
+    if not found["nodes"] and difference.is_observed:
+        text = "No flow changes."
+    if found["stops"]:
+        text += f" {count(found['stops'], 'node')} would not compile."
+    verbs = Counter(shift.verb for shift in difference.shifts)
+    moved = [f"{count(n, 'finding')} {verb if n == 1 else verb[:-1]}" for verb, n in verbs.items()]
+    text += f" {', '.join(moved) or 'No finding ends or begins'}."
+    if difference.unchecked:
+        text += f" Not checked: {count(len(difference.unchecked), 'node')}."
+    return f"{text} This is partial." if difference.is_partial else text

@@ -1,0 +1,1 @@
+"""The operator's own Puppet, as a source of catalogs."""

@@ -1,0 +1,113 @@
+"""One version of a site's code: which environments it has, and whether they differ from another."""
+
+import filecmp
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from pdbaudit.common.errors import UsageError
+
+USUAL_CODE_DIRECTORY = "/etc/puppetlabs/code"
+# What every environment of a code directory shares.
+_SHARED = ("modules", "hiera.yaml", "hieradata", "data")
+# r10k stamps each deployment, so its record always differs.
+_NO_CODE = frozenset({".git", ".r10k-deploy.json"})
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    folder: Path
+    code_directory: Path | None  # None: it is a checkout that stands alone
+    on_server: str = USUAL_CODE_DIRECTORY  # where the server keeps its code directory
+
+    def settings(self, scratch: Path) -> dict[str, str]:
+        """Puppet's settings for it. A checkout is linked into `scratch` under its name."""
+        environments = scratch / "environments"
+        environments.mkdir()
+        (environments / self.name).symlink_to(self.folder)
+        code_directory = self.code_directory or scratch
+        return {"codedir": str(code_directory), "environmentpath": str(environments)}
+
+    def as_on_the_server(self, json: bytes, scratch: Path) -> bytes:
+        """Otherwise every path into the code would differ between the two versions."""
+        there = f"{self.on_server}/environments/{self.name}"
+        places = {scratch / "environments" / self.name: there, self.folder: there}
+        if self.code_directory:
+            places[self.code_directory] = self.on_server
+        for here, path in places.items():
+            json = json.replace(_escaped(f"{here}/"), _escaped(f"{path}/"))
+        return json
+
+
+def _escaped(text: str) -> bytes:
+    return msgspec.json.encode(text)[1:-1]
+
+
+def environments_in(
+    folder: Path, flag: str, names: Sequence[str], on_server: str = USUAL_CODE_DIRECTORY
+) -> dict[str, Environment]:
+    """`names` are the environments that a checkout stands for."""
+    if not folder.is_dir():
+        raise UsageError(
+            f"{flag} {folder} {'is not a folder' if folder.exists() else 'does not exist'}."
+        )
+    root = folder.resolve()
+    holder = root if root.name == "environments" else root / "environments"
+    is_code_directory = holder.is_dir() and not (root / "environment.conf").exists()
+    if is_code_directory and names:
+        raise UsageError(f"--as is for a checkout of one environment, and {folder} has several.")
+    if is_code_directory:
+        found = {}
+        for each in sorted(filter(Path.is_dir, holder.iterdir())):
+            found[each.name] = Environment(each.name, each.resolve(), holder.parent, on_server)
+        return found
+    is_deployed = root.parent.name == "environments"
+    if not (names or is_deployed):
+        raise UsageError(
+            f"{flag} {folder} has no environments/ folder. If it is a checkout of a control "
+            "repository, say which environment it is, as in --as production."
+        )
+    above = root.parent.parent if is_deployed else None
+    return {name: Environment(name, root, above, on_server) for name in names or [root.name]}
+
+
+def changed_environments(
+    deployed: Mapping[str, Environment], proposed: Mapping[str, Environment]
+) -> set[str]:
+    differ, changed = cache(_differ), deployed.keys() - proposed.keys()
+    for name in deployed.keys() & proposed.keys():
+        old, new = deployed[name], proposed[name]
+        pairs = [(old.folder, new.folder)]
+        if old.code_directory and new.code_directory:
+            pairs += [(old.code_directory / each, new.code_directory / each) for each in _SHARED]
+        if any(differ(*pair) for pair in pairs):
+            changed.add(name)
+    return changed
+
+
+def _differ(old: Path, new: Path) -> bool:
+    names = sorted(_files(old))
+    if names != sorted(_files(new)):
+        return True
+    return not all(filecmp.cmp(old / name, new / name, shallow=False) for name in names)
+
+
+def _files(top: Path) -> Iterator[Path]:
+    """Links are followed, as Puppet follows them, but not round and round."""
+    if top.is_file():
+        yield Path()
+    seen = set()
+    for folder, folders, files in os.walk(top, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(set(folders) - _NO_CODE)
+        for name in set(files) - _NO_CODE:
+            if Path(folder, name).is_file():
+                yield Path(folder, name).relative_to(top)
