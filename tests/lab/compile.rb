@@ -74,7 +74,7 @@ def facts_for(spec)
   { 'hostname' => host, 'fqdn' => spec['certname'], 'domain' => domain, 'kernel' => 'Linux',
     'puppetversion' => Puppet.version, 'clientversion' => Puppet.version,
     'clientcert' => spec['certname'], 'osfamily' => 'Debian', 'operatingsystem' => 'Debian',
-    'networking' => { 'hostname' => host, 'fqdn' => spec['certname'], 'domain' => domain },
+    'networking' => { 'hostname' => host, 'fqdn' => spec['certname'], 'domain' => domain, 'interfaces' => {} },
     'os' => { 'family' => 'Debian', 'name' => 'Debian', 'release' => release } }.merge(spec['facts'] || {})
 end
 

@@ -87,7 +87,7 @@ def test_an_irregular_fleet_reads_like_its_archive(lab, quirks, monkeypatch, tmp
 
 
 def test_inactive_nodes_read_the_same_with_and_without_shortcuts(lab, monkeypatch):
-    """PuppetDB 7 cannot export such a fleet."""
+    """PuppetDB cannot export such a fleet."""
     lab.reset()
     store(lab, IrregularFleet(["stale-receiver"]).catalogs())
     lab.psql("analyze")

@@ -4,7 +4,7 @@ import pytest
 import requests
 
 from tests.support.machine import pdbaudit
-from tests.support.site_case import SITE_NAMES, SITES, SiteCase
+from tests.support.site_case import DEBIAN_MODULES, SITE_NAMES, SITES, SiteCase
 
 pytestmark = pytest.mark.live
 
@@ -16,9 +16,13 @@ def test_site(lab, name, tmp_path):
     lab.reset()
     case = SiteCase(name, lab.connection_args, lab.compile(SITES / name / "site"))
     assert case.compile_faults() == []
-    assert_stored_data_is_current(case, SiteCase(name))
+    if lab.version == 7 or not uses_debian_modules(case):
+        assert_stored_data_is_current(case, SiteCase(name))
+    else:
+        # Newer modules have other lines and write other text, but the same copies must flow.
+        assert case.true_flows().keys() == SiteCase(name).true_flows().keys()
 
-    # Before any node is deactivated: from then on PuppetDB 7.12 exports no catalogs.
+    # Before any node is deactivated: from then on PuppetDB exports no catalogs.
     archive = tmp_path / "export.tgz"
     lab.export(archive)
     assert_same_csv(case, SiteCase(name, ["--from", str(archive)]))
@@ -38,6 +42,10 @@ def test_an_empty_server_is_never_clean(lab):
     lab.reset()
     case = SiteCase("no-catalogs", lab.connection_args)
     assert [fault for run in case.runs for fault in case.finding_faults(run)] == []
+
+
+def uses_debian_modules(case):
+    return any(place.startswith(DEBIAN_MODULES) for place in case.true_flows().values())
 
 
 def assert_stored_data_is_current(fresh, stored):
