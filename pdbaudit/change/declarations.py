@@ -49,8 +49,8 @@ def has_tag(declared: Declared, tag: str) -> bool:
     )
 
 
-def tagging(fleet: Fleet, declared: Declared, tag: str) -> Tagging | str:
-    """The edit that adds a tag and keeps the others, or why none is sure to."""
+def tagging(fleet: Fleet, declared: Declared, *tags: str) -> Tagging | str:
+    """The edit that adds tags and keeps the others, or why none is sure to."""
     code, sample = declared.code, declared.exports[0]
     assert code
     if code.attributes is None or code.colon is None:
@@ -61,15 +61,15 @@ def tagging(fleet: Fleet, declared: Declared, tag: str) -> Tagging | str:
     if any(each.is_override for each in setting_tags) or _is_overridden(fleet, declared):
         return "an override may set its tag"
     if code.tag:
-        patch = patches.with_item(code.tag, tag)
+        patch = patches.with_item(code.tag, ", ".join(tags))
         return Tagging(" ".join(map(str.strip, patch.new.splitlines())), patch)
     if any(attribute.name == "*" for attribute in code.attributes):
         return "its `* =>` hash may hold a tag, and Puppet refuses a second"
     stored = {tuple(strings(each.parameters.get("tag"))) for each in declared.exports}
     if stored != {()} and (len(stored) > 1 or stored.isdisjoint(map(_fixed_tags, setting_tags))):
         return "a `tag` there would replace one from a resource default, which is computed"
-    kept = stored.pop()
-    value = f"[{', '.join([*map(shown, kept), tag])}]" if kept else tag
+    items = [*map(shown, stored.pop()), *tags]
+    value = f"[{', '.join(items)}]" if len(items) > 1 else items[0]
     return Tagging(value, patches.with_attribute(code.colon, "tag", value))
 
 

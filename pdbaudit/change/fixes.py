@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
+from pathlib import Path
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.running import audit_source
@@ -39,12 +40,12 @@ def run_audit(
     audit = audit_source(
         source, checks, selection or Selection(), policy or Policy(), manifests, named
     )
-    search, own_code = _FixSearch(audit), OwnCode(audit.fleet, audit.policy)
+    search, own_code = FixSearch(audit), OwnCode(audit.fleet, audit.policy)
     findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
     return replace(audit, findings=findings)
 
 
-class _FixSearch:
+class FixSearch:
     def __init__(self, audit: Audit) -> None:
         self._audit, self._fleet = audit, audit.fleet
         # A fix must also end the rows that the selection leaves out.
@@ -58,8 +59,16 @@ class _FixSearch:
         self._by_taker = cache(self._group_by_taker)
 
     def with_fix(self, finding: Finding) -> Finding:
-        if finding.id not in self._leaks:
+        if (remedy := self.remedy_for(finding)) is None:
             return finding
+        return replace(
+            finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
+        )
+
+    def remedy_for(self, finding: Finding) -> remedies.Remedy | None:
+        """None if it is no leak."""
+        if finding.id not in self._leaks:
+            return None
         (whole,) = (
             p for p in self._leaks[finding.id].by_severity() if p.severity == finding.severity
         )
@@ -68,10 +77,7 @@ class _FixSearch:
         if len(separable) < len(whole.faults):
             mixed = Finding(tuple(each for each in whole.faults if each not in separable))
             remedy = remedies.split_first(mixed, remedy)
-        assert remedy
-        return replace(
-            finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
-        )
+        return remedy
 
     def _remedy(self, finding: Finding) -> remedies.Remedy:
         leak, collectors = Leak(finding), self._collectors_behind(finding)
@@ -101,13 +107,20 @@ class _FixSearch:
         keys: set[object] = {(site.collector_at, site.collector) for site in sites}
         if not all(site.collector for site in sites):
             keys = {finding.main.collecting}
-        return _in_order(chain.from_iterable(by_taker.get(key, ()) for key in keys))
+        takers = chain.from_iterable(by_taker.get(key, ()) for key in keys)
+        return _in_order(self._with_twins(takers, finding.main.export_type))
+
+    def _with_twins(self, collectors: Iterable[Collector], type_: str) -> set[Collector]:
+        """Where environments link to one file, an edit changes the collector in all of them."""
+        by_taker = self._by_taker(type_)
+        return set().union(*(by_taker.get(_in_file(each), {each}) for each in collectors))
 
     def _group_by_taker(self, type_: str) -> dict[object, set[Collector]]:
         found: dict[object, set[Collector]] = defaultdict(set)
         for run in chain(*self._fleet.collectors.by_node(type_).values()):
             found[run.site.code_name].add(run.collector)
             found[run.site.collector_at, run.site.collector].add(run.collector)
+            found[_in_file(run.collector)].add(run.collector)
         return found
 
     def _waiting_behind(
@@ -121,7 +134,11 @@ class _FixSearch:
                     continue
                 if any(match(run.queries, export) is not NO for export in leaked.to(node).exports):
                     waiting.add(run.collector)
-        return _in_order(waiting.difference(takers))
+        return _in_order(self._with_twins(waiting, takers[0].type).difference(takers))
+
+
+def _in_file(collector: Collector) -> tuple[Path, int]:
+    return collector.real_path, collector.span.start
 
 
 def _is_separable(fault: Fault) -> bool:

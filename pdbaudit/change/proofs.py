@@ -59,13 +59,18 @@ class Prover:
         type_: str,
         collectors: Sequence[Collector],
         unseen_in: str | None,
+        unreliable: Collection[Collector] = (),
     ) -> None:
         self.fleet, self._next_run, self._expendable = next_run.fleet, next_run, expendable
-        self.old = ReplacedCollectors(next_run, type_, collectors, unseen_in)
+        self.old = ReplacedCollectors(next_run, type_, collectors, unseen_in, unreliable)
         # The leaks through one collector have most of their candidates in common.
         self._additions = cache(self._parsed)
         self._narrowing = lru_cache(16)(self._resolved)
         self._of_bystander = lru_cache(1 << 14)(self._of_family)
+
+    def not_counting_on(self, unreliable: Collection[Collector]) -> "Prover":
+        old = self.old
+        return Prover(self._next_run, self._expendable, old.type, old.collectors, None, unreliable)
 
     def _may_end(self, family: Family, faults: Iterable[Fault]) -> list[Flows]:
         return [fault.rows for fault in dict.fromkeys([*faults, *self._expendable.get(family, ())])]
@@ -293,7 +298,7 @@ class Prover:
         applied = Counter(map(fleet.self_collection, exports))
         problem = (
             lost_with_marks(fleet, exports)
-            or self._problem_with([e for e in exports if fleet.self_collection(e) is NO])
+            or self.problem_with([e for e in exports if fleet.self_collection(e) is NO])
             or stop_without(self._next_run, fleet.trail.of_exports(exports))
         )
         if problem:
@@ -308,7 +313,7 @@ class Prover:
             own_gained=applied[NO],
         )
 
-    def _problem_with(self, gained: list[Export]) -> str:
+    def problem_with(self, gained: list[Export]) -> str:
         """Why exporters should not begin to apply these exports of their own."""
         concats, homeless = self.fleet.concats, []
         if not all(map(concats.carried, gained)):

@@ -5,7 +5,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -30,10 +30,25 @@ from pdbaudit.puppet.matching import AnyOf
 Edit = dict[str, Any]
 
 
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """What a remedy edits and what it promises, for a patch to be made of."""
+
+    prover: Prover
+    leak: Leak
+    lost: Flows  # with those of other leaks
+    made_local: Sequence[Declared] = ()
+    candidate: Candidate | None = None
+    tagged: Sequence[Declared] = ()
+    narrowed: Sequence[Collector] = ()
+    stranded: Sequence[Export] = ()
+
+
 class Remedy(NamedTuple):
     fix: str
     data: dict[str, Any]
     edited: tuple[Location, ...]
+    proven: Fix | None
 
 
 def _remedy(
@@ -45,7 +60,7 @@ def _remedy(
     *,
     wait: str = "",
     doubt: str = "",
-    stranded: Sequence[Export] = (),
+    made: Fix | None = None,
 ) -> Remedy:
     data = {
         "kind": kind,
@@ -56,10 +71,12 @@ def _remedy(
         "not_proven_because": doubt or None,
         "reach_nobody": [
             {"type": each.type, "title": each.title, "exporter": each.node.name}
-            for each in stranded
+            for each in (made.stranded if made else ())
         ],
     }
-    return Remedy(f"{fix}\nNot proven: {doubt}." if doubt else fix, data, tuple(edited))
+    if doubt:
+        return Remedy(f"{fix}\nNot proven: {doubt}.", data, tuple(edited), None)
+    return Remedy(fix, data, tuple(edited), made)
 
 
 def _unseen_code(prover: Prover, edits: list[Edit]) -> str:
@@ -106,8 +123,9 @@ def unproven(prover: Prover, leak: Leak, why_not_local: str, obstacle: str) -> R
 
 def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     families, edits = prover.declared_with(leak), []
-    exports = chain(*map(prover.fleet.exports.of_family, families))
-    for file, line, code, _ in declarations_of(prover.fleet, filter(attrgetter("active"), exports)):
+    exports = list(chain(*map(prover.fleet.exports.of_family, families)))
+    declarations = declarations_of(prover.fleet, filter(attrgetter("active"), exports))
+    for file, line, code, _ in declarations:
         edit = {"step": 1, "action": "remove-@@", "file": file, "line": line}
         edits.append(edit | _patch(patches.without_marks(code) if code else None))
     parts = [_ends(effect)]
@@ -129,7 +147,9 @@ def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     if effect.own_kept and prover.meant_flow(leak):
         fix += " Do not just narrow the collector: it is also how each host gets its own."
     edited = (family.location for family in leak.families)
-    return _remedy(fix, edited, "make-local", edits, effect, doubt=_unseen_code(prover, edits))
+    made = Fix(prover, leak, prover.fleet.trail.of_exports(exports), made_local=declarations)
+    doubt = _unseen_code(prover, edits)
+    return _remedy(fix, edited, "make-local", edits, effect, doubt=doubt, made=made)
 
 
 def narrowed(
@@ -138,6 +158,7 @@ def narrowed(
     fleet, effect, wait = prover.fleet, narrowing.effect, ""
     steps, edits = _narrowing(prover, leak.collecting, candidate, narrowing.to_edit)
     edited = list(map(fleet.locate.collector, narrowing.to_edit))
+    untagged: list[Declared] = []
     if candidate.tag:
         wait = _untagged(fleet, sorted({each.family for each in candidate.retagged}), candidate)
         nodes = len({export.node for export in candidate.retagged})
@@ -168,7 +189,8 @@ def narrowed(
         lines.insert(0, _before_stranding(leak, stranded))
     kind = "tag-then-narrow" if candidate.tag else "narrow"
     fix, doubt = "\n".join(lines), _unseen_code(prover, edits)
-    return _remedy(fix, edited, kind, edits, effect, wait=wait, doubt=doubt, stranded=stranded)
+    made = Fix(prover, leak, narrowing.lost, (), candidate, untagged, narrowing.to_edit, stranded)
+    return _remedy(fix, edited, kind, edits, effect, wait=wait, doubt=doubt, made=made)
 
 
 def _stranded(prover: Prover, lost: Flows) -> list[Export]:

@@ -1,6 +1,6 @@
 """What nodes would take if some collectors were swapped for others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import chain
@@ -19,7 +19,8 @@ from pdbaudit.puppet.manifests import Collector
 class ReplacedCollectors:
     """Collectors that run today, and the copies that depend on them.
 
-    Where the manifests do not show them, `unseen_in` names the code that holds them.
+    Where the manifests do not show them, `unseen_in` names the code that holds them. The
+    `unreliable` ones are about to change too, so nothing may count on what they take.
     """
 
     def __init__(
@@ -28,10 +29,12 @@ class ReplacedCollectors:
         type_: str,
         collectors: Sequence[Collector],
         unseen_in: str | None = None,
+        unreliable: Collection[Collector] = (),
     ) -> None:
         self.fleet = fleet = next_run.fleet
         self.references = next_run.references
         self.type, self.collectors, self._unseen_in = type_, collectors, unseen_in
+        self._changing = {*collectors, *unreliable}
         runs = list(chain(*map(fleet.collectors.runs, collectors)))
         self.nodes = {run.node for run in runs}
         # A copy whose collector is undecided may be theirs too.
@@ -74,7 +77,7 @@ class ReplacedCollectors:
         return family in self.families or family in self.own_by_family
 
     def others(self, runs: Iterable[CollectorRun]) -> list[CollectorRun]:
-        return [run for run in runs if run.collector not in self.collectors]
+        return [run for run in runs if run.collector not in self._changing]
 
     def has_unseen_rival(self, family: Family, node: Node) -> bool:
         """Whether other code on the node is seen to collect the family, by an unknown query."""

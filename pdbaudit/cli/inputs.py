@@ -52,14 +52,17 @@ class Inputs:
             with Progress(sys.stderr, "Asking PuppetDB", quiet=self.connection.debug) as progress:
                 yield Server(self.connection, progress.advance)
 
+    @property
+    def code_folders(self) -> tuple[Path, ...]:
+        return self.folders or ((SAMPLE_DATA / "site",) if self.demo else ())
+
     @cached_property
     def manifests(self) -> "Manifests | None":
-        folders = self.folders or ((SAMPLE_DATA / "site",) if self.demo else ())
-        if not folders:
+        if not self.code_folders:
             return None
         from pdbaudit.puppet.manifests import read_manifests
 
-        return read_manifests(folders)
+        return read_manifests(self.code_folders)
 
     def fleet(self, needs: Needs) -> "Fleet":
         from pdbaudit.audit.loading import load_fleet

@@ -27,6 +27,7 @@ COMMANDS = {
     "blame": "blame",
     "collectors": "listings",
     "simulate": "simulate",
+    "fix": "fix",
     "diff": "diff",
     "preview": "preview",
     "query": "query",

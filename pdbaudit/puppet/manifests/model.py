@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.puppet.manifests.autoloader import Deployment
@@ -44,6 +45,12 @@ class Collector(CollectorSyntax):
     @property
     def at(self) -> str:
         return f"{self.path}:{self.line}"
+
+    @cached_property
+    def real_path(self) -> Path:
+        """Links may give one file several paths."""
+        assert self.module
+        return (self.module.root / self.path).resolve()
 
     @property
     def via(self) -> str:
@@ -95,7 +102,15 @@ class ExportDeclaration(ExportSyntax):
     """An export in one file. Hashed by identity."""
 
     path: str
-    environment: str | None
+    module: Module = field(repr=False)
+
+    @property
+    def environment(self) -> str | None:
+        return self.module.environment
+
+    @property
+    def real_path(self) -> Path:
+        return (self.module.root / self.path).resolve()
 
     @property
     def tag_text(self) -> str | None:

@@ -67,7 +67,7 @@ def _read(deployment: Deployment, warnings: list[ManifestWarning]) -> "Manifests
             for collector in parsed.collectors:
                 collectors.append(Collector(path, module, deployment, **vars(collector)))
             for export in parsed.exports:
-                exports.append(ExportDeclaration(path, module.environment, **vars(export)))
+                exports.append(ExportDeclaration(path, module, **vars(export)))
             for reader in parsed.readers:
                 readers.append(Collector(path, module, deployment, **vars(reader)))
     return Manifests(deployment, collectors, exports, readers, warnings)
@@ -220,6 +220,15 @@ class Manifests:
         module = next((each for each in holders if each in seen), holders[0])
         puppetfiles = self._deployment.autoloader(module.environment or environment).puppetfiles
         return any(puppetfile.installs(module) for puppetfile in puppetfiles)
+
+    def names_of(self, real_paths: Collection[Path]) -> dict[Path, Path]:
+        """Each path by which the folders reach one of these files, with that file."""
+        found = {}
+        for module in self._deployment.modules:
+            for path in map(module.root.resolve().joinpath, module.files.values()):
+                if (real := path.resolve()) in real_paths:
+                    found[path] = real
+        return found
 
     def uninstalled_modules(self) -> list[str]:
         """Those that a Puppetfile names, and the folders lack."""

@@ -1,0 +1,1 @@
+"""The proven fixes as one patch."""

@@ -1,0 +1,145 @@
+"""`pdbaudit fix`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from pdbaudit.cli import options
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import warn
+from pdbaudit.cli.preview import CompilerOptions, compiler_options
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.escaping import for_message
+from pdbaudit.common.wording import count
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.output.destination import atomic_file
+
+if TYPE_CHECKING:
+    from pdbaudit.change.remedies import Fix
+    from pdbaudit.sources.compiler.worker import PuppetSetup
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option(
+    "--step",
+    type=click.IntRange(1, 3),
+    metavar="1|3",
+    help="Only this step: 1 tags the exports, and 3 narrows the collectors.",
+)
+@click.option("--verify", is_flag=True, help="Compile the patched code with Puppet first.")
+@compiler_options
+@options.selection_options
+@options.intent_options
+@options.file_option
+@input_options
+def fix(
+    ids: tuple[str, ...],
+    step: int | None,
+    verify: bool,
+    compiler: CompilerOptions,
+    selection: Selection,
+    policy: Policy,
+    output: Path | None,
+    inputs: Inputs,
+) -> None:
+    """Print the proven fixes of the leaks as a patch. It changes no manifest.
+
+    With no ID, every leak that is an error or a warning is tried. The exit code is 1 if there
+    are leaks and no patch.
+
+    --verify runs the Ruby in your code, as `preview` does, and takes its options.
+
+    \b
+    Examples:
+      pdbaudit fix --demo
+      pdbaudit fix --manifests /etc/puppetlabs/code --verify -o leaks.patch
+      pdbaudit fix 3f2a9c0d41b7 --manifests . --step 1 | patch -p1
+    """
+    from pdbaudit.audit import blindness
+    from pdbaudit.audit.running import audit_source
+    from pdbaudit.change.patch import edits, unified
+    from pdbaudit.change.patch.choice import choose
+    from pdbaudit.checks import LEAK_CHECKS
+    from pdbaudit.output import fix_notes
+
+    if step == 2:
+        raise UsageError("Step 2 is to wait for the exporters, and has no patch. Give 1 or 3.")
+    if inputs.manifests is None:
+        raise UsageError("fix needs --manifests, the code that the patch is for.")
+    destination = options.chosen_output("patch", output).path
+    setup = compiler.setup() if verify else None
+    with inputs.source() as source:
+        audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests)
+    blindness.require_sight([*audit.blind_spots, *blindness.of_code_in_use(audit.fleet)])
+
+    choice = choose(audit, ids)
+    warn(*audit.notices, *fix_notes.left_out(choice))
+    if not choice.findings:
+        warn("No patch: no leak was found that is an error or a warning.")
+        return
+    if not choice.fixes:
+        _refuse(f"no edit is proven for the {count(len(choice.findings), 'leak')} above.")
+    old, new = edits.files_around(choice.fixes, step)
+    base = unified.base_folder(inputs.code_folders, old)
+    if not (patch := unified.unified_diff(base, old, new)):
+        _refuse("the code has step 1 already. Go on to --step 3 once the exporters have run.")
+    if setup:
+        _verify(choice.fixes, step, inputs, policy, compiler, setup)
+    _write(patch, destination)
+    warn(*fix_notes.about_the_patch(choice, step, base))
+
+
+def _verify(
+    fixes: "list[Fix]",
+    step: int | None,
+    inputs: Inputs,
+    policy: Policy,
+    compiler: CompilerOptions,
+    setup: "PuppetSetup",
+) -> None:
+    from pdbaudit.audit.blindness import require_sight
+    from pdbaudit.change.patch import edits
+    from pdbaudit.change.patch.patched_copy import patched_copy
+    from pdbaudit.change.patch.promises import broken_promises
+    from pdbaudit.change.preview.preview import Proposal, preview, read_for_preview
+
+    assert inputs.manifests
+    folder, names = inputs.code_folders[0], compiler.environments
+    with inputs.source() as source:
+        stored = read_for_preview(source, Proposal(folder, folder, names))
+    steps = edits.steps_through(fixes, step)
+    for each in steps:
+        files = edits.edited_files(fixes, each)
+        with (
+            patched_copy(folder, names, inputs.manifests, files) as patched,
+            compiler.compiling(setup) as compiling,
+        ):
+            difference = preview(stored, Proposal(folder, patched, names), compiling, policy, False)
+        when = f" after step {each}" if len(steps) > 1 else ""
+        warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked.items()))
+        if faults := broken_promises(difference, fixes, each):
+            warn(*faults)
+            _refuse(f"Puppet does not bear it out{when}. Name ids to try fewer fixes.")
+        require_sight(difference.blind_spots)
+        warn(f"Verified{when}. {difference.description}", *difference.caveats)
+
+
+def _refuse(reason: str) -> NoReturn:
+    warn(f"No patch: {reason}")
+    click.get_current_context().exit(1)
+
+
+def _write(patch: bytes, path: Path | None) -> None:
+    if path:
+        with atomic_file(path) as stream:
+            stream.write(patch)
+    elif sys.stdout.isatty():
+        # A manifest may hold what a terminal would obey.
+        for line in patch.splitlines():
+            click.echo(for_message(line.decode(errors="replace").expandtabs()))
+    else:
+        click.echo(patch, nl=False)

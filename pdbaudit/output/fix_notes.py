@@ -1,0 +1,71 @@
+"""What `fix` says beside its patch."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from pdbaudit.change.patch.choice import Choice
+from pdbaudit.change.patch.edits import FIRST_STEP, LAST_STEP
+from pdbaudit.common.wording import count, some
+from pdbaudit.model.findings import Finding
+from pdbaudit.model.location import with_environments
+
+_KINDS = {
+    "make-local": "removes the @@",
+    "narrow": "narrows the collector",
+    "tag-then-narrow": "tags the exports, then narrows the collector",
+}
+
+
+def left_out(choice: Choice) -> Iterator[str]:
+    for finding, reason in choice.left_out.items():
+        yield f"{_named(finding)} is left out: {reason}."
+
+
+def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[str]:
+    for finding, remedy in choice.remedies.items():
+        assert remedy.proven
+        places = some(with_environments(remedy.edited))
+        yield f"{_named(finding)}: the fix {_KINDS[remedy.data['kind']]} ({places})."
+        if stranded := remedy.proven.stranded:
+            yield (
+                f"After it {count(len(stranded), 'export')} would reach no other node: "
+                f"{some(str(export.ref) for export in stranded)}. If those flows are meant, "
+                "accept them in the policy instead."
+            )
+    for finding in choice.covered:
+        yield f"{_named(finding)}: the other fixes end it too."
+    edited = (place for remedy in choice.remedies.values() for place in remedy.edited)
+    if modules := sorted({place.module for place in edited if place.installed}):
+        yield (
+            f"The Puppetfile installs {some(modules, len(modules))}, so the next deploy would undo "
+            "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
+        )
+    yield from _steps(choice, step)
+    yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))}"
+
+
+def _steps(choice: Choice, step: int | None) -> Iterator[str]:
+    queries = dict.fromkeys(remedy.data["wait_for"] for remedy in choice.remedies.values())
+    if not any(queries):
+        return
+    is_untagged = any(fix.tagged for fix in choice.fixes)
+    if step == FIRST_STEP:
+        yield "Deploy this alone. Go on to --step 3 once this lists no exporter:"
+    elif not is_untagged:
+        yield "The code has its tags. Deploy this only once this lists no exporter:"
+    elif step == LAST_STEP:
+        yield "This applies on top of --step 1. Deploy it only once this lists no exporter:"
+    else:
+        yield (
+            "This patch has all the steps. Deploy them apart, or a receiver that runs before the "
+            "exporters loses what it should keep: --step 1, and --step 3 once this lists no "
+            "exporter:"
+        )
+    for query in filter(None, queries):
+        yield f"  pdbaudit query {shlex.quote(query)}"
+
+
+def _named(finding: Finding) -> str:
+    family = finding.main.family
+    return f"{finding.id} ({finding.check}{f', {family.declared_in}' if family else ''})"
