@@ -11,7 +11,7 @@ from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import warn
 from pdbaudit.cli.preview import CompilerOptions, compiler_options
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.escaping import for_message
+from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
@@ -140,6 +140,6 @@ def _write(patch: bytes, path: Path | None) -> None:
     elif sys.stdout.isatty():
         # A manifest may hold what a terminal would obey.
         for line in patch.splitlines():
-            click.echo(for_message(line.decode(errors="replace").expandtabs()))
+            click.echo(printable(line.decode(errors="replace"), keep="\t"))
     else:
         click.echo(patch, nl=False)

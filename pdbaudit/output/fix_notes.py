@@ -8,7 +8,6 @@ from pdbaudit.change.patch.choice import Choice
 from pdbaudit.change.patch.edits import FIRST_STEP, LAST_STEP
 from pdbaudit.common.wording import count, some
 from pdbaudit.model.findings import Finding
-from pdbaudit.model.location import with_environments
 
 _KINDS = {
     "make-local": "removes the @@",
@@ -25,7 +24,7 @@ def left_out(choice: Choice) -> Iterator[str]:
 def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[str]:
     for finding, remedy in choice.remedies.items():
         assert remedy.proven
-        places = some(with_environments(remedy.edited))
+        places = some(dict.fromkeys(map(str, remedy.edited)))
         yield f"{_named(finding)}: the fix {_KINDS[remedy.data['kind']]} ({places})."
         if stranded := remedy.proven.stranded:
             yield (

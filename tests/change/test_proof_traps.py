@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.patching import patched
+from tests.support.patching import apply_patch
 from tests.support.site_case import SiteCase
 
 CODE = ("--manifests", "site")
@@ -141,7 +141,8 @@ def test_a_filter_that_the_line_has_is_waited_for(fleet):
 def test_a_patch_fits_a_collector_that_spans_lines_and_no_secret_is_printed(fleet):
     sink = "Host <<| title != 'x' # why\n  |>> { password => 'invented' }"
     finding = only_finding(pool(fleet, sink))
-    edit = finding["remedy"]["edits"][-1]
-    text = patched((fleet.code() / edit["file"]).read_text(), edit["patch"])
+    file = fleet.code() / finding["remedy"]["edits"][-1]["file"]
+    apply_patch(fleet.run("fix").stdout_bytes, fleet.code())
+    text = file.read_text()
     assert f"Host <<| title != 'x' and tag == {TAG} # why\n  |>> {{ password" in text
     assert "invented" not in json.dumps(finding)

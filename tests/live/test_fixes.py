@@ -1,11 +1,11 @@
-"""A proposed fix, applied as it is written and recompiled by real Puppet."""
+"""A proposed fix, as `pdbaudit fix` prints it, applied and recompiled by real Puppet."""
 
 import json
 import shutil
 
 import pytest
 
-from tests.support.patching import patched
+from tests.support.patching import apply_patch
 from tests.support.site_case import SITES, SiteCase
 
 pytestmark = pytest.mark.live
@@ -20,12 +20,15 @@ class Deployment:
         self.record = self.case.record
         lab.load(SITES / name / "puppetdb.tgz")
 
+    def run(self, *args):
+        code = "--manifests", str(self.site), "--manifests", str(self.lab.modules)
+        return self.case.run(*args, *code)
+
     def leaks(self, *args):
         return {each["check"]: each for each in self.findings(*args)}
 
     def findings(self, *args):
-        code = "--manifests", str(self.site), "--manifests", str(self.lab.modules)
-        outcome = self.case.run("leaks", *code, *args, "--format", "json")
+        outcome = self.run("leaks", *args, "--format", "json")
         assert outcome.exit_code in (0, 1), outcome.stderr
         return json.loads(outcome.stdout)["findings"]
 
@@ -37,11 +40,16 @@ class Deployment:
             for copy in known["collected"]
         }
 
-    def apply(self, remedy, step):
-        for edit in remedy["edits"]:
-            if edit["step"] == step:
-                path = self.site / edit["file"]
-                path.write_text(patched(path.read_text(), edit["patch"]))
+    def fix(self, *args):
+        outcome = self.run("fix", *args)
+        assert outcome.exit_code == 0, outcome.stderr
+        apply_patch(outcome.stdout.encode(), self.site)
+
+    def verify(self, *args):
+        modules = f"basemodulepath=$codedir/modules:{self.lab.modules}"
+        return self.run(
+            "fix", "--verify", "--ruby", str(self.lab.ruby), "--setting", modules, *args
+        )
 
     def compile(self, passes=2, only=None):
         self.record = self.record | self.lab.compile(self.site, passes, only)
@@ -66,7 +74,7 @@ def test_daemon_leak_ends_and_each_host_keeps_its_own(lab, tmp_path):
     arguments = "--make-local", "daemon::conf::b", "--diff", "--format", "json"
     diffs = json.loads(deployment.case.run("simulate", *arguments).stdout)["diffs"]
 
-    deployment.apply(finding["remedy"], step=1)
+    deployment.fix(finding["id"])
     deployment.compile()
 
     after, effect = between_nodes(deployment.collected()), finding["remedy"]["effect"]
@@ -89,7 +97,7 @@ def test_the_rings_part_and_keep_their_peers(lab, tmp_path):
     before, finding = deployment.collected(), deployment.leaks()["ignored-tag"]
     assert finding["remedy"]["kind"] == "narrow"
 
-    deployment.apply(finding["remedy"], step=1)
+    deployment.fix(finding["id"])
     deployment.compile(passes=1)
 
     assert "ignored-tag" not in deployment.leaks()
@@ -107,14 +115,14 @@ def test_tagging_first_never_empties_the_pool(lab, tmp_path):
     (balancer,) = {row["receiver"] for row in finding["rows"]}
     assert (remedy["kind"], len(waiting)) == ("tag-then-narrow", 4)
 
-    deployment.apply(remedy, step=1)
+    deployment.fix(finding["id"], "--step", "1")
     deployment.compile(1, [balancer, min(waiting)])
     assert deployment.listed_by(remedy["wait_for"]) == waiting - {min(waiting)}
     deployment.compile(1, sorted(waiting))
     assert deployment.listed_by(remedy["wait_for"]) == set()
     assert deployment.collected() == before
 
-    deployment.apply(remedy, step=3)
+    deployment.fix(finding["id"], "--step", "3")
     deployment.compile(1, [balancer])
     assert "cross-environment" not in deployment.leaks()
     assert deployment.collected() == before - flows_of(finding)
@@ -124,8 +132,8 @@ def test_one_fix_ends_the_leak_of_five_declarations(lab, tmp_path):
     deployment = Deployment(lab, "five-keys", tmp_path)
     before, finding = deployment.collected(), deployment.leaks()["cross-environment"]
 
-    for step in (1, 3):
-        deployment.apply(finding["remedy"], step)
+    for step in "13":
+        deployment.fix("--step", step)
         deployment.compile(passes=1)
 
     assert deployment.leaks() == {}
@@ -140,8 +148,8 @@ def test_a_fact_that_is_no_valid_tag_is_made_into_one(lab, tmp_path):
     boundary = "--boundary", "hostgroup"
     before, finding = deployment.collected(), deployment.leaks(*boundary)["cross-boundary"]
 
-    for step in (1, 3):
-        deployment.apply(finding["remedy"], step)
+    for step in "13":
+        deployment.fix(finding["id"], *boundary, "--step", step)
         deployment.compile(passes=1)
 
     assert "cross-boundary" not in deployment.leaks(*boundary)
@@ -164,10 +172,8 @@ def test_whatever_is_proven_among_the_traps_holds(lab, tmp_path, site, args, pro
             chosen.setdefault(finding["declared_in"], finding)
     assert set(chosen) == proven
 
-    for step in (1, 3):
-        # An edit moves the rest of its line, and no two of these share one.
-        for finding in chosen.values():
-            deployment.apply(finding["remedy"], step)
+    for patch in [deployment.run("fix", *args, "--step", step).stdout for step in "13"]:
+        apply_patch(patch.encode(), deployment.site)
         deployment.compile(passes=1)
 
     assert deployment.collected() == before.difference(*map(flows_of, chosen.values()))
@@ -195,3 +201,37 @@ def test_a_node_stops_where_simulate_says(lab, tmp_path, name):
     assert outcome.exit_code == 1
     stopped = {node for node, known in record.items() if "error" in known}
     assert stopped == {row["node"] for row in rows if row["change"] == "stops"} != set()
+
+
+def test_verify_prints_the_patch_that_puppet_bears_out(lab, tmp_path):
+    deployment = Deployment(lab, "demo", tmp_path)
+    before = {path: path.read_bytes() for path in deployment.site.rglob("*.pp")}
+
+    outcome = deployment.verify()
+
+    assert (outcome.exit_code, outcome.stdout) == (0, deployment.run("fix").stdout), outcome.stderr
+    assert "Verified after step 1" in outcome.stderr
+    assert "Verified after step 3" in outcome.stderr
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize(
+    ("template", "exit_code", "said"),
+    [
+        ("raise 'no local fragment' if scope.catalog.resources.any? { |r| LOCAL }", 1, "compile: "),
+        ("raise 'not even today'", 3, "not checked"),
+    ],
+)
+def test_verify_prints_no_patch_otherwise(lab, tmp_path, template, exit_code, said):
+    """Ruby in a template is beyond the proof."""
+    deployment = Deployment(lab, "daemon-leak", tmp_path)
+    (manifest,) = deployment.site.rglob("daemon/manifests/conf/b.pp")
+    local = "r.type == 'Concat::Fragment' && r.file =~ /b.pp/ && !r.exported"
+    code = f'$x = inline_template("<% {template.replace("LOCAL", local)} %>")'
+    manifest.write_text(f"{manifest.read_text().rstrip().removesuffix('}')}  {code}\n}}\n")
+    assert deployment.run("fix").exit_code == 0
+
+    outcome = deployment.verify()
+
+    assert (outcome.exit_code, outcome.stdout) == (exit_code, "")
+    assert said in outcome.stderr

@@ -1,6 +1,9 @@
-def patched(text, patch):
-    """The text with a remedy's patch applied, which must fit to the character."""
-    lines = text.splitlines(keepends=True)
-    start = sum(map(len, lines[: patch["line"] - 1])) + patch["column"] - 1
-    assert text.startswith(patch["old"], start)
-    return text[:start] + patch["new"] + text[start + len(patch["old"]) :]
+import subprocess
+
+
+def apply_patch(patch, folder):
+    """With `patch`, once `git apply` has agreed that it fits too."""
+    for command in ["git", "apply", "--check"], ["patch", "-p1", "--fuzz=0", "--batch", "-N"]:
+        done = subprocess.run(command, input=patch, cwd=folder, capture_output=True)
+        assert done.returncode == 0, done
+        assert b"offset" not in done.stdout

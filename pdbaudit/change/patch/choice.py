@@ -111,9 +111,9 @@ class _Together:
             other = self._tags.get((type_, fix.candidate.prefix), fix.candidate.tag)
             if other != fix.candidate.tag:
                 return f"its tag could not be told from {other}, which another fix adds"
-        if applied := _newly_applied(fix):
-            if problem := fix.prover.problem_with(self._newly_applied + applied):
-                return f"with the other fixes, removing its @@ would {problem}"
+        applied = _newly_applied(fix)
+        if applied and (problem := fix.prover.problem_with(self._newly_applied + applied)):
+            return f"with the other fixes, removing its @@ would {problem}"
         if not fix.narrowed:
             return ""
         narrowed = {each for taken in self._taken[type_] for each in taken.narrowed}

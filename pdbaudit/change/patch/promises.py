@@ -39,7 +39,7 @@ def _other_moves(
 ) -> Iterator[str]:
     local = [each for fix in fixes for declared in fix.made_local for each in declared.exports]
     may_end = Flows.joined([may_end, Flows.of(Flow(each, each.node) for each in local)])
-    tagged = set()
+    tagged: set[Hashable] = set()
     for fix in fixes:
         tagged.update(map(_name, fix.candidate.retagged if fix.candidate else ()))
     for kind, rows in difference.moves:

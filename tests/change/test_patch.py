@@ -1,0 +1,202 @@
+"""`pdbaudit fix`: its patch, applied by the real tools."""
+
+import shutil
+
+import pytest
+
+from tests.support.machine import pdbaudit
+from tests.support.patching import apply_patch
+from tests.support.site_case import SITE_NAMES, SITES
+
+TAG = '"env_${::environment}"'
+SOURCE = "class source {\n  @@host { $trusted['certname']:\n    tag => 'a',\n  }\n}\n"
+SINK = "class sink {\n  Host <<| |>>\n}\n"
+SINK_FILE = "environments/production/modules/sink/manifests/init.pp"
+
+
+def pool(fleet):
+    """A balancer in production, with a member there and a canary in staging."""
+    fleet.manifest("source", SOURCE)
+    fleet.manifest("sink", SINK)
+    members = fleet.host("a", facts={"dc": "x"}), fleet.host("canary", "staging", facts={"dc": "x"})
+    exports = [host.export("Host", host.name, "source", line=2, tag="a") for host in members]
+    fleet.host("lb", facts={"dc": "x"}).collect(exports, inside="sink")
+    return fleet
+
+
+def fix(fleet, *args, code=None):
+    folders = code or [fleet.folder / "code"]
+    flags = [word for folder in folders for word in ("--manifests", folder)]
+    return pdbaudit("fix", "--from", fleet.archive(), *flags, *args)
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.pp")}
+
+
+@pytest.mark.parametrize("name", sorted(set(SITE_NAMES) - {"no-catalogs"}))
+def test_the_steps_of_each_site_add_up_to_its_whole_patch(name, tmp_path):
+    whole, stepwise = (shutil.copytree(SITES / name / "site", tmp_path / each) for each in "ab")
+    command = "fix", "--from", SITES / name / "puppetdb.tgz", "--manifests", whole
+    before, result = files(whole), pdbaudit(*command)
+    assert files(whole) == before
+    if not result.stdout:
+        assert "No patch" in result.stderr or result.exit_code == 3
+        return
+    for step in "13" if "Deploy them apart" in result.stderr else "1":
+        apply_patch(pdbaudit(*command, "--step", step).stdout_bytes, stepwise)
+    apply_patch(result.stdout_bytes, whole)
+    assert files(stepwise) == files(whole) != before
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r\n", 2),
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"{\n  H", b"{ H"),
+        lambda text: text.replace(b"  Host", b"/* \xe9\xe8 \xe2\x82 \xc3\xa9 */ Host"),
+        lambda text: text.replace(b",\n", b", # \xfc\n"),
+        lambda text: text.replace(b"  ", b"\t").replace(b"tag =>", b"tag     =>"),
+        lambda text: text.replace(b"|>>\n}\n", b"|>> }").rstrip(),
+        lambda text: text + b"# \x0c \xe2\x80\xa8 \x85\n",
+    ],
+    ids=["crlf", "mixed", "bom", "latin-1", "latin-1 after", "tabs", "no newline", "form feed"],
+)
+def test_a_file_stays_as_it_was_saved(fleet, saved):
+    code = pool(fleet).code()
+    plain = shutil.copytree(code, fleet.folder / "plain")
+    apply_patch(fix(fleet).stdout_bytes, plain)
+    for path, text in files(code).items():
+        (code / path).write_bytes(saved(text))
+
+    fix(fleet, "-o", fleet.folder / "out.patch")
+    apply_patch((fleet.folder / "out.patch").read_bytes(), code)
+
+    assert files(code) == {path: saved(text) for path, text in files(plain).items()}
+    assert f"Host <<| tag == {TAG} |>>".encode() in (code / SINK_FILE).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["my modules", 'a"b\\c', "módulos", "a\tb"])
+def test_a_linked_module_is_edited_once_where_it_is(fleet, name):
+    code = pool(fleet).code()
+    shutil.move(code / "environments/production/modules", code / name)
+    shutil.rmtree(code / "environments/staging/modules")
+    for environment in "production", "staging":
+        (code / "environments" / environment / "modules").symlink_to(f"../../{name}")
+
+    apply_patch(fix(fleet).stdout_bytes, code)
+
+    assert f"tag => ['a', {TAG}],\n" in (code / name / "source/manifests/init.pp").read_text()
+
+
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_a_collector_that_environments_link_to_is_proven_in_each(fleet, is_linked):
+    member, _, _ = pool(fleet).hosts
+    wanted = member.export("Host", "shared", "other")
+    fleet.host("staging-lb", "staging").collect([wanted], inside="sink")
+    policy = fleet.folder / "policy.toml"
+    policy.write_text('[[allow]]\nreceiver = "staging-lb"\nreason = "meant"\n')
+    code = fleet.code()
+    if is_linked:
+        shutil.rmtree(code / "environments/staging/modules/sink")
+        (code / "environments/staging/modules/sink").symlink_to("../../production/modules/sink")
+
+    patch = fix(fleet, "--policy", policy).stdout
+
+    assert (f"+  Host <<| tag == {TAG} |>>" in patch) is not is_linked
+
+
+def test_edits_in_two_folders_apply_from_above_them(fleet):
+    modules = pool(fleet).code() / "environments/production/modules"
+    one, two = fleet.folder / "one", fleet.folder / "two"
+    shutil.copytree(modules / "sink", one / "sink")
+    shutil.copytree(modules / "source", two / "source")
+
+    result = fix(fleet, code=[one, two])
+
+    assert result.stderr.endswith(f"patch -p1 -d {fleet.folder}\n")
+    apply_patch(result.stdout_bytes, fleet.folder)
+    assert all(TAG.encode() in text for text in (files(one) | files(two)).values())
+
+
+def test_fixes_meet_in_one_tag_and_one_query(fleet):
+    balancer = pool(fleet).hosts[-1]
+    far = fleet.host("far", facts={"dc": "y"}).export("Host", "far", "source", line=2, tag="a")
+    balancer.collect([far], inside="sink")
+    code = fleet.code()
+
+    apply_patch(fix(fleet, "--boundary", "dc").stdout_bytes, code)
+
+    side = "\"dc_${facts['dc']}\""
+    assert f"Host <<| tag == {side} and tag == {TAG} |>>" in (code / SINK_FILE).read_text()
+    source = code / SINK_FILE.replace("sink", "source")
+    assert f"tag => ['a', {side}, {TAG}],\n" in source.read_text()
+
+
+def test_a_fix_that_counts_on_another_collector_is_not_joined_with_its_fix(fleet):
+    """Either collector takes `both`, so each may let it go, but not the two."""
+    balancer = fleet.host("lb")
+    member, canary = fleet.host("a"), fleet.host("canary", "staging")
+    for name in "one", "two":
+        fleet.manifest(name, f"class {name} {{ @@host {{ $x: tag => '{name}' }} }}")
+        fleet.manifest(f"{name}_sink", f"class {name}_sink {{ Host <<| tag == '{name}' |>> }}")
+        exports = [
+            host.export("Host", f"{name}-{host.name}", name, line=1, tag=name)
+            for host in (member, canary)
+        ]
+        balancer.collect(exports, inside=f"{name}_sink")
+    balancer.collect(
+        [member.export("Host", "both", "third", tag=["one", "two"])], inside="one_sink"
+    )
+    fleet.code()
+
+    result = fix(fleet)
+
+    assert result.stdout.count("+class one_sink") + result.stdout.count("+class two_sink") == 1
+    assert "no collector may be left to take what is meant" in result.stderr
+
+
+def test_step_one_is_not_given_twice(fleet):
+    code = pool(fleet).code()
+    last = fix(fleet, "--step", "3").stdout
+    apply_patch(fix(fleet, "--step", "1").stdout_bytes, code)
+    again = fix(fleet, "--step", "1")
+    assert (again.exit_code, again.stdout) == (1, "")
+    assert fix(fleet, "--step", "3").stdout == last != ""
+
+
+def test_an_edit_to_an_installed_module_is_said_to_be_one(fleet):
+    code = pool(fleet).code()
+    assert "Puppetfile" not in fix(fleet).stderr
+    (code / "environments/production/Puppetfile").write_text("mod 'acme-sink', '1.0.0'\n")
+    assert "The Puppetfile installs sink," in fix(fleet).stderr
+
+
+def test_with_nothing_proven_there_is_no_patch(fleet):
+    pool(fleet).manifest("sink", "class sink { Host <<| |>> realize(Host['canary']) }")
+    fleet.code()
+    result = fix(fleet, "-o", fleet.folder / "out.patch")
+    assert (result.exit_code, (fleet.folder / "out.patch").exists()) == (1, False)
+    assert "in realize()" in result.stderr
+
+
+def test_unreadable_code_gives_no_patch(fleet):
+    pool(fleet).manifest("source", "class source { @@host { ")
+    fleet.code()
+    result = fix(fleet)
+    assert (result.exit_code, result.stdout) == (3, "")
+
+
+@pytest.mark.parametrize(
+    ("args", "exit_code", "said"),
+    [
+        (["--demo", "0123"], 3, "No leak has the id '0123'"),
+        (["--demo", "--step", "2"], 2, "wait"),
+        (["--from", SITES / "demo/puppetdb.tgz"], 2, "needs --manifests"),
+    ],
+)
+def test_a_mistake_is_named(args, exit_code, said):
+    result = pdbaudit("fix", *args)
+    assert (result.exit_code, result.stdout) == (exit_code, "")
+    assert said in result.stderr
