@@ -22,7 +22,7 @@ from pdbaudit.puppet.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.matching import Comparison
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import NATIVE_FRAGMENT
-from pdbaudit.puppet.values import shown
+from pdbaudit.puppet.values import for_double_quotes, shown
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)
@@ -228,17 +228,13 @@ def _named_in(export: Export, trait: NodeTrait, receiver: Node) -> Iterator[str]
     texts += [("title", export.title)] if trait in (CERTNAME, HOSTNAME) else []
     for name, text in texts:
         if found := word.search(text):
-            before, after = _escaped(text[: found.start()]), _escaped(text[found.end() :])
+            before, after = map(for_double_quotes, (text[: found.start()], text[found.end() :]))
             plain = not (before or after) and isinstance(value, str)
             wanted = f"${trait.variable}" if plain else f'"{before}${{{trait.variable}}}{after}"'
             yield f"{name} == {wanted}"
     for name, given in sorted(export.parameters.items()):
         if given == value and name != "tag" and _NAME.fullmatch(name):
             yield f"{name} == ${trait.variable}"
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r'(["\\$])', r"\\\1", text)
 
 
 def _items(expression: str) -> list[str]:

@@ -58,6 +58,8 @@ def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> Non
       pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
       pdbaudit flows --target /etc/daemon/config --format csv
     """
+    from pdbaudit.audit.certainty import unless_disputed
+    from pdbaudit.fleet.inference import inferred_receipts
     from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_flows
 
@@ -71,6 +73,9 @@ def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> Non
             write_flows(stream, fleet, listed, output.format)
         if via != "collector":
             warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
+        if output.hides_remarks:
+            inferred = inferred_receipts(fleet.catalogs, listed)
+            warn(*(notice.text for notice in unless_disputed(fleet, inferred)))
         if not fleet.catalogs.has_edges:
             warn("PuppetDB stores no edges, so the collecting classes are unknown.")
         warn(*(notice.text for notice in fleet.notices))

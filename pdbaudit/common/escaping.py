@@ -11,9 +11,14 @@ MASK = "********"
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # A URL that was taken for a path has lost a slash. People leave out the scheme, and do not escape
 # the / or @ in a password.
-_LOGIN = re.compile(
-    r"""((?::/+[^\s:/\[]{0,200}|(?<![^\s'"=,(])[\w.%@-]{1,200}(?!:[:/])):)"""
-    r"(?:(?!://)\S){1,1000}(?=@)"
+_USER_AFTER_SCHEME = r":/+[^\s:/\[]{0,200}"
+_USER_ALONE = r"""(?<![^\s'"=,(])[\w.%@-]{1,200}(?!:[:/])"""
+_LOGIN = re.compile(rf"((?:{_USER_AFTER_SCHEME}|{_USER_ALONE}):)(?:(?!://)\S){{1,1000}}(?=@)")
+# What follows a port, a line number or a colon and a space is the rest of a sentence.
+_WITH_SPACES = r"(?!\s|\d+\b)(?:(?!://).){1,200}"
+_LOGINS_WITH_SPACES = (
+    re.compile(rf"({_USER_AFTER_SCHEME}:){_WITH_SPACES}(?=(?<!@)@[\w\[])"),
+    re.compile(rf"({_USER_ALONE}:){_WITH_SPACES}(?=(?<!@)@[\w.-]{{1,200}}:\d)"),
 )
 
 
@@ -35,4 +40,7 @@ def without_passwords(text: str, secrets: Iterable[str] = ()) -> str:
         spellings.update((secret, quote(secret, safe="", errors="replace"), *in_json))
     for spelling in sorted(spellings, key=len, reverse=True):
         text = text.replace(spelling, MASK)
-    return _LOGIN.sub(rf"\1{MASK}", text) if "@" in text else text
+    if "@" in text:
+        for login in (*_LOGINS_WITH_SPACES, _LOGIN):
+            text = login.sub(rf"\1{MASK}", text)
+    return text

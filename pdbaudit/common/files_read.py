@@ -1,6 +1,7 @@
 """The files that a command has read, so that it writes over none of them, by any of their names."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,22 +12,37 @@ from pdbaudit.common.errors import UsageError
 
 _Identity = tuple[int, int]
 _READ: ContextVar[set[_Identity] | None] = ContextVar("files_read", default=None)
+_CODE_FOLDERS: ContextVar[set[Path] | None] = ContextVar("code_folders", default=None)
+# What Puppet, Hiera or r10k may read, by its path from a folder of code.
+_CODE_OR_DATA = re.compile(
+    r"""\.(?:pp|epp|erb|rb|e?yaml|yml|conf)$
+    | /(?:Puppetfile|metadata\.json)$
+    | /(?:files|templates|lib|tasks|facts\.d|scripts)/
+    | /[^/]*(?:data|hiera)[^/]*/.*\.json$""",
+    re.VERBOSE,
+)
 
 
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
     """For the length of one command."""
-    token = _READ.set(set())
+    read, folders = _READ.set(set()), _CODE_FOLDERS.set(set())
     try:
         yield
     finally:
-        _READ.reset(token)
+        _READ.reset(read)
+        _CODE_FOLDERS.reset(folders)
 
 
 def note_read(path: Path | str) -> None:
     read = _READ.get()
     if read is not None and (identity := _identity(path)):
         read.add(identity)
+
+
+def note_code_folder(folder: Path) -> None:
+    if (folders := _CODE_FOLDERS.get()) is not None:
+        folders.add(folder)
 
 
 def was_read(path: Path) -> bool:
@@ -36,6 +52,18 @@ def was_read(path: Path) -> bool:
 def refuse_to_replace_an_input(path: Path) -> None:
     if was_read(path):
         raise UsageError(f"Writing {path} would replace a file that this command reads.")
+
+
+def refuse_to_replace_code(path: Path) -> None:
+    """Whether or not it was opened. An earlier result among the code may be replaced."""
+    if not _identity(path):
+        return
+    for folder in _CODE_FOLDERS.get() or ():
+        # A link may lead into the folder, or out of it.
+        for full in (os.path.abspath, os.path.realpath):
+            file, top = Path(full(path)), full(folder)
+            if file.is_relative_to(top) and _CODE_OR_DATA.search(f"/{file.relative_to(top)}"):
+                raise UsageError(f"Writing {path} would replace code or data in {folder}.")
 
 
 def _identity(path: Path | str) -> _Identity | None:

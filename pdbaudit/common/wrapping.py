@@ -12,6 +12,8 @@ _CODE = re.compile(
     | puppetdb_query\(.*\)
     | \b[a-z_]+(?:\[[^\]]*\])?\ \{.*\}  # PQL, or a declaration
     | `[^`]*`
+    | (?<!\S)(?:[A-Za-z]:[\\/]|/)\S*[^\s.,:;]  # a path, as far as its spaces can be told from prose
+      (?:(?:\ [A-Z(\d][\w()]*){0,5}\ [\w()-]+[\\/.]\w\S*)+
     | (?:[\w$]+\ (?:==|!=|=>|=|~)\ )?(?:"[^"]*"|(?<!\w)'[^']*'(?!\w)|\[[^\]]*\]+)
     | [\w$]+\ (?:==|!=|=>)\ \S""",
     re.VERBOSE,

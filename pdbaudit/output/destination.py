@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.files_read import refuse_to_replace_an_input
+from pdbaudit.common.files_read import refuse_to_replace_an_input, refuse_to_replace_code
 
 _DESCRIPTORS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
 
@@ -23,6 +23,7 @@ def atomic_file(path: Path, *, private: bool = False, new: bool = False) -> Iter
     A private file is for its owner alone. A new one never takes the place of another.
     """
     refuse_to_replace_an_input(path)
+    refuse_to_replace_code(path)
     with writing(path):
         refuse_link_loop(path)
         if path.parent in _DESCRIPTORS or (path.exists() and not path.is_file()):

@@ -148,8 +148,22 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
     return pieces[0] if len(pieces) == 1 else Unknown(tuple(pieces))
 
 
+_ESCAPES = {'"': r"\"", "\\": r"\\", "$": r"\$", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
+
+
+def for_double_quotes(text: str) -> str:
+    """Escaped so that it stays on one line, and Puppet reads it as it is."""
+    escaped = []
+    for character in text:
+        plain = character if character.isprintable() else f"\\u{{{ord(character):x}}}"
+        escaped.append(_ESCAPES.get(character, plain))
+    return "".join(escaped)
+
+
 def shown(value: Value) -> str:
     """The value as it would be written in a manifest."""
+    if isinstance(value, str) and not value.isprintable():
+        return f'"{for_double_quotes(value)}"'
     if isinstance(value, str) or (isinstance(value, Unknown) and value.is_text):
         return "'" + re.sub(r"(['\\])", r"\\\1", str(value)) + "'"
     if isinstance(value, Reference):

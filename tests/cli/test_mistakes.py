@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import responses
 
+from pdbaudit.common.escaping import for_message
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES
 
@@ -59,10 +60,34 @@ def test_the_code_is_never_written_over(name):
     assert not list(Path("site").rglob("*.tmp"))
 
 
-def test_an_earlier_result_among_the_manifests_is_replaced(fleet):
+@pytest.mark.parametrize("by_link", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Puppetfile",
+        "data/nodes/gone.yaml",
+        "hieradata/common.json",
+        "modules/app/templates/motd",
+        "modules/app/files/hosts.csv",
+        "modules/app/examples/init.pp",
+    ],
+)
+def test_code_and_data_that_were_not_opened_are_spared_too(fleet, name, by_link):
     fleet.sharing(["a\n", "b\n"])
     fleet.main_manifest("")
-    (path := fleet.code() / "flows.csv").write_text("old")
+    path = fleet.code() / "environments/production" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("# mine")
+    Path("alias").symlink_to(path)
+    result = fleet.run("flows", "-o", "alias" if by_link else path)
+    assert (result.exit_code, path.read_text()) == (2, "# mine")
+
+
+@pytest.mark.parametrize("name", ["flows.csv", "flows.json", "flows", "../flows.yaml"])
+def test_an_earlier_result_among_the_manifests_is_replaced(fleet, name):
+    fleet.sharing(["a\n", "b\n"])
+    fleet.main_manifest("")
+    (path := fleet.code() / name).write_text("old")
     assert pdbaudit("flows", *fleet.write(), "-o", path).exit_code == 0
     assert path.read_text() != "old"
 
@@ -74,6 +99,12 @@ def test_a_link_loop_is_named(args, path):
     result = pdbaudit(*args, path, "--demo")
     assert result.exit_code == 3
     assert f"Cannot write {path}: Too many levels of symbolic links" in result.stderr
+
+
+def test_a_link_loop_is_not_called_missing():
+    Path("loop").symlink_to("loop")
+    assert "levels of symbolic links" in pdbaudit("collectors", "--manifests", "loop").stderr
+    assert "does not exist" in pdbaudit("collectors", "--manifests", "none").stderr
 
 
 @pytest.mark.parametrize(
@@ -97,6 +128,8 @@ def test_an_option_with_one_value_is_not_silently_overridden(args, repeated):
         "http://me@example.com:x/hunter2@y@localhost",
         "http://:hunter2@[::1]",
         "me:hunter2@localhost:8081",
+        "https://me:hunter2 and hunter2@localhost",
+        "me:hunter2 hunter2@localhost:8081",
     ],
 )
 @pytest.mark.parametrize(
@@ -116,9 +149,22 @@ def test_an_option_with_one_value_is_not_silently_overridden(args, repeated):
     ],
 )
 def test_a_url_in_the_wrong_place_does_not_show_its_password(line, url):
-    result = pdbaudit(*line.format(url).split())
+    result = pdbaudit(*(word.format(url) for word in line.split()))
     assert result.exit_code in (2, 3)
     assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://localhost:8081 refused me@example.com",
+        "https://localhost: no access for me@example.com",
+        "site.pp:4 has root@localhost:22",
+        "C:/app/a.pp:x has @@file",
+    ],
+)
+def test_a_sentence_is_not_taken_for_a_password(text):
+    assert for_message(text) == text
 
 
 def test_a_password_that_the_server_repeats_is_not_shown():
@@ -152,3 +198,14 @@ def test_the_format_of_a_query_may_be_in_capitals():
     with responses.RequestsMock() as server:
         server.post(f"{NOWHERE}/pdb/query/v4", json=[{"a": 1}])
         assert pdbaudit("query", "nodes {}", "-u", NOWHERE, "--format", "CSV").stdout == "a\n1\n"
+
+
+def test_a_proposed_collector_stays_on_one_line(fleet):
+    hosts = [fleet.host(name) for name in ("a", "b")]
+    exports = [host.export("Sshkey", f"my\nkey\x1b {host.name}") for host in hosts]
+    for host in hosts:
+        host.collect(exports, target="/etc/keys")
+    fleet.manifest("sender", 'class sender { @@sshkey { "my\\nkey\\u001b ${name}": } }')
+    fleet.manifest("taker", "class taker { Sshkey <<| |>> { target => '/etc/keys' } }")
+    said = fleet.run("leaks", "--local", "sender").stdout
+    assert r"""Sshkey <<| title == "my\nkey\u{1b} ${trusted['certname']}" |>>""" in said

@@ -13,6 +13,9 @@ from pdbaudit.common.wrapping import paragraph
         "Concat::Fragment[identity of a]",
         'tag == "ring of ${dc}"',
         "/etc/some-long-folder/some-long-file.conf",
+        "C:/Program Files (x86)/Big Vendor Name/agent config.ini",
+        r"D:\My Apps\app.ini",
+        "/Library/Application Support/app/settings",
     ],
 )
 def test_code_stays_on_one_line(code):
@@ -25,3 +28,7 @@ def test_an_indented_line_is_code():
 
 def test_apostrophes_are_no_quotes():
     assert paragraph("a node's own and a host's", 12) == "a node's own\nand a host's"
+
+
+def test_prose_between_two_paths_wraps():
+    assert paragraph("/etc/app is in a/b.pp", 8) == "/etc/app\nis in\na/b.pp"

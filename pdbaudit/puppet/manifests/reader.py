@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
+from stat import S_ISDIR
 
 from pdbaudit.common.arguments import as_paths
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files_read import note_code_folder
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.manifests.autoloader import Autoloader, Deployment
 from pdbaudit.puppet.manifests.defines import Define
@@ -34,12 +36,14 @@ def read_manifests(folders: Sequence[Path | str] | Path | str) -> "Manifests":
     warnings: list[ManifestWarning] = []
     for folder in dict.fromkeys(map(Path, as_paths(folders, "manifests"))):
         try:
-            problem = "is not a folder" if folder.exists() else "does not exist"
-            layout = Layout(folder) if folder.is_dir() else None
+            layout = Layout(folder) if S_ISDIR(folder.stat().st_mode) else None
+        except (FileNotFoundError, ValueError):
+            raise UsageError(f"--manifests {folder} does not exist.") from None
         except OSError as error:
             raise UsageError(f"Cannot read --manifests {folder}: {error.strerror}.") from None
         if layout is None:
-            raise UsageError(f"--manifests {folder} {problem}.")
+            raise UsageError(f"--manifests {folder} is not a folder.")
+        note_code_folder(folder)
         if not any(module.files for module in layout.modules):
             cause = f" ({layout.warnings[0].reason})" if layout.warnings else ""
             raise UsageError(

@@ -65,6 +65,14 @@ def test_every_wrong_inference_is_marked(site, monkeypatch):
     assert list(table["containment"]) == [row["containment"] for row in found]
 
 
+@pytest.mark.parametrize("output_format", ["csv", "json"])
+def test_flows_as_data_say_on_standard_error_what_is_inferred(site, monkeypatch, output_format):
+    as_if_too_large_to_prove(monkeypatch)
+    flows = ("flows", "--format", output_format)
+    assert pdbaudit(*flows, *site.source).stderr.count(SAID) == 1
+    assert SAID not in pdbaudit(*flows, "--from", site.archive).stderr
+
+
 def test_only_what_the_manifests_dispute_is_read(site, monkeypatch):
     as_if_too_large_to_prove(monkeypatch)
     found = rows("flows", *CODE, *site.source)
