@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from pdbaudit.puppet.manifests.layout import text_if_any
+from pdbaudit.puppet.values import Unknown
 
 # A variable's text on one node, or None if that is not known.
 Variables = Callable[[str], str | None]
@@ -19,6 +20,7 @@ Variables = Callable[[str], str | None]
 _INTERPOLATION = re.compile(r"%\{([^}]*)\}")
 _FILE_BACKENDS = ("yaml_data", "json_data", "eyaml_lookup_key")
 _BACKEND_KEYS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")
+_SPELT_REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[['"]*(.{1,300}?)['"]*\]""")
 _OWN_NAME = re.compile(r"\b(?:certname|clientcert|fqdn|hostname)\}")
 
 
@@ -66,6 +68,17 @@ class HieraFiles:
         for level in self._levels:
             found.update(_INTERPOLATION.findall(level.pattern or ""))
         return {name.strip() for name in found}
+
+    @cached_property
+    def references(self) -> list[tuple[str, str, Unknown | str]]:
+        """The file, type and title of each text such as `Host[db]`, at any level."""
+        found: list[tuple[str, str, Unknown | str]] = []
+        for pattern in filter(None, (level.pattern for level in self._levels)):
+            for file in self._matching(re.sub(r"(?:%\{[^}]*\})+", "*", pattern)):
+                for type_, title in _SPELT_REFERENCE.findall(self._text(file)):
+                    pieces = tuple(_INTERPOLATION.split(title)[::2])
+                    found.append((file, type_, Unknown(pieces) if pieces[1:] else title))
+        return found
 
     def settings(self, key: str, variables: Variables) -> Iterator[Setting | None]:
         """The highest first. None stands for a level that may set the key, unseen."""
