@@ -49,7 +49,7 @@ EVERYTHING = Joined("and")
 @dataclass(frozen=True)
 class Select:
     entity: str
-    fields: tuple[str, ...] = ()  # none: all. A function is its name and `()`
+    fields: tuple[str, ...] = ()  # none: all. A function is as written: `count(file)`
     filter: Filter = EVERYTHING
     group_by: tuple[str, ...] = ()
     order_by: tuple[tuple[str, bool], ...] = ()  # each field, and whether it descends
@@ -58,7 +58,7 @@ class Select:
 
     @property
     def summarises(self) -> bool:
-        return bool(self.group_by) or any(field.endswith("()") for field in self.fields)
+        return bool(self.group_by) or any(field.endswith(")") for field in self.fields)
 
     @property
     def is_paged(self) -> bool:
@@ -144,6 +144,8 @@ class _PqlParser:
             else:
                 self.expect("offset")
                 select = replace(select, offset=_count(self._value()))
+        if select.group_by and (select.order_by or select.is_paged):
+            raise RefusedQueryError("has an order or a limit beside its groups, which PQL forbids")
         return select
 
     def _keys(self) -> tuple[tuple[str, bool], ...]:
@@ -164,9 +166,10 @@ class _PqlParser:
         name = self._name()
         if not self._take("("):
             return name
-        while self._next() not in (")", ""):
-            pass
-        return f"{name}()"
+        arguments = ""
+        while (token := self._next()) not in (")", ""):
+            arguments += token
+        return f"{name}({arguments})"
 
     def _joined(self, operator: str) -> Filter:
         parts: list[Filter] = []
@@ -273,7 +276,7 @@ def _ast_select(ast: Value) -> Select:
 
 
 def _ast_field(field: Value) -> str:
-    return field if isinstance(field, str) else f"{field[1]}()"
+    return field if isinstance(field, str) else f"{field[1]}({','.join(field[2:])})"
 
 
 def _ast_filter(ast: Value) -> Filter:

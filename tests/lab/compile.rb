@@ -113,6 +113,9 @@ def store_catalog(spec, site, catalog, environment)
   wire, = terminus.munge_catalog(catalog, now, environment: environment.name.to_s)
   # Manifests get the paths that they would have on a Puppet server.
   wire['resources'].each { |r| r['file'] &&= as_installed(r['file']).sub(site, '/etc/puppetlabs/code') }
+  wire['resources'].each do |r|
+    r['parameters'] = r['parameters'].transform_values { |v| v.is_a?(String) && v.start_with?(site) ? v.sub(site, '/etc/puppetlabs/code') : v }
+  end
   terminus.submit_command(spec['certname'], 'replace catalog', 9, now) { wire }
 end
 

@@ -155,6 +155,12 @@ class Lab:
         arguments = (self.folder, self.modules, site, passes, *(only or ()))
         return json.loads(run(self.ruby, COMPILER, *arguments))
 
+    def commands_received(self):
+        """How many commands PuppetDB has been sent since it started."""
+        self.settle()
+        answer = self._request("GET", "/metrics/v2/read/puppetlabs.puppetdb.mq:name=global.seen")
+        return answer.json()["value"]["Count"]
+
     def settle(self):
         """Wait until PuppetDB has stored all that it was sent."""
 

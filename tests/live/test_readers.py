@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from pdbaudit.change.preview.answers import Answers
+from tests.lab import LabError
 from tests.support.catalog import store
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
@@ -87,7 +89,7 @@ def in_puppet(value):
     return f"'{value}'" if isinstance(value, str) else json.dumps(value)
 
 
-def test_seeded_queries_return_what_puppetdb_returns(lab, fleet):
+def add_things(fleet):
     chance = random.Random(1)
     for number in range(6):
         side, environment = ("east", "west")[number % 2], "staging" if number > 3 else "production"
@@ -98,6 +100,10 @@ def test_seeded_queries_return_what_puppetdb_returns(lab, fleet):
             given = {name: chance.choice(values) for name, values in VALUES.items()}
             parameters = {name: value for name, value in given.items() if value is not None}
             host.export("Thing", f"n{number}-{line}", line=line + 1, **parameters)
+
+
+def test_seeded_queries_return_what_puppetdb_returns(lab, fleet):
+    add_things(fleet)
     fleet.host("monitor").include("reader")
     queries = list(map(query, range(TRIALS)))
     calls = "".join(f"puppetdb_query({in_puppet(each)})\n" for each in queries)
@@ -116,3 +122,65 @@ def test_seeded_queries_return_what_puppetdb_returns(lab, fleet):
     ] == []
     assert "Left out" not in result.stderr
     assert len(set(map(frozenset, true))) > TRIALS / 3
+
+
+THINGS = 'type = "Thing" and exported = true'
+COLUMNS = ["certname", "line", "file", "environment", "exported", "parameters"]
+COLUMNS += [f"parameters.{name}" for name in ("hue", "port", "on", "list", "deep", "deep.key")]
+KEYS = ["certname", "line", "environment", "file"]
+SHAPED = [
+    f"resources[count()] {{ {THINGS} }}",
+    'resources[count()] { type = "Thing" and title = "none" }',
+    f"resources[count(certname)] {{ {THINGS} }}",
+    f"resources[certname, count()] {{ {THINGS} and line > 2 group by certname }}",
+    f"resources[environment] {{ {THINGS} group by environment }}",
+    f"resources[parameters.hue, count()] {{ {THINGS} group by parameters.hue }}",
+    'resources[certname, title] { type = "Class" and title = "East" order by certname }',
+    "nodes[certname, catalog_environment] { order by certname desc limit 2 }",
+    "inventory[certname, facts.rack.row, facts.side] { order by certname offset 1 }",
+    "inventory[certname, facts.rack] { facts.side = 'east' order by certname }",
+    'resources[count(file)] { type = "Class" }',
+    'facts[certname, value] { name = "rack" order by certname }',
+    'facts { name = "side" order by value, certname }',
+    'facts[value, count()] { name = "side" group by value }',
+    ["from", "nodes", ["extract", [["function", "count"]]]],
+    ["from", "nodes", ["extract", "certname"], ["order_by", [["certname", "desc"]]], ["limit", 3]],
+]
+REJECTED = [
+    "nodes[certname, count()] { group by certname order by certname }",
+    "inventory[certname, facts.side] { order by facts.side }",
+    f"resources[title] {{ {THINGS} order by parameters.port }}",
+    f"resources[title, count()] {{ {THINGS} }}",
+]
+
+
+def shaped_query(number):
+    chance = random.Random(number)
+    keys = chance.sample(KEYS, chance.randrange(3))
+    columns = dict.fromkeys(["title", *keys, *chance.sample(COLUMNS, 2)])
+    order = ", ".join(key + chance.choice(["", " asc", " desc"]) for key in [*keys, "title"])
+    paging = chance.choice(["", "limit 4", "offset 3", "limit 5 offset 2"])
+    test, _ = condition(chance, 1)
+    return f"resources[{', '.join(columns)}] {{ {THINGS} and {test} order by {order} {paging} }}"
+
+
+def test_fields_order_limit_and_count_are_puppetdbs(lab, fleet):
+    add_things(fleet)
+    lab.reset()
+    store(lab, fleet.hosts)
+    answers = Answers(fleet.whole())
+    faults = []
+    for each in [*SHAPED, *map(shaped_query, range(80))]:
+        said = json.loads(answers.answer("n0", b"query " + json.dumps(each).encode()).line)
+        said, true = said.get("rows", [said]), lab.query(each)
+        if "order" not in str(each):
+            said, true = (
+                sorted(rows, key=lambda row: str(sorted(row.items()))) for rows in (said, true)
+            )
+        if said != true:
+            faults.append((each, said, true))
+    assert faults == []
+    for each in REJECTED:
+        with pytest.raises(LabError):
+            lab.query(each)
+        assert answers.answer("n0", b"query " + json.dumps(each).encode()).refusal

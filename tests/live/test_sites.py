@@ -3,6 +3,7 @@
 import pytest
 import requests
 
+from tests.live.previewing import Preview, with_a_new_comment
 from tests.support.machine import pdbaudit
 from tests.support.site_case import DEBIAN_MODULES, SITE_NAMES, SITES, SiteCase
 
@@ -14,7 +15,8 @@ COMPILABLE = [name for name in SITE_NAMES if (SITES / name / "site").is_dir()]
 @pytest.mark.parametrize("name", COMPILABLE)
 def test_site(lab, name, tmp_path):
     lab.reset()
-    case = SiteCase(name, lab.connection_args, lab.compile(SITES / name / "site"))
+    record = lab.compile(SITES / name / "site")
+    case = SiteCase(name, lab.connection_args, record)
     assert case.compile_faults() == []
     if lab.version == 7 or not uses_debian_modules(case):
         assert_stored_data_is_current(case, SiteCase(name))
@@ -26,6 +28,7 @@ def test_site(lab, name, tmp_path):
     archive = tmp_path / "export.tgz"
     lab.export(archive)
     assert_same_csv(case, SiteCase(name, ["--from", str(archive)]))
+    assert_a_comment_changes_nothing(lab, SITES / name / "site", record, archive)
 
     for certname in case.inactive:
         lab.deactivate(certname)
@@ -52,6 +55,14 @@ def assert_stored_data_is_current(fresh, stored):
     advice = f"Run: python -m tests.lab build {fresh.folder.name}"
     assert fresh.true_flows() == stored.true_flows(), advice
     assert fresh.true_files() == stored.true_files(), advice
+
+
+def assert_a_comment_changes_nothing(lab, site, record, archive):
+    """`preview` reproduces every node, but for those that real Puppet cannot compile either."""
+    proposed = with_a_new_comment(site, archive.with_name("proposed"))
+    said = Preview(lab, site, proposed, "--from", archive)
+    assert (said.json["rows"], said.json["findings"], said.pauses) == ([], [], {})
+    assert [node for node in said.unchecked if "error" not in record[node]] == [], said.unchecked
 
 
 def assert_same_csv(server, archive):

@@ -3,6 +3,9 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+from pdbaudit.audit.loading import load_fleet
+from pdbaudit.model.needs import Needs
+from pdbaudit.sources.files import SavedFile
 from tests.support.catalog import FRAGMENT, Catalog, manifest_path, write_archive
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
@@ -47,6 +50,10 @@ class FleetBuilder:
 
     def archive(self):
         return write_archive(self.folder / "fleet.tgz", self.hosts, exported_at=START)
+
+    def whole(self):
+        """The product's own Fleet, with all that the archive holds."""
+        return load_fleet(SavedFile(self.archive()), Needs(everything=True))
 
     def code(self):
         """Write the manifests, and return their folder."""

@@ -1,9 +1,9 @@
 """What PuppetDB would tell a compiler, if it held this fleet."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -28,7 +28,7 @@ class Answers:
         self._queried = cache(self._answer_query)
         self.selected = cache(self._answer_select)
 
-    def answer(self, certname: str, question: bytes) -> Answer:
+    def answer(self, certname: str, question: bytes, withheld: Set[str] = frozenset()) -> Answer:
         word, _, content = question.partition(b" ")
         with self._lock:
             if word == b"query":
@@ -36,8 +36,11 @@ class Answers:
             found = self._exports(content)
         if isinstance(found, Answer):
             return found
-        others = b",".join(row for export, row in found if export.node.name != certname)
-        return Answer(b'{"rows":[%b]}' % others)
+        rows = []
+        for export, row in found:
+            if export.node.name != certname and export.node.name not in withheld:
+                rows.append(row)
+        return Answer(b'{"rows":[%b]}' % b",".join(rows))
 
     def would_surprise(self, certname: str, compiled: Compiled) -> bool:
         """Whether an answer that the compile got is no longer the answer."""
@@ -80,6 +83,16 @@ class Answers:
         for row in rows:
             row.update({column: _as_stored(value) for column, value in row.items()})
         return Answer(msgspec.json.encode({"rows": rows}))
+
+
+class Withholding(NamedTuple):
+    """The same answers, but that collectors get nothing from the `exporters`."""
+
+    answers: Answers
+    exporters: frozenset[str]
+
+    def answer(self, certname: str, question: bytes) -> Answer:
+        return self.answers.answer(certname, question, self.exporters)
 
 
 def _query(condition: list[Any] | None) -> Query:

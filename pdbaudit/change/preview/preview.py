@@ -29,6 +29,7 @@ _PARTIAL = (
     "This is partial: --node or --sample leaves out {}. What they export is taken to stay as it "
     "is, and what they would receive is not shown."
 )
+_UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def preview(
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
     if idle := sorted((changed | proposed.keys() - deployed.keys()) - in_use):
         caveats.append(f"No node is in {some(idle)}, so its code was not compiled.")
+    if changed and (unread := sorted(in_use - deployed.keys())):
+        caveats.append(_UNREAD.format(some(unread)))
     return replace(
         difference,
         shifts=[

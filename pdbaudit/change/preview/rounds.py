@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pdbaudit.change.preview.answers import Answers
+from pdbaudit.change.preview.answers import Answers, Withholding
 from pdbaudit.change.preview.baseline import Baseline
 from pdbaudit.change.preview.bystanders import moved_exports, who_may_notice
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.needs import Needs
@@ -69,6 +70,7 @@ class Rounds:
             jobs = [Job(self._proposed[node.environment or ""], node, answers) for node in due]
             for node, compiled in zip(due, self._compilers.run(jobs), strict=True):
                 self._record(node, compiled)
+        self._doubt_stops(answers)
         return self._finished(answers)
 
     def _begin(self, nodes: Sequence[Node]) -> None:
@@ -116,6 +118,27 @@ class Rounds:
             self._after.add_catalog(self._outcome.baselines[node].steadied(compiled))
         elif compiled.error:
             self._outcome.pauses.setdefault(node, compiled.error)
+
+    def _doubt_stops(self, answers: Answers) -> None:
+        """A node may fail on an old export that would be mended, had its exporter been compiled."""
+        known = {node.name for node, compiled in self._latest.items() if not compiled.unknown}
+        doubts = {}
+        for node, compiled in self._latest.items():
+            if not compiled.error:
+                continue
+            senders = {export.node for export in answers.offered(compiled)}
+            if behind := frozenset(n.name for n in senders if self._has_new_code(n)) - known:
+                environment = self._proposed[node.environment or ""]
+                doubts[Job(environment, node, Withholding(answers, behind))] = behind
+        for job, without in zip(doubts, self._compilers.run(list(doubts)), strict=True):
+            if without.error != (error := self._latest[job.node].error):
+                exporters = some(sorted(doubts[job]))
+                why = f"it fails on exports that were not compiled anew, of {exporters}: {error}"
+                self._latest[job.node] = Compiled(unknown=why)
+
+    def _has_new_code(self, node: Node) -> bool:
+        name = node.environment or ""
+        return self._proposed.get(name) != self._deployed.get(name)
 
     def _finished(self, answers: Answers) -> Outcome:
         outcome = self._outcome

@@ -4,6 +4,7 @@ Ruby types and libraries leak between environments, so no process serves two.
 """
 
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -25,6 +26,8 @@ from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
 _SCRIPT = Path(__file__).with_suffix(".rb")
 # Only what Ruby needs. The rest may hold PuppetDB's address, or a CI job's secrets.
 _PASSED_ON = ("PATH", "TZ", "RUBYLIB", "GEM_HOME", "GEM_PATH", "BUNDLE_GEMFILE", "LD_LIBRARY_PATH")
+# A Sensitive inside a hash is stored as this, and the number of a Ruby object.
+_REDACTED = re.compile(rb"(?<=#<Sensitive \[value redacted\]:)\d+")
 
 
 class Answer(NamedTuple):
@@ -84,7 +87,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=home,
-                env=variables | {"HOME": str(home), "LANG": "C.UTF-8"},
+                env=variables | {"HOME": str(home), "TMPDIR": str(home), "LANG": "C.UTF-8"},
                 # So that what the code starts can be stopped with it.
                 start_new_session=True,
             )
@@ -140,6 +143,7 @@ class Worker:
         line = self._environment.as_on_the_server(line, self._home)
         # Where the server keeps its own files is unknown, so it must vary as a random value does.
         line = line.replace(bytes(self._home), b"/unknown-%d" % chance)
+        line = _REDACTED.sub(b"%d" % chance, line)
         word, _, content = line.partition(b" ")
         if refusal:
             return Compiled(asked, unknown=refusal)

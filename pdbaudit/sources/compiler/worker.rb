@@ -31,11 +31,18 @@ end
 
 require 'puppet'
 require 'puppet/indirector/code'
+require 'puppet/indirector/node/exec'
 require_relative 'stored_form'
 
 environment_name, *settings = ARGV
 Puppet.initialize_settings(settings)
 Puppet::Util::Log.newdestination(:console)
+
+# Puppet gives each command that it runs a session of its own, where it would outlive the worker.
+Process.singleton_class.prepend(Module.new { def setsid; getsid; end })
+
+# Puppet would split the classifier's path at its spaces.
+Puppet::Node::Exec.prepend(Module.new { def command; [Puppet[:external_nodes]]; end })
 
 # Answers the collectors.
 class Puppet::Resource::Pdbaudit < Puppet::Indirector::Code
@@ -94,6 +101,8 @@ end
 def node_for(request, environment)
   facts = Puppet::Node::Facts.new(request['certname'], request['facts'])
   node = Puppet::Node.indirection.find(request['certname'], environment: environment, facts: facts)
+  raise Puppet::Error, 'The classifier says nothing of this node' unless node
+
   node.environment = environment
   # PuppetDB does not say which server it was, so its name varies as a random value does.
   server = Puppet[:server] = Puppet[:certname] = "unknown-#{Chance.number}.invalid"

@@ -1,0 +1,49 @@
+"""Speaks as the compiler's worker does, and gives each node what its environment's plan.json says.
+
+A node's plan is a catalog, with perhaps a type that it `collects` and a title that it `refuses`.
+Or it is `hang`, `crash`, or the text of an error.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def say(word, value):
+    print(word, json.dumps(value), flush=True)
+
+
+def compile_node(plan):
+    if plan == "hang":
+        time.sleep(600)
+    if plan == "crash":
+        sys.exit(1)
+    if isinstance(plan, str):
+        return "error", plan
+    resources = list(plan["resources"])
+    if type_ := plan.get("collects"):
+        say("search", [type_, None])
+        for _, title, parameters in json.loads(input())["rows"]:
+            if title == plan.get("refuses"):
+                return "error", f"{title} has no such parameter"
+            copy = {"type": type_, "title": title, "parameters": parameters}
+            resources.append(copy | {"exported": False, "tags": []})
+    return "catalog", {"resources": resources, "edges": plan["edges"]}
+
+
+def serve(environment, *arguments):
+    settings = dict(each.removeprefix("--").partition("=")[::2] for each in arguments)
+    plans = json.loads(Path(settings["environmentpath"], environment, "plan.json").read_text())
+    say("ready", "7")
+    for line in sys.stdin:
+        certname = json.loads(line)["certname"]
+        with Path(settings["diary"]).open("a") as diary:
+            entry = {"node": certname, "process": os.getpid(), "variables": dict(os.environ)}
+            diary.write(json.dumps(entry) + "\n")
+        say(*compile_node(plans[certname]))
+
+
+if sys.argv[1] != "-e":
+    serve(*sys.argv[2:])
