@@ -158,7 +158,13 @@ class Lab:
     def commands_received(self):
         """How many commands PuppetDB has been sent since it started."""
         self.settle()
-        answer = self._request("GET", "/metrics/v2/read/puppetlabs.puppetdb.mq:name=global.seen")
+        # The metrics are only for clients with a certificate.
+        address = f"{self.tls_url}/metrics/v2/read/puppetlabs.puppetdb.mq:name=global.seen"
+        client = str(self.ssl / "client.pem"), str(self.ssl / "client.key")
+        with requests.Session() as session:
+            session.trust_env = False
+            answer = session.get(address, cert=client, verify=str(self.ssl / "ca.pem"), timeout=600)
+        answer.raise_for_status()
         return answer.json()["value"]["Count"]
 
     def settle(self):

@@ -54,7 +54,7 @@ SERVER = {
     "environments/production/modules/gadget/lib/puppet/type/gadget.rb": GADGET.format("size"),
     "environments/staging/modules/gadget/lib/puppet/type/gadget.rb": GADGET.format("colour"),
     "modules/extra/manifests/init.pp": "class extra { @@notify { 'extra': } }",
-    "modules/varied/manifests/init.pp": "class varied {\n"
+    "modules/varied/manifests/init.pp": "class varied { Notify { tag => 'varied' }\n"
     + "".join(f"@@notify {{ '{name}': message => {code} }}\n" for name, code in VARYING.items())
     + "}",
 }
