@@ -36,6 +36,7 @@ from functools import cache
 
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.exports import Export, Site
 from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
@@ -57,18 +58,24 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             sites[collector.type, runs[0].site.code_name, breadth].append(runs[0].site)
     of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
     for (type_, collecting, breadth), found in sorted(sites.items()):
-        yield Fault(
-            severity="info",
-            message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
-            fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
-            edits=(End.COLLECTOR,),
-            rows=Flows.of(Flow(site=site) for site in found),
-            type=type_,
-            collecting=collecting,
-            subject=breadth,
-            concerns=of_type(type_),
-            inferred=False,
-        )
+        yield fault_of(type_, collecting, breadth, found, of_type(type_))
+
+
+def fault_of(
+    type_: str, collecting: str, breadth: str, sites: list[Site], concerns: frozenset[Export]
+) -> Fault:
+    return Fault(
+        severity="info",
+        message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
+        fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
+        edits=(End.COLLECTOR,),
+        rows=Flows.of(Flow(site=site) for site in sites),
+        type=type_,
+        collecting=collecting,
+        subject=breadth,
+        concerns=concerns,
+        inferred=False,
+    )
 
 
 CHECK = Check(find, requires_manifests=True)

@@ -16,14 +16,14 @@ from pdbaudit.output.terminal import Terminal
 if TYPE_CHECKING:
     from pdbaudit.audit.result import Audit
 
-_INFO = click.option("--info", is_flag=True, help="Show findings of severity info in the table.")
+_INFO = click.option("--info", is_flag=True, help="Show findings of severity info too.")
 
 
 @click.command()
 @options.selection_options
 @options.intent_options
 @options.check_options(leaks_only=True)
-@options.output_options("nagios")
+@options.output_options("nagios", "markdown", "sarif")
 @options.fail_on_option
 @_INFO
 @options.show_values_option
@@ -45,7 +45,7 @@ def leaks(**given: Any) -> None:
 @options.selection_options
 @options.audit_policy_options
 @options.check_options()
-@options.output_options("nagios")
+@options.output_options("nagios", "markdown", "sarif")
 @options.fail_on_option
 @_INFO
 @options.show_values_option
@@ -88,7 +88,7 @@ def _audit_and_write(
     checks: Checks,
 ) -> None:
     from pdbaudit.audit.blindness import exit_code
-    from pdbaudit.output import audit_data, audit_table
+    from pdbaudit.output import audit_data, audit_table, comments, sarif
 
     audit = audited(inputs, selection, policy, checks)
     if output.format == "nagios":
@@ -98,14 +98,18 @@ def _audit_and_write(
                 stream.write(f"{line}\n")
         click.echo(line)
         click.get_current_context().exit(int(nagios.status_of(audit, fail_on)))
+    # Asking for one check by name is asking to see its findings.
+    info = info or len(audit.checks) == 1
     with output.open() as stream:
         if output.format == "csv":
             audit_data.write_audit_csv(stream, audit, show_values)
         elif output.format == "json":
             audit_data.write_audit_json(stream, audit, show_values)
+        elif output.format == "markdown":
+            comments.write_audit(stream, audit, info, show_values)
+        elif output.format == "sarif":
+            sarif.write_audit(stream, audit, info, show_values)
         else:
-            # Asking for one check by name is asking to see its findings.
-            info = info or len(audit.checks) == 1
             audit_table.write_audit_table(stream, audit, info, show_values)
     if output.hides_remarks:
         remark(audit_table.caveats(Terminal(sys.stderr), audit), audit_table.summary(audit))

@@ -23,17 +23,20 @@ class Showing:
     show_values: bool = False
 
     def __post_init__(self) -> None:
-        if self.diff and self.output.format == "csv":
-            raise UsageError("CSV has no place for --diff. Use --format table or json.")
+        if self.diff and self.output.format in ("csv", "sarif"):
+            name = self.output.format.upper()
+            raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
 
     def show_and_exit(self, difference: "FleetDifference") -> None:
         from pdbaudit.audit.blindness import exit_code
-        from pdbaudit.output import difference_data, difference_table
+        from pdbaudit.output import comments, difference_data, difference_table, sarif
 
         writers = {
             "table": difference_table.write_table,
             "csv": difference_data.write_csv,
             "json": difference_data.write_json,
+            "markdown": comments.write_difference,
+            "sarif": sarif.write_difference,
         }
         with self.output.open() as stream:
             writers[self.output.format](stream, difference, self.show_values)
@@ -50,7 +53,7 @@ def showing_options(*more: Decorator) -> Decorator:
         Showing,
         click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
         *more,
-        options.output_options(),
+        options.output_options("markdown", "sarif"),
         click.option(
             "--fail-on",
             type=click.Choice(["error", "warning", "loss", "never"], case_sensitive=False),

@@ -1,5 +1,7 @@
 """`pdbaudit exports`, `flows` and `collectors`: each lists a part of the fleet."""
 
+from pathlib import Path
+
 import click
 
 from pdbaudit.cli import options
@@ -8,6 +10,7 @@ from pdbaudit.cli.options import Output, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import count
 from pdbaudit.model.needs import Needs
+from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
 
 BREADTHS = ("empty", "target-only", "automatic-tag")
@@ -91,6 +94,13 @@ def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> Non
     type=click.Choice([*BREADTHS, "broad"], case_sensitive=False),
     help="Exit with 1 if a collector is broad in this way, or in any. May repeat.",
 )
+@click.option(
+    "--policy",
+    "policy_file",
+    type=options.PATH,
+    metavar="FILE",
+    help="A policy, whose [[allow]] rules --fail-on heeds.",
+)
 @options.output_options()
 @options.show_values_option
 @input_options
@@ -99,6 +109,7 @@ def collectors(
     via: str,
     live: bool,
     fail_on: tuple[str, ...],
+    policy_file: Path | None,
     output: Output,
     show_values: bool,
     inputs: Inputs,
@@ -115,6 +126,8 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.audit import blindness
+    from pdbaudit.audit.broad_collectors import unaccepted
+    from pdbaudit.audit.policy_file import load_policy
     from pdbaudit.output.collectors import write_collectors
     from pdbaudit.views.collectors import describe_collector, selected_collectors
 
@@ -122,12 +135,15 @@ def collectors(
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
     if (manifests := inputs.manifests) is None:
         raise UsageError("PuppetDB never sees a collector. Name the code with --manifests DIR.")
+    if policy_file and not fail_on:
+        raise UsageError("--policy says what --fail-on accepts. Add --fail-on, or leave it out.")
+    policy = load_policy(policy_file) if policy_file else Policy()
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
         selected = selected_collectors(manifests, types, via)
         if live or inputs.sources_named:
-            fleet = inputs.fleet(Needs(Selection(types=types), fragments=False))
+            fleet = inputs.fleet(Needs(Selection(types=types), fragments=bool(policy.allow)))
             notices = [notice.text for notice in fleet.notices]
         entries = [describe_collector(manifests, collector, fleet) for collector in selected]
         with output.open() as stream:
@@ -135,8 +151,15 @@ def collectors(
     finally:
         warn(*notices)
     failing = BREADTHS if "broad" in fail_on else fail_on
-    if found := sum(entry.breadth in failing for entry in entries):
-        warn(f"--fail-on {', '.join(fail_on)} matches {count(found, 'collector')}.")
+    broad = {entry.collector: entry.breadth for entry in entries if entry.breadth in failing}
+    found, expired = unaccepted(broad, policy, manifests, fleet) if policy_file else (broad, [])
+    warn(*(notice.text for notice in expired))
+    if accepted := len(broad) - len(found):
+        warn(f"The policy accepts {count(accepted, 'collector')}.")
+    if found:
+        warn(f"--fail-on {', '.join(fail_on)} matches {count(len(found), 'collector')}.")
+    if policy_file:
+        warn(*(f'Not accepted: {each.at}, id = "{id_}".' for each, id_ in found.items()))
     blind_spots = blindness.of_source(fleet.catalogs) if fleet else []
     if fail_on:
         blind_spots += blindness.of_all_code(manifests)

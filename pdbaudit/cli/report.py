@@ -70,10 +70,11 @@ def report(
     from pdbaudit.compare.report import compare
     from pdbaudit.compare.state_file import read_state, write_state
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
-    from pdbaudit.output.changes import Mail
+    from pdbaudit.output.changes import Mail, flow_keys
     from pdbaudit.output.html.page import write_page
     from pdbaudit.output.prometheus import write_metrics
     from pdbaudit.output.report_folder import HISTORY, locked_folder, next_stem, prune
+    from pdbaudit.output.report_key import ReportKey
 
     options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
@@ -81,12 +82,14 @@ def report(
         started = time.monotonic()
         audit = audited(inputs, selection, policy, checks)
         seconds = time.monotonic() - started
-        changes = compare(audit, before, datetime.now(UTC))
+        key = ReportKey(directory)
+        changes = compare(audit, before, datetime.now(UTC), key.value)
         # Before anything is written, so that the metrics do not call a blind run a success.
         code = exit_code(changes.fails(fail_on), audit.blind_spots)
 
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
-        folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values))
+        more = flow_keys(changes)
+        folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values, **more))
         folder.stage("latest.html", lambda out: write_page(out, changes, show_values))
         stem = next_stem(directory / HISTORY, changes.now)
         if keep:
@@ -100,6 +103,7 @@ def report(
         mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values)
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
         sys.stdout.flush()
+        key.save()
         folder.publish()
         try:
             prune(directory / HISTORY, keep, stem)

@@ -12,7 +12,9 @@ from pdbaudit.compare.flows import LOSES, Move, moves_between
 from pdbaudit.compare.senders import NewSender, new_senders, senders_of
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export
+from pdbaudit.model.policy import Policy
 
 
 class Stop(NamedTuple):
@@ -39,6 +41,8 @@ class FleetDifference:
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
     unchecked: dict[str, str] = field(default_factory=dict)  # the reason, by certname
     is_partial: bool = False
+    policy: Policy = field(default_factory=Policy)
+    gaps: Sequence[Unchecked] = ()  # what the checks could not judge in the later fleet
 
     def fails(self, fail_on: str) -> bool:
         """`loss` is `warning`, and any lost flow too."""
@@ -69,6 +73,8 @@ def compare_fleets(
         [*_turnover(old, new), *(notice.text for notice in new.notices)],
         file_diffs(old, new, shared) if with_diffs else None,
         new_senders=new_senders(senders_of(old), senders_of(new)),
+        policy=after.policy,
+        gaps=after.unchecked,
     )
 
 

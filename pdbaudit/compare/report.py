@@ -12,7 +12,9 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.common.grouping import grouped
 from pdbaudit.compare.collapse import Collapse, FlowLevels
 from pdbaudit.compare.findings import Difference, Extent, differences
+from pdbaudit.compare.ledger import FlowAccount
 from pdbaudit.compare.scope import AuditScope, covers, name_of
+from pdbaudit.compare.senders import NewSender, senders_since
 from pdbaudit.compare.state import Caveat, CaveatName, RememberedFinding, State
 from pdbaudit.model.caveats import Notice, Unchecked
 from pdbaudit.model.findings import SEVERITIES, Finding
@@ -44,6 +46,8 @@ class Comparison:
     now: datetime
     previous: datetime | None  # None on the first run
     state: State
+    flows: FlowAccount
+    new_senders: list[NewSender]
     open: list[OpenFinding] = field(default_factory=list)
     resolved: list[RememberedFinding] = field(default_factory=list)
     accepted: list[RememberedFinding] = field(default_factory=list)  # since the last run
@@ -63,8 +67,12 @@ class Comparison:
         return any(reaches(severity, fail_on) for severity in worse)
 
 
-def compare(audit: Audit, before: State, now: datetime) -> Comparison:
-    result = Comparison(audit, now, before.last_success, State(now, [], [], []))
+def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Comparison:
+    """`key` is that of the digests in the state."""
+    flows = FlowAccount(audit.selected, before.flows, key, now)
+    new_senders, senders = senders_since(before.senders, audit.selected)
+    state = State(now, [], [], [], senders, flows.ledgers)
+    result = Comparison(audit, now, before.last_success, state, flows, new_senders)
     scope = AuditScope(audit, now)
     pasts = grouped(before.findings, lambda known: known.finding_id)
     were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}

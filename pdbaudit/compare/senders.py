@@ -1,12 +1,17 @@
 """Which classes export into each pool, and which of them have only just begun to."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from pdbaudit.common.wording import some
+from pdbaudit.compare.scope import covers
+from pdbaudit.compare.state import KnownSenders
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Export
+from pdbaudit.model.flows import Flows
 from pdbaudit.puppet.names import readable
 
 
@@ -27,14 +32,24 @@ class NewSender(NamedTuple):
     name: str  # of the class
     exporters: tuple[str, ...]
 
+    def sentence(self, shown: Callable[[str], str] = str) -> str:
+        nodes = some(self.exporters, shown=shown)
+        return f"{readable(self.name)}, on {nodes}, begins to send into {self.pool}."
+
+    def record(self) -> dict[str, object]:
+        return {"class": self.name, "exporters": self.exporters, **self.pool._asdict()}
+
 
 Senders = dict[Pool, dict[str, set[Export]]]
 
 
 def senders_of(fleet: Fleet) -> Senders:
+    return _senders_in(fleet.trail.flows)
+
+
+def _senders_in(flows: Flows) -> Senders:
     """Without edges no class is known, and so there are none."""
     found: Senders = defaultdict(lambda: defaultdict(set))
-    flows = fleet.trail.flows
     for export, collecting in flows.export.paired_with(flows.site.mapped(lambda s: s.code_name)):
         # The outermost: a module's define exports for whichever class calls it.
         if collecting and export.containers:
@@ -52,3 +67,21 @@ def new_senders(known: Mapping[Pool, Collection[str]], senders: Senders) -> list
                 NewSender(pool, name, certnames(each.node for each in senders[pool][name]))
             )
     return found
+
+
+def senders_since(
+    before: Sequence[KnownSenders], selected: SelectedPart
+) -> tuple[list[NewSender], list[KnownSenders]]:
+    """The new senders, and all that is to be remembered. No class is ever forgotten."""
+    senders, selection = _senders_in(selected.traced), selected.selection
+    ever: dict[Pool, set[str]] = defaultdict(set)
+    for known in before:
+        ever[Pool(*known.pool)].update(known.classes)
+    # What a narrower run did not see may have been there all along.
+    watched = {Pool(*known.pool) for known in before if covers(known.selection, selection)}
+    remembered = {(known.pool, known.selection): known for known in before}
+    # Nor does a source that was cut off show a pool's habits.
+    for pool in sorted(senders.keys() & watched if selected.fleet.catalogs.doubt else senders):
+        classes = tuple(sorted(ever[pool].union(senders[pool])))
+        remembered[pool, selection] = KnownSenders((*pool,), selection, classes)
+    return new_senders({pool: ever[pool] for pool in watched}, senders), list(remembered.values())

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
+from pdbaudit.compare.node_sets import unpacked
 from pdbaudit.model.exports import FamilyKey
 from pdbaudit.model.findings import Severity
 from pdbaudit.model.policy import Premise
@@ -77,8 +78,51 @@ class Baseline(Struct, frozen=True):
     collapsed_at: Moment | None = None
 
 
+class KnownSenders(Struct, frozen=True):
+    """Every class that has been seen to export into a pool, under one selection."""
+
+    pool: tuple[str, str, str]
+    selection: Selection
+    classes: tuple[str, ...]
+
+
+class LedgerBasis(Struct, frozen=True):
+    """Flows are compared only between runs that are alike in these."""
+
+    selection: Selection
+    has_edges: bool
+    has_node_states: bool
+    key_id: str
+
+
+# The digest of its name, its place in `nodes`, the digest of its parameters, its set of receivers.
+LedgerRow = tuple[str, int | None, str, int]
+
+
+class Ledger(Struct, frozen=True):
+    """Who held what at one run."""
+
+    basis: LedgerBasis
+    at: Moment
+    nodes: tuple[str, ...]
+    unseen: tuple[str, ...]  # active, with no catalog
+    node_sets: list[str]
+    exports: list[tuple[str, str, list[LedgerRow]]]  # by type and target
+
+    def __post_init__(self) -> None:
+        for text in self.node_sets:
+            unpacked(text, len(self.nodes))
+        for _, _, rows in self.exports:
+            for _, exporter, _, reach in rows:
+                is_listed = exporter is None or 0 <= exporter < len(self.nodes)
+                if not (is_listed and 0 <= reach < len(self.node_sets)):
+                    raise ValueError("an export names nodes that are not listed")
+
+
 class State(Struct, frozen=True):
     last_success: Moment | None
     findings: list[RememberedFinding]
     families: list[Baseline]
     caveats: list[Caveat]
+    senders: list[KnownSenders] = field(default_factory=list)
+    flows: list[Ledger] = field(default_factory=list)

@@ -20,8 +20,11 @@ class _Versioned(Struct):
 
 
 def write_state(stream: TextIO, state: State) -> None:
-    json.dump({"version": VERSION, **msgspec.to_builtins(state)}, stream, indent=1)
-    stream.write("\n")
+    head = {"version": VERSION, **msgspec.to_builtins(state)}
+    # Nobody reads or edits the ledgers, and indented they would be twice the size.
+    flows = json.dumps(head.pop("flows"), separators=(",", ":"))
+    opening = json.dumps(head, indent=1).removesuffix("\n}")
+    stream.write(f'{opening},\n "flows": {flows}\n}}\n')
 
 
 def read_state(path: Path) -> State:

@@ -209,6 +209,17 @@ class Flows:
         left_over = ~np.isin(mine, theirs), ~np.isin(theirs, mine)
         return self[here], other[there], self[left_over[0]], other[left_over[1]]
 
+    def receiver_bits(self, certnames: Sequence[str]) -> Iterator[tuple[Export | Copy, int]]:
+        """Each origin with its receivers, as a number with a bit for each of the certnames."""
+        numbers = {name: number for number, name in enumerate(certnames)}
+        receivers = self.receiver.numbers(lambda node: numbers[node.name])
+        for origin, rows in self.origin.groups.items():
+            if origin:
+                reached = np.zeros(len(certnames), np.bool_)
+                reached[receivers[rows]] = True
+                bits = np.packbits(reached, bitorder="little").tobytes()
+                yield origin, int.from_bytes(bits, "little")
+
     def of_export(self, export: Export) -> "Flows":
         return self[self.export.groups.get(export, slice(0))]
 

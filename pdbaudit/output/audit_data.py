@@ -29,7 +29,7 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
             write_csv_rows(stream, marked(catalogs, rows), FINDING_COLUMNS, fault_cells(fault))
 
 
-def write_audit_json(stream: TextIO, audit: Audit, show_values: bool) -> None:
+def write_audit_json(stream: TextIO, audit: Audit, show_values: bool, **more: Any) -> None:
     head = {
         "format_version": FORMAT_VERSION,
         "source": audit.fleet.catalogs.origin,
@@ -38,6 +38,7 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool) -> None:
         "counts": audit.severities | {"accepted": len(audit.accepted)},
         "not_checked": [_unchecked_record(each) for each in audit.unchecked],
         "notices": audit.notices,
+        **more,
     }
     as_json.write_head(stream, head, "findings")
     stream.write("[")

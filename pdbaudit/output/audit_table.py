@@ -9,6 +9,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.model.catalogs import Node
+from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.flows import Flows
 from pdbaudit.output.terminal import LABEL_WIDTH, Terminal, blocks
@@ -129,7 +130,13 @@ def _titles_read(terminal: Terminal, spreads: Sequence[excerpts.Spread], titles:
 
 def caveats(terminal: Terminal, audit: Audit) -> str:
     """What could not be checked, and what is amiss in the policy or the manifests."""
-    alike = grouped(audit.unchecked, lambda gap: (gap.reason, gap.nodes))
+    unchecked = gap_lines(audit.unchecked)
+    lists = terminal.bullets("Not checked", unchecked), terminal.bullets("Notices", audit.notices)
+    return "\n".join(filter(None, lists))
+
+
+def gap_lines(all_gaps: Sequence[Unchecked]) -> list[str]:
+    alike = grouped(all_gaps, lambda gap: (gap.reason, gap.nodes))
     unchecked = []
     for (reason, nodes), gaps in alike.items():
         checks = dict.fromkeys(gap.check for gap in gaps if gap.check)
@@ -138,8 +145,7 @@ def caveats(terminal: Terminal, audit: Audit) -> str:
         subject += [f"for {some(families, 2)}"] if families else []
         subject += [f"on {count(len(nodes), 'node')} ({some(nodes, 2)})"] if nodes else []
         unchecked.append(f"{' '.join(subject)}: {reason}." if subject else f"{reason}.")
-    lists = terminal.bullets("Not checked", unchecked), terminal.bullets("Notices", audit.notices)
-    return "\n".join(filter(None, lists))
+    return unchecked
 
 
 def summary(audit: Audit, *, hint_info: bool = False) -> str:

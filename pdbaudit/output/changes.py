@@ -31,6 +31,19 @@ def what_changed(each: OpenFinding) -> str:
     return "; ".join(parts)
 
 
+def flow_keys(comparison: Comparison) -> dict[str, object]:
+    """What a report's JSON has besides the audit. Nothing, if no flow changed."""
+    keys: dict[str, object] = {}
+    if comparison.flows.since and comparison.flows.changes:
+        keys["flows_since"] = comparison.flows.since.isoformat()
+        keys["flow_changes"] = [
+            vars(each) | {"exporters": sorted(each.exporters)} for each in comparison.flows.changes
+        ]
+    if comparison.new_senders:
+        keys["new_senders"] = [sender.record() for sender in comparison.new_senders]
+    return keys
+
+
 class Mail:
     def __init__(
         self, terminal: Terminal, comparison: Comparison, everything: bool, info: bool, values: bool
@@ -45,7 +58,8 @@ class Mail:
         counts, parts = [], []
         for name, blocks in self._sections():
             if blocks:
-                counts.append(f"{len(blocks):,} {name.lower()}")
+                label = name.removesuffix("s") if len(blocks) == 1 else name
+                counts.append(f"{len(blocks):,} {label.lower()}")
                 parts += [terminal.paint(f"{name}\n{'=' * len(name)}", "bold"), *blocks]
         news = replace(audit, unchecked=comparison.new_gaps, noted=comparison.new_notices)
         noted = audit if self._everything else news
@@ -68,6 +82,7 @@ class Mail:
         yield "Grown", self._findings(found.changed("grown"))
         collapsed = [each for each in found.collapsed if each.is_new or everything]
         yield "Collapsed", list(map(self._collapse, collapsed))
+        yield "New senders", [self._terminal.paragraph(s.sentence()) for s in found.new_senders]
         yield "Eased", self._findings(found.changed("eased"))
         if everything:
             yield "Still open", self._findings(found.changed(""))

@@ -45,12 +45,9 @@ def write_json(stream: TextIO, difference: FleetDifference, show_values: bool) -
 
 
 def _observations(difference: FleetDifference) -> dict[str, Any]:
-    senders = []
-    for pool, name, exporters in difference.new_senders:
-        senders.append({"class": name, "exporters": exporters, **pool._asdict()})
     return {
         "partial": difference.is_partial,
-        "new_senders": senders,
+        "new_senders": [sender.record() for sender in difference.new_senders],
         "passing_failures": [{"node": s.node.name, "reason": s.reason} for s in difference.pauses],
         "not_checked": [
             {"node": name, "reason": why} for name, why in difference.unchecked.items()

@@ -14,7 +14,6 @@ from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Mo
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.flows import Flows
 from pdbaudit.output.terminal import Terminal, blocks
-from pdbaudit.puppet.names import readable
 from pdbaudit.views.difference_rows import alterations, moves_by_node, totals
 from pdbaudit.views.excerpts import short_names
 
@@ -104,11 +103,7 @@ def changed_parameters(difference: FleetDifference, show_values: bool) -> list[s
 
 
 def new_senders(difference: FleetDifference, names: Names) -> list[str]:
-    lines = []
-    for pool, name, exporters in difference.new_senders:
-        nodes = some([names[each] for each in exporters])
-        lines.append(f"{readable(name)}, on {nodes}, begins to send into {pool}.")
-    return lines
+    return [sender.sentence(names.__getitem__) for sender in difference.new_senders]
 
 
 def _findings(terminal: Terminal, shifts: list[FindingShift]) -> str:

@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from pdbaudit.change.own_code import OwnCode
 from pdbaudit.compare.findings import FindingShift
 from pdbaudit.compare.fleets import FleetDifference
 from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, AlteredCopy, Move
 from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.findings import Finding
 from pdbaudit.model.flows import Flow
 from pdbaudit.views.rows import NO_ORIGIN, origin_cells
 
@@ -18,6 +20,12 @@ NODE_COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_
 def via_column(difference: FleetDifference) -> tuple[str, ...]:
     """A simulation changes collectors only."""
     return ("via",) if difference.is_observed else ()
+
+
+def worse_findings(difference: FleetDifference) -> list[Finding]:
+    """Those that begin or grow, each led by the site's own code."""
+    own_code = OwnCode(difference.after, difference.policy)
+    return [own_code.leading(shift.finding) for shift in difference.shifts if shift.is_worse]
 
 
 def moves_by_node(difference: FleetDifference) -> Iterator[tuple[str, list[Move]]]:

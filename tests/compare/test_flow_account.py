@@ -1,0 +1,96 @@
+"""What `report` says of the flows that changed, and what it keeps to know that."""
+
+import json
+
+import pytest
+
+from tests.support.fleet_builder import FleetBuilder
+from tests.support.reports import SILENT, Keys, headline
+
+WEB = {"a": {}, "b": {}}
+INTRUDED = WEB | {"c": {"inside": "bastion"}}
+
+
+def run(reports, members, *args, edges=True, ghosts=()):
+    fleet, exports = FleetBuilder(reports.scratch), []
+    for name, given in members.items():
+        exports.append(fleet.host(name).export("Sshkey", name, **{"inside": "web", **given}))
+        if name in ghosts:
+            fleet.hosts[-1].remove("Sshkey", name)
+    fleet.host("lb").collect(exports)
+    for host in () if edges else fleet.hosts:
+        host.edges = []
+    return reports.run(fleet.archive(), "--check", "cross-environment", *args)
+
+
+def account(reports):
+    changes = json.loads((reports.folder / "latest.json").read_text()).get("flow_changes", [])
+    return [(c["gained"], c["lost"], c["changed"], c["exporters"], c["receivers"]) for c in changes]
+
+
+def test_the_account_is_kept_without_a_mail_or_a_value(reports):
+    run(reports, {"a": {}, "b": {"key": "hunter2"}, "c": {}})
+    assert account(reports) == []
+    assert headline(run(reports, {"b": {"key": "hunter3"}, "c": {}, "d": {}})) == SILENT
+    assert account(reports) == [(1, 1, 1, ["a", "b", "d"], ["lb"])]
+    assert "1 gained" in (reports.folder / "latest.html").read_text()
+    assert "hunter" not in str(reports.state())
+    assert (reports.folder / ".pdbaudit-key").stat().st_mode & 0o077 == 0
+
+
+def test_a_copy_is_not_lost_while_its_receiver_holds_it(reports):
+    run(reports, WEB)
+    run(reports, WEB, ghosts=["a"])
+    assert account(reports) == []
+    run(reports, {"b": {}})
+    assert account(reports) == [(0, 1, 0, [], ["lb"])]
+
+
+def test_a_class_is_a_new_sender_once_and_for_good(reports):
+    run(reports, WEB)
+    mail = run(reports, INTRUDED)
+    assert headline(mail) == (0, "1 new sender")
+    assert "bastion, on c, begins to send" in mail.stdout
+    assert [headline(run(reports, each)) for each in (INTRUDED, WEB, INTRUDED)] == [SILENT] * 3
+
+
+@pytest.mark.parametrize("first", ["narrow", "no edges", "migrated"])
+def test_what_an_earlier_run_did_not_see_is_no_news(reports, first):
+    run(reports, INTRUDED, *["--node", "a"] * (first == "narrow"), edges=first != "no edges")
+    if first == "migrated":
+        state = {k: v for k, v in reports.state().items() if k not in ("senders", "flows")}
+        (reports.folder / "state.json").write_text(json.dumps(state))
+    assert "sender" not in run(reports, INTRUDED).stdout
+    assert account(reports) == []
+
+
+def test_a_narrower_run_neither_loses_flows_nor_uses_up_the_news(reports):
+    run(reports, WEB)
+    assert headline(run(reports, INTRUDED, "--node", "a")) == SILENT
+    assert account(reports) == []
+    assert headline(run(reports, INTRUDED)) == (0, "1 new sender")
+    assert account(reports) == [(1, 0, 0, ["c"], ["lb"])]
+
+
+def test_a_lost_key_changes_no_flow(reports):
+    run(reports, WEB)
+    (reports.folder / ".pdbaudit-key").unlink()
+    assert headline(run(reports, WEB)) == SILENT
+    assert account(reports) == []
+
+
+def test_peers_share_one_set_of_receivers(reports):
+    reports.run(Keys(30))
+    assert len(reports.state()["flows"][0]["node_sets"]) == 1
+    reports.run(Keys(31))
+    assert account(reports)[0][:3] == (60, 0, 0)
+
+
+@pytest.mark.parametrize("node_sets", [[], ["nonsense"]])
+def test_a_damaged_record_is_refused(reports, node_sets):
+    run(reports, WEB)
+    state = reports.state()
+    state["flows"][0]["node_sets"] = node_sets
+    (reports.folder / "state.json").write_text(json.dumps(state))
+    result = run(reports, WEB)
+    assert (result.exit_code, "is damaged" in result.stderr) == (3, True)
