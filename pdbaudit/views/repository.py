@@ -37,7 +37,17 @@ class Repository:
                 location = Location(_IN_ENVIRONMENT.sub("", file, count=1), line, environment)
             if self._path(location):
                 found.append(location)
-        return found
+        return found or self._exports_named_in(error)
+
+    def _exports_named_in(self, error: str) -> list[Location]:
+        """Of a duplicate among collected exports, Puppet gives only the title."""
+        exports = self._fleet.exports
+        found: set[Location] = set()
+        for type_ in exports.types:
+            if f"{type_}[" in error:
+                named = (each for each in exports.of_type(type_) if str(each.ref) in error)
+                found.update(each.location for each in named if each.active)
+        return sorted(found)
 
     def anchor(self) -> Location:
         """Stands in for the place of what has none."""

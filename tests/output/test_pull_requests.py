@@ -70,7 +70,7 @@ def written(writer, difference):
 
 @pytest.fixture
 def unchanged(fleet):
-    fleet.host("a").include("web")
+    fleet.host("a").export("Sshkey", "key", "web", 5)
     fleet.manifest("web", "class web {}")
     fleet.main_manifest("include web")
     (fleet.code() / "environments/production/common.yaml").write_text("a: b")
@@ -153,6 +153,7 @@ def test_fingerprints_outlast_added_hosts(tmp_path):
             [("modules/web/manifests/init.pp", 7), ("manifests/site.pp", 2)],
         ),
         (f"Unable to parse ({SERVER}/common.yaml): bad at line 4 column 1", [("common.yaml", 4)]),
+        ("A duplicate resource: Sshkey[key]", [("modules/web/manifests/init.pp", 5)]),
         (f"Cannot read /etc/passwd or {SERVER}/../production", [("manifests/site.pp", 1)]),
     ],
 )
