@@ -126,17 +126,22 @@ def run_preview(folder, size, jobs):
     return {"compiles": compiles, "seconds": seconds, "ruby": rubies, "own": own, "mib": kib / 1024}
 
 
+def quickest(folder, size, jobs, runs):
+    return min((run_preview(folder, size, jobs) for _ in range(runs)), key=lambda r: r["seconds"])
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.preview", description=__doc__)
     parser.add_argument("nodes", type=int, nargs="*", default=[26, 200], help="default: 26 200")
-    rows, missed = [], False
-    for size in parser.parse_args().nodes:
+    parser.add_argument("--runs", type=int, default=3, help="the quickest counts; default: 3")
+    options, rows, missed = parser.parse_args(), [], False
+    for size in options.nodes:
         folder = Path(tempfile.mkdtemp(prefix="pdbaudit-benchmark-"))
         try:
             write_site(folder / "old", port=80)
             write_site(folder / "new", port=8080)
             save_fleet(folder / "fleet.snapshot", folder / "old", size)
-            one, two = (run_preview(folder, size, jobs) for jobs in (1, 2))
+            one, two = (quickest(folder, size, jobs, options.runs) for jobs in (1, 2))
         finally:
             shutil.rmtree(folder)
         cpu = max(1 + run["own"] / run["ruby"] for run in (one, two))
