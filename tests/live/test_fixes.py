@@ -172,7 +172,8 @@ def test_whatever_is_proven_among_the_traps_holds(lab, tmp_path, site, args, pro
             chosen.setdefault(finding["declared_in"], finding)
     assert set(chosen) == proven
 
-    for patch in [deployment.run("fix", *args, "--step", step).stdout for step in "13"]:
+    steps = "13" if any(each["remedy"]["wait_for"] for each in chosen.values()) else "1"
+    for patch in [deployment.run("fix", *args, "--step", step).stdout for step in steps]:
         apply_patch(patch.encode(), deployment.site)
         deployment.compile(passes=1)
 
