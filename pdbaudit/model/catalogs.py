@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from pdbaudit.model.codes import Codes, no_codes
 from pdbaudit.puppet.resources import Ref, Resource
@@ -24,7 +24,7 @@ class Node:
     active: bool = True
     compiled: datetime | None = None  # None: it has no catalog
     facts: Mapping[str, Any] | None = None  # None: no facts are stored
-    settled: bool = False  # it was compiled again until nothing that it asks for changed
+    settled: ClassVar[bool] = False
 
     @property
     def audited(self) -> bool:
@@ -54,6 +54,12 @@ class Node:
             else:
                 value = value.get(step) if isinstance(value, Mapping) else None
         return value
+
+
+class SettledNode(Node):
+    """A node that was compiled again until nothing that it asks for changed. It is never saved."""
+
+    settled = True
 
 
 def certnames(nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
+from pdbaudit.model.catalogs import Catalogs, Holdings, Node, SettledNode, StoredExport
 from pdbaudit.model.codes import NONE, Codes, codes, marked
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet.resources import Ref, Resource
@@ -194,7 +194,7 @@ class CatalogsBuilder:
         exports += (replace(export, node=places[export.node]) for export in fresh.exports)
         return replace(
             stored,
-            nodes=[replace(node, settled=node.name in settled) for node in stored.nodes],
+            nodes=[_settled(node) if node.name in settled else node for node in stored.nodes],
             exports=exports,
             resources=[*stored.resources, *fresh.resources],
             containers=[*stored.containers, *fresh.containers],
@@ -207,6 +207,10 @@ class CatalogsBuilder:
             ),
             edge_source=None,
         )
+
+
+def _settled(node: Node) -> Node:
+    return SettledNode(node.name, node.environment, node.active, node.compiled, node.facts)
 
 
 def _kept_parameters(own: WireResource, needs: Needs) -> dict[str, Any]:
