@@ -106,9 +106,7 @@ def preview(
         caveats.append(_UNREAD.format(some(unread)))
     return replace(
         difference,
-        shifts=[
-            each for each in difference.shifts if not _is_unfounded(each, frozen, outcome.stranded)
-        ],
+        shifts=[each for each in difference.shifts if not _is_unfounded(each, frozen, outcome)],
         caveats=caveats,
         blind_spots=[*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)],
         stops=_stops(outcome.stops),
@@ -147,14 +145,17 @@ def _description(changed: Collection[str], nodes: int, compiles: int) -> str:
     return f"The proposed code of {some(sorted(changed))}, tried on {work}."
 
 
-def _is_unfounded(shift: FindingShift, frozen: set[str], stranded: set[str]) -> bool:
+def _is_unfounded(shift: FindingShift, frozen: set[str], outcome: Outcome) -> bool:
     """A node that keeps its old catalog has old copies and lacks new ones, which is no news."""
     rows = shift.finding.rows
-    if {node.name for node in shift.finding.stops} & frozen:
-        return False
+    if stopping := {node.name for node in shift.finding.stops} & frozen:
+        # Old exports need not suit new code, where neither end was compiled with it.
+        unknown = frozen - {node.name for node in outcome.stops}
+        exporters = {export.node.name for export in rows.exports}
+        return bool(exporters) and unknown >= stopping | exporters
     if rows.receivers:
         return frozen.issuperset(node.name for node in rows.receivers)
-    return bool(rows.exports) and stranded.issuperset(map(str, rows.exports))
+    return bool(rows.exports) and outcome.stranded.issuperset(map(str, rows.exports))
 
 
 def _stops(errors: dict[Node, str]) -> list[Stop]:
