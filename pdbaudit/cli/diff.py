@@ -48,7 +48,10 @@ def diff(
     if old_folders and not inputs.manifests:
         raise UsageError("--old-manifests needs --manifests, the code of NEW.")
     now = replace(inputs, file=new) if new else inputs
-    then = SavedFile(old), read_manifests(old_folders) if old_folders else now.manifests
+    then = (
+        SavedFile(old),
+        read_manifests(old_folders, "--old-manifests") if old_folders else now.manifests,
+    )
     with now.source() as source:
         difference = compared(then, (source, now.manifests), policy, showing.diff)
     showing.show_and_exit(difference)

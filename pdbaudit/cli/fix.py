@@ -70,6 +70,8 @@ def fix(
         raise UsageError("Step 2 is to wait for the exporters, and has no patch. Give 1 or 3.")
     if inputs.manifests is None:
         raise UsageError("fix needs --manifests, the code that the patch is for.")
+    if compiler.are_given and not verify:
+        raise UsageError("--as, --ruby, --enc, --setting and --jobs are for --verify. Add it.")
     destination = options.chosen_output("patch", output).path
     setup = compiler.setup() if verify else None
     with inputs.source() as source:

@@ -32,6 +32,10 @@ class CompilerOptions:
     jobs: int | None
     compile_timeout: float
 
+    @property
+    def are_given(self) -> bool:
+        return bool(self.environments or self.ruby or self.enc or self.settings or self.jobs)
+
     def setup(self) -> "PuppetSetup":
         """Raises UsageError if Puppet is not to be had."""
         from pdbaudit.sources.compiler.ruby import find_ruby

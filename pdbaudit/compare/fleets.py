@@ -4,7 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pdbaudit.audit import blindness
 from pdbaudit.audit.result import Audit, reaches
+from pdbaudit.checks import BY_NAME
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.concat_files import FileDiff, file_diffs
 from pdbaudit.compare.findings import FindingShift, shifts
@@ -15,6 +17,9 @@ from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export
 from pdbaudit.model.policy import Policy
+
+# These hold the code against the catalogs, which a frozen node did not get from that code.
+_OF_MISMATCHED_CODE = ("other-manifests", "missing-code")
 
 
 class Stop(NamedTuple):
@@ -69,13 +74,33 @@ def compare_fleets(
         old,
         new,
         moves,
-        list(shifts(before, after)),
-        [*_turnover(old, new), *(notice.text for notice in new.notices)],
+        _seen_shifts(before, after),
+        [*_turnover(old, new), *_notices(old, new, bool(frozen))],
         file_diffs(old, new, shared) if with_diffs else None,
         new_senders=new_senders(senders_of(old), senders_of(new)),
         policy=after.policy,
         gaps=after.unchecked,
     )
+
+
+def _seen_shifts(before: Audit, after: Audit) -> list[FindingShift]:
+    """A finding has not ended because its manifest can no longer be read."""
+    unread = blindness.of_code_in_use(after.fleet)
+    lost_sight = unread and unread != blindness.of_code_in_use(before.fleet)
+    seen = []
+    for shift in shifts(before, after):
+        if lost_sight and not shift.is_worse and BY_NAME[shift.finding.check].requires_manifests:
+            continue
+        seen.append(shift)
+    return seen
+
+
+def _notices(before: Fleet, after: Fleet, some_frozen: bool) -> list[str]:
+    if not some_frozen:
+        return [notice.text for notice in after.notices]
+    notices = [each for each in after.notices if each.kind not in _OF_MISMATCHED_CODE]
+    notices += [each for each in before.notices if each.kind in _OF_MISMATCHED_CODE]
+    return [notice.text for notice in notices]
 
 
 def _audited(fleet: Fleet) -> set[str]:

@@ -157,6 +157,47 @@ def test_a_fix_that_counts_on_another_collector_is_not_joined_with_its_fix(fleet
     assert "no collector may be left to take what is meant" in result.stderr
 
 
+@pytest.mark.parametrize(("name", "clashes"), [("dc", True), ("zone", False)])
+def test_two_tags_that_begin_alike_are_not_joined(fleet, name, clashes):
+    """As `dc_x` and `dc_y`, either side of one boundary would pass for a side of the other."""
+    fleet.manifest("source", SOURCE)
+    fleet.manifest("sink", SINK)
+    exports = []
+    for host, site, backup in ("a", "x", "y"), ("b", "y", "y"), ("c", "x", "x"):
+        member = fleet.host(host, facts={"site": {"dc": site}, "backup": {name: backup}})
+        exports.append(member.export("Host", host, "source", line=2, tag="a"))
+    balancer = fleet.host("lb", facts={"site": {"dc": "x"}, "backup": {name: "y"}})
+    balancer.collect(exports, inside="sink")
+    fleet.code()
+
+    result = fix(fleet, "--boundary", "site.dc", "--boundary", f"backup.{name}")
+
+    assert result.stdout.count("tag == ") == (1 if clashes else 2)
+    assert ("its tag could not be told from" in result.stderr) is clashes
+
+
+@pytest.mark.parametrize(("title", "clashes"), [("x", True), ("y", False)])
+def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet, title, clashes):
+    """Each is a define that wraps a fragment, and so far they are applied on different nodes."""
+    exporter = fleet.host("a")
+    exporter.concat("/f")
+    for name, wrapped in ("one", "x"), ("two", title):
+        type_ = f"{name.capitalize()}::Entry"
+        fleet.manifest(name, f"class {name} {{ @@{name}::entry {{ 'a': }} }}")
+        fleet.manifest(f"{name}_sink", f"class {name}_sink {{ {type_} <<| |>> }}")
+        receiver = fleet.host(f"takes-{name}")
+        receiver.concat("/f")
+        receiver.collect([exporter.export(type_, "a", name)], inside=f"{name}_sink")
+        parameters, at = {"target": "/f", "content": name}, (f"{name}/manifests/entry.pp", 2)
+        receiver.add_fragment(receiver.find(type_, "a"), wrapped, parameters, at)
+    fleet.code()
+
+    result = fix(fleet, "--local", "one", "--local", "two")
+
+    assert result.stdout.count("\n+class") == (1 if clashes else 2)
+    assert ("with the other fixes, removing its @@ would stop a" in result.stderr) is clashes
+
+
 def test_step_one_is_not_given_twice(fleet):
     code = pool(fleet).code()
     last = fix(fleet, "--step", "3").stdout
@@ -193,6 +234,7 @@ def test_unreadable_code_gives_no_patch(fleet):
     [
         (["--demo", "0123"], 3, "No leak has the id '0123'"),
         (["--demo", "--step", "2"], 2, "wait"),
+        (["--demo", "--as", "production"], 2, "are for --verify"),
         (["--from", SITES / "demo/puppetdb.tgz"], 2, "needs --manifests"),
     ],
 )

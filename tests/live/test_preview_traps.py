@@ -12,6 +12,7 @@ import pytest
 
 from tests.lab.programs import wait_until
 from tests.live.previewing import Preview, edited, puppet_options, write_files
+from tests.support.machine import pdbaudit
 
 pytestmark = pytest.mark.live
 
@@ -105,6 +106,14 @@ def test_values_that_vary_are_no_changes_and_noise_disturbs_nothing(said):
     assert said.moves == {("gains", "taker", "Notify[news]", "noisy", "")}
     assert "varied" not in said.unchecked
     assert any(notice.startswith("Not compared") for notice in said.json["notices"])
+
+
+def test_a_mistyped_setting_is_named(lab, site, tmp_path):
+    proposed = edited(site.deployed, tmp_path / "proposed", (STAGING, "# staging", ""))
+    folders = "--manifests", site.deployed, "--proposed", proposed
+    options = *puppet_options(lab), "--setting", "strcit=warning"
+    result = pdbaudit("preview", "--from", site.archive, *folders, *options)
+    assert (result.exit_code, "no setting 'strcit'" in result.stderr) == (3, True)
 
 
 def test_a_node_that_is_not_reproduced_is_neither_clean_nor_blamed(said):

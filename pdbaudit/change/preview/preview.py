@@ -60,9 +60,8 @@ def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
 def preview(
     stored: Catalogs, proposal: Proposal, compiling: Compiling, policy: Policy, with_diffs: bool
 ) -> FleetDifference:
-    old_manifests, new_manifests = (
-        read_manifests([f]) for f in (proposal.deployed, proposal.proposed)
-    )
+    old_manifests = read_manifests([proposal.deployed])
+    new_manifests = read_manifests([proposal.proposed], "--proposed")
     fleet, on_server = build_fleet(stored, old_manifests), _code_directory(stored)
     require_known_names(fleet, policy)
     deployed = code.environments_in(

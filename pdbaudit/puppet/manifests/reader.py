@@ -31,23 +31,26 @@ from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import strings
 
 
-def read_manifests(folders: Sequence[Path | str] | Path | str) -> "Manifests":
+def read_manifests(
+    folders: Sequence[Path | str] | Path | str, flag: str = "--manifests"
+) -> "Manifests":
+    """An error names the `flag` that gave the folders."""
     modules: list[Module] = []
     warnings: list[ManifestWarning] = []
     for folder in dict.fromkeys(map(Path, as_paths(folders, "manifests"))):
         try:
             layout = Layout(folder) if S_ISDIR(folder.stat().st_mode) else None
         except (FileNotFoundError, ValueError):
-            raise UsageError(f"--manifests {folder} does not exist.") from None
+            raise UsageError(f"{flag} {folder} does not exist.") from None
         except OSError as error:
-            raise UsageError(f"Cannot read --manifests {folder}: {error.strerror}.") from None
+            raise UsageError(f"Cannot read {flag} {folder}: {error.strerror}.") from None
         if layout is None:
-            raise UsageError(f"--manifests {folder} is not a folder.")
+            raise UsageError(f"{flag} {folder} is not a folder.")
         note_code_folder(folder)
         if not any(module.files for module in layout.modules):
             cause = f" ({layout.warnings[0].reason})" if layout.warnings else ""
             raise UsageError(
-                f"--manifests {folder} holds no .pp file{cause}. Name a code directory, "
+                f"{flag} {folder} holds no .pp file{cause}. Name a code directory, "
                 "a control repository, a module path or a module."
             )
         modules += layout.modules

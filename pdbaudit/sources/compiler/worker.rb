@@ -35,6 +35,9 @@ require 'puppet/indirector/node/exec'
 require_relative 'stored_form'
 
 environment_name, *settings = ARGV
+# Puppet would pass over a mistyped setting without a word.
+unknown = settings.map { |each| each[/\A--([^=]*)/, 1] }.find { |name| !Puppet.settings.include?(name) }
+abort "it has no setting '#{unknown}'." if unknown
 Puppet.initialize_settings(settings)
 Puppet::Util::Log.newdestination(:console)
 

@@ -31,6 +31,7 @@ class Site:
             )
         self.deployed["lb"]["collects"] = "Notify"
         self.proposed = copy.deepcopy(self.deployed)
+        self.code = dict.fromkeys(("old", "new"), "class taker { Notify <<| |>> }")
         lb.collect(exports)
         self.ruby = self.program(f'exec "{sys.executable}" -IS "{STAND_IN}" "$@"')
 
@@ -44,7 +45,7 @@ class Site:
         for name, plans in (("old", self.deployed), ("new", self.proposed)):
             folder = self.folder / name / "environments/production"
             (folder / "manifests").mkdir(parents=True, exist_ok=True)
-            (folder / "manifests/site.pp").write_text("class taker { Notify <<| |>> }")
+            (folder / "manifests/site.pp").write_text(self.code[name])
             (folder / "plan.json").write_text(json.dumps(plans))
         folders = "--manifests", self.folder / "old", "--proposed", self.folder / "new"
         puppet = ("--ruby", self.ruby) if self.ruby else ()
@@ -97,6 +98,27 @@ def test_a_lost_flow_fails_only_when_asked(site):
 def test_a_node_that_stops_keeps_its_exports(site):
     site.proposed["web1"] = "Syntax error"
     assert site.preview() == (1, [("web1", "stops", "")], {})
+
+
+@pytest.mark.parametrize(
+    ("code", "ends"), [("class taker { Notify <<| |>>", False), ("class taker { }", True)]
+)
+def test_a_manifest_that_cannot_be_read_ends_no_finding(site, code, ends):
+    site.code["new"] = code
+    site.proposed["lb"] = "Syntax error"
+    assert ("broad-collector" in site.run().stdout) is ends
+
+
+def test_the_old_catalog_of_a_node_left_out_is_not_held_against_the_new_code(site):
+    site.code["new"] = "class taker { Notify <<| title == 'other' |>> }"
+    (notice,) = json.loads(site.run("--format=json", "--node=web1").stdout)["notices"]
+    assert "partial" in notice
+
+
+def test_an_empty_folder_is_named_by_its_own_option(site):
+    (site.folder / "empty/environments").mkdir(parents=True)
+    result = site.run("--proposed", site.folder / "empty")
+    assert (result.exit_code, result.stderr.split()[1]) == (2, "--proposed")
 
 
 @pytest.mark.parametrize(("fate", "why"), [("hang", "took over 3 s"), ("crash", "Ruby ended")])
