@@ -73,7 +73,7 @@ def of_audit(
     for (check, subject), alike in grouped(gaps, lambda gap: (gap.check, gap.subject)).items():
         if not (check and _cover(alike, selected)):
             continue
-        if subject in policy.boundaries:
+        if subject in policy.boundary_facts:
             spots.append(f"no flow has the boundary's fact {subject} at both ends")
         else:
             idle.setdefault(check, alike[0].reason)
@@ -110,5 +110,9 @@ def _cover(gaps: Sequence[Unchecked], selected: SelectedPart) -> bool:
         return False
     families = {gap.family for gap in lasting if not gap.nodes}
     certnames = set().union(*(gap.nodes for gap in lasting if not gap.family))
+    # A gap that names exports comes from a rule about those alone.
+    exports = set().union(*(gap.exports for gap in lasting if not gap.family))
+    if exports and not (flows := flows.where(export=exports.__contains__)):
+        return False
     judged = flows.unless(export=lambda export: export.family in families)
     return not judged.unless(either_end=lambda node: node.name in certnames)

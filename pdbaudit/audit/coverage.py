@@ -1,6 +1,6 @@
 """What an audit could not see, whichever checks it ran."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pdbaudit.checks import BY_NAME
 from pdbaudit.common.errors import CannotAuditError
@@ -15,9 +15,9 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.puppet.names import code_name
 
 
-def require_known_names(fleet: Fleet, policy: Policy) -> None:
+def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = ()) -> None:
     """A mistyped fact or class would make its check find nothing."""
-    for fact in policy.facts:
+    for fact in (*policy.facts, *facts):
         if all(node.fact(fact) is None for node in fleet.nodes):
             raise CannotAuditError(f"No node has the fact '{fact}'.{_nearest_fact(fleet, fact)}")
     known = fleet.catalogs.code_names

@@ -23,13 +23,15 @@ from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import may_wrap
 
 
-def needs_for(policy: Policy, selection: Selection, checks: Collection[str]) -> Needs:
+def needs_for(
+    policy: Policy, selection: Selection, checks: Collection[str], facts: Collection[str] = ()
+) -> Needs:
     reads = Data.NONE
     for check in checks_to_run(checks).values():
         reads |= check.reads
     return Needs(
         selection=selection,
-        facts=frozenset().union(*map(fact_roots, policy.facts)),
+        facts=frozenset().union(*map(fact_roots, (*policy.facts, *facts))),
         code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
         namesakes=Data.NAMESAKES in reads,
         file_texts=Data.FILE_TEXTS in reads,

@@ -24,9 +24,10 @@ _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 _FilledTable = Annotated[_Table, msgspec.Meta(min_length=1)]
 
 _SETTINGS = ("boundaries", "local", "repeatable_sections", "repeatable_keys", "same_environment")
-_CODE_KEYS = ("type", "tag", "exported_by", "to_class")
+_CODE_KEYS = ("type", "tag", "exported_by", "to_class", "from_class")
 _RULE_KEYS = {
-    "restrict": (*SELECTORS, "to_class", "to_facts", "reason"),
+    "boundary": (*SELECTORS, "fact", "reason"),
+    "restrict": (*SELECTORS, "to_class", "to_facts", "from_class", "from_facts", "reason"),
     "require": (*SELECTORS, "to_class", "to_facts", "reason"),
     "allow": (*SELECTORS, "id", "check", "exporter", "receiver", "reason", "until"),
 }
@@ -54,6 +55,7 @@ def _policy(given: _Table) -> Policy:
         _require_known(key, (*_SETTINGS, *_RULE_KEYS, "program"), "at the top")
         if key in _RULE_KEYS:
             advice = f"write each {key} as [[{key}]], with double brackets"
+            advice += ", or list facts as boundaries" if key == "boundary" else ""
             tables = _shaped(value, list[_Table], advice)
             fields[key] = tuple(_rule(key, number, each) for number, each in enumerate(tables, 1))
         elif key == "program":
@@ -91,8 +93,12 @@ def _rule(kind: str, number: int, given: _Table) -> Rule:
         _require_known(key, _RULE_KEYS[kind], f"in {name}")
         fields[key] = _rule_field(key, value, f"{key} in {name}")
     rule = Rule(name, **fields)
-    if kind != "allow" and not rule.destination:
+    if kind == "require" and not rule.destination:
         raise ValueError(f"{name} needs to_class or to_facts")
+    if kind == "restrict" and not (rule.destination or rule.source):
+        raise ValueError(f"{name} needs to_class or to_facts, or from_class or from_facts")
+    if kind == "boundary" and not rule.fact:
+        raise ValueError(f"{name} needs a fact")
     if kind != "allow" and not rule.selects_exports:
         raise ValueError(f"{name} needs one of {', '.join(SELECTORS)}")
     if kind == "allow" and not rule.reason:
@@ -108,7 +114,7 @@ def _rule(kind: str, number: int, given: _Table) -> Rule:
 def _rule_field(key: str, value: Any, where: str) -> Any:
     if key == "until":
         return _date(value, where)
-    if key == "to_facts":
+    if key in ("to_facts", "from_facts"):
         return _facts(value, where)
     if key == "reason":
         return " ".join(_texts(value or [], where))

@@ -35,7 +35,9 @@ def audit_source(
     policy: Policy,
     manifests: Manifests | None,
     named: Collection[str] = (),
+    facts: Collection[str] = (),
 ) -> Audit:
+    """`facts` are read besides those that the checks need."""
     if not checks:
         raise UsageError("There is no check to run.")
     if unknown := sorted(set(checks).difference(CHECKS)):
@@ -43,9 +45,9 @@ def audit_source(
         raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
 
     def read(again: bool) -> tuple[SelectedPart, Results]:
-        needs = replace(needs_for(policy, selection, checks), again=again)
+        needs = replace(needs_for(policy, selection, checks, facts), again=again)
         fleet = load_fleet(source, needs, manifests)
-        require_known_names(fleet, policy)
+        require_known_names(fleet, policy, facts)
         selected = SelectedPart(fleet, selection)
         results = run_checks(NextRun.of(fleet), policy, checks)
         faults = [fault for fault in results.faults if fault.check in checks]
@@ -118,7 +120,7 @@ def _reported(
         checks=checks,
         findings=findings_of(shown),
         unchecked=[*general_gaps(fleet, selected, checks), *gaps],
-        noted=notices,
+        noted=list(dict.fromkeys(notices)),
         accepted=findings_of(accepted),
         withheld=withheld,
         unaccepted=findings_of(unaccepted),
@@ -143,8 +145,8 @@ def _selected(selected: SelectedPart, fault: Fault) -> Fault:
         return replace(fault, rows=selected.by_ends(fault.rows) if wanted else Flows.of())
     rows = selected.rows(fault.rows)
     # A node that an export stops is its other end.
-    if not rows and any(map(selected.has_node, fault.stops)):
-        rows = fault.rows.where(export=selected.exports.__contains__)
+    if not rows and any(map(selected.has_receiver, fault.stops)):
+        rows = selected.sent(fault.rows)
     if fault.per_receiver:
         rows = Flows.of(Flow(receiver=node) for node in rows.receivers)
     return replace(fault, rows=rows)

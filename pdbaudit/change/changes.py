@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from pdbaudit.audit.loading import code_needed
+from pdbaudit.change.retirement import Retirement
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean, some
@@ -21,7 +22,7 @@ _PLACE = re.compile(r"(.+):(\d{1,9})")
 
 @dataclass(frozen=True)
 class CollectorChange:
-    """`new` collectors in the place of `old` ones. With no `old`, on the nodes that are named."""
+    """`new` collectors in the place of `old` ones. It holds for the nodes that `where` selects."""
 
     description: str
     old: tuple[Collector, ...]
@@ -87,7 +88,7 @@ class MadeLocal:
         return export.line == line and _same_file(export.file or "", file)
 
 
-Change = CollectorChange | MadeLocal
+Change = CollectorChange | MadeLocal | Retirement
 
 
 def added(
@@ -113,8 +114,10 @@ def added(
     return CollectorChange(description, (), (new,), manifests, selection)
 
 
-def replaced(place: str, text: str | None, manifests: Manifests | None) -> CollectorChange:
-    """The collector at FILE:LINE, in every environment that has that file, replaced or removed."""
+def replaced(
+    place: str, text: str | None, manifests: Manifests | None, environments: Sequence[str] = ()
+) -> CollectorChange:
+    """The collector at FILE:LINE replaced or removed: in these environments, or else in all."""
     if manifests is None:
         raise UsageError("To change a collector, name the code that holds it with --manifests.")
     old = _collectors_at(place, manifests)
@@ -135,7 +138,13 @@ def replaced(place: str, text: str | None, manifests: Manifests | None) -> Colle
     description = f"Remove the collector at {places}"
     if new:
         description = f"Replace the collector at {places} with {_with_overrides(new[0])}"
-    return CollectorChange(description, tuple(old), new, manifests)
+    description += f", in {some(environments)} only" if environments else ""
+    where = Selection(environments=tuple(environments))
+    return CollectorChange(description, tuple(old), new, manifests, where)
+
+
+def retired(names: Sequence[str], manifests: Manifests | None) -> Retirement:
+    return Retirement(tuple(names), manifests or no_manifests())
 
 
 def made_local(place: str, manifests: Manifests | None) -> MadeLocal:

@@ -13,6 +13,7 @@ from pdbaudit.change.caveats import caveats_of
 from pdbaudit.change.changes import Change, CollectorChange, MadeLocal
 from pdbaudit.change.effects import Effect, of_made_local, of_swap
 from pdbaudit.change.obstacles import lost_with_marks
+from pdbaudit.change.retirement import Retirement, left_with_nothing, of_retirement, sent_by
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.change.stops import reference_stops, refused_queries, stops_after
 from pdbaudit.change.swap import ReplacedCollectors, Swap
@@ -25,8 +26,10 @@ from pdbaudit.compare.findings import shifts
 from pdbaudit.compare.fleets import FleetDifference, Stop
 from pdbaudit.compare.flows import GAINS, LOSES, MAY_GAIN
 from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.rewriting import deactivated
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.needs import Source
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection, selected_nodes
@@ -43,6 +46,7 @@ class _Trial:
     swap: Swap | None = None
     only_on: Mapping[Collector, Collection[Node]] = field(default_factory=dict)
     made_local: Sequence[Export] = ()
+    retired: Collection[Node] = ()
 
 
 def simulate(
@@ -55,6 +59,9 @@ def simulate(
     before = NextRun.of(fleet)
     if isinstance(change, MadeLocal):
         trial = _made_local(fleet, change)
+    elif isinstance(change, Retirement):
+        nodes = change.nodes(fleet)
+        trial = _Trial(of_retirement(fleet, nodes), change.manifests, retired=nodes)
     else:
         trial = _swapped(before, change)
     pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial)
@@ -63,7 +70,7 @@ def simulate(
         fleet, trial.effect, {stop.node for stop in stops if stop.certain}
     )
     changed = build_fleet(
-        simulated.catalogs(pending.new_collectors, trial.made_local),
+        deactivated(simulated.catalogs(pending.new_collectors, trial.made_local), trial.retired),
         trial.manifests if manifests else None,
         only_on=trial.only_on,
         self_collected=simulated.self_collected,
@@ -74,18 +81,24 @@ def simulate(
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     if lost := lost_with_marks(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
+    unread = (
+        sent_by(fleet.readers.flows.each_once(), trial.retired) if trial.retired else Flows.of()
+    )
     touched = {node.name for node in trial.effect.touched_nodes}
     return FleetDifference(
         change.description,
         fleet,
         changed,
-        [*trial.effect.rows.items(), (LOSES, trial.effect.dropped)],
+        [*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
         list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
         caveats,
         file_diffs(fleet, changed, touched) if with_diffs else None,
         blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
         edited=trial.effect.nodes,
         stops=stops,
+        starved=sorted(left_with_nothing(fleet, trial.retired), key=lambda each: each[:3])
+        if trial.retired
+        else (),
         is_observed=False,
     )
 
@@ -99,7 +112,9 @@ def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
     fleet = today.fleet
     nodes = selected_nodes(fleet.nodes, change.where)
     runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
-    swap = Swap(ReplacedCollectors(today, change.type, change.old), grouped(runs, lambda r: r.node))
+    spared = set(fleet.nodes) - nodes
+    old = ReplacedCollectors(today, change.type, change.old, spared=spared)
+    swap = Swap(old, grouped(runs, lambda run: run.node))
     # A slip of the keyboard must not pass as a harmless change.
     if not (swap.new or swap.old.nodes):
         container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
@@ -108,9 +123,11 @@ def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
     if not (change.old or fleet.exports.of_type(change.type)):
         hint = did_you_mean(change.type, fleet.exports.types)
         raise CannotAuditError(f"No export has the type '{change.type}'.{hint}")
-    manifests = change.manifests.changed(change.old, change.new)
+    manifests = change.manifests.changed(() if spared else change.old, change.new)
+    only_on: dict[Collector, Collection[Node]] = dict.fromkeys(change.old, spared)
+    only_on |= dict.fromkeys(change.new, swap.new.keys())
     effect = of_swap(swap, change.overrides_differ)
-    return _Trial(effect, manifests, swap, dict.fromkeys(change.new, swap.new.keys()))
+    return _Trial(effect, manifests, swap, only_on)
 
 
 def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:

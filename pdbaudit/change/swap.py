@@ -20,7 +20,8 @@ class ReplacedCollectors:
     """Collectors that run today, and the copies that depend on them.
 
     Where the manifests do not show them, `unseen_in` names the code that holds them. The
-    `unreliable` ones are about to change too, so nothing may count on what they take.
+    `unreliable` ones are about to change too, so nothing may count on what they take. On the
+    `spared` nodes they all stay.
     """
 
     def __init__(
@@ -30,13 +31,14 @@ class ReplacedCollectors:
         collectors: Sequence[Collector],
         unseen_in: str | None = None,
         unreliable: Collection[Collector] = (),
+        spared: Collection[Node] = (),
     ) -> None:
         self.fleet = fleet = next_run.fleet
         self.references = next_run.references
         self.type, self.collectors, self._unseen_in = type_, collectors, unseen_in
         self._changing = {*collectors, *unreliable}
         runs = list(chain(*map(fleet.collectors.runs, collectors)))
-        self.nodes = {run.node for run in runs}
+        self.nodes, self._spared = {run.node for run in runs}.difference(spared), spared
         # A copy whose collector is undecided may be theirs too.
         self._takers = {each.at for each in collectors} | {run.site.code_name for run in runs}
         if collectors or unseen_in is not None:
@@ -65,9 +67,10 @@ class ReplacedCollectors:
                 found[export] = max(verdict, found.get(export, NO))
         if self._unseen_in is not None:
             found = dict.fromkeys(chain(*map(self.fleet.exports.of_family, self.families)), YES)
-        return {
-            e: verdict for e, verdict in found.items() if self.fleet.self_collection(e) is not NO
-        }
+        for export in list(found):
+            if export.node in self._spared or self.fleet.self_collection(export) is NO:
+                del found[export]
+        return found
 
     @cached_property
     def own_by_family(self) -> dict[Family, list[Export]]:

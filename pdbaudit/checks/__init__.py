@@ -10,6 +10,7 @@ _FILES = (
     "missing_dependency",
     "rejected_export",
     "exposed_secret",
+    "wrong_source",
     "host_local",
     "cross_boundary",
     "wrong_role",

@@ -6,7 +6,12 @@ Severity: error.
 
 You named the fact, with `--boundary` or `boundaries` in the policy, and the
 exporter's value is not the receiver's. Facts may be dotted, as in
-`location.dc` or `trusted.extensions.pp_role`.
+`location.dc` or `trusted.extensions.pp_role`. To hold only some exports to a
+boundary, write it as a rule:
+
+    [[boundary]]
+    fact = "datacenter"
+    type = "Haproxy::Balancermember"
 
 ## Before
 
@@ -41,6 +46,7 @@ from functools import partial
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.checks.evidence.reads import as_read
+from pdbaudit.checks.evidence.rules import idle_notice, selects
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
@@ -51,15 +57,26 @@ from pdbaudit.predict.next_run import NextRun
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for fact in dict.fromkeys(policy.boundaries):
+    selected = []
+    for rule in policy.boundary:
+        selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
+    yield from (idle_notice(rule) for rule, exports in selected if not exports)
+    for fact in policy.boundary_facts:
+        collected, read = fleet.trail.flows, fleet.readers.flows
+        premises, held = [Premise("boundary", fact)], set()
+        if fact not in policy.boundaries:
+            premises = [rule.premise for rule, _ in selected if fact in rule.fact]
+            held = set().union(*(exports for rule, exports in selected if fact in rule.fact))
+            collected, read = (each.where(export=held.__contains__) for each in (collected, read))
         sides = Sides(partial(Node.fact, dotted=fact))
-        yield from _faults(fact, sides, fleet.trail.flows)
-        yield from map(as_read, _faults(fact, sides, fleet.readers.flows))
-        if unplaced := sides.unplaced(fleet):
-            yield Unchecked("lacks-fact", f"they lack the fact {fact}", fact, nodes=unplaced)
+        yield from _faults(fact, sides, collected, premises)
+        yield from map(as_read, _faults(fact, sides, read, premises))
+        if unplaced := sides.unplaced(collected):
+            reason = f"they lack the fact {fact}"
+            yield Unchecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
 
 
-def _faults(fact: str, sides: Sides, flows: Flows) -> Iterator[Fault]:
+def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> Iterator[Fault]:
     for family, collecting, rows in sides.crossing(flows).by_route():
         yield Fault(
             severity="error",
@@ -74,14 +91,14 @@ def _faults(fact: str, sides: Sides, flows: Flows) -> Iterator[Fault]:
             collecting=collecting,
             subject=fact,
             evidence=(f"{fact} goes {sides.directions(rows)}",),
-            premises=(Premise("boundary", fact),),
+            premises=tuple(premises),
             intent=Intent(same_facts=(fact,)),
             inferred=False,
         )
 
 
 def _lacks(fleet: Fleet, policy: Policy) -> str:
-    return "" if policy.boundaries else "no --boundary was given"
+    return "" if policy.boundary_facts else "no --boundary was given"
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_lacks)

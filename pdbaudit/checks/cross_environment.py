@@ -75,7 +75,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             evidence=(f"environment goes {sides.directions(rows)}",),
             intent=Intent(own_environment=True),
         )
-    if unplaced := sides.unplaced(fleet):
+    if unplaced := sides.unplaced(fleet.trail.flows):
         yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
 

@@ -7,7 +7,8 @@ Severity: warning.
 A parameter of the export, or an override on one of its copies, holds a PEM
 private key, a URL with a password, a well-known kind of token, or a value under
 a name such as `password`, `secret`, `token` or `api_key`. Any client of
-PuppetDB can read it, and any node with a collector can take it.
+PuppetDB can read it, and any node with a collector can take it. The evidence
+says on which nodes, and in which files, it lands today.
 
 The value is never printed, not even with `--show-values`. Public keys, password
 hashes, paths and placeholders do not count.
@@ -43,13 +44,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.secrets import secrets_in
+from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export, Family, Site
 from pdbaudit.model.findings import End, Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.entries import written_path
 
 
 class _Secret(NamedTuple):
@@ -73,12 +77,14 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 added[export][copy] = secret
     for family, rows in Flows.of_exports([*own, *added]).by_family():
         if holding := [export for export in rows.exports if export in own]:
-            yield _in_exports(family, rows, holding[0], own[holding[0]])
+            yield _in_exports(fleet, family, rows, holding[0], own[holding[0]])
         else:
             yield _in_copies(fleet, family, rows, added)
 
 
-def _in_exports(family: Family, rows: Flows, example: Export, secret: _Secret) -> Fault:
+def _in_exports(
+    fleet: Fleet, family: Family, rows: Flows, example: Export, secret: _Secret
+) -> Fault:
     return Fault(
         severity="warning",
         message=f"{family.heading} put a secret in PuppetDB in clear text",
@@ -88,9 +94,25 @@ def _in_exports(family: Family, rows: Flows, example: Export, secret: _Secret) -
         ),
         rows=rows,
         family=family,
-        evidence=(f"{example} holds {secret}",),
+        evidence=(f"{example} holds {secret}", _landing(fleet, rows.exports)),
         parameters=(secret.parameter,),
     )
+
+
+def _landing(fleet: Fleet, exports: list[Export]) -> str:
+    chosen = set(exports)
+    read = fleet.readers.flows.where(export=chosen.__contains__)
+    receivers = certnames(fleet.trail.of_exports(exports).receivers + read.receivers)
+    if not receivers:
+        return "no other node takes them, but any client of PuppetDB can read them"
+    files: set[str] = set()
+    for export in exports:
+        for fragment in map(fleet.concats.fragment, fleet.concats.carried(export)):
+            files.update(file.path for file in fleet.concats.all_files.taking(fragment))
+        if path := written_path(export):
+            files.add(path)
+    where = f", which writes {some(sorted(files), 2)}" if files else ""
+    return f"they land in the catalog of {some(receivers)}{where}"
 
 
 def _in_copies(

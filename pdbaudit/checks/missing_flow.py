@@ -39,7 +39,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.near_misses import NearMisses
-from pdbaudit.checks.evidence.rules import Destination, why_idle
+from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
@@ -53,7 +53,7 @@ from pdbaudit.predict.next_run import NextRun
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.require:
-        destination = Destination(fleet, rule)
+        destination = RuleEnd(fleet, rule, rule.destination)
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
             absent, waiting = [], set()
@@ -89,7 +89,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
         edits=miss.edits if miss else BOTH_ENDS,
         rows=rows,
         family=family,
-        subject=rule.destination,
+        subject=str(rule.destination),
         evidence=(why, miss.why) if miss else (why,),
         values=miss.values if miss else (),
         related=miss.related if miss else (),
@@ -107,7 +107,7 @@ def _explains(fault: Fault) -> Consequences:
 
 CHECK = Check(
     find,
-    lacks=lambda fleet, policy: why_idle(fleet, policy.require, "require"),
+    lacks=lambda fleet, policy: why_idle(fleet, policy.require, "[[require]]"),
     compares_answers=True,
     explains=_explains,
     unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),

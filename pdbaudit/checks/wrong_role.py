@@ -43,7 +43,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.reads import as_read
-from pdbaudit.checks.evidence.rules import Destination, why_idle
+from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.findings import End, Fault, Intent
 from pdbaudit.model.flows import Flows
@@ -52,8 +52,8 @@ from pdbaudit.predict.next_run import NextRun
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for rule in policy.restrict:
-        destination = Destination(fleet, rule)
+    for rule in _rules(policy):
+        destination = RuleEnd(fleet, rule, rule.destination)
         collected = fleet.trail.flows.where(export=destination.exports.__contains__)
         read = fleet.readers.flows.where(export=destination.exports.__contains__)
         yield from _faults(rule, destination, collected)
@@ -62,7 +62,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield from destination.caveats(destination.unknown.intersection(receivers))
 
 
-def _faults(rule: Rule, destination: Destination, confined: Flows) -> Iterator[Fault]:
+def _rules(policy: Policy) -> list[Rule]:
+    return [rule for rule in policy.restrict if rule.destination]
+
+
+def _faults(rule: Rule, destination: RuleEnd, confined: Flows) -> Iterator[Fault]:
     astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
     for family, collecting, rows in astray.by_route():
         yield Fault(
@@ -76,7 +80,7 @@ def _faults(rule: Rule, destination: Destination, confined: Flows) -> Iterator[F
             rows=rows,
             family=family,
             collecting=collecting,
-            subject=rule.destination,
+            subject=str(rule.destination),
             evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
             premises=(rule.premise,),
             intent=Intent(other_roles=True),
@@ -88,5 +92,5 @@ CHECK = Check(
     find,
     leak=True,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_idle(fleet, policy.restrict, "restrict"),
+    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a destination"),
 )

@@ -23,7 +23,7 @@ _INFO = click.option("--info", is_flag=True, help="Show findings of severity inf
 @options.selection_options
 @options.intent_options
 @options.check_options(leaks_only=True)
-@options.output_options("nagios", "markdown", "sarif")
+@options.output_options("summary-csv", "nagios", "markdown", "sarif")
 @options.fail_on_option
 @_INFO
 @options.show_values_option
@@ -45,7 +45,7 @@ def leaks(**given: Any) -> None:
 @options.selection_options
 @options.audit_policy_options
 @options.check_options()
-@options.output_options("nagios", "markdown", "sarif")
+@options.output_options("summary-csv", "nagios", "markdown", "sarif")
 @options.fail_on_option
 @_INFO
 @options.show_values_option
@@ -103,6 +103,8 @@ def _audit_and_write(
     with output.open() as stream:
         if output.format == "csv":
             audit_data.write_audit_csv(stream, audit, show_values)
+        elif output.format == "summary-csv":
+            audit_data.write_summary_csv(stream, audit, show_values)
         elif output.format == "json":
             audit_data.write_audit_json(stream, audit, show_values)
         elif output.format == "markdown":

@@ -20,13 +20,15 @@ from pdbaudit.model.needs import Needs
 def blame(
     node: str, path: str, plain: bool, show_values: bool, output: Output, inputs: Inputs
 ) -> None:
-    """Show a concat file with each line's host and manifest.
+    """Show a file with each line's host and manifest.
 
-    NODE is a certname or a host name, and FILE the concat's path or title.
+    NODE is a certname or a host name, and FILE a concat's path or title, or a file that
+    collected resources write, such as /etc/hosts.
 
     \b
     Examples:
       pdbaudit blame hostname1 /etc/daemon/config --demo
+      pdbaudit blame lb.example.com /etc/hosts
       pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
     """
     from pdbaudit.output.blamed import write_blame
@@ -35,7 +37,7 @@ def blame(
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")
-    with inputs.listing(Needs(only_node=node)) as fleet:
+    with inputs.listing(Needs(only_node=node, file_texts=True)) as fleet:
         found = find_node(fleet, node)
         file = shown = blame_file(fleet, found, path)
         if output.format == "table" and not (plain or show_values):
@@ -44,7 +46,9 @@ def blame(
             write_blame(stream, shown, "plain" if plain else output.format)
         if shown != file:
             warn("Passwords and keys are masked. --show-values prints them.")
-        if file.caveat:
+        if file.info and (plain or output.format != "table"):
+            warn(f"Info: {file.info}.")
+        if file.caveat and (file.is_whole or plain or output.format != "table"):
             warn(f"This is not the file as written: {file.caveat}.")
         if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):
             warn(f"The node is presumed to collect its own {some(presumed)}.")

@@ -51,8 +51,11 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
 @options.selection_options
 @via_option
 @options.output_options()
+@options.show_values_option
 @input_options
-def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> None:
+def flows(
+    selection: Selection, via: str, output: Output, show_values: bool, inputs: Inputs
+) -> None:
     """List who received what from whom.
 
     \b
@@ -73,7 +76,7 @@ def flows(selection: Selection, via: str, output: Output, inputs: Inputs) -> Non
     with inputs.listing(Needs(needed, fragments=bool(selection.targets))) as fleet:
         listed = SelectedPart(fleet, selection).flows(via)
         with output.open() as stream:
-            write_flows(stream, fleet, listed, output.format)
+            write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
             warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
         if output.hides_remarks:

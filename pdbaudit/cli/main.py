@@ -25,6 +25,7 @@ COMMANDS = {
     "exports": "listings",
     "flows": "listings",
     "blame": "blame",
+    "graph": "graph",
     "collectors": "listings",
     "simulate": "simulate",
     "fix": "fix",

@@ -66,6 +66,8 @@ selection_options = option_group(
     repeating("--type", "types", "TYPE", "Only exports of this type."),
     repeating("--target", "targets", "FILE", "Only fragments for this concat, by title or path."),
     repeating("--node", "nodes", "NAME", "Only flows from or to this node."),
+    repeating("--exporter", "exporters", "NAME", "Only what this node sends."),
+    repeating("--receiver", "receivers", "NAME", "Only what this node receives."),
     repeating("--environment", "environments", "NAME", "Only flows from or to this environment."),
 )
 
@@ -199,11 +201,15 @@ def note_named_inputs(output: str) -> None:
 
 
 def output_options(*extra_formats: str) -> Decorator:
+    return formats_option("table", "csv", "json", *extra_formats)
+
+
+def formats_option(default: str, *others: str) -> Decorator:
     format_option = click.option(
         "--format",
         "output_format",
-        type=click.Choice(["table", "csv", "json", *extra_formats], case_sensitive=False),
-        default="table",
+        type=click.Choice([default, *others], case_sensitive=False),
+        default=default,
         show_default=True,
         help="How to write the results.",
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pdbaudit.cli.inputs import Inputs, source_options
+from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import PATH, STANDARD_OUTPUT
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
@@ -25,7 +25,7 @@ def policy() -> None:
 @policy.command()
 @click.argument("path", metavar="[FILE]", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="The same as FILE.")
-@source_options
+@input_options
 def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
     """Write a commented starting policy from the fleet as it is.
 
@@ -38,15 +38,13 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init - --demo
     """
     from pdbaudit.audit.blindness import of_source, require_sight
-    from pdbaudit.audit.loading import load_fleet
     from pdbaudit.views.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")
     target = None if path == STANDARD_OUTPUT else path
     if target and (target.exists() or target.is_symlink()):
         raise UsageError(f"{target} exists already, and is never replaced. Name another file.")
-    with inputs.source() as source:
-        fleet = load_fleet(source, Needs(facts=None))
+    fleet = inputs.fleet(Needs(facts=None))
     require_sight(of_source(fleet.catalogs))
     text = starter_policy(fleet)
     with destination(target, new=True) as stream:

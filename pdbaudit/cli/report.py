@@ -57,8 +57,9 @@ def report(
 ) -> None:
     """Audit on a schedule, and print only what changed.
 
-    Writes latest.html, latest.csv, latest.json and metrics.prom. With no change it prints nothing,
-    so cron sends no mail. The exit code is 1 for what is new, has grown or has collapsed.
+    Writes latest.html, latest.csv, latest.json, summary.csv and metrics.prom. With no change it
+    prints nothing, so cron sends no mail. The exit code is 1 for what is new, has grown or has
+    collapsed.
 
     \b
     Examples:
@@ -69,7 +70,7 @@ def report(
     from pdbaudit.audit.blindness import exit_code
     from pdbaudit.compare.report import compare
     from pdbaudit.compare.state_file import read_state, write_state
-    from pdbaudit.output.audit_data import write_audit_csv, write_audit_json
+    from pdbaudit.output.audit_data import write_audit_csv, write_audit_json, write_summary_csv
     from pdbaudit.output.changes import Mail, flow_keys
     from pdbaudit.output.html.page import write_page
     from pdbaudit.output.prometheus import write_metrics
@@ -87,6 +88,7 @@ def report(
         # Before anything is written, so that the metrics do not call a blind run a success.
         code = exit_code(changes.fails(fail_on), audit.blind_spots)
 
+        folder.stage("summary.csv", lambda out: write_summary_csv(out, audit, show_values))
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
         more = flow_keys(changes)
         folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values, **more))

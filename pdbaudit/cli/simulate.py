@@ -29,22 +29,29 @@ def _change_finder(
     replacement: tuple[str, ...],
     remove: tuple[str, ...],
     make_local: tuple[str, ...],
+    retire: tuple[str, ...],
 ) -> ChangeFinder:
     from pdbaudit.change import changes
 
     # Each is taken as a list, so that a second one is refused rather than dropped.
-    if len(add + replace + remove + make_local) != 1:
-        raise UsageError("Name one change: --add, --replace, --remove or --make-local.")
+    if len(add + replace + remove + make_local) + bool(retire) != 1:
+        raise UsageError("Name one change: --add, --replace, --remove, --make-local or --retire.")
     if len(replace) != len(replacement):
         raise UsageError("--replace FILE:LINE and --with COLLECTOR go together.")
-    if not add and (node or environment or inside):
-        raise UsageError("--node, --environment and --class say where --add puts a collector.")
+    if not add and (node or inside):
+        raise UsageError("--node and --class say where --add puts a collector.")
+    if environment and (make_local or retire):
+        raise UsageError("--environment goes with --add, --replace or --remove.")
+    if retire:
+        return lambda manifests: changes.retired(retire, manifests)
     if add:
         return lambda manifests: changes.added(add[0], manifests, node, environment, inside)
     if replace:
-        return lambda manifests: changes.replaced(replace[0], replacement[0], manifests)
+        return lambda manifests: changes.replaced(
+            replace[0], replacement[0], manifests, environment
+        )
     if remove:
-        return lambda manifests: changes.replaced(remove[0], None, manifests)
+        return lambda manifests: changes.replaced(remove[0], None, manifests, environment)
     return lambda manifests: changes.made_local(make_local[0], manifests)
 
 
@@ -54,7 +61,7 @@ def _change_finder(
     _change_finder,
     click.option("--add", multiple=True, metavar="COLLECTOR", help="Try a new collector."),
     repeating("--node", "node", "NAME", "Add it on this node."),
-    repeating("--environment", "environment", "NAME", "Add it in this environment."),
+    repeating("--environment", "environment", "NAME", "Change the collector only here."),
     click.option("--class", "inside", metavar="CLASS", help="Add it to this class."),
     click.option(
         "--replace", multiple=True, metavar="FILE:LINE", help="Try replacing the collector here."
@@ -71,18 +78,21 @@ def _change_finder(
         metavar="PLACE",
         help="Try removing the @@ at FILE:LINE, or each one in a class or define.",
     ),
+    repeating("--retire", "retire", "NODE", "Try the fleet without this node."),
 )
 @showing_options()
 @options.audit_policy_options
 @input_options
 def simulate(find_change: ChangeFinder, showing: Showing, policy: Policy, inputs: Inputs) -> None:
-    """Show what a changed collector or export would do.
+    """Try a changed collector or export, or retiring a node.
 
-    The exit code is 1 if a compile would stop, or a finding would begin or grow.
+    The exit code is 1 if a compile would stop, a finding would begin or grow, or --retire would
+    leave a receiver with nothing.
 
     \b
     Examples:
       pdbaudit simulate --demo --make-local daemon::conf::b --diff
+      pdbaudit simulate --demo --retire hostname2
       pdbaudit simulate --demo --add 'Sshkey <<| |>>' --node 'web*'
       pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
         --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"

@@ -16,6 +16,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export
+from pdbaudit.model.location import Location
 from pdbaudit.model.policy import Policy
 
 # These hold the code against the catalogs, which a frozen node did not get from that code.
@@ -27,6 +28,15 @@ class Stop(NamedTuple):
     export: Export | None  # None: no one export is known to be at fault
     reason: str
     certain: bool = True
+
+
+class Starved(NamedTuple):
+    """A collector or a query on one node that would be left with nothing."""
+
+    node: Node
+    type: str
+    reason: str
+    location: Location | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,7 @@ class FleetDifference:
     blind_spots: list[str] = field(default_factory=list)
     edited: Collection[Node] = ()  # where the change applies, whether or not a flow moves
     stops: Sequence[Stop] = ()
+    starved: Sequence[Starved] = ()
     is_observed: bool = True  # both fleets are real catalogs, and not one a prediction
     new_senders: Sequence[NewSender] = ()
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
@@ -55,7 +66,7 @@ class FleetDifference:
             lost = (rows.between_nodes() for kind, rows in self.moves if kind == LOSES)
             return any(lost) or self.fails("warning")
         worse = (shift.finding.severity for shift in self.shifts if shift.is_worse)
-        stopping = bool(self.stops) and fail_on != "never"
+        stopping = bool(self.stops or self.starved) and fail_on != "never"
         return stopping or any(reaches(severity, fail_on) for severity in worse)
 
 

@@ -28,6 +28,7 @@ _WORDING = {
     "main-manifests": "the main manifests in --manifests",
     "restrict": "[[restrict]] {}",
     "require": "[[require]] {}",
+    "boundary-rule": "[[boundary]] {}",
 }
 
 

@@ -56,6 +56,26 @@ def rewritten(
     )
 
 
+def deactivated(catalogs: Catalogs, retired: Collection[Node]) -> Catalogs:
+    """The same fleet, once PuppetDB answers nothing of these nodes."""
+    if not retired:
+        return catalogs
+    is_retired = np.array([node in retired for node in catalogs.nodes])
+
+    def remaining(held: Holdings) -> Holdings:
+        kept = ~is_retired[held.node]
+        containers = held.container[kept] if len(held.container) else held.container
+        return Holdings(held.node[kept], held.resource[kept], containers)
+
+    return replace(
+        catalogs,
+        nodes=[replace(n, active=False) if n in retired else n for n in catalogs.nodes],
+        exports=[export for export in catalogs.exports if not is_retired[export.node]],
+        copies=remaining(catalogs.copies),
+        declared=remaining(catalogs.declared),
+    )
+
+
 def _stored(export: Export, node: int) -> StoredExport:
     return StoredExport(
         *(export.type, export.title, export.parameters, export.file, export.line),

@@ -27,6 +27,10 @@ class SelectedPart:
         ):
             if part != Selection():
                 self._ends.append(selected_nodes(fleet.nodes, part))
+        self._exporters, self._receivers = (
+            selected_nodes(fleet.nodes, Selection(nodes=names))
+            for names in (selection.exporters, selection.receivers)
+        )
 
     def _selected_exports(self) -> Iterable[Export]:
         fleet, selection = self.fleet, self.selection
@@ -59,7 +63,18 @@ class SelectedPart:
     def by_ends(self, rows: Flows) -> Flows:
         for nodes in self._ends:
             rows = rows.where(either_end=nodes.__contains__)
+        if self.selection.exporters:
+            rows = rows.where(exporter=self._exporters.__contains__)
+        if self.selection.receivers:
+            rows = rows.where(receiver=self._receivers.__contains__)
         return rows
+
+    def has_receiver(self, node: Node) -> bool:
+        return node in self._receivers and self.has_node(node)
+
+    def sent(self, rows: Flows) -> Flows:
+        """The rows whose export and exporter are selected, wherever they lead."""
+        return rows.where(export=self.exports.__contains__, exporter=self._exporters.__contains__)
 
     def has_node(self, node: Node) -> bool:
         return all(node in nodes for nodes in self._ends)
@@ -93,9 +108,12 @@ class SelectedPart:
     def listed_exports(self) -> list[Export]:
         """The selected exports of active nodes that start or end on a selected node."""
         active = list(filter(self.exports.__contains__, self.fleet.exports.active))
-        if not self._ends:
+        active = [export for export in active if export.node in self._exporters]
+        if not (self._ends or self.selection.receivers):
             return active
         reaching = set(self.traced.exports)
+        if self.selection.receivers:
+            return list(filter(reaching.__contains__, active))
         return [export for export in active if export in reaching or self.has_node(export.node)]
 
 

@@ -1,7 +1,7 @@
 """The policy: what the operator says is intended, and what is not."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any, NamedTuple
@@ -23,8 +23,24 @@ class Premise(NamedTuple):
 
 
 @dataclass(frozen=True)
+class NodeKind:
+    """What a rule asks of the nodes at one end of a flow. It is false if that is nothing."""
+
+    classes: tuple[str, ...]
+    facts: Mapping[str, tuple[str, ...]]
+
+    def __bool__(self) -> bool:
+        return bool(self.classes or self.facts)
+
+    def __str__(self) -> str:
+        wants = [f"class {' or '.join(self.classes)}"] if self.classes else []
+        wants += (f"{fact} = {' or '.join(values)}" for fact, values in self.facts.items())
+        return " and ".join(wants)
+
+
+@dataclass(frozen=True)
 class Rule:
-    """One [[restrict]], [[require]] or [[allow]]. A list is of alternatives, as shell patterns."""
+    """One table, such as an [[allow]]. A list is of alternatives, as shell patterns."""
 
     name: str  # such as "[[allow]] 2"
     type: tuple[str, ...] = ()
@@ -40,23 +56,29 @@ class Rule:
     receiver: tuple[str, ...] = ()
     reason: str = ""
     until: date | None = None
+    from_class: tuple[str, ...] = ()
+    from_facts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    fact: tuple[str, ...] = ()  # of a [[boundary]]: each of them
 
     @property
     def selects_exports(self) -> bool:
         return any(getattr(self, key) for key in SELECTORS)
 
     @property
-    def destination(self) -> str:
-        wants = [f"class {' or '.join(self.to_class)}"] if self.to_class else []
-        wants += (f"{fact} = {' or '.join(values)}" for fact, values in self.to_facts.items())
-        return " and ".join(wants)
+    def destination(self) -> NodeKind:
+        return NodeKind(self.to_class, self.to_facts)
+
+    @property
+    def source(self) -> NodeKind:
+        return NodeKind(self.from_class, self.from_facts)
 
     @property
     def premise(self) -> Premise:
         """What it asks, whatever its place in the file and its reason."""
         terms = {key: value for key, value in vars(self).items() if value}
         terms.pop("reason", None)
-        return Premise(terms.pop("name").split()[0].strip("[]"), json.dumps(terms, sort_keys=True))
+        table = terms.pop("name").split()[0].strip("[]")
+        return Premise("boundary-rule" if self.fact else table, json.dumps(terms, sort_keys=True))
 
 
 @dataclass(frozen=True)
@@ -71,24 +93,35 @@ class Policy:
     allow: tuple[Rule, ...] = ()
     stale_after: timedelta = DEFAULT_STALE_AFTER
     program: tuple[Program, ...] = ()
+    boundary: tuple[Rule, ...] = ()  # like `boundaries`, but for some exports only
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             object.__setattr__(self, name, _setting(name, value))
 
     @property
+    def boundary_facts(self) -> list[str]:
+        limited = (fact for rule in self.boundary for fact in rule.fact)
+        return list(dict.fromkeys([*self.boundaries, *limited]))
+
+    @property
     def facts(self) -> list[str]:
         """The dotted names of the facts that it reads."""
-        named = (fact for rule in self.restrict + self.require for fact in rule.to_facts)
-        return list(dict.fromkeys([*self.boundaries, *named]))
+        named = (fact for kind in self._node_kinds for fact in kind.facts)
+        return list(dict.fromkeys([*self.boundary_facts, *named]))
 
     @property
     def classes(self) -> list[str]:
-        return [name for rule in self.restrict + self.require for name in rule.to_class]
+        return [name for kind in self._node_kinds for name in kind.classes]
+
+    @property
+    def _node_kinds(self) -> Iterator[NodeKind]:
+        for rule in self.restrict + self.require:
+            yield from (rule.source, rule.destination)
 
     @property
     def premises(self) -> set[Premise]:
-        found = {rule.premise for rule in self.restrict + self.require}
+        found = {rule.premise for rule in self.restrict + self.require + self.boundary}
         found.update(Premise("boundary", fact) for fact in self.boundaries)
         return found.union(self.local_premises)
 
@@ -111,7 +144,7 @@ def _setting(name: str, value: object) -> object:
         return tuple(as_list(group, str, name, wanted) for group in groups)
     if name == "program":
         return as_list(value, Program, name, "the programs that load_policy() reads from a file")
-    if name in ("restrict", "require", "allow"):
+    if name in ("restrict", "require", "allow", "boundary"):
         return as_list(value, Rule, name, "the rules that load_policy() reads from a file")
     return as_names(value, name)
 

@@ -23,6 +23,8 @@ class Selection:
     targets: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     environments: tuple[str, ...] = ()
+    exporters: tuple[str, ...] = ()
+    receivers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -11,7 +11,14 @@ from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import Fault, Finding
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
-from pdbaudit.views.rows import FINDING_COLUMNS, FLOW_COLUMNS, advice_cells, fault_cells
+from pdbaudit.views.rows import (
+    FINDING_COLUMNS,
+    FLOW_COLUMNS,
+    SUMMARY_COLUMNS,
+    advice_cells,
+    fault_cells,
+    summary_record,
+)
 
 FORMAT_VERSION = 1
 _ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "severity")
@@ -27,6 +34,11 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
         for fault in finding.faults:
             rows = fault.rows[1:] if fault is finding.main else fault.rows
             write_csv_rows(stream, marked(catalogs, rows), FINDING_COLUMNS, fault_cells(fault))
+
+
+def write_summary_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
+    records = (summary_record(finding, show_values) for finding in audit.findings)
+    as_csv.write_csv(stream, SUMMARY_COLUMNS, records)
 
 
 def write_audit_json(stream: TextIO, audit: Audit, show_values: bool, **more: Any) -> None:

@@ -5,12 +5,25 @@ from itertools import groupby
 from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import some
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.names import host_name, short_path
 from pdbaudit.views.blame import BlamedFile
 
-COLUMNS = ("line", "text", "host", "declared_at", "fragment", "inside", "collected", "note")
+COLUMNS = (
+    "line",
+    "text",
+    "host",
+    "declared_at",
+    "fragment",
+    "inside",
+    "collected",
+    "note",
+    "order",
+    "collector",
+)
 
 
 def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
@@ -41,12 +54,22 @@ def _write_table(stream: TextIO, file: BlamedFile) -> None:
     places = {part.declared_at: printable(short_path(part.declared_at)) for part in file.parts}
     host_width = max(map(len, hosts.values()), default=0)
     place_width = max(map(len, places.values()), default=0)
+    order_width = max((len(printable(part.order)) for part in file.parts), default=0)
     digits = len(str(file.text.count("\n") + 1))
     for part, lines in groupby(file.lines(), key=lambda line: line[2]):
         origin = f"{hosts[part.host]:{host_width}}  {places[part.declared_at]:{place_width}}"
+        origin += f"  {printable(part.order):{order_width}}" if order_width else ""
         origin = terminal.paint(origin, "warning" if part.collected else "faint")
         for number, text, _ in lines:
             shown = printable(text.removesuffix("\n"), keep="\t")
             stream.write(f"{origin}  {number or '?':>{digits}}| {shown}".rstrip(" ") + "\n")
         if part.note:
             stream.write(terminal.paragraph(part.note, "  ^ ") + "\n")
+    collected = (part for part in file.parts if part.collector)
+    for collector, parts in grouped(collected, lambda part: part.collector).items():
+        senders = some(sorted({hosts[part.host] for part in parts}))
+        stream.write(
+            terminal.paragraph(f"Collected by {collector}: what is from {senders}.") + "\n"
+        )
+    if file.info:
+        stream.write(terminal.paragraph(f"{file.info}.", "info  ") + "\n")

@@ -51,6 +51,8 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     bullets = [("Compared:", difference.description)]
     bullets += (("Could not see:", spot) for spot in difference.blind_spots)
     bullets += (("Compile fails:", line) for line in stops)
+    starved = difference_table.starved(difference.starved, names)
+    bullets += (("Left with nothing:", line) for line in starved)
     for finding, verb, _, _ in worse:
         bullets.append((f"{finding.severity}, {finding.check}, {verb}:", finding.message))
     comment.bullets(bullets + [("New sender:", line) for line in senders])
@@ -77,6 +79,8 @@ def _verdict(difference: FleetDifference, has_gaps: bool) -> str:
     for is_certain, verb in ((True, "would"), (False, "may")):
         if nodes := {stop.node for stop in difference.stops if stop.certain == is_certain}:
             alarms.append(f"{count(len(nodes), 'node')} {verb} not compile")
+    if hungry := {each.node for each in difference.starved}:
+        alarms.append(f"{count(len(hungry), 'node')} would be left with nothing")
     worse = Counter(shift.finding.severity for shift in difference.shifts if shift.is_worse)
     for severity in ("error", "warning"):
         if worse[severity]:

@@ -9,7 +9,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.findings import FindingShift
-from pdbaudit.compare.fleets import FleetDifference, Stop
+from pdbaudit.compare.fleets import FleetDifference, Starved, Stop
 from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.flows import Flows
@@ -34,6 +34,7 @@ def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) 
     text = blocks(
         terminal.paragraph(difference.description),
         _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
+        _listed(terminal, "Left with nothing", starved(difference.starved, names)),
         _nodes(terminal, difference, names),
         _listed(terminal, "Changed parameters", changed_parameters(difference, show_values)),
         _listed(terminal, "New senders", new_senders(difference, names)),
@@ -65,6 +66,13 @@ def failures(stops: Sequence[Stop], names: Names) -> list[str]:
         nodes = some([names[stop.node.name] for stop in alike])
         causes.append(f"{nodes} {'would' if certain else 'may'} stop: {reason.rstrip('.')}.")
     return causes
+
+
+def starved(receivers: Sequence[Starved], names: Names) -> list[str]:
+    lines = []
+    for reason, alike in grouped(receivers, lambda each: each.reason).items():
+        lines.append(f"{some([names[each.node.name] for each in alike])}: {reason}.")
+    return lines
 
 
 def node_lines(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
@@ -158,6 +166,8 @@ def summary(difference: FleetDifference) -> str:
         text = "No flow changes."
     if found["stops"]:
         text += f" {count(found['stops'], 'node')} would not compile."
+    if hungry := {each.node for each in difference.starved}:
+        text += f" {count(len(hungry), 'node')} would be left with nothing."
     verbs = Counter(shift.verb for shift in difference.shifts)
     moved = [f"{count(n, 'finding')} {verb if n == 1 else verb[:-1]}" for verb, n in verbs.items()]
     text += f" {', '.join(moved) or 'No finding ends or begins'}."

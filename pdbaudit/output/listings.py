@@ -13,7 +13,13 @@ from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.views.excerpts import collectors_by_place, first_spreads, short_names
-from pdbaudit.views.rows import FLOW_COLUMNS, export_columns, export_record, origin_cells
+from pdbaudit.views.rows import (
+    FLOW_COLUMNS,
+    export_columns,
+    export_record,
+    flow_record,
+    origin_cells,
+)
 
 MOST_GROUPS = 40
 MOST_ROWS = 12
@@ -49,17 +55,25 @@ def _write_exports_table(
     _write_total(stream, count(len(exports), "export"), len(groups))
 
 
-def write_flows(stream: TextIO, fleet: Fleet, flows: Flows, output_format: str) -> None:
-    if output_format == "json":
-        as_json.write_array(stream, json_objects(marked(fleet.catalogs, flows), FLOW_COLUMNS, {}))
-    elif output_format == "csv":
-        as_csv.write_csv(stream, FLOW_COLUMNS, [])
-        write_csv_rows(stream, marked(fleet.catalogs, flows), FLOW_COLUMNS, {})
+def write_flows(
+    stream: TextIO, fleet: Fleet, flows: Flows, output_format: str, show_values: bool
+) -> None:
+    if output_format == "table":
+        _write_flows_table(stream, fleet, flows, show_values)
+        return
+    flows = marked(fleet.catalogs, flows)
+    if show_values and output_format == "json":
+        as_json.write_array(stream, map(as_json.dumps, map(flow_record, flows)))
+    elif show_values:
+        as_csv.write_csv(stream, (*FLOW_COLUMNS, "parameters"), map(flow_record, flows))
+    elif output_format == "json":
+        as_json.write_array(stream, json_objects(flows, FLOW_COLUMNS, {}))
     else:
-        _write_flows_table(stream, fleet, flows)
+        as_csv.write_csv(stream, FLOW_COLUMNS, [])
+        write_csv_rows(stream, flows, FLOW_COLUMNS, {})
 
 
-def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows) -> None:
+def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows, show_values: bool) -> None:
     names = short_names(fleet.nodes)
     groups: list[tuple[Family | None, Flows]] = list(listed.by_family())
     if untraced := listed.unless(export=bool):
@@ -76,6 +90,11 @@ def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows) -> None:
         places = [("collected in", some(containers))] if containers else []
         for place, text in collectors_by_place(flows)[:MOST_ROWS]:
             places.append(("collected at", f"{place}  {text}"))
+        if show_values:
+            shown = {spread.origin for spread in spreads}
+            held = flows.where(origin=shown.__contains__)
+            for each in held.copy.distinct or held.origin.distinct:
+                places.append(("parameters", f"{each.title}: {as_csv.one_cell(each.parameters)}"))
         _write_group(stream, family, places, ["title", "from", "reaches"], body, total)
     _write_total(stream, count(len(listed), "flow"), len(groups))
     if inferred := inferred_receipts(fleet.catalogs, listed):

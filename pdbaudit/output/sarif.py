@@ -61,6 +61,10 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     for finding in worse_findings(difference):
         run.finding(finding, show_values)
     _add_losses(run, difference)
+    for reason, alike in grouped(difference.starved, lambda each: each.reason).items():
+        (text,) = difference_table.starved(alike, names)
+        places = [each.location for each in alike if each.location]
+        run.result(LOSS, "error", text, places, _digest(reason))
     _add_senders(run, difference, names)
     run.notify("error", difference.blind_spots, "Could not see: ")
     gaps = difference_table.not_checked(difference, names) + gap_lines(difference.gaps)

@@ -58,7 +58,7 @@ ROLE_CLAUSES = {
 
 def keeps_parameters(type_: str) -> bool:
     """Whether audits read more of a node's own resource of this type than its names."""
-    return may_be_define(type_) or type_ in (*FRAGMENTS, CONCAT_FILE, *LINE_EDITS)
+    return may_be_define(type_) or type_ in (*FRAGMENTS, CONCAT_FILE, *LINE_EDITS, "Resources")
 
 
 def drop_in_of(resource: Resource, needs: Needs) -> str:

@@ -1,4 +1,4 @@
-"""One concat file on one node, line by line, with where each line came from."""
+"""One file on one node, line by line, with where each line came from."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,13 +9,20 @@ from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.merging import MergeError, merged
 from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.model.exports import UNKNOWN_SITE, Site
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet.concat import ConcatFile
+from pdbaudit.puppet.entries import entry_text
+from pdbaudit.puppet.names import readable
+from pdbaudit.views.blame_entries import Entry, entries_by_path, unpurged_types
+
+_UNTRACED = "collected, but its export is gone or cannot be told from another's"
+_PRESUMED = "presumed: the node exports it, and seems to collect it too"
 
 
 @dataclass(frozen=True)
 class Part:
-    """One fragment's share of the file."""
+    """One fragment's or resource's share of the file."""
 
     text: str | None  # None: it cannot be known
     fragment: str
@@ -25,6 +32,8 @@ class Part:
     collected: bool
     presumed: bool
     note: str
+    order: str = ""
+    collector: str = ""  # its place or, if that is unknown, the code around it
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class BlamedFile:
     parts: list[Part]
     not_joined: str  # why the agent does not simply join the parts, if it does not
     removed: bool = False  # it is empty, and has create_empty_file => false
+    is_whole: bool = True  # False: these are some entries of it
+    info: str = ""
 
     @property
     def text(self) -> str:
@@ -53,11 +64,14 @@ class BlamedFile:
         return ", and ".join(filter(None, (self.not_joined, missing)))
 
     def lines(self) -> Iterator[tuple[int | None, str, Part]]:
-        """Each line or part of a line, with its number. Unknown text has none."""
+        """Each line or part of a line, with its number. Unknown text and entries have none."""
         number = 1
         for part in self.parts:
             if part.text is None:
                 yield None, "", part
+                continue
+            if not self.is_whole:
+                yield None, part.text, part
                 continue
             *whole, rest = part.text.split("\n")
             for line in whole:
@@ -80,13 +94,23 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
     certname, files = node.name, fleet.concats.assembled(node)
     file = next((each for each in files if name in (each.path, each.title)), None)
     if file is None:
-        paths = [each.path for each in files]
+        entries = entries_by_path(fleet, node)
+        if name in entries:
+            return _blame_entries(fleet, node, name, entries[name])
+        paths = [*(each.path for each in files), *entries]
         hint = did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
-        raise CannotAuditError(f"{certname} has no concat file '{name}'.{hint}")
+        raise CannotAuditError(
+            f"{certname} has no concat file '{name}', and collects nothing into it.{hint}"
+        )
     if not file.present:
         raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
     pieces = files[file]
-    parts = [_part(fleet, node, file, piece) for piece in pieces]
+    sites = {export: site for export, _, _, site in fleet.concats.flows.to(node)}
+    parts = []
+    for piece in pieces:
+        site = sites[piece.export] if piece.export and piece.foreign else UNKNOWN_SITE
+        part = _part(fleet, node, file, piece)
+        parts.append(replace(part, order=piece.fragment.order, collector=_collector(site)))
     not_joined = ""
     if file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
         not_joined = "the agent fails on a numeric order that mixes numbers and words"
@@ -97,6 +121,48 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
             not_joined = f"the fragments are to be merged as {file.format}, but {error}"
     removed = file.is_removed_with(piece.fragment for piece in pieces)
     return BlamedFile(certname, file.path, parts, not_joined, removed)
+
+
+def _collector(site: Site) -> str:
+    return str(site.location) if site.location else readable(site.code_name)
+
+
+def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[Entry]) -> BlamedFile:
+    parts = [_entry_part(node, entry) for entry in entries]
+    is_whole = [entry.resource.type for entry in entries] == ["File"]
+    rest = (
+        "these are the entries that exported resources write, and the rest of the file is unknown"
+    )
+    info = ""
+    if types := unpurged_types(fleet, node, entries):
+        info = f"nothing here purges {some(types)} entries, so one stays when its export is gone"
+    return BlamedFile(
+        node.name, path, parts, "" if is_whole else rest, is_whole=is_whole, info=info
+    )
+
+
+def _entry_part(node: Node, entry: Entry) -> Part:
+    resource, export, site, presumed = entry
+    text, notes = entry_text(resource), []
+    if export is None:
+        notes.append(_UNTRACED)
+    if presumed:
+        notes.append(_PRESUMED)
+    if resource.parameters.get("ensure") == "absent":
+        notes.append("removed: it has ensure => absent")
+    if text is None:
+        notes.append("unknown text: no content is stored")
+    return Part(
+        text,
+        str(resource.ref),
+        str(export.ref) if export and export.ref != resource.ref else "",
+        export.node.name if export else "",
+        export.at if export else "",
+        collected=not export or export.node is not node,
+        presumed=presumed,
+        note="; ".join(notes),
+        collector=_collector(site),
+    )
 
 
 def _merged_parts(file: ConcatFile, parts: list[Part]) -> list[Part]:
@@ -122,13 +188,13 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
         inside = "" if export.ref == piece.resource.ref else str(export.ref)
     elif piece.foreign:
         host, declared_at = "", ""
-        notes.append("collected, but its export is gone or cannot be told from another's")
+        notes.append(_UNTRACED)
     elif not fleet.catalogs.has_edges:
         notes.append("no edges are stored, so it may be inside a collected define")
     elif reader := fleet.readers.beside(node, fleet.locate(piece.resource, node)):
         notes.append(f"may be other nodes' text, read by the puppetdb_query at {reader}")
     if piece.presumed:
-        notes.append("presumed: the node exports it, and seems to collect it too")
+        notes.append(_PRESUMED)
     if fragment.text is None:
         notes.append(f"unknown text: {_why_unknown(piece)}")
     text = file.text_of(fragment)

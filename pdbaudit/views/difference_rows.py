@@ -45,10 +45,15 @@ def node_rows(difference: FleetDifference, show_values: bool) -> Iterator[dict[s
         cells = _cells(Flow(export, node), "stops" if certain else "may stop")
         cells |= {"reason": reason, "via": ""}
         yield {column: cells[column] for column in columns}
+    for node, type_, reason, _ in difference.starved:
+        cells = _cells(Flow(receiver=node), "left with nothing") | {"type": type_, "reason": reason}
+        yield {column: cells[column] for column in columns}
     for _, moves in moves_by_node(difference):
         for kind, rows in moves:
             for flow in rows:
                 cells = _cells(flow, kind) | {"reason": alterations(flow.copy, show_values)}
+                if flow.site.via == "query" and "via" not in columns:
+                    cells["reason"] = "read by a query"
                 yield {column: cells[column] for column in columns}
 
 

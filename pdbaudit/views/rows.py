@@ -4,10 +4,13 @@ import json
 from typing import Any
 
 from pdbaudit.common.verdict import MAYBE, NO, YES
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export, Site
 from pdbaudit.model.findings import Fault, Finding
+from pdbaudit.model.flows import Flow
+from pdbaudit.puppet.resources import Resource
 
 FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),
@@ -17,10 +20,15 @@ FINDING_COLUMNS = (
     *("id", "check", "severity", "type", "title", "exporter", "receiver", "exported_at"),
     *("collected_in", "collector_at", "message", "collector", "evidence", "fix", "containment"),
 )
+SUMMARY_COLUMNS = (
+    *("id", "check", "severity", "type", "message", "location", "rows", "exporters", "receivers"),
+    *("stops", "evidence", "fix"),
+)
 EXPORT_COLUMNS = (
     *("type", "title", "exporter", "environment", "exported_at", "declared_in", "target"),
     *("tags", "receivers", "self_collected"),
 )
+_MOST_NAMES = 100
 _SELF_COLLECTED = {YES: "certain", MAYBE: "presumed", NO: "no"}
 NO_ORIGIN = dict.fromkeys(("type", "title", "exporter", "exported_at", "provenance"), "")
 
@@ -53,6 +61,18 @@ def site_cells(site: Site) -> dict[str, str]:
     }
 
 
+def flow_record(flow: Flow) -> dict[str, Any]:
+    """With the parameters as the receiver has them, overrides and defaults included."""
+    held = flow.copy or flow.export
+    assert held and flow.receiver
+    cells = origin_cells(flow.origin) | site_cells(flow.site) | {"receiver": flow.receiver.name}
+    return {column: cells[column] for column in FLOW_COLUMNS} | {"parameters": _sorted(held)}
+
+
+def _sorted(resource: Resource) -> Any:
+    return json.loads(json.dumps(resource.parameters, sort_keys=True))
+
+
 def fault_cells(fault: Fault) -> dict[str, str]:
     return {
         "id": fault.id,
@@ -65,6 +85,16 @@ def fault_cells(fault: Fault) -> dict[str, str]:
 
 def advice_cells(finding: Finding, show_values: bool) -> dict[str, str]:
     return {"evidence": "; ".join(finding.all_evidence(show_values)), "fix": finding.fix}
+
+
+def summary_record(finding: Finding, show_values: bool) -> dict[str, Any]:
+    """A whole finding in one row. A spreadsheet's cell holds only so many names."""
+    cells: dict[str, Any] = fault_cells(finding.main) | advice_cells(finding, show_values)
+    ends = finding.rows.exporters, finding.rows.receivers, finding.stops
+    for column, nodes in zip(("exporters", "receivers", "stops"), ends, strict=True):
+        cells[column] = some(certnames(nodes), _MOST_NAMES)
+    places = (*finding.start_at, *finding.locations)
+    return cells | {"location": str(places[0]) if places else "", "rows": len(finding.rows)}
 
 
 def export_columns(show_values: bool) -> list[str]:
@@ -81,5 +111,5 @@ def export_record(fleet: Fleet, export: Export, show_values: bool) -> dict[str, 
         "self_collected": _SELF_COLLECTED[fleet.self_collection(export)],
     }
     if show_values:
-        cells["parameters"] = json.loads(json.dumps(export.parameters, sort_keys=True))
+        cells["parameters"] = _sorted(export)
     return {column: cells[column] for column in export_columns(show_values)}

@@ -1,5 +1,6 @@
 """A commented starting policy, from the fleet as it is. It accepts nothing."""
 
+import glob
 import json
 import re
 from collections import Counter, defaultdict
@@ -8,6 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
@@ -16,6 +18,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import Rule
 
 MOST_CANDIDATES = 8
 MOST_FAMILIES = 200
@@ -65,6 +68,7 @@ def starter_policy(fleet: Fleet) -> str:
         for family in alike:
             lines += _family(fleet, family, active[family])
         lines += _restriction(fleet, type_, code)
+    lines += _sources(fleet, families[:MOST_FAMILIES])
     if len(families) > MOST_FAMILIES:
         lines += ["", *_comment(f"`pdbaudit exports` lists all {len(families):,} families.")]
     lines += [
@@ -96,6 +100,9 @@ def _boundaries(fleet: Fleet) -> Iterator[str]:
         within = f"{count(bounded, 'flow')} within one, {crossing:,} across"
         yield f"##   {printable(fact)}: {sides:,} values; {within}"
     yield f"# boundaries = {_toml([candidates[0].fact])}"
+    yield from _comment(
+        "For some exports only, write a [[boundary]]: `pdbaudit explain cross-boundary`."
+    )
 
 
 def boundary_candidates(fleet: Fleet) -> list[Boundary]:
@@ -147,6 +154,10 @@ def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
     reached = []
     for code, flows in fleet.trail.of_family(family).by_collecting_code():
         reached.append(f"{code or 'unknown code'} on {some(certnames(flows.receivers))}")
+    for code, flows in fleet.readers.flows.where(
+        export=set(exports).__contains__
+    ).by_collecting_code():
+        reached.append(f"a query in {code} on {some(certnames(flows.receivers))}")
     target = f" for {family.target}" if family.target else ""
     senders = count(len({export.node for export in exports}), "node")
     return _comment(
@@ -157,10 +168,33 @@ def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
 
 def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
     """A rule that confines these exports to the classes that take them today."""
-    flows = fleet.trail.of_type(type_).where(export=lambda export: code in export.containers)
+    flows = Flows.joined([fleet.trail.of_type(type_), fleet.readers.flows])
+    flows = flows.where(export=lambda export: export.type == type_ and code in export.containers)
     takers = sorted({site.code_name for site in flows.site.distinct if site.container})
-    if takers and not any(name == "main" or name.startswith("node ") for name in takers):
+    if _are_classes(takers):
         yield "# [[restrict]]    # or [[require]], if they must reach every such node"
         yield f"# type = {_toml(type_)}"
         yield f"# exported_by = {_toml(code)}"
         yield f"# to_class = {_toml(takers)}"
+
+
+def _sources(fleet: Fleet, families: list[Family]) -> Iterator[str]:
+    """Rules that let only the classes which export something today go on doing so."""
+    for type_, target in dict.fromkeys((family.type, family.target) for family in families):
+        selecting = Rule("", type=(type_.lower(),), target=(glob.escape(target),) if target else ())
+        exports = fleet.exports.of_type(type_)
+        senders = set()
+        for export in exports:
+            if export.active and selects(fleet, selecting, export):
+                senders.add(export.containers[-1] if export.containers else "main")
+        if _are_classes(sorted(senders)):
+            yield ""
+            yield from _comment(f"Any node can export a {type_}. Today only these do.")
+            yield from ("# [[restrict]]", f"# type = {_toml(type_)}")
+            yield from (f"# target = {_toml(each)}" for each in selecting.target)
+            yield f"# from_class = {_toml(sorted(senders))}"
+
+
+def _are_classes(names: list[str]) -> bool:
+    """Top scope and node blocks say nothing of a node's role."""
+    return bool(names) and not any(name == "main" or name.startswith("node ") for name in names)

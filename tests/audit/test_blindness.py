@@ -83,6 +83,7 @@ def test_an_anonymized_archive(pair, name, exit_code):
         ("empty-collector", "no --manifests"),
         ("cross-boundary", "no --boundary"),
         ("wrong-role", "no [[restrict]]"),
+        ("wrong-source", "no [[restrict]]"),
         ("missing-flow", "no [[require]]"),
     ],
 )

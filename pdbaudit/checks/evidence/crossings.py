@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.flows import Flows
 
@@ -29,7 +28,7 @@ class Sides:
         pairs = starts.paired_with(flows.receiver.mapped(self.of))
         return some(f"from {start} to {end}" for start, end in sorted(pairs))
 
-    def unplaced(self, fleet: Fleet) -> tuple[str, ...]:
+    def unplaced(self, flows: Flows) -> tuple[str, ...]:
         """The nodes on no side that send or receive something."""
-        involved = {*fleet.trail.flows.exporters, *fleet.trail.flows.receivers}
+        involved = {*flows.exporters, *flows.receivers}
         return tuple(node.name for node in sorted(involved) if self.of(node) is None)

@@ -7,7 +7,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Notice, Unchecked
 from pdbaudit.model.exports import Copy, Export
-from pdbaudit.model.policy import Rule, fact_text
+from pdbaudit.model.policy import NodeKind, Rule, fact_text
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -36,24 +36,24 @@ def why_idle(fleet: Fleet, rules: Iterable[Rule], table: str) -> str:
     for rule in rules:
         if any(selects(fleet, rule, export) for export in fleet.exports):
             return ""
-    return f"no [[{table}]] in a --policy selects an export"
+    return f"no {table} in a --policy selects an export"
 
 
-class Destination:
-    """A [[restrict]] or a [[require]]: which exports, and to which nodes."""
+class RuleEnd:
+    """The exports that a rule selects, and the nodes that may send or must receive them."""
 
-    def __init__(self, fleet: Fleet, rule: Rule) -> None:
-        self._rule = rule
+    def __init__(self, fleet: Fleet, rule: Rule, kind: NodeKind) -> None:
+        self._rule, self._kind = rule, kind
         self.exports = {export for export in fleet.exports if selects(fleet, rule, export)}
         nodes = {node for node in fleet.nodes if node.audited}
-        if rule.to_class:
-            names = [name for name in fleet.catalogs.code_names if matches_any(name, rule.to_class)]
+        if kind.classes:
+            names = [name for name in fleet.catalogs.code_names if matches_any(name, kind.classes)]
             nodes &= set().union(*map(fleet.instances.of, names))
-        self.unknown = {node for node in nodes if rule.to_facts and node.facts is None}
+        self.unknown = {node for node in nodes if kind.facts and node.facts is None}
         self.nodes = set(filter(self._has_facts, nodes))
 
     def _has_facts(self, node: Node) -> bool:
-        for fact, patterns in self._rule.to_facts.items():
+        for fact, patterns in self._kind.facts.items():
             value = node.fact(fact)
             items = value if isinstance(value, list) else [value]
             if not any(i is not None and matches_any(fact_text(i), patterns) for i in items):
@@ -66,5 +66,9 @@ class Destination:
             reason = f"{name} needs facts, and they have none stored"
             yield Unchecked("rule-needs-facts", reason, nodes=nodes)
         if not self.exports:
-            text = f"The policy's {name} selects no export, so it checks nothing."
-            yield Notice("idle-rule", text, (name,))
+            yield idle_notice(self._rule)
+
+
+def idle_notice(rule: Rule) -> Notice:
+    text = f"The policy's {rule.name} selects no export, so it checks nothing."
+    return Notice("idle-rule", text, (rule.name,))

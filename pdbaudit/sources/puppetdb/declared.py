@@ -14,6 +14,7 @@ from pdbaudit.model.catalogs import Holdings, StoredExport
 from pdbaudit.model.codes import NONE, Codes, codes, no_codes, pair_keys
 from pdbaudit.model.needs import Needs
 from pdbaudit.puppet import pql
+from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
@@ -69,6 +70,8 @@ class DeclaredReader:
         # Manifests can name thousands of classes, and only a policy names a few patterns.
         patterns = list(filter(_WILDCARD.search, wanted))
         self.read_code(name for name in known if name in wanted or matches_any(name, patterns))
+        if needs.only_node and exported_types & ENTRY_TYPES.keys():
+            self._read_types(["Resources"])
         if needs.node_blocks:
             self.read_code(["node"])
         if needs.namesakes:

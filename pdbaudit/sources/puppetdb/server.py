@@ -17,6 +17,7 @@ from pdbaudit.model.codes import NONE, Codes, distinct_pairs
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet import pql
+from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENT,
@@ -278,7 +279,7 @@ def _types_wanted(exports: list[StoredExport], needs: Needs) -> set[str] | None:
         return None
     in_files = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
     if needs.only_node:
-        return in_files | {CONCAT_FILE}
+        return in_files | {CONCAT_FILE} | (ENTRY_TYPES.keys() & {each.type for each in exports})
     takes_tags = selection.tag_test(export.tags for export in exports)
     types = set()
     for export in exports:

@@ -1,0 +1,90 @@
+"""What a fleet loses with some of its nodes."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pdbaudit.change.effects import KINDS, Effect
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.verdict import NO
+from pdbaudit.common.wording import some
+from pdbaudit.compare.fleets import Starved
+from pdbaudit.compare.flows import LOSES
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import Node
+from pdbaudit.model.exports import Site
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.needs import Needs
+from pdbaudit.model.selection import require_nodes
+from pdbaudit.puppet.manifests import Manifests
+from pdbaudit.puppet.names import readable
+
+
+@dataclass(frozen=True)
+class Retirement:
+    names: tuple[str, ...]  # shell patterns
+    manifests: Manifests
+
+    @property
+    def description(self) -> str:
+        return f"Retire {some(self.names, 8)}"
+
+    def needs(self, needs: Needs) -> Needs:
+        return needs
+
+    def nodes(self, fleet: Fleet) -> set[Node]:
+        nodes = set().union(*(require_nodes(fleet.nodes, name) for name in self.names))
+        if all(node in nodes for node in fleet.nodes if node.audited):
+            raise CannotAuditError("That would retire every node.")
+        return nodes
+
+    def types(self, fleet: Fleet) -> set[str]:
+        return {each.type for node in self.nodes(fleet) for each in fleet.exports.of_node(node)}
+
+
+def sent_by(flows: Flows, retired: Collection[Node]) -> Flows:
+    return flows.where(exporter=retired.__contains__).unless(receiver=retired.__contains__)
+
+
+def of_retirement(fleet: Fleet, retired: Collection[Node]) -> Effect:
+    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: sent_by(fleet.trail.flows, retired)}
+    dropped = fleet.trail.untraced.unless(receiver=retired.__contains__).where(
+        copy=lambda copy: copy.candidates and all(each.node in retired for each in copy.candidates)
+    )
+    return Effect(set(), rows, dropped, Flows.of())
+
+
+class _Intake(NamedTuple):
+    """What one collector or query on a node takes for one target."""
+
+    site: Site
+    type: str
+    target: str
+
+
+def left_with_nothing(fleet: Fleet, retired: Collection[Node]) -> Iterator[Starved]:
+    flows = Flows.joined([fleet.trail.flows, fleet.readers.flows])
+    losing = set(sent_by(flows, retired).receivers)
+    flows = flows.where(receiver=losing.__contains__)
+    kept = set(_intakes(flows.unless(exporter=retired.__contains__)))
+    for node, intake in _intakes(flows.where(exporter=retired.__contains__)):
+        if (node, intake) not in kept and not _has_its_own(fleet, node, intake):
+            site, type_, target = intake
+            where = f" in {readable(str(site.container))}" if site.container else ""
+            wanted = f"{type_} for {target}" if target else type_
+            yield Starved(node, type_, f"the {site.via}{where} gets no {wanted}", site.location)
+
+
+def _intakes(flows: Flows) -> list[tuple[Node, _Intake]]:
+    subjects = flows.export.mapped(lambda export: (export.type, export.family.target))
+    intakes = flows.site.combined(subjects, lambda site, subject: _Intake(site, *subject))
+    return flows.receiver.paired_with(intakes)
+
+
+def _has_its_own(fleet: Fleet, node: Node, intake: _Intake) -> bool:
+    for export in fleet.exports.of_node(node):
+        if (export.type, export.family.target) == intake[1:]:
+            is_taken_there = intake.site in fleet.trail.sites_of(export.family)
+            if is_taken_there and fleet.self_collection(export) is not NO:
+                return True
+    return False

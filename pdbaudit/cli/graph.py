@@ -1,0 +1,50 @@
+"""`pdbaudit graph`."""
+
+import sys
+
+import click
+
+from pdbaudit.cli import options
+from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.options import Output, remark
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.output.terminal import Terminal
+
+
+@click.command()
+@click.option(
+    "--by",
+    default="class",
+    show_default=True,
+    metavar="FACT",
+    help="What nodes are grouped by: a fact, environment or class.",
+)
+@options.selection_options
+@options.intent_options
+@options.formats_option("dot", "mermaid", "json")
+@input_options
+def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs: Inputs) -> None:
+    """Draw who shares what with whom, with leaks marked.
+
+    With --manifests, what puppetdb_query reads is drawn too, dashed.
+
+    \b
+    Examples:
+      pdbaudit graph --demo --by environment --format mermaid
+      pdbaudit graph --by trusted.extensions.pp_role | dot -Tsvg > fleet.svg
+    """
+    from pdbaudit.audit.blindness import require_sight
+    from pdbaudit.audit.running import audit_source
+    from pdbaudit.checks import LEAK_CHECKS
+    from pdbaudit.output import audit_table, graphs
+    from pdbaudit.views.graph import CLASS, ENVIRONMENT, graph_of
+
+    by = by.strip()
+    facts = () if by in (CLASS, ENVIRONMENT) else (by,)
+    with inputs.source() as source:
+        audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests, facts=facts)
+    with output.open() as stream:
+        graphs.WRITERS[output.format](stream, graph_of(audit, by))
+    remark(audit_table.caveats(Terminal(sys.stderr), audit))
+    require_sight(audit.blind_spots)
