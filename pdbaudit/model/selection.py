@@ -1,7 +1,7 @@
 """Which exports and nodes a command reports on. It never narrows the evidence."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 from pdbaudit.common.arguments import as_names
@@ -27,8 +27,8 @@ class Selection:
     receivers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, as_names(value, name))
+        for name in (each.name for each in fields(self)):
+            object.__setattr__(self, name, as_names(getattr(self, name), name))
 
     @property
     def narrows_exports(self) -> bool:

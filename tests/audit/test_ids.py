@@ -55,6 +55,7 @@ def test_each_place_keeps_its_own_evidence(fleet):
     (finding,) = fleet.json("audit", "--check", "exposed-secret")["findings"]
     assert finding["evidence"] == [
         "at sender/manifests/init.pp:1: Notify[x] from a holds a password in its parameter message",
+        "no other node takes them, but any client of PuppetDB can read them",
         "at sender/manifests/init.pp:2: Notify[y] from a holds a token in its parameter token",
     ]
 

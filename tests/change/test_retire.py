@@ -1,0 +1,79 @@
+"""`simulate --retire`, and a changed collector in one environment."""
+
+import pytest
+
+from tests.support.fleet_builder import FleetBuilder
+
+
+@pytest.fixture
+def pools(fleet):
+    """One balancer has two members. The other, in staging, has one."""
+    for environment, balancer, members in (("production", "lb", "ab"), ("staging", "trial", "c")):
+        hosts = [fleet.host(name, environment) for name in members]
+        exports = [host.export("Host", host.name, tag=environment) for host in hosts]
+        fleet.host(balancer, environment).collect(exports)
+    return fleet
+
+
+def changes(fleet, *args):
+    rows = fleet.rows("simulate", *args)
+    return [(row["node"], row["change"], row["title"]) for row in rows if row["node"]]
+
+
+def test_one_member_of_two(pools):
+    assert changes(pools, "--retire", "a") == [("lb", "loses", "a")]
+    assert pools.run("simulate", "--retire", "a").exit_code == 0
+    assert pools.run("simulate", "--retire", "a", "--fail-on", "loss").exit_code == 1
+
+
+@pytest.mark.parametrize("output_format", ["table", "json", "markdown", "sarif"])
+def test_the_last_members(pools, output_format):
+    result = pools.run("simulate", "--retire", "a", "--retire", "b", "--format", output_format)
+    assert (result.exit_code, "gets no Host" in result.stdout) == (1, True)
+    assert changes(pools, "--retire", "[ab]")[0] == ("lb", "left with nothing", "")
+
+
+def test_a_receiver_that_goes_too_loses_nothing(pools):
+    assert changes(pools, "--retire", "c", "--retire", "trial") == []
+
+
+def test_a_peer_that_keeps_its_own_is_not_left_with_nothing(fleet):
+    fleet.sharing(["peer one\n", "peer two\n"])
+    result = fleet.run("simulate", "--retire", "n2", "--diff")
+    assert (result.exit_code, "-peer two" in result.stdout) == (0, True)
+
+
+def test_what_a_query_reads_is_lost_too(pools):
+    pools.host("monitor").include("reader")
+    query = 'resources { type = "Host" and exported = true and title = "a" }'
+    pools.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    assert changes(pools, "--retire", "a") == [
+        ("monitor", "left with nothing", ""),
+        ("lb", "loses", "a"),
+        ("monitor", "loses", "a"),
+    ]
+
+
+def test_a_receiver_that_needs_what_it_loses_stops(pools):
+    needy = pools.host("d").export("Notify", "d", require="Host[a]")
+    pools.hosts[2].collect([needy])
+    assert ("lb", "stops", "d") in changes(pools, "--retire", "a")
+
+
+@pytest.mark.parametrize("name", ["nobody", "*"])
+def test_no_node_or_every_node(pools, name):
+    assert pools.run("simulate", "--retire", name).exit_code == 3
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_collector_is_removed_in_one_environment(pools, is_shared):
+    code = FleetBuilder(pools.folder)
+    for environment in ("production", "staging"):
+        code.manifest("taker", "class taker { Host <<| tag == $::environment |>> }", environment)
+    folder = code.code() / "environments/production/modules" if is_shared else code.code()
+    removal = "--manifests", folder, "--remove", "taker/manifests/init.pp:1"
+    assert len(changes(pools, *removal)) == 3
+    assert changes(pools, *removal, "--environment", "staging") == [("trial", "loses", "c")]
+    replacement = *removal[:2], "--replace", removal[3], "--with", "Host <<| |>>"
+    gains = changes(pools, *replacement, "--environment", "production")
+    assert gains == [("lb", "gains", "c")]
