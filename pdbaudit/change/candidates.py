@@ -139,7 +139,7 @@ def _as_they_are(
         yield Candidate(f"tag == {term}")
     if meant:
         export, node = meant
-        boundaries = [_fact_trait(fleet, fact) for fact in policy.boundaries]
+        boundaries = [_fact_trait(fleet, fact) for fact in policy.boundary_facts]
         parameters = _parameters(fleet, leak.collecting, node)
         for trait in (*parameters, ENVIRONMENT, *boundaries, CERTNAME, HOSTNAME):
             yield from map(Candidate, _named_in(export, trait, node))

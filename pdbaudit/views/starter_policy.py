@@ -189,7 +189,7 @@ def _sources(fleet: Fleet, families: list[Family]) -> Iterator[str]:
                 senders.add(export.containers[-1] if export.containers else "main")
         if _are_classes(sorted(senders)):
             yield ""
-            yield from _comment(f"Any node can export a {type_}. Today only these do.")
+            yield from _comment(f"Any node can export {type_} resources. Today these classes do.")
             yield from ("# [[restrict]]", f"# type = {_toml(type_)}")
             yield from (f"# target = {_toml(each)}" for each in selecting.target)
             yield f"# from_class = {_toml(sorted(senders))}"

@@ -138,7 +138,9 @@ def _read(
     types = _types_wanted(exports, needs)
     wanted = []
     for export in exports:
-        if (types is None or export.type in types) and (not scope or export.node in only_nodes):
+        # That a node collects its own entry is presumed from its peers', of the same class.
+        is_in_scope = not scope or export.node in only_nodes or export.type in ENTRY_TYPES
+        if (types is None or export.type in types) and is_in_scope:
             wanted.append(export)
     with_concats = needs.fragments and (types is None or types.issuperset(FRAGMENTS))
 
