@@ -1,7 +1,7 @@
 """The policy's [[allow]] rules, applied to faults."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -25,6 +25,7 @@ class Acceptance:
         self._expired = [rule for rule in rules if rule.until and rule.until < today]
         self._current = [_Allowance(fleet, each) for each in rules if each not in self._expired]
         self._used: set[_Allowance] = set()
+        self._applied: dict[str, set[_Allowance]] = defaultdict(set)
         self._doubtful: dict[_Allowance, Fault] = {}
         self._by_id: dict[str, list[_Allowance]] = defaultdict(list)
         for allowance in self._current:
@@ -42,9 +43,15 @@ class Acceptance:
                 self._used.add(allowance)
                 if is_sure:
                     rows = rows.unless(**tests)
+                    self._applied[fault.id].add(allowance)
                 else:
                     self._doubtful[allowance] = fault
         return replace(fault, rows=rows)
+
+    def rules_applied(self, ids: Iterable[str]) -> list[Rule]:
+        """Those that have accepted rows under any of these ids."""
+        applied = set().union(*(self._applied.get(id_, ()) for id_ in ids))
+        return sorted((allowance.rule for allowance in applied), key=lambda rule: rule.name)
 
     def notices(self, checks: Sequence[str]) -> Iterator[Notice]:
         """Rules that have expired, or match nothing in the `checks` that saw the whole fleet."""

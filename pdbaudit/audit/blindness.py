@@ -69,7 +69,7 @@ def of_audit(
     spots = of_source(fleet.catalogs)
     if any(BY_NAME[check].requires_manifests for check in checks):
         spots += of_code_in_use(fleet)
-    idle = dict(_idle_checks(fleet, policy, checks))
+    idle = dict(idle_checks(fleet, policy, checks))
     for (check, subject), alike in grouped(gaps, lambda gap: (gap.check, gap.subject)).items():
         if not (check and _cover(alike, selected)):
             continue
@@ -83,7 +83,8 @@ def of_audit(
     return spots
 
 
-def _idle_checks(fleet: Fleet, policy: Policy, checks: Sequence[str]) -> Iterator[tuple[str, str]]:
+def idle_checks(fleet: Fleet, policy: Policy, checks: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Those that have nothing to test, and why."""
     for name in checks:
         check = BY_NAME[name]
         if why := check.lacks(fleet, policy):

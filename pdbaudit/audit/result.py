@@ -9,7 +9,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.caveats import Notice, Unchecked
 from pdbaudit.model.findings import SEVERITIES, Finding
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.policy import Policy, Rule
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.names import readable
 
@@ -26,6 +26,7 @@ class Audit:
     unchecked: list[Unchecked]
     noted: list[Notice]  # about the policy and the manifests
     accepted: list[Finding]  # the places that an [[allow]] wholly covers
+    accepted_by: dict[str, list[Rule]]  # by id, the rules that cover all or part of a finding
     withheld: set[str]  # the ids of what is outside the selection, or explained by another finding
     unaccepted: list[Finding]  # with the rows that the selection leaves out
     next_run: NextRun

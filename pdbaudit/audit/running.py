@@ -1,5 +1,6 @@
 """An audit from end to end: read the fleet, run the checks, keep what is to be reported."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from datetime import date
@@ -36,8 +37,9 @@ def audit_source(
     manifests: Manifests | None,
     named: Collection[str] = (),
     facts: Collection[str] = (),
+    optional_facts: Collection[str] = (),
 ) -> Audit:
-    """`facts` are read besides those that the checks need."""
+    """Both kinds of facts are read besides those that the checks need. `facts` must exist."""
     if not checks:
         raise UsageError("There is no check to run.")
     if unknown := sorted(set(checks).difference(CHECKS)):
@@ -45,8 +47,8 @@ def audit_source(
         raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
 
     def read(again: bool) -> tuple[SelectedPart, Results]:
-        needs = replace(needs_for(policy, selection, checks, facts), again=again)
-        fleet = load_fleet(source, needs, manifests)
+        needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
+        fleet = load_fleet(source, replace(needs, again=again), manifests)
         require_known_names(fleet, policy, facts)
         selected = SelectedPart(fleet, selection)
         results = run_checks(NextRun.of(fleet), policy, checks)
@@ -89,6 +91,7 @@ def _reported(
 
     first_ids = _first_id_of_each_cause(places.faults)
     shown, accepted, unaccepted, withheld = [], [], [], set()
+    own_ids: dict[str, set[str]] = defaultdict(set)
     for found in places.faults:
         if found.check not in checks:
             continue
@@ -100,6 +103,7 @@ def _reported(
             withheld.add(fault.id)
             fault = replace(fault, joins=joins)
             remainder = acceptance.remainder(replace(remainder, joins=joins))
+        own_ids[fault.id] |= {fault.id, found.id}
         unaccepted.append(remainder)
         if (part := _selected(selected, unaccepted[-1])).rows:
             shown.append(part)
@@ -122,6 +126,7 @@ def _reported(
         unchecked=[*general_gaps(fleet, selected, checks), *gaps],
         noted=list(dict.fromkeys(notices)),
         accepted=findings_of(accepted),
+        accepted_by={id_: acceptance.rules_applied(ids) for id_, ids in own_ids.items()},
         withheld=withheld,
         unaccepted=findings_of(unaccepted),
         next_run=results.next_run,

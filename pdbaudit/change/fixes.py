@@ -34,12 +34,13 @@ def run_audit(
     policy: Policy | None = None,
     manifests: Manifests | None = None,
     named: Collection[str] = (),
+    facts: Collection[str] = (),
+    optional_facts: Collection[str] = (),
 ) -> Audit:
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     checks = [checks] if isinstance(checks, str) else list(checks)
-    audit = audit_source(
-        source, checks, selection or Selection(), policy or Policy(), manifests, named
-    )
+    selection, policy = selection or Selection(), policy or Policy()
+    audit = audit_source(source, checks, selection, policy, manifests, named, facts, optional_facts)
     search, own_code = FixSearch(audit), OwnCode(audit.fleet, audit.policy)
     findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
     return replace(audit, findings=findings)

@@ -1,6 +1,7 @@
 """`pdbaudit leaks` and `pdbaudit audit`, which differ only in their checks."""
 
 import sys
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -63,7 +64,14 @@ def audit(**given: Any) -> None:
     _audit_and_write(**given)
 
 
-def audited(inputs: Inputs, selection: Selection, policy: Policy, checks: Checks) -> "Audit":
+def audited(
+    inputs: Inputs,
+    selection: Selection,
+    policy: Policy,
+    checks: Checks,
+    facts: Collection[str] = (),
+    optional_facts: Collection[str] = (),
+) -> "Audit":
     from pdbaudit.change.fixes import run_audit
 
     with inputs.source() as source:
@@ -74,6 +82,8 @@ def audited(inputs: Inputs, selection: Selection, policy: Policy, checks: Checks
             policy=policy,
             manifests=inputs.manifests,
             named=checks.to_run if checks.named else (),
+            facts=facts,
+            optional_facts=optional_facts,
         )
 
 

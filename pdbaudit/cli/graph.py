@@ -38,10 +38,10 @@ def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs:
     from pdbaudit.audit.running import audit_source
     from pdbaudit.checks import LEAK_CHECKS
     from pdbaudit.output import audit_table, graphs
-    from pdbaudit.views.graph import CLASS, ENVIRONMENT, graph_of
+    from pdbaudit.views.graph import facts_for, graph_of
 
     by = by.strip()
-    facts = () if by in (CLASS, ENVIRONMENT) else (by,)
+    facts = facts_for(by)
     with inputs.source() as source:
         audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests, facts=facts)
     with output.open() as stream:

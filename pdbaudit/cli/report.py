@@ -36,6 +36,11 @@ STATE = "state.json"
     metavar="N",
     help="How many runs' dated copies to keep.",
 )
+@click.option(
+    "--by",
+    metavar="FACT",
+    help="What the drawing groups nodes by: a fact, environment or class.  [default: their role]",
+)
 @options.selection_options
 @options.audit_policy_options
 @options.check_options()
@@ -47,6 +52,7 @@ def report(
     directory: Path,
     everything: bool,
     keep: int,
+    by: str | None,
     fail_on: str,
     info: bool,
     show_values: bool,
@@ -76,12 +82,15 @@ def report(
     from pdbaudit.output.prometheus import write_metrics
     from pdbaudit.output.report_folder import HISTORY, locked_folder, next_stem, prune
     from pdbaudit.output.report_key import ReportKey
+    from pdbaudit.views.graph import ROLE_FACTS, facts_for
 
+    by = (by or "").strip()
+    facts, optional_facts = (facts_for(by), ()) if by else ((), ROLE_FACTS)
     options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)
         started = time.monotonic()
-        audit = audited(inputs, selection, policy, checks)
+        audit = audited(inputs, selection, policy, checks, facts, optional_facts)
         seconds = time.monotonic() - started
         key = ReportKey(directory)
         changes = compare(audit, before, datetime.now(UTC), key.value)
@@ -92,7 +101,7 @@ def report(
         folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
         more = flow_keys(changes)
         folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values, **more))
-        folder.stage("latest.html", lambda out: write_page(out, changes, show_values))
+        folder.stage("latest.html", lambda out: write_page(out, changes, show_values, by))
         stem = next_stem(directory / HISTORY, changes.now)
         if keep:
             for kind in ("csv", "json", "html"):

@@ -17,7 +17,7 @@ from pdbaudit.compare.scope import AuditScope, covers, name_of
 from pdbaudit.compare.senders import NewSender, senders_since
 from pdbaudit.compare.state import Caveat, CaveatName, RememberedFinding, State
 from pdbaudit.model.caveats import Notice, Unchecked
-from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.model.findings import MOST_PLACES_NAMED, SEVERITIES, Finding
 
 Change = Literal["new", "grown", "eased", ""]
 
@@ -39,6 +39,11 @@ class OpenFinding:
             return "grown"
         return "eased" if difference.rise else ""
 
+    @property
+    def is_news(self) -> bool:
+        """An info note is none."""
+        return self.change in ("new", "grown") and self.finding.severity != "info"
+
 
 @dataclass
 class Comparison:
@@ -51,6 +56,8 @@ class Comparison:
     open: list[OpenFinding] = field(default_factory=list)
     resolved: list[RememberedFinding] = field(default_factory=list)
     accepted: list[RememberedFinding] = field(default_factory=list)  # since the last run
+    # By id, for as long as a setting keeps the check from finding it, with what the setting names.
+    excused: dict[str, tuple[RememberedFinding, list[str]]] = field(default_factory=dict)
     unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
     collapsed: list[Collapse] = field(default_factory=list)
     recovered: list[str] = field(default_factory=list)
@@ -137,6 +144,7 @@ def _still_there(
         accepted=False,
         places=tuple(sorted(places)),
         conditions=scope.conditions_of(finding, extent.nodes),
+        locations=tuple(map(str, finding.locations[:MOST_PLACES_NAMED])),
     )
     result.state.findings.append(remembered)
 
@@ -151,6 +159,8 @@ def _not_listed(
             result.unseen.append((known, why))
     elif allowed or scope.excuses(known):
         result.state.findings.append(msgspec.structs.replace(known, accepted=True))
+        if not allowed:
+            result.excused[known.id] = known, scope.excuses(known)
         if not known.accepted:
             result.accepted.append(known)
     elif not known.accepted:

@@ -107,10 +107,10 @@ class AuditScope:
     def with_missing_nodes_dated(self, known: RememberedFinding) -> RememberedFinding:
         return replace(known, nodes_missing_since=self._nodes_missing_since(known))
 
-    def excuses(self, known: RememberedFinding) -> bool:
-        """Whether the policy has come to call more of what this check finds intended."""
+    def excuses(self, known: RememberedFinding) -> list[str]:
+        """What the policy has come to call intended, of all that this check finds."""
         excuses = BY_NAME[known.check].excuses(self._audit.policy)
-        return not set(excuses) <= set(known.conditions.excuses)
+        return [each for each in excuses if each not in known.conditions.excuses]
 
     def _why_lacking(self, premise: Premise) -> str:
         kind, subject = premise
@@ -128,6 +128,9 @@ class AuditScope:
     def _blind_spot(self, known: RememberedFinding) -> str:
         despite = dict(known.conditions.despite)
         for gap in self._gaps_of(known.check, known.family):
+            # Once its evidence is excused, a check may be left with a doubt about the family.
+            if gap.family and gap.routine and self.excuses(known):
+                continue
             harmless = despite.get(name_of(gap))
             if not gap.nodes and harmless is None:
                 return gap.reason

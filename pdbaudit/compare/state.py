@@ -59,6 +59,7 @@ class RememberedFinding(Sighting, frozen=True):
     places: tuple[str, ...]
     conditions: Conditions
     nodes_missing_since: Moment | None = None  # half or more of them, at every run
+    locations: tuple[str, ...] = ()  # its first few lines of code, when it was last seen
 
     @property
     def finding_id(self) -> str:

@@ -31,6 +31,18 @@ def what_changed(each: OpenFinding) -> str:
     return "; ".join(parts)
 
 
+def why_accepted(comparison: Comparison, id_: str) -> list[str]:
+    """The rules that cover all or part of a finding, or else the setting that excuses it."""
+    if id_ in comparison.excused:
+        _, excuses = comparison.excused[id_]
+        return [f"the policy calls {some(excuses)} intended, with no expiry"]
+    reasons = []
+    for rule in comparison.audit.accepted_by.get(id_, ()):
+        expiry = f"until {rule.until}" if rule.until else "with no expiry"
+        reasons.append(f'{rule.name} ("{rule.reason}"), {expiry}')
+    return reasons
+
+
 def flow_keys(comparison: Comparison) -> dict[str, object]:
     """What a report's JSON has besides the audit. Nothing, if no flow changed."""
     keys: dict[str, object] = {}
@@ -88,7 +100,8 @@ class Mail:
             yield "Still open", self._findings(found.changed(""))
             yield "Not rechecked", self._past(found.unseen)
         yield "Resolved", self._past([(known, "") for known in found.resolved])
-        yield "Accepted by the policy", self._past([(known, "") for known in found.accepted])
+        accepted = [(known, "; ".join(why_accepted(found, known.id))) for known in found.accepted]
+        yield "Accepted by the policy", self._past(accepted)
         yield "Recovered", [self._terminal.paragraph(f"{text}.") for text in found.recovered]
 
     def _findings(self, listed: Sequence[OpenFinding]) -> list[str]:
@@ -110,7 +123,8 @@ class Mail:
         blocks = []
         for known, why in listed:
             if self._info or known.severity != "info":
-                blocks.append(self._dated(self._brief(known), known.first_seen, because=why))
+                facts = {"at": some(known.locations), "on": some(known.nodes), "because": why}
+                blocks.append(self._dated(self._brief(known), known.first_seen, **facts))
         return blocks
 
     def _collapse(self, each: Collapse) -> str:

@@ -1,7 +1,7 @@
 """Who shares what with whom, with the nodes taken together by a fact, an environment or a class."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from pdbaudit.model.flows import Flows
 from pdbaudit.puppet.names import readable
 
 ENVIRONMENT, CLASS = "environment", "class"  # any other name is a fact's
+ROLE_FACTS = ("trusted.extensions.pp_role", "role")
 UNKNOWN = "(unknown)"
 
 
@@ -31,6 +32,7 @@ class Edge:
     flows: int
     leaked: int = 0
     findings: dict[str, str] = field(default_factory=dict)  # each one's check, by id
+    files: list[str] = field(default_factory=list)  # the targets of its fragments
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,23 @@ class Graph:
     edges: list[Edge]
 
 
+def facts_for(by: str) -> tuple[str, ...]:
+    return () if by in (CLASS, ENVIRONMENT) else (by,)
+
+
+def role_fact(nodes: Sequence[Node]) -> str | None:
+    """The one that most nodes have, if any has one."""
+    holders = {fact: sum(node.fact(fact) is not None for node in nodes) for fact in ROLE_FACTS}
+    commonest = max(holders, key=holders.__getitem__)
+    return commonest if holders[commonest] else None
+
+
 def graph_of(audit: Audit, by: str) -> Graph:
     flows = audit.selected.flows("all").where(export=bool)
-    edges = {route: Edge(route, n) for route, n in _routes(flows, by).counts().items()}
+    routes = _routes(flows, by)
+    edges = {route: Edge(route, n) for route, n in routes.counts().items()}
+    for route, file in routes.paired_with(flows.export.mapped(lambda e: e.family.target or None)):
+        edges[route].files.append(file)
     leaks = []
     for finding in audit.findings:
         if BY_NAME[finding.check].leak:

@@ -11,14 +11,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect as expect_that
 
+from tests.support.browser import chromium
 from tests.support.machine import pdbaudit
 from tests.support.reports import contents
 from tests.support.site_case import SITES
 
 pytestmark = pytest.mark.live
 
-NEWCOMER = "- {certname: hostname4.example.com, facts: {rack: RE, address: 192.0.2.5}}\n"
+NEWCOMER = "- {certname: hostname4.example.com, facts: {role: new, rack: RE, address: 192.0.2.5}}\n"
 NOBODY = 65534
 
 
@@ -28,6 +30,26 @@ def cron(*args):
     return subprocess.run(
         command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8"
     )
+
+
+def read_in_a_browser(folder):
+    """The page of the first leak, whose data came straight from the server."""
+    complaints = []
+    with chromium() as browser:
+        page = browser.new_page()
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto((folder / "latest.html").as_uri())
+        expect_that(page.locator("h1")).to_have_text("1 error needs attention")
+        expect_that(page.locator("#age")).to_have_class("faint")
+        expect_that(page.get_by_label("By class", exact=True)).to_be_checked()
+        page.locator(".leak rect:visible").first.click(position={"x": 340, "y": 10})
+        leak = page.locator(".finding[open]")
+        expect_that(leak.locator(".fix")).to_contain_text("Remove @@")
+        page.get_by_label("Host").fill("hostname2")
+        rows = page.locator(".finding.error .exports tbody tr:visible")
+        expect_that(rows).to_contain_text(["hostname2.example.com"] * 3)
+    assert complaints == []
 
 
 def test_a_whole_life(lab, tmp_path):
@@ -67,6 +89,7 @@ def test_a_whole_life(lab, tmp_path):
     manifest.write_text(correct.replace("concat::fragment {", "@@concat::fragment {"))
     lab.compile(site)
     assert "Remove @@" in expect(1, "1 new", leaks=9)
+    read_in_a_browser(folder)
 
     lab.compile(site, passes=1)
     expect(0, None, leaks=9)
@@ -75,6 +98,7 @@ def test_a_whole_life(lab, tmp_path):
         nodes.write(NEWCOMER)
     lab.compile(site)
     assert "on 1 more node: hostname4.example.com" in expect(1, "1 grown", leaks=16)
+    assert b"By role" in contents(folder)["latest.html"], "the newcomer's fact is read unasked"
 
     before = contents(folder)
     lab.stop()

@@ -1,16 +1,23 @@
 """The HTML report's content. tests/live/test_report_readers.py tries it in a browser."""
 
+import html
+import io
 import json
 import re
+from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pdbaudit import api
+from pdbaudit.compare.report import compare
+from pdbaudit.compare.state import State
+from pdbaudit.output.html.page import write_page
 from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
-from tests.support.reports import Keys, Reports
+from tests.support.reports import Keys, Reports, headline
 from tests.support.site_case import SITE_NAMES, SITES
 
 LEAK = SITES / "daemon-leak" / "puppetdb.tgz"
@@ -22,12 +29,38 @@ def page_of(reports, source, *args):
     return reports.files()["latest.html"].decode()
 
 
+def drawing(page, by):
+    return re.search(f'(?s)<svg [^>]*"Flows by {by}">.*?</svg>', page)[0]
+
+
+def routes(page, by):
+    return re.findall(r"<title>(.* sends .*)</title>", drawing(page, by))
+
+
+def text_of(page, section):
+    markup = re.search(f'(?s)<section id="{section}">.*?</section>', page)[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
+
+
+def tile(page, label):
+    return int(re.search(rf"<b>(\d+)</b>{label}<", page)[1])
+
+
+def demo(reports, *args):
+    result = pdbaudit("report", "--demo", "--dir", reports.folder, *args)
+    return result, reports.files()["latest.html"].decode()
+
+
+def first_id(reports):
+    return json.loads(reports.files()["latest.json"])["findings"][0]["id"]
+
+
 def test_routes_are_by_class_with_the_leaks_first(reports):
     page = page_of(reports, LEAK)
     what = "sends Concat::Fragment /etc/daemon/config to daemon::conf"
-    assert re.findall(r"<title>(.* sends .*)</title>", page) == [
+    assert routes(page, "class") == [
         f"daemon::conf::b {what}: 9 flows; leak: host-local",
-        f"daemon::conf::a {what}: 12 flows",
+        f"daemon::a {what}: 12 flows",
     ]
     assert " of 9 flows" not in page, "all 9 leak"
 
@@ -44,7 +77,7 @@ def test_boxes_never_overlap_or_leave_the_drawing(tmp_path_factory, pairs):
     for number, (exporting, collecting) in enumerate(pairs):
         export = sender.export("Host", f"h{number}", inside=exporting, line=number + 1)
         taker.collect([export], inside=collecting)
-    page = page_of(Reports(fleet.folder), fleet.archive())
+    page = drawing(page_of(Reports(fleet.folder), fleet.archive()), "class")
     height = float(re.search(r'<svg viewBox="0 0 \d+ ([\d.]+)"', page)[1])
     columns = {}
     for x, y in re.findall(r'class="code" transform="translate\((\S+) (\S+)\)"', page):
@@ -66,7 +99,7 @@ def test_values_are_written_only_on_request(reports):
 def test_markup_and_broken_text_stay_text(reports):
     reports.run(Keys(staging=(0,), titles={0: "<script>alert(1)</script>\x1b\ud800"}))
     page = reports.files()["latest.html"].decode()
-    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\x1b\ud800" in page
+    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\x1b\ud800" in page.replace("<wbr>", "")
     assert page.count("<script") == 1
 
 
@@ -95,3 +128,120 @@ def test_every_site_has_each_finding_on_its_page_and_then_is_silent(reports, nam
         assert f'id="finding-{finding["id"]}"'.encode() in files["latest.html"]
     again = pdbaudit(*args, "--info")
     assert (again.exit_code, again.output) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [
+        ('repeatable_sections = ["B"]', "[B]"),
+        ('same_environment = [["production", "staging"]]', "production = staging"),
+    ],
+)
+def test_what_a_setting_excuses_stays_listed_as_accepted(reports, setting, named):
+    demo(reports)
+    result, page = demo(reports, *reports.policy(setting))
+    assert headline(result) == (0, "1 accepted by the policy")
+    _, later = demo(reports, *reports.policy(setting))
+    for each in page, later:
+        assert f"the policy calls {named} intended" in text_of(each, "accepted")
+    result, page = demo(reports)
+    assert headline(result) == (1, "1 new") and 'id="accepted"' not in page
+
+
+def test_a_setting_does_not_accept_what_could_not_be_looked_for(reports):
+    demo(reports)
+    policy = reports.policy('repeatable_sections = ["B"]')
+    _, page = demo(reports, *policy, "--skip", "host-local")
+    assert "Not rechecked: host-local was left out" in text_of(page, "gaps")
+    assert 'id="accepted"' not in page
+
+
+ALLOW = '[[allow]]\ncheck = "cross-environment"\nreason = "on purpose"\nuntil = 2999-01-01\n'
+
+
+def test_accepted_and_resolved_entries_say_which_where_and_why(reports):
+    reports.run(Keys(staging=(0,)))
+    id_ = first_id(reports)
+    accepted = page_of(reports, Keys(staging=(0,)), *reports.policy(ALLOW))
+    assert '[[allow]] 1 ("on purpose"), until 2999-01-01' in text_of(accepted, "accepted")
+    reports.run(Keys(staging=(0,)))
+    resolved = page_of(reports, Keys())
+    for page, section in (accepted, "accepted"), (resolved, "ended"):
+        assert page.count(f'id="finding-{id_}"') == 1
+        assert all(each in text_of(page, section) for each in (id_, "n0.example.com", ".pp:2"))
+
+
+def test_a_partly_accepted_finding_says_so(reports):
+    assert "partly accepted" not in page_of(reports, Keys(staging=(0,)))
+    page = page_of(reports, Keys(staging=(0,)), *reports.policy(ALLOW + 'exporter = "n1*"'))
+    assert 'Partly accepted [[allow]] 1 ("on purpose")' in text_of(page, "findings")
+
+
+def test_closed_findings_are_told_apart(reports, fleet):
+    sender, taker = fleet.host("sender", "staging"), fleet.host("taker")
+    for name in "one", "other":
+        taker.collect([sender.export("Host", name, "hosts")], inside=name)
+    text = text_of(page_of(reports, fleet.archive()), "findings")
+    assert "collected in one" in text and "collected in other" in text
+
+
+def test_the_drawing_counts_every_finding_on_a_route_and_each_flow_once(reports):
+    page = page_of(reports, Keys(staging=(0,), dc={1: "west"}), "--boundary", "dc")
+    assert routes(page, "class") == [
+        "keys sends Sshkey to keys: 10 of 12 flows; leak: cross-boundary, cross-environment"
+    ]
+
+
+@pytest.mark.parametrize(
+    "facts_of",
+    [lambda role: {"role": role}, lambda role: {"trusted": {"extensions": {"pp_role": role}}}],
+)
+def test_the_drawing_is_by_role_and_what_all_share_takes_one_row(reports, fleet, facts_of):
+    roles = ["web", "web", "db", "lb"]
+    hosts = [fleet.host(f"n{n}", "production", 0, facts_of(role)) for n, role in enumerate(roles)]
+    keys = [host.export("Sshkey", f"key {n}", "keys") for n, host in enumerate(hosts)]
+    for host in hosts:
+        host.collect(keys, inside="keys")
+    hosts[3].collect([hosts[0].export("Host", "web", "pool")], inside="pool")
+    assert routes(page_of(reports, fleet.archive()), "role") == [
+        "every role sends Sshkey to every role: 12 flows",
+        "web sends Host to lb: 1 flow",
+    ]
+
+
+def test_no_role_is_no_error_but_a_mistyped_fact_is(reports):
+    assert re.findall('"Flows by (.*?)"', page_of(reports, Keys())) == ["class", "environment"]
+    result = reports.run(Keys(), "--by", "kernal")
+    assert result.exit_code == 3 and "Did you mean 'kernel'?" in result.stderr
+
+
+def test_checks_that_were_left_out_or_had_nothing_to_test_are_named(reports):
+    _, page = demo(reports, "--check", "exposed-secret")
+    assert "<h1>No errors or warnings in what was checked</h1>" in page
+    assert "host-local" in text_of(page, "gaps") and tile(page, "Not checked") > 20
+    gaps = text_of(demo(reports)[1], "gaps")
+    assert "cross-boundary had nothing to test" in gaps and "left out" not in gaps
+    assert "cross-boundary" not in text_of(demo(reports, "--boundary", "hostgroup")[1], "gaps")
+
+
+def test_info_notes_are_not_news(reports):
+    _, page = demo(reports)
+    assert 'class="finding info"' in page
+    assert tile(page, "New or grown") == tile(page, "Errors?") + tile(page, "Warnings?")
+
+
+def test_a_collapse_is_in_the_headline_beside_the_findings(reports):
+    reports.run(Keys(12))
+    page = page_of(reports, Keys(12, staging=(0,), collecting=1))
+    assert "<h1>1 warning needs attention, and 1 family has stopped flowing</h1>" in page
+
+
+@pytest.mark.parametrize(
+    ("hours", "said", "look"), [(3, "3 hours", "faint"), (50, "2 days", "old")]
+)
+def test_the_age_of_the_data_is_always_said(hours, said, look):
+    audit = api.run_audit(api.SavedFile(LEAK))
+    now = audit.fleet.catalogs.clock + timedelta(hours=hours)
+    page = io.StringIO()
+    write_page(page, compare(audit, State(None, [], [], []), now, b"key"), show_values=False)
+    assert re.search(f'id="age" class="{look}">[^<]*, {said} before this report', page.getvalue())

@@ -1,26 +1,36 @@
-"""What the page shows of each finding. Every list is bounded; the CSV has the rest."""
+"""What the page shows of each open finding. Every list is bounded; the CSV has the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from typing import NamedTuple
 
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.report import OpenFinding
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
+from pdbaudit.compare.report import Comparison, OpenFinding
+from pdbaudit.model.catalogs import certnames
+from pdbaudit.model.exports import Copy, Export
+from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.output.changes import why_accepted
+from pdbaudit.output.html.hosts import Hosts
 from pdbaudit.puppet.names import readable
 from pdbaudit.views import excerpts
 
 MOST_FINDINGS = 500
 # Each is shared among the findings on the page.
-ROW_BUDGET, NODE_BUDGET = 3_000, 20_000
+ROW_BUDGET, NODE_BUDGET, FILTER_BUDGET = 3_000, 20_000, 1_000_000
 MOST_ROWS, MOST_NODES, MOST_PLACES, MOST_EVIDENCE = 10, 2_000, 10, 30
 
 
+class Row(NamedTuple):
+    title: str
+    exporter: str
+    receivers: list[str]
+
+
 class Card:
-    def __init__(
-        self, each: OpenFinding, hosts: Mapping[Node, str], show_values: bool, on_page: int
-    ) -> None:
+    def __init__(self, each: OpenFinding, hosts: Hosts, show_values: bool, on_page: int) -> None:
         finding, rows = each.finding, each.finding.rows
         self.open = each
+        self.where = _where(finding)
+        self.accepted_in_part: list[str] = []
         self.extent = count(len(finding.nodes), "node") if finding.nodes else ""
         if rows.first.copy:
             self.extent = f"{count(len(rows), 'flow')}, {self.extent}"
@@ -29,17 +39,57 @@ class Card:
         unexplained = [(readable(name), "") for name in excerpts.unexplained_containers(rows)]
         # The place, and the collector if it is known.
         self.collectors = (excerpts.collectors_by_place(rows) + unexplained)[:MOST_PLACES]
+
+        types = {fault.export_type for fault in finding.faults}
+        self.type = types.pop() if len(types) == 1 else ""
         most_rows = min(MOST_ROWS, ROW_BUDGET // on_page)
-        self.rows, subjects = excerpts.first_spreads(rows, hosts, most_rows)
+        spreads, subjects = excerpts.first_spreads(rows, hosts.short_names, most_rows)
+        origins, self.rows = rows.origin, []
+        for origin, exporter, _ in spreads:
+            receivers = [hosts.short_names[node] for node in rows[origins.groups[origin]].receivers]
+            self.rows.append(Row(self._title(origin), exporter, receivers))
         self.more_rows = subjects - len(self.rows)
+
         self.most_nodes = min(MOST_NODES, NODE_BUDGET // on_page)
         self.nodes = {
             "New nodes": each.difference.added_nodes,
             "Exporters": certnames(rows.exporters),
             "Not reached" if finding.main.missing else "Receivers": certnames(rows.receivers),
         }
+        self.filter_hosts = hosts.ranges(finding.nodes)
+        self.filter_rows, self.filter_is_cut = hosts.rows(
+            rows, self._title, FILTER_BUDGET // on_page
+        )
+
+    def _title(self, origin: Export | Copy) -> str:
+        return origin.title if self.type else str(origin.ref)
+
+    @property
+    def heading(self) -> tuple[str, ...]:
+        """What is read while it is closed."""
+        return self.open.finding.message, *self.where
 
 
-def cards(fleet: Fleet, findings: Sequence[OpenFinding], show_values: bool) -> list[Card]:
-    shown, hosts = findings[:MOST_FINDINGS], excerpts.short_names(fleet.nodes)
-    return [Card(each, hosts, show_values, len(shown)) for each in shown]
+def cards(comparison: Comparison, hosts: Hosts, show_values: bool) -> list[Card]:
+    """The gravest first, and among those the news."""
+    ordered = sorted(
+        comparison.open, key=lambda e: (SEVERITIES.index(e.finding.severity), not e.is_news)
+    )
+    shown = ordered[:MOST_FINDINGS]
+    made = [Card(each, hosts, show_values, len(shown)) for each in shown]
+    headings = Counter(card.heading for card in made)
+    for card in made:
+        card.accepted_in_part = why_accepted(comparison, card.open.finding.id)
+        if headings[card.heading] > 1:
+            card.where += card.evidence[:1]
+    return made
+
+
+def _where(finding: Finding) -> list[str]:
+    main = finding.main
+    parts = [str(location) for location in finding.locations[:1]]
+    if main.family and main.family.target:
+        parts.append(f"for {main.family.target}")
+    if main.collecting:
+        parts.append(f"collected in {readable(main.collecting)}")
+    return parts

@@ -1,46 +1,21 @@
-"""Who sends what to whom, by class: the routes, and where to draw them."""
+"""Where to draw who sends what to whom."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from pdbaudit.audit.result import Audit
-from pdbaudit.model.exports import FamilyKey
-from pdbaudit.model.findings import SEVERITIES, Finding
-from pdbaudit.puppet.names import readable
+from pdbaudit.output.html.routes import Bundle, Groups
 
 MOST_DRAWN = 24
 ROW = 46
 TOP = 30
 # The left and right edges of the three columns.
-SENDERS, CARGO, COLLECTORS = (1, 250), (330, 690), (770, 1019)
-_UNKNOWN = "(unknown)"
-
-
-@dataclass
-class Route:
-    """The flows of one family to one collecting class."""
-
-    sender: str
-    type: str
-    target: str
-    collector: str
-    flows: int = 0
-    leaks: list[Finding] = field(default_factory=list)  # the worst first
-    leaking: int = 0  # the flows of the worst
-
-    @property
-    def severity(self) -> str:
-        return self.leaks[0].severity if self.leaks else ""
-
-    @property
-    def checks(self) -> list[str]:
-        return list(dict.fromkeys(finding.check for finding in self.leaks))
+SENDERS, CARGO, RECEIVERS = (1, 250), (330, 690), (770, 1019)
 
 
 @dataclass(frozen=True)
 class Drawn:
-    route: Route
+    bundle: Bundle
     y: float
     path: str
     thickness: float
@@ -48,49 +23,33 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Diagram:
-    routes: list[Drawn]
-    senders: dict[str, float]  # the height of each
-    collectors: dict[str, float]
+    rows: list[Drawn]
+    senders: dict[Groups, float]  # the height of each
+    receivers: dict[Groups, float]
     height: int
 
 
-def routes_of(audit: Audit) -> list[Route]:
-    """Leaks first, then the busiest."""
-    routes: dict[tuple[FamilyKey, str], Route] = {}
-    for family, collecting, flows in audit.selected.traced.by_route():
-        sender, collector = family.declared_in or _UNKNOWN, collecting or _UNKNOWN
-        fresh = Route(readable(sender), family.type, family.target, readable(collector))
-        routes.setdefault((family.key, collecting), fresh).flows += len(flows)
-    for finding in audit.findings:
-        if finding.main.family and finding.main.intent and finding.severity != "info":
-            route = routes[finding.main.family.key, finding.main.collecting]
-            route.leaking = route.leaking or len(finding.by_severity()[0].rows)
-            route.leaks.append(finding)
-    order = (*SEVERITIES, "")
-    return sorted(routes.values(), key=lambda route: (order.index(route.severity), -route.flows))
-
-
-def diagram_of(routes: Sequence[Route]) -> Diagram:
-    shown = routes[:MOST_DRAWN]
-    # Routes to one collector stand together, so that few lines cross.
-    collectors = list(dict.fromkeys(route.collector for route in shown))
-    shown = sorted(shown, key=lambda route: collectors.index(route.collector))
+def diagram_of(bundles: Sequence[Bundle]) -> Diagram:
+    shown = bundles[:MOST_DRAWN]
+    # Routes to one receiver stand together, so that few lines cross.
+    receivers = list(dict.fromkeys(bundle.receivers for bundle in shown))
+    shown = sorted(shown, key=lambda bundle: receivers.index(bundle.receivers))
     heights = [TOP + ROW * (row + 0.5) for row in range(len(shown))]
-    left = _placed((route.sender for route in shown), heights)
-    right = _placed((route.collector for route in shown), heights)
-    busiest = math.log(1 + max((route.flows for route in shown), default=1))
+    left = _placed((bundle.senders for bundle in shown), heights)
+    right = _placed((bundle.receivers for bundle in shown), heights)
+    busiest = math.log(1 + max((bundle.flows for bundle in shown), default=1))
     drawn = []
-    for route, y in zip(shown, heights, strict=True):
-        path = _curve(SENDERS[1], left[route.sender], CARGO[0], y)
-        path += _curve(CARGO[1], y, COLLECTORS[0] - 8, right[route.collector])
-        thickness = 1.5 + 5 * math.log(max(route.flows, 1)) / busiest
-        drawn.append(Drawn(route, y, path, round(thickness, 1)))
+    for bundle, y in zip(shown, heights, strict=True):
+        path = _curve(SENDERS[1], left[bundle.senders], CARGO[0], y)
+        path += _curve(CARGO[1], y, RECEIVERS[0] - 8, right[bundle.receivers])
+        thickness = 1.5 + 5 * math.log(max(bundle.flows, 1)) / busiest
+        drawn.append(Drawn(bundle, y, path, round(thickness, 1)))
     return Diagram(drawn, left, right, TOP + ROW * len(shown))
 
 
-def _placed(names: Iterable[str], heights: Sequence[float]) -> dict[str, float]:
+def _placed(names: Iterable[Groups], heights: Sequence[float]) -> dict[Groups, float]:
     """Each name as near the middle of its routes as the others leave room for."""
-    rows: dict[str, list[float]] = {}
+    rows: dict[Groups, list[float]] = {}
     for name, y in zip(names, heights, strict=True):
         rows.setdefault(name, []).append(y)
     wanted = sorted((sum(ys) / len(ys), name) for name, ys in rows.items())

@@ -1,67 +1,64 @@
-"""Fills in the template. It escapes all text, and the page may run only its own script."""
+"""Fills in the templates. They escape all text, and the page may run only its own script."""
 
 import base64
 import hashlib
-from collections.abc import Iterator
+import re
 from functools import cache
 from importlib.resources import files
 from typing import TextIO
 
-from jinja2 import Environment, StrictUndefined, Template
-from markupsafe import Markup
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.report import Comparison
-from pdbaudit.model.findings import SEVERITIES
-from pdbaudit.model.selection import Selection
 from pdbaudit.output.changes import what_changed, when
-from pdbaudit.output.html import diagram
+from pdbaudit.output.html import diagram, entries
 from pdbaudit.output.html.cards import cards
+from pdbaudit.output.html.hosts import LONGEST_TITLE, Hosts
+from pdbaudit.output.html.overview import OLD_AFTER, Overview
+from pdbaudit.output.html.routes import groupings
 
 MOST_LISTED = 300
 LONGEST_TEXT = 4_000
+_WIDER_THAN_A_PHONE = re.compile(r"\S{34,}")
+_JOINT = re.compile(r"::|[/._](?=\w)")
 
 
-def write_page(stream: TextIO, comparison: Comparison, show_values: bool) -> None:
+def write_page(stream: TextIO, comparison: Comparison, show_values: bool, by: str = "") -> None:
+    """`by` is what the drawing is first grouped by, if not the role."""
     audit = comparison.audit
     style, script = _asset("report.css"), _asset("report.js")
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
-    ordered = sorted(
-        comparison.open,
-        key=lambda e: (SEVERITIES.index(e.finding.severity), e.change not in ("new", "grown")),
-    )
-    shown = cards(audit.fleet, ordered, show_values)
-    routes = diagram.routes_of(audit)
-    page = _template().generate(
+    hosts = Hosts(audit.fleet.nodes)
+    shown = cards(comparison, hosts, show_values)
+    template = _environment().get_template("report.html")
+    page = template.generate(
         security_policy=Markup(policy),
         style=Markup(style),
         script=Markup(script),
         comparison=comparison,
         audit=audit,
-        selection=list(_as_flags(audit.selected.selection)),
+        overview=Overview(comparison),
+        hosts=hosts,
         cards=shown,
         on_page={card.open.finding.id for card in shown},
-        routes=routes,
-        diagram=diagram.diagram_of(routes),
-        columns=(diagram.SENDERS, diagram.CARGO, diagram.COLLECTORS),
-        most=MOST_LISTED,
+        groupings=groupings(audit, by),
+        resolved=entries.resolved(comparison),
+        accepted=entries.accepted(comparison),
+        not_rechecked=entries.not_rechecked(comparison),
     )
     stream.writelines(page)
 
 
-def _as_flags(selection: Selection) -> Iterator[str]:
-    for name, values in vars(selection).items():
-        for value in values:
-            yield f"--{name.removesuffix('s')} {value}"
-
-
 @cache
-def _template() -> Template:
+def _environment() -> Environment:
     environment = Environment(
+        loader=FunctionLoader(_asset),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_readable,
@@ -75,15 +72,29 @@ def _template() -> Template:
         when=when,
         what_changed=what_changed,
         fitted=_fitted,
+        breakable=_breakable,
+        diagram=diagram.diagram_of,
         number="{:,}".format,
     )
-    return environment.from_string(_asset("report.html"))
+    environment.globals.update(
+        most=MOST_LISTED,
+        longest_title=LONGEST_TITLE,
+        old_after=OLD_AFTER,
+        columns=(diagram.SENDERS, diagram.CARGO, diagram.RECEIVERS),
+    )
+    return environment
 
 
-def _readable(value: object) -> object:
+def _readable(value: object) -> str:
     if isinstance(value, Markup):
         return value
     return _fitted(printable(str(value), keep="\n\t"), LONGEST_TEXT)
+
+
+def _breakable(text: str) -> Markup:
+    """A long path or class name may break at its joints, so that it need not elsewhere."""
+    escaped = str(escape(_readable(text)))
+    return Markup(_WIDER_THAN_A_PHONE.sub(lambda word: _JOINT.sub(r"\g<0><wbr>", word[0]), escaped))
 
 
 def _fitted(text: str, length: int) -> str:
@@ -93,7 +104,7 @@ def _fitted(text: str, length: int) -> str:
 
 
 def _asset(name: str) -> str:
-    return files("pdbaudit.output.html").joinpath(name).read_text("utf-8")
+    return files("pdbaudit.output.html").joinpath("templates").joinpath(name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:

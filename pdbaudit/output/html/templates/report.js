@@ -1,0 +1,147 @@
+"use strict";
+
+// The page reads in full without this script, which adds the filters and the page's own age.
+const form = document.getElementById("filters");
+const findings = [...document.querySelectorAll(".finding")];
+const texts = findings.map((finding) => finding.textContent.toLowerCase());
+const certnames = [...document.querySelectorAll("#hosts option")].map((option) => option.value);
+
+function sayAge() {
+  const notice = document.getElementById("outdated");
+  const seconds = (Date.now() - Date.parse(document.getElementById("written").dateTime)) / 1000;
+  const days = Math.floor(seconds / 86400);
+  notice.querySelector("b").textContent = new Intl.RelativeTimeFormat("en").format(-days, "day");
+  notice.hidden = seconds < Number(notice.dataset.after);
+}
+
+// "0-2,7" stands for the first three certnames and the eighth.
+function spans(ranges) {
+  return ranges.split(",").filter(Boolean).map((range) => range.split("-").map(Number));
+}
+
+function among(hosts, ranges) {
+  const all = spans(ranges);
+  return hosts.filter((host) => all.some(([first, last = first]) => first <= host && host <= last));
+}
+
+function namesIn(ranges) {
+  return spans(ranges).flatMap(([first, last = first]) => certnames.slice(first, last + 1));
+}
+
+// A whole certname, or else a whole host name, which several nodes may share.
+function hostsCalled(name) {
+  const known = certnames.map((certname) => certname.toLowerCase());
+  if (known.includes(name)) return [known.indexOf(name)];
+  return [...known.keys()].filter((host) => known[host].split(".")[0] === name);
+}
+
+function showRowsOf(hosts, table) {
+  const body = table.querySelector(".one-host");
+  const headings = [...table.querySelectorAll("th")];
+  body.replaceChildren();
+  for (const [title, exporter, ranges] of JSON.parse(table.dataset.rows)) {
+    const sends = hosts.includes(exporter);
+    const receivers = sends ? namesIn(ranges) : among(hosts, ranges).map((host) => certnames[host]);
+    if (!sends && !receivers.length) continue;
+    const row = body.insertRow();
+    row.insertCell().textContent = title;
+    const ends = [exporter === null ? [] : [certnames[exporter]], receivers];
+    headings.slice(1).forEach((heading, column) => {
+      const cell = row.insertCell();
+      cell.dataset.label = heading.textContent;
+      cell.append(nameList(ends[column]));
+    });
+  }
+  return body.rows.length > 0;
+}
+
+function nameList(names) {
+  const list = document.createElement("div");
+  list.classList.toggle("many", names.length > 12);
+  names.forEach((name, index) => {
+    const item = document.createElement("span");
+    item.className = "name";
+    item.textContent = index < names.length - 1 ? `${name},` : name;
+    list.append(item, " ");
+  });
+  return list;
+}
+
+function filter() {
+  const { host, words, severity, check, news, clear, shown } = form.elements;
+  const name = host.value.trim().toLowerCase();
+  const hosts = hostsCalled(name);
+  const wanted = words.value.toLowerCase().split(/\s+/).filter(Boolean);
+  findings.forEach((finding, index) => {
+    const data = finding.dataset;
+    const involvesHost = among(hosts, data.hosts).length > 0;
+    finding.hidden = !(
+      (!name || involvesHost) &&
+      ["", data.severity].includes(severity.value) &&
+      ["", data.check].includes(check.value) &&
+      (!news.checked || "news" in data) &&
+      wanted.every((word) => texts[index].includes(word))
+    );
+    const table = finding.querySelector(".exports");
+    finding.classList.toggle("of-one-host", Boolean(involvesHost && table && showRowsOf(hosts, table)));
+    if (involvesHost) finding.open = true;
+  });
+  const visible = findings.filter((finding) => !finding.hidden).length;
+  const isUnknown = name && !hosts.length;
+  shown.value = isUnknown ? `No host is called ${name}` : `${visible} of ${findings.length} shown`;
+  document.getElementById("partial").hidden = !(wanted.length && document.querySelector(".cut"));
+  const settings = new FormData(form);
+  clear.disabled = ![...settings.values()].some(Boolean);
+  history.replaceState(String(new URLSearchParams(settings)), "");
+}
+
+// The settings are written as a query string, such as "severity=error".
+function setFilters(settings) {
+  form.reset();
+  for (const [name, value] of new URLSearchParams(settings)) {
+    const control = form.elements[name];
+    if (control.type === "checkbox") control.checked = true;
+    else control.value = value;
+    // The report may have been replaced by one that lacks this choice.
+    if (control.selectedIndex < 0) control.selectedIndex = 0;
+  }
+  filter();
+}
+
+function reveal(hash) {
+  const id = hash.slice(1);
+  const target = document.getElementById(id);
+  const notice = document.getElementById("unlisted");
+  notice.hidden = Boolean(target) || !id.startsWith("finding-");
+  notice.querySelector("code").textContent = id.replace("finding-", "");
+  if (!notice.hidden) notice.scrollIntoView();
+  const finding = target?.closest(".finding");
+  if (!finding) return;
+  if (finding.hidden) setFilters("");
+  finding.open = true;
+  finding.scrollIntoView();
+  finding.querySelector("summary").focus();
+}
+
+if (form) {
+  form.hidden = false;
+  form.addEventListener("input", filter);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.elements.clear.addEventListener("click", () => setFilters(""));
+  setFilters(history.state ?? "");
+}
+// A link to the address already shown fires no hashchange.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (link?.dataset.filter) setFilters(link.dataset.filter);
+  if (link) reveal(link.getAttribute("href"));
+});
+window.addEventListener("hashchange", () => {
+  // A link begins a new entry in the history, which must remember the filters too.
+  if (form) filter();
+  reveal(location.hash);
+});
+// A tab may be left open for weeks.
+setInterval(sayAge, 60_000);
+sayAge();
+reveal(location.hash);
