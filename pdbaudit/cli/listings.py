@@ -117,7 +117,7 @@ def collectors(
     show_values: bool,
     inputs: Inputs,
 ) -> None:
-    """List the exported collectors in manifests, and what each takes.
+    """List the exported collectors, and what each one takes.
 
     With --manifests alone, no server is contacted.
 

@@ -3,18 +3,21 @@
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from pdbaudit import api
 from pdbaudit.cli.main import COMMANDS, main
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
+from tests.support.transcript import follow, steps_of, tutorial
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
 def page(name):
@@ -23,6 +26,11 @@ def page(name):
 
 def code_block(text, language):
     return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
+
+
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def commands():
@@ -37,16 +45,50 @@ def commands():
 @pytest.mark.parametrize(("name", "command"), list(commands()), ids=[n for n, _ in commands()])
 def test_every_command_and_option_is_documented(name, command):
     (row,) = re.findall(rf"(?m)^\| `pdbaudit {name}\b.*", page("commands.md"))
-    text = "".join(map(page, ["commands.md", *re.findall(r"\((\w+\.md)\)", row)]))
+    text = "".join(map(page, ["commands.md", *re.findall(r"\((\w+\.md)[)#]", row)]))
     options = [each for each in command.params if isinstance(each, click.Option)]
     flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
     assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)] == []
     assert [option.name for option in options if not option.help] == []
 
 
+@pytest.mark.parametrize("name", ["", "policy", *(name for name, _ in commands())])
+def test_no_line_of_help_is_cut_off(name):
+    # Click's width on a terminal of 80 columns, or in a pipe.
+    shown = CliRunner().invoke(main, [*name.split(), "--help"], terminal_width=78)
+    assert shown.exit_code == 0
+    _usage, text = shown.stdout.split("\n\n", 1)
+    assert [line for line in text.splitlines() if line.endswith("...")] == []
+
+
+def test_the_tutorial_prints_what_it_quotes_without_puppet(tmp_path):
+    steps = tutorial(tmp_path)
+    (preview,) = (at for at, step in enumerate(steps) if "pdbaudit preview" in step.command)
+    del steps[preview : preview + 2]  # with its exit code; tests/live/ runs these too
+    follow(steps, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["exploring.md", "simulate.md", "reports.md"])
+def test_a_page_quotes_what_the_demo_prints(name, tmp_path):
+    steps = steps_of(page(name))
+    assert steps
+    follow(steps, tmp_path)
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert re.findall(r"(?m)^## (\S+)", PAGES[ROOT / "CHANGELOG.md"])[0] == version
+
+
 def test_every_column_and_public_name_is_documented():
-    for command in "audit", "flows":
-        columns = csv_rows(pdbaudit(command, "--demo", "--format", "csv").stdout)[0]
+    for command in (
+        "audit --format csv",
+        "audit --format summary-csv",
+        "flows --format csv --show-values",
+        "exports --format csv --show-values",
+        "blame hostname1 /etc/daemon/config --format csv",
+    ):
+        columns = csv_rows(pdbaudit(*command.split(), "--demo").stdout)[0]
         assert [column for column in columns if f"`{column}`" not in page("output.md")] == []
     assert [name for name in api.__all__ if name not in page("python.md")] == []
 
@@ -67,9 +109,13 @@ def test_the_readme_shows_what_the_demo_prints():
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path, text in PAGES.items():
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-            assert (path.parent / target).exists(), f"{path.name} links to {target}"
-        assert path.name == "README.md" or f"docs/{path.name}" in PAGES[ROOT / "README.md"]
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = (path.parent / name).resolve() if name else path
+            assert target.exists(), f"{path.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{path.name} links to {name}#{anchor}"
+        assert (
+            path.name == "README.md" or f"({path.relative_to(ROOT)})" in PAGES[ROOT / "README.md"]
+        )
 
 
 @pytest.mark.parametrize(
