@@ -1,19 +1,29 @@
-"""The checks' manuals, for `explain` and for docs/checks.md.
+"""The checks' manuals, for `explain`, and their list in docs/checks.md.
 
 To rewrite that page: python -m pdbaudit.views.manual > docs/checks.md
 """
 
 import inspect
-import re
 
 from pdbaudit.checks import BY_NAME, CHECKS, LEAK_CHECKS
 
 _INTRODUCTION = """\
 # Checks
 
-`pdbaudit leaks` runs the leak checks, and `pdbaudit audit` all of them. Findings are listed by
-severity and then in this order, which is the order in which to fix them. `pdbaudit explain CHECK`
-prints a section of this page. The examples in TOML belong in the [policy](policy.md).
+`pdbaudit audit` runs all of these, and `pdbaudit leaks` those marked as leaks. Findings are listed by
+severity and then in this order, which is the order in which to fix them.
+
+Each check has a page of its own in the product:
+
+```sh
+pdbaudit explain host-local
+```
+
+It says what counts as evidence, shows the code before and after a fix, gives the lines of
+[policy](policy.md) that accept the finding, and says what the check cannot see.
+
+| Check | Leak | Meaning |
+|---|---|---|
 """
 
 
@@ -26,13 +36,10 @@ def meaning(check: str) -> str:
 
 
 def checks_page() -> str:
-    rows = (
-        f"| [`{check}`](#{check}) | {'yes' if check in LEAK_CHECKS else ''} | {meaning(check)} |"
-        for check in CHECKS
-    )
-    index = "\n".join(["| Check | Leak | Meaning |", "|---|---|---|", *rows])
-    sections = (f"## {c}\n\n{re.sub('(?m)^## ', '### ', manual(c))}" for c in CHECKS)
-    return "\n\n".join([_INTRODUCTION.rstrip(), index, *sections]) + "\n"
+    page = _INTRODUCTION
+    for check in CHECKS:
+        page += f"| `{check}` | {'yes' if check in LEAK_CHECKS else ''} | {meaning(check)} |\n"
+    return page
 
 
 if __name__ == "__main__":

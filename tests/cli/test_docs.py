@@ -43,13 +43,23 @@ def commands():
 
 
 @pytest.mark.parametrize(("name", "command"), list(commands()), ids=[n for n, _ in commands()])
-def test_every_command_and_option_is_documented(name, command):
+def test_every_command_has_a_page_and_every_option_has_help(name, command):
     (row,) = re.findall(rf"(?m)^\| `pdbaudit {name}\b.*", page("commands.md"))
-    text = "".join(map(page, ["commands.md", *re.findall(r"\((\w+\.md)[)#]", row)]))
+    assert re.search(r"\]\((\w+\.md|#)", row)
     options = [each for each in command.params if isinstance(each, click.Option)]
-    flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
-    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)] == []
     assert [option.name for option in options if not option.help] == []
+
+
+def test_every_command_that_the_manual_shows_has_those_options():
+    by_name, checked = dict(commands()), 0
+    for path, text in PAGES.items():
+        for name, rest in re.findall(r"\bpdbaudit (policy init|\w+)([^`|\n]*)", text):
+            flags = set(re.findall(r"(?<= )--[\w-]+", rest)) - {"--help"}
+            if name in by_name:
+                known = {flag for each in by_name[name].params for flag in each.opts}
+                assert flags <= known, f"{path.name}: pdbaudit {name}{rest}"
+                checked += len(flags)
+    assert checked > 50
 
 
 @pytest.mark.parametrize("name", ["", "policy", *(name for name, _ in commands())])

@@ -1,4 +1,4 @@
-"""Each check's manual, as `explain` and docs/checks.md show it."""
+"""Each check's manual, as `explain` shows it."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from tests.support.machine import pdbaudit
 PAGE = Path(__file__).parents[2] / "docs/checks.md"
 
 
-def test_the_page_of_checks_is_the_checks_own_manuals():
+def test_the_page_of_checks_lists_them_in_their_own_words():
     remedy = "python -m pdbaudit.views.manual > docs/checks.md"
     assert PAGE.read_text("utf-8") == checks_page(), remedy
 
