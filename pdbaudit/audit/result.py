@@ -26,6 +26,7 @@ class Audit:
     unchecked: list[Unchecked]
     noted: list[Notice]  # about the policy and the manifests
     accepted: list[Finding]  # the places that an [[allow]] wholly covers
+    allowed: list[Finding]  # all the selected rows that an [[allow]] covers
     accepted_by: dict[str, list[Rule]]  # by id, the rules that cover all or part of a finding
     withheld: set[str]  # the ids of what is outside the selection, or explained by another finding
     unaccepted: list[Finding]  # with the rows that the selection leaves out

@@ -75,6 +75,11 @@ def audit_fleet(next_run: NextRun, policy: Policy) -> Audit:
     return _reported(run_checks(next_run, policy, CHECKS), selected, policy, CHECKS)
 
 
+def audit_again(audit: Audit, policy: Policy, check: str) -> Audit:
+    """One check of the same selection, under a policy that needs no more data."""
+    return _reported(run_checks(audit.next_run, policy, [check]), audit.selected, policy, [check])
+
+
 def _reported(
     results: Results,
     selected: SelectedPart,
@@ -90,7 +95,7 @@ def _reported(
     consequences = consequences_of(causes, checks)
 
     first_ids = _first_id_of_each_cause(places.faults)
-    shown, accepted, unaccepted, withheld = [], [], [], set()
+    shown, accepted, accepted_in_part, unaccepted, withheld = [], [], [], [], set()
     own_ids: dict[str, set[str]] = defaultdict(set)
     for found in places.faults:
         if found.check not in checks:
@@ -107,6 +112,8 @@ def _reported(
         unaccepted.append(remainder)
         if (part := _selected(selected, unaccepted[-1])).rows:
             shown.append(part)
+            if len(remainder.rows) < len(fault.rows):
+                accepted_in_part.append(replace(fault, rows=fault.rows.without(remainder.rows)))
         elif _selected(selected, fault).rows:
             accepted.append(fault)
         else:
@@ -126,6 +133,7 @@ def _reported(
         unchecked=[*general_gaps(fleet, selected, checks), *gaps],
         noted=list(dict.fromkeys(notices)),
         accepted=findings_of(accepted),
+        allowed=findings_of(_selected(selected, each) for each in accepted + accepted_in_part),
         accepted_by={id_: acceptance.rules_applied(ids) for id_, ids in own_ids.items()},
         withheld=withheld,
         unaccepted=findings_of(unaccepted),

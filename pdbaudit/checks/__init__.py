@@ -38,3 +38,4 @@ BY_NAME: dict[str, Check] = {
 }
 CHECKS = tuple(BY_NAME)
 LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].leak)
+DRAWN_CHECKS = tuple(name for name in CHECKS if name in LEAK_CHECKS or BY_NAME[name].marks_routes)

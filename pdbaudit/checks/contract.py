@@ -55,8 +55,9 @@ class Check:
     explains: Callable[[Fault], Consequences] | None = None
     unexplained: Callable[[Fault, Consequences], Flows] | None = None
     reports_gone_exports: bool = False
-    # For `report`: the settings that call what it finds intended, whether retiring a node is a
-    # fix, and, unless it is a leak, the flows that a fix would end.
-    excuses: Callable[[Policy], tuple[str, ...]] = lambda policy: ()
+    marks_routes: bool = False  # it is no leak, but a drawing marks its flows like one
+    # For `report`: the policy's fields that call what it finds intended, whether retiring a node
+    # is a fix, and, unless it is a leak, the flows that a fix would end.
+    excused_by: tuple[str, ...] = ()
     fixed_by_retiring: bool = False
     unwanted_flows: Callable[[Fleet, Flows], int] = lambda fleet, rows: 0

@@ -79,8 +79,4 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
 
-def _excuses(policy: Policy) -> tuple[str, ...]:
-    return tuple(" = ".join(sorted(group)) for group in policy.same_environment)
-
-
-CHECK = Check(find, leak=True, reads=Data.NONE, excuses=_excuses)
+CHECK = Check(find, leak=True, reads=Data.NONE, excused_by=("same_environment",))

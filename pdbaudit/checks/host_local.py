@@ -184,14 +184,9 @@ def _unjudged_text(
         yield Unchecked("unjudged-text", reason, family=family, routine=True)
 
 
-def _excuses(policy: Policy) -> tuple[str, ...]:
-    sections = [f"[{name}]" for name in policy.repeatable_sections]
-    programs = []
-    for program in policy.program:
-        for key, value in vars(program).items():
-            if value and key not in ("name", "host_keys", "single_keys", "single_blocks"):
-                programs.append(f"program {key} {value}")
-    return (*sections, *policy.repeatable_keys, *programs)
-
-
-CHECK = Check(find, leak=True, reads=Data.MANIFESTS | Data.FILE_TEXTS, excuses=_excuses)
+CHECK = Check(
+    find,
+    leak=True,
+    reads=Data.MANIFESTS | Data.FILE_TEXTS,
+    excused_by=("repeatable_sections", "repeatable_keys", "program"),
+)

@@ -84,7 +84,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> F
         rows=Flows.joined([flows, waiting]),
         family=family,
         subject=str(rule.source),
-        evidence=(f"the policy's {rule.name} takes them only from {rule.source}, not {exporters}",),
+        evidence=(f"the policy's {rule.name} asks for {rule.source}, which is not on {exporters}",),
         premises=(rule.premise,),
         inferred=False,
     )
@@ -93,7 +93,8 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> F
 CHECK = Check(
     find,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a source"),
+    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a from_ key"),
+    marks_routes=True,
     fixed_by_retiring=True,
     unwanted_flows=lambda fleet, rows: len(rows.where(receiver=bool)),
 )

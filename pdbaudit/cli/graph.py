@@ -18,7 +18,7 @@ from pdbaudit.output.terminal import Terminal
     default="class",
     show_default=True,
     metavar="FACT",
-    help="What nodes are grouped by: a fact, environment or class.",
+    help="What nodes are grouped by: role, environment, class or a fact.",
 )
 @options.selection_options
 @options.intent_options
@@ -32,19 +32,21 @@ def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs:
     \b
     Examples:
       pdbaudit graph --demo --by environment --format mermaid
-      pdbaudit graph --by trusted.extensions.pp_role | dot -Tsvg > fleet.svg
+      pdbaudit graph --by role | dot -Tsvg > fleet.svg
     """
     from pdbaudit.audit.blindness import require_sight
     from pdbaudit.audit.running import audit_source
-    from pdbaudit.checks import LEAK_CHECKS
+    from pdbaudit.checks import DRAWN_CHECKS
     from pdbaudit.output import audit_table, graphs
-    from pdbaudit.views.graph import facts_for, graph_of
+    from pdbaudit.views.graph import CLASS, facts_for, graph_of
 
-    by = by.strip()
-    facts = facts_for(by)
+    by = by.strip() or CLASS
     with inputs.source() as source:
-        audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests, facts=facts)
+        audit = audit_source(
+            source, DRAWN_CHECKS, selection, policy, inputs.manifests, (), *facts_for(by)
+        )
+    drawn = graph_of(audit, by)
     with output.open() as stream:
-        graphs.WRITERS[output.format](stream, graph_of(audit, by))
+        graphs.WRITERS[output.format](stream, drawn)
     remark(audit_table.caveats(Terminal(sys.stderr), audit))
     require_sight(audit.blind_spots)

@@ -39,7 +39,7 @@ STATE = "state.json"
 @click.option(
     "--by",
     metavar="FACT",
-    help="What the drawing groups nodes by: a fact, environment or class.  [default: their role]",
+    help="What the drawing groups nodes by: role, environment, class or a fact.  [default: role]",
 )
 @options.selection_options
 @options.audit_policy_options
@@ -82,10 +82,10 @@ def report(
     from pdbaudit.output.prometheus import write_metrics
     from pdbaudit.output.report_folder import HISTORY, locked_folder, next_stem, prune
     from pdbaudit.output.report_key import ReportKey
-    from pdbaudit.views.graph import ROLE_FACTS, facts_for
+    from pdbaudit.views.graph import facts_for
 
     by = (by or "").strip()
-    facts, optional_facts = (facts_for(by), ()) if by else ((), ROLE_FACTS)
+    facts, optional_facts = facts_for(by)
     options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from pdbaudit.audit.accepted import Accepted, accepted_in
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.checks import BY_NAME
 from pdbaudit.common.grouping import grouped
@@ -53,11 +54,10 @@ class Comparison:
     state: State
     flows: FlowAccount
     new_senders: list[NewSender]
+    accepted: dict[str, Accepted]  # by id
     open: list[OpenFinding] = field(default_factory=list)
     resolved: list[RememberedFinding] = field(default_factory=list)
-    accepted: list[RememberedFinding] = field(default_factory=list)  # since the last run
-    # By id, for as long as a setting keeps the check from finding it, with what the setting names.
-    excused: dict[str, tuple[RememberedFinding, list[str]]] = field(default_factory=dict)
+    newly_accepted: list[RememberedFinding] = field(default_factory=list)
     unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
     collapsed: list[Collapse] = field(default_factory=list)
     recovered: list[str] = field(default_factory=list)
@@ -79,14 +79,16 @@ def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Compariso
     flows = FlowAccount(audit.selected, before.flows, key, now)
     new_senders, senders = senders_since(before.senders, audit.selected)
     state = State(now, [], [], [], senders, flows.ledgers)
-    result = Comparison(audit, now, before.last_success, state, flows, new_senders)
+    result = Comparison(
+        audit, now, before.last_success, state, flows, new_senders, accepted_in(audit)
+    )
     scope = AuditScope(audit, now)
     pasts = grouped(before.findings, lambda known: known.finding_id)
     were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}
     changes = differences(were_open, {each.id: Extent.of(each) for each in audit.findings})
     for finding in audit.findings:
         _still_there(result, scope, finding, changes[finding.id], pasts.pop(finding.id, []))
-    allowed = {finding.id for finding in audit.accepted} - audit.withheld
+    allowed = result.accepted.keys() - audit.withheld
     for known in chain.from_iterable(pasts.values()):
         _not_listed(result, scope, known, known.finding_id in allowed)
 
@@ -157,12 +159,10 @@ def _not_listed(
         result.state.findings.append(known)
         if not known.accepted:
             result.unseen.append((known, why))
-    elif allowed or scope.excuses(known):
+    elif allowed:
         result.state.findings.append(msgspec.structs.replace(known, accepted=True))
-        if not allowed:
-            result.excused[known.id] = known, scope.excuses(known)
         if not known.accepted:
-            result.accepted.append(known)
+            result.newly_accepted.append(known)
     elif not known.accepted:
         result.resolved.append(known)
 

@@ -72,7 +72,6 @@ class AuditScope:
         return Conditions(
             selection=self._audit.selected.selection,
             premises=tuple(dict.fromkeys(self._premises_of(finding))),
-            excuses=BY_NAME[finding.check].excuses(self._audit.policy),
             despite=tuple((name, tuple(sorted(on))) for name, on in despite.items()),
         )
 
@@ -107,11 +106,6 @@ class AuditScope:
     def with_missing_nodes_dated(self, known: RememberedFinding) -> RememberedFinding:
         return replace(known, nodes_missing_since=self._nodes_missing_since(known))
 
-    def excuses(self, known: RememberedFinding) -> list[str]:
-        """What the policy has come to call intended, of all that this check finds."""
-        excuses = BY_NAME[known.check].excuses(self._audit.policy)
-        return [each for each in excuses if each not in known.conditions.excuses]
-
     def _why_lacking(self, premise: Premise) -> str:
         kind, subject = premise
         if kind == self._audit.policy.age_premise.kind:
@@ -128,9 +122,6 @@ class AuditScope:
     def _blind_spot(self, known: RememberedFinding) -> str:
         despite = dict(known.conditions.despite)
         for gap in self._gaps_of(known.check, known.family):
-            # Once its evidence is excused, a check may be left with a doubt about the family.
-            if gap.family and gap.routine and self.excuses(known):
-                continue
             harmless = despite.get(name_of(gap))
             if not gap.nodes and harmless is None:
                 return gap.reason

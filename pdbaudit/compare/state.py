@@ -36,7 +36,6 @@ class Conditions(Struct, frozen=True):
 
     selection: Selection
     premises: tuple[Premise, ...]  # without one of these it could not see the finding
-    excuses: tuple[str, ...]  # one more of these could hide it
     despite: tuple[tuple[CaveatName, tuple[str, ...]], ...]  # blind spots, on nodes, that did not
 
 

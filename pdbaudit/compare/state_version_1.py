@@ -51,7 +51,6 @@ _NOTICES = {
 class _Sight(Struct):
     selection: Selection
     premises: tuple[str, ...]
-    excuses: tuple[str, ...]
     stale_after: int
     despite: dict[str, tuple[str, ...]]
 
@@ -91,7 +90,7 @@ def _finding(old: _Finding) -> RememberedFinding:
     despite: list[tuple[CaveatName, tuple[str, ...]]] = []
     for key, nodes in sight.despite.items():
         despite += ((name, nodes) for name in _names(key))
-    conditions = Conditions(sight.selection, tuple(premises), sight.excuses, tuple(despite))
+    conditions = Conditions(sight.selection, tuple(premises), tuple(despite))
     return RememberedFinding(**fields, places=(old.id.partition("-")[2],), conditions=conditions)
 
 

@@ -1,5 +1,6 @@
 """What `report` prints: the changes since the last run, or a digest of all that is open."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,6 +12,7 @@ from pdbaudit.compare.collapse import Collapse
 from pdbaudit.compare.report import Comparison, OpenFinding
 from pdbaudit.compare.state import RememberedFinding
 from pdbaudit.model.findings import Finding
+from pdbaudit.model.policy import Policy
 from pdbaudit.output.audit_table import MOST_FINDINGS, caveats, finding_block, summary
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.views.excerpts import short_names
@@ -32,15 +34,22 @@ def what_changed(each: OpenFinding) -> str:
 
 
 def why_accepted(comparison: Comparison, id_: str) -> list[str]:
-    """The rules that cover all or part of a finding, or else the setting that excuses it."""
-    if id_ in comparison.excused:
-        _, excuses = comparison.excused[id_]
-        return [f"the policy calls {some(excuses)} intended, with no expiry"]
+    """The rules and settings that cover all or part of a finding."""
+    if (accepted := comparison.accepted.get(id_)) is None:
+        return []
     reasons = []
-    for rule in comparison.audit.accepted_by.get(id_, ()):
+    for rule in accepted.rules:
         expiry = f"until {rule.until}" if rule.until else "with no expiry"
         reasons.append(f'{rule.name} ("{rule.reason}"), {expiry}')
+    if settings := [_as_written(comparison.audit.policy, name) for name in accepted.settings]:
+        reasons.append(f"the policy's {' or '.join(settings)}, with no expiry")
     return reasons
+
+
+def _as_written(policy: Policy, setting: str) -> str:
+    if setting == "program":
+        return "[[program]]"
+    return f"{setting} = {json.dumps(getattr(policy, setting), ensure_ascii=False)}"
 
 
 def flow_keys(comparison: Comparison) -> dict[str, object]:
@@ -100,7 +109,9 @@ class Mail:
             yield "Still open", self._findings(found.changed(""))
             yield "Not rechecked", self._past(found.unseen)
         yield "Resolved", self._past([(known, "") for known in found.resolved])
-        accepted = [(known, "; ".join(why_accepted(found, known.id))) for known in found.accepted]
+        accepted = []
+        for known in found.newly_accepted:
+            accepted.append((known, "; ".join(why_accepted(found, known.finding_id))))
         yield "Accepted by the policy", self._past(accepted)
         yield "Recovered", [self._terminal.paragraph(f"{text}.") for text in found.recovered]
 

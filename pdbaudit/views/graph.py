@@ -7,14 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.checks import BY_NAME
+from pdbaudit.checks import DRAWN_CHECKS
 from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.columns import Column
 from pdbaudit.model.flows import Flows
 from pdbaudit.puppet.names import readable
 
-ENVIRONMENT, CLASS = "environment", "class"  # any other name is a fact's
+ROLE, ENVIRONMENT, CLASS = "role", "environment", "class"  # any other name is a fact's
 ROLE_FACTS = ("trusted.extensions.pp_role", "role")
 UNKNOWN = "(unknown)"
 
@@ -42,8 +43,11 @@ class Graph:
     edges: list[Edge]
 
 
-def facts_for(by: str) -> tuple[str, ...]:
-    return () if by in (CLASS, ENVIRONMENT) else (by,)
+def facts_for(by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The facts that must exist, and those that may."""
+    if by in ("", ROLE):
+        return (), ROLE_FACTS
+    return () if by in (CLASS, ENVIRONMENT) else (by,), ()
 
 
 def role_fact(nodes: Sequence[Node]) -> str | None:
@@ -53,7 +57,17 @@ def role_fact(nodes: Sequence[Node]) -> str | None:
     return commonest if holders[commonest] else None
 
 
+def _spelled_out(by: str, nodes: Sequence[Node]) -> str:
+    """`role` stands for whichever fact holds the role."""
+    if by != ROLE:
+        return by
+    if fact := role_fact(nodes):
+        return fact
+    raise CannotAuditError(f"No node has the fact {' or '.join(map(repr, ROLE_FACTS))}.")
+
+
 def graph_of(audit: Audit, by: str) -> Graph:
+    by = _spelled_out(by, audit.fleet.nodes)
     flows = audit.selected.flows("all").where(export=bool)
     routes = _routes(flows, by)
     edges = {route: Edge(route, n) for route, n in routes.counts().items()}
@@ -61,8 +75,9 @@ def graph_of(audit: Audit, by: str) -> Graph:
         edges[route].files.append(file)
     leaks = []
     for finding in audit.findings:
-        if BY_NAME[finding.check].leak:
+        if finding.check in DRAWN_CHECKS:
             rows = Flows.joined(each.rows for each in finding.faults if each.severity != "info")
+            rows = rows.where(receiver=bool)
             leaks.append(rows)
             for route in _routes(rows, by).distinct:
                 edges[route].findings[finding.id] = finding.check

@@ -119,7 +119,19 @@ def test_tiles_filter_and_one_button_clears(visit):
     page.get_by_label("Host").fill("nobody")
     page.get_by_role("button", name="Clear").click()
     expect(shown).to_have_count(2)
-    expect(page.get_by_role("button", name="Clear")).to_be_disabled()
+
+
+def test_back_within_the_page_restores_the_filters(visit):
+    page = two_findings(visit)
+    shown = page.locator(".finding:visible summary .check")
+    page.get_by_role("link", name="1 Warning").click()
+    expect(shown).to_have_text(["cross-environment"])
+    page.locator(".leak rect:visible").click(position={"x": 300, "y": 10})
+    expect(shown).to_have_count(2)
+    page.go_back()
+    expect(shown).to_have_text(["cross-environment"])
+    page.go_back()
+    expect(shown).to_have_count(2)
 
 
 def test_the_host_filter_takes_whole_names_and_shows_that_hosts_rows(visit):
@@ -138,6 +150,8 @@ def test_the_host_filter_takes_whole_names_and_shows_that_hosts_rows(visit):
     host.fill("n13")
     expect(rows.first.locator("td").first).to_have_text(MARKUP[1])
     host.fill("")
+    expect(page.locator(".finding[open]")).to_have_count(0)
+    page.locator(".finding > summary").click()
     expect(rows).to_have_count(10)
 
 

@@ -133,8 +133,12 @@ def test_every_site_has_each_finding_on_its_page_and_then_is_silent(reports, nam
 @pytest.mark.parametrize(
     ("setting", "named"),
     [
-        ('repeatable_sections = ["B"]', "[B]"),
-        ('same_environment = [["production", "staging"]]', "production = staging"),
+        ('repeatable_sections = ["B"]', 'repeatable_sections = ["B"]'),
+        (
+            'same_environment = [["production", "st*"]]',
+            'same_environment = [["production", "st*"]]',
+        ),
+        ('[[program]]\npaths = ["/etc/daemon/*"]\nrepeatable_blocks = ["B"]', "[[program]]"),
     ],
 )
 def test_what_a_setting_excuses_stays_listed_as_accepted(reports, setting, named):
@@ -143,9 +147,30 @@ def test_what_a_setting_excuses_stays_listed_as_accepted(reports, setting, named
     assert headline(result) == (0, "1 accepted by the policy")
     _, later = demo(reports, *reports.policy(setting))
     for each in page, later:
-        assert f"the policy calls {named} intended" in text_of(each, "accepted")
+        assert f"the policy's {named}, with no expiry" in text_of(each, "accepted")
     result, page = demo(reports)
     assert headline(result) == (1, "1 new") and 'id="accepted"' not in page
+
+
+def test_what_a_setting_excuses_is_listed_on_a_first_run(reports):
+    _, page = demo(reports, *reports.policy('repeatable_sections = ["B"]'))
+    assert tile(page, "Accepted") == 1 and "ac4e3f4e525c" in text_of(page, "accepted")
+
+
+@pytest.mark.parametrize("group", [["qa", "dev"], ["production", "staging"]])
+def test_a_fix_is_resolved_though_a_setting_came_with_it(reports, group):
+    reports.run(Keys(staging=(0,)))
+    page = page_of(reports, Keys(), *reports.policy(f"same_environment = [{group}]"))
+    assert tile(page, "Resolved") == 1 and 'id="accepted"' not in page
+
+
+def test_a_setting_that_excuses_a_part_says_which(reports, fleet):
+    taker = fleet.host("taker")
+    for environment in "qa", "dev":
+        taker.collect([fleet.host(environment, environment).export("Host", environment, "hosts")])
+    policy = reports.policy('same_environment = [["production", "qa"]]')
+    page = page_of(reports, fleet.archive(), *policy)
+    assert "That covers 1 flow from qa on taker" in text_of(page, "findings")
 
 
 def test_a_setting_does_not_accept_what_could_not_be_looked_for(reports):
@@ -154,6 +179,7 @@ def test_a_setting_does_not_accept_what_could_not_be_looked_for(reports):
     _, page = demo(reports, *policy, "--skip", "host-local")
     assert "Not rechecked: host-local was left out" in text_of(page, "gaps")
     assert 'id="accepted"' not in page
+    assert "attention; 1 earlier finding was not rechecked</h1>" in page
 
 
 ALLOW = '[[allow]]\ncheck = "cross-environment"\nreason = "on purpose"\nuntil = 2999-01-01\n'
@@ -175,6 +201,8 @@ def test_a_partly_accepted_finding_says_so(reports):
     assert "partly accepted" not in page_of(reports, Keys(staging=(0,)))
     page = page_of(reports, Keys(staging=(0,)), *reports.policy(ALLOW + 'exporter = "n1*"'))
     assert 'Partly accepted [[allow]] 1 ("on purpose")' in text_of(page, "findings")
+    assert "That covers 1 flow from n1 on n0" in text_of(page, "findings")
+    assert "The rest of it is open" in text_of(page, "accepted")
 
 
 def test_closed_findings_are_told_apart(reports, fleet):
@@ -209,6 +237,21 @@ def test_the_drawing_is_by_role_and_what_all_share_takes_one_row(reports, fleet,
     ]
 
 
+def test_an_intruder_is_in_the_headline_and_with_a_rule_in_the_drawing(reports, fleet):
+    balancer = fleet.host("lb")
+    balancer.collect([fleet.host("web").export("Host", "web", "web")], inside="pool")
+    assert 'id="senders"' not in page_of(reports, fleet.archive())
+    balancer.collect([fleet.host("jump").export("Host", "jump", "bastion")], inside="pool")
+    page = page_of(reports, fleet.archive())
+    assert "<h1>1 sender is new</h1>" in page and "jump" in text_of(page, "senders")
+    policy = reports.policy('[[restrict]]\ntype = "Host"\nfrom_class = "web"')
+    page = page_of(reports, fleet.archive(), *policy, "--check", "wrong-source")
+    assert routes(page, "class") == [
+        "bastion sends Host to pool: 1 flow; leak: wrong-source",
+        "web sends Host to pool: 1 flow",
+    ]
+
+
 def test_no_role_is_no_error_but_a_mistyped_fact_is(reports):
     assert re.findall('"Flows by (.*?)"', page_of(reports, Keys())) == ["class", "environment"]
     result = reports.run(Keys(), "--by", "kernal")
@@ -233,7 +276,7 @@ def test_info_notes_are_not_news(reports):
 def test_a_collapse_is_in_the_headline_beside_the_findings(reports):
     reports.run(Keys(12))
     page = page_of(reports, Keys(12, staging=(0,), collecting=1))
-    assert "<h1>1 warning needs attention, and 1 family has stopped flowing</h1>" in page
+    assert "<h1>1 warning needs attention; sharing has collapsed in 1 place</h1>" in page
 
 
 @pytest.mark.parametrize(

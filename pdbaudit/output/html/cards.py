@@ -8,6 +8,7 @@ from pdbaudit.compare.report import Comparison, OpenFinding
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.findings import SEVERITIES, Finding
+from pdbaudit.model.flows import Flows
 from pdbaudit.output.changes import why_accepted
 from pdbaudit.output.html.hosts import Hosts
 from pdbaudit.puppet.names import readable
@@ -30,7 +31,8 @@ class Card:
         finding, rows = each.finding, each.finding.rows
         self.open = each
         self.where = _where(finding)
-        self.accepted_in_part: list[str] = []
+        self.accepted_in_part: list[str] = []  # the reasons
+        self.accepted_part = ""
         self.extent = count(len(finding.nodes), "node") if finding.nodes else ""
         if rows.first.copy:
             self.extent = f"{count(len(rows), 'flow')}, {self.extent}"
@@ -79,10 +81,20 @@ def cards(comparison: Comparison, hosts: Hosts, show_values: bool) -> list[Card]
     made = [Card(each, hosts, show_values, len(shown)) for each in shown]
     headings = Counter(card.heading for card in made)
     for card in made:
-        card.accepted_in_part = why_accepted(comparison, card.open.finding.id)
+        if accepted := comparison.accepted.get(card.open.finding.id):
+            card.accepted_in_part = why_accepted(comparison, accepted.finding.id)
+            card.accepted_part = _described(accepted.finding.rows, hosts)
         if headings[card.heading] > 1:
             card.where += card.evidence[:1]
     return made
+
+
+def _described(rows: Flows, hosts: Hosts) -> str:
+    parts = [count(len(rows), "flow" if rows.first.copy else "row")]
+    for word, nodes in ("from", rows.exporters), ("on", rows.receivers):
+        if nodes:
+            parts.append(f"{word} {some([hosts.short_names[node] for node in nodes], 8)}")
+    return " ".join(parts)
 
 
 def _where(finding: Finding) -> list[str]:

@@ -12,6 +12,7 @@ from pdbaudit.output.changes import why_accepted
 
 class Entry(NamedTuple):
     id: str
+    severity: str
     check: str
     message: str
     locations: Sequence[str]
@@ -32,9 +33,10 @@ def not_rechecked(comparison: Comparison) -> list[Entry]:
 def accepted(comparison: Comparison) -> list[Entry]:
     open_ids = {each.finding.id for each in comparison.open}
     entries = []
-    for finding in comparison.audit.accepted:
+    for finding, _, _ in comparison.accepted.values():
         entry = Entry(
             id=finding.id,
+            severity=finding.severity,
             check=finding.check,
             message=finding.message,
             locations=[str(location) for location in finding.locations],
@@ -43,14 +45,13 @@ def accepted(comparison: Comparison) -> list[Entry]:
             is_partly_open=finding.id in open_ids,
         )
         entries.append(entry)
-    for known, _ in comparison.excused.values():
-        entries.append(_remembered(known, why_accepted(comparison, known.id)))
     return entries
 
 
 def _remembered(known: RememberedFinding, reasons: Sequence[str]) -> Entry:
     return Entry(
         known.id,
+        known.severity,
         known.check,
         known.message,
         known.locations,

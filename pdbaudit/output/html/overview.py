@@ -34,9 +34,16 @@ class Overview:
             verb = "needs" if found["error"] + found["warning"] == 1 else "need"
             parts.append(f"{' and '.join(alarms)} {verb} attention")
         if collapsed := len(self._comparison.collapsed):
-            parts.append(f"{count(collapsed, 'family has', 'families have')} stopped flowing")
+            parts.append(f"sharing has collapsed in {count(collapsed, 'place')}")
+        if senders := len(self._comparison.new_senders):
+            parts.append(f"{count(senders, 'sender is', 'senders are')} new")
+        unseen = [known for known, _ in self._comparison.unseen if known.severity != "info"]
+        if unseen:
+            earlier = count(len(unseen), "earlier finding was", "earlier findings were")
+            parts.append(f"{earlier} not rechecked")
         if parts:
-            return ", and ".join(parts)
+            text = "; ".join(parts)
+            return text[0].upper() + text[1:]
         is_partial = self.gaps or self.selection
         return "No errors or warnings" + (" in what was checked" if is_partial else "")
 

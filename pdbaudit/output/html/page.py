@@ -22,7 +22,7 @@ from pdbaudit.output.html.routes import groupings
 
 MOST_LISTED = 300
 LONGEST_TEXT = 4_000
-_WIDER_THAN_A_PHONE = re.compile(r"\S{34,}")
+_WIDER_THAN_A_PHONE = re.compile(r"\S{30,}")
 _JOINT = re.compile(r"::|[/._](?=\w)")
 
 

@@ -7,7 +7,16 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.model.findings import SEVERITIES, Finding
-from pdbaudit.views.graph import CLASS, ENVIRONMENT, ROLE_FACTS, Edge, Graph, graph_of, role_fact
+from pdbaudit.views.graph import (
+    CLASS,
+    ENVIRONMENT,
+    ROLE,
+    ROLE_FACTS,
+    Edge,
+    Graph,
+    graph_of,
+    role_fact,
+)
 
 Groups = tuple[str, ...]
 
@@ -42,7 +51,7 @@ class Bundle:
 class Grouping:
     def __init__(self, audit: Audit, by: str) -> None:
         graph, findings = graph_of(audit, by), {each.id: each for each in audit.findings}
-        self.name = "role" if by in ROLE_FACTS else by
+        self.name = ROLE if by in ROLE_FACTS else by
         self._groups = graph.groups
         order = (*SEVERITIES, "")
         self.bundles = sorted(

@@ -5,6 +5,7 @@ const form = document.getElementById("filters");
 const findings = [...document.querySelectorAll(".finding")];
 const texts = findings.map((finding) => finding.textContent.toLowerCase());
 const certnames = [...document.querySelectorAll("#hosts option")].map((option) => option.value);
+const openedForHost = new Set();
 
 function sayAge() {
   const notice = document.getElementById("outdated");
@@ -68,7 +69,7 @@ function nameList(names) {
 }
 
 function filter() {
-  const { host, words, severity, check, news, clear, shown } = form.elements;
+  const { host, words, severity, check, news, shown } = form.elements;
   const name = host.value.trim().toLowerCase();
   const hosts = hostsCalled(name);
   const wanted = words.value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -84,15 +85,15 @@ function filter() {
     );
     const table = finding.querySelector(".exports");
     finding.classList.toggle("of-one-host", Boolean(involvesHost && table && showRowsOf(hosts, table)));
+    if (involvesHost && !finding.open) openedForHost.add(finding);
     if (involvesHost) finding.open = true;
+    else if (openedForHost.delete(finding)) finding.open = false;
   });
   const visible = findings.filter((finding) => !finding.hidden).length;
   const isUnknown = name && !hosts.length;
   shown.value = isUnknown ? `No host is called ${name}` : `${visible} of ${findings.length} shown`;
   document.getElementById("partial").hidden = !(wanted.length && document.querySelector(".cut"));
-  const settings = new FormData(form);
-  clear.disabled = ![...settings.values()].some(Boolean);
-  history.replaceState(String(new URLSearchParams(settings)), "");
+  history.replaceState(String(new URLSearchParams(new FormData(form))), "");
 }
 
 // The settings are written as a query string, such as "severity=error".
@@ -130,14 +131,16 @@ if (form) {
   form.elements.clear.addEventListener("click", () => setFilters(""));
   setFilters(history.state ?? "");
 }
-// A link to the address already shown fires no hashchange.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
-  if (link?.dataset.filter) setFilters(link.dataset.filter);
-  if (link) reveal(link.getAttribute("href"));
+  // Once the browser has followed the link, so that Back finds the filters as they were.
+  if (link?.dataset.filter) setTimeout(setFilters, 0, link.dataset.filter);
+  // A link to the address already shown may fire no event.
+  if (link) setTimeout(reveal, 0, link.getAttribute("href"));
 });
-window.addEventListener("hashchange", () => {
-  // A link begins a new entry in the history, which must remember the filters too.
+window.addEventListener("popstate", (event) => {
+  if (form && event.state !== null) return setFilters(event.state);
+  // A link has begun a new entry in the history, which must remember the filters too.
   if (form) filter();
   reveal(location.hash);
 });
