@@ -24,13 +24,18 @@ def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = (
     for name in map(code_name, (*policy.local, *policy.classes)):
         if not any(matches_any(each, [name]) for each in known):
             hint = did_you_mean(name, known)
-            raise CannotAuditError(f"No node has a class or define called '{name}'.{hint}")
+            raise CannotAuditError(
+                f"No node has a class or define called '{name}', which the policy or --local "
+                f"names.{hint}"
+            )
 
 
 def _nearest_fact(fleet: Fleet, fact: str) -> str:
     root, dot, rest = fact.removeprefix("facts.").partition(".")
     if root in fleet.catalogs.fact_names:
         return did_you_mean(fact, set().union(*(_paths(node, root) for node in fleet.nodes)))
+    if root.startswith("pp_"):
+        return f" Did you mean 'trusted.extensions.{root}'?"
     close = nearest(root, fleet.catalogs.fact_names)
     return f" Did you mean '{close}{dot}{rest}'?" if close else ""
 

@@ -134,7 +134,7 @@ def replaced(
     if len({(each.short_path, each.type) for each in old}) > 1:
         raise UsageError(f"'{place}' could be {some(each.at for each in old)}.")
     new = () if text is None else tuple(parse_collector(text, each) for each in old)
-    places = some(each.at for each in old)
+    places = place if environments else some(each.at for each in old)
     description = f"Remove the collector at {places}"
     if new:
         description = f"Replace the collector at {places} with {_with_overrides(new[0])}"

@@ -223,9 +223,10 @@ def _stranded(prover: Prover, lost: Flows) -> list[Export]:
 def _before_stranding(leak: Leak, stranded: list[Export]) -> str:
     exporters = some(certnames(export.node for export in stranded))
     text = (
-        f"After this fix {count(len(stranded), 'export')} of {exporters} would reach no other "
-        f"node: {some(str(export.ref) for export in stranded)}. If that leaves a host unmonitored "
-        "or a canary out of its pool, accept the flows in the policy instead, with an [[allow]]"
+        f"After the fix below, {count(len(stranded), 'export')} of {exporters} would reach no "
+        f"other node: {some(str(export.ref) for export in stranded)}. If that leaves a host "
+        "unmonitored or a canary out of its pool, accept the flows in the policy instead, with an "
+        "[[allow]]"
     )
     rows = leak.finding.rows.where(export=set(stranded).__contains__)
     environments = {node.environment or "" for node in (*rows.exporters, *rows.receivers)}

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from pdbaudit.change.effects import KINDS, Effect
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.compare.fleets import Starved
 from pdbaudit.compare.flows import LOSES
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
+from pdbaudit.fleet.readers import Read
+from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Site
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.needs import Needs
@@ -52,6 +54,22 @@ def of_retirement(fleet: Fleet, retired: Collection[Node]) -> Effect:
         copy=lambda copy: copy.candidates and all(each.node in retired for each in copy.candidates)
     )
     return Effect(set(), rows, dropped, Flows.of())
+
+
+def unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]:
+    """Only what a query reads of exports is a flow, and so listed as lost."""
+    names, readers = set(certnames(retired)), fleet.readers
+    staying = (read for read in readers.reads if read.node not in retired)
+    touched: list[Read] = []
+    for answer, reads in grouped(staying, lambda read: read.answer).items():
+        select = answer.select
+        if select is None or answer.refusal or readers.rows.may_tell_of(select, names):
+            touched += reads
+    for at, reads in grouped(touched, lambda read: str(read.site.location)).items():
+        yield (
+            f"On {some(certnames(read.node for read in reads))}, the puppetdb_query at {at} may "
+            "lose rows too. What the code makes of them is not followed."
+        )
 
 
 class _Intake(NamedTuple):

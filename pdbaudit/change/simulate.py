@@ -13,7 +13,13 @@ from pdbaudit.change.caveats import caveats_of
 from pdbaudit.change.changes import Change, CollectorChange, MadeLocal
 from pdbaudit.change.effects import Effect, of_made_local, of_swap
 from pdbaudit.change.obstacles import lost_with_marks
-from pdbaudit.change.retirement import Retirement, left_with_nothing, of_retirement, sent_by
+from pdbaudit.change.retirement import (
+    Retirement,
+    left_with_nothing,
+    of_retirement,
+    sent_by,
+    unfollowed_queries,
+)
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.change.stops import reference_stops, refused_queries, stops_after
 from pdbaudit.change.swap import ReplacedCollectors, Swap
@@ -81,9 +87,11 @@ def simulate(
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     if lost := lost_with_marks(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
-    unread = (
-        sent_by(fleet.readers.flows.each_once(), trial.retired) if trial.retired else Flows.of()
-    )
+    unread, starved = Flows.of(), []
+    if trial.retired:
+        unread = sent_by(fleet.readers.flows.each_once(), trial.retired)
+        starved = sorted(left_with_nothing(fleet, trial.retired), key=lambda each: each[:3])
+        caveats += unfollowed_queries(fleet, trial.retired)
     touched = {node.name for node in trial.effect.touched_nodes}
     return FleetDifference(
         change.description,
@@ -96,9 +104,7 @@ def simulate(
         blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
         edited=trial.effect.nodes,
         stops=stops,
-        starved=sorted(left_with_nothing(fleet, trial.retired), key=lambda each: each[:3])
-        if trial.retired
-        else (),
+        starved=starved,
         is_observed=False,
     )
 

@@ -44,6 +44,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.secrets import secrets_in
@@ -102,7 +103,8 @@ def _in_exports(
 def _landing(fleet: Fleet, exports: list[Export]) -> str:
     chosen = set(exports)
     read = fleet.readers.flows.where(export=chosen.__contains__)
-    receivers = certnames(fleet.trail.of_exports(exports).receivers + read.receivers)
+    own = [export.node for export in exports if fleet.self_collection(export) is YES]
+    receivers = certnames(fleet.trail.of_exports(exports).receivers + read.receivers + own)
     if not receivers:
         return "no other node takes them, but any client of PuppetDB can read them"
     files: set[str] = set()

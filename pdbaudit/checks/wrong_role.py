@@ -92,5 +92,5 @@ CHECK = Check(
     find,
     leak=True,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a destination"),
+    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a to_ key"),
 )

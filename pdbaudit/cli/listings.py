@@ -23,6 +23,15 @@ via_option = click.option(
 )
 
 
+def _has_readers(inputs: Inputs) -> bool:
+    return bool(inputs.manifests and inputs.manifests.readers)
+
+
+def _needs(selection: Selection, with_reads: bool, fragments: bool) -> Needs:
+    """A query may test resources that the selection leaves out."""
+    return Needs(Selection() if with_reads else selection, fragments=fragments)
+
+
 @click.command()
 @options.selection_options
 @options.output_options()
@@ -40,7 +49,9 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
     from pdbaudit.fleet.selected import SelectedPart
     from pdbaudit.output.listings import write_exports
 
-    with inputs.listing(Needs(selection)) as fleet:
+    with inputs.listing(
+        _needs(selection, with_reads=_has_readers(inputs), fragments=True)
+    ) as fleet:
         listed = SelectedPart(fleet, selection).listed_exports()
         with output.open() as stream:
             write_exports(stream, fleet, listed, output.format, show_values)
@@ -71,14 +82,15 @@ def flows(
 
     if via != "collector" and inputs.manifests is None:
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
-    # A query may test resources that the selection leaves out.
-    needed = selection if via == "collector" else Selection()
-    with inputs.listing(Needs(needed, fragments=bool(selection.targets))) as fleet:
+    needs = _needs(selection, with_reads=via != "collector", fragments=bool(selection.targets))
+    with inputs.listing(needs) as fleet:
         listed = SelectedPart(fleet, selection).flows(via)
         with output.open() as stream:
             write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
             warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
+        elif output.format == "table" and _has_readers(inputs):
+            warn("What puppetdb_query reads is left out. --via all adds it.")
         if output.hides_remarks:
             inferred = inferred_receipts(fleet.catalogs, listed)
             warn(*(notice.text for notice in unless_disputed(fleet, inferred)))

@@ -58,6 +58,19 @@ class StoredRows:
                 found.append(row)
         return sorted(found, key=lambda row: [row.get(key) for key in _ROW_ORDER])
 
+    def may_tell_of(self, select: Select, certnames: Collection[str]) -> bool:
+        """Whether a query may return these nodes, their facts or their unexported resources."""
+        if select.wanted("exported") == (True,):
+            return False
+        try:
+            for row in self._rows_for(select):
+                is_theirs = row["certname"] in certnames and not row.get("exported")
+                if is_theirs and self._matcher.matches(select.filter, row) is not NO:
+                    return True
+        except RefusedQueryError:
+            return True
+        return False
+
     def _find_exports(self, select: Select) -> dict[Export, Verdict]:
         """The exports that a query returns, or may. Raises RefusedQueryError."""
         if select.entity != "resources" or select.wanted("exported") == (False,):

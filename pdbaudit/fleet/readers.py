@@ -1,6 +1,6 @@
 """The manifests' `puppetdb_query` calls as they run on the fleet's nodes, and what they return."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -103,6 +103,11 @@ class Readers:
             parts.append(replace(rows, site=Column.repeated(site, len(rows))))
         flows = Flows.joined(parts)
         return flows.between_nodes().in_order() if flows else flows
+
+    @cached_property
+    def counts(self) -> Counter[Export]:
+        """On how many other nodes each export is read."""
+        return Counter(self.flows.each_once().export.counts() if self.flows else {})
 
     def unresolved(self) -> Iterator[Unchecked]:
         refused = (read for read in self.reads if read.answer.refusal)

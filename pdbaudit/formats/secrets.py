@@ -27,12 +27,12 @@ _OTHER_FORMS = (
     re.compile(r"\blogin \S{1,200} (password) (\S{1,500})"),
 )
 _SECRET_NAME = re.compile(
-    r"(^|_)(?P<password>passw(or)?d|passphrase|(?<!proxy_)(?<!cgi_)(?<!wsgi_)(?<!grpc_)pass|pwd"
-    r"|requirepass|masterauth|(root|bind)_?pw)$"
+    r"(^|_)(?P<password>passwd|[a-z]*password|passphrase|pwd"
+    r"|(?<!proxy_)(?<!cgi_)(?<!wsgi_)(?<!grpc_)pass|requirepass|masterauth|(root|bind)_?pw)$"
     r"|(^|_)(?P<key>(private|preshared|secret|secret_access)_?key|psk)$"
     r"|(^|_)(?P<token>secret|(?<!initial_)token|api_?key)$"
 )
-_SWITCH_NAME = re.compile(r"(use|require|manage|enable|allow|ask|prompt|no|has|hashed)_")
+_SWITCH_NAME = re.compile(r"(use|require|manage|enable|allow|ask|prompt|no|has|hashed)(_|password)")
 _NOT_A_SECRET = re.compile(
     r"""(?ix)
       yes|no|true|false|on|off|none|null|nil|undef|absent|present|required|requisite|optional
@@ -148,5 +148,5 @@ def _named(name: str, value: str) -> Iterator[str]:
         return
     kind = next(kind for kind in _KINDS if found[kind])
     # Corosync's token is a time, and a mount's pass an order.
-    if not value.isdigit() or found[kind].startswith("passw"):
+    if not value.isdigit() or "passw" in found[kind]:
         yield _KINDS[kind]

@@ -31,6 +31,11 @@ class Needs:
     everything: bool = False
     again: bool = False  # the second read of one audit
 
+    @property
+    def wrapped_files(self) -> bool:
+        """The text of each File inside an exported define, which only blame shows."""
+        return self.everything or self.only_node is not None
+
 
 class Source(Protocol):
     def read(self, needs: Needs) -> "Catalogs": ...

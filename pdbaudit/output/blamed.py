@@ -24,6 +24,7 @@ COLUMNS = (
     "order",
     "collector",
 )
+_SCREENFUL = 20
 
 
 def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
@@ -60,6 +61,8 @@ def _write_table(stream: TextIO, file: BlamedFile) -> None:
         origin = f"{hosts[part.host]:{host_width}}  {places[part.declared_at]:{place_width}}"
         origin += f"  {printable(part.order):{order_width}}" if order_width else ""
         origin = terminal.paint(origin, "warning" if part.collected else "faint")
+        if part.note and (part.text or "").count("\n") > _SCREENFUL:
+            stream.write(terminal.paragraph(part.note, "  v ") + "\n")
         for number, text, _ in lines:
             shown = printable(text.removesuffix("\n"), keep="\t")
             stream.write(f"{origin}  {number or '?':>{digits}}| {shown}".rstrip(" ") + "\n")
@@ -69,7 +72,7 @@ def _write_table(stream: TextIO, file: BlamedFile) -> None:
     for collector, parts in grouped(collected, lambda part: part.collector).items():
         senders = some(sorted({hosts[part.host] for part in parts}))
         stream.write(
-            terminal.paragraph(f"Collected by {collector}: what is from {senders}.") + "\n"
+            terminal.paragraph(f"The text from {senders} is collected by {collector}.") + "\n"
         )
     if file.info:
         stream.write(terminal.paragraph(f"{file.info}.", "info  ") + "\n")

@@ -35,6 +35,7 @@ def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) 
         terminal.paragraph(difference.description),
         _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
         _listed(terminal, "Left with nothing", starved(difference.starved, names)),
+        _types(terminal, difference, names),
         _nodes(terminal, difference, names),
         _listed(terminal, "Changed parameters", changed_parameters(difference, show_values)),
         _listed(terminal, "New senders", new_senders(difference, names)),
@@ -89,6 +90,20 @@ def node_lines(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
             if part:
                 titles = some(list(part.origin), MOST_ITEMS, shown=lambda each: each.title)
                 yield kind + suffix, len(part), titles
+
+
+def _types(terminal: Terminal, difference: FleetDifference, names: Names) -> str:
+    """Where types are mixed, the rarest first: among lost host keys, one pool member matters."""
+    lines = []
+    for kind, moves in grouped(difference.moves, lambda move: move[0]).items():
+        flows = Flows.joined(rows for _, rows in moves)
+        for type_, at in flows.origin.mapped(lambda origin: origin.type).groups.items():
+            receivers = [names[node.name] for node in flows[at].receivers]
+            lines.append((len(flows[at]), type_, _WORDS[kind], some(sorted(receivers), 6)))
+    if len({type_ for _, type_, _, _ in lines}) < 2:
+        return ""
+    body = [(type_, f"{number:,} {word}", nodes) for number, type_, word, nodes in sorted(lines)]
+    return terminal.table(["type", "change", "on"], body)
 
 
 def _nodes(terminal: Terminal, difference: FleetDifference, names: Names) -> str:

@@ -41,7 +41,7 @@ def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[st
             "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
         )
     yield from _steps(choice, step)
-    yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))}"
+    yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))} < PATCH"
 
 
 def _steps(choice: Choice, step: int | None) -> Iterator[str]:

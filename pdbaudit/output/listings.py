@@ -46,7 +46,9 @@ def _write_exports_table(
         for export in members[:MOST_ROWS]:
             record = export_record(fleet, export, show_values)
             row = [export.title, names[export.node], " ".join(record["tags"])]
-            body.append([*row, record["receivers"], record["self_collected"]])
+            receivers = f"{record['receivers']:,}"
+            receivers += f"; {record['readers']:,} by query" if record["readers"] else ""
+            body.append([*row, receivers, record["self_collected"]])
             if show_values:
                 parameters = as_csv.one_cell(record["parameters"])
                 details.append(("parameters", f"{export.title}: {parameters}"))

@@ -1,5 +1,6 @@
 """The resource types that write one entry of a file, and where."""
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -17,28 +18,27 @@ class Purging(Enum):
 class EntryType(NamedTuple):
     path_parameter: str
     usual_path: str  # on Linux, if the parameter is not given
-    fields: tuple[str, ...]  # the parameters that make up the entry, in order
+    form: str  # the entry, with parameters in braces; those in one pair make one list
     purging: Purging = Purging.BY_TYPE
+    separator: str = ","  # in a list
 
 
 _NAGIOS_OBJECTS = """command contact contactgroup host hostdependency hostescalation hostextinfo
     hostgroup service servicedependency serviceescalation serviceextinfo servicegroup timeperiod"""
 ENTRY_TYPES = {
-    "Host": EntryType("target", "/etc/hosts", ("ip", "name", "host_aliases")),
-    "Sshkey": EntryType(
-        "target", "/etc/ssh/ssh_known_hosts", ("name", "host_aliases", "type", "key")
-    ),
+    "Host": EntryType("target", "/etc/hosts", "{ip} {name host_aliases}", separator=" "),
+    "Sshkey": EntryType("target", "/etc/ssh/ssh_known_hosts", "{name host_aliases} {type} {key}"),
     "Ssh_authorized_key": EntryType(
-        "target", "", ("options", "type", "key", "name"), Purging.BY_OWNER
+        "target", "", "{options} {type} {key} {name}", Purging.BY_OWNER
     ),
-    "Mailalias": EntryType("target", "/etc/aliases", ("name", "recipient")),
-    "Mount": EntryType("target", "/etc/fstab", ("device", "name", "fstype", "options")),
-    "File_line": EntryType("path", "", ("line",), Purging.NEVER),
-    "Ini_setting": EntryType("path", "", ("section", "setting", "value"), Purging.NEVER),
-    "File": EntryType("path", "", ("content",), Purging.BY_OWNER),
+    "Mailalias": EntryType("target", "/etc/aliases", "{name}: {recipient}"),
+    "Mount": EntryType("target", "/etc/fstab", "{device} {name} {fstype} {options}"),
+    "File_line": EntryType("path", "", "{line}", Purging.NEVER),
+    "Ini_setting": EntryType("path", "", "[{section}] {setting} = {value}", Purging.NEVER),
+    "File": EntryType("path", "", "{content}", Purging.BY_OWNER),
     **{
         f"Nagios_{name}": EntryType(
-            "target", f"/etc/nagios/nagios_{name}.cfg", ("name", "host_name")
+            "target", f"/etc/nagios/nagios_{name}.cfg", "{name} {host_name}"
         )
         for name in _NAGIOS_OBJECTS.split()
     },
@@ -63,8 +63,12 @@ def entry_text(resource: Resource) -> str | None:
     """Its values in the file's order, if not quite as the provider spells them. None: unknown."""
     if resource.type == "File":
         return known_text(resource.parameters.get("content"))
-    words = []
-    for name in ENTRY_TYPES[resource.type].fields:
-        value = resource.parameters.get(name, resource.title if name == "name" else None)
-        words += strings(value) if isinstance(value, list) or value is None else [str(value)]
-    return " ".join(words) + "\n"
+    kind, given = ENTRY_TYPES[resource.type], {"name": resource.title} | resource.parameters
+
+    def listed(names: re.Match[str]) -> str:
+        words = []
+        for value in map(given.get, names[1].split()):
+            words += strings(value) if isinstance(value, list) or value is None else [str(value)]
+        return kind.separator.join(words)
+
+    return re.sub(r"\{(.*?)\}", listed, kind.form).strip(" ") + "\n"

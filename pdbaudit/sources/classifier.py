@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
+from itertools import chain
 from typing import Any
 
 from pdbaudit.formats.programs import drop_in_folder
@@ -64,6 +65,13 @@ def keeps_parameters(type_: str) -> bool:
 def drop_in_of(resource: Resource, needs: Needs) -> str:
     """The drop-in folder of a File, if it is in one. Such a File keeps its parameters too."""
     return drop_in_folder(file_path(resource), needs.programs) if resource.type == "File" else ""
+
+
+def wrapped_files(expansions: Expansions, needs: Needs) -> set[Ref]:
+    """The Files inside exported defines keep their parameters too, where those are needed."""
+    if not needs.wrapped_files:
+        return set()
+    return {ref for ref in chain.from_iterable(expansions.values()) if ref.type == "File"}
 
 
 def naming_parameters(alias: Any, name: Any) -> dict[str, Any]:

@@ -104,10 +104,17 @@ class CatalogsBuilder:
             if edge.relationship == "contains":
                 containment.add(edge.source.ref, edge.target.ref)
 
+        roles, expansions = [], Expansions()
+        for each in catalog.resources:
+            roles.append(classifier.role_of(each.type, each.exported, each.file, each.tags or ()))
+            if roles[-1] in (Role.EXPORT, Role.COPY):
+                classifier.add_expansion(expansions, containment.expansion(each.ref))
+        classifier.add_expansion(self._expansions, expansions)
+        wrapped_files = classifier.wrapped_files(expansions, self._needs)
+
         exported, inner_fragments = [], set()
         copies, collected_in, declared = [], [], []
-        for each in catalog.resources:
-            role = classifier.role_of(each.type, each.exported, each.file, each.tags or ())
+        for each, role in zip(catalog.resources, roles, strict=True):
             if role is Role.EXPORT:
                 exported.append(each)
             elif role is Role.COPY:
@@ -116,10 +123,10 @@ class CatalogsBuilder:
                 collected_in.append(self._containers.code(container) if container else NONE)
             elif role is Role.INNER_FRAGMENT:
                 inner_fragments.add(each.title)
+            elif wrapped_files and each.ref in wrapped_files:
+                declared.append(self._code(each, each.parameters))
             else:
                 declared.append(self._code(each, _kept_parameters(each, self._needs)))
-            if role in (Role.EXPORT, Role.COPY):
-                classifier.add_expansion(self._expansions, containment.expansion(each.ref))
             self._code_names.add(each.title if each.type == "Class" else each.type)
 
         exports = [_export(each, containment, inner_fragments) for each in exported]

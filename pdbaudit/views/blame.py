@@ -14,9 +14,11 @@ from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet.concat import ConcatFile
 from pdbaudit.puppet.entries import entry_text
 from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.resources import strings
 from pdbaudit.views.blame_entries import Entry, entries_by_path, unpurged_types
 
 _UNTRACED = "collected, but its export is gone or cannot be told from another's"
+_NO_CONTENT = "no content is stored"
 _PRESUMED = "presumed: the node exports it, and seems to collect it too"
 
 
@@ -97,8 +99,7 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
         entries = entries_by_path(fleet, node)
         if name in entries:
             return _blame_entries(fleet, node, name, entries[name])
-        paths = [*(each.path for each in files), *entries]
-        hint = did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
+        hint = _suggestion(name, [*(each.path for each in files), *entries])
         raise CannotAuditError(
             f"{certname} has no concat file '{name}', and collects nothing into it.{hint}"
         )
@@ -121,6 +122,16 @@ def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
             not_joined = f"the fragments are to be merged as {file.format}, but {error}"
     removed = file.is_removed_with(piece.fragment for piece in pieces)
     return BlamedFile(certname, file.path, parts, not_joined, removed)
+
+
+def _suggestion(name: str, paths: list[str]) -> str:
+    folder = name.rstrip("/") + "/"
+    if inside := [path.removeprefix(folder) for path in paths if path.startswith(folder)]:
+        return f" In that folder it has {some(inside, 8)}."
+    namesakes = [path for path in paths if path.endswith(f"/{name}")]
+    if len(namesakes) == 1:
+        return f" Did you mean '{namesakes[0]}'?"
+    return did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
 
 
 def _collector(site: Site) -> str:
@@ -151,7 +162,8 @@ def _entry_part(node: Node, entry: Entry) -> Part:
     if resource.parameters.get("ensure") == "absent":
         notes.append("removed: it has ensure => absent")
     if text is None:
-        notes.append("unknown text: no content is stored")
+        source = strings(resource.parameters.get("source"))
+        notes.append(f"unknown text: {f'source => {source[0]}' if source else _NO_CONTENT}")
     return Part(
         text,
         str(resource.ref),
@@ -192,7 +204,10 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
     elif not fleet.catalogs.has_edges:
         notes.append("no edges are stored, so it may be inside a collected define")
     elif reader := fleet.readers.beside(node, fleet.locate(piece.resource, node)):
-        notes.append(f"may be other nodes' text, read by the puppetdb_query at {reader}")
+        notes.append(
+            f"may be other nodes' text, read by the puppetdb_query at {reader}; "
+            "`pdbaudit flows --via query` says whose"
+        )
     if piece.presumed:
         notes.append(_PRESUMED)
     if fragment.text is None:
@@ -213,7 +228,7 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
 def _why_unknown(piece: Piece) -> str:
     fragment, export = piece.fragment, piece.export
     if not fragment.deferred:
-        return f"source => {fragment.sources[0]}" if fragment.sources else "no content is stored"
+        return f"source => {fragment.sources[0]}" if fragment.sources else _NO_CONTENT
     if (
         piece.foreign
         and export

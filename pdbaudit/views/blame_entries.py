@@ -41,7 +41,7 @@ def _entries(fleet: Fleet, node: Node) -> Iterator[Entry]:
 
 
 def _inner(fleet: Fleet, node: Node, ref: Ref) -> list[Resource]:
-    """Of a File inside a define, a server may have been asked for no more than its title."""
+    """An older snapshot may hold no more of it than its title."""
     known = [each for each in fleet.declared.known_as(comparable(ref)) if each.ref == ref]
     if not known:
         return [Resource(*ref, {})]

@@ -10,8 +10,9 @@ from pdbaudit.checks import BY_NAME, CHECKS, LEAK_CHECKS
 _INTRODUCTION = """\
 # Checks
 
-`pdbaudit audit` runs all of these, and `pdbaudit leaks` those marked as leaks. Findings are listed by
-severity and then in this order, which is the order in which to fix them.
+`pdbaudit audit` runs all of these, and `pdbaudit leaks` those marked as leaks. Findings are listed
+by severity and then in this order, which is the order in which to fix them. A *family* is all the
+exports that one `@@` declaration makes, on all nodes.
 
 Each check has a page of its own in the product:
 

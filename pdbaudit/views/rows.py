@@ -93,12 +93,12 @@ def summary_record(finding: Finding, show_values: bool) -> dict[str, Any]:
     ends = finding.rows.exporters, finding.rows.receivers, finding.stops
     for column, nodes in zip(("exporters", "receivers", "stops"), ends, strict=True):
         cells[column] = some(certnames(nodes), _MOST_NAMES)
-    places = (*finding.start_at, *finding.locations)
+    places = sorted((*finding.start_at, *finding.locations), key=lambda each: each.installed)
     return cells | {"location": str(places[0]) if places else "", "rows": len(finding.rows)}
 
 
 def export_columns(show_values: bool) -> list[str]:
-    return [*EXPORT_COLUMNS, "parameters"] if show_values else list(EXPORT_COLUMNS)
+    return [*EXPORT_COLUMNS, *(["parameters"] if show_values else []), "readers"]
 
 
 def export_record(fleet: Fleet, export: Export, show_values: bool) -> dict[str, Any]:
@@ -108,6 +108,7 @@ def export_record(fleet: Fleet, export: Export, show_values: bool) -> dict[str, 
         "target": export.family.target or min(fleet.concats.targets(export), default=""),
         "tags": sorted(export.explicit_tags),
         "receivers": len(fleet.trail.of_export(export)),
+        "readers": fleet.readers.counts[export] if fleet.has_manifests else None,
         "self_collected": _SELF_COLLECTED[fleet.self_collection(export)],
     }
     if show_values:

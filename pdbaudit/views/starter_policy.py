@@ -45,9 +45,9 @@ class Boundary(NamedTuple):
 def starter_policy(fleet: Fleet) -> str:
     lines = [
         *_comment(
-            "A pdbaudit policy. Everything here is a comment: it describes the fleet as it is, "
-            "which is not proof of what was meant. Uncomment what you intend, and pass this file "
-            "with --policy."
+            "A pdbaudit policy. Everything here is a comment. The lines with one # are rules that "
+            "hold in the fleet as it is, which is not proof of what was meant. Uncomment those "
+            "that you intend, and pass this file with --policy."
         ),
         "",
         *_boundaries(fleet),
@@ -55,11 +55,11 @@ def starter_policy(fleet: Fleet) -> str:
         *_environments(fleet),
         "",
         *_comment("Classes and defines whose exports describe only their own host."),
-        '# local = ["daemon::conf::b"]',
+        _example('local = ["daemon::conf::b"]'),
         "",
         *_comment("Sections and keys that your files repeat by design."),
-        '# repeatable_sections = ["upstream"]',
-        '# repeatable_keys = ["seed"]',
+        _example('repeatable_sections = ["upstream"]'),
+        _example('repeatable_keys = ["seed"]'),
     ]
     active = grouped(fleet.exports.active, lambda export: export.family)
     families = list(active)
@@ -73,14 +73,20 @@ def starter_policy(fleet: Fleet) -> str:
         lines += ["", *_comment(f"`pdbaudit exports` lists all {len(families):,} families.")]
     lines += [
         "",
-        *_comment("To accept a finding, say which and why. `pdbaudit explain CHECK` has examples."),
-        *("# [[allow]]", '# id = "THE FINDING\'S ID"', '# reason = ""'),
+        *_comment(
+            "To accept a finding, write an [[allow]]: `pdbaudit explain CHECK` has examples. To "
+            "demand that exports reach every such node, write a [[require]] like a [[restrict]]."
+        ),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _comment(text: str) -> list[str]:
     return paragraph(printable(text), 80, "## ", "## ").split("\n")
+
+
+def _example(setting: str) -> str:
+    return f"## For example: {setting}"
 
 
 def _toml(value: str | list[str]) -> str:
@@ -93,13 +99,16 @@ def _boundaries(fleet: Fleet) -> Iterator[str]:
     candidates = boundary_candidates(fleet)
     if not candidates:
         yield from _comment("Facts that no flow may cross. None bounds most flows today.")
-        yield '# boundaries = ["hostgroup"]'
+        yield _example('boundaries = ["hostgroup"]')
         return
     yield from _comment("Facts that no flow may cross. These bound most flows already:")
     for fact, sides, bounded, crossing in candidates:
         within = f"{count(bounded, 'flow')} within one, {crossing:,} across"
         yield f"##   {printable(fact)}: {sides:,} values; {within}"
-    yield f"# boundaries = {_toml([candidates[0].fact])}"
+    if uncrossed := [each.fact for each in candidates if not each.crossing]:
+        yield f"# boundaries = {_toml(uncrossed[:1])}"
+    else:
+        yield _example(f"boundaries = {_toml([candidates[0].fact])}")
     yield from _comment(
         "For some exports only, write a [[boundary]]: `pdbaudit explain cross-boundary`."
     )
@@ -147,7 +156,7 @@ def _environments(fleet: Fleet) -> Iterator[str]:
     nodes = Counter(node.environment for node in fleet.nodes if node.audited and node.environment)
     listed = some((f"{name} ({count(n, 'node')})" for name, n in nodes.most_common()), 10)
     yield from _comment(f"Environments that may share exports. In use: {listed or 'none'}.")
-    yield '# same_environment = [["production", "feature_*"]]'
+    yield _example('same_environment = [["production", "feature_*"]]')
 
 
 def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
@@ -172,7 +181,7 @@ def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
     flows = flows.where(export=lambda export: export.type == type_ and code in export.containers)
     takers = sorted({site.code_name for site in flows.site.distinct if site.container})
     if _are_classes(takers):
-        yield "# [[restrict]]    # or [[require]], if they must reach every such node"
+        yield "# [[restrict]]"
         yield f"# type = {_toml(type_)}"
         yield f"# exported_by = {_toml(code)}"
         yield f"# to_class = {_toml(takers)}"

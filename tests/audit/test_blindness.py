@@ -82,9 +82,9 @@ def test_an_anonymized_archive(pair, name, exit_code):
     [
         ("empty-collector", "no --manifests"),
         ("cross-boundary", "no --boundary"),
-        ("wrong-role", "no [[restrict]]"),
-        ("wrong-source", "no [[restrict]]"),
-        ("missing-flow", "no [[require]]"),
+        ("wrong-role", "no --policy has a [[restrict]]"),
+        ("wrong-source", "no --policy has a [[restrict]]"),
+        ("missing-flow", "no --policy has a [[require]]"),
     ],
 )
 def test_a_named_check_without_its_input(pair, check, why):

@@ -115,7 +115,7 @@ def test_edits_in_two_folders_apply_from_above_them(fleet):
 
     result = fix(fleet, code=[one, two])
 
-    assert result.stderr.endswith(f"patch -p1 -d {fleet.folder}\n")
+    assert result.stderr.endswith(f"patch -p1 -d {fleet.folder} < PATCH\n")
     apply_patch(result.stdout_bytes, fleet.folder)
     assert all(TAG.encode() in text for text in (files(one) | files(two)).values())
 

@@ -54,6 +54,24 @@ def test_what_a_query_reads_is_lost_too(pools):
     ]
 
 
+@pytest.mark.parametrize(("retired", "is_noted"), [("a", True), ("b", False)])
+def test_a_query_of_facts_is_noted_where_it_returns_the_node(pools, retired, is_noted):
+    pools.host("monitor").include("reader")
+    query = 'inventory[certname] { certname = "a" }'
+    pools.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    notices = pools.json("simulate", "--retire", retired)["notices"]
+    assert any("On monitor, the puppetdb_query" in notice for notice in notices) == is_noted
+
+
+def test_the_rarest_loss_is_shown_first_among_many(pools):
+    key = pools.hosts[0].export("Sshkey", "a")
+    for number in range(15):
+        pools.host(f"b{number}").collect([key])
+    lines = [line.split() for line in pools.run("simulate", "--retire", "a").stdout.splitlines()]
+    rarest = lines.index(["Host", "1", "lost", "lb"])
+    assert lines[rarest + 1][:3] == ["Sshkey", "15", "lost"]
+
+
 def test_a_receiver_that_needs_what_it_loses_stops(pools):
     needy = pools.host("d").export("Notify", "d", require="Host[a]")
     pools.hosts[2].collect([needy])

@@ -78,6 +78,21 @@ def test_an_incomplete_rule_is_refused(fleet, database, table):
     assert fleet.run("leaks", policy=table).exit_code == 2
 
 
+def test_a_rule_with_a_mistyped_type_is_told_the_nearest(fleet):
+    fleet.host("b").collect([fleet.host("a").export("Sshkey", "a")])
+    policy = '[[restrict]]\ntype = "Sshky"\nfrom_class = "sender"'
+    assert "Did you mean 'Sshkey'?" in " ".join(fleet.run("audit", policy=policy).stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "is_secret"),
+    [('dbpassword = "Invented-4711x";', True), ("nopassword = localhost", False)],
+)
+def test_a_password_under_a_name_in_one_word(fleet, line, is_secret):
+    fleet.host("a").export("File", "/etc/login", content=line)
+    assert bool(fleet.rows("audit", "--check", "exposed-secret")) == is_secret
+
+
 def test_a_secret_is_said_to_land(fleet):
     sent = fleet.host("a").export("File", "/etc/login", content="password = Invented-4711x\n")
     assert "no other node takes them" in fleet.json("audit")["findings"][0]["evidence"][1]

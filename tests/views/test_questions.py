@@ -1,10 +1,12 @@
 """One end of a flow, blame for files that are no concats, the graph, and a row for each finding."""
 
+import gzip
 import json
 
 import pytest
 
 from tests.support.files import csv_rows
+from tests.support.machine import pdbaudit
 
 
 @pytest.fixture
@@ -94,6 +96,66 @@ def test_blame_for_a_line_inside_a_collected_define(fleet):
     assert (row["text"], row["host"], row["inside"]) == ("peer a\n", "a", "Peer[a]")
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_blame_for_a_file_inside_a_collected_define(fleet, is_saved):
+    receiver = fleet.host("b")
+    receiver.collect([fleet.host("a").export("Peer", "a")])
+    values = {"path": "/etc/peers/a", "content": "peer a\n"}
+    receiver.add(receiver.find("Peer", "a"), "File", "peer a", values, ("peer/init.pp", 2))
+    receiver.declare("File", "/etc/own", content="not kept")
+    source = fleet.archive()
+    if is_saved:
+        pdbaudit("snapshot", fleet.folder / "saved", "--from", source)
+        source = fleet.folder / "saved"
+        assert b"not kept" not in gzip.decompress(source.read_bytes())
+    assert pdbaudit("blame", "b", "/etc/peers/a", "--plain", "--from", source).stdout == "peer a\n"
+
+
+@pytest.mark.parametrize(
+    ("type_", "values", "path", "text"),
+    [
+        ("Host", {"ip": "::2", "host_aliases": ["x", "y"]}, "/etc/hosts", "::2 a x y"),
+        (
+            "Sshkey",
+            {"host_aliases": ["x", "y"], "type": "ssh-rsa", "key": "AAAA"},
+            "/etc/ssh/ssh_known_hosts",
+            "a,x,y ssh-rsa AAAA",
+        ),
+        (
+            "Ssh_authorized_key",
+            {"user": "root", "type": "ssh-rsa", "key": "AAAA"},
+            "/root/.ssh/authorized_keys",
+            "ssh-rsa AAAA a",
+        ),
+        ("Mailalias", {"recipient": ["x", "{y}"]}, "/etc/aliases", "a: x,{y}"),
+    ],
+)
+def test_an_entry_reads_as_in_its_file(fleet, type_, values, path, text):
+    fleet.host("b").collect([fleet.host("a").export(type_, "a", **values)])
+    assert [row["text"] for row in fleet.rows("blame", "b", path)] == [text + "\n"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [("/etc/peers/", "In that folder it has a, b."), ("b", "Did you mean '/etc/peers/b'?")],
+)
+def test_blame_of_a_folder_or_a_bare_name(fleet, typed, hint):
+    exports = [fleet.host(name).export("File", f"/etc/peers/{name}") for name in "ab"]
+    fleet.host("c").collect(exports)
+    assert hint in fleet.run("blame", "c", typed).stderr
+
+
+def test_lists_do_not_hide_that_a_query_reads_an_export(hosts):
+    assert [row["readers"] for row in hosts.rows("exports")] == ["", ""]
+    hosts.hosts[2].include("reader")
+    query = 'resources { type = "Host" and exported = true and title = "a" }'
+    hosts.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    assert [row["readers"] for row in hosts.rows("exports")] == ["1", "0"]
+    assert "2; 1 by query" in hosts.run("exports").stdout
+    assert "--via all" in hosts.run("flows").stderr
+    assert "--via all" not in hosts.run("flows", "--format", "csv").stderr
+
+
 def test_blame_shows_the_order_of_fragments(fleet):
     fleet.sharing(["one\n", "two\n"], local="head\n", order="20-pool")
     assert [row["order"] for row in fleet.rows("blame", "n1", "/etc/app.conf")] == [
@@ -124,6 +186,13 @@ def edges(fleet, *args):
 )
 def test_the_graph(hosts, by, expected):
     assert edges(hosts, "--by", by) == expected
+
+
+def test_the_role_may_be_a_trusted_fact(fleet):
+    sender = fleet.host("a", facts={"trusted": {"extensions": {"pp_role": "web"}}})
+    fleet.host("b").collect([sender.export("Host", "a")])
+    assert edges(fleet, "--by", "role") == [("web", "(unknown)", "collector", 1, 0)]
+    assert "trusted.extensions.pp_role" in fleet.run("graph", "--by", "pp_role").stderr
 
 
 def test_the_graph_counts_a_flow_of_two_findings_once(hosts):

@@ -1,3 +1,4 @@
+import json
 import re
 import tomllib
 
@@ -13,9 +14,11 @@ def test_a_starting_policy_changes_nothing_until_it_is_edited(tmp_path, site):
     assert pdbaudit("policy", "init", path, *source).exit_code == 0
     assert tomllib.loads(path.read_text()) == {}
 
-    suggested = path.read_text().partition("## To accept")[0]
-    path.write_text(re.sub(r"(?m)^# (?!local|boundaries)", "", suggested))
-    assert pdbaudit("leaks", "--check", "wrong-role", "--policy", path, *source).exit_code == 0
+    path.write_text(re.sub(r"(?m)^# ", "", path.read_text()))
+    checks = "wrong-role", "wrong-source", "cross-boundary"
+    result = pdbaudit("audit", "--policy", path, "--format", "json", *source)
+    assert [f for f in json.loads(result.stdout)["findings"] if f["check"] in checks] == []
+    assert tomllib.loads(path.read_text())["restrict"]
 
 
 def test_a_starting_policy_proposes_the_fact_that_bounds_the_flows(fleet):

@@ -1,8 +1,9 @@
 """The policy's rules, applied to a fleet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Notice, Unchecked
@@ -32,18 +33,18 @@ def selects(fleet: Fleet, rule: Rule, origin: Export | Copy) -> bool:
     return True
 
 
-def why_idle(fleet: Fleet, rules: Iterable[Rule], table: str) -> str:
+def why_idle(fleet: Fleet, rules: Sequence[Rule], table: str) -> str:
     for rule in rules:
         if any(selects(fleet, rule, export) for export in fleet.exports):
             return ""
-    return f"no {table} in a --policy selects an export"
+    return f"no {table} selects an export" if rules else f"no --policy has a {table}"
 
 
 class RuleEnd:
     """The exports that a rule selects, and the nodes that may send or must receive them."""
 
     def __init__(self, fleet: Fleet, rule: Rule, kind: NodeKind) -> None:
-        self._rule, self._kind = rule, kind
+        self._fleet, self._rule, self._kind = fleet, rule, kind
         self.exports = {export for export in fleet.exports if selects(fleet, rule, export)}
         nodes = {node for node in fleet.nodes if node.audited}
         if kind.classes:
@@ -66,9 +67,12 @@ class RuleEnd:
             reason = f"{name} needs facts, and they have none stored"
             yield Unchecked("rule-needs-facts", reason, nodes=nodes)
         if not self.exports:
-            yield idle_notice(self._rule)
+            yield idle_notice(self._fleet, self._rule)
 
 
-def idle_notice(rule: Rule) -> Notice:
+def idle_notice(fleet: Fleet, rule: Rule) -> Notice:
     text = f"The policy's {rule.name} selects no export, so it checks nothing."
+    types = fleet.exports.types
+    if rule.type and not any(matches_any(type_.lower(), rule.type) for type_ in types):
+        text += did_you_mean(rule.type[0], types)
     return Notice("idle-rule", text, (rule.name,))

@@ -28,7 +28,13 @@ from pdbaudit.puppet.resources import (
     references,
 )
 from pdbaudit.puppet.validation import is_absolute
-from pdbaudit.sources.classifier import Expansions, drop_in_of, keeps_parameters, naming_parameters
+from pdbaudit.sources.classifier import (
+    Expansions,
+    drop_in_of,
+    keeps_parameters,
+    naming_parameters,
+    wrapped_files,
+)
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row
@@ -109,6 +115,10 @@ class DeclaredReader:
         if any(ref.type == "File" and not is_absolute(ref.title) for ref in inside):
             self._read_types(["File"], _RELATIVE_TITLE)
             written += [each for each in self.resources.values if each.ref in inside]
+        titles = sorted(ref.title for ref in wrapped_files(expansions, needs))
+        for batch in batches(list(filter(pql.fits, titles))):
+            named = among("title", batch)
+            self._read("declared", all_of(among("type", ["File"]), named, self._scope))
         drop_ins = filter(None, (drop_in_of(each, needs) for each in written))
         folder_names = {re.escape(PurePosixPath(each).parent.name) for each in drop_ins}
         for batch in batches(sorted(filter(pql.fits, folder_names)), _FOLDERS_IN_A_PATTERN):
