@@ -2,7 +2,7 @@
 
 Only edges say so. But a resource inherits its container's tags, so in a large fleet the edges of
 two resources speak for all with like tags. Where the two disagree, every edge is read.
-What is so inferred of copies, `proving.py` can prove or correct.
+What is so inferred of copies, `inheriting.py` can prove, and `proving.py` prove or correct.
 """
 
 from collections import defaultdict

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from pdbaudit.model.codes import NONE, Codes, codes, distinct_pairs, marked, tally
+from pdbaudit.model.codes import NONE, Codes, Mask, codes, distinct, distinct_pairs, marked, tally
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.puppetdb.counting import deduce
@@ -21,9 +21,11 @@ MOST_CLASSES_CHECKED = 5
 
 class CopyReader:
     def __init__(self, downloader: CopyDownloader) -> None:
-        self._downloader, self._reading = downloader, downloader.reading
+        self.downloader, self._reading = downloader, downloader.reading
         self._taggings = downloader.taggings.values
         self._deduced: set[str] = set()
+        # Deduced types, each with a class whose tag on them has been counted.
+        self._counted: set[tuple[str, str]] = set()
 
     def read(self, types: set[str] | None, scope: Filter) -> Copies:
         """The copies of these types, or of all, on the nodes that `scope` allows."""
@@ -31,7 +33,7 @@ class CopyReader:
             return Copies()
         of_types = among("type", types) if types else None
         if scope:
-            return self._downloader.with_tags(of_types, scope)
+            return self.downloader.with_tags(of_types, scope)
         parts, widely_shared, narrowly_shared, counted = [], [], [], []
         for type_, held in sorted(self._count(of_types).items()):
             if held.total() < WIDELY_SHARED * max(held.values()):
@@ -45,9 +47,9 @@ class CopyReader:
         if widely_shared:
             parts.append(self._download(among("type", widely_shared)))
         if narrowly_shared:
-            parts.append(self._downloader.with_tags(among("type", narrowly_shared)))
+            parts.append(self.downloader.with_tags(among("type", narrowly_shared)))
         for type_, held, by_hash in counted:
-            if deduced := deduce(self._downloader, type_, held, by_hash.result()):
+            if deduced := deduce(self.downloader, type_, held, by_hash.result()):
                 self._deduced.add(type_)
             parts.append(deduced or self._download(among("type", [type_])))
         return Copies.joined(parts)
@@ -58,18 +60,40 @@ class CopyReader:
             return copies
         miscounted: dict[str, set[int]] = defaultdict(set)
         for type_, class_ in self._collecting_classes(copies, collected_in, containers):
+            self._counted.add((type_, class_))
             if nodes := self._miscounted(copies, type_, class_):
                 miscounted[type_] |= nodes
         for type_, nodes in miscounted.items():
             of_type = among("type", [type_])
-            doubted = np.array([each.type == type_ for each in self._taggings])[copies.tagging]
+            doubted = self._of_type(copies, type_)
             if len(nodes) > LONGEST_LIST:
                 again = self._download(of_type)
             else:
                 doubted &= marked(codes(nodes), len(self._reading.nodes))[copies.node]
-                again = self._downloader.with_tags(of_type, self._reading.on(nodes))
+                again = self.downloader.with_tags(of_type, self._reading.on(nodes))
             copies = Copies.joined([copies.where(~doubted), again])
         return copies
+
+    def are_deduced(self, copies: Copies, rows: Mask) -> bool:
+        """Whether the tags of some of these copies were not read."""
+        used = distinct(copies.tagging[rows])
+        return any(self._taggings[code].type in self._deduced for code in used)
+
+    def known_to_inherit(self, copies: Copies, class_: str) -> Mask:
+        """The copies of which it was read, or counted, that their container gave them this tag."""
+        known: Mask = np.array([each.inherits(class_) for each in self._taggings])[copies.tagging]
+        for type_ in self._deduced:
+            unknown = self._of_type(copies, type_)
+            if (type_, class_) in self._counted:
+                # A count does not say which of a node's copies lack the tag.
+                mixed = marked(copies.node[unknown & ~known], len(self._reading.nodes))
+                unknown &= mixed[copies.node]
+            known &= ~unknown
+        return known
+
+    def _of_type(self, copies: Copies, type_: str) -> Mask:
+        found: Mask = np.array([each.type == type_ for each in self._taggings])[copies.tagging]
+        return found
 
     def _collecting_classes(
         self, copies: Copies, collected_in: Codes, containers: list[Ref]
@@ -101,5 +125,5 @@ class CopyReader:
     def _download(self, which: Filter) -> Copies:
         # A node block's name is a tag of all that is inside it, so hardly any would share tags.
         if WIDELY_SHARED * self._reading.node_blocks > len(self._reading.nodes):
-            return self._downloader.with_tags(which)
-        return self._downloader.with_shared_tags(which)
+            return self.downloader.with_tags(which)
+        return self.downloader.with_shared_tags(which)

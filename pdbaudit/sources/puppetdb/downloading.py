@@ -25,6 +25,11 @@ class Tagging(NamedTuple):
     def has(self, class_: str) -> bool:
         return class_ in self.inherited or class_ in self.ambiguous
 
+    def inherits(self, class_: str) -> bool:
+        """Whether only the container can have given it this tag."""
+        of_type = self.type.lower()
+        return class_ in self.inherited and class_ not in (of_type, *of_type.split("::"))
+
 
 @dataclass(frozen=True)
 class Copies:

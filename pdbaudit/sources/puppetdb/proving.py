@@ -4,14 +4,13 @@ If a container has as many edges to copies of a type as its node holds, it holds
 takes one row for the node, where reading the edges takes one for each copy.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Set
 
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.model.catalogs import Receipt
-from pdbaudit.model.codes import Codes, Index, Mask, codes, distinct_pairs, marked, tally
+from pdbaudit.model.codes import Codes, Index, Mask, codes, distinct_pairs, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering
@@ -19,6 +18,7 @@ from pdbaudit.sources.puppetdb.containment import CollectorFinder
 from pdbaudit.sources.puppetdb.copies import MOST_CLASSES_CHECKED
 from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader
 from pdbaudit.sources.puppetdb.edges import NODES_PER_QUERY, count_copies
+from pdbaudit.sources.puppetdb.inheriting import largest_classes
 from pdbaudit.sources.puppetdb.reading import batches
 
 
@@ -39,12 +39,8 @@ class ContainerProver:
         One that it includes gives copies its tag too, so a sample could have missed that one.
         """
         containers = self._finder.containers.values
-        sizes = tally(collected_in[is_inferred], len(containers)).tolist()
-        classes = Counter(
-            {c: n for c, n in enumerate(sizes) if n and containers[c].type == "Class"}
-        )
         peers: dict[Receipt, int] = {}
-        for code, _ in classes.most_common(MOST_CLASSES_CHECKED):
+        for code in largest_classes(collected_in[is_inferred], containers)[:MOST_CLASSES_CHECKED]:
             receipts = self.receipts(is_inferred & (collected_in == code))
             for group in sorted(self._by_classes_inside(containers[code], receipts), key=len)[:-1]:
                 peers |= dict.fromkeys(group, len(group))

@@ -78,9 +78,13 @@ class Reading:
         return frozenset(replaced)
 
     @cached_property
-    def classes(self) -> frozenset[str]:
+    def class_titles(self) -> frozenset[str]:
         rows = self._classes_and_blocks.result()
-        return frozenset(row.title.lower() for row in rows if row.type == "Class")
+        return frozenset(row.title for row in rows if row.type == "Class")
+
+    @cached_property
+    def classes(self) -> frozenset[str]:
+        return frozenset(map(str.lower, self.class_titles))
 
     @property
     def node_blocks(self) -> int:

@@ -34,6 +34,7 @@ from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.declared import DeclaredReader
 from pdbaudit.sources.puppetdb.downloading import CopyDownloader
 from pdbaudit.sources.puppetdb.expansions import read_expansions, read_inner_fragments
+from pdbaudit.sources.puppetdb.inheriting import proven_by_tags
 from pdbaudit.sources.puppetdb.proving import ContainerProver
 from pdbaudit.sources.puppetdb.reading import (
     LONGEST_LIST,
@@ -158,6 +159,7 @@ def _read(
     if (corrected := copy_reader.corrected(copies, collected_in, containers)) is not copies:
         copies = corrected
         collected_in, is_inferred = finder.collected_in(copies)
+    is_inferred &= ~proven_by_tags(copy_reader, copies, collected_in, containers, is_inferred)
     prover = ContainerProver(downloader, finder, copies)
     inferred = prover.receipts(is_inferred)
     doubted = inferred

@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from pdbaudit.audit import certainty
-from pdbaudit.sources.puppetdb import containment, copies, server
+from pdbaudit.sources.puppetdb import containment, copies, inheriting, server
 from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
@@ -38,12 +38,13 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(containment, "FEW_COPIES", 0)
 
 
-def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0):
+def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0, by_tags=0):
     """Infer the containers of copies, and prove them only on demand."""
     as_if_large(monkeypatch)
     monkeypatch.setattr(server, "QUICKLY_PROVEN", 0)
     monkeypatch.setattr(server, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
     monkeypatch.setattr(server, "MOST_UNUSUAL", unusual)
+    monkeypatch.setattr(inheriting, "MOST_CLASSES_ASKED", by_tags)
     monkeypatch.setattr(certainty, "QUICKLY_PROVEN", for_findings)
 
 
