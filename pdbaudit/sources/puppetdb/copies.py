@@ -112,14 +112,17 @@ class CopyReader:
         lacking = np.array([each.type == type_ and not each.has(class_) for each in self._taggings])
         supposed = tally(copies.node[lacking[copies.tagging]], len(self._reading.nodes))
         untagged = pql.clause("type = $type and !(tag = $tag)", type=type_, tag=class_)
-        for node, row in self._reading.ask_by_node("copies-by-node", untagged):
-            supposed[node] -= row.count
+        for node, number in self._count(untagged)[type_].items():
+            if node != NONE:
+                supposed[node] -= number
         return set(np.flatnonzero(supposed).tolist())
 
     def _count(self, which: Filter) -> dict[str, Counter[int]]:
         held: dict[str, Counter[int]] = defaultdict(Counter)
         for row in self._reading.ask("copies-by-node", which):
-            held[row.type][self._reading.node_codes.get(row.certname, NONE)] += row.count
+            node = self._reading.node_codes.get(row.certname, NONE)
+            if node == NONE or self._reading.nodes[node].active:
+                held[row.type][node] += row.count
         return held
 
     def _download(self, which: Filter) -> Copies:

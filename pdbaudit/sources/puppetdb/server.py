@@ -156,6 +156,9 @@ def _read(
     copies = copy_reader.read(types, scope)
     expansions_read = pool.submit(read_expansions, downloader, wanted, copies, scope)
     collected_in, is_inferred = finder.collected_in(copies)
+    if is_inferred.any():
+        # The proof by tags needs them, and PuppetDB can list them while it counts.
+        pool.submit(reading.types)
     if (corrected := copy_reader.corrected(copies, collected_in, containers)) is not copies:
         copies = corrected
         collected_in, is_inferred = finder.collected_in(copies)
