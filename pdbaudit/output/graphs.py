@@ -1,12 +1,13 @@
 """A graph as DOT, Mermaid or JSON. A query's arrow is dashed, and a leak's is red and says so."""
 
 import re
-from typing import TextIO
+from collections import defaultdict
+from typing import NamedTuple, TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.output import as_json
-from pdbaudit.views.graph import Edge, Graph
+from pdbaudit.views.graph import Graph
 
 FORMAT_VERSION = 1
 _RED = "#c62828"
@@ -16,12 +17,24 @@ def _group_label(graph: Graph, name: str) -> list[str]:
     return [name, count(graph.groups[name], "node")]
 
 
-def _edge_label(edge: Edge) -> list[str]:
-    read = " by query" if edge.route.via == "query" else ""
-    lines = [f"{edge.route.type}: {edge.flows:,}{read}"]
-    if edge.leaked:
-        lines.append(f"{edge.leaked:,} leaked: {', '.join(sorted(set(edge.findings.values())))}")
-    return lines
+class _Arrow(NamedTuple):
+    source: str
+    target: str
+    is_query: bool
+    is_leak: bool
+
+
+def _arrows(graph: Graph) -> dict[_Arrow, list[str]]:
+    """Each arrow's label. Types that go the same way share one, or a site would be a tangle."""
+    labels: dict[_Arrow, list[str]] = defaultdict(list)
+    for edge in graph.edges:
+        route = edge.route
+        arrow = _Arrow(route.source, route.target, route.via == "query", bool(edge.leaked))
+        labels[arrow].append(f"{route.type}: {edge.flows:,}{' by query' if arrow.is_query else ''}")
+        if edge.leaked:
+            checks = ", ".join(sorted(set(edge.findings.values())))
+            labels[arrow].append(f"{edge.leaked:,} leaked: {checks}")
+    return labels
 
 
 def write_dot(stream: TextIO, graph: Graph) -> None:
@@ -33,13 +46,11 @@ def write_dot(stream: TextIO, graph: Graph) -> None:
     stream.write("digraph pdbaudit {\n  rankdir=LR;\n  node [shape=box];\n")
     for name, id_ in ids.items():
         stream.write(f"  {id_} [label={quoted(_group_label(graph, name))}];\n")
-    for edge in graph.edges:
-        style = [f"label={quoted(_edge_label(edge))}"]
-        style += ["style=dashed"] if edge.route.via == "query" else []
-        style += [f'color="{_RED}"', f'fontcolor="{_RED}"', "penwidth=2"] if edge.leaked else []
-        stream.write(
-            f"  {ids[edge.route.source]} -> {ids[edge.route.target]} [{', '.join(style)}];\n"
-        )
+    for arrow, label in _arrows(graph).items():
+        style = [f"label={quoted(label)}"]
+        style += ["style=dashed"] if arrow.is_query else []
+        style += [f'color="{_RED}"', f'fontcolor="{_RED}"', "penwidth=2"] if arrow.is_leak else []
+        stream.write(f"  {ids[arrow.source]} -> {ids[arrow.target]} [{', '.join(style)}];\n")
     stream.write("}\n")
 
 
@@ -55,10 +66,11 @@ def write_mermaid(stream: TextIO, graph: Graph) -> None:
     stream.write("flowchart LR\n")
     for name, id_ in ids.items():
         stream.write(f"  {id_}[{quoted(_group_label(graph, name))}]\n")
-    for edge in graph.edges:
-        arrow, label = "-.->" if edge.route.via == "query" else "-->", quoted(_edge_label(edge))
-        stream.write(f"  {ids[edge.route.source]} {arrow}|{label}| {ids[edge.route.target]}\n")
-    if leaks := [str(number) for number, edge in enumerate(graph.edges) if edge.leaked]:
+    arrows = _arrows(graph)
+    for arrow, label in arrows.items():
+        line = "-.->" if arrow.is_query else "-->"
+        stream.write(f"  {ids[arrow.source]} {line}|{quoted(label)}| {ids[arrow.target]}\n")
+    if leaks := [str(number) for number, arrow in enumerate(arrows) if arrow.is_leak]:
         stream.write(f"  linkStyle {','.join(leaks)} stroke:{_RED},stroke-width:2px\n")
 
 

@@ -208,6 +208,13 @@ def test_the_graph_has_readers(hosts):
     assert "-.->" in hosts.run("graph", "--format", "mermaid").stdout
 
 
+def test_types_that_go_the_same_way_share_an_arrow_but_a_leak_has_its_own():
+    drawn = pdbaudit("graph", "--demo", "--by", "role").stdout
+    assert r'n1 -> n2 [label="Concat::Fragment: 3\nSshkey: 3"];' in drawn
+    assert 'n2 -> n1 [label="Sshkey: 3"];' in drawn
+    assert r'n2 -> n1 [label="Concat::Fragment: 6\n3 leaked: host-local", color=' in drawn
+
+
 def test_a_fact_stays_text_in_the_graph(hosts):
     hosts.hosts[2].facts["role"] = 'x"]; <b>\\\n'
     assert r'label="x\"]; <b>\\\\n\n1 node"' in hosts.run("graph", "--by", "role").stdout
