@@ -40,7 +40,7 @@ def read_in_a_browser(folder):
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)
         page.goto((folder / "latest.html").as_uri())
-        expect_that(page.locator("h1")).to_have_text("1 error needs attention")
+        expect_that(page.locator("h1")).to_have_text("1 error needs attention; 1 sender is new")
         expect_that(page.locator("#age")).to_have_class("faint")
         expect_that(page.get_by_label("By class", exact=True)).to_be_checked()
         page.locator(".leak rect:visible").first.click(position={"x": 340, "y": 10})
@@ -70,7 +70,9 @@ def test_a_whole_life(lab, tmp_path):
             assert "host-local  Fragments of daemon::conf::b" in result.stdout
         else:
             assert result.stdout == ""
-        files = {name: content.decode() for name, content in contents(folder).items()}
+        written = contents(folder)
+        del written[".pdbaudit-key"]
+        files = {name: content.decode() for name, content in written.items()}
         rows = csv.DictReader(io.StringIO(files["latest.csv"]))
         assert sum(row["check"] == "host-local" for row in rows) == leaks
         assert ('"check": "host-local"' in files["latest.json"]) == bool(leaks)
@@ -88,7 +90,7 @@ def test_a_whole_life(lab, tmp_path):
 
     manifest.write_text(correct.replace("concat::fragment {", "@@concat::fragment {"))
     lab.compile(site)
-    assert "Remove @@" in expect(1, "1 new", leaks=9)
+    assert "Remove @@" in expect(1, "1 new, 1 new sender", leaks=9)
     read_in_a_browser(folder)
 
     lab.compile(site, passes=1)
