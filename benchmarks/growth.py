@@ -10,6 +10,7 @@ import json
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -80,6 +81,7 @@ class Trial:
 
     def report(self):
         """The second run is the one that counts: it has a state to compare with."""
+        shutil.rmtree(self._reports, ignore_errors=True)  # an earlier try's state
         self._output(1 if self._planted.findings else 0, "report", "--dir", self._reports)
         _expect("news", self._output(0, "report", "--dir", self._reports), "")
         self._check_audit((self._reports / "latest.json").read_text("utf-8"))

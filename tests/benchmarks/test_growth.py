@@ -47,3 +47,17 @@ def test_a_wrong_answer_fails_the_run(tmp_path, wrong, commands):
         return replace(AXES["content"].build(fleet, size), **wrong)
 
     assert failures(replace(AXES["content"], build=build), tmp_path).keys() == commands
+
+
+def test_a_report_that_is_tried_again_starts_with_no_state(tmp_path):
+    exit_codes = []
+
+    def run(*args):
+        outcome = in_process(*args)
+        exit_codes.append(outcome[0])
+        return outcome
+
+    trial = Trial(AXES["findings"], 2, tmp_path, run)
+    trial.report()
+    trial.report()
+    assert exit_codes == [1, 0, 1, 0]
