@@ -57,7 +57,8 @@ def tagging(fleet: Fleet, declared: Declared, *tags: str) -> Tagging | str:
         return "it has several bodies, or a function declares it"
     if fleet.collectors.manifests.reads_its_tag(sample.type):
         return f"the code of {sample.type} reads $tag"
-    setting_tags = _setting_tags(fleet, sample)
+    defaults = fleet.collectors.manifests.autoloader(sample.node.environment).defaults(sample.type)
+    setting_tags = [default for default in defaults if default.names & {"tag", "*"}]
     if any(each.is_override for each in setting_tags) or _is_overridden(fleet, declared):
         return "an override may set its tag"
     if code.tag:
@@ -71,16 +72,6 @@ def tagging(fleet: Fleet, declared: Declared, *tags: str) -> Tagging | str:
     items = [*map(shown, stored.pop()), *tags]
     value = f"[{', '.join(items)}]" if len(items) > 1 else items[0]
     return Tagging(value, patches.with_attribute(code.colon, "tag", value))
-
-
-def _setting_tags(fleet: Fleet, export: Export) -> list[ResourceDefault]:
-    """Anywhere in the environment, since a default reaches into what its class declares."""
-    autoloader, found = fleet.collectors.manifests.autoloader(export.node.environment), []
-    for _, _, parsed in autoloader.mentioning(export.type.lower()):
-        for default in parsed.defaults:
-            if default.type == export.type and default.names & {"tag", "*"}:
-                found.append(default)
-    return found
 
 
 def _fixed_tags(default: ResourceDefault) -> tuple[str | None, ...]:

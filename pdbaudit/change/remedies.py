@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, filterfalse
 from operator import attrgetter
@@ -89,22 +89,9 @@ def _unseen_code(prover: Prover, edits: list[Edit]) -> str:
         return f"--manifests does not show the declaration in {some(missing)}"
     if unread := prover.fleet.collectors.manifests.references.unreadable(prover.old.type):
         return f"{some(unread)} cannot be read, and may name a copy that would be lost"
-    if files := sorted(set(_data_naming_a_copy(prover))):
+    if files := prover.data_naming_a_copy:
         return f"Hiera data in {some(files)} names a copy, which a node may require and would lose"
     return ""
-
-
-def _data_naming_a_copy(prover: Prover) -> Iterator[str]:
-    """What code does with such a text is not followed."""
-    fleet, manifests = prover.fleet, prover.fleet.collectors.manifests
-    titles = {each.title for each in chain(*map(fleet.exports.of_family, prover.old.families))}
-    for environment in {node.environment for node in fleet.nodes}:
-        hiera = manifests.autoloader(environment).hiera
-        for file, type_, title in hiera.references if hiera else ():
-            if type_.lower() != prover.old.type.lower():
-                continue
-            if title in titles if isinstance(title, str) else any(map(title.could_be, titles)):
-                yield file
 
 
 def split_first(mixed: Finding, for_the_rest: Remedy | None) -> Remedy:

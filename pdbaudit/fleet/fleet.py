@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
@@ -38,6 +39,10 @@ class Fleet:
     has_manifests: bool
     notices: tuple[Notice, ...]
     disputed: frozenset[Receipt]  # inferred, and the manifests do not bear it out
+
+    @cached_property
+    def environments(self) -> set[str | None]:
+        return {node.environment for node in self.nodes}
 
 
 def build_fleet(

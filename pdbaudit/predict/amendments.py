@@ -50,10 +50,7 @@ class Amendments:
         return frozenset(names)
 
     def _find_defaulted(self, environment: str | None, type_: str) -> frozenset[str]:
-        """Anywhere in the environment, since a default reaches into what its class declares."""
-        autoloader, names = self._collectors.manifests.autoloader(environment), set()
-        for _, _, parsed in autoloader.mentioning(type_.lower()):
-            for default in parsed.defaults:
-                if default.type == type_:
-                    names |= default.names
+        names: set[str] = set()
+        for default in self._collectors.manifests.autoloader(environment).defaults(type_):
+            names |= default.names
         return frozenset(names)

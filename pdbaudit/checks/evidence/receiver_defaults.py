@@ -74,7 +74,7 @@ class ReceiverDefaults:
     def _find_candidates(self, type_: str) -> set[str] | None:
         """None if the define's code is not at hand."""
         defines = set()
-        for environment in {node.environment for node in self._fleet.nodes}:
+        for environment in self._fleet.environments:
             if define := self._manifests.define(environment, type_):
                 defines.add(define)
         return set().union(*map(self._defaults, defines)) if defines else None

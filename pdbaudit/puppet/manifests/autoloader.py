@@ -11,7 +11,7 @@ from pdbaudit.puppet.manifests.layout import ManifestWarning, Module, read_text,
 from pdbaudit.puppet.manifests.lexer import ManifestError
 from pdbaudit.puppet.manifests.parser import parse
 from pdbaudit.puppet.manifests.puppetfile import Puppetfile
-from pdbaudit.puppet.manifests.syntax import QUERY_FUNCTION, Body, ParsedManifest
+from pdbaudit.puppet.manifests.syntax import QUERY_FUNCTION, Body, ParsedManifest, ResourceDefault
 
 _EMPTY = ParsedManifest()
 _NAME_OR_COMMENT = re.compile(r"#.*|(?<![\w$])([a-z]\w*(?:::\w+)*)")
@@ -30,6 +30,7 @@ class Deployment:
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
         self._holders: dict[str, dict[Module, set[str]]] = defaultdict(dict)  # by text
         self.autoloader = cache(partial(Autoloader, self))
+        self.holding = cache(self._holding)
 
     @cached_property
     def modules_by_path(self) -> dict[str, list[Module]]:
@@ -44,12 +45,13 @@ class Deployment:
         """For each text that has this name in it, the manifests that hold that text."""
         return map(self._holders.__getitem__, self._texts_by_name.get(name, ()))
 
-    def holding(self, name: str, pattern: re.Pattern[str]) -> Iterator[tuple[Module, str]]:
+    def _holding(self, name: str, pattern: str) -> list[tuple[Module, str]]:
         """The manifests that have this name in them, and a match for the pattern."""
-        for text in filter(pattern.search, self._texts_by_name.get(name, ())):
+        found: list[tuple[Module, str]] = []
+        for text in filter(re.compile(pattern).search, self._texts_by_name.get(name, ())):
             for module, paths in self._holders[text].items():
-                for path in sorted(paths):
-                    yield module, path
+                found += ((module, path) for path in sorted(paths))
+        return found
 
     @cached_property
     def _texts_by_name(self) -> dict[str, list[str]]:
@@ -136,6 +138,7 @@ class Autoloader:
                 self._repositories.append(module)
         self.seen = {*self.modules.values(), *self.main}
         self.definition = cache(self._definition)
+        self.defaults = cache(self._defaults)
 
     @cached_property
     def puppetfiles(self) -> list[Puppetfile]:
@@ -160,6 +163,13 @@ class Autoloader:
                     parsed = self._deployment.read(module, path)
                     if isinstance(parsed, ParsedManifest):
                         yield module, path, parsed
+
+    def _defaults(self, type_: str) -> list[ResourceDefault]:
+        """Anywhere in the environment, since a default reaches into what its class declares."""
+        found: list[ResourceDefault] = []
+        for _, _, parsed in self.mentioning(type_.lower()):
+            found += (default for default in parsed.defaults if default.type == type_)
+        return found
 
     @cached_property
     def site(self) -> MainManifests:

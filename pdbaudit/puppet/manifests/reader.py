@@ -162,7 +162,7 @@ class Manifests:
     def reads_its_tag(self, define: str) -> bool:
         """Whether a define uses `$tag`, so that one more tag may change what it declares."""
         using = rf"(?ms)^\s*define\s+{re.escape(define.lower())}[\s({{].*^[^#\n]*\$\{{?tag\b"
-        return any(self._deployment.holding(define.lower(), re.compile(using)))
+        return bool(self._deployment.holding(define.lower(), using))
 
     def untagged_titles(self, environment: str | None, inside: str, define: str) -> list[str]:
         """The constant titles with which a class or define declares another, giving no `tag`."""

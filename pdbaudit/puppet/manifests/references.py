@@ -1,7 +1,6 @@
 """The places where manifests name a resource that a node may have only as a copy."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -33,8 +32,9 @@ class References:
         self._deployment = deployment
         self._in_file = cache(self._find_in_file)
         self.to = cache(self._find)
+        self.unreadable = cache(self._unreadable)
 
-    def unreadable(self, type_: str) -> list[str]:
+    def _unreadable(self, type_: str) -> list[str]:
         """The manifests that seem to name a resource of this type, and cannot be parsed."""
         paths = []
         for module, path in self._naming(type_):
@@ -58,10 +58,10 @@ class References:
                     files[module, path, inner] = None
         return [reference for file in files for reference in self._in_file(*file)]
 
-    def _naming(self, type_: str, text: str = "") -> Iterator[tuple[Module, str]]:
+    def _naming(self, type_: str, text: str = "") -> list[tuple[Module, str]]:
         naming = rf"(?i:\b{re.escape(type_)})\[|\bResource\["
         pattern = rf"(?s)\A(?=.*{re.escape(text)}).*?(?:{naming})" if text else naming
-        return self._deployment.holding(type_.lower(), re.compile(pattern))
+        return self._deployment.holding(type_.lower(), pattern)
 
     def _inside(self, define: str) -> list[tuple[str, str, str]]:
         """What it declares at any depth: the type, the declaring module, how the title begins."""
