@@ -82,7 +82,7 @@ class Prover:
 
     @cached_property
     def data_naming_a_copy(self) -> list[str]:
-        """The Hiera files that do. What code does with such a text is not followed."""
+        """The Hiera files that name a collected copy. How code uses the name is not followed."""
         fleet, files = self.fleet, set()
         titles = {each.title for each in chain(*map(fleet.exports.of_family, self.old.families))}
         for environment in fleet.environments:
