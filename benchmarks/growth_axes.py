@@ -274,13 +274,13 @@ def ors(fleet, size):
 @axis(size=100)
 def one_collector(fleet, size):
     """A family for each node, all taken by one collector. Half cross from another environment."""
-    _write_module(fleet, "m0", "Host")
+    _write_module(fleet, "m0", "User")
     crossing = size // 2
     hosts = _hosts(fleet, crossing, "staging") + _hosts(fleet, size - crossing)
     server = _server(fleet)
     for number, host in enumerate(hosts, 1):
-        _write_sender(fleet, f"m{number}", "Host", host.environment)
-        server.collect([_export(host, f"m{number}", "Host", host.name)], "m0::take")
+        _write_sender(fleet, f"m{number}", "User", host.environment)
+        server.collect([_export(host, f"m{number}", "User", host.name)], "m0::take")
     return Planted(size, moved=size, check="cross-environment", findings=crossing, rows=crossing)
 
 
@@ -299,14 +299,14 @@ def all_to_all(fleet, size):
 @axis(size=100)
 def declarations(fleet, size):
     """Declarations in one class, which leak into another environment together."""
-    _write_collector(fleet, "m0", "Host")
-    lines = [f"  @@host {{ \"h{number}-${{facts['hostname']}}\": }}\n" for number in range(size)]
+    _write_collector(fleet, "m0", "User")
+    lines = [f"  @@user {{ \"h{number}-${{facts['hostname']}}\": }}\n" for number in range(size)]
     fleet.manifest("m0::send", f"class m0::send {{\n{''.join(lines)}}}\n")
     hosts = _hosts(fleet, 1, "staging") + _hosts(fleet, 1)
     server = _server(fleet)
     for host in hosts:
         for number in range(size):
-            export = host.export("Host", f"h{number}-{host.name}", "m0::send", EXPORT_LINE + number)
+            export = host.export("User", f"h{number}-{host.name}", "m0::send", EXPORT_LINE + number)
             server.collect([export], "m0::take")
     return Planted(2 * size, moved=2 * size, check="cross-environment", findings=1, rows=size)
 

@@ -46,7 +46,7 @@ def main():
         path = Path(folder) / "fleet.snapshot"
         save(Fleet(nodes, mesh=nodes, files=0), path)
         nothing, base_seconds, base_megabytes = measure(path, ONE_ENVIRONMENT)
-        findings, seconds, megabytes = measure(path, api.Policy())
+        findings, seconds, megabytes = measure(path, api.Policy(boundaries=("environment",)))
     if nothing or len(findings) != 1 or "Not proven" in findings[0].fix:
         sys.exit("Expected one leak with a proven fix, and none once the environments are joined.")
     print(findings[0].fix)

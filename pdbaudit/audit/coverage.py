@@ -11,13 +11,14 @@ from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.policy import ENVIRONMENT, Policy
 from pdbaudit.puppet.names import code_name
 
 
 def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = ()) -> None:
     """A mistyped fact or class would make its check find nothing."""
-    for fact in (*policy.facts, *facts):
+    boundaries = [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
+    for fact in (*boundaries, *policy.node_facts, *facts):
         if all(node.fact(fact) is None for node in fleet.nodes):
             raise CannotAuditError(f"No node has the fact '{fact}'.{_nearest_fact(fleet, fact)}")
     known = fleet.catalogs.code_names

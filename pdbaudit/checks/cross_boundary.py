@@ -13,6 +13,8 @@ boundary, write it as a rule:
     fact = "datacenter"
     type = "Haproxy::Balancermember"
 
+The boundary `environment` is the catalog's, and `cross-environment` reports it.
+
 ## Before
 
     @@host { $trusted['certname']: ip => $address }
@@ -52,7 +54,7 @@ from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
 from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Premise
+from pdbaudit.model.policy import ENVIRONMENT, Policy, Premise
 from pdbaudit.predict.next_run import NextRun
 
 
@@ -61,7 +63,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.boundary:
         selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
     yield from (idle_notice(fleet, rule) for rule, exports in selected if not exports)
-    for fact in policy.boundary_facts:
+    for fact in _facts(fleet, policy):
         collected, read = fleet.trail.flows, fleet.readers.flows
         premises, held = [Premise("boundary", fact)], set()
         if fact not in policy.boundaries:
@@ -74,6 +76,13 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         if unplaced := sides.unplaced(collected):
             reason = f"they lack the fact {fact}"
             yield Unchecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
+
+
+def _facts(fleet: Fleet, policy: Policy) -> list[str]:
+    """Return the boundaries, but the environment only if the site has a fact of that name."""
+    if any(node.fact(ENVIRONMENT) is not None for node in fleet.nodes):
+        return policy.boundary_facts
+    return [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
 
 
 def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> Iterator[Fault]:
@@ -98,7 +107,9 @@ def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> I
 
 
 def _lacks(fleet: Fleet, policy: Policy) -> str:
-    return "" if policy.boundary_facts else "no --boundary was given"
+    if not policy.boundary_facts:
+        return "no --boundary was given"
+    return "" if _facts(fleet, policy) else "the boundary environment is for cross-environment"
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_lacks)

@@ -1,12 +1,21 @@
 """An export reaches a node in another environment.
 
-Severity: warning.
+Severity: warning, where there is evidence that it should not. Otherwise info.
 
 ## Evidence
 
-The exporter's catalog and the receiver's were compiled in different
-environments. A collector takes exports from every environment unless its query
-says otherwise, so a staging server can join a production pool.
+A collector takes exports from every environment unless its query says
+otherwise. A crossing is a warning if one of these holds:
+
+- You pass `--boundary environment`, or name that boundary in the policy. Then
+  what a `puppetdb_query` returns counts too.
+- The export joins a pool or grants access, by its type or by its file: a
+  balancer's member, an authorized key, a firewall or `pg_hba` rule.
+- The exporter's environment has a receiver of its own: a node there collects
+  exports of the same declaration, or runs the same collector.
+
+So the site's only monitor, backup or DNS server is info. Public host keys are
+info too, unless you name the boundary.
 
 ## Before
 
@@ -30,53 +39,162 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 
     [[allow]]
     check = "cross-environment"
-    type = "Sshkey"
-    reason = "host keys are fleet-wide"
+    exporter = "canary.*"
+    reason = "the canary takes live traffic"
 
 ## What it cannot see
 
-Nodes whose catalog has no environment. It compares environments as they are
-now, so a node that has just moved shows until its receivers have run.
+Nodes whose catalog has no environment, and that a type or file of your own is a
+pool. It compares environments as they are now, so a node that has just moved
+shows until its receivers have run.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.checks.evidence.reads import as_read
+from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.formats.programs import Purpose, purpose_of
+from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
-from pdbaudit.model.policy import Policy
+from pdbaudit.model.flows import Flows
+from pdbaudit.model.policy import ENVIRONMENT, Policy, Premise
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.resources import file_path
+
+_SIDES = Sides(lambda node: node.environment)
+_BOUNDARY = "--boundary or the policy makes the environment a boundary"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+    judge = _Judge(fleet, policy)
+    # These come last, so that the other faults keep the numbers in their ids.
+    harmless_parts = []
+    for family, collecting, rows in _crossing(fleet.trail.flows, policy).by_route():
+        objections = {export: judge.objection(export, collecting) for export in rows.exports}
+        leaked, harmless = rows.where(export=objections.get), rows.unless(export=objections.get)
+        if not leaked:
+            yield _info(fleet, family, collecting, harmless)
+            continue
+        first = leaked.exports[0]
+        fault = _warning(family, collecting, leaked, objections[first])
+        if objections[first] == _BOUNDARY:
+            fault = replace(fault, premises=judge.boundaries(first), inferred=False)
+        yield fault
+        if harmless:
+            harmless_parts.append(_info(fleet, family, collecting, harmless))
+    yield from harmless_parts
+
+    if ENVIRONMENT in policy.boundary_facts:
+        read = _crossing(fleet.readers.flows, policy).where(export=judge.boundaries)
+        for family, collecting, rows in read.by_route():
+            fault = _warning(family, collecting, rows, _BOUNDARY)
+            yield as_read(replace(fault, premises=judge.boundaries(rows.exports[0])))
+    if unplaced := _SIDES.unplaced(fleet.trail.flows):
+        yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
+
+
+def _crossing(flows: Flows, policy: Policy) -> Flows:
     def are_apart(one: str, other: str) -> bool:
         for group in policy.same_environment:
             if matches_any(one, group) and matches_any(other, group):
                 return False
         return one != other
 
-    sides = Sides(lambda node: node.environment)
-    crossing = fleet.trail.flows.where_ends(lambda each: sides.of(each.node), sides.of, are_apart)
-    for family, collecting, rows in crossing.by_route():
-        yield Fault(
-            severity="warning",
-            message=f"{family.heading} reach other environments",
-            fix=(
-                f'Tag the export at {family.location} with "env_${{::environment}}". Once every '
-                "exporter has run, ask for that tag in the collector."
-            ),
-            edits=BOTH_ENDS,
-            rows=rows,
-            family=family,
-            collecting=collecting,
-            evidence=(f"environment goes {sides.directions(rows)}",),
-            intent=Intent(own_environment=True),
-        )
-    if unplaced := sides.unplaced(fleet.trail.flows):
-        yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
+    return flows.where_ends(lambda export: _SIDES.of(export.node), _SIDES.of, are_apart)
+
+
+class _Judge:
+    """This class decides whether an export should have stayed in its environment."""
+
+    def __init__(self, fleet: Fleet, policy: Policy) -> None:
+        self._fleet, self._policy = fleet, policy
+        self._family_receivers = cache(self._find_family_receivers)
+        self._collecting = cache(self._find_collecting)
+
+    def objection(self, export: Export, collecting: str) -> str:
+        """Return why the export should not cross to this collecting code, or "" if it may."""
+        purpose = _purpose(self._fleet, export)
+        if purpose in (Purpose.POOL, Purpose.ACCESS):
+            return f"{export.ref} {purpose.value}"
+        if purpose is not Purpose.HOST_KEY:
+            environment = export.node.environment
+            own = self._family_receivers(export.family).get(environment)
+            own = own or self._collecting(export.type).get((collecting, environment))
+            if own:
+                return f"{environment} has a receiver of its own, {own.name}"
+        return _BOUNDARY if self.boundaries(export) else ""
+
+    def boundaries(self, export: Export) -> tuple[Premise, ...]:
+        """Return the settings of the policy that hold the export to its environment."""
+        if ENVIRONMENT in self._policy.boundaries:
+            return (Premise("boundary", ENVIRONMENT),)
+        premises = []
+        for rule in self._policy.boundary:
+            if ENVIRONMENT in rule.fact and selects(self._fleet, rule, export):
+                premises.append(rule.premise)
+        return tuple(premises)
+
+    def _find_family_receivers(self, family: Family) -> dict[str | None, Node]:
+        """Return one receiver of the family from each environment that has any."""
+        receivers = self._fleet.trail.of_family(family).receivers
+        return {node.environment: node for node in reversed(receivers)}
+
+    def _find_collecting(self, type_: str) -> dict[tuple[str, str | None], Node]:
+        """Return one node that collects the type, for each collecting class and environment."""
+        flows = self._fleet.trail.of_type(type_)
+        pairs = set(flows.site.mapped(lambda site: site.code_name).paired_with(flows.receiver))
+        for node, runs in self._fleet.collectors.by_node(type_).items():
+            pairs.update((run.site.code_name, node) for run in runs if run.is_certain)
+        found: dict[tuple[str, str | None], Node] = {}
+        for collecting, node in sorted(pairs):
+            if collecting:
+                found.setdefault((collecting, node.environment), node)
+        return found
+
+
+def _purpose(fleet: Fleet, export: Export) -> Purpose | None:
+    paths = fleet.concats.targets(export)
+    if export.type in ("File", "File_line"):
+        paths = {file_path(export)}
+    return purpose_of(export.type, paths)
+
+
+def _warning(family: Family, collecting: str, rows: Flows, why: str) -> Fault:
+    return Fault(
+        severity="warning",
+        message=f"{family.heading} reach other environments",
+        fix=(
+            f'Tag the export at {family.location} with "env_${{::environment}}". Once every '
+            "exporter has run, ask for that tag in the collector."
+        ),
+        edits=BOTH_ENDS,
+        rows=rows,
+        family=family,
+        collecting=collecting,
+        evidence=(f"environment goes {_SIDES.directions(rows)}", why),
+        intent=Intent(own_environment=True),
+    )
+
+
+def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Fault:
+    first = rows.exports[0]
+    why = f"{first.node.environment} has no receiver of its own for them"
+    if _purpose(fleet, first) is Purpose.HOST_KEY:
+        why = "they are public host keys"
+    return replace(
+        _warning(family, collecting, rows, f"this may be meant: {why}"),
+        severity="info",
+        fix="If environments must share nothing, pass --boundary environment.",
+        edits=(),
+    )
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE, excused_by=("same_environment",))

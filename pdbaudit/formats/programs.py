@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -31,8 +32,26 @@ class Program:
     additive_blocks: tuple[str, ...] = ()
 
 
+class Purpose(Enum):
+    """A purpose is what an export does for its exporter on the node that collects it."""
+
+    POOL = "joins a pool"
+    ACCESS = "grants access"
+    HOST_KEY = "is a public host key"
+
+
+@dataclass(frozen=True)
+class PurposeEntry:
+    """One [[purpose]] lists the resource types and the files that have a purpose."""
+
+    name: Purpose
+    types: tuple[str, ...]
+    paths: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Knowledge:
+    purpose: tuple[PurposeEntry, ...]
     syntaxes: dict[str, tuple[str, ...]]  # the paths that have each
     members: tuple[str, ...]  # names that speak of one of several hosts
     aspects: tuple[str, ...]  # blocks that are about the program itself
@@ -45,6 +64,14 @@ class Knowledge:
 def knowledge() -> Knowledge:
     text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
     return msgspec.convert(tomllib.loads(text), Knowledge)
+
+
+def purpose_of(type_: str, paths: Collection[str]) -> Purpose | None:
+    """Return the purpose of a resource of this type that writes to these files, if it is known."""
+    for entry in knowledge().purpose:
+        if _fits(type_.lower(), entry.types) or any(_fits(path, entry.paths) for path in paths):
+            return entry.name
+    return None
 
 
 def programs_reading(path: str, added: Sequence[Program]) -> list[Program]:

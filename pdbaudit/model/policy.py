@@ -12,6 +12,9 @@ from pdbaudit.puppet.names import code_name
 
 DEFAULT_STALE_AFTER = timedelta(days=3)
 
+# As a boundary, this is the catalog's environment. It is a fact only where a site has made one.
+ENVIRONMENT = "environment"
+
 SELECTORS = ("type", "tag", "target", "title", "exported_by")
 
 
@@ -107,8 +110,12 @@ class Policy:
     @property
     def facts(self) -> list[str]:
         """The dotted names of the facts that it reads."""
-        named = (fact for kind in self._node_kinds for fact in kind.facts)
-        return list(dict.fromkeys([*self.boundary_facts, *named]))
+        return list(dict.fromkeys([*self.boundary_facts, *self.node_facts]))
+
+    @property
+    def node_facts(self) -> list[str]:
+        """Return the facts by which its rules choose nodes."""
+        return [fact for kind in self._node_kinds for fact in kind.facts]
 
     @property
     def classes(self) -> list[str]:

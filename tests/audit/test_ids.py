@@ -20,6 +20,8 @@ def leaking(fleet, titles, lines=None):
     """One class exports each title from a line of its own, into another environment."""
     fleet.hosts.clear()
     sender, taker = fleet.host("a", "staging"), fleet.host("b")
+    trial = fleet.host("c", "staging")
+    trial.collect([fleet.host("d", "staging").export("Notify", "at home", inside="other")])
     for line, title in zip(lines or range(1, 9), titles, strict=False):
         taker.collect([sender.export("Notify", title, line=line)])
     return fleet
@@ -102,7 +104,7 @@ def test_once_the_first_of_two_is_fixed_the_second_keeps_its_number(fleet):
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_the_second_does_not_inherit_what_accepted_the_first(fleet, is_deleted):
     leaking(fleet, ["key1", "key2"])
-    for host in fleet.hosts if is_deleted else fleet.hosts[1:]:
+    for host in fleet.hosts[:2] if is_deleted else fleet.hosts[1:2]:
         host.remove("Notify", "key1")
     assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}") == ["key2"]
     notices = fleet.json("leaks", policy=allowing(f"{PLAIN}-{MARK_OF_KEYS}"))["notices"]

@@ -70,7 +70,7 @@ def test_a_wrong_policy_is_refused_with_its_cause(tmp_path, content, message):
 
 @pytest.fixture
 def crossing(fleet):
-    exports = [fleet.host(name, "staging").export("Notify", name) for name in ("s1", "s2")]
+    exports = [fleet.host(name, "staging").export("User", name) for name in ("s1", "s2")]
     fleet.host("lb", facts={"os": {"major": 12}}).collect(exports)
     return fleet
 
@@ -106,11 +106,11 @@ def test_an_allow_for_a_check_that_did_not_run_is_not_called_unused(crossing):
 
 @pytest.mark.parametrize(("facts", "rows"), [("os.major = 12", 0), ('"os.major" = "11"', 2)])
 def test_to_facts_takes_dotted_names_and_numbers(crossing, facts, rows):
-    policy = f'[[restrict]]\ntype = "notify"\nto_facts = {{ {facts} }}'
+    policy = f'[[restrict]]\ntype = "user"\nto_facts = {{ {facts} }}'
     assert len(crossing.alarms("--check", "wrong-role", policy=policy)) == rows
 
 
 def test_a_mistyped_class_in_the_policy_is_not_clean(crossing):
-    result = crossing.run("audit", policy='[[require]]\ntype = "Notify"\nto_class = "takre"')
+    result = crossing.run("audit", policy='[[require]]\ntype = "User"\nto_class = "takre"')
     assert result.exit_code == 3
     assert "Did you mean 'taker'?" in result.stderr

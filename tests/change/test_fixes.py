@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.site_case import SiteCase
 
+APART = "--boundary", "environment"
 CODE = ("--manifests", "site")
 FRAGMENT = "Concat::Fragment"
 LOCAL = 'local = ["source"]\n'
@@ -65,7 +66,7 @@ def test_a_new_tag_is_deployed_before_the_collector_asks_for_it():
 
 
 def test_five_declarations_get_one_fix_that_is_proven_as_a_whole():
-    (finding,) = findings("five-keys", "cross-environment", *CODE)
+    (finding,) = findings("five-keys", "cross-environment", *CODE, *APART)
     lines = [place["location"]["line"] for place in finding["places"]]
     *tagging, narrowing = finding["remedy"]["edits"]
     assert lines == [edit["line"] for edit in tagging] == [5, 9, 13, 17, 21]
@@ -82,7 +83,8 @@ def test_an_addressee_in_the_title_and_a_role():
 
 
 def test_a_collector_that_would_take_over_the_leak_is_narrowed_too():
-    by_code = {f["collected_by"]: f for f in findings("two-collectors", "cross-environment", *CODE)}
+    found = findings("two-collectors", "cross-environment", *CODE, *APART)
+    by_code = {f["collected_by"]: f for f in found}
     assert [edit["line"] for edit in by_code["left_half"]["remedy"]["edits"][1:]] == [2, 7]
 
 

@@ -27,7 +27,7 @@ def pool(fleet):
 def fix(fleet, *args, code=None):
     folders = code or [fleet.folder / "code"]
     flags = [word for folder in folders for word in ("--manifests", folder)]
-    return pdbaudit("fix", "--from", fleet.archive(), *flags, *args)
+    return pdbaudit("fix", "--from", fleet.archive(), "--boundary", "environment", *flags, *args)
 
 
 def files(folder):

@@ -26,7 +26,7 @@ def audited(folder, taken, tagged=False, **parameters):
         exports[name] = host.export("Host", name, "source", line=1, **tag, **parameters)
     fleet.host("lb").collect([exports[name] for name in taken], inside="sink")
     source, manifests = SavedFile(fleet.archive()), read_manifests([fleet.code()])
-    return audit_source(source, LEAK_CHECKS, Selection(), Policy(), manifests)
+    return audit_source(source, LEAK_CHECKS, Selection(), Policy(("environment",)), manifests)
 
 
 @pytest.mark.parametrize(

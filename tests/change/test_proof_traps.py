@@ -142,7 +142,7 @@ def test_a_patch_fits_a_collector_that_spans_lines_and_no_secret_is_printed(flee
     sink = "Host <<| title != 'x' # why\n  |>> { password => 'invented' }"
     finding = only_finding(pool(fleet, sink))
     file = fleet.code() / finding["remedy"]["edits"][-1]["file"]
-    apply_patch(fleet.run("fix").stdout_bytes, fleet.code())
+    apply_patch(fleet.run("fix", "--boundary", "environment").stdout_bytes, fleet.code())
     text = file.read_text()
     assert f"Host <<| title != 'x' and tag == {TAG} # why\n  |>> {{ password" in text
     assert "invented" not in json.dumps(finding)

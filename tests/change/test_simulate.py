@@ -91,6 +91,7 @@ def test_a_second_collector_catches_what_the_first_lets_go():
 
 def test_a_leak_that_begins_fails_the_run():
     arguments = "--add", "Sshkey <<| |>>", "--node", "web1", "--manifests", "site"
+    arguments += "--boundary", "environment"
     exit_code, answer = asked(SiteCase("demo"), *arguments)
     assert (exit_code, moves(answer)) == (1, {"gains": 1})
     assert shifts(answer) == {("begins", "cross-environment")}

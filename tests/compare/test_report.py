@@ -13,7 +13,7 @@ LEAK, FIXED = (SITES / name / "puppetdb.tgz" for name in ("daemon-leak", "daemon
 STAGED = Keys(staging=(0,))
 SPLIT = Keys(dc={0: "west"})
 ALLOW = '[[allow]]\ncheck = "cross-environment"\nreason = "keys are fleet-wide"\n'
-RESTRICT = '[[restrict]]\ntype = "Sshkey"\nto_facts = { dc = "east" }\n'
+RESTRICT = '[[restrict]]\ntype = "Ssh_authorized_key"\nto_facts = { dc = "east" }\n'
 
 
 def test_a_finding_is_said_when_it_begins_grows_and_ends(reports):
@@ -75,7 +75,7 @@ def test_what_a_run_did_not_look_for_is_neither_resolved_nor_new_again(reports, 
 
 
 def test_only_a_selection_as_wide_as_the_last_can_resolve(reports):
-    reports.run(STAGED, "--type", "Sshkey")
+    reports.run(STAGED, "--type", "Ssh_authorized_key")
     assert headline(reports.run(Keys(), "--node", "n1")) == SILENT
     digest = reports.run(Keys(), "--node", "n1", "--all")
     assert headline(digest) == (0, "1 not rechecked")
@@ -160,7 +160,7 @@ def test_a_collapse_is_said_once_and_so_is_the_recovery(reports, change):
     reports.run(Keys())
     fallen = reports.run(Keys(**change))
     assert headline(fallen) == (1, "1 collapsed")
-    assert "Sshkey exports of keys fell from 12 flows to 0" in fallen.stdout
+    assert "Ssh_authorized_key exports of keys fell from 12 flows to 0" in fallen.stdout
     assert headline(reports.run(Keys(**change))) == SILENT
     assert headline(reports.run(Keys(**change), "--all")) == (0, "1 collapsed")
     assert headline(reports.run(Keys())) == (0, "1 recovered")
@@ -233,7 +233,7 @@ def test_a_source_without_edges_resolves_nothing(reports):
 def hide_all_facts(fleet):
     send_fragments(fleet, {"content": "{}\n"})
     # Such an archive is refused outright unless something is found in it.
-    fleet.hosts[-1].collect([fleet.host("tester", "testing").export("Notify", "another leak")])
+    fleet.hosts[-1].collect([fleet.host("tester", "testing").export("User", "another leak")])
     for host in fleet.hosts:
         host.facts = None
 
@@ -308,10 +308,10 @@ def test_a_blind_spot_keeps_its_name_when_its_count_changes(reports, fleet):
 def test_a_leak_has_not_grown_when_its_namesake_in_the_class_is_fixed(reports, fleet):
     sender = fleet.host("a", "staging")
     for line, receiver in enumerate([fleet.host("b"), fleet.host("c")], 1):
-        receiver.collect([sender.export("Notify", f"key {line}", line=line)])
+        receiver.collect([sender.export("User", f"key {line}", line=line)])
     assert reports.run(fleet.archive()).exit_code == 1
     for host in fleet.hosts[:2]:
-        host.remove("Notify", "key 1")
+        host.remove("User", "key 1")
     exit_code, changes = headline(reports.run(fleet.archive(), "--all"))
     assert (exit_code, "grown" in changes, "new" in changes) == (0, False, False)
     assert "1 still open" in changes

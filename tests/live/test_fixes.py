@@ -130,10 +130,11 @@ def test_tagging_first_never_empties_the_pool(lab, tmp_path):
 
 def test_one_fix_ends_the_leak_of_five_declarations(lab, tmp_path):
     deployment = Deployment(lab, "five-keys", tmp_path)
-    before, finding = deployment.collected(), deployment.leaks()["cross-environment"]
+    boundary = "--boundary", "environment"
+    before, finding = deployment.collected(), deployment.leaks(*boundary)["cross-environment"]
 
     for step in "13":
-        deployment.fix("--step", step)
+        deployment.fix(*boundary, "--step", step)
         deployment.compile(passes=1)
 
     assert deployment.leaks() == {}

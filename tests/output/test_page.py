@@ -216,7 +216,8 @@ def test_closed_findings_are_told_apart(reports, fleet):
 def test_the_drawing_counts_every_finding_on_a_route_and_each_flow_once(reports):
     page = page_of(reports, Keys(staging=(0,), dc={1: "west"}), "--boundary", "dc")
     assert routes(page, "class") == [
-        "keys sends Sshkey to keys: 10 of 12 flows; leak: cross-boundary, cross-environment"
+        "keys sends Ssh_authorized_key to keys: 10 of 12 flows; "
+        "leak: cross-boundary, cross-environment"
     ]
 
 

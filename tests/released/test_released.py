@@ -101,7 +101,9 @@ def test_a_state_with_blind_spots_says_none_of_them_again(fleet, reports):
     reports.folder.mkdir()
     shutil.copy(STORED / "blind-spots.state.json", reports.folder / "state.json")
     then = reports.state()
-    assert pdbaudit("report", "--dir", reports.folder, "--info", *blind_fleet(fleet)).output == ""
+    # That release warned of every crossing of environments.
+    options = "--info", "--boundary", "environment", *blind_fleet(fleet)
+    assert pdbaudit("report", "--dir", reports.folder, *options).output == ""
     now = reports.state()
     assert (then["version"], now["version"]) == (1, 2)
     assert first_seen(now) == first_seen(then)

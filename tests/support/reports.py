@@ -14,7 +14,7 @@ NO_LEAKS = ",".join(check for check in CHECKS if check not in LEAK_CHECKS)
 
 @dataclass
 class Keys:
-    """Nodes n0, n1... that swap host keys. Those in `staging` make that a leak."""
+    """Nodes n0, n1... that authorize each other's keys. Those in `staging` make that a leak."""
 
     nodes: int = 4
     staging: tuple = ()
@@ -41,7 +41,7 @@ class Keys:
                 host.compiled = None
             elif self.exporting:
                 title = self.titles.get(node, f"key {node}")
-                keys.append(host.export("Sshkey", title, self.module, 2, type="ssh-ed25519"))
+                keys.append(host.export("Ssh_authorized_key", title, self.module, 2, user="root"))
         for host in fleet.hosts[: self.collecting]:
             host.collect(keys, inside=self.module)
         if not self.edges:

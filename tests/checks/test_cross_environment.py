@@ -1,0 +1,92 @@
+"""A crossing of environments is a warning only where something shows that it is not meant."""
+
+import pytest
+
+from tests.support.catalog import FRAGMENT
+
+APART = "--boundary", "environment"
+
+
+def crossings(fleet, *args, policy=None):
+    rows = fleet.rows("leaks", "--check", "cross-environment", *args, policy=policy)
+    return sorted((row["severity"], row["exporter"], row["receiver"]) for row in rows)
+
+
+def backed_up(fleet, *environments, type_="File", title="/srv/archive/{}", **parameters):
+    """One host in each environment exports to the server `vault`, in production."""
+    exports = []
+    for name in environments:
+        exports.append(fleet.host(name, name).export(type_, title.format(name), **parameters))
+    fleet.host("vault").collect(exports)
+    return exports
+
+
+def test_the_only_server_is_info_and_the_boundary_makes_it_a_warning_with_the_same_id(fleet):
+    backed_up(fleet, "production", "staging")
+    (info,), (warning,) = fleet.json("leaks")["findings"], fleet.json("leaks", *APART)["findings"]
+    assert (info["severity"], warning["severity"]) == ("info", "warning")
+    assert warning["check"] == "cross-environment"
+    assert info["id"] == warning["id"]
+    assert "this may be meant: staging has no receiver of its own for them" in info["evidence"]
+
+
+def test_only_the_environment_with_a_receiver_of_its_own_is_warned_of(fleet):
+    exports = backed_up(fleet, "staging", "lab")
+    fleet.host("trial-vault", "staging").collect(exports[:1], inside="another")
+    assert crossings(fleet) == [("info", "lab", "vault"), ("warning", "staging", "vault")]
+
+
+@pytest.mark.parametrize(("condition", "severity"), [("true", "warning"), ("false", "info")])
+def test_a_collector_that_runs_in_vain_is_a_receiver_of_its_own(fleet, condition, severity):
+    backed_up(fleet, "staging", tag="production")
+    fleet.host("trial-vault", "staging").include("taker")
+    collector = "File <<| tag == $::environment |>>"
+    fleet.manifest("taker", f"class taker {{ {collector} }}", "production")
+    fleet.manifest("taker", f"class taker {{ if {condition} {{ {collector} }} }}", "staging")
+    assert crossings(fleet) == [(severity, "staging", "vault")]
+
+
+@pytest.mark.parametrize(
+    ("export", "severity"),
+    [
+        ({"type_": "Haproxy::Balancermember"}, "warning"),
+        ({"type_": "Postgresql::Server::Pg_hba_rule"}, "warning"),
+        ({"type_": FRAGMENT, "target": "/etc/haproxy/haproxy.cfg", "content": "x"}, "warning"),
+        ({"title": "/etc/sudoers.d/{}"}, "warning"),
+        ({"type_": "Nagios_host"}, "info"),
+        ({"type_": FRAGMENT, "target": "/etc/bind/db.example", "content": "x"}, "info"),
+    ],
+)
+def test_a_pool_or_a_grant_needs_no_other_evidence(fleet, export, severity):
+    backed_up(fleet, "staging", **export)
+    assert crossings(fleet) == [(severity, "staging", "vault")]
+
+
+@pytest.mark.parametrize(
+    ("policy", "severity"),
+    [
+        ("", "info"),
+        ('boundaries = ["environment"]', "warning"),
+        ('[[boundary]]\nfact = "environment"\ntype = "Sshkey"', "warning"),
+        ('[[boundary]]\nfact = "environment"\ntitle = "other"', "info"),
+    ],
+)
+def test_host_keys_are_info_unless_the_policy_holds_them(fleet, policy, severity):
+    exports = backed_up(fleet, "staging", type_="Sshkey")
+    fleet.host("trial", "staging").collect(exports)
+    assert crossings(fleet, policy=policy) == [(severity, "staging", "vault")]
+
+
+def test_a_fact_called_environment_is_still_a_boundary(fleet):
+    export = fleet.host("a", facts={"environment": "live"}).export("Notify", "a")
+    fleet.host("b", facts={"environment": "trial"}).collect([export])
+    assert fleet.alarms(*APART) == [("cross-boundary", "a", "a", "b")]
+
+
+def test_what_a_query_reads_counts_only_with_the_boundary(fleet):
+    fleet.host("trial", "staging").export("User", "trial")
+    fleet.host("live").include("reader")
+    query = 'resources[title] { type = "User" and exported = true }'
+    fleet.manifest("reader", f"class reader {{ $users = puppetdb_query('{query}') }}")
+    assert crossings(fleet) == []
+    assert crossings(fleet, *APART) == [("warning", "trial", "live")]
