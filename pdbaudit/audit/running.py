@@ -40,8 +40,13 @@ def audit_source(
     named: Collection[str] = (),
     facts: Collection[str] = (),
     optional_facts: Collection[str] = (),
+    code_names: Collection[str] = (),
 ) -> Audit:
-    """Both kinds of facts are read besides those that the checks need. `facts` must exist."""
+    """Read a source and run the checks on it.
+
+    The facts and the classes in `code_names` are read besides what the checks need. The `facts`
+    must exist.
+    """
     if not checks:
         raise UsageError("There is no check to run.")
     if unknown := sorted(set(checks).difference(CHECKS)):
@@ -56,7 +61,7 @@ def audit_source(
 
     def read(again: bool) -> tuple[SelectedPart, Results]:
         needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
-        needs = replace(needs, again=again)
+        needs = replace(needs, again=again, code_names=needs.code_names.union(code_names))
         if manifests:
             results = check(load_fleet(source, needs, manifests))
         else:

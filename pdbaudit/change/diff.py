@@ -21,7 +21,10 @@ State = tuple[Source, Manifests | None]
 
 def diff(old: State, new: State, policy: Policy, with_diffs: bool) -> FleetDifference:
     needs = needs_for(policy, Selection(), CHECKS)
-    before, after = (load_fleet(source, needs, manifests) for source, manifests in (old, new))
+    before = load_fleet(old[0], needs, old[1])
+    # Where nothing is collected any more, a server would not say who still runs the class.
+    collecting = {container.code_name for container in before.catalogs.containers}
+    after = load_fleet(new[0], replace(needs, code_names=needs.code_names | collecting), new[1])
     require_known_names(after, policy)
     description = f"From {before.catalogs.origin} to {after.catalogs.origin}."
     audits = (audit_fleet(NextRun.of(fleet), policy) for fleet in (before, after))

@@ -36,11 +36,14 @@ def run_audit(
     named: Collection[str] = (),
     facts: Collection[str] = (),
     optional_facts: Collection[str] = (),
+    code_names: Collection[str] = (),
 ) -> Audit:
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     checks = [checks] if isinstance(checks, str) else list(checks)
     selection, policy = selection or Selection(), policy or Policy()
-    audit = audit_source(source, checks, selection, policy, manifests, named, facts, optional_facts)
+    audit = audit_source(
+        source, checks, selection, policy, manifests, named, facts, optional_facts, code_names
+    )
     search, own_code = FixSearch(audit), OwnCode(audit.fleet, audit.policy)
     findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
     return replace(audit, findings=findings)

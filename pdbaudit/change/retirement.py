@@ -2,24 +2,19 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from pdbaudit.change.effects import KINDS, Effect
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
-from pdbaudit.compare.fleets import Starved
 from pdbaudit.compare.flows import LOSES
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.readers import Read
 from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.exports import Site
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.needs import Needs
 from pdbaudit.model.selection import require_nodes
 from pdbaudit.puppet.manifests import Manifests
-from pdbaudit.puppet.names import readable
 
 
 @dataclass(frozen=True)
@@ -70,39 +65,3 @@ def unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]
             f"On {some(certnames(read.node for read in reads))}, the puppetdb_query at {at} may "
             "lose rows too. What the code makes of them is not followed."
         )
-
-
-class _Intake(NamedTuple):
-    """What one collector or query on a node takes for one target."""
-
-    site: Site
-    type: str
-    target: str
-
-
-def left_with_nothing(fleet: Fleet, retired: Collection[Node]) -> Iterator[Starved]:
-    flows = Flows.joined([fleet.trail.flows, fleet.readers.flows])
-    losing = set(sent_by(flows, retired).receivers)
-    flows = flows.where(receiver=losing.__contains__)
-    kept = set(_intakes(flows.unless(exporter=retired.__contains__)))
-    for node, intake in _intakes(flows.where(exporter=retired.__contains__)):
-        if (node, intake) not in kept and not _has_its_own(fleet, node, intake):
-            site, type_, target = intake
-            where = f" in {readable(str(site.container))}" if site.container else ""
-            wanted = f"{type_} for {target}" if target else type_
-            yield Starved(node, type_, f"the {site.via}{where} gets no {wanted}", site.location)
-
-
-def _intakes(flows: Flows) -> list[tuple[Node, _Intake]]:
-    subjects = flows.export.mapped(lambda export: (export.type, export.family.target))
-    intakes = flows.site.combined(subjects, lambda site, subject: _Intake(site, *subject))
-    return flows.receiver.paired_with(intakes)
-
-
-def _has_its_own(fleet: Fleet, node: Node, intake: _Intake) -> bool:
-    for export in fleet.exports.of_node(node):
-        if (export.type, export.family.target) == intake[1:]:
-            is_taken_there = intake.site in fleet.trail.sites_of(export.family)
-            if is_taken_there and fleet.self_collection(export) is not NO:
-                return True
-    return False

@@ -15,7 +15,6 @@ from pdbaudit.change.effects import Effect, of_made_local, of_swap
 from pdbaudit.change.obstacles import lost_with_marks
 from pdbaudit.change.retirement import (
     Retirement,
-    left_with_nothing,
     of_retirement,
     sent_by,
     unfollowed_queries,
@@ -31,6 +30,7 @@ from pdbaudit.compare.concat_files import file_diffs
 from pdbaudit.compare.findings import shifts
 from pdbaudit.compare.fleets import FleetDifference, Stop
 from pdbaudit.compare.flows import GAINS, LOSES, MAY_GAIN
+from pdbaudit.compare.losses import leaks_in, left_with_nothing
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.rewriting import deactivated
 from pdbaudit.model.catalogs import Node
@@ -87,24 +87,28 @@ def simulate(
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     if lost := lost_with_marks(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
-    unread, starved = Flows.of(), []
+    unread = Flows.of()
     if trial.retired:
         unread = sent_by(fleet.readers.flows.each_once(), trial.retired)
-        starved = sorted(left_with_nothing(fleet, trial.retired), key=lambda each: each[:3])
         caveats += unfollowed_queries(fleet, trial.retired)
     touched = {node.name for node in trial.effect.touched_nodes}
+    audit_before = audit_fleet(before, policy)
+    leaks = leaks_in(audit_before)
     return FleetDifference(
         change.description,
         fleet,
         changed,
         [*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
-        list(shifts(audit_fleet(before, policy), audit_fleet(after, policy))),
+        list(shifts(audit_before, audit_fleet(after, policy))),
         caveats,
         file_diffs(fleet, changed, touched) if with_diffs else None,
+        leaks,
+        left_with_nothing(
+            fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
+        ),
         blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
         edited=trial.effect.nodes,
         stops=stops,
-        starved=starved,
         is_observed=False,
     )
 

@@ -145,4 +145,4 @@ def _failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, str] 
     return None
 
 
-CHECK = Check(find, requires_manifests=True)
+CHECK = Check(find, requires_manifests=True, flows_should_end=True)

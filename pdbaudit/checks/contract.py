@@ -56,8 +56,8 @@ class Check:
     unexplained: Callable[[Fault, Consequences], Flows] | None = None
     reports_gone_exports: bool = False
     marks_routes: bool = False  # it is no leak, but a drawing marks its flows like one
-    # For `report`: the policy's fields that call what it finds intended, whether retiring a node
-    # is a fix, and, unless it is a leak, the flows that a fix would end.
+    flows_should_end: bool = False  # it is no leak, but the end of its flows is no loss either
+    # For `report`: the policy's fields that call what it finds intended, and whether retiring a
+    # node is a fix.
     excused_by: tuple[str, ...] = ()
     fixed_by_retiring: bool = False
-    unwanted_flows: Callable[[Fleet, Flows], int] = lambda fleet, rows: 0

@@ -168,4 +168,4 @@ def _secret(parameters: Mapping[str, Any]) -> _Secret | None:
     return None
 
 
-CHECK = Check(find, unwanted_flows=lambda fleet, rows: len(fleet.trail.of_exports(rows.exports)))
+CHECK = Check(find)

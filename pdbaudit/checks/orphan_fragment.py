@@ -96,4 +96,4 @@ def _orphans(fleet: Fleet) -> Flows:
     return suspects.without(housed)
 
 
-CHECK = Check(find, compares_answers=True, unwanted_flows=lambda fleet, rows: len(rows))
+CHECK = Check(find, compares_answers=True, flows_should_end=True)

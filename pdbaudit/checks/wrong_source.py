@@ -96,5 +96,5 @@ CHECK = Check(
     lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a from_ key"),
     marks_routes=True,
     fixed_by_retiring=True,
-    unwanted_flows=lambda fleet, rows: len(rows.where(receiver=bool)),
+    flows_should_end=True,
 )

@@ -71,6 +71,7 @@ def audited(
     checks: Checks,
     facts: Collection[str] = (),
     optional_facts: Collection[str] = (),
+    code_names: Collection[str] = (),
 ) -> "Audit":
     from pdbaudit.change.fixes import run_audit
 
@@ -84,6 +85,7 @@ def audited(
             named=checks.to_run if checks.named else (),
             facts=facts,
             optional_facts=optional_facts,
+            code_names=code_names,
         )
 
 

@@ -54,11 +54,5 @@ def showing_options(*more: Decorator) -> Decorator:
         click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
         *more,
         options.output_options("markdown", "sarif"),
-        click.option(
-            "--fail-on",
-            type=click.Choice(["error", "warning", "loss", "never"], case_sensitive=False),
-            default="warning",
-            show_default=True,
-            help="The least severity that makes the exit code 1. loss: a warning or a lost flow.",
-        ),
+        options.fail_on_change_option,
     )

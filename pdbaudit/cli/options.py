@@ -222,6 +222,13 @@ file_option = click.option(
 show_values_option = click.option(
     "--show-values", is_flag=True, help="Show parameter values and fragment text."
 )
+fail_on_change_option = click.option(
+    "--fail-on",
+    type=click.Choice(["error", "warning", "loss", "never"], case_sensitive=False),
+    default="warning",
+    show_default=True,
+    help="The least severity that makes the exit code 1. loss: also a lost flow that was no leak.",
+)
 fail_on_option = click.option(
     "--fail-on",
     type=click.Choice(["error", "warning", "never"], case_sensitive=False),

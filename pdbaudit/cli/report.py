@@ -44,7 +44,7 @@ STATE = "state.json"
 @options.selection_options
 @options.audit_policy_options
 @options.check_options()
-@options.fail_on_option
+@options.fail_on_change_option
 @click.option("--info", is_flag=True, help="Print findings of severity info too.")
 @options.show_values_option
 @input_options
@@ -74,6 +74,7 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
     from pdbaudit.audit.blindness import exit_code
+    from pdbaudit.compare.collapse import code_that_collected
     from pdbaudit.compare.report import compare
     from pdbaudit.compare.state_file import read_state, write_state
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json, write_summary_csv
@@ -90,7 +91,9 @@ def report(
     with locked_folder(directory) as folder:
         before = read_state(directory / STATE)
         started = time.monotonic()
-        audit = audited(inputs, selection, policy, checks, facts, optional_facts)
+        # Where nothing is collected any more, a server would not say who still runs the class.
+        collecting = code_that_collected(before.sharing, selection)
+        audit = audited(inputs, selection, policy, checks, facts, optional_facts, collecting)
         seconds = time.monotonic() - started
         key = ReportKey(directory)
         changes = compare(audit, before, datetime.now(UTC), key.value)

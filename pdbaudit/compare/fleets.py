@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from pdbaudit.audit import blindness
-from pdbaudit.audit.result import Audit, reaches
+from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.concat_files import FileDiff, file_diffs
 from pdbaudit.compare.findings import FindingShift, shifts
 from pdbaudit.compare.flows import LOSES, Move, moves_between
+from pdbaudit.compare.losses import Loss, change_fails, leaks_in, left_with_nothing
 from pdbaudit.compare.senders import NewSender, new_senders, senders_of
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Unchecked
 from pdbaudit.model.exports import Export
-from pdbaudit.model.location import Location
+from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 
 # These hold the code against the catalogs, which a frozen node did not get from that code.
@@ -30,15 +32,6 @@ class Stop(NamedTuple):
     certain: bool = True
 
 
-class Starved(NamedTuple):
-    """A collector or a query on one node that would be left with nothing."""
-
-    node: Node
-    type: str
-    reason: str
-    location: Location | None
-
-
 @dataclass(frozen=True, eq=False)
 class FleetDifference:
     description: str
@@ -48,10 +41,11 @@ class FleetDifference:
     shifts: list[FindingShift]
     caveats: list[str]
     diffs: list[FileDiff] | None  # None: they were not asked for
+    leaks: Flows  # of the earlier fleet
+    left_with_nothing: Sequence[Loss]
     blind_spots: list[str] = field(default_factory=list)
     edited: Collection[Node] = ()  # where the change applies, whether or not a flow moves
     stops: Sequence[Stop] = ()
-    starved: Sequence[Starved] = ()
     is_observed: bool = True  # both fleets are real catalogs, and not one a prediction
     new_senders: Sequence[NewSender] = ()
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
@@ -60,14 +54,17 @@ class FleetDifference:
     policy: Policy = field(default_factory=Policy)
     gaps: Sequence[Unchecked] = ()  # what the checks could not judge in the later fleet
 
+    @cached_property
+    def wanted_lost(self) -> Flows:
+        """Return the lost flows and own exports that no finding called a leak."""
+        lost = Flows.joined(rows for kind, rows in self.moves if kind == LOSES)
+        return lost.without(self.leaks)
+
     def fails(self, fail_on: str) -> bool:
-        """`loss` is `warning`, and any lost flow too."""
-        if fail_on == "loss":
-            lost = (rows.between_nodes() for kind, rows in self.moves if kind == LOSES)
-            return any(lost) or self.fails("warning")
-        worse = (shift.finding.severity for shift in self.shifts if shift.is_worse)
-        stopping = bool(self.stops or self.starved) and fail_on != "never"
-        return stopping or any(reaches(severity, fail_on) for severity in worse)
+        worse = [shift.finding.severity for shift in self.shifts if shift.is_worse]
+        if self.stops:
+            worse.append("error")
+        return change_fails(fail_on, worse, bool(self.left_with_nothing), bool(self.wanted_lost))
 
 
 def compare_fleets(
@@ -79,6 +76,7 @@ def compare_fleets(
     for kind, rows in moves_between(old, new):
         if moving := rows.unless(receiver=lambda node: node.name in frozen):
             moves.append((kind, moving))
+    leaks = leaks_in(before)
     shared = (_audited(old) & _audited(new)).difference(frozen)
     return FleetDifference(
         description,
@@ -88,6 +86,8 @@ def compare_fleets(
         _seen_shifts(before, after),
         [*_turnover(old, new), *_notices(old, new, bool(frozen))],
         file_diffs(old, new, shared) if with_diffs else None,
+        leaks,
+        left_with_nothing(old, leaks, new, frozen),
         new_senders=new_senders(senders_of(old), senders_of(new)),
         policy=after.policy,
         gaps=after.unchecked,

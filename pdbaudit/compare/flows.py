@@ -7,9 +7,10 @@ from typing import Any
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.puppet.resources import Resource
+from pdbaudit.puppet.resources import Resource, comparable
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"
 MAY_GAIN, MAY_LOSE = "may gain", "may lose"  # only in a prediction
@@ -84,8 +85,19 @@ def _own_moves(before: Fleet, after: Fleet) -> list[Move]:
         twins = grouped(other.exports.active, _name)
         own = []
         for export in fleet.exports.active:
-            is_new = all(other.self_collection(twin) is NO for twin in twins.get(_name(export), ()))
-            if is_new and fleet.self_collection(export) is YES:
+            if fleet.self_collection(export) is not YES:
+                continue
+            namesakes = twins.get(_name(export), ())
+            is_applied = any(other.self_collection(twin) is not NO for twin in namesakes)
+            if not (is_applied or _declares(other, export)):
                 own.append(Flow(export, export.node))
         moves.append((kind, Flows.of(own)))
     return moves
+
+
+def _declares(fleet: Fleet, export: Export) -> bool:
+    """Tell whether, in this fleet, the export's node declares the resource without `@@`."""
+    for resource in fleet.declared.known_as(comparable(export.ref)):
+        if export.node.name in certnames(fleet.declared.holders(resource)):
+            return True
+    return False

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.compare.collapse import MEMORY
-from pdbaudit.compare.node_sets import members, packed, renumbered, unpacked
+from pdbaudit.compare.node_sets import members, packed, renumbered, union, unpacked
 from pdbaudit.compare.state import Ledger, LedgerBasis
 from pdbaudit.fleet.selected import SelectedPart
 from pdbaudit.model.catalogs import certnames
@@ -58,7 +58,7 @@ class FlowAccount:
         if catalogs.doubt:
             return
         basis = LedgerBasis(
-            selected.selection, catalogs.has_edges, catalogs.has_node_states, self._digest("key")
+            selected.selection, catalogs.has_edges, catalogs.has_node_states, self.digest("key")
         )
         nodes = certnames(fleet.nodes)
         unseen = certnames(node for node in fleet.nodes if node.active and not node.compiled)
@@ -72,15 +72,15 @@ class FlowAccount:
     def _entries(self, selected: SelectedPart, nodes: Sequence[str]) -> Iterator[_Entry]:
         for flows in (selected.traced, selected.untraced):
             for origin, receivers in flows.receiver_bits(nodes):
-                name = self._digest(origin.type, origin.title)
+                name = self.digest(origin.type, origin.title)
                 if isinstance(origin, Export):
                     subject = origin.type, origin.family.target
-                    content = self._digest(name, origin.node.name, origin.parameters)
+                    content = self.digest(name, origin.node.name, origin.parameters)
                     yield _Entry(subject, name, origin.node.name, content, receivers)
                 else:
                     yield _Entry((origin.type, ""), name, "", "", receivers)
 
-    def _digest(self, *parts: object) -> str:
+    def digest(self, *parts: object) -> str:
         text = json.dumps(parts, sort_keys=True, default=str)
         return hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
 
@@ -160,7 +160,4 @@ def _moves(old: Sequence[_Entry], new: Sequence[_Entry]) -> Iterator[tuple[_Entr
 
 
 def _reached(entries: Sequence[_Entry]) -> int:
-    nodes = 0
-    for entry in entries:
-        nodes |= entry.receivers
-    return nodes
+    return union(entry.receivers for entry in entries)

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 
 def members(nodes: int) -> Iterator[int]:
@@ -11,6 +11,13 @@ def members(nodes: int) -> Iterator[int]:
     while number >= 0:
         yield number
         number = bits.find("1", number + 1)
+
+
+def union(sets: Iterable[int]) -> int:
+    nodes = 0
+    for each in sets:
+        nodes |= each
+    return nodes
 
 
 def renumbered(nodes: int, places: Sequence[int]) -> int:

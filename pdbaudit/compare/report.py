@@ -5,15 +5,13 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-import msgspec
-
 from pdbaudit.audit.accepted import Accepted, accepted_in
-from pdbaudit.audit.result import Audit, reaches
-from pdbaudit.checks import BY_NAME
+from pdbaudit.audit.result import Audit
 from pdbaudit.common.grouping import grouped
-from pdbaudit.compare.collapse import Collapse, FlowLevels
+from pdbaudit.compare.collapse import Collapse, Collapses
 from pdbaudit.compare.findings import Difference, Extent, differences
 from pdbaudit.compare.ledger import FlowAccount
+from pdbaudit.compare.losses import change_fails
 from pdbaudit.compare.scope import AuditScope, covers, name_of
 from pdbaudit.compare.senders import NewSender, senders_since
 from pdbaudit.compare.state import Caveat, CaveatName, RememberedFinding, State
@@ -61,6 +59,7 @@ class Comparison:
     unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
     collapsed: list[Collapse] = field(default_factory=list)
     recovered: list[str] = field(default_factory=list)
+    has_lost_a_flow: bool = False  # one that was wanted
     new_gaps: list[Unchecked] = field(default_factory=list)
     new_notices: list[Notice] = field(default_factory=list)
 
@@ -70,15 +69,15 @@ class Comparison:
     def fails(self, fail_on: str) -> bool:
         """A collapse counts as a warning, on the run that first sees it."""
         worse = [each.finding.severity for each in self.changed("new") + self.changed("grown")]
-        worse += ("warning" for each in self.collapsed if each.is_new)
-        return any(reaches(severity, fail_on) for severity in worse)
+        has_collapsed = any(each.is_new for each in self.collapsed)
+        return change_fails(fail_on, worse, has_collapsed, self.has_lost_a_flow)
 
 
 def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Comparison:
     """`key` is that of the digests in the state."""
     flows = FlowAccount(audit.selected, before.flows, key, now)
     new_senders, senders = senders_since(before.senders, audit.selected)
-    state = State(now, [], [], [], senders, flows.ledgers)
+    state = State(now, [], [], senders, flows.ledgers)
     result = Comparison(
         audit, now, before.last_success, state, flows, new_senders, accepted_in(audit)
     )
@@ -87,14 +86,23 @@ def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Compariso
     were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}
     changes = differences(were_open, {each.id: Extent.of(each) for each in audit.findings})
     for finding in audit.findings:
-        _still_there(result, scope, finding, changes[finding.id], pasts.pop(finding.id, []))
-    allowed = result.accepted.keys() - audit.withheld
+        known = _remembered(result, scope, finding, pasts.pop(finding.id, []), False)
+        result.state.findings.append(known)
+        result.open.append(OpenFinding(finding, known.first_seen, changes[finding.id]))
+    partly_open = audit.withheld.union(finding.id for finding in audit.findings)
+    for id_, accepted in result.accepted.items():
+        if id_ in partly_open:
+            continue
+        past = pasts.pop(id_, [])
+        result.state.findings.append(_remembered(result, scope, accepted.finding, past, True))
+        result.newly_accepted += (known for known in past if not known.accepted)
     for known in chain.from_iterable(pasts.values()):
-        _not_listed(result, scope, known, known.finding_id in allowed)
+        _not_listed(result, scope, known)
 
-    levels = FlowLevels(audit, before.families, result.state.findings, result.resolved, now)
-    result.collapsed, result.recovered = levels.collapsed, levels.recovered
-    result.state.families.extend(levels.baselines)
+    collapses = Collapses(audit, before.sharing, flows.digest, now)
+    result.collapsed, result.recovered = collapses.open, collapses.recovered
+    result.has_lost_a_flow = collapses.has_lost_a_flow
+    result.state.sharing.extend(collapses.records)
     _note_caveats(result, before.caveats)
     return result
 
@@ -110,15 +118,15 @@ def _extent(past: list[RememberedFinding]) -> Extent | None:
     )
 
 
-def _still_there(
+def _remembered(
     result: Comparison,
     scope: AuditScope,
     finding: Finding,
-    difference: Difference,
     past: list[RememberedFinding],
-) -> None:
-    fleet, extent = result.audit.fleet, difference.after
-    assert extent
+    is_accepted: bool,
+) -> RememberedFinding:
+    """Return what the state is to keep of a finding that this audit has seen."""
+    fleet, extent = result.audit.fleet, Extent.of(finding)
     nodes, places = set(extent.nodes), set(extent.places)
     for known in past:
         # Purged nodes are forgotten, or a fleet that replaces its nodes would grow this.
@@ -129,41 +137,29 @@ def _still_there(
         )
         if any(known.places) and scope.why_unseen(known):
             places.update(filter(None, known.places))
-    check = BY_NAME[finding.check]
-    unwanted = len(finding.rows) if check.leak else check.unwanted_flows(fleet, finding.rows)
-    first_seen = min((known.first_seen for known in past), default=result.now)
-    result.open.append(OpenFinding(finding, first_seen, difference))
-    remembered = RememberedFinding(
+    return RememberedFinding(
         id=finding.id,
         check=finding.check,
         severity=finding.severity,
         message=finding.message,
         family=finding.main.family.key if finding.main.family else (),
-        first_seen=first_seen,
+        first_seen=min((known.first_seen for known in past), default=result.now),
         last_seen=result.now,
         nodes=tuple(sorted(nodes)),
-        unwanted_flows=max(unwanted, sum(known.unwanted_flows for known in past)),
-        accepted=False,
+        accepted=is_accepted,
         places=tuple(sorted(places)),
         conditions=scope.conditions_of(finding, extent.nodes),
         locations=tuple(map(str, finding.locations[:MOST_PLACES_NAMED])),
     )
-    result.state.findings.append(remembered)
 
 
-def _not_listed(
-    result: Comparison, scope: AuditScope, known: RememberedFinding, allowed: bool
-) -> None:
+def _not_listed(result: Comparison, scope: AuditScope, known: RememberedFinding) -> None:
+    """Call an earlier finding resolved, if this audit could have seen it."""
     known = scope.with_missing_nodes_dated(known)
-    if why := "" if allowed else scope.why_unseen(known):
+    if why := scope.why_unseen(known):
         result.state.findings.append(known)
-        if not known.accepted:
-            result.unseen.append((known, why))
-    elif allowed:
-        result.state.findings.append(msgspec.structs.replace(known, accepted=True))
-        if not known.accepted:
-            result.newly_accepted.append(known)
-    elif not known.accepted:
+        result.unseen.append((known, why))
+    else:
         result.resolved.append(known)
 
 

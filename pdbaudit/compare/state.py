@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from pdbaudit.compare.losses import Route
 from pdbaudit.compare.node_sets import unpacked
 from pdbaudit.model.exports import FamilyKey
 from pdbaudit.model.findings import Severity
@@ -48,7 +49,6 @@ class Sighting(Struct, frozen=True):
     first_seen: Moment
     last_seen: Moment
     nodes: tuple[str, ...]  # all that it has been seen on
-    unwanted_flows: int  # the most that its fix would have ended
     accepted: bool
 
 
@@ -66,16 +66,38 @@ class RememberedFinding(Sighting, frozen=True):
         return self.id.partition("-")[0]
 
 
-class Baseline(Struct, frozen=True):
-    """How many flows a family has had under one selection."""
+class RememberedCollapse(Struct, frozen=True):
+    """Nodes that are left with nothing of a route. An older state named none."""
 
-    family: FamilyKey
-    name: str
+    route: Route
+    nodes: tuple[str, ...]
+    since: Moment | None  # None: an older state had flows here, and the next run is to judge
+
+
+# The digest of its title, its exporter's place in `nodes`, and the places in `node_sets` of its
+# receivers and of those among them to which it leaks.
+DeliveryRow = tuple[str, int, int, int]
+
+
+class RememberedSharing(Struct, frozen=True):
+    """Which nodes had, or should have had, which exports at the last run with one selection."""
+
     selection: Selection
-    first_seen: Moment
-    peak: int
-    peak_at: Moment
-    collapsed_at: Moment | None = None
+    at: Moment
+    key_id: str
+    nodes: list[str]
+    node_sets: list[str]
+    routes: list[tuple[Route, list[DeliveryRow]]]
+    collapses: list[RememberedCollapse]
+
+    def __post_init__(self) -> None:
+        for text in self.node_sets:
+            unpacked(text, len(self.nodes))
+        for _, rows in self.routes:
+            for _, exporter, *sets in rows:
+                has_sets = all(0 <= each < len(self.node_sets) for each in sets)
+                if not (has_sets and 0 <= exporter < len(self.nodes)):
+                    raise ValueError("an export names nodes that are not listed")
 
 
 class KnownSenders(Struct, frozen=True):
@@ -122,7 +144,7 @@ class Ledger(Struct, frozen=True):
 class State(Struct, frozen=True):
     last_success: Moment | None
     findings: list[RememberedFinding]
-    families: list[Baseline]
     caveats: list[Caveat]
     senders: list[KnownSenders] = field(default_factory=list)
     flows: list[Ledger] = field(default_factory=list)
+    sharing: list[RememberedSharing] = field(default_factory=list)

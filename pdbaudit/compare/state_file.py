@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.compare.older_states import upgraded
 from pdbaudit.compare.state import State
-from pdbaudit.compare.state_version_1 import from_version_1
 
-VERSION = 2
+VERSION = 3
 _AFRESH = "move it away to start afresh; the next run then reports everything as new"
 
 
@@ -21,10 +21,12 @@ class _Versioned(Struct):
 
 def write_state(stream: TextIO, state: State) -> None:
     head = {"version": VERSION, **msgspec.to_builtins(state)}
-    # Nobody reads or edits the ledgers, and indented they would be twice the size.
-    flows = json.dumps(head.pop("flows"), separators=(",", ":"))
-    opening = json.dumps(head, indent=1).removesuffix("\n}")
-    stream.write(f'{opening},\n "flows": {flows}\n}}\n')
+    # Nobody reads or edits these two, and indented they would be twice the size.
+    tables = {name: head.pop(name) for name in ("flows", "sharing")}
+    stream.write(json.dumps(head, indent=1).removesuffix("\n}"))
+    for name, table in tables.items():
+        stream.write(f',\n "{name}": {json.dumps(table, separators=(",", ":"))}')
+    stream.write("\n}\n")
 
 
 def read_state(path: Path) -> State:
@@ -37,9 +39,9 @@ def read_state(path: Path) -> State:
                 f"{path} is from a newer pdbaudit: its version is {version}, and this one reads "
                 f"up to {VERSION}. Upgrade pdbaudit, or {_AFRESH}."
             )
-        return msgspec.convert(stored, State) if version == VERSION else from_version_1(stored)
+        return msgspec.convert(stored, State) if version == VERSION else upgraded(stored, version)
     except FileNotFoundError:
-        return State(None, [], [], [])
+        return State(None, [], [])
     except OSError as error:
         raise CannotAuditError(f"Cannot read {path}: {error.strerror}.") from error
     except (msgspec.ValidationError, ValueError, RecursionError) as error:

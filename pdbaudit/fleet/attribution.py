@@ -142,10 +142,7 @@ class Attribution:
         return sites.pop() if len(sites) == 1 else site
 
     def _has_code(self, node: Node, site: Site) -> bool:
-        name = site.code_name
-        if name == "main" or name.startswith("node "):
-            return self._manifests.has_main_manifest(node.environment)
-        return bool(name) and self._manifests.defines(node.environment, name)
+        return self._manifests.shows(node.environment, site.code_name)
 
     def notices(self) -> Iterator[Notice]:
         for warning in self._manifests.warnings:

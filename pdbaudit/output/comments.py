@@ -8,13 +8,13 @@ from typing import TextIO
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.fleets import FleetDifference
-from pdbaudit.compare.flows import LOSES, MAY_GAIN, MAY_LOSE
+from pdbaudit.compare.flows import MAY_GAIN, MAY_LOSE
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.findings import Finding
 from pdbaudit.output import audit_table, difference_table
 from pdbaudit.output.markdown import Comment
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.views.difference_rows import moves_by_node, totals, worse_findings
+from pdbaudit.views.difference_rows import moves_by_node, worse_findings
 from pdbaudit.views.excerpts import short_names
 
 _PLAIN = Terminal(StringIO())
@@ -51,8 +51,8 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     bullets = [("Compared:", difference.description)]
     bullets += (("Could not see:", spot) for spot in difference.blind_spots)
     bullets += (("Compile fails:", line) for line in stops)
-    starved = difference_table.starved(difference.starved, names)
-    bullets += (("Left with nothing:", line) for line in starved)
+    losses = difference_table.left_with_nothing(difference.left_with_nothing, names)
+    bullets += (("Left with nothing:", line) for line in losses)
     for finding, verb, _, _ in worse:
         bullets.append((f"{finding.severity}, {finding.check}, {verb}:", finding.message))
     comment.bullets(bullets + [("New sender:", line) for line in senders])
@@ -79,14 +79,14 @@ def _verdict(difference: FleetDifference, has_gaps: bool) -> str:
     for is_certain, verb in ((True, "would"), (False, "may")):
         if nodes := {stop.node for stop in difference.stops if stop.certain == is_certain}:
             alarms.append(f"{count(len(nodes), 'node')} {verb} not compile")
-    if hungry := {each.node for each in difference.starved}:
-        alarms.append(f"{count(len(hungry), 'node')} would be left with nothing")
+    if clause := difference_table.nodes_left_with_nothing(difference):
+        alarms.append(clause)
     worse = Counter(shift.finding.severity for shift in difference.shifts if shift.is_worse)
     for severity in ("error", "warning"):
         if worse[severity]:
             alarms.append(count(worse[severity], f"new or grown {severity}"))
-    if lost := totals(difference).get(LOSES):
-        alarms.append(f"{count(lost, 'flow')} lost")
+    if difference.wanted_lost:
+        alarms.append(difference_table.losses(difference)[0])
     if difference.new_senders:
         alarms.append(count(len(difference.new_senders), "new sender"))
     if difference.pauses:

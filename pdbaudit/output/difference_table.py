@@ -9,8 +9,9 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.findings import FindingShift
-from pdbaudit.compare.fleets import FleetDifference, Starved, Stop
+from pdbaudit.compare.fleets import FleetDifference, Stop
 from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
+from pdbaudit.compare.losses import Loss
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.flows import Flows
 from pdbaudit.output.terminal import Terminal, blocks
@@ -34,7 +35,9 @@ def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) 
     text = blocks(
         terminal.paragraph(difference.description),
         _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
-        _listed(terminal, "Left with nothing", starved(difference.starved, names)),
+        _listed(
+            terminal, "Left with nothing", left_with_nothing(difference.left_with_nothing, names)
+        ),
         _types(terminal, difference, names),
         _nodes(terminal, difference, names),
         _listed(terminal, "Changed parameters", changed_parameters(difference, show_values)),
@@ -69,11 +72,40 @@ def failures(stops: Sequence[Stop], names: Names) -> list[str]:
     return causes
 
 
-def starved(receivers: Sequence[Starved], names: Names) -> list[str]:
+def left_with_nothing(losses: Sequence[Loss], names: Names) -> list[str]:
     lines = []
-    for reason, alike in grouped(receivers, lambda each: each.reason).items():
-        lines.append(f"{some([names[each.node.name] for each in alike])}: {reason}.")
+    for loss in losses:
+        lines.append(f"{some([names[certname] for certname in loss.nodes])}: {loss.reason}.")
     return lines
+
+
+def nodes_left_with_nothing(difference: FleetDifference) -> str:
+    """Return how many nodes are left with nothing, as a clause, or nothing if none is."""
+    nodes = set().union(*(loss.nodes for loss in difference.left_with_nothing))
+    if not nodes:
+        return ""
+    clause = f"{count(len(nodes), 'node')} left with nothing"
+    if all(loss.is_passing for loss in difference.left_with_nothing):
+        return f"{clause} until the exporters have run"
+    return clause
+
+
+def moved(flows: int, own: int, word: str, noun: str = "flow") -> list[str]:
+    """Return a clause such as "2 flows and 1 own export lost", or none if both numbers are 0."""
+    counted = []
+    if flows:
+        counted.append(count(flows, noun))
+    if own:
+        counted.append(count(own, "own export"))
+    return [f"{' and '.join(counted)} {word}"] if counted else []
+
+
+def losses(difference: FleetDifference) -> list[str]:
+    """Return clauses that count the wanted flows that are lost, and the leaks that end."""
+    found, wanted = totals(difference), difference.wanted_lost
+    own = len(wanted.within_a_node())
+    clauses = moved(len(wanted) - own, own, "lost")
+    return clauses + moved(found["leaks_ended"], 0, "ended", "leaked flow")
 
 
 def node_lines(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
@@ -172,20 +204,22 @@ def caveats(terminal: Terminal, difference: FleetDifference) -> str:
 def summary(difference: FleetDifference) -> str:
     found, parts = totals(difference), []
     for kind, word in _WORDS.items():
-        flows, own = (found.get(kind.replace(" ", "_") + end, 0) for end in ("", "_own"))
-        counted = [count(flows, "flow")] * bool(flows) + [count(own, "own export")] * bool(own)
-        parts += [f"{' and '.join(counted)} {word}"] if counted else []
+        name = kind.replace(" ", "_")
+        if kind == LOSES:
+            parts += losses(difference)
+        else:
+            parts += moved(found.get(name, 0), found.get(f"{name}_own", 0), word)
     moves = ", ".join(parts) or "nothing gained or lost"
     text = f"Changed on {count(found['nodes'], 'node')}: {moves}."
     if not found["nodes"] and difference.is_observed:
         text = "No flow changes."
     if found["stops"]:
         text += f" {count(found['stops'], 'node')} would not compile."
-    if hungry := {each.node for each in difference.starved}:
-        text += f" {count(len(hungry), 'node')} would be left with nothing."
+    if clause := nodes_left_with_nothing(difference):
+        text += f" {clause}."
     verbs = Counter(shift.verb for shift in difference.shifts)
-    moved = [f"{count(n, 'finding')} {verb if n == 1 else verb[:-1]}" for verb, n in verbs.items()]
-    text += f" {', '.join(moved) or 'No finding ends or begins'}."
+    shifts = [f"{count(n, 'finding')} {verb if n == 1 else verb[:-1]}" for verb, n in verbs.items()]
+    text += f" {', '.join(shifts) or 'No finding ends or begins'}."
     if difference.unchecked:
         text += f" Not checked: {count(len(difference.unchecked), 'node')}."
     return f"{text} This is partial." if difference.is_partial else text

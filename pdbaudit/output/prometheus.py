@@ -34,6 +34,7 @@ def write_metrics(stream: TextIO, comparison: Comparison, seconds: float) -> Non
     gauge("accepted_findings", "Findings that the policy accepts.", len(audit.accepted))
     gauge("unseen_findings", "Earlier findings that were not rechecked.", len(comparison.unseen))
     gauge("blind_spots", "Things that could not be checked.", len(audit.unchecked))
-    gauge("collapsed_families", "Families whose flows have collapsed.", len(comparison.collapsed))
+    collapsed = {each.route.declaration for each in comparison.collapsed}
+    gauge("collapsed_families", "Declarations of which a node has nothing left.", len(collapsed))
     for name, number in audit.totals.items():
         gauge(f"audited_{name}", f"The {name} that were audited.", number)

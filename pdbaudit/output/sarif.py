@@ -15,13 +15,11 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.fleets import FleetDifference
-from pdbaudit.compare.flows import LOSES
 from pdbaudit.compare.senders import senders_of
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Export
 from pdbaudit.model.findings import Finding
-from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location
 from pdbaudit.output import difference_table
 from pdbaudit.output.audit_table import gap_lines
@@ -61,10 +59,13 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     for finding in worse_findings(difference):
         run.finding(finding, show_values)
     _add_losses(run, difference)
-    for reason, alike in grouped(difference.starved, lambda each: each.reason).items():
-        (text,) = difference_table.starved(alike, names)
-        places = [each.location for each in alike if each.location]
-        run.result(LOSS, "error", text, places, _digest(reason))
+    for loss in difference.left_with_nothing:
+        (text,) = difference_table.left_with_nothing([loss], names)
+        # The line is one of the earlier code, which only a simulation leaves as it is.
+        places = [loss.location] if loss.location else []
+        if difference.is_observed:
+            places = [replace(place, line=None) for place in places]
+        run.result(LOSS, "warning", text, places, _digest(loss.reason))
     _add_senders(run, difference, names)
     run.notify("error", difference.blind_spots, "Could not see: ")
     gaps = difference_table.not_checked(difference, names) + gap_lines(difference.gaps)
@@ -88,7 +89,7 @@ def _add_stops(run: "_Run", difference: FleetDifference, names: difference_table
 
 
 def _add_losses(run: "_Run", difference: FleetDifference) -> None:
-    lost = Flows.joined(rows.between_nodes() for kind, rows in difference.moves if kind == LOSES)
+    lost = difference.wanted_lost.between_nodes()
     standing = {family.key: family.location for family in difference.after.exports.families}
     causes = lost.origin.mapped(lambda o: o.family.key if isinstance(o, Export) else (o.type,))
     for key, rows in lost.grouped(causes):

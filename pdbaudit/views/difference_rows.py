@@ -9,6 +9,7 @@ from pdbaudit.change.own_code import OwnCode
 from pdbaudit.compare.findings import FindingShift
 from pdbaudit.compare.fleets import FleetDifference
 from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, AlteredCopy, Move
+from pdbaudit.compare.losses import OWN
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.flows import Flow
@@ -45,14 +46,24 @@ def node_rows(difference: FleetDifference, show_values: bool) -> Iterator[dict[s
         cells = _cells(Flow(export, node), "stops" if certain else "may stop")
         cells |= {"reason": reason, "via": ""}
         yield {column: cells[column] for column in columns}
-    for node, type_, reason, _ in difference.starved:
-        cells = _cells(Flow(receiver=node), "left with nothing") | {"type": type_, "reason": reason}
-        yield {column: cells[column] for column in columns}
+    nodes = {node.name: node for node in difference.after.nodes}
+    for loss in difference.left_with_nothing:
+        for certname in loss.nodes:
+            cells = _cells(Flow(receiver=nodes[certname]), "left with nothing")
+            cells |= {"type": loss.route.type, "reason": loss.reason}
+            cells["own"] = loss.route.via == OWN
+            cells["via"] = "query" if loss.route.via == "query" else "collector"
+            yield {column: cells[column] for column in columns}
     for _, moves in moves_by_node(difference):
         for kind, rows in moves:
+            leaks = set()
+            if kind == LOSES:
+                leaks = set(difference.leaks.to(rows.receivers[0]).exports)
             for flow in rows:
                 cells = _cells(flow, kind) | {"reason": alterations(flow.copy, show_values)}
-                if flow.site.via == "query" and "via" not in columns:
+                if flow.export in leaks:
+                    cells["reason"] = "it was a leak"
+                elif flow.site.via == "query" and "via" not in columns:
                     cells["reason"] = "read by a query"
                 yield {column: cells[column] for column in columns}
 
@@ -92,7 +103,8 @@ def totals(difference: FleetDifference) -> dict[str, int]:
         found[f"{name}_own"] += own
         nodes.update(node.name for node in rows.receivers)
     stopped = {stop.node for stop in difference.stops if stop.certain}
-    return {**found, "nodes": len(nodes), "stops": len(stopped)}
+    leaks_ended = found[LOSES] + found[f"{LOSES}_own"] - len(difference.wanted_lost)
+    return {**found, "nodes": len(nodes), "stops": len(stopped), "leaks_ended": leaks_ended}
 
 
 def shift_record(shift: FindingShift) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.findings import FindingShift
 from pdbaudit.compare.fleets import FleetDifference, Stop, compare_fleets
+from pdbaudit.compare.losses import OWN, Loss, left_with_nothing
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.needs import Needs, Source
@@ -95,6 +96,13 @@ def preview(
     frozen = {node.name for node in (*left_out, *outcome.unchecked, *outcome.stops)}
     description = _description(changed, len(outcome.baselines), compilers.done)
     difference = compare_fleets(description, before, after, with_diffs, frozen)
+    losses = list(difference.left_with_nothing)
+    if outcome.first_run and outcome.baselines:
+        # A node whose first compile fails keeps what it has.
+        waiting = frozen | {node.name for node in outcome.pauses}
+        losses += _passing_losses(
+            difference, build_fleet(outcome.first_run, new_manifests), waiting
+        )
 
     caveats = [*_unsteady(outcome), *difference.caveats]
     if left_out:
@@ -106,6 +114,7 @@ def preview(
     return replace(
         difference,
         shifts=[each for each in difference.shifts if not _is_unfounded(each, frozen, outcome)],
+        left_with_nothing=losses,
         caveats=caveats,
         blind_spots=[*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)],
         stops=_stops(outcome.stops),
@@ -113,6 +122,18 @@ def preview(
         unchecked={node.name: outcome.unchecked[node] for node in sorted(outcome.unchecked)},
         is_partial=bool(left_out),
     )
+
+
+def _passing_losses(difference: FleetDifference, first_run: Fleet, frozen: set[str]) -> list[Loss]:
+    """Return the losses of nodes that run before their exporters, and recover afterwards."""
+    lasting = {loss.route: loss.nodes for loss in difference.left_with_nothing}
+    passing = []
+    for loss in left_with_nothing(difference.before, difference.leaks, first_run, frozen):
+        nodes = sorted(set(loss.nodes).difference(lasting.get(loss.route, ())))
+        # A node takes its own exports from the compile itself, and never waits for them.
+        if nodes and loss.route.via != OWN:
+            passing.append(loss._replace(nodes=tuple(nodes), is_passing=True))
+    return passing
 
 
 def _code_directory(stored: Catalogs) -> str:

@@ -1,7 +1,7 @@
 """Compiling the fleet with the proposed code, again and again, until no answer changes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pdbaudit.change.preview.answers import Answers, Withholding
 from pdbaudit.change.preview.baseline import Baseline
@@ -24,6 +24,7 @@ class Outcome:
     before: Catalogs
     after: Catalogs
     baselines: dict[Node, Baseline]  # of the nodes that the deployed code reproduces
+    first_run: Catalogs | None = None  # each node has run once, before its exporters did
     stops: dict[Node, str] = field(default_factory=dict)  # with Puppet's error
     pauses: dict[Node, str] = field(default_factory=dict)  # they fail until the exporters have run
     unchecked: dict[Node, str] = field(default_factory=dict)  # with the reason
@@ -54,6 +55,7 @@ class Rounds:
         """`changed` nodes have new code. Other `eligible` ones are compiled if they may notice."""
         outcome, answers = self._outcome, self._as_today
         self._begin(changed)
+        outcome.first_run = replace(self._after.over(self._stored), exports=self._stored.exports)
         for number in range(1, MOST_ROUNDS + 1):
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
             moved = moved_exports(earlier.fleet, answers.fleet)

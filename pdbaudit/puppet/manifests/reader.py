@@ -194,6 +194,12 @@ class Manifests:
         """Whether the manifest of a class or define is here, readable or not."""
         return self._deployment.autoloader(environment).has(code_name(name))
 
+    def shows(self, environment: str | None, name: str) -> bool:
+        """Tell whether the code of a class, a define, a node block or top scope is here."""
+        if name == "main" or name.startswith("node "):
+            return self.has_main_manifest(environment)
+        return bool(name) and self.defines(environment, name)
+
     def autoloader(self, environment: str | None) -> Autoloader:
         return self._deployment.autoloader(environment)
 

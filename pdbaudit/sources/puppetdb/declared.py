@@ -76,7 +76,7 @@ class DeclaredReader:
         self.read_code(name for name in known if name in wanted or matches_any(name, patterns))
         if needs.only_node and exported_types & ENTRY_TYPES.keys():
             self._read_types(["Resources"])
-        if needs.node_blocks:
+        if needs.node_blocks or any(name.startswith("node ") for name in wanted):
             self.read_code(["node"])
         return known
 

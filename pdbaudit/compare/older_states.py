@@ -1,20 +1,29 @@
-"""Version 1 of the state, which named blind spots, notices and premises by their sentences."""
+"""The upgrade of states that earlier releases wrote.
+
+Versions 1 and 2 counted each family's flows, and did not know which nodes had them. Version 1 also
+named blind spots, notices and premises by their sentences.
+"""
 
 import re
+from collections import Counter
 
 import msgspec
 from msgspec import Struct
 
+from pdbaudit.common.grouping import grouped
+from pdbaudit.compare.losses import Route
 from pdbaudit.compare.state import (
-    Baseline,
     Caveat,
     CaveatName,
     Conditions,
     Moment,
+    RememberedCollapse,
     RememberedFinding,
+    RememberedSharing,
     Sighting,
     State,
 )
+from pdbaudit.model.exports import FamilyKey
 from pdbaudit.model.policy import Premise
 from pdbaudit.model.selection import Selection
 
@@ -68,16 +77,52 @@ class _Caveat(Struct):
 class _State(Struct):
     last_success: Moment
     findings: list[_Finding]
-    families: list[Baseline]
     caveats: list[_Caveat]
 
 
-def from_version_1(stored: object) -> State:
+class _CountedFamily(Struct):
+    family: FamilyKey
+    selection: Selection
+    peak: int
+    collapsed_at: Moment | None = None
+
+
+class _CountedFinding(Struct):
+    family: tuple[str, ...]
+    unwanted_flows: int
+
+
+class _Counts(Struct):
+    last_success: Moment
+    findings: list[_CountedFinding]
+    families: list[_CountedFamily]
+
+
+def upgraded(stored: object, version: int) -> State:
+    """Return a state of version 1 or 2 as today's."""
+    state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
+    counts = msgspec.convert(stored, _Counts)
+    leaked: Counter[tuple[str, ...]] = Counter()
+    for finding in counts.findings:
+        leaked[finding.family] += finding.unwanted_flows
+    for selection, families in grouped(counts.families, lambda each: each.selection).items():
+        collapses = []
+        for each in families:
+            if each.collapsed_at or each.peak > leaked[each.family]:
+                type_, declared_in, target = each.family
+                route = Route(type_, target, declared_in, None, "", "collector")
+                collapses.append(RememberedCollapse(route, (), each.collapsed_at))
+        at = counts.last_success
+        state.sharing.append(RememberedSharing(selection, at, "", [], [], [], collapses))
+    return state
+
+
+def _from_version_1(stored: object) -> State:
     old = msgspec.convert(stored, _State)
     caveats: list[Caveat] = []
     for caveat in old.caveats:
         caveats += (Caveat(name, caveat.nodes, caveat.selection) for name in _names(caveat.key))
-    return State(old.last_success, list(map(_finding, old.findings)), old.families, caveats)
+    return State(old.last_success, list(map(_finding, old.findings)), caveats)
 
 
 def _finding(old: _Finding) -> RememberedFinding:
