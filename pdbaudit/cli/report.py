@@ -114,7 +114,7 @@ def report(
 
         # The news goes out first and the state moves last: a fault repeats a mail, never loses one.
         info = info or len(audit.checks) == 1
-        mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values)
+        mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values, fail_on == "loss")
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
         sys.stdout.flush()
         key.save()

@@ -75,7 +75,7 @@ class Collapses:
         known = {each.route: each for each in last.collapses}
         self._judge(known)
         # Under another key no title matches, and every flow would seem to be lost.
-        self.has_lost_a_flow = last.key_id == key_id and self._has_lost_a_flow(known)
+        self.partial_losses = self._partial_losses(known) if last.key_id == key_id else []
 
         for route, nodes in self._losses.unknown.items():
             self._keep_expecting(route, nodes)
@@ -117,12 +117,17 @@ class Collapses:
                 return False
         return True
 
-    def _has_lost_a_flow(self, known: dict[Route, RememberedCollapse]) -> bool:
+    def _partial_losses(self, known: dict[Route, RememberedCollapse]) -> list[str]:
+        """Return a sentence for each route that lost wanted flows, besides those of a collapse."""
+        collapsed = {route: set(each.nodes) for route, each in known.items()}
+        for collapse in self.open:
+            collapsed.setdefault(collapse.route, set()).update(collapse.nodes)
+        sentences = []
         for route in self._before.routes:
-            reported = known[route].nodes if route in known else ()
-            if set(self._losses.wanted_lost(route)).difference(reported):
-                return True
-        return False
+            nodes = set(self._losses.wanted_lost(route)) - collapsed.get(route, set())
+            if nodes:
+                sentences.append(f"{some(sorted(nodes))} lost some {route.exports}")
+        return sentences
 
     def _keep_expecting(self, route: Route, certnames: Collection[str]) -> None:
         """Remember what these nodes had before, so that the next run asks for it again."""

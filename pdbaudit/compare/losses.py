@@ -3,7 +3,8 @@
 A flow that an error or a warning called a leak may end, whether or not the policy accepts it.
 Every other flow is wanted, and so is an export that its own node applies. A node that loses the
 last of one declaration's wanted exports, while it still runs the class that collected them, is
-left with nothing. So is one that stops applying its own. `diff`, `simulate`, `preview`, `report` and `fix` all judge by this file.
+left with nothing. So is one that stops applying its own. `diff`, `simulate`, `preview`, `report`
+and `fix` all judge by this file.
 
 A fleet can have millions of flows, so a set of nodes is a number with a bit for each node.
 """
@@ -19,6 +20,7 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.compare.node_sets import members, union
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import UNKNOWN_SITE, Export, Family, Site
 from pdbaudit.model.flows import Flows
@@ -273,7 +275,7 @@ class Losses:
                 gained = receivers & ~self._had.get(name, 0)
                 served["taker", route.taker] |= receivers
                 served["new export", route.type, route.target, each.exporter] |= gained
-                served["new route", _purpose(route)] |= gained & ~had_route
+                served["new route", _role(route)] |= gained & ~had_route
         return served
 
     def _judge(self, route: Route, deliveries: Sequence[Delivery]) -> None:
@@ -282,7 +284,7 @@ class Losses:
         if not lacking:
             return
         # A class, a title or a collector may have been renamed or moved.
-        lacking &= ~served.get(("new route", _purpose(route)), 0)
+        lacking &= ~served.get(("new route", _role(route)), 0)
         from_active = 0
         for each in deliveries:
             kept = self._has.get((route.type, each.title, each.exporter), 0)
@@ -290,8 +292,10 @@ class Losses:
             lacking &= ~(each.wanted & (kept | renamed))
             if each.exporter in self._active:
                 from_active |= each.wanted
-        # A retired host's exports are meant to go. They matter only if nothing else is left.
-        lacking &= from_active | ~served.get(("taker", route.taker), 0)
+        # A retired host's checks and keys are meant to go with it. They matter only if the
+        # collector is left with nothing at all, or if they were the last members of a pool.
+        if purpose_of(route.type, [route.target]) is not Purpose.POOL:
+            lacking &= from_active | ~served.get(("taker", route.taker), 0)
 
         nodes, supplied_by_active = [], set(self._before.certnames(lacking & from_active))
         for certname in self._before.certnames(lacking):
@@ -357,6 +361,6 @@ def _fits(export: Export, route: Route) -> bool:
     return export.type == route.type and route.target in ("", export.family.target)
 
 
-def _purpose(route: Route) -> tuple[object, ...]:
+def _role(route: Route) -> tuple[object, ...]:
     """Return what a route shares with one that takes its place: the file, or the declaration."""
     return route.type, route.container, route.via, route.target or route.declared_in

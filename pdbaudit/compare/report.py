@@ -59,7 +59,7 @@ class Comparison:
     unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
     collapsed: list[Collapse] = field(default_factory=list)
     recovered: list[str] = field(default_factory=list)
-    has_lost_a_flow: bool = False  # one that was wanted
+    partial_losses: list[str] = field(default_factory=list)  # of wanted flows, where others stay
     new_gaps: list[Unchecked] = field(default_factory=list)
     new_notices: list[Notice] = field(default_factory=list)
 
@@ -70,7 +70,7 @@ class Comparison:
         """A collapse counts as a warning, on the run that first sees it."""
         worse = [each.finding.severity for each in self.changed("new") + self.changed("grown")]
         has_collapsed = any(each.is_new for each in self.collapsed)
-        return change_fails(fail_on, worse, has_collapsed, self.has_lost_a_flow)
+        return change_fails(fail_on, worse, has_collapsed, bool(self.partial_losses))
 
 
 def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Comparison:
@@ -101,7 +101,7 @@ def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Compariso
 
     collapses = Collapses(audit, before.sharing, flows.digest, now)
     result.collapsed, result.recovered = collapses.open, collapses.recovered
-    result.has_lost_a_flow = collapses.has_lost_a_flow
+    result.partial_losses = collapses.partial_losses
     result.state.sharing.extend(collapses.records)
     _note_caveats(result, before.caveats)
     return result

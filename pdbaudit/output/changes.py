@@ -17,6 +17,8 @@ from pdbaudit.output.audit_table import MOST_FINDINGS, caveats, finding_block, s
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.views.excerpts import short_names
 
+_SINGULAR = {"New senders": "New sender", "Losses": "Loss"}
+
 
 def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
@@ -67,9 +69,15 @@ def flow_keys(comparison: Comparison) -> dict[str, object]:
 
 class Mail:
     def __init__(
-        self, terminal: Terminal, comparison: Comparison, everything: bool, info: bool, values: bool
+        self,
+        terminal: Terminal,
+        comparison: Comparison,
+        everything: bool,
+        info: bool,
+        values: bool,
+        losses: bool,
     ) -> None:
-        self._terminal, self._comparison = terminal, comparison
+        self._terminal, self._comparison, self._losses = terminal, comparison, losses
         self._everything, self._info, self._values = everything, info, values
         self._names, self._in_full = short_names(comparison.audit.fleet.nodes), 0
 
@@ -79,7 +87,7 @@ class Mail:
         counts, parts = [], []
         for name, blocks in self._sections():
             if blocks:
-                label = name.removesuffix("s") if len(blocks) == 1 else name
+                label = _SINGULAR.get(name, name) if len(blocks) == 1 else name
                 counts.append(f"{len(blocks):,} {label.lower()}")
                 parts += [terminal.paint(f"{name}\n{'=' * len(name)}", "bold"), *blocks]
         news = replace(audit, unchecked=comparison.new_gaps, noted=comparison.new_notices)
@@ -103,6 +111,8 @@ class Mail:
         yield "Grown", self._findings(found.changed("grown"))
         collapsed = [each for each in found.collapsed if each.is_new or everything]
         yield "Collapsed", list(map(self._collapse, collapsed))
+        if self._losses:
+            yield "Losses", [self._terminal.paragraph(f"{text}.") for text in found.partial_losses]
         yield "New senders", [self._terminal.paragraph(s.sentence()) for s in found.new_senders]
         yield "Eased", self._findings(found.changed("eased"))
         if everything:

@@ -32,12 +32,11 @@ Names = dict[str, str]  # the short name of each certname
 
 def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
     terminal, names = Terminal(stream), names_in(difference)
+    left = left_with_nothing(difference.left_with_nothing, names)
     text = blocks(
         terminal.paragraph(difference.description),
         _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
-        _listed(
-            terminal, "Left with nothing", left_with_nothing(difference.left_with_nothing, names)
-        ),
+        _listed(terminal, "Left with nothing", left),
         _types(terminal, difference, names),
         _nodes(terminal, difference, names),
         _listed(terminal, "Changed parameters", changed_parameters(difference, show_values)),

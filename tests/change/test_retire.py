@@ -90,8 +90,11 @@ def test_a_collector_is_removed_in_one_environment(pools, is_shared):
         code.manifest("taker", "class taker { Host <<| tag == $::environment |>> }", environment)
     folder = code.code() / "environments/production/modules" if is_shared else code.code()
     removal = "--manifests", folder, "--remove", "taker/manifests/init.pp:1"
-    assert len(changes(pools, *removal)) == 3
-    assert changes(pools, *removal, "--environment", "staging") == [("trial", "loses", "c")]
+    assert [change for _, change, _ in changes(pools, *removal)].count("loses") == 3
+    assert changes(pools, *removal, "--environment", "staging") == [
+        ("trial", "left with nothing", ""),
+        ("trial", "loses", "c"),
+    ]
     replacement = *removal[:2], "--replace", removal[3], "--with", "Host <<| |>>"
     gains = changes(pools, *replacement, "--environment", "production")
     assert gains == [("lb", "gains", "c")]

@@ -17,7 +17,8 @@ def asked(case, *args):
 
 
 def moves(answer):
-    return {name: number for name, number in answer["totals"].items() if number and name != "nodes"}
+    others = "nodes", "leaks_ended"
+    return {name: n for name, n in answer["totals"].items() if n and name not in others}
 
 
 def shifts(answer):
@@ -40,7 +41,7 @@ def test_made_local_the_leak_ends_and_each_host_keeps_its_own(place):
 def test_narrowing_also_takes_away_each_hosts_own():
     _, answer = asked(LEAK, *COLLECTOR, ONLY_A)
     assert moves(answer) == {"loses": 9, "loses_own": 3}
-    own = {(row["node"], row["title"]) for row in answer["rows"] if row["own"]}
+    own = {(row["node"], row["title"]) for row in answer["rows"] if row["own"] and row["title"]}
     assert own == {(f"hostname{n}.example.com", f"hostname{n}") for n in (1, 2, 3)}
 
 
@@ -78,7 +79,8 @@ def test_removing_a_collector_loses_only_what_it_took(name):
         took.setdefault(place, set()).add((node, resource))
     place = min(each for each in took if not each.startswith(DEBIAN_MODULES))
     _, answer = asked(case, "--manifests", "site", "--remove", place)
-    rows = [row for row in answer["rows"] if not row["own"] and "stop" not in row["change"]]
+    rows = [row for row in answer["rows"] if row["title"] and not row["own"]]
+    rows = [row for row in rows if "stop" not in row["change"]]
     assert {(row["node"], f"{row['type']}[{row['title']}]") for row in rows} <= took[place]
     assert {row["change"] for row in rows} <= {"loses", "may lose"}
 

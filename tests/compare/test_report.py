@@ -160,7 +160,7 @@ def test_a_collapse_is_said_once_and_so_is_the_recovery(reports, change):
     reports.run(Keys())
     fallen = reports.run(Keys(**change))
     assert headline(fallen) == (1, "1 collapsed")
-    assert "Ssh_authorized_key exports of keys fell from 12 flows to 0" in fallen.stdout
+    assert "the collector in Class[Keys] gets no Ssh_authorized_key from keys" in said(fallen)
     assert headline(reports.run(Keys(**change))) == SILENT
     assert headline(reports.run(Keys(**change), "--all")) == (0, "1 collapsed")
     assert headline(reports.run(Keys())) == (0, "1 recovered")
@@ -171,9 +171,52 @@ def test_a_collapse_is_a_warning(reports):
     assert headline(reports.run(Keys(collecting=0), "--fail-on", "error")) == (0, "1 collapsed")
 
 
-def test_a_collapse_is_seen_however_slowly_it_comes(reports):
-    said = [headline(reports.run(Keys(6, collecting=left))) for left in range(6, -1, -1)]
-    assert said == [*[SILENT] * 5, (1, "1 collapsed"), SILENT]
+def test_a_collapse_is_said_again_when_another_node_is_left_with_nothing(reports):
+    said = [headline(reports.run(Keys(collecting=left))) for left in (4, 3, 3, 2)]
+    assert said == [SILENT, (1, "1 collapsed"), SILENT, (1, "1 collapsed")]
+
+
+def test_a_pool_that_drains_collapses_with_its_last_member(reports, fleet):
+    def run(members, *args):
+        fleet.hosts.clear()
+        hosts = [fleet.host(name) for name in "abc"]
+        exports = [host.export("Host", host.name) for host in hosts[:members]]
+        fleet.host("lb").collect(exports)
+        fleet.host("other").collect([hosts[0].export("Notify", "stays")])
+        return headline(reports.run(fleet.archive(), *args))
+
+    assert [run(3), run(2), run(1, "--fail-on", "loss")] == [SILENT, SILENT, (1, "1 loss")]
+    assert [run(0), run(0, "--fail-on", "loss")] == [(1, "1 collapsed"), SILENT]
+
+
+def test_a_node_without_a_catalog_is_judged_when_it_has_one_again(reports):
+    reports.run(Keys())
+    assert "collapsed" not in headline(reports.run(Keys(no_catalog=(3,))))[1]
+    assert headline(reports.run(Keys(collecting=3))) == (1, "1 collapsed")
+
+
+def test_a_lost_key_hides_no_collapse(reports):
+    reports.run(Keys())
+    (reports.folder / ".pdbaudit-key").unlink()
+    assert headline(reports.run(Keys(), "--fail-on", "loss")) == SILENT
+    (reports.folder / ".pdbaudit-key").unlink()
+    assert headline(reports.run(Keys(collecting=0))) == (1, "1 collapsed")
+
+
+def test_an_accepted_leak_that_is_fixed_is_resolved_and_no_collapse(reports):
+    policy = reports.policy('[[allow]]\nid = "ac4e3f4e525c"\nreason = "next sprint"\n')
+    assert headline(reports.run(LEAK, *policy)) == SILENT
+    skipped = reports.run(LEAK, *policy, "--skip", "host-local", "--all")
+    assert headline(skipped) == (0, "1 not rechecked")
+    fixed = reports.run(FIXED, *policy, "--fail-on", "loss")
+    assert headline(fixed) == (0, "1 resolved")
+    assert headline(reports.run(FIXED, "--all")) == (0, "nothing is open")
+
+
+def test_a_leak_is_still_one_when_its_check_no_longer_sees_it(reports):
+    reports.run(LEAK)
+    reports.run(LEAK, "--skip", "host-local")
+    assert headline(reports.run(FIXED)) == (0, "1 resolved")
 
 
 def test_a_renamed_class_or_a_narrower_selection_is_no_collapse(reports):

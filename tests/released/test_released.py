@@ -105,7 +105,7 @@ def test_a_state_with_blind_spots_says_none_of_them_again(fleet, reports):
     options = "--info", "--boundary", "environment", *blind_fleet(fleet)
     assert pdbaudit("report", "--dir", reports.folder, *options).output == ""
     now = reports.state()
-    assert (then["version"], now["version"]) == (1, 2)
+    assert (then["version"], now["version"]) == (1, 3)
     assert first_seen(now) == first_seen(then)
 
 

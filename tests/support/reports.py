@@ -27,6 +27,7 @@ class Keys:
     no_facts: tuple = ()
     prefix: str = "n"
     edges: bool = True
+    type: str = "Ssh_authorized_key"
 
     def archive(self, folder):
         fleet, keys = FleetBuilder(folder), []
@@ -41,7 +42,7 @@ class Keys:
                 host.compiled = None
             elif self.exporting:
                 title = self.titles.get(node, f"key {node}")
-                keys.append(host.export("Ssh_authorized_key", title, self.module, 2, user="root"))
+                keys.append(host.export(self.type, title, self.module, 2, user="root"))
         for host in fleet.hosts[: self.collecting]:
             host.collect(keys, inside=self.module)
         if not self.edges:

@@ -1,0 +1,157 @@
+"""Which losses fail a change, and which look-alikes do not."""
+
+import json
+
+import pytest
+
+from tests.support.catalog import FRAGMENT
+from tests.support.fleet_builder import FleetBuilder
+from tests.support.machine import pdbaudit
+from tests.support.site_case import SiteCase
+
+
+class Change:
+    """Two fleets, which `diff` and `report` must judge alike."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("old", "new"):
+            (folder / name).mkdir()
+        self.old, self.new = FleetBuilder(folder / "old"), FleetBuilder(folder / "new")
+
+    def left_with_nothing(self, *args):
+        old, new = self.old.archive(), self.new.archive()
+        diff = pdbaudit("diff", old, new, "--format", "json", *args)
+        rows = json.loads(diff.stdout)["rows"]
+        nodes = sorted({row["node"] for row in rows if row["change"] == "left with nothing"})
+        report = "report", "--dir", self.folder / "reports", *args, "--from"
+        pdbaudit(*report, old)
+        assert ("Collapsed" in pdbaudit(*report, new).stdout) == bool(nodes)
+        assert diff.exit_code == 1 or not nodes
+        return nodes
+
+
+@pytest.fixture
+def change(tmp_path):
+    return Change(tmp_path)
+
+
+def pool(fleet, members="ab", taken="ab", inside="web", title="{}", taker="taker", type_="Host"):
+    """The hosts a and b may each export, and lb collects some of that."""
+    exports = {}
+    for name in "ab":
+        host = fleet.host(name)
+        if name in members:
+            exports[name] = host.export(type_, title.format(name), inside)
+    balancer = fleet.host("lb")
+    if taker:
+        balancer.collect([exports[name] for name in taken], inside=taker)
+    return balancer, exports
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "nodes"),
+    [
+        ({"taken": ""}, ["lb"]),
+        ({"members": "", "taken": ""}, ["lb"]),
+        ({"taken": "a"}, []),
+        ({"taker": None}, []),
+        ({"taker": "balancer"}, []),
+        ({"inside": "frontend"}, []),
+        ({"title": "member {}"}, []),
+        ({"inside": "frontend", "title": "member {}"}, []),
+    ],
+    ids=str,
+)
+def test_the_last_of_a_pool_counts_unless_it_is_renamed_or_no_longer_asked_for(
+    change, afterwards, nodes
+):
+    pool(change.old)
+    pool(change.new, **afterwards)
+    assert change.left_with_nothing() == nodes
+
+
+def test_another_declaration_does_not_make_up_for_it(change):
+    for fleet, taken in ((change.old, "ab"), (change.new, "")):
+        balancer, _ = pool(fleet, taken=taken)
+        balancer.collect([fleet.hosts[0].export("Host", "mail", "mail")])
+    assert change.left_with_nothing() == ["lb"]
+
+
+def test_a_receiver_that_has_yet_to_run_is_not_judged(change):
+    _, exports = pool(change.old)
+    balancer, _ = pool(change.new, taken="", title="member {}")
+    balancer.collect(exports.values())
+    assert change.left_with_nothing() == []
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_leak_may_end_whether_or_not_it_is_accepted(change, accepted):
+    for fleet, is_leaking in ((change.old, True), (change.new, False)):
+        member = fleet.host("a", facts={"dc": "east"}).export("Host", "a")
+        fleet.host("near", facts={"dc": "east"}).collect([member])
+        fleet.host("far", facts={"dc": "west"}).collect([member] * is_leaking)
+    policy = change.folder / "policy.toml"
+    rule = '[[allow]]\ncheck = "cross-boundary"\nreason = "later"\n'
+    policy.write_text('boundaries = ["dc"]\n' + rule * accepted)
+    assert change.left_with_nothing("--policy", policy) == []
+    states = change.old.archive(), change.new.archive()
+    assert pdbaudit("diff", *states, "--policy", policy, "--fail-on", "loss").exit_code == 0
+    assert pdbaudit("diff", *states).exit_code == 1
+
+
+def test_a_crossing_that_is_only_info_is_wanted(change):
+    for fleet, is_monitored in ((change.old, True), (change.new, False)):
+        check = fleet.host("trial", "staging").export("Nagios_service", "trial")
+        fleet.host("monitor").collect([check] * is_monitored)
+    assert change.left_with_nothing() == ["monitor"]
+
+
+def test_a_node_that_stops_applying_its_own_is_left_with_nothing(change):
+    change.old.sharing(["peer one\n", "peer two\n"])
+    hosts = [change.new.host(name) for name in ("n1", "n2")]
+    exports = [h.export(FRAGMENT, h.name, target="/etc/app.conf", content="peer\n") for h in hosts]
+    for host, taken in zip(hosts, (exports, exports[:1]), strict=True):
+        host.concat("/etc/app.conf")
+        host.collect(taken)
+    assert change.left_with_nothing() == ["n2"]
+
+
+@pytest.mark.parametrize(("fail_on", "exit_code"), [("warning", 1), ("error", 0), ("never", 0)])
+def test_to_be_left_with_nothing_is_a_warning(fleet, fail_on, exit_code):
+    pool(fleet)
+    assert fleet.run("simulate", "--retire", "[ab]", "--fail-on", fail_on).exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("type_", "exit_code"), [("Nagios_service", 0), ("Haproxy::Balancermember", 1)]
+)
+def test_a_retired_hosts_checks_may_go_but_not_the_last_of_a_pool(fleet, type_, exit_code):
+    balancer, _ = pool(fleet, type_=type_)
+    balancer.collect([fleet.host("db").export(type_, "db", "db")])
+    assert fleet.run("simulate", "--retire", "db").exit_code == exit_code
+
+
+@pytest.mark.parametrize(("is_exported", "exit_code"), [(True, 0), (False, 1)])
+def test_a_retired_hosts_own_file_goes_with_it(fleet, is_exported, exit_code):
+    hosts, taker = [fleet.host(name) for name in "ab"], fleet.host("taker")
+    for host in hosts:
+        path = f"/etc/keys.d/{host.name}"
+        taker.collect([host.export(FRAGMENT, host.name, target=path, content="key\n")])
+        if is_exported:
+            taker.collect([host.export("Concat", path, line=2)])
+            at = "concat/manifests/init.pp", 122
+            taker.add(taker.find("Concat", path), "Concat_file", path, {}, at)
+        else:
+            taker.concat(path)
+    assert fleet.run("simulate", "--retire", "a").exit_code == exit_code
+
+
+def test_the_proven_fix_and_the_harmful_one_read_differently():
+    case, comment = SiteCase("daemon-leak"), ("--format", "markdown", "--fail-on", "loss")
+    good = case.run("simulate", "--make-local", "conf/b.pp:5", *comment)
+    narrower = "--with", "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
+    bad = case.run("simulate", "--manifests", "site", "--replace", "conf.pp:4", *narrower, *comment)
+    assert (good.exit_code, bad.exit_code) == (0, 1)
+    assert "no new errors or warnings" in good.stdout and "9 leaked flows ended" in good.stdout
+    assert "3 nodes left with nothing, 3 own exports lost" in bad.stdout
