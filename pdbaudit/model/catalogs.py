@@ -24,6 +24,7 @@ class Node:
     active: bool = True
     compiled: datetime | None = None  # None: it has no catalog
     facts: Mapping[str, Any] | None = None  # None: no facts are stored
+    producer: str | None = None  # the certname of the server that compiled its catalog
     settled: ClassVar[bool] = False
 
     @property

@@ -26,7 +26,8 @@ from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
 from pdbaudit.sources.tarball import MIB, Member
 
-FORMAT_VERSION = 2
+# Format 2 added `inferred` to the header, and format 3 `producer` to the nodes.
+FORMAT_VERSION = 3
 FOLDER = "pdbaudit-snapshot"
 _PART_SIZE = 8 * MIB
 _INTEGER = np.dtype("<i4")
@@ -79,11 +80,8 @@ def _parts(catalogs: Catalogs) -> Iterator[tuple[str, bytes]]:
     tables["expansions"] = list(catalogs.expansions.items())
     arrays = {name: attrgetter(name)(catalogs) for name in _ARRAYS}
     sizes = {name: len(rows) for name, rows in (tables | arrays).items()}
-    # Format 2 only adds `inferred`. Without that, older releases can read the file too.
-    layout = _Layout(FORMAT_VERSION if catalogs.inferred else 1, catalogs.clock.isoformat(), sizes)
+    layout = _Layout(FORMAT_VERSION, catalogs.clock.isoformat(), sizes)
     summary = asdict(convert(catalogs, _Summary, from_attributes=True))
-    if not catalogs.inferred:
-        del summary["inferred"]
     yield "header.json", _to_json(asdict(layout) | summary).encode()
     for name, rows in tables.items():
         for number, batch in enumerate(_json_batches(rows)):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
@@ -50,6 +50,7 @@ class WireCatalog(Struct):
     resources: list[WireResource]
     edges: list[WireEdge] | None = None
     environment: str | None = None
+    producer: str | None = None
 
 
 class WireFacts(Struct):
@@ -64,6 +65,7 @@ class _Classified:
 
     environment: str | None
     compiled: datetime
+    producer: str | None
     exports: list[StoredExport]
     copies: Codes
     collected_in: Codes
@@ -130,17 +132,18 @@ class CatalogsBuilder:
             self._code_names.add(each.title if each.type == "Class" else each.type)
 
         exports = [_export(each, containment, inner_fragments) for each in exported]
+        held = map(codes, (copies, collected_in, declared))
         self.catalogs[catalog.certname] = _Classified(
-            catalog.environment, compiled, exports, *map(codes, (copies, collected_in, declared))
+            catalog.environment, compiled, catalog.producer, exports, *held
         )
 
     def _code(self, resource: WireResource, parameters: dict[str, Any]) -> int:
-        fields = resource.type, resource.title, parameters, resource.file, resource.line
-        key = _canonical_json(fields)
+        values = resource.type, resource.title, parameters, resource.file, resource.line
+        key = _canonical_json(values)
         if key in self._resources.codes:
             return self._resources.codes[key]
         require_shallow(parameters.values())
-        return self._resources.code(key, Resource(*fields))
+        return self._resources.code(key, Resource(*values))
 
     def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
         """It needs at least one catalog."""
@@ -149,7 +152,8 @@ class CatalogsBuilder:
         for code, name in enumerate(sorted({*self.catalogs, *self.facts})):
             node = self.facts.get(name) or Node(name)
             if catalog := self.catalogs.get(name):
-                node = replace(node, environment=catalog.environment, compiled=catalog.compiled)
+                environment, compiled = catalog.environment, catalog.compiled
+                node = Node(name, environment, True, compiled, node.facts, catalog.producer)
                 exports += [replace(export, node=code) for export in catalog.exports]
                 holders.append(code)
                 copies.append(catalog.copies)
@@ -217,7 +221,7 @@ class CatalogsBuilder:
 
 
 def _settled(node: Node) -> Node:
-    return SettledNode(node.name, node.environment, node.active, node.compiled, node.facts)
+    return SettledNode(*(getattr(node, each.name) for each in fields(node)))
 
 
 def _kept_parameters(own: WireResource, needs: Needs) -> dict[str, Any]:

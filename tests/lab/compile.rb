@@ -126,6 +126,7 @@ def check_in(spec, site)
   facts = facts_for(spec)
   node = Puppet::Node.new(name, environment: environment)
   node.fact_merge(Puppet::Node::Facts.new(name, facts))
+  node.add_server_facts('servername' => Puppet[:certname])
   node.trusted_data = trusted.to_h
   Witness::TAKEN.clear
   Puppet.override(current_environment: environment, trusted_information: trusted) do

@@ -58,10 +58,15 @@ def test_a_snapshot_of_format_1_still_opens():
     assert blamed.stdout == "server retired.example.com\nserver web1.example.com\n"
 
 
-@pytest.mark.parametrize("name", ["fleet.snapshot", "retired-node.snapshot"])
-def test_format_1_is_written_as_the_release_wrote_it(tmp_path, name):
-    assert pdbaudit("snapshot", tmp_path / "saved", "--from", RELEASED / name).exit_code == 0
-    assert list(read_tar(tmp_path / "saved").items()) == list(read_tar(RELEASED / name).items())
+@pytest.mark.parametrize(
+    ("source", "producer"), [(ARCHIVE, "client"), (RELEASED / "fleet.snapshot", None)]
+)
+def test_a_snapshot_keeps_the_producer_if_its_source_has_one(tmp_path, source, producer):
+    assert pdbaudit("snapshot", tmp_path / "saved", "--from", source).exit_code == 0
+    members = read_tar(tmp_path / "saved")
+    nodes = json.loads(members["pdbaudit-snapshot/nodes/0.json"])
+    assert json.loads(members[HEADER])["format_version"] == 3
+    assert {node["producer"] for node in nodes} == {producer}
 
 
 def with_fact(path, text, start=b""):
@@ -148,7 +153,7 @@ def test_a_failed_snapshot_leaves_the_old_one(snapshot):
 
 def test_a_newer_snapshot_asks_for_an_upgrade(snapshot):
     members = read_tar(snapshot)
-    members[HEADER] = json.loads(members[HEADER]) | {"format_version": 3}
+    members[HEADER] = json.loads(members[HEADER]) | {"format_version": 4}
     assert "Upgrade pdbaudit" in refusal(write_tar(snapshot, members))
 
 

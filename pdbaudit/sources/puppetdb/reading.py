@@ -143,7 +143,8 @@ def _nodes(states: list[Row], catalogs: dict[str, Row]) -> list[Node]:
         facts: dict[str, Any] | None = {} if state.facts_timestamp else None
         if catalog := catalogs.get(state.certname):
             compiled = moment(catalog.producer_timestamp, "producer_timestamp")
-            nodes.append(Node(state.certname, catalog.environment, active, compiled, facts))
+            environment, producer = catalog.environment, catalog.producer
+            nodes.append(Node(state.certname, environment, active, compiled, facts, producer))
         elif facts is not None:
             nodes.append(Node(state.certname, state.facts_environment, active, None, facts))
     return nodes

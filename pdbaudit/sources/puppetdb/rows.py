@@ -16,6 +16,7 @@ class Row(Protocol):
     facts_timestamp: str | None
     facts_environment: str | None
     environment: str | None
+    producer: str | None
     producer_timestamp: str
     hash: str | None  # of a catalog
     resource: str  # the hash of a resource's type, title and parameters

@@ -151,7 +151,7 @@ def test_a_snapshot_keeps_the_marks_and_does_not_blame_the_manifests(site, monke
     saved = "--from", tmp_path / "saved"
     assert pdbaudit("snapshot", saved[1], *site.source).exit_code == 0
     header = json.loads(read_tar(saved[1])["pdbaudit-snapshot/header.json"])
-    assert header["format_version"] == 2
+    assert header["inferred"]
     assert rows("flows", *saved) == rows("flows", *site.source)
     assert {row["severity"] for row in rows("audit", *CODE, *saved)} <= {"info"}
     for command in (["audit"], ["flows"], ["simulate", "--remove", IN_DEPLOY]):
