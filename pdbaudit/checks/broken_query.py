@@ -1,11 +1,13 @@
 """A `puppetdb_query` cannot return what it is meant to.
 
-Severity: warning. Needs `--manifests`.
+Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`.
 
 ## Evidence
 
 The query is worked out for each node that sends it, and one of these holds:
 
+- PuppetDB refuses it, which stops the compile: for its syntax, as with `in []`,
+  for a field that does not exist or a value of the wrong type, or for its regex.
 - It asks for a type or a class in another case than PuppetDB stores, which is
   `Profile::Web`, or by a regex that no such name can match.
 - It compares with a variable that was not expanded, as in single quotes.
@@ -14,9 +16,9 @@ The query is worked out for each node that sends it, and one of these holds:
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
-The first two count only if they close every way through the query: each branch
-of an `or`, and each item of an `in` list. A query that is right, and returns
-nothing today, is no fault.
+A wrong case and a variable count only if they close every way through the query:
+each branch of an `or`, and each item of an `in` list. A query that is right, and
+returns nothing today, is no fault.
 
 ## Before
 
@@ -35,8 +37,8 @@ nothing today, is no fault.
 
 ## What it cannot see
 
-What a template does with the answer. A query that holds a `lookup()`, or PQL
-that is not understood, is listed as not checked.
+What a template does with the answer. A query that holds a `lookup()`, or that
+pdbaudit cannot answer, is listed as not checked.
 """
 
 import re
@@ -51,7 +53,7 @@ from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.readers import Read
 from pdbaudit.model.exports import Copy
-from pdbaudit.model.findings import End, Fault
+from pdbaudit.model.findings import End, Fault, Severity
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
@@ -59,7 +61,7 @@ from pdbaudit.puppet.manifests.defines import METAPARAMETERS
 from pdbaudit.puppet.manifests.syntax import RowUse
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_dead_ends import DeadEnd, dead_ends
-from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Subquery, Test
+from pdbaudit.puppet.pql_syntax import Select, Subquery, Test, UnanswerableQueryError
 from pdbaudit.puppet.resources import Ref
 
 _MOST_EXPLAINED = 3
@@ -70,20 +72,30 @@ class _Flaw(NamedTuple):
     why: str
     fix: str
     repeated: tuple[Ref, ...] = ()
+    severity: Severity = "warning"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     flawed: dict[tuple[str, _Flaw], list[Read]] = {}
+    unreported = []
     for answer, reads in grouped(fleet.readers.reads, lambda read: read.answer).items():
         certain = [read for read in reads if read.is_certain]
-        if answer.select and certain and (flaw := _flaw(fleet, answer.select, certain[0])):
+        if not (certain and answer.is_rejected):
+            unreported += reads
+        if certain and (flaw := _flaw(fleet, certain[0])):
             flawed.setdefault((str(certain[0].site.location), flaw), []).extend(certain)
     for (_, flaw), reads in flawed.items():
         yield _fault(flaw, reads)
-    yield from fleet.readers.unresolved()
+    yield from fleet.readers.unresolved(unreported)
 
 
-def _flaw(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+def _flaw(fleet: Fleet, read: Read) -> _Flaw | None:
+    if read.answer.is_rejected:
+        what = "is refused by PuppetDB, which stops the compile"
+        return _Flaw(what, f"it {read.answer.refusal}", "Correct the query", severity="error")
+    select = read.answer.select
+    if select is None:
+        return None
     if flaw := _never_matches(select, read):
         return flaw
     pending = [select]
@@ -151,7 +163,7 @@ def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
     try:
         exports = fleet.readers.rows.exports(select)
         others = fleet.readers.rows.unexported(select) if exports else []
-    except RefusedQueryError:
+    except UnanswerableQueryError:
         return None
     unexported = Counter(resource.ref for resource, verdict in others if verdict is YES)
     exported = {export.ref for export, verdict in exports.items() if verdict is YES}
@@ -169,7 +181,7 @@ def _fault(flaw: _Flaw, reads: list[Read]) -> Fault:
     for copy in titled or [None]:
         rows += (Flow(None, node, copy, sites[node]) for node in sorted(sites))
     return Fault(
-        severity="warning",
+        severity=flaw.severity,
         message=f"A query in {site.code_name} {flaw.what}",
         fix=f"{flaw.fix} at {site.location}.",
         edits=(End.COLLECTOR,),

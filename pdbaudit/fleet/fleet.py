@@ -66,7 +66,7 @@ def build_fleet(
         trail, notices = attribution.trail, tuple(attribution.notices())
         disputed = frozenset(attribution.disputed)
     self_collection = SelfCollection(exports, trail, instances, collectors, self_collected or {})
-    stored_rows = StoredRows(catalogs.nodes, exports, declared, trail, collectors)
+    stored_rows = StoredRows(catalogs, exports, declared, trail, collectors)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=Holdings()),
         nodes=catalogs.nodes,

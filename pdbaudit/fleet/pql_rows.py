@@ -1,24 +1,39 @@
-"""The fleet as the rows that PuppetDB holds, so that a query can be answered from a file too."""
+"""The fleet is turned into PuppetDB's rows here, so that a query can be answered from a file."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
+from itertools import chain
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node
+from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.pql_matching import Partly, Row, RowMatcher
-from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, Test
-from pdbaudit.puppet.resources import SCAFFOLDING, Resource, may_be_define
+from pdbaudit.puppet.pql_ast import COLUMNS
+from pdbaudit.puppet.pql_json import resource_hash
+from pdbaudit.puppet.pql_matching import ABSENT, Partly, Row, RowMatcher, value_at
+from pdbaudit.puppet.pql_results import is_known, page
+from pdbaudit.puppet.pql_syntax import Select, Test, UnanswerableQueryError
+from pdbaudit.puppet.resources import (
+    FRAGMENT,
+    NATIVE_FRAGMENT,
+    SCAFFOLDING,
+    Resource,
+    may_be_define,
+)
 from pdbaudit.puppet.values import UNKNOWN, Value
 from pdbaudit.sources.classifier import keeps_parameters
 
 _ROW_ORDER = ("certname", "type", "title", "name")
+# What a Concat::Fragment hands on to the Concat_fragment inside it.
+_HANDED_ON = ("target", "order", "content", "source")
+# The key that marks a row which stands for any rows that were not read.
+_UNREAD = "unread"
 
 
 def is_read_for_queries(name: str) -> bool:
@@ -27,11 +42,11 @@ def is_read_for_queries(name: str) -> bool:
 
 
 class StoredRows:
-    """Only active nodes' rows are here, as in PuppetDB's answers."""
+    """Each method raises UnanswerableQueryError for a query about what was not read."""
 
     def __init__(
         self,
-        nodes: Sequence[Node],
+        catalogs: Catalogs,
         exports: Exports,
         declared: DeclaredResources,
         trail: Trail,
@@ -41,54 +56,111 @@ class StoredRows:
     ) -> None:
         """Unless the source was `read_whole`, only what the manifests' queries name is known."""
         self._read_whole = read_whole
-        self._nodes = [node for node in nodes if node.active]
+        self._nodes, self._resources = catalogs.nodes, catalogs.resources
+        self._code_names = catalogs.code_names
         self._exports, self._declared, self._trail = exports, declared, trail
         self._collectors, self._names = collectors, collectors.manifests.queried_names
-        self._matcher = RowMatcher(self._rows_for)
+        # Rows come in order of node, so one catalog at a time is enough.
+        self._whole_catalog = lru_cache(maxsize=1)(catalogs.whole_catalog)
+        self._matcher = RowMatcher(self._subquery_rows)
         self.exports = cache(self._find_exports)
         self.unexported = cache(self._find_unexported)
 
     def passing(self, select: Select) -> list[Row]:
-        """The rows that pass a query's filter, in a stable order. Raises RefusedQueryError."""
+        """Return the rows that pass a query's filter, in a stable order."""
+        self._require_rows(select)
+        needed = [*(select.fields or COLUMNS[select.entity]), *select.group_by]
+        needed += [field for field, _ in select.order_by]
+        needed = [field.removeprefix("count(").removesuffix(")") or "certname" for field in needed]
         found = []
-        for row in self._rows_for(select):
-            if (verdict := self._matcher.matches(select.filter, row)) is MAYBE:
-                raise RefusedQueryError("tests what pdbaudit does not know")
-            if verdict is YES:
-                found.append(row)
+        for row, verdict in self._matching(select, self._rows_for(select)):
+            if verdict is MAYBE:
+                raise UnanswerableQueryError(self._why_undecided(select, row))
+            is_enough = all(is_known(row, field) for field in needed)
+            found.append(row if is_enough else self._completed(row))
         return sorted(found, key=lambda row: [row.get(key) for key in _ROW_ORDER])
 
+    def _why_undecided(self, select: Select, row: Row) -> str:
+        if _UNREAD in row:
+            return "may return resources of inactive nodes, which are not read"
+        for test in select.tests:
+            if self._matcher.matches(test, row) is MAYBE:
+                return f"tests {test.field} in a way that cannot be decided from what is read"
+        return "has a subquery that cannot be decided from what is read"
+
     def may_tell_of(self, select: Select, certnames: Collection[str]) -> bool:
-        """Whether a query may return these nodes, their facts or their unexported resources."""
+        """Return whether a query may return these nodes, their facts or their own resources."""
         if select.wanted("exported") == (True,):
             return False
         try:
-            for row in self._rows_for(select):
-                is_theirs = row["certname"] in certnames and not row.get("exported")
-                if is_theirs and self._matcher.matches(select.filter, row) is not NO:
-                    return True
-        except RefusedQueryError:
+            theirs = (row for row in self._rows_for(select) if row["certname"] in certnames)
+            return any(not row.get("exported") for row, _ in self._matching(select, theirs))
+        except UnanswerableQueryError:
             return True
-        return False
 
     def _find_exports(self, select: Select) -> dict[Export, Verdict]:
-        """The exports that a query returns, or may. Raises RefusedQueryError."""
+        """Return the exports that pass a query's filter, or may."""
         if select.entity != "resources" or select.wanted("exported") == (False,):
             return {}
-        found = {}
-        for export in self._candidates(select):
-            verdict = self._matcher.matches(select.filter, _export_row(export))
-            if verdict is not NO:
-                found[export] = verdict
-        return found
+        self._require_rows(select)
+        rows = map(_export_row, self._candidates(select))
+        return {row["source"]: verdict for row, verdict in self._matching(select, rows)}
+
+    def exports_on_page(self, select: Select) -> list[Export]:
+        """Return the exports that a query's limit and offset leave."""
+        rows = page(replace(select, fields=()), self.passing(select))
+        return [row["source"] for row in rows if row["exported"]]
 
     def _find_unexported(self, select: Select) -> list[tuple[Resource, Verdict]]:
-        """The same of the other resources, once for each node that has them."""
-        found = []
-        for resource, row in self._unexported_rows(select):
-            if (verdict := self._matcher.matches(select.filter, row)) is not NO:
-                found.append((resource, verdict))
-        return found
+        """Return the other resources that pass, or may, once for each node that has them."""
+        matching = self._matching(select, self._unexported_rows(select))
+        return [(row["source"], verdict) for row, verdict in matching if _UNREAD not in row]
+
+    def _require_rows(self, select: Select) -> None:
+        for each in (select, *select.subqueries):
+            if each.entity not in COLUMNS:
+                raise UnanswerableQueryError(f"needs rows of {each.entity}, which are not read")
+
+    def _matching(self, select: Select, rows: Iterable[Row]) -> Iterator[tuple[Row, Verdict]]:
+        """Yield the rows that pass the filter, or may."""
+        for row in rows:
+            if select.only_active and row["node_state"] != "active":
+                continue
+            verdict = self._matcher.matches(select.filter, row)
+            if verdict is MAYBE:
+                row = self._completed(row)
+                verdict = self._matcher.matches(select.filter, row)
+            if verdict is not NO:
+                yield row, MAYBE if _UNREAD in row else verdict
+
+    def _subquery_rows(self, select: Select) -> Iterable[tuple[Row, Verdict]]:
+        if select.is_paged:
+            return [(row, YES) for row in page(select, self.passing(select))]
+        return self._matching(select, self._rows_for(select))
+
+    def _completed(self, row: Row) -> Row:
+        """Return a resource's row with all that its node's whole catalog has, if that was kept."""
+        if "source" not in row:
+            return row
+        if self._read_whole and not row["exported"]:
+            row = {**row, **self._whole_catalog(row["certname"]).get(row["source"].ref, {})}
+        if isinstance(row["parameters"], Partly):
+            return row
+        return {**row, "resource": resource_hash(row["type"], row["title"], row["parameters"])}
+
+    def _rows_for(self, select: Select) -> Iterable[Row]:
+        """Return at least the rows that could pass the filter."""
+        if select.entity == "resources":
+            return [*map(_export_row, self._candidates(select)), *self._unexported_rows(select)]
+        if select.entity == "nodes":
+            return map(_node_row, self._nodes)
+        if select.entity == "inventory":
+            return [self._inventory_row(node) for node in self._nodes if node.facts is not None]
+        if select.entity == "facts":
+            return self._fact_rows(select.wanted("name"))
+        if select.entity == "fact_contents":
+            return self._fact_content_rows(select)
+        raise UnanswerableQueryError(f"needs rows of {select.entity}, which are not read")
 
     def _candidates(self, select: Select) -> Iterator[Export]:
         terms = []
@@ -99,84 +171,126 @@ class StoredRows:
                 if is_parameter != (name in ("tag", "title")):
                     terms.append(Comparison(name, "==", test.value))
         for type_ in select.wanted("type") or self._exports.types:
-            matching = self._collectors.export_index(str(type_)).matching((AllOf(tuple(terms)),))
-            yield from (export for export, _ in matching if export.active)
+            for export, _ in self._collectors.export_index(type_).matching((AllOf(tuple(terms)),)):
+                yield export
 
-    def _rows_for(self, select: Select) -> Iterable[Row]:
-        if select.entity == "resources":
-            others = (row for _, row in self._unexported_rows(select))
-            return [*map(_export_row, self._candidates(select)), *others]
-        if select.entity == "nodes":
-            return map(_node_row, self._nodes)
-        if select.entity == "inventory":
-            return map(self._inventory_row, (n for n in self._nodes if n.facts is not None))
-        if select.entity == "facts" and ((names := select.wanted("name")) or self._read_whole):
-            return self._fact_rows(list(map(str, names or ())))
-        raise RefusedQueryError(f"needs rows of {select.entity} that are not read")
-
-    def _unexported_rows(self, select: Select) -> Iterator[tuple[Resource, Row]]:
+    def _unexported_rows(self, select: Select) -> list[Row]:
         if select.wanted("exported") == (True,):
-            return
-        types = select.wanted("type")
-        is_class = types == ("Class",)
-        names = select.wanted("title") if is_class else types
-        if is_class and not names and self._read_whole:
-            names = tuple({each.title for each in self._declared.of_type("Class")})
-        for name in map(str, names or [""]):
-            was_read = name.lower() in self._names and is_read_for_queries(name)
-            if not (was_read or (self._read_whole and name)):
-                raise RefusedQueryError("is about resources that the audit does not read")
-            held: list[tuple[Node, Resource]] = []
-            for resource in self._declared.running(name.lower()):
-                held += ((node, resource) for node in self._declared.holders(resource))
-            flows = self._trail.of_type(name)
+            return []
+        types: Collection[str] | None = select.wanted("type")
+        if types is None and not self._read_whole:
+            raise _not_read()
+        if types is None:
+            types = {NATIVE_FRAGMENT, *(resource.type for resource in self._resources)}
+        rows: list[Row] = []
+        for type_ in sorted(types):
+            for node, resource in self._held(type_, select.wanted("title", of_type=type_)):
+                rows.append(_resource_row(resource, node))
+            if type_ == NATIVE_FRAGMENT and type_.lower() in self._code_names:
+                rows += self._inner_fragment_rows()
+        rows = [row for row in rows if row["node_state"] == "active"]
+        for node in self._nodes:
+            if node.compiled and not node.active:
+                rows.append(_about(node) | {"exported": False, _UNREAD: True})
+        return sorted(rows, key=lambda row: row["certname"])
+
+    def _held(self, type_: str, titles: Collection[str] | None) -> list[tuple[Node, Resource]]:
+        """Return the resources of a type that nodes declare or collect, each with its node."""
+        if not (self._read_whole or type_ == "Node"):
+            names = titles if type_ == "Class" else [type_]
+            if names is None or not all(map(self._was_read, names)):
+                raise _not_read()
+        declared = self._declared.of_type(type_)
+        if type_ == "Class" and titles is not None:
+            instances = (self._declared.running(name) for name in set(map(str.lower, titles)))
+            declared = [each for each in chain(*instances) if each.type == "Class"]
+        held: list[tuple[Node, Resource]] = []
+        for resource in declared:
+            held += [(node, resource) for node in self._declared.holders(resource)]
+        untraced = self._trail.untraced.where(copy=lambda copy: copy.type == type_)
+        for flows in (self._trail.of_type(type_), untraced):
             held += flows.receiver.paired_with(flows.copy)
-            for node, resource in held:
-                if node.active:
-                    yield resource, _resource_row(resource, node, [UNKNOWN], exported=False)
+        return held
+
+    def _was_read(self, code_name: str) -> bool:
+        return code_name.lower() in self._names and is_read_for_queries(code_name)
+
+    def _inner_fragment_rows(self) -> Iterator[Row]:
+        """No source keeps the Concat_fragment inside a Concat::Fragment, so it is made anew."""
+        applied = [(each.node, each) for each in self._exports.of_type(FRAGMENT) if each.expanded]
+        for node, outer in [*self._held(FRAGMENT, None), *applied]:
+            given = {name: outer.parameters.get(name, ABSENT) for name in _HANDED_ON}
+            row = _resource_row(Resource(NATIVE_FRAGMENT, outer.title, {}), node)
+            yield {**row, "file": UNKNOWN, "line": UNKNOWN, "parameters": Partly(given)}
 
     def _facts(self, node: Node) -> Mapping[str, Value]:
         facts = node.facts or {}
-        return (
-            facts if self._read_whole else Partly({name: facts.get(name) for name in self._names})
-        )
+        if self._read_whole:
+            return facts
+        return Partly({name: facts.get(name, ABSENT) for name in self._names})
 
     def _inventory_row(self, node: Node) -> Row:
         facts = self._facts(node)
-        row = {"certname": node.name, "environment": node.environment}
-        return row | {"facts": facts, "trusted": _fact(facts, "trusted")}
+        trusted = value_at({"facts": facts}, "facts.trusted")
+        return _about(node) | {"facts": facts, "trusted": None if trusted is ABSENT else trusted}
 
-    def _fact_rows(self, names: list[str]) -> Iterator[Row]:
+    def _fact_rows(self, names: Collection[str] | None) -> Iterator[Row]:
+        if not self._read_whole and (names is None or not self._names.issuperset(names)):
+            raise UnanswerableQueryError("is about facts that the audit does not read")
         for node in self._nodes:
-            row = {"certname": node.name, "environment": node.environment}
-            facts = self._facts(node)
-            for name in names or facts:
-                if (value := _fact(facts, name)) is not None:
-                    yield row | {"name": name, "value": value}
+            facts = node.facts or {}
+            for name in facts if names is None else facts.keys() & names:
+                yield _about(node) | {"name": name, "value": facts[name]}
+
+    def _fact_content_rows(self, select: Select) -> Iterator[Row]:
+        names = select.wanted("name")
+        for test in select.required:
+            if isinstance(test, Test) and (test.field, test.operator) == ("path", "="):
+                names = tuple(map(str, test.value[:1]))
+        for row in self._fact_rows(names):
+            for path, value in _leaves([row["name"]], row["value"]):
+                yield {**row, "path": path, "value": value}
 
 
-def _fact(facts: Mapping[str, Value], name: str) -> Value:
-    return facts[name] if isinstance(facts, Partly) else facts.get(name)
+def _not_read() -> UnanswerableQueryError:
+    return UnanswerableQueryError("is about resources that the audit does not read")
+
+
+def _leaves(path: list[str | int], value: Value) -> Iterator[tuple[list[str | int], Value]]:
+    """Yield each scalar inside a fact, with its path."""
+    if not isinstance(value, list | dict):
+        yield path, value
+        return
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves([*path, step], item)
+
+
+def _about(node: Node) -> dict[str, Value]:
+    state = "active" if node.active else "inactive"
+    return {"certname": node.name, "environment": node.environment, "node_state": state}
 
 
 def _node_row(node: Node) -> Row:
-    row = {"certname": node.name, "deactivated": None, "expired": None}
-    return row | dict.fromkeys(("catalog_environment", "facts_environment"), node.environment)
+    row = _about(node)
+    row["catalog_environment"] = node.environment if node.compiled else None
+    row["facts_environment"] = None if node.facts is None else node.environment
+    if node.active:
+        row["deactivated"] = row["expired"] = None
+    return row
 
 
 def _export_row(export: Export) -> Row:
-    return _resource_row(export, export.node, export.tags, exported=True)
+    return _resource_row(export, export.node) | {"exported": True, "tags": sorted(export.tags)}
 
 
-def _resource_row(resource: Resource, node: Node, tags: Collection[object], exported: bool) -> Row:
+def _resource_row(resource: Resource, node: Node) -> dict[str, Value]:
     is_whole = isinstance(resource, Export | Copy) or keeps_parameters(resource.type)
-    return {
-        "certname": node.name,
-        "environment": node.environment,
+    return _about(node) | {
+        "source": resource,
         "type": resource.type,
         "title": resource.title,
-        "exported": exported,
-        "tags": [*resource.explicit_tags, *tags],
+        "exported": False,
+        "tags": [resource.type.lower(), *resource.explicit_tags, UNKNOWN],
         "file": resource.file,
         "line": resource.line,
         "parameters": resource.parameters if is_whole else Partly(resource.parameters),

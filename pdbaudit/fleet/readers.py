@@ -1,7 +1,7 @@
 """The manifests' `puppetdb_query` calls as they run on the fleet's nodes, and what they return."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -19,7 +19,8 @@ from pdbaudit.model.flows import Flows
 from pdbaudit.model.location import Location
 from pdbaudit.puppet.manifests import Collector
 from pdbaudit.puppet.manifests.resolution import queries_sent
-from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, parse_query
+from pdbaudit.puppet.pql_ast import parse_query
+from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
 from pdbaudit.puppet.values import Value, is_array, shown
 
 
@@ -31,6 +32,7 @@ class Answer:
     select: Select | None
     exports: Mapping[Export, Verdict] = field(default_factory=dict)
     refusal: str = ""  # why that is not known in full
+    is_rejected: bool = False  # PuppetDB answers it with an error, for that reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +78,14 @@ class Readers:
         try:
             select = parse_query(query)
             exports = {} if select.summarises else self.rows.exports(select)
-        except RefusedQueryError as error:
-            return Answer(text, select, self._of_named_types(reader, select), str(error))
+        except QueryError as error:
+            exports = self._of_named_types(reader, select)
+            return Answer(text, select, exports, str(error), isinstance(error, RejectedQueryError))
         if exports and select.is_paged:
-            return Answer(text, select, dict.fromkeys(exports, MAYBE), "has a limit")
+            try:
+                exports = dict.fromkeys(self.rows.exports_on_page(select), YES)
+            except QueryError as error:
+                return Answer(text, select, dict.fromkeys(exports, MAYBE), str(error))
         doubt = "tests what the audit does not know" if MAYBE in exports.values() else ""
         return Answer(text, select, exports, doubt)
 
@@ -109,8 +115,9 @@ class Readers:
         """On how many other nodes each export is read."""
         return Counter(self.flows.each_once().export.counts() if self.flows else {})
 
-    def unresolved(self) -> Iterator[Unchecked]:
-        refused = (read for read in self.reads if read.answer.refusal)
+    def unresolved(self, among: Iterable[Read] | None = None) -> Iterator[Unchecked]:
+        """Yield a note for each call whose answer is not known in full."""
+        refused = (read for read in (self.reads if among is None else among) if read.answer.refusal)
         for at, reads in grouped(refused, lambda read: str(read.site.location)).items():
             reason = f"the puppetdb_query at {at} {reads[0].answer.refusal}"
             nodes = certnames(read.node for read in reads)

@@ -5,7 +5,7 @@ of positions in those lists.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -120,4 +120,6 @@ class Catalogs:
     edge_source: EdgeSource | None = None  # the server, while any are
     has_node_states: bool = True
     unsettled: Set[int] = frozenset()  # nodes whose catalog changed while read
+    # By certname, the tags, parameters and place of each resource, where the source kept them.
+    whole_catalog: Callable[[str], Mapping[Ref, Mapping[str, Any]]] = lambda certname: {}
     doubt: str = ""  # why finding nothing would prove nothing

@@ -1,131 +1,243 @@
-"""Whether PuppetDB would return a row for a query, as far as the row is known."""
+"""Whether a row passes a query's filter is decided here, as far as the row is known."""
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
-from pdbaudit.puppet.manifests import regexes
-from pdbaudit.puppet.pql_syntax import Filter, Joined, RefusedQueryError, Select, Subquery, Test
+from pdbaudit.puppet import pql_regex
+from pdbaudit.puppet.pql_json import as_text, serialised
+from pdbaudit.puppet.pql_syntax import (
+    Filter,
+    Joined,
+    RejectedQueryError,
+    Select,
+    Subquery,
+    Test,
+    UnanswerableQueryError,
+)
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value, is_array, is_number
 
-# By column. A value that is not known is UNKNOWN, and so are the other keys of a `Partly` hash.
+# A row's values by column. A column that it lacks is not known.
 Row = Mapping[str, Value]
+# What a path gives where there is no such key. None is JSON's null there.
+ABSENT = object()
+
+_Key = tuple[str | Unknown | None, ...]
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_STEP = re.compile(r'"([^"]*)"|([^."\[\]]+)')
+_STEP = re.compile(r'\.(?:"(.+?)"(?=\.|$)|([^.]+))')
+_INDEXED = re.compile(r"(.+)\[([0-9]{1,9})\]")
 
 
 class Partly(dict[str, Value]):
     """A hash of which only some keys were read."""
 
-    def __missing__(self, key: str) -> Value:
-        return UNKNOWN
-
 
 class RowMatcher:
-    def __init__(self, rows_for: Callable[[Select], Iterable[Row]]) -> None:
-        """`rows_for` gives at least the rows that a subquery could return."""
-        self._rows_for = rows_for
+    def __init__(self, matching: Callable[[Select], Iterable[tuple[Row, Verdict]]]) -> None:
+        """`matching` gives the rows that a subquery returns, or may."""
+        self._matching = matching
         self._returned = cache(self._find_returned)
 
     def matches(self, condition: Filter, row: Row, is_negated: bool = False) -> Verdict:
         """Negation is passed down, because in SQL a null fails both a test and its opposite."""
         if isinstance(condition, Joined):
-            if _searches_what_is_missing(condition, row):
-                return known(is_negated)
+            if condition.operator == "not" and _follows_a_missing_key(condition.parts[0], row):
+                # Whether such a row is returned depends on PuppetDB's version: 7.17 and 8.5 do.
+                return MAYBE
             if condition.operator == "not":
-                return self.matches(Joined("and", condition.parts), row, not is_negated)
+                return self.matches(condition.parts[0], row, not is_negated)
             combined = all_of if (condition.operator == "and") != is_negated else any_of
             return combined(self.matches(part, row, is_negated) for part in condition.parts)
-        verdict: Verdict | None
         if isinstance(condition, Subquery):
-            key = _key(row, condition.fields)
-            verdict = MAYBE if UNKNOWN in key else self._returned(condition.query).get(key, NO)
+            verdict = self._is_among(_key(row, condition.fields), condition.query, is_negated)
         else:
             verdict = _passes(condition, row)
         if verdict is None:
             return NO
         return negated(verdict) if is_negated else verdict
 
-    def _find_returned(self, select: Select) -> dict[tuple[Value, ...], Verdict]:
-        if select.summarises or select.is_paged or not select.fields:
-            raise RefusedQueryError("has a subquery with a function, a limit or no fields")
-        found: dict[tuple[Value, ...], Verdict] = {}
-        for row in self._rows_for(select):
-            if (verdict := self.matches(select.filter, row)) is not NO:
-                if UNKNOWN in (key := _key(row, select.fields)):
-                    raise RefusedQueryError(f"needs the {select.fields[0]} of other resources")
-                found[key] = max(verdict, found.get(key, NO))
-        return found
+    def _is_among(self, key: _Key, select: Select, is_negated: bool) -> Verdict | None:
+        returned, has_null = self._returned(select)
+        if not returned:
+            return NO
+        if UNKNOWN in key:
+            return MAYBE
+        if is_negated and (None in key or has_null is not NO):
+            return None if len(key) == 1 and has_null is YES else MAYBE
+        return None if None in key else returned.get(key, NO)
+
+    def _find_returned(self, select: Select) -> tuple[dict[_Key, Verdict], Verdict]:
+        """Return the values of a subquery's rows, and whether there is a null among them."""
+        found: dict[_Key, Verdict] = {}
+        for row, verdict in self._matching(select):
+            if UNKNOWN in (key := _key(row, select.fields)):
+                raise UnanswerableQueryError(f"needs a {select.fields[0]} that is not read")
+            found[key] = max(verdict, found.get(key, NO))
+        return found, any_of(verdict for key, verdict in found.items() if None in key)
 
 
-def _searches_what_is_missing(condition: Filter, row: Row) -> bool:
-    """A `~` on a path that is not there fails, even with a `!` right before it."""
-    if isinstance(condition, Joined):
-        return condition.operator == "not" and _searches_what_is_missing(condition.parts[0], row)
-    if not (isinstance(condition, Test) and condition.operator == "~" and "." in condition.field):
-        return False
-    return value_at(row, condition.field) is None
+def _key(row: Row, fields: tuple[str, ...]) -> _Key:
+    values = [row.get(field, UNKNOWN) for field in fields]
+    return tuple(each if each is None or each is UNKNOWN else as_text(each) for each in values)
 
 
-def _key(row: Row, fields: tuple[str, ...]) -> tuple[Value, ...]:
-    values = (value_at(row, field) for field in fields)
-    return tuple(each if isinstance(each, Unknown) else str(each) for each in values)
+@cache
+def _path(field: str) -> tuple[str | int, ...]:
+    """Split `facts.disks[1].size` into its column, keys and indexes."""
+    column = field.partition(".")[0]
+    steps: list[str | int] = [column]
+    for quoted, plain in _STEP.findall(field, len(column)):
+        if plain.startswith("match("):
+            raise UnanswerableQueryError("uses match() in a path")
+        indexed = _INDEXED.fullmatch(quoted or plain)
+        steps += [indexed[1], int(indexed[2])] if indexed else [quoted or plain]
+    return ("facts", *steps) if column == "trusted" and len(steps) > 1 else tuple(steps)
 
 
 def value_at(row: Row, field: str) -> Value:
-    column, *steps = (quoted or plain for quoted, plain in _STEP.findall(field) or [("", "")])
-    if column not in row:
-        raise RefusedQueryError(f"uses the field {column}")
-    value = row[column]
-    for step in steps:
-        if is_array(value) and step.isdecimal():
-            value = value[int(step)] if int(step) < len(value) else None
-        elif isinstance(value, Partly):
-            value = value[step]
-        elif not isinstance(value, Unknown):
-            value = value.get(step) if isinstance(value, Mapping) else None
+    """Return a column, or what is at a dotted path in one. It may be ABSENT or UNKNOWN."""
+    return _follow(row, _path(field))
+
+
+def _follow(row: Row, path: Sequence[str | int], digits_index: bool = False) -> Value:
+    value = row.get(str(path[0]), UNKNOWN)
+    for step in path[1:]:
+        if value is ABSENT or isinstance(value, Unknown):
+            break
+        if isinstance(value, Mapping):
+            value = value.get(step, UNKNOWN if isinstance(value, Partly) else ABSENT)
+        elif isinstance(step, int) or (digits_index and is_array(value) and step.isdecimal()):
+            # To PostgreSQL, a scalar is its own first item.
+            items = value if is_array(value) else [value]
+            value = items[int(step)] if int(step) < len(items) else ABSENT
+        else:
+            value = ABSENT
     return value
 
 
+def _follows_a_missing_key(condition: Filter, row: Row) -> bool:
+    """PuppetDB adds to some tests that the path's first key exists. Return whether that fails."""
+    if not isinstance(condition, Test) or "." not in condition.field or condition.as_json:
+        return False
+    path = _path(condition.field)
+    has_index = any(isinstance(step, int) for step in path)
+    if condition.operator == "is null" or (condition.operator == "=" and not has_index):
+        return False
+    return _follow(row, path[:2]) is ABSENT
+
+
 def _passes(test: Test, row: Row) -> Verdict | None:
-    """None is SQL's null."""
-    if test.field in ("tag", "tags"):
-        return _has_tag(test, value_at(row, "tags"))
-    stored = value_at(row, test.field)
+    """Return the verdict of one test, or None for SQL's null."""
+    if test.as_json:
+        return _has_parameter(test, row.get("parameters", Partly()))
+    if "." in test.field:
+        return _passes_at_path(test, row)
+    stored = row.get("tags" if test.field == "tag" else test.field, UNKNOWN)
     if isinstance(stored, Unknown):
         return MAYBE
-    is_dotted = "." in test.field
-    if is_dotted and test.operator == "in":
-        # PuppetDB 7 fails on it.
-        return MAYBE
     if test.operator == "is null":
-        # Of a path, it asks for a null that is stored, and those are not told from none.
-        return MAYBE if is_dotted and stored is None else known(stored is None)
-    if stored is None:
-        return NO if is_dotted and test.operator in ("=", "~") else None
+        return MAYBE if test.field == "trusted" and stored is None else known(stored is None)
+    if test.field in ("tag", "tags"):
+        return any_of(_is_tag(test, tag) for tag in stored)
+    if test.field in ("facts", "trusted", "parameters", "deactivated", "expired"):
+        return MAYBE
+    if stored is None and test.field != "value":
+        return NO if test.operator == "~" else None
+    if test.operator in _ORDERS and not is_number(stored):
+        return NO
     return _compared(test, stored)
 
 
-def _has_tag(test: Test, tags: Iterable[str | Unknown]) -> Verdict:
-    if test.operator not in ("=", "~"):
-        raise RefusedQueryError(f"uses '{test.operator}' on tags")
-    if test.operator == "=":
-        test = Test(test.field, "=", str(test.value).lower())
-    return any_of(MAYBE if isinstance(tag, Unknown) else _compared(test, tag) for tag in tags)
+def _is_tag(test: Test, tag: str | Unknown) -> Verdict:
+    if isinstance(tag, Unknown):
+        return MAYBE
+    return known(tag == test.value) if test.operator == "=" else _search(test.value, tag)
 
 
-def _compared(test: Test, stored: Value) -> Verdict:
-    if test.operator in ("=", "in"):
-        wanted = test.value if test.operator == "in" else (test.value,)
-        alike = (each for each in wanted if isinstance(each, bool) == isinstance(stored, bool))
-        return known(stored in alike)
-    if test.operator == "~":
-        if not (isinstance(stored, str) and isinstance(test.value, str)):
+def _passes_at_path(test: Test, row: Row) -> Verdict | None:
+    path = _path(test.field)
+    has_index = any(isinstance(step, int) for step in path)
+    if test.operator == "is null":
+        stored = _follow(row, path)
+        if has_index or isinstance(stored, Unknown):
             return MAYBE
-        pattern = None if "\n" in stored else regexes.compiled(test.value, stored)
-        return MAYBE if pattern is None else known(pattern.search(stored) is not None)
-    if is_number(stored) and is_number(test.value):
-        return YES if _ORDERS[test.operator](stored, test.value) else NO
-    return MAYBE
+        return None if stored is ABSENT else known(stored is None)
+    stored = _follow(row, path, digits_index=test.operator == "=" and not has_index)
+    if isinstance(stored, Unknown):
+        return MAYBE
+    if test.operator == "=" and not any(str(step).isdecimal() for step in path):
+        return known(_contains(stored, test.value))
+    if stored is ABSENT:
+        return NO if _follows_a_missing_key(test, row) else None
+    return _compared(test, stored)
+
+
+def _has_parameter(test: Test, parameters: Mapping[str, Value]) -> Verdict:
+    """With `~`, the name is a regex too, and the other regex keeps its JSON quotes."""
+    name, wanted = test.field.partition(".")[2], serialised(test.value)
+    if test.operator == "=":
+        stored = _follow({"parameters": parameters}, ("parameters", name))
+        if isinstance(stored, Unknown):
+            return MAYBE
+        return known(stored is not ABSENT and serialised(stored) == wanted)
+    if isinstance(parameters, Partly):
+        return MAYBE
+    verdicts = []
+    for key, value in parameters.items():
+        verdicts.append(min(_search(name, key), _search(wanted, serialised(value))))
+    return any_of(verdicts)
+
+
+def _search(pattern: str, text: str) -> Verdict:
+    """Where PostgreSQL compiles a regex only for some rows, a faulty one need not be an error."""
+    try:
+        return pql_regex.search(pattern, text)
+    except RejectedQueryError as error:
+        raise UnanswerableQueryError(error) from None
+
+
+def _compared(test: Test, stored: Value) -> Verdict | None:
+    if test.operator == "=":
+        return known(_equals(stored, test.value))
+    if test.operator == "in":
+        return known(any(_equals(stored, each) for each in test.value))
+    if test.operator == "~":
+        return None if stored is None else _search(test.value, as_text(stored))
+    if test.operator == "~>":
+        is_as_long = known(len(stored) == len(test.value))
+        return all_of([is_as_long, *map(_matches_step, test.value, stored)])
+    are_strings = isinstance(stored, str) and isinstance(test.value, str)
+    if are_strings and stored != test.value and re.search("[^0-9a-z]", stored + test.value):
+        return MAYBE  # It depends on the database's collation.
+    return known(_ORDERS[test.operator](json_rank(stored), json_rank(test.value)))
+
+
+def _matches_step(pattern: Value, step: str | int) -> Verdict:
+    """In a `~>`, a number matches only indexes, and a string of digits only keys."""
+    if str(pattern).isdecimal() and isinstance(pattern, str) != isinstance(step, str):
+        return NO
+    return _search(str(pattern), str(step))
+
+
+def json_rank(value: Value) -> tuple[int, Value]:
+    """Return a key by which JSON scalars sort as in PostgreSQL. Lists and hashes only by type."""
+    if value == [] or value is None:
+        return 0, 0
+    if isinstance(value, list | Mapping):
+        return 4, 0
+    return 1 if isinstance(value, str) else 2 if is_number(value) else 3, value
+
+
+def _equals(stored: Value, wanted: Value) -> bool:
+    if is_array(stored) and is_array(wanted):
+        return len(stored) == len(wanted) and all(map(_equals, stored, wanted))
+    return bool(stored == wanted) and isinstance(stored, bool) == isinstance(wanted, bool)
+
+
+def _contains(stored: Value, wanted: Value) -> bool:
+    """At a path, a list is "equal" to every list that has its items."""
+    if not (is_array(stored) and is_array(wanted)):
+        return _equals(stored, wanted)
+    return all(any(_contains(item, each) for item in stored) for each in wanted)

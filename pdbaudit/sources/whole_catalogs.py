@@ -1,11 +1,14 @@
 """Whole catalogs and facts, in PuppetDB's wire format, reduced to what audits read."""
 
 import json
-from collections.abc import Container
+import zlib
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -86,6 +89,8 @@ class CatalogsBuilder:
         self._containers: Numbering[Ref] = Numbering()
         self._expansions: Expansions = {}
         self._has_edges = False
+        # Each node's resources as compressed JSON, for queries that need more than audits do.
+        self._packed: dict[str, bytes] = {}
 
     def add_facts(self, facts: WireFacts) -> None:
         self._fact_names.update(facts.values)
@@ -100,6 +105,10 @@ class CatalogsBuilder:
         # Before 7.20, PuppetDB could hold two catalogs of one node.
         if (rival := self.catalogs.get(catalog.certname)) and rival.compiled > compiled:
             return
+        if self._needs.everything:
+            self._packed[catalog.certname] = zlib.compress(
+                msgspec.json.encode(catalog.resources), 1
+            )
         containment = Containment()
         for edge in catalog.edges or ():
             self._has_edges = True
@@ -178,6 +187,7 @@ class CatalogsBuilder:
             fact_names=frozenset(self._fact_names),
             has_edges=self._has_edges,
             has_node_states=False,
+            whole_catalog=partial(_unpacked, dict(self._packed)),
             doubt=doubt,
         )
 
@@ -217,7 +227,19 @@ class CatalogsBuilder:
                 each for each in stored.inferred if each.certname not in self.catalogs
             ),
             edge_source=None,
+            whole_catalog=lambda name: fresh.whole_catalog(name) or stored.whole_catalog(name),
         )
+
+
+def _unpacked(packed: Mapping[str, bytes], certname: str) -> dict[Ref, dict[str, Any]]:
+    found = {}
+    if certname in packed:
+        for each in msgspec.json.decode(zlib.decompress(packed[certname])):
+            tags = each.pop("tags")
+            if tags is not None:
+                each["tags"] = sorted(set(map(str.lower, tags)))
+            found[Ref(each["type"], each["title"])] = each
+    return found
 
 
 def _settled(node: Node) -> Node:

@@ -6,6 +6,7 @@ from tests.support.files import csv_rows
 
 CHECKS = 'type = "Watch" and exported = true'
 MAIN = f'resources {{ {CHECKS} and tag = "main" }}'
+REPORTS = 'reports[certname] { status = "failed" }'
 
 
 def reading(fleet, call, **facts):
@@ -54,6 +55,11 @@ def test_a_read_is_a_flow_however_the_query_is_written(fleet, call):
         'certname in resources[certname] { type = "Class" and title = "East" }',
         'nodes { certname ~ "^a" and deactivated is null }',
         '!(title in ["b"])',
+        'node_state = "any" and certname ~ "^[[:lower:]]$" order by certname limit 1',
+        r'certname ~ "^\\\\ya\\\\y"',
+        'certname in fact_contents[certname] { path = ["side"] and value = "east" }',
+        'certname in resources[certname] { (type = "Class" and title = "East") or '
+        '(type = "Watch" and title = "a") }',
     ],
 )
 def test_a_sibling_that_the_query_leaves_out_is_uncollected(fleet, narrowing):
@@ -67,9 +73,8 @@ def test_a_sibling_that_the_query_leaves_out_is_uncollected(fleet, narrowing):
     [
         ("""puppetdb_query("resources { type = 'Watch' and ${lookup('x')} }")""", "not show"),
         (f"puppetdb_query('resources {{ {CHECKS} limit 1 }}')", "has a limit"),
-        (f"puppetdb_query('resources {{ {CHECKS} and node_state = \"any\" }}')", "node_state"),
-        (f"puppetdb_query('resources {{ {CHECKS} and reports {{ }} }}')", "of reports"),
-        (f"puppetdb_query('resources {{ {CHECKS} and')", "ends early"),
+        (f"puppetdb_query('resources {{ {CHECKS} and certname in {REPORTS} }}')", "of reports"),
+        (f"if lookup('x') {{ puppetdb_query('resources {{ {CHECKS} and ') }}", "ends where"),
     ],
 )
 def test_a_query_that_cannot_be_answered_is_not_checked(fleet, call, reason):
@@ -77,6 +82,14 @@ def test_a_query_that_cannot_be_answered_is_not_checked(fleet, call, reason):
     answer = fleet.json("audit", policy='[[require]]\ntype = "Watch"\nto_class = "reader"')
     assert answer["findings"] == read(fleet) == []
     assert [reason in gap["reason"] for gap in answer["not_checked"] if gap["nodes"]] == [True]
+
+
+def test_a_query_that_puppetdb_refuses_is_one_error(fleet):
+    reading(fleet, f"puppetdb_query('resources {{ {CHECKS} and certname in [] }}')")
+    answer = fleet.json("audit")
+    assert [(f["check"], f["severity"]) for f in answer["findings"]] == [("broken-query", "error")]
+    assert not any(gap["nodes"] for gap in answer["not_checked"])
+    assert "Left out" in fleet.run("flows", "--via", "query").stderr
 
 
 def test_reads_satisfy_a_require_and_are_held_to_boundaries_and_roles(fleet):
@@ -114,7 +127,11 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
         ('resources { type = "Watch" and exported = true or type = "host" }', None),
         ('resources { type = "Class" and title in ["east", "west"] }', 'stores "West"'),
         ('resources { type = "Class" and title in ["east", "West"] }', None),
-        ('resources { type = "Class" and title in [] }', None),
+        ('resources { type = "Class" and title in [] }', "lacks a value at character 42"),
+        ('resources { exported = "true" }', "compares exported with a string"),
+        (r'nodes { certname ~ "^a\d" }', "a backslash must be doubled"),
+        (r'nodes { certname ~ "^a\\\\d" }', None),
+        (r'nodes { certname ~ "^a\\\\z" }', r"the escape \z"),
         ('resources { type = "Class" and title = "main" }', None),
         ('resources { type = "Class" and title ~ "^ma" }', None),
         ('resources { type = "Class" and title != "east" }', None),

@@ -1,27 +1,33 @@
-"""The evaluator of `puppetdb_query` against a real PuppetDB, on seeded queries."""
+"""The evaluator of `puppetdb_query` against a real PuppetDB, on listed and seeded queries."""
 
 import json
+import os
 import random
 
 import pytest
 
+from pdbaudit.audit.loading import load_fleet
 from pdbaudit.change.preview.answers import Answers
+from pdbaudit.model.needs import Needs
+from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
+from pdbaudit.sources.puppetdb.server import Server
 from tests.lab import LabError
 from tests.support.catalog import store
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
+from tests.support.queried_fleet import (
+    RECORDED,
+    add_other_resources,
+    add_things,
+    as_sent,
+    comparable,
+    local_answer,
+    queries,
+)
 
 pytestmark = pytest.mark.live
 
 TRIALS = 250
-VALUES = {
-    "hue": ["red", "Red", "blue", "", None],
-    "port": [80, "80", 443, None],
-    "on": [True, False, "true", None],
-    "list": [["x", "y"], "x", None],
-    "deep": [{"key": "v"}, {"key": 1}, None],
-    "tag": ["a", "A", ["a", "b"], None],
-}
 # Each is a field, an operator and a value.
 TESTS = [
     *(("parameters.hue", "=", hue) for hue in ("red", "RED", "")),
@@ -29,7 +35,6 @@ TESTS = [
     *(("parameters.on", "=", on) for on in (True, False, "true")),
     ("parameters.list", "=", "x"),
     ("parameters.deep.key", "=", "v"),
-    ("parameters.hue", "~", "^r"),
     *(("tag", "=", tag) for tag in ("a", "B", "sender")),
     ("tag", "~", "^[ab]$"),
     ("title", "=", "n1-0"),
@@ -89,37 +94,22 @@ def in_puppet(value):
     return f"'{value}'" if isinstance(value, str) else json.dumps(value)
 
 
-def add_things(fleet):
-    chance = random.Random(1)
-    for number in range(6):
-        side, environment = ("east", "west")[number % 2], "staging" if number > 3 else "production"
-        facts = {"side": side, "rack": {"row": number % 3}} if number else {}
-        host = fleet.host(f"n{number}", environment, facts=facts)
-        host.include(side)
-        for line in range(5):
-            given = {name: chance.choice(values) for name, values in VALUES.items()}
-            parameters = {name: value for name, value in given.items() if value is not None}
-            host.export("Thing", f"n{number}-{line}", line=line + 1, **parameters)
-
-
 def test_seeded_queries_return_what_puppetdb_returns(lab, fleet):
     add_things(fleet)
     fleet.host("monitor").include("reader")
-    queries = list(map(query, range(TRIALS)))
-    calls = "".join(f"puppetdb_query({in_puppet(each)})\n" for each in queries)
+    seeded = list(map(query, range(TRIALS)))
+    calls = "".join(f"puppetdb_query({in_puppet(each)})\n" for each in seeded)
     fleet.manifest("reader", f"class reader {{ {calls} }}")
     lab.reset()
     store(lab, fleet.hosts)
 
     source = *lab.connection_args, "--manifests", fleet.code()
     result = pdbaudit("flows", "--via", "query", *source, "--format", "csv")
-    said = [set() for _ in queries]
+    said = [set() for _ in seeded]
     for row in csv_rows(result.stdout):
         said[int(row["collector_at"].rpartition(":")[2]) - 1].add(row["title"])
-    true = [{row["title"] for row in lab.query(each)} for each in queries]
-    assert [
-        each for each, one, other in zip(queries, said, true, strict=True) if one != other
-    ] == []
+    true = [{row["title"] for row in lab.query(each)} for each in seeded]
+    assert [each for each, one, other in zip(seeded, said, true, strict=True) if one != other] == []
     assert "Left out" not in result.stderr
     assert len(set(map(frozenset, true))) > TRIALS / 3
 
@@ -128,30 +118,6 @@ THINGS = 'type = "Thing" and exported = true'
 COLUMNS = ["certname", "line", "file", "environment", "exported", "parameters"]
 COLUMNS += [f"parameters.{name}" for name in ("hue", "port", "on", "list", "deep", "deep.key")]
 KEYS = ["certname", "line", "environment", "file"]
-SHAPED = [
-    f"resources[count()] {{ {THINGS} }}",
-    'resources[count()] { type = "Thing" and title = "none" }',
-    f"resources[count(certname)] {{ {THINGS} }}",
-    f"resources[certname, count()] {{ {THINGS} and line > 2 group by certname }}",
-    f"resources[environment] {{ {THINGS} group by environment }}",
-    f"resources[parameters.hue, count()] {{ {THINGS} group by parameters.hue }}",
-    'resources[certname, title] { type = "Class" and title = "East" order by certname }',
-    "nodes[certname, catalog_environment] { order by certname desc limit 2 }",
-    "inventory[certname, facts.rack.row, facts.side] { order by certname offset 1 }",
-    "inventory[certname, facts.rack] { facts.side = 'east' order by certname }",
-    'resources[count(file)] { type = "Class" }',
-    'facts[certname, value] { name = "rack" order by certname }',
-    'facts { name = "side" order by value, certname }',
-    'facts[value, count()] { name = "side" group by value }',
-    ["from", "nodes", ["extract", [["function", "count"]]]],
-    ["from", "nodes", ["extract", "certname"], ["order_by", [["certname", "desc"]]], ["limit", 3]],
-]
-REJECTED = [
-    "nodes[certname, count()] { group by certname order by certname }",
-    "inventory[certname, facts.side] { order by facts.side }",
-    f"resources[title] {{ {THINGS} order by parameters.port }}",
-    f"resources[title, count()] {{ {THINGS} }}",
-]
 
 
 def shaped_query(number):
@@ -164,23 +130,60 @@ def shaped_query(number):
     return f"resources[{', '.join(columns)}] {{ {THINGS} and {test} order by {order} {paging} }}"
 
 
-def test_fields_order_limit_and_count_are_puppetdbs(lab, fleet):
+def real_answer(lab, query):
+    try:
+        return comparable(query, lab.query(query))
+    except LabError:
+        return "rejected"
+
+
+def without_tags(rows):
+    """From a server, pdbaudit reads the tags of exports alone."""
+    if isinstance(rows, str):
+        return rows
+    return [row if row.get("exported") else row | {"tags": []} for row in rows]
+
+
+def read_from_server(lab):
+    return Answers(load_fleet(Server(ConnectionOptions(urls=lab.url)), Needs(everything=True)))
+
+
+def test_listed_queries_get_puppetdbs_answers(lab, fleet):
     add_things(fleet)
+    add_other_resources(fleet)
     lab.reset()
     store(lab, fleet.hosts)
-    answers = Answers(fleet.whole())
-    faults = []
-    for each in [*SHAPED, *map(shaped_query, range(80))]:
-        said = json.loads(answers.answer("n0", b"query " + json.dumps(each).encode()).line)
-        said, true = said.get("rows", [said]), lab.query(each)
-        if "order" not in str(each):
-            said, true = (
-                sorted(rows, key=lambda row: str(sorted(row.items()))) for rows in (said, true)
-            )
-        if said != true:
-            faults.append((each, said, true))
-    assert faults == []
-    for each in REJECTED:
-        with pytest.raises(LabError):
-            lab.query(each)
-        assert answers.answer("n0", b"query " + json.dumps(each).encode()).refusal
+    from_archive, from_server = Answers(fleet.whole()), read_from_server(lab)
+
+    answered = queries("answered") + queries("answered-from-whole-catalogs")
+    real = {line: real_answer(lab, as_sent(line)) for line in answered}
+    if os.environ.get("RECORD_PUPPETDB"):
+        lines = [f"{json.dumps(line)}: {json.dumps(rows)}" for line, rows in real.items()]
+        RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    assert real == json.loads(RECORDED.read_text())
+    for line in queries("answered"):
+        assert without_tags(local_answer(from_server, as_sent(line))) == without_tags(real[line]), (
+            line
+        )
+    for line in queries("answered-from-whole-catalogs"):
+        assert local_answer(from_server, as_sent(line)) == "unanswerable", line
+    for line in queries("rejected"):
+        assert real_answer(lab, as_sent(line)) == "rejected", line
+    for line in queries("unanswerable"):
+        assert real_answer(lab, as_sent(line)) != "rejected", line
+    for each in map(shaped_query, range(80)):
+        assert local_answer(from_archive, each) == real_answer(lab, each) != "rejected", each
+
+
+def test_with_a_deactivated_node_an_answer_is_puppetdbs_or_none(lab, fleet):
+    add_things(fleet)
+    add_other_resources(fleet)
+    lab.reset()
+    store(lab, fleet.hosts)
+    lab.deactivate("n2")
+    answers = read_from_server(lab)
+    for line in queries("answered"):
+        said, real = local_answer(answers, as_sent(line)), real_answer(lab, as_sent(line))
+        assert without_tags(said) == without_tags(real), line
+    of_any_node = 'resources[certname] { type = "Class" and node_state = "any" }'
+    assert local_answer(answers, of_any_node) == "unanswerable"

@@ -12,8 +12,10 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.model.exports import Export
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
+from pdbaudit.puppet.pql_ast import parse_query
+from pdbaudit.puppet.pql_json import as_stored
 from pdbaudit.puppet.pql_results import results
-from pdbaudit.puppet.pql_syntax import RefusedQueryError, Select, parse_query
+from pdbaudit.puppet.pql_syntax import RejectedQueryError, Select, UnanswerableQueryError
 from pdbaudit.sources.compiler.worker import Answer, Compiled
 
 
@@ -22,7 +24,7 @@ class Answers:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self._lock = fleet, threading.Lock()
-        parts = fleet.nodes, fleet.exports, fleet.declared, fleet.trail, fleet.collectors
+        parts = fleet.catalogs, fleet.exports, fleet.declared, fleet.trail, fleet.collectors
         self._rows = StoredRows(*parts, read_whole=True)
         self._exports = cache(self._find_exports)
         self._queried = cache(self._answer_query)
@@ -65,23 +67,23 @@ class Answers:
             if export.active and verdict is not YES:
                 return _refusal(f"it is unknown what a collector of {type_} takes")
             if export.active:
-                row = export.node.name, export.title, _as_stored(export.parameters)
+                row = export.node.name, export.title, as_stored(export.parameters)
                 found.append((export, msgspec.json.encode(row)))
         return sorted(found, key=lambda each: each[1])
 
     def _answer_query(self, content: bytes) -> Answer:
         try:
             return self.selected(parse_query(msgspec.json.decode(content)))
-        except RefusedQueryError as error:
+        except RejectedQueryError as error:
+            return _error(f"PuppetDB refuses the query, which {error}")
+        except UnanswerableQueryError as error:
             return _refusal(f"its puppetdb_query {error}")
 
     def _answer_select(self, select: Select) -> Answer:
         try:
             rows = results(select, self._rows.passing(select))
-        except RefusedQueryError as error:
+        except UnanswerableQueryError as error:
             return _refusal(f"its puppetdb_query {error}")
-        for row in rows:
-            row.update({column: _as_stored(value) for column, value in row.items()})
         return Answer(msgspec.json.encode({"rows": rows}))
 
 
@@ -106,14 +108,6 @@ def _query(condition: list[Any] | None) -> Query:
 
 def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
-
-
-def _as_stored(value: Any) -> Any:
-    """PostgreSQL orders a hash's keys by length, and text made from the hash shows it."""
-    if isinstance(value, dict):
-        keys = sorted(value, key=lambda key: (len(key.encode()), key.encode()))
-        return {key: _as_stored(value[key]) for key in keys}
-    return list(map(_as_stored, value)) if isinstance(value, list) else value
 
 
 def _error(message: str) -> Answer:

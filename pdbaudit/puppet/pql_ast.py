@@ -1,0 +1,312 @@
+"""A query in PQL or as an AST is read into a tree here, and checked as PuppetDB checks it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pdbaudit.puppet import pql_regex
+from pdbaudit.puppet.pql_grammar import ENTITIES, pql_to_ast
+from pdbaudit.puppet.pql_syntax import (
+    EVERYTHING,
+    MAX_NESTING,
+    Filter,
+    Joined,
+    RejectedQueryError,
+    Select,
+    Subquery,
+    Test,
+    UnanswerableQueryError,
+)
+from pdbaudit.puppet.values import Value, is_array, is_number
+
+
+def _columns(**names_by_kind: str) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for kind, names in names_by_kind.items():
+        columns |= dict.fromkeys(names.split(), kind)
+    return columns
+
+
+# The entities that pdbaudit has rows of, with what each of their columns holds.
+COLUMNS = {
+    "resources": _columns(
+        text="certname environment type title file resource",
+        boolean="exported",
+        number="line",
+        tags="tags",
+        hash="parameters",
+    ),
+    "nodes": _columns(
+        text="""certname catalog_environment facts_environment report_environment
+            cached_catalog_status latest_report_hash latest_report_job_id latest_report_status""",
+        boolean="latest_report_noop latest_report_noop_pending latest_report_corrective_change",
+        time="deactivated expired catalog_timestamp facts_timestamp report_timestamp",
+    ),
+    "inventory": _columns(text="certname environment", time="timestamp", hash="facts trusted"),
+    "facts": _columns(text="certname environment name", json="value"),
+    "fact_contents": _columns(text="certname environment name", json="value", path="path"),
+}
+
+_ORDERS = ("<", "<=", ">", ">=")
+_NUMBER = (int, float)
+_ANY = (str, bool, int, float, list)
+# For each kind of column, the operators that it takes, and the types of their values.
+_OPERANDS: Mapping[str, Mapping[str, tuple[type, ...]]] = {
+    "text": {"=": (str,), "~": (str,), "in": (list,)},
+    "boolean": {"=": (bool,)},
+    "number": dict.fromkeys(("=", *_ORDERS), _NUMBER),
+    "tags": {"=": _ANY, "~": (str,)},
+    "time": dict.fromkeys(("=", "in", *_ORDERS), _ANY),
+    "path": dict.fromkeys(("=", "in", "~>"), (list,)),
+    "json": {"=": _ANY, "~": (str,), "in": (list,), **dict.fromkeys(_ORDERS, _NUMBER)},
+    "hash": {"=": _ANY},
+    "dotted": {"=": _ANY, "~": _ANY, **dict.fromkeys(_ORDERS, (str, *_NUMBER))},
+}
+_TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list", dict: "a hash"}
+_PAGING = ("limit", "offset", "order_by")
+
+
+def parse_query(query: Value) -> Select:
+    """Read what `puppetdb_query` was given, or raise a QueryError."""
+    if isinstance(query, str) and query.startswith("["):
+        try:
+            query = json.loads(query, strict=False)
+        except (ValueError, RecursionError):
+            raise _not_understood() from None
+    ast = _plain(pql_to_ast(query) if isinstance(query, str) else query)
+    if not isinstance(ast, list):
+        raise _not_understood()
+    if ast[:1] != ["from"]:
+        raise RejectedQueryError("is an AST that does not start with 'from'")
+    select = _select(ast)
+    states = (["=", "node_state"], ["=", ["node", "active"]])
+    return replace(select, only_active=not any(each[:2] in states for each in _lists_in(ast)))
+
+
+def _plain(value: Value, depth: int = 0) -> Value:
+    """Return the value as JSON would hold it."""
+    if depth > 3 * MAX_NESTING:
+        raise UnanswerableQueryError(f"is nested more than {MAX_NESTING} deep")
+    if is_array(value):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {str(_plain(key)): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise UnanswerableQueryError("holds a character that PostgreSQL cannot store")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise UnanswerableQueryError("holds a value that the manifests and catalogs do not show")
+
+
+def _lists_in(ast: Value) -> Iterator[list[Value]]:
+    if isinstance(ast, list):
+        yield ast
+        for item in ast:
+            yield from _lists_in(item)
+
+
+def _not_understood() -> UnanswerableQueryError:
+    return UnanswerableQueryError("has a form that pdbaudit does not know")
+
+
+def _select(ast: Value) -> Select:
+    match ast:
+        case ["extract", fields, [str(name), *inner]] if name.startswith("select_"):
+            if shortcut := _as_inventory_query(fields, name, inner):
+                return _select(shortcut)
+            return _select(["from", name.removeprefix("select_"), ["extract", fields, *inner]])
+        case ["from", str(entity), *clauses]:
+            select = Select(entity.replace("-", "_"))
+        case _:
+            raise _not_understood()
+    if select.entity not in ENTITIES and not select.entity.startswith(("catalog_", "producers")):
+        raise RejectedQueryError("asks for an entity that PuppetDB does not have")
+    paging = [each for each in clauses if isinstance(each, list) and each and each[0] in _PAGING]
+    others: Value = [each for each in clauses if each not in paging]
+    condition: Value
+    match others:
+        case [["extract", fields, ["group_by", *groups]]]:
+            condition = None
+        case [["extract", fields, condition, ["group_by", *groups]]]:
+            pass
+        case [["extract", fields, *rest]] if len(rest) <= 1:
+            condition, groups = next(iter(rest), None), []
+        case [] | [_] as rest:
+            condition, fields, groups = next(iter(rest), None), [], []
+        case _:
+            raise RejectedQueryError("has clauses that do not go together")
+    select = replace(
+        select,
+        fields=_fields(select.entity, fields),
+        group_by=_fields(select.entity, groups),
+        filter=EVERYTHING if condition is None else _filter(select.entity, condition) or EVERYTHING,
+    )
+    if select.summarises and not select.group_by and not all("(" in f for f in select.fields):
+        raise RejectedQueryError("returns a field beside a function, without 'group by'")
+    return _with_paging(select, paging)
+
+
+def _as_inventory_query(fields: Value, name: str, condition: list[Value]) -> Value:
+    """PuppetDB rewrites this one form of subquery, after which a dot in the name is a path."""
+    match condition:
+        case [["and", ["=", "name", str(fact)], [operator, "value", value]]]:
+            is_simple = fields in ("certname", "environment") and not isinstance(value, list)
+            if name == "select_facts" and is_simple:
+                test = [operator, f"facts.{fact}", value]
+                return ["from", "inventory", ["extract", fields, test]]
+    return None
+
+
+def _with_paging(select: Select, clauses: Sequence[Value]) -> Select:
+    if len({clause[0] for clause in clauses}) < len(clauses):
+        raise RejectedQueryError("repeats its limit, its offset or its order")
+    for clause in clauses:
+        match clause:
+            case ["limit", int(number)] if number > 0:
+                select = replace(select, limit=number)
+            case ["offset", int(number)] if number >= 0:
+                select = replace(select, offset=number)
+            case ["limit" | "offset", int() | str()]:
+                raise RejectedQueryError(f"has a value that is not allowed for '{clause[0]}'")
+            case ["order_by", list(keys)]:
+                select = replace(select, order_by=tuple(_order_key(select, key) for key in keys))
+            case _:
+                raise _not_understood()
+    return select
+
+
+def _order_key(select: Select, key: Value) -> tuple[str, bool]:
+    match [key, "asc"] if isinstance(key, str) else key:
+        case [str(field), "asc" | "desc" as direction]:
+            if _kind(select.entity, field) == "dotted":
+                raise RejectedQueryError(f"is ordered by {field}, which is no column")
+            return field, direction == "desc"
+    raise _not_understood()
+
+
+def _fields(entity: str, fields: Value) -> tuple[str, ...]:
+    names = []
+    for field in fields if isinstance(fields, list) else [fields]:
+        match field:
+            case ["function", str(name), *arguments]:
+                names.append(f"{name}({','.join(map(str, arguments[:1]))})")
+            case str():
+                if _kind(entity, field) == "dotted" and re.search(r"\[\d+\](\.|$)", field):
+                    raise RejectedQueryError(f"returns {field}, which has an index")
+                names.append(field)
+            case _:
+                raise _not_understood()
+    return tuple(names)
+
+
+def _kind(entity: str, field: str) -> str:
+    """Return what a field holds, or nothing if the entity's columns are not known."""
+    if entity not in COLUMNS:
+        return ""
+    column, dot, _ = field.partition(".")
+    kind = COLUMNS[entity].get(column)
+    if kind is None or (dot and kind != "hash"):
+        raise RejectedQueryError(f"uses the field {field[:40]}, which {entity} does not have")
+    return "dotted" if dot else kind
+
+
+def _filter(entity: str, ast: Value) -> Filter | None:
+    """Return None for a condition that PuppetDB drops, even from an `or` or a `not`."""
+    match ast:
+        case ["and" | "or" as operator, _, *_] | ["not" as operator, _]:
+            parts = tuple(filter(None, [_filter(entity, part) for part in ast[1:]]))
+            return Joined(operator, parts) if parts else None
+        case ["subquery", str(inner), list(condition)] if condition[:1] != ["group_by"]:
+            return _implicit_subquery(entity, inner, condition)
+        case ["subquery", *_]:
+            raise RejectedQueryError("has an implicit subquery that is not just a filter")
+        case ["in", str() | [str(), *_] as fields, ["from" | "extract", *_] as inner]:
+            return _subquery(entity, _fields(entity, fields), _select(inner))
+        case ["=", "type", "any"]:
+            return None
+        case ["=", ["node", "active"], is_active]:
+            return Test("node_state", "=", "inactive" if is_active in (False, None) else "active")
+        case ["=", "node_state", state]:
+            if str(state).lower() not in ("active", "inactive", "any"):
+                raise RejectedQueryError("tests node_state for other than active, inactive or any")
+            return None if state.lower() == "any" else Test("node_state", "=", state.lower())
+        case [operator, ["fact", str(name)], value]:
+            return _fact_test(entity, operator, name, value)
+        case ["=" | "~" as operator, ["parameter", str(name)], value] if entity == "resources":
+            return Test(f"parameters.{name}", operator, value, as_json=True)
+        case ["=", str(field), None]:
+            return _test(entity, field, "is null", None)
+        case ["null?", str(field), bool(is_null)]:
+            test = _test(entity, field, "is null", None)
+            return test if is_null else Joined("not", (test,))
+        case ["in" as operator, str(field), ["array", list(value)]]:
+            return _test(entity, field, operator, value)
+        case ["=" | "~" | "~>" | "<" | "<=" | ">" | ">=" as operator, str(field), value]:
+            return _test(entity, field, operator, value)
+        case [] | ["and" | "or" | "not" | "!=" | "!~" | "==" | "group_by", *_]:
+            raise RejectedQueryError("has a clause that is empty, misplaced or unknown")
+    raise _not_understood()
+
+
+def _implicit_subquery(outer: str, inner: str, condition: Value) -> Subquery:
+    if outer == "resources" and inner not in ("nodes", "catalogs", "environments"):
+        raise RejectedQueryError(f"has an implicit subquery of {inner}, which resources lack")
+    fields = ["certname", "name"] if {outer, inner} == {"facts", "fact_contents"} else ["certname"]
+    return Subquery(tuple(fields), _select(["from", inner, ["extract", fields, condition]]))
+
+
+def _subquery(entity: str, fields: tuple[str, ...], query: Select) -> Subquery:
+    if len(query.fields) < len(fields) or query.group_by:
+        raise RejectedQueryError("has a subquery with groups, or with too few fields")
+    if query.summarises or any("(" in field for field in fields):
+        raise UnanswerableQueryError("has a function in a subquery")
+    for outer, inner in zip(fields, query.fields, strict=False):
+        kinds = _kind(entity, outer), _kind(query.entity, inner)
+        if "dotted" in kinds:
+            raise RejectedQueryError("joins a subquery by a dotted field")
+        if all(kinds) and kinds not in (("text", "text"), ("text", "json"), ("number", "number")):
+            raise UnanswerableQueryError(f"joins {outer} with the {inner} of a subquery")
+    return Subquery(fields, replace(query, fields=query.fields[: len(fields)]))
+
+
+def _fact_test(entity: str, operator: Value, name: str, value: Value) -> Filter | None:
+    """`["fact", NAME]` is short for a subquery of facts."""
+    if operator in _ORDERS and not is_number(value):
+        raise RejectedQueryError(f"uses '{operator}' on a fact with what is not a number")
+    match operator, value:
+        case "in", ["array", list(values)] if len(set(map(type, values))) != 1:
+            raise RejectedQueryError("compares a fact with a list that is empty or of mixed types")
+        case ("=" | "~", list() | dict() | None) | ("null?", _):
+            raise _not_understood()
+    facts = ["select_facts", ["and", ["=", "name", name], [operator, "value", value]]]
+    return _filter(entity, ["in", "certname", ["extract", "certname", facts]])
+
+
+def _test(entity: str, field: str, operator: str, value: Value) -> Test:
+    kind = _kind(entity, "tags" if field == "tag" else field)
+    if kind and operator != "is null" and type(value) not in _OPERANDS[kind].get(operator, ()):
+        if operator not in _OPERANDS[kind]:
+            raise RejectedQueryError(f"uses '{operator}' on {field}, which does not take it")
+        if field == "tag" or isinstance(value, dict):
+            raise _not_understood()
+        given = _TYPE_NAMES.get(type(value), "a number")
+        raise RejectedQueryError(f"compares {field} with {given}, which is the wrong type")
+    if kind == "path" and operator != "is null":
+        for path in value if operator == "in" else [value]:
+            if not isinstance(path, list) or not all(type(step) in (str, int) for step in path):
+                raise RejectedQueryError("has a path that is not a list of keys and indexes")
+    is_text = kind in ("text", "tags") or operator == "~"
+    if is_text and operator != "is null":
+        value = list(map(_as_text, value)) if operator == "in" else _as_text(value)
+    if field == "tag" and isinstance(value, str):
+        value = value.lower()
+    if operator == "~":
+        pql_regex.as_ruby(value)
+    return Test(field, operator, tuple(value) if operator == "in" else value)
+
+
+def _as_text(value: Value) -> str:
+    if not isinstance(value, str | int):
+        raise _not_understood()
+    return value if isinstance(value, str) else json.dumps(value)
