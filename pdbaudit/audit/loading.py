@@ -7,6 +7,7 @@ from functools import cache
 
 from pdbaudit.audit.certainty import with_edges_read
 from pdbaudit.audit.checking import checks_to_run
+from pdbaudit.audit.known_secrets import learn_secrets
 from pdbaudit.checks.contract import Data
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.fleet import Fleet, build_fleet
@@ -46,6 +47,7 @@ def read_catalogs(source: Source, needs: Needs) -> Catalogs:
             f"{catalogs.origin} holds no catalogs of active nodes. Puppet stores them only with "
             "storeconfigs = true and storeconfigs_backend = puppetdb."
         )
+    learn_secrets(catalogs)
     return catalogs
 
 

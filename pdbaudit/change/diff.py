@@ -20,7 +20,7 @@ State = tuple[Source, Manifests | None]
 
 
 def diff(old: State, new: State, policy: Policy, with_diffs: bool) -> FleetDifference:
-    needs = needs_for(policy, Selection(), CHECKS)
+    needs = replace(needs_for(policy, Selection(), CHECKS), with_diffs=with_diffs)
     before = load_fleet(old[0], needs, old[1])
     # Where nothing is collected any more, a server would not say who still runs the class.
     collecting = {container.code_name for container in before.catalogs.containers}

@@ -58,7 +58,8 @@ class _Trial:
 def simulate(
     source: Source, change: Change, manifests: Manifests | None, policy: Policy, with_diffs: bool
 ) -> FleetDifference:
-    fleet = load_fleet(source, change.needs(needs_for(policy, Selection(), CHECKS)), manifests)
+    needs = replace(needs_for(policy, Selection(), CHECKS), with_diffs=with_diffs)
+    fleet = load_fleet(source, change.needs(needs), manifests)
     require_known_names(fleet, policy)
     types = change.types(fleet)
     fleet = with_edges_read(fleet, of_types(fleet, types))

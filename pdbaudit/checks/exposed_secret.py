@@ -4,14 +4,15 @@ Severity: warning.
 
 ## Evidence
 
-A parameter of the export, or an override on one of its copies, holds a PEM
-private key, a URL with a password, a well-known kind of token, or a value under
-a name such as `password`, `secret`, `token` or `api_key`. Any client of
-PuppetDB can read it, and any node with a collector can take it. The evidence
-says on which nodes, and in which files, it lands today.
+The export's title, one of its parameters, or an override on one of its copies
+holds a PEM private key, a well-known kind of token, a URL or a command with a
+password, a value under a name such as `password`, `secret` or `api_key`, or a
+`user:password` under a name such as `http_auth_pair`. Any client of PuppetDB
+can read it, and any node with a collector can take it. The evidence says on
+which nodes, and in which files, it lands today.
 
-The value is never printed, not even with `--show-values`. Public keys, password
-hashes, paths and placeholders do not count.
+The evidence never quotes the value. Public keys, password hashes, paths,
+comments and placeholders do not count.
 
 ## Before
 
@@ -35,8 +36,8 @@ collector: wrap the value in `Sensitive` in the override.
 
 ## What it cannot see
 
-A secret under an innocent name, or after a one-letter flag. It goes by
-names and shapes, so a clean result is no proof.
+A secret under an innocent name, or after the one-letter flag of a program that
+it does not know. It goes by names and shapes, so a clean result is no proof.
 """
 
 from collections import defaultdict
@@ -44,10 +45,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.formats.secrets import secrets_in
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.exports import Copy, Export, Family, Site
 from pdbaudit.model.findings import End, Fault
@@ -59,16 +60,17 @@ from pdbaudit.puppet.entries import written_path
 
 class _Secret(NamedTuple):
     kind: str
-    parameter: str
+    parameter: str  # empty if the title holds it
 
     def __str__(self) -> str:
-        return f"{self.kind} in its parameter {self.parameter}"
+        where = f"parameter {self.parameter}" if self.parameter else "title"
+        return f"{self.kind} in its {where}"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     own = {}
     for export in fleet.exports.active:
-        if secret := _secret(export.parameters):
+        if secret := _secret_in_title(export.title) or _secret(export.parameters):
             own[export] = secret
     added: dict[Export, dict[Copy, _Secret]] = defaultdict(dict)
     for copy in fleet.trail.flows.copy.distinct + fleet.trail.untraced.copy.distinct:
@@ -86,17 +88,18 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 def _in_exports(
     fleet: Fleet, family: Family, rows: Flows, example: Export, secret: _Secret
 ) -> Fault:
+    look_up = "Look the secret up" if secret.parameter else "Take it out of the title, look it up"
     return Fault(
         severity="warning",
         message=f"{family.heading} put a secret in PuppetDB in clear text",
         fix=(
-            "Look the secret up on the receiver and wrap it in Sensitive there; wrapped in an "
+            f"{look_up} on the receiver and wrap it in Sensitive there; wrapped in an "
             "export, it would be lost. Then change the secret."
         ),
         rows=rows,
         family=family,
         evidence=(f"{example} holds {secret}", _landing(fleet, rows.exports)),
-        parameters=(secret.parameter,),
+        parameters=(secret.parameter,) if secret.parameter else (),
     )
 
 
@@ -163,8 +166,15 @@ def _overrides(fleet: Fleet, family: Family, site: Site, parameter: str) -> bool
 
 def _secret(parameters: Mapping[str, Any]) -> _Secret | None:
     for name, value in sorted(parameters.items()):
-        if kind := min(secrets_in(value, name), default=""):
-            return _Secret(kind, name)
+        if kinds := [secret.kind for secret in secrets_in(value, name) if secret.is_certain]:
+            return _Secret(min(kinds), name)
+    return None
+
+
+def _secret_in_title(title: str) -> _Secret | None:
+    for secret in secrets_in_text(title):
+        if secret.is_certain:
+            return _Secret(secret.kind, "")
     return None
 
 

@@ -6,6 +6,7 @@ from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import Output, warn
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.masking import mask, show_secrets
 from pdbaudit.common.wording import some
 from pdbaudit.model.needs import Needs
 
@@ -13,8 +14,8 @@ from pdbaudit.model.needs import Needs
 @click.command()
 @click.argument("node")
 @click.argument("path", metavar="FILE")
-@click.option("--plain", is_flag=True, help="The text alone, exactly as the agent would write it.")
-@click.option("--show-values", is_flag=True, help="Do not mask passwords and keys in the table.")
+@click.option("--plain", is_flag=True, help="The exact text alone, with its passwords.")
+@options.show_values_option
 @options.output_options()
 @input_options
 def blame(
@@ -33,18 +34,16 @@ def blame(
     """
     from pdbaudit.output.blamed import write_blame
     from pdbaudit.views.blame import blame_file, find_node
-    from pdbaudit.views.masking import without_secrets
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")
+    if plain:
+        show_secrets()
     with inputs.listing(Needs(only_node=node, file_texts=True)) as fleet:
-        found = find_node(fleet, node)
-        file = shown = blame_file(fleet, found, path)
-        if output.format == "table" and not (plain or show_values):
-            shown = without_secrets(fleet, found, file)
+        file = blame_file(fleet, find_node(fleet, node), path)
         with output.open() as stream:
-            write_blame(stream, shown, "plain" if plain else output.format)
-        if shown != file:
+            write_blame(stream, file, "plain" if plain else output.format)
+        if mask(file.text) != file.text:
             warn("Passwords and keys are masked. --show-values prints them.")
         if file.info and (plain or output.format != "table"):
             warn(f"Info: {file.info}.")

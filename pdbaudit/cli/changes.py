@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pdbaudit.cli import options
-from pdbaudit.cli.options import Decorator, Output, remark
+from pdbaudit.cli.options import Output, remark
 from pdbaudit.common.errors import UsageError
 from pdbaudit.output.terminal import Terminal
 
@@ -20,7 +20,7 @@ class Showing:
     output: Output
     fail_on: str
     diff: bool
-    show_values: bool = False
+    show_values: bool
 
     def __post_init__(self) -> None:
         if self.diff and self.output.format in ("csv", "sarif"):
@@ -47,12 +47,11 @@ class Showing:
         click.get_current_context().exit(code)
 
 
-def showing_options(*more: Decorator) -> Decorator:
-    return options.option_group(
-        "showing",
-        Showing,
-        click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
-        *more,
-        options.output_options("markdown", "sarif"),
-        options.fail_on_change_option,
-    )
+showing_options = options.option_group(
+    "showing",
+    Showing,
+    click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
+    options.show_values_option,
+    options.output_options("markdown", "sarif"),
+    options.fail_on_change_option,
+)

@@ -16,7 +16,7 @@ from pdbaudit.model.policy import Policy
 @click.command()
 @click.argument("old", type=PATH)
 @click.argument("new", type=PATH, required=False)
-@showing_options(options.show_values_option)
+@showing_options
 @options.audit_policy_options
 @repeating("--old-manifests", "old_folders", "DIR", "OLD's code, if it is not --manifests.", PATH)
 @input_options
@@ -31,7 +31,8 @@ def diff(
     """Show what changed between two states of the fleet.
 
     OLD and NEW are snapshots or export archives. With no NEW, it is the fleet as it is now. The
-    exit code is 1 if a finding begins or grows.
+    exit code is 1 if a finding begins or grows, or a node is left with none of some exports that
+    it wants.
 
     \b
     Examples:

@@ -15,6 +15,7 @@ from pdbaudit.cli.repeats import repeated_options
 from pdbaudit.common.errors import CannotAuditError, PdbauditError
 from pdbaudit.common.escaping import for_message, without_passwords
 from pdbaudit.common.files_read import sparing_inputs
+from pdbaudit.common.masking import masking
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.output.nagios import Status, status_line
 
@@ -70,7 +71,7 @@ class Commands(click.Group):
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        with _reported(ctx), _unknown_to_nagios(ctx), sparing_inputs():
+        with _reported(ctx), _unknown_to_nagios(ctx), sparing_inputs(), masking():
             return super().invoke(ctx)
 
 

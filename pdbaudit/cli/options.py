@@ -15,6 +15,7 @@ from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message
 from pdbaudit.common.files_read import note_read, refuse_to_replace_an_input
+from pdbaudit.common.masking import show_secrets
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection
@@ -219,8 +220,19 @@ def formats_option(default: str, *others: str) -> Decorator:
 file_option = click.option(
     "-o", "--output", type=PATH, metavar="FILE", help="Write to this file, whole or not at all."
 )
+
+
+def _show_values(ctx: click.Context, param: click.Parameter, is_given: bool) -> bool:
+    if is_given:
+        show_secrets()
+    return is_given
+
+
 show_values_option = click.option(
-    "--show-values", is_flag=True, help="Show parameter values and fragment text."
+    "--show-values",
+    is_flag=True,
+    callback=_show_values,
+    help="Show parameter values and fragment text, and do not mask passwords and keys.",
 )
 fail_on_change_option = click.option(
     "--fail-on",

@@ -88,7 +88,7 @@ compiler_options = options.option_group(
 @repeating("--node", "nodes", "NAME", "Compile only this node.")
 @click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
 @compiler_options
-@showing_options(options.show_values_option)
+@showing_options
 @options.audit_policy_options
 @source_options
 def preview(

@@ -9,6 +9,7 @@ import click
 from pdbaudit.cli.inputs import connection_options
 from pdbaudit.cli.options import Output, output_options, remark
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.masking import show_secrets
 from pdbaudit.common.text_files import read_standard_input, read_text
 from pdbaudit.common.wording import count
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
@@ -51,7 +52,8 @@ def query(
 ) -> None:
     """Run any PQL, or a named query.
 
-    QUERY is PQL, a name from --list, the path of a .pql file, or - for standard input.
+    QUERY is PQL, a name from --list, the path of a .pql file, or - for standard input. Rows are
+    printed as PuppetDB holds them, passwords too.
 
     \b
     Examples:
@@ -65,6 +67,7 @@ def query(
             click.echo("\n  ".join([name, *named.description]))
         return
     pql = _pql(text, file, _values(params))
+    show_secrets()
 
     from pdbaudit.output.query_rows import whole_answer, write_rows
     from pdbaudit.sources.puppetdb.connection.client import PuppetDB

@@ -80,14 +80,14 @@ def _change_finder(
     ),
     repeating("--retire", "retire", "NODE", "Try the fleet without this node."),
 )
-@showing_options()
+@showing_options
 @options.audit_policy_options
 @input_options
 def simulate(find_change: ChangeFinder, showing: Showing, policy: Policy, inputs: Inputs) -> None:
     """Try a changed collector or export, or retiring a node.
 
-    The exit code is 1 if a compile would stop, a finding would begin or grow, or --retire would
-    leave a receiver with nothing.
+    The exit code is 1 if a compile would stop, a finding would begin or grow, or a node would be
+    left with none of some exports that it wants.
 
     \b
     Examples:

@@ -1,11 +1,10 @@
 """Text that is safe to show, whoever wrote it."""
 
-import json
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
 
-MASK = "********"
+from pdbaudit.common.masking import mask, spellings
+from pdbaudit.common.secrets import MASK
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -23,8 +22,8 @@ _LOGINS_WITH_SPACES = (
 
 
 def printable(text: str, keep: str = "") -> str:
-    """`text` with its control characters, other than those in `keep`, written as escapes."""
-    return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
+    """Return the text with secrets masked, and control characters not in `keep` as escapes."""
+    return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], mask(text))
 
 
 def for_message(text: str) -> str:
@@ -34,11 +33,10 @@ def for_message(text: str) -> str:
 
 def without_passwords(text: str, secrets: Iterable[str] = ()) -> str:
     """`text` without the password of any URL, nor these secrets, however they are quoted."""
-    spellings: set[str] = set()
+    spelt: set[str] = set()
     for secret in filter(None, secrets):
-        in_json = (json.dumps(secret, ensure_ascii=plain)[1:-1] for plain in (True, False))
-        spellings.update((secret, quote(secret, safe="", errors="replace"), *in_json))
-    for spelling in sorted(spellings, key=len, reverse=True):
+        spelt |= spellings(secret)
+    for spelling in sorted(spelt, key=len, reverse=True):
         text = text.replace(spelling, MASK)
     if "@" in text:
         for login in (*_LOGINS_WITH_SPACES, _LOGIN):

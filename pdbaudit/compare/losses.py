@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.checks import BY_NAME
+from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.compare.node_sets import members, union
 from pdbaudit.fleet.fleet import Fleet
@@ -162,7 +163,8 @@ def sharing_in(
 
     def add(export: Export, site: Site, via: str, receivers: int) -> None:
         target, declared_in = target_of(export.family), export.family.declared_in
-        route = Route(export.type, target, declared_in, site.container, site.collector, via)
+        collector = masker().mask(site.collector)
+        route = Route(export.type, target, declared_in, _masked(site.container), collector, via)
         title, exporter = disguise(export.title), export.node.name
         leaked = leaked_now.get(export, 0) | leaked_then.get((export.type, title, exporter), 0)
         delivery = Delivery(title, exporter, receivers, receivers & leaked)
@@ -180,6 +182,13 @@ def sharing_in(
         if export.active and fleet.self_collection(export) is YES:
             add(export, _own_site(fleet, export), OWN, sharing.bits([export.node.name]))
     return sharing
+
+
+def _masked(container: Ref | None) -> Ref | None:
+    """Return a container as a route names it. `report` stores routes, so they hold no secret."""
+    if container is None or container.type == "Class":
+        return container
+    return Ref(container.type, masker().mask(container.title))
 
 
 def _target(fleet: Fleet, family: Family) -> str:
@@ -209,7 +218,7 @@ def _runs(fleet: Fleet, node: Node, container: Ref | None) -> bool:
     if container is None or container.code_name == "main":
         return True
     instances = fleet.instances.of(container.code_name).get(node, ())
-    return any(instance.ref == container for instance in instances)
+    return any(container in (instance.ref, _masked(instance.ref)) for instance in instances)
 
 
 def _by_export(
@@ -242,7 +251,7 @@ class Losses:
         self._untraced = set()
         for _, node, copy, site in fleet.trail.untraced:
             assert copy
-            self._untraced.add((node, copy.type, site.container))
+            self._untraced.add((node, copy.type, _masked(site.container)))
 
         self.left_with_nothing: list[Loss] = []
         self.unknown: dict[Route, list[str]] = defaultdict(list)
@@ -334,7 +343,7 @@ class Losses:
         unanswered = set()
         for read in self._fleet.readers.reads:
             if read.answer.refusal or not read.is_certain:
-                unanswered.add((read.node, read.site.container))
+                unanswered.add((read.node, _masked(read.site.container)))
         return unanswered
 
     def _misses(self, route: Route, node: Node) -> bool:
@@ -352,7 +361,7 @@ class Losses:
         for export in self._fleet.exports.of_node(node):
             if not _fits(export, route) or self._fleet.self_collection(export) is NO:
                 continue
-            if _own_site(self._fleet, export).container in (None, route.container):
+            if _masked(_own_site(self._fleet, export).container) in (None, route.container):
                 return True
         return False
 

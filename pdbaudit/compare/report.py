@@ -8,6 +8,7 @@ from typing import Literal
 from pdbaudit.audit.accepted import Accepted, accepted_in
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.grouping import grouped
+from pdbaudit.common.masking import masker
 from pdbaudit.compare.collapse import Collapse, Collapses
 from pdbaudit.compare.findings import Difference, Extent, differences
 from pdbaudit.compare.ledger import FlowAccount
@@ -141,7 +142,7 @@ def _remembered(
         id=finding.id,
         check=finding.check,
         severity=finding.severity,
-        message=finding.message,
+        message=masker().mask(finding.message),
         family=finding.main.family.key if finding.main.family else (),
         first_seen=min((known.first_seen for known in past), default=result.now),
         last_seen=result.now,

@@ -28,6 +28,7 @@ class Needs:
     file_texts: bool = False  # what nodes write beside exports, in drop-in folders and line edits
     programs: tuple[Program, ...] = ()  # those that a policy adds, for their drop-in folders
     only_node: str | None = None  # one receiver is enough
+    with_diffs: bool = False  # the text of concat files is printed
     everything: bool = False
     again: bool = False  # the second read of one audit
     # A server may call it with the catalogs as it supposes them, while it verifies their

@@ -5,18 +5,16 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, TextIO
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.masking import mask
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
-@lru_cache(maxsize=1 << 16)
 def _text_cell(text: str, on_terminal: bool) -> str:
-    if on_terminal:
-        text = printable(text, keep="\n\t")
+    text = printable(text, keep="\n\t") if on_terminal else mask(text)
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -39,7 +37,6 @@ def one_cell(value: Any, between: str = " ") -> Any:
     return between.join(value) if isinstance(value, list) else value
 
 
-@lru_cache(maxsize=1 << 12)
 def encoded_cell(text: str, on_terminal: bool) -> str:
     """One cell as `write_csv` writes it, for rows that share most of their cells."""
     buffer = io.StringIO(newline="")

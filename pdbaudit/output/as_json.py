@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
+from pdbaudit.common.masking import masked_data
+
 
 def dumps(value: Any) -> str:
-    return json.dumps(value).replace("\x7f", "\\u007f")
+    return json.dumps(masked_data(value)).replace("\x7f", "\\u007f")
 
 
 def member(name: str, value: Any) -> str:

@@ -1,7 +1,7 @@
 """Flows as CSV and as JSON. A cell is encoded once for all the rows that share it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TextIO
 
 from pdbaudit.model.flows import Flows
@@ -34,6 +34,7 @@ def _runs(
 ) -> Iterator[tuple[list[str], list[str], list[str]]]:
     """Rows that differ only in the receiver: the cells before it, each one, the cells after."""
     at = columns.index("receiver")
+    encode = lru_cache(1 << 12)(encode)
     receiver = cache(lambda node: encode("receiver", node.name if node else ""))
     for first, receivers in flows.runs():
         cells = {**constant, **origin_cells(first.origin), **site_cells(first.site)}

@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.masking import mask
 
 if TYPE_CHECKING:
     from pdbaudit.audit.result import Audit
@@ -30,7 +31,8 @@ def status_of(audit: "Audit", fail_on: str) -> Status:
 
 def status_line(status: Status, text: str) -> str:
     """A bar would start the performance data, and a line break would end the status."""
-    encoded = printable(" ".join(text.split())).replace("|", "/").encode(errors="backslashreplace")
+    line = printable(" ".join(mask(text).split()))
+    encoded = line.replace("|", "/").encode(errors="backslashreplace")
     more = "..." if len(encoded) > LONGEST_TEXT else ""
     return f"PDBAUDIT {status.name} - {encoded[:LONGEST_TEXT].decode(errors='ignore')}{more}"
 

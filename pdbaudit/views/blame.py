@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
@@ -72,10 +73,12 @@ class BlamedFile:
             if part.text is None:
                 yield None, "", part
                 continue
+            # A private key can be recognised only before it is split into lines.
+            text = mask(part.text)
             if not self.is_whole:
-                yield None, part.text, part
+                yield None, text, part
                 continue
-            *whole, rest = part.text.split("\n")
+            *whole, rest = text.split("\n")
             for line in whole:
                 yield number, line + "\n", part
                 number += 1

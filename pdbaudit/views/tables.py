@@ -1,12 +1,15 @@
 """An audit's results as pandas DataFrames, with the columns of the CSV output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 import pandas as pd
 
+from pdbaudit.audit.known_secrets import learn_secrets
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.arguments import as_instance, as_switch
+from pdbaudit.common.masking import masked_data, masking, show_secrets
 from pdbaudit.fleet.inference import marked
 from pdbaudit.model.columns import Column
 from pdbaudit.model.flows import Flows
@@ -17,34 +20,34 @@ T = TypeVar("T")
 
 def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each flow, export or receiver of each finding."""
-    audit, show_values = _audit(audit), as_switch(show_values, "show_values")
-    cells, parts = {}, []
-    for finding in audit.findings:
-        advice = rows.advice_cells(finding, show_values)
-        for fault in finding.faults:
-            cells[fault] = rows.fault_cells(fault) | advice
-            parts.append(Column.repeated(fault, len(fault.rows)))
-    if not parts:
-        return pd.DataFrame(columns=list(rows.FINDING_COLUMNS))
-    flows, faults = Flows.joined(fault.rows for fault in cells), Column.joined(parts)
-    frame = _flow_columns(marked(audit.fleet.catalogs, flows)) | _looked_up(
-        faults, cells.__getitem__
-    )
-    return pd.DataFrame(frame, columns=list(rows.FINDING_COLUMNS))
+    with _masking(audit, show_values):
+        cells, parts = {}, []
+        for finding in audit.findings:
+            advice = rows.advice_cells(finding, show_values)
+            for fault in finding.faults:
+                cells[fault] = rows.fault_cells(fault) | advice
+                parts.append(Column.repeated(fault, len(fault.rows)))
+        if not parts:
+            return pd.DataFrame(columns=list(rows.FINDING_COLUMNS))
+        flows, faults = Flows.joined(fault.rows for fault in cells), Column.joined(parts)
+        frame = _flow_columns(marked(audit.fleet.catalogs, flows))
+        frame |= _looked_up(faults, cells.__getitem__)
+        return pd.DataFrame(frame, columns=list(rows.FINDING_COLUMNS))
 
 
-def flows_table(audit: Audit) -> pd.DataFrame:
+def flows_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each selected flow. The columns are categorical, so millions of rows fit."""
-    flows = marked(_audit(audit).fleet.catalogs, audit.selected.flows())
-    return pd.DataFrame(_flow_columns(flows), columns=list(rows.FLOW_COLUMNS))
+    with _masking(audit, show_values):
+        flows = marked(audit.fleet.catalogs, audit.selected.flows())
+        return pd.DataFrame(_flow_columns(flows), columns=list(rows.FLOW_COLUMNS))
 
 
 def exports_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each selected export."""
-    audit, show_values = _audit(audit), as_switch(show_values, "show_values")
-    exports = audit.selected.listed_exports()
-    records = [rows.export_record(audit.fleet, export, show_values) for export in exports]
-    return pd.DataFrame(records, columns=rows.export_columns(show_values))
+    with _masking(audit, show_values):
+        exports = audit.selected.listed_exports()
+        records = [rows.export_record(audit.fleet, export, show_values) for export in exports]
+        return pd.DataFrame(masked_data(records), columns=rows.export_columns(show_values))
 
 
 def nodes_table(audit: Audit) -> pd.DataFrame:
@@ -55,6 +58,18 @@ def nodes_table(audit: Audit) -> pd.DataFrame:
 
 def _audit(given: object) -> Audit:
     return as_instance(given, Audit, "A table", "what run_audit() returns")
+
+
+@contextmanager
+def _masking(audit: Audit, show_values: bool) -> Iterator[None]:
+    """Mask the audit's secrets in a table, as a command masks them in its output."""
+    fleet = _audit(audit).fleet
+    with masking():
+        if as_switch(show_values, "show_values"):
+            show_secrets()
+        else:
+            learn_secrets(fleet.catalogs, fleet.exports)
+        yield
 
 
 def _flow_columns(flows: Flows) -> "dict[str, pd.Categorical]":
@@ -72,5 +87,6 @@ def _looked_up(
 ) -> "dict[str, pd.Categorical]":
     """Columns made from the cells of each distinct value."""
     used = column.mapped(lambda value: value)
-    lookup = pd.DataFrame([blank if value is None else cells(value) for value in used.table])
+    records = [blank if value is None else cells(value) for value in used.table]
+    lookup = pd.DataFrame(masked_data(records))
     return {str(name): pd.Categorical(lookup[name]).take(used.codes) for name in lookup}

@@ -165,7 +165,8 @@ def test_a_default_is_seen_by_other_nodes_but_not_by_its_own(fleet, written, own
     change = "--replace", "taker/manifests/init.pp:1", "--with", "Member <<| port == 80 |>>"
     answer = fleet.json("simulate", *change)
     rows = {(row["change"], row["node"], row["title"]) for row in answer["rows"]}
-    assert rows == ({(own, "a", "m")} if own else set())
+    left = {("left with nothing", "a", "")} if own == "loses" else set()
+    assert rows == ({(own, "a", "m")} if own else set()) | left
     assert any("defaults" in each for each in answer["notices"]) == (own == "loses")
 
 

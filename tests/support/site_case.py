@@ -46,7 +46,7 @@ class SiteCase:
             result = CliRunner().invoke(main, [*args, *self.source], catch_exceptions=False)
         # The result's own text would turn a fragment's CRLF into LF.
         out, err = result.stdout_bytes.decode(), result.stderr_bytes.decode()
-        if args[0] != "blame" or not {"--plain", "--format", "--show-values"} & set(args):
+        if not {"--plain", "--show-values"} & set(args):
             for secret in self.expected.get("hides", []):
                 assert secret not in out + err, f"{args[0]} printed a secret"
         return Outcome(result.exit_code, out, err)

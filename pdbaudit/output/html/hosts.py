@@ -32,7 +32,7 @@ class Hosts:
         for origin in origins:
             exporter = self._numbers[origin.node.name] if isinstance(origin, Export) else None
             row = (
-                printable(title_of(origin)[:LONGEST_TITLE]),
+                printable(title_of(origin))[:LONGEST_TITLE],
                 exporter,
                 _ranges(receivers.get(origin, 0)),
             )

@@ -11,6 +11,7 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.report import Comparison
 from pdbaudit.output.changes import what_changed, when
@@ -99,7 +100,7 @@ def _breakable(text: str) -> Markup:
 
 def _fitted(text: str, length: int) -> str:
     """Both ends are kept, since the names of one module differ at the end."""
-    half = (length - 1) // 2
+    text, half = mask(text), (length - 1) // 2
     return text if len(text) <= length else f"{text[:half]}…{text[-half:]}"
 
 

@@ -141,6 +141,27 @@ class DeclaredReader:
         few = among("resource", type_by_hash) if len(type_by_hash) <= LONGEST_LIST else None
         self._read_types(set(type_by_hash.values()), few)
 
+    def read_for_masking(self, needs: Needs, exports: Iterable[StoredExport]) -> None:
+        """Read the parameters whose passwords may be in the text that the command prints.
+
+        They are those of the code that led to the exports, and where whole files are printed, of
+        every class. Which node has them does not matter, so each is read once.
+        """
+        classes = self._reading.classes
+        code: set[str] = set(classes) if needs.with_diffs or needs.only_node else set()
+        for export in exports:
+            code.update(classes & export.tags, export.containers)
+        code -= self._code_read | {"main"}
+        filters = []
+        for batch in batches(sorted(map(capitalised, code & classes))):
+            filters.append(all_of(among("type", ["Class"]), among("title", batch), self._scope))
+        defines = [name for name in code - classes if not name.startswith("node ")]
+        for batch in batches(sorted(map(capitalised, defines))):
+            filters.append(among("type", batch))
+        for which in filters:
+            for row in self._reading.ask("declared-distinct", which):
+                self.resources.code((row.resource, None, None), _resource(row, None, None))
+
     def _read_types(self, types: Iterable[str], which: Filter = None, shared: bool = False) -> None:
         """`shared`: many nodes are likely to declare the same resources."""
         by_query = defaultdict(list)

@@ -77,6 +77,8 @@ def gather(
     for export, names in around.result().items():
         expanded = below[export.node].is_expanded(export.ref, inner_fragments.result()[export.node])
         completed[export] = replace(export, containers=names, expanded=expanded)
+    if not needs.everything:
+        declared.read_for_masking(needs, completed.values())
     nodes, fact_names = facts.result()
     without_copies = Catalogs(
         origin,

@@ -1,6 +1,6 @@
 import pytest
 
-from pdbaudit.formats.secrets import secrets_in
+from pdbaudit.common.secrets import secrets_in
 
 
 @pytest.mark.parametrize(
@@ -23,10 +23,20 @@ from pdbaudit.formats.secrets import secrets_in
         ("content", 'object Host "a" {\n  vars.db_password = "DbPassword"\n}\n'),
         ("content", "[client]\npassword = MonitorPassword\n"),
         ("url", "postgres://app:hunter2@db/app"),
+        ("url", "https://example.com/hook?token=hunter2&room=1"),
+        ("vars", {"http_auth_pair": "watcher:hunter2"}),
+        ("content", '  vars.http_auth_pair = "watcher:hunter2"\n'),
+        ("credentials", "watcher:hunter2"),
+        ("command", "curl -fs -u watcher:hunter2 https://example.com"),
+        ("check_command", "check_http!-H web -a watcher:hunter2"),
+        ("command", "mysql -u root -phunter2 app"),
+        ("command", "PGPASSWORD=hunter2 psql -h db"),
+        ("content", "  stats auth admin:hunter2\n"),
+        ("headers", ["Authorization: Bearer abc123def456"]),
     ],
 )
 def test_a_secret_is_recognised(name, value):
-    assert list(secrets_in(value, name))
+    assert any(secret.is_certain for secret in secrets_in(value, name))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +63,16 @@ def test_a_secret_is_recognised(name, value):
         ("content", 'object ApiUser "a" {\n  password = ApiSecret\n}\n'),
         ("content", "password = var.db_password\n"),
         ("url", "https://example.com:8443/a@b"),
+        ("content", "# password = example\n"),
+        ("auth", "ldap.example.com:636"),
+        ("auth", "https://sso.example.com"),
+        ("auth", "Auth::Basic"),
+        ("login", "watcher"),
+        ("command", "docker run -u app:staff web"),
+        ("command", "curl -u watcher:$PASSWORD https://example.com"),
+        ("command", "mysql -u root -p app"),
+        ("command", "mysql --port=3306 --protocol=tcp"),
     ],
 )
 def test_a_look_alike_is_not(name, value):
-    assert not list(secrets_in(value, name))
+    assert not any(secret.is_certain for secret in secrets_in(value, name))
