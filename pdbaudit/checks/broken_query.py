@@ -44,6 +44,7 @@ pdbaudit cannot answer, is listed as not checked.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
@@ -57,14 +58,19 @@ from pdbaudit.model.findings import End, Fault, Severity
 from pdbaudit.model.flows import Flow, Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
+from pdbaudit.puppet.manifests import regexes
 from pdbaudit.puppet.manifests.defines import METAPARAMETERS
 from pdbaudit.puppet.manifests.syntax import RowUse
+from pdbaudit.puppet.name_patterns import fails_by_case
 from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.pql_dead_ends import DeadEnd, dead_ends
-from pdbaudit.puppet.pql_syntax import Select, Subquery, Test, UnanswerableQueryError
+from pdbaudit.puppet.pql_syntax import Filter, Select, Subquery, Test, UnanswerableQueryError
 from pdbaudit.puppet.resources import Ref
 
 _MOST_EXPLAINED = 3
+_VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
+_MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
+# Why no row passes a comparison, and what to write instead.
+_Mistake = tuple[str, str]
 
 
 class _Flaw(NamedTuple):
@@ -107,30 +113,68 @@ def _flaw(fleet: Fleet, read: Read) -> _Flaw | None:
 
 
 def _never_matches(select: Select, read: Read) -> _Flaw | None:
-    def is_unexpanded(variable: str) -> bool:
-        # Text from a parameter may hold a dollar, and may be a secret.
-        return not read.answer.exports and variable in read.reader.inputs.literal_text
-
-    if not (ends := dead_ends(select, is_unexpanded)):
+    # Only the manifest's own text can hold a variable. A parameter's dollar may be in a secret.
+    source = "" if read.answer.exports else read.reader.inputs.literal_text
+    if not (mistakes := _mistakes(select, source)):
         return None
-    whys, fixes = zip(*map(_explained, dict.fromkeys(ends)), strict=True)
+    whys, fixes = zip(*dict.fromkeys(mistakes), strict=True)
     fix = some(dict.fromkeys(fixes))
     return _Flaw("can never match", "; ".join(whys[:_MOST_EXPLAINED]), f"Write {fix}")
 
 
-def _explained(end: DeadEnd) -> tuple[str, str]:
-    """Why it fails, and what to write instead."""
-    if end.kind == "variable":
-        why = f"{end.text} is in single quotes, so the variable is not expanded"
+def _mistakes(select: Select, source: str) -> list[_Mistake]:
+    """Return a mistake for each way through the query, or none if any way is open."""
+
+    def within(part: Filter, name_fields: set[str], is_negated: bool) -> list[_Mistake]:
+        """The `name_fields` are those that hold a capitalised name in this part."""
+        if isinstance(part, Subquery):
+            return [] if is_negated else _mistakes(part.query, source)
+        if isinstance(part, Test):
+            values = part.value if part.operator == "in" else [part.value]
+            wrong = [_mistake(part, value, part.field in name_fields, source) for value in values]
+            return [] if is_negated or None in wrong else list(filter(None, wrong))
+        is_negated ^= part.operator == "not"
+        needs_all = (part.operator == "or") == is_negated
+        if needs_all and name_fields and not is_negated and any(map(_only_classes, part.parts)):
+            name_fields = {"type", "title"}
+        found = [within(each, name_fields, is_negated) for each in part.parts]
+        if needs_all:
+            return next(filter(None, found), [])
+        return list(chain(*found)) if all(found) else []
+
+    return within(select.filter, {"type"} if select.entity == "resources" else set(), False)
+
+
+def _only_classes(part: Filter) -> bool:
+    if isinstance(part, Test):
+        confining = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
+        return part.field == "type" and (part.operator, part.value) in confining
+    if isinstance(part, Subquery) or part.operator == "not":
+        return False
+    return (any if part.operator == "and" else all)(map(_only_classes, part.parts))
+
+
+def _mistake(test: Test, value: object, is_name: bool, source: str) -> _Mistake | None:
+    if not isinstance(value, str):
+        return None
+    if (variable := _VARIABLE.search(value)) and variable[0] in source:
+        why = f"{variable[0]} is in single quotes, so the variable is not expanded"
         return why, "the query in double quotes"
-    if end.kind == "pattern":
-        why = f'no {end.field} can match "{end.text}", as PuppetDB stores names like "Profile::Web"'
+    if is_name and test.operator == "~" and fails_by_case(value):
+        pattern = regexes.compiled(value, _MAIN_CLASS)
+        if test.field == "title" and (pattern is None or pattern.search(_MAIN_CLASS)):
+            return None
+        why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
         return why, "each part of the name with only its first letter in capitals"
-    stored = f'"{capitalised(end.text)}"'
-    return f'it asks for the {end.field} "{end.text}", and PuppetDB stores {stored}', stored
+    is_main = (test.field, value) == ("title", _MAIN_CLASS)
+    if is_name and test.operator != "~" and not is_main and value != capitalised(value):
+        stored = f'"{capitalised(value)}"'
+        return f'it asks for the {test.field} "{value}", and PuppetDB stores {stored}', stored
+    return None
 
 
 def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+    """Find a parameter that the query or its caller reads, and the class or define lacks."""
     names = select.wanted("title" if select.wanted("type") == ("Class",) else "type") or ()
     if select.entity != "resources" or len(names) != 1:
         return None
@@ -153,7 +197,7 @@ def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
 
 
 def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
-    """Code that reads the certname means to have a row for each node."""
+    """Find titles that are returned twice. Code that reads the certname means to get them."""
     if select.entity != "resources" or select.summarises:
         return None
     if use.drops_repeats or "certname" in (use.columns or select.fields):

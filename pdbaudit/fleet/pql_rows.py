@@ -15,10 +15,10 @@ from pdbaudit.model.exports import Copy, Export
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_ast import COLUMNS
-from pdbaudit.puppet.pql_json import resource_hash
-from pdbaudit.puppet.pql_matching import ABSENT, Partly, Row, RowMatcher, value_at
-from pdbaudit.puppet.pql_results import is_known, page
+from pdbaudit.puppet.pql_matching import RowMatcher
+from pdbaudit.puppet.pql_results import page
 from pdbaudit.puppet.pql_syntax import Select, Test, UnanswerableQueryError
+from pdbaudit.puppet.pql_values import ABSENT, Partly, Row, is_known, resource_hash, value_at
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     NATIVE_FRAGMENT,
@@ -37,7 +37,7 @@ _UNREAD = "unread"
 
 
 def is_read_for_queries(name: str) -> bool:
-    """Classes and defines are. Resources of native types are too many, and lose their values."""
+    """Return whether it can name a class or a define. Native resources are too many to read."""
     return may_be_define(capitalised(name)) and capitalised(name) not in SCAFFOLDING
 
 
@@ -68,10 +68,10 @@ class StoredRows:
 
     def passing(self, select: Select) -> list[Row]:
         """Return the rows that pass a query's filter, in a stable order."""
-        self._require_rows(select)
-        needed = [*(select.fields or COLUMNS[select.entity]), *select.group_by]
-        needed += [field for field, _ in select.order_by]
-        needed = [field.removeprefix("count(").removesuffix(")") or "certname" for field in needed]
+        needed = [*select.fields, *(column for _, column in select.functions if column)]
+        if not (select.fields or select.functions):
+            needed += COLUMNS.get(select.entity, ())
+        needed += [*select.group_by, *dict(select.order_by)]
         found = []
         for row, verdict in self._matching(select, self._rows_for(select)):
             if verdict is MAYBE:
@@ -102,7 +102,7 @@ class StoredRows:
         """Return the exports that pass a query's filter, or may."""
         if select.entity != "resources" or select.wanted("exported") == (False,):
             return {}
-        self._require_rows(select)
+        _require_rows(select)
         rows = map(_export_row, self._candidates(select))
         return {row["source"]: verdict for row, verdict in self._matching(select, rows)}
 
@@ -115,11 +115,6 @@ class StoredRows:
         """Return the other resources that pass, or may, once for each node that has them."""
         matching = self._matching(select, self._unexported_rows(select))
         return [(row["source"], verdict) for row, verdict in matching if _UNREAD not in row]
-
-    def _require_rows(self, select: Select) -> None:
-        for each in (select, *select.subqueries):
-            if each.entity not in COLUMNS:
-                raise UnanswerableQueryError(f"needs rows of {each.entity}, which are not read")
 
     def _matching(self, select: Select, rows: Iterable[Row]) -> Iterator[tuple[Row, Verdict]]:
         """Yield the rows that pass the filter, or may."""
@@ -150,6 +145,7 @@ class StoredRows:
 
     def _rows_for(self, select: Select) -> Iterable[Row]:
         """Return at least the rows that could pass the filter."""
+        _require_rows(select)
         if select.entity == "resources":
             return [*map(_export_row, self._candidates(select)), *self._unexported_rows(select)]
         if select.entity == "nodes":
@@ -158,16 +154,16 @@ class StoredRows:
             return [self._inventory_row(node) for node in self._nodes if node.facts is not None]
         if select.entity == "facts":
             return self._fact_rows(select.wanted("name"))
-        if select.entity == "fact_contents":
-            return self._fact_content_rows(select)
-        raise UnanswerableQueryError(f"needs rows of {select.entity}, which are not read")
+        return self._fact_content_rows(select)
 
     def _candidates(self, select: Select) -> Iterator[Export]:
+        """Yield at least the exports that could pass, using the collectors' index to find them."""
         terms = []
         for test in select.required:
             if isinstance(test, Test) and test.operator == "=" and isinstance(test.value, str):
                 name = test.field.removeprefix("parameters.")
                 is_parameter = name != test.field and name.isidentifier()
+                # To the index, "tag" and "title" are never the parameters of those names.
                 if is_parameter != (name in ("tag", "title")):
                     terms.append(Comparison(name, "==", test.value))
         for type_ in select.wanted("type") or self._exports.types:
@@ -250,6 +246,11 @@ class StoredRows:
         for row in self._fact_rows(names):
             for path, value in _leaves([row["name"]], row["value"]):
                 yield {**row, "path": path, "value": value}
+
+
+def _require_rows(select: Select) -> None:
+    if lacking := select.entities - COLUMNS.keys():
+        raise UnanswerableQueryError(f"needs rows of {min(lacking)}, which are not read")
 
 
 def _not_read() -> UnanswerableQueryError:

@@ -90,6 +90,7 @@ class Readers:
         return Answer(text, select, exports, doubt)
 
     def _of_named_types(self, reader: Collector, select: Select | None) -> dict[Export, Verdict]:
+        """Return the exports that an unanswered query may read: all of the types that it names."""
         types = select.wanted("type") if select else None
         named = [each for each in self._exports.types if each in reader.inputs.literal_text]
         found: dict[Export, Verdict] = {}
@@ -99,7 +100,7 @@ class Readers:
 
     @cached_property
     def flows(self) -> Flows:
-        """What the queries surely return of other nodes' exports."""
+        """Return what the queries surely return of other nodes' exports."""
         parts: list[Flows] = []
         certain = (read for read in self.reads if read.is_certain)
         for (site, answer), reads in grouped(certain, lambda r: (r.site, r.answer)).items():
@@ -112,7 +113,7 @@ class Readers:
 
     @cached_property
     def counts(self) -> Counter[Export]:
-        """On how many other nodes each export is read."""
+        """Return on how many other nodes each export is read."""
         return Counter(self.flows.each_once().export.counts() if self.flows else {})
 
     def unresolved(self, among: Iterable[Read] | None = None) -> Iterator[Unchecked]:
@@ -124,7 +125,7 @@ class Readers:
             yield Unchecked("unresolved-query", reason, reads[0].site.code_name, nodes=nodes)
 
     def beside(self, node: Node, resource: Location) -> Location | None:
-        """A query that a node sends from the manifest which declares one of its resources."""
+        """Return where a node sends a query from the manifest that declares a resource."""
         for reader in self._collectors.manifests.readers:
             at = self._locate.collector(reader)
             if at.file == resource.file and next(self._collectors.scopes(reader, [node]), None):
@@ -132,7 +133,7 @@ class Readers:
         return None
 
     def attributes_tested(self, type_: str) -> set[str]:
-        """The fields and parameters by which queries choose among the exports of a type."""
+        """Return the fields and parameters by which queries choose among the exports of a type."""
         names = set()
         for answer in {read.answer for read in self.reads}:
             if answer.select and type_ in (answer.select.wanted("type") or ()):
@@ -141,7 +142,7 @@ class Readers:
         return names
 
     def may_read(self, export: Export) -> set[Node]:
-        """The nodes whose queries return it, or may. Its own can be among them."""
+        """Return the nodes whose queries return it, or may. Its own can be among them."""
         return set().union(*self._nodes_by_export.get(export, ()))
 
     def is_read(self, export: Export) -> bool:

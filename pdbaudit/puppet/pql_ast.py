@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pdbaudit.puppet import pql_regex
@@ -52,18 +52,17 @@ _ORDERS = ("<", "<=", ">", ">=")
 _NUMBER = (int, float)
 _ANY = (str, bool, int, float, list)
 # For each kind of column, the operators that it takes, and the types of their values.
+# A "dotted" field is a path into a hash, such as `facts.os.family`.
 _OPERANDS: Mapping[str, Mapping[str, tuple[type, ...]]] = {
     "text": {"=": (str,), "~": (str,), "in": (list,)},
     "boolean": {"=": (bool,)},
     "number": dict.fromkeys(("=", *_ORDERS), _NUMBER),
     "tags": {"=": _ANY, "~": (str,)},
-    "time": dict.fromkeys(("=", "in", *_ORDERS), _ANY),
     "path": dict.fromkeys(("=", "in", "~>"), (list,)),
     "json": {"=": _ANY, "~": (str,), "in": (list,), **dict.fromkeys(_ORDERS, _NUMBER)},
-    "hash": {"=": _ANY},
     "dotted": {"=": _ANY, "~": _ANY, **dict.fromkeys(_ORDERS, (str, *_NUMBER))},
 }
-_TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list", dict: "a hash"}
+_TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list"}
 _PAGING = ("limit", "offset", "order_by")
 
 
@@ -79,9 +78,10 @@ def parse_query(query: Value) -> Select:
         raise _not_understood()
     if ast[:1] != ["from"]:
         raise RejectedQueryError("is an AST that does not start with 'from'")
-    select = _select(ast)
-    states = (["=", "node_state"], ["=", ["node", "active"]])
-    return replace(select, only_active=not any(each[:2] in states for each in _lists_in(ast)))
+    # PuppetDB leaves out inactive nodes, unless the query tests their state anywhere.
+    text = json.dumps(ast)
+    tests_state = '["=", "node_state",' in text or '["=", ["node", "active"],' in text
+    return replace(_select(ast), only_active=not tests_state)
 
 
 def _plain(value: Value, depth: int = 0) -> Value:
@@ -99,63 +99,61 @@ def _plain(value: Value, depth: int = 0) -> Value:
     raise UnanswerableQueryError("holds a value that the manifests and catalogs do not show")
 
 
-def _lists_in(ast: Value) -> Iterator[list[Value]]:
-    if isinstance(ast, list):
-        yield ast
-        for item in ast:
-            yield from _lists_in(item)
-
-
 def _not_understood() -> UnanswerableQueryError:
     return UnanswerableQueryError("has a form that pdbaudit does not know")
 
 
 def _select(ast: Value) -> Select:
+    """Read a whole query or a subquery."""
     match ast:
         case ["extract", fields, [str(name), *inner]] if name.startswith("select_"):
-            if shortcut := _as_inventory_query(fields, name, inner):
-                return _select(shortcut)
-            return _select(["from", name.removeprefix("select_"), ["extract", fields, *inner]])
+            return _select(_as_from_clause(fields, name.removeprefix("select_"), inner))
         case ["from", str(entity), *clauses]:
-            select = Select(entity.replace("-", "_"))
+            entity = entity.replace("-", "_")
         case _:
             raise _not_understood()
-    if select.entity not in ENTITIES and not select.entity.startswith(("catalog_", "producers")):
+    if entity not in ENTITIES and not entity.startswith(("catalog_", "producers")):
         raise RejectedQueryError("asks for an entity that PuppetDB does not have")
     paging = [each for each in clauses if isinstance(each, list) and each and each[0] in _PAGING]
-    others: Value = [each for each in clauses if each not in paging]
-    condition: Value
-    match others:
-        case [["extract", fields, ["group_by", *groups]]]:
-            condition = None
-        case [["extract", fields, condition, ["group_by", *groups]]]:
-            pass
-        case [["extract", fields, *rest]] if len(rest) <= 1:
-            condition, groups = next(iter(rest), None), []
-        case [] | [_] as rest:
-            condition, fields, groups = next(iter(rest), None), [], []
-        case _:
-            raise RejectedQueryError("has clauses that do not go together")
-    select = replace(
-        select,
-        fields=_fields(select.entity, fields),
-        group_by=_fields(select.entity, groups),
-        filter=EVERYTHING if condition is None else _filter(select.entity, condition) or EVERYTHING,
-    )
-    if select.summarises and not select.group_by and not all("(" in f for f in select.fields):
-        raise RejectedQueryError("returns a field beside a function, without 'group by'")
+    rest: Value = [each for each in clauses if each not in paging]
+    if len(rest) > 1:
+        raise RejectedQueryError("has clauses that do not go together")
+
+    select = Select(entity)
+    match rest:
+        case [["extract", fields, *rest, ["group_by", *groups]]]:
+            select = _with_fields(replace(select, group_by=_fields(entity, groups)), fields)
+        case [["extract", fields, *rest]]:
+            select = _with_fields(select, fields)
+    if len(rest) > 1:
+        raise _not_understood()
+    if rest and rest[0] is not None:
+        select = replace(select, filter=_filter(entity, rest[0]) or EVERYTHING)
     return _with_paging(select, paging)
 
 
-def _as_inventory_query(fields: Value, name: str, condition: list[Value]) -> Value:
-    """PuppetDB rewrites this one form of subquery, after which a dot in the name is a path."""
-    match condition:
-        case [["and", ["=", "name", str(fact)], [operator, "value", value]]]:
-            is_simple = fields in ("certname", "environment") and not isinstance(value, list)
-            if name == "select_facts" and is_simple:
-                test = [operator, f"facts.{fact}", value]
-                return ["from", "inventory", ["extract", fields, test]]
-    return None
+def _as_from_clause(fields: Value, entity: str, condition: list[Value]) -> Value:
+    """Rewrite a subquery that is in the older form, such as `select_facts`."""
+    match entity, fields, condition:
+        # PuppetDB asks the inventory for this one, so that a dot in the name makes a path.
+        case "facts", "certname" | "environment", [
+            ["and", ["=", "name", str(name)], [operator, "value", value]]
+        ] if not isinstance(value, list):
+            entity, condition = "inventory", [[operator, f"facts.{name}", value]]
+    return ["from", entity, ["extract", fields, *condition]]
+
+
+def _with_fields(select: Select, extracted: Value) -> Select:
+    fields, functions = [], []
+    for each in extracted if isinstance(extracted, list) else [extracted]:
+        match each:
+            case ["function", str(name), *arguments]:
+                functions.append((name, str(arguments[0]) if arguments else ""))
+            case _:
+                fields.append(each)
+    if fields and functions and not select.group_by:
+        raise RejectedQueryError("returns a field beside a function, without 'group by'")
+    return replace(select, fields=_fields(select.entity, fields), functions=tuple(functions))
 
 
 def _with_paging(select: Select, clauses: Sequence[Value]) -> Select:
@@ -186,17 +184,12 @@ def _order_key(select: Select, key: Value) -> tuple[str, bool]:
 
 
 def _fields(entity: str, fields: Value) -> tuple[str, ...]:
-    names = []
-    for field in fields if isinstance(fields, list) else [fields]:
-        match field:
-            case ["function", str(name), *arguments]:
-                names.append(f"{name}({','.join(map(str, arguments[:1]))})")
-            case str():
-                if _kind(entity, field) == "dotted" and re.search(r"\[\d+\](\.|$)", field):
-                    raise RejectedQueryError(f"returns {field}, which has an index")
-                names.append(field)
-            case _:
-                raise _not_understood()
+    names = fields if isinstance(fields, list) else [fields]
+    for name in names:
+        if not isinstance(name, str):
+            raise _not_understood()
+        if _kind(entity, name) == "dotted" and re.search(r"\[\d+\](\.|$)|\.match\(", name):
+            raise RejectedQueryError(f"returns {name}, which has an index or a match()")
     return tuple(names)
 
 
@@ -212,7 +205,7 @@ def _kind(entity: str, field: str) -> str:
 
 
 def _filter(entity: str, ast: Value) -> Filter | None:
-    """Return None for a condition that PuppetDB drops, even from an `or` or a `not`."""
+    """Read a condition. Return None if PuppetDB drops it, as it does even from an `or`."""
     match ast:
         case ["and" | "or" as operator, _, *_] | ["not" as operator, _]:
             parts = tuple(filter(None, [_filter(entity, part) for part in ast[1:]]))
@@ -250,6 +243,7 @@ def _filter(entity: str, ast: Value) -> Filter | None:
 
 
 def _implicit_subquery(outer: str, inner: str, condition: Value) -> Subquery:
+    """Read a subquery such as `nodes { facts { ... } }`, which names no fields to join by."""
     if outer == "resources" and inner not in ("nodes", "catalogs", "environments"):
         raise RejectedQueryError(f"has an implicit subquery of {inner}, which resources lack")
     fields = ["certname", "name"] if {outer, inner} == {"facts", "fact_contents"} else ["certname"]
@@ -259,8 +253,6 @@ def _implicit_subquery(outer: str, inner: str, condition: Value) -> Subquery:
 def _subquery(entity: str, fields: tuple[str, ...], query: Select) -> Subquery:
     if len(query.fields) < len(fields) or query.group_by:
         raise RejectedQueryError("has a subquery with groups, or with too few fields")
-    if query.summarises or any("(" in field for field in fields):
-        raise UnanswerableQueryError("has a function in a subquery")
     for outer, inner in zip(fields, query.fields, strict=False):
         kinds = _kind(entity, outer), _kind(query.entity, inner)
         if "dotted" in kinds:
@@ -284,25 +276,30 @@ def _fact_test(entity: str, operator: Value, name: str, value: Value) -> Filter 
 
 
 def _test(entity: str, field: str, operator: str, value: Value) -> Test:
+    """Read a comparison, and check that its operator and its value suit its field."""
     kind = _kind(entity, "tags" if field == "tag" else field)
-    if kind and operator != "is null" and type(value) not in _OPERANDS[kind].get(operator, ()):
-        if operator not in _OPERANDS[kind]:
-            raise RejectedQueryError(f"uses '{operator}' on {field}, which does not take it")
+    if operator == "is null" and field not in ("tag", "trusted"):
+        return Test(field, operator)
+    if operator == "is null" or kind in ("time", "hash"):
+        raise UnanswerableQueryError(f"tests {field} in a way that pdbaudit does not know")
+    if kind and operator not in _OPERANDS[kind]:
+        raise RejectedQueryError(f"uses '{operator}' on {field}, which does not take it")
+    if kind and type(value) not in _OPERANDS[kind][operator]:
         if field == "tag" or isinstance(value, dict):
             raise _not_understood()
         given = _TYPE_NAMES.get(type(value), "a number")
         raise RejectedQueryError(f"compares {field} with {given}, which is the wrong type")
-    if kind == "path" and operator != "is null":
+    if kind == "path":
         for path in value if operator == "in" else [value]:
             if not isinstance(path, list) or not all(type(step) in (str, int) for step in path):
                 raise RejectedQueryError("has a path that is not a list of keys and indexes")
-    is_text = kind in ("text", "tags") or operator == "~"
-    if is_text and operator != "is null":
+
+    if kind in ("text", "tags") or operator == "~":
         value = list(map(_as_text, value)) if operator == "in" else _as_text(value)
     if field == "tag" and isinstance(value, str):
         value = value.lower()
     if operator == "~":
-        pql_regex.as_ruby(value)
+        pql_regex.as_ruby(value)  # It raises if the regex is faulty.
     return Test(field, operator, tuple(value) if operator == "in" else value)
 
 

@@ -2,12 +2,11 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
 from pdbaudit.puppet import pql_regex
-from pdbaudit.puppet.pql_json import as_text, serialised
 from pdbaudit.puppet.pql_syntax import (
     Filter,
     Joined,
@@ -17,21 +16,21 @@ from pdbaudit.puppet.pql_syntax import (
     Test,
     UnanswerableQueryError,
 )
+from pdbaudit.puppet.pql_values import (
+    ABSENT,
+    Partly,
+    Row,
+    as_text,
+    follow,
+    json_rank,
+    path_of,
+    serialised,
+)
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value, is_array, is_number
 
-# A row's values by column. A column that it lacks is not known.
-Row = Mapping[str, Value]
-# What a path gives where there is no such key. None is JSON's null there.
-ABSENT = object()
-
+# The values by which a row is joined with a subquery.
 _Key = tuple[str | Unknown | None, ...]
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_STEP = re.compile(r'\.(?:"(.+?)"(?=\.|$)|([^.]+))')
-_INDEXED = re.compile(r"(.+)\[([0-9]{1,9})\]")
-
-
-class Partly(dict[str, Value]):
-    """A hash of which only some keys were read."""
 
 
 class RowMatcher:
@@ -41,7 +40,10 @@ class RowMatcher:
         self._returned = cache(self._find_returned)
 
     def matches(self, condition: Filter, row: Row, is_negated: bool = False) -> Verdict:
-        """Negation is passed down, because in SQL a null fails both a test and its opposite."""
+        """Return whether the row passes the condition, or with `is_negated` its opposite.
+
+        Negation is passed down to each test, because in SQL a null fails both.
+        """
         if isinstance(condition, Joined):
             if condition.operator == "not" and _follows_a_missing_key(condition.parts[0], row):
                 # Whether such a row is returned depends on PuppetDB's version: 7.17 and 8.5 do.
@@ -59,6 +61,7 @@ class RowMatcher:
         return negated(verdict) if is_negated else verdict
 
     def _is_among(self, key: _Key, select: Select, is_negated: bool) -> Verdict | None:
+        """Return whether a subquery returns the key, or None for SQL's null."""
         returned, has_null = self._returned(select)
         if not returned:
             return NO
@@ -83,49 +86,15 @@ def _key(row: Row, fields: tuple[str, ...]) -> _Key:
     return tuple(each if each is None or each is UNKNOWN else as_text(each) for each in values)
 
 
-@cache
-def _path(field: str) -> tuple[str | int, ...]:
-    """Split `facts.disks[1].size` into its column, keys and indexes."""
-    column = field.partition(".")[0]
-    steps: list[str | int] = [column]
-    for quoted, plain in _STEP.findall(field, len(column)):
-        if plain.startswith("match("):
-            raise UnanswerableQueryError("uses match() in a path")
-        indexed = _INDEXED.fullmatch(quoted or plain)
-        steps += [indexed[1], int(indexed[2])] if indexed else [quoted or plain]
-    return ("facts", *steps) if column == "trusted" and len(steps) > 1 else tuple(steps)
-
-
-def value_at(row: Row, field: str) -> Value:
-    """Return a column, or what is at a dotted path in one. It may be ABSENT or UNKNOWN."""
-    return _follow(row, _path(field))
-
-
-def _follow(row: Row, path: Sequence[str | int], digits_index: bool = False) -> Value:
-    value = row.get(str(path[0]), UNKNOWN)
-    for step in path[1:]:
-        if value is ABSENT or isinstance(value, Unknown):
-            break
-        if isinstance(value, Mapping):
-            value = value.get(step, UNKNOWN if isinstance(value, Partly) else ABSENT)
-        elif isinstance(step, int) or (digits_index and is_array(value) and step.isdecimal()):
-            # To PostgreSQL, a scalar is its own first item.
-            items = value if is_array(value) else [value]
-            value = items[int(step)] if int(step) < len(items) else ABSENT
-        else:
-            value = ABSENT
-    return value
-
-
 def _follows_a_missing_key(condition: Filter, row: Row) -> bool:
     """PuppetDB adds to some tests that the path's first key exists. Return whether that fails."""
     if not isinstance(condition, Test) or "." not in condition.field or condition.as_json:
         return False
-    path = _path(condition.field)
+    path = path_of(condition.field)
     has_index = any(isinstance(step, int) for step in path)
     if condition.operator == "is null" or (condition.operator == "=" and not has_index):
         return False
-    return _follow(row, path[:2]) is ABSENT
+    return follow(row, path[:2]) is ABSENT
 
 
 def _passes(test: Test, row: Row) -> Verdict | None:
@@ -138,11 +107,9 @@ def _passes(test: Test, row: Row) -> Verdict | None:
     if isinstance(stored, Unknown):
         return MAYBE
     if test.operator == "is null":
-        return MAYBE if test.field == "trusted" and stored is None else known(stored is None)
+        return known(stored is None)
     if test.field in ("tag", "tags"):
         return any_of(_is_tag(test, tag) for tag in stored)
-    if test.field in ("facts", "trusted", "parameters", "deactivated", "expired"):
-        return MAYBE
     if stored is None and test.field != "value":
         return NO if test.operator == "~" else None
     if test.operator in _ORDERS and not is_number(stored):
@@ -157,14 +124,14 @@ def _is_tag(test: Test, tag: str | Unknown) -> Verdict:
 
 
 def _passes_at_path(test: Test, row: Row) -> Verdict | None:
-    path = _path(test.field)
+    path = path_of(test.field)
     has_index = any(isinstance(step, int) for step in path)
     if test.operator == "is null":
-        stored = _follow(row, path)
+        stored = follow(row, path)
         if has_index or isinstance(stored, Unknown):
             return MAYBE
         return None if stored is ABSENT else known(stored is None)
-    stored = _follow(row, path, digits_index=test.operator == "=" and not has_index)
+    stored = follow(row, path, digits_index=test.operator == "=" and not has_index)
     if isinstance(stored, Unknown):
         return MAYBE
     if test.operator == "=" and not any(str(step).isdecimal() for step in path):
@@ -175,10 +142,10 @@ def _passes_at_path(test: Test, row: Row) -> Verdict | None:
 
 
 def _has_parameter(test: Test, parameters: Mapping[str, Value]) -> Verdict:
-    """With `~`, the name is a regex too, and the other regex keeps its JSON quotes."""
+    """Decide a `["parameter", NAME]`. With `~`, NAME is a regex too, and values keep quotes."""
     name, wanted = test.field.partition(".")[2], serialised(test.value)
     if test.operator == "=":
-        stored = _follow({"parameters": parameters}, ("parameters", name))
+        stored = follow({"parameters": parameters}, ("parameters", name))
         if isinstance(stored, Unknown):
             return MAYBE
         return known(stored is not ABSENT and serialised(stored) == wanted)
@@ -219,15 +186,6 @@ def _matches_step(pattern: Value, step: str | int) -> Verdict:
     if str(pattern).isdecimal() and isinstance(pattern, str) != isinstance(step, str):
         return NO
     return _search(str(pattern), str(step))
-
-
-def json_rank(value: Value) -> tuple[int, Value]:
-    """Return a key by which JSON scalars sort as in PostgreSQL. Lists and hashes only by type."""
-    if value == [] or value is None:
-        return 0, 0
-    if isinstance(value, list | Mapping):
-        return 4, 0
-    return 1 if isinstance(value, str) else 2 if is_number(value) else 3, value
 
 
 def _equals(stored: Value, wanted: Value) -> bool:

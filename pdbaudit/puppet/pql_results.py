@@ -1,18 +1,15 @@
 """The rows that pass a query's filter are grouped, ordered, cut and projected here."""
 
 import json
-import re
 from collections.abc import Sequence
 from functools import partial
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.pql_ast import COLUMNS
-from pdbaudit.puppet.pql_json import as_stored
-from pdbaudit.puppet.pql_matching import ABSENT, Partly, Row, json_rank, value_at
 from pdbaudit.puppet.pql_syntax import Select, UnanswerableQueryError
-from pdbaudit.puppet.values import UNKNOWN, Unknown, Value
+from pdbaudit.puppet.pql_values import ABSENT, Row, as_stored, is_known, json_rank, value_at
+from pdbaudit.puppet.values import Value
 
-_COUNT = re.compile(r"count\((\w*)\)")
 _LONGEST_COLUMN_NAME = 63
 
 
@@ -21,7 +18,7 @@ def results(select: Select, rows: Sequence[Row]) -> list[dict[str, Value]]:
 
     A query that names no fields gets the columns that are known of all its rows.
     """
-    columns = [_COUNT.sub("count", field) for field in select.fields]
+    columns = _named_columns(select)
     if len(set(columns)) < len(columns) or any(len(c) > _LONGEST_COLUMN_NAME for c in columns):
         raise UnanswerableQueryError("returns a field twice, or one with a very long name")
     rows = page(select, _groups(select, rows) if select.summarises else rows)
@@ -31,6 +28,10 @@ def results(select: Select, rows: Sequence[Row]) -> list[dict[str, Value]]:
             if column == "parameters" or all(is_known(row, column) for row in rows):
                 columns.append(column)
     return [{column: as_stored(_value(row, column)) for column in columns} for row in rows]
+
+
+def _named_columns(select: Select) -> list[str]:
+    return [*select.fields, *(name for name, _ in select.functions)]
 
 
 def page(select: Select, rows: Sequence[Row]) -> Sequence[Row]:
@@ -59,28 +60,30 @@ def _require_clear_cut(select: Select, rows: Sequence[Row], cut: int) -> None:
     looks = set()
     for row in rows:
         if ranks(row) == ranks(rows[cut]):
-            shown = [_value(row, _COUNT.sub("count", field)) for field in select.fields]
+            shown = [_value(row, column) for column in _named_columns(select)]
             looks.add(repr(shown or row))
     if len(looks) > 1:
         raise UnanswerableQueryError("has a limit or an offset, and no order that picks its rows")
 
 
 def _groups(select: Select, rows: Sequence[Row]) -> list[Row]:
-    counted = ""
-    for field in (*select.fields, *(field for field, _ in select.order_by)):
-        if call := _COUNT.fullmatch(field):
-            counted = call[1]
-        elif field not in select.group_by:
-            raise UnanswerableQueryError(f"sums up its rows with {field}")
-    if counted and COLUMNS[select.entity].get(counted) in (None, "json"):
-        raise UnanswerableQueryError(f"counts {counted}")
+    """Return one row for each group, with its `count`."""
+    for field in (*select.fields, *dict(select.order_by)):
+        if field not in select.group_by or field == "path":
+            raise UnanswerableQueryError(f"uses {field} in a way that does not suit its groups")
+    name, counted = select.functions[0] if select.functions else ("count", "")
+    can_count = not counted or COLUMNS[select.entity].get(counted) not in (None, "json")
+    if name != "count" or not can_count or len(select.functions) > 1:
+        raise UnanswerableQueryError("has a function that pdbaudit does not work out")
 
     def count(alike: Sequence[Row]) -> int:
         """Of a column, SQL counts what is not null."""
         return sum(not counted or _value(row, counted) is not None for row in alike)
 
     def key(row: Row) -> str:
-        return json.dumps([_value(row, field) for field in select.group_by], sort_keys=True)
+        """A missing key and a null look alike in the answer, but are different groups."""
+        values = [(_value(row, each), value_at(row, each) is ABSENT) for each in select.group_by]
+        return json.dumps(values, sort_keys=True)
 
     if not select.group_by:
         return [{"count": count(rows)}]
@@ -88,16 +91,11 @@ def _groups(select: Select, rows: Sequence[Row]) -> list[Row]:
 
 
 def _rank(field: str, row: Row) -> tuple[bool, Value]:
-    """SQL's null comes last. That of the column `value` is JSON's, which comes first."""
+    """Return a key to sort by. SQL's null comes last, and JSON's, in `value`, comes first."""
     value = _value(row, field)
     if isinstance(value, list | dict):
         raise UnanswerableQueryError(f"is ordered by {field}, which holds a list or a hash")
     return value is None and field != "value", json_rank(value)
-
-
-def is_known(row: Row, field: str) -> bool:
-    value = value_at(row, field)
-    return not isinstance(value, Unknown | Partly) and not (field == "tags" and UNKNOWN in value)
 
 
 def _value(row: Row, field: str) -> Value:

@@ -1,4 +1,8 @@
-"""A PuppetDB query as a tree, and the two ways in which a query can go unanswered."""
+"""A PuppetDB query is held as one tree, whether it was written in PQL or as an AST.
+
+`pql_grammar` turns PQL into the AST, and `pql_ast` checks the AST and builds the tree.
+`pql_matching` decides which rows pass the filter, and `pql_results` makes the answer of them.
+"""
 
 from dataclasses import dataclass
 
@@ -21,7 +25,7 @@ class UnanswerableQueryError(QueryError):
 
 @dataclass(frozen=True, eq=False)
 class Test:
-    """A comparison of a field. `in` has a tuple of values, and `is null` has none."""
+    """A field is compared with a value. `in` has a tuple of values, and `is null` has none."""
 
     field: str
     operator: str
@@ -58,7 +62,8 @@ EVERYTHING = Joined("and")
 @dataclass(frozen=True)
 class Select:
     entity: str
-    fields: tuple[str, ...] = ()  # none: all. A function is as written: `count(file)`
+    fields: tuple[str, ...] = ()  # Without fields and functions, every column is returned.
+    functions: tuple[tuple[str, str], ...] = ()  # each name, and its column or ""
     filter: Filter = EVERYTHING
     group_by: tuple[str, ...] = ()
     order_by: tuple[tuple[str, bool], ...] = ()  # each field, and whether it descends
@@ -68,7 +73,7 @@ class Select:
 
     @property
     def summarises(self) -> bool:
-        return bool(self.group_by) or any(field.endswith(")") for field in self.fields)
+        return bool(self.group_by or self.functions)
 
     @property
     def is_paged(self) -> bool:
@@ -76,21 +81,21 @@ class Select:
 
     @property
     def required(self) -> list[Test | Subquery]:
-        """The conditions that every returned row must pass."""
+        """Return the conditions that every returned row must pass."""
         return self._conditions(below=("and",))
 
     @property
     def tests(self) -> list[Test]:
-        """The comparisons of the query's own rows, in whichever branch."""
+        """Return the comparisons of the query's own rows, in whichever branch."""
         return [part for part in self._conditions() if isinstance(part, Test)]
 
     @property
-    def subqueries(self) -> list["Select"]:
-        """The queries inside this one, at any depth."""
-        found = []
+    def entities(self) -> set[str]:
+        """Return the entities of this query and of all its subqueries."""
+        found = {self.entity}
         for part in self._conditions():
             if isinstance(part, Subquery):
-                found += [part.query, *part.query.subqueries]
+                found |= part.query.entities
         return found
 
     def _conditions(self, below: tuple[str, ...] = ("and", "or", "not")) -> list[Test | Subquery]:

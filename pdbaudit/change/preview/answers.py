@@ -13,9 +13,9 @@ from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.model.exports import Export
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
 from pdbaudit.puppet.pql_ast import parse_query
-from pdbaudit.puppet.pql_json import as_stored
 from pdbaudit.puppet.pql_results import results
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, Select, UnanswerableQueryError
+from pdbaudit.puppet.pql_values import as_stored
 from pdbaudit.sources.compiler.worker import Answer, Compiled
 
 
