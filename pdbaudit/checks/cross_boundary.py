@@ -62,7 +62,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     selected = []
     for rule in policy.boundary:
         selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
-    yield from (idle_notice(fleet, rule) for rule, exports in selected if not exports)
+    yield from (idle_notice(rule) for rule, exports in selected if not exports)
     for fact in _facts(fleet, policy):
         collected, read = fleet.trail.flows, fleet.readers.flows
         premises, held = [Premise("boundary", fact)], set()

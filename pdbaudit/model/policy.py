@@ -159,3 +159,9 @@ def _setting(name: str, value: object) -> object:
 def fact_text(value: Any) -> str:
     """A fact's value as it is compared: `12` and `"12"` are alike."""
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def fact_texts(value: Any) -> list[str]:
+    """Return the texts by which a rule may match a fact: one for each item, if it is a list."""
+    items = value if isinstance(value, list) else [value]
+    return [fact_text(item) for item in items if item is not None]

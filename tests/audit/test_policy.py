@@ -114,3 +114,59 @@ def test_a_mistyped_class_in_the_policy_is_not_clean(crossing):
     result = crossing.run("audit", policy='[[require]]\ntype = "User"\nto_class = "takre"')
     assert result.exit_code == 3
     assert "Did you mean 'taker'?" in result.stderr
+
+
+@pytest.fixture
+def jobs(fleet):
+    client = fleet.host("client")
+    exports = [
+        client.export("File", "/etc/jobs/nightly", "backup::client", tag=["backups", "rack1"]),
+        client.export("Nagios_hostgroup", "all"),
+        client.export("Concat::Fragment", "job", target="/etc/jobs.conf", content="job"),
+    ]
+    server = fleet.host("server", facts={"role": "director"})
+    server.concat("/etc/jobs.conf")
+    server.collect(exports)
+    return fleet
+
+
+RESTRICT = '[[restrict]]\nto_class = "taker"\n'
+
+
+@pytest.mark.parametrize(
+    ("policy", "meant"),
+    [
+        (RESTRICT + 'type = "Fiel"', "File"),
+        (RESTRICT + 'type = ["File", "Concat::Fragmnet"]', "Concat::Fragment"),
+        (RESTRICT + 'type = "Fragment"', "Concat::Fragment"),
+        (RESTRICT + 'tag = "bakcups"', "backups"),
+        (RESTRICT + 'title = "/etc/jobs/nigthly"', "/etc/jobs/nightly"),
+        (RESTRICT + 'target = "/etc/job.conf"', "/etc/jobs.conf"),
+        (RESTRICT + 'exported_by = "backup::clinet"', "backup::client"),
+        ('[[require]]\ntype = "File"\nto_facts = { role = "directer" }', "director"),
+        ('[[boundary]]\nfact = "role"\ntype = "Fiel"', "File"),
+        ('[[allow]]\nreason = "known"\ntype = "Fiel"', "File"),
+    ],
+)
+def test_a_name_that_is_nearly_one_in_the_fleet_is_refused(jobs, policy, meant):
+    result = jobs.run("leaks", policy=policy)
+    assert result.exit_code == 3
+    assert f"Did you mean '{meant}'?" in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        'type = "Sshkey"',
+        'type = "Nagios_host"',
+        'type = "File_line"',
+        'type = "Fie[l]"',
+        'tag = "rack2"',
+        'title = "/etc/jobs/weekly"',
+        'exported_by = "backup::server"',
+    ],
+)
+def test_a_rule_may_guard_against_exports_that_do_not_exist_yet(jobs, selector):
+    policy = f'{RESTRICT}type = "File"\n{RESTRICT}{selector}'
+    notices = jobs.json("leaks", policy=policy)["notices"]
+    assert notices == ["The policy's [[restrict]] 2 selects no export, so it checks nothing."]

@@ -78,12 +78,6 @@ def test_an_incomplete_rule_is_refused(fleet, database, table):
     assert fleet.run("leaks", policy=table).exit_code == 2
 
 
-def test_a_rule_with_a_mistyped_type_is_told_the_nearest(fleet):
-    fleet.host("b").collect([fleet.host("a").export("Sshkey", "a")])
-    policy = '[[restrict]]\ntype = "Sshky"\nfrom_class = "sender"'
-    assert "Did you mean 'Sshkey'?" in " ".join(fleet.run("audit", policy=policy).stdout.split())
-
-
 @pytest.mark.parametrize(
     ("line", "is_secret"),
     [('dbpassword = "Invented-4711x";', True), ("nopassword = localhost", False)],

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.caveats import Notice, Unchecked
 from pdbaudit.model.exports import Copy, Export
-from pdbaudit.model.policy import NodeKind, Rule, fact_text
+from pdbaudit.model.policy import NodeKind, Rule, fact_texts
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -44,7 +43,7 @@ class RuleEnd:
     """The exports that a rule selects, and the nodes that may send or must receive them."""
 
     def __init__(self, fleet: Fleet, rule: Rule, kind: NodeKind) -> None:
-        self._fleet, self._rule, self._kind = fleet, rule, kind
+        self._rule, self._kind = rule, kind
         self.exports = {export for export in fleet.exports if selects(fleet, rule, export)}
         nodes = {node for node in fleet.nodes if node.audited}
         if kind.classes:
@@ -55,9 +54,7 @@ class RuleEnd:
 
     def _has_facts(self, node: Node) -> bool:
         for fact, patterns in self._kind.facts.items():
-            value = node.fact(fact)
-            items = value if isinstance(value, list) else [value]
-            if not any(i is not None and matches_any(fact_text(i), patterns) for i in items):
+            if not any(matches_any(text, patterns) for text in fact_texts(node.fact(fact))):
                 return False
         return True
 
@@ -67,12 +64,9 @@ class RuleEnd:
             reason = f"{name} needs facts, and they have none stored"
             yield Unchecked("rule-needs-facts", reason, nodes=nodes)
         if not self.exports:
-            yield idle_notice(self._fleet, self._rule)
+            yield idle_notice(self._rule)
 
 
-def idle_notice(fleet: Fleet, rule: Rule) -> Notice:
+def idle_notice(rule: Rule) -> Notice:
     text = f"The policy's {rule.name} selects no export, so it checks nothing."
-    types = fleet.exports.types
-    if rule.type and not any(matches_any(type_.lower(), rule.type) for type_ in types):
-        text += did_you_mean(rule.type[0], types)
     return Notice("idle-rule", text, (rule.name,))
