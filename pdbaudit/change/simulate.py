@@ -20,7 +20,12 @@ from pdbaudit.change.retirement import (
     unfollowed_queries,
 )
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
-from pdbaudit.change.stops import reference_stops, refused_queries, stops_after
+from pdbaudit.change.stops import (
+    reference_stops,
+    refused_queries,
+    stops_after,
+    unresolved_references,
+)
 from pdbaudit.change.swap import ReplacedCollectors, Swap
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.errors import CannotAuditError
@@ -86,6 +91,7 @@ def simulate(
     after = NextRun.of(changed, pending)
     notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
+    caveats += unresolved_references(before, trial.effect)
     if lost := lost_with_marks(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
     unread = Flows.of()

@@ -6,11 +6,13 @@ from itertools import chain
 
 from pdbaudit.change.effects import Effect
 from pdbaudit.change.swap import Swap
+from pdbaudit.common.wording import some
 from pdbaudit.compare.fleets import Stop
 from pdbaudit.compare.flows import GAINS, LOSES, MAY_LOSE
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
+from pdbaudit.model.catalogs import Node, certnames
 from pdbaudit.model.exports import Export
+from pdbaudit.model.location import Location
 from pdbaudit.predict.collisions import collisions, has_name
 from pdbaudit.predict.dependencies import DependencyPredictor
 from pdbaudit.predict.next_run import NextRun
@@ -29,10 +31,22 @@ def reference_stops(next_run: NextRun, effect: Effect) -> Iterator[Stop]:
     """Where a node's own code names a copy that it loses, and gains from no other exporter."""
     gained, exports = effect.rows[GAINS], next_run.fleet.exports
     for kind in (LOSES, MAY_LOSE):
-        for node, export, reason, certain in next_run.references.broken_by(effect.rows[kind]):
+        for node, export, reason, certain in next_run.references.predicted(effect.rows[kind]):
             namesakes = exports.known_as(comparable(export.ref))
             if not any(node in gained.of_export(each).receivers for each in namesakes):
                 yield Stop(node, export, reason, certain and kind == LOSES)
+
+
+def unresolved_references(next_run: NextRun, effect: Effect) -> list[str]:
+    """Return a notice of the references that could name a lost copy, though nothing says so."""
+    found: set[tuple[Node, Location]] = set()
+    for kind in (LOSES, MAY_LOSE):
+        found.update(next_run.references.unresolved(effect.rows[kind]))
+    if not found:
+        return []
+    nodes = some(certnames(node for node, _ in found))
+    places = some(sorted({str(place) for _, place in found}))
+    return [f"On {nodes}, references with computed titles were not followed: {places}."]
 
 
 def refused_queries(swap: Swap) -> Iterator[Stop]:

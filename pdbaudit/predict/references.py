@@ -10,6 +10,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.location import Location
 from pdbaudit.puppet.manifests.references import WrittenReference
 from pdbaudit.puppet.manifests.resolution import queries_sent
 from pdbaudit.puppet.manifests.syntax import ARROW_FROM, OVERRIDE, REALIZE
@@ -27,6 +28,7 @@ class Naming(NamedTuple):
     inside: Ref
     reference: WrittenReference
     reached: Verdict
+    title: str | Unknown
 
 
 class LostReference(NamedTuple):
@@ -42,26 +44,47 @@ class ReferencePredictor:
         self._namings = cache(self._resolve)
 
     def broken_by(self, lost: Flows) -> Iterator[LostReference]:
-        """A row within one node is an export of its own that it ceases to apply."""
+        """Yield every reference that names, or might name, something that a node loses.
+
+        A row within one node is an export of its own that it ceases to apply.
+        """
+        for export, needed, naming in self._naming_lost(lost):
+            yield self._lost_reference(export, needed, naming)
+
+    def predicted(self, lost: Flows) -> Iterator[LostReference]:
+        """Yield those references for which something shows that they mean what is lost."""
+        for export, needed, naming in self._naming_lost(lost):
+            if _is_about(naming, export, needed, lost):
+                yield self._lost_reference(export, needed, naming)
+
+    def unresolved(self, lost: Flows) -> Iterator[tuple[Node, Location]]:
+        """Yield the node and place of the others, whose computed titles might be anything."""
+        for export, needed, naming in self._naming_lost(lost):
+            if not _is_about(naming, export, needed, lost):
+                yield naming.node, self._fleet.locate.collector(naming.reference.code)
+
+    def _naming_lost(self, lost: Flows) -> Iterator[tuple[Export, Ref, Naming]]:
         for export in lost.exports:
             namings = list(self._naming(export))
             losers = set(lost.of_export(export).receivers) if namings else set()
-            for needed, (node, inside, reference, reached) in namings:
-                if node not in losers or self._goes_too(inside, node, lost):
+            for needed, naming in namings:
+                if naming.node not in losers or self._goes_too(naming.inside, naming.node, lost):
                     continue
-                is_still_there = node is export.node and needed.type == export.type
-                if is_still_there and reference.use in _CONTENT_WITH_UNAPPLIED:
-                    continue
-                place = self._fleet.locate.collector(reference.code)
-                use = f" in {reference.use}" if reference.use else ""
-                verb = "names" if reached is YES else "may name"
-                reason = f"{place} {verb} {needed}{use}, which the node would lack"
-                yield LostReference(node, export, reason, reached is YES and bool(use))
+                is_still_there = naming.node is export.node and needed.type == export.type
+                if not (is_still_there and naming.reference.use in _CONTENT_WITH_UNAPPLIED):
+                    yield export, needed, naming
+
+    def _lost_reference(self, export: Export, needed: Ref, naming: Naming) -> LostReference:
+        place = self._fleet.locate.collector(naming.reference.code)
+        use = f" in {naming.reference.use}" if naming.reference.use else ""
+        verb = "names" if naming.reached is YES else "may name"
+        reason = f"{place} {verb} {needed}{use}, which the node would lack"
+        return LostReference(naming.node, export, reason, naming.reached is YES and bool(use))
 
     def realizes(self, export: Export) -> Verdict:
         """Whether its own node applies it with `realize()`."""
         verdicts = [NO]
-        for needed, (node, _, reference, reached) in self._naming(export):
+        for needed, (node, _, reference, reached, _) in self._naming(export):
             if node is export.node and reference.use == REALIZE and needed.type == export.type:
                 verdicts.append(reached)
         return max(verdicts)
@@ -108,12 +131,26 @@ class ReferencePredictor:
             for node, inside, scope in collectors.scopes(code):
                 for titles, reached in queries_sent(code, scope):
                     for title in _titles(titles):
+                        naming = Naming(node, inside, reference, reached, title)
                         if isinstance(title, str):
-                            name = comparable(Ref(code.type, title))
-                            known[name].append(Naming(node, inside, reference, reached))
+                            known[comparable(Ref(code.type, title))].append(naming)
                         elif not reference.is_declared_beside:
-                            unknown[code.type, title].append(Naming(node, inside, reference, MAYBE))
+                            unknown[code.type, title].append(naming._replace(reached=MAYBE))
         return known, unknown
+
+
+def _is_about(naming: Naming, export: Export, needed: Ref, lost: Flows) -> bool:
+    """Return whether the title, or the reference's place, connects it with the lost resource."""
+    if isinstance(naming.title, str):
+        return True
+    # The title is written out as far as the resource's own folder, if it has one.
+    beginning = naming.title.pieces[0] if naming.title.pieces else ""
+    if beginning and "/" not in needed.title.removeprefix(beginning):
+        return True
+    if needed.type != export.type:
+        return False
+    sites = lost.of_export(export).to(naming.node).site.distinct
+    return any(site.container == naming.inside for site in sites)
 
 
 def _titles(value: Value) -> Iterator[str | Unknown]:

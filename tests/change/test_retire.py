@@ -78,6 +78,30 @@ def test_a_receiver_that_needs_what_it_loses_stops(pools):
     assert ("lb", "stops", "d") in changes(pools, "--retire", "a")
 
 
+@pytest.mark.parametrize(
+    ("title", "outcome"),
+    [
+        ("'/etc/targets/a'", "stops"),
+        ("\"/etc/targets/${lookup('peer')}\"", "may stop"),
+        ("lookup('certificate')", None),
+        ("\"/etc/${lookup('certificate')}\"", None),
+    ],
+)
+def test_a_computed_reference_in_another_class_predicts_no_stop(fleet, title, outcome):
+    exports = [fleet.host(name).export("File", f"/etc/targets/{name}") for name in "ab"]
+    hub = fleet.host("hub")
+    hub.collect(exports)
+    hub.include("portal")
+    fleet.manifest("taker", "class taker { File <<| |>> }")
+    fleet.manifest("portal", f"class portal {{ service {{ 's': require => File[{title}] }} }}")
+    answer = fleet.json("simulate", "--retire", "a")
+    stops = [row["change"] for row in answer["rows"] if "stop" in row["change"]]
+    assert stops == ([outcome] if outcome else [])
+    is_noted = any("portal/manifests/init.pp:1" in each for each in answer["notices"])
+    assert is_noted == (outcome is None)
+    assert fleet.run("simulate", "--retire", "a").exit_code == (1 if outcome else 0)
+
+
 @pytest.mark.parametrize("name", ["nobody", "*"])
 def test_no_node_or_every_node(pools, name):
     assert pools.run("simulate", "--retire", name).exit_code == 3
