@@ -4,15 +4,12 @@ from collections.abc import Iterable
 from functools import cache
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.collectors import queries_of
-from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.export_index import Queries
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import Collector
-
-_MOST_TRIED = 20
 
 
 class Amendments:
@@ -22,24 +19,27 @@ class Amendments:
         self._collectors, self._change = next_run.fleet.collectors, next_run.change
         self._defaulted = cache(self._find_defaulted)
         self._overriding = cache(self._find_overriding)
+        self._matched = cache(self._find_matched)
 
     def on(self, node: Node, export: Export) -> frozenset[str]:
         overriding = []
-        for collector, queries in self._overriding(node, export.type).items():
-            # A define may collect once for each export, and then it is not worth telling which.
-            if len(queries) > _MOST_TRIED or match(queries, export) is not NO:
+        for collector, matched in self._overriding(node, export.type).items():
+            if export in matched:
                 overriding.append(collector)
         return self.by(overriding, node.environment, export)
 
-    def _find_overriding(self, node: Node, type_: str) -> dict[Collector, Queries]:
+    def _find_overriding(self, node: Node, type_: str) -> dict[Collector, set[Export]]:
         runs = list(self._change.new_collectors.get(node, ()))
         for exported in (True, False):
             runs += self._collectors.by_node(type_, exported=exported).get(node, ())
         found = {}
         for collector, alike in grouped(runs, lambda run: run.collector).items():
             if collector.overrides and collector.type == type_:
-                found[collector] = queries_of(alike)
+                found[collector] = self._matched(type_, queries_of(alike))
         return found
+
+    def _find_matched(self, type_: str, queries: Queries) -> set[Export]:
+        return {export for export, _ in self._collectors.export_index(type_).matching(queries)}
 
     def by(
         self, collectors: Iterable[Collector], environment: str | None, export: Export

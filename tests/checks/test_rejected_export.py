@@ -53,6 +53,13 @@ def test_a_receiver_may_supply_what_is_required(fleet, collector, alarms):
     assert rejected(fleet) == alarms
 
 
+def test_many_overrides_for_other_exports_supply_nothing(fleet):
+    titles = [f"other{number}" for number in range(30)]
+    overrides = f"{titles}.each |$each| {{ Job <<| title == $each |>> {{ port => 1 }} }}"
+    job(fleet, "$port", f"Job <<| |>> {overrides}")
+    assert rejected(fleet) == REJECTED
+
+
 def test_it_is_the_receivers_environment_that_counts(fleet):
     fleet.manifest("job", "define job ($new = 1) {}", "next")
     fleet.manifest("job", "define job {}", "production")
