@@ -1,16 +1,16 @@
 """A collector takes what it does not mean to take.
 
-Severity: warning. It needs `--manifests`.
+Severity: warning, or info where it may be meant. It needs `--manifests`.
 
 ## Evidence
 
 - The collector asks for a tag that one family is given explicitly, and takes
   another that only inherits it. Puppet tags a resource with every part of the
   name of each class around it, and of the classes that included those. An
-  export is taken to be meant if it goes to the same file or folder as the
-  tagged ones, or has the tag from its own class, and nothing sets it apart: a
-  tag or a collector of its own. A tag from the title of a define's instance is
-  reported only for an export that has both.
+  export with both a tag and a collector of its own is a warning. Otherwise it
+  is info if it goes to the same file or folder as the tagged ones, or has the
+  tag from the title of a define's instance. With neither, it is also info if it
+  has the tag from its own class.
 - The collector has `tag != ...` to leave out the node's own export, and takes
   it all the same. For a node's own resources, `!=` compares the `tag` parameter
   as a whole, so it fails on an array of tags, and on an automatic tag.
@@ -49,7 +49,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Result, lowered
 from pdbaudit.checks.evidence.inherited_tags import InheritedTags, compared_tags
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
@@ -72,8 +72,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
-    matches = InheritedTags(fleet, type_).matches()
-    for (family, tag), found in grouped(matches, lambda m: (m.export.family, m.tag)).items():
+    matches = sorted(InheritedTags(fleet, type_).matches(), key=lambda each: bool(each.guess))
+    by_cause = grouped(matches, lambda each: (each.export.family, each.tag, bool(each.guess)))
+    for (family, tag, _), found in by_cause.items():
         parts = []
         for each in found:
             flows = fleet.trail.of_export(each.export)
@@ -82,7 +83,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
         for collecting, rows in Flows.joined(parts).by_collecting_code():
             first = by_export[rows.exports[0]]
             meant = first.meant.family
-            yield Fault(
+            fault = Fault(
                 severity="warning",
                 message=f"{family.heading} are collected by the tag '{tag}', which they inherit",
                 fix=(
@@ -100,6 +101,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
                 ),
                 related=(meant.location,),
             )
+            yield lowered(fault, first.guess)
 
 
 def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Fault]:

@@ -1,7 +1,7 @@
 """What a check is given, and what it declares of itself. It is named after its file."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 
 from pdbaudit.fleet.fleet import Fleet
@@ -14,6 +14,17 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 
 Result = Fault | Unchecked | Notice
+
+
+def lowered(fault: Fault, guess: str) -> Fault:
+    """Return the fault as info if there is a guess that it is meant, and show that guess.
+
+    A name, a word or a proportion may do this much. It may never remove a finding.
+    """
+    if not guess:
+        return fault
+    evidence = (*fault.evidence, f"this may be meant: {guess}")
+    return replace(fault, severity="info", evidence=evidence, explains=frozenset())
 
 
 class Data(Flag):

@@ -53,7 +53,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import selects
@@ -167,7 +167,7 @@ def _purpose(fleet: Fleet, export: Export) -> Purpose | None:
     return purpose_of(export.type, paths)
 
 
-def _warning(family: Family, collecting: str, rows: Flows, why: str) -> Fault:
+def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Fault:
     return Fault(
         severity="warning",
         message=f"{family.heading} reach other environments",
@@ -179,7 +179,7 @@ def _warning(family: Family, collecting: str, rows: Flows, why: str) -> Fault:
         rows=rows,
         family=family,
         collecting=collecting,
-        evidence=(f"environment goes {_SIDES.directions(rows)}", why),
+        evidence=(f"environment goes {_SIDES.directions(rows)}", *why),
         intent=Intent(own_environment=True),
     )
 
@@ -190,8 +190,7 @@ def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Fault:
     if _purpose(fleet, first) is Purpose.HOST_KEY:
         why = "they are public host keys"
     return replace(
-        _warning(family, collecting, rows, f"this may be meant: {why}"),
-        severity="info",
+        lowered(_warning(family, collecting, rows), why),
         fix="If environments must share nothing, pass --boundary environment.",
         edits=(),
     )

@@ -1,6 +1,7 @@
 """A collector takes nothing on a node where it is meant to.
 
-Severity: warning. Needs `--manifests`.
+Severity: warning, or info where it may be meant to be empty. Needs
+`--manifests`.
 
 ## Evidence
 
@@ -16,10 +17,17 @@ another type, a resource default that stands after the export, or a filter on a
 parameter that the exports leave at its default, which is not stored.
 
 A lone peer that only excludes its own export is no fault, nor is an instance
-whose members are declared on the node, or a listener named like `stats`. While
-no export is astray, nor is a collector that asks for its node's name, one that
-is empty in more than two thirds of the places where it runs, or one whose query
-has a word such as `extra`, `optional` or `custom`.
+whose members are declared on the node.
+
+How many other places are empty makes no difference. These are info, with the
+reason:
+
+- an instance named like a proxy's own listener, such as `stats`;
+- a query in which the code spells out a word such as `extra` or `optional`;
+- a query that asks for its own node's name;
+- a collector in a class that all its senders run too, as in a base profile.
+
+The last three are warnings again if an export for them reaches nobody.
 
 ## Before
 
@@ -47,7 +55,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import chain
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Result, lowered
 from pdbaudit.checks.evidence.empty_runs import Takings
 from pdbaudit.checks.evidence.near_misses import NearMiss
 from pdbaudit.checks.evidence.strays import Strays
@@ -71,11 +79,17 @@ from pdbaudit.puppet.matching import (
     unknown_fields,
 )
 from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.values import Unknown
 
-# Words by which a query says that what it takes comes on top of what is needed.
+# These words are guesses, so they only lower a finding to info.
 _OPTIONAL = re.compile(
-    r"(?<![a-z])(extra|optional|additional|custom|override|exception|ad[-_]?hoc|temporary)s?(?![a-z])"
+    r"(?<![a-z])(extras?|optional|additional|custom|overrides?|exceptions?|ad[-_]?hoc|temporary)"
+    r"(?![a-z])"
 )
+_PROXY_LISTENER = re.compile(
+    r"(?<![a-z])(stats|statistics|redirect|(metrics|healthz?(.?check)?)[^a-z]*$)(?![a-z])"
+)
+_IS_A_LISTENER = "it is named like a listener that the proxy answers by itself"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -89,23 +103,72 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             if not (empty := list(filter(takings(alike[0].type).is_empty, here))):
                 continue
             busy = list(filter(takings(alike[0].type).is_busy, here))
-            is_mailbox = _is_a_mailbox(empty, busy)
-            miss = strays().cause(empty, taken, is_mailbox)
-            if miss or (busy and not is_mailbox):
-                yield _fault(fleet, empty, busy, taken, miss)
+            for guess, part in sorted(_by_guess(fleet, empty, busy, taken).items()):
+                if fault := _judge(fleet, strays(), part, busy, taken, guess):
+                    yield fault
 
 
-def _is_a_mailbox(empty: list[CollectorRun], busy: list[CollectorRun]) -> bool:
-    """It runs wherever something might be sent, and being sent nothing is usual."""
-    if all(_is_optional(AnyOf(run.queries)) for run in empty):
-        return True
-    return bool(busy) and (len(empty) > 2 * len(busy) or all(map(_asks_for_its_name, empty)))
+def _judge(
+    fleet: Fleet,
+    strays: Strays,
+    empty: list[CollectorRun],
+    busy: list[CollectorRun],
+    taken: frozenset[Family],
+    guess: str,
+) -> Fault | None:
+    """Return the fault of these empty runs, unless nothing shows that they should take anything."""
+    miss = strays.cause(empty, taken, by_type_alone=not guess)
+    # An export that was meant for it outweighs a guess, but a stray member is not for `stats`.
+    if miss and guess != _IS_A_LISTENER:
+        return _fault(fleet, empty, busy, taken, miss)
+    if busy:
+        return lowered(_fault(fleet, empty, busy, taken, None), guess)
+    if guess and (miss := strays.cause(empty, taken, by_type_alone=True)):
+        return lowered(_fault(fleet, empty, busy, taken, miss), guess)
+    return None
+
+
+def _by_guess(
+    fleet: Fleet, empty: list[CollectorRun], busy: list[CollectorRun], taken: frozenset[Family]
+) -> dict[str, list[CollectorRun]]:
+    """Group the empty runs by why they may be meant to be empty. The others are under ""."""
+    is_on_senders = bool(busy) and _runs_on_all_senders(fleet, [*empty, *busy], taken)
+
+    def guess(run: CollectorRun) -> str:
+        instance = run.site.container if run.collector.container.kind == "define" else None
+        if instance and _PROXY_LISTENER.search(instance.title.lower()):
+            return _IS_A_LISTENER
+        if _is_optional(run.collector.query):
+            return "a word in its query suggests that what it takes is optional"
+        if busy and _asks_for_its_name(run):
+            return "it asks only for what is addressed to its own node"
+        if is_on_senders and not instance:
+            return "the nodes that send to it run it too, as they would a base profile"
+        return ""
+
+    return grouped(empty, guess)
+
+
+def _runs_on_all_senders(fleet: Fleet, runs: list[CollectorRun], taken: frozenset[Family]) -> bool:
+    """Return whether the exporters run the collector too, though another class of theirs exports.
+
+    Where one class both exports and collects, its nodes are peers, and each expects the others.
+    """
+    senders = set()
+    for family in taken:
+        if family.declared_in == runs[0].site.code_name:
+            return False
+        for export in fleet.exports.of_family(family):
+            if export.active and export.node.environment == runs[0].node.environment:
+                senders.add(export.node)
+    return bool(senders) and senders <= {run.node for run in runs}
 
 
 def _is_optional(query: Query) -> bool:
-    """Whether all that it can take is marked so."""
+    """Return whether the code marks all that it can take so. A variable's value does not count."""
     if isinstance(query, Comparison):
-        return query.operator == "==" and bool(_OPTIONAL.search(str(query.value).lower()))
+        pieces = query.value.pieces if isinstance(query.value, Unknown) else [str(query.value)]
+        return query.operator == "==" and bool(_OPTIONAL.search(" ".join(pieces).lower()))
     if isinstance(query, Perhaps):
         return _is_optional(query.query)
     enough = any if isinstance(query, AllOf) else all

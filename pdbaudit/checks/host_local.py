@@ -1,6 +1,8 @@
 """A family describes only its own host, yet reaches others.
 
-Severity: error. A clash only on nodes with no value of their own is info.
+Severity: error. These are info: a clash only on nodes with no value of their
+own; an unknown program's drop-in files, if no more than half of their exporters
+receive them; and an unusual loopback address that only one exporter uses.
 
 ## Evidence
 
@@ -57,9 +59,9 @@ firewall rules. Declare those with `--local`.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.checks.evidence.clashes import FragmentClashes
-from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, are_peers
+from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, peers_among
 from pdbaudit.checks.evidence.loopbacks import loopback_entries
 from pdbaudit.checks.evidence.resource_clashes import resource_clashes
 from pdbaudit.checks.evidence.rules import is_inside
@@ -84,20 +86,24 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     clashes, doubts = resource_clashes(fleet, policy)
     clashes |= fragments.find()
     loopbacks = loopback_entries(fleet)
-    # An export that clashes only among other hosts is info, and must not ride on an error.
-    errors = declared | loopbacks | {export for export in clashes if clashes[export].with_own}
+    guesses = {export: clash.guess for export, clash in clashes.items()} | loopbacks
+    errors = declared | {export for export, guess in loopbacks.items() if not guess}
+    errors.update(export for export, clash in clashes.items() if clash.with_own and not clash.guess)
     for family, flows in fleet.trail.by_family():
         exports = fleet.exports.of_family(family)
-        leaking = errors.intersection(exports) or clashes.keys() & exports
+        # An export that is only info must not ride on an error.
+        leaking = errors.intersection(exports) or guesses.keys() & exports
         if not leaking:
             yield from _unjudged_text(fleet, fragments, family, flows, doubts.get(family, ""))
             continue
         for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
             premises = () if declared.isdisjoint(rows.exports) else policy.local_premises
             clash = next((clashes[each] for each in rows.exports if each in clashes), None)
-            on_loopback = not loopbacks.isdisjoint(rows.exports)
+            on_loopback = not loopbacks.keys().isdisjoint(rows.exports)
             whole = leaking.issuperset(flows.exports)
-            yield _fault(family, collecting, rows, clash, premises, on_loopback, whole)
+            fault = _fault(family, collecting, rows, clash, premises, on_loopback, whole)
+            first = rows.exports[0]
+            yield lowered(fault, "" if first in errors else guesses[first])
 
 
 def _fault(
@@ -178,8 +184,8 @@ def _unjudged_text(
         return
     for fragment in sorted(fragments, key=lambda each: each.name):
         doubt = doubt or clashes.doubt(fragment)
-    # A server that gathers its clients' text has no value of its own to lose.
-    if doubt and are_peers(flows):
+    # Peers exchange text. A single server that gathers its clients' text is no peer.
+    if doubt and len(peers_among(flows)) > 1:
         reason = f"{doubt}; if it is about one host, pass --local {family.declared_in}"
         yield Unchecked("unjudged-text", reason, family=family, routine=True)
 

@@ -1,12 +1,15 @@
 """Tags split a family into groups, and the collector does not ask for them.
 
-Severity: warning. For `Sshkey` and `Host`, which are often fleet-wide, info.
+Severity: warning, or info where it may be meant.
 
 ## Evidence
 
-Peers exchange a family: most of its exporters also receive it. Its explicit
-tags split them into groups, and a node takes other groups' exports as well as
-its own group's. A tag for each single host is no grouping.
+Exporters of a family also receive it. Its explicit tags split them into groups,
+and a node takes other groups' exports as well as its own group's. A tag for
+each single host is no grouping.
+
+It is info for `Sshkey` and `Host`, which are often fleet-wide, and where no
+more than half of the exporters receive the family, or share a group.
 
 ## Before
 
@@ -36,7 +39,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
@@ -48,14 +51,14 @@ from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.next_run import NextRun
 
-OFTEN_FLEET_WIDE = ("Sshkey", "Host")
+_OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 
 Group = frozenset[str]
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for family, flows in fleet.trail.by_family():
-        groups = _groups(fleet.exports.of_family(family), flows, next_run.receivers.hosts)
+        groups, guess = _groups(fleet.exports.of_family(family), flows, next_run.receivers.hosts)
         if not groups:
             continue
         own: dict[Node, Group] = {}
@@ -64,8 +67,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         for collecting, rows in _across_groups(fleet, flows, groups, own).by_collecting_code():
             node = rows.receivers[0]
             taken = set().union(*map(groups.__getitem__, rows.to(node).exports))
-            yield Fault(
-                severity="info" if family.type in OFTEN_FLEET_WIDE else "warning",
+            fault = Fault(
+                severity="warning",
                 message=f"{family.heading} are tagged by group, but reach other groups",
                 fix="Have the collector ask for the tag of its own node's group.",
                 edits=(End.COLLECTOR,),
@@ -78,10 +81,13 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 ),
                 intent=Intent(same_facts=policy.boundaries),
             )
+            yield lowered(fault, guess)
 
 
-def _groups(exports: Sequence[Export], flows: Flows, hosts: HostNames) -> dict[Export, Group]:
-    """The grouping tags of the exports that have any; nothing unless peers exchange in groups."""
+def _groups(
+    exports: Sequence[Export], flows: Flows, hosts: HostNames
+) -> tuple[dict[Export, Group], str]:
+    """Return the tags that put exports into groups, and any guess that they mean nothing."""
     tags = {export: hosts.shared_tags(export) for export in exports}
     bearers: dict[str, set[Node]] = defaultdict(set)
     for export, explicit in tags.items():
@@ -90,11 +96,18 @@ def _groups(exports: Sequence[Export], flows: Flows, hosts: HostNames) -> dict[E
     exporters = {export.node for export in exports}
     dividing = {tag for tag, nodes in bearers.items() if len(nodes) < len(exporters)}
     in_groups = set().union(*(bearers[tag] for tag in dividing if len(bearers[tag]) > 1))
-    if 2 * len(in_groups) <= len(exporters):
-        return {}
-    if 2 * len(exporters.intersection(flows.receivers)) <= len(exporters):
-        return {}
-    return {export: explicit & dividing for export, explicit in tags.items() if explicit & dividing}
+    peers = exporters.intersection(flows.receivers)
+    if not (in_groups and peers):
+        return {}, ""
+    guess = ""
+    if exports[0].type in _OFTEN_FLEET_WIDE:
+        guess = f"{exports[0].type} exports are often for the whole fleet"
+    elif 2 * len(peers) <= len(exporters):
+        guess = f"only {len(peers):,} of {len(exporters):,} exporters receive them"
+    elif 2 * len(in_groups) <= len(exporters):
+        guess = f"only {len(in_groups):,} of {len(exporters):,} exporters share a group"
+    groups = {export: given & dividing for export, given in tags.items() if given & dividing}
+    return groups, guess
 
 
 def _across_groups(

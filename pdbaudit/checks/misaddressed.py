@@ -1,12 +1,14 @@
 """Exports that are each addressed to one node reach others as well.
 
-Severity: warning.
+Severity: warning, or info where it holds for no more than half of them.
 
 ## Evidence
 
-Most exports of a family name exactly one node other than their exporter, in
-the title or an explicit tag. At least two different nodes are named, most of
-these exports do reach the node that they name, and others receive them too.
+Exports of a family name exactly one node other than their exporter, in the
+title or an explicit tag. At least two different nodes are named, some of these
+exports do reach the node that they name, and others receive them too.
+
+It is a warning if most of the family name a node, and most of those reach it.
 
 ## Before
 
@@ -40,7 +42,7 @@ An addressee that is named only in a parameter, by its address or by an alias.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.model.catalogs import Node
@@ -55,13 +57,18 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for family, flows in fleet.trail.by_family():
         exports = fleet.exports.of_family(family)
         addressees = {each: node for each in exports if (node := _addressee(each, hosts))}
-        if 2 * len(addressees) <= len(exports) or len(set(addressees.values())) < 2:
+        if len(set(addressees.values())) < 2:
             continue
         astray = flows.where_ends_differ(addressees.get, lambda node: node)
         # A monitor's checks name the hosts that they watch, and are not sent to them.
         delivered = len(flows.where(export=addressees.__contains__)) - len(astray)
-        if 2 * delivered <= sum(map(fleet.trail.is_received, addressees)):
+        if not delivered:
             continue
+        guess = ""
+        if 2 * len(addressees) <= len(exports):
+            guess = "no more than half of the family name a node"
+        elif 2 * delivered <= sum(map(fleet.trail.is_received, addressees)):
+            guess = "no more than half of them reach the node that they name"
         for collecting, rows in astray.by_collecting_code():
             example = rows.exports[0]
             naming = f'"{example.title}" names {addressees[example].name}'
@@ -73,7 +80,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             if tags:
                 naming += f" in its tag '{min(tags)}'"
                 fix = "Have the collector ask for the tag that names its own node."
-            yield Fault(
+            fault = Fault(
                 severity="warning",
                 message=f"{family.heading} each name one node, but reach others too",
                 fix=fix,
@@ -86,6 +93,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 ),
                 intent=Intent(),
             )
+            yield lowered(fault, guess)
 
 
 def _addressee(export: Export, hosts: HostNames) -> Node | None:

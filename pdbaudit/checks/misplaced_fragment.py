@@ -1,6 +1,6 @@
 """A collected fragment sorts under the header of another section.
 
-Severity: warning.
+Severity: warning. It is info if the export names the section where it lands.
 
 ## Evidence
 
@@ -44,7 +44,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Result, lowered
 from pdbaudit.checks.evidence.sections import Stray, section_names, strays
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
@@ -66,13 +66,14 @@ class _Misplaced(NamedTuple):
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    found: dict[tuple[Family, str], dict[Export, _Misplaced]] = defaultdict(dict)
+    found: dict[tuple[bool, Family, str], dict[Export, _Misplaced]] = defaultdict(dict)
     in_defines = fleet.trail.flows.where(site=_is_in_a_define).where(copy=fleet.concats.carried)
     for collecting, flows in in_defines.by_collecting_code():
         for node in flows.receivers:
             for export, misplaced in _on_node(fleet, node, collecting, flows.to(node)):
-                found[export.family, collecting].setdefault(export, misplaced)
-    for (family, collecting), by_export in found.items():
+                is_excused = bool(misplaced.stray.guess)
+                found[is_excused, export.family, collecting].setdefault(export, misplaced)
+    for (_, family, collecting), by_export in sorted(found.items(), key=lambda each: each[0][0]):
         yield _fault(fleet, family, collecting, by_export)
 
 
@@ -141,7 +142,7 @@ def _fault(
             f"Rename {stray.section} or {stray.lands_in}, so that neither begins with the other. "
             f"Or put a space after the name in the orders at {header_at} and {order_at}."
         )
-    return Fault(
+    fault = Fault(
         severity="warning",
         message=f"{family.heading} sort under the header of another section",
         fix=fix,
@@ -157,6 +158,7 @@ def _fault(
         ),
         related=(header_at, order_at),
     )
+    return lowered(fault, stray.guess)
 
 
 CHECK = Check(find)

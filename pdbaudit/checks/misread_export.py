@@ -1,24 +1,25 @@
 """An export arrives, but means something else to its receiver.
 
-Severity: warning. An undef for a define whose code is not at hand is info.
+Severity: warning, or info where it may be meant.
 
 ## Evidence
 
-- It omits a parameter whose default is the node's name or address, and no other
-  parameter names the exporter. A define's defaults are worked out where it is
-  collected, so the export describes the receiver. A parameter that is named for
-  the receiving end, such as `local_address` or `poller`, is left alone. So is
-  one named for a service, such as `db_host`, unless other exporters put their
-  own name in it, or the title names the exporter and it seems to be that
-  service.
+- It omits a parameter whose default is the node's name or address. A define's
+  defaults are worked out where it is collected, so the export describes the
+  receiver. That is info if another parameter names the exporter. Unless other
+  exporters put their own name in the parameter, it is also info if that is
+  named like `local_address`, `poller` or `db_host`, or if the name is only a
+  part of a text, or if the title is the exporter's name. A parameter named like
+  `host` or `url` has none of these three excuses.
 - An array in it holds an undef, as a rule from a fact that the exporter lacks.
-  The receiver writes it as an empty item. A define that weeds the array, or
-  whose type allows for undef there, is left alone.
+  The receiver writes it as an empty item. A define whose type allows for undef
+  there is left alone. It is info if the define seems to filter the array, or
+  its code is not at hand.
 - Its title uses a fact that the exporter lacks, and has a gap in its place.
 
 Titles need `--manifests`. Without the define's code, a default is found only
-where a copy holds its receiver's name; with no manifests at all, only if other
-exporters put their own name in that parameter.
+where a copy holds its receiver's name. With no manifests at all, that is info
+unless other exporters put their own name in that parameter.
 
 ## Before
 
@@ -48,19 +49,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Result, lowered
 from pdbaudit.checks.evidence.receiver_defaults import ReceiverDefaults
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.exports import Export
+from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Fault
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import Policy
 from pdbaudit.predict.amendments import Amendments
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests.defines import METAPARAMETERS
-from pdbaudit.puppet.manifests.weeding import allows_for_undef
+from pdbaudit.puppet.manifests.weeding import seems_to_drop_undef, type_allows_undef
 from pdbaudit.puppet.values import Value
 
 Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each export
@@ -75,13 +76,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Fault]:
-    defaults, omitted = ReceiverDefaults(next_run, amendments), {}
-    for export in fleet.exports.active:
-        if names := defaults.of(export):
-            omitted[export] = names
-    for family, rows in Flows.of_exports(omitted).by_family():
-        first, listed = rows.exports[0], _listed(omitted, rows)
-        yield Fault(
+    defaults = ReceiverDefaults(next_run, amendments)
+    omitted = {export: defaults.of(export) for export in fleet.exports.active}
+    for family, rows, names, guess in _by_family_and_guess(omitted):
+        first, listed = rows.exports[0], _listed(names, rows)
+        fault = Fault(
             severity="warning",
             message=f"{family.heading} omit {listed}, and so describe their receiver",
             fix=f"Set {listed} in the export at {family.location}.",
@@ -89,43 +88,68 @@ def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterat
             family=family,
             subject="default",
             evidence=(
-                f"{first} does not set {some(omitted[first])}, and no other parameter names it",
+                f"{first} does not set {some(names[first])}",
                 f"the default in {family.type.lower()} is the name or address of the node that "
                 f"collects it: {some(certnames(next_run.collecting(first)))}",
             ),
         )
+        yield lowered(fault, guess)
 
 
 def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Fault]:
-    by_certainty: dict[bool, Names] = defaultdict(dict)
-    allows = cache(allows_for_undef)
+    holding: dict[Export, dict[str, str]] = defaultdict(dict)
+    drops_undef = cache(seems_to_drop_undef)
     for export in fleet.exports.active:
         for name, value in export.parameters.items():
             if name in METAPARAMETERS or not _holds_undef(value):
                 continue
             receivers = _taking_as_it_is(next_run, amendments, export, name)
             environments = {node.environment for node in receivers}
-            defines = [
-                fleet.collectors.manifests.define(each, export.type) for each in environments
-            ]
-            if not all(define and allows(define, name) for define in defines):
-                is_certain = any(defines) or not fleet.exports.expands(export.type)
-                by_certainty[is_certain].setdefault(export, []).append(name)
-    for is_certain, holding in by_certainty.items():
-        for family, rows in Flows.of_exports(holding).by_family():
-            first, listed = rows.exports[0], _listed(holding, rows)
-            yield Fault(
-                severity="warning" if is_certain else "info",
-                message=f"{family.heading} hold an undef inside the array {listed}",
-                fix=(
-                    f"At {family.location}, leave it out of {listed}: "
-                    "[...].filter |$item| { $item != undef }"
-                ),
-                rows=rows,
-                family=family,
-                subject="undef",
-                evidence=(f"{first} has an undef in {some(holding[first])}: an empty item",),
-            )
+            defines = [fleet.collectors.manifests.define(env, export.type) for env in environments]
+            strict = [each for each in defines if not (each and type_allows_undef(each, name))]
+            if not strict:
+                continue
+            guess = ""
+            if not any(defines) and fleet.exports.expands(export.type):
+                guess = "the define, whose code is not at hand, may drop the undef"
+            elif all(each and drops_undef(each, name) for each in strict):
+                guess = f"the define, or its template, seems to filter {name}"
+            holding[export][name] = guess
+    for family, rows, names, guess in _by_family_and_guess(holding):
+        first, listed = rows.exports[0], _listed(names, rows)
+        fault = Fault(
+            severity="warning",
+            message=f"{family.heading} hold an undef inside the array {listed}",
+            fix=(
+                f"At {family.location}, leave it out of {listed}: "
+                "[...].filter |$item| { $item != undef }"
+            ),
+            rows=rows,
+            family=family,
+            subject="undef",
+            evidence=(f"{first} has an undef in {some(names[first])}: an empty item",),
+        )
+        yield lowered(fault, guess)
+
+
+def _by_family_and_guess(
+    found: dict[Export, dict[str, str]],
+) -> Iterator[tuple[Family, Flows, Names, str]]:
+    """Yield each family's exports that are surely at fault, and then those that have an excuse.
+
+    `found` has each export's parameters at fault, each with a guess that it is meant, or "".
+    """
+    sure: Names = {}
+    excused: Names = {}
+    for export, guesses in found.items():
+        if names := [name for name, guess in guesses.items() if not guess]:
+            sure[export] = names
+        elif guesses:
+            excused[export] = list(guesses)
+    for part in (sure, excused):
+        for family, rows in Flows.of_exports(part).by_family():
+            first = rows.exports[0]
+            yield family, rows, part, found[first][part[first][0]]
 
 
 def _holds_undef(value: Value) -> bool:

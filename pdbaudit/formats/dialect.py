@@ -79,7 +79,6 @@ class Dialect:
         self.steps = cache(self._read)
         self.block_rule = cache(self._block_rule)
         self.key_rule = cache(self._key_rule)
-        self.speaks_of_members = cache(self._speaks_of_members)
 
     def learn(self, blocks: set[str], keys: set[Names]) -> None:
         """These were seen to repeat in one host's own text, so they are meant to."""
@@ -138,7 +137,7 @@ class Dialect:
         parents = accumulate(name.split("."), "{}.{}".format)
         if name in self._seen_blocks or (self._arrays and not self._arrays.isdisjoint(parents)):
             return BlockRule.RECORD
-        if self._cautious and self.speaks_of_members(names):
+        if self._cautious and self._speaks_of_members(names):
             return BlockRule.RECORD
         if not self.syntax.unique_keys and names in self._usually_record:
             return BlockRule.RECORD

@@ -34,6 +34,11 @@ def test_a_tag_that_is_only_inherited(fleet, path, inside, other_query, given, f
     assert alarms == ([("accidental-match", path, "a", "proxy")] if fires else [])
 
 
+def test_an_inherited_tag_is_info_beside_the_tagged_files(fleet):
+    assert collect_by_web(fleet, "/etc/pool/b", "backup") == []
+    assert fleet.guesses("accidental-match") == ["they go to /etc/pool, as the tagged ones do"]
+
+
 @pytest.mark.parametrize(
     ("tag", "code", "fires"),
     [

@@ -43,6 +43,23 @@ def test_a_name_is_an_address_only_if_the_named_node_receives_it(fleet, receiver
     assert [check for check, *_ in fleet.alarms()] == ["misaddressed"] * alarms
 
 
+def test_a_few_addressed_exports_among_many_are_info(fleet):
+    vault = fleet.host("vault")
+    titles = ["for db1", "for db2", "motd", "issue"]
+    exports = [vault.export("Notify", title) for title in titles]
+    for name in ("db1", "db2"):
+        fleet.host(name).collect(exports)
+    assert fleet.alarms() == []
+    assert fleet.guesses("misaddressed") == ["no more than half of the family name a node"]
+
+
+def test_groups_that_few_exporters_receive_are_info(fleet):
+    tags = {"e1": "east", "e2": "east", "w1": "west", "w2": "west"}
+    peers(fleet, tags, lambda node, other: node == "e1")
+    assert fleet.alarms() == []
+    assert fleet.guesses("ignored-tag") == ["only 1 of 4 exporters receive them"]
+
+
 def test_a_node_without_the_boundary_fact_is_listed_not_cleared(fleet):
     export = fleet.host("a", facts={"dc": "ams"}).export("Notify", "a")
     fleet.host("b").collect([export])

@@ -212,6 +212,18 @@ def test_a_server_that_gathers_its_clients_files_and_its_own_is_no_peer(fleet):
         exports.append(host.export("File", path, content=f"node_name = {host.name}\n"))
     hosts[0].collect(exports)
     assert fleet.alarms() == []
+    assert "may read each file alone" in fleet.guesses("host-local")[0]
+
+
+def test_a_loopback_address_for_each_peer_is_info(fleet):
+    swap(fleet, "Host", "entry @", name="n@.lan", ip="127.0.9.@")
+    assert fleet.alarms() == []
+    assert "tunnel" in fleet.guesses("host-local")[0]
+
+
+def test_a_key_that_is_named_like_a_list_is_still_not_checked(fleet):
+    fleet.sharing(texts("upstream_zone z@\n"))
+    assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
 
 
 def test_only_the_exports_that_carry_the_clash_leak(fleet):

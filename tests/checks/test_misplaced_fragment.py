@@ -8,11 +8,11 @@ PATH = "/etc/pools"
 MISPLACED = [("misplaced-fragment", "shop member", "shop-host", "")]
 
 
-def pools(fleet, header, member, order, footer=None, between=None, title="{} {}"):
+def pools(fleet, header, member, order, footer=None, between=None, title="{} {}", **given):
     """The headers of shop and wiki have the orders 1-shop and 1-wiki."""
     exports = {}
     for pool in ("shop", "wiki"):
-        parameters = {"content": member.format(pool), "order": order.format(pool)}
+        parameters = {"content": member.format(pool), "order": order.format(pool), **given}
         host = fleet.host(f"{pool}-host")
         exports[pool] = host.export(FRAGMENT, f"{pool} member", target=PATH, **parameters)
     server = fleet.host("server")
@@ -45,6 +45,11 @@ def pools(fleet, header, member, order, footer=None, between=None, title="{} {}"
 )
 def test_only_a_file_with_sections_can_misplace(fleet, header, member, order, alarms):
     assert pools(fleet, header, member, order) == alarms
+
+
+def test_a_member_that_names_where_it_lands_is_info(fleet):
+    assert pools(fleet, "listen {}\n", "  server {}\n", "3-{}", tag="wiki") == []
+    assert fleet.guesses("misplaced-fragment") == ["its parameters or tags name wiki"]
 
 
 def test_members_may_have_a_section_of_their_own(fleet):

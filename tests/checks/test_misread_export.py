@@ -19,6 +19,7 @@ def check(fleet, define, collector="Check <<| |>>", filled_in=None, **given):
     [
         ("($host = $::fqdn) {}", {}, MISREAD),
         ("($box = $trusted['certname']) {}", {}, MISREAD),
+        ("($server_ip = $facts['networking']['interfaces']['vlan7']['ip']) {}", {}, MISREAD),
         ("($ips = [fact('networking.ip')]) {}", {}, MISREAD),
         ("($url = \"http://${facts['fqdn']}/\") {}", {}, MISREAD),
         ("($host = undef) { $h = $host ? { undef => $::fqdn, default => $host } }", {}, MISREAD),
@@ -90,24 +91,18 @@ def test_a_template_may_weed_the_array(fleet, template, alarms):
 
 
 @pytest.mark.parametrize(
-    ("parameter", "title", "exporting", "collecting", "fires"),
+    ("define", "given", "reason"),
     [
-        ("db_host", "shop", "sender", "taker", False),
-        ("db_host", "shop_web", "sender", "taker", False),
-        ("db_host", "shop_web", "shop::db", "profile::db", False),
-        ("db_host", "sql_web", "profile::db", "taker", True),
-        ("server", "media", "sender", "taker", False),
-        ("server", "etc_web", "sender", "backup::server", False),
-        ("server", "pool_web", "sender", "taker", True),
-        ("server_ip", "shop", "sender", "backup::server", True),
+        ("($db_host = $::fqdn) {}", {}, "the name db_host suggests the receiver"),
+        ("($local_address = $::ipaddress) {}", {}, "the name local_address suggests"),
+        ('($note = "written on ${::fqdn}") {}', {}, "only a part of note"),
+        ("($host = $::fqdn, $peer = '') {}", {"peer": "web:80"}, "peer holds the exporter's name"),
+        ("($names) { $n = $names.filter |$n| { $n } }", {"names": [None]}, "seems to filter names"),
     ],
 )
-def test_a_default_named_for_a_service(fleet, parameter, title, exporting, collecting, fires):
-    fleet.manifest("entry", f"define entry (${parameter} = $::fqdn) {{}}")
-    fleet.manifest(collecting, f"class {collecting} {{ Entry <<| |>> }}")
-    export = fleet.host("web").export("Entry", title, exporting)
-    fleet.host("hub").collect([export], collecting)
-    assert fleet.alarms() == ([("misread-export", title, "web", "")] if fires else [])
+def test_a_guess_only_lowers_the_finding(fleet, define, given, reason):
+    assert check(fleet, define, **given) == []
+    assert [reason in each for each in fleet.guesses("misread-export")] == [True]
 
 
 def test_other_exporters_show_that_the_service_is_their_own(fleet):

@@ -70,29 +70,75 @@ def test_each_instance_of_a_define_is_judged(fleet):
     assert "nothing for admin on lb" in only_finding(fleet)["evidence"][0]
 
 
-@pytest.mark.parametrize(("title", "has_own_member"), [("lb-stats", False), ("static", True)])
-def test_an_instance_may_need_no_exports(fleet, title, has_own_member):
+def sections(fleet, title, own_member="shop"):
+    """A balancer whose section `shop` is served, and whose other section takes nothing."""
     code(fleet, "")
     fleet.manifest("section", "define section { Member <<| tag == $title |>> }")
     export = fleet.host("member").export("Member", "x", tag="shop")
     balancer = fleet.host("lb")
     balancer.add(balancer.declare("Section", "shop"), "Member", "x", export["parameters"])
     balancer.declare("Section", title)
-    balancer.declare("Member", "local", tag=title if has_own_member else "shop")
-    assert fleet.alarms() == []
+    balancer.declare("Member", "local", tag=own_member)
 
 
-@pytest.mark.parametrize(
-    ("asked", "empty", "alarms"),
-    [("facts['pool']", 2, 2), ("facts['pool']", 3, 0), ("trusted['certname']", 1, 0)],
-)
-def test_a_mailbox_is_often_empty(fleet, asked, empty, alarms):
+def test_an_instance_whose_members_are_local_needs_no_exports(fleet):
+    sections(fleet, "static", own_member="static")
+    assert fleet.rows("audit", "--check", "empty-collector") == []
+
+
+@pytest.mark.parametrize("title", ["billing", "customs", "custom", "extra", "health-records"])
+def test_an_empty_pool_warns_whatever_its_name(fleet, title):
+    sections(fleet, title)
+    assert starved(fleet) == ["lb"]
+
+
+@pytest.mark.parametrize("title", ["lb-stats", "redirect-https", "health_check", "metrics-9101"])
+def test_a_proxys_own_listener_is_info_even_beside_a_stray_member(fleet, title):
+    sections(fleet, title)
+    fleet.host("stray", minute=-5).export("Member", "y", tag="blog")
+    assert fleet.alarms() == [("uncollected-export", "y", "stray", "")]
+    assert fleet.guesses("empty-collector") == [
+        "it is named like a listener that the proxy answers by itself"
+    ]
+
+
+def one_served(fleet, asked, empty):
+    """The node b is served, and some others ask in vain. Return the exporter."""
     code(fleet, f'Notify <<| tag == "for_${{{asked}}}" |>>')
-    export = fleet.host("a").export("Notify", "x", tag="for_b")
-    fleet.host("b", facts={"pool": "b"}).collect([export])
+    sender = fleet.host("a", facts={"pool": "other"})
+    fleet.host("b", facts={"pool": "b"}).collect([sender.export("Notify", "x", tag="for_b")])
     for number in range(empty):
         fleet.host(f"n{number}", facts={"pool": "other"}).include("taker")
-    assert len(starved(fleet)) == alarms
+    return sender
+
+
+@pytest.mark.parametrize("empty", [2, 3, 10])
+def test_empty_pools_warn_however_many_they_are(fleet, empty):
+    one_served(fleet, "facts['pool']", empty)
+    assert len(starved(fleet)) == empty
+
+
+def test_a_query_for_its_own_node_is_info(fleet):
+    one_served(fleet, "trusted['certname']", 1)
+    assert starved(fleet) == []
+    assert "addressed to its own node" in fleet.guesses("empty-collector")[0]
+
+
+@pytest.mark.parametrize("empty", [0, 10])
+def test_a_collector_in_a_base_profile_is_info(fleet, empty):
+    one_served(fleet, "facts['pool']", empty).include("taker")
+    assert starved(fleet) == []
+    assert "base profile" in fleet.guesses("empty-collector")[0]
+
+
+def test_peers_are_no_base_profile(fleet):
+    code(fleet, "@@notify { $title: } " + BY_FACT)
+    hosts = [fleet.host(name, facts={"pool": "ring"}) for name in "ab"]
+    hosts.append(fleet.host("odd", facts={"pool": "other"}))
+    exports = [host.export("Notify", host.name, "taker", tag="ring") for host in hosts]
+    for host in hosts[:2]:
+        host.collect(exports)
+    assert starved(fleet) == ["odd"]
 
 
 def test_a_lone_peer_that_excludes_itself_is_no_fault(fleet):
@@ -187,6 +233,7 @@ def zones(fleet, prefix, more=""):
         ("acl_overrides", "and title != 'old'", []),
         ("pool", "", ["b"]),
         ("extranet", "", ["b"]),
+        ("customs", "", ["b"]),
         ("pool", "or tag == 'extra'", ["b"]),
         ("pool", "and tag != 'custom'", ["b"]),
     ],
@@ -194,6 +241,7 @@ def zones(fleet, prefix, more=""):
 def test_a_query_may_say_that_it_is_optional(fleet, prefix, more, nodes):
     zones(fleet, prefix, more)
     assert starved(fleet) == nodes
+    assert len(fleet.guesses("empty-collector")) == (0 if nodes else 1)
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,15 @@ class FleetBuilder:
                 alarms.append((row["check"], row["title"], row["exporter"], row["receiver"]))
         return sorted(alarms)
 
+    def guesses(self, check):
+        """The reasons shown for lowering the check's findings to info."""
+        reasons = []
+        for finding in self.json("audit", "--check", check)["findings"]:
+            for line in finding["evidence"]:
+                if reason := line.partition("this may be meant: ")[2]:
+                    reasons.append(reason)
+        return reasons
+
     def _output(self, *args, policy):
         result = self.run(*args, policy=policy)
         assert result.exit_code in (0, 1), result.stderr

@@ -64,16 +64,16 @@ class ContestedSetting:
 class Clash(NamedTuple):
     setting: ContestedSetting
     mixed: bool = False  # the foreign text also holds what the node's own lacks
+    guess: str = ""  # why it may be meant, or ""
 
     @property
     def with_own(self) -> bool:
         return bool(self.setting.own_claims)
 
 
-def are_peers(flows: Flows) -> bool:
-    """Whether the exporters send to each other, and not to a few servers."""
-    exporters = set(flows.exporters)
-    return 2 * len(exporters.intersection(flows.receivers)) > len(exporters)
+def peers_among(flows: Flows) -> set[Node]:
+    """Return the exporters that also receive."""
+    return set(flows.exporters).intersection(flows.receivers)
 
 
 def search(

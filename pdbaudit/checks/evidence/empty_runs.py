@@ -1,6 +1,5 @@
 """What each collector of a type takes on each node, and in each instance of a define."""
 
-import re
 from collections import defaultdict
 from functools import cache
 
@@ -12,11 +11,6 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.exports import Export, Site
 from pdbaudit.puppet.matching import AnyOf, matches, unknown_fields
-
-# A load balancer's listeners of these names answer by themselves, and have no members.
-_SERVED_BY_THE_PROXY = frozenset(
-    {"stats", "statistics", "metrics", "health", "healthz", "redirect"}
-)
 
 
 class Takings:
@@ -44,7 +38,9 @@ class Takings:
         """Whether it surely runs, took nothing, and has nothing to take on its next run."""
         if not run.is_certain or self.is_busy(run) or run in self._own:
             return False
-        if run.collector.container.kind == "define" and self._needs_no_exports(run):
+        # Modules collect in every instance of a define, even one whose members the node declares.
+        is_in_a_define = run.collector.container.kind == "define"
+        if is_in_a_define and run.node in self._declaring_a_match(run.queries):
             return False
         sure_from, unclaimed_from = self._on_offer(run.queries)
         if any(node is not run.node for node in sure_from):
@@ -56,13 +52,6 @@ class Takings:
             return False
         own = (each for each in self._fleet.exports.of_node(run.node) if each.type == self._type)
         return not (run.excludes and any(excludes_own(run, export) for export in own))
-
-    def _needs_no_exports(self, run: CollectorRun) -> bool:
-        """Modules collect in every instance of a define, unless they are told not to."""
-        title = run.site.container.title.lower() if run.site.container else ""
-        if not _SERVED_BY_THE_PROXY.isdisjoint(re.findall("[a-z]+", title)):
-            return True
-        return run.node in self._declaring_a_match(run.queries)
 
     def _find_declaring_a_match(self, queries: Queries) -> set[Node]:
         nodes = set()

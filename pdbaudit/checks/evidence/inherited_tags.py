@@ -24,6 +24,7 @@ class InheritedMatch(NamedTuple):
     source: str | Ref  # the class, define or instance whose name gives it the tag
     meant: Export  # one that is given the tag explicitly
     receivers: set[Node]
+    guess: str  # why its author may rely on the automatic tag, or ""
 
 
 class _Meant(NamedTuple):
@@ -94,8 +95,8 @@ class InheritedTags:
             if (other := next(others, None)) is None:
                 continue
             has_own_collector = any(match(way, other) is NO for way in other_ways)
-            if not _belongs(export, source, meant, has_own_collector):
-                yield InheritedMatch(export, tag, source, other, receivers)
+            guess = _why_it_may_belong(export, source, meant, has_own_collector)
+            yield InheritedMatch(export, tag, source, other, receivers, guess)
 
     def _find_meant(self, queries: Queries, tag: str) -> _Meant:
         meant = _Meant({}, set(), set())
@@ -107,15 +108,20 @@ class InheritedTags:
         return meant
 
 
-def _belongs(export: Export, source: str | Ref, meant: _Meant, has_own_collector: bool) -> bool:
-    """Whether it goes with the tagged ones, so that its author relies on the automatic tag."""
+def _why_it_may_belong(
+    export: Export, source: str | Ref, meant: _Meant, has_own_collector: bool
+) -> str:
+    """Return a guess that the export goes with those that are given the tag, or ""."""
     has_own_tags = not export.explicit_tags <= meant.tags
+    if has_own_tags and has_own_collector:
+        return ""
     if (destination := _destination(export)) and destination in meant.destinations:
-        return not (has_own_tags and has_own_collector)
+        return f"they go to {destination}, as the tagged ones do"
     if isinstance(source, Ref):
-        # A title is often chosen to be the tag.
-        return not (has_own_tags and has_own_collector)
-    return source == export.family.declared_in and not (has_own_tags or has_own_collector)
+        return "the title may have been chosen to be the tag"
+    if source == export.family.declared_in and not (has_own_tags or has_own_collector):
+        return "they have the tag from their own class, and nothing sets them apart"
+    return ""
 
 
 def _destination(export: Export) -> str:

@@ -10,8 +10,11 @@ from pdbaudit.puppet.resources import strings
 _USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 
 
-def loopback_entries(fleet: Fleet) -> set[Export]:
-    """Host entries that put their exporter's name on an address that means "this host"."""
+def loopback_entries(fleet: Fleet) -> dict[Export, str]:
+    """Return the Host entries that put their exporter's name on a loopback address.
+
+    Each comes with a guess that this is meant, or with "".
+    """
     by_address: dict[str, list[Export]] = defaultdict(list)
     for export in fleet.exports.of_type("Host"):
         address = str(export.parameters.get("ip"))
@@ -19,11 +22,12 @@ def loopback_entries(fleet: Fleet) -> set[Export]:
             continue
         if (address.startswith("127.") or address == "::1") and _names_its_exporter(export):
             by_address[address].append(export)
-    found = set()
+    found: dict[Export, str] = {}
     for address, exports in by_address.items():
-        # An address of its own for each peer is the near end of a tunnel.
+        guess = "a loopback address for each peer may be the near end of a tunnel"
         if address in _USUAL_LOOPBACKS or len({export.node for export in exports}) > 1:
-            found.update(exports)
+            guess = ""
+        found |= dict.fromkeys(exports, guess)
     return found
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
-from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, are_peers, search
+from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, peers_among, search
 from pdbaudit.checks.evidence.shared_text import SharedText
 from pdbaudit.checks.evidence.writers import Writers, present
 from pdbaudit.common.grouping import grouped
@@ -107,12 +107,20 @@ def _text_clashes(shared: SharedText, path: str, writers: Writers) -> dict[Expor
     for export, texts in writers.by_export.items():
         if settings := frozenset().union(*(names.get(text, ()) for text in texts)):
             suspects[export] = settings
-    # A server that gathers a file from each client, itself among them, reads each alone.
-    if not suspects or not (shared.is_known or are_peers(writers.flows)):
+    if not suspects:
         return {}
+    # An unknown program on a server, with a file from each client, may read each file alone.
+    peers, exporters = len(peers_among(writers.flows)), len(writers.flows.exporters)
+    guess = ""
+    if not shared.is_known and 2 * peers <= exporters:
+        guess = (
+            f"the program may read each file alone, and {peers:,} of {exporters:,} exporters "
+            "receive them"
+        )
 
     def clashes_on(node: Node) -> Iterator[tuple[Export, Clash]]:
-        return shared.clashes(node, path, writers.on(node))
+        for export, clash in shared.clashes(node, path, writers.on(node)):
+            yield export, clash._replace(guess=guess)
 
     return search(writers.flows, suspects, clashes_on, writers.may_have_own)
 

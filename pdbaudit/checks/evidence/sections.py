@@ -26,6 +26,7 @@ class Stray(NamedTuple):
     header: Piece  # of that section
     lands_in: str
     follows: Piece  # the header of that one
+    guess: str  # why it may be meant for that one, or ""
 
 
 def section_names(local: Sequence[Piece], names: Collection[str]) -> dict[Resource, str]:
@@ -104,12 +105,15 @@ def strays(
 
     for piece, own, follows in placed:
         lands_in = sections[follows.resource]
-        if own not in headers or _stands_alone(piece, follows) or _chose(piece, lands_in, own):
+        if own not in headers or _stands_alone(piece, follows):
             continue
         is_inside = piece.resource not in closed and (_opens(follows) or _nests(piece, follows))
         # Under a comment, a line means what it does anywhere.
         if is_inside or (has_sections and (follows.fragment.text is None or _lines(follows))):
-            yield Stray(piece, own, headers[own], lands_in, follows)
+            guess = (
+                f"its parameters or tags name {lands_in}" if _chose(piece, lands_in, own) else ""
+            )
+            yield Stray(piece, own, headers[own], lands_in, follows, guess)
 
 
 def _lines(piece: Piece) -> list[str]:

@@ -124,7 +124,7 @@ class SharedText:
                 continue
             rule = self._rule(setting)
             is_open = rule is KeyRule.UNKNOWN or (setting.block.record and rule is not KeyRule.LIST)
-            if is_open and not self._dialect.speaks_of_members(setting.name):
+            if is_open:
                 # The words after the first may be part of a value.
                 key = setting.key.partition(" ")[0]
                 return f'peers give "{key}" different values, which may be a list'

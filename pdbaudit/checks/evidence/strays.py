@@ -39,9 +39,13 @@ class Strays:
         return export.node.environment, export.type, export.family.target
 
     def cause(
-        self, runs: list[CollectorRun], taken: Collection[Family], is_mailbox: bool
+        self, runs: list[CollectorRun], taken: Collection[Family], by_type_alone: bool
     ) -> NearMiss | None:
-        """Why these runs in one environment take nothing. Elsewhere their line takes `taken`."""
+        """Return why these runs in one environment take nothing, if uncollected exports show it.
+
+        Elsewhere their line takes `taken`. With `by_type_alone`, an export need have no more in
+        common with them than its type.
+        """
         type_, node = runs[0].collector.type, runs[0].node
         if type_ in self._by_type:
             if miss := self._of_type(type_).likeliest(runs):
@@ -49,8 +53,7 @@ class Strays:
             kins: list[tuple[object, ...]] = [(node.environment, each) for each in sorted(taken)]
             if type_ in FRAGMENTS:
                 kins += [(node.environment, type_, target) for target in self._targets(node)]
-            elif not is_mailbox:
-                # The type alone is too little, where being sent nothing is usual.
+            elif by_type_alone:
                 kins.append((node.environment, type_, ""))
             for kin in filter(self._by_kin.__contains__, kins):
                 if miss := self._of_kin(kin).likeliest(runs, however_far=True):

@@ -13,12 +13,6 @@ from pdbaudit.puppet.values import UNKNOWN, Value
 _MARK = "ownnameoraddress"
 _FLAT_FACTS = ("clientcert", "fqdn", "hostname", "ipaddress", "ipaddress6")
 _ADDRESSES = dict.fromkeys(("ip", "ip6"), _MARK)
-_INTERFACES = ("bond0", "eno1", "ens3", "ens18", "ens192", "enp0s3", "enp0s8", "eth0", "eth1")
-_NETWORKING = {
-    **dict.fromkeys(("fqdn", "hostname"), _MARK),
-    **_ADDRESSES,
-    "interfaces": dict.fromkeys(_INTERFACES, _ADDRESSES),
-}
 
 
 def own_name_defaults(define: Define) -> dict[str, bool]:
@@ -48,7 +42,10 @@ def _fallback(define: Define, name: str) -> Value:
 
 def _value(define: Define, expression: Expression, given: Mapping[str, Value]) -> Value:
     inputs = Inputs([expression], [define.autoloader])
-    facts: dict[str, Value] = {"networking": _NETWORKING}
+    # Any word that the code spells out may be the name of an interface.
+    interfaces = dict.fromkeys([*inputs.literal_text.splitlines(), *inputs.words], _ADDRESSES)
+    networking = {"fqdn": _MARK, "hostname": _MARK, **_ADDRESSES, "interfaces": interfaces}
+    facts: dict[str, Value] = {"networking": networking}
     for fact in inputs.facts - {"networking", "trusted"}:
         is_own = fact in _FLAT_FACTS or fact.startswith(("ipaddress_", "ipaddress6_"))
         facts[fact] = _MARK if is_own else UNKNOWN

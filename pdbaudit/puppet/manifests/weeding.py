@@ -14,13 +14,18 @@ _DROPPING = r"(?:filter|delete_undef_values|delete|compact|grep|reduce|reject|se
 _TEMPLATE = re.compile(r"""\b(?:template|epp)\s*\(\s*['"]([\w${}]+)/((?:[\w-]+/)*[\w.-]+)['"]""")
 
 
-def allows_for_undef(define: Define, name: str) -> bool:
-    """By the parameter's type, or by weeding its value, there or in a template."""
+def type_allows_undef(define: Define, name: str) -> bool:
+    """Return whether the parameter's data type admits undef inside an array."""
+    parameter = define.body.parameters.get(name)
+    pattern = r"(Array|Tuple)\s*\[.*\b(Optional|Undef)\b"
+    return bool(parameter and re.search(pattern, str(parameter.type)))
+
+
+def seems_to_drop_undef(define: Define, name: str) -> bool:
+    """Return whether the define, or a template of it, seems to filter the parameter: a guess."""
     parameter = define.body.parameters.get(name)
     if parameter is None:
         return False
-    if re.search(r"(Array|Tuple)\s*\[.*\b(Optional|Undef)\b", str(parameter.type)):
-        return True
     variable = rf"[$@]\{{?{re.escape(name)}\b"
     ways = (
         rf"{variable}[^\n]*?\s*\.\s*{_DROPPING}",
