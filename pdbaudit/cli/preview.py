@@ -31,21 +31,27 @@ class CompilerOptions:
     settings: tuple[str, ...]
     jobs: int | None
     compile_timeout: float
+    no_sandbox: bool
+    allow_network: bool
+    readable: tuple[Path, ...]
 
     @property
     def are_given(self) -> bool:
-        return bool(self.environments or self.ruby or self.enc or self.settings or self.jobs)
+        puppet = self.environments, self.ruby, self.enc, self.settings, self.jobs
+        return any(puppet) or any((self.no_sandbox, self.allow_network, self.readable))
 
     def setup(self) -> "PuppetSetup":
-        """Raises UsageError if Puppet is not to be had."""
+        """Raises UsageError if Puppet or the sandbox is not to be had."""
         from pdbaudit.sources.compiler.ruby import find_ruby
+        from pdbaudit.sources.compiler.sandbox import open_sandbox
+        from pdbaudit.sources.compiler.settings import read_settings
         from pdbaudit.sources.compiler.worker import PuppetSetup
 
         if self.enc and not (self.enc.is_file() and os.access(self.enc, os.X_OK)):
             raise UsageError(f"--enc {self.enc} is not a program.")
-        if odd := [each for each in self.settings if "=" not in each]:
-            raise UsageError(f"--setting takes NAME=VALUE, and not '{odd[0]}'.")
-        return PuppetSetup(find_ruby(self.ruby), self.enc, self.settings, self.compile_timeout)
+        settings, ruby = read_settings(self.settings), find_ruby(self.ruby)
+        sandbox = None if self.no_sandbox else open_sandbox(ruby, self.readable, self.allow_network)
+        return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox)
 
     @contextmanager
     def compiling(self, setup: "PuppetSetup") -> Iterator["Compiling"]:
@@ -77,6 +83,9 @@ compiler_options = options.option_group(
         metavar="SECONDS",
         help="The time allowed for one compile.",
     ),
+    repeating("--allow-read", "readable", "PATH", "Let the compiled code read this too.", PATH),
+    click.option("--allow-network", is_flag=True, help="Let the compiled code use the network."),
+    click.option("--no-sandbox", is_flag=True, help="Let the compiled code do all that you can."),
 )
 
 
@@ -103,8 +112,8 @@ def preview(
 ) -> None:
     """Compile a change, and show what it would do to the fleet.
 
-    It runs the Ruby in the proposed code. Use it only on code that you would let your Puppet
-    server compile. It never writes to PuppetDB.
+    It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
+    other files. It never writes to PuppetDB.
 
     The exit code is 1 if a compile would stop, or a finding would begin or grow.
 

@@ -45,9 +45,10 @@ class Preview:
         for row in self.json["rows"]:
             if row["change"] == "stops":
                 self.stops[row["node"]] = row["reason"]
-            elif row["via"] != "query" and not row["own"]:
+            elif row["title"] and row["via"] != "query" and not row["own"]:
                 copy = row["node"], f"{row['type']}[{row['title']}]", row["exporter"]
-                self.moves.add((row["change"], *copy, row["reason"]))
+                parameters = row["reason"] if row["change"] == "changes" else ""
+                self.moves.add((row["change"], *copy, parameters))
 
 
 class RealFleet:

@@ -1,5 +1,6 @@
 """`preview` against the fixed point of a real PuppetDB."""
 
+import json
 import random
 import re
 from types import SimpleNamespace
@@ -172,7 +173,7 @@ def test_two_checkouts_stand_for_one_environment(lab, shop, tmp_path):
     said = Preview(lab, *checkouts, "--from", shop.archive, "--as=production")
     assert ("loses", "lb", "Pool::Member[web1]", "web1", "") in said.moves
     assert said.unchecked["watcher"] == "--manifests lacks its environment, staging"
-    assert said.exit_code == 3
+    assert said.exit_code == 1  # lb is left with nothing
 
 
 MUTATIONS = (
@@ -201,3 +202,43 @@ def test_a_seeded_change(lab, tmp_path, name, seed):
     said = Preview(lab, site, proposed, "--from", tmp_path / "fleet.tgz")
     assert_as_in_a_real_fleet(lab, said, before, proposed)
     assert said.moves or said.stops
+
+
+# A module's own function, which asks through PuppetDB's library as puppetdbquery's do.
+WEB_PORTS = """
+    require 'puppet/util/puppetdb'
+    Puppet::Functions.create_function(:web_ports) do
+      def web_ports
+        query = ['and', ['=', 'type', 'Class'], ['=', 'title', 'Web']]
+        path = "/pdb/query/v4/resources?query=#{URI.encode_www_form_component(query.to_json)}"
+        url = URI(Puppet::Util::Puppetdb.config.server_urls.first)
+        require 'puppet/network/http_pool'
+        answer = Puppet::Network::HttpPool.http_instance(url.host, url.port, true).get(path, {})
+        JSON.parse(answer.body).map { |row| row['parameters']['port'] }
+      end
+    end
+"""
+ASKING = """
+    node 'NAME' { @@notify { 'NAME': message => web_ports(), tag => 'news' } }
+    node 'sink' { Notify <<| tag == 'news' |>> }
+    node 'web1' { class { 'web': port => 80 } }
+    class web ($port) { }
+"""
+
+
+def test_a_modules_own_query_is_answered_in_every_environment(lab, tmp_path):
+    nodes = [{"certname": name} for name in ("web1", "lb", "sink")]
+    nodes.append({"certname": "trial", "environment": "staging"})
+    files = {
+        "nodes.yaml": json.dumps(nodes),
+        "modules/asker/lib/puppet/functions/web_ports.rb": WEB_PORTS,
+        MAIN: ASKING.replace("NAME", "lb"),
+        "environments/staging/manifests/site.pp": ASKING.replace("NAME", "trial"),
+    }
+    site = write_files(tmp_path / "site", files)
+    lab.reset()
+    before = RealFleet(lab, site)
+    proposed = edited(site, tmp_path / "proposed", (MAIN, "80", "81"))
+    said = Preview(lab, site, proposed, *lab.connection_args)
+    assert_as_in_a_real_fleet(lab, said, before, proposed)
+    assert {move[2] for move in said.moves} == {"Notify[lb]", "Notify[trial]"}

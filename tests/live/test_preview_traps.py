@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,35 +15,50 @@ import pytest
 
 from tests.lab.programs import wait_until
 from tests.live.previewing import Preview, edited, puppet_options, write_files
-from tests.support.machine import pdbaudit
+from tests.support.machine import Machine, pdbaudit
 
 pytestmark = pytest.mark.live
 
 MAIN = "environments/production/manifests/site.pp"
 STAGING = "environments/staging/manifests/site.pp"
 VARYING = {
-    "time": "Timestamp().strftime('%s.%N')",
-    "shuffle": "inline_template('<%= (1..20).to_a.shuffle %>')",
-    "rand": "inline_template('<%= rand(10**9) %>')",
-    "generate": "generate('/bin/date', '+%N')",
-    "sensitive": "{ 'password' => Sensitive('hunter2') }",
-    "server": "\"on ${getvar('servername')}\"",
-    "folder": "module_directory('extra')",
+    "time": "Timestamp().strftime('%s.%N old')",
+    "day": "inline_template('<%= DateTime.now.strftime(\"%s %N\") %> old')",
+    "shuffle": "inline_template('<%= (1..20).to_a.shuffle %> old')",
+    "rand": "inline_template('<%= rand(10**9) %> <%= Random.new.rand %> old')",
+    "sensitive": "{ 'password' => Sensitive('hunter2'), 'user' => 'an old' }",
+    "address": "\"on ${getvar('serverip')} old\"",
+    "folder": "\"${module_directory('extra')} old\"",
 }
-NODES = "varied", "taker", "classified", "keyless", "curious", "noisy", "typed", "ping", "pong"
+NODES = (
+    *("varied", "taker", "classified", "keyless", "curious", "noisy", "typed", "ping", "pong"),
+    *("commanding", "ordered", "digested"),
+)
+# In neither the alphabet's order nor PostgreSQL's, forwards or backwards.
+FACTS = {"disks": {"sdb": 1, "a": 2, "nvme10": 3, "zz": 4}}
 GADGET = "Puppet::Type.newtype(:gadget) {{ newparam(:name); newparam(:{}) }}"
 # The server's code. It has a classifier and a key, which the deployed copy lacks.
 SERVER = {
     "nodes.yaml": json.dumps(
-        [*({"certname": name} for name in NODES), {"certname": "trial", "environment": "staging"}]
+        [{"certname": name, "facts": FACTS} for name in NODES]
+        + [{"certname": "trial", "environment": "staging"}]
     ),
     MAIN: """
         case $trusted['certname'] {
           'varied': { include varied }
           'taker': { Notify <<| tag == 'varied' |>> }
           'classified': { include extra }
-          'keyless': { notify { 'key': message => lookup('key', undef, undef, 'decrypted') } }
-          'curious': { puppetdb_query('fact_contents { name = "kernel" }') }
+          'keyless': {
+            @@notify { 'key': message => lookup('key', undef, undef, 'decrypted'), tag => 'varied' }
+          }
+          'commanding': { @@notify { 'ns': message => generate('/bin/date', '+%N') } }
+          'ordered': {
+            @@notify { "${facts['disks'].keys[0]} by ${server_facts['servername']}":
+              message => $facts['disks'].keys.join(','), tag => 'varied',
+            }
+          }
+          'digested': { @@notify { 'digest': message => md5($facts['disks'].keys.join) } }
+          'curious': { puppetdb_query('reports { status = "failed" }') }
           'typed': { gadget { 'one': size => 1 } }
           'noisy': {
             # noise
@@ -60,7 +78,24 @@ SERVER = {
     + "}",
 }
 CLASSIFIER = """#!/bin/sh
-if [ "$1" = classified ]; then echo 'classes: [extra]'; else echo 'classes: []'; fi
+cat "$(dirname "$0")/$1" || echo 'classes: []'
+"""
+GLOBAL_HIERA = """
+version: 5
+defaults: {datadir: "/etc/puppetlabs/code/environments/%{environment}/hieradata"}
+hierarchy: [{name: common, path: common.yaml, data_hash: yaml_data}]
+"""
+WISHES = """
+    case $trusted['certname'] {
+      'ping': { inline_template('<% TCPSocket.new("127.0.0.1", PORT).close %>') }
+      'pong': { fail(inline_template('<%= File.read("FILE") %>')) }
+      'noisy': { find_file('FILE') }
+      'taker': { inline_template('<%= File.exist?("FILE") %>') }
+      'typed': {
+        $file = "${settings::environmentpath}/production/written"
+        inline_template('<% File.write(@file, "") rescue nil %>')
+      }
+    }
 """
 NOISE = """
     inline_template('<% puts "catalog {}"; STDOUT.flush; system("echo error; cat"); STDIN.read %>')
@@ -90,6 +125,9 @@ def site(lab, tmp_path_factory):
     lab.export(folder / "fleet.tgz")
     lacking = (MAIN, "include extra", ""), (MAIN, ", undef, undef, 'decrypted'", "")
     deployed = edited(server, folder / "deployed", *lacking)
+    (deployed / "environments/production/environment.conf").write_text(
+        "config_version = /bin/false"
+    )
     return SimpleNamespace(deployed=deployed, archive=folder / "fleet.tgz")
 
 
@@ -105,20 +143,39 @@ def said(lab, site, tmp_path_factory):
 def test_values_that_vary_are_no_changes_and_noise_disturbs_nothing(said):
     assert said.moves == {("gains", "taker", "Notify[news]", "noisy", "")}
     assert "varied" not in said.unchecked
-    assert any(notice.startswith("Not compared") for notice in said.json["notices"])
+    assert said.json["notices"] == []
 
 
-def test_a_mistyped_setting_is_named(lab, site, tmp_path):
+def test_an_edit_beside_a_varying_value_is_shown(lab, site, tmp_path):
+    edits = (
+        ("modules/varied/manifests/init.pp", " old", " new"),
+        (MAIN, "keys.join(", "keys.sort.join("),
+    )
+    proposed = edited(site.deployed, tmp_path / "proposed", *edits)
+    nodes = "--node=varied", "--node=ordered", "--node=taker"
+    said = Preview(lab, site.deployed, proposed, "--from", site.archive, *nodes)
+    assert said.unchecked == {}
+    changed = {move[2] for move in said.moves if move[0] == "changes"}
+    assert changed == {f"Notify[{title}]" for title in (*VARYING, "sdb by client")}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("strcit=warning", "no setting 'strcit'"), ("strict_variables=no", "true or false")],
+)
+def test_a_mistyped_setting_is_named(lab, site, tmp_path, setting, message):
     proposed = edited(site.deployed, tmp_path / "proposed", (STAGING, "# staging", ""))
     folders = "--manifests", site.deployed, "--proposed", proposed
-    options = *puppet_options(lab), "--setting", "strcit=warning"
+    options = *puppet_options(lab), "--setting", setting
     result = pdbaudit("preview", "--from", site.archive, *folders, *options)
-    assert (result.exit_code, "no setting 'strcit'" in result.stderr) == (3, True)
+    assert (result.exit_code, message in result.stderr) == (3, True)
 
 
 def test_a_node_that_is_not_reproduced_is_neither_clean_nor_blamed(said):
     assert (said.exit_code, said.stops, said.json["findings"]) == (3, {}, [])
-    assert sorted(said.unchecked) == ["classified", "curious", "keyless"]
+    assert sorted(said.unchecked) == ["classified", "commanding", "curious", "digested", "keyless"]
+    assert "no two compiles agree on message of Notify[ns]" in said.unchecked["commanding"]
+    assert "the order of keys in a hash of facts" in said.unchecked["digested"]
     assert "--enc" in said.unchecked["classified"]
     assert "puppetdb_query" in said.unchecked["curious"]
     assert "the deployed code fails" in said.unchecked["keyless"]
@@ -129,8 +186,53 @@ def test_each_environment_has_its_own_ruby_type(said):
     assert "production, staging" in said.json["change"].replace(" and", ",")
 
 
-def test_a_classifier_is_asked(lab, site, tmp_path):
-    write_files(tmp_path, {"my classifier": CLASSIFIER})
+def test_the_settings_and_the_global_hiera_of_the_server_are_taken(
+    lab, site, tmp_path, monkeypatch
+):
+    """The hiera.yaml names the server's own path, where each version must find its data."""
+    machine = Machine(tmp_path / "machine", monkeypatch)
+    conf = "[server]\nstrict_variables = false\nstrict = warning"
+    machine.write("etc/puppetlabs/puppet/puppet.conf", conf)
+    machine.write("etc/puppetlabs/puppet/hiera.yaml", GLOBAL_HIERA)
+    data = "environments/production/hieradata/common.yaml"
+    deployed = write_files(edited(site.deployed, tmp_path / "old"), {data: "key: decrypted"})
+    edits = (data, "decrypted", "new"), (MAIN, "# everywhere", "notice($unset)")
+    proposed = edited(deployed, tmp_path / "new", *edits)
+    nodes = "--node=keyless", "--node=taker"
+    said = Preview(lab, deployed, proposed, "--from", site.archive, *nodes)
+    assert (said.unchecked, said.stops) == ({}, {})
+    assert said.moves == {("changes", "taker", "Notify[key]", "keyless", "message")}
+    assert "strict_variables = false; the global Hiera" in said.json["notices"][-1]
+
+
+def test_the_sandbox_withholds_files_and_the_network_until_they_are_allowed(lab, site, tmp_path):
+    outside = write_files(tmp_path / "outside", {"file": "a private text"})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        wishes = WISHES.replace("FILE", f"{outside}/file")
+        wishes = wishes.replace("PORT", str(server.getsockname()[1]))
+        proposed = edited(site.deployed, tmp_path / "new", (MAIN, "# everywhere", wishes))
+        nodes = "ping", "pong", "noisy", "typed", "taker"
+        options = "--from", site.archive, *(f"--node={name}" for name in nodes)
+        closed = Preview(lab, site.deployed, proposed, *options)
+        allowed = "--allow-network", "--allow-read", outside
+        opened = Preview(lab, site.deployed, proposed, *options, *allowed)
+
+    assert "a private text" not in str(closed.json)
+    assert (closed.exit_code, closed.stops) == (3, {})
+    flags = {node: re.findall(r"--allow-\w+", why) for node, why in closed.unchecked.items()}
+    assert flags == {
+        "ping": ["--allow-network"],
+        "pong": ["--allow-read"],
+        "noisy": ["--allow-read"],
+    }
+    assert f"taker went on, though the sandbox hides {outside}/file" in str(closed.json["notices"])
+    assert (opened.unchecked, list(opened.stops)) == ({}, ["pong"])
+    assert "a private text" in opened.stops["pong"]
+    assert not (proposed / "environments/production/written").exists()
+
+
+def test_a_classifier_is_asked_outside_the_sandbox(lab, site, tmp_path):
+    write_files(tmp_path, {"my classifier": CLASSIFIER, "classified": "classes: [extra]"})
     retagged = "modules/extra/manifests/init.pp", "'extra':", "'extra': tag => 'varied'"
     proposed = edited(site.deployed, tmp_path / "proposed", retagged)
     options = "--enc", tmp_path / "my classifier", "--node=classified", "--node=taker"
@@ -163,7 +265,8 @@ def test_puppetdb_is_not_written_and_the_code_learns_nothing_of_it(
     monkeypatch.setenv("CI_JOB_TOKEN", "a-job-token")
     record, before = tmp_path / "record.json", state()
     proposed = edited(site.deployed, tmp_path / "new", (MAIN, "# noise", NOISE + RECORD % record))
-    said = Preview(lab, site.deployed, proposed, *lab.connection_args, "--node=noisy")
+    options = "--node=noisy", "--no-sandbox"  # so that it can write its record
+    said = Preview(lab, site.deployed, proposed, *lab.connection_args, *options)
     assert (said.unchecked, said.stops) == ({}, {})
     assert state() == before
     assert before[2] > 0
@@ -176,35 +279,36 @@ def test_puppetdb_is_not_written_and_the_code_learns_nothing_of_it(
         assert seen["settings"][name].startswith(seen["variables"]["HOME"])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_no_process_and_no_folder(lab, site, tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "options"),
+    [(signal.SIGINT, []), (signal.SIGKILL, []), (signal.SIGTERM, ["--no-sandbox"])],
+)
+def test_a_signal_leaves_no_process_and_no_folder(lab, site, tmp_path, number, options):
     """The compile is waiting for a command, which Puppet starts in a session of its own."""
-    ids, scratch = tmp_path / "ids", tmp_path / "scratch"
+    scratch, seconds = tmp_path / "scratch", f"120.{os.getpid()}{number:d}"
     scratch.mkdir()
-    script = f"#!/bin/sh\necho $$ $PPID > {ids}.new\nmv {ids}.new {ids}\nexec sleep 120\n"
-    write_files(tmp_path, {"hang": script})
-    proposed = edited(
-        site.deployed, tmp_path / "new", (MAIN, "# noise", f"generate('{tmp_path}/hang')")
-    )
+    hang = MAIN, "# noise", f"generate('/bin/sleep', '{seconds}')"
+    proposed = edited(site.deployed, tmp_path / "new", hang)
     command = [sys.executable, "-m", "pdbaudit", "preview", *puppet_options(lab), "--node=noisy"]
     command += ["--manifests", site.deployed, "--proposed", proposed, "--from", site.archive]
     with subprocess.Popen(
-        command,
+        [*command, *options, "--setting", f"confdir={scratch}"],
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         # A test run in the background would pass on that Ctrl-C is ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_until(lambda: ids.exists() or process.poll(), "the compile to hang", seconds=120)
+        wait_until(lambda: is_running(seconds) or process.poll(), "the compile to hang", 120)
         process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == 128 + number
-    wait_until(lambda: not any(map(is_running, ids.read_text().split())), "them to end", seconds=10)
-    assert list(scratch.iterdir()) == []
+    wait_until(lambda: not (is_running(seconds) or is_running(scratch)), "them to end", seconds=10)
+    if number != signal.SIGKILL:
+        assert (process.returncode, list(scratch.iterdir())) == (128 + number, [])
 
 
-def is_running(process_id):
-    try:
-        return bool(Path(f"/proc/{process_id}/cmdline").read_bytes())
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+def is_running(argument):
+    for command_line in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if str(argument).encode() in command_line.read_bytes():
+                return True
+    return False

@@ -45,5 +45,7 @@ def serve(environment, *arguments):
         say(*compile_node(plans[certname]))
 
 
-if sys.argv[1] != "-e":
+if sys.argv[1] == "-e":
+    print(json.dumps({"command": [sys.executable], "variables": {}, "files": []}))
+else:
     serve(*sys.argv[2:])

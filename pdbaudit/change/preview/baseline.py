@@ -3,7 +3,7 @@
 Unless the two agree, a difference under the proposed code says nothing about the change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pdbaudit.common.wording import some
@@ -11,24 +11,37 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.model.catalogs import Node
 from pdbaudit.puppet.resources import Ref, Resource, comparable
 from pdbaudit.sources.classifier import Role, keeps_parameters, role_of
+from pdbaudit.sources.compiler.key_order import KeyOrder
+from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.worker import Compiled
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireResource
 
 Parameter = tuple[Ref, str]
 
+# A random value can come out the same twice, so it gets this many chances to differ.
+_MOST_CHANCES = 4
+_KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep"
+
 
 class Baseline:
     def __init__(self, fleet: Fleet, node: Node, compiled: Compiled) -> None:
         self._fleet, self._node, self.compiled = fleet, node, compiled
+        self.key_order = KeyOrder()  # of the facts that it was compiled from
+        self.depends_on_key_order = False
         # The compiled and the stored value, wherever they differ. None is no value.
         self._differences: dict[Parameter, tuple[Any, Any]] = {}
-        self._must_agree: set[Parameter] = set()
-        self.unsteady: set[Parameter] = set()  # they differ between two compiles too
+        # The differences that must be explained: by the time, chance or the server's name.
+        self.unexplained: set[Parameter] = set()
+        self.unsteady: set[Parameter] = set()  # they differ even with the same clock and seed
+        self.shared: set[Ref] = set()  # its exports and copies
+        self._stored_only: list[Ref] = []  # the classes, exports and copies that it lacks
         self._objection = compiled.unknown
         if compiled.error:
             self._objection = f"the deployed code fails here: {compiled.error}"
         if not self._objection:
             self._objection = self._compare(compiled.catalog(node))
+        if self._objection:
+            self._differences, self.unexplained = {}, set()
 
     def _compare(self, catalog: WireCatalog) -> str:
         fleet, node = self._fleet, self._node
@@ -44,9 +57,11 @@ class Baseline:
         for each in catalog.resources:
             made[role_of(each.type, each.exported, each.file, each.tags or ())][each.ref] = each
 
+        self.shared = {*made[Role.EXPORT], *made[Role.COPY]}
         # What a query returned when the node last ran is not known.
-        has_queried = any(question.startswith(b"query") for question in self.compiled.asked)
+        has_queried = self.compiled.has_queried
         for role, by_ref in stored.items():
+            self._stored_only += sorted(by_ref.keys() - made[role].keys())
             for ref in by_ref.keys() & made[role].keys():
                 if role is not Role.OWN or keeps_parameters(ref.type):
                     matters = role is Role.EXPORT or (ref.type == "Class" and not has_queried)
@@ -72,31 +87,49 @@ class Baseline:
             if made.get(name) != stored.get(name):
                 self._differences[ref, name] = made.get(name), stored.get(name)
                 if matters:
-                    self._must_agree.add((ref, name))
+                    self.unexplained.add((ref, name))
 
     def _is_on_its_way(self, copy: Ref) -> bool:
         """Whether the node's next run would bring or drop this copy, with no change to the code."""
         exporters = [export.node for export in self._fleet.exports.known_as(comparable(copy))]
         return not exporters or not all(map(self._node.compiled_after, exporters))
 
-    def needs_another_compile(self, tries: int) -> bool:
-        """A random value can come out the same twice, so one that matters gets more tries."""
-        unexplained = self._must_agree - self.unsteady if tries else self._differences
-        return bool(unexplained) and not self._objection
+    @property
+    def has_other_values(self) -> bool:
+        return bool(self._differences)
 
-    def learn_from(self, again: Compiled) -> None:
+    def values_that_vary(self, again: Compiled) -> set[Parameter]:
+        """Return the parameters that differ from the stored ones, and from `again` too."""
+        varying = set()
         if again.packed:
             for parameter, values in self._parameters(again.catalog(self._node)):
                 if values.get(parameter[1]) != self._differences[parameter][0]:
-                    self.unsteady.add(parameter)
+                    varying.add(parameter)
+        return varying
+
+    def differs_in_another_way(self, other: Compiled) -> bool:
+        """Return whether what keeps the node from being reproduced is not the same in `other`."""
+        if self._objection != Baseline(self._fleet, self._node, other)._objection:
+            return True
+        return bool(self.unexplained & self.values_that_vary(other))
+
+    def stored_text(self) -> str:
+        """Return the stored titles and values that the compile did not reproduce."""
+        texts = [ref.title for ref in self._stored_only]
+        texts += (str(self._differences[each][1]) for each in sorted(self.unexplained))
+        return " ".join(texts).replace("\\n", " ").replace("\\t", " ")
 
     @property
     def objection(self) -> str:
         """Why the deployed code does not reproduce the node, or nothing."""
-        if not self._objection and (odd := sorted(self._must_agree - self.unsteady)):
-            named = some([f"{name} of {ref}" for ref, name in odd], 2)
-            return f"its stored catalog has another value for {named}"
-        return self._objection
+        why = self._objection
+        if self.unexplained:
+            why = f"its stored catalog has another value for {name_parameters(self.unexplained)}"
+        if why and self.depends_on_key_order:
+            why += f"; that depends on {_KEY_ORDER}"
+        if why and self.compiled.denied:
+            why += f"; {self.compiled.denied}"
+        return why
 
     def steadied(self, compiled: Compiled) -> WireCatalog:
         """The catalog, with the stored value wherever the code did not cause the difference."""
@@ -116,3 +149,52 @@ class Baseline:
             for parameter in self._differences:
                 if parameter[0] in by_ref:
                     yield parameter, by_ref[parameter[0]]
+
+
+def name_parameters(parameters: set[Parameter]) -> str:
+    return some([f"{name} of {ref}" for ref, name in sorted(parameters)], 2)
+
+
+def find_baselines(
+    fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
+) -> dict[Node, Baseline]:
+    """Return each node's baseline. Where its `first` compile is not as stored, more show why."""
+    baselines = _explained(fleet, compilers, first)
+    suspects = [job for job in first if first[job].packed and baselines[job.node].objection]
+    reversals = [job._replace(key_order=KeyOrder(is_reversed=True)) for job in suspects]
+    like_stored = []
+    for job, compiled in zip(reversals, compilers.run(reversals), strict=True):
+        baseline = baselines[job.node]
+        baseline.depends_on_key_order = baseline.differs_in_another_way(compiled)
+        like_stored.append(job._replace(key_order=KeyOrder(like=baseline.stored_text())))
+
+    # A guess at the agent's order counts only if it reproduces the node.
+    for guesses in (like_stored, reversals):
+        jobs = [job for job in guesses if baselines[job.node].depends_on_key_order]
+        results = dict(zip(jobs, compilers.run(jobs), strict=True))
+        for node, baseline in _explained(fleet, compilers, results).items():
+            if not baseline.objection:
+                baselines[node] = baseline
+    return baselines
+
+
+def _explained(
+    fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
+) -> dict[Node, Baseline]:
+    """Return baselines that know which values vary by chance, and which cannot be repeated."""
+    baselines = {}
+    for job, compiled in first.items():
+        baselines[job.node] = Baseline(fleet, job.node, compiled)
+        baselines[job.node].key_order = job.key_order
+
+    jobs = [job for job in first if baselines[job.node].has_other_values]
+    for chance in range(_MOST_CHANCES + 1):
+        results = compilers.run([job._replace(chance=chance) for job in jobs])
+        for job, again in zip(jobs, results, strict=True):
+            baseline = baselines[job.node]
+            varying = baseline.values_that_vary(again)
+            baseline.unexplained -= varying
+            if chance == 0:
+                baseline.unsteady = varying
+        jobs = [job for job in jobs if baselines[job.node].unexplained]
+    return baselines

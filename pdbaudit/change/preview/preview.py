@@ -9,8 +9,10 @@ from pdbaudit.audit import blindness
 from pdbaudit.audit.coverage import require_known_names
 from pdbaudit.audit.loading import read_catalogs
 from pdbaudit.audit.running import audit_fleet
+from pdbaudit.change.preview.baseline import name_parameters
 from pdbaudit.change.preview.rounds import MOST_ROUNDS, Outcome, Rounds
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.compare.findings import FindingShift
 from pdbaudit.compare.fleets import FleetDifference, Stop, compare_fleets
@@ -22,13 +24,17 @@ from pdbaudit.model.policy import Policy
 from pdbaudit.model.selection import Selection, selected_nodes
 from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.manifests import read_manifests
-from pdbaudit.sources.compiler import code
+from pdbaudit.sources.compiler import code, locations
 from pdbaudit.sources.compiler.pool import Compilers
 from pdbaudit.sources.compiler.worker import PuppetSetup
 
 _PARTIAL = (
     "This is partial: --node or --sample leaves out {}. What they export is taken to stay as it "
     "is, and what they would receive is not shown."
+)
+_UNREAD_DATA = (
+    "the change to {}/ in {} is not checked, since no hiera.yaml here leads into it (give "
+    "--setting hiera_config=FILE, with a datadir inside --manifests)"
 )
 _UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
 
@@ -61,16 +67,11 @@ def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
 def preview(
     stored: Catalogs, proposal: Proposal, compiling: Compiling, policy: Policy, with_diffs: bool
 ) -> FleetDifference:
+    deployed, proposed = _both_versions(proposal, compiling.setup, _code_directory(stored))
     old_manifests = read_manifests([proposal.deployed])
     new_manifests = read_manifests([proposal.proposed], "--proposed")
-    fleet, on_server = build_fleet(stored, old_manifests), _code_directory(stored)
+    fleet = build_fleet(stored, old_manifests)
     require_known_names(fleet, policy)
-    deployed = code.environments_in(
-        proposal.deployed, "--manifests", proposal.environments, on_server
-    )
-    proposed = code.environments_in(
-        proposal.proposed, "--proposed", proposal.environments, on_server
-    )
     audited = [node for node in fleet.nodes if node.audited]
     in_use = {node.environment or "" for node in audited}
     if in_use.isdisjoint(deployed):
@@ -104,7 +105,14 @@ def preview(
             difference, build_fleet(outcome.first_run, new_manifests), waiting
         )
 
-    caveats = [*_unsteady(outcome), *difference.caveats]
+    caveats = [*_unsteady(outcome), *_denials(outcome), *difference.caveats]
+    if changed:
+        caveats += _server_notices(deployed, compiling.setup)
+    unchecked = outcome.partly_checked | outcome.unchecked
+    blind_spots = [*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)]
+    for name in sorted(changed & in_use & proposed.keys()):
+        for folder in locations.unread_data(deployed[name], proposed[name]):
+            blind_spots.append(_UNREAD_DATA.format(folder, name))
     if left_out:
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
     if idle := sorted((changed | proposed.keys() - deployed.keys()) - in_use):
@@ -116,10 +124,10 @@ def preview(
         shifts=[each for each in difference.shifts if not _is_unfounded(each, frozen, outcome)],
         left_with_nothing=losses,
         caveats=caveats,
-        blind_spots=[*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)],
+        blind_spots=blind_spots,
         stops=_stops(outcome.stops),
         pauses=_stops(outcome.pauses),
-        unchecked={node.name: outcome.unchecked[node] for node in sorted(outcome.unchecked)},
+        unchecked={node.name: unchecked[node] for node in sorted(unchecked)},
         is_partial=bool(left_out),
     )
 
@@ -134,6 +142,19 @@ def _passing_losses(difference: FleetDifference, first_run: Fleet, frozen: set[s
         if nodes and loss.route.via != OWN:
             passing.append(loss._replace(nodes=tuple(nodes), is_passing=True))
     return passing
+
+
+def _both_versions(
+    proposal: Proposal, setup: PuppetSetup, on_server: str
+) -> tuple[dict[str, code.Environment], dict[str, code.Environment]]:
+    """Return the deployed and the proposed environments, before any manifest of theirs is read."""
+    names = proposal.environments
+    deployed = code.environments_in(proposal.deployed, "--manifests", names, on_server)
+    proposed = code.environments_in(proposal.proposed, "--proposed", names, on_server)
+    deployed, proposed = locations.configure(deployed, proposed, setup.settings)
+    if setup.sandbox:
+        return setup.sandbox.confine(deployed, proposed, setup.settings.private)
+    return deployed, proposed
 
 
 def _code_directory(stored: Catalogs) -> str:
@@ -186,18 +207,36 @@ def _stops(errors: dict[Node, str]) -> list[Stop]:
 
 
 def _unsteady(outcome: Outcome) -> list[str]:
-    unsteady = set().union(*(each.unsteady for each in outcome.baselines.values()))
+    """Return the notice of values that cannot be compared, on nodes that share none of them."""
+    unsteady = set()
+    for node, baseline in outcome.baselines.items():
+        if node not in outcome.partly_checked:
+            unsteady |= baseline.unsteady
     if not unsteady:
         return []
-    named = some(sorted(f"{name} of {ref}" for ref, name in unsteady), 2)
-    return [f"Not compared, since they differ between two compiles of the deployed code: {named}."]
+    named = name_parameters(unsteady)
+    return [f"Not checked, since no two compiles agree on them, and in no flow: {named}."]
+
+
+def _denials(outcome: Outcome) -> list[str]:
+    notices = []
+    for denied, nodes in grouped(sorted(outcome.denied), outcome.denied.__getitem__).items():
+        names = some([node.name for node in nodes])
+        notices.append(f"The compile of {names} went on, though {denied}. The server's may differ.")
+    return notices
+
+
+def _server_notices(deployed: locations.Version, setup: PuppetSetup) -> list[str]:
+    notices = locations.describe_what_was_taken(deployed, setup.settings)
+    if setup.settings.classifier and not setup.enc:
+        notices.append("puppet.conf names a classifier, which was not run. Give it with --enc.")
+    return notices
 
 
 def _blind_spots(outcome: Outcome) -> list[str]:
     spots = []
-    if outcome.unchecked:
-        nodes = some(sorted(node.name for node in outcome.unchecked))
-        spots.append(f"{count(len(outcome.unchecked), 'node')} could not be checked ({nodes})")
+    if unchecked := sorted(node.name for node in outcome.unchecked | outcome.partly_checked):
+        spots.append(f"{count(len(unchecked), 'node')} could not be checked ({some(unchecked)})")
     if outcome.moving:
         spots.append(f"after {MOST_ROUNDS} rounds these keep moving: {some(outcome.moving, 5)}")
     return spots

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pdbaudit.change.preview.answers import Answers, Withholding
-from pdbaudit.change.preview.baseline import Baseline
+from pdbaudit.change.preview.baseline import Baseline, find_baselines, name_parameters
 from pdbaudit.change.preview.bystanders import moved_exports, who_may_notice
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet, build_fleet
@@ -12,11 +12,11 @@ from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.needs import Needs
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.pool import Compilers, Job
-from pdbaudit.sources.compiler.worker import Compiled
+from pdbaudit.sources.compiler.worker import Compiled, Oracle
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
 MOST_ROUNDS = 10
-_MOST_TRIES = 4
+_UNSTEADY = "no two compiles agree on {}, even with the same clock and seed; the rest is compared"
 
 
 @dataclass
@@ -28,6 +28,9 @@ class Outcome:
     stops: dict[Node, str] = field(default_factory=dict)  # with Puppet's error
     pauses: dict[Node, str] = field(default_factory=dict)  # they fail until the exporters have run
     unchecked: dict[Node, str] = field(default_factory=dict)  # with the reason
+    # These nodes are compared, but for the values that the reason names.
+    partly_checked: dict[Node, str] = field(default_factory=dict)
+    denied: dict[Node, str] = field(default_factory=dict)  # what the sandbox kept from a compile
     stranded: set[str] = field(default_factory=set)  # the exports that stopped nodes ask for
     moving: list[str] = field(default_factory=list)  # the exports, if the fleet does not settle
 
@@ -61,19 +64,25 @@ class Rounds:
             moved = moved_exports(earlier.fleet, answers.fleet)
             known = outcome.baselines.keys() | outcome.unchecked.keys()
             if strangers := set(eligible) - known:
-                noticing = who_may_notice(self._fleet, moved, earlier, answers)
-                self._begin(sorted(noticing & strangers))
+                if not self._has_unseen_queries():
+                    strangers &= who_may_notice(self._fleet, moved, earlier, answers)
+                self._begin(sorted(strangers))
             due = [n for n, last in self._latest.items() if answers.would_surprise(n.name, last)]
             if not due:
                 break
             if number == MOST_ROUNDS:
                 outcome.moving = sorted({str(each) for each in moved} or map(_name, due))
                 break
-            jobs = [Job(self._proposed[node.environment or ""], node, answers) for node in due]
+            jobs = [self._proposed_job(node, answers) for node in due]
             for node, compiled in zip(due, self._compilers.run(jobs), strict=True):
                 self._record(node, compiled)
         self._doubt_stops(answers)
         return self._finished(answers)
+
+    def _has_unseen_queries(self) -> bool:
+        """Return whether Ruby code sends queries, so that no manifest shows who else may ask."""
+        seen = {read.node for read in self._fleet.readers.reads}
+        return any(last.has_queried and node not in seen for node, last in self._latest.items())
 
     def _begin(self, nodes: Sequence[Node]) -> None:
         """Both versions compile side by side, so that two cores need only two Rubies."""
@@ -91,8 +100,13 @@ class Rounds:
         # Where the code is the same, so is the job.
         jobs = list(dict.fromkeys([*old.values(), *new.values()]))
         results = dict(zip(jobs, self._compilers.run(jobs), strict=True))
-        baselines = {node: Baseline(self._fleet, node, results[job]) for node, job in old.items()}
-        self._find_unsteady_values(baselines, old)
+        deployed = {job: results[job] for job in old.values()}
+        baselines = find_baselines(self._fleet, self._compilers, deployed)
+        # The proposed code gets the facts in the order that reproduced the node.
+        for node in new:
+            new[node] = new[node]._replace(key_order=baselines[node].key_order)
+        jobs = [job for job in new.values() if job not in results]
+        results |= zip(jobs, self._compilers.run(jobs), strict=True)
         for node, baseline in baselines.items():
             if baseline.objection:
                 self._outcome.unchecked[node] = baseline.objection
@@ -106,12 +120,9 @@ class Rounds:
                 self._after.add_catalog(catalog)
             self._record(node, first)
 
-    def _find_unsteady_values(self, baselines: dict[Node, Baseline], jobs: dict[Node, Job]) -> None:
-        for tries in range(_MOST_TRIES):
-            nodes = [node for node in baselines if baselines[node].needs_another_compile(tries)]
-            again = [jobs[node]._replace(chance=tries + 1) for node in nodes]
-            for node, compiled in zip(nodes, self._compilers.run(again), strict=True):
-                baselines[node].learn_from(compiled)
+    def _proposed_job(self, node: Node, oracle: Oracle) -> Job:
+        key_order = self._outcome.baselines[node].key_order
+        return Job(self._proposed[node.environment or ""], node, oracle, key_order=key_order)
 
     def _record(self, node: Node, compiled: Compiled) -> None:
         """A node that fails keeps its last good catalog."""
@@ -130,8 +141,7 @@ class Rounds:
                 continue
             senders = {export.node for export in answers.offered(compiled)}
             if behind := frozenset(n.name for n in senders if self._has_new_code(n)) - known:
-                environment = self._proposed[node.environment or ""]
-                doubts[Job(environment, node, Withholding(answers, behind))] = behind
+                doubts[self._proposed_job(node, Withholding(answers, behind))] = behind
         for job, without in zip(doubts, self._compilers.run(list(doubts)), strict=True):
             if without.error != (error := self._latest[job.node].error):
                 exporters = some(sorted(doubts[job]))
@@ -144,7 +154,17 @@ class Rounds:
 
     def _finished(self, answers: Answers) -> Outcome:
         outcome = self._outcome
+        # A query can read any parameter. Without one, only exports and copies reach other nodes.
+        has_queries = any(compiled.has_queried for compiled in self._latest.values())
         for node, compiled in self._latest.items():
+            baseline = outcome.baselines[node]
+            unsteady = {
+                each for each in baseline.unsteady if has_queries or each[0] in baseline.shared
+            }
+            if unsteady and compiled.packed:
+                outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
+            if denied := compiled.denied or baseline.compiled.denied:
+                outcome.denied[node] = denied
             if compiled.error:
                 outcome.stops[node] = compiled.error
                 outcome.stranded.update(map(str, answers.offered(compiled)))

@@ -2,8 +2,8 @@
 
 import filecmp
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -13,25 +13,41 @@ from pdbaudit.common.errors import UsageError
 
 USUAL_CODE_DIRECTORY = "/etc/puppetlabs/code"
 # What every environment of a code directory shares.
-_SHARED = ("modules", "hiera.yaml", "hieradata", "data")
+SHARED = ("modules", "hiera.yaml", "hieradata", "data")
 # r10k stamps each deployment, so its record always differs.
 _NO_CODE = frozenset({".git", ".r10k-deploy.json"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Environment:
     name: str
     folder: Path
+    tree: Path  # the folder that the user named
     code_directory: Path | None  # None: it is a checkout that stands alone
     on_server: str = USUAL_CODE_DIRECTORY  # where the server keeps its code directory
+    # `locations.configure` fills these in.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    moves: Mapping[Path, Path] = field(default_factory=dict)  # from deployed paths to its own
+    named_paths: Sequence[Path] = ()  # of its modules and Hiera data, before any move
+    # `Sandbox.confine` fills these in.
+    visible: Set[Path] = frozenset()
+    covered: Set[Path] = frozenset()  # inside the visible folders, and hidden all the same
 
-    def settings(self, scratch: Path) -> dict[str, str]:
-        """Puppet's settings for it. A checkout is linked into `scratch` under its name."""
+    def lay_out(self, scratch: Path) -> dict[str, str]:
+        """Link it into `scratch` under its name, and return the settings that lead Puppet there."""
         environments = scratch / "environments"
         environments.mkdir()
         (environments / self.name).symlink_to(self.folder)
         code_directory = self.code_directory or scratch
         return {"codedir": str(code_directory), "environmentpath": str(environments)}
+
+    def own_path(self, path: Path) -> Path:
+        """Return this version's counterpart of a path into the deployed code, or else the path."""
+        for spelling in (path, Path(os.path.realpath(path))):
+            for folder in (spelling, *spelling.parents):
+                if folder in self.moves:
+                    return self.moves[folder] / spelling.relative_to(folder)
+        return path
 
     def as_on_the_server(self, json: bytes, scratch: Path) -> bytes:
         """Otherwise every path into the code would differ between the two versions."""
@@ -64,7 +80,8 @@ def environments_in(
     if is_code_directory:
         found = {}
         for each in sorted(filter(Path.is_dir, holder.iterdir())):
-            found[each.name] = Environment(each.name, each.resolve(), holder.parent, on_server)
+            name = each.name
+            found[name] = Environment(name, each.resolve(), root, holder.parent, on_server)
         return found
     is_deployed = root.parent.name == "environments"
     if not (names or is_deployed):
@@ -73,24 +90,28 @@ def environments_in(
             "repository, say which environment it is, as in --as production."
         )
     above = root.parent.parent if is_deployed else None
-    return {name: Environment(name, root, above, on_server) for name in names or [root.name]}
+    return {name: Environment(name, root, root, above, on_server) for name in names or [root.name]}
 
 
 def changed_environments(
     deployed: Mapping[str, Environment], proposed: Mapping[str, Environment]
 ) -> set[str]:
-    differ, changed = cache(_differ), deployed.keys() - proposed.keys()
+    cached_differ, changed = cache(differ), deployed.keys() - proposed.keys()
     for name in deployed.keys() & proposed.keys():
         old, new = deployed[name], proposed[name]
         pairs = [(old.folder, new.folder)]
         if old.code_directory and new.code_directory:
-            pairs += [(old.code_directory / each, new.code_directory / each) for each in _SHARED]
-        if any(differ(*pair) for pair in pairs):
+            pairs += [(old.code_directory / each, new.code_directory / each) for each in SHARED]
+        for path in old.named_paths:
+            if not old.own_path(path).is_relative_to(old.folder):
+                pairs.append((old.own_path(path), new.own_path(path)))
+        if any(one != other and cached_differ(one, other) for one, other in pairs):
             changed.add(name)
     return changed
 
 
-def _differ(old: Path, new: Path) -> bool:
+def differ(old: Path, new: Path) -> bool:
+    """Return whether two files, or two folders, hold other text."""
     names = sorted(_files(old))
     if names != sorted(_files(new)):
         return True

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from pdbaudit.model.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
+from pdbaudit.sources.compiler.key_order import KeyOrder
 from pdbaudit.sources.compiler.worker import Compiled, Oracle, PuppetSetup, Worker
 
 # Starting Ruby and loading the code cost about as much as this many compiles.
@@ -19,7 +20,8 @@ class Job(NamedTuple):
     environment: Environment
     node: Node
     oracle: Oracle
-    chance: int = 0  # compiles with one number see the same random values
+    chance: int = 0  # compiles with one number see the same time and random values
+    key_order: KeyOrder = KeyOrder()
 
 
 class Compilers:
@@ -60,7 +62,7 @@ class Compilers:
     def _work(self, results: dict[Job, Compiled]) -> None:
         while taken := self._take():
             worker, job = taken
-            results[job] = worker.compile(job.node, job.chance, job.oracle)
+            results[job] = worker.compile(job.node, job.oracle, job.chance, job.key_order)
             with self._lock:
                 del self._busy[worker]
                 if worker.is_alive:

@@ -9,25 +9,32 @@ import signal
 import subprocess
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.model.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
+from pdbaudit.sources.compiler.key_order import KeyOrder
+from pdbaudit.sources.compiler.locations import fixed_part
+from pdbaudit.sources.compiler.ruby import variables_for_ruby
+from pdbaudit.sources.compiler.sandbox import Sandbox
+from pdbaudit.sources.compiler.settings import Settings
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
 
 _SCRIPT = Path(__file__).with_suffix(".rb")
-# Only what Ruby needs. The rest may hold PuppetDB's address, or a CI job's secrets.
-_PASSED_ON = ("PATH", "TZ", "RUBYLIB", "GEM_HOME", "GEM_PATH", "BUNDLE_GEMFILE", "LD_LIBRARY_PATH")
 # A Sensitive inside a hash is stored as this, and the number of a Ruby object.
 _REDACTED = re.compile(rb"(?<=#<Sensitive \[value redacted\]:)\d+")
+# How Ruby, a shell and most commands say that they lack a file.
+_NO_SUCH_FILE = re.compile(r"No such file[^/\n]* - (/[^\s'\",]+)|(/[^\s'\",:]+)'?: No such file")
+# In seconds: each new chance alters the year, month, day, hour, minute and second.
+_CLOCK_SHIFT = ((400 * 24 + 1) * 60 + 1) * 60 + 1
 
 
 class Answer(NamedTuple):
@@ -47,8 +54,9 @@ class Oracle(Protocol):
 class PuppetSetup:
     ruby: str
     enc: Path | None = None
-    settings: Sequence[str] = ()  # as NAME=VALUE
+    settings: Settings = field(default_factory=Settings)
     time_limit: float = 300  # seconds, for one compile
+    sandbox: Sandbox | None = None
 
 
 class _Made(msgspec.Struct):
@@ -64,6 +72,11 @@ class Compiled:
     packed: bytes = b""  # the resources and edges as JSON, compressed
     error: str = ""  # Puppet's own
     unknown: str = ""  # why it cannot be said whether the node compiles
+    denied: str = ""  # what the sandbox kept from a compile that went on without it
+
+    @property
+    def has_queried(self) -> bool:
+        return any(question.startswith(b"query") for question in self.asked)
 
     def catalog(self, node: Node) -> WireCatalog:
         """It keeps the node's stored time, which the checks of staleness go by."""
@@ -73,49 +86,60 @@ class Compiled:
         return WireCatalog(node.name, time, made.resources, made.edges, node.environment)
 
 
+class _Wanted(msgspec.Struct):
+    """What a compile tried in vain."""
+
+    files: list[str] = []
+    network: bool = False
+
+
 class Worker:
     def __init__(self, setup: PuppetSetup, environment: Environment) -> None:
         self._setup, self._environment = setup, environment
         self._folder = TemporaryDirectory(prefix="pdbaudit-", ignore_cleanup_errors=True)
         home = self._home = Path(self._folder.name)
         self._log, self._is_ready, self._timed_out = home / "log", False, False
-        variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        self._classifier: subprocess.Popen[bytes] | None = None
+        options = self._puppet_options(home)
+        ruby, variables = [setup.ruby], variables_for_ruby(home)
+        if setup.sandbox:
+            ruby = setup.sandbox.command(environment, home)
+            variables = variables_for_ruby(home, setup.sandbox.ruby.variables)
+        # The sandbox dies with the thread that starts it, and the pool's threads outlast it.
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [setup.ruby, _SCRIPT, environment.name, *self._settings(home)],
+                [*ruby, _SCRIPT, environment.name, *options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=home,
-                env=variables | {"HOME": str(home), "TMPDIR": str(home), "LANG": "C.UTF-8"},
-                # So that what the code starts can be stopped with it.
+                env=variables,
+                # So that what the code starts can be stopped with it, and has no terminal.
                 start_new_session=True,
             )
 
-    def _settings(self, home: Path) -> list[str]:
+    def _puppet_options(self, home: Path) -> list[str]:
         """With folders of its own, Puppet finds no puppet.conf, puppetdb.conf or certificate."""
-        settings = dict(each.partition("=")[::2] for each in self._setup.settings)
-        settings |= self._environment.settings(home)
+        settings = {**self._environment.settings, **self._environment.lay_out(home)}
         for name in ("confdir", "vardir", "ssldir", "logdir", "rundir"):
             settings[name] = str(home / name)
         settings |= {"environment": self._environment.name, "certname": "unknown.invalid"}
-        settings["log_level"] = "crit"
-        settings |= {"environment_timeout": "unlimited", "storeconfigs_backend": "compiler"}
+        settings |= {"log_level": "crit", "environment_timeout": "unlimited"}
+        settings["srv_domain"] = "invalid"  # or Facter would ask the DNS for it
+        settings |= {"storeconfigs": "true", "storeconfigs_backend": "compiler"}
         settings["node_terminus"] = "exec" if self._setup.enc else "plain"
-        if self._setup.enc:
-            settings["external_nodes"] = str(self._setup.enc.absolute())
-        return ["--storeconfigs", *(f"--{name}={value}" for name, value in settings.items())]
+        return [f"--{name}={value}" for name, value in settings.items()]
 
     @property
     def is_alive(self) -> bool:
         return self._process.returncode is None
 
-    def compile(self, node: Node, chance: int, oracle: Oracle) -> Compiled:
+    def compile(self, node: Node, oracle: Oracle, chance: int, key_order: KeyOrder) -> Compiled:
         watchdog = threading.Timer(self._setup.time_limit, self._time_out)
         watchdog.daemon = True
         watchdog.start()
         try:
-            return self._converse(node, chance, oracle)
+            return self._converse(node, oracle, chance, key_order)
         except (EOFError, BrokenPipeError):
             said = self._log.read_text(errors="replace").strip().partition("\n")[0][:300]
             self.close()
@@ -127,29 +151,86 @@ class Worker:
         finally:
             watchdog.cancel()
 
-    def _converse(self, node: Node, chance: int, oracle: Oracle) -> Compiled:
+    def _converse(self, node: Node, oracle: Oracle, chance: int, key_order: KeyOrder) -> Compiled:
         if not self._is_ready:
             self._is_ready = self._hear().startswith(b"ready ")
-        facts = dict(node.facts or {})
-        trusted = facts.pop("trusted", None)
-        request = {"certname": node.name, "facts": facts, "chance": chance}
-        request["trusted"] = trusted if isinstance(trusted, dict) else {}
-        self._say(msgspec.json.encode(request))
-        asked, refusal = {}, ""
-        while (line := self._hear()).startswith((b"search ", b"query ")):
-            answer = oracle.answer(node.name, line)
-            asked[line], refusal = answer.digest, refusal or answer.refusal
+        self._say(msgspec.json.encode(_request(node, chance, key_order)))
+        asked, refusal, wanted = {}, "", _Wanted()
+        while not (line := self._hear()).startswith((b"catalog ", b"error ")):
+            word, _, content = line.partition(b" ")
+            if word == b"wanted":
+                wanted = msgspec.json.decode(content, type=_Wanted)
+                continue
+            if word == b"path":
+                answer = self._locate(Path(msgspec.json.decode(content, type=str)))
+            elif word == b"classify":
+                answer = self._classify(node)
+            else:
+                answer = oracle.answer(node.name, line)
+                asked[line] = answer.digest
+            refusal = refusal or answer.refusal
             self._say(answer.line)
+        if refusal:
+            return Compiled(asked, unknown=refusal)
+
+        word, _, content = self._as_on_the_server(line, chance).partition(b" ")
+        if word == b"catalog":
+            return Compiled(asked, packed=zlib.compress(content, 1), denied=self._denied(wanted))
+        error = msgspec.json.decode(content, type=str) or "an unnamed error"
+        wanted.files += map("".join, _NO_SUCH_FILE.findall(error))
+        if denied := self._denied(wanted):
+            return Compiled(asked, unknown=f"{denied}, and its compile fails: {error}")
+        return Compiled(asked, error=error)
+
+    def _as_on_the_server(self, line: bytes, chance: int) -> bytes:
         line = self._environment.as_on_the_server(line, self._home)
         # Where the server keeps its own files is unknown, so it must vary as a random value does.
         line = line.replace(bytes(self._home), b"/unknown-%d" % chance)
-        line = _REDACTED.sub(b"%d" % chance, line)
-        word, _, content = line.partition(b" ")
-        if refusal:
-            return Compiled(asked, unknown=refusal)
-        if word == b"catalog":
-            return Compiled(asked, packed=zlib.compress(content, 1))
-        return Compiled(asked, error=msgspec.json.decode(content, type=str) or "an unnamed error")
+        return _REDACTED.sub(b"%d" % chance, line)
+
+    def _locate(self, path: Path) -> Answer:
+        """Answer where this version has a path, and whether the sandbox hides it.
+
+        Hiera and `find_file` pass over a missing file, so the result would be wrong and not fail.
+        """
+        codedir = self._environment.code_directory
+        if codedir and path.is_relative_to(self._home / "environments"):
+            path = codedir / path.relative_to(self._home)
+        path = self._environment.own_path(path)
+        denied = self._denied(_Wanted([str(fixed_part(path))]))
+        return Answer(msgspec.json.encode({"rows": [str(path), bool(denied)]}), denied)
+
+    def _denied(self, wanted: _Wanted) -> str:
+        """Say which of these the sandbox kept from the compile, and the flag that allows it."""
+        if not (sandbox := self._setup.sandbox):
+            return ""
+        if wanted.network and not sandbox.has_network:
+            return "the sandbox has no network (see --allow-network)"
+        for file in wanted.files:
+            if "\0" not in file and sandbox.hides(Path(file), self._environment):
+                path = Path(file).resolve()
+                return f"the sandbox hides {path} (see --allow-read)"
+        return ""
+
+    def _classify(self, node: Node) -> Answer:
+        """Run the classifier, which is the operator's own program, outside the sandbox."""
+        assert self._setup.enc
+        try:
+            self._classifier = subprocess.Popen(
+                [self._setup.enc.absolute(), node.name],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError as error:
+            why = f"--enc does not start: {error.strerror}"
+        else:
+            output = self._classifier.communicate()[0].decode(errors="replace")
+            if self._classifier.returncode == 0:
+                return Answer(msgspec.json.encode({"rows": output}))
+            why = f"--enc fails on it, with exit code {self._classifier.returncode}"
+        return Answer(msgspec.json.encode({"error": why}), why)
 
     def _say(self, line: bytes) -> None:
         assert self._process.stdin
@@ -169,9 +250,10 @@ class Worker:
 
     def kill(self) -> None:
         """Safe from any thread. Until it is waited for, no other process can have its id."""
-        if self.is_alive:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        for process in (self._process, self._classifier):
+            if process and process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
@@ -179,3 +261,25 @@ class Worker:
             pass
         self._process.wait()
         self._folder.cleanup()
+
+
+def _request(node: Node, chance: int, key_order: KeyOrder) -> dict[str, Any]:
+    """Return what Ruby needs to compile a node.
+
+    Chance 0 is as near to the stored compile as is known. Each other one has another time, seed
+    and server, which shows the values that depend on them.
+    """
+    assert node.compiled
+    facts = key_order.applied_to(dict(node.facts or {}))
+    trusted = facts.pop("trusted", None)
+    # The producer is the server's certname, which need not be its name. So it varies too, but
+    # later, since code that knows its servers may fail on another.
+    server = node.producer if node.producer and chance < 2 else f"unknown-{chance}.invalid"
+    return {
+        "certname": node.name,
+        "facts": facts,
+        "trusted": trusted if isinstance(trusted, dict) else {},
+        "server_facts": {"servername": server, "serverip": f"192.0.2.{chance}"},
+        "time": int(node.compiled.timestamp()) + chance * _CLOCK_SHIFT,
+        "seed": zlib.crc32(node.name.encode()) + chance,
+    }

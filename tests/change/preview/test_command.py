@@ -33,6 +33,7 @@ class Site:
         self.proposed = copy.deepcopy(self.deployed)
         self.code = dict.fromkeys(("old", "new"), "class taker { Notify <<| |>> }")
         lb.collect(exports)
+        self.sandbox = ["--no-sandbox"]
         self.ruby = self.program(f'exec "{sys.executable}" -IS "{STAND_IN}" "$@"')
 
     def program(self, script):
@@ -49,7 +50,7 @@ class Site:
             (folder / "plan.json").write_text(json.dumps(plans))
         folders = "--manifests", self.folder / "old", "--proposed", self.folder / "new"
         puppet = ("--ruby", self.ruby) if self.ruby else ()
-        puppet += "--setting", f"diary={self.folder / 'diary'}"
+        puppet += "--setting", f"diary={self.folder / 'diary'}", *self.sandbox
         return pdbaudit("preview", "--from", self.fleet.archive(), *folders, *puppet, *options)
 
     def preview(self, *options):
@@ -179,6 +180,30 @@ def test_without_puppet_it_says_what_to_install(site, monkeypatch):
         assert (result.exit_code, "Install puppet-agent" in result.stderr) == (2, True)
 
 
+def test_a_ruby_in_the_current_folder_is_found(site, monkeypatch):
+    monkeypatch.chdir(site.folder)
+    site.ruby, site.proposed["alone"] = "./ruby", "Syntax error"
+    assert site.preview() == (1, [("alone", "stops", "")], {})
+
+
+@pytest.mark.parametrize(
+    ("bubblewrap", "message"),
+    [(None, "install bubblewrap"), ("echo no namespaces >&2; exit 1", "no namespaces")],
+)
+def test_without_a_sandbox_no_code_runs(site, monkeypatch, bubblewrap, message):
+    programs = site.folder / "bin"
+    programs.mkdir()
+    if bubblewrap:
+        (programs / "bwrap").write_text(f"#!/bin/sh\n{bubblewrap}\n")
+        (programs / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs))
+    site.sandbox, site.proposed["alone"] = [], "Syntax error"
+    result = site.run()
+    assert (result.exit_code, message in result.stderr) == (2, True)
+    assert "--no-sandbox" in result.stderr
+    assert not (site.folder / "diary").exists()
+
+
 def test_a_puppet_that_does_not_start_is_quoted(site):
     site.program('[ "$1" = -e ] || { echo "invalid option: --odd" >&2; exit 1; }')
     site.proposed["alone"] = "Syntax error"
@@ -190,6 +215,7 @@ def test_a_puppet_that_does_not_start_is_quoted(site):
     ("option", "message"),
     [
         ("--setting=strict", "NAME=VALUE"),
+        ("--setting=hiera_config=/no/hiera.yaml", "does not exist"),
         ("--enc=/no/classifier", "is not a program"),
         ("--as=production", "--as is for a checkout"),
         ("--jobs=0", "--jobs"),

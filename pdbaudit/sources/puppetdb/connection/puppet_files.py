@@ -125,7 +125,7 @@ class Install:
             "localcacert": "$certdir/ca.pem",
             "hostcert": "$certdir/$certname.pem",
             "hostprivkey": "$privatekeydir/$certname.pem",
-        } | self._agent_settings()
+        } | self.settings("agent")
 
         def path(name: str) -> Path:
             text = values[name]
@@ -141,12 +141,13 @@ class Install:
             values["certname"] = names.pop() if len(names) == 1 else socket.getfqdn().lower()
         return path("localcacert"), path("hostcert"), path("hostprivkey")
 
-    def _agent_settings(self) -> dict[str, str]:
+    def settings(self, *sections: str) -> dict[str, str]:
+        """Return what puppet.conf sets in [main], and then in these sections."""
         path = self.confdir / "puppet.conf"
         if not os.access(path, os.R_OK):
             return {}
         parser, settings = _read_ini(path), {}
-        for section in filter(parser.has_section, ("main", "agent")):
+        for section in filter(parser.has_section, ("main", *sections)):
             for name, value in parser.items(section):
                 if value:
                     # A path may be followed by its permissions: `/ssl {owner = service}`.

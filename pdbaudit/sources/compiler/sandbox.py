@@ -1,0 +1,214 @@
+"""The bubblewrap sandbox in which Puppet compiles: what it shows, and the command that starts it.
+
+It shows the system's programs, Ruby, the code, and whatever the deployed code's links and settings
+lead to. The proposed code is not trusted, so it can add nothing outside its own folder.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.sources.compiler.code import SHARED, Environment
+from pdbaudit.sources.compiler.locations import Version
+from pdbaudit.sources.compiler.ruby import RubyProcess, inspect_ruby
+from pdbaudit.sources.puppetdb.connection.puppet_files import exists, expand
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"),
+    *("/etc/passwd", "/etc/group", "/etc/localtime", "/etc/os-release", "/etc/protocols"),
+    *("/etc/services", "/etc/ssl/openssl.cnf", "/etc/crypto-policies"),
+    *("/opt/puppetlabs/puppet/modules", "/opt/puppetlabs/puppet/vendor_modules"),
+)
+_NETWORK = (
+    *("/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf", "/etc/ssl/certs"),
+    *("/etc/pki/tls/certs", "/etc/pki/ca-trust", "/opt/puppetlabs/puppet/ssl/cert.pem"),
+)
+_ISOLATION = (
+    *("--die-with-parent", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--cap-drop", "ALL"),
+    # Root needs no capability to write to /proc/sys.
+    *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--dir", "/tmp"),
+)
+_WAY_OUT = "--no-sandbox runs the code without one, where it can read and send whatever you can."
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    bubblewrap: Sequence[str]  # the command, with its options for isolation
+    ruby: RubyProcess
+    system: Sequence[Path]  # what it shows whatever the code
+    allowed: Sequence[Path]  # with --allow-read
+    has_network: bool
+
+    def command(self, environment: Environment, scratch: Path) -> list[str]:
+        """Return the command that starts Ruby. Whatever Ruby writes stays in the sandbox."""
+        shown = [*self.system, *environment.visible, scratch / "environments"]
+        command = [*self.bubblewrap, *_mounts([*shown, *self.allowed])]
+        for path in sorted(environment.covered - _resolved(self.allowed)):
+            cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
+            command += [*cover, str(path)]
+        return [*command, "--chdir", str(scratch), "--", *self.ruby.command]
+
+    def hides(self, path: Path, environment: Environment) -> bool:
+        """Return whether this machine has the path, and the environment's sandbox does not."""
+        if not exists(path):
+            return False
+        real, allowed = path.resolve(), _resolved(self.allowed)
+        if _is_within(real, environment.covered - allowed):
+            return True
+        return not _is_within(real, _resolved([*self.system, *environment.visible]) | allowed)
+
+    def confine(
+        self, deployed: Version, proposed: Version, private: Sequence[Path]
+    ) -> tuple[dict[str, Environment], dict[str, Environment]]:
+        """Return both versions, with what each environment may see.
+
+        No link or setting opens the user's whole home, or anything `private`.
+        """
+        system, secrets = _resolved(self.system), _resolved(private)
+        guarded = secrets | _resolved([expand("~")])
+
+        def is_harmless(path: Path) -> bool:
+            return not any(each.is_relative_to(path) for each in guarded)
+
+        old, permitted, closed = {}, system | _resolved(self.allowed), set()
+        for name, environment in deployed.items():
+            old[name], refused = _explore(environment, is_harmless, system, secrets)
+            permitted |= _resolved(old[name].visible)
+            closed |= _resolved(refused)
+        for environment in proposed.values():
+            permitted.add(environment.tree)
+            if environment.code_directory:
+                permitted.update(environment.code_directory / each for each in SHARED)
+                permitted.add(environment.code_directory / "environments")
+
+        def is_permitted(path: Path) -> bool:
+            return _is_within(path, permitted) and ".git" not in path.parts
+
+        new = {}
+        for name, environment in proposed.items():
+            if not is_permitted(environment.folder):
+                raise _leads_out(environment.tree, environment.folder)
+            new[name], refused = _explore(environment, is_permitted, system, secrets)
+            for path in refused:
+                if path.resolve() not in closed:
+                    raise _leads_out(path, path.resolve())
+        return old, new
+
+
+def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandbox:
+    """Return a sandbox that is known to start, or raise UsageError."""
+    for path in allowed:
+        if not exists(path):
+            raise UsageError(f"--allow-read {path} does not exist.")
+    if not (program := shutil.which("bwrap")):
+        raise UsageError(f"The code is compiled in a sandbox: install bubblewrap. {_WAY_OUT}")
+    process = inspect_ruby(ruby)
+    system = [*map(Path, _SYSTEM), *process.paths, Path(__file__).parent]
+    if has_network:
+        system += map(Path, _NETWORK)
+
+    # In a user namespace root cannot read what other users own, such as the code that r10k
+    # deployed. So root takes one only if it must, as in some containers.
+    ways = [["--cap-add", "CAP_DAC_OVERRIDE"], ["--unshare-user"]] if os.geteuid() == 0 else [[]]
+    for way in ways:
+        command = [program, *_ISOLATION, *way, *([] if has_network else ["--unshare-net"])]
+        trial = [*command, *_mounts(system), "--", *process.command, "-e", ""]
+        tried = subprocess.run(trial, input=b"", capture_output=True, env=process.variables)
+        if tried.returncode == 0:
+            paths = [path.absolute() for path in allowed]
+            return Sandbox(command, process, system, paths, has_network)
+    said = tried.stderr.decode(errors="replace").strip().partition("\n")[0][:300]
+    raise UsageError(f"Ruby does not start in bubblewrap's sandbox here: {said}", _WAY_OUT)
+
+
+def _leads_out(path: Path, target: Path) -> CannotAuditError:
+    how = "names" if path == target else f"has a link in {path} to"
+    return CannotAuditError(
+        f"The proposed code {how} {target}, which the deployed code does not lead to. The sandbox "
+        f"would hide it. If the proposed code may read it, give --allow-read {target}."
+    )
+
+
+def _explore(
+    environment: Environment,
+    may_follow: Callable[[Path], bool],
+    system: Set[Path],
+    secrets: Set[Path],
+) -> tuple[Environment, list[Path]]:
+    """Return the environment with all that it leads to, and the paths that were not followed."""
+    waiting = [environment.own_path(path) for path in environment.named_paths]
+    if environment.code_directory:
+        waiting += [environment.own_path(environment.code_directory / each) for each in SHARED]
+    # The links come first, since a hiera.yaml that is a link out must not be quoted.
+    waiting.append(environment.folder)
+    visible, covered, refused, walked = set(), set(), [], set(system)
+    while waiting:
+        if not exists(path := waiting.pop()):
+            continue
+        real = path.resolve()
+        if _is_within(real, secrets):
+            continue
+        if real != environment.folder and not may_follow(real):
+            refused.append(path)
+            continue
+        visible.add(path)
+        if not _is_within(real, walked):
+            walked.add(real)
+            for entry in _entries_below(real):
+                if entry.name == ".git":
+                    # A clone's history may hold old secrets, and its settings a token.
+                    if entry.is_dir(follow_symlinks=False):
+                        covered.add(Path(entry))
+                elif entry.is_symlink():
+                    waiting.append(Path(entry))
+    # Some sites keep their code in Puppet's own folder, beside its keys.
+    covered.update(path for path in secrets if exists(path) and _is_within(path, walked))
+    return replace(environment, visible=visible, covered=covered), refused
+
+
+def _entries_below(top: Path) -> Iterator[os.DirEntry[str]]:
+    """Yield all that a folder holds, without going into links or into `.git`."""
+    folders = [str(top)]
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            yield entry
+            if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+
+
+def _mounts(paths: Iterable[Path]) -> list[str]:
+    """Return bubblewrap's options that show each path where it is, and the links on the way."""
+    present = list(filter(exists, paths))
+    real = _resolved(present)
+    options = []
+    for path in sorted(real):
+        if real.isdisjoint(path.parents):
+            options += ["--ro-bind", str(path), str(path)]
+    for link in sorted({link for path in present for link in _links_to(path)}):
+        if not _is_within(link, real):
+            options += ["--symlink", str(link.readlink()), str(link)]
+    return options
+
+
+def _links_to(path: Path) -> Iterator[Path]:
+    for step in (path, *path.parents):
+        if step.is_symlink():
+            link = step.parent.resolve() / step.name
+            yield link
+            yield from _links_to(link.parent / link.readlink())
+
+
+def _resolved(paths: Iterable[Path]) -> set[Path]:
+    return {Path(os.path.realpath(path)) for path in paths}
+
+
+def _is_within(path: Path, folders: Set[Path]) -> bool:
+    return path in folders or not folders.isdisjoint(path.parents)
