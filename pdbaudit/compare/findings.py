@@ -1,13 +1,14 @@
 """Findings before and after, matched by id: between two reports, or across a simulated change."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.compare.losses import leaks_in
 from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.findings import SEVERITIES, Finding, Severity
+from pdbaudit.model.findings import SEVERITIES, Finding, Severity, findings_of
 
 K = TypeVar("K")
 
@@ -80,7 +81,7 @@ class FindingShift(NamedTuple):
 
 def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     """What changes severity ends and begins anew. What another comes to explain has not ended."""
-    old, new = _by_severity(before), _by_severity(after)
+    old, new = _by_severity(before.findings), _by_severity(_without_ended_leaks(before, after))
     extents = ({key: Extent.of(each) for key, each in found.items()} for found in (old, new))
     for key, difference in differences(*extents).items():
         rows_before, rows_after = difference.rows
@@ -92,6 +93,24 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
             yield FindingShift(new.get(key) or old[key], verb, *difference.rows)
 
 
-def _by_severity(audit: Audit) -> dict[tuple[str, Severity], Finding]:
-    parts = chain.from_iterable(finding.by_severity() for finding in audit.findings)
+def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
+    """Return the later findings, less the uncollected exports whose every flow was a leak.
+
+    A leak may end freely, and such an export then reaches nobody whatever the change is like.
+    """
+    leaks, only_leaked = leaks_in(before), set()
+    for export in leaks.exports:
+        if not before.fleet.trail.of_export(export).without(leaks.of_export(export)):
+            only_leaked.add((export.ref, export.node.name))
+    faults = []
+    for fault in chain.from_iterable(finding.faults for finding in after.findings):
+        rows = fault.rows
+        if fault.check == "uncollected-export" and fault.severity != "info":
+            rows = rows.unless(export=lambda each: (each.ref, each.node.name) in only_leaked)
+        faults.append(replace(fault, rows=rows))
+    return findings_of(faults)
+
+
+def _by_severity(findings: list[Finding]) -> dict[tuple[str, Severity], Finding]:
+    parts = chain.from_iterable(finding.by_severity() for finding in findings)
     return {(part.id, part.severity): part for part in parts}
