@@ -67,7 +67,8 @@ def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
 
 
 def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
-    always: set[str] = set()
+    # With a name that is no class, a server lists its types too. The proof of a fix needs them.
+    always = {"node"}
     by_type: dict[str, set[str]] = defaultdict(set)
     for collector in manifests.collectors:
         if collector.exported:

@@ -11,9 +11,11 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.audit.running import audit_source
 from pdbaudit.change import remedies
 from pdbaudit.change.candidates import candidates
+from pdbaudit.change.harm import FixTrial
 from pdbaudit.change.leak import Leak
 from pdbaudit.change.own_code import OwnCode
 from pdbaudit.change.proofs import ProvenEffect, Prover
+from pdbaudit.change.unseen_code import UnseenCode
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
@@ -44,12 +46,39 @@ def run_audit(
     audit = audit_source(
         source, checks, selection, policy, manifests, named, facts, optional_facts, code_names
     )
-    search, own_code = FixSearch(audit), OwnCode(audit.fleet, audit.policy)
-    findings = [own_code.leading(search.with_fix(finding)) for finding in audit.findings]
+    found, own_code = find_remedies(audit, source, audit.findings), OwnCode(audit.fleet, policy)
+    findings = []
+    for finding in audit.findings:
+        advised = finding
+        if remedy := found.get(finding):
+            advised = replace(
+                finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
+            )
+        findings.append(own_code.leading(advised))
     return replace(audit, findings=findings)
 
 
-class FixSearch:
+def find_remedies(
+    audit: Audit, source: Source, findings: Sequence[Finding], trial: FixTrial | None = None
+) -> dict[Finding, remedies.Remedy]:
+    """Return the remedy of each finding that is a leak.
+
+    One stays proven only if the receivers' code and data are all there, and it does no harm.
+    """
+    search, unseen, found = _FixSearch(audit), UnseenCode(audit.fleet, source), {}
+    for finding in findings:
+        if remedy := search.remedy_for(finding):
+            reason = unseen.reason(remedy.proven.lost) if remedy.proven else ""
+            found[finding] = remedies.not_proven(remedy, reason) if reason else remedy
+
+    finding_of = {remedy.proven: finding for finding, remedy in found.items() if remedy.proven}
+    for fix, harm in (trial or FixTrial(audit)).harm_of_each(list(finding_of)).items():
+        finding = finding_of[fix]
+        found[finding] = remedies.not_proven(found[finding], harm)
+    return found
+
+
+class _FixSearch:
     def __init__(self, audit: Audit) -> None:
         self._audit, self._fleet = audit, audit.fleet
         # A fix must also end the rows that the selection leaves out.
@@ -61,13 +90,6 @@ class FixSearch:
             partial(Prover, audit.next_run, grouped(expendable, lambda f: f.family))
         )
         self._by_taker = cache(self._group_by_taker)
-
-    def with_fix(self, finding: Finding) -> Finding:
-        if (remedy := self.remedy_for(finding)) is None:
-            return finding
-        return replace(
-            finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
-        )
 
     def remedy_for(self, finding: Finding) -> remedies.Remedy | None:
         """None if it is no leak."""

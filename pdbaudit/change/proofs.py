@@ -82,20 +82,6 @@ class Prover:
             each.intent and each.intent.own_host for each in self._expendable.get(family, ())
         )
 
-    @cached_property
-    def data_naming_a_copy(self) -> list[str]:
-        """The Hiera files that name a collected copy. How code uses the name is not followed."""
-        fleet, files = self.fleet, set()
-        titles = {each.title for each in chain(*map(fleet.exports.of_family, self.old.families))}
-        for environment in fleet.environments:
-            hiera = fleet.collectors.manifests.autoloader(environment).hiera
-            for file, type_, title in hiera.references if hiera else ():
-                if type_.lower() != self.old.type.lower():
-                    continue
-                if title in titles if isinstance(title, str) else any(map(title.could_be, titles)):
-                    files.add(file)
-        return sorted(files)
-
     def meant_flow(self, leak: Leak) -> tuple[Export, Node] | None:
         """One of the leaking exports, and a node that is to keep it."""
         exports = leak.active_exports(self.fleet)

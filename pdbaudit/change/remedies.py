@@ -64,19 +64,24 @@ def _remedy(
 ) -> Remedy:
     data = {
         "kind": kind,
-        "proven": bool(effect) and not doubt,
+        "proven": bool(effect),
         "edits": list(edits),
         "wait_for": wait or None,
         "effect": asdict(effect) if effect else None,
-        "not_proven_because": doubt or None,
+        "not_proven_because": None,
         "reach_nobody": [
             {"type": each.type, "title": each.title, "exporter": each.node.name}
             for each in (made.stranded if made else ())
         ],
     }
-    if doubt:
-        return Remedy(f"{fix}\nNot proven: {doubt}.", data, tuple(edited), None)
-    return Remedy(fix, data, tuple(edited), made)
+    remedy = Remedy(fix, data, tuple(edited), made)
+    return not_proven(remedy, doubt) if doubt else remedy
+
+
+def not_proven(remedy: Remedy, reason: str) -> Remedy:
+    """Return the same advice, with the reason why it is not proven."""
+    data = remedy.data | {"proven": False, "not_proven_because": reason}
+    return Remedy(f"{remedy.fix}\nNot proven: {reason}.", data, remedy.edited, None)
 
 
 def _unseen_code(prover: Prover, edits: list[Edit]) -> str:
@@ -87,10 +92,6 @@ def _unseen_code(prover: Prover, edits: list[Edit]) -> str:
         return "the collector is not in --manifests"
     if missing := [edit["file"] for edit in edits if edit["patch"] is None]:
         return f"--manifests does not show the declaration in {some(missing)}"
-    if unread := prover.fleet.collectors.manifests.references.unreadable(prover.old.type):
-        return f"{some(unread)} cannot be read, and may name a copy that would be lost"
-    if files := prover.data_naming_a_copy:
-        return f"Hiera data in {some(files)} names a copy, which a node may require and would lose"
     return ""
 
 
@@ -245,7 +246,8 @@ def _narrowing(
     edits, statements = [], set()
     for old in collectors:
         patch = patches.narrower(old, candidate.query)
-        place = {"file": old.path, "line": old.line, "old": old.text, "new": _with(old, candidate)}
+        new = narrowed_text(old, candidate.query)
+        place = {"file": old.path, "line": old.line, "old": old.text, "new": new}
         edits.append(common | place | _patch(patch))
         statements.add(patches.whole_statement(old, patch))
     places = some(with_environments(map(prover.fleet.locate.collector, collectors)))
@@ -266,9 +268,10 @@ def _listed(parts: list[str]) -> str:
     return " and ".join(parts) if len(parts) < 3 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
-def _with(old: Collector, candidate: Candidate) -> str:
+def narrowed_text(old: Collector, addition: str) -> str:
+    """Return a collector on one line, with an addition to its query."""
     query = f"({old.query_text})" if isinstance(old.query, AnyOf) else old.query_text
-    joined = f"{query} and {candidate.query}" if query else candidate.query
+    joined = f"{query} and {addition}" if query else addition
     return f"{old.text.partition('<<|')[0].rstrip()} <<| {joined} |>>"
 
 

@@ -14,15 +14,21 @@ from pdbaudit.fleet.rewriting import rewritten
 from pdbaudit.model.catalogs import Catalogs, Node
 from pdbaudit.model.exports import Copy, Export
 from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.puppet.resources import Ref, Resource, comparable, strings
+from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, comparable, strings
 from pdbaudit.puppet.values import Unknown, as_stored
 
 
 class SimulatedCatalogs:
     """What is unsure stays as it is today, and so does a node that stops compiling."""
 
-    def __init__(self, fleet: Fleet, effect: Effect, stopped: set[Node]) -> None:
-        self._fleet, self._stopped = fleet, stopped
+    def __init__(
+        self,
+        fleet: Fleet,
+        effect: Effect,
+        stopped: set[Node],
+        new_tags: Mapping[Export, Sequence[str]] | None = None,
+    ) -> None:
+        self._fleet, self._stopped, self._new_tags = fleet, stopped, new_tags or {}
         self._gained, self._lost, self._dropped, self._anew = (
             rows.unless(receiver=stopped.__contains__)
             for rows in (
@@ -55,6 +61,9 @@ class SimulatedCatalogs:
 
     def _as_stored(self, export: Export) -> Export:
         applied = self.self_collected.get((export.node, export.ref))
+        if added := self._new_tags.get(export):
+            tags = export.tags.union(map(str.lower, added))
+            export = replace(export, tags=tags, parameters=_with_tags(export, added))
         if applied is None:
             return export
         return replace(export, expanded=applied is YES and self._fleet.exports.expands(export.type))
@@ -67,8 +76,14 @@ class SimulatedCatalogs:
             self._collected(row, collectors) for row in chain(self._gained.between_nodes(), anew)
         )
         kept = trail.flows.without(self._lost).without(anew)
+        if self._new_tags:
+            kept = replace(kept, copy=kept.export.combined(kept.copy, self._tagged_copy))
         untraced = Flows.of(row for row in trail.untraced if row not in dropped)
         return Flows.joined([kept, untraced, Flows.of(taken)])
+
+    def _tagged_copy(self, export: Export, copy: Copy) -> Copy:
+        added = self._new_tags.get(export)
+        return replace(copy, parameters=_with_tags(copy, added)) if added else copy
 
     def _collected(self, row: Flow, collectors: Mapping[Node, list[CollectorRun]]) -> Flow:
         """The flow as the first new collector that matches takes it."""
@@ -89,13 +104,20 @@ class SimulatedCatalogs:
     def _inside(self, rows: Flows, every_variant: bool) -> Iterator[tuple[Node, Resource]]:
         """What the defines among these flows declare on their receivers."""
         for export in rows.exports:
-            for ref in self._fleet.exports.inside(export.ref):
+            inside = set(self._fleet.exports.inside(export.ref))
+            if export.type == "Concat":
+                inside.add(Ref(CONCAT_FILE, export.title))
+            for ref in sorted(inside):
                 variants = [
                     r for r in self._fleet.declared.known_as(comparable(ref)) if r.ref == ref
                 ]
                 yield from product(
                     rows.of_export(export).receivers, variants if every_variant else variants[:1]
                 )
+
+
+def _with_tags(resource: Resource, added: Sequence[str]) -> dict[str, object]:
+    return {**resource.parameters, "tag": strings([resource.parameters.get("tag"), *added])}
 
 
 def _overridden(export: Export, run: CollectorRun) -> dict[str, object]:

@@ -1,6 +1,8 @@
 """`pdbaudit fix`."""
 
 import sys
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from pdbaudit.change.remedies import Fix
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
+_MOST_OBJECTIONS = 10
+
 
 @click.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
@@ -28,28 +32,33 @@ if TYPE_CHECKING:
     "--step",
     type=click.IntRange(1, 3),
     metavar="1|3",
-    help="Only this step: 1 tags the exports, and 3 narrows the collectors.",
+    default=1,
+    show_default=True,
+    help="Of a fix in two deploys: 1 tags the exports, and 3 narrows the collectors.",
 )
 @click.option("--verify", is_flag=True, help="Compile the patched code with Puppet first.")
 @compiler_options
 @options.selection_options
 @options.intent_options
+@options.show_values_option
 @options.file_option
 @input_options
 def fix(
     ids: tuple[str, ...],
-    step: int | None,
+    step: int,
     verify: bool,
     compiler: CompilerOptions,
     selection: Selection,
     policy: Policy,
+    show_values: bool,
     output: Path | None,
     inputs: Inputs,
 ) -> None:
     """Print the proven fixes of the leaks as a patch. It changes no manifest.
 
-    With no ID, every leak that is an error or a warning is tried. The exit code is 1 if there
-    are leaks and no patch.
+    With no ID, every leak that is an error or a warning is tried, but no module that a Puppetfile
+    installs is edited. A fix that takes two deploys gives only the first, unless --step 3 asks
+    for the second. The exit code is 1 if there are leaks and no patch.
 
     --verify runs the Ruby in your code, as `preview` does, and takes its options.
 
@@ -57,7 +66,7 @@ def fix(
     Examples:
       pdbaudit fix --demo
       pdbaudit fix --manifests /etc/puppetlabs/code --verify -o leaks.patch
-      pdbaudit fix 3f2a9c0d41b7 --manifests . --step 1 | patch -p1
+      pdbaudit fix 3f2a9c0d41b7 --manifests . --step 3 | patch -p1
     """
     from pdbaudit.audit import blindness
     from pdbaudit.audit.running import audit_source
@@ -76,15 +85,15 @@ def fix(
     setup = compiler.setup() if verify else None
     with inputs.source() as source:
         audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests)
-    blindness.require_sight([*audit.blind_spots, *blindness.of_code_in_use(audit.fleet)])
+        blindness.require_sight([*audit.blind_spots, *blindness.of_code_in_use(audit.fleet)])
+        choice = choose(audit, source, ids)
 
-    choice = choose(audit, ids)
     warn(*audit.notices, *fix_notes.left_out(choice))
     if not choice.findings:
         warn("No patch: no leak was found that is an error or a warning.")
         return
     if not choice.fixes:
-        _refuse(f"no edit is proven for the {count(len(choice.findings), 'leak')} above.")
+        _refuse(f"no fix is offered for the {count(len(choice.findings), 'leak')} above.")
     old, new = edits.files_around(choice.fixes, step)
     base = unified.base_folder(inputs.code_folders, old)
     if not (patch := unified.unified_diff(base, old, new)):
@@ -93,38 +102,43 @@ def fix(
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
     _write(patch, destination)
     warn(*fix_notes.about_the_patch(choice, step, base))
+    if any(unified.lines_of_context(old[path], new[path]) == 0 for path in new):
+        warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
 
 
 def _verify(
     fixes: "list[Fix]",
-    step: int | None,
+    step: int,
     inputs: Inputs,
     policy: Policy,
     compiler: CompilerOptions,
     setup: "PuppetSetup",
 ) -> None:
+    """Preview each step with Puppet, and exit unless it ends the leaks and does no harm."""
     from pdbaudit.audit.blindness import require_sight
     from pdbaudit.change.patch import edits
     from pdbaudit.change.patch.patched_copy import patched_copy
-    from pdbaudit.change.patch.promises import broken_promises
+    from pdbaudit.change.patch.verdict import objections
     from pdbaudit.change.preview.preview import Proposal, preview, read_for_preview
 
     assert inputs.manifests
-    folder, names = inputs.code_folders[0], compiler.environments
+    folders, names = inputs.code_folders, compiler.environments
+    copy_with = partial(patched_copy, folders, names, inputs.manifests)
     with inputs.source() as source:
-        stored = read_for_preview(source, Proposal(folder, folder, names))
-    steps = edits.steps_through(fixes, step)
+        stored = read_for_preview(source, Proposal(folders[0], folders[0], names))
+    steps = edits.steps_to_verify(fixes, step)
     for each in steps:
-        files = edits.edited_files(fixes, each)
         with (
-            patched_copy(folder, names, inputs.manifests, files) as patched,
+            copy_with({}) if len(folders) > 1 else nullcontext(folders[0]) as deployed,
+            copy_with(edits.edited_files(fixes, each)) as patched,
             compiler.compiling(setup) as compiling,
         ):
-            difference = preview(stored, Proposal(folder, patched, names), compiling, policy, False)
+            proposal = Proposal(deployed, patched, names)
+            difference = preview(stored, proposal, compiling, policy, False)
         when = f" after step {each}" if len(steps) > 1 else ""
         warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked.items()))
-        if faults := broken_promises(difference, fixes, each):
-            warn(*faults)
+        if found := objections(difference, fixes, each):
+            warn(*(f"The patch would {objection}." for objection in found[:_MOST_OBJECTIONS]))
             _refuse(f"Puppet does not bear it out{when}. Name ids to try fewer fixes.")
         require_sight(difference.blind_spots)
         warn(f"Verified{when}. {difference.description}", *difference.caveats)

@@ -146,7 +146,7 @@ class HieraKeys:
         autoloader = self._autoloader(node.environment)
         if autoloader.hiera is None:
             return []
-        found = list(autoloader.hiera.settings(key.name, self._variables(node)))
+        found = list(autoloader.hiera.settings(key.name, variables_of(self._fleet, node)))
         seen = [setting for setting in found if setting]
         if not seen:
             return []
@@ -158,12 +158,8 @@ class HieraKeys:
             return seen if stored == written else []
         return seen if found[0] else []
 
-    def _variables(self, node: Node) -> Callable[[str], str | None]:
-        scope = self._fleet.collectors.scope_of(node)
-        return partial(_variable, self._autoloader(node.environment), node, scope)
-
     def _filled(self, node: Node, text: str) -> str | None:
-        variable = self._variables(node)
+        variable = variables_of(self._fleet, node)
         # Only the hierarchy's facts are sure to have been read.
         return interpolated(text, lambda name: variable(name) or None)
 
@@ -186,6 +182,12 @@ class HieraKeys:
                 usage.files[setting.file] += 1
                 usage.values[self._value(node, setting)] += 1
         return usage
+
+
+def variables_of(fleet: Fleet, node: Node) -> Callable[[str], str | None]:
+    """Return the function that gives the text of a `%{variable}` on a node, if that is known."""
+    autoloader = fleet.collectors.manifests.autoloader(node.environment)
+    return partial(_variable, autoloader, node, fleet.collectors.scope_of(node))
 
 
 def hierarchy_facts(autoloader: Autoloader) -> set[str]:

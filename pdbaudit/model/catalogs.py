@@ -114,6 +114,7 @@ class Catalogs:
     declared: Holdings = field(default_factory=Holdings)  # neither exported nor collected
     expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)  # below exported defines
     code_names: Set[str] = frozenset()  # every class and type, in lower case
+    classes_on_server: Set[str] = frozenset()  # a saved file has every class in `declared`
     fact_names: Set[str] = frozenset()
     has_edges: bool = True
     inferred: frozenset[Receipt] = frozenset()  # their containers are presumed from their tags

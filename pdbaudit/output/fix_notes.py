@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from pdbaudit.change.patch.choice import Choice
-from pdbaudit.change.patch.edits import FIRST_STEP, LAST_STEP
+from pdbaudit.change.patch.choice import Choice, installed_modules
+from pdbaudit.change.patch.edits import FIRST_STEP
 from pdbaudit.common.wording import count, some
 from pdbaudit.model.findings import Finding
 
@@ -21,7 +21,7 @@ def left_out(choice: Choice) -> Iterator[str]:
         yield f"{_named(finding)} is left out: {reason}."
 
 
-def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[str]:
+def about_the_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
     for finding, remedy in choice.remedies.items():
         assert remedy.proven
         places = some(dict.fromkeys(map(str, remedy.edited)))
@@ -34,8 +34,7 @@ def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[st
             )
     for finding in choice.covered:
         yield f"{_named(finding)}: the other fixes end it too."
-    edited = (place for remedy in choice.remedies.values() for place in remedy.edited)
-    if modules := sorted({place.module for place in edited if place.installed}):
+    if modules := installed_modules(choice.remedies.values()):
         yield (
             f"The Puppetfile installs {some(modules, len(modules))}, so the next deploy would undo "
             "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
@@ -44,23 +43,19 @@ def about_the_patch(choice: Choice, step: int | None, base: Path) -> Iterator[st
     yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))} < PATCH"
 
 
-def _steps(choice: Choice, step: int | None) -> Iterator[str]:
+def _steps(choice: Choice, step: int) -> Iterator[str]:
     queries = dict.fromkeys(remedy.data["wait_for"] for remedy in choice.remedies.values())
     if not any(queries):
         return
-    is_untagged = any(fix.tagged for fix in choice.fixes)
     if step == FIRST_STEP:
-        yield "Deploy this alone. Go on to --step 3 once this lists no exporter:"
-    elif not is_untagged:
-        yield "The code has its tags. Deploy this only once this lists no exporter:"
-    elif step == LAST_STEP:
+        yield (
+            "A fix that tags takes two deploys, and this is the first. Deploy it alone. Run this "
+            "command with --step 3 for the second, once this lists no exporter:"
+        )
+    elif any(fix.tagged for fix in choice.fixes):
         yield "This applies on top of --step 1. Deploy it only once this lists no exporter:"
     else:
-        yield (
-            "This patch has all the steps. Deploy them apart, or a receiver that runs before the "
-            "exporters loses what it should keep: --step 1, and --step 3 once this lists no "
-            "exporter:"
-        )
+        yield "The code has its tags. Deploy this only once this lists no exporter:"
     for query in filter(None, queries):
         yield f"  pdbaudit query {shlex.quote(query)}"
 

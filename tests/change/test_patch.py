@@ -30,23 +30,34 @@ def fix(fleet, *args, code=None):
     return pdbaudit("fix", "--from", fleet.archive(), "--boundary", "environment", *flags, *args)
 
 
+def both_steps(fleet, *args, code=None):
+    """The patch of step 1, and that of step 3."""
+    return [fix(fleet, *args, "--step", step, code=code).stdout_bytes for step in "13"]
+
+
+def apply_all(patches, folder):
+    for patch in patches:
+        apply_patch(patch, folder)
+
+
 def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.pp")}
 
 
 @pytest.mark.parametrize("name", sorted(set(SITE_NAMES) - {"no-catalogs"}))
-def test_the_steps_of_each_site_add_up_to_its_whole_patch(name, tmp_path):
-    whole, stepwise = (shutil.copytree(SITES / name / "site", tmp_path / each) for each in "ab")
-    command = "fix", "--from", SITES / name / "puppetdb.tgz", "--manifests", whole
-    before, result = files(whole), pdbaudit(*command)
-    assert files(whole) == before
+def test_the_steps_of_each_site_apply_one_after_the_other(name, tmp_path):
+    site = shutil.copytree(SITES / name / "site", tmp_path / "site")
+    command = "fix", "--from", SITES / name / "puppetdb.tgz", "--manifests", site
+    before, result = files(site), pdbaudit(*command)
+    assert files(site) == before
     if not result.stdout:
         assert "No patch" in result.stderr or result.exit_code == 3
         return
-    for step in "13" if "Deploy them apart" in result.stderr else "1":
-        apply_patch(pdbaudit(*command, "--step", step).stdout_bytes, stepwise)
-    apply_patch(result.stdout_bytes, whole)
-    assert files(stepwise) == files(whole) != before
+    patches = [result.stdout_bytes]
+    if "two deploys" in result.stderr:
+        patches.append(pdbaudit(*command, "--step", "3").stdout_bytes)
+    apply_all(patches, site)
+    assert files(site) != before
 
 
 @pytest.mark.parametrize(
@@ -66,12 +77,13 @@ def test_the_steps_of_each_site_add_up_to_its_whole_patch(name, tmp_path):
 def test_a_file_stays_as_it_was_saved(fleet, saved):
     code = pool(fleet).code()
     plain = shutil.copytree(code, fleet.folder / "plain")
-    apply_patch(fix(fleet).stdout_bytes, plain)
+    apply_all(both_steps(fleet), plain)
     for path, text in files(code).items():
         (code / path).write_bytes(saved(text))
 
-    fix(fleet, "-o", fleet.folder / "out.patch")
-    apply_patch((fleet.folder / "out.patch").read_bytes(), code)
+    for step in "13":
+        fix(fleet, "--step", step, "-o", fleet.folder / "out.patch")
+        apply_patch((fleet.folder / "out.patch").read_bytes(), code)
 
     assert files(code) == {path: saved(text) for path, text in files(plain).items()}
     assert f"Host <<| tag == {TAG} |>>".encode() in (code / SINK_FILE).read_bytes()
@@ -102,22 +114,33 @@ def test_a_collector_that_environments_link_to_is_proven_in_each(fleet, is_linke
         shutil.rmtree(code / "environments/staging/modules/sink")
         (code / "environments/staging/modules/sink").symlink_to("../../production/modules/sink")
 
-    patch = fix(fleet, "--policy", policy).stdout
+    patch = fix(fleet, "--policy", policy, "--step", "3").stdout
 
     assert (f"+  Host <<| tag == {TAG} |>>" in patch) is not is_linked
 
 
 def test_edits_in_two_folders_apply_from_above_them(fleet):
-    modules = pool(fleet).code() / "environments/production/modules"
-    one, two = fleet.folder / "one", fleet.folder / "two"
-    shutil.copytree(modules / "sink", one / "sink")
-    shutil.copytree(modules / "source", two / "source")
+    fleet.manifest("source", SOURCE.replace("'a'", TAG))
+    fleet.manifest("sink", SINK)
+    fleet.manifest("own", "class own { @@file { $x: } }")
+    fleet.manifest("own_sink", "class own_sink { File <<| |>> }")
+    hosts = fleet.host("a"), fleet.host("canary", "staging")
+    exports = [
+        e.export("Host", e.name, "source", line=2, tag=f"env_{e.environment}") for e in hosts
+    ]
+    fleet.host("lb").collect(exports, inside="sink")
+    exports = [host.export("File", f"/{host.name}", "own") for host in hosts]
+    for host in hosts:
+        host.collect(exports, inside="own_sink")
+    one, two = fleet.code() / "environments/production/modules", fleet.folder / "two"
+    shutil.move(one / "sink", two / "sink")
 
-    result = fix(fleet, code=[one, two])
+    result = fix(fleet, "--local", "own", code=[one, two])
 
     assert result.stderr.endswith(f"patch -p1 -d {fleet.folder} < PATCH\n")
     apply_patch(result.stdout_bytes, fleet.folder)
-    assert all(TAG.encode() in text for text in (files(one) | files(two)).values())
+    assert TAG in (two / "sink/manifests/init.pp").read_text()
+    assert "@@" not in (one / "own/manifests/init.pp").read_text()
 
 
 def test_fixes_meet_in_one_tag_and_one_query(fleet):
@@ -126,7 +149,7 @@ def test_fixes_meet_in_one_tag_and_one_query(fleet):
     balancer.collect([far], inside="sink")
     code = fleet.code()
 
-    apply_patch(fix(fleet, "--boundary", "dc").stdout_bytes, code)
+    apply_all(both_steps(fleet, "--boundary", "dc"), code)
 
     side = "\"dc_${facts['dc']}\""
     assert f"Host <<| tag == {side} and tag == {TAG} |>>" in (code / SINK_FILE).read_text()
@@ -151,7 +174,7 @@ def test_a_fix_that_counts_on_another_collector_is_not_joined_with_its_fix(fleet
     )
     fleet.code()
 
-    result = fix(fleet)
+    result = fix(fleet, "--step", "3")
 
     assert result.stdout.count("+class one_sink") + result.stdout.count("+class two_sink") == 1
     assert "no collector may be left to take what is meant" in result.stderr
@@ -170,7 +193,7 @@ def test_two_tags_that_begin_alike_are_not_joined(fleet, name, clashes):
     balancer.collect(exports, inside="sink")
     fleet.code()
 
-    result = fix(fleet, "--boundary", "site.dc", "--boundary", f"backup.{name}")
+    result = fix(fleet, "--boundary", "site.dc", "--boundary", f"backup.{name}", "--step", "3")
 
     assert result.stdout.count("tag == ") == (1 if clashes else 2)
     assert ("its tag could not be told from" in result.stderr) is clashes
@@ -185,6 +208,8 @@ def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet
         type_ = f"{name.capitalize()}::Entry"
         fleet.manifest(name, f"class {name} {{ @@{name}::entry {{ 'a': }} }}")
         fleet.manifest(f"{name}_sink", f"class {name}_sink {{ {type_} <<| |>> }}")
+        fleet.manifest(f"{name}::entry", f"define {name}::entry {{}}")
+        fleet.manifest("local", "class local {}")
         receiver = fleet.host(f"takes-{name}")
         receiver.concat("/f")
         receiver.collect([exporter.export(type_, "a", name)], inside=f"{name}_sink")
@@ -198,20 +223,69 @@ def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet
     assert ("with the other fixes, removing its @@ would stop a" in result.stderr) is clashes
 
 
-def test_step_one_is_not_given_twice(fleet):
+def test_the_last_step_is_the_same_before_and_after_the_first(fleet):
     code = pool(fleet).code()
     last = fix(fleet, "--step", "3").stdout
     apply_patch(fix(fleet, "--step", "1").stdout_bytes, code)
-    again = fix(fleet, "--step", "1")
-    assert (again.exit_code, again.stdout) == (1, "")
     assert fix(fleet, "--step", "3").stdout == last != ""
 
 
-def test_an_edit_to_an_installed_module_is_said_to_be_one(fleet):
+def test_of_two_deploys_only_the_first_is_printed_unasked(fleet):
     code = pool(fleet).code()
-    assert "Puppetfile" not in fix(fleet).stderr
-    (code / "environments/production/Puppetfile").write_text("mod 'acme-sink', '1.0.0'\n")
-    assert "The Puppetfile installs sink," in fix(fleet).stderr
+    first = fix(fleet)
+    assert "tag => [" in first.stdout and "<<|" not in first.stdout
+    assert "--step 3" in first.stderr
+
+    apply_patch(first.stdout_bytes, code)
+    too_early = fix(fleet)
+    assert (too_early.exit_code, too_early.stdout) == (1, "")
+    assert "--step 3 once the exporters have run" in too_early.stderr
+
+
+@pytest.mark.parametrize("module", ["sink", "source", "other"])
+def test_an_installed_module_is_patched_only_for_a_named_finding(fleet, module):
+    code = pool(fleet).code()
+    (code / "environments/production/Puppetfile").write_text(f"mod 'acme-{module}', '1.0.0'\n")
+    (finding,) = fleet.json("leaks", "--boundary", "environment")["findings"]
+
+    unasked, named = fix(fleet), fix(fleet, finding["id"])
+
+    is_edited = module != "other"
+    assert (unasked.exit_code, bool(unasked.stdout)) == ((1, False) if is_edited else (0, True))
+    assert ("Name its id" in unasked.stderr) is is_edited
+    assert (named.exit_code, bool(named.stdout)) == (0, True)
+    assert (f"The Puppetfile installs {module}," in named.stderr) is is_edited
+
+
+@pytest.mark.parametrize(("distance", "context"), [(1, 0), (2, 1), (3, 2), (4, 3)])
+def test_the_context_stops_short_of_a_secret(fleet, distance, context):
+    padding = "# nothing\n"
+    secret = "$db_password = 'Tr0mbone-invented'\n"
+    text = f"class sink {{\n{padding * 5}Host <<| |>>\n{padding * (distance - 1)}{secret}}}\n"
+    pool(fleet).manifest("sink", text)
+    code = fleet.code()
+
+    result = fix(fleet, "--step", "3")
+
+    assert "Tr0mbone" not in result.output
+    assert f"@@ -{7 - context},{2 * context + 1} " in result.stdout
+    assert ("--unidiff-zero" in result.stderr) is (context == 0)
+    assert ("Tr0mbone" in fix(fleet, "--step", "3", "--show-values").stdout) is (distance < 4)
+    apply_patch(result.stdout_bytes, code, *["--unidiff-zero"] * (context == 0))
+    assert (code / SINK_FILE).read_text() == text.replace("<<| ", f"<<| tag == {TAG} ")
+
+
+@pytest.mark.parametrize(("value", "is_secret"), [("'Tr0mbone-invented'", True), ("$pw", False)])
+def test_a_fix_whose_own_line_holds_a_secret_needs_show_values(fleet, value, is_secret):
+    pool(fleet).manifest("sink", f"class sink {{ Host <<| |>> {{ password => {value} }} }}\n")
+    fleet.code()
+
+    result = fix(fleet, "--step", "3")
+
+    assert (result.exit_code, bool(result.stdout)) == ((1, False) if is_secret else (0, True))
+    assert ("--show-values" in result.stderr) is is_secret
+    assert "Tr0mbone" not in result.output
+    assert value in fix(fleet, "--step", "3", "--show-values").stdout
 
 
 def test_with_nothing_proven_there_is_no_patch(fleet):

@@ -71,7 +71,7 @@ def pool(fleet, sink="Host <<| |>>", source="", tagged=""):
 
 
 def only_finding(fleet):
-    (finding,) = fleet.json("leaks")["findings"]
+    (finding,) = fleet.json("leaks", "--boundary", "environment")["findings"]
     return finding
 
 
@@ -142,7 +142,11 @@ def test_a_patch_fits_a_collector_that_spans_lines_and_no_secret_is_printed(flee
     sink = "Host <<| title != 'x' # why\n  |>> { password => 'invented' }"
     finding = only_finding(pool(fleet, sink))
     file = fleet.code() / finding["remedy"]["edits"][-1]["file"]
-    apply_patch(fleet.run("fix", "--boundary", "environment").stdout_bytes, fleet.code())
+    command = "fix", "--boundary", "environment", "--show-values"
+    steps = [fleet.run(*command, "--step", step) for step in "13"]
+    code = fleet.code()
+    for step in steps:
+        apply_patch(step.stdout_bytes, code)
     text = file.read_text()
     assert f"Host <<| title != 'x' and tag == {TAG} # why\n  |>> {{ password" in text
     assert "invented" not in json.dumps(finding)

@@ -205,6 +205,30 @@ def test_a_node_stops_where_simulate_says(lab, tmp_path, name):
     assert stopped == {row["node"] for row in rows if row["change"] == "stops"} != set()
 
 
+def test_verify_compiles_and_patches_the_modules_of_every_folder(lab, tmp_path):
+    deployment = Deployment(lab, "demo", tmp_path)
+    more = tmp_path / "more"
+    shutil.move(deployment.site / "modules/daemon", more / "daemon")
+    code = "--manifests", deployment.site, "--manifests", more, "--manifests", lab.modules
+
+    outcome = deployment.case.run("fix", *map(str, code), "--verify", "--ruby", str(lab.ruby))
+
+    assert outcome.exit_code == 0, outcome.stderr
+    assert "+++ b/more/daemon/manifests/conf/b.pp" in outcome.stdout
+    assert "Verified after step 3" in outcome.stderr
+
+
+def test_a_server_is_asked_who_runs_a_class_that_is_missing(lab, tmp_path):
+    """Only the balancer loses a flow of the pool, and it does not run the daemon's classes."""
+    deployment = Deployment(lab, "demo", tmp_path)
+    (deployment.site / "modules/daemon/manifests/conf/a.pp").unlink()
+
+    found = deployment.leaks()
+
+    assert "runs daemon::conf::a, which" in found["host-local"]["remedy"]["not_proven_because"]
+    assert found["cross-environment"]["remedy"]["proven"]
+
+
 def test_verify_prints_the_patch_that_puppet_bears_out(lab, tmp_path):
     deployment = Deployment(lab, "demo", tmp_path)
     before = {path: path.read_bytes() for path in deployment.site.rglob("*.pp")}
@@ -220,7 +244,11 @@ def test_verify_prints_the_patch_that_puppet_bears_out(lab, tmp_path):
 @pytest.mark.parametrize(
     ("template", "exit_code", "said"),
     [
-        ("raise 'no local fragment' if scope.catalog.resources.any? { |r| LOCAL }", 1, "compile: "),
+        (
+            "raise 'no local fragment' if scope.catalog.resources.any? { |r| LOCAL }",
+            1,
+            "compiling (",
+        ),
         ("raise 'not even today'", 3, "not checked"),
     ],
 )

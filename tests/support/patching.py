@@ -1,9 +1,12 @@
 import subprocess
 
 
-def apply_patch(patch, folder):
+def apply_patch(patch, folder, *git_flags):
     """With `patch`, once `git apply` has agreed that it fits too."""
-    for command in ["git", "apply", "--check"], ["patch", "-p1", "--fuzz=0", "--batch", "-N"]:
+    for command in (
+        ["git", "apply", "--check", *git_flags],
+        ["patch", "-p1", "--fuzz=0", "--batch", "-N"],
+    ):
         done = subprocess.run(command, input=patch, cwd=folder, capture_output=True)
         assert done.returncode == 0, done
         assert b"offset" not in done.stdout

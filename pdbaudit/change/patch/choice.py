@@ -1,11 +1,14 @@
 """Which fixes go into one patch. Each was proven alone, so they are first held to each other."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pdbaudit.audit.result import Audit, reaches
-from pdbaudit.change.fixes import FixSearch
+from pdbaudit.change.fixes import find_remedies
+from pdbaudit.change.harm import FixTrial
+from pdbaudit.change.patch.edits import LAST_STEP, edited_files
+from pdbaudit.change.patch.unified import lines_of_context
 from pdbaudit.change.remedies import Fix, Remedy
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.verdict import NO
@@ -13,6 +16,7 @@ from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.model.exports import Export, Family
 from pdbaudit.model.findings import Finding
 from pdbaudit.model.flows import Flows
+from pdbaudit.model.needs import Source
 from pdbaudit.puppet.manifests import Collector
 
 _WITHOUT_EDITS = {
@@ -30,23 +34,62 @@ class Choice:
     left_out: dict[Finding, str] = field(default_factory=dict)  # with the reason
 
 
-def choose(audit: Audit, ids: Sequence[str]) -> Choice:
-    """With no ids, every error and warning."""
-    choice, search = Choice(_findings(audit, ids)), FixSearch(audit)
-    proven = []
-    for finding in choice.findings:
-        remedy = search.remedy_for(finding)
-        if remedy and remedy.proven and remedy.data["edits"]:
-            proven.append((finding, remedy, remedy.proven))
+def choose(audit: Audit, source: Source, ids: Sequence[str]) -> Choice:
+    """Return the fixes of the findings with these ids, or else of every error and warning."""
+    findings, trial = _findings(audit, ids), FixTrial(audit)
+    remedies = find_remedies(audit, source, findings, trial)
+    proven, left_out = [], {}
+    for finding in findings:
+        remedy = remedies.get(finding)
+        if not (remedy and remedy.proven and remedy.data["edits"]):
+            left_out[finding] = _why_not(remedy)
+        elif not ids and (modules := installed_modules([remedy])):
+            left_out[finding] = (
+                f"its fix edits {some(modules)}, which the Puppetfile installs, so the next deploy "
+                "would undo it. Name its id to get the patch for a fork; `pdbaudit leaks` shows "
+                "what you can change instead"
+            )
+        elif _edits_a_secret(remedy.proven):
+            left_out[finding] = "a line that its fix edits holds a secret. --show-values prints it"
         else:
-            choice.left_out[finding] = _why_not(remedy)
+            proven.append((finding, remedy, remedy.proven))
 
+    choice = _joined(Choice(findings, left_out=dict(left_out)), proven, None)
+    # A trial audits the whole fleet, so one for each added fix is made only if there is harm.
+    if len(choice.fixes) > 1 and trial.harm_of_all(choice.fixes):
+        choice = _joined(Choice(findings, left_out=left_out), proven, trial)
+    return choice
+
+
+def installed_modules(remedies: Iterable[Remedy]) -> list[str]:
+    """Return the modules that these remedies edit, and that a Puppetfile installs."""
+    modules: set[str] = set()
+    for remedy in remedies:
+        modules.update(place.module for place in remedy.edited if place.installed)
+    return sorted(modules)
+
+
+def _edits_a_secret(fix: Fix) -> bool:
+    for path, text in edited_files([fix], LAST_STEP).items():
+        if lines_of_context(path.read_bytes(), text) is None:
+            return True
+    return False
+
+
+def _joined(
+    choice: Choice, proven: list[tuple[Finding, Remedy, Fix]], trial: FixTrial | None
+) -> Choice:
+    """Return the choice with each of the proven fixes that agrees with those before it."""
     together = _Together([fix for _, _, fix in proven])
     # Without its @@ an export leaks nowhere, which may spare the edits of other fixes.
     for finding, remedy, fix in sorted(proven, key=lambda each: not each[2].made_local):
         if together.ends(fix):
             choice.covered.append(finding)
-        elif conflict := together.conflict_with(fix):
+            continue
+        conflict = together.conflict_with(fix)
+        if trial and not conflict and (harm := trial.harm_of_all([*choice.fixes, fix])):
+            conflict = f"with the other fixes, {harm}"
+        if conflict:
             choice.left_out[finding] = f"{conflict}. Deploy this patch, and then ask again"
         else:
             together.add(fix)

@@ -20,9 +20,9 @@ def comes_in_steps(fix: Fix) -> bool:
     return bool(fix.candidate and fix.candidate.tag)
 
 
-def files_around(fixes: Sequence[Fix], step: int | None) -> tuple[Files, Files]:
-    """Before and after one step, or all of them."""
-    new = edited_files(fixes, step or LAST_STEP)
+def files_around(fixes: Sequence[Fix], step: int) -> tuple[Files, Files]:
+    """Return the edited files before and after one step."""
+    new = edited_files(fixes, step)
     old = {path: path.read_bytes() for path in new}
     # Once the exports have their tags, what is left is the last step.
     if step == LAST_STEP and any(fix.tagged for fix in fixes):
@@ -30,11 +30,9 @@ def files_around(fixes: Sequence[Fix], step: int | None) -> tuple[Files, Files]:
     return old, new
 
 
-def steps_through(fixes: Sequence[Fix], step: int | None) -> list[int]:
-    """The states in which the code is deployed, up to this step."""
-    if step != FIRST_STEP and any(fix.tagged for fix in fixes):
-        return [FIRST_STEP, LAST_STEP]
-    return [step or LAST_STEP]
+def steps_to_verify(fixes: Sequence[Fix], step: int) -> list[int]:
+    """Return the steps to compile. A new tag is of no use unless the last step holds too."""
+    return [FIRST_STEP, LAST_STEP] if any(fix.tagged for fix in fixes) else [step]
 
 
 def edited_files(fixes: Sequence[Fix], through_step: int) -> Files:

@@ -130,19 +130,19 @@ class Autoloader:
         shared = deployment.by_environment.get(None, [])
         self.main = _with_main_manifests(own) or _with_main_manifests(shared)
         self.modules: dict[str, Module] = {}
-        self._repositories: list[Module] = []
+        self.repositories: list[Module] = []  # the environment, and the code directory around it
         for module in dict.fromkeys(own + shared):
             if module.name:
                 self.modules.setdefault(module.name, module)
             else:
-                self._repositories.append(module)
+                self.repositories.append(module)
         self.seen = {*self.modules.values(), *self.main}
         self.definition = cache(self._definition)
         self.defaults = cache(self._defaults)
 
     @cached_property
     def puppetfiles(self) -> list[Puppetfile]:
-        return [Puppetfile(repository.home) for repository in self._repositories]
+        return [Puppetfile(repository.home) for repository in self.repositories]
 
     def installs(self, module: Module) -> bool:
         return any(puppetfile.installs(module) for puppetfile in self.puppetfiles)
@@ -150,7 +150,7 @@ class Autoloader:
     @cached_property
     def hiera(self) -> HieraFiles | None:
         """The environment's own data files."""
-        for repository in self._repositories:
+        for repository in self.repositories:
             if text_if_any(repository.home / "hiera.yaml"):
                 return HieraFiles(repository.home)
         return None

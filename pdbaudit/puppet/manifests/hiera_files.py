@@ -3,6 +3,7 @@
 This is no Hiera: it merges nothing and calls no backend. Where it cannot tell, it names no file.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,15 +13,15 @@ from pathlib import Path
 import yaml
 
 from pdbaudit.puppet.manifests.layout import text_if_any
-from pdbaudit.puppet.values import Unknown
 
 # A variable's text on one node, or None if that is not known.
 Variables = Callable[[str], str | None]
 
-_INTERPOLATION = re.compile(r"%\{([^}]*)\}")
-_FILE_BACKENDS = ("yaml_data", "json_data", "eyaml_lookup_key")
-_BACKEND_KEYS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")
-_SPELT_REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[['"]*(.{1,300}?)['"]*\]""")
+INTERPOLATION = re.compile(r"%\{([^}]*)\}")
+_FILE_BACKENDS = ("yaml", "json", "eyaml", "hocon")  # and `yaml_data`, `eyaml_lookup_key` ...
+_BACKEND_KEYS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend", "backend")
+_DEFAULT_HIERARCHY = yaml.compose("- path: common.yaml")
+_VERSION_3_DATADIR = "/etc/puppetlabs/code/environments/%{::environment}/hieradata"
 _OWN_NAME = re.compile(r"\b(?:certname|clientcert|fqdn|hostname)\}")
 
 
@@ -39,46 +40,61 @@ class Setting:
 
 @dataclass(frozen=True)
 class _Level:
-    pattern: str | None  # None: it is no file that can be read here
+    datadir: str = ""
+    path: str = ""  # empty: a backend that reads no file answers here
     is_glob: bool = False
+
+    @property
+    def pattern(self) -> str | None:
+        """Return the path from the folder of hiera.yaml, or None if it is no file below that."""
+        pattern = posixpath.normpath(posixpath.join(self.datadir, self.path))
+        return pattern if self.path and not pattern.startswith(("/", "..")) else None
 
 
 class HieraFiles:
-    def __init__(self, environment_folder: Path) -> None:
-        self._folder = environment_folder
-        self._text = cache(lambda file: text_if_any(environment_folder / file))
+    """The hierarchy of the hiera.yaml in a folder, or else Hiera's default one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._text = cache(lambda file: text_if_any(folder / file))
         self._keys = cache(lambda file: _entries(_document(self._text(file))))
         self._matching = cache(self._glob)
         self._any_sets = cache(self._is_set_in)
 
     @cached_property
+    def _config(self) -> dict[str, yaml.Node]:
+        return _values(_document(self._text("hiera.yaml")))
+
+    @cached_property
     def _levels(self) -> list[_Level]:
-        config = _values(_document(self._text("hiera.yaml")))
-        defaults, hierarchy = _values(config.get("defaults")), config.get("hierarchy")
-        levels: list[_Level] = []
-        if isinstance(hierarchy, yaml.SequenceNode):
-            for entry in hierarchy.value:
-                levels += _levels_of(_values(entry), defaults)
+        config = self._config
+        if any(key.startswith(":") for key in config) or "backends" in config:
+            return _levels_in_version_3(config)
+        # Version 4 has its datadir at the top.
+        defaults, levels = config | _values(config.get("defaults")), []
+        for entry in _items(config.get("hierarchy")) or _items(_DEFAULT_HIERARCHY):
+            levels += _levels_of(_values(entry), defaults)
+        for entry in _items(config.get("default_hierarchy")):
+            levels += _levels_of(_values(entry), defaults)
         return levels
+
+    @property
+    def has_settings(self) -> bool:
+        """Tell whether hiera.yaml is there, parses, and holds a hash."""
+        return bool(self._config)
+
+    @property
+    def paths(self) -> list[tuple[str, str]]:
+        """Return the datadir and the path of each level that is a file."""
+        return [(level.datadir, level.path) for level in self._levels if level.path]
 
     @property
     def variables(self) -> set[str]:
         """Those that the hierarchy's paths are made of."""
         found: set[str] = set()
         for level in self._levels:
-            found.update(_INTERPOLATION.findall(level.pattern or ""))
+            found.update(INTERPOLATION.findall(level.pattern or ""))
         return {name.strip() for name in found}
-
-    @cached_property
-    def references(self) -> list[tuple[str, str, Unknown | str]]:
-        """The file, type and title of each text such as `Host[db]`, at any level."""
-        found: list[tuple[str, str, Unknown | str]] = []
-        for pattern in filter(None, (level.pattern for level in self._levels)):
-            for file in self._matching(re.sub(r"(?:%\{[^}]*\})+", "*", pattern)):
-                for type_, title in _SPELT_REFERENCE.findall(self._text(file)):
-                    pieces = tuple(_INTERPOLATION.split(title)[::2])
-                    found.append((file, type_, Unknown(pieces) if pieces[1:] else title))
-        return found
 
     def settings(self, key: str, variables: Variables) -> Iterator[Setting | None]:
         """The highest first. None stands for a level that may set the key, unseen."""
@@ -88,7 +104,7 @@ class HieraFiles:
                 continue
             path = interpolated(level.pattern, variables)
             if path is None:
-                if self._any_sets(key, _INTERPOLATION.sub("*", level.pattern)):
+                if self._any_sets(key, INTERPOLATION.sub("*", level.pattern)):
                     yield None
                 continue
             for file in self._matching(path) if level.is_glob else [path]:
@@ -125,7 +141,7 @@ class HieraFiles:
 
 def interpolated(text: str, variables: Variables) -> str | None:
     """None if a `%{...}` in it is not known."""
-    parts = _INTERPOLATION.split(text)
+    parts = INTERPOLATION.split(text)
     for index in range(1, len(parts), 2):
         value = variables(parts[index].strip())
         if value is None:
@@ -137,15 +153,38 @@ def interpolated(text: str, variables: Variables) -> str | None:
 def _levels_of(entry: dict[str, yaml.Node], defaults: dict[str, yaml.Node]) -> list[_Level]:
     with_backend = entry if entry.keys() & _BACKEND_KEYS else defaults
     backends = [name for key in _BACKEND_KEYS for name in _texts(with_backend.get(key))]
+    if any(name.partition("_")[0] not in _FILE_BACKENDS for name in backends):
+        return [_Level()]
+    paths = _texts(entry.get("path")) + _texts(entry.get("paths"))
+    paths += _texts(entry.get("mapped_paths"))[2:]
+    # In version 4 the backend adds the extension, and the name is the path if there is no other.
+    for backend in _texts(entry.get("backend") or entry.get("hiera3_backend")):
+        stems = paths or _texts(entry.get("name"))
+        paths = [f"{stem.removesuffix(f'.{backend}')}.{backend}" for stem in stems]
     folder, *_ = *_texts(entry.get("datadir") or defaults.get("datadir")), "data"
-    if any(name not in _FILE_BACKENDS for name in backends) or folder.startswith(("/", "..")):
-        return [_Level(None)]
-    levels = []
-    for key in ("path", "paths", "glob", "globs"):
-        for path in _texts(entry.get(key)):
-            pattern = f"{folder.rstrip('/')}/{path}".removeprefix("./")
-            levels.append(_Level(pattern, key.startswith("glob")))
-    return levels or [_Level(None)]
+    levels = [_Level(folder, path) for path in paths]
+    for glob in _texts(entry.get("glob")) + _texts(entry.get("globs")):
+        levels.append(_Level(folder, glob, is_glob=True))
+    return levels or [_Level()]
+
+
+def _levels_in_version_3(symbols: dict[str, yaml.Node]) -> list[_Level]:
+    """Return the levels of the older format, in which each backend goes through the hierarchy."""
+    config, levels = _without_colons(symbols), []
+    for backend in _texts(config.get("backends")) or ["yaml"]:
+        if backend not in _FILE_BACKENDS:
+            levels.append(_Level())
+            continue
+        options = _without_colons(_values(config.get(backend)))
+        folder, *_ = *_texts(options.get("datadir")), _VERSION_3_DATADIR
+        extension, *_ = *_texts(options.get("extension")), backend
+        for name in _texts(config.get("hierarchy")) or ["nodes/%{::trusted.certname}", "common"]:
+            levels.append(_Level(folder, f"{name}.{extension}"))
+    return levels
+
+
+def _without_colons(symbols: dict[str, yaml.Node]) -> dict[str, yaml.Node]:
+    return {key.removeprefix(":"): value for key, value in symbols.items()}
 
 
 def _document(text: str) -> yaml.Node | None:
@@ -168,6 +207,10 @@ def _entries(node: yaml.Node | None) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 def _values(node: yaml.Node | None) -> dict[str, yaml.Node]:
     return {name: value for name, (_, value) in _entries(node).items()}
+
+
+def _items(node: yaml.Node | None) -> list[yaml.Node]:
+    return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
 def _texts(node: yaml.Node | None) -> list[str]:

@@ -152,13 +152,13 @@ class Layout:
 
     def _add_environment(self, folder: str, environment: str | None) -> None:
         conf = text_if_any(self.root / f"{folder}environment.conf")
-        main = _setting(conf, "manifest")
+        main = setting_in(conf, "manifest")
         main = os.path.normpath(main) if _is_inside(main) else "manifests"
         files = (
             {main: folder + main} if main.endswith(".pp") else self._manifests(f"{folder}{main}/")
         )
         self.modules.append(Module("", environment, self.root, folder, files))
-        entries = map(str.strip, _setting(conf, "modulepath").split(":"))
+        entries = map(str.strip, setting_in(conf, "modulepath").split(":"))
         module_path = list(filter(_is_inside, entries))
         for entry in module_path or _USUAL_MODULE_PATH:
             for parent in self._expanded(folder, entry):
@@ -227,7 +227,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir()
 
 
-def _setting(conf: str, name: str) -> str:
+def setting_in(conf: str, name: str) -> str:
     for line in conf.splitlines():
         key, _, value = line.partition("=")
         if key.strip() == name:

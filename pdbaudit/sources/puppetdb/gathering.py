@@ -87,6 +87,7 @@ def gather(
         [completed.get(export, export) for export in exports],
         expansions=expansions,
         code_names=code_names,
+        classes_on_server=reading.classes,
         fact_names=fact_names,
         has_edges=reading.saw_edges or not (wanted or len(collected_in)),
     )

@@ -1,0 +1,145 @@
+"""A fix is not proven if it fails by the rule that judges every change."""
+
+from dataclasses import replace
+
+import pytest
+
+from pdbaudit.audit.running import audit_source
+from pdbaudit.change.patch.choice import choose
+from pdbaudit.change.patch.verdict import objections
+from pdbaudit.checks import CHECKS
+from pdbaudit.compare.fleets import compare_fleets
+from pdbaudit.compare.losses import OWN, Loss, Route
+from pdbaudit.model.policy import Policy
+from pdbaudit.model.selection import Selection
+from pdbaudit.puppet.manifests import read_manifests
+from pdbaudit.sources.files import SavedFile
+from tests.support.catalog import FRAGMENT
+from tests.support.fleet_builder import FleetBuilder
+
+HALL = "--boundary", "hall"
+CONCAT_FILE_AT = "concat/manifests/init.pp", 122
+
+
+def roster(fleet, name="roster", shares_fragments=True):
+    """Each host exports a concat, and may export a fragment for it. Every host takes them all."""
+    lines = ["@@concat { $sheet: }", "@@concat::fragment { $card: }"]
+    lines += [f"Concat <<| tag == '{name}' |>>", f"Concat::Fragment <<| tag == '{name}' |>>"]
+    fleet.manifest(name, f"class {name} {{ " + "\n".join(lines) + "\n}")
+    hosts = fleet.hosts or [
+        fleet.host(certname, facts={"hall": certname[0]}) for certname in ("n1", "n2", "s1", "s2")
+    ]
+    exports = []
+    for host in hosts:
+        path = f"/etc/{name}.d/{host.name}"
+        exports.append(host.export("Concat", path, name, line=1))
+        if shares_fragments:
+            card = {"target": path, "content": f"{host.name}\n"}
+            exports.append(host.export(FRAGMENT, f"{name} {host.name}", name, line=2, **card))
+    for host in hosts:
+        host.collect(exports, inside=name)
+        for title in (export["title"] for export in exports if export["type"] == "Concat"):
+            host.add(host.find("Concat", title), "Concat_file", title, {}, CONCAT_FILE_AT)
+
+
+def concat_remedies(fleet):
+    findings = fleet.json("leaks", *HALL)["findings"]
+    return {each["declared_in"]: each["remedy"] for each in findings if each["type"] == "Concat"}
+
+
+def test_no_fix_takes_a_concat_away_and_leaves_its_fragments(fleet):
+    """The two fixes are tried together, and only one is to blame."""
+    roster(fleet, "roster")
+    roster(fleet, "bare", shares_fragments=False)
+
+    remedies = concat_remedies(fleet)
+
+    assert (remedies["roster"]["proven"], remedies["bare"]["proven"]) == (False, True)
+    assert "begin the error orphan-fragment" in remedies["roster"]["not_proven_because"]
+    patch = fleet.run("fix", *HALL, "--step", "3").stdout
+    assert "+Concat <<| tag == 'bare' and" in patch
+    assert "+Concat <<| tag == 'roster'" not in patch
+
+
+def test_simulate_sees_the_fragments_of_a_lost_concat(fleet):
+    roster(fleet)
+    result = fleet.run("simulate", "--remove", "roster/manifests/init.pp:3", "--fail-on", "error")
+    assert result.exit_code == 1
+    assert "orphan-fragment" in result.stdout
+
+
+def pool(fleet, taken, tagged=False):
+    """A balancer that takes some of two members, and of a canary in staging."""
+    fleet.manifest("source", "class source { @@host { $trusted['certname']: } }")
+    fleet.manifest("sink", "class sink { Host <<| |>> }")
+    exports = {}
+    for name, environment in ("a", "production"), ("b", "production"), ("canary", "staging"):
+        tag = {"tag": f"env_{environment}"} if tagged else {}
+        exports[name] = fleet.host(name, environment).export("Host", name, "source", line=1, **tag)
+    fleet.host("lb").collect([exports[name] for name in taken], inside="sink")
+    return fleet
+
+
+@pytest.mark.parametrize("is_a_warning", [True, False])
+def test_the_flows_of_what_is_only_info_are_wanted(fleet, is_a_warning):
+    boundary = ("--boundary", "environment") * is_a_warning
+    (finding,) = pool(fleet, ["a", "b", "canary"]).json("leaks", *boundary)["findings"]
+
+    result = fleet.run("fix", finding["id"], *boundary)
+
+    assert finding["remedy"]["proven"] is bool(result.stdout) is is_a_warning
+    assert ("no error or warning calls a leak" in result.stderr) is not is_a_warning
+
+
+@pytest.mark.parametrize(("taken", "exit_code"), [("title != 'canary'", 0), ("title == 'a'", 1)])
+def test_only_an_export_that_did_nothing_but_leak_may_go_uncollected(fleet, taken, exit_code):
+    change = "--replace", "sink/manifests/init.pp:1", "--with", f"Host <<| {taken} |>>"
+    result = pool(fleet, ["a", "b", "canary"]).run("simulate", *change, "--boundary", "environment")
+    assert result.exit_code == exit_code
+
+
+def test_no_fix_breaks_a_requirement_of_the_policy(fleet):
+    pool(fleet, ["a", "b", "canary"])
+    policy = '[[require]]\ntype = "Host"\nto_class = "sink"\n'
+    (finding,) = fleet.json("leaks", "--boundary", "environment", policy=policy)["findings"]
+    assert "missing-flow" in finding["remedy"]["not_proven_because"]
+
+
+def audited(folder, taken, tagged=False):
+    folder.mkdir()
+    fleet = pool(FleetBuilder(folder), taken, tagged)
+    source, manifests = SavedFile(fleet.archive()), read_manifests([fleet.code()])
+    return source, audit_source(source, CHECKS, Selection(), Policy(("environment",)), manifests)
+
+
+@pytest.mark.parametrize(
+    ("step", "taken", "objection"),
+    [
+        (1, ["a", "b", "canary"], None),
+        (3, ["a", "b"], None),
+        (3, ["a", "b", "canary"], "still leak Host[canary] on lb"),
+        (3, ["a"], "no error or warning calls a leak (Host[b] on lb)"),
+        (3, ["a"], "begin the warning uncollected-export on b "),
+        (3, [], "leave lb with nothing"),
+    ],
+)
+def test_verify_lets_only_the_leak_end(tmp_path, step, taken, objection):
+    source, before = audited(tmp_path / "before", ["a", "b", "canary"])
+    _, after = audited(tmp_path / "after", taken, tagged=True)
+
+    difference = compare_fleets("", before, after, with_diffs=False)
+    found = objections(difference, choose(before, source, ()).fixes, step)
+
+    assert objection in "\n".join(found) if objection else found == []
+
+
+@pytest.mark.parametrize(("step", "is_refused"), [(1, True), (3, False)])
+def test_verify_allows_a_passing_loss_only_where_the_steps_avoid_it(tmp_path, step, is_refused):
+    source, before = audited(tmp_path / "before", ["a", "b", "canary"])
+    _, after = audited(tmp_path / "after", ["a", "b"], tagged=True)
+    passing = Loss(Route("Host", "", "source", None, "", OWN), ("lb",), is_passing=True)
+
+    difference = compare_fleets("", before, after, with_diffs=False)
+    difference = replace(difference, left_with_nothing=[passing])
+
+    assert bool(objections(difference, choose(before, source, ()).fixes, step)) is is_refused
