@@ -1,7 +1,7 @@
 """Whether a fix does harm, by the rule that judges every change.
 
 The fleet is built as the fix would leave it, and audited with every check. The fix does harm if
-`--fail-on loss` would fail that change.
+`--fail-on loss` would fail that change, or if it leaves an export with no receiver.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from pdbaudit.change.remedies import Fix, narrowed_text
 from pdbaudit.change.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.findings import shifts
+from pdbaudit.compare.findings import FindingShift, shifts
 from pdbaudit.compare.fleets import FleetDifference
 from pdbaudit.compare.flows import LOSES
 from pdbaudit.compare.losses import leaks_in, left_with_nothing
@@ -36,13 +36,8 @@ def harm_in(difference: FleetDifference) -> list[str]:
         return []
     harm = [f"stop {stop.node.name} compiling ({stop.reason})" for stop in difference.stops]
     for shift in difference.shifts:
-        finding = shift.finding
-        if shift.is_worse and reaches(finding.severity, "warning"):
-            verb, nodes = shift.verb.removesuffix("s"), finding.rows.receivers or finding.nodes
-            harm.append(
-                f"{verb} the {finding.severity} {finding.check} on {some(certnames(nodes))} "
-                f"({finding.message})"
-            )
+        if shift.is_worse and reaches(shift.finding.severity, "warning"):
+            harm.append(_worsening(shift))
     for loss in difference.left_with_nothing:
         harm.append(f"leave {some(loss.nodes)} with nothing ({loss.reason})")
     if difference.wanted_lost:
@@ -59,6 +54,12 @@ def name_flows(flows: Flows) -> str:
         return f"{flow.origin.ref} on {flow.receiver.name}"
 
     return some(range(len(flows)), 2, name)
+
+
+def _worsening(shift: FindingShift) -> str:
+    finding, verb = shift.finding, shift.verb.removesuffix("s")
+    nodes = some(certnames(finding.rows.receivers or finding.nodes))
+    return f"{verb} the {finding.severity} {finding.check} on {nodes} ({finding.message})"
 
 
 def _ending(wanted: Flows) -> str:
@@ -109,7 +110,12 @@ class FixTrial:
 
     def harm_of_all(self, fixes: Sequence[Fix]) -> str:
         """Return the harm that these fixes do once all their steps are deployed, or nothing."""
-        harm = harm_in(self._difference(fixes))
+        difference = self._difference(fixes)
+        harm = harm_in(difference)
+        # Where a whole declaration reaches nobody this is only info, though its hosts lose as much.
+        for shift in difference.shifts:
+            if shift.is_worse and shift.finding.check == "uncollected-export":
+                harm.append(_worsening(shift))
         return f"it would {harm[0]}" if harm else ""
 
     def _difference(self, fixes: Sequence[Fix]) -> FleetDifference:

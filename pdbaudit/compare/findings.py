@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.compare.losses import leaks_in
+from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.model.catalogs import certnames
 from pdbaudit.model.findings import SEVERITIES, Finding, Severity, findings_of
 
@@ -94,18 +95,20 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
 
 
 def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
-    """Return the later findings, less the uncollected exports whose every flow was a leak.
+    """Return the later findings, less the uncollected exports that only leaked into a pool.
 
-    A leak may end freely, and such an export then reaches nobody whatever the change is like.
+    A staging member reaches nobody once it leaves production's pool, and is none the worse. A host
+    whose backup or check reaches nobody is, so any other export still counts.
     """
-    leaks, only_leaked = leaks_in(before), set()
+    fleet, leaks, only_leaked = before.fleet, leaks_in(before), set()
     for export in leaks.exports:
-        if not before.fleet.trail.of_export(export).without(leaks.of_export(export)):
+        joins_a_pool = purpose_of(export.type, fleet.concats.targets(export)) is Purpose.POOL
+        if joins_a_pool and not fleet.trail.of_export(export).without(leaks.of_export(export)):
             only_leaked.add((export.ref, export.node.name))
     faults = []
     for fault in chain.from_iterable(finding.faults for finding in after.findings):
         rows = fault.rows
-        if fault.check == "uncollected-export" and fault.severity != "info":
+        if fault.check == "uncollected-export":
             rows = rows.unless(export=lambda each: (each.ref, each.node.name) in only_leaked)
         faults.append(replace(fault, rows=rows))
     return findings_of(faults)

@@ -16,6 +16,7 @@ from pdbaudit.puppet.manifests import read_manifests
 from pdbaudit.sources.files import SavedFile
 from tests.support.catalog import FRAGMENT
 from tests.support.fleet_builder import FleetBuilder
+from tests.support.patching import MAY_GO_UNCOLLECTED
 
 HALL = "--boundary", "hall"
 CONCAT_FILE_AT = "concat/manifests/init.pp", 122
@@ -83,19 +84,37 @@ def pool(fleet, taken, tagged=False):
 @pytest.mark.parametrize("is_a_warning", [True, False])
 def test_the_flows_of_what_is_only_info_are_wanted(fleet, is_a_warning):
     boundary = ("--boundary", "environment") * is_a_warning
-    (finding,) = pool(fleet, ["a", "b", "canary"]).json("leaks", *boundary)["findings"]
+    pool(fleet, ["a", "b", "canary"])
+    (finding,) = fleet.json("leaks", *boundary, policy=MAY_GO_UNCOLLECTED)["findings"]
 
-    result = fleet.run("fix", finding["id"], *boundary)
+    result = fleet.run("fix", finding["id"], *boundary, policy=MAY_GO_UNCOLLECTED)
 
     assert finding["remedy"]["proven"] is bool(result.stdout) is is_a_warning
     assert ("no error or warning calls a leak" in result.stderr) is not is_a_warning
 
 
-@pytest.mark.parametrize(("taken", "exit_code"), [("title != 'canary'", 0), ("title == 'a'", 1)])
-def test_only_an_export_that_did_nothing_but_leak_may_go_uncollected(fleet, taken, exit_code):
-    change = "--replace", "sink/manifests/init.pp:1", "--with", f"Host <<| {taken} |>>"
-    result = pool(fleet, ["a", "b", "canary"]).run("simulate", *change, "--boundary", "environment")
-    assert result.exit_code == exit_code
+@pytest.mark.parametrize("has_siblings", [True, False])
+@pytest.mark.parametrize(
+    ("type_", "is_proven"), [("Haproxy::Balancermember", True), ("Ssh_authorized_key", False)]
+)
+def test_only_a_member_of_a_pool_may_be_left_with_no_receiver(
+    fleet, type_, is_proven, has_siblings
+):
+    """The key is how the staging host reaches the only backup server."""
+    fleet.manifest("haproxy::balancermember", "define haproxy::balancermember {}")
+    fleet.manifest("source", f"class source {{ @@{type_.lower()} {{ $trusted['certname']: }} }}")
+    fleet.manifest("sink", f"class sink {{ {type_} <<| |>> }}")
+    hosts = [fleet.host("trial", "staging"), *([fleet.host("live")] if has_siblings else [])]
+    exports = [host.export(type_, host.name, "source") for host in hosts]
+    fleet.host("server").collect(exports, inside="sink")
+
+    result = fleet.run("fix")
+
+    assert bool(result.stdout) is is_proven
+    assert ("uncollected-export on trial" in result.stderr) is not is_proven
+    assert fleet.run("fix", policy=MAY_GO_UNCOLLECTED).stdout
+    change = "--replace", "sink/manifests/init.pp:1", "--with", f"{type_} <<| title == 'live' |>>"
+    assert fleet.run("simulate", *change).exit_code == (has_siblings and not is_proven)
 
 
 def test_no_fix_breaks_a_requirement_of_the_policy(fleet):
@@ -108,6 +127,8 @@ def test_no_fix_breaks_a_requirement_of_the_policy(fleet):
 def audited(folder, taken, tagged=False):
     folder.mkdir()
     fleet = pool(FleetBuilder(folder), taken, tagged)
+    canary = fleet.hosts[2].find("Host", "canary")
+    fleet.host("staging-lb", "staging").collect([canary], inside="sink")
     source, manifests = SavedFile(fleet.archive()), read_manifests([fleet.code()])
     return source, audit_source(source, CHECKS, Selection(), Policy(("environment",)), manifests)
 

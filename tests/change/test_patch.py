@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.machine import pdbaudit
-from tests.support.patching import apply_patch
+from tests.support.patching import MAY_GO_UNCOLLECTED, apply_patch
 from tests.support.site_case import SITE_NAMES, SITES
 
 TAG = '"env_${::environment}"'
@@ -24,9 +24,11 @@ def pool(fleet):
     return fleet
 
 
-def fix(fleet, *args, code=None):
+def fix(fleet, *args, code=None, policy=""):
     folders = code or [fleet.folder / "code"]
     flags = [word for folder in folders for word in ("--manifests", folder)]
+    (fleet.folder / "policy.toml").write_text(MAY_GO_UNCOLLECTED + policy)
+    flags += "--policy", fleet.folder / "policy.toml"
     return pdbaudit("fix", "--from", fleet.archive(), "--boundary", "environment", *flags, *args)
 
 
@@ -107,14 +109,13 @@ def test_a_collector_that_environments_link_to_is_proven_in_each(fleet, is_linke
     member, _, _ = pool(fleet).hosts
     wanted = member.export("Host", "shared", "other")
     fleet.host("staging-lb", "staging").collect([wanted], inside="sink")
-    policy = fleet.folder / "policy.toml"
-    policy.write_text('[[allow]]\nreceiver = "staging-lb"\nreason = "meant"\n')
+    policy = '[[allow]]\nreceiver = "staging-lb"\nreason = "meant"\n'
     code = fleet.code()
     if is_linked:
         shutil.rmtree(code / "environments/staging/modules/sink")
         (code / "environments/staging/modules/sink").symlink_to("../../production/modules/sink")
 
-    patch = fix(fleet, "--policy", policy, "--step", "3").stdout
+    patch = fix(fleet, "--step", "3", policy=policy).stdout
 
     assert (f"+  Host <<| tag == {TAG} |>>" in patch) is not is_linked
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.patching import apply_patch
+from tests.support.patching import MAY_GO_UNCOLLECTED, apply_patch
 from tests.support.site_case import SiteCase
 
 CODE = ("--manifests", "site")
@@ -71,7 +71,8 @@ def pool(fleet, sink="Host <<| |>>", source="", tagged=""):
 
 
 def only_finding(fleet):
-    (finding,) = fleet.json("leaks", "--boundary", "environment")["findings"]
+    leaks = fleet.json("leaks", "--boundary", "environment", policy=MAY_GO_UNCOLLECTED)
+    (finding,) = leaks["findings"]
     return finding
 
 
@@ -143,7 +144,7 @@ def test_a_patch_fits_a_collector_that_spans_lines_and_no_secret_is_printed(flee
     finding = only_finding(pool(fleet, sink))
     file = fleet.code() / finding["remedy"]["edits"][-1]["file"]
     command = "fix", "--boundary", "environment", "--show-values"
-    steps = [fleet.run(*command, "--step", step) for step in "13"]
+    steps = [fleet.run(*command, "--step", step, policy=MAY_GO_UNCOLLECTED) for step in "13"]
     code = fleet.code()
     for step in steps:
         apply_patch(step.stdout_bytes, code)

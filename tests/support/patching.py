@@ -1,5 +1,8 @@
 import subprocess
 
+# Without this policy, no fix is proven that leaves a canary with no receiver.
+MAY_GO_UNCOLLECTED = '[[allow]]\ncheck = "uncollected-export"\nreason = "staging has no receiver"\n'
+
 
 def apply_patch(patch, folder, *git_flags):
     """With `patch`, once `git apply` has agreed that it fits too."""
