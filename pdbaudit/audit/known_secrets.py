@@ -17,8 +17,6 @@ def learn_secrets(catalogs: Catalogs, exports: Iterable[Resource] = ()) -> None:
     for resource in resources:
         secrets += secrets_in_text(resource.title)
         secrets += secrets_in(resource.parameters, "")
-    if not secrets:
-        return
     names = {*catalogs.code_names, *(f"{each.type} {each.file}" for each in resources)}
     for node in catalogs.nodes:
         names.add(f"{node.name} {node.environment}")

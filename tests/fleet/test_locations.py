@@ -24,7 +24,7 @@ def test_a_place_has_its_declaration_and_its_collector_with_who_owns_each(fleet)
 @pytest.mark.parametrize(("environment", "said"), [("production", ""), ("canary", " (canary)")])
 def test_a_finding_writes_every_path_from_the_module_down(fleet, environment, said):
     leak(fleet, environment)
-    text = " ".join(fleet.run("leaks").stdout.split())
+    text = " ".join(fleet.run("leaks", "--boundary", "environment").stdout.split())
     assert "exported at pool/manifests/member.pp:2 on 1 node" in text
     assert f"collected at profile/manifests/balancer.pp:3{said} Host" in text
     assert f"Change the collector at profile/manifests/balancer.pp:3{said} to" in text

@@ -169,8 +169,8 @@ def without(*path):
         (lambda text: text.replace('"warning"', '"dire"'), ".severity"),
         (lambda text: text.replace('"n0.example.com"', "0"), ".nodes"),
         (without("findings", 0, "conditions", "selection"), "`selection`"),
-        (without("families"), "`families`"),
-        (lambda text: '{"version": 3}', "newer pdbaudit"),
+        (without("caveats"), "`caveats`"),
+        (lambda text: '{"version": 4}', "newer pdbaudit"),
     ],
 )
 def test_a_damaged_or_newer_state_is_refused_and_kept(reports, damage, words):

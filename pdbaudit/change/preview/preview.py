@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pdbaudit.audit import blindness
 from pdbaudit.audit.coverage import require_known_names
+from pdbaudit.audit.known_secrets import learn_secrets
 from pdbaudit.audit.loading import read_catalogs
 from pdbaudit.audit.running import audit_fleet
 from pdbaudit.change.preview.baseline import name_parameters
@@ -91,6 +92,8 @@ def preview(
 
     with Compilers(compiling.setup, compiling.jobs, compiling.progress) as compilers:
         outcome = Rounds(stored, fleet, deployed, proposed, compilers).settle(edited, eligible)
+    learn_secrets(outcome.before)
+    learn_secrets(outcome.after)
     before = audit_fleet(NextRun.of(build_fleet(outcome.before, old_manifests)), policy)
     after = audit_fleet(NextRun.of(build_fleet(outcome.after, new_manifests)), policy)
     left_out = set(audited).difference(eligible)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import NamedTuple, Self
 
+from pdbaudit.common.masking import masker
+from pdbaudit.common.secrets import Secret
 from pdbaudit.model.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.key_order import KeyOrder
@@ -34,6 +36,7 @@ class Compilers:
         self._idle: dict[Worker, Environment] = {}  # the longest idle first
         self._busy: dict[Worker, Environment] = {}
         self._waiting: dict[Environment, deque[Job]] = {}
+        self._secrets: set[Secret] = set()
         self.begun = self.done = 0
 
     def __enter__(self) -> Self:
@@ -47,6 +50,7 @@ class Compilers:
         self._threads.shutdown()
         for worker in (*self._busy, *self._idle):
             worker.close()
+        masker().learn(self._secrets)
 
     def run(self, jobs: Sequence[Job]) -> list[Compiled]:
         results: dict[Job, Compiled] = {}
@@ -65,6 +69,8 @@ class Compilers:
             results[job] = worker.compile(job.node, job.oracle, job.chance, job.key_order)
             with self._lock:
                 del self._busy[worker]
+                self._secrets.update(worker.secrets)
+                worker.secrets.clear()
                 if worker.is_alive:
                     self._idle[worker] = job.environment
                 self.done += 1

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.model.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.key_order import KeyOrder
@@ -100,6 +101,7 @@ class Worker:
         home = self._home = Path(self._folder.name)
         self._log, self._is_ready, self._timed_out = home / "log", False, False
         self._classifier: subprocess.Popen[bytes] | None = None
+        self.secrets: list[Secret] = []  # among the values that Hiera has given its compiles
         options = self._puppet_options(home)
         ruby, variables = [setup.ruby], variables_for_ruby(home)
         if setup.sandbox:
@@ -160,6 +162,10 @@ class Worker:
             word, _, content = line.partition(b" ")
             if word == b"wanted":
                 wanted = msgspec.json.decode(content, type=_Wanted)
+                continue
+            if word == b"looked-up":
+                for key, value in msgspec.json.decode(content, type=list[tuple[str, str]]):
+                    self.secrets += secrets_in(value, key)
                 continue
             if word == b"path":
                 answer = self._locate(Path(msgspec.json.decode(content, type=str)))

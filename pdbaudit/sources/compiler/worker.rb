@@ -21,6 +21,7 @@ Puppet.initialize_settings(options.map { |option| as_puppet_takes_it(option) })
 Puppet::Util::Log.newdestination(:console)
 
 require_relative 'files'
+require_relative 'lookups'
 require_relative 'questions'
 require_relative 'stored_form'
 
@@ -97,8 +98,10 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
     catalog = Files.watch(File.join(Puppet[:environmentpath], environment_name)) do
       compile(request, Puppet.lookup(:environments).get!(environment_name))
     end
+    Lookups.tell
     Channel.say('catalog', catalog)
   rescue StandardError, ScriptError, SystemExit, SystemStackError => e
+    Lookups.tell
     Channel.say('error', e.message.dup.force_encoding('UTF-8').scrub)
   end
 end
