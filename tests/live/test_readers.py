@@ -12,6 +12,7 @@ from pdbaudit.model.needs import Needs
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
 from tests.lab import LabError
+from tests.live.previewing import Preview, edited, write_files
 from tests.support.catalog import store
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
@@ -187,3 +188,27 @@ def test_with_a_deactivated_node_an_answer_is_puppetdbs_or_none(lab, fleet):
         assert without_tags(said) == without_tags(real), line
     of_any_node = 'resources[certname] { type = "Class" and node_state = "any" }'
     assert local_answer(answers, of_any_node) == "unanswerable"
+
+
+ROW_USES = {
+    "indexes": "$row['report_timestamp']",
+    "digs": "$row.get('latest_report_status')",
+    "renders": """inline_template("<%= @row['catalog_timestamp'] %>")""",
+    "knows": "[$row['certname'], $row['nosuch'], $row.dig('nosuch'), $row + {'a' => 1}]",
+    "copies": """inline_template("<% Marshal.dump(@row); fail if @row.to_yaml['!'] %>")""",
+}
+
+
+def test_code_that_uses_an_unknown_column_is_not_checked(lab, tmp_path):
+    main = "environments/production/manifests/site.pp"
+    nodes = json.dumps([{"certname": name} for name in ROW_USES])
+    deployed = write_files(tmp_path / "deployed", {"nodes.yaml": nodes, main: "# change"})
+    lab.reset()
+    lab.compile(deployed, passes=1)
+    change = """$row = puppetdb_query('nodes { certname = "knows" }')[0]\n"""
+    for name, use in ROW_USES.items():
+        change += f"if $trusted['certname'] == '{name}' {{ $used = {use} }}\n"
+    proposed = edited(deployed, tmp_path / "proposed", (main, "# change", change))
+    said = Preview(lab, deployed, proposed, *lab.connection_args)
+    assert (sorted(said.unchecked), said.stops) == (["digs", "indexes", "renders"], {})
+    assert "report_timestamp" in said.unchecked["indexes"]

@@ -12,7 +12,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.model.exports import Export
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
-from pdbaudit.puppet.pql_ast import parse_query
+from pdbaudit.puppet.pql_ast import COLUMNS, parse_query
 from pdbaudit.puppet.pql_results import results
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, Select, UnanswerableQueryError
 from pdbaudit.puppet.pql_values import as_stored
@@ -32,6 +32,8 @@ class Answers:
 
     def answer(self, certname: str, question: bytes, withheld: Set[str] = frozenset()) -> Answer:
         word, _, content = question.partition(b" ")
+        if word == b"column":
+            return _answer_missing_column(*msgspec.json.decode(content))
         with self._lock:
             if word == b"query":
                 return self._queried(content)
@@ -95,6 +97,14 @@ class Withholding(NamedTuple):
 
     def answer(self, certname: str, question: bytes) -> Answer:
         return self.answers.answer(certname, question, self.exporters)
+
+
+def _answer_missing_column(query: Any, column: str) -> Answer:
+    """The code has looked for a column that a row lacks. Refuse if PuppetDB's row would have it."""
+    select = parse_query(query)
+    if not (select.fields or select.functions) and column in COLUMNS[select.entity]:
+        return _refusal(f"it uses the {column} of a puppetdb_query's row, which is not read")
+    return Answer(b'{"rows":[]}')
 
 
 def _query(condition: list[Any] | None) -> Query:

@@ -20,6 +20,20 @@ end
 Puppet::Resource.indirection.terminus_class = :pdbaudit
 [Puppet::Resource::Catalog, Puppet::Node::Facts, Puppet::Node].each { |kind| kind.indirection.cache_class = nil }
 
+# A row lacks the columns that pdbaudit does not know, so it reports a look for a missing key.
+module QueryRow
+  def self.all(query)
+    Channel.ask('query', query).each { |row| row.extend(self).instance_variable_set(:@query, query) }
+  end
+
+  %i[[] fetch dig].each do |reader|
+    define_method(reader) do |key, *rest, &block|
+      Channel.ask('column', [@query, key.to_s]) unless key?(key)
+      super(key, *rest, &block)
+    end
+  end
+end
+
 # Answers puppetdb_query, whether or not PuppetDB's own function is installed.
 module QueryFunction
   def initialize(*)
@@ -27,7 +41,7 @@ module QueryFunction
     function = Puppet::Functions.create_function(:puppetdb_query) do
       dispatch(:query) { param 'Variant[String[1], Array[Data, 1]]', :query }
       def query(text)
-        Channel.ask('query', text)
+        QueryRow.all(text)
       end
     end
     name = Puppet::Pops::Loader::TypedName.new(:function, 'puppetdb_query')
@@ -48,7 +62,7 @@ module Puppet::Util::Puppetdb
   end
 
   def self.query_puppetdb(query)
-    Channel.ask('query', query)
+    QueryRow.all(query)
   end
 
   # Takes the requests of both Puppet's HTTP client and its older connection class.
