@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 MASK = "********"
@@ -24,6 +25,7 @@ _PRIVATE_KEY = re.compile(
 _KNOWN_TOKEN = re.compile(
     r"\b((?:gh[pousr]_\w{30}|glpat-[\w-]{20}|xox[abp]-[\w-]{20}|hvs\.[\w-]{24})[\w-]*)"
     r"|\b(?i:authorization)\W{1,8}(?:Basic|Bearer) ([\w+/=.~-]{8,})"
+    r"|\bhttps?://(?=[A-Za-z]*\d)([A-Za-z0-9]{20,200})@"
 )
 _PASSWORD_IN_URL = re.compile(r"://[^\s/:@]{0,200}:([^\s/@]{1,200}(?:@[^\s/@,]{1,200}){0,5})@")
 _PASSWORD_IN_COMMAND = re.compile(
@@ -35,11 +37,15 @@ _PASSWORD_IN_COMMAND = re.compile(
       ["']?([^\s"']{1,500})""",
     re.VERBOSE,
 )
+_PASSWORD_IN_PGPASS = re.compile(
+    r"^[-+]?[\w.*-]+:(?:5\d{3}|6432|\*):[\w*-]+:[\w*-]+:([^\s:]+)$", re.MULTILINE
+)
 _SHAPES = (
     (KEY, _PRIVATE_KEY),
     (TOKEN, _KNOWN_TOKEN),
     (PASSWORD, _PASSWORD_IN_URL),
     (PASSWORD, _PASSWORD_IN_COMMAND),
+    (PASSWORD, _PASSWORD_IN_PGPASS),
 )
 
 # These are the ways to write a setting. The first group is its name, and the last its value.
@@ -55,6 +61,7 @@ _OTHER_SETTINGS = (
         r"""[= ]["']?([^\s"'-][^\s"']{0,500})"""
     ),
     re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]{0,80})=([^\s"'=>&,;][^\s"'&,;]{0,500})"""),
+    re.compile(r"""["']--([a-z][\w-]{0,80})["'], ?["']([^"'-][^"']{0,500})"""),
     re.compile(r"<([\w.-]{1,80})>([^<>\s]{1,500})</"),
     re.compile(r"\blogin \S{1,200} (password) (\S{1,500})"),
 )
@@ -72,7 +79,7 @@ _NO_SUCH_METHOD = re.compile(r"""undefined [\w ]*method \S+ for (["\[{].*["\]}](
 
 _MAY_HOLD_A_SECRET = re.compile(
     r"pass|pw|secret|token|key|psk|auth|cred|login|curl|check_http|mysql|@|gh._|glpat|xox|hvs"
-    r"|, got '|undefined ",
+    r"|, got '|undefined |:[\d*]+:",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(
@@ -113,8 +120,16 @@ def secrets_in(value: Any, name: str) -> Iterator[Secret]:
         for key, inner in value.items():
             yield from secrets_in(inner, str(key))
     elif isinstance(value, list):
-        for inner in value:
-            yield from secrets_in(inner, name)
+        for before, inner in pairwise(["", *value]):
+            # In the arguments of a command, an option names the value after it.
+            if (
+                isinstance(before, str)
+                and before.startswith("--")
+                and not str(inner).startswith("-")
+            ):
+                yield from secrets_in(inner, before.lstrip("-"))
+            else:
+                yield from secrets_in(inner, name)
     elif isinstance(value, str):
         yield from _secrets_in_string(name, value)
 
