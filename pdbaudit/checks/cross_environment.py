@@ -10,7 +10,8 @@ otherwise. A crossing is a warning if one of these holds:
 - You pass `--boundary environment`, or name that boundary in the policy. Then
   what a `puppetdb_query` returns counts too.
 - The export joins a pool or grants access, by its type or by its file: a
-  balancer's member, an authorized key, a firewall or `pg_hba` rule.
+  balancer's member, an authorized key, a firewall or `pg_hba` rule. A grant
+  whose tags name its receiver, as a backup client's may, needs other evidence.
 - The exporter's environment has a receiver of its own: a node there collects
   exports of the same declaration, or runs the same collector.
 
@@ -59,6 +60,7 @@ from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.model.catalogs import Node
 from pdbaudit.model.caveats import Unchecked
@@ -67,14 +69,14 @@ from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
 from pdbaudit.model.flows import Flows
 from pdbaudit.model.policy import ENVIRONMENT, Policy, Premise
 from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.resources import file_path
+from pdbaudit.puppet.resources import CONCAT_FILE, file_path
 
 _SIDES = Sides(lambda node: node.environment)
 _BOUNDARY = "--boundary or the policy makes the environment a boundary"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    judge = _Judge(fleet, policy)
+    judge = _Judge(fleet, policy, next_run.receivers.hosts)
     # These come last, so that the other faults keep the numbers in their ids.
     harmless_parts = []
     for family, collecting, rows in _crossing(fleet.trail.flows, policy).by_route():
@@ -114,15 +116,16 @@ def _crossing(flows: Flows, policy: Policy) -> Flows:
 class _Judge:
     """This class decides whether an export should have stayed in its environment."""
 
-    def __init__(self, fleet: Fleet, policy: Policy) -> None:
-        self._fleet, self._policy = fleet, policy
+    def __init__(self, fleet: Fleet, policy: Policy, hosts: HostNames) -> None:
+        self._fleet, self._policy, self._hosts = fleet, policy, hosts
         self._family_receivers = cache(self._find_family_receivers)
         self._collecting = cache(self._find_collecting)
 
     def objection(self, export: Export, collecting: str) -> str:
         """Return why the export should not cross to this collecting code, or "" if it may."""
         purpose = _purpose(self._fleet, export)
-        if purpose in (Purpose.POOL, Purpose.ACCESS):
+        is_open_grant = purpose is Purpose.ACCESS and not self._is_addressed(export)
+        if purpose is Purpose.POOL or is_open_grant:
             return f"{export.ref} {purpose.value}"
         if purpose is not Purpose.HOST_KEY:
             environment = export.node.environment
@@ -141,6 +144,13 @@ class _Judge:
             if ENVIRONMENT in rule.fact and selects(self._fleet, rule, export):
                 premises.append(rule.premise)
         return tuple(premises)
+
+    def _is_addressed(self, export: Export) -> bool:
+        """Return whether the export's explicit tags name every node that receives it."""
+        named: set[Node] = set()
+        for tag in export.explicit_tags:
+            named.update(*self._hosts.named_in(tag))
+        return named.issuperset(self._fleet.trail.of_export(export).receiver.distinct)
 
     def _find_family_receivers(self, family: Family) -> dict[str | None, Node]:
         """Return one receiver of the family from each environment that has any."""
@@ -162,7 +172,7 @@ class _Judge:
 
 def _purpose(fleet: Fleet, export: Export) -> Purpose | None:
     paths = fleet.concats.targets(export)
-    if export.type in ("File", "File_line"):
+    if export.type in ("File", "File_line", "Concat", CONCAT_FILE):
         paths = {file_path(export)}
     return purpose_of(export.type, paths)
 

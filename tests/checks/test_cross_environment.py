@@ -53,6 +53,9 @@ def test_a_collector_that_runs_in_vain_is_a_receiver_of_its_own(fleet, condition
         ({"type_": "Postgresql::Server::Pg_hba_rule"}, "warning"),
         ({"type_": FRAGMENT, "target": "/etc/haproxy/haproxy.cfg", "content": "x"}, "warning"),
         ({"title": "/etc/sudoers.d/{}"}, "warning"),
+        ({"type_": "Ssh_authorized_key", "tag": "backup"}, "warning"),
+        ({"type_": "Ssh_authorized_key", "tag": "vault"}, "info"),
+        ({"type_": "Haproxy::Balancermember", "tag": "vault"}, "warning"),
         ({"type_": "Nagios_host"}, "info"),
         ({"type_": FRAGMENT, "target": "/etc/bind/db.example", "content": "x"}, "info"),
     ],
@@ -75,6 +78,19 @@ def test_host_keys_are_info_unless_the_policy_holds_them(fleet, policy, severity
     exports = backed_up(fleet, "staging", type_="Sshkey")
     fleet.host("trial", "staging").collect(exports)
     assert crossings(fleet, policy=policy) == [(severity, "staging", "vault")]
+
+
+def test_a_concat_of_host_keys_is_info_too(fleet):
+    exports = backed_up(fleet, "staging", type_="Concat", title="/etc/ssh/known_hosts.d/{}")
+    fleet.host("trial", "staging").collect(exports)
+    assert crossings(fleet) == [("info", "staging", "vault")]
+
+
+def test_a_grant_to_a_named_node_warns_if_its_environment_has_a_receiver(fleet):
+    backed_up(fleet, "staging", type_="Ssh_authorized_key", tag="vault")
+    own = fleet.host("other", "staging").export("Ssh_authorized_key", "other", tag="trial")
+    fleet.host("trial", "staging").collect([own])
+    assert crossings(fleet) == [("warning", "staging", "vault")]
 
 
 def test_a_fact_called_environment_is_still_a_boundary(fleet):
