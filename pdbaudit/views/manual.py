@@ -23,6 +23,9 @@ pdbaudit explain host-local
 It says what counts as evidence, shows the code before and after a fix, gives the lines of
 [policy](policy.md) that accept the finding, and says what the check cannot see.
 
+A name, a word or a proportion never removes a finding. Where one suggests that the sharing is
+meant, the finding is `info`, and its evidence gives the reason after "this may be meant".
+
 | Check | Leak | Meaning |
 |---|---|---|
 """
