@@ -124,8 +124,9 @@ class _Judge:
     def objection(self, export: Export, collecting: str) -> str:
         """Return why the export should not cross to this collecting code, or "" if it may."""
         purpose = _purpose(self._fleet, export)
-        is_open_grant = purpose is Purpose.ACCESS and not self._is_addressed(export)
-        if purpose is Purpose.POOL or is_open_grant:
+        if purpose is Purpose.ACCESS and self._is_addressed(export):
+            purpose = None
+        if purpose in (Purpose.POOL, Purpose.ACCESS):
             return f"{export.ref} {purpose.value}"
         if purpose is not Purpose.HOST_KEY:
             environment = export.node.environment
