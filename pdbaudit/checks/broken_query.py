@@ -7,7 +7,7 @@ Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`.
 The query is worked out for each node that sends it, and one of these holds:
 
 - PuppetDB refuses it, which stops the compile: for its syntax, as with `in []`,
-  for a field that does not exist or a value of the wrong type, or for its regex.
+  for a field that does not exist or a value of the wrong type, or for a regex.
 - It asks for a type or a class in another case than PuppetDB stores, which is
   `Profile::Web`, or by a regex that no such name can match.
 - It compares with a variable that was not expanded, as in single quotes.
@@ -16,9 +16,9 @@ The query is worked out for each node that sends it, and one of these holds:
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
-A wrong case and a variable count only if they close every way through the query:
-each branch of an `or`, and each item of an `in` list. A query that is right, and
-returns nothing today, is no fault.
+A wrong case and a variable count only if they close every way through the
+query: each branch of an `or`, and each item of an `in` list. A query that is
+right, and returns nothing today, is no fault.
 
 ## Before
 
