@@ -3,7 +3,7 @@
 Unless the two agree, a difference under the proposed code says nothing about the change.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pdbaudit.common.wording import some
@@ -24,9 +24,9 @@ _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep
 
 
 class Baseline:
-    def __init__(self, fleet: Fleet, node: Node, compiled: Compiled) -> None:
-        self._fleet, self._node, self.compiled = fleet, node, compiled
-        self.key_order = KeyOrder()  # of the facts that it was compiled from
+    def __init__(self, fleet: Fleet, job: Job, compiled: Compiled) -> None:
+        self._fleet, self._node = fleet, job.node
+        self.job, self.compiled = job, compiled
         self.depends_on_key_order = False
         # The compiled and the stored value, wherever they differ. None is no value.
         self._differences: dict[Parameter, tuple[Any, Any]] = {}
@@ -39,7 +39,7 @@ class Baseline:
         if compiled.error:
             self._objection = f"the deployed code fails here: {compiled.error}"
         if not self._objection:
-            self._objection = self._compare(compiled.catalog(node))
+            self._objection = self._compare(compiled.catalog(job.node))
         if self._objection:
             self._differences, self.unexplained = {}, set()
 
@@ -107,9 +107,9 @@ class Baseline:
                     varying.add(parameter)
         return varying
 
-    def differs_in_another_way(self, other: Compiled) -> bool:
+    def differs_from(self, other: Compiled) -> bool:
         """Return whether what keeps the node from being reproduced is not the same in `other`."""
-        if self._objection != Baseline(self._fleet, self._node, other)._objection:
+        if self._objection != Baseline(self._fleet, self.job, other)._objection:
             return True
         return bool(self.unexplained & self.values_that_vary(other))
 
@@ -159,42 +159,39 @@ def find_baselines(
     fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
 ) -> dict[Node, Baseline]:
     """Return each node's baseline. Where its `first` compile is not as stored, more show why."""
-    baselines = _explained(fleet, compilers, first)
+    baselines = {job.node: Baseline(fleet, job, first[job]) for job in first}
     suspects = [job for job in first if first[job].packed and baselines[job.node].objection]
     reversals = [job._replace(key_order=KeyOrder(is_reversed=True)) for job in suspects]
+    backwards = dict(zip((job.node for job in reversals), compilers.run(reversals), strict=True))
+
+    # The order of the facts may matter. A guess at the agent's counts only if it reproduces a node.
+    reversals = [job for job in reversals if baselines[job.node].differs_from(backwards[job.node])]
     like_stored = []
-    for job, compiled in zip(reversals, compilers.run(reversals), strict=True):
-        baseline = baselines[job.node]
-        baseline.depends_on_key_order = baseline.differs_in_another_way(compiled)
-        like_stored.append(job._replace(key_order=KeyOrder(like=baseline.stored_text())))
-
-    # A guess at the agent's order counts only if it reproduces the node.
+    for job in reversals:
+        like_stored.append(job._replace(key_order=KeyOrder(like=baselines[job.node].stored_text())))
+    reproduced: dict[Node, Baseline] = {}
     for guesses in (like_stored, reversals):
-        jobs = [job for job in guesses if baselines[job.node].depends_on_key_order]
-        results = dict(zip(jobs, compilers.run(jobs), strict=True))
-        for node, baseline in _explained(fleet, compilers, results).items():
-            if not baseline.objection:
-                baselines[node] = baseline
-    return baselines
+        jobs = [job for job in guesses if job.node not in reproduced]
+        tried = [Baseline(fleet, *each) for each in zip(jobs, compilers.run(jobs), strict=True)]
+        _find_varying_values(compilers, tried)
+        reproduced |= {each.job.node: each for each in tried if not each.objection}
+
+    others = [baselines[node] for node in baselines if node not in reproduced]
+    _find_varying_values(compilers, others)
+    for job in reversals:
+        baseline = baselines[job.node]
+        baseline.depends_on_key_order = baseline.differs_from(backwards[job.node])
+    return baselines | reproduced
 
 
-def _explained(
-    fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
-) -> dict[Node, Baseline]:
-    """Return baselines that know which values vary by chance, and which cannot be repeated."""
-    baselines = {}
-    for job, compiled in first.items():
-        baselines[job.node] = Baseline(fleet, job.node, compiled)
-        baselines[job.node].key_order = job.key_order
-
-    jobs = [job for job in first if baselines[job.node].has_other_values]
+def _find_varying_values(compilers: Compilers, baselines: Sequence[Baseline]) -> None:
+    """Tell each baseline which of its values vary by chance, and which cannot be repeated."""
+    baselines = [each for each in baselines if each.has_other_values]
     for chance in range(_MOST_CHANCES + 1):
-        results = compilers.run([job._replace(chance=chance) for job in jobs])
-        for job, again in zip(jobs, results, strict=True):
-            baseline = baselines[job.node]
+        results = compilers.run([each.job._replace(chance=chance) for each in baselines])
+        for baseline, again in zip(baselines, results, strict=True):
             varying = baseline.values_that_vary(again)
             baseline.unexplained -= varying
             if chance == 0:
                 baseline.unsteady = varying
-        jobs = [job for job in jobs if baselines[job.node].unexplained]
-    return baselines
+        baselines = [each for each in baselines if each.unexplained]

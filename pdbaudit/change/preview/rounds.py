@@ -104,7 +104,7 @@ class Rounds:
         baselines = find_baselines(self._fleet, self._compilers, deployed)
         # The proposed code gets the facts in the order that reproduced the node.
         for node in new:
-            new[node] = new[node]._replace(key_order=baselines[node].key_order)
+            new[node] = new[node]._replace(key_order=baselines[node].job.key_order)
         jobs = [job for job in new.values() if job not in results]
         results |= zip(jobs, self._compilers.run(jobs), strict=True)
         for node, baseline in baselines.items():
@@ -121,7 +121,7 @@ class Rounds:
             self._record(node, first)
 
     def _proposed_job(self, node: Node, oracle: Oracle) -> Job:
-        key_order = self._outcome.baselines[node].key_order
+        key_order = self._outcome.baselines[node].job.key_order
         return Job(self._proposed[node.environment or ""], node, oracle, key_order=key_order)
 
     def _record(self, node: Node, compiled: Compiled) -> None:
