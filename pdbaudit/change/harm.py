@@ -88,7 +88,7 @@ class FixTrial:
         """Return the fixes that do harm when deployed alone, with the reason.
 
         A trial costs an audit of the fleet. So fixes that cannot make up for each other are tried
-        at once, and are halved only if that shows harm.
+        at once, and are halved only if that shows harm whose cause is not plain.
         """
         harmful, others = {}, []
         for fix in fixes:
@@ -100,23 +100,24 @@ class FixTrial:
         groups = _unrelated_groups(self._fleet, others)
         while groups:
             group = groups.pop()
-            if not (harm := self.harm_of_all(group)):
-                continue
-            if len(group) == 1:
-                harmful[group[0]] = harm
-            else:
+            difference = self._difference(group)
+            harm = harm_in(difference)
+            if len(group) == 1 and harm:
+                harmful[group[0]] = f"it would {harm[0]}"
+            elif blamed := _leaving_exports_uncollected(difference, group):
+                harmful |= blamed
+                if rest := [fix for fix in group if fix not in blamed]:
+                    groups.append(rest)
+            elif harm:
                 groups += group[: len(group) // 2], group[len(group) // 2 :]
         return harmful
 
     def harm_of_all(self, fixes: Sequence[Fix]) -> str:
         """Return the harm that these fixes do once all their steps are deployed, or nothing."""
         difference = self._difference(fixes)
-        harm = harm_in(difference)
-        # Where a whole declaration reaches nobody this is only info, though its hosts lose as much.
-        for shift in difference.shifts:
-            if shift.is_worse and shift.finding.check == "uncollected-export":
-                harm.append(_worsening(shift))
-        return f"it would {harm[0]}" if harm else ""
+        if harm := harm_in(difference):
+            return f"it would {harm[0]}"
+        return next(iter(_leaving_exports_uncollected(difference, fixes).values()), "")
 
     def _difference(self, fixes: Sequence[Fix]) -> FleetDifference:
         fleet, local = self._fleet, []
@@ -145,6 +146,26 @@ class FixTrial:
             leaks=self._leaks,
             left_with_nothing=left_with_nothing(fleet, self._leaks, changed),
         )
+
+
+def _leaving_exports_uncollected(
+    difference: FleetDifference, fixes: Sequence[Fix]
+) -> dict[Fix, str]:
+    """Return the fixes that leave an export with no receiver, with the reason.
+
+    Where all of a declaration's reach nobody that is only info, though their hosts lose as much.
+    """
+    fix_of = {}
+    for fix in fixes:
+        for export in fix.lost.exports:
+            fix_of[export.ref, export.node.name] = fix
+    blamed = {}
+    for shift in difference.shifts:
+        if shift.is_worse and shift.finding.check == "uncollected-export":
+            for export in shift.finding.rows.exports:
+                if cause := fix_of.get((export.ref, export.node.name)):
+                    blamed[cause] = shift
+    return {fix: f"it would {_worsening(shift)}" for fix, shift in blamed.items()}
 
 
 def _unrelated_groups(fleet: Fleet, fixes: Sequence[Fix]) -> list[list[Fix]]:
