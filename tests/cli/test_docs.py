@@ -87,7 +87,8 @@ def test_a_page_quotes_what_the_demo_prints(name, tmp_path):
 
 def test_the_changelog_starts_with_this_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
-    assert re.findall(r"(?m)^## (\S+)", PAGES[ROOT / "CHANGELOG.md"])[0] == version
+    releases = re.findall(r"(?m)^## (?!Unreleased)(\S+)", PAGES[ROOT / "CHANGELOG.md"])
+    assert releases[0] == version
 
 
 def test_every_column_and_public_name_is_documented():
