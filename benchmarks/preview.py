@@ -18,10 +18,10 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from pdbaudit.change.preview.answers import Answers
+from pdbaudit.changes.preview.answers import Answers
+from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import build_fleet
-from pdbaudit.model.catalogs import Catalogs, Node
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.compiler.code import environments_in
 from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.ruby import find_ruby

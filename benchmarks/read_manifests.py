@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pdbaudit.puppet.manifests import Manifests, Scope, read_manifests, resolve
+from pdbaudit.manifests import Manifests, Scope, read_manifests, resolve
 
 MODULES, CLASSES_EACH = 400, 20
 CPU_LIMIT = 3.0

@@ -6,18 +6,18 @@ from typing import cast
 
 from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.audit.result import Audit
-from pdbaudit.change import fixes
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
-from pdbaudit.model.needs import Source
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import Manifests, read_manifests
+from pdbaudit.fixes import search as fixes
+from pdbaudit.fleet.needs import Source
+from pdbaudit.fleet.selection import Selection
+from pdbaudit.manifests import Manifests, read_manifests
+from pdbaudit.output.tables import exports_table, findings_table, flows_table, nodes_table
 from pdbaudit.sources.files import SavedFile, demo_site
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
-from pdbaudit.views.tables import exports_table, findings_table, flows_table, nodes_table
 
 __all__ = [
     "CHECKS",

@@ -9,14 +9,14 @@ from functools import cache
 from pdbaudit.audit.places import Places
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.evidence.rules import selects
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Rule
 from pdbaudit.common.patterns import matches_any
+from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.caveats import Notice
-from pdbaudit.model.exports import Copy, Export
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Tests
-from pdbaudit.model.policy import Rule
-from pdbaudit.model.selection import is_named
+from pdbaudit.fleet.flows import Tests
+from pdbaudit.fleet.records import Copy, Export
+from pdbaudit.fleet.selection import is_named
 
 
 class Acceptance:
@@ -26,13 +26,13 @@ class Acceptance:
         self._current = [_Allowance(fleet, each) for each in rules if each not in self._expired]
         self._used: set[_Allowance] = set()
         self._applied: dict[str, set[_Allowance]] = defaultdict(set)
-        self._doubtful: dict[_Allowance, Fault] = {}
+        self._doubtful: dict[_Allowance, Occurrence] = {}
         self._by_id: dict[str, list[_Allowance]] = defaultdict(list)
         for allowance in self._current:
             for id_ in allowance.rule.id or [""]:
                 self._by_id[id_].append(allowance)
 
-    def remainder(self, fault: Fault) -> Fault:
+    def remainder(self, fault: Occurrence) -> Occurrence:
         """The fault without the rows that a rule accepts."""
         rows = fault.rows
         for id_, is_sure in {"": True, **self._places.ids(fault)}.items():
@@ -81,7 +81,7 @@ class _Allowance:
         self._fleet, self.rule = fleet, rule
         self._covers_any = cache(lambda exports: any(map(self._covers, exports)))
 
-    def tests_for(self, fault: Fault) -> Tests | None:
+    def tests_for(self, fault: Occurrence) -> Tests | None:
         """What a row of the fault must pass to be accepted. None if none can be."""
         rule, tests = self.rule, Tests()
         if rule.check and not matches_any(fault.check, rule.check):
@@ -101,7 +101,7 @@ class _Allowance:
             return False
         return selects(self._fleet, self.rule, origin)
 
-    def _covers_collector(self, fault: Fault) -> bool:
+    def _covers_collector(self, fault: Occurrence) -> bool:
         rule = self.rule
         if fault.concerns:
             return self._covers_any(fault.concerns)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.running import audit_again
 from pdbaudit.checks import BY_NAME
-from pdbaudit.model.findings import Fault, Finding, findings_of
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Rule
+from pdbaudit.checks.findings import Finding, Occurrence, findings_of
+from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.fleet.flows import Flows
 
 
 class Accepted(NamedTuple):
@@ -34,7 +34,7 @@ def _settings(policy: Policy, check: str) -> list[str]:
     return [name for name in BY_NAME[check].excused_by if getattr(policy, name)]
 
 
-def _excused(audit: Audit) -> Iterator[Fault]:
+def _excused(audit: Audit) -> Iterator[Occurrence]:
     """A setting keeps its check from finding anything, so the check runs again without it."""
     for check in audit.checks:
         if not (settings := _settings(audit.policy, check)):

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selected import SelectedPart
-from pdbaudit.model.catalogs import Catalogs
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.manifests import Manifests
-from pdbaudit.puppet.manifests.layout import ManifestWarning
+from pdbaudit.manifests import Manifests
+from pdbaudit.manifests.layout import ManifestWarning
 
 
 def exit_code(fails: bool, blind_spots: Sequence[str]) -> int:
@@ -62,7 +62,7 @@ def of_audit(
     policy: Policy,
     checks: Sequence[str],
     named: Collection[str],
-    gaps: Sequence[Unchecked],
+    gaps: Sequence[NotChecked],
 ) -> list[str]:
     """A check may lack its input, unless it was `named`, or no other check had any."""
     fleet = selected.fleet
@@ -104,7 +104,7 @@ def _holds_any_code(fleet: Fleet) -> bool:
     return not fleet.exports.active or any(runs)
 
 
-def _cover(gaps: Sequence[Unchecked], selected: SelectedPart) -> bool:
+def _cover(gaps: Sequence[NotChecked], selected: SelectedPart) -> bool:
     """Whether there are flows, and each is in one of the gaps."""
     lasting = [gap for gap in gaps if not gap.routine]
     if not (lasting and (flows := selected.traced)):

@@ -7,12 +7,12 @@ from datetime import UTC, date, datetime
 from pdbaudit.audit.acceptance import Acceptance
 from pdbaudit.audit.places import Places
 from pdbaudit.checks import BY_NAME, broad_collector
+from pdbaudit.checks.policy import Policy
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.model.catalogs import Catalogs
-from pdbaudit.model.caveats import Notice
-from pdbaudit.model.exports import Site
-from pdbaudit.model.policy import Policy
-from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.fleet.records import CollectedAt
+from pdbaudit.manifests import Collector, Manifests
 
 _CHECK = next(name for name, check in BY_NAME.items() if check is broad_collector.CHECK)
 
@@ -28,7 +28,9 @@ def unaccepted(
         runs = fleet.collectors.runs(collector)
         collecting = runs[0].site.code_name if runs else _code_name(collector)
         concerns = frozenset(fleet.exports.of_type(collector.type))
-        fault = broad_collector.fault_of(collector.type, collecting, breadth, [Site()], concerns)
+        fault = broad_collector.fault_of(
+            collector.type, collecting, breadth, [CollectedAt()], concerns
+        )
         if (fault := acceptance.remainder(replace(fault, check=_CHECK))).rows:
             ids[collector] = fault.id
     return ids, list(acceptance.notices(()))

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Set
 from dataclasses import replace
 
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, Receipt
+from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.inference import inferred_receipts, notice_of
-from pdbaudit.model.catalogs import QUICKLY_PROVEN, Receipt
-from pdbaudit.model.caveats import Notice
-from pdbaudit.model.findings import Fault
 
 
 def with_edges_read(fleet: Fleet, wanted: Set[Receipt]) -> Fleet:
@@ -27,7 +27,7 @@ def of_types(fleet: Fleet, types: Collection[str]) -> set[Receipt]:
     return {each for each in fleet.catalogs.inferred if each.type in types}
 
 
-def behind_faults(fleet: Fleet, faults: Iterable[Fault]) -> set[Receipt]:
+def behind_faults(fleet: Fleet, faults: Iterable[Occurrence]) -> set[Receipt]:
     """With manifests, all that a fix's proof may rest on. Else, the faults that are soon read."""
     grave = [fault for fault in faults if fault.severity != "info"]
     if fleet.has_manifests:
@@ -42,7 +42,7 @@ def behind_faults(fleet: Fleet, faults: Iterable[Fault]) -> set[Receipt]:
     return wanted
 
 
-def still_inferred(fleet: Fleet, faults: Iterable[Fault]) -> list[Notice]:
+def still_inferred(fleet: Fleet, faults: Iterable[Occurrence]) -> list[Notice]:
     receipts: set[Receipt] = set()
     for fault in faults:
         if fault.severity != "info":

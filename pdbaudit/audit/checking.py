@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.contract import Check, Result
-from pdbaudit.model.caveats import Notice, Unchecked
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.caveats import NotChecked, Notice
 
 
 @dataclass(frozen=True)
 class Results:
     next_run: NextRun
-    faults: list[Fault]
-    unchecked: list[Unchecked]
+    faults: list[Occurrence]
+    unchecked: list[NotChecked]
     notices: list[Notice]
 
 
@@ -33,9 +33,9 @@ def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> Re
     faults, unchecked, notices = [], [], []
     for name, check in checks_to_run(wanted).items():
         for result in _results(check, next_run, policy):
-            if isinstance(result, Fault):
+            if isinstance(result, Occurrence):
                 faults.append(replace(result, check=name))
-            elif isinstance(result, Unchecked) and name in wanted:
+            elif isinstance(result, NotChecked) and name in wanted:
                 unchecked.append(replace(result, check=name))
             elif isinstance(result, Notice) and name in wanted:
                 notices.append(result)
@@ -44,5 +44,5 @@ def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> Re
 
 def _results(check: Check, next_run: NextRun, policy: Policy) -> Iterable[Result]:
     if check.requires_manifests and not next_run.fleet.has_manifests:
-        return [Unchecked("no-manifests", "no --manifests were given", routine=True)]
+        return [NotChecked("no-manifests", "no --manifests were given", routine=True)]
     return check.find(next_run.fleet, policy, next_run)

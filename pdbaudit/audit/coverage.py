@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Rule, fact_texts
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import count, did_you_mean, nearest
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.selected import SelectedPart
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import ENVIRONMENT, Policy, Rule, fact_texts
 from pdbaudit.puppet.names import capitalised, code_name
 
 
@@ -118,20 +118,20 @@ def _paths(node: Node, root: str) -> Iterator[str]:
 
 def general_gaps(
     fleet: Fleet, selected: SelectedPart, checks: Sequence[str]
-) -> Iterator[Unchecked]:
+) -> Iterator[NotChecked]:
     nodes = [node for node in fleet.nodes if node.active and selected.has_node(node)]
     if fleet.catalogs.doubt:
-        yield Unchecked("doubt", fleet.catalogs.doubt)
+        yield NotChecked("doubt", fleet.catalogs.doubt)
     if absent := certnames(node for node in nodes if node.compiled is None):
-        yield Unchecked("no-catalog", "PuppetDB holds no catalog for them", nodes=absent)
+        yield NotChecked("no-catalog", "PuppetDB holds no catalog for them", nodes=absent)
     if factless := certnames(node for node in nodes if node.audited and node.facts is None):
-        yield Unchecked("no-facts", "PuppetDB holds no facts for them", nodes=factless)
+        yield NotChecked("no-facts", "PuppetDB holds no facts for them", nodes=factless)
 
     lost = "so collecting classes and the fragments inside exported defines are unknown"
     if not fleet.catalogs.has_edges:
-        yield Unchecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {lost}")
+        yield NotChecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {lost}")
     elif edgeless := certnames(selected.traced.unless(site=lambda site: site.container).receivers):
-        yield Unchecked(
+        yield NotChecked(
             "edgeless-catalogs", f"their catalogs have no edges, {lost}", nodes=edgeless
         )
 
@@ -142,6 +142,6 @@ def general_gaps(
         yield _untraced("gone-exports", gone, "is gone")
 
 
-def _untraced(kind: str, rows: Flows, why: str) -> Unchecked:
+def _untraced(kind: str, rows: Flows, why: str) -> NotChecked:
     reason = f"they hold {count(len(rows), 'copy', 'copies')} whose export {why}"
-    return Unchecked(kind, reason, nodes=certnames(rows.receivers))
+    return NotChecked(kind, reason, nodes=certnames(rows.receivers))

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from pdbaudit.audit.checking import Results
 from pdbaudit.audit.loading import read_catalogs
+from pdbaudit.fleet.catalogs import Catalogs, Holdings
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.model.catalogs import Catalogs, Holdings
-from pdbaudit.model.needs import Needs, Source
+from pdbaudit.fleet.needs import Needs, Source
 
 
 def read_and_check(source: Source, needs: Needs, check: Callable[[Fleet], Results]) -> Results:

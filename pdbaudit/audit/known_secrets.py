@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pdbaudit.checks import BY_NAME
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret, secrets_in, secrets_in_text
-from pdbaudit.model.catalogs import Catalogs
+from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.puppet.resources import Resource
 
 

@@ -9,17 +9,17 @@ from pdbaudit.audit.certainty import with_edges_read
 from pdbaudit.audit.checking import checks_to_run
 from pdbaudit.audit.known_secrets import learn_secrets
 from pdbaudit.checks.contract import Data
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.fleet.catalogs import Catalogs, fact_roots
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.hiera_keys import hierarchy_facts
+from pdbaudit.fleet.needs import Needs, Source
 from pdbaudit.fleet.pql_rows import is_read_for_queries
-from pdbaudit.model.catalogs import Catalogs, fact_roots
-from pdbaudit.model.needs import Needs, Source
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
-from pdbaudit.puppet.manifests import Collector, ExportDeclaration, Manifests
-from pdbaudit.puppet.manifests.callers import Callers
-from pdbaudit.puppet.manifests.origins import origins
+from pdbaudit.fleet.selection import Selection
+from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
+from pdbaudit.manifests.callers import Callers
+from pdbaudit.manifests.origins import origins
 from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import may_wrap
 

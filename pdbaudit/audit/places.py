@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
+from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.exports import title_shape
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import Fault
+from pdbaudit.fleet.records import Family
 
 
 class Places:
-    def __init__(self, fleet: Fleet, faults: Iterable[Fault]) -> None:
+    def __init__(self, fleet: Fleet, faults: Iterable[Occurrence]) -> None:
         self._exports = fleet.exports
         self._shape = cache(self._usual_shape)
         self._alike = cache(lambda first: grouped(fleet.exports.namesakes(first), self._shape))
@@ -32,7 +32,7 @@ class Places:
             self._taken[fault.id, mark] += 1
             self.faults.append(replace(fault, place=_suffix(mark, self._taken[fault.id, mark])))
 
-    def ids(self, fault: Fault) -> dict[str, bool]:
+    def ids(self, fault: Occurrence) -> dict[str, bool]:
         """All that a policy may call it by, each with whether it can mean no other declaration."""
         suffixes, family = {fault.place: True}, fault.family
         if family and len(self._exports.namesakes(family)) == 1:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from pdbaudit.checks import CHECKS
+from pdbaudit.checks.policy import SELECTORS, Policy, Rule, fact_text
 from pdbaudit.common.arguments import as_path
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.patterns import matches_any
@@ -16,7 +17,6 @@ from pdbaudit.common.wording import did_you_mean
 from pdbaudit.formats.programs import Program
 from pdbaudit.formats.syntaxes import SYNTAXES
 from pdbaudit.formats.syntaxes.toml_text import LONG_DOTTED_KEY
-from pdbaudit.model.policy import SELECTORS, Policy, Rule, fact_text
 from pdbaudit.puppet.names import code_name
 
 _Table = dict[str, Any]

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from pdbaudit.audit.checking import Results
 from pdbaudit.checks import BY_NAME
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flow, Flows
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.flows import Flow, Flows
 
 RowName = tuple[str, ...]
 
@@ -34,7 +34,7 @@ def confirmed(results: Results, suspected: set[RowName], reported: Collection[st
             fault = replace(fault, rows=Flows.of(row for row in fault.rows if row not in new))
         if new and fault.check in reported:
             reason = "their catalogs were being replaced during the audit"
-            gap = Unchecked("catalogs-changing", reason, nodes=certnames(changed), routine=True)
+            gap = NotChecked("catalogs-changing", reason, nodes=certnames(changed), routine=True)
             unchecked.append(replace(gap, check=fault.check))
         if fault.rows:
             faults.append(fault)
@@ -46,7 +46,7 @@ def _changed_nodes(results: Results) -> set[Node]:
     return set(map(fleet.nodes.__getitem__, fleet.catalogs.unsettled))
 
 
-def _unsettled(fault: Fault, changed: set[Node]) -> Iterable[Flow]:
+def _unsettled(fault: Occurrence, changed: set[Node]) -> Iterable[Flow]:
     if not (changed and BY_NAME[fault.check].compares_answers) or fault.severity == "info":
         return ()
     involved = fault.rows.where(either_end=changed.__contains__)
@@ -54,7 +54,7 @@ def _unsettled(fault: Fault, changed: set[Node]) -> Iterable[Flow]:
     return fault.rows if fault.stops and (involved or changed & fault.stops) else involved
 
 
-def _name(fault: Fault, row: Flow) -> RowName:
+def _name(fault: Occurrence, row: Flow) -> RowName:
     title = row.origin.title if row.origin else ""
     exporter = row.export.node.name if row.export else ""
     return fault.id, title, exporter, row.receiver.name if row.receiver else ""

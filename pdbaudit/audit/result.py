@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
+from pdbaudit.checks.findings import SEVERITIES, Finding
+from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
+from pdbaudit.fleet.caveats import NotChecked, Notice
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selected import SelectedPart
-from pdbaudit.model.caveats import Notice, Unchecked
-from pdbaudit.model.findings import SEVERITIES, Finding
-from pdbaudit.model.policy import Policy, Rule
-from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.names import readable
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
@@ -23,7 +23,7 @@ class Audit:
     policy: Policy
     checks: tuple[str, ...]
     findings: list[Finding]  # in the order in which to fix them
-    unchecked: list[Unchecked]
+    unchecked: list[NotChecked]
     noted: list[Notice]  # about the policy and the manifests
     accepted: list[Finding]  # the places that an [[allow]] wholly covers
     allowed: list[Finding]  # all the selected rows that an [[allow]] covers

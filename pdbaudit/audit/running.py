@@ -17,18 +17,18 @@ from pdbaudit.audit.places import Places
 from pdbaudit.audit.races import confirmed, unsettled_rows
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME, CHECKS
+from pdbaudit.checks.findings import Occurrence, findings_of
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import did_you_mean
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.needs import Source
 from pdbaudit.fleet.selected import SelectedPart
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault, findings_of
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.needs import Source
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests import Manifests
+from pdbaudit.fleet.selection import Selection
+from pdbaudit.manifests import Manifests
 
 
 def audit_source(
@@ -157,7 +157,7 @@ def _reported(
     )
 
 
-def _first_id_of_each_cause(faults: Sequence[Fault]) -> dict[tuple[str, Hashable], str]:
+def _first_id_of_each_cause(faults: Sequence[Occurrence]) -> dict[tuple[str, Hashable], str]:
     ids: dict[tuple[str, Hashable], str] = {}
     for fault in faults:
         if fault.cause is not None:
@@ -165,7 +165,7 @@ def _first_id_of_each_cause(faults: Sequence[Fault]) -> dict[tuple[str, Hashable
     return ids
 
 
-def _selected(selected: SelectedPart, fault: Fault) -> Fault:
+def _selected(selected: SelectedPart, fault: Occurrence) -> Occurrence:
     if fault.is_about_a_collector:
         wanted = not selected.selection.narrows_exports or not selected.exports.isdisjoint(
             fault.concerns
@@ -180,7 +180,7 @@ def _selected(selected: SelectedPart, fault: Fault) -> Fault:
     return replace(fault, rows=rows)
 
 
-def _bears_on(selected: SelectedPart, gap: Unchecked) -> bool:
+def _bears_on(selected: SelectedPart, gap: NotChecked) -> bool:
     if gap.exports:
         return not selected.exports.isdisjoint(gap.exports)
     return gap.family is None or gap.family in selected.families

@@ -51,16 +51,16 @@ from dataclasses import replace
 
 from pdbaudit.checks.contract import Check, Result, lowered
 from pdbaudit.checks.evidence.inherited_tags import InheritedTags, compared_tags
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.values import shown
 
 
@@ -71,7 +71,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             yield from _failed_exclusions(fleet, type_)
 
 
-def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
+def _inherited(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
     matches = sorted(InheritedTags(fleet, type_).matches(), key=lambda each: bool(each.guess))
     by_cause = grouped(matches, lambda each: (each.export.family, each.tag, bool(each.guess)))
     for (family, tag, _), found in by_cause.items():
@@ -83,7 +83,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
         for collecting, rows in Flows.joined(parts).by_collecting_code():
             first = by_export[rows.exports[0]]
             meant = first.meant.family
-            fault = Fault(
+            fault = Occurrence(
                 severity="warning",
                 message=f"{family.heading} are collected by the tag '{tag}', which they inherit",
                 fix=(
@@ -104,7 +104,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Fault]:
             yield lowered(fault, first.guess)
 
 
-def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Fault]:
+def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
     found: dict[tuple[Family, str], list[tuple[Export, CollectorRun, str]]] = defaultdict(list)
     for export in fleet.exports.of_type(type_):
         if export.active and (failure := _failed_exclusion(fleet, export)):
@@ -112,7 +112,7 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Fault]:
     for (family, collecting), failures in found.items():
         export, run, tag = failures[0]
         why = "is only one of its tags" if tag in export.explicit_tags else "is an automatic tag"
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message=f"{family.heading} are collected by their own node, in spite of `tag !=`",
             fix=(

@@ -35,13 +35,13 @@ from collections.abc import Iterator
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export, Site
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.records import CollectedAt, Export
+from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
 
 _WORDING = {
     EMPTY: "takes every export of its type",
@@ -62,9 +62,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def fault_of(
-    type_: str, collecting: str, breadth: str, sites: list[Site], concerns: frozenset[Export]
-) -> Fault:
-    return Fault(
+    type_: str, collecting: str, breadth: str, sites: list[CollectedAt], concerns: frozenset[Export]
+) -> Occurrence:
+    return Occurrence(
         severity="info",
         message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
         fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",

@@ -48,19 +48,19 @@ from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import End, Occurrence, Severity
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.readers import Read
-from pdbaudit.model.exports import Copy
-from pdbaudit.model.findings import End, Fault, Severity
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests import regexes
-from pdbaudit.puppet.manifests.defines import METAPARAMETERS
-from pdbaudit.puppet.manifests.syntax import RowUse
+from pdbaudit.fleet.records import Copy
+from pdbaudit.manifests.defines import METAPARAMETERS
+from pdbaudit.manifests.syntax import RowUse
+from pdbaudit.puppet import regexes
 from pdbaudit.puppet.name_patterns import fails_by_case
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_syntax import Filter, Select, Subquery, Test, UnanswerableQueryError
@@ -218,13 +218,13 @@ def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
     return _Flaw("returns a title twice", why, "Add `and exported = true`", tuple(repeated))
 
 
-def _fault(flaw: _Flaw, reads: list[Read]) -> Fault:
+def _fault(flaw: _Flaw, reads: list[Read]) -> Occurrence:
     site, sites = reads[0].site, {read.node: read.site for read in reversed(reads)}
     rows: list[Flow] = []
     titled: list[Copy | None] = [Copy(*ref, {}) for ref in flaw.repeated]
     for copy in titled or [None]:
         rows += (Flow(None, node, copy, sites[node]) for node in sorted(sites))
-    return Fault(
+    return Occurrence(
         severity=flaw.severity,
         message=f"A query in {site.code_name} {flaw.what}",
         fix=f"{flaw.fix} at {site.location}.",

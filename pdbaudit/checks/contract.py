@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.caveats import NotChecked, Notice
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.caveats import Notice, Unchecked
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 
-Result = Fault | Unchecked | Notice
+Result = Occurrence | NotChecked | Notice
 
 
-def lowered(fault: Fault, guess: str) -> Fault:
+def lowered(fault: Occurrence, guess: str) -> Occurrence:
     """Return the fault as info if there is a guess that it is meant, and show that guess.
 
     A name, a word or a proportion may do this much. It may never remove a finding.
@@ -63,8 +63,8 @@ class Check:
     # It sets one answer of PuppetDB against another, so a replaced catalog can fake its fault.
     compares_answers: bool = False
     # What one of its faults explains, and which rows of one are left once others are explained.
-    explains: Callable[[Fault], Consequences] | None = None
-    unexplained: Callable[[Fault, Consequences], Flows] | None = None
+    explains: Callable[[Occurrence], Consequences] | None = None
+    unexplained: Callable[[Occurrence, Consequences], Flows] | None = None
     reports_gone_exports: bool = False
     marks_routes: bool = False  # it is no leak, but a drawing marks its flows like one
     flows_should_end: bool = False  # it is no leak, but the end of its flows is no loss either

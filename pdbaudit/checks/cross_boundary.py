@@ -49,13 +49,13 @@ from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import idle_notice, selects
+from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import ENVIRONMENT, Policy, Premise
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -75,7 +75,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield from map(as_read, _faults(fact, sides, read, premises))
         if unplaced := sides.unplaced(collected):
             reason = f"they lack the fact {fact}"
-            yield Unchecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
+            yield NotChecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
 
 
 def _facts(fleet: Fleet, policy: Policy) -> list[str]:
@@ -85,9 +85,9 @@ def _facts(fleet: Fleet, policy: Policy) -> list[str]:
     return [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
 
 
-def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> Iterator[Fault]:
+def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> Iterator[Occurrence]:
     for family, collecting, rows in sides.crossing(flows).by_route():
-        yield Fault(
+        yield Occurrence(
             severity="error",
             message=f"{family.heading} cross the boundary {fact}",
             fix=(

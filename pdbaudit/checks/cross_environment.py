@@ -58,17 +58,17 @@ from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.checks.evidence.crossings import Sides
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import selects
+from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.patterns import matches_any
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.formats.programs import Purpose, purpose_of
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import BOTH_ENDS, Fault, Intent
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import ENVIRONMENT, Policy, Premise
-from pdbaudit.predict.next_run import NextRun
 from pdbaudit.puppet.resources import CONCAT_FILE, file_path
 
 _SIDES = Sides(lambda node: node.environment)
@@ -100,7 +100,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             fault = _warning(family, collecting, rows, _BOUNDARY)
             yield as_read(replace(fault, premises=judge.boundaries(rows.exports[0])))
     if unplaced := _SIDES.unplaced(fleet.trail.flows):
-        yield Unchecked("no-environment", "their catalogs name no environment", nodes=unplaced)
+        yield NotChecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
 
 def _crossing(flows: Flows, policy: Policy) -> Flows:
@@ -178,8 +178,8 @@ def _purpose(fleet: Fleet, export: Export) -> Purpose | None:
     return purpose_of(export.type, paths)
 
 
-def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Fault:
-    return Fault(
+def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurrence:
+    return Occurrence(
         severity="warning",
         message=f"{family.heading} reach other environments",
         fix=(
@@ -195,7 +195,7 @@ def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Fault:
     )
 
 
-def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Fault:
+def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurrence:
     first = rows.exports[0]
     why = f"{first.node.environment} has no receiver of its own for them"
     if _purpose(fleet, first) is Purpose.HOST_KEY:

@@ -50,18 +50,18 @@ from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.victims import Victims
+from pdbaudit.checks.findings import Edits, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.collisions import Collision, collisions
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Edits, Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.location import Location
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.collisions import Collision, collisions
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import RELATIONSHIPS, Ref
 
@@ -98,7 +98,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             latent |= {} if collision.exports else dict.fromkeys(claimants, collision)
     unreported = set(latent).difference(*(collision.exports for collision in fatal))
     for family, rows in Flows.of_exports(unreported).by_family():
-        yield Fault(
+        yield Occurrence(
             severity="info",
             message=f"{family.heading} share a name, but nobody collects them",
             fix="Put the certname in the title before anything collects these.",
@@ -109,7 +109,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         )
 
 
-def _error(fleet: Fleet, found: list[Collision]) -> Fault:
+def _error(fleet: Fleet, found: list[Collision]) -> Occurrence:
     rows = Flows.of_exports(set().union(*(collision.exports for collision in found)))
     family, victims = rows.exports[0].family, _victims(found)
     evidence = list(_first_few(fleet, found))
@@ -132,7 +132,7 @@ def _error(fleet: Fleet, found: list[Collision]) -> Fault:
     elif first.name.type != family.type:
         fix = f"In the define {family.type.lower()}, put $title in the title of {first.name}."
         edits = (fleet.locate.define(family.type, culprit.node.environment),)
-    return Fault(
+    return Occurrence(
         severity="error",
         message=f"{family.heading} collide, and will stop {some(victims.names)} compiling",
         fix=fix,
@@ -170,7 +170,7 @@ def _call(fleet: Fleet, chains: CallChains, found: list[Collision]) -> _Call | N
     return _Call(tuple(sorted(refs)), tuple(sorted(places)))
 
 
-def _at_the_call(fault: Fault, call: _Call, families: list[list[Collision]]) -> Fault:
+def _at_the_call(fault: Occurrence, call: _Call, families: list[list[Collision]]) -> Occurrence:
     """One define may export several resources, which all collide for the one reason."""
     found = list(chain.from_iterable(families))
     places = some(dict.fromkeys(map(str, call.places)))
@@ -259,7 +259,7 @@ def _described(fleet: Fleet, collision: Collision) -> str:
     return f"{text}, and the receiver declares it at {own[1]}" if own else text
 
 
-def _explains(fault: Fault) -> Consequences:
+def _explains(fault: Occurrence) -> Consequences:
     return Consequences(stopped=set(fault.stops), uncollected=set(fault.rows.exports))
 
 

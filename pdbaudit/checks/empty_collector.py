@@ -59,16 +59,16 @@ from pdbaudit.checks.contract import Check, Consequences, Result, lowered
 from pdbaudit.checks.evidence.empty_runs import Takings
 from pdbaudit.checks.evidence.near_misses import NearMiss
 from pdbaudit.checks.evidence.strays import Strays
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import (
     AllOf,
     AnyOf,
@@ -115,7 +115,7 @@ def _judge(
     busy: list[CollectorRun],
     taken: frozenset[Family],
     guess: str,
-) -> Fault | None:
+) -> Occurrence | None:
     """Return the fault of these empty runs, unless nothing shows that they should take anything."""
     miss = strays.cause(empty, taken, by_type_alone=not guess)
     # An export that was meant for it outweighs a guess, but a stray member is not for `stats`.
@@ -186,7 +186,7 @@ def _fault(
     busy: list[CollectorRun],
     taken: frozenset[Family],
     miss: NearMiss | None,
-) -> Fault:
+) -> Occurrence:
     type_, site = empty[0].collector.type, empty[0].site
     sites = {run.node: run.site for run in reversed(empty)}
     evidence, values = [], list(miss.values if miss else ())
@@ -203,7 +203,7 @@ def _fault(
         f"{_where(empty)}, or export something for it."
     )
     astray = miss.exports if miss else frozenset()
-    return Fault(
+    return Occurrence(
         severity="warning",
         message=f"A collector of {type_} in {site.code_name} takes nothing",
         fix=miss.fix if miss and not busy else fix,
@@ -240,7 +240,7 @@ def _no_export(run: CollectorRun) -> str:
     return f"no other node exports one with that {' and '.join(fields) or 'type'}"
 
 
-def _unexplained(fault: Fault, known: Consequences) -> Flows:
+def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
     return fault.rows.unless(receiver=lambda node: (fault.type, node) in known.starved)
 
 

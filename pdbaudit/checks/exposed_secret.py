@@ -45,16 +45,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.exports import Copy, Export, Family, Site
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import CollectedAt, Copy, Export, Family
 from pdbaudit.puppet.entries import written_path
 
 
@@ -87,9 +87,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _in_exports(
     fleet: Fleet, family: Family, rows: Flows, example: Export, secret: _Secret
-) -> Fault:
+) -> Occurrence:
     look_up = "Look the secret up" if secret.parameter else "Take it out of the title, look it up"
-    return Fault(
+    return Occurrence(
         severity="warning",
         message=f"{family.heading} put a secret in PuppetDB in clear text",
         fix=(
@@ -122,7 +122,7 @@ def _landing(fleet: Fleet, exports: list[Export]) -> str:
 
 def _in_copies(
     fleet: Fleet, family: Family, rows: Flows, added: Mapping[Export, Mapping[Copy, _Secret]]
-) -> Fault:
+) -> Occurrence:
     secrets: dict[Copy, _Secret] = {}
     for export in rows.exports:
         secrets |= added[export]
@@ -141,7 +141,7 @@ def _in_copies(
             f"Wrap {secret.parameter} in Sensitive where the receiver sets it: in an override on "
             f"the collector{where}, or in a default for {family.type}."
         )
-    return Fault(
+    return Occurrence(
         severity="warning",
         message=f"{cause} adds a secret to {family}, which PuppetDB stores in clear text",
         fix=f"{fix} Then change the secret.",
@@ -155,7 +155,7 @@ def _in_copies(
     )
 
 
-def _overrides(fleet: Fleet, family: Family, site: Site, parameter: str) -> bool:
+def _overrides(fleet: Fleet, family: Family, site: CollectedAt, parameter: str) -> bool:
     """Otherwise a default may have added the parameter, or another collector."""
     for collector in fleet.collectors.manifests.collectors_of(family.type):
         names = {override.name for override in collector.overrides}

@@ -35,13 +35,13 @@ snapshot do.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 
@@ -49,7 +49,7 @@ _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     outliving = fleet.trail.flows.unless(export=lambda export: export.active)
     for family, collecting, rows in outliving.by_route():
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message=f"{family.heading} outlive their exporter",
             fix=_FIX,
@@ -65,7 +65,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     gone = fleet.trail.untraced.unless(copy=lambda copy: any(e.active for e in copy.candidates))
     for type_, of_type in gone.grouped(gone.copy.mapped(lambda copy: copy.type)):
         for collecting, rows in of_type.by_collecting_code():
-            yield Fault(
+            yield Occurrence(
                 severity="warning",
                 message=f"Copies of {type_} outlive their export",
                 fix=_FIX,
@@ -79,7 +79,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             )
     if not fleet.catalogs.has_node_states:
         reason = "an export archive does not say which nodes are deactivated"
-        yield Unchecked("no-node-states", reason, routine=True)
+        yield NotChecked("no-node-states", reason, routine=True)
 
 
 CHECK = Check(

@@ -65,14 +65,14 @@ from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, pe
 from pdbaudit.checks.evidence.loopbacks import loopback_entries
 from pdbaudit.checks.evidence.resource_clashes import resource_clashes
 from pdbaudit.checks.evidence.rules import is_inside
+from pdbaudit.checks.findings import Intent, Occurrence
+from pdbaudit.checks.policy import Policy, Premise
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import Fault, Intent
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Premise
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Family
 from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.names import code_name
 
@@ -114,7 +114,7 @@ def _fault(
     declared: tuple[Premise, ...],
     on_loopback: bool,
     whole: bool,
-) -> Fault:
+) -> Occurrence:
     evidence = ["--local or the policy declares it host-local"] if declared else []
     evidence += [_ON_LOOPBACK] if on_loopback else []
     fix = f"Remove @@ at {family.location}, so that each host applies only its own."
@@ -135,7 +135,7 @@ def _fault(
             "not exported, and go on exporting the rest, which other hosts need. No collector can "
             f"separate the two while they share a {unit}."
         )
-    return Fault(
+    return Occurrence(
         severity="error" if declared or on_loopback or (clash and clash.with_own) else "info",
         message=f"{family.heading} describe one host, but reach others",
         fix=fix,
@@ -174,20 +174,22 @@ def _values(setting: ContestedSetting) -> str:
 
 def _unjudged_text(
     fleet: Fleet, clashes: FragmentClashes, family: Family, flows: Flows, doubt: str
-) -> Iterator[Unchecked]:
+) -> Iterator[NotChecked]:
     concats = fleet.concats
     fragments: set[Fragment] = set()
     for copy in flows.copy.distinct:
         fragments.update(map(concats.fragment, concats.carried(copy)))
     if any(fragment.sources for fragment in fragments):
-        yield Unchecked("sourced-text", "text behind `source =>` is not in PuppetDB", family=family)
+        yield NotChecked(
+            "sourced-text", "text behind `source =>` is not in PuppetDB", family=family
+        )
         return
     for fragment in sorted(fragments, key=lambda each: each.name):
         doubt = doubt or clashes.doubt(fragment)
     # Peers exchange text. A single server that gathers its clients' text is no peer.
     if doubt and len(peers_among(flows)) > 1:
         reason = f"{doubt}; if it is about one host, pass --local {family.declared_in}"
-        yield Unchecked("unjudged-text", reason, family=family, routine=True)
+        yield NotChecked("unjudged-text", reason, family=family, routine=True)
 
 
 CHECK = Check(

@@ -40,16 +40,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.findings import End, Intent, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import End, Fault, Intent
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.records import Export
 
 _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 
@@ -67,7 +67,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         for collecting, rows in _across_groups(fleet, flows, groups, own).by_collecting_code():
             node = rows.receivers[0]
             taken = set().union(*map(groups.__getitem__, rows.to(node).exports))
-            fault = Fault(
+            fault = Occurrence(
                 severity="warning",
                 message=f"{family.heading} are tagged by group, but reach other groups",
                 fix="Have the collector ask for the tag of its own node's group.",

@@ -46,12 +46,12 @@ import re
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import Occurrence, Severity
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Fault, Severity
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 _BLANK = "has neither content nor source, as happens to Sensitive content"
@@ -92,10 +92,10 @@ def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:
     return define.uses <= set(map(str.lower, FRAGMENTS))
 
 
-def _faults(lost: dict[Export, str], severity: Severity) -> Iterator[Fault]:
+def _faults(lost: dict[Export, str], severity: Severity) -> Iterator[Occurrence]:
     for family, rows in Flows.of_exports(lost).by_family():
         verb = "lose" if severity == "error" else "may lose"
-        yield Fault(
+        yield Occurrence(
             severity=severity,
             message=f"{family.heading} {verb} a value on the way",
             fix=(

@@ -43,13 +43,13 @@ An addressee that is named only in a parameter, by its address or by an alias.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import BOTH_ENDS, End, Fault, Intent
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.records import Export
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -80,7 +80,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             if tags:
                 naming += f" in its tag '{min(tags)}'"
                 fix = "Have the collector ask for the tag that names its own node."
-            fault = Fault(
+            fault = Occurrence(
                 severity="warning",
                 message=f"{family.heading} each name one node, but reach others too",
                 fix=fix,

@@ -46,14 +46,14 @@ from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result, lowered
 from pdbaudit.checks.evidence.sections import Stray, section_names, strays
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family, Site
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.records import CollectedAt, Export, Family
 from pdbaudit.puppet.resources import SCAFFOLDING, Ref
 
 
@@ -61,7 +61,7 @@ class _Misplaced(NamedTuple):
     stray: Stray
     node: Node
     path: str
-    site: Site
+    site: CollectedAt
     other: str  # the instance under whose header it stands
 
 
@@ -77,7 +77,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield _fault(fleet, family, collecting, by_export)
 
 
-def _is_in_a_define(site: Site) -> bool:
+def _is_in_a_define(site: CollectedAt) -> bool:
     return site.container is not None and site.container.type not in SCAFFOLDING
 
 
@@ -126,7 +126,7 @@ def _names_of_instances(
 
 def _fault(
     fleet: Fleet, family: Family, collecting: str, by_export: dict[Export, _Misplaced]
-) -> Fault:
+) -> Occurrence:
     exports = sorted(by_export)
     stray, node, path, site, other = by_export[exports[0]]
     order, header_at = stray.piece.fragment.order, fleet.locate(stray.header.resource, node)
@@ -142,7 +142,7 @@ def _fault(
             f"Rename {stray.section} or {stray.lands_in}, so that neither begins with the other. "
             f"Or put a space after the name in the orders at {header_at} and {order_at}."
         )
-    fault = Fault(
+    fault = Occurrence(
         severity="warning",
         message=f"{family.heading} sort under the header of another section",
         fix=fix,

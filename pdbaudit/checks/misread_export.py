@@ -51,17 +51,17 @@ from functools import cache
 
 from pdbaudit.checks.contract import Check, Consequences, Result, lowered
 from pdbaudit.checks.evidence.receiver_defaults import ReceiverDefaults
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.amendments import Amendments
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.amendments import Amendments
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests.defines import METAPARAMETERS
-from pdbaudit.puppet.manifests.weeding import seems_to_drop_undef, type_allows_undef
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export, Family
+from pdbaudit.manifests.defines import METAPARAMETERS
+from pdbaudit.manifests.weeding import seems_to_drop_undef, type_allows_undef
 from pdbaudit.puppet.values import Value
 
 Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each export
@@ -75,12 +75,12 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield from _titles(fleet, next_run)
 
 
-def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Fault]:
+def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Occurrence]:
     defaults = ReceiverDefaults(next_run, amendments)
     omitted = {export: defaults.of(export) for export in fleet.exports.active}
     for family, rows, names, guess in _by_family_and_guess(omitted):
         first, listed = rows.exports[0], _listed(names, rows)
-        fault = Fault(
+        fault = Occurrence(
             severity="warning",
             message=f"{family.heading} omit {listed}, and so describe their receiver",
             fix=f"Set {listed} in the export at {family.location}.",
@@ -96,7 +96,7 @@ def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterat
         yield lowered(fault, guess)
 
 
-def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Fault]:
+def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Occurrence]:
     holding: dict[Export, dict[str, str]] = defaultdict(dict)
     drops_undef = cache(seems_to_drop_undef)
     for export in fleet.exports.active:
@@ -117,7 +117,7 @@ def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator
             holding[export][name] = guess
     for family, rows, names, guess in _by_family_and_guess(holding):
         first, listed = rows.exports[0], _listed(names, rows)
-        fault = Fault(
+        fault = Occurrence(
             severity="warning",
             message=f"{family.heading} hold an undef inside the array {listed}",
             fix=(
@@ -171,7 +171,7 @@ def _taking_as_it_is(
             yield node
 
 
-def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Fault]:
+def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
     template_at, lacking = cache(fleet.collectors.manifests.title_template), {}
     for export in fleet.exports.active:
         node = export.node
@@ -183,7 +183,7 @@ def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Fault]:
             lacking[export] = facts
     for family, rows in Flows.of_exports(lacking).by_family():
         first, listed = rows.exports[0], _listed(lacking, rows)
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message=f"{family.heading} have a gap in their title, for want of the fact {listed}",
             fix=(
@@ -201,7 +201,7 @@ def _listed(names: Names, rows: Flows) -> str:
     return some(sorted(set().union(*(names[export] for export in rows.exports))))
 
 
-def _unexplained(fault: Fault, known: Consequences) -> Flows:
+def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
     """What is refused, or collides, does not arrive at all."""
     return fault.rows.unless(export=known.uncollected.__contains__)
 

@@ -39,16 +39,16 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.victims import Victims
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.location import Location
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.dependencies import DependencyPredictor, UnmetDependency
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -57,7 +57,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield _fault(fleet, family, found)
 
 
-def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
+def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Occurrence:
     victims, first = Victims(), found[0]
     for unmet in found:
         victims.nodes.update(unmet.stops)
@@ -85,7 +85,7 @@ def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Fault:
         edited = at
     elif first.parameter in ("before", "notify") and not fleet.has_manifests:
         fix += " If it is not written there, --manifests finds the chained collector that adds it."
-    return Fault(
+    return Occurrence(
         severity="error",
         message=f"{family.heading} need what is missing, and will stop {stopped} compiling",
         fix=fix,
@@ -114,7 +114,7 @@ def _chained_collectors(
                     yield run.site.location, f"{text} {{ {override.text} }}"
 
 
-def _explains(fault: Fault) -> Consequences:
+def _explains(fault: Occurrence) -> Consequences:
     exports = set(fault.rows.exports)
     return Consequences(set(fault.stops), uncollected=exports, with_stray_relationship=exports)
 

@@ -40,15 +40,15 @@ from collections.abc import Iterator
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.near_misses import NearMisses
 from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
+from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
+from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import BOTH_ENDS, Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Rule
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export, Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -67,7 +67,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             if waiting:
                 reason = "they have not compiled since the newest of these exports"
                 nodes = certnames(waiting)
-                yield Unchecked("receivers-due", reason, nodes=nodes, family=family, routine=True)
+                yield NotChecked("receivers-due", reason, nodes=nodes, family=family, routine=True)
         yield from destination.caveats(destination.unknown)
 
 
@@ -77,12 +77,12 @@ def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
     return nodes.difference(holders, undecided, reading, [export.node])
 
 
-def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
+def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Occurrence:
     runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
     miss = NearMisses(fleet, rows.exports[:20]).likeliest(runs)
     why = f"the policy's {rule.name} sends them to every node with {rule.destination}"
     fix = "Add or widen a collector on these nodes, or mend the export's tag."
-    return Fault(
+    return Occurrence(
         severity="error",
         message=f"{family.heading} do not reach nodes with {rule.destination}",
         fix=miss.fix if miss else fix,
@@ -99,7 +99,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Fault:
     )
 
 
-def _explains(fault: Fault) -> Consequences:
+def _explains(fault: Occurrence) -> Consequences:
     # The policy's finding is graver than that of an empty collector, and names the collector too.
     starved = {(fault.export_type, node) for node in fault.rows.receivers}
     return Consequences(uncollected=set(fault.rows.exports), starved=starved)

@@ -34,15 +34,15 @@ from collections.abc import Iterator
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Copy
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Copy
 from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
@@ -62,7 +62,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             fix = f"Use one name in the concat and in the fragments: {close} or {target}."
         elif paths := some(paths_on(node).names):
             evidence += f"; it has {paths}"
-        yield Fault(
+        yield Occurrence(
             severity="error",
             message=f"{family.heading} are collected, but end up in no file",
             fix=fix,

@@ -49,17 +49,17 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.victims import Victims
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.rejections import Ground, Rejection, RejectionPredictor
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.predict.rejections import Ground, Rejection, RejectionPredictor
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Family
 from pdbaudit.puppet.resources import may_wrap
 
 _MOST_DESCRIBED = 3
@@ -79,10 +79,10 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield _fault(fleet, family, ground, found)
     if not fleet.has_manifests and any(map(may_wrap, fleet.exports.types)):
         reason = "without --manifests, the parameters that defines take are unknown"
-        yield Unchecked("no-manifests", reason, routine=True)
+        yield NotChecked("no-manifests", reason, routine=True)
 
 
-def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> Fault:
+def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> Occurrence:
     victims = Victims()
     for rejection in found:
         victims.nodes.update(rejection.nodes)
@@ -95,7 +95,7 @@ def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection])
     else:
         outcome = f"will stop the agent on {some(victims.names)}"
         evidence.append(f"these compile, but refuse their catalog: {some(victims.names, 20)}")
-    return Fault(
+    return Occurrence(
         severity="error",
         message=f"{family.heading} {_WHAT_THEY_DO[ground]}, and {outcome}",
         fix=_fix(fleet, family, ground, found),
@@ -172,7 +172,7 @@ def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -
     )
 
 
-def _explains(fault: Fault) -> Consequences:
+def _explains(fault: Occurrence) -> Consequences:
     return Consequences(stopped=set(fault.stops_compiling), uncollected=set(fault.rows.exports))
 
 

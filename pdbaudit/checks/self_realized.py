@@ -33,14 +33,14 @@ from collections.abc import Iterator
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import YES
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Family
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.flows import Flow, Flows
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.records import Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -60,7 +60,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             realized.append(Flow(export, export.node, site=run.site))
     for family, collecting, rows in Flows.of(realized).by_route():
         site = rows.first.site
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message=f"{family.heading} are also applied on their own node",
             fix=f"Narrow the collector at {site.location}, so that it misses the export.",
@@ -72,7 +72,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         )
 
 
-def _unexplained(fault: Fault, known: Consequences) -> Flows:
+def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
     return fault.rows.unless(export=known.with_stray_relationship.__contains__)
 
 

@@ -37,17 +37,17 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.staleness import Staleness
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
     stale = fleet.trail.flows.where(export=lambda export: staleness.is_stale(export.node))
     for family, collecting, rows in stale.by_route():
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message=f"{family.heading} come from nodes that have gone silent",
             fix=(

@@ -34,16 +34,16 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.staleness import Staleness
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
     if rows := fleet.trail.where(receiver=staleness.is_stale):
-        yield Fault(
+        yield Occurrence(
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",
             fix="Run `puppet agent --test` there to see why, or deactivate a node that is retired.",

@@ -55,19 +55,19 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.evidence.idle_collectors import IdleCollectors
 from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses, distinct_runs
 from pdbaudit.checks.evidence.uncollected import is_read_instead, uncollected
+from pdbaudit.checks.findings import End, Occurrence, Severity
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.receivers import ReceiverPredictor
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import End, Fault, Severity
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.location import Location
-from pdbaudit.model.policy import Policy
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.predict.receivers import ReceiverPredictor
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export, Family
 
 # Per-host targets make thousands of families, and looking for near misses is slow.
 MOST_HINTS = 50
@@ -105,7 +105,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 found, "warning", f"{found[0]} {why}", hints.about(found), has_siblings=True
             )
         if waiting := sorted(set(left).difference(found)):
-            yield Unchecked(
+            yield NotChecked(
                 "receivers-due",
                 "not every receiver has compiled since they exported",
                 nodes=certnames(export.node for export in waiting),
@@ -168,10 +168,10 @@ def _reader_of(fleet: Fleet, export: Export) -> Location | None:
 
 def _fault(
     exports: list[Export], severity: Severity, why: str, miss: NearMiss | None, has_siblings: bool
-) -> Fault:
+) -> Occurrence:
     family = exports[0].family
     fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
-    return Fault(
+    return Occurrence(
         severity=severity,
         message=f"{f'Some {family}' if has_siblings else family.heading} reach nobody",
         fix=miss.fix if miss else fix,

@@ -44,11 +44,11 @@ from collections.abc import Iterator
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
+from pdbaudit.checks.findings import End, Intent, Occurrence
+from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import End, Fault, Intent
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Rule
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -66,10 +66,10 @@ def _rules(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.destination]
 
 
-def _faults(rule: Rule, destination: RuleEnd, confined: Flows) -> Iterator[Fault]:
+def _faults(rule: Rule, destination: RuleEnd, confined: Flows) -> Iterator[Occurrence]:
     astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
     for family, collecting, rows in astray.by_route():
-        yield Fault(
+        yield Occurrence(
             severity="error",
             message=f"{family.heading} reach nodes without {rule.destination}",
             fix=(

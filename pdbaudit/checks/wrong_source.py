@@ -44,14 +44,14 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.policy import Policy, Rule
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export, Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -69,12 +69,12 @@ def _rules(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.source]
 
 
-def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> Fault:
+def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> Occurrence:
     read = fleet.readers.flows.where(export=set(exports).__contains__)
     flows = Flows.joined([fleet.trail.of_exports(exports), read])
     waiting = Flows.of_exports(set(exports).difference(flows.exports))
     exporters = some(certnames(export.node for export in exports))
-    return Fault(
+    return Occurrence(
         severity="error",
         message=f"{family.heading} come from nodes without {rule.source}",
         fix=(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import Checks, Output, remark
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.selection import Selection
 from pdbaudit.output import nagios
 from pdbaudit.output.terminal import Terminal
 
@@ -73,7 +73,7 @@ def audited(
     optional_facts: Collection[str] = (),
     code_names: Collection[str] = (),
 ) -> "Audit":
-    from pdbaudit.change.fixes import run_audit
+    from pdbaudit.fixes.search import run_audit
 
     with inputs.source() as source:
         return run_audit(

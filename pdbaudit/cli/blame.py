@@ -8,7 +8,7 @@ from pdbaudit.cli.options import Output, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.masking import mask, show_secrets
 from pdbaudit.common.wording import some
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.needs import Needs
 
 
 @click.command()
@@ -32,8 +32,8 @@ def blame(
       pdbaudit blame lb.example.com /etc/hosts
       pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
     """
+    from pdbaudit.output.blame import blame_file, find_node
     from pdbaudit.output.blamed import write_blame
-    from pdbaudit.views.blame import blame_file, find_node
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")

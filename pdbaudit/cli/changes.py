@@ -12,7 +12,7 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
-    from pdbaudit.compare.fleets import FleetDifference
+    from pdbaudit.changes.fleets import FleetDifference
 
 
 @dataclass(frozen=True)

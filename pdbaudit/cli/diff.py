@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.changes import Showing, showing_options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import PATH, repeating
 from pdbaudit.common.errors import UsageError
-from pdbaudit.model.policy import Policy
 
 
 @click.command()
@@ -40,8 +40,8 @@ def diff(
       pdbaudit diff monday.snapshot tuesday.snapshot --diff
       pdbaudit diff monday.snapshot --fail-on loss --format csv
     """
-    from pdbaudit.change.diff import diff as compared
-    from pdbaudit.puppet.manifests import read_manifests
+    from pdbaudit.changes.diff import diff as compared
+    from pdbaudit.manifests import read_manifests
     from pdbaudit.sources.files import SavedFile
 
     if new and inputs.sources_named:

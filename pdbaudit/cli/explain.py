@@ -21,7 +21,7 @@ def explain(check: str | None) -> None:
       pdbaudit explain host-local
     """
     from pdbaudit.checks import CHECKS
-    from pdbaudit.views.manual import manual, meaning
+    from pdbaudit.output.manual import manual, meaning
 
     terminal = Terminal(sys.stdout)
     if check is None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import warn
@@ -15,12 +16,11 @@ from pdbaudit.cli.preview import CompilerOptions, compiler_options
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import atomic_file
 
 if TYPE_CHECKING:
-    from pdbaudit.change.remedies import Fix
+    from pdbaudit.fixes.remedies import Fix
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
 _MOST_OBJECTIONS = 10
@@ -70,9 +70,9 @@ def fix(
     """
     from pdbaudit.audit import blindness
     from pdbaudit.audit.running import audit_source
-    from pdbaudit.change.patch import edits, unified
-    from pdbaudit.change.patch.choice import choose
     from pdbaudit.checks import LEAK_CHECKS
+    from pdbaudit.fixes.patch import edits, unified
+    from pdbaudit.fixes.patch.choice import choose
     from pdbaudit.output import fix_notes
 
     if step == 2:
@@ -116,10 +116,10 @@ def _verify(
 ) -> None:
     """Preview each step with Puppet, and exit unless it ends the leaks and does no harm."""
     from pdbaudit.audit.blindness import require_sight
-    from pdbaudit.change.patch import edits
-    from pdbaudit.change.patch.patched_copy import patched_copy
-    from pdbaudit.change.patch.verdict import objections
-    from pdbaudit.change.preview.preview import Proposal, preview, read_for_preview
+    from pdbaudit.changes.preview.preview import Proposal, preview, read_for_preview
+    from pdbaudit.fixes.patch import edits
+    from pdbaudit.fixes.patch.patched_copy import patched_copy
+    from pdbaudit.fixes.patch.verdict import objections
 
     assert inputs.manifests
     folders, names = inputs.code_folders, compiler.environments

@@ -4,11 +4,11 @@ import sys
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import Output, remark
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.terminal import Terminal
 
 
@@ -38,7 +38,7 @@ def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs:
     from pdbaudit.audit.running import audit_source
     from pdbaudit.checks import DRAWN_CHECKS
     from pdbaudit.output import audit_table, graphs
-    from pdbaudit.views.graph import CLASS, facts_for, graph_of
+    from pdbaudit.output.graph import CLASS, facts_for, graph_of
 
     by = by.strip() or CLASS
     with inputs.source() as source:

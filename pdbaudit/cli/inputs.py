@@ -13,13 +13,13 @@ import click
 from pdbaudit.cli.options import PATH, option_group, repeating
 from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.errors import UsageError
-from pdbaudit.model.needs import Needs, Source
+from pdbaudit.fleet.needs import Needs, Source
 from pdbaudit.output.progress import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.fleet import Fleet
-    from pdbaudit.puppet.manifests import Manifests
+    from pdbaudit.manifests import Manifests
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Inputs:
     def manifests(self) -> "Manifests | None":
         if not self.code_folders:
             return None
-        from pdbaudit.puppet.manifests import read_manifests
+        from pdbaudit.manifests import read_manifests
 
         return read_manifests(self.code_folders)
 

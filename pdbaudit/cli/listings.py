@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import Output, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import count
-from pdbaudit.model.needs import Needs
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Selection
 
 BREADTHS = ("empty", "target-only", "automatic-tag")
 via_option = click.option(
@@ -143,8 +143,8 @@ def collectors(
     from pdbaudit.audit import blindness
     from pdbaudit.audit.broad_collectors import unaccepted
     from pdbaudit.audit.policy_file import load_policy
+    from pdbaudit.output.collector_rows import describe_collector, selected_collectors
     from pdbaudit.output.collectors import write_collectors
-    from pdbaudit.views.collectors import describe_collector, selected_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")

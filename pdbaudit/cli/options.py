@@ -11,14 +11,14 @@ from typing import Any, TextIO
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message
 from pdbaudit.common.files_read import note_read, refuse_to_replace_an_input
 from pdbaudit.common.masking import show_secrets
 from pdbaudit.common.wording import did_you_mean
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import destination
 
 Command = Callable[..., Any]

@@ -8,7 +8,7 @@ from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import PATH, STANDARD_OUTPUT
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.output.destination import destination
 
 
@@ -38,7 +38,7 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init - --demo
     """
     from pdbaudit.audit.blindness import of_source, require_sight
-    from pdbaudit.views.starter_policy import starter_policy
+    from pdbaudit.output.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")
     target = None if path == STANDARD_OUTPUT else path

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.changes import Showing, showing_options
 from pdbaudit.cli.inputs import Inputs, source_options
 from pdbaudit.cli.options import PATH, repeating
 from pdbaudit.common.errors import UsageError
-from pdbaudit.model.policy import Policy
 from pdbaudit.output.progress import Progress
 
 if TYPE_CHECKING:
-    from pdbaudit.change.preview.preview import Compiling
+    from pdbaudit.changes.preview.preview import Compiling
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
 
@@ -56,7 +56,7 @@ class CompilerOptions:
     @contextmanager
     def compiling(self, setup: "PuppetSetup") -> Iterator["Compiling"]:
         """With progress shown on a terminal for as long as it is in use."""
-        from pdbaudit.change.preview.preview import Compiling
+        from pdbaudit.changes.preview.preview import Compiling
 
         with Progress(sys.stderr, "Compiling") as progress:
             yield Compiling(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
@@ -123,7 +123,7 @@ def preview(
       pdbaudit preview --manifests main --proposed branch --as production \\
         --from fleet.snapshot --fail-on loss
     """
-    from pdbaudit.change.preview import preview as previewing
+    from pdbaudit.changes.preview import preview as previewing
 
     proposal = previewing.Proposal(deployed, proposed, compiler.environments, nodes, sample)
     setup = compiler.setup()

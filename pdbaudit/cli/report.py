@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.audit import audited
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import PATH, warn
-from pdbaudit.model.policy import Policy
-from pdbaudit.model.selection import Selection
+from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.terminal import Terminal
 
 STATE = "state.json"
@@ -74,16 +74,16 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
     from pdbaudit.audit.blindness import exit_code
-    from pdbaudit.compare.collapse import code_that_collected
-    from pdbaudit.compare.report import compare
-    from pdbaudit.compare.state_file import read_state, write_state
     from pdbaudit.output.audit_data import write_audit_csv, write_audit_json, write_summary_csv
-    from pdbaudit.output.changes import Mail, flow_keys
-    from pdbaudit.output.html.page import write_page
-    from pdbaudit.output.prometheus import write_metrics
-    from pdbaudit.output.report_folder import HISTORY, locked_folder, next_stem, prune
-    from pdbaudit.output.report_key import ReportKey
-    from pdbaudit.views.graph import facts_for
+    from pdbaudit.output.graph import facts_for
+    from pdbaudit.report.collapse import code_that_collected
+    from pdbaudit.report.comparison import compare
+    from pdbaudit.report.folder import HISTORY, locked_folder, next_stem, prune
+    from pdbaudit.report.html.page import write_page
+    from pdbaudit.report.key import ReportKey
+    from pdbaudit.report.mail import Mail, flow_keys
+    from pdbaudit.report.prometheus import write_metrics
+    from pdbaudit.report.state_file import read_state, write_state
 
     by = (by or "").strip()
     facts, optional_facts = facts_for(by)

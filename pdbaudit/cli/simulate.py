@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.changes import Showing, showing_options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import repeating
 from pdbaudit.common.errors import UsageError
-from pdbaudit.model.policy import Policy
 
 if TYPE_CHECKING:
-    from pdbaudit.change.changes import Change
-    from pdbaudit.puppet.manifests import Manifests
+    from pdbaudit.changes.edits import Change
+    from pdbaudit.manifests import Manifests
 
 # The flags are checked before the manifests are read.
 ChangeFinder = Callable[["Manifests | None"], "Change"]
@@ -31,7 +31,7 @@ def _change_finder(
     make_local: tuple[str, ...],
     retire: tuple[str, ...],
 ) -> ChangeFinder:
-    from pdbaudit.change import changes
+    from pdbaudit.changes import edits as changes
 
     # Each is taken as a list, so that a second one is refused rather than dropped.
     if len(add + replace + remove + make_local) + bool(retire) != 1:
@@ -97,7 +97,7 @@ def simulate(find_change: ChangeFinder, showing: Showing, policy: Policy, inputs
       pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
         --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
     """
-    from pdbaudit.change import simulate as simulation
+    from pdbaudit.changes import simulate as simulation
 
     change = find_change(inputs.manifests)
     with inputs.source() as source:

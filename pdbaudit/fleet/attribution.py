@@ -9,17 +9,17 @@ import numpy as np
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Node, Receipt
+from pdbaudit.fleet.caveats import Notice
+from pdbaudit.fleet.codes import Codes, codes
 from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
+from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.export_index import Matches
 from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.inference import notice_of
+from pdbaudit.fleet.records import CollectedAt, Copy, Export
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node, Receipt
-from pdbaudit.model.caveats import Notice
-from pdbaudit.model.codes import Codes, codes
-from pdbaudit.model.columns import Column
-from pdbaudit.model.exports import Copy, Export, Site
-from pdbaudit.model.flows import Flows
 from pdbaudit.puppet.matching import matches
 from pdbaudit.puppet.resources import Ref
 
@@ -37,7 +37,7 @@ class Attribution:
         self.disputed: set[Receipt] = set()
         self._exports, self._collectors = exports, collectors
         self._manifests = collectors.manifests
-        self._sites: dict[Site, int] = {}
+        self._sites: dict[CollectedAt, int] = {}
         self._contradicted: set[str] = set()
         self._by_container = cache(self._group_by_container)
 
@@ -53,10 +53,10 @@ class Attribution:
             untraced=replace(trail.untraced, site=Column.of(untraced)),
         )
 
-    def _number(self, site: Site) -> int:
+    def _number(self, site: CollectedAt) -> int:
         return self._sites.setdefault(site, len(self._sites))
 
-    def _runs_at(self, node: Node, type_: str, site: Site) -> list[CollectorRun]:
+    def _runs_at(self, node: Node, type_: str, site: CollectedAt) -> list[CollectorRun]:
         if site.container is None:
             return self._collectors.by_node(type_).get(node, [])
         return self._by_container(node, type_).get(site.container, [])
@@ -91,7 +91,7 @@ class Attribution:
         return bool(is_matched.all())
 
     def _sites_in_container(
-        self, node: Node, type_: str, site: Site, copies: Flows, held: Flows
+        self, node: Node, type_: str, site: CollectedAt, copies: Flows, held: Flows
     ) -> Codes:
         """The first collector in a container that matches a resource takes it."""
         first = np.zeros(len(copies), np.int32)
@@ -128,7 +128,9 @@ class Attribution:
                 return index.matches(())
         return found._replace(verdicts=np.minimum(found.verdicts, np.int8(MAYBE)))
 
-    def _by_copy(self, node: Node, copy: Copy, exports: tuple[Export, ...], site: Site) -> Site:
+    def _by_copy(
+        self, node: Node, copy: Copy, exports: tuple[Export, ...], site: CollectedAt
+    ) -> CollectedAt:
         """The site of the one collector that could have taken a copy as it stands."""
         tags = copy.explicit_tags.union(*(export.tags for export in exports))
         sites = set()
@@ -141,7 +143,7 @@ class Attribution:
                     sites.add(run.site)
         return sites.pop() if len(sites) == 1 else site
 
-    def _has_code(self, node: Node, site: Site) -> bool:
+    def _has_code(self, node: Node, site: CollectedAt) -> bool:
         return self._manifests.shows(node.environment, site.code_name)
 
     def notices(self) -> Iterator[Notice]:

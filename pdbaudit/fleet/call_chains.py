@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.location import Location
-from pdbaudit.puppet.manifests.callers import Caller, Callers
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export
+from pdbaudit.manifests.callers import Caller, Callers
 from pdbaudit.puppet.resources import Resource
 
 _WORD = re.compile(r"[^\W_]+")

@@ -8,15 +8,15 @@ from itertools import combinations
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import ExportIndex, Queries, match
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.instances import Instances
 from pdbaudit.fleet.locations import Locator
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Site
-from pdbaudit.puppet.manifests import Collector, Manifests, Resolved, Scope, resolve
-from pdbaudit.puppet.manifests.breadth import breadth
-from pdbaudit.puppet.manifests.defaults import was_given
+from pdbaudit.fleet.records import CollectedAt, Export
+from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
+from pdbaudit.manifests.breadth import breadth
+from pdbaudit.manifests.defaults import was_given
 from pdbaudit.puppet.matching import AnyOf, Perhaps, comparisons
 from pdbaudit.puppet.resources import Ref, Resource, may_be_define
 from pdbaudit.puppet.values import Value
@@ -32,7 +32,7 @@ class CollectorRun:
     """A collector in one container on one node, where it runs or may."""
 
     node: Node
-    site: Site
+    site: CollectedAt
     resolved: Resolved
 
     @property
@@ -90,7 +90,7 @@ class CollectorIndex:
         runs, location = [], self._locate.collector(collector)
         for node, container, scope in self.scopes(collector, nodes):
             if (resolved := resolve(collector, scope)).runs is not NO:
-                site = Site(container, collector.text, collector.at, location)
+                site = CollectedAt(container, collector.text, collector.at, location)
                 runs.append(CollectorRun(node, site, resolved))
         return sorted(runs, key=lambda run: (run.node.name, run.site.container))
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.declared import DeclaredResources, ResourcesByNode
 from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.flows import Flows
+from pdbaudit.manifests import Manifests
 from pdbaudit.puppet.concat import ConcatFile, ConcatFiles, Fragment
-from pdbaudit.puppet.manifests import Manifests
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENTS, Ref, Resource
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.model.catalogs import Catalogs, Node
-from pdbaudit.model.columns import Column
+from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.columns import Column
 from pdbaudit.puppet.resources import Ref, Resource, reference_refs
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.codes import CHUNK, Codes, codes, each_once, no_codes
-from pdbaudit.model.exports import Export
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.codes import CHUNK, Codes, codes, each_once, no_codes
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import AllOf, Comparison, Perhaps, Query, matches
 
 Queries = tuple[Query, ...]  # alternatives

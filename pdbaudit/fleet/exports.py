@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
 from pdbaudit.fleet.locations import Locator
-from pdbaudit.model.catalogs import Catalogs, Node, StoredExport
-from pdbaudit.model.exports import Export, Family
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, reference_refs
 

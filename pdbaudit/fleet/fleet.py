@@ -6,6 +6,8 @@ from functools import cached_property
 
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
+from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, Receipt
+from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.declared import DeclaredResources
@@ -17,9 +19,7 @@ from pdbaudit.fleet.provenance import trace
 from pdbaudit.fleet.readers import Readers
 from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, Receipt
-from pdbaudit.model.caveats import Notice
-from pdbaudit.puppet.manifests import Collector, Manifests, no_manifests
+from pdbaudit.manifests import Collector, Manifests, no_manifests
 from pdbaudit.puppet.resources import Ref
 
 

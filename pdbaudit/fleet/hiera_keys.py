@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.call_chains import CallChains, Declared
+from pdbaudit.fleet.catalogs import Node, fact_roots
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, fact_roots
-from pdbaudit.puppet.manifests.autoloader import Autoloader
-from pdbaudit.puppet.manifests.evaluation import Evaluation, Scope
-from pdbaudit.puppet.manifests.hiera_files import Setting, interpolated
-from pdbaudit.puppet.manifests.inputs import Inputs
-from pdbaudit.puppet.manifests.origins import Origin, origins
-from pdbaudit.puppet.manifests.syntax import Expression, Variable
+from pdbaudit.manifests.autoloader import Autoloader
+from pdbaudit.manifests.evaluation import Evaluation, Scope
+from pdbaudit.manifests.hiera_files import Setting, interpolated
+from pdbaudit.manifests.inputs import Inputs
+from pdbaudit.manifests.origins import Origin, origins
+from pdbaudit.manifests.syntax import Expression, Variable
 from pdbaudit.puppet.resources import Resource
 
 _MOST_DEPTH = 8

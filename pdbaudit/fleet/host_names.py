@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.names import host_name
 
 _WORD = re.compile(r"[a-z0-9]+")

@@ -4,11 +4,11 @@ from collections.abc import Set
 from dataclasses import replace
 
 from pdbaudit.common.wording import count, some
-from pdbaudit.model.catalogs import Catalogs, Receipt
-from pdbaudit.model.caveats import Notice
-from pdbaudit.model.codes import codes
-from pdbaudit.model.columns import Column
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Catalogs, Receipt
+from pdbaudit.fleet.caveats import Notice
+from pdbaudit.fleet.codes import codes
+from pdbaudit.fleet.columns import Column
+from pdbaudit.fleet.flows import Flows
 
 
 def inferred_receipts(catalogs: Catalogs, flows: Flows) -> frozenset[Receipt]:

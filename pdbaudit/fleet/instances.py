@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node
 from pdbaudit.puppet.resources import Resource
 
 

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.location import Location
-from pdbaudit.puppet.manifests import Collector, Manifests
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.location import Location
+from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.puppet.names import short_path
 from pdbaudit.puppet.resources import Resource
 

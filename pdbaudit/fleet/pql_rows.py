@@ -6,12 +6,13 @@ from functools import cache, lru_cache
 from itertools import chain
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.classifier import keeps_parameters
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Catalogs, Node
-from pdbaudit.model.exports import Copy, Export
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_ast import COLUMNS
@@ -27,7 +28,6 @@ from pdbaudit.puppet.resources import (
     may_be_define,
 )
 from pdbaudit.puppet.values import UNKNOWN, Value
-from pdbaudit.sources.classifier import keeps_parameters
 
 _ROW_ORDER = ("certname", "type", "title", "name")
 # What a Concat::Fragment hands on to the Concat_fragment inside it.

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.model.catalogs import Catalogs, Node
-from pdbaudit.model.codes import NONE, codes, distinct, pair_keys
-from pdbaudit.model.columns import Column
-from pdbaudit.model.exports import UNKNOWN_SITE, Copy, Export, Site
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.codes import NONE, codes, distinct, pair_keys
+from pdbaudit.fleet.columns import Column
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export
 from pdbaudit.puppet.resources import RELATIONSHIPS, Resource, strings
 
 _MOST_TWINS = 100
@@ -43,7 +43,7 @@ def trace(catalogs: Catalogs, exports: Sequence[Export]) -> tuple[Flows, Flows]:
         Column([*exports, None], origins),
         Column(catalogs.nodes, held.node[order]),
         Column(list(map(copies.get, range(len(catalogs.resources)))), held.resource[order]),
-        Column([*map(Site, catalogs.containers), UNKNOWN_SITE], containers),
+        Column([*map(CollectedAt, catalogs.containers), UNKNOWN_COLLECTOR], containers),
     )
     traced = int(np.searchsorted(origins, np.int32(untraced)))
     rest = rows[traced:]

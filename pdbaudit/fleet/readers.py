@@ -7,18 +7,18 @@ from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.collectors import CollectorIndex
+from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.location import Location
 from pdbaudit.fleet.locations import Locator
 from pdbaudit.fleet.pql_rows import StoredRows
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.columns import Column
-from pdbaudit.model.exports import Export, Site
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.location import Location
-from pdbaudit.puppet.manifests import Collector
-from pdbaudit.puppet.manifests.resolution import queries_sent
+from pdbaudit.fleet.records import CollectedAt, Export
+from pdbaudit.manifests import Collector
+from pdbaudit.manifests.resolution import queries_sent
 from pdbaudit.puppet.pql_ast import parse_query
 from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
 from pdbaudit.puppet.values import Value, is_array, shown
@@ -41,7 +41,7 @@ class Read:
 
     reader: Collector
     node: Node
-    site: Site
+    site: CollectedAt
     answer: Answer
     is_certain: bool
 
@@ -65,7 +65,7 @@ class Readers:
     def _find_reads(self, reader: Collector) -> Iterator[Read]:
         location = self._locate.collector(reader)
         for node, container, scope in self._collectors.scopes(reader):
-            site = Site(container, reader.text, reader.at, location, reader.via)
+            site = CollectedAt(container, reader.text, reader.at, location, reader.via)
             for query, is_sent in queries_sent(reader, scope):
                 # By reader too: where the query is unknown, its own text names the types.
                 key = f"{query!r} {reader.at}"
@@ -116,13 +116,13 @@ class Readers:
         """Return on how many other nodes each export is read."""
         return Counter(self.flows.each_once().export.counts() if self.flows else {})
 
-    def unresolved(self, among: Iterable[Read] | None = None) -> Iterator[Unchecked]:
+    def unresolved(self, among: Iterable[Read] | None = None) -> Iterator[NotChecked]:
         """Yield a note for each call whose answer is not known in full."""
         refused = (read for read in (self.reads if among is None else among) if read.answer.refusal)
         for at, reads in grouped(refused, lambda read: str(read.site.location)).items():
             reason = f"the puppetdb_query at {at} {reads[0].answer.refusal}"
             nodes = certnames(read.node for read in reads)
-            yield Unchecked("unresolved-query", reason, reads[0].site.code_name, nodes=nodes)
+            yield NotChecked("unresolved-query", reason, reads[0].site.code_name, nodes=nodes)
 
     def beside(self, node: Node, resource: Location) -> Location | None:
         """Return where a node sends a query from the manifest that declares a resource."""

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, StoredExport
-from pdbaudit.model.codes import NONE, codes, pair_keys
-from pdbaudit.model.exports import Export
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, StoredExport
+from pdbaudit.fleet.codes import NONE, codes, pair_keys
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import Ref, Resource
 
 Holding = tuple[Node, Resource]

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Copy, Export
-from pdbaudit.model.flows import Flows
-from pdbaudit.model.selection import Selection, refuse_unknown, selected_nodes
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Copy, Export
+from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
 from pdbaudit.puppet.names import code_name
 
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import cache
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.instances import Instances
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.fleet.trail import Trail
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
 from pdbaudit.puppet.resources import Ref
 
 

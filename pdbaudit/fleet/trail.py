@@ -8,11 +8,11 @@ from typing import Unpack
 
 import numpy as np
 
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.codes import codes
 from pdbaudit.fleet.exports import Exports
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.codes import codes
-from pdbaudit.model.exports import Export, Family, Site
-from pdbaudit.model.flows import Flows, Tests
+from pdbaudit.fleet.flows import Flows, Tests
+from pdbaudit.fleet.records import CollectedAt, Export, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Trail:
         """The nodes that hold a copy which may be of this export or of a namesake."""
         return self._undecided.get(export, set())
 
-    def sites_of(self, family: Family) -> list[Site]:
+    def sites_of(self, family: Family) -> list[CollectedAt]:
         return self._by_family[family].site.distinct if family in self._by_family else []
 
     def families_taken_by(self, collector_or_code: str) -> Collection[Family]:

@@ -5,13 +5,13 @@ from itertools import chain
 from typing import Any, TextIO
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.checks.findings import Finding, Occurrence
+from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.inference import marked
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Fault, Finding
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
-from pdbaudit.views.rows import (
+from pdbaudit.output.rows import (
     FINDING_COLUMNS,
     FLOW_COLUMNS,
     SUMMARY_COLUMNS,
@@ -84,7 +84,7 @@ def _finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
     }
 
 
-def _place_record(fault: Fault, show_values: bool) -> dict[str, Any]:
+def _place_record(fault: Occurrence, show_values: bool) -> dict[str, Any]:
     main, *related = list(map(asdict, fault.locations)) or [{}]
     return {
         "severity": fault.severity,
@@ -94,7 +94,7 @@ def _place_record(fault: Fault, show_values: bool) -> dict[str, Any]:
     }
 
 
-def _unchecked_record(gap: Unchecked) -> dict[str, Any]:
+def _unchecked_record(gap: NotChecked) -> dict[str, Any]:
     return {
         "check": gap.check,
         "reason": gap.reason,

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import TextIO
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.caveats import Unchecked
-from pdbaudit.model.findings import Finding
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.output import excerpts
 from pdbaudit.output.terminal import LABEL_WIDTH, Terminal, blocks
 from pdbaudit.puppet.resources import FRAGMENTS
-from pdbaudit.views import excerpts
 
 MOST_FINDINGS = 25
 MOST_ROWS = 5
@@ -135,7 +135,7 @@ def caveats(terminal: Terminal, audit: Audit) -> str:
     return "\n".join(filter(None, lists))
 
 
-def gap_lines(all_gaps: Sequence[Unchecked]) -> list[str]:
+def gap_lines(all_gaps: Sequence[NotChecked]) -> list[str]:
     alike = grouped(all_gaps, lambda gap: (gap.reason, gap.nodes))
     unchecked = []
     for (reason, nodes), gaps in alike.items():

@@ -8,9 +8,9 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.blame import BlamedFile
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.names import host_name, short_path
-from pdbaudit.views.blame import BlamedFile
 
 COLUMNS = (
     "line",

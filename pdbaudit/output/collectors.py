@@ -6,8 +6,8 @@ from typing import Any, TextIO
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
 from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.collector_rows import CollectorUse, ListedCollector
 from pdbaudit.output.terminal import Terminal, blocks
-from pdbaudit.views.collectors import CollectorUse, ListedCollector
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),

@@ -6,16 +6,16 @@ from io import StringIO
 from typing import TextIO
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.changes.fleets import FleetDifference
+from pdbaudit.changes.flows import MAY_GAIN, MAY_LOSE
+from pdbaudit.checks.findings import Finding
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.fleets import FleetDifference
-from pdbaudit.compare.flows import MAY_GAIN, MAY_LOSE
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.findings import Finding
 from pdbaudit.output import audit_table, difference_table
+from pdbaudit.output.difference_rows import moves_by_node, worse_findings
+from pdbaudit.output.excerpts import short_names
 from pdbaudit.output.markdown import Comment
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.views.difference_rows import moves_by_node, worse_findings
-from pdbaudit.views.excerpts import short_names
 
 _PLAIN = Terminal(StringIO())
 

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from pdbaudit.compare.fleets import FleetDifference
-from pdbaudit.model.catalogs import certnames
+from pdbaudit.changes.fleets import FleetDifference
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.output import as_csv, as_json
-from pdbaudit.views.difference_rows import NODE_COLUMNS, node_rows, shift_record, totals, via_column
+from pdbaudit.output.difference_rows import (
+    NODE_COLUMNS,
+    node_rows,
+    shift_record,
+    totals,
+    via_column,
+)
 
 FORMAT_VERSION = 1
 FINDING_COLUMNS = ("id", "check", "severity")

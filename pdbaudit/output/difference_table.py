@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TextIO
 
+from pdbaudit.changes.findings import FindingShift
+from pdbaudit.changes.fleets import FleetDifference, Stop
+from pdbaudit.changes.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
+from pdbaudit.changes.losses import Loss
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.findings import FindingShift
-from pdbaudit.compare.fleets import FleetDifference, Stop
-from pdbaudit.compare.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
-from pdbaudit.compare.losses import Loss
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.output.difference_rows import alterations, moves_by_node, totals
+from pdbaudit.output.excerpts import short_names
 from pdbaudit.output.terminal import Terminal, blocks
-from pdbaudit.views.difference_rows import alterations, moves_by_node, totals
-from pdbaudit.views.excerpts import short_names
 
 MOST_NODES = 12
 MOST_ITEMS = 3

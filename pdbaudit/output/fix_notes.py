@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from pdbaudit.change.patch.choice import Choice, installed_modules
-from pdbaudit.change.patch.edits import FIRST_STEP
+from pdbaudit.checks.findings import Finding
 from pdbaudit.common.wording import count, some
-from pdbaudit.model.findings import Finding
+from pdbaudit.fixes.patch.choice import Choice, installed_modules
+from pdbaudit.fixes.patch.edits import FIRST_STEP
 
 _KINDS = {
     "make-local": "removes the @@",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import TextIO
 
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.output import as_csv, as_json
-from pdbaudit.views.rows import origin_cells, site_cells
+from pdbaudit.output.rows import origin_cells, site_cells
 
 
 def write_csv_rows(

@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.output import as_json
-from pdbaudit.views.graph import Graph
+from pdbaudit.output.graph import Graph
 
 FORMAT_VERSION = 1
 _RED = "#c62828"

@@ -6,20 +6,20 @@ from typing import Any, TextIO
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.inference import inferred_receipts, marked, notice_of
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.output import as_csv, as_json
+from pdbaudit.output.excerpts import collectors_by_place, first_spreads, short_names
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
-from pdbaudit.output.terminal import Terminal
-from pdbaudit.views.excerpts import collectors_by_place, first_spreads, short_names
-from pdbaudit.views.rows import (
+from pdbaudit.output.rows import (
     FLOW_COLUMNS,
     export_columns,
     export_record,
     flow_record,
     origin_cells,
 )
+from pdbaudit.output.terminal import Terminal
 
 MOST_GROUPS = 40
 MOST_ROWS = 12

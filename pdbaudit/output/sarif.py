@@ -10,23 +10,23 @@ from typing import Any, TextIO
 from urllib.parse import quote
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.changes.fleets import FleetDifference
+from pdbaudit.changes.senders import senders_of
 from pdbaudit.checks import CHECKS
+from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.compare.fleets import FleetDifference
-from pdbaudit.compare.senders import senders_of
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import certnames
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Finding
-from pdbaudit.model.location import Location
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export
 from pdbaudit.output import difference_table
 from pdbaudit.output.audit_table import gap_lines
+from pdbaudit.output.difference_rows import worse_findings
+from pdbaudit.output.manual import manual
+from pdbaudit.output.repository import Repository
 from pdbaudit.puppet.names import readable
-from pdbaudit.views.difference_rows import worse_findings
-from pdbaudit.views.manual import manual
-from pdbaudit.views.repository import Repository
 
 MOST_RELATED = 100
 MOST_EVIDENCE = 10

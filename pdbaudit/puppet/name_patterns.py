@@ -7,7 +7,7 @@ exact it allows too much, so that "cannot match" is sure.
 import re
 import string
 
-from pdbaudit.puppet.manifests import regexes
+from pdbaudit.puppet import regexes
 
 # From one place in a name to another: its "start", in a "word", after one "colon", or after "two".
 _Moves = set[tuple[str, str]]

@@ -5,7 +5,7 @@ import string
 from functools import lru_cache
 
 from pdbaudit.common.verdict import MAYBE, Verdict, known
-from pdbaudit.puppet.manifests import regexes
+from pdbaudit.puppet import regexes
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, UnanswerableQueryError
 
 _MOST_REPEATS = 255

@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.records import decode, moment
 from pdbaudit.sources.tarball import Member, foreign
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog, WireFacts

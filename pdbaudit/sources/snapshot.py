@@ -20,8 +20,8 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, Receipt, StoredExport
-from pdbaudit.model.codes import NONE, Codes
+from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, Receipt, StoredExport
+from pdbaudit.fleet.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
 from pdbaudit.sources.tarball import MIB, Member

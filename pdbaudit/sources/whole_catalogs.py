@@ -12,12 +12,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from pdbaudit.model.catalogs import Catalogs, Holdings, Node, SettledNode, StoredExport
-from pdbaudit.model.codes import NONE, Codes, codes, marked
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet import classifier
+from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, SettledNode, StoredExport
+from pdbaudit.fleet.classifier import Containment, Expansions, Role
+from pdbaudit.fleet.codes import NONE, Codes, codes, marked
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources import classifier
-from pdbaudit.sources.classifier import Containment, Expansions, Role
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.records import ShapeError, moment, require_shallow
 

@@ -13,14 +13,16 @@ PACKAGE = Path(pdbaudit.__file__).parent
 NEW_CHECK = '''"""An export is called "bad"."""
 
 from pdbaudit.checks.contract import Check
-from pdbaudit.model.findings import Fault
-from pdbaudit.model.flows import Flows
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet, policy, next_run):
     bad = [export for export in fleet.exports.active if export.title == "bad"]
     for family, rows in Flows.of_exports(bad).by_family():
-        yield Fault(severity="error", message="Bad", fix="Rename it.", rows=rows, family=family)
+        yield Occurrence(
+            severity="error", message="Bad", fix="Rename it.", rows=rows, family=family
+        )
 
 
 CHECK = Check(find)

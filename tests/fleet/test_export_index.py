@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdbaudit.common.verdict import NO
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import ExportIndex, match
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.location import Location
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Perhaps
 from pdbaudit.puppet.values import UNKNOWN, Unknown
 

@@ -14,13 +14,13 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.change.diff import diff
+from pdbaudit.changes.diff import diff
+from pdbaudit.changes.fleets import Stop
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.bundled import SAMPLE_DATA
-from pdbaudit.compare.fleets import Stop
-from pdbaudit.model.policy import Policy
+from pdbaudit.manifests import read_manifests
 from pdbaudit.output import comments, sarif
 from pdbaudit.output.markdown import Comment
-from pdbaudit.puppet.manifests import read_manifests
 from pdbaudit.sources.files import SavedFile
 from tests.support.machine import pdbaudit
 from tests.support.reports import Keys

@@ -1,7 +1,7 @@
 import pytest
 
-from pdbaudit.puppet.manifests import Scope, read_manifests
-from pdbaudit.puppet.manifests.resolution import queries_sent
+from pdbaudit.manifests import Scope, read_manifests
+from pdbaudit.manifests.resolution import queries_sent
 
 
 @pytest.mark.parametrize(

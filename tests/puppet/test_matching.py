@@ -1,7 +1,7 @@
 import pytest
 
 from pdbaudit.common.verdict import MAYBE, NO, YES
-from pdbaudit.puppet.manifests import Scope, parse_collector, resolve
+from pdbaudit.manifests import Scope, parse_collector, resolve
 from pdbaudit.puppet.matching import compile_error, matches
 
 EXPORT = {

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from pdbaudit.change.preview.answers import Answers
+from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.fleet import build_fleet
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.files import SavedFile
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog
 from tests.support.fleet_builder import FleetBuilder

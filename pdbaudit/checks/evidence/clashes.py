@@ -6,12 +6,12 @@ from functools import cache, cached_property, partial
 
 from pdbaudit.checks.evidence.contests import Clash, search
 from pdbaudit.checks.evidence.shared_text import Share, SharedText
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.records import Export
 from pdbaudit.formats.dialect import Names
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.policy import Policy
 from pdbaudit.puppet.concat import Address, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 
 _MOST_RIVALS = 20
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pdbaudit.common.wording import some
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.flows import Flows
 
 
 class Sides:

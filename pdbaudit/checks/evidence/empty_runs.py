@@ -5,11 +5,11 @@ from functools import cache
 
 from pdbaudit.checks.evidence.uncollected import excludes_own
 from pdbaudit.common.verdict import NO, YES
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Site
+from pdbaudit.fleet.records import CollectedAt, Export
 from pdbaudit.puppet.matching import AnyOf, matches, unknown_fields
 
 
@@ -19,7 +19,7 @@ class Takings:
         self._flows = fleet.trail.of_type(type_)
         self._declaring_a_match = cache(self._find_declaring_a_match)
         self._on_offer = cache(self._find_on_offer)
-        self._sites: set[tuple[Node, Site]] = set()
+        self._sites: set[tuple[Node, CollectedAt]] = set()
         untraced = fleet.trail.untraced.where(copy=lambda copy: copy.type == type_)
         for flows in (self._flows, untraced):
             self._sites.update(flows.receiver.paired_with(flows.site))

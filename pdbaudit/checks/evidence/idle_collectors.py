@@ -3,11 +3,11 @@
 from functools import cache
 
 from pdbaudit.checks.evidence.near_misses import NearMiss
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.export_index import match
-from pdbaudit.model.exports import Export
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests import Collector
+from pdbaudit.fleet.records import Export
+from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
 
 # Each family that nobody collects is held against each of them.

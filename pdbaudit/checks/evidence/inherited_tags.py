@@ -8,11 +8,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pdbaudit.common.verdict import NO, YES
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import queries_of
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import FRAGMENTS, Ref

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import strings
 

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from pdbaudit.checks.findings import Edits
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.verdict import YES
@@ -15,9 +16,8 @@ from pdbaudit.common.wording import some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export
-from pdbaudit.model.findings import Edits
-from pdbaudit.model.location import Location
+from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
 from pdbaudit.puppet.resources import strings
 from pdbaudit.puppet.values import Unknown

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from pdbaudit.model.findings import End, Fault
-from pdbaudit.model.policy import Premise
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.policy import Premise
 
 
-def as_read(fault: Fault) -> Fault:
+def as_read(fault: Occurrence) -> Occurrence:
     at = fault.rows.first.site.location
     return replace(
         fault,

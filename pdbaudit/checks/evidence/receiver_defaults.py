@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.predict.amendments import Amendments
-from pdbaudit.predict.next_run import NextRun
-from pdbaudit.puppet.manifests.defines import METAPARAMETERS, Define
-from pdbaudit.puppet.manifests.own_name import own_name_defaults
+from pdbaudit.checks.predict.amendments import Amendments
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.records import Export
+from pdbaudit.manifests.defines import METAPARAMETERS, Define
+from pdbaudit.manifests.own_name import own_name_defaults
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import may_wrap, strings
 from pdbaudit.puppet.values import Value

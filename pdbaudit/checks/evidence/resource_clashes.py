@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, peers_among, search
 from pdbaudit.checks.evidence.shared_text import SharedText
 from pdbaudit.checks.evidence.writers import Writers, present
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.formats.programs import drop_in_folder
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.model.policy import Policy
 from pdbaudit.puppet.resources import Resource, file_path, known_text
 
 Place = TypeVar("Place")

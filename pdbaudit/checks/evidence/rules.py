@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from pdbaudit.checks.policy import NodeKind, Rule, fact_texts
 from pdbaudit.common.patterns import matches_any
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked, Notice
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.caveats import Notice, Unchecked
-from pdbaudit.model.exports import Copy, Export
-from pdbaudit.model.policy import NodeKind, Rule, fact_texts
+from pdbaudit.fleet.records import Copy, Export
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -58,11 +58,11 @@ class RuleEnd:
                 return False
         return True
 
-    def caveats(self, unknown: Iterable[Node]) -> Iterator[Unchecked | Notice]:
+    def caveats(self, unknown: Iterable[Node]) -> Iterator[NotChecked | Notice]:
         name = self._rule.name
         if nodes := certnames(unknown):
             reason = f"{name} needs facts, and they have none stored"
-            yield Unchecked("rule-needs-facts", reason, nodes=nodes)
+            yield NotChecked("rule-needs-facts", reason, nodes=nodes)
         if not self.exports:
             yield idle_notice(self._rule)
 

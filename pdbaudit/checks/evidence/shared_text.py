@@ -6,12 +6,12 @@ from functools import cache
 from typing import NamedTuple
 
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting
+from pdbaudit.checks.policy import Policy
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.records import Export
 from pdbaudit.formats.dialect import Dialect, KeyRule, Names
 from pdbaudit.formats.steps import Entry, Open, Setting
 from pdbaudit.formats.structure import Placed, Structure, repeated_in
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.policy import Policy
 
 _REASONS = {KeyRule.HOST: "names one host", KeyRule.SINGLE: "can stand only once"}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
 
 
 class Staleness:

@@ -6,14 +6,14 @@ from functools import cache
 
 from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses
 from pdbaudit.checks.evidence.uncollected import is_read_instead, uncollected
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export, Family
-from pdbaudit.predict.next_run import NextRun
+from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.resources import FRAGMENTS
 

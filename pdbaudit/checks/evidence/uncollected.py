@@ -6,7 +6,7 @@ from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.exports import Export
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import without
 
 

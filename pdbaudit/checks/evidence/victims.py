@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pdbaudit.checks.predict.newcomers import Newcomer
+from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node, certnames
-from pdbaudit.model.location import Location
-from pdbaudit.predict.newcomers import Newcomer
-from pdbaudit.puppet.manifests import Collector
+from pdbaudit.fleet.location import Location
+from pdbaudit.manifests import Collector
 
 
 @dataclass

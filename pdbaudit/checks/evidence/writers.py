@@ -6,10 +6,10 @@ from functools import cached_property
 from pdbaudit.checks.evidence.shared_text import Share
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.model.catalogs import Node
-from pdbaudit.model.exports import Export
-from pdbaudit.model.flows import Flows
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import Resource
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from pdbaudit.puppet.manifests.layout import absolute, text_if_any
+from pdbaudit.manifests.layout import absolute, text_if_any
 from pdbaudit.sources.compiler.code import SHARED, Environment, differ
 from pdbaudit.sources.compiler.settings import MODULE_PATHS, Settings
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists

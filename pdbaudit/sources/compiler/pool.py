@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret
-from pdbaudit.model.catalogs import Node
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.key_order import KeyOrder
 from pdbaudit.sources.compiler.worker import Compiled, Oracle, PuppetSetup, Worker

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.puppet.manifests.layout import absolute
+from pdbaudit.manifests.layout import absolute
 from pdbaudit.sources.puppetdb.connection.puppet_files import Install, exists, expand, installs
 
 # Only these are taken from puppet.conf. None names a key, a certificate or a server.

@@ -20,7 +20,7 @@ import msgspec
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
-from pdbaudit.model.catalogs import Node
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.key_order import KeyOrder
 from pdbaudit.sources.compiler.locations import fixed_part

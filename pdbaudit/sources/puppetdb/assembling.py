@@ -4,9 +4,9 @@ from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from pdbaudit.model.catalogs import Catalogs, Holdings, Receipt
-from pdbaudit.model.codes import NONE, Codes, distinct_pairs
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.catalogs import Catalogs, Holdings, Receipt
+from pdbaudit.fleet.codes import NONE, Codes, distinct_pairs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.puppet.resources import FRAGMENT
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
 from pdbaudit.sources.puppetdb.declared import DeclaredReader

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pdbaudit.model.catalogs import StoredExport
-from pdbaudit.model.codes import NONE, Codes, Index, Mask, codes, distinct, distinct_pairs
+from pdbaudit.fleet.catalogs import StoredExport
+from pdbaudit.fleet.codes import NONE, Codes, Index, Mask, codes, distinct, distinct_pairs
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.downloading import (

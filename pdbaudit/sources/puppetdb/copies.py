@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from pdbaudit.model.codes import NONE, Codes, Mask, codes, distinct, distinct_pairs, marked, tally
+from pdbaudit.fleet.codes import NONE, Codes, Mask, codes, distinct, distinct_pairs, marked, tally
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.puppetdb.counting import deduce

@@ -11,7 +11,7 @@ from statistics import median_high
 
 import numpy as np
 
-from pdbaudit.model.codes import NONE, Codes, codes, distinct_pairs, marked, tally
+from pdbaudit.fleet.codes import NONE, Codes, codes, distinct_pairs, marked, tally
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, among, batches

@@ -10,9 +10,16 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.model.catalogs import Holdings, StoredExport
-from pdbaudit.model.codes import Codes, codes, each_once, no_codes, pair_keys
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.catalogs import Holdings, StoredExport
+from pdbaudit.fleet.classifier import (
+    Expansions,
+    drop_in_of,
+    keeps_parameters,
+    naming_parameters,
+    wrapped_files,
+)
+from pdbaudit.fleet.codes import Codes, codes, each_once, no_codes, pair_keys
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.names import capitalised
@@ -28,13 +35,6 @@ from pdbaudit.puppet.resources import (
     references,
 )
 from pdbaudit.puppet.validation import is_absolute
-from pdbaudit.sources.classifier import (
-    Expansions,
-    drop_in_of,
-    keeps_parameters,
-    naming_parameters,
-    wrapped_files,
-)
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdbaudit.model.catalogs import StoredExport
-from pdbaudit.model.codes import CHUNK, NONE, Codes, Mask, codes, no_codes, pair_keys
+from pdbaudit.fleet.catalogs import StoredExport
+from pdbaudit.fleet.codes import CHUNK, NONE, Codes, Mask, codes, no_codes, pair_keys
 from pdbaudit.puppet.resources import Resource
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.edges import NodeResource

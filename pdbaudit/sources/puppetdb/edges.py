@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from pdbaudit.fleet.classifier import ROLE_CLAUSES, Containment
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref, may_wrap
-from pdbaudit.sources.classifier import ROLE_CLAUSES, Containment
 from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, all_of, among, batches
 from pdbaudit.sources.puppetdb.rows import Row
 

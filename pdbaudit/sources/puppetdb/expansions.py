@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.model.catalogs import StoredExport
-from pdbaudit.model.codes import codes, distinct, marked
+from pdbaudit.fleet.catalogs import StoredExport
+from pdbaudit.fleet.classifier import Expansions, add_expansion
+from pdbaudit.fleet.codes import codes, distinct, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
-from pdbaudit.sources.classifier import Expansions, add_expansion
 from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader, first_and_last
 from pdbaudit.sources.puppetdb.edges import ContainmentByNode, NodeResource, descendants
 from pdbaudit.sources.puppetdb.reading import Filter, Reading

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from pdbaudit.model.catalogs import Catalogs, Node, StoredExport
-from pdbaudit.model.needs import Needs
-from pdbaudit.model.selection import require_nodes
+from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
+from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import require_nodes
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.resources import (

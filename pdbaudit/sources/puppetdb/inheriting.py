@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdbaudit.model.codes import Codes, Mask, codes, distinct, marked, tally
+from pdbaudit.fleet.codes import Codes, Mask, codes, distinct, marked, tally
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref, may_wrap
 from pdbaudit.sources.puppetdb.copies import CopyReader

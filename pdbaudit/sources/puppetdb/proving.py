@@ -9,8 +9,8 @@ from collections.abc import Iterable, Set
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.model.catalogs import Receipt
-from pdbaudit.model.codes import Codes, Index, Mask, codes, distinct_pairs, marked
+from pdbaudit.fleet.catalogs import Receipt
+from pdbaudit.fleet.codes import Codes, Index, Mask, codes, distinct_pairs, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.numbering import Numbering

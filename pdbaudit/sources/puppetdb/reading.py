@@ -9,11 +9,11 @@ from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
-from pdbaudit.model.catalogs import Node
+from pdbaudit.fleet import classifier
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import SCAFFOLDING
-from pdbaudit.sources import classifier
 from pdbaudit.sources.puppetdb.rows import Row, row_shape
 from pdbaudit.sources.records import moment
 

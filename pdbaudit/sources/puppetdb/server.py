@@ -10,8 +10,8 @@ from typing import Any
 
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.model.catalogs import Catalogs
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.gathering import gather

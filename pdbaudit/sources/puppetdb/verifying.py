@@ -3,9 +3,9 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from pdbaudit.model.catalogs import QUICKLY_PROVEN, Receipt
-from pdbaudit.model.codes import Codes, Mask
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, Receipt
+from pdbaudit.fleet.codes import Codes, Mask
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
 from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.downloading import Copies

@@ -9,7 +9,7 @@ import pytest
 
 from pdbaudit.api import ConnectionOptions, Server
 from pdbaudit.audit import head_start
-from pdbaudit.model.needs import Needs
+from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.puppetdb import gathering, server
 from pdbaudit.sources.puppetdb.reading import ChangedError, Reading
 from tests.sources.puppetdb.irregular import as_if_large, as_if_too_large_to_prove

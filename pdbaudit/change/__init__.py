@@ -1,1 +1,0 @@
-"""What a change to a collector or an export would do, and fixes that are proven with it."""

@@ -1,0 +1,1 @@
+"""This package compares two fleets, for `diff`, `simulate` and `preview`."""

@@ -1,0 +1,186 @@
+"""A change tried on a fleet from end to end."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from pdbaudit.audit import blindness
+from pdbaudit.audit.certainty import of_types, unless_disputed, with_edges_read
+from pdbaudit.audit.coverage import require_known_names
+from pdbaudit.audit.loading import load_fleet, needs_for
+from pdbaudit.audit.running import audit_fleet
+from pdbaudit.changes.caveats import caveats_of
+from pdbaudit.changes.concat_files import file_diffs
+from pdbaudit.changes.edits import Change, CollectorChange, MadeLocal
+from pdbaudit.changes.effects import Effect, of_made_local, of_swap
+from pdbaudit.changes.findings import shifts
+from pdbaudit.changes.fleets import FleetDifference, Stop
+from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN
+from pdbaudit.changes.losses import leaks_in, left_with_nothing
+from pdbaudit.changes.obstacles import lost_with_marks
+from pdbaudit.changes.retirement import (
+    Retirement,
+    of_retirement,
+    sent_by,
+    unfollowed_queries,
+)
+from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
+from pdbaudit.changes.stops import (
+    reference_stops,
+    refused_queries,
+    stops_after,
+    unresolved_references,
+)
+from pdbaudit.changes.swap import ReplacedCollectors, Swap
+from pdbaudit.checks import CHECKS
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun, PendingChange
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import did_you_mean
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.needs import Source
+from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.rewriting import deactivated
+from pdbaudit.fleet.selection import Selection, selected_nodes
+from pdbaudit.manifests import Collector, Manifests
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """A change, as it bears on one fleet."""
+
+    effect: Effect
+    manifests: Manifests  # with the change made
+    swap: Swap | None = None
+    only_on: Mapping[Collector, Collection[Node]] = field(default_factory=dict)
+    made_local: Sequence[Export] = ()
+    retired: Collection[Node] = ()
+
+
+def simulate(
+    source: Source, change: Change, manifests: Manifests | None, policy: Policy, with_diffs: bool
+) -> FleetDifference:
+    needs = replace(needs_for(policy, Selection(), CHECKS), with_diffs=with_diffs)
+    fleet = load_fleet(source, change.needs(needs), manifests)
+    require_known_names(fleet, policy)
+    types = change.types(fleet)
+    fleet = with_edges_read(fleet, of_types(fleet, types))
+    before = NextRun.of(fleet)
+    if isinstance(change, MadeLocal):
+        trial = _made_local(fleet, change)
+    elif isinstance(change, Retirement):
+        nodes = change.nodes(fleet)
+        trial = _Trial(of_retirement(fleet, nodes), change.manifests, retired=nodes)
+    else:
+        trial = _swapped(before, change)
+    pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial)
+
+    simulated = SimulatedCatalogs(
+        fleet, trial.effect, {stop.node for stop in stops if stop.certain}
+    )
+    changed = build_fleet(
+        deactivated(simulated.catalogs(pending.new_collectors, trial.made_local), trial.retired),
+        trial.manifests if manifests else None,
+        only_on=trial.only_on,
+        self_collected=simulated.self_collected,
+    )
+    # A node that stops has its old catalog, so its checks must know of the change too.
+    after = NextRun.of(changed, pending)
+    notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
+    caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
+    caveats += unresolved_references(before, trial.effect)
+    if lost := lost_with_marks(fleet, trial.made_local):
+        caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
+    unread = Flows.of()
+    if trial.retired:
+        unread = sent_by(fleet.readers.flows.each_once(), trial.retired)
+        caveats += unfollowed_queries(fleet, trial.retired)
+    touched = {node.name for node in trial.effect.touched_nodes}
+    audit_before = audit_fleet(before, policy)
+    leaks = leaks_in(audit_before)
+    return FleetDifference(
+        change.description,
+        fleet,
+        changed,
+        [*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
+        list(shifts(audit_before, audit_fleet(after, policy))),
+        caveats,
+        file_diffs(fleet, changed, touched) if with_diffs else None,
+        leaks,
+        left_with_nothing(
+            fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
+        ),
+        blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
+        edited=trial.effect.nodes,
+        stops=stops,
+        is_observed=False,
+    )
+
+
+def _made_local(fleet: Fleet, change: MadeLocal) -> _Trial:
+    exports = change.exports(fleet)
+    return _Trial(of_made_local(fleet, exports), change.manifests, made_local=exports)
+
+
+def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
+    fleet = today.fleet
+    nodes = selected_nodes(fleet.nodes, change.where)
+    runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
+    spared = set(fleet.nodes) - nodes
+    old = ReplacedCollectors(today, change.type, change.old, spared=spared)
+    swap = Swap(old, grouped(runs, lambda run: run.node))
+    # A slip of the keyboard must not pass as a harmless change.
+    if not (swap.new or swap.old.nodes):
+        container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
+        hint = "" if container.name in known else did_you_mean(container.name, known)
+        raise CannotAuditError(f"That collector, in {container}, would run on no node.{hint}")
+    if not (change.old or fleet.exports.of_type(change.type)):
+        hint = did_you_mean(change.type, fleet.exports.types)
+        raise CannotAuditError(f"No export has the type '{change.type}'.{hint}")
+    manifests = change.manifests.changed(() if spared else change.old, change.new)
+    only_on: dict[Collector, Collection[Node]] = dict.fromkeys(change.old, spared)
+    only_on |= dict.fromkeys(change.new, swap.new.keys())
+    effect = of_swap(swap, change.overrides_differ)
+    return _Trial(effect, manifests, swap, only_on)
+
+
+def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:
+    """It goes by names, so that it holds for the changed fleet too."""
+    effect, made_local, everyone = trial.effect, set(trial.made_local), set(fleet.nodes)
+    by_name = {(export.node, export.ref): export for export in fleet.exports}
+    taken = [*map(effect.rows.__getitem__, gains), effect.collected_anew]
+
+    def takers(namesake: Export) -> set[Node]:
+        if (export := by_name[namesake.node, namesake.ref]) in made_local:
+            return {export.node}
+        return set().union(*(rows.of_export(export).receiver.distinct for rows in taken))
+
+    def losers(namesake: Export) -> set[Node]:
+        if (export := by_name[namesake.node, namesake.ref]) in made_local:
+            return everyone
+        return set(effect.rows[LOSES].of_export(export).receiver.distinct)
+
+    return PendingChange(takers, losers, trial.swap.new if trial.swap else {})
+
+
+def _stops(today: NextRun, trial: _Trial) -> list[Stop]:
+    fleet, rows = today.fleet, trial.effect.rows
+    with_change = replace(
+        fleet, collectors=fleet.collectors.changed(trial.manifests, trial.only_on)
+    )
+    next_run = NextRun.of(with_change, _pending(fleet, trial, [GAINS]))
+    taken = [*rows[GAINS].exports, *trial.effect.collected_anew.exports]
+    stops = stops_after(next_run, taken)
+    if rows[MAY_GAIN]:
+        perhaps = replace(next_run, change=_pending(fleet, trial, [GAINS, MAY_GAIN]))
+        further = stops_after(perhaps, taken + rows[MAY_GAIN].exports) - stops
+        stops.update(stop._replace(certain=False) for stop in further)
+    stops.update(reference_stops(today, trial.effect))
+    if trial.swap:
+        stops.update(refused_queries(trial.swap))
+    return sorted(
+        stops, key=lambda s: (s.node.name, s.export.position if s.export else -1, s.reason)
+    )

@@ -1,1 +1,0 @@
-"""Two fleets, or a fleet and a remembered one, matched by names."""

@@ -1,0 +1,161 @@
+"""The upgrade of states that earlier releases wrote.
+
+Versions 1 and 2 counted each family's flows, and did not know which nodes had them. Version 1 also
+named blind spots, notices and premises by their sentences.
+"""
+
+import re
+from collections import Counter
+
+import msgspec
+from msgspec import Struct
+
+from pdbaudit.changes.losses import Route
+from pdbaudit.checks.policy import Premise
+from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.records import FamilyKey
+from pdbaudit.fleet.selection import Selection
+from pdbaudit.report.state import (
+    Caveat,
+    CaveatName,
+    Conditions,
+    Moment,
+    RememberedCollapse,
+    RememberedFinding,
+    RememberedSharing,
+    Sighting,
+    State,
+)
+
+# A group holds the subject, or for a notice the list of them. A number read as "some".
+_BLIND_SPOTS = {
+    "no-catalog": "PuppetDB holds no catalog for them",
+    "no-facts": "PuppetDB holds no facts for them",
+    "no-edges": "PuppetDB stores no edges .*",
+    "edgeless-catalogs": "their catalogs have no edges.*",
+    "undecided-copies": "they hold some whose export cannot be told .*",
+    "gone-exports": "they hold some whose export is gone",
+    "catalogs-changing": "their catalogs were being replaced .*",
+    "no-manifests": "no --manifests were given",
+    "no-node-states": "an export archive does not say .*",
+    "no-environment": "their catalogs name no environment",
+    "lacks-fact": "they lack the fact (.*)",
+    "sourced-text": "text behind `source =>` .*",
+    "merged-text": "merged YAML or JSON is not read .*",
+    "receivers-due": "(?:they have not|not every receiver has) compiled since .*",
+    "rule-needs-facts": r"\[\[\w+\]\] some facts, and they have none stored",
+    "doubt": "the archive ends before its facts.*",
+}
+_NOTICES = {
+    "unreadable-manifest": r"Cannot read (.*?):\d+: .*",
+    "other-manifests": r"The manifests cannot .*?: (?:they export nothing at (.*?))?(?:, and )?"
+    r"(?:no collector in (.*) takes what it holds)?",
+    "missing-code": "The manifests lack .*?: (.*). Add its folder with --manifests",
+    "expired-rule": r"The policy's (\S+ \d+) .* expired on \S+",
+    "unused-rule": r"The policy's (\S+ \d+) .* matches nothing",
+    "idle-rule": r"The policy's (\S+ \d+) selects no export, so it checks nothing",
+}
+
+
+class _Sight(Struct):
+    selection: Selection
+    premises: tuple[str, ...]
+    stale_after: int
+    despite: dict[str, tuple[str, ...]]
+
+
+class _Finding(Sighting, frozen=True):
+    sight: _Sight
+
+
+class _Caveat(Struct):
+    key: str
+    selection: Selection
+    nodes: tuple[str, ...]
+
+
+class _State(Struct):
+    last_success: Moment
+    findings: list[_Finding]
+    caveats: list[_Caveat]
+
+
+class _CountedFamily(Struct):
+    family: FamilyKey
+    selection: Selection
+    peak: int
+    collapsed_at: Moment | None = None
+
+
+class _CountedFinding(Struct):
+    family: tuple[str, ...]
+    unwanted_flows: int
+
+
+class _Counts(Struct):
+    last_success: Moment
+    findings: list[_CountedFinding]
+    families: list[_CountedFamily]
+
+
+def upgraded(stored: object, version: int) -> State:
+    """Return a state of version 1 or 2 as today's."""
+    state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
+    counts = msgspec.convert(stored, _Counts)
+    leaked: Counter[tuple[str, ...]] = Counter()
+    for finding in counts.findings:
+        leaked[finding.family] += finding.unwanted_flows
+    for selection, families in grouped(counts.families, lambda each: each.selection).items():
+        collapses = []
+        for each in families:
+            if each.collapsed_at or each.peak > leaked[each.family]:
+                type_, declared_in, target = each.family
+                route = Route(type_, target, declared_in, None, "", "collector")
+                collapses.append(RememberedCollapse(route, (), each.collapsed_at))
+        at = counts.last_success
+        state.sharing.append(RememberedSharing(selection, at, "", [], [], [], collapses))
+    return state
+
+
+def _from_version_1(stored: object) -> State:
+    old = msgspec.convert(stored, _State)
+    caveats: list[Caveat] = []
+    for caveat in old.caveats:
+        caveats += (Caveat(name, caveat.nodes, caveat.selection) for name in _names(caveat.key))
+    return State(old.last_success, list(map(_finding, old.findings)), caveats)
+
+
+def _finding(old: _Finding) -> RememberedFinding:
+    fields = msgspec.structs.asdict(old)
+    sight: _Sight = fields.pop("sight")
+    # Where the manifests stood says nothing of what they held.
+    premises = [_premise(text) for text in sight.premises if not text.startswith("--manifests ")]
+    if sight.stale_after:
+        premises.append(Premise("stale-after", str(sight.stale_after)))
+    despite: list[tuple[CaveatName, tuple[str, ...]]] = []
+    for key, nodes in sight.despite.items():
+        despite += ((name, nodes) for name in _names(key))
+    conditions = Conditions(sight.selection, tuple(premises), tuple(despite))
+    return RememberedFinding(**fields, places=(old.id.partition("-")[2],), conditions=conditions)
+
+
+def _premise(text: str) -> Premise:
+    if text in ("catalog edges", "node states"):
+        return Premise(text.replace(" ", "-"))
+    kind, _, subject = text.partition(" ")
+    return Premise(kind.strip("-[]"), subject)
+
+
+def _names(key: str) -> list[CaveatName]:
+    for kind, pattern in _NOTICES.items():
+        if found := re.fullmatch(pattern, key.removesuffix("."), re.DOTALL):
+            listed = re.sub(r" and (some|[\d,]+ more)", "", ", ".join(filter(None, found.groups())))
+            return [CaveatName(kind, subject) for subject in listed.split(", ")]
+    for kind, pattern in _BLIND_SPOTS.items():
+        if found := re.fullmatch(f"(?:(.*?) / )?{pattern}", key, re.DOTALL):
+            about, *subject = found.groups("")
+            check, *family = about.split(" / ", 3)
+            type_, declared_in, target, *_ = *family, "", "", ""
+            family_key = (type_, declared_in, target) if family else None
+            return [CaveatName(kind, "".join(subject), check, family_key)]
+    return []

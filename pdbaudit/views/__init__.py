@@ -1,1 +1,0 @@
-"""What commands show of a fleet, before it has a format."""

@@ -1,0 +1,114 @@
+import copy
+import json
+import zlib
+
+import pytest
+
+from pdbaudit.changes.preview.baseline import find_baselines
+from pdbaudit.sources.compiler.pool import Job
+from pdbaudit.sources.compiler.worker import Compiled
+
+
+@pytest.fixture
+def web(fleet):
+    host = fleet.host("web")
+    host.export("Notify", "hello", message="stored", loglevel="info")
+    return host
+
+
+def compiled(host, edit=None, **values):
+    """The host's stored catalog, after `edit`, with other values in its export."""
+    host = copy.deepcopy(host)
+    host.find("Notify", "hello")["parameters"].update(values)
+    if edit:
+        edit(host)
+    made = {"resources": host.resources, "edges": host.edges}
+    return Compiled(packed=zlib.compress(json.dumps(made).encode()))
+
+
+class StandInCompilers:
+    def __init__(self, compile_job):
+        self.compile_job, self.jobs = compile_job, []
+
+    def run(self, jobs):
+        self.jobs += jobs
+        return list(map(self.compile_job, jobs))
+
+
+def baseline_of(fleet, first, compilers=None):
+    """By default every further compile gives the same as the first."""
+    whole = fleet.whole()
+    node = next(node for node in whole.nodes if node.name == "web")
+    compilers = compilers or StandInCompilers(lambda job: first)
+    return find_baselines(whole, compilers, {Job(None, node, None): first})[node]
+
+
+def test_the_same_catalog_needs_one_compile(fleet, web):
+    compilers = StandInCompilers(None)
+    assert (baseline_of(fleet, compiled(web), compilers).objection, compilers.jobs) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [
+        (lambda host: host.include("extra"), "the classes extra"),
+        (lambda host: host.export("Notify", "more"), "the exports Notify[more]"),
+        (lambda host: host.remove("Notify", "hello"), "the exports Notify[hello]"),
+        (
+            lambda host: host.find("Notify", "hello")["tags"].append("x"),
+            "the exports Notify[hello]",
+        ),
+    ],
+)
+def test_another_catalog_is_no_baseline(fleet, web, edit, named):
+    assert named in baseline_of(fleet, compiled(web, edit)).objection
+
+
+def test_a_value_that_is_steadily_wrong_is_named_and_not_shown(fleet, web):
+    baseline = baseline_of(fleet, compiled(web, message="other"))
+    assert baseline.objection == "its stored catalog has another value for message of Notify[hello]"
+
+
+def test_a_value_that_varies_by_chance_is_still_compared(fleet, web):
+    compilers = StandInCompilers(lambda job: compiled(web, message=f"at {job.chance}"))
+    baseline = baseline_of(fleet, compiled(web, message="at 0"), compilers)
+    assert (baseline.objection, baseline.unsteady) == ("", set())
+    for made, shown in (("at 0", "stored"), ("edited at 0", "edited at 0")):
+        catalog = baseline.steadied(compiled(web, message=made))
+        assert catalog.resources[-1].parameters["message"] == shown
+
+
+def test_a_value_that_cannot_be_repeated_stays_as_stored_while_the_others_change(fleet, web):
+    compilers = StandInCompilers(lambda job: compiled(web, message="two"))
+    baseline = baseline_of(fleet, compiled(web, message="one"), compilers)
+    assert (baseline.objection, baseline.unsteady) == ("", {(("Notify", "hello"), "message")})
+    catalog = baseline.steadied(compiled(web, message="three", loglevel="err"))
+    assert catalog.resources[-1].parameters == {"message": "stored", "loglevel": "err"}
+
+
+@pytest.mark.parametrize(
+    ("stored", "text_of", "is_reproduced"),
+    [
+        ("eth1\nlo\neth10", "\n".join, True),
+        ("10.0.0.1 ::1 10.0.0.10", lambda hash_: " ".join(hash_.values()), True),
+        ("1", lambda hash_: str(list(hash_).index("lo")), False),
+    ],
+)
+def test_the_order_of_a_hash_of_facts_is_recovered_or_named(
+    fleet, web, stored, text_of, is_reproduced
+):
+    def compile_job(job):
+        addresses = {"lo": "::1", "eth1": "10.0.0.1", "eth10": "10.0.0.10"}
+        return compiled(web, message=text_of(job.key_order.applied_to(addresses)))
+
+    web.find("Notify", "hello")["parameters"]["message"] = stored
+    first = compile_job(Job(None, None, None))
+    objection = baseline_of(fleet, first, StandInCompilers(compile_job)).objection
+    assert (objection == "") if is_reproduced else ("the order of keys" in objection)
+
+
+@pytest.mark.parametrize(("minute", "is_reproduced"), [(-5, False), (5, True)])
+def test_a_copy_may_be_missing_only_if_its_export_is_newer(fleet, web, minute, is_reproduced):
+    export = fleet.host("db", minute=minute).export("Notify", "db")
+    baseline = baseline_of(fleet, compiled(web, lambda host: host.collect([export], "sender")))
+    assert (not baseline.objection) == is_reproduced
