@@ -11,7 +11,6 @@ from pdbaudit.audit.certainty import behind_faults, still_inferred, with_edges_r
 from pdbaudit.audit.checking import Results, run_checks
 from pdbaudit.audit.consequences import consequences_of, still_waiting, without_consequences
 from pdbaudit.audit.coverage import general_gaps, require_known_names
-from pdbaudit.audit.head_start import read_and_check
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.places import Places
 from pdbaudit.audit.races import confirmed, unsettled_rows
@@ -62,10 +61,7 @@ def audit_source(
     def read(again: bool) -> tuple[SelectedPart, Results]:
         needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
         needs = replace(needs, again=again, code_names=needs.code_names.union(code_names))
-        if manifests:
-            results = check(load_fleet(source, needs, manifests))
-        else:
-            results = read_and_check(source, needs, check)
+        results = check(load_fleet(source, needs, manifests))
         fleet = results.next_run.fleet
         faults = [fault for fault in results.faults if fault.check in checks]
         proven = with_edges_read(fleet, behind_faults(fleet, faults))

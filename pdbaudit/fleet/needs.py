@@ -1,6 +1,6 @@
 """What a command will read, so that a server is asked for no more."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -31,9 +31,6 @@ class Needs:
     with_diffs: bool = False  # the text of concat files is printed
     everything: bool = False
     again: bool = False  # the second read of one audit
-    # A server may call it with the catalogs as it supposes them, while it verifies their
-    # containers. If it corrects nothing, those that it returns have the very same `copies`.
-    meanwhile: "Callable[[Catalogs], None] | None" = None
 
     @property
     def wrapped_files(self) -> bool:

@@ -55,10 +55,7 @@ class Server:
             if not any(node.audited for node in reading.nodes):
                 return Catalogs(client.url, reading.clock, reading.nodes)
             reconnect = partial(self._resumed, reading)
-            supposed, verified = gather(client.url, reading, needs, reconnect)
-        if supposed and needs.meanwhile:
-            needs.meanwhile(supposed)
-        with shaped(_ANSWER):
+            _, verified = gather(client.url, reading, needs, reconnect)
             return verified.result()
 
     @contextmanager
