@@ -47,7 +47,7 @@ class Masker:
         lines: set[str] = set()
         for secret in secrets:
             # A plain word in a comment is most likely prose.
-            if secret.is_certain or not secret.value.isalpha():
+            if not (secret.in_comment and secret.value.isalpha()):
                 lines.update(map(str.strip, secret.value.splitlines()))
         for line in lines:
             # Puppet makes a tag of a title, in lower case.

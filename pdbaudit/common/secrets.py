@@ -1,4 +1,8 @@
-"""This module recognises passwords, keys and tokens by their shape, or by the name beside them."""
+"""This module recognises passwords, keys and tokens by their shape, or by the name beside them.
+
+It serves two ends. Output masks all that may be a secret, since masking too much does little
+harm. The check `exposed-secret` reports only what `is_certain`, since a false alarm does.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +18,8 @@ class Secret(NamedTuple):
     kind: str
     value: str
     start: int  # its place in the text
-    is_certain: bool = True  # False: it may be a hash, a placeholder or an example in a comment
+    is_certain: bool = True  # False: it may be a hash or a placeholder, or its name is unclear
+    in_comment: bool = False
 
 
 # These shapes need no name. In each, the last group that matched is the secret.
@@ -27,14 +32,19 @@ _KNOWN_TOKEN = re.compile(
     r"|\b(?i:authorization)\W{1,8}(?:Basic|Bearer) ([\w+/=.~-]{8,})"
     r"|\bhttps?://(?=[A-Za-z]*\d)([A-Za-z0-9]{20,200})@"
 )
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]{0,200}:([^\s/@]{1,200}(?:@[^\s/@,]{1,200}){0,5})@")
+_PASSWORD_IN_URL = re.compile(
+    r"://[^\s/:@\[]{0,200}:(?!\d+[/,])([^\s@]{1,200}(?:@[^\s/@,]{1,200}){0,5})@"
+)
 _PASSWORD_IN_COMMAND = re.compile(
     r"""(?: \bcurl\b [^|;&\n]{0,500}? \ (?:-u\ ?|--user[= ])
           | \bcheck_(?:http|curl)\b [^|;&\n]{0,500}? [ !](?:-a\ ?|--authorization[= ])
           | \bstats\ auth\ +
         ) ["']?[^\s:"']{1,200}:([^\s"']{1,500})
-    | (?:\bmysql(?:dump|admin)?\ (?:[^|;&\n]{0,500}?\ )?-p | \bsshpass\ -p\ ?)
-      ["']?([^\s"']{1,500})""",
+    | (?: \bmysql(?:dump|admin)?\ (?:[^|;&\n]{0,500}?\ )?-p
+        | \bredis-cli\ (?:[^|;&\n]{0,500}?\ )?-a\ +
+        | \bsshpass\ -p\ ?
+      ) ["']?([^\s"']{1,500})
+    | \b(?i:identified\ by|with\ (?:\w+\ ){0,3}password)\ \\?'([^'\\]{1,500})""",
     re.VERBOSE,
 )
 _PASSWORD_IN_PGPASS = re.compile(
@@ -61,11 +71,13 @@ _OTHER_SETTINGS = (
         r"""[= ]["']?([^\s"'-][^\s"']{0,500})"""
     ),
     re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]{0,80})=([^\s"'=>&,;][^\s"'&,;]{0,500})"""),
-    re.compile(r"""["']--([a-z][\w-]{0,80})["'], ?["']([^"'-][^"']{0,500})"""),
+    re.compile(r"""(?:["']--|define\( ?["'])([\w-]{1,80})["'], ?["']([^"'-][^"']{0,500})"""),
     re.compile(r"<([\w.-]{1,80})>([^<>\s]{1,500})</"),
-    re.compile(r"\blogin \S{1,200} (password) (\S{1,500})"),
+    re.compile(r"\b(?:login|user) \S{1,200} (?:insecure-)?(password) (\S{1,500})"),
 )
-# A line of a file, as in `requirepass x`. A diff or a comment may put a sign before it.
+# These are whole lines of a file, as in `requirepass x`, before which a diff may put a sign.
+_SEVERAL_WORDS = re.compile(r"[-+\s]*([A-Za-z][\w.-]{0,80}) ?= ?([\w!-]+(?: [\w!-]+){1,20})")
+_YAML_BLOCK = re.compile(r"([A-Za-z][\w.-]{0,80}): [|>][-+]?\r?\n[-+]? +(\S[^\r\n]*)")
 _DIRECTIVE = re.compile(r"""[-+#;\s]*([A-Za-z][\w.-]{0,80})[ \t]+["']?([^\s"'=;]{1,500})["']?;?""")
 # What follows a value without a space may be more of it: a comma, or an escaped quote.
 _REST_OF_VALUE = re.compile(r"""(?:(?<=\\)["'].{0,500}[^\s"',;]|[,;]\S{0,500}[^\s"',;])?""")
@@ -78,8 +90,8 @@ _WRONG_TYPE = re.compile(
 _NO_SUCH_METHOD = re.compile(r"""undefined [\w ]*method \S+ for (["\[{].*["\]}](?=:[A-Z])|#<.*>)""")
 
 _MAY_HOLD_A_SECRET = re.compile(
-    r"pass|pw|secret|token|key|psk|auth|cred|login|curl|check_http|mysql|@|gh._|glpat|xox|hvs"
-    r"|, got '|undefined |:[\d*]+:",
+    r"pass|pw|secret|token|key|psk|auth|cred|login|salt|community|@|gh._|glpat|xox|hvs"
+    r"|curl|check_http|mysql|redis-cli|identified|, got '|undefined |:[\d*]+:",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(
@@ -88,6 +100,18 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(?P<key>(private|preshared|secret|secret_access)_?key|psk)$"
     r"|(^|_)(?P<token>(?<!exposed_)secret|(?<!initial_)token|api_?key)$"
     r"|(^|_)(?P<login>auth_?pair|auth|authorization|credentials?|login|user_?(pass|pwd))$"
+)
+# These names may hold a secret, unless they end in a word that only tells of one.
+_UNCLEAR_NAME = re.compile(
+    r"passw|passphrase|(?<!proxy_)(?<!cgi_)(?<!wsgi_)(?<!grpc_)(?<!by)(?<!com)pass$"
+    r"|(^|_)((?<!exposed_)secrets?|(?<!initial_)(?<!server_)tokens?|credentials?|salt)($|_|\d)"
+    r"|snmp\w*community|(^|_)r[ow]_?community"
+    r"|(api|private|encryption|shared|licen[cs]e|signing|session|master|access|auth|hmac)_?keys?$"
+)
+_ABOUT_A_SECRET = re.compile(
+    r"(file|path|dir|directory|source|url|uri|endpoint|user|name|owner|group|host|server|port|mode"
+    r"|type|method|format|policy|length|age|days|ttl|timeout|expiry|ensure|backend|provider|auth"
+    r"|authentication|encryption|algorithm|command|program|header|prompt|(^|_)id)s?$"
 )
 _SWITCH_NAME = re.compile(r"(use|require|manage|enable|allow|ask|prompt|no|has|hashed)(_|password)")
 _USER_AND_PASSWORD = re.compile(r"[\w.@\\-]+:(?![:/]|\d{1,5}$)(\S+)")
@@ -114,33 +138,44 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*+(?:\.\w++)*+")
 _REFERENCE = re.compile(r"(?:var|local|data|process\.env|os\.environ)(?:\.\w++)++")
 
 
-def secrets_in(value: Any, name: str) -> Iterator[Secret]:
-    """Yield the secrets in a parameter. A string in a hash goes by the key that it stands under."""
+def secrets_in(value: Any, name: str, outer_name: str = "") -> Iterator[Secret]:
+    """Yield the secrets in a parameter.
+
+    A string in a hash goes by the key that it stands under, and by the `outer_name` of a hash
+    around it, such as `passwords`.
+    """
     if isinstance(value, dict):
+        if _may_name_a_secret(name):
+            outer_name = name
         for key, inner in value.items():
-            yield from secrets_in(inner, str(key))
+            yield from secrets_in(inner, str(key), outer_name)
     elif isinstance(value, list):
-        for before, inner in pairwise(["", *value]):
+        for before, item in pairwise(["", *value]):
             # In the arguments of a command, an option names the value after it.
-            if (
-                isinstance(before, str)
-                and before.startswith("--")
-                and not str(inner).startswith("-")
-            ):
-                yield from secrets_in(inner, before.lstrip("-"))
+            follows_option = isinstance(before, str) and before.startswith("--")
+            if follows_option and not str(item).startswith("-"):
+                yield from secrets_in(item, before.lstrip("-"), outer_name)
             else:
-                yield from secrets_in(inner, name)
-    elif isinstance(value, str):
-        yield from _secrets_in_string(name, value)
+                yield from secrets_in(item, name, outer_name)
+    elif type(value) in (str, int):
+        yield from _secrets_in_string(str(value), name, outer_name)
 
 
 # The exports of one declaration have most values in common.
 @lru_cache(1024)
-def _secrets_in_string(name: str, text: str) -> tuple[Secret, ...]:
+def _secrets_in_string(text: str, name: str, outer_name: str) -> tuple[Secret, ...]:
     # A Deferred's arguments say where the agent finds a secret, or hold a template for one.
     if text.startswith("Deferred("):
         return tuple(_secrets_by_shape(text))
-    return (*_secret_of_setting(name, text.strip(), 0), *secrets_in_text(text + "\n"))
+    value = text.strip()
+    secrets = [*_secret_of_setting(name, value, 0), *secrets_in_text(text + "\n")]
+    if outer_name and not _ABOUT_A_SECRET.search(_words(name)):
+        for secret in _secret_of_setting(outer_name, value, 0):
+            secrets.append(secret._replace(is_certain=False))
+    # In a file this would be a variable, but Puppet has expanded its own in a stored parameter.
+    if value.startswith("$") and _may_name_a_secret(name):
+        secrets.append(Secret(PASSWORD, value, 0, is_certain=False))
+    return tuple(secrets)
 
 
 def secrets_in_text(text: str) -> Iterator[Secret]:
@@ -149,20 +184,24 @@ def secrets_in_text(text: str) -> Iterator[Secret]:
         return
     yield from _secrets_by_shape(text)
     yield from _values_in_errors(text)
+    for block in _YAML_BLOCK.finditer(text):
+        yield from _secret_of_setting(block[1], block[2], block.start(2))
     has_constants = bool(_QUOTES_ITS_STRINGS.search(text))
     line_start = 0
     for line in text.splitlines(keepends=True):
         is_comment = line.lstrip().startswith(("#", ";", "//"))
         for name, start, end in _settings_in(line.rstrip(), "\n" in text, has_constants):
             for secret in _secret_of_setting(name, line[start:end], line_start + start):
-                yield secret._replace(is_certain=False) if is_comment else secret
+                yield secret._replace(is_certain=False, in_comment=True) if is_comment else secret
         line_start += len(line)
 
 
 def _secrets_by_shape(text: str) -> Iterator[Secret]:
+    """Yield the secrets that need no name to be recognised, such as the password in a URL."""
     for kind, shape in _SHAPES:
-        for found in shape.finditer(text):
-            value, start = found[found.lastindex or 0], found.start(found.lastindex or 0)
+        for match in shape.finditer(text):
+            group = match.lastindex or 0
+            value, start = match[group], match.start(group)
             if kind != PASSWORD:
                 yield Secret(kind, value, start)
             elif not _NOT_A_SECRET.fullmatch(value):
@@ -171,12 +210,12 @@ def _secrets_by_shape(text: str) -> Iterator[Secret]:
 
 def _values_in_errors(text: str) -> Iterator[Secret]:
     """Yield each value that a compile error quotes, unless its name shows it to be no secret."""
-    for found in _WRONG_TYPE.finditer(text):
-        names = re.findall(r"'([^']+)'", found[1] or "")
-        if not names or any(map(_match_name, names)):
-            yield Secret(PASSWORD, found[2], found.start(2), is_certain=False)
-    for found in _NO_SUCH_METHOD.finditer(text):
-        yield Secret(PASSWORD, found[1], found.start(1), is_certain=False)
+    for match in _WRONG_TYPE.finditer(text):
+        names = re.findall(r"'([^']+)'", match[1] or "")
+        if not names or any(_may_name_a_secret(name) for name in names):
+            yield Secret(PASSWORD, match[2], match.start(2), is_certain=False)
+    for match in _NO_SUCH_METHOD.finditer(text):
+        yield Secret(PASSWORD, match[1], match.start(1), is_certain=False)
 
 
 def _settings_in(line: str, is_file: bool, has_constants: bool) -> Iterator[tuple[str, int, int]]:
@@ -188,36 +227,54 @@ def _settings_in(line: str, is_file: bool, has_constants: bool) -> Iterator[tupl
     directive = _DIRECTIVE.fullmatch(line) if is_file else None
     if directive and (directive[1].islower() or not directive[2].isalpha()):
         settings.append(directive)
+    if is_file and (passphrase := _SEVERAL_WORDS.fullmatch(line)):
+        settings.append(passphrase)
 
     names_a_variable = _IDENTIFIER if has_constants else _REFERENCE
-    for found in settings:
-        start, end = found.span(found.lastindex or 0)
+    for match in settings:
+        start, end = match.span(match.lastindex or 0)
         is_quoted = line[start - 1] in "\"'"
         if is_quoted or not names_a_variable.fullmatch(line, start, end):
             rest = _REST_OF_VALUE.match(line, end)
-            yield found[1], start, rest.end() if rest else end
+            yield match[1], start, rest.end() if rest else end
 
 
 def _secret_of_setting(name: str, value: str, start: int) -> Iterator[Secret]:
     """Yield the value, or the password in a `user:password`, if the name calls it a secret."""
-    found = _match_name(name)
-    if not found:
-        return
-    if found["login"]:
-        pair = _USER_AND_PASSWORD.fullmatch(value)
-        if not pair:
-            return
-        value, start = pair[1], start + pair.start(1)
-    # Corosync's token is a time, and a mount's pass is an order.
-    elif value.isdigit() and "passw" not in found[0]:
-        return
-    if len(value) >= 3 and not _NOT_A_SECRET.fullmatch(value):
-        kind = KEY if found["key"] else TOKEN if found["token"] else PASSWORD
-        yield Secret(kind, value, start, not _HASH_OR_PLACEHOLDER.fullmatch(value))
-
-
-def _match_name(name: str) -> re.Match[str] | None:
     if not _MAY_HOLD_A_SECRET.search(name):
-        return None
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name.rpartition("::")[2]).lower()
-    return None if _SWITCH_NAME.match(words) else _SECRET_NAME.search(words)
+        return
+    words = _words(name)
+    if _SWITCH_NAME.match(words):
+        return
+    clear_name = _SECRET_NAME.search(words)
+    login = _USER_AND_PASSWORD.fullmatch(value) if clear_name and clear_name["login"] else None
+    if login:
+        value, start = login[1], start + login.start(1)
+    elif not _may_name_a_secret(name) or (value.isdigit() and "passw" not in words):
+        return
+    if len(value) < 3 or _NOT_A_SECRET.fullmatch(value):
+        return
+
+    if not clear_name or (clear_name["login"] and not login):
+        yield Secret(PASSWORD, value, start, is_certain=False)
+        return
+    kind = {"key": KEY, "token": TOKEN}.get(clear_name.lastgroup or "", PASSWORD)
+    yield Secret(kind, value, start, not _HASH_OR_PLACEHOLDER.fullmatch(value))
+
+
+def _may_name_a_secret(name: str) -> bool:
+    """Tell whether whatever a parameter, a setting or a key of this name holds may be a secret."""
+    if not _MAY_HOLD_A_SECRET.search(name):
+        return False
+    words = _words(name)
+    if _SWITCH_NAME.match(words):
+        return False
+    clear_name = _SECRET_NAME.search(words)
+    if clear_name and not clear_name["login"]:
+        return True
+    return bool(_UNCLEAR_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def _words(name: str) -> str:
+    """Return a name in one spelling: `db_password` for `app::dbPassword` and `DB-Password`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name.rpartition("::")[2]).lower()

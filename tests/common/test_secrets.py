@@ -27,6 +27,14 @@ from pdbaudit.common.secrets import secrets_in
         ("vars", {"http_auth_pair": "watcher:hunter2"}),
         ("content", '  vars.http_auth_pair = "watcher:hunter2"\n'),
         ("credentials", "watcher:hunter2"),
+        ("pin_password", 90817263),
+        ("content", "password = correct horse\n"),
+        ("content", "define('DB_PASSWORD', 'hunter2');\n"),
+        ("content", "  user admin insecure-password hunter2\n"),
+        ("content", "db:\n  password: |\n    hunter2\n"),
+        ("command", "redis-cli -h db -a hunter2 ping"),
+        ("command", "mysql -e \"CREATE USER a IDENTIFIED BY 'hunter2'\""),
+        ("url", "amqp://app:hun/ter2@mq/app"),
         ("content", "db.example.com:5432:app:watcher:hunter2\n"),
         ("dsn", "https://0123456789abcdef0123456789abcdef@errors.example.com/1"),
         ("command", ["check_db", "--password", "hunter2"]),
@@ -84,3 +92,37 @@ def test_a_secret_is_recognised(name, value):
 )
 def test_a_look_alike_is_not(name, value):
     assert not any(secret.is_certain for secret in secrets_in(value, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("passwords", {"alice": "hunter2"}),
+        ("secrets", {"grafana": {"admin": "hunter2"}}),
+        ("api_tokens", ["hunter2"]),
+        ("dbpass", "hunter2"),
+        ("password_prod", "hunter2"),
+        ("secret_key_base", "hunter2"),
+        ("encryption_key", "hunter2"),
+        ("snmp_community", "hunter2"),
+        ("root_password", "$hunter2"),
+    ],
+)
+def test_what_may_be_a_secret_is_found_for_masking(name, value):
+    assert any("hunter2" in secret.value for secret in secrets_in(value, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("credentials", {"username": "alice", "host": "db.example.com"}),
+        ("password_file", "passwords.db"),
+        ("password_encryption", "blowfish"),
+        ("server_tokens", "Prod"),
+        ("cache_bypass", "cookie"),
+        ("public_key", "AAAAC3NzaC1lZDI1NTE5"),
+        ("token_timeout", 3000),
+    ],
+)
+def test_what_only_tells_of_a_secret_is_not_masked(name, value):
+    assert not list(secrets_in(value, name))

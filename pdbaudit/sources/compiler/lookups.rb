@@ -6,15 +6,15 @@ module Lookups
   @told = Set.new
   @untold = []
 
-  # Notes each string in a value, with the nearest key that it stands under.
-  def self.note(key, value, is_sensitive = false)
+  # Notes each string in a value, with the keys that lead to it.
+  def self.note(keys, value, is_sensitive = false)
     case value
-    when Puppet::Pops::Types::PSensitiveType::Sensitive then note(key, value.unwrap, true)
-    when Hash then value.each { |inner_key, inner| note(inner_key, inner, is_sensitive) }
-    when Array then value.each { |inner| note(key, inner, is_sensitive) }
-    when String
-      pair = [is_sensitive ? 'password' : key.to_s, value].map { |text| text.dup.force_encoding('UTF-8').scrub }
-      @untold << pair if @told.add?(pair)
+    when Puppet::Pops::Types::PSensitiveType::Sensitive then note(keys, value.unwrap, true)
+    when Hash then value.each { |key, inner| note([*keys, key.to_s], inner, is_sensitive) }
+    when Array then value.each { |inner| note(keys, inner, is_sensitive) }
+    when String, Integer
+      path = [*keys, *('password' if is_sensitive), value.to_s].map { |text| text.dup.force_encoding('UTF-8').scrub }
+      @untold << path if @told.add?(path)
     end
   end
 
@@ -24,7 +24,7 @@ module Lookups
 
   Puppet::Pops::Lookup::LookupAdapter.prepend(Module.new do
     def lookup(key, *)
-      super.tap { |value| Lookups.note(key, value) }
+      super.tap { |value| Lookups.note([key.to_s], value) }
     end
   end)
 end

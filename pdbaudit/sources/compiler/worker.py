@@ -164,8 +164,9 @@ class Worker:
                 wanted = msgspec.json.decode(content, type=_Wanted)
                 continue
             if word == b"looked-up":
-                for key, value in msgspec.json.decode(content, type=list[tuple[str, str]]):
-                    self.secrets += secrets_in(value, key)
+                for *keys, value in msgspec.json.decode(content, type=list[list[str]]):
+                    for outer_key in keys:
+                        self.secrets += secrets_in({keys[-1]: value}, outer_key)
                 continue
             if word == b"path":
                 answer = self._locate(Path(msgspec.json.decode(content, type=str)))
