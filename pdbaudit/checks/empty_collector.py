@@ -29,6 +29,9 @@ reason:
 
 The last three are warnings again if an export for them reaches nobody.
 
+A collector of a pool's members, such as `Haproxy::Balancermember` or fragments
+of haproxy.cfg, needs no other evidence to be info: its pool is empty.
+
 ## Before
 
     Concat::Fragment <<| tag == 'jobs_${site}' |>>
@@ -46,8 +49,8 @@ The last three are warnings again if an export for them reaches nobody.
 
 ## What it cannot see
 
-Collectors under a condition that needs Hiera, and one that is idle in a whole
-environment while no export is astray.
+Collectors under a condition that needs Hiera. Unless it fills a pool, one that
+is idle in a whole environment while no export is astray.
 """
 
 import re
@@ -69,6 +72,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.records import Export, Family
+from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.matching import (
     AllOf,
     AnyOf,
@@ -79,6 +83,7 @@ from pdbaudit.puppet.matching import (
     unknown_fields,
 )
 from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import FRAGMENTS
 from pdbaudit.puppet.values import Unknown
 
 # These words are guesses, so they only lower a finding to info.
@@ -90,6 +95,7 @@ _PROXY_LISTENER = re.compile(
     r"(?<![a-z])(stats|statistics|redirect|(metrics|healthz?(.?check)?)[^a-z]*$)(?![a-z])"
 )
 _IS_A_LISTENER = "it is named like a listener that the proxy answers by itself"
+_NO_MEMBERS_YET = "no export seems meant for it, so the pool may have no members yet"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -125,7 +131,21 @@ def _judge(
         return lowered(_fault(fleet, empty, busy, taken, None), guess)
     if guess and (miss := strays.cause(empty, taken, by_type_alone=True)):
         return lowered(_fault(fleet, empty, busy, taken, miss), guess)
+    if pools := [run for run in empty if _fills_a_pool(fleet, run, taken)]:
+        return lowered(_fault(fleet, pools, busy, taken, None), guess or _NO_MEMBERS_YET)
     return None
+
+
+def _fills_a_pool(fleet: Fleet, run: CollectorRun, taken: frozenset[Family]) -> bool:
+    """Return whether the collector's type, or a file that it collects for, is that of a pool."""
+    names = {family.target for family in taken}
+    for comparison in comparisons(AnyOf(run.queries)):
+        if comparison.operator == "==" and comparison.field in ("target", "tag", "title", "path"):
+            names.add(str(comparison.value))
+    if run.collector.type in FRAGMENTS:
+        for name in list(names):
+            names.update(file.path for file in fleet.concats.files(run.node).at((name, (name,))))
+    return purpose_of(run.collector.type, names) is Purpose.POOL
 
 
 def _by_guess(
@@ -193,6 +213,9 @@ def _fault(
     if busy:
         evidence.append(f"it takes nothing {_where(empty)}, but does take exports {_where(busy)}")
         values.append(f"{empty[0].node.name} asks for {empty[0].resolved.text}")
+    elif not miss:
+        evidence.append(f"it collects the members of a pool, and takes none {_where(empty)}")
+        values.append(f"{empty[0].node.name} asks for {empty[0].resolved.text}")
     if miss and miss.exports:
         number, example = count(len(miss.exports), "export"), _first(miss.exports)
         evidence.append(f"nobody takes {number} that it nearly matches, such as {example}")
@@ -202,6 +225,10 @@ def _fault(
         f"The query at {site.location} works elsewhere. Correct the value that it is given "
         f"{_where(empty)}, or export something for it."
     )
+    if not busy:
+        fix = (
+            f"Export a member for each pool that {site.location} collects for, or remove the pool."
+        )
     astray = miss.exports if miss else frozenset()
     return Occurrence(
         severity="warning",

@@ -59,6 +59,27 @@ def test_an_environment_with_nothing_to_collect_is_no_fault(fleet):
     assert fleet.alarms() == []
 
 
+@pytest.mark.parametrize(
+    ("collector", "is_pool"),
+    [
+        ("Haproxy::Balancermember <<| listening_service == 'shop' |>>", True),
+        ("Concat::Fragment <<| target == '/etc/haproxy/haproxy.cfg' |>>", True),
+        ("Concat::Fragment <<| target == 'balancer' |>>", True),
+        ("Concat::Fragment <<| target == '/etc/motd' |>>", False),
+        ("Sshkey <<| |>>", False),
+    ],
+)
+def test_an_empty_pool_is_info_where_no_pool_has_members(fleet, collector, is_pool):
+    code(fleet, collector)
+    fleet.host("a").export("Notify", "unrelated", ensure="absent")
+    balancer = fleet.host("lb")
+    balancer.include("taker")
+    balancer.declare("Concat_file", "balancer", path="/etc/haproxy/haproxy.cfg")
+    assert fleet.alarms() == []
+    reasons = ["no export seems meant for it, so the pool may have no members yet"]
+    assert fleet.guesses("empty-collector") == (reasons if is_pool else [])
+
+
 def test_each_instance_of_a_define_is_judged(fleet):
     code(fleet, "")
     fleet.manifest("section", "define section { Notify <<| tag == $title |>> }")
