@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import leaks_in
+from pdbaudit.checks.evidence.crossings import purpose_of_export
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.formats.programs import Purpose, purpose_of
+from pdbaudit.formats.programs import Purpose
 
 K = TypeVar("K")
 
@@ -102,7 +103,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     """
     fleet, leaks, only_leaked = before.fleet, leaks_in(before), set()
     for export in leaks.exports:
-        joins_a_pool = purpose_of(export.type, fleet.concats.targets(export)) is Purpose.POOL
+        joins_a_pool = purpose_of_export(fleet, export) is Purpose.POOL
         if joins_a_pool and not fleet.trail.of_export(export).without(leaks.of_export(export)):
             only_leaked.add((export.ref, export.node.name))
     faults = []

@@ -9,7 +9,7 @@ otherwise. A crossing is a warning if one of these holds:
 
 - You pass `--boundary environment`, or name that boundary in the policy. Then
   what a `puppetdb_query` returns counts too.
-- The export joins a pool or grants access, by its type or by its file: a
+- The export joins a pool or grants access, by its type, file or text: a
   balancer's member, an authorized key, a firewall or `pg_hba` rule. A grant
   whose tags name its receiver, as a backup client's may, needs other evidence.
 - The exporter's environment has a receiver of its own: a node there collects
@@ -55,7 +55,7 @@ from dataclasses import replace
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
-from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.checks.evidence.crossings import Sides, purpose_of_export
 from pdbaudit.checks.evidence.reads import as_read
 from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
@@ -68,8 +68,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.fleet.records import Export, Family
-from pdbaudit.formats.programs import Purpose, purpose_of
-from pdbaudit.puppet.resources import CONCAT_FILE, file_path
+from pdbaudit.formats.programs import Purpose
 
 _SIDES = Sides(lambda node: node.environment)
 _BOUNDARY = "--boundary or the policy makes the environment a boundary"
@@ -123,7 +122,7 @@ class _Judge:
 
     def objection(self, export: Export, collecting: str) -> str:
         """Return why the export should not cross to this collecting code, or "" if it may."""
-        purpose = _purpose(self._fleet, export)
+        purpose = purpose_of_export(self._fleet, export)
         if purpose is Purpose.ACCESS and self._is_addressed(export):
             purpose = None
         if purpose in (Purpose.POOL, Purpose.ACCESS):
@@ -171,13 +170,6 @@ class _Judge:
         return found
 
 
-def _purpose(fleet: Fleet, export: Export) -> Purpose | None:
-    paths = fleet.concats.targets(export)
-    if export.type in ("File", "File_line", "Concat", CONCAT_FILE):
-        paths = {file_path(export)}
-    return purpose_of(export.type, paths)
-
-
 def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurrence:
     return Occurrence(
         severity="warning",
@@ -198,7 +190,7 @@ def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurre
 def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurrence:
     first = rows.exports[0]
     why = f"{first.node.environment} has no receiver of its own for them"
-    if _purpose(fleet, first) is Purpose.HOST_KEY:
+    if purpose_of_export(fleet, first) is Purpose.HOST_KEY:
         why = "they are public host keys"
     return replace(
         lowered(_warning(family, collecting, rows), why),

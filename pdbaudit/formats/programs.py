@@ -42,11 +42,13 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class PurposeEntry:
-    """One [[purpose]] lists the resource types and the files that have a purpose."""
+    """One [[purpose]] lists the resource types, files and lines of text that have a purpose."""
 
     name: Purpose
     types: tuple[str, ...]
     paths: tuple[str, ...]
+    lines: tuple[str, ...] = ()  # regular expressions for the start of a line, in any file
+    unless_lines: tuple[str, ...] = ()  # `lines` do not count in a text with one of these
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,21 @@ def knowledge() -> Knowledge:
     return msgspec.convert(tomllib.loads(text), Knowledge)
 
 
-def purpose_of(type_: str, paths: Collection[str]) -> Purpose | None:
-    """Return the purpose of a resource of this type that writes to these files, if it is known."""
+def purpose_of(type_: str, paths: Collection[str], text: str = "") -> Purpose | None:
+    """Return the purpose of a resource that writes this text to these files, if it is known."""
     for entry in knowledge().purpose:
         if _fits(type_.lower(), entry.types) or any(_fits(path, entry.paths) for path in paths):
             return entry.name
+        if _has_line(text, entry.lines) and not _has_line(text, entry.unless_lines):
+            return entry.name
     return None
+
+
+def _has_line(text: str, patterns: tuple[str, ...]) -> bool:
+    """Return whether a line of the text starts with one of the regular expressions."""
+    if not patterns:
+        return False
+    return bool(re.search(rf"^[ \t]*+(?:{'|'.join(patterns)})", text, re.MULTILINE))
 
 
 def programs_reading(path: str, added: Sequence[Program]) -> list[Program]:

@@ -66,6 +66,31 @@ def test_a_pool_or_a_grant_needs_no_other_evidence(fleet, export, severity):
 
 
 @pytest.mark.parametrize(
+    ("text", "severity"),
+    [
+        ("  server 192.0.2.19:8080;\n", "warning"),
+        ("# app9\nserver app9.example max_fails=3 backup;\n", "warning"),
+        ("  server app9 192.0.2.19:8080 check\n", "warning"),
+        ("BalancerMember http://192.0.2.19:8080\n", "warning"),
+        ("real_server 192.0.2.19 80 {\n  weight 1\n}\n", "warning"),
+        ('backend app9\n{\n  .host = "192.0.2.19";\n}\n', "warning"),
+        ("  pool.add_backend(app9);\n", "warning"),
+        ("server.9=192.0.2.19:2888:3888\n", "warning"),
+        ("# server 192.0.2.19:8080;\n", "info"),
+        ("server 192.0.2.19 iburst\n", "info"),
+        ("server 192.0.2.19 { keys { transfer; }; };\n", "info"),
+        ("server {\n  server_name app9.example;\n}\n", "info"),
+        ("upstream app9 {\n  server 192.0.2.19:8080;\n}\n", "info"),
+        ("backend app9\n  server app9 192.0.2.19:8080\n", "info"),
+    ],
+)
+@pytest.mark.parametrize("type_", [FRAGMENT, "File"])
+def test_a_line_of_text_can_join_a_pool_in_any_file(fleet, type_, text, severity):
+    backed_up(fleet, "staging", type_=type_, target="/etc/nginx/conf.d/app.conf", content=text)
+    assert crossings(fleet) == [(severity, "staging", "vault")]
+
+
+@pytest.mark.parametrize(
     ("policy", "severity"),
     [
         ("", "info"),

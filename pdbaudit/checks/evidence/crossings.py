@@ -6,7 +6,11 @@ from typing import Any
 
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.records import Export
+from pdbaudit.formats.programs import Purpose, purpose_of
+from pdbaudit.puppet.resources import CONCAT_FILE, file_path, strings
 
 
 class Sides:
@@ -32,3 +36,16 @@ class Sides:
         """The nodes on no side that send or receive something."""
         involved = {*flows.exporters, *flows.receivers}
         return tuple(node.name for node in sorted(involved) if self.of(node) is None)
+
+
+def purpose_of_export(fleet: Fleet, export: Export) -> Purpose | None:
+    """Return what the export does for its exporter, going by its type, its file and its text."""
+    paths = fleet.concats.targets(export)
+    if export.type in ("File", "File_line", "Concat", CONCAT_FILE):
+        paths = {file_path(export)}
+    # An exported define has a copy of its fragments for each receiver. One of each will do.
+    fragments = {fragment.ref: fragment for fragment in fleet.concats.carried(export)}
+    texts = []
+    for resource in fragments.values() or [export]:
+        texts += strings([resource.parameters.get("content"), resource.parameters.get("line")])
+    return purpose_of(export.type, paths, "\n".join(texts))
