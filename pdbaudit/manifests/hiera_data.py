@@ -5,7 +5,6 @@ import json
 import os
 import posixpath
 import re
-from collections import deque
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,8 @@ from typing import NamedTuple
 import yaml
 
 from pdbaudit.manifests.hiera_files import INTERPOLATION, HieraFiles, Variables
-from pdbaudit.manifests.layout import absolute, read_text, text_if_any
+from pdbaudit.manifests.hiera_validity import why_config_is_refused, why_data_is_refused
+from pdbaudit.manifests.layout import absolute, read_text
 from pdbaudit.puppet.values import Unknown
 
 _REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[\\?['"]*(.{1,300}?)\\?['"]*\]""")
@@ -22,8 +22,6 @@ _ENVIRONMENT_FOLDER = re.compile(r"^(?:.*/)?environments/%\{[^}]*environment\}/"
 _CODE_DIRECTORY = re.compile(r"^/etc/puppet(?:labs)?/code/")
 _VARYING = re.compile(r"[%*?\[{]")
 _NOT_IN_FNMATCH = re.compile(r"\*\*/|\{[^}]*\}")
-# libyaml is many times faster, and is the parser that Puppet uses.
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Level(NamedTuple):
@@ -61,8 +59,6 @@ def read_data_files(folder: Path, environment: Path, code_directory: Path) -> li
         return [DataFile(config, None, problem)]
     paths = hiera.paths
     if not hiera.has_settings:
-        if re.search(r"^\s*(?!---)[^#\s]", text_if_any(config), re.MULTILINE):
-            return [DataFile(config, None, "it holds no hash")]
         # The server's own hiera.yaml is not here, and this is where it usually leads.
         paths.append(("hieradata", "*yaml"))
 
@@ -115,19 +111,22 @@ def _files_below(top: Path) -> tuple[list[Path], list[DataFile]]:
 
 
 def _read(path: Path, level: Level | None) -> DataFile:
+    """Read a data file, or a hiera.yaml if there is no level."""
     try:
-        text = read_text(path)
-        if path.suffix == ".json":
-            json.loads(text)
+        text, problem = read_text(path), ""
+        if level is None:
+            problem = why_config_is_refused(text)
+        elif path.suffix == ".json":
+            problem = "" if isinstance(json.loads(text), dict) else "it holds no hash"
         elif path.suffix != ".conf":
-            deque(yaml.parse(text, _LOADER), maxlen=0)
+            problem = why_data_is_refused(text)
     except OSError as error:
         return DataFile(path, level, error.strerror or str(error))
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
         # The parser's own message would quote the data.
         return DataFile(path, level, "it does not parse")
     references = []
     for type_, title in _REFERENCE.findall(text):
         pieces = tuple(INTERPOLATION.split(title)[::2])
         references.append((type_.lower(), Unknown(pieces) if pieces[1:] else title))
-    return DataFile(path, level, references=tuple(references))
+    return DataFile(path, level, problem, tuple(references))

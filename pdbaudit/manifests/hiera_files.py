@@ -68,7 +68,7 @@ class HieraFiles:
     @cached_property
     def _levels(self) -> list[_Level]:
         config = self._config
-        if any(key.startswith(":") for key in config) or "backends" in config:
+        if config and _texts(config.get("version")) in ([], ["3"]):
             return _levels_in_version_3(config)
         # Version 4 has its datadir at the top.
         defaults, levels = config | _values(config.get("defaults")), []
@@ -168,23 +168,19 @@ def _levels_of(entry: dict[str, yaml.Node], defaults: dict[str, yaml.Node]) -> l
     return levels or [_Level()]
 
 
-def _levels_in_version_3(symbols: dict[str, yaml.Node]) -> list[_Level]:
+def _levels_in_version_3(config: dict[str, yaml.Node]) -> list[_Level]:
     """Return the levels of the older format, in which each backend goes through the hierarchy."""
-    config, levels = _without_colons(symbols), []
+    levels = []
     for backend in _texts(config.get("backends")) or ["yaml"]:
         if backend not in _FILE_BACKENDS:
             levels.append(_Level())
             continue
-        options = _without_colons(_values(config.get(backend)))
+        options = _values(config.get(backend))
         folder, *_ = *_texts(options.get("datadir")), _VERSION_3_DATADIR
         extension, *_ = *_texts(options.get("extension")), backend
         for name in _texts(config.get("hierarchy")) or ["nodes/%{::trusted.certname}", "common"]:
             levels.append(_Level(folder, f"{name}.{extension}"))
     return levels
-
-
-def _without_colons(symbols: dict[str, yaml.Node]) -> dict[str, yaml.Node]:
-    return {key.removeprefix(":"): value for key, value in symbols.items()}
 
 
 def _document(text: str) -> yaml.Node | None:
@@ -206,7 +202,8 @@ def _entries(node: yaml.Node | None) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 
 def _values(node: yaml.Node | None) -> dict[str, yaml.Node]:
-    return {name: value for name, (_, value) in _entries(node).items()}
+    """Return a hash of hiera.yaml, where a key may be written as a Ruby symbol."""
+    return {name.removeprefix(":"): value for name, (_, value) in _entries(node).items()}
 
 
 def _items(node: yaml.Node | None) -> list[yaml.Node]:

@@ -67,14 +67,20 @@ def test_data_that_names_a_lost_copy(fleet, staging, reference, in_doubt):
         (None, "hieradata/roles/web.yaml", True),
         ("version: 5", "data/common.yaml", True),
         ("version: 5", "data/other.yaml", False),
-        ("{version: 5, defaults: {datadir: values}}", "values/common.yaml", True),
+        ("{version: 5, defaults: {datadir: v, data_hash: yaml_data}}", "v/common.yaml", True),
         (NODES, "data/common.yaml", False),
         (NODES, "data/nodes/idle.yaml", False),
-        ("{version: 5, hierarchy: [{path: '%{::role}.yaml'}]}", "data/web/front.yaml", True),
-        ("{version: 5, hierarchy: [{glob: '**/*.{yml,yaml}'}]}", "data/a/b/c.yml", True),
-        ("{version: 5, hierarchy: [{mapped_paths: [l, x, '%{x}.yaml']}]}", "data/a.yaml", True),
+        ("{version: 5, hierarchy: [{name: a, path: '%{::role}.yaml'}]}", "data/w/f.yaml", True),
+        ("{version: 5, hierarchy: [{name: a, glob: '**/*.{yml,yaml}'}]}", "data/a/b/c.yml", True),
+        (
+            "{version: 5, hierarchy: [{name: a, mapped_paths: [l, x, '%{x}.yaml']}]}",
+            "data/a.yaml",
+            True,
+        ),
         ("{version: 4, datadir: d, hierarchy: [{name: all, backend: yaml}]}", "d/all.yaml", True),
         (":hierarchy: [all]", "hieradata/all.yaml", True),
+        ("hierarchy: [all]", "hieradata/all.yaml", True),
+        (":version: 5\n:hierarchy: [{':name': a, ':path': a.yaml}]", "data/a.yaml", True),
         (":hierarchy: [all]", "hieradata/other.yaml", False),
     ],
 )
@@ -87,7 +93,7 @@ def test_which_files_a_receiver_reads(fleet, staging, config, file, is_read, tex
 
 @pytest.mark.parametrize(("module", "is_read"), [("taker", True), ("unused", False)])
 def test_the_default_hierarchy_of_a_module(fleet, staging, module, is_read):
-    config = "{version: 5, hierarchy: [{path: a.yaml}], default_hierarchy: [{path: b.yaml}]}"
+    config = "{version: 5, hierarchy: [], default_hierarchy: [{name: b, path: b.yaml}]}"
     files = {"hiera.yaml": config, "data/b.yaml": NEEDS, "manifests/more.pp": ""}
     write(staging / "modules" / module, files)
     assert bool(why_not_proven(fleet)) is is_read
@@ -95,7 +101,7 @@ def test_the_default_hierarchy_of_a_module(fleet, staging, module, is_read):
 
 def test_the_global_layer_leads_into_the_environment(fleet, staging):
     datadir = "/etc/puppetlabs/code/environments/%{environment}/values"
-    config = f"{{version: 5, hierarchy: [{{datadir: '{datadir}', path: all.yaml}}]}}"
+    config = f"{{version: 5, hierarchy: [{{name: a, datadir: '{datadir}', path: all.yaml}}]}}"
     write(fleet.code(), {"hiera.yaml": config})
     assert why_not_proven(fleet) is None
     write(staging, {"values/all.yaml": NEEDS})
@@ -104,7 +110,8 @@ def test_the_global_layer_leads_into_the_environment(fleet, staging):
 
 def test_a_datadir_that_is_only_on_the_server(fleet, staging):
     private = fleet.folder / "private"
-    write(staging, {"hiera.yaml": f"{{version: 5, defaults: {{datadir: {private}}}}}"})
+    defaults = f"{{datadir: {private}, data_hash: yaml_data}}"
+    write(staging, {"hiera.yaml": f"{{version: 5, defaults: {defaults}}}"})
     assert "not on this machine" in why_not_proven(fleet)
     private.mkdir()
     assert why_not_proven(fleet) is None
@@ -115,6 +122,8 @@ def test_a_datadir_that_is_only_on_the_server(fleet, staging):
     [
         ("hiera.yaml", "version: 5\nhierarchy: [", "does not parse"),
         ("hiera.yaml", "- a list", "holds no hash"),
+        ("hiera.yaml", "version: 5\nhierarchy: oops", "Puppet refuses"),
+        ("data/common.yaml", "- a list", "holds no hash"),
         ("hiera.yaml", None, "broken symbolic link"),
         ("data/common.yaml", "# padding\n" * 450_000, "larger than"),
         ("data/common.yaml", None, "broken symbolic link"),
