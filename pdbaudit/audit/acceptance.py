@@ -8,9 +8,9 @@ from functools import cache
 
 from pdbaudit.audit.places import Places
 from pdbaudit.checks import CHECKS
-from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Rule
+from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.fleet import Fleet

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import leaks_in
-from pdbaudit.checks.evidence.crossings import purpose_of_export
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
+from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.formats.programs import Purpose
 

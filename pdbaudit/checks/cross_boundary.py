@@ -46,12 +46,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from pdbaudit.checks.contract import Check, Data, Result
-from pdbaudit.checks.evidence.crossings import Sides
-from pdbaudit.checks.evidence.reads import as_read
-from pdbaudit.checks.evidence.rules import idle_notice, selects
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.crossings import Sides, reword_for_query
+from pdbaudit.checks.shared.rules import idle_rule_notice, selects
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
@@ -62,7 +61,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     selected = []
     for rule in policy.boundary:
         selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
-    yield from (idle_notice(rule) for rule, exports in selected if not exports)
+    yield from (idle_rule_notice(rule) for rule, exports in selected if not exports)
     for fact in _facts(fleet, policy):
         collected, read = fleet.trail.flows, fleet.readers.flows
         premises, held = [Premise("boundary", fact)], set()
@@ -72,8 +71,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             collected, read = (each.where(export=held.__contains__) for each in (collected, read))
         sides = Sides(partial(Node.fact, dotted=fact))
         yield from _faults(fact, sides, collected, premises)
-        yield from map(as_read, _faults(fact, sides, read, premises))
-        if unplaced := sides.unplaced(collected):
+        yield from map(reword_for_query, _faults(fact, sides, read, premises))
+        if unplaced := sides.nodes_without_value(collected):
             reason = f"they lack the fact {fact}"
             yield NotChecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
 
@@ -99,7 +98,7 @@ def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> I
             family=family,
             collecting=collecting,
             subject=fact,
-            evidence=(f"{fact} goes {sides.directions(rows)}",),
+            evidence=(f"{fact} goes {sides.describe_directions(rows)}",),
             premises=tuple(premises),
             intent=Intent(same_facts=(fact,)),
             inferred=False,

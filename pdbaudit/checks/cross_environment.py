@@ -55,12 +55,11 @@ from dataclasses import replace
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
-from pdbaudit.checks.evidence.crossings import Sides, purpose_of_export
-from pdbaudit.checks.evidence.reads import as_read
-from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.crossings import Sides, purpose_of_export, reword_for_query
+from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.caveats import NotChecked
@@ -97,8 +96,8 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         read = _crossing(fleet.readers.flows, policy).where(export=judge.boundaries)
         for family, collecting, rows in read.by_route():
             fault = _warning(family, collecting, rows, _BOUNDARY)
-            yield as_read(replace(fault, premises=judge.boundaries(rows.exports[0])))
-    if unplaced := _SIDES.unplaced(fleet.trail.flows):
+            yield reword_for_query(replace(fault, premises=judge.boundaries(rows.exports[0])))
+    if unplaced := _SIDES.nodes_without_value(fleet.trail.flows):
         yield NotChecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
 
@@ -182,7 +181,7 @@ def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurre
         rows=rows,
         family=family,
         collecting=collecting,
-        evidence=(f"environment goes {_SIDES.directions(rows)}", *why),
+        evidence=(f"environment goes {_SIDES.describe_directions(rows)}", *why),
         intent=Intent(own_environment=True),
     )
 

@@ -64,10 +64,10 @@ from pdbaudit.checks.evidence.clashes import FragmentClashes
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, peers_among
 from pdbaudit.checks.evidence.loopbacks import loopback_entries
 from pdbaudit.checks.evidence.resource_clashes import resource_clashes
-from pdbaudit.checks.evidence.rules import is_inside
 from pdbaudit.checks.findings import Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Premise
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.rules import is_inside
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet

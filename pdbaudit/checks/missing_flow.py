@@ -39,10 +39,10 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.evidence.near_misses import NearMisses
-from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.caveats import NotChecked
@@ -53,7 +53,7 @@ from pdbaudit.fleet.records import Export, Family
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in policy.require:
-        destination = RuleEnd(fleet, rule, rule.destination)
+        destination = AppliedRule(fleet, rule, rule.destination)
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
             absent, waiting = [], set()
@@ -68,7 +68,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 reason = "they have not compiled since the newest of these exports"
                 nodes = certnames(waiting)
                 yield NotChecked("receivers-due", reason, nodes=nodes, family=family, routine=True)
-        yield from destination.caveats(destination.unknown)
+        yield from destination.not_checked(destination.without_facts)
 
 
 def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
@@ -107,7 +107,7 @@ def _explains(fault: Occurrence) -> Consequences:
 
 CHECK = Check(
     find,
-    lacks=lambda fleet, policy: why_idle(fleet, policy.require, "[[require]]"),
+    lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
     compares_answers=True,
     explains=_explains,
     unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),

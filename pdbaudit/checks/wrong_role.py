@@ -42,32 +42,32 @@ checked.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
-from pdbaudit.checks.evidence.reads import as_read
-from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.crossings import reword_for_query
+from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in _rules(policy):
-        destination = RuleEnd(fleet, rule, rule.destination)
+        destination = AppliedRule(fleet, rule, rule.destination)
         collected = fleet.trail.flows.where(export=destination.exports.__contains__)
         read = fleet.readers.flows.where(export=destination.exports.__contains__)
         yield from _faults(rule, destination, collected)
-        yield from map(as_read, _faults(rule, destination, read))
+        yield from map(reword_for_query, _faults(rule, destination, read))
         receivers = collected.receivers + read.receivers
-        yield from destination.caveats(destination.unknown.intersection(receivers))
+        yield from destination.not_checked(destination.without_facts.intersection(receivers))
 
 
 def _rules(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.destination]
 
 
-def _faults(rule: Rule, destination: RuleEnd, confined: Flows) -> Iterator[Occurrence]:
-    astray = confined.unless(receiver=(destination.nodes | destination.unknown).__contains__)
+def _faults(rule: Rule, destination: AppliedRule, confined: Flows) -> Iterator[Occurrence]:
+    astray = confined.unless(receiver=(destination.nodes | destination.without_facts).__contains__)
     for family, collecting, rows in astray.by_route():
         yield Occurrence(
             severity="error",
@@ -92,5 +92,7 @@ CHECK = Check(
     find,
     leak=True,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a to_ key"),
+    lacks=lambda fleet, policy: why_nothing_is_selected(
+        fleet, _rules(policy), "[[restrict]] with a to_ key"
+    ),
 )

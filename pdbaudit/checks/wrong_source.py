@@ -43,10 +43,10 @@ that have no stored facts are listed as not checked.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result
-from pdbaudit.checks.evidence.rules import RuleEnd, why_idle
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
@@ -56,13 +56,13 @@ from pdbaudit.fleet.records import Export, Family
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in _rules(policy):
-        source = RuleEnd(fleet, rule, rule.source)
+        source = AppliedRule(fleet, rule, rule.source)
         exporters = {export.node for export in source.exports if export.active}
-        strangers = exporters - source.nodes - source.unknown
+        strangers = exporters - source.nodes - source.without_facts
         unwanted = Flows.of_exports(each for each in source.exports if each.node in strangers)
         for family, rows in unwanted.by_family():
             yield _fault(fleet, rule, family, rows.exports)
-        yield from source.caveats(source.unknown & exporters)
+        yield from source.not_checked(source.without_facts & exporters)
 
 
 def _rules(policy: Policy) -> list[Rule]:
@@ -93,7 +93,9 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> O
 CHECK = Check(
     find,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_idle(fleet, _rules(policy), "[[restrict]] with a from_ key"),
+    lacks=lambda fleet, policy: why_nothing_is_selected(
+        fleet, _rules(policy), "[[restrict]] with a from_ key"
+    ),
     marks_routes=True,
     fixed_by_retiring=True,
     flows_should_end=True,

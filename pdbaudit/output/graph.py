@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import DRAWN_CHECKS
-from pdbaudit.checks.evidence.crossings import Sides
+from pdbaudit.checks.shared.crossings import Sides
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pdbaudit.checks.evidence.crossings import Sides
-from pdbaudit.checks.evidence.rules import selects
 from pdbaudit.checks.policy import Rule
+from pdbaudit.checks.shared.crossings import Sides
+from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some

@@ -1,0 +1,101 @@
+"""Applies the policy's rules, such as [[restrict]] and [[require]], to a fleet.
+
+A rule selects exports by type, title, tag, target or declaring class. It may also ask that the
+nodes which send or receive them have some classes or facts.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pdbaudit.checks.policy import NodeKind, Rule, fact_texts
+from pdbaudit.common.patterns import matches_any
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.caveats import NotChecked, Notice
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.records import Copy, Export
+
+
+def is_inside(export: Export, code_names: Iterable[str]) -> bool:
+    """Return whether one of these classes or defines contains the export."""
+    # Where no edges are stored, the automatic tags are the nearest thing.
+    return _any_matches(export.containers or export.tags, code_names)
+
+
+def selects(fleet: Fleet, rule: Rule, resource: Export | Copy) -> bool:
+    """Return whether the rule selects an export, or a copy whose export is unknown.
+
+    Such a copy shows only its explicit tags, and not the class that exported it.
+    """
+    if rule.type and not matches_any(resource.type.lower(), rule.type):
+        return False
+    if rule.title and not matches_any(resource.title, rule.title):
+        return False
+    tags = resource.tags if isinstance(resource, Export) else resource.explicit_tags
+    if rule.tag and not _any_matches(tags, rule.tag):
+        return False
+    if rule.target and not _any_matches(fleet.concats.targets(resource), rule.target):
+        return False
+    if rule.exported_by:
+        return isinstance(resource, Export) and is_inside(resource, rule.exported_by)
+    return True
+
+
+def selected_exports(fleet: Fleet, rule: Rule) -> set[Export]:
+    return {export for export in fleet.exports if selects(fleet, rule, export)}
+
+
+def why_nothing_is_selected(fleet: Fleet, rules: Sequence[Rule], table: str) -> str:
+    """Return why the rules of this policy table leave nothing to check, or "" if they do not."""
+    for rule in rules:
+        if any(selects(fleet, rule, export) for export in fleet.exports):
+            return ""
+    return f"no {table} selects an export" if rules else f"no --policy has a {table}"
+
+
+def idle_rule_notice(rule: Rule) -> Notice:
+    """Return the notice that a rule selects no export."""
+    text = f"The policy's {rule.name} selects no export, so it checks nothing."
+    return Notice("idle-rule", text, (rule.name,))
+
+
+class AppliedRule:
+    """The exports that a rule selects, and the nodes that fit its source or its destination.
+
+    `nodes` have the classes and facts that `wanted` asks for. `without_facts` have the classes,
+    but no stored facts to judge them by.
+    """
+
+    def __init__(self, fleet: Fleet, rule: Rule, wanted: NodeKind) -> None:
+        self._rule = rule
+        self.exports = selected_exports(fleet, rule)
+        nodes = {node for node in fleet.nodes if node.audited}
+        if wanted.classes:
+            nodes &= _nodes_with_class(fleet, wanted.classes)
+        self.without_facts = {node for node in nodes if wanted.facts and node.facts is None}
+        self.nodes = {node for node in nodes if _has_facts(node, wanted)}
+
+    def not_checked(self, without_facts: Iterable[Node]) -> Iterator[NotChecked | Notice]:
+        """Yield that these nodes could not be judged, and a notice if no export is selected."""
+        if names := certnames(without_facts):
+            reason = f"{self._rule.name} needs facts, and they have none stored"
+            yield NotChecked("rule-needs-facts", reason, nodes=names)
+        if not self.exports:
+            yield idle_rule_notice(self._rule)
+
+
+def _nodes_with_class(fleet: Fleet, patterns: Sequence[str]) -> set[Node]:
+    nodes: set[Node] = set()
+    for name in fleet.catalogs.code_names:
+        if matches_any(name, patterns):
+            nodes.update(fleet.instances.of(name))
+    return nodes
+
+
+def _has_facts(node: Node, wanted: NodeKind) -> bool:
+    for fact, patterns in wanted.facts.items():
+        if not _any_matches(fact_texts(node.fact(fact)), patterns):
+            return False
+    return True
+
+
+def _any_matches(names: Iterable[str], patterns: Iterable[str]) -> bool:
+    return any(matches_any(name, patterns) for name in names)
