@@ -17,7 +17,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.growth_axes import AXES
+from benchmarks.growth_axes import AXES, REMOVE_FIRST_COLLECTOR
 from tests.support.fleet_builder import FleetBuilder
 
 COMMANDS = ("audit", "collectors", "simulate", "report")
@@ -76,8 +76,10 @@ class Trial:
 
     def simulate(self):
         options = "--fail-on", "never", "--format", "json"
-        totals = json.loads(self._output(0, "simulate", *self._planted.change, *options))["totals"]
-        _expect("flows gained or lost", totals["gains"] + totals["loses"], self._planted.moved)
+        totals = json.loads(self._output(0, "simulate", *REMOVE_FIRST_COLLECTOR, *options))[
+            "totals"
+        ]
+        _expect("flows lost", totals["loses"], self._planted.lost)
 
     def report(self):
         """The second run is the one that counts: it has a state to compare with."""

@@ -8,8 +8,6 @@ from benchmarks.growth import COMMANDS, FailedRun, Trial
 from benchmarks.growth_axes import AXES
 from tests.support.machine import pdbaudit
 
-TINY = {"exports": 40, "envs": 1, "branches": 2, "catalog": 2}
-
 
 def in_process(*args):
     result = pdbaudit(*args)
@@ -17,7 +15,7 @@ def in_process(*args):
 
 
 def failures(axis, folder):
-    trial, found = Trial(axis, TINY.get(axis.name, 12), folder, in_process), {}
+    trial, found = Trial(axis, 12, folder, in_process), {}
     for command in COMMANDS:
         try:
             getattr(trial, command)()
@@ -38,7 +36,7 @@ def test_each_axis_gives_what_it_planted(tmp_path, name):
         ({"findings": 0}, {"audit", "report"}),
         ({"rows": 5}, {"audit", "report"}),
         ({"flows": 5}, {"audit", "collectors", "report"}),
-        ({"moved": 5}, {"simulate"}),
+        ({"lost": 5}, {"simulate"}),
     ],
     ids=str,
 )
