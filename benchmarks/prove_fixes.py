@@ -47,7 +47,7 @@ def main():
         save(Fleet(nodes, mesh=nodes, files=0), path)
         nothing, base_seconds, base_megabytes = measure(path, ONE_ENVIRONMENT)
         findings, seconds, megabytes = measure(path, api.Policy(boundaries=("environment",)))
-    if nothing or len(findings) != 1 or not findings[0].remedy["effect"]:
+    if nothing or len(findings) != 1 or not findings[0].advice.remedy["effect"]:
         sys.exit("Expected one leak with a fix, and none once the environments are joined.")
     print(findings[0].fix)
     print(f"{nodes * (nodes - 1):,} flows of keys.")

@@ -22,7 +22,7 @@ def accepted_in(audit: Audit) -> dict[str, Accepted]:
     """By id. The rest of such a finding may be open."""
     excused = list(_excused(audit))
     excused_ids = {fault.id for fault in excused}
-    allowed = [fault for finding in audit.allowed for fault in finding.faults]
+    allowed = [fault for finding in audit.allowed for fault in finding.occurrences]
     accepted = {}
     for finding in findings_of(allowed + excused):
         settings = _settings(audit.policy, finding.check) if finding.id in excused_ids else []
@@ -43,6 +43,6 @@ def _excused(audit: Audit) -> Iterator[Occurrence]:
         found_anyway = [each for each in audit.findings + audit.allowed if each.check == check]
         rows_found_anyway = Flows.joined(finding.rows for finding in found_anyway)
         for finding in audit_again(audit, replace(audit.policy, **unset), check).findings:
-            for fault in finding.faults:
+            for fault in finding.occurrences:
                 if rows := fault.rows.without(rows_found_anyway):
                     yield replace(fault, rows=rows)

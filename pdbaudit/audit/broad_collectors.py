@@ -1,7 +1,6 @@
 """The policy's [[allow]] rules, applied to a list of collectors as they are in an audit."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import UTC, date, datetime
 
 from pdbaudit.audit.acceptance import Acceptance
@@ -31,7 +30,7 @@ def unaccepted(
         fault = broad_collector.fault_of(
             collector.type, collecting, breadth, [CollectedAt()], concerns
         )
-        if (fault := acceptance.remainder(replace(fault, check=_CHECK))).rows:
+        if (fault := acceptance.remainder(fault.labelled(_CHECK))).rows:
             ids[collector] = fault.id
     return ids, list(acceptance.notices(()))
 

@@ -14,7 +14,7 @@ from pdbaudit.fleet.caveats import NotChecked, Notice
 @dataclass(frozen=True)
 class Results:
     next_run: NextRun
-    faults: list[Occurrence]
+    occurrences: list[Occurrence]
     unchecked: list[NotChecked]
     notices: list[Notice]
 
@@ -34,7 +34,7 @@ def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> Re
     for name, check in checks_to_run(wanted).items():
         for result in _results(check, next_run, policy):
             if isinstance(result, Occurrence):
-                faults.append(replace(result, check=name))
+                faults.append(result.labelled(name))
             elif isinstance(result, NotChecked) and name in wanted:
                 unchecked.append(replace(result, check=name))
             elif isinstance(result, Notice) and name in wanted:

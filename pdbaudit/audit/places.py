@@ -24,24 +24,31 @@ class Places:
         self._shape = cache(self._usual_shape)
         self._alike = cache(lambda first: grouped(fleet.exports.namesakes(first), self._shape))
         self._taken: Counter[tuple[str, str]] = Counter()
-        self.faults = []
+        self.occurrences = []
         for fault in faults:
             # The only declaration of its names needs no mark.
             has_mark = fault.family and len(fleet.exports.namesakes(fault.family)) > 1
             mark = self._mark(fault.family) if fault.family and has_mark else ""
             self._taken[fault.id, mark] += 1
-            self.faults.append(replace(fault, place=_suffix(mark, self._taken[fault.id, mark])))
+            self.occurrences.append(
+                replace(
+                    fault,
+                    label=replace(fault.label, suffix=_suffix(mark, self._taken[fault.id, mark])),
+                )
+            )
 
     def ids(self, fault: Occurrence) -> dict[str, bool]:
         """All that a policy may call it by, each with whether it can mean no other declaration."""
-        suffixes, family = {fault.place: True}, fault.family
+        suffixes, family = {fault.label.suffix: True}, fault.family
         if family and len(self._exports.namesakes(family)) == 1:
             # Titles that differ only in a number have one mark, and the other may be deleted.
             suffixes[self._mark(family)] = "0" not in self._shape(family)
         elif family:
             mark, position = self._mark(family), self._position(family)
             # Its number may have been that of an earlier declaration, which has been fixed.
-            suffixes[fault.place] = int(fault.place.partition("-")[2] or 1) >= position
+            suffixes[fault.label.suffix] = (
+                int(fault.label.suffix.partition("-")[2] or 1) >= position
+            )
             suffixes.setdefault(_suffix(mark, position), position > self._taken[fault.id, mark])
         ids = {f"{fault.id}-{suffix}": is_sure for suffix, is_sure in suffixes.items() if suffix}
         return {fault.id: True} | ids

@@ -20,7 +20,7 @@ def unsettled_rows(results: Results) -> set[RowName]:
     """The rows of such faults that involve a node whose catalog changed during the read."""
     changed = _changed_nodes(results)
     names: set[RowName] = set()
-    for fault in results.faults:
+    for fault in results.occurrences:
         names.update(_name(fault, row) for row in _unsettled(fault, changed))
     return names
 
@@ -28,7 +28,7 @@ def unsettled_rows(results: Results) -> set[RowName]:
 def confirmed(results: Results, suspected: set[RowName], reported: Collection[str]) -> Results:
     """The second read's results, without what is both unsettled again and new."""
     changed, faults, unchecked = _changed_nodes(results), [], list(results.unchecked)
-    for fault in results.faults:
+    for fault in results.occurrences:
         new = {row for row in _unsettled(fault, changed) if _name(fault, row) not in suspected}
         if new:
             fault = replace(fault, rows=Flows.of(row for row in fault.rows if row not in new))
@@ -38,7 +38,7 @@ def confirmed(results: Results, suspected: set[RowName], reported: Collection[st
             unchecked.append(replace(gap, check=fault.check))
         if fault.rows:
             faults.append(fault)
-    return replace(results, faults=faults, unchecked=unchecked)
+    return replace(results, occurrences=faults, unchecked=unchecked)
 
 
 def _changed_nodes(results: Results) -> set[Node]:

@@ -63,7 +63,7 @@ def audit_source(
         needs = replace(needs, again=again, code_names=needs.code_names.union(code_names))
         results = check(load_fleet(source, needs, manifests))
         fleet = results.next_run.fleet
-        faults = [fault for fault in results.faults if fault.check in checks]
+        faults = [fault for fault in results.occurrences if fault.check in checks]
         proven = with_edges_read(fleet, behind_faults(fleet, faults))
         if proven.trail is not fleet.trail:
             results = run_checks(NextRun.of(proven), policy, checks)
@@ -99,16 +99,18 @@ def _reported(
     named: Collection[str] = (),
 ) -> Audit:
     fleet, checks = selected.fleet, tuple(filter(wanted.__contains__, CHECKS))
-    places = Places(fleet, results.faults)
+    places = Places(fleet, results.occurrences)
     acceptance = Acceptance(fleet, policy.allow, places, date.today())
     # What is accepted is not going to be fixed, so it must hide nothing.
-    causes = [acceptance.remainder(each) for each in places.faults if BY_NAME[each.check].explains]
+    causes = [
+        acceptance.remainder(each) for each in places.occurrences if BY_NAME[each.check].explains
+    ]
     consequences = consequences_of(causes, checks)
 
-    first_ids = _first_id_of_each_cause(places.faults)
+    first_ids = _first_id_of_each_cause(places.occurrences)
     shown, accepted, accepted_in_part, unaccepted, withheld = [], [], [], [], set()
     own_ids: dict[str, set[str]] = defaultdict(set)
-    for found in places.faults:
+    for found in places.occurrences:
         if found.check not in checks:
             continue
         fault = without_consequences(found, consequences)
@@ -117,8 +119,8 @@ def _reported(
         if joins != fault.id and remainder.rows:
             # A policy or a state may know it by either id.
             withheld.add(fault.id)
-            fault = replace(fault, joins=joins)
-            remainder = acceptance.remainder(replace(remainder, joins=joins))
+            fault = replace(fault, label=replace(fault.label, id=joins))
+            remainder = acceptance.remainder(replace(remainder, label=fault.label))
         own_ids[fault.id] |= {fault.id, found.id}
         unaccepted.append(remainder)
         if (part := _selected(selected, unaccepted[-1])).rows:
@@ -171,7 +173,7 @@ def _selected(selected: SelectedPart, fault: Occurrence) -> Occurrence:
     # A node that an export stops is its other end.
     if not rows and any(map(selected.has_receiver, fault.stops)):
         rows = selected.sent(fault.rows)
-    if fault.per_receiver:
+    if BY_NAME[fault.check].lists_receivers:
         rows = Flows.of(Flow(receiver=node) for node in rows.receivers)
     return replace(fault, rows=rows)
 

@@ -26,7 +26,7 @@ class Extent:
 
     @classmethod
     def of(cls, finding: Finding) -> "Extent":
-        places = frozenset(fault.place for fault in finding.faults)
+        places = frozenset(fault.label.suffix for fault in finding.occurrences)
         return cls(finding.severity, places, frozenset(certnames(finding.nodes)), len(finding.rows))
 
 
@@ -107,7 +107,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
         if joins_a_pool and not fleet.trail.of_export(export).without(leaks.of_export(export)):
             only_leaked.add((export.ref, export.node.name))
     faults = []
-    for fault in chain.from_iterable(finding.faults for finding in after.findings):
+    for fault in chain.from_iterable(finding.occurrences for finding in after.findings):
         rows = fault.rows
         if fault.check == "uncollected-export":
             rows = rows.unless(export=lambda each: (each.ref, each.node.name) in only_leaked)

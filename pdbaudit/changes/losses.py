@@ -137,7 +137,7 @@ def leaks_in(audit: Audit) -> Flows:
     for finding in (*audit.unaccepted, *audit.allowed):
         check = BY_NAME[finding.check]
         if check.leak or check.flows_should_end:
-            leaks += [fault.rows for fault in finding.faults if fault.severity != "info"]
+            leaks += [fault.rows for fault in finding.occurrences if fault.severity != "info"]
     return Flows.joined(leaks).where(export=bool, receiver=bool)
 
 

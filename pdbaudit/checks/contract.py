@@ -1,4 +1,4 @@
-"""What a check is given, and what it declares of itself. It is named after its file."""
+"""What a check is: a function that yields what it finds, and a few facts about that function."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -16,59 +16,71 @@ from pdbaudit.fleet.records import Export
 Result = Occurrence | NotChecked | Notice
 
 
-def lowered(fault: Occurrence, guess: str) -> Occurrence:
-    """Return the fault as info if there is a guess that it is meant, and show that guess.
+def lowered(occurrence: Occurrence, guess: str) -> Occurrence:
+    """Return the occurrence as info if there is a guess that it is meant, and show that guess.
 
-    A name, a word or a proportion may do this much. It may never remove a finding.
+    A guess from a name, a word or a proportion may do this much. It may never remove a finding.
     """
     if not guess:
-        return fault
-    evidence = (*fault.evidence, f"this may be meant: {guess}")
-    return replace(fault, severity="info", evidence=evidence, explains=frozenset())
+        return occurrence
+    evidence = (*occurrence.evidence, f"this may be meant: {guess}")
+    return replace(occurrence, severity="info", evidence=evidence, explains=frozenset())
 
 
 class Data(Flag):
-    """What a check reads where there is any, besides the flows."""
+    """The kinds of data that a check uses besides the flows, if the source has them."""
 
     NONE = 0
     NAMESAKES = auto()  # the nodes' own resources that exports collide with or depend on
-    NODE_STATES = auto()
+    NODE_STATES = auto()  # which nodes are deactivated or expired
     MANIFESTS = auto()
     ALL = NAMESAKES | NODE_STATES | MANIFESTS
-    FILE_TEXTS = auto()  # what the nodes' own resources write beside exports
+    FILE_TEXTS = auto()  # what the nodes' own resources write into the files that exports write
 
 
 @dataclass
 class Consequences:
-    """What follows from faults, and so is not reported beside them."""
+    """The effects of some findings. Other checks see them too, and do not report them again."""
 
-    stopped: set[Node] = field(default_factory=set)
+    stopped: set[Node] = field(default_factory=set)  # nodes that cannot compile
     uncollected: set[Export] = field(default_factory=set)
+    # Exports with a relationship to a resource that their receivers lack.
     with_stray_relationship: set[Export] = field(default_factory=set)
-    starved: set[tuple[str, Node]] = field(default_factory=set)  # of the exports of a type
+    # Each pair is a resource type, and a node that gets no export of that type.
+    starved: set[tuple[str, Node]] = field(default_factory=set)
 
     def add(self, other: "Consequences") -> None:
-        for name, found in vars(other).items():
-            getattr(self, name).update(found)
+        for name, members in vars(other).items():
+            getattr(self, name).update(members)
 
 
 @dataclass(frozen=True)
 class Check:
+    """All that the rest of the program knows about a check. Its name is that of its file."""
+
     find: Callable[[Fleet, Policy, NextRun], Iterator[Result]]
-    leak: bool = False
+    leak: bool = False  # `pdbaudit leaks` runs it
+
+    # What it needs.
     reads: Data = Data.ALL
     requires_manifests: bool = False
-    # Why it has nothing to test, if the policy gives it nothing.
+    # Returns why the policy gives the check nothing to test, or "" if it has something.
     lacks: Callable[[Fleet, Policy], str] = lambda fleet, policy: ""
-    # It sets one answer of PuppetDB against another, so a replaced catalog can fake its fault.
+    # It compares two answers of PuppetDB, so a catalog replaced between them can mislead it.
     compares_answers: bool = False
-    # What one of its faults explains, and which rows of one are left once others are explained.
+
+    # Returns the effects of one of its occurrences.
     explains: Callable[[Occurrence], Consequences] | None = None
+    # Returns the rows of one of its occurrences that are not the effects of another finding.
     unexplained: Callable[[Occurrence, Consequences], Flows] | None = None
-    reports_gone_exports: bool = False
-    marks_routes: bool = False  # it is no leak, but a drawing marks its flows like one
-    flows_should_end: bool = False  # it is no leak, but the end of its flows is no loss either
-    # For `report`: the policy's fields that call what it finds intended, and whether retiring a
-    # node is a fix.
-    excused_by: tuple[str, ...] = ()
-    fixed_by_retiring: bool = False
+
+    # What its rows mean.
+    rows_are_missing: bool = False  # they are flows that should exist, and do not
+    lists_receivers: bool = False  # they are selected as flows, but shown as one for each receiver
+    reports_gone_exports: bool = False  # they are the copies whose export no longer exists
+    marks_routes: bool = False  # they are no leaks, but a graph marks them like leaks
+    flows_should_end: bool = False  # they are no leaks, but a change that ends them loses nothing
+
+    # These two are for `report`.
+    excused_by: tuple[str, ...] = ()  # the fields of Policy that can call its findings intended
+    fixed_by_retiring: bool = False  # retiring a node is a proper fix for its findings

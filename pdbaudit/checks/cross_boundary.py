@@ -47,7 +47,7 @@ from functools import partial
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
-from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import Sides, reword_for_query
 from pdbaudit.checks.shared.rules import idle_rule_notice, selects
@@ -64,14 +64,14 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     yield from (idle_rule_notice(rule) for rule, exports in selected if not exports)
     for fact in _facts(fleet, policy):
         collected, read = fleet.trail.flows, fleet.readers.flows
-        premises, held = [Premise("boundary", fact)], set()
+        prerequisites, held = [Prerequisite("boundary", fact)], set()
         if fact not in policy.boundaries:
-            premises = [rule.premise for rule, _ in selected if fact in rule.fact]
+            prerequisites = [rule.prerequisite for rule, _ in selected if fact in rule.fact]
             held = set().union(*(exports for rule, exports in selected if fact in rule.fact))
             collected, read = (each.where(export=held.__contains__) for each in (collected, read))
         sides = Sides(partial(Node.fact, dotted=fact))
-        yield from _faults(fact, sides, collected, premises)
-        yield from map(reword_for_query, _faults(fact, sides, read, premises))
+        yield from _faults(fact, sides, collected, prerequisites)
+        yield from map(reword_for_query, _faults(fact, sides, read, prerequisites))
         if unplaced := sides.nodes_without_value(collected):
             reason = f"they lack the fact {fact}"
             yield NotChecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
@@ -84,7 +84,9 @@ def _facts(fleet: Fleet, policy: Policy) -> list[str]:
     return [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
 
 
-def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> Iterator[Occurrence]:
+def _faults(
+    fact: str, sides: Sides, flows: Flows, prerequisites: list[Prerequisite]
+) -> Iterator[Occurrence]:
     for family, collecting, rows in sides.crossing(flows).by_route():
         yield Occurrence(
             severity="error",
@@ -99,7 +101,7 @@ def _faults(fact: str, sides: Sides, flows: Flows, premises: list[Premise]) -> I
             collecting=collecting,
             subject=fact,
             evidence=(f"{fact} goes {sides.describe_directions(rows)}",),
-            premises=tuple(premises),
+            prerequisites=tuple(prerequisites),
             intent=Intent(same_facts=(fact,)),
             inferred=False,
         )

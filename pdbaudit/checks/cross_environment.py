@@ -56,7 +56,7 @@ from functools import cache
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
-from pdbaudit.checks.policy import ENVIRONMENT, Policy, Premise
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import Sides, purpose_of_export, reword_for_query
 from pdbaudit.checks.shared.rules import selects
@@ -86,7 +86,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         first = leaked.exports[0]
         fault = _warning(family, collecting, leaked, objections[first])
         if objections[first] == _BOUNDARY:
-            fault = replace(fault, premises=judge.boundaries(first), inferred=False)
+            fault = replace(fault, prerequisites=judge.boundaries(first), inferred=False)
         yield fault
         if harmless:
             harmless_parts.append(_info(fleet, family, collecting, harmless))
@@ -96,7 +96,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         read = _crossing(fleet.readers.flows, policy).where(export=judge.boundaries)
         for family, collecting, rows in read.by_route():
             fault = _warning(family, collecting, rows, _BOUNDARY)
-            yield reword_for_query(replace(fault, premises=judge.boundaries(rows.exports[0])))
+            yield reword_for_query(replace(fault, prerequisites=judge.boundaries(rows.exports[0])))
     if unplaced := _SIDES.nodes_without_value(fleet.trail.flows):
         yield NotChecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
@@ -134,15 +134,15 @@ class _Judge:
                 return f"{environment} has a receiver of its own, {own.name}"
         return _BOUNDARY if self.boundaries(export) else ""
 
-    def boundaries(self, export: Export) -> tuple[Premise, ...]:
+    def boundaries(self, export: Export) -> tuple[Prerequisite, ...]:
         """Return the settings of the policy that hold the export to its environment."""
         if ENVIRONMENT in self._policy.boundaries:
-            return (Premise("boundary", ENVIRONMENT),)
-        premises = []
+            return (Prerequisite("boundary", ENVIRONMENT),)
+        prerequisites = []
         for rule in self._policy.boundary:
             if ENVIRONMENT in rule.fact and selects(self._fleet, rule, export):
-                premises.append(rule.premise)
-        return tuple(premises)
+                prerequisites.append(rule.prerequisite)
+        return tuple(prerequisites)
 
     def _is_addressed(self, export: Export) -> bool:
         """Return whether the export's explicit tags name every node that receives it."""

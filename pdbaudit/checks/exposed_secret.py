@@ -151,7 +151,7 @@ def _in_copies(
         evidence=(
             f"{first.copy.ref} on {first.receiver.name} holds {secret}; its export does not",
         ),
-        of_collector=tuple(holding.site.distinct),
+        blamed_collectors=tuple(holding.site.distinct),
     )
 
 

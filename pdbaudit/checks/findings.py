@@ -1,14 +1,18 @@
-"""Findings, each of one cause, and the faults at one place each that checks make them of."""
+"""What the checks find.
+
+A check yields an Occurrence for each place in the code where it finds something wrong. The audit
+gives each one an id, and the occurrences that share an id make one Finding.
+"""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal
 
-from pdbaudit.checks.policy import Premise
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
@@ -23,66 +27,99 @@ MOST_PLACES_NAMED = 10
 
 
 class End(Enum):
-    """The lines at one end of a fault's rows, whichever rows a policy leaves it."""
+    """One end of an occurrence's flows. It stands for all the manifest lines at that end."""
 
     EXPORT = auto()
-    COLLECTOR = auto()  # or the query that reads
+    COLLECTOR = auto()  # or the puppetdb_query call
 
 
-Edits = tuple[End | Location | None, ...]  # None: a line that is not known
+Edits = tuple[End | Location | None, ...]  # None is a line that is not known
 BOTH_ENDS: Edits = (End.EXPORT, End.COLLECTOR)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Intent:
-    """What the flows of a leaking family are meant to keep to. A fix is sought accordingly."""
+    """Where the exports of a leak are meant to go. The search for a fix aims at this."""
 
-    own_host: bool = False
-    own_environment: bool = False
-    same_facts: tuple[str, ...] = ()
-    other_roles: bool = False  # these receivers are meant to have none of the family, ever
-    separable: bool = True  # False: what leaks shares its resource with what is meant
+    own_host: bool = False  # only to the node that exports them
+    own_environment: bool = False  # only to nodes of the exporter's environment
+    same_facts: tuple[str, ...] = ()  # only to nodes that share these facts with the exporter
+    other_roles: bool = False  # never to these receivers, whoever exports them
+    separable: bool = True  # False: one resource holds both what leaks and what is meant
+
+
+@dataclass(frozen=True)
+class Label:
+    """The names by which the output and a policy refer to an occurrence."""
+
+    check: str = ""
+    id: str = ""  # of the finding
+    suffix: str = ""  # tells the occurrence from the finding's others, as in a593d70ed438-6848
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Occurrence:
-    """What a check finds at one place. Its texts count no rows, since a policy may narrow them."""
+    """What a check finds wrong at one place in the code.
+
+    Its texts must not count its rows, because a policy or a selection may remove some of them.
+    """
 
     severity: Severity
     message: str
-    fix: str
-    edits: Edits = (End.EXPORT,)  # the code that the fix would change
-    rows: Flows
-    family: Family | None = None
-    type: str = ""  # for a fault that has no family
-    collecting: str = ""  # the class, define or node block that collects
-    subject: str = ""  # what else tells its finding from the check's others
+    fix: str  # the advice, in words
+    rows: Flows  # the flows, exports or collectors that are affected
     evidence: tuple[str, ...] = ()
-    values: tuple[str, ...] = ()  # evidence that quotes parameter values, shown only on request
-    related: tuple[Location, ...] = ()  # code that it names, besides that of its rows
-    premises: tuple[Premise, ...] = ()
-    intent: Intent | None = None  # of a leak
-    inferred: bool = True  # False: it follows from declared intent, or from the data as it stands
-    missing: bool = False  # the rows are flows that should exist, and do not
-    per_receiver: bool = False  # the rows are flows, to be selected and then listed by receiver
-    concerns: frozenset[Export] = frozenset()  # where the rows name no export, what it is about
-    explains: frozenset[Export] = frozenset()  # what goes uncollected because of it
-    stops: frozenset[Node] = frozenset()  # nodes whose next run will fail
-    compiles: bool = False  # they fail only when the agent refuses the catalog
-    parameters: tuple[str, ...] = ()  # the export's at fault, if not those that address it
-    of_collector: tuple[CollectedAt, ...] = ()  # the collectors at fault, where the exports are not
-    cause: Hashable = None  # faults of one check that share it are one finding, whatever their ids
-    # The audit fills in these three.
-    joins: str = ""  # the id of the finding that has its cause
-    check: str = ""
-    place: str = ""  # what tells it from the finding's other faults, whichever line it is on
+    values: tuple[str, ...] = ()  # evidence that quotes parameters, shown with --show-values
+    inferred: bool = True  # False: it follows from the policy, or directly from the data
+
+    # The finding's id is made of these four and the name of the check.
+    family: Family | None = None
+    type: str = ""  # the resource type, if there is no family
+    collecting: str = ""  # the class, define or node block that collects
+    subject: str = ""  # anything else that sets it apart from the check's other findings
+
+    # These say where the code is wrong, and guide the search for a fix.
+    edits: Edits = (End.EXPORT,)  # the lines that the fix would change
+    related: tuple[Location, ...] = ()  # other lines that the texts mention
+    parameters: tuple[str, ...] = ()  # the export's parameters that hold the wrong value
+    blamed_collectors: tuple[CollectedAt, ...] = ()  # if they are wrong, and not the exports
+    intent: Intent | None = None  # only a leak has one
+
+    # These say what follows from it.
+    stops: frozenset[Node] = frozenset()  # the nodes whose next run will fail
+    fails_in_agent: bool = False  # those nodes compile, but their agent refuses the catalog
+    explains: frozenset[Export] = frozenset()  # the exports that go uncollected because of it
+
+    concerns: frozenset[Export] = frozenset()  # the exports it is about, if its rows name none
+    cause: Hashable = None  # occurrences with the same cause are joined into one finding
+    prerequisites: tuple[Prerequisite, ...] = ()  # the settings and inputs needed to find it
+
+    label: Label = Label()  # The audit sets this. A check never does.
 
     def __post_init__(self) -> None:
-        # Here, so that no check has to think of it.
+        # Names from catalogs are made safe to print here, so that no check has to think of it.
         object.__setattr__(self, "message", readable(self.message))
-        # In a finding's fix a line break parts two steps, so one in a name must not stand as it is.
+        object.__setattr__(self, "evidence", tuple(readable(line) for line in self.evidence))
+        # In a finding's fix, a line break separates two steps.
         object.__setattr__(self, "fix", readable(self.fix).replace("\n", "\\n"))
-        object.__setattr__(self, "evidence", tuple(map(readable, self.evidence)))
+
+    def labelled(self, check: str) -> "Occurrence":
+        """Return the occurrence with the name of its check, and with its id.
+
+        The id is a hash of names alone, so it stays the same when lines move or nodes come and go.
+        """
+        family = self.family.key if self.family else (self.type, "", "")
+        names = "\0".join((check, *family, self.collecting, self.subject))
+        id_ = hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:12]
+        return replace(self, label=Label(check, id_))
+
+    @property
+    def check(self) -> str:
+        return self.label.check
+
+    @property
+    def id(self) -> str:
+        return self.label.id
 
     @property
     def export_type(self) -> str:
@@ -90,59 +127,60 @@ class Occurrence:
 
     @property
     def stops_compiling(self) -> frozenset[Node]:
-        return frozenset() if self.compiles else self.stops
+        """Return the nodes whose next catalog will not compile."""
+        return frozenset() if self.fails_in_agent else self.stops
 
     @property
     def is_about_a_collector(self) -> bool:
-        """Its rows then name no export."""
+        """Return whether the rows name only collectors or receivers, and no export or copy."""
         return bool(self.rows) and self.rows.first.origin is None
 
     @cached_property
-    def id(self) -> str:
-        """Its finding's. It is made of names, so lines, hosts and other faults do not change it."""
-        if self.joins:
-            return self.joins
-        family = self.family.key if self.family else (self.type, "", "")
-        names = "\0".join((self.check, *family, self.collecting, self.subject))
-        return hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:12]
-
-    @cached_property
     def locations(self) -> list[Location]:
-        """The main one first: the declaration, or else the collector."""
+        """Return the manifest lines involved, starting with the one that is most to blame."""
+        blamed = [collected_at.location for collected_at in self.blamed_collectors]
         exported = sorted({export.location for export in self.rows.exports})
-        collected = sorted({site.location for site in self.rows.site.distinct if site.location})
-        own = [each for each in exported if self.family and str(each) == str(self.family.location)]
-        blamed = [site.location for site in self.of_collector if site.location]
-        found = dict.fromkeys([*blamed, *own, *exported, *collected, *self.related])
-        return [location for location in found if location.file]
+        if self.family:
+            declaration = str(self.family.location)
+            exported.sort(key=lambda location: str(location) != declaration)
+        collected = _known(collected_at.location for collected_at in self.rows.site.distinct)
+        return list(dict.fromkeys(_known([*blamed, *exported, *sorted(collected), *self.related])))
 
     @property
     def edited(self) -> list[Location]:
-        found: list[Location | None] = []
+        """Return the manifest lines that the fix would change."""
+        locations: list[Location | None] = []
         for edit in self.edits:
             if edit is End.EXPORT:
-                found += sorted({export.location for export in self.rows.exports})
+                locations += sorted({export.location for export in self.rows.exports})
             elif edit is End.COLLECTOR:
-                found += (site.location for site in self.of_collector or self.rows.site.distinct)
+                collectors = self.blamed_collectors or self.rows.site.distinct
+                locations += [collected_at.location for collected_at in collectors]
             else:
-                found.append(edit)
-        return [location for location in found if location and location.file]
+                locations.append(edit)
+        return _known(locations)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the search for fixes adds to a finding. It replaces the check's own advice."""
+
+    text: str = ""  # empty if the search had nothing to add
+    edited: tuple[Location, ...] = ()  # the lines that it would change
+    remedy: Mapping[str, Any] | None = None  # the fix of a leak, as the JSON output gives it
+    start_at: tuple[Location, ...] = ()  # the site's own lines and Hiera files to look at first
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """The faults that share an id, the gravest first."""
+    """The occurrences that share an id, with the most severe one first."""
 
-    faults: tuple[Occurrence, ...]
-    proven_fix: str = ""
-    remedy: Mapping[str, Any] | None = None  # that fix as data
-    proven_edits: tuple[Location, ...] = ()  # the lines that it changes
-    whole_fix: str = ""  # the advice, led by what the site owns
-    start_at: tuple[Location, ...] = ()  # the site's own lines and Hiera files that lead it
+    occurrences: tuple[Occurrence, ...]
+    advice: Advice = Advice()
 
     @property
     def main(self) -> Occurrence:
-        return self.faults[0]
+        return self.occurrences[0]
 
     @property
     def id(self) -> str:
@@ -161,96 +199,118 @@ class Finding:
         return self.main.message
 
     def by_severity(self) -> list["Finding"]:
-        """The gravest part has the proven fix."""
-        gravest, *others = grouped(self.faults, lambda fault: fault.severity).values()
-        return [replace(self, faults=tuple(gravest)), *(Finding(tuple(each)) for each in others)]
+        """Split the finding into one part for each severity. The first part keeps the advice."""
+        worst, *others = grouped(self.occurrences, lambda occurrence: occurrence.severity).values()
+        return [Finding(tuple(worst), self.advice), *(Finding(tuple(part)) for part in others)]
 
     @property
     def evidence(self) -> tuple[str, ...]:
         return self.all_evidence(with_values=False)
 
     def all_evidence(self, with_values: bool) -> tuple[str, ...]:
-        """Where the places differ in their evidence, each line says which it is about."""
-        places: dict[str, list[Occurrence]] = defaultdict(list)
-        for fault in self.faults:
-            for line in fault.evidence + (fault.values if with_values else ()):
-                places[line].append(fault)
+        """Return each line of evidence once. One that holds for only some places names them."""
+        by_line: dict[str, list[Occurrence]] = defaultdict(list)
+        for occurrence in self.occurrences:
+            for line in occurrence.evidence + (occurrence.values if with_values else ()):
+                by_line[line].append(occurrence)
         lines = []
-        for line, faults in places.items():
-            at = "" if len(faults) >= len(self.faults) else _places(faults)
-            lines.append(f"at {at}: {line}" if at else line)
+        for line, occurrences in by_line.items():
+            places = _name_places(occurrences) if len(occurrences) < len(self.occurrences) else ""
+            lines.append(f"at {places}: {line}" if places else line)
         return tuple(lines)
 
     @property
     def fix(self) -> str:
-        """Advice that differs only in its place is given once, for all the places."""
-        if self.whole_fix or self.proven_fix:
-            return readable(self.whole_fix or self.proven_fix)
-        alike: dict[tuple[str, ...], list[Occurrence]] = defaultdict(list)
-        for fault in self.faults:
-            place = _places([fault])
-            alike[tuple(fault.fix.split(place) if place else [fault.fix])].append(fault)
-        return "\n".join(_places(faults).join(around) for around, faults in alike.items())
+        """Return the advice. Texts that differ only in their place become one, with all places."""
+        if self.advice.text:
+            return readable(self.advice.text)
+        by_wording: dict[tuple[str, ...], list[Occurrence]] = defaultdict(list)
+        for occurrence in self.occurrences:
+            place = _name_places([occurrence])
+            around_the_place = occurrence.fix.split(place) if place else [occurrence.fix]
+            by_wording[tuple(around_the_place)].append(occurrence)
+        steps = [_name_places(group).join(wording) for wording, group in by_wording.items()]
+        return "\n".join(steps)
 
     @property
     def edited(self) -> tuple[Location, ...]:
-        """The lines that its advice would change."""
-        if self.proven_fix:
-            return self.proven_edits
-        return tuple(location for fault in self.faults for location in fault.edited)
+        """Return the manifest lines that the fix would change."""
+        if self.advice.text:
+            return self.advice.edited
+        locations = []
+        for occurrence in self.occurrences:
+            locations += occurrence.edited
+        return tuple(locations)
 
     @cached_property
     def rows(self) -> Flows:
-        return Flows.joined(fault.rows for fault in self.faults)
+        return Flows.joined(occurrence.rows for occurrence in self.occurrences)
 
     @property
     def stops(self) -> frozenset[Node]:
-        return frozenset().union(*(fault.stops for fault in self.faults))
+        """Return the nodes whose next run will fail, in the compiler or in the agent."""
+        nodes: set[Node] = set()
+        for occurrence in self.occurrences:
+            nodes |= occurrence.stops
+        return frozenset(nodes)
 
     @property
     def stops_compiling(self) -> frozenset[Node]:
-        return frozenset().union(*(fault.stops_compiling for fault in self.faults))
+        """Return the nodes whose next catalog will not compile."""
+        nodes: set[Node] = set()
+        for occurrence in self.occurrences:
+            nodes |= occurrence.stops_compiling
+        return frozenset(nodes)
 
     @property
     def nodes(self) -> set[Node]:
-        """Those at either end of its rows, and those that it stops."""
+        """Return the exporters and receivers of the rows, and the nodes that will fail."""
         return {*self.rows.exporters, *self.rows.receivers, *self.stops}
 
     @property
     def locations(self) -> list[Location]:
-        """The main one, and then the related ones."""
-        found: list[Location] = []
-        for fault in self.faults:
-            found += fault.locations
-        return list(dict.fromkeys(found))
+        """Return the manifest lines involved, starting with the main one."""
+        locations = []
+        for occurrence in self.occurrences:
+            locations += occurrence.locations
+        return list(dict.fromkeys(locations))
 
 
-def findings_of(faults: Iterable[Occurrence]) -> list[Finding]:
-    """The gravest first. Faults without rows are left out."""
-    gravest_first = sorted(faults, key=lambda fault: SEVERITIES.index(fault.severity))
+def findings_of(occurrences: Iterable[Occurrence]) -> list[Finding]:
+    """Group occurrences by id into findings, most severe first. Those without rows are dropped."""
+    worst_first = sorted(occurrences, key=lambda occurrence: SEVERITIES.index(occurrence.severity))
     findings = []
-    for alike in grouped(gravest_first, lambda fault: fault.id).values():
-        if kept := tuple(fault for fault in _without_repeats(alike) if fault.rows):
-            findings.append(Finding(kept))
+    for same_id in grouped(worst_first, lambda occurrence: occurrence.id).values():
+        if kept := _without_repeated_rows(same_id):
+            findings.append(Finding(tuple(kept)))
     return findings
 
 
-def _without_repeats(faults: list[Occurrence]) -> Iterator[Occurrence]:
-    """Two rules, or two collisions, can both be about one row."""
+def _without_repeated_rows(occurrences: list[Occurrence]) -> list[Occurrence]:
+    """Leave each row to the first occurrence that has it: two rules can be about the same flow."""
+    kept: list[Occurrence] = []
     seen: set[Export] = set()
-    for number, fault in enumerate(faults):
-        if not seen.isdisjoint(fault.rows.exports):
-            earlier = Flows.joined(each.rows for each in faults[:number])
-            fault = replace(fault, rows=fault.rows.without(earlier))
-        seen.update(fault.rows.exports)
-        yield fault
+    for occurrence in occurrences:
+        rows = occurrence.rows
+        if not seen.isdisjoint(rows.exports):
+            rows = rows.without(Flows.joined(earlier.rows for earlier in kept))
+        if rows:
+            seen.update(rows.exports)
+            kept.append(occurrence if rows is occurrence.rows else replace(occurrence, rows=rows))
+    return kept
 
 
-def _places(faults: Iterable[Occurrence]) -> str:
+def _known(locations: Iterable[Location | None]) -> list[Location]:
+    """Return the locations whose file is known."""
+    return [location for location in locations if location and location.file]
+
+
+def _name_places(occurrences: Iterable[Occurrence]) -> str:
+    """Return the main FILE:LINE of each occurrence, as a list in words."""
     places = []
-    for fault in faults:
-        if fault.family and not fault.of_collector:
-            places.append(fault.family.location)
+    for occurrence in occurrences:
+        if occurrence.family and not occurrence.blamed_collectors:
+            places.append(occurrence.family.location)
         else:
-            places += fault.locations[:1]
-    return some(dict.fromkeys(map(str, places)), MOST_PLACES_NAMED)
+            places += occurrence.locations[:1]
+    return some(dict.fromkeys(str(place) for place in places), MOST_PLACES_NAMED)

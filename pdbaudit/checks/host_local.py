@@ -65,7 +65,7 @@ from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, pe
 from pdbaudit.checks.evidence.loopbacks import loopback_entries
 from pdbaudit.checks.evidence.resource_clashes import resource_clashes
 from pdbaudit.checks.findings import Intent, Occurrence
-from pdbaudit.checks.policy import Policy, Premise
+from pdbaudit.checks.policy import Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import is_inside
 from pdbaudit.common.wording import count, some
@@ -97,11 +97,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             yield from _unjudged_text(fleet, fragments, family, flows, doubts.get(family, ""))
             continue
         for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
-            premises = () if declared.isdisjoint(rows.exports) else policy.local_premises
+            prerequisites = () if declared.isdisjoint(rows.exports) else policy.local_prerequisites
             clash = next((clashes[each] for each in rows.exports if each in clashes), None)
             on_loopback = not loopbacks.keys().isdisjoint(rows.exports)
             whole = leaking.issuperset(flows.exports)
-            fault = _fault(family, collecting, rows, clash, premises, on_loopback, whole)
+            fault = _fault(family, collecting, rows, clash, prerequisites, on_loopback, whole)
             first = rows.exports[0]
             yield lowered(fault, "" if first in errors else guesses[first])
 
@@ -111,7 +111,7 @@ def _fault(
     collecting: str,
     rows: Flows,
     clash: Clash | None,
-    declared: tuple[Premise, ...],
+    declared: tuple[Prerequisite, ...],
     on_loopback: bool,
     whole: bool,
 ) -> Occurrence:
@@ -144,7 +144,7 @@ def _fault(
         collecting=collecting,
         evidence=tuple(evidence),
         values=(_values(clash.setting),) if clash else (),
-        premises=declared,
+        prerequisites=declared,
         intent=Intent(own_host=True, separable=not mixed),
         inferred=not declared,
     )

@@ -93,9 +93,8 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Occurrence:
         evidence=(why, miss.why) if miss else (why,),
         values=miss.values if miss else (),
         related=miss.related if miss else (),
-        premises=(rule.premise,),
+        prerequisites=(rule.prerequisite,),
         inferred=False,
-        missing=True,
     )
 
 
@@ -109,6 +108,7 @@ CHECK = Check(
     find,
     lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
     compares_answers=True,
+    rows_are_missing=True,
     explains=_explains,
     unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
 )

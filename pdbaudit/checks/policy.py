@@ -18,7 +18,7 @@ ENVIRONMENT = "environment"
 SELECTORS = ("type", "tag", "target", "title", "exported_by")
 
 
-class Premise(NamedTuple):
+class Prerequisite(NamedTuple):
     """A setting or a kind of data without which a finding could not have been seen."""
 
     kind: str
@@ -76,12 +76,14 @@ class Rule:
         return NodeKind(self.from_class, self.from_facts)
 
     @property
-    def premise(self) -> Premise:
+    def prerequisite(self) -> Prerequisite:
         """What it asks, whatever its place in the file and its reason."""
         terms = {key: value for key, value in vars(self).items() if value}
         terms.pop("reason", None)
         table = terms.pop("name").split()[0].strip("[]")
-        return Premise("boundary-rule" if self.fact else table, json.dumps(terms, sort_keys=True))
+        return Prerequisite(
+            "boundary-rule" if self.fact else table, json.dumps(terms, sort_keys=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -127,18 +129,18 @@ class Policy:
             yield from (rule.source, rule.destination)
 
     @property
-    def premises(self) -> set[Premise]:
-        found = {rule.premise for rule in self.restrict + self.require + self.boundary}
-        found.update(Premise("boundary", fact) for fact in self.boundaries)
-        return found.union(self.local_premises)
+    def prerequisites(self) -> set[Prerequisite]:
+        found = {rule.prerequisite for rule in self.restrict + self.require + self.boundary}
+        found.update(Prerequisite("boundary", fact) for fact in self.boundaries)
+        return found.union(self.local_prerequisites)
 
     @property
-    def local_premises(self) -> tuple[Premise, ...]:
-        return tuple(Premise("local", code_name(name)) for name in self.local)
+    def local_prerequisites(self) -> tuple[Prerequisite, ...]:
+        return tuple(Prerequisite("local", code_name(name)) for name in self.local)
 
     @property
-    def age_premise(self) -> Premise:
-        return Premise("stale-after", str(int(self.stale_after.total_seconds())))
+    def age_prerequisite(self) -> Prerequisite:
+        return Prerequisite("stale-after", str(int(self.stale_after.total_seconds())))
 
 
 def _setting(name: str, value: object) -> object:

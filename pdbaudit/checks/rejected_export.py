@@ -105,7 +105,7 @@ def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection])
         evidence=tuple(evidence),
         related=victims.collectors(fleet),
         stops=frozenset(victims.nodes),
-        compiles=not ground.stops_compile,
+        fails_in_agent=not ground.stops_compile,
     )
 
 

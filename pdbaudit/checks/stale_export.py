@@ -59,7 +59,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             family=family,
             collecting=collecting,
             evidence=(staleness.describe(rows.exporters),),
-            premises=(policy.age_premise,),
+            prerequisites=(policy.age_prerequisite,),
         )
 
 

@@ -50,13 +50,13 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             edits=(),
             rows=rows,
             evidence=(staleness.describe(rows.receivers),),
-            premises=(policy.age_premise,),
-            per_receiver=True,
+            prerequisites=(policy.age_prerequisite,),
         )
 
 
 CHECK = Check(
     find,
     unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+    lists_receivers=True,
     fixed_by_retiring=True,
 )

@@ -82,7 +82,7 @@ def _faults(rule: Rule, destination: AppliedRule, confined: Flows) -> Iterator[O
             collecting=collecting,
             subject=str(rule.destination),
             evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
-            premises=(rule.premise,),
+            prerequisites=(rule.prerequisite,),
             intent=Intent(other_roles=True),
             inferred=False,
         )

@@ -85,7 +85,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> O
         family=family,
         subject=str(rule.source),
         evidence=(f"the policy's {rule.name} asks for {rule.source}, which is not on {exporters}",),
-        premises=(rule.premise,),
+        prerequisites=(rule.prerequisite,),
         inferred=False,
     )
 

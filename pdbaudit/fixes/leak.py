@@ -18,7 +18,7 @@ class Leak:
             finding.main.intent,
             finding.main.collecting,
         )
-        self.by_family = grouped(finding.faults, lambda fault: fault.family)
+        self.by_family = grouped(finding.occurrences, lambda fault: fault.family)
         self.families = sorted(filter(None, self.by_family))
 
     def active_exports(self, fleet: Fleet) -> list[Export]:

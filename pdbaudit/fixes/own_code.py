@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from pdbaudit.checks import BY_NAME
-from pdbaudit.checks.findings import Finding, Occurrence
+from pdbaudit.checks.findings import Advice, Finding, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
@@ -55,7 +55,7 @@ class OwnCode:
             return finding
         advice, ends = finding.fix, []
         odd: _Leads = {}
-        for fault in finding.by_severity()[0].faults:
+        for fault in finding.by_severity()[0].occurrences:
             exporting, collecting = self._exporting(fault), self._collecting(fault)
             ends += exporting + collecting
             odd |= self._odd_ones_out(fault, exporting, collecting)
@@ -75,16 +75,17 @@ class OwnCode:
                 "that code, so the next deploy would undo it."
             )
         start_at = dict.fromkeys(place for places in leads.values() for place in places)
-        return replace(finding, whole_fix="\n".join(lines), start_at=tuple(start_at))
+        led = Advice("\n".join(lines), finding.edited, finding.advice.remedy, tuple(start_at))
+        return replace(finding, advice=led)
 
     def _is_about_code(self, fault: Occurrence) -> bool:
         """A node that is stale or gone is cured by no edit."""
-        is_stale = self._policy.age_premise in fault.premises
+        is_stale = self._policy.age_prerequisite in fault.prerequisites
         return not (is_stale or BY_NAME[fault.check].reports_gone_exports)
 
     def _exporting(self, fault: Occurrence) -> list[_End]:
         """One export of a declaration stands for the others on its node."""
-        if fault.of_collector:
+        if fault.blamed_collectors:
             return []
         samples = {(each.node, each.location): each for each in reversed(fault.rows.exports)}
         ends = [self._export_end(export, fault) for export in sorted(samples.values())]
@@ -113,8 +114,8 @@ class OwnCode:
 
     def _collecting(self, fault: Occurrence) -> list[_End]:
         ends, rows = [], fault.rows
-        if fault.of_collector:
-            blamed = set(fault.of_collector)
+        if fault.blamed_collectors:
+            blamed = set(fault.blamed_collectors)
             rows = self._fleet.trail.of_exports(rows.exports).where(site=blamed.__contains__)
         for node, site in rows.receiver.paired_with(rows.site):
             collector = self._collectors.get((site.collector_at, site.collector))
@@ -148,7 +149,7 @@ class OwnCode:
         self, fault: Occurrence, exporting: list[_End], collecting: list[_End]
     ) -> _Leads:
         # What must stay on its host is wrong whoever takes it, and an override is in no query.
-        if fault.of_collector or (fault.intent and fault.intent.own_host):
+        if fault.blamed_collectors or (fault.intent and fault.intent.own_host):
             return {}
         leads, exporters = self._odd_settings(exporting, fault.rows, by_value=True)
         if exporters:

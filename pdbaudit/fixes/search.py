@@ -10,7 +10,7 @@ from pathlib import Path
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.running import audit_source
 from pdbaudit.checks import CHECKS
-from pdbaudit.checks.findings import Finding, Occurrence
+from pdbaudit.checks.findings import Advice, Finding, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
@@ -51,9 +51,7 @@ def run_audit(
     for finding in audit.findings:
         advised = finding
         if remedy := found.get(finding):
-            advised = replace(
-                finding, proven_fix=remedy.fix, remedy=remedy.data, proven_edits=remedy.edited
-            )
+            advised = replace(finding, advice=Advice(remedy.fix, remedy.edited, remedy.data))
         findings.append(own_code.leading(advised))
     return replace(audit, findings=findings)
 
@@ -84,7 +82,7 @@ class _FixSearch:
         # A fix must also end the rows that the selection leaves out.
         self._leaks = {each.id: each for each in audit.unaccepted if each.main.intent}
         # It may end other leaks on the way, but not what is only info, or partly meant.
-        faults = chain.from_iterable(finding.faults for finding in self._leaks.values())
+        faults = chain.from_iterable(finding.occurrences for finding in self._leaks.values())
         expendable = [each for each in faults if _is_separable(each) and each.severity != "info"]
         self._prover = cache(
             partial(Prover, audit.next_run, grouped(expendable, lambda f: f.family))
@@ -98,10 +96,10 @@ class _FixSearch:
         (whole,) = (
             p for p in self._leaks[finding.id].by_severity() if p.severity == finding.severity
         )
-        separable = tuple(filter(_is_separable, whole.faults))
+        separable = tuple(filter(_is_separable, whole.occurrences))
         remedy = self._remedy(Finding(separable)) if separable else None
-        if len(separable) < len(whole.faults):
-            mixed = Finding(tuple(each for each in whole.faults if each not in separable))
+        if len(separable) < len(whole.occurrences):
+            mixed = Finding(tuple(each for each in whole.occurrences if each not in separable))
             remedy = remedies.split_first(mixed, remedy)
         return remedy
 

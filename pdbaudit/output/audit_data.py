@@ -31,7 +31,7 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
         # Said on every row, the advice would make up most of the file.
         first = fault_cells(finding.main) | advice_cells(finding, show_values)
         write_csv_rows(stream, marked(catalogs, finding.main.rows[:1]), FINDING_COLUMNS, first)
-        for fault in finding.faults:
+        for fault in finding.occurrences:
             rows = fault.rows[1:] if fault is finding.main else fault.rows
             write_csv_rows(stream, marked(catalogs, rows), FINDING_COLUMNS, fault_cells(fault))
 
@@ -59,7 +59,7 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool, **more: An
         as_json.write_head(stream, _finding_record(finding, show_values), "rows", indent=" " * 4)
         rows = (
             json_objects(marked(audit.fleet.catalogs, each.rows), _ROW_KEYS, fault_cells(each))
-            for each in finding.faults
+            for each in finding.occurrences
         )
         as_json.write_array(stream, chain.from_iterable(rows), indent=" " * 6)
         stream.write("    }")
@@ -72,15 +72,15 @@ def _finding_record(finding: Finding, show_values: bool) -> dict[str, Any]:
         **fault_cells(main),
         "evidence": finding.all_evidence(show_values),
         "fix": finding.fix,
-        "inferred": any(fault.inferred for fault in finding.faults),
+        "inferred": any(fault.inferred for fault in finding.occurrences),
         "declared_in": family.declared_in if family else "",
         "target": family.target if family else "",
         "collected_by": main.collecting,
         "stops_compiling": certnames(finding.stops_compiling),
         "stops_applying": certnames(finding.stops - finding.stops_compiling),
-        "remedy": finding.remedy,
-        "start_at": list(map(asdict, finding.start_at)),
-        "places": [_place_record(fault, show_values) for fault in finding.faults],
+        "remedy": finding.advice.remedy,
+        "start_at": list(map(asdict, finding.advice.start_at)),
+        "places": [_place_record(fault, show_values) for fault in finding.occurrences],
     }
 
 

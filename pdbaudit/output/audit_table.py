@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TextIO
 
 from pdbaudit.audit.result import Audit
+from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
@@ -43,7 +44,9 @@ def finding_block(
 ) -> str:
     severity, check = finding.severity, finding.check
     if not show_info and severity != "info":
-        finding = replace(finding, faults=tuple(f for f in finding.faults if f.severity != "info"))
+        finding = replace(
+            finding, occurrences=tuple(f for f in finding.occurrences if f.severity != "info")
+        )
     start = f"{severity}  {check}  "
     painted = f"{terminal.paint(severity, severity)}  {terminal.paint(check, 'bold')}  "
     heading = painted + terminal.paragraph(finding.message, start).removeprefix(start)
@@ -59,8 +62,8 @@ def finding_block(
 
 def _blamed_collectors(terminal: Terminal, finding: Finding) -> Iterator[str]:
     places: dict[str, None] = {}
-    for fault in finding.faults:
-        for site in fault.of_collector:
+    for fault in finding.occurrences:
+        for site in fault.blamed_collectors:
             if site.location:
                 places[str(site.location)] = None
     # Not their text: an override may be the very secret.
@@ -103,8 +106,10 @@ def _rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]) -> st
         return _titles_read(terminal, spreads, subjects)
     columns = 3 if receivers else 2
     noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
-    headers = [noun, "from", "misses" if finding.main.missing else "reaches"][:columns]
-    has_one_type = len({fault.export_type for fault in finding.faults}) == 1
+    headers = [noun, "from", "misses" if BY_NAME[finding.check].rows_are_missing else "reaches"][
+        :columns
+    ]
+    has_one_type = len({fault.export_type for fault in finding.occurrences}) == 1
     body = []
     for origin, exporter, reached in spreads:
         body.append(

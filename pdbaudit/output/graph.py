@@ -76,7 +76,9 @@ def graph_of(audit: Audit, by: str) -> Graph:
     leaks = []
     for finding in audit.findings:
         if finding.check in DRAWN_CHECKS:
-            rows = Flows.joined(each.rows for each in finding.faults if each.severity != "info")
+            rows = Flows.joined(
+                each.rows for each in finding.occurrences if each.severity != "info"
+            )
             rows = rows.where(receiver=bool)
             leaks.append(rows)
             for route in _routes(rows, by).distinct:

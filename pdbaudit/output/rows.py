@@ -93,7 +93,7 @@ def summary_record(finding: Finding, show_values: bool) -> dict[str, Any]:
     ends = finding.rows.exporters, finding.rows.receivers, finding.stops
     for column, nodes in zip(("exporters", "receivers", "stops"), ends, strict=True):
         cells[column] = some(certnames(nodes), _MOST_NAMES)
-    places = sorted((*finding.start_at, *finding.locations), key=lambda each: each.installed)
+    places = sorted((*finding.advice.start_at, *finding.locations), key=lambda each: each.installed)
     return cells | {"location": str(places[0]) if places else "", "rows": len(finding.rows)}
 
 

@@ -125,7 +125,7 @@ class _Run:
         if finding.nodes:
             lines.append(f"Nodes: {some(certnames(finding.nodes))}")
         lines += [f"Fix: {finding.fix}", f"Id: {finding.id}"]
-        places = [*finding.start_at, *finding.locations]
+        places = [*finding.advice.start_at, *finding.locations]
         self.result(finding.check, _LEVELS[finding.severity], "\n".join(lines), places, finding.id)
 
     def result(self, rule: str, level: str, text: str, at: Iterable[Location], name: str) -> None:

@@ -24,7 +24,7 @@ def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
         cells, parts = {}, []
         for finding in audit.findings:
             advice = rows.advice_cells(finding, show_values)
-            for fault in finding.faults:
+            for fault in finding.occurrences:
                 cells[fault] = rows.fault_cells(fault) | advice
                 parts.append(Column.repeated(fault, len(fault.rows)))
         if not parts:

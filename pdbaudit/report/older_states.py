@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from pdbaudit.changes.losses import Route
-from pdbaudit.checks.policy import Premise
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.records import FamilyKey
 from pdbaudit.fleet.selection import Selection
@@ -131,7 +131,7 @@ def _finding(old: _Finding) -> RememberedFinding:
     # Where the manifests stood says nothing of what they held.
     premises = [_premise(text) for text in sight.premises if not text.startswith("--manifests ")]
     if sight.stale_after:
-        premises.append(Premise("stale-after", str(sight.stale_after)))
+        premises.append(Prerequisite("stale-after", str(sight.stale_after)))
     despite: list[tuple[CaveatName, tuple[str, ...]]] = []
     for key, nodes in sight.despite.items():
         despite += ((name, nodes) for name in _names(key))
@@ -139,11 +139,11 @@ def _finding(old: _Finding) -> RememberedFinding:
     return RememberedFinding(**fields, places=(old.id.partition("-")[2],), conditions=conditions)
 
 
-def _premise(text: str) -> Premise:
+def _premise(text: str) -> Prerequisite:
     if text in ("catalog edges", "node states"):
-        return Premise(text.replace(" ", "-"))
+        return Prerequisite(text.replace(" ", "-"))
     kind, _, subject = text.partition(" ")
-    return Premise(kind.strip("-[]"), subject)
+    return Prerequisite(kind.strip("-[]"), subject)
 
 
 def _names(key: str) -> list[CaveatName]:

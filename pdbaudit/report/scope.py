@@ -10,7 +10,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.contract import Data
 from pdbaudit.checks.findings import Finding
-from pdbaudit.checks.policy import Premise
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.caveats import NotChecked
@@ -20,7 +20,7 @@ from pdbaudit.report.state import CaveatName, Conditions, RememberedFinding
 # PuppetDB itself waits this long, by default, before it expires a silent node.
 RETIRED_AFTER = timedelta(days=7)
 
-_EDGES, _NODE_STATES, _MANIFESTS = map(Premise, ("catalog-edges", "node-states", "manifests"))
+_EDGES, _NODE_STATES, _MANIFESTS = map(Prerequisite, ("catalog-edges", "node-states", "manifests"))
 _WORDING = {
     "catalog-edges": "catalog edges",
     "node-states": "node states",
@@ -58,9 +58,9 @@ class AuditScope:
             _EDGES: fleet.catalogs.has_edges,
             _NODE_STATES: fleet.catalogs.has_node_states,
             _MANIFESTS: fleet.has_manifests,
-            Premise("main-manifests"): "" in self._modules,
+            Prerequisite("main-manifests"): "" in self._modules,
         }
-        self._premises = audit.policy.premises.union(filter(held.get, held))
+        self._premises = audit.policy.prerequisites.union(filter(held.get, held))
 
     def conditions_of(self, finding: Finding, nodes: frozenset[str]) -> Conditions:
         despite: dict[CaveatName, set[str]] = defaultdict(set)
@@ -75,7 +75,7 @@ class AuditScope:
             despite=tuple((name, tuple(sorted(on))) for name, on in despite.items()),
         )
 
-    def _premises_of(self, finding: Finding) -> Iterator[Premise]:
+    def _premises_of(self, finding: Finding) -> Iterator[Prerequisite]:
         reads, data = BY_NAME[finding.check].reads, [_EDGES]
         if Data.NODE_STATES in reads:
             data.append(_NODE_STATES)
@@ -85,9 +85,9 @@ class AuditScope:
         if Data.MANIFESTS in reads:
             # By name, so that it does not matter where the folders stand.
             for module in sorted({each.module for each in finding.locations} & self._modules):
-                yield Premise("module", module) if module else Premise("main-manifests")
-        for fault in finding.faults:
-            yield from fault.premises
+                yield Prerequisite("module", module) if module else Prerequisite("main-manifests")
+        for fault in finding.occurrences:
+            yield from fault.prerequisites
 
     def why_unseen(self, known: RememberedFinding) -> str:
         """Why the finding may still hold although the audit does not list it, or nothing."""
@@ -106,10 +106,10 @@ class AuditScope:
     def with_missing_nodes_dated(self, known: RememberedFinding) -> RememberedFinding:
         return replace(known, nodes_missing_since=self._nodes_missing_since(known))
 
-    def _why_lacking(self, premise: Premise) -> str:
+    def _why_lacking(self, premise: Prerequisite) -> str:
         kind, subject = premise
-        if kind == self._audit.policy.age_premise.kind:
-            limit = int(self._audit.policy.age_premise.subject)
+        if kind == self._audit.policy.age_prerequisite.kind:
+            limit = int(self._audit.policy.age_prerequisite.subject)
             is_longer = subject.isdecimal() and limit > int(subject)
             return "it was found with a shorter --stale-after" if is_longer else ""
         # Deleting a module that no node uses any more is a fix, and no loss of sight.

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from pdbaudit.changes.losses import Route
 from pdbaudit.changes.node_sets import unpacked
 from pdbaudit.checks.findings import Severity
-from pdbaudit.checks.policy import Premise
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.fleet.records import FamilyKey
 from pdbaudit.fleet.selection import Selection
 
@@ -36,7 +36,7 @@ class Conditions(Struct, frozen=True):
     """What the audit had to go on when it last saw a finding."""
 
     selection: Selection
-    premises: tuple[Premise, ...]  # without one of these it could not see the finding
+    premises: tuple[Prerequisite, ...]  # without one of these it could not see the finding
     despite: tuple[tuple[CaveatName, tuple[str, ...]], ...]  # blind spots, on nodes, that did not
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Premise
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
@@ -56,7 +56,7 @@ def reword_for_query(occurrence: Occurrence) -> Occurrence:
         evidence=(*occurrence.evidence, f"the puppetdb_query at {query_at} returns them"),
         fix=f"Narrow the query at {query_at}, so that it leaves these exports out.",
         edits=(End.COLLECTOR,),
-        premises=(*occurrence.premises, Premise("manifests")),
+        prerequisites=(*occurrence.prerequisites, Prerequisite("manifests")),
         intent=None,
     )
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import SEVERITIES, Finding
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
@@ -30,6 +31,7 @@ class Card:
     def __init__(self, each: OpenFinding, hosts: Hosts, show_values: bool, on_page: int) -> None:
         finding, rows = each.finding, each.finding.rows
         self.open = each
+        self.is_missing = BY_NAME[finding.check].rows_are_missing
         self.where = _where(finding)
         self.accepted_in_part: list[str] = []  # the reasons
         self.accepted_part = ""
@@ -42,7 +44,7 @@ class Card:
         # The place, and the collector if it is known.
         self.collectors = (excerpts.collectors_by_place(rows) + unexplained)[:MOST_PLACES]
 
-        types = {fault.export_type for fault in finding.faults}
+        types = {fault.export_type for fault in finding.occurrences}
         self.type = types.pop() if len(types) == 1 else ""
         most_rows = min(MOST_ROWS, ROW_BUDGET // on_page)
         spreads, subjects = excerpts.first_spreads(rows, hosts.short_names, most_rows)
@@ -56,7 +58,7 @@ class Card:
         self.nodes = {
             "New nodes": each.difference.added_nodes,
             "Exporters": certnames(rows.exporters),
-            "Not reached" if finding.main.missing else "Receivers": certnames(rows.receivers),
+            "Not reached" if self.is_missing else "Receivers": certnames(rows.receivers),
         }
         self.filter_hosts = hosts.ranges(finding.nodes)
         self.filter_rows, self.filter_is_cut = hosts.rows(
