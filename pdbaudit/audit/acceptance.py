@@ -13,9 +13,9 @@ from pdbaudit.checks.policy import Rule
 from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.caveats import Notice
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Tests
-from pdbaudit.fleet.records import Copy, Export
+from pdbaudit.fleet.flows import FlowTests
 from pdbaudit.fleet.selection import is_named
 
 
@@ -81,9 +81,9 @@ class _Allowance:
         self._fleet, self.rule = fleet, rule
         self._covers_any = cache(lambda exports: any(map(self._covers, exports)))
 
-    def tests_for(self, fault: Occurrence) -> Tests | None:
+    def tests_for(self, fault: Occurrence) -> FlowTests | None:
         """What a row of the fault must pass to be accepted. None if none can be."""
-        rule, tests = self.rule, Tests()
+        rule, tests = self.rule, FlowTests()
         if rule.check and not matches_any(fault.check, rule.check):
             return None
         if rule.selects_exports or rule.exporter:

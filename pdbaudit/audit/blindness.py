@@ -10,7 +10,7 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
 
@@ -35,7 +35,7 @@ def of_source(catalogs: Catalogs) -> list[str]:
 def of_code_in_use(fleet: Fleet) -> list[str]:
     """A broken file that no node runs hides nothing."""
     environments = {node.environment for node in fleet.nodes if node.audited}
-    manifests = fleet.collectors.manifests
+    manifests = fleet.manifests
     return _unreadable(manifests.unreadable_in(environments, fleet.catalogs.code_names))
 
 
@@ -58,7 +58,7 @@ def _unreadable(warnings: Sequence[ManifestWarning]) -> list[str]:
 
 
 def of_audit(
-    selected: SelectedPart,
+    selected: SelectedFleet,
     policy: Policy,
     checks: Sequence[str],
     named: Collection[str],
@@ -96,7 +96,7 @@ def idle_checks(fleet: Fleet, policy: Policy, checks: Sequence[str]) -> Iterator
 
 
 def _holds_any_code(fleet: Fleet) -> bool:
-    manifests = fleet.collectors.manifests
+    manifests = fleet.manifests
     for file, environment in {(each.file, each.node.environment) for each in fleet.exports.active}:
         if file and manifests.locate(file, environment):
             return True
@@ -104,7 +104,7 @@ def _holds_any_code(fleet: Fleet) -> bool:
     return not fleet.exports.active or any(runs)
 
 
-def _cover(gaps: Sequence[NotChecked], selected: SelectedPart) -> bool:
+def _cover(gaps: Sequence[NotChecked], selected: SelectedFleet) -> bool:
     """Whether there are flows, and each is in one of the gaps."""
     lasting = [gap for gap in gaps if not gap.routine]
     if not (lasting and (flows := selected.traced)):

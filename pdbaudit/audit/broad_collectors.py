@@ -9,8 +9,8 @@ from pdbaudit.checks import BY_NAME, broad_collector
 from pdbaudit.checks.policy import Policy
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.caveats import Notice
+from pdbaudit.fleet.exports import CollectedAt
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.records import CollectedAt
 from pdbaudit.manifests import Collector, Manifests
 
 _CHECK = next(name for name, check in BY_NAME.items() if check is broad_collector.CHECK)
@@ -25,7 +25,7 @@ def unaccepted(
     ids = {}
     for collector, breadth in breadths.items():
         runs = fleet.collectors.runs(collector)
-        collecting = runs[0].site.code_name if runs else _code_name(collector)
+        collecting = runs[0].collected_at.code_name if runs else _code_name(collector)
         concerns = frozenset(fleet.exports.of_type(collector.type))
         fault = broad_collector.fault_of(
             collector.type, collecting, breadth, [CollectedAt()], concerns

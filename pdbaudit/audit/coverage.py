@@ -14,7 +14,7 @@ from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.puppet.names import capitalised, code_name
 
 
@@ -48,7 +48,7 @@ def _refuse_mistyped_type(fleet: Fleet, rule: Rule) -> None:
     """Raise on a type that is mistyped. One that some manifest collects is no typo."""
     unknown = []
     for name in rule.type:
-        is_collected = fleet.collectors.manifests.collectors_of(capitalised(name))
+        is_collected = fleet.manifests.collectors_of(capitalised(name))
         if not (name in fleet.catalogs.code_names or is_collected):
             unknown.append(capitalised(name))
     _refuse_typo(rule, "type", unknown, fleet.exports.types)
@@ -117,7 +117,7 @@ def _paths(node: Node, root: str) -> Iterator[str]:
 
 
 def general_gaps(
-    fleet: Fleet, selected: SelectedPart, checks: Sequence[str]
+    fleet: Fleet, selected: SelectedFleet, checks: Sequence[str]
 ) -> Iterator[NotChecked]:
     nodes = [node for node in fleet.nodes if node.active and selected.has_node(node)]
     if fleet.catalogs.doubt:
@@ -130,7 +130,9 @@ def general_gaps(
     lost = "so collecting classes and the fragments inside exported defines are unknown"
     if not fleet.catalogs.has_edges:
         yield NotChecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {lost}")
-    elif edgeless := certnames(selected.traced.unless(site=lambda site: site.container).receivers):
+    elif edgeless := certnames(
+        selected.traced.unless(collected_at=lambda site: site.container).receivers
+    ):
         yield NotChecked(
             "edgeless-catalogs", f"their catalogs have no edges, {lost}", nodes=edgeless
         )

@@ -34,7 +34,7 @@ def needs_for(
         selection=selection,
         facts=frozenset().union(*map(fact_roots, (*policy.facts, *facts))),
         code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
-        namesakes=Data.NAMESAKES in reads,
+        related_resources=Data.NAMESAKES in reads,
         file_texts=Data.FILE_TEXTS in reads,
         programs=policy.program,
     )

@@ -13,21 +13,20 @@ from functools import cache
 
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.exports import title_shape
+from pdbaudit.fleet.exports import Family, title_shape
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Family
 
 
 class Places:
     def __init__(self, fleet: Fleet, faults: Iterable[Occurrence]) -> None:
         self._exports = fleet.exports
         self._shape = cache(self._usual_shape)
-        self._alike = cache(lambda first: grouped(fleet.exports.namesakes(first), self._shape))
+        self._alike = cache(lambda first: grouped(fleet.exports.with_same_key(first), self._shape))
         self._taken: Counter[tuple[str, str]] = Counter()
         self.occurrences = []
         for fault in faults:
             # The only declaration of its names needs no mark.
-            has_mark = fault.family and len(fleet.exports.namesakes(fault.family)) > 1
+            has_mark = fault.family and len(fleet.exports.with_same_key(fault.family)) > 1
             mark = self._mark(fault.family) if fault.family and has_mark else ""
             self._taken[fault.id, mark] += 1
             self.occurrences.append(
@@ -40,7 +39,7 @@ class Places:
     def ids(self, fault: Occurrence) -> dict[str, bool]:
         """All that a policy may call it by, each with whether it can mean no other declaration."""
         suffixes, family = {fault.label.suffix: True}, fault.family
-        if family and len(self._exports.namesakes(family)) == 1:
+        if family and len(self._exports.with_same_key(family)) == 1:
             # Titles that differ only in a number have one mark, and the other may be deleted.
             suffixes[self._mark(family)] = "0" not in self._shape(family)
         elif family:
@@ -54,7 +53,7 @@ class Places:
         return {fault.id: True} | ids
 
     def _position(self, family: Family) -> int:
-        by_shape = self._alike(self._exports.namesakes(family)[0])
+        by_shape = self._alike(self._exports.with_same_key(family)[0])
         return bisect_left(by_shape[self._shape(family)], family) + 1
 
     def _usual_shape(self, family: Family) -> str:

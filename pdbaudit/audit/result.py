@@ -10,7 +10,7 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
 from pdbaudit.fleet.caveats import NotChecked, Notice
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.puppet.names import readable
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
@@ -19,7 +19,7 @@ _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 @dataclass(frozen=True)
 class Audit:
     fleet: Fleet
-    selected: SelectedPart
+    selected: SelectedFleet
     policy: Policy
     checks: tuple[str, ...]
     findings: list[Finding]  # in the order in which to fix them

@@ -25,7 +25,7 @@ from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.needs import Source
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import Manifests
 
@@ -55,19 +55,19 @@ def audit_source(
     def check(fleet: Fleet) -> Results:
         # Both refuse a mistyped name, which should not have to wait for the checks.
         require_known_names(fleet, policy, facts)
-        SelectedPart(fleet, selection)
+        SelectedFleet(fleet, selection)
         return run_checks(NextRun.of(fleet), policy, checks)
 
-    def read(again: bool) -> tuple[SelectedPart, Results]:
+    def read(again: bool) -> tuple[SelectedFleet, Results]:
         needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
         needs = replace(needs, again=again, code_names=needs.code_names.union(code_names))
         results = check(load_fleet(source, needs, manifests))
         fleet = results.next_run.fleet
         faults = [fault for fault in results.occurrences if fault.check in checks]
         proven = with_edges_read(fleet, behind_faults(fleet, faults))
-        if proven.trail is not fleet.trail:
+        if proven.copies is not fleet.copies:
             results = run_checks(NextRun.of(proven), policy, checks)
-        return SelectedPart(proven, selection), results
+        return SelectedFleet(proven, selection), results
 
     selected, results = read(again=False)
     if suspected := unsettled_rows(results):
@@ -82,7 +82,7 @@ def audit_source(
 
 def audit_fleet(next_run: NextRun, policy: Policy) -> Audit:
     """Run every check on the whole of a fleet that is loaded already."""
-    selected = SelectedPart(next_run.fleet, Selection())
+    selected = SelectedFleet(next_run.fleet, Selection())
     return _reported(run_checks(next_run, policy, CHECKS), selected, policy, CHECKS)
 
 
@@ -93,7 +93,7 @@ def audit_again(audit: Audit, policy: Policy, check: str) -> Audit:
 
 def _reported(
     results: Results,
-    selected: SelectedPart,
+    selected: SelectedFleet,
     policy: Policy,
     wanted: Sequence[str],
     named: Collection[str] = (),
@@ -163,7 +163,7 @@ def _first_id_of_each_cause(faults: Sequence[Occurrence]) -> dict[tuple[str, Has
     return ids
 
 
-def _selected(selected: SelectedPart, fault: Occurrence) -> Occurrence:
+def _selected(selected: SelectedFleet, fault: Occurrence) -> Occurrence:
     if fault.is_about_a_collector:
         wanted = not selected.selection.narrows_exports or not selected.exports.isdisjoint(
             fault.concerns
@@ -178,7 +178,7 @@ def _selected(selected: SelectedPart, fault: Occurrence) -> Occurrence:
     return replace(fault, rows=rows)
 
 
-def _bears_on(selected: SelectedPart, gap: NotChecked) -> bool:
+def _bears_on(selected: SelectedFleet, gap: NotChecked) -> bool:
     if gap.exports:
         return not selected.exports.isdisjoint(gap.exports)
     return gap.family is None or gap.family in selected.families

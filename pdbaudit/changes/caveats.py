@@ -46,11 +46,11 @@ def _defines(fleet: Fleet, effect: Effect) -> Iterator[str]:
     moved = {export.type.lower() for export in gained + lost if may_wrap(export.type)}
     sharing = set().union(*(export.containers for export in fleet.exports))
     sharing.update(container.code_name for container in fleet.catalogs.containers)
-    sharing.update(each.container.name for each in fleet.collectors.manifests.collectors)
+    sharing.update(each.container.name for each in fleet.manifests.collectors)
     if nested := sorted(moved & sharing):
         yield f"What {some(nested)} exports or collects in turn is not followed."
     defines = (each for each in gained if may_wrap(each.type) and fleet.exports.expands(each.type))
-    if unseen := {define.ref for define in defines if not fleet.exports.inside(define.ref)}:
+    if unseen := {define.ref for define in defines if not fleet.exports.expansion_of(define.ref)}:
         yield f"No node has collected {some(sorted(unseen))}, so what it expands to is unknown."
 
 
@@ -61,7 +61,7 @@ def _stored_defaults(
     own = effect.rows[GAINS].within_a_node().exports + effect.rows[LOSES].within_a_node().exports
     if not (own and may_be_define(old.type)):
         return
-    manifests = old.fleet.collectors.manifests
+    manifests = old.fleet.manifests
     declared = manifests.parameters_of(own[0].node.environment, old.type)
     if declared is None and not old.fleet.exports.expands(old.type):
         return

@@ -10,9 +10,9 @@ from pdbaudit.changes.retirement import Retirement
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.needs import Needs
-from pdbaudit.fleet.records import Export
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import Collector, Container, Manifests, no_manifests, parse_collector
 from pdbaudit.puppet.names import code_name

@@ -11,9 +11,9 @@ from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import queries_of
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Export
 
 KINDS = GAINS, LOSES, MAY_GAIN, MAY_LOSE
 _BEFORE_AND_AFTER = {
@@ -41,20 +41,20 @@ class Effect:
 
 def of_swap(swap: Swap, overrides_differ: bool) -> Effect:
     old, fleet = swap.old, swap.old.fleet
-    index, held = fleet.collectors.export_index(old.type), fleet.trail.of_type(old.type)
+    index, held = fleet.collectors.export_index(old.type), fleet.copies.of_type(old.type)
     asking = {node: swap.asked_by(node) for node in swap.new}
-    taken, undecided = index.offered(asking, YES), _undecided(fleet, old.type)
-    at_stake = held.where(site=old.took, receiver=swap.applies_on)
+    taken, undecided = index.flows_to(asking, YES), _undecided(fleet, old.type)
+    at_stake = held.where(collected_at=old.took, receiver=swap.applies_on)
     lost, unsure = swap.let_go(at_stake.where(export=lambda export: export.active))
     rows = {
         GAINS: taken.without(held).without(undecided),
         LOSES: Flows.joined([lost, at_stake.unless(export=lambda export: export.active)]),
-        MAY_GAIN: index.offered(asking, MAYBE).without(held).without(undecided),
+        MAY_GAIN: index.flows_to(asking, MAYBE).without(held).without(undecided),
         MAY_LOSE: unsure,
     }
     own = {}
     for export in fleet.exports.of_type(old.type):
-        if export in old.own_exports or swap.takes_own(export) > fleet.self_collection(export):
+        if export in old.own_exports or swap.collects_own(export) > fleet.self_collection(export):
             own[export] = swap.applies_own(export)
     anew = [undecided.without(undecided.without(taken))]
     if overrides_differ:
@@ -66,8 +66,8 @@ def of_swap(swap: Swap, overrides_differ: bool) -> Effect:
 def of_made_local(fleet: Fleet, exports: Sequence[Export]) -> Effect:
     made_local = set(exports)
     own = {export: YES for export in exports if export.active}
-    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: fleet.trail.of_exports(exports)}
-    dropped = fleet.trail.untraced.where(
+    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: fleet.copies.of_exports(exports)}
+    dropped = fleet.copies.untraced.where(
         copy=lambda copy: copy.candidates and made_local.issuperset(copy.candidates)
     )
     return Effect({export.node for export in own}, _with_own(fleet, rows, own), dropped, Flows.of())
@@ -86,7 +86,7 @@ def _with_own(fleet: Fleet, rows: dict[str, Flows], own: dict[Export, Verdict]) 
 def _undecided(fleet: Fleet, type_: str) -> Flows:
     """The flows that the copies may be which several exports could explain."""
     possible: list[Flow] = []
-    for _, node, copy, _ in fleet.trail.untraced:
+    for _, node, copy, _ in fleet.copies.untraced:
         if copy and copy.type == type_:
             possible += (Flow(export, node) for export in copy.candidates)
     return Flows.of(possible)

@@ -104,7 +104,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     fleet, leaks, only_leaked = before.fleet, leaks_in(before), set()
     for export in leaks.exports:
         joins_a_pool = purpose_of_export(fleet, export) is Purpose.POOL
-        if joins_a_pool and not fleet.trail.of_export(export).without(leaks.of_export(export)):
+        if joins_a_pool and not fleet.copies.of_export(export).without(leaks.of_export(export)):
             only_leaked.add((export.ref, export.node.name))
     faults = []
     for fault in chain.from_iterable(finding.occurrences for finding in after.findings):

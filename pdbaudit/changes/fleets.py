@@ -17,9 +17,9 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 
 # These hold the code against the catalogs, which a frozen node did not get from that code.
 _OF_MISMATCHED_CODE = ("other-manifests", "missing-code")

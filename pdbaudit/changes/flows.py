@@ -7,9 +7,9 @@ from typing import Any
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.puppet.resources import Resource, comparable
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"
@@ -31,7 +31,7 @@ class AlteredCopy(Copy):
 
 def moves_between(before: Fleet, after: Fleet) -> list[Move]:
     """What is lost is a flow of the old fleet. The rest are flows of the new one."""
-    moves = _moves(before.trail.where(), after.trail.where())
+    moves = _moves(before.copies.where(), after.copies.where())
     moves += _moves(_reads(before), _reads(after))
     moves += _own_moves(before, after)
     return [(kind, rows) for kind, rows in moves if rows]
@@ -73,7 +73,7 @@ def _differ(old: Any, new: Any) -> bool:
 
 def _reads(fleet: Fleet) -> Flows:
     """A query's row stands in for the copy."""
-    flows = fleet.readers.flows.each_once()
+    flows = fleet.queries.flows.each_once()
     rows = flows.export.mapped(lambda each: Copy(each.type, each.title, each.parameters))
     return replace(flows, copy=rows)
 
@@ -98,6 +98,6 @@ def _own_moves(before: Fleet, after: Fleet) -> list[Move]:
 def _declares(fleet: Fleet, export: Export) -> bool:
     """Tell whether, in this fleet, the export's node declares the resource without `@@`."""
     for resource in fleet.declared.known_as(comparable(export.ref)):
-        if export.node.name in certnames(fleet.declared.holders(resource)):
+        if export.node.name in certnames(fleet.declared.nodes_with(resource)):
             return True
     return False

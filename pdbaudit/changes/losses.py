@@ -21,10 +21,10 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt, Export, Family
+from pdbaudit.fleet.locations import Location
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.names import readable
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref
@@ -172,8 +172,8 @@ def sharing_in(
         sharing.locations.setdefault(route, site.location)
 
     if flows is None:
-        flows = Flows.joined([fleet.trail.flows, fleet.readers.flows])
-    for site, rows in flows.site.groups.items():
+        flows = Flows.joined([fleet.copies.traced, fleet.queries.flows])
+    for site, rows in flows.collected_at.groups.items():
         assert site
         for export, receivers in flows[rows].receiver_bits(sharing.nodes):
             assert isinstance(export, Export)
@@ -198,16 +198,16 @@ def _target(fleet: Fleet, family: Family) -> str:
     fragment = fleet.concats.fragment(fleet.exports.of_family(family)[0])
     for file in fleet.concats.all_files.taking(fragment):
         for ref in (Ref("Concat", file.title), Ref(CONCAT_FILE, file.title)):
-            if fleet.exports.known_as(ref) or fleet.exports.around(ref):
+            if fleet.exports.known_as(ref) or fleet.exports.defines_containing(ref):
                 return ""
     return family.target
 
 
 def _own_site(fleet: Fleet, export: Export) -> CollectedAt:
     """Return where a node collects an export of its own, if that is known."""
-    for run in fleet.collectors.own_takers(export, exported=True):
-        return run.site
-    for site in fleet.trail.sites_of(export.family):
+    for run in fleet.collectors.self_collectors(export, exported=True):
+        return run.collected_at
+    for site in fleet.copies.where_collected(export.family):
         if _runs(fleet, export.node, site.container):
             return site
     return UNKNOWN_COLLECTOR
@@ -249,7 +249,7 @@ class Losses:
         self._has = _by_export(now, lambda delivery: delivery.receivers)
         self._served = self._nodes_served()
         self._untraced = set()
-        for _, node, copy, site in fleet.trail.untraced:
+        for _, node, copy, site in fleet.copies.untraced:
             assert copy
             self._untraced.add((node, copy.type, _masked(site.container)))
 
@@ -330,7 +330,7 @@ class Losses:
             # A copy whose export is gone or renamed stays until the node's next run.
             return (node, route.type, route.container) not in self._untraced
         assert route.container
-        manifests, name = fleet.collectors.manifests, route.container.code_name
+        manifests, name = fleet.manifests, route.container.code_name
         if not manifests.shows(node.environment, name):
             return False
         if manifests.unreadable_in([node.environment], [name]):
@@ -341,9 +341,9 @@ class Losses:
     def _unanswered(self) -> set[tuple[Node, Ref | None]]:
         """Return the nodes and containers that send a query whose answer is not known."""
         unanswered = set()
-        for read in self._fleet.readers.reads:
+        for read in self._fleet.queries.runs:
             if read.answer.refusal or not read.is_certain:
-                unanswered.add((read.node, _masked(read.site.container)))
+                unanswered.add((read.node, _masked(read.collected_at.container)))
         return unanswered
 
     def _misses(self, route: Route, node: Node) -> bool:

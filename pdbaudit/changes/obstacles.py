@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 
 
 def stop_without(next_run: NextRun, lost: Flows) -> str:
@@ -16,7 +16,7 @@ def stop_without(next_run: NextRun, lost: Flows) -> str:
     fleet = next_run.fleet
     for export in lost.exports:
         for dependent in next_run.references.dependents(export):
-            applying = set(fleet.trail.of_export(dependent).receivers)
+            applying = set(fleet.copies.of_export(dependent).receivers)
             applying.difference_update(lost.of_export(dependent).receivers)
             if fleet.self_collection(dependent) is not NO:
                 applying.add(dependent.node)
@@ -28,12 +28,12 @@ def stop_without(next_run: NextRun, lost: Flows) -> str:
 def lost_with_marks(fleet: Fleet, exports: Sequence[Export]) -> str:
     """What is done to these exports only because they are exported."""
     for export in exports:
-        for run in fleet.collectors.own_takers(export, exported=True):
-            collector, place = run.collector, run.site.location
+        for run in fleet.collectors.self_collectors(export, exported=True):
+            collector, place = run.collector, run.collected_at.location
             if names := [override.name for override in collector.overrides]:
                 return f"lose what the collector at {place} overrides ({', '.join(names)})"
             if collector.chain:
                 return f"lose the arrows of the collector at {place}"
-        if fleet.readers.is_read(export):
+        if fleet.queries.is_read(export):
             return "hide it from a puppetdb_query that may read it"
     return ""

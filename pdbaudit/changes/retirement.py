@@ -12,7 +12,7 @@ from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.needs import Needs
-from pdbaudit.fleet.readers import Read
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.fleet.selection import require_nodes
 from pdbaudit.manifests import Manifests
 
@@ -44,8 +44,8 @@ def sent_by(flows: Flows, retired: Collection[Node]) -> Flows:
 
 
 def of_retirement(fleet: Fleet, retired: Collection[Node]) -> Effect:
-    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: sent_by(fleet.trail.flows, retired)}
-    dropped = fleet.trail.untraced.unless(receiver=retired.__contains__).where(
+    rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: sent_by(fleet.copies.traced, retired)}
+    dropped = fleet.copies.untraced.unless(receiver=retired.__contains__).where(
         copy=lambda copy: copy.candidates and all(each.node in retired for each in copy.candidates)
     )
     return Effect(set(), rows, dropped, Flows.of())
@@ -53,14 +53,14 @@ def of_retirement(fleet: Fleet, retired: Collection[Node]) -> Effect:
 
 def unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]:
     """Only what a query reads of exports is a flow, and so listed as lost."""
-    names, readers = set(certnames(retired)), fleet.readers
-    staying = (read for read in readers.reads if read.node not in retired)
-    touched: list[Read] = []
+    names, readers = set(certnames(retired)), fleet.queries
+    staying = (read for read in readers.runs if read.node not in retired)
+    touched: list[QueryRun] = []
     for answer, reads in grouped(staying, lambda read: read.answer).items():
         select = answer.select
         if select is None or answer.refusal or readers.rows.may_tell_of(select, names):
             touched += reads
-    for at, reads in grouped(touched, lambda read: str(read.site.location)).items():
+    for at, reads in grouped(touched, lambda read: str(read.collected_at.location)).items():
         yield (
             f"On {some(certnames(read.node for read in reads))}, the puppetdb_query at {at} may "
             "lose rows too. What the code makes of them is not followed."

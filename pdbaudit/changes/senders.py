@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.names import readable
 
 
@@ -41,13 +41,15 @@ Senders = dict[Pool, dict[str, set[Export]]]
 
 
 def senders_of(fleet: Fleet) -> Senders:
-    return senders_in(fleet.trail.flows)
+    return senders_in(fleet.copies.traced)
 
 
 def senders_in(flows: Flows) -> Senders:
     """Without edges no class is known, and so there are none."""
     found: Senders = defaultdict(lambda: defaultdict(set))
-    for export, collecting in flows.export.paired_with(flows.site.mapped(lambda s: s.code_name)):
+    for export, collecting in flows.export.paired_with(
+        flows.collected_at.mapped(lambda s: s.code_name)
+    ):
         # The outermost: a module's define exports for whichever class calls it.
         if collecting and export.containers:
             pool = Pool(export.type, export.family.target, collecting)

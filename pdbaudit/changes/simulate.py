@@ -39,10 +39,10 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.needs import Source
-from pdbaudit.fleet.records import Export
 from pdbaudit.fleet.rewriting import deactivated
 from pdbaudit.fleet.selection import Selection, selected_nodes
 from pdbaudit.manifests import Collector, Manifests
@@ -96,7 +96,7 @@ def simulate(
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
     unread = Flows.of()
     if trial.retired:
-        unread = sent_by(fleet.readers.flows.each_once(), trial.retired)
+        unread = sent_by(fleet.queries.flows.each_once(), trial.retired)
         caveats += unfollowed_queries(fleet, trial.retired)
     touched = {node.name for node in trial.effect.touched_nodes}
     audit_before = audit_fleet(before, policy)

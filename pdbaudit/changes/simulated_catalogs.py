@@ -10,9 +10,9 @@ from pdbaudit.common.verdict import NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.fleet.rewriting import rewritten
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, comparable, strings
 from pdbaudit.puppet.values import Unknown, as_stored
@@ -69,13 +69,13 @@ class SimulatedCatalogs:
         return replace(export, expanded=applied is YES and self._fleet.exports.expands(export.type))
 
     def _held(self, collectors: Mapping[Node, list[CollectorRun]]) -> Flows:
-        trail, dropped = self._fleet.trail, set(self._dropped)
+        trail, dropped = self._fleet.copies, set(self._dropped)
         # An undecided copy stays as it is.
         anew = self._anew.where(copy=bool)
         taken = (
             self._collected(row, collectors) for row in chain(self._gained.between_nodes(), anew)
         )
-        kept = trail.flows.without(self._lost).without(anew)
+        kept = trail.traced.without(self._lost).without(anew)
         if self._new_tags:
             kept = replace(kept, copy=kept.export.combined(kept.copy, self._tagged_copy))
         untraced = Flows.of(row for row in trail.untraced if row not in dropped)
@@ -92,7 +92,7 @@ class SimulatedCatalogs:
         runs = collectors.get(node, [])
         for run in runs:
             if (copy is None and len(runs) == 1) or match(run.resolved.queries, export) is YES:
-                return Flow(export, node, self._copy(export, run), run.site)
+                return Flow(export, node, self._copy(export, run), run.collected_at)
         return row
 
     def _copy(self, export: Export, run: CollectorRun) -> Copy:
@@ -104,7 +104,7 @@ class SimulatedCatalogs:
     def _inside(self, rows: Flows, every_variant: bool) -> Iterator[tuple[Node, Resource]]:
         """What the defines among these flows declare on their receivers."""
         for export in rows.exports:
-            inside = set(self._fleet.exports.inside(export.ref))
+            inside = set(self._fleet.exports.expansion_of(export.ref))
             if export.type == "Concat":
                 inside.add(Ref(CONCAT_FILE, export.title))
             for ref in sorted(inside):

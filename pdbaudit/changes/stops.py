@@ -14,9 +14,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.predict.rejections import RejectionPredictor
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.matching import compile_error
 from pdbaudit.puppet.resources import Ref, Resource, comparable
 

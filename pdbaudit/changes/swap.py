@@ -11,8 +11,8 @@ from pdbaudit.common.verdict import NO, YES, Verdict, any_of, negated
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import ExportIndex, Queries
+from pdbaudit.fleet.exports import CollectedAt, Export, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import CollectedAt, Export, Family
 from pdbaudit.manifests import Collector
 
 
@@ -40,23 +40,29 @@ class ReplacedCollectors:
         runs = list(chain(*map(fleet.collectors.runs, collectors)))
         self.nodes, self._spared = {run.node for run in runs}.difference(spared), spared
         # A copy whose collector is undecided may be theirs too.
-        self._takers = {each.at for each in collectors} | {run.site.code_name for run in runs}
+        self._takers = {each.at for each in collectors} | {
+            run.collected_at.code_name for run in runs
+        }
         if collectors or unseen_in is not None:
             self._takers.add(unseen_in or "")
-        self.flows_of = cache(lambda family: fleet.trail.of_family(family).where(site=self.took))
+        self.flows_of = cache(
+            lambda family: fleet.copies.of_family(family).where(collected_at=self.took)
+        )
 
     def took(self, site: CollectedAt) -> bool:
-        return site.taken_by in self._takers
+        return site.collector_or_code in self._takers
 
     @cached_property
     def families(self) -> dict[Family, None]:
         """Those that they take from other nodes, in order."""
-        families = set().union(*map(self.fleet.trail.families_taken_by, self._takers))
+        families = set().union(*map(self.fleet.copies.families_collected_by, self._takers))
         return dict.fromkeys(sorted(family for family in families if family.type == self.type))
 
     @cached_property
     def untraced(self) -> Flows:
-        return self.fleet.trail.untraced.where(site=self.took, copy=lambda c: c.type == self.type)
+        return self.fleet.copies.untraced.where(
+            collected_at=self.took, copy=lambda c: c.type == self.type
+        )
 
     @cached_property
     def own_exports(self) -> dict[Export, Verdict]:
@@ -94,7 +100,9 @@ class ReplacedCollectors:
     def _rivals(self) -> dict[Family, set[str]]:
         rivals = {}
         for family in self.families:
-            unseen = (site for site in self.fleet.trail.sites_of(family) if not site.collector)
+            unseen = (
+                site for site in self.fleet.copies.where_collected(family) if not site.collector
+            )
             rivals[family] = {site.code_name for site in unseen if not self.took(site)}
         return rivals
 
@@ -119,26 +127,28 @@ class Swap:
         if not held:
             return held, held
         exports = list(map(self.export, held.exports))
-        today = self.old.fleet.collectors.that_may_take(exports)
+        today = self.old.fleet.collectors.that_may_collect(exports)
 
         def all_asked_by(node: Node) -> Queries:
             return self.asked_by(node) + queries_of(self.old.others(today.get(node, ())))
 
-        lost, unsure = ExportIndex(exports).refused(held, all_asked_by)
+        lost, unsure = ExportIndex(exports).unmatched(held, all_asked_by)
         caught = self.old.with_unseen_rivals(lost)
         return lost.without(caught), Flows.joined([unsure, caught])
 
-    def takes_own(self, export: Export) -> Verdict:
+    def collects_own(self, export: Export) -> Verdict:
         collectors, changed = self.old.fleet.collectors, self.export(export)
-        return any_of(collectors.takes_own(run, changed) for run in self.new.get(export.node, ()))
+        return any_of(
+            collectors.collects_own(run, changed) for run in self.new.get(export.node, ())
+        )
 
     def applies_own(self, export: Export) -> Verdict:
         """Whether its node would apply an export, by any means."""
-        fleet, verdicts = self.old.fleet, [self.takes_own(export)]
+        fleet, verdicts = self.old.fleet, [self.collects_own(export)]
         if verdicts == [YES]:
             return YES
         for exported in (True, False):
-            takers = fleet.collectors.own_takers(self.export(export), exported=exported)
+            takers = fleet.collectors.self_collectors(self.export(export), exported=exported)
             verdicts += map(takers.__getitem__, self.old.others(takers))
         verdicts.append(self.old.references.realizes(export))
         # What the old collectors do not explain is applied by something else.

@@ -58,9 +58,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.values import shown
 
 
@@ -77,7 +77,7 @@ def _inherited(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
     for (family, tag, _), found in by_cause.items():
         parts = []
         for each in found:
-            flows = fleet.trail.of_export(each.export)
+            flows = fleet.copies.of_export(each.export)
             parts.append(flows.where(receiver=each.receivers.__contains__))
         by_export = {each.export: each for each in found}
         for collecting, rows in Flows.joined(parts).by_collecting_code():
@@ -108,7 +108,7 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
     found: dict[tuple[Family, str], list[tuple[Export, CollectorRun, str]]] = defaultdict(list)
     for export in fleet.exports.of_type(type_):
         if export.active and (failure := _failed_exclusion(fleet, export)):
-            found[export.family, failure[0].site.code_name].append((export, *failure))
+            found[export.family, failure[0].collected_at.code_name].append((export, *failure))
     for (family, collecting), failures in found.items():
         export, run, tag = failures[0]
         why = "is only one of its tags" if tag in export.explicit_tags else "is an automatic tag"
@@ -116,11 +116,13 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
             severity="warning",
             message=f"{family.heading} are collected by their own node, in spite of `tag !=`",
             fix=(
-                f"At {run.site.location}, leave out the node's own export with `title !=` and the "
-                f"title that it has at {family.location}."
+                f"At {run.collected_at.location}, leave out the node's own export with "
+                f"`title !=` and the title that it has at {family.location}."
             ),
             edits=(End.COLLECTOR,),
-            rows=Flows.of(Flow(each, each.node, site=by.site) for each, by, _ in failures),
+            rows=Flows.of(
+                Flow(each, each.node, collected_at=by.collected_at) for each, by, _ in failures
+            ),
             family=family,
             collecting=collecting,
             subject="negated tag",
@@ -133,11 +135,13 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
 
 def _failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, str] | None:
     """The collector that takes a node's own export, and the tag by which it means not to."""
-    takers = fleet.collectors.own_takers(export, exported=True)
+    takers = fleet.collectors.self_collectors(export, exported=True)
     # PuppetDB's way of matching is what the author had in mind.
     if not takers or any(match(run.queries, export) is not NO for run in takers):
         return None
-    if fleet.self_collection(export) is NO or fleet.collectors.own_takers(export, exported=False):
+    if fleet.self_collection(export) is NO or fleet.collectors.self_collectors(
+        export, exported=False
+    ):
         return None
     for run, verdict in takers.items():
         excluded = compared_tags(run.queries, "!=") & export.tags

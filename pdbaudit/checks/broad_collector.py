@@ -38,9 +38,9 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.exports import CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import CollectedAt, Export
 from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
 
 _WORDING = {
@@ -52,10 +52,12 @@ _WORDING = {
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     sites = defaultdict(list)
-    for collector in fleet.collectors.manifests.collectors:
+    for collector in fleet.manifests.collectors:
         runs = fleet.collectors.runs(collector) if collector.exported else []
         if runs and (breadth := fleet.collectors.breadth(collector)):
-            sites[collector.type, runs[0].site.code_name, breadth].append(runs[0].site)
+            sites[collector.type, runs[0].collected_at.code_name, breadth].append(
+                runs[0].collected_at
+            )
     of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
     for (type_, collecting, breadth), found in sorted(sites.items()):
         yield fault_of(type_, collecting, breadth, found, of_type(type_))
@@ -69,7 +71,7 @@ def fault_of(
         message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
         fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
         edits=(End.COLLECTOR,),
-        rows=Flows.of(Flow(site=site) for site in sites),
+        rows=Flows.of(Flow(collected_at=site) for site in sites),
         type=type_,
         collecting=collecting,
         subject=breadth,

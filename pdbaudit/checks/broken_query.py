@@ -54,10 +54,10 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.exports import Copy
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.readers import Read
-from pdbaudit.fleet.records import Copy
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse
 from pdbaudit.puppet import regexes
@@ -82,20 +82,20 @@ class _Flaw(NamedTuple):
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    flawed: dict[tuple[str, _Flaw], list[Read]] = {}
+    flawed: dict[tuple[str, _Flaw], list[QueryRun]] = {}
     unreported = []
-    for answer, reads in grouped(fleet.readers.reads, lambda read: read.answer).items():
+    for answer, reads in grouped(fleet.queries.runs, lambda read: read.answer).items():
         certain = [read for read in reads if read.is_certain]
         if not (certain and answer.is_rejected):
             unreported += reads
         if certain and (flaw := _flaw(fleet, certain[0])):
-            flawed.setdefault((str(certain[0].site.location), flaw), []).extend(certain)
+            flawed.setdefault((str(certain[0].collected_at.location), flaw), []).extend(certain)
     for (_, flaw), reads in flawed.items():
         yield _fault(flaw, reads)
-    yield from fleet.readers.unresolved(unreported)
+    yield from fleet.queries.unresolved(unreported)
 
 
-def _flaw(fleet: Fleet, read: Read) -> _Flaw | None:
+def _flaw(fleet: Fleet, read: QueryRun) -> _Flaw | None:
     if read.answer.is_rejected:
         what = "is refused by PuppetDB, which stops the compile"
         return _Flaw(what, f"it {read.answer.refusal}", "Correct the query", severity="error")
@@ -109,12 +109,12 @@ def _flaw(fleet: Fleet, read: Read) -> _Flaw | None:
         if flaw := _lacked(fleet, each, read):
             return flaw
         pending += (part.query for part in each.required if isinstance(part, Subquery))
-    return _repeats(fleet, select, read.reader.row_use)
+    return _repeats(fleet, select, read.call.row_use)
 
 
-def _never_matches(select: Select, read: Read) -> _Flaw | None:
+def _never_matches(select: Select, read: QueryRun) -> _Flaw | None:
     # Only the manifest's own text can hold a variable. A parameter's dollar may be in a secret.
-    source = "" if read.answer.exports else read.reader.inputs.literal_text
+    source = "" if read.answer.exports else read.call.inputs.literal_text
     if not (mistakes := _mistakes(select, source)):
         return None
     whys, fixes = zip(*dict.fromkeys(mistakes), strict=True)
@@ -173,18 +173,21 @@ def _mistake(test: Test, value: object, is_name: bool, source: str) -> _Mistake 
     return None
 
 
-def _lacked(fleet: Fleet, select: Select, read: Read) -> _Flaw | None:
+def _lacked(fleet: Fleet, select: Select, read: QueryRun) -> _Flaw | None:
     """Find a parameter that the query or its caller reads, and the class or define lacks."""
     names = select.wanted("title" if select.wanted("type") == ("Class",) else "type") or ()
     if select.entity != "resources" or len(names) != 1:
         return None
-    declared = fleet.collectors.manifests.parameters_of(read.node.environment, str(names[0]))
+    declared = fleet.manifests.parameters_of(read.node.environment, str(names[0]))
     if declared is None:
         return None
     # Other environments may have another version of it.
-    stored = [*fleet.exports.of_type(str(names[0])), *fleet.declared.running(str(names[0]).lower())]
+    stored = [
+        *fleet.exports.of_type(str(names[0])),
+        *fleet.declared.instances_of(str(names[0]).lower()),
+    ]
     tested = (test.field for test in select.required if isinstance(test, Test))
-    used = sorted(read.reader.row_use.parameters) if select is read.answer.select else []
+    used = sorted(read.call.row_use.parameters) if select is read.answer.select else []
     for field in (*select.fields, *tested, *(f"parameters.{name}" for name in used)):
         column, _, path = field.partition(".")
         name = re.split(r"[.\[]", path)[0].strip('"')
@@ -205,8 +208,8 @@ def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
     if select.wanted("exported") or not select.wanted("type"):
         return None
     try:
-        exports = fleet.readers.rows.exports(select)
-        others = fleet.readers.rows.unexported(select) if exports else []
+        exports = fleet.queries.rows.exports(select)
+        others = fleet.queries.rows.unexported(select) if exports else []
     except UnanswerableQueryError:
         return None
     unexported = Counter(resource.ref for resource, verdict in others if verdict is YES)
@@ -218,8 +221,8 @@ def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
     return _Flaw("returns a title twice", why, "Add `and exported = true`", tuple(repeated))
 
 
-def _fault(flaw: _Flaw, reads: list[Read]) -> Occurrence:
-    site, sites = reads[0].site, {read.node: read.site for read in reversed(reads)}
+def _fault(flaw: _Flaw, reads: list[QueryRun]) -> Occurrence:
+    site, sites = reads[0].collected_at, {read.node: read.collected_at for read in reversed(reads)}
     rows: list[Flow] = []
     titled: list[Copy | None] = [Copy(*ref, {}) for ref in flaw.repeated]
     for copy in titled or [None]:

@@ -9,9 +9,9 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.caveats import NotChecked, Notice
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 
 Result = Occurrence | NotChecked | Notice
 

@@ -63,7 +63,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
     yield from (idle_rule_notice(rule) for rule, exports in selected if not exports)
     for fact in _facts(fleet, policy):
-        collected, read = fleet.trail.flows, fleet.readers.flows
+        collected, read = fleet.copies.traced, fleet.queries.flows
         prerequisites, held = [Prerequisite("boundary", fact)], set()
         if fact not in policy.boundaries:
             prerequisites = [rule.prerequisite for rule, _ in selected if fact in rule.fact]

@@ -63,10 +63,10 @@ from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.formats.programs import Purpose
 
 _SIDES = Sides(lambda node: node.environment)
@@ -77,7 +77,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     judge = _Judge(fleet, policy, next_run.receivers.hosts)
     # These come last, so that the other faults keep the numbers in their ids.
     harmless_parts = []
-    for family, collecting, rows in _crossing(fleet.trail.flows, policy).by_route():
+    for family, collecting, rows in _crossing(fleet.copies.traced, policy).by_route():
         objections = {export: judge.objection(export, collecting) for export in rows.exports}
         leaked, harmless = rows.where(export=objections.get), rows.unless(export=objections.get)
         if not leaked:
@@ -93,11 +93,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     yield from harmless_parts
 
     if ENVIRONMENT in policy.boundary_facts:
-        read = _crossing(fleet.readers.flows, policy).where(export=judge.boundaries)
+        read = _crossing(fleet.queries.flows, policy).where(export=judge.boundaries)
         for family, collecting, rows in read.by_route():
             fault = _warning(family, collecting, rows, _BOUNDARY)
             yield reword_for_query(replace(fault, prerequisites=judge.boundaries(rows.exports[0])))
-    if unplaced := _SIDES.nodes_without_value(fleet.trail.flows):
+    if unplaced := _SIDES.nodes_without_value(fleet.copies.traced):
         yield NotChecked("no-environment", "their catalogs name no environment", nodes=unplaced)
 
 
@@ -149,19 +149,21 @@ class _Judge:
         named: set[Node] = set()
         for tag in export.explicit_tags:
             named.update(*self._hosts.named_in(tag))
-        return named.issuperset(self._fleet.trail.of_export(export).receiver.distinct)
+        return named.issuperset(self._fleet.copies.of_export(export).receiver.distinct)
 
     def _find_family_receivers(self, family: Family) -> dict[str | None, Node]:
         """Return one receiver of the family from each environment that has any."""
-        receivers = self._fleet.trail.of_family(family).receivers
+        receivers = self._fleet.copies.of_family(family).receivers
         return {node.environment: node for node in reversed(receivers)}
 
     def _find_collecting(self, type_: str) -> dict[tuple[str, str | None], Node]:
         """Return one node that collects the type, for each collecting class and environment."""
-        flows = self._fleet.trail.of_type(type_)
-        pairs = set(flows.site.mapped(lambda site: site.code_name).paired_with(flows.receiver))
+        flows = self._fleet.copies.of_type(type_)
+        pairs = set(
+            flows.collected_at.mapped(lambda site: site.code_name).paired_with(flows.receiver)
+        )
         for node, runs in self._fleet.collectors.by_node(type_).items():
-            pairs.update((run.site.code_name, node) for run in runs if run.is_certain)
+            pairs.update((run.collected_at.code_name, node) for run in runs if run.is_certain)
         found: dict[tuple[str, str | None], Node] = {}
         for collecting, node in sorted(pairs):
             if collecting:

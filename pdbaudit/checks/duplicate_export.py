@@ -58,10 +58,10 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import RELATIONSHIPS, Ref
 
@@ -94,7 +94,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     latent: dict[Export, Collision] = {}
     for collision in found:
         claimants = collision.claimants
-        if len(claimants) > 1 and not any(map(fleet.trail.is_received, claimants)):
+        if len(claimants) > 1 and not any(map(fleet.copies.is_received, claimants)):
             latent |= {} if collision.exports else dict.fromkeys(claimants, collision)
     unreported = set(latent).difference(*(collision.exports for collision in fatal))
     for family, rows in Flows.of_exports(unreported).by_family():

@@ -69,9 +69,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.matching import (
     AllOf,
@@ -100,11 +100,11 @@ _NO_MEMBERS_YET = "no export seems meant for it, so the pool may have no members
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     takings, strays = cache(lambda type_: Takings(fleet, type_)), cache(lambda: Strays(next_run))
-    exported = [each for each in fleet.collectors.manifests.collectors if each.exported]
+    exported = [each for each in fleet.manifests.collectors if each.exported]
     # The same line in another environment is the same collector.
     for alike in grouped(exported, lambda c: (c.short_path, c.container, c.text)).values():
         runs = chain.from_iterable(map(fleet.collectors.runs, alike))
-        taken = frozenset().union(*(fleet.trail.families_taken_by(each.at) for each in alike))
+        taken = frozenset().union(*(fleet.copies.families_collected_by(each.at) for each in alike))
         for here in grouped(runs, lambda run: run.node.environment).values():
             if not (empty := list(filter(takings(alike[0].type).is_empty, here))):
                 continue
@@ -155,7 +155,7 @@ def _by_guess(
     is_on_senders = bool(busy) and _runs_on_all_senders(fleet, [*empty, *busy], taken)
 
     def guess(run: CollectorRun) -> str:
-        instance = run.site.container if run.collector.container.kind == "define" else None
+        instance = run.collected_at.container if run.collector.container.kind == "define" else None
         if instance and _PROXY_LISTENER.search(instance.title.lower()):
             return _IS_A_LISTENER
         if _is_optional(run.collector.query):
@@ -176,7 +176,7 @@ def _runs_on_all_senders(fleet: Fleet, runs: list[CollectorRun], taken: frozense
     """
     senders = set()
     for family in taken:
-        if family.declared_in == runs[0].site.code_name:
+        if family.declared_in == runs[0].collected_at.code_name:
             return False
         for export in fleet.exports.of_family(family):
             if export.active and export.node.environment == runs[0].node.environment:
@@ -207,8 +207,8 @@ def _fault(
     taken: frozenset[Family],
     miss: NearMiss | None,
 ) -> Occurrence:
-    type_, site = empty[0].collector.type, empty[0].site
-    sites = {run.node: run.site for run in reversed(empty)}
+    type_, site = empty[0].collector.type, empty[0].collected_at
+    sites = {run.node: run.collected_at for run in reversed(empty)}
     evidence, values = [], list(miss.values if miss else ())
     if busy:
         evidence.append(f"it takes nothing {_where(empty)}, but does take exports {_where(busy)}")
@@ -235,7 +235,7 @@ def _fault(
         message=f"A collector of {type_} in {site.code_name} takes nothing",
         fix=miss.fix if miss and not busy else fix,
         edits=miss.edits if miss and not busy else (End.COLLECTOR,),
-        rows=Flows.of(Flow(receiver=node, site=sites[node]) for node in sorted(sites)),
+        rows=Flows.of(Flow(receiver=node, collected_at=sites[node]) for node in sorted(sites)),
         type=type_,
         collecting=site.code_name,
         evidence=tuple(evidence),
@@ -256,7 +256,7 @@ def _where(runs: list[CollectorRun]) -> str:
     nodes = f"on {some(certnames(run.node for run in runs))}"
     if runs[0].collector.container.kind != "define":
         return nodes
-    titles = {run.site.container.title for run in runs if run.site.container}
+    titles = {run.collected_at.container.title for run in runs if run.collected_at.container}
     return f"for {some(sorted(titles))} {nodes}"
 
 

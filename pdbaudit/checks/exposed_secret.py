@@ -52,9 +52,9 @@ from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import CollectedAt, Copy, Export, Family
 from pdbaudit.puppet.entries import written_path
 
 
@@ -73,7 +73,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         if secret := _secret_in_title(export.title) or _secret(export.parameters):
             own[export] = secret
     added: dict[Export, dict[Copy, _Secret]] = defaultdict(dict)
-    for copy in fleet.trail.flows.copy.distinct + fleet.trail.untraced.copy.distinct:
+    for copy in fleet.copies.traced.copy.distinct + fleet.copies.untraced.copy.distinct:
         for export in copy.candidates:
             changed = {k: v for k, v in copy.parameters.items() if export.parameters.get(k) != v}
             if export not in own and (secret := _secret(changed)):
@@ -105,14 +105,14 @@ def _in_exports(
 
 def _landing(fleet: Fleet, exports: list[Export]) -> str:
     chosen = set(exports)
-    read = fleet.readers.flows.where(export=chosen.__contains__)
+    read = fleet.queries.flows.where(export=chosen.__contains__)
     own = [export.node for export in exports if fleet.self_collection(export) is YES]
-    receivers = certnames(fleet.trail.of_exports(exports).receivers + read.receivers + own)
+    receivers = certnames(fleet.copies.of_exports(exports).receivers + read.receivers + own)
     if not receivers:
         return "no other node takes them, but any client of PuppetDB can read them"
     files: set[str] = set()
     for export in exports:
-        for fragment in map(fleet.concats.fragment, fleet.concats.carried(export)):
+        for fragment in map(fleet.concats.fragment, fleet.concats.fragments_in(export)):
             files.update(file.path for file in fleet.concats.all_files.taking(fragment))
         if path := written_path(export):
             files.add(path)
@@ -126,11 +126,11 @@ def _in_copies(
     secrets: dict[Copy, _Secret] = {}
     for export in rows.exports:
         secrets |= added[export]
-    holding = fleet.trail.of_exports(rows.exports).where(copy=secrets.__contains__)
-    holding = holding or fleet.trail.untraced.where(copy=secrets.__contains__)
+    holding = fleet.copies.of_exports(rows.exports).where(copy=secrets.__contains__)
+    holding = holding or fleet.copies.untraced.where(copy=secrets.__contains__)
     first = holding.first
     assert first.copy and first.receiver
-    secret, site = secrets[first.copy], first.site
+    secret, site = secrets[first.copy], first.collected_at
     where = f" in {site.code_name}" if site.container else ""
     where = f" at {site.location}" if site.location else where
     cause = f"The collector{where}"
@@ -151,13 +151,13 @@ def _in_copies(
         evidence=(
             f"{first.copy.ref} on {first.receiver.name} holds {secret}; its export does not",
         ),
-        blamed_collectors=tuple(holding.site.distinct),
+        blamed_collectors=tuple(holding.collected_at.distinct),
     )
 
 
 def _overrides(fleet: Fleet, family: Family, site: CollectedAt, parameter: str) -> bool:
     """Otherwise a default may have added the parameter, or another collector."""
-    for collector in fleet.collectors.manifests.collectors_of(family.type):
+    for collector in fleet.manifests.collectors_of(family.type):
         names = {override.name for override in collector.overrides}
         if collector.at == site.collector_at and names & {parameter, "*"}:
             return True

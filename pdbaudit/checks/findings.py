@@ -16,9 +16,9 @@ from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import CollectedAt, Export, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import CollectedAt, Export, Family
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.names import readable
 
 Severity = Literal["error", "warning", "info"]
@@ -143,7 +143,9 @@ class Occurrence:
         if self.family:
             declaration = str(self.family.location)
             exported.sort(key=lambda location: str(location) != declaration)
-        collected = _known(collected_at.location for collected_at in self.rows.site.distinct)
+        collected = _known(
+            collected_at.location for collected_at in self.rows.collected_at.distinct
+        )
         return list(dict.fromkeys(_known([*blamed, *exported, *sorted(collected), *self.related])))
 
     @property
@@ -154,7 +156,7 @@ class Occurrence:
             if edit is End.EXPORT:
                 locations += sorted({export.location for export in self.rows.exports})
             elif edit is End.COLLECTOR:
-                collectors = self.blamed_collectors or self.rows.site.distinct
+                collectors = self.blamed_collectors or self.rows.collected_at.distinct
                 locations += [collected_at.location for collected_at in collectors]
             else:
                 locations.append(edit)

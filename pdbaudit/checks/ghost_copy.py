@@ -47,7 +47,7 @@ _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    outliving = fleet.trail.flows.unless(export=lambda export: export.active)
+    outliving = fleet.copies.traced.unless(export=lambda export: export.active)
     for family, collecting, rows in outliving.by_route():
         yield Occurrence(
             severity="warning",
@@ -62,7 +62,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         )
 
     # Alike exports that are all inactive leave a ghost too, though whose is unknown.
-    gone = fleet.trail.untraced.unless(copy=lambda copy: any(e.active for e in copy.candidates))
+    gone = fleet.copies.untraced.unless(copy=lambda copy: any(e.active for e in copy.candidates))
     for type_, of_type in gone.grouped(gone.copy.mapped(lambda copy: copy.type)):
         for collecting, rows in of_type.by_collecting_code():
             yield Occurrence(

@@ -70,9 +70,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import is_inside
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Family
 from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.names import code_name
 
@@ -89,7 +89,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     guesses = {export: clash.guess for export, clash in clashes.items()} | loopbacks
     errors = declared | {export for export, guess in loopbacks.items() if not guess}
     errors.update(export for export, clash in clashes.items() if clash.with_own and not clash.guess)
-    for family, flows in fleet.trail.by_family():
+    for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
         # An export that is only info must not ride on an error.
         leaking = errors.intersection(exports) or guesses.keys() & exports
@@ -178,7 +178,7 @@ def _unjudged_text(
     concats = fleet.concats
     fragments: set[Fragment] = set()
     for copy in flows.copy.distinct:
-        fragments.update(map(concats.fragment, concats.carried(copy)))
+        fragments.update(map(concats.fragment, concats.fragments_in(copy)))
     if any(fragment.sources for fragment in fragments):
         yield NotChecked(
             "sourced-text", "text behind `source =>` is not in PuppetDB", family=family

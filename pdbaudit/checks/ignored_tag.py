@@ -46,10 +46,10 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.fleet.records import Export
 
 _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 
@@ -57,7 +57,7 @@ Group = frozenset[str]
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for family, flows in fleet.trail.by_family():
+    for family, flows in fleet.copies.by_family():
         groups, guess = _groups(fleet.exports.of_family(family), flows, next_run.receivers.hosts)
         if not groups:
             continue
@@ -115,16 +115,16 @@ def _across_groups(
 ) -> Flows:
     """The flows from other groups to the nodes that take their own group's too."""
     crossing = flows.where_ends(groups.get, own.get, frozenset.isdisjoint)
-    takes_own = set(flows.where_ends(groups.get, own.get, frozenset.intersection).receivers)
-    if takes_own.isdisjoint(crossing.receivers):
+    collects_own = set(flows.where_ends(groups.get, own.get, frozenset.intersection).receivers)
+    if collects_own.isdisjoint(crossing.receivers):
         return Flows.of()
     # A group of one has no peer to take.
     members = Counter(chain(*own.values()))
     for export in groups:
         is_alone = all(members[tag] == 1 for tag in own[export.node])
         if is_alone and fleet.self_collection(export) is not NO:
-            takes_own.add(export.node)
-    return crossing.where(receiver=takes_own.__contains__)
+            collects_own.add(export.node)
+    return crossing.where(receiver=collects_own.__contains__)
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE)

@@ -49,9 +49,9 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 _BLANK = "has neither content nor source, as happens to Sensitive content"
@@ -67,7 +67,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for export in fleet.exports.active:
         if (loss := _loss(export)) and not _is_put_back(fleet, export):
             lost[export] = loss
-        elif fleet.trail.is_received(export) and _wraps_a_blank(fleet, export):
+        elif fleet.copies.is_received(export) and _wraps_a_blank(fleet, export):
             found = lost if _only_passes_values_on(fleet, export) else perhaps_lost
             found[export] = f"expands to a fragment that {_BLANK}"
     yield from _faults(lost, "error")
@@ -76,16 +76,16 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _is_put_back(fleet: Fleet, export: Export) -> bool:
     """Whether a collector's override supplies the value on every receiver."""
-    copies = fleet.trail.of_export(export).copy.distinct
+    copies = fleet.copies.of_export(export).copy.distinct
     return bool(copies) and not any(map(_loss, copies))
 
 
 def _wraps_a_blank(fleet: Fleet, export: Export) -> bool:
-    return export.type not in FRAGMENTS and any(map(_is_blank, fleet.concats.carried(export)))
+    return export.type not in FRAGMENTS and any(map(_is_blank, fleet.concats.fragments_in(export)))
 
 
 def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:
-    outlines = fleet.collectors.manifests.outlines(export.node.environment)
+    outlines = fleet.manifests.outlines(export.node.environment)
     define = outlines.definition(export.type.lower())
     if define is None or define.makes_values:
         return False

@@ -47,14 +47,14 @@ from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.fleet.records import Export
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     hosts = next_run.receivers.hosts
-    for family, flows in fleet.trail.by_family():
+    for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
         addressees = {each: node for each in exports if (node := _addressee(each, hosts))}
         if len(set(addressees.values())) < 2:
@@ -67,7 +67,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         guess = ""
         if 2 * len(addressees) <= len(exports):
             guess = "no more than half of the family name a node"
-        elif 2 * delivered <= sum(map(fleet.trail.is_received, addressees)):
+        elif 2 * delivered <= sum(map(fleet.copies.is_received, addressees)):
             guess = "no more than half of them reach the node that they name"
         for collecting, rows in astray.by_collecting_code():
             example = rows.exports[0]

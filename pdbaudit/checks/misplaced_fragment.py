@@ -51,9 +51,9 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.concats import Piece
+from pdbaudit.fleet.exports import CollectedAt, Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import CollectedAt, Export, Family
 from pdbaudit.puppet.resources import SCAFFOLDING, Ref
 
 
@@ -61,13 +61,15 @@ class _Misplaced(NamedTuple):
     stray: Stray
     node: Node
     path: str
-    site: CollectedAt
+    collected_at: CollectedAt
     other: str  # the instance under whose header it stands
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     found: dict[tuple[bool, Family, str], dict[Export, _Misplaced]] = defaultdict(dict)
-    in_defines = fleet.trail.flows.where(site=_is_in_a_define).where(copy=fleet.concats.carried)
+    in_defines = fleet.copies.traced.where(collected_at=_is_in_a_define).where(
+        copy=fleet.concats.fragments_in
+    )
     for collecting, flows in in_defines.by_collecting_code():
         for node in flows.receivers:
             for export, misplaced in _on_node(fleet, node, collecting, flows.to(node)):
@@ -85,7 +87,7 @@ def _on_node(
     fleet: Fleet, node: Node, collecting: str, flows: Flows
 ) -> Iterator[tuple[Export, _Misplaced]]:
     local = [piece for piece in fleet.concats.uncopied_pieces(node) if piece.export is None]
-    containers = {site.container for site in flows.site.distinct if site.container}
+    containers = {site.container for site in flows.collected_at.distinct if site.container}
     names = _names_of_instances(fleet, node, collecting, containers, local)
     if not names:
         return
@@ -147,7 +149,9 @@ def _fault(
         message=f"{family.heading} sort under the header of another section",
         fix=fix,
         edits=(header_at, order_at),
-        rows=Flows.of(Flow(export, site=by_export[export].site) for export in exports),
+        rows=Flows.of(
+            Flow(export, collected_at=by_export[export].collected_at) for export in exports
+        ),
         family=family,
         collecting=collecting,
         evidence=(

@@ -57,9 +57,9 @@ from pdbaudit.checks.predict.amendments import Amendments
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.weeding import seems_to_drop_undef, type_allows_undef
 from pdbaudit.puppet.values import Value
@@ -105,7 +105,7 @@ def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator
                 continue
             receivers = _taking_as_it_is(next_run, amendments, export, name)
             environments = {node.environment for node in receivers}
-            defines = [fleet.collectors.manifests.define(env, export.type) for env in environments]
+            defines = [fleet.manifests.define(env, export.type) for env in environments]
             strict = [each for each in defines if not (each and type_allows_undef(each, name))]
             if not strict:
                 continue
@@ -162,7 +162,7 @@ def _taking_as_it_is(
     next_run: NextRun, amendments: Amendments, export: Export, name: str
 ) -> Iterator[Node]:
     """The receivers that do not replace the array."""
-    flows = next_run.fleet.trail.of_export(export)
+    flows = next_run.fleet.copies.of_export(export)
     # A copy without the undef shows an override, also where no manifests do.
     mended = flows.unless(copy=lambda copy: _holds_undef(copy.parameters.get(name))).receivers
     overriding = {node for node in mended if node.compiled_after(export.node)}
@@ -172,7 +172,7 @@ def _taking_as_it_is(
 
 
 def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
-    template_at, lacking = cache(fleet.collectors.manifests.title_template), {}
+    template_at, lacking = cache(fleet.manifests.title_template), {}
     for export in fleet.exports.active:
         node = export.node
         template = template_at(export.file, export.line, node.environment)

@@ -45,10 +45,10 @@ from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDepen
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Family
+from pdbaudit.fleet.locations import Location
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -103,15 +103,15 @@ def _chained_collectors(
 ) -> Iterator[tuple[Location | None, str]]:
     """The place and text of each of the exporter's own collectors that sets the relationship."""
     for exported in (False, True):
-        for run in fleet.collectors.own_takers(unmet.export, exported=exported):
+        for run in fleet.collectors.self_collectors(unmet.export, exported=exported):
             text = run.collector.text
             for link in run.collector.chain:
                 if link.writes == unmet.parameter:
                     ends = (text, link.neighbour) if link.side == "left" else (link.neighbour, text)
-                    yield run.site.location, f" {link.arrow} ".join(ends)
+                    yield run.collected_at.location, f" {link.arrow} ".join(ends)
             for override in run.collector.overrides:
                 if override.name == unmet.parameter:
-                    yield run.site.location, f"{text} {{ {override.text} }}"
+                    yield run.collected_at.location, f"{text} {{ {override.text} }}"
 
 
 def _explains(fault: Occurrence) -> Consequences:

@@ -46,9 +46,9 @@ from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -72,8 +72,11 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 
 def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
-    holders = fleet.trail.of_export(export).receiver.distinct
-    undecided, reading = fleet.trail.undecided_receivers(export), fleet.readers.may_read(export)
+    holders = fleet.copies.of_export(export).receiver.distinct
+    undecided, reading = (
+        fleet.copies.undecided_receivers(export),
+        fleet.queries.nodes_that_may_read(export),
+    )
     return nodes.difference(holders, undecided, reading, [export.node])
 
 

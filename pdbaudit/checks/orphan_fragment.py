@@ -40,9 +40,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Copy
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Copy
 from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
@@ -53,7 +53,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for family, collecting, rows in _orphans(fleet).by_route():
         node = rows.receivers[0]
         copy = rows.to(node).copy.distinct[0]
-        fragments = map(concats.fragment, concats.carried(copy))
+        fragments = map(concats.fragment, concats.fragments_in(copy))
         target = next(each.target for each in fragments if not concats.files(node).taking(each))
         evidence = f"{node.name} has no concat {target}"
         fix = f"Declare concat {{ '{target}': }} there, or narrow the collector to leave these."
@@ -79,7 +79,7 @@ def _orphans(fleet: Fleet) -> Flows:
     concats = fleet.concats
 
     def addresses(copy: Copy) -> frozenset[tuple[Address, ...]]:
-        return frozenset(concats.fragment(each).addresses for each in concats.carried(copy))
+        return frozenset(concats.fragment(each).addresses for each in concats.fragments_in(copy))
 
     def lacks_a_file(wanted: frozenset[tuple[Address, ...]], node: Node) -> bool:
         return not all(map(concats.files(node).at, wanted))

@@ -57,9 +57,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Family
 from pdbaudit.puppet.resources import may_wrap
 
 _MOST_DESCRIBED = 3
@@ -135,7 +135,7 @@ def _environments(rejection: Rejection) -> set[str]:
 
 def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> str:
     export, about, at = found[0].export, found[0].objection.about, family.location
-    own = fleet.collectors.manifests.define(export.node.environment, export.type)
+    own = fleet.manifests.define(export.node.environment, export.type)
     if ground is Ground.INVALID_TAG:
         return (
             f"At {at}, use a target of letters, digits and / _ . - that starts with neither . "

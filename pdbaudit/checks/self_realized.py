@@ -38,28 +38,30 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.records import Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     @cache
     def collecting_unseen(family: Family) -> set[Node]:
         """Where the collector that takes the siblings is out of sight, it may take this one too."""
-        return set(fleet.trail.of_family(family).unless(site=lambda s: s.collector).receivers)
+        return set(
+            fleet.copies.of_family(family).unless(collected_at=lambda s: s.collector).receivers
+        )
 
     realized = []
     for export in fleet.exports.active:
-        virtual = fleet.collectors.own_takers(export, exported=False)
+        virtual = fleet.collectors.self_collectors(export, exported=False)
         run = next((run for run, verdict in virtual.items() if verdict is YES), None)
         if run is None or export.node in collecting_unseen(export.family):
             continue
-        is_meant = fleet.collectors.own_takers(export, exported=True)
+        is_meant = fleet.collectors.self_collectors(export, exported=True)
         if not is_meant and fleet.self_collection(export) is YES:
-            realized.append(Flow(export, export.node, site=run.site))
+            realized.append(Flow(export, export.node, collected_at=run.collected_at))
     for family, collecting, rows in Flows.of(realized).by_route():
-        site = rows.first.site
+        site = rows.first.collected_at
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} are also applied on their own node",

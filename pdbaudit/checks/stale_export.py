@@ -45,7 +45,7 @@ from pdbaudit.fleet.fleet import Fleet
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
-    stale = fleet.trail.flows.where(export=lambda export: staleness.is_stale(export.node))
+    stale = fleet.copies.traced.where(export=lambda export: staleness.is_stale(export.node))
     for family, collecting, rows in stale.by_route():
         yield Occurrence(
             severity="warning",

@@ -42,7 +42,7 @@ from pdbaudit.fleet.fleet import Fleet
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     staleness = Staleness(fleet, policy.stale_after)
-    if rows := fleet.trail.where(receiver=staleness.is_stale):
+    if rows := fleet.copies.where(receiver=staleness.is_stale):
         yield Occurrence(
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",

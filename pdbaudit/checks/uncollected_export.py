@@ -64,10 +64,10 @@ from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.locations import Location
 
 # Per-host targets make thousands of families, and looking for near misses is slow.
 MOST_HINTS = 50
@@ -78,7 +78,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     hints, idle_collectors, collected_by_nobody = _Hints(fleet), IdleCollectors(next_run), 0
     unread = [e for e in uncollected(fleet, fleet.exports) if not is_read_instead(fleet, e)]
     for family, left in grouped(unread, lambda export: export.family).items():
-        flows = fleet.trail.of_family(family)
+        flows = fleet.copies.of_family(family)
         if not flows and (read := _read_siblings(fleet, family)):
             why = f"the puppetdb_query at {_reader_of(fleet, read[0])} returns its siblings, not it"
             yield _fault(left, "warning", why, _mistyped_tag(left, read), has_siblings=True)
@@ -117,9 +117,13 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _matched_by_none(fleet: Fleet, flows: Flows, exports: list[Export]) -> set[Export]:
     """Only where the manifests show every collector that takes the family."""
-    if not all(site.collector for site in flows.site.distinct):
+    if not all(site.collector for site in flows.collected_at.distinct):
         return set()
-    return {each for each in exports if not fleet.collectors.takers(each, known={each.node})[1]}
+    return {
+        each
+        for each in exports
+        if not fleet.collectors.collecting_nodes(each, known={each.node})[1]
+    }
 
 
 def _tagged_unlike(
@@ -135,7 +139,7 @@ def _tagged_unlike(
     received = set().union(*map(tags_of, flows.exports))
     unlike, served = set(), set(flows.receivers)
     for export in exports:
-        sure, possible = fleet.collectors.takers(export, known={export.node})
+        sure, possible = fleet.collectors.collecting_nodes(export, known={export.node})
         # A node that holds nothing yet, and whose query is unknown, may be waiting for it.
         is_awaited = any(not node.compiled_after(export.node) for node in possible - served)
         if received.isdisjoint(tags_of(export)) and not (sure or is_awaited):
@@ -148,7 +152,7 @@ def _tagged_unlike(
 
 def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) -> bool:
     """A node that takes unrelated tags in one place is not selecting by them."""
-    for rows in map(flows.__getitem__, flows.site.groups.values()):
+    for rows in map(flows.__getitem__, flows.collected_at.groups.values()):
         shared: dict[Node, frozenset[str]] = {}
         for node, tags in rows.receiver.paired_with(rows.export.mapped(tags_of)):
             shared[node] = shared.get(node, tags) & tags
@@ -158,12 +162,12 @@ def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) 
 
 
 def _read_siblings(fleet: Fleet, family: Family) -> list[Export]:
-    read = fleet.readers.flows.export.groups
+    read = fleet.queries.flows.export.groups
     return [export for export in fleet.exports.of_family(family) if export in read]
 
 
 def _reader_of(fleet: Fleet, export: Export) -> Location | None:
-    return fleet.readers.flows.of_export(export).first.site.location
+    return fleet.queries.flows.of_export(export).first.collected_at.location
 
 
 def _fault(
@@ -195,7 +199,7 @@ class _Hints:
         family, exports = exports[0].family, exports[:_MOST_EXAMPLES]
         if miss := NearMisses(self._fleet, exports).likeliest(self._runs(family.type)):
             return miss
-        if siblings := self._fleet.trail.of_family(family).exports:
+        if siblings := self._fleet.copies.of_family(family).exports:
             return _mistyped_tag(exports, siblings) or _left_at_default(exports[0], siblings)
         if not family.target or family.target in self._file_names:
             return None

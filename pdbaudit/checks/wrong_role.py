@@ -54,8 +54,8 @@ from pdbaudit.fleet.flows import Flows
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for rule in _rules(policy):
         destination = AppliedRule(fleet, rule, rule.destination)
-        collected = fleet.trail.flows.where(export=destination.exports.__contains__)
-        read = fleet.readers.flows.where(export=destination.exports.__contains__)
+        collected = fleet.copies.traced.where(export=destination.exports.__contains__)
+        read = fleet.queries.flows.where(export=destination.exports.__contains__)
         yield from _faults(rule, destination, collected)
         yield from map(reword_for_query, _faults(rule, destination, read))
         receivers = collected.receivers + read.receivers

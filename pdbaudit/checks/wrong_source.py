@@ -49,9 +49,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -70,8 +70,8 @@ def _rules(policy: Policy) -> list[Rule]:
 
 
 def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> Occurrence:
-    read = fleet.readers.flows.where(export=set(exports).__contains__)
-    flows = Flows.joined([fleet.trail.of_exports(exports), read])
+    read = fleet.queries.flows.where(export=set(exports).__contains__)
+    flows = Flows.joined([fleet.copies.of_exports(exports), read])
     waiting = Flows.of_exports(set(exports).difference(flows.exports))
     exporters = some(certnames(export.node for export in exports))
     return Occurrence(

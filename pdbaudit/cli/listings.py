@@ -46,13 +46,13 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
       pdbaudit exports --type sshkey --environment staging
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
-    from pdbaudit.fleet.selected import SelectedPart
+    from pdbaudit.fleet.selected import SelectedFleet
     from pdbaudit.output.listings import write_exports
 
     with inputs.listing(
         _needs(selection, with_reads=_has_readers(inputs), fragments=True)
     ) as fleet:
-        listed = SelectedPart(fleet, selection).listed_exports()
+        listed = SelectedFleet(fleet, selection).listed_exports()
         with output.open() as stream:
             write_exports(stream, fleet, listed, output.format, show_values)
         warn(*(notice.text for notice in fleet.notices))
@@ -76,23 +76,23 @@ def flows(
       pdbaudit flows --target /etc/daemon/config --format csv
     """
     from pdbaudit.audit.certainty import unless_disputed
-    from pdbaudit.fleet.inference import inferred_receipts
-    from pdbaudit.fleet.selected import SelectedPart
+    from pdbaudit.fleet.inference import inferred_groups
+    from pdbaudit.fleet.selected import SelectedFleet
     from pdbaudit.output.listings import write_flows
 
     if via != "collector" and inputs.manifests is None:
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
     needs = _needs(selection, with_reads=via != "collector", fragments=bool(selection.targets))
     with inputs.listing(needs) as fleet:
-        listed = SelectedPart(fleet, selection).flows(via)
+        listed = SelectedFleet(fleet, selection).flows(via)
         with output.open() as stream:
             write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
-            warn(*(f"Left out: {gap.reason}." for gap in fleet.readers.unresolved()))
+            warn(*(f"Left out: {gap.reason}." for gap in fleet.queries.unresolved()))
         elif output.format == "table" and _has_readers(inputs):
             warn("What puppetdb_query reads is left out. --via all adds it.")
         if output.hides_remarks:
-            inferred = inferred_receipts(fleet.catalogs, listed)
+            inferred = inferred_groups(fleet.catalogs, listed)
             warn(*(notice.text for notice in unless_disputed(fleet, inferred)))
         if not fleet.catalogs.has_edges:
             warn("PuppetDB stores no edges, so the collecting classes are unknown.")

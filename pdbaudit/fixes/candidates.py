@@ -16,8 +16,8 @@ from pdbaudit.checks.policy import Policy, fact_text
 from pdbaudit.fixes.declarations import declarations_of, has_tag
 from pdbaudit.fixes.leak import Leak
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.matching import Comparison
 from pdbaudit.puppet.names import host_name
@@ -72,7 +72,7 @@ def candidates(
     yield from exports.also_sparing(_as_they_are(exports, leak, meant, policy))
     yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
     # Declarations beside these, which do not leak today, may need the new tag to stay.
-    kin = set(filter(old.bears_on, old.fleet.exports.namesakes(leak.families[0])))
+    kin = set(filter(old.bears_on, old.fleet.exports.with_same_key(leak.families[0])))
     if not kin.issubset(leak.families):
         exports = _SharedCollector(old, sorted(kin.union(leak.families)))
         yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
@@ -153,7 +153,7 @@ def _as_they_are(
 
 def _written_tags(fleet: Fleet, export: Export) -> list[str]:
     """The parts of the export's `tag` attribute that depend on the node."""
-    manifests = fleet.collectors.manifests
+    manifests = fleet.manifests
     declared = manifests.declaration(export.file, export.line, export.node.environment)
     terms = _items(declared.tag_text) if declared and declared.tag_text else []
     return [term for term in terms if "$" in term and term[0] in '$"']
@@ -182,7 +182,7 @@ def _tagged_by(shared: _SharedCollector, trait: NodeTrait) -> Candidate | None:
     exports = [export for export in shared.exports if export.active]
     involved = {export.node for export in exports}
     for family in shared.families:
-        involved.update(shared.fleet.trail.of_family(family).receivers)
+        involved.update(shared.fleet.copies.of_family(family).receivers)
     if not all(isinstance(trait.value(node), str | int) for node in involved):
         return None
     inner = trait.variable

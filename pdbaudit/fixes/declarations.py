@@ -6,8 +6,8 @@ from typing import NamedTuple
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fixes import patches
 from pdbaudit.fixes.patches import Patch
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 from pdbaudit.manifests import ExportDeclaration
 from pdbaudit.manifests.syntax import ResourceDefault, constant_text, flattened
 from pdbaudit.puppet.resources import strings
@@ -29,7 +29,7 @@ class Tagging(NamedTuple):
 def declarations_of(fleet: Fleet, exports: Iterable[Export]) -> list[Declared]:
     found: dict[tuple[str, int], Declared] = {}
     for (file, at), alike in grouped(exports, lambda each: (each.file, each.location)).items():
-        code = fleet.collectors.manifests.declaration(file, at.line, at.environment)
+        code = fleet.manifests.declaration(file, at.line, at.environment)
         place = (code.path, code.first_line) if code else (at.file, at.line or 0)
         found.setdefault(place, Declared(*place, code, [])).exports.extend(alike)
     return [found[place] for place in sorted(found)]
@@ -55,9 +55,9 @@ def tagging(fleet: Fleet, declared: Declared, *tags: str) -> Tagging | str:
     assert code
     if code.attributes is None or code.colon is None:
         return "it has several bodies, or a function declares it"
-    if fleet.collectors.manifests.reads_its_tag(sample.type):
+    if fleet.manifests.reads_its_tag(sample.type):
         return f"the code of {sample.type} reads $tag"
-    defaults = fleet.collectors.manifests.autoloader(sample.node.environment).defaults(sample.type)
+    defaults = fleet.manifests.autoloader(sample.node.environment).defaults(sample.type)
     setting_tags = [default for default in defaults if default.names & {"tag", "*"}]
     if any(each.is_override for each in setting_tags) or _is_overridden(fleet, declared):
         return "an override may set its tag"
@@ -83,7 +83,7 @@ def _is_overridden(fleet: Fleet, declared: Declared) -> bool:
     """An export is stored as the collectors of its own node leave it."""
     for export in declared.exports:
         for exported in (True, False):
-            for run in fleet.collectors.own_takers(export, exported=exported):
+            for run in fleet.collectors.self_collectors(export, exported=exported):
                 for override in run.collector.overrides:
                     if override.name in ("tag", "*") and not override.appends:
                         return True

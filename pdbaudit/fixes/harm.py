@@ -22,9 +22,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.remedies import Fix, narrowed_text
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import Collector, Manifests, parse_collector
 from pdbaudit.puppet.resources import CONCAT_FILE
@@ -131,7 +131,7 @@ class FixTrial:
         simulated = SimulatedCatalogs(fleet, effect, set(), _new_tags(fixes))
         changed = build_fleet(
             simulated.catalogs({}, local),
-            _narrowed(fleet.collectors.manifests, fixes),
+            _narrowed(fleet.manifests, fixes),
             self_collected=simulated.self_collected,
         )
         after = audit_fleet(NextRun.of(changed), self._audit.policy)
@@ -176,7 +176,7 @@ def _unrelated_groups(fleet: Fleet, fixes: Sequence[Fix]) -> list[list[Fix]]:
         touched: set[Hashable] = set()
         for export in fix.lost.exports:
             touched.update([export.family], fleet.concats.targets(export))
-            for ref in (export.ref, *fleet.exports.inside(export.ref)):
+            for ref in (export.ref, *fleet.exports.expansion_of(export.ref)):
                 if ref.type in ("Concat", CONCAT_FILE):
                     touched.add(ref.title)
         number = max((first_free[each] for each in touched), default=0)

@@ -6,8 +6,8 @@ from itertools import chain
 from pdbaudit.checks.findings import MOST_PLACES_NAMED, Finding
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export, Family
 
 
 class Leak:

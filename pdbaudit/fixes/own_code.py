@@ -14,11 +14,11 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.hiera_keys import HieraKeys, Key
-from pdbaudit.fleet.location import Location, with_environments
-from pdbaudit.fleet.records import CollectedAt, Export
+from pdbaudit.fleet.hiera_keys import HieraKey, HieraKeys
+from pdbaudit.fleet.locations import Location, with_environments
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Resource
@@ -36,14 +36,14 @@ class _End:
     node: Node
     location: Location
     around: Resource  # the class or the define's instance
-    keys: tuple[Key, ...]
+    keys: tuple[HieraKey, ...]
     noun: str
 
 
 class OwnCode:
     def __init__(self, fleet: Fleet, policy: Policy) -> None:
         self._fleet, self._policy = fleet, policy
-        self._manifests = fleet.collectors.manifests
+        self._manifests = fleet.manifests
         self._chains = CallChains(fleet)
         self._hiera = HieraKeys(fleet, self._chains)
         self._addressing = cache(self._fields_asked_for)
@@ -103,11 +103,11 @@ class OwnCode:
             for attribute in declaration.attributes or ():
                 if attribute.name in wanted:
                     expressions.append(attribute.expression)
-        keys = dict.fromkeys(self._hiera.behind(node, around, expressions))
+        keys = dict.fromkeys(self._hiera.keys_used_by(node, around, expressions))
         return _End(node, export.location, around, tuple(keys), "export")
 
     def _fields_asked_for(self, type_: str) -> set[str]:
-        fields = {"tag", *self._fleet.readers.attributes_tested(type_)}
+        fields = {"tag", *self._fleet.queries.attributes_tested(type_)}
         for collector in self._manifests.collectors_of(type_):
             fields.update(comparison.field for comparison in comparisons(collector.query))
         return fields
@@ -116,12 +116,14 @@ class OwnCode:
         ends, rows = [], fault.rows
         if fault.blamed_collectors:
             blamed = set(fault.blamed_collectors)
-            rows = self._fleet.trail.of_exports(rows.exports).where(site=blamed.__contains__)
-        for node, site in rows.receiver.paired_with(rows.site):
+            rows = self._fleet.copies.of_exports(rows.exports).where(
+                collected_at=blamed.__contains__
+            )
+        for node, site in rows.receiver.paired_with(rows.collected_at):
             collector = self._collectors.get((site.collector_at, site.collector))
             if collector and (end := self._collector_end(node, site, collector)):
                 ends.append(end)
-        return ends or self._wherever_they_run(rows.site.distinct)
+        return ends or self._wherever_they_run(rows.collected_at.distinct)
 
     def _wherever_they_run(self, sites: Sequence[CollectedAt]) -> list[_End]:
         """For rows that name a collector and no node. Any node shows the way, and none is odd."""
@@ -132,7 +134,7 @@ class OwnCode:
                 continue
             if not (runs := self._fleet.collectors.runs(collector)):
                 continue
-            if end := self._collector_end(runs[0].node, runs[0].site, collector):
+            if end := self._collector_end(runs[0].node, runs[0].collected_at, collector):
                 ends.append(replace(end, keys=()))
         return ends
 
@@ -142,7 +144,7 @@ class OwnCode:
         around = self._chains.instance(node, site.code_name, site.container.title)
         if around is None:
             return None
-        keys = dict.fromkeys(self._hiera.behind(node, around, [collector.query_expression]))
+        keys = dict.fromkeys(self._hiera.keys_used_by(node, around, [collector.query_expression]))
         return _End(node, site.location, around, tuple(keys), collector.via)
 
     def _odd_ones_out(
@@ -161,7 +163,7 @@ class OwnCode:
     def _odd_settings(
         self, ends: list[_End], rows: Flows, *, by_value: bool
     ) -> tuple[_Leads, set[Node]]:
-        users: dict[Key, set[Node]] = defaultdict(set)
+        users: dict[HieraKey, set[Node]] = defaultdict(set)
         for end in ends:
             for key in end.keys:
                 users[key].add(end.node)
@@ -171,7 +173,7 @@ class OwnCode:
         by_place: dict[tuple[Location, str], list[Node]] = defaultdict(list)
         for key, nodes in users.items():
             rows_of = {node: len(rows[side.groups[node]]) for node in sorted(nodes)}
-            for node in self._hiera.odd_ones(key, rows_of, by_value=by_value):
+            for node in self._hiera.nodes_set_apart(key, rows_of, by_value=by_value):
                 if place := self._set_at(node, key):
                     by_place[place, key.name].append(node)
         leads, odd = {}, set()
@@ -184,7 +186,7 @@ class OwnCode:
             leads[text] = [place]
         return leads, odd
 
-    def _set_at(self, node: Node, key: Key) -> Location | None:
+    def _set_at(self, node: Node, key: HieraKey) -> Location | None:
         setting = self._hiera.setting(node, key)
         return Location(setting.file, setting.line, node.environment) if setting else None
 
@@ -192,7 +194,7 @@ class OwnCode:
         """The keys that feed each end and, if it is installed, where the site's code calls it."""
         said = {place for places in odd.values() for place in places}
         # Where one file is the odd one out, the others that set its key are right.
-        settled: set[Key] = set()
+        settled: set[HieraKey] = set()
         for end in ends:
             settled.update(key for key in end.keys if self._set_at(end.node, key) in said)
         calls: dict[tuple[str, str, str], list[Location]] = defaultdict(list)

@@ -21,8 +21,8 @@ from pdbaudit.fixes.declarations import declarations_of, has_tag, tagging
 from pdbaudit.fixes.leak import Leak
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.manifests import Collector, Container, parse_collector
 from pdbaudit.puppet.matching import AllOf, Query, compile_error, unknown_fields
 from pdbaudit.puppet.resources import Ref, references
@@ -87,7 +87,9 @@ class Prover:
         exports = leak.active_exports(self.fleet)
         sample = exports[:: max(1, len(exports) // _MOST_SAMPLES)]
         for export in sample:
-            meant = set(self.fleet.trail.of_export(export).where(site=self.old.took).receivers)
+            meant = set(
+                self.fleet.copies.of_export(export).where(collected_at=self.old.took).receivers
+            )
             for leaked in self._may_end(export.family, leak.by_family[export.family]):
                 meant.difference_update(leaked.of_export(export).receivers)
             if meant:
@@ -100,7 +102,7 @@ class Prover:
         """None unless adding this to the collector's query ends the leak and keeps the rest."""
         first = leak.finding.rows.first
         additions = self._additions(
-            candidate.query, None if self.old.collectors else first.site.container
+            candidate.query, None if self.old.collectors else first.collected_at.container
         )
         assert first.export and first.receiver
         # Most candidates fail on one leaked flow or one that is meant, which is quick to see.
@@ -217,7 +219,7 @@ class Prover:
             replacements = tuple(
                 parse_collector(text, replacing=old) for old in self.old.collectors
             )
-            return replacements or (self.fleet.collectors.manifests.parse(text, container),)
+            return replacements or (self.fleet.manifests.parse(text, container),)
         except UsageError:
             return ()
 
@@ -247,7 +249,9 @@ class Prover:
         """None if a flow of these faults stays, or if anything ends that is meant."""
         held, leaked = self.old.flows_of(family), Flows.joined(fault.rows for fault in faults)
         # Copies on nodes where the collector is not known to run would go unexamined.
-        if not all(map(swap.applies_on, held.receivers)) or leaked.unless(site=self.old.took):
+        if not all(map(swap.applies_on, held.receivers)) or leaked.unless(
+            collected_at=self.old.took
+        ):
             return None
         leaked = leaked.where(export=lambda export: export.active)
         if len(swap.let_go(leaked)[0]) < len(leaked):
@@ -293,7 +297,7 @@ class Prover:
         fleet, families = self.fleet, self.declared_with(leak)
         flows = leaked = 0
         for family in families:
-            flows += len(fleet.trail.of_family(family))
+            flows += len(fleet.copies.of_family(family))
             faults = {*leak.by_family.get(family, ()), *self._expendable.get(family, ())}
             leaked += sum(len(each.rows) for each in faults if each.check == leak.finding.check)
         if flows > leaked:
@@ -303,7 +307,7 @@ class Prover:
         problem = (
             lost_with_marks(fleet, exports)
             or self.problem_with([e for e in exports if fleet.self_collection(e) is NO])
-            or stop_without(self._next_run, fleet.trail.of_exports(exports))
+            or stop_without(self._next_run, fleet.copies.of_exports(exports))
         )
         if problem:
             return problem
@@ -320,10 +324,10 @@ class Prover:
     def problem_with(self, gained: list[Export]) -> str:
         """Why exporters should not begin to apply these exports of their own."""
         concats, homeless = self.fleet.concats, []
-        if not all(map(concats.carried, gained)):
+        if not all(map(concats.fragments_in, gained)):
             return f"apply it on {_exporters(gained)}, where it is not applied today"
         for export in gained:
-            fragments = map(concats.fragment, concats.carried(export))
+            fragments = map(concats.fragment, concats.fragments_in(export))
             if not all(map(concats.files(export.node).taking, fragments)):
                 homeless.append(export)
         if homeless:

@@ -19,10 +19,10 @@ from pdbaudit.fixes.leak import Leak, places_of
 from pdbaudit.fixes.patches import Patch
 from pdbaudit.fixes.proofs import Narrowing, ProvenEffect, Prover
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location, with_environments
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.locations import Location, with_environments
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.matching import AnyOf
@@ -150,7 +150,7 @@ def made_local(prover: Prover, leak: Leak, effect: ProvenEffect) -> Remedy:
     if effect.own_kept and prover.meant_flow(leak):
         fix += " Do not just narrow the collector: it is also how each host gets its own."
     edited = (family.location for family in leak.families)
-    made = Fix(prover, leak, prover.fleet.trail.of_exports(exports), made_local=declarations)
+    made = Fix(prover, leak, prover.fleet.copies.of_exports(exports), made_local=declarations)
     doubt = _unseen_code(prover, edits)
     return _remedy(fix, edited, "make-local", edits, effect, doubt=doubt, made=made)
 
@@ -203,7 +203,7 @@ def _stranded(prover: Prover, lost: Flows) -> list[Export]:
         if prover.is_host_local(family):
             continue
         for export, losers in rows.export.counts().items():
-            if losers == len(fleet.trail.of_export(export)) and not fleet.readers.is_read(export):
+            if losers == len(fleet.copies.of_export(export)) and not fleet.queries.is_read(export):
                 stranded.append(export)
     return sorted(stranded)
 

@@ -127,7 +127,10 @@ class _FixSearch:
 
     def _collectors_behind(self, finding: Finding) -> tuple[Collector, ...]:
         """Those that took the leaked flows. Where that is undecided, each one in that code."""
-        sites, by_taker = finding.rows.site.distinct, self._by_taker(finding.main.export_type)
+        sites, by_taker = (
+            finding.rows.collected_at.distinct,
+            self._by_taker(finding.main.export_type),
+        )
         keys: set[object] = {(site.collector_at, site.collector) for site in sites}
         if not all(site.collector for site in sites):
             keys = {finding.main.collecting}
@@ -142,8 +145,8 @@ class _FixSearch:
     def _group_by_taker(self, type_: str) -> dict[object, set[Collector]]:
         found: dict[object, set[Collector]] = defaultdict(set)
         for run in chain(*self._fleet.collectors.by_node(type_).values()):
-            found[run.site.code_name].add(run.collector)
-            found[run.site.collector_at, run.site.collector].add(run.collector)
+            found[run.collected_at.code_name].add(run.collector)
+            found[run.collected_at.collector_at, run.collected_at.collector].add(run.collector)
             found[_in_file(run.collector)].add(run.collector)
         return found
 
@@ -152,7 +155,7 @@ class _FixSearch:
     ) -> tuple[Collector, ...]:
         """Other collectors that would take a leaked export as soon as these let go of it."""
         waiting = set(takers)
-        for node, runs in self._fleet.collectors.that_may_take(leaked.exports).items():
+        for node, runs in self._fleet.collectors.that_may_collect(leaked.exports).items():
             for run in runs:
                 if run.collector in waiting:
                     continue

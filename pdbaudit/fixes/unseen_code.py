@@ -12,11 +12,11 @@ from pdbaudit.audit.loading import load_fleet
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.declared import ResourcesByNode
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.hiera_keys import variables_of
 from pdbaudit.fleet.needs import Needs, Source
-from pdbaudit.fleet.records import Export
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests.hiera_data import DataFile, read_data_files
 from pdbaudit.puppet.resources import FRAGMENT, reference_refs
@@ -28,7 +28,7 @@ _NEED_NO_MANIFEST = {"main", "settings", "concat", FRAGMENT.lower()}
 class UnseenCode:
     def __init__(self, fleet: Fleet, source: Source) -> None:
         self._fleet, self._source = fleet, source
-        self._manifests = fleet.collectors.manifests
+        self._manifests = fleet.manifests
         self._data_files = cache(self._read_data_files)
         self._unreadable_manifests = cache(self._find_unreadable_manifests)
         self._unseen_on = cache(self._find_unseen)
@@ -141,7 +141,7 @@ class UnseenCode:
 
     def _names(self, file: DataFile, export: Export) -> bool:
         """Tell whether a file spells the name of an export, or of something that it declares."""
-        for ref in reference_refs(export).union(self._fleet.exports.inside(export.ref)):
+        for ref in reference_refs(export).union(self._fleet.exports.expansion_of(export.ref)):
             for type_, title in file.references:
                 if type_ != ref.type.lower():
                     continue

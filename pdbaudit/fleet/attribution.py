@@ -9,17 +9,16 @@ import numpy as np
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import Node, Receipt
+from pdbaudit.fleet.catalogs import CopyGroup, Node
 from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.codes import Codes, codes
 from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
 from pdbaudit.fleet.columns import Column
+from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.export_index import Matches
-from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Exports
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.inference import notice_of
-from pdbaudit.fleet.records import CollectedAt, Copy, Export
-from pdbaudit.fleet.trail import Trail
 from pdbaudit.puppet.matching import matches
 from pdbaudit.puppet.resources import Ref
 
@@ -31,10 +30,14 @@ class Attribution:
     """
 
     def __init__(
-        self, trail: Trail, exports: Exports, collectors: CollectorIndex, inferred: Set[Receipt]
+        self,
+        trail: CopyIndex,
+        exports: Exports,
+        collectors: CollectorIndex,
+        inferred: Set[CopyGroup],
     ) -> None:
         self._inferred = inferred
-        self.disputed: set[Receipt] = set()
+        self.disputed: set[CopyGroup] = set()
         self._exports, self._collectors = exports, collectors
         self._manifests = collectors.manifests
         self._sites: dict[CollectedAt, int] = {}
@@ -47,10 +50,10 @@ class Attribution:
         for _, node, copy, site in trail.untraced:
             assert node and copy
             untraced.append(self._by_copy(node, copy, copy.candidates, site))
-        self.trail = replace(
+        self.copies = replace(
             trail,
-            flows=replace(trail.flows, site=traced),
-            untraced=replace(trail.untraced, site=Column.of(untraced)),
+            traced=replace(trail.traced, collected_at=traced),
+            untraced=replace(trail.untraced, collected_at=Column.of(untraced)),
         )
 
     def _number(self, site: CollectedAt) -> int:
@@ -63,19 +66,19 @@ class Attribution:
 
     def _group_by_container(self, node: Node, type_: str) -> dict[Ref | None, list[CollectorRun]]:
         runs = self._collectors.by_node(type_).get(node, [])
-        return grouped(runs, lambda run: run.site.container)
+        return grouped(runs, lambda run: run.collected_at.container)
 
     def _sites_of_type(self, flows: Flows, type_: str) -> Codes:
         sites = np.empty(len(flows), np.int32)
         for node in flows.receivers:
             rows = flows.receiver.groups[node]
             held = flows[rows]
-            receipt = Receipt(node.name, type_)
+            receipt = CopyGroup(node.name, type_)
             if receipt in self._inferred and not self._bears_out(node, type_, held):
                 self.disputed.add(receipt)
             found = np.empty(len(held), np.int32)
-            for site in held.site.distinct:
-                here = held.site.groups[site]
+            for site in held.collected_at.distinct:
+                here = held.collected_at.groups[site]
                 found[here] = self._sites_in_container(node, type_, site, held[here], held)
             sites[rows] = found
         return sites
@@ -85,7 +88,10 @@ class Attribution:
         is_matched = np.zeros(len(held), np.bool_)
         for run in self._collectors.by_node(type_).get(node, []):
             matched = self._matches(run, held).verdicts_on(held.export.codes) != NO
-            if any(site.container != run.site.container for site in held.site[matched].distinct):
+            if any(
+                site.container != run.collected_at.container
+                for site in held.collected_at[matched].distinct
+            ):
                 return False
             is_matched |= matched
         return bool(is_matched.all())
@@ -100,7 +106,7 @@ class Attribution:
         for run in reversed(self._runs_at(node, type_, site)):
             verdicts = self._matches(run, held).verdicts_on(copies.export.codes)
             matched = verdicts != NO
-            first[matched] = self._number(run.site)
+            first[matched] = self._number(run.collected_at)
             is_sure[matched] = (verdicts[matched] == YES) & (site.container is not None)
             rivals += matched
         sites = codes(np.where(is_sure | (rivals == 1), first, self._number(site)))
@@ -110,7 +116,7 @@ class Attribution:
             # The export may have changed since it was copied.
             found = self._by_copy(node, copy, (export,), site)
             sites[row] = self._number(found)
-            is_read = Receipt(node.name, type_) not in self._inferred
+            is_read = CopyGroup(node.name, type_) not in self._inferred
             if found == site and is_read and self._has_code(node, site):
                 self._contradicted.add(site.code_name)
         return sites
@@ -140,7 +146,7 @@ class Attribution:
                     query, title=copy.title, tags=tags, parameters=copy.parameters, own=False
                 )
                 if verdict is not NO:
-                    sites.add(run.site)
+                    sites.add(run.collected_at)
         return sites.pop() if len(sites) == 1 else site
 
     def _has_code(self, node: Node, site: CollectedAt) -> bool:
@@ -162,13 +168,13 @@ class Attribution:
 
         if self.disputed:
             yield notice_of(self.disputed)
-        flows, absent = self.trail.flows, set()
+        flows, absent = self.copies.traced, set()
         if self._inferred:
             types = flows.export.mapped(lambda export: export.type)
             flows = flows.where_pair(
-                types, lambda type_, node: Receipt(node.name, type_) not in self._inferred
+                types, lambda type_, node: CopyGroup(node.name, type_) not in self._inferred
             )
-        for node, site in flows.receiver.paired_with(flows.site):
+        for node, site in flows.receiver.paired_with(flows.collected_at):
             if site.container and not self._has_code(node, site):
                 absent.add(site.code_name)
         if absent:

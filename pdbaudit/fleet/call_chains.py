@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.callers import Caller, Callers
 from pdbaudit.puppet.resources import Resource
 
@@ -16,7 +16,7 @@ _MOST_WORDS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Declared:
+class Instantiation:
     """A class, or one instance of a define, and the line that declares it."""
 
     instance: Resource
@@ -29,7 +29,7 @@ class CallChains:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        manifests = fleet.collectors.manifests
+        manifests = fleet.manifests
         self.callers = cache(lambda environment: Callers(manifests.autoloader(environment)))
         self._by_title = cache(self._index_titles)
 
@@ -52,26 +52,26 @@ class CallChains:
             return by_title[named[-1]]
         return None
 
-    def declarations(self, node: Node, instance: Resource) -> list[Declared]:
+    def declarations(self, node: Node, instance: Resource) -> list[Instantiation]:
         """The line that declares it or, for a class that is included, each that may."""
         callers, name = self.callers(node.environment), instance.ref.code_name
         if instance.file:
             location = self._fleet.locate(instance, node)
             behind = callers.at(name, location.file, location.line or 0)
-            return [Declared(instance, behind, location)] if behind else []
+            return [Instantiation(instance, behind, location)] if behind else []
         found = []
         for caller in sorted(callers.of(name), key=lambda each: not each.declaration.always):
             if caller.declaration.type == instance.type == "Class" and self._runs(caller, node):
                 line = caller.declaration.line or 0
                 location = Location(caller.file, line, node.environment, caller.installed)
-                found.append(Declared(instance, caller, location))
+                found.append(Instantiation(instance, caller, location))
         return found
 
-    def outer(self, node: Node, declared: Declared) -> Resource | None:
+    def outer(self, node: Node, declared: Instantiation) -> Resource | None:
         """The class or instance whose code holds the declaration."""
         return self.instance(node, declared.caller.body.container.name, declared.instance.title)
 
-    def own_line(self, node: Node, instance: Resource) -> Declared | None:
+    def own_line(self, node: Node, instance: Resource) -> Instantiation | None:
         """The nearest declaration in the site's own code that leads to this class or instance."""
         pending, seen = [instance], {instance}
         for inner in pending:

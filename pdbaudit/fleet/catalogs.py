@@ -82,7 +82,7 @@ class StoredExport(Resource):
 
 
 @dataclass(frozen=True, eq=False)
-class Holdings:
+class NodeResources:
     """Which node holds which resource, and for a copy, the container that collected it."""
 
     node: Codes = field(default_factory=no_codes)
@@ -90,7 +90,7 @@ class Holdings:
     container: Codes = field(default_factory=no_codes)
 
 
-class Receipt(NamedTuple):
+class CopyGroup(NamedTuple):
     """All the copies of one type on one node."""
 
     certname: str
@@ -98,7 +98,7 @@ class Receipt(NamedTuple):
 
 
 class EdgeSource(Protocol):
-    def read_edges(self, wanted: Set[Receipt]) -> tuple["Catalogs", bool]:
+    def read_edges(self, wanted: Set[CopyGroup]) -> tuple["Catalogs", bool]:
         """The catalogs with these containers known too, and whether any was inferred wrongly."""
 
 
@@ -110,14 +110,14 @@ class Catalogs:
     exports: Sequence[StoredExport] = ()
     resources: Sequence[Resource] = ()
     containers: Sequence[Ref] = ()
-    copies: Holdings = field(default_factory=Holdings)
-    declared: Holdings = field(default_factory=Holdings)  # neither exported nor collected
+    copies: NodeResources = field(default_factory=NodeResources)
+    declared: NodeResources = field(default_factory=NodeResources)  # neither exported nor collected
     expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)  # below exported defines
     code_names: Set[str] = frozenset()  # every class and type, in lower case
     classes_on_server: Set[str] = frozenset()  # a saved file has every class in `declared`
     fact_names: Set[str] = frozenset()
     has_edges: bool = True
-    inferred: frozenset[Receipt] = frozenset()  # their containers are presumed from their tags
+    inferred: frozenset[CopyGroup] = frozenset()  # their containers are presumed from their tags
     edge_source: EdgeSource | None = None  # the server, while any are
     has_node_states: bool = True
     unsettled: Set[int] = frozenset()  # nodes whose catalog changed while read

@@ -5,7 +5,7 @@ A report remembers these by kind and subject, so their wording is free to change
 
 from dataclasses import dataclass
 
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.exports import Export, Family
 
 
 @dataclass(frozen=True)

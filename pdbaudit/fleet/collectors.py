@@ -10,10 +10,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import ExportIndex, Queries, match
-from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.exports import CollectedAt, Export, Exports
 from pdbaudit.fleet.instances import Instances
 from pdbaudit.fleet.locations import Locator
-from pdbaudit.fleet.records import CollectedAt, Export
 from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
 from pdbaudit.manifests.breadth import breadth
 from pdbaudit.manifests.defaults import was_given
@@ -32,7 +31,7 @@ class CollectorRun:
     """A collector in one container on one node, where it runs or may."""
 
     node: Node
-    site: CollectedAt
+    collected_at: CollectedAt
     resolved: Resolved
 
     @property
@@ -92,7 +91,7 @@ class CollectorIndex:
             if (resolved := resolve(collector, scope)).runs is not NO:
                 site = CollectedAt(container, collector.text, collector.at, location)
                 runs.append(CollectorRun(node, site, resolved))
-        return sorted(runs, key=lambda run: (run.node.name, run.site.container))
+        return sorted(runs, key=lambda run: (run.node.name, run.collected_at.container))
 
     def scopes(
         self, collector: Collector, nodes: Collection[Node] | None = None
@@ -165,7 +164,7 @@ class CollectorIndex:
             runs += self.runs(collector)
         return _RunsOfType(runs, self.export_index(type_))
 
-    def that_may_take(self, exports: Sequence[Export]) -> dict[Node, list[CollectorRun]]:
+    def that_may_collect(self, exports: Sequence[Export]) -> dict[Node, list[CollectorRun]]:
         """By node, the exported collectors that could match these exports, which share a type."""
         found: dict[Node, list[CollectorRun]] = defaultdict(list)
         for alike in self._of_type(exports[0].type, True).candidates(exports):
@@ -173,7 +172,7 @@ class CollectorIndex:
                 found[node] += runs
         return found
 
-    def takers(self, export: Export, known: set[Node]) -> tuple[set[Node], set[Node]]:
+    def collecting_nodes(self, export: Export, known: set[Node]) -> tuple[set[Node], set[Node]]:
         """The nodes that surely take the export, and those that may. `known` ones are left out."""
         sure: set[Node] = set()
         possible: set[Node] = set()
@@ -183,7 +182,7 @@ class CollectorIndex:
                 (sure if verdict is YES else possible).update(nodes)
         return sure, possible | sure
 
-    def own_takers(self, export: Export, *, exported: bool) -> dict[CollectorRun, Verdict]:
+    def self_collectors(self, export: Export, *, exported: bool) -> dict[CollectorRun, Verdict]:
         """The exported, or virtual, collectors on an export's own node that take it, or may."""
         of_type = self._of_type(export.type, exported)
         runs = of_type.by_node.get(export.node, [])
@@ -191,7 +190,7 @@ class CollectorIndex:
             runs = []
             for alike in of_type.candidates([export]):
                 runs += alike.by_node.get(export.node, ())
-        verdicts = {run: self.takes_own(run, export) for run in runs}
+        verdicts = {run: self.collects_own(run, export) for run in runs}
         return {run: verdict for run, verdict in verdicts.items() if verdict is not NO}
 
     def excluding(self, export: Export) -> Sequence[CollectorRun]:
@@ -205,11 +204,11 @@ class CollectorIndex:
     def _find_own_exports(self, type_: str) -> dict[Collector, dict[Export, Verdict]]:
         found: dict[Collector, dict[Export, Verdict]] = defaultdict(dict)
         for export in self._exports.of_type(type_):
-            for run, verdict in self.own_takers(export, exported=True).items():
+            for run, verdict in self.self_collectors(export, exported=True).items():
                 found[run.collector][export] = max(verdict, found[run.collector].get(export, NO))
         return found
 
-    def takes_own(self, run: CollectorRun, export: Export) -> Verdict:
+    def collects_own(self, run: CollectorRun, export: Export) -> Verdict:
         """The compiler matches a node's own export in memory, before a define has its defaults."""
         asked = {each.field for each in comparisons(AnyOf(run.queries))} & export.parameters.keys()
         given = {name: self._was_given(export, name) for name in asked}

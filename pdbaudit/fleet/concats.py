@@ -7,12 +7,11 @@ from typing import NamedTuple
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources, ResourcesByNode
-from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.fleet.self_collection import SelfCollection
-from pdbaudit.fleet.trail import Trail
 from pdbaudit.manifests import Manifests
 from pdbaudit.puppet.concat import ConcatFile, ConcatFiles, Fragment
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENTS, Ref, Resource
@@ -33,7 +32,7 @@ class Concats:
         self,
         exports: Exports,
         declared: DeclaredResources,
-        trail: Trail,
+        trail: CopyIndex,
         self_collection: SelfCollection,
         manifests: Manifests,
     ) -> None:
@@ -107,7 +106,7 @@ class Concats:
                 )
         return pieces
 
-    def carried(self, resource: Resource) -> list[Resource]:
+    def fragments_in(self, resource: Resource) -> list[Resource]:
         """The fragments that an export or copy is, or expands to on some node."""
         if resource.type in FRAGMENTS:
             return [resource]
@@ -136,7 +135,7 @@ class Concats:
     def _names_of(self, resources: Iterable[Resource]) -> set[str]:
         names = set()
         for resource in resources:
-            for each in self.carried(resource):
+            for each in self.fragments_in(resource):
                 names |= self.file_names(self.fragment(each))
         return names
 
@@ -144,7 +143,7 @@ class Concats:
         return self._names_of(self._exports.of_family(family))
 
     def _find_wrapped(self, define: Ref) -> list[Ref]:
-        return sorted(self._exports.inside(define) & self._local_by_ref.keys())
+        return sorted(self._exports.expansion_of(define) & self._local_by_ref.keys())
 
     @cached_property
     def local(self) -> list[Resource]:
@@ -162,7 +161,7 @@ class Concats:
     @cached_property
     def flows(self) -> Flows:
         """The copies, traced or not, that are or wrap a fragment."""
-        return self._trail.where(copy=self.carried)
+        return self._trail.where(copy=self.fragments_in)
 
     @cached_property
     def _received_files(self) -> dict[Node, list[Resource]]:

@@ -21,7 +21,7 @@ class DeclaredResources:
     def of_type(self, type_: str) -> Sequence[Resource]:
         return self._by_type.get(type_, ())
 
-    def running(self, code_name: str) -> Sequence[Resource]:
+    def instances_of(self, code_name: str) -> Sequence[Resource]:
         """The instances of a class, a define or a node block."""
         return self._by_code_name.get(code_name, ())
 
@@ -34,7 +34,7 @@ class DeclaredResources:
                     found[each].append(resource)
         return self._by_reference[name.type].get(name, ())
 
-    def holders(self, resource: Resource) -> list[Node]:
+    def nodes_with(self, resource: Resource) -> list[Node]:
         return self._node[self._resource.groups[resource]].distinct
 
     def on(self, node: Node) -> list[Resource]:

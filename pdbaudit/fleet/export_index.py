@@ -13,8 +13,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.codes import CHUNK, Codes, codes, each_once, no_codes
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import AllOf, Comparison, Perhaps, Query, matches
 
 Queries = tuple[Query, ...]  # alternatives
@@ -54,7 +54,7 @@ class ExportIndex:
         for position, verdict in zip(*self.matches(queries), strict=True):
             yield self._exports[position], Verdict(verdict)
 
-    def offered(self, asking: dict[Node, Queries], verdict: Verdict) -> Flows:
+    def flows_to(self, asking: dict[Node, Queries], verdict: Verdict) -> Flows:
         """The flows to these nodes, from other active ones, on which their queries say this."""
         parts = []
         for queries, nodes in grouped(asking, asking.__getitem__).items():
@@ -64,7 +64,7 @@ class ExportIndex:
         flows = Flows.joined(parts).where(export=lambda export: export.active)
         return flows.between_nodes()
 
-    def refused(self, flows: Flows, asked_by: Callable[[Node], Queries]) -> tuple[Flows, Flows]:
+    def unmatched(self, flows: Flows, asked_by: Callable[[Node], Queries]) -> tuple[Flows, Flows]:
         """The flows that their receiver's queries do not match, and those that they may not."""
         verdicts = np.empty(len(flows), np.int8)
         asked = lru_cache(None)(asked_by)

@@ -3,14 +3,98 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
-from pdbaudit.fleet.locations import Locator
-from pdbaudit.fleet.records import Export, Family
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, reference_refs
+from pdbaudit.fleet.locations import Location, Locator
+from pdbaudit.puppet.names import host_name, readable
+from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, Resource, reference_refs
+
+FamilyKey = tuple[str, str, str]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Family:
+    """The exports of one type, for one target, from one declaration."""
+
+    type: str
+    declared_in: str  # the class, define or node block; without edges, the manifest
+    target: str
+    location: Location
+    positions: range  # of its exports
+
+    def __str__(self) -> str:
+        noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
+        if readable(self.declared_in) != self.declared_in and self.location.file:
+            return f"{noun} of a node block in {self.location.file}"
+        return f"{noun} of {readable(self.declared_in)}"
+
+    def __lt__(self, other: "Family") -> bool:
+        return self.positions.start < other.positions.start
+
+    @property
+    def heading(self) -> str:
+        """Its name at the start of a sentence."""
+        return str(self)[0].upper() + str(self)[1:]
+
+    @property
+    def key(self) -> FamilyKey:
+        """Its name, which survives moved lines and added hosts."""
+        return self.type, self.declared_in, self.target
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Export(Resource):
+    node: Node
+    tags: frozenset[str]
+    containers: tuple[str, ...]  # the classes and defines around it, innermost first
+    expanded: bool  # it has children on its exporter, which so applies it
+    location: Location
+    family: Family
+    position: int  # among the fleet's exports, where each type and family stands together
+
+    def __str__(self) -> str:
+        return f"{self.ref} from {self.node.name}"
+
+    def __lt__(self, other: "Export") -> bool:
+        return self.position < other.position
+
+    @property
+    def active(self) -> bool:
+        return self.node.active
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Copy(Resource):
+    """An export as its receivers hold it."""
+
+    candidates: tuple[Export, ...] = ()  # what it may come from: one, none, or several alike
+
+
+class CollectedAt(NamedTuple):
+    """Where a copy was collected: the container, and with manifests the collector in it."""
+
+    container: Ref | None = None
+    collector: str = ""
+    collector_at: str = ""  # below --manifests, as the column of that name has it
+    location: Location | None = None
+    via: str = "collector"  # or "query": then it is the call of puppetdb_query that is meant
+    inferred: bool = False  # the container was not read; set only in rows that are being written
+
+    @property
+    def code_name(self) -> str:
+        return self.container.code_name if self.container else ""
+
+    @property
+    def collector_or_code(self) -> str:
+        """Its collector's place or, if that is unknown, the code around it."""
+        return self.collector_at or self.code_name
+
+
+UNKNOWN_COLLECTOR = CollectedAt()
 
 
 class Exports:
@@ -70,7 +154,7 @@ class Exports:
     def of_node(self, node: Node) -> Sequence[Export]:
         return self._by_node.get(node, ())
 
-    def namesakes(self, family: Family) -> list[Family]:
+    def with_same_key(self, family: Family) -> list[Family]:
         """The families, this among them, whose findings share an id."""
         return self._by_key[family.key]
 
@@ -85,7 +169,7 @@ class Exports:
         """Whether it is a define, so that an export has children wherever it is applied."""
         return type_ in self._expanding_types
 
-    def inside(self, ref: Ref) -> set[Ref]:
+    def expansion_of(self, ref: Ref) -> set[Ref]:
         """What an exported define has been seen to expand to, at any depth."""
         found: set[Ref] = set()
         pending = [ref]
@@ -95,7 +179,7 @@ class Exports:
             pending += children
         return found
 
-    def around(self, ref: Ref) -> Sequence[Export]:
+    def defines_containing(self, ref: Ref) -> Sequence[Export]:
         """The exported defines that have been seen to expand to this resource."""
         return self._by_inner_ref.get(ref, ())
 
@@ -107,7 +191,7 @@ class Exports:
     def _by_inner_ref(self) -> Mapping[Ref, list[Export]]:
         found = defaultdict(list)
         for export in self._all:
-            for ref in self.inside(export.ref):
+            for ref in self.expansion_of(export.ref):
                 found[ref].append(export)
         return found
 

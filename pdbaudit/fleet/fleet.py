@@ -6,19 +6,19 @@ from functools import cached_property
 
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
-from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, Receipt
+from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources
 from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.concats import Concats
+from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.instances import Instances
 from pdbaudit.fleet.locations import Locator
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.provenance import trace
-from pdbaudit.fleet.readers import Readers
+from pdbaudit.fleet.queries import QueryIndex
 from pdbaudit.fleet.self_collection import SelfCollection
-from pdbaudit.fleet.trail import Trail
 from pdbaudit.manifests import Collector, Manifests, no_manifests
 from pdbaudit.puppet.resources import Ref
 
@@ -30,15 +30,19 @@ class Fleet:
     exports: Exports
     declared: DeclaredResources
     instances: Instances
-    trail: Trail
+    copies: CopyIndex
     collectors: CollectorIndex  # empty without manifests
-    readers: Readers  # the same
+    queries: QueryIndex  # the same
     self_collection: SelfCollection
     concats: Concats
     locate: Locator
     has_manifests: bool
     notices: tuple[Notice, ...]
-    disputed: frozenset[Receipt]  # inferred, and the manifests do not bear it out
+    disputed: frozenset[CopyGroup]  # inferred, and the manifests do not bear it out
+
+    @property
+    def manifests(self) -> Manifests:
+        return self.collectors.manifests
 
     @cached_property
     def environments(self) -> set[str | None]:
@@ -56,26 +60,26 @@ def build_fleet(
     code = manifests or no_manifests()
     locate = Locator(code)
     exports, declared = Exports(catalogs, locate), DeclaredResources(catalogs)
-    trail = Trail(exports, *trace(catalogs, list(exports)))
+    trail = CopyIndex(exports, *trace(catalogs, list(exports)))
     instances = Instances(declared, exports, trail)
     collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {})
     notices: tuple[Notice, ...] = ()
-    disputed: frozenset[Receipt] = frozenset()
+    disputed: frozenset[CopyGroup] = frozenset()
     if manifests:
         attribution = Attribution(trail, exports, collectors, catalogs.inferred)
-        trail, notices = attribution.trail, tuple(attribution.notices())
+        trail, notices = attribution.copies, tuple(attribution.notices())
         disputed = frozenset(attribution.disputed)
     self_collection = SelfCollection(exports, trail, instances, collectors, self_collected or {})
     stored_rows = StoredRows(catalogs, exports, declared, trail, collectors)
     return Fleet(
-        catalogs=replace(catalogs, exports=[], copies=Holdings()),
+        catalogs=replace(catalogs, exports=[], copies=NodeResources()),
         nodes=catalogs.nodes,
         exports=exports,
         declared=declared,
         instances=instances,
-        trail=trail,
+        copies=trail,
         collectors=collectors,
-        readers=Readers(collectors, exports, stored_rows, locate),
+        queries=QueryIndex(collectors, exports, stored_rows, locate),
         self_collection=self_collection,
         concats=Concats(exports, declared, trail, self_collection, code),
         locate=locate,

@@ -12,7 +12,7 @@ import numpy as np
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.codes import Mask, pair_keys
 from pdbaudit.fleet.columns import Column, Rows
-from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export, Family
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export, Family
 
 K = TypeVar("K")
 L = TypeVar("L")
@@ -25,7 +25,7 @@ class Flow(NamedTuple):
     export: Export | None = None
     receiver: Node | None = None
     copy: Copy | None = None
-    site: CollectedAt = UNKNOWN_COLLECTOR
+    collected_at: CollectedAt = UNKNOWN_COLLECTOR
 
     @property
     def origin(self) -> Export | Copy | None:
@@ -33,14 +33,14 @@ class Flow(NamedTuple):
         return self.export or self.copy
 
 
-class Tests(TypedDict, total=False):
+class FlowTests(TypedDict, total=False):
     export: Callable[[Export], object]
     origin: Callable[[Export | Copy], object]
     exporter: Callable[[Node], object]
     receiver: Callable[[Node], object]
     either_end: Callable[[Node], object]
     copy: Callable[[Copy], object]
-    site: Callable[[CollectedAt], object]
+    collected_at: Callable[[CollectedAt], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Flows:
     export: Column[Export]
     receiver: Column[Node]
     copy: Column[Copy]
-    site: Column[CollectedAt]
+    collected_at: Column[CollectedAt]
 
     @classmethod
     def of(cls, flows: Iterable[Flow] = ()) -> "Flows":
@@ -81,7 +81,7 @@ class Flows:
 
     @property
     def _columns(self) -> tuple[Column[Any], ...]:
-        return self.export, self.receiver, self.copy, self.site
+        return self.export, self.receiver, self.copy, self.collected_at
 
     def __len__(self) -> int:
         return len(self.export)
@@ -89,7 +89,9 @@ class Flows:
     def __getitem__(self, rows: Rows) -> "Flows":
         if not isinstance(rows, slice) and rows.dtype == np.bool_ and rows.all():
             return self
-        return Flows(self.export[rows], self.receiver[rows], self.copy[rows], self.site[rows])
+        return Flows(
+            self.export[rows], self.receiver[rows], self.copy[rows], self.collected_at[rows]
+        )
 
     def __iter__(self) -> Iterator[Flow]:
         return map(Flow._make, zip(*self._columns, strict=True))
@@ -122,11 +124,11 @@ class Flows:
         table, (exports, copies) = Column.numbered_alike(*origins)
         return Column(table, np.where(exports, exports, copies))
 
-    def where(self, **tests: Unpack[Tests]) -> "Flows":
+    def where(self, **tests: Unpack[FlowTests]) -> "Flows":
         """The flows that pass all the tests."""
         return self[self._passing(tests)]
 
-    def unless(self, **tests: Unpack[Tests]) -> "Flows":
+    def unless(self, **tests: Unpack[FlowTests]) -> "Flows":
         """The flows that `where` leaves out."""
         return self[~self._passing(tests)]
 
@@ -236,7 +238,7 @@ class Flows:
 
     def by_collecting_code(self) -> Iterator[tuple[str, "Flows"]]:
         """The flows of each collecting class, define or node block."""
-        return self.grouped(self.site.mapped(lambda site: site.code_name))
+        return self.grouped(self.collected_at.mapped(lambda site: site.code_name))
 
     def by_route(self) -> Iterator[tuple[Family, str, "Flows"]]:
         """The flows of each family to each collecting class: one cause, if they are wrong."""
@@ -254,7 +256,7 @@ class Flows:
         """Each run of flows that read alike but for the receiver: the first, and the receivers."""
         for offset in range(0, len(self), _RUN_LENGTH):
             part = self[offset : offset + _RUN_LENGTH]
-            changes = (np.diff(part.origin.codes) != 0) | (np.diff(part.site.codes) != 0)
+            changes = (np.diff(part.origin.codes) != 0) | (np.diff(part.collected_at.codes) != 0)
             starts = np.flatnonzero(np.append(True, changes))
             receivers = list(part.receiver)
             spans = pairwise([*starts.tolist(), len(part)])

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.call_chains import CallChains, Declared
+from pdbaudit.fleet.call_chains import CallChains, Instantiation
 from pdbaudit.fleet.catalogs import Node, fact_roots
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests.autoloader import Autoloader
@@ -24,7 +24,7 @@ _MOST_DEPTH = 8
 _VARIABLE = re.compile(r"[\w.-]+")
 
 
-class Key(NamedTuple):
+class HieraKey(NamedTuple):
     name: str
     reader: str  # the class, define or node block that looks it up
     parameter: str = ""  # of that class, if it is one
@@ -43,26 +43,26 @@ class _Usage:
 class HieraKeys:
     def __init__(self, fleet: Fleet, chains: CallChains) -> None:
         self._fleet, self._chains = fleet, chains
-        self._autoloader = fleet.collectors.manifests.autoloader
+        self._autoloader = fleet.manifests.autoloader
         self._settings = cache(self._find_settings)
         self._usage = cache(self._count_usage)
         self._readers = cache(self._group_readers)
 
-    def behind(
+    def keys_used_by(
         self, node: Node, around: Resource, expressions: Iterable[Expression | None], depth: int = 0
-    ) -> Iterator[Key]:
+    ) -> Iterator[HieraKey]:
         """The keys that feed these expressions, which stand in the class or instance `around`."""
         if depth > _MOST_DEPTH:
             return
         for origin in origins(expressions, self._autoloader(node.environment)):
             if origin.body is None:
-                yield Key(origin.name, around.ref.code_name)
+                yield HieraKey(origin.name, around.ref.code_name)
             else:
                 yield from self._behind_parameter(node, around, origin, depth)
 
     def _behind_parameter(
         self, node: Node, around: Resource, origin: Origin, depth: int
-    ) -> Iterator[Key]:
+    ) -> Iterator[HieraKey]:
         assert origin.body
         container = origin.body.container
         is_class = container.kind == "class"
@@ -75,17 +75,17 @@ class HieraKeys:
         for declared in declarations:
             given = _given(declared, origin.name)
             if outer := self._chains.outer(node, declared):
-                yield from self.behind(node, outer, given, depth + 1)
+                yield from self.keys_used_by(node, outer, given, depth + 1)
                 if not is_class:
                     yield from self._listing(node, outer, declared)
         if given or (instance.file and not declarations):
             return
         if is_class:
-            yield Key(f"{container.name}::{origin.name}", container.name, origin.name)
+            yield HieraKey(f"{container.name}::{origin.name}", container.name, origin.name)
         elif parameter := origin.body.parameters.get(origin.name):
-            yield from self.behind(node, instance, [parameter.default], depth + 1)
+            yield from self.keys_used_by(node, instance, [parameter.default], depth + 1)
 
-    def _listing(self, node: Node, outer: Resource, declared: Declared) -> Iterator[Key]:
+    def _listing(self, node: Node, outer: Resource, declared: Instantiation) -> Iterator[HieraKey]:
         """The keys that list an instance by its title, as for `each` or `create_resources`."""
         declaration, title = declared.caller.declaration, declared.instance.title
         if declaration.type and not any(each.name == "*" for each in declaration.attributes):
@@ -93,21 +93,23 @@ class HieraKeys:
         name = outer.ref.code_name
         for parameter, value in outer.parameters.items():
             if outer.type == "Class" and isinstance(value, dict) and title in value:
-                yield Key(f"{name}::{parameter}", name, parameter)
+                yield HieraKey(f"{name}::{parameter}", name, parameter)
         assigned = []
         for assignments in declared.caller.body.assignments.values():
             assigned += [assignment.value for assignment in assignments]
         for origin in origins(assigned, self._autoloader(node.environment)):
-            key = Key(origin.name, name)
+            key = HieraKey(origin.name, name)
             setting = None if origin.body else self.setting(node, key)
             if setting and any(self._filled(node, each) == title for each in setting.members):
                 yield key
 
-    def setting(self, node: Node, key: Key) -> Setting | None:
+    def setting(self, node: Node, key: HieraKey) -> Setting | None:
         """Where the key is set for this node, if that is sure."""
         return next(iter(self._settings(node, key)), None)
 
-    def odd_ones(self, key: Key, rows_of: Mapping[Node, int], *, by_value: bool) -> list[Node]:
+    def nodes_set_apart(
+        self, key: HieraKey, rows_of: Mapping[Node, int], *, by_value: bool
+    ) -> list[Node]:
         """The nodes of a fault that have the key from a file that the others do not use.
 
         That file overrides what the others get or, `by_value`, stands beside theirs and differs.
@@ -137,11 +139,11 @@ class HieraKeys:
                     odd.append(node)
         return odd
 
-    def _has_own_file(self, node: Node, key: Key) -> bool:
+    def _has_own_file(self, node: Node, key: HieraKey) -> bool:
         setting = self.setting(node, key)
         return setting is not None and setting.is_for_one_node
 
-    def _find_settings(self, node: Node, key: Key) -> list[Setting]:
+    def _find_settings(self, node: Node, key: HieraKey) -> list[Setting]:
         """The one that counts, and those that it hides."""
         autoloader = self._autoloader(node.environment)
         if autoloader.hiera is None:
@@ -169,11 +171,11 @@ class HieraKeys:
     def _group_readers(self, code_name: str) -> dict[str | None, list[Node]]:
         return grouped(self._fleet.instances.of(code_name), lambda node: node.environment)
 
-    def _count_usage(self, key: Key, environment: str | None) -> _Usage:
+    def _count_usage(self, key: HieraKey, environment: str | None) -> _Usage:
         readers = self._readers(key.reader).get(environment, ())
         return self._count(key, {node for node in readers if node.audited})
 
-    def _count(self, key: Key, nodes: set[Node]) -> _Usage:
+    def _count(self, key: HieraKey, nodes: set[Node]) -> _Usage:
         usage = _Usage(nodes, Counter(), Counter(), Counter())
         for node in nodes:
             setting = self.setting(node, key)
@@ -186,7 +188,7 @@ class HieraKeys:
 
 def variables_of(fleet: Fleet, node: Node) -> Callable[[str], str | None]:
     """Return the function that gives the text of a `%{variable}` on a node, if that is known."""
-    autoloader = fleet.collectors.manifests.autoloader(node.environment)
+    autoloader = fleet.manifests.autoloader(node.environment)
     return partial(_variable, autoloader, node, fleet.collectors.scope_of(node))
 
 
@@ -207,7 +209,7 @@ def _top_scope_variable(autoloader: Autoloader, name: str) -> Variable | None:
     return Variable(f"::{name}", bodies[0], sys.maxsize) if bodies else None
 
 
-def _given(declared: Declared, parameter: str) -> list[Expression]:
+def _given(declared: Instantiation, parameter: str) -> list[Expression]:
     declaration = declared.caller.declaration
     if parameter == "title":
         return list(declaration.titles)

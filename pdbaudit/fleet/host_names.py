@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.puppet.names import host_name
 
 _WORD = re.compile(r"[a-z0-9]+")

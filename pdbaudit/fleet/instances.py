@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
-from pdbaudit.fleet.trail import Trail
 from pdbaudit.puppet.resources import Resource
 
 
 class Instances:
-    def __init__(self, declared: DeclaredResources, exports: Exports, trail: Trail) -> None:
+    def __init__(self, declared: DeclaredResources, exports: Exports, trail: CopyIndex) -> None:
         self._declared, self._exports, self._trail = declared, exports, trail
         self._found: dict[str, Mapping[Node, list[Resource]]] = {}
 
@@ -23,8 +23,8 @@ class Instances:
 
     def _search(self, code_name: str) -> dict[Node, list[Resource]]:
         found: dict[Node, list[Resource]] = defaultdict(list)
-        for resource in self._declared.running(code_name):
-            for node in self._declared.holders(resource):
+        for resource in self._declared.instances_of(code_name):
+            for node in self._declared.nodes_with(resource):
                 found[node].append(resource)
         flows = self._trail.of_type(code_name)
         for node, copy in flows.receiver.paired_with(flows.copy):

@@ -24,7 +24,7 @@ class Needs:
     code_by_type: Mapping[str, frozenset[str]] = field(default_factory=dict)
     node_blocks: bool = False
     fragments: bool = True  # the nodes' own concat files and fragments
-    namesakes: bool = False  # local resources that exports collide with or depend on
+    related_resources: bool = False  # local resources that exports collide with or depend on
     file_texts: bool = False  # what nodes write beside exports, in drop-in folders and line edits
     programs: tuple[Program, ...] = ()  # those that a policy adds, for their drop-in folders
     only_node: str | None = None  # one receiver is enough

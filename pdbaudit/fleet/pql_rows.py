@@ -9,10 +9,9 @@ from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.classifier import keeps_parameters
 from pdbaudit.fleet.collectors import CollectorIndex
+from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources
-from pdbaudit.fleet.exports import Exports
-from pdbaudit.fleet.records import Copy, Export
-from pdbaudit.fleet.trail import Trail
+from pdbaudit.fleet.exports import Copy, Export, Exports
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_ast import COLUMNS
@@ -49,7 +48,7 @@ class StoredRows:
         catalogs: Catalogs,
         exports: Exports,
         declared: DeclaredResources,
-        trail: Trail,
+        trail: CopyIndex,
         collectors: CollectorIndex,
         *,
         read_whole: bool = False,
@@ -198,11 +197,11 @@ class StoredRows:
                 raise _not_read()
         declared = self._declared.of_type(type_)
         if type_ == "Class" and titles is not None:
-            instances = (self._declared.running(name) for name in set(map(str.lower, titles)))
+            instances = (self._declared.instances_of(name) for name in set(map(str.lower, titles)))
             declared = [each for each in chain(*instances) if each.type == "Class"]
         held: list[tuple[Node, Resource]] = []
         for resource in declared:
-            held += [(node, resource) for node in self._declared.holders(resource)]
+            held += [(node, resource) for node in self._declared.nodes_with(resource)]
         untraced = self._trail.untraced.where(copy=lambda copy: copy.type == type_)
         for flows in (self._trail.of_type(type_), untraced):
             held += flows.receiver.paired_with(flows.copy)

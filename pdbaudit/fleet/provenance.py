@@ -11,8 +11,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.codes import NONE, codes, distinct, pair_keys
 from pdbaudit.fleet.columns import Column
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export
 from pdbaudit.puppet.resources import RELATIONSHIPS, Resource, strings
 
 _MOST_TWINS = 100

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, StoredExport
+from pdbaudit.fleet.catalogs import Catalogs, Node, NodeResources, StoredExport
 from pdbaudit.fleet.codes import NONE, codes, pair_keys
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import Ref, Resource
 
 Holding = tuple[Node, Resource]
@@ -32,22 +32,22 @@ def rewritten(
     def container_code(container: Ref | None) -> int:
         return containers.setdefault(container, len(containers)) if container else NONE
 
-    def coded(held: Collection[Holding]) -> Holdings:
+    def coded(held: Collection[Holding]) -> NodeResources:
         holders = codes(nodes[node] for node, _ in held)
-        return Holdings(holders, codes(resource_code(resource) for _, resource in held))
+        return NodeResources(holders, codes(resource_code(resource) for _, resource in held))
 
     today, gone, come = catalogs.declared, coded(no_longer_declared), coded(newly_declared)
     kept = ~np.isin(pair_keys(today.node, today.resource), pair_keys(gone.node, gone.resource))
-    held = Holdings(
+    held = NodeResources(
         copies.receiver.numbers(nodes.__getitem__),
         copies.copy.numbers(resource_code),
-        copies.site.numbers(lambda site: container_code(site.container)),
+        copies.collected_at.numbers(lambda site: container_code(site.container)),
     )
     return replace(
         catalogs,
         exports=[_stored(export, nodes[export.node]) for export in exports],
         copies=held,
-        declared=Holdings(
+        declared=NodeResources(
             np.concatenate([today.node[kept], come.node]),
             np.concatenate([today.resource[kept], come.resource]),
         ),
@@ -62,10 +62,10 @@ def deactivated(catalogs: Catalogs, retired: Collection[Node]) -> Catalogs:
         return catalogs
     is_retired = np.array([node in retired for node in catalogs.nodes])
 
-    def remaining(held: Holdings) -> Holdings:
+    def remaining(held: NodeResources) -> NodeResources:
         kept = ~is_retired[held.node]
         containers = held.container[kept] if len(held.container) else held.container
-        return Holdings(held.node[kept], held.resource[kept], containers)
+        return NodeResources(held.node[kept], held.resource[kept], containers)
 
     return replace(
         catalogs,

@@ -5,14 +5,14 @@ from functools import cached_property
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
 from pdbaudit.puppet.names import code_name
 
 
-class SelectedPart:
+class SelectedFleet:
     def __init__(self, fleet: Fleet, selection: Selection) -> None:
         self.fleet, self.selection = fleet, selection
         self.exports = set(self._selected_exports())
@@ -34,11 +34,11 @@ class SelectedPart:
 
     def _selected_exports(self) -> Iterable[Export]:
         fleet, selection = self.fleet, self.selection
-        takes_tags = selection.tag_test(export.tags for export in fleet.exports)
+        selects_tags = selection.tag_test(export.tags for export in fleet.exports)
         for export in fleet.exports:
-            if not (selection.takes_type(export.type) and takes_tags(export.tags)):
+            if not (selection.selects_type(export.type) and selects_tags(export.tags)):
                 continue
-            if not selection.targets or selection.takes_targets(fleet.concats.targets(export)):
+            if not selection.targets or selection.selects_targets(fleet.concats.targets(export)):
                 yield export
 
     def _refuse_what_no_export_has(self) -> None:
@@ -86,23 +86,23 @@ class SelectedPart:
             return not self.exports.isdisjoint(origin.candidates)
         return (
             origin.type in self._types
-            and self.selection.takes_tags(origin.explicit_tags)
-            and self.selection.takes_targets(self.fleet.concats.targets(origin))
+            and self.selection.selects_tags(origin.explicit_tags)
+            and self.selection.selects_targets(self.fleet.concats.targets(origin))
         )
 
     @cached_property
     def traced(self) -> Flows:
-        return self.rows(self.fleet.trail.flows)
+        return self.rows(self.fleet.copies.traced)
 
     @cached_property
     def untraced(self) -> Flows:
-        return self.rows(self.fleet.trail.untraced)
+        return self.rows(self.fleet.copies.untraced)
 
     def flows(self, via: str = "collector") -> Flows:
         """`via` is collector, query or all."""
         parts = [] if via == "query" else [self.traced, self.untraced]
         if via != "collector":
-            parts.append(self.rows(self.fleet.readers.flows))
+            parts.append(self.rows(self.fleet.queries.flows))
         return Flows.joined(parts)
 
     def listed_exports(self) -> list[Export]:

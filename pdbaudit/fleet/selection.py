@@ -34,21 +34,21 @@ class Selection:
     def narrows_exports(self) -> bool:
         return bool(self.tags or self.types or self.targets)
 
-    def takes_type(self, type_: str) -> bool:
+    def selects_type(self, type_: str) -> bool:
         return not self.types or matches_any(type_.lower(), map(code_name, self.types))
 
-    def takes_tags(self, tags: Iterable[str]) -> bool:
+    def selects_tags(self, tags: Iterable[str]) -> bool:
         wanted = [tag.strip().lower() for tag in self.tags]
         return not wanted or any(matches_any(tag, wanted) for tag in tags)
 
     def tag_test(self, tag_sets: Iterable[frozenset[str]]) -> Callable[[frozenset[str]], bool]:
-        """`takes_tags` for these sets of tags, with each distinct tag matched only once."""
+        """`selects_tags` for these sets of tags, with each distinct tag matched only once."""
         if not self.tags:
             return lambda tags: True
-        wanted = {tag for tag in set().union(*tag_sets) if self.takes_tags([tag])}
+        wanted = {tag for tag in set().union(*tag_sets) if self.selects_tags([tag])}
         return lambda tags: not wanted.isdisjoint(tags)
 
-    def takes_targets(self, targets: Iterable[str]) -> bool:
+    def selects_targets(self, targets: Iterable[str]) -> bool:
         return not self.targets or any(matches_any(target, self.targets) for target in targets)
 
 

@@ -6,10 +6,9 @@ from functools import cache
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorIndex
-from pdbaudit.fleet.exports import Exports
+from pdbaudit.fleet.copies import CopyIndex
+from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.instances import Instances
-from pdbaudit.fleet.records import Export, Family
-from pdbaudit.fleet.trail import Trail
 from pdbaudit.puppet.resources import Ref
 
 
@@ -19,7 +18,7 @@ class SelfCollection:
     def __init__(
         self,
         exports: Exports,
-        trail: Trail,
+        trail: CopyIndex,
         instances: Instances,
         collectors: CollectorIndex,
         settled: Mapping[tuple[Node, Ref], Verdict],
@@ -42,7 +41,7 @@ class SelfCollection:
         if export.active and self._collectors.manifests.files:
             verdicts = [NO]
             for exported in (True, False):
-                verdicts += self._collectors.own_takers(export, exported=exported).values()
+                verdicts += self._collectors.self_collectors(export, exported=exported).values()
             if max(verdicts) is not NO or collectors_known:
                 return max(verdicts)
         runs_the_code = any(export.node in self._instances.of(name) for name in code_names)
@@ -50,7 +49,7 @@ class SelfCollection:
 
     def _find_collecting(self, family: Family) -> tuple[set[Node], set[str], bool]:
         """Its receivers, the code that collects it, and whether every collector is known."""
-        sites = self._trail.sites_of(family)
+        sites = self._trail.where_collected(family)
         # Every node has the class main, whatever the code in it asks.
         code_names = {site.code_name for site in sites} - {"main", ""}
         receivers = set(self._trail.of_family(family).receiver.distinct)

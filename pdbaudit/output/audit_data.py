@@ -8,7 +8,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.checks.findings import Finding, Occurrence
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.caveats import NotChecked
-from pdbaudit.fleet.inference import marked
+from pdbaudit.fleet.inference import mark_inferred
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
 from pdbaudit.output.rows import (
@@ -30,10 +30,14 @@ def write_audit_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
     for finding in audit.findings:
         # Said on every row, the advice would make up most of the file.
         first = fault_cells(finding.main) | advice_cells(finding, show_values)
-        write_csv_rows(stream, marked(catalogs, finding.main.rows[:1]), FINDING_COLUMNS, first)
+        write_csv_rows(
+            stream, mark_inferred(catalogs, finding.main.rows[:1]), FINDING_COLUMNS, first
+        )
         for fault in finding.occurrences:
             rows = fault.rows[1:] if fault is finding.main else fault.rows
-            write_csv_rows(stream, marked(catalogs, rows), FINDING_COLUMNS, fault_cells(fault))
+            write_csv_rows(
+                stream, mark_inferred(catalogs, rows), FINDING_COLUMNS, fault_cells(fault)
+            )
 
 
 def write_summary_csv(stream: TextIO, audit: Audit, show_values: bool) -> None:
@@ -58,7 +62,9 @@ def write_audit_json(stream: TextIO, audit: Audit, show_values: bool, **more: An
         stream.write(",\n" if number else "\n")
         as_json.write_head(stream, _finding_record(finding, show_values), "rows", indent=" " * 4)
         rows = (
-            json_objects(marked(audit.fleet.catalogs, each.rows), _ROW_KEYS, fault_cells(each))
+            json_objects(
+                mark_inferred(audit.fleet.catalogs, each.rows), _ROW_KEYS, fault_cells(each)
+            )
             for each in finding.occurrences
         )
         as_json.write_array(stream, chain.from_iterable(rows), indent=" " * 6)

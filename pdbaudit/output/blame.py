@@ -8,8 +8,8 @@ from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.concats import Piece
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt
 from pdbaudit.fleet.selection import require_nodes
 from pdbaudit.formats.merging import MergeError, merged
 from pdbaudit.output.blame_entries import Entry, entries_by_path, unpurged_types
@@ -206,7 +206,7 @@ def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
         notes.append(_UNTRACED)
     elif not fleet.catalogs.has_edges:
         notes.append("no edges are stored, so it may be inside a collected define")
-    elif reader := fleet.readers.beside(node, fleet.locate(piece.resource, node)):
+    elif reader := fleet.queries.call_in_same_manifest(node, fleet.locate(piece.resource, node)):
         notes.append(
             f"may be other nodes' text, read by the puppetdb_query at {reader}; "
             "`pdbaudit flows --via query` says whose"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import UNKNOWN_COLLECTOR, CollectedAt, Export
 from pdbaudit.puppet.entries import ENTRY_TYPES, Purging, written_path
 from pdbaudit.puppet.resources import Ref, Resource, comparable
 
@@ -28,14 +28,14 @@ def entries_by_path(fleet: Fleet, node: Node) -> dict[str, list[Entry]]:
 
 def _entries(fleet: Fleet, node: Node) -> Iterator[Entry]:
     held: list[Entry] = []
-    for flows in (fleet.trail.flows, fleet.trail.untraced):
+    for flows in (fleet.copies.traced, fleet.copies.untraced):
         held += (Entry(copy, export, site) for export, _, copy, site in flows.to(node) if copy)
     for export in fleet.exports.of_node(node):
         if (applied := fleet.self_collection(export)) is not NO:
             held.append(Entry(export, export, presumed=applied is MAYBE))
     for entry in held:
         yield entry
-        for ref in fleet.exports.inside(entry.resource.ref):
+        for ref in fleet.exports.expansion_of(entry.resource.ref):
             if ref.type in ENTRY_TYPES:
                 yield from (entry._replace(resource=each) for each in _inner(fleet, node, ref))
 
@@ -45,7 +45,7 @@ def _inner(fleet: Fleet, node: Node, ref: Ref) -> list[Resource]:
     known = [each for each in fleet.declared.known_as(comparable(ref)) if each.ref == ref]
     if not known:
         return [Resource(*ref, {})]
-    return [each for each in known if node in fleet.declared.holders(each)]
+    return [each for each in known if node in fleet.declared.nodes_with(each)]
 
 
 def unpurged_types(fleet: Fleet, node: Node, entries: list[Entry]) -> list[str]:
@@ -53,9 +53,10 @@ def unpurged_types(fleet: Fleet, node: Node, entries: list[Entry]) -> list[str]:
     purged = set()
     for each in fleet.declared.of_type("Resources"):
         # An older snapshot does not hold the parameter.
-        if each.parameters.get("purge") not in (False, "false") and node in fleet.declared.holders(
-            each
-        ):
+        if each.parameters.get("purge") not in (
+            False,
+            "false",
+        ) and node in fleet.declared.nodes_with(each):
             purged.add(each.title.lower())
     types = []
     for type_ in sorted({entry.resource.type for entry in entries}):

@@ -13,8 +13,8 @@ from pdbaudit.puppet.matching import unknown_fields
 from pdbaudit.puppet.names import code_name
 
 if TYPE_CHECKING:
+    from pdbaudit.fleet.exports import CollectedAt
     from pdbaudit.fleet.fleet import Fleet
-    from pdbaudit.fleet.records import CollectedAt
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def selected_collectors(manifests: Manifests, types: tuple[str, ...], via: str) 
     readers = [] if via == "collector" else manifests.readers
     known = {each.type for each in exported}.union(*(each.inputs.words for each in readers))
     refuse_unknown("No collector has the type", types, known, code_name)
-    takes_type = Selection(types=types).takes_type
-    selected = [each for each in exported if takes_type(each.type)]
-    return selected + [r for r in readers if not types or any(map(takes_type, r.inputs.words))]
+    selects_type = Selection(types=types).selects_type
+    selected = [each for each in exported if selects_type(each.type)]
+    return selected + [r for r in readers if not types or any(map(selects_type, r.inputs.words))]
 
 
 def describe_collector(
@@ -59,9 +59,9 @@ def describe_collector(
 
 
 def _reader_use(fleet: "Fleet", reader: Collector) -> CollectorUse:
-    reads = fleet.readers.reads_of(reader)
+    reads = fleet.queries.runs_of(reader)
     certain = {read.node for read in reads if read.is_certain}
-    flows = fleet.readers.flows.where(site=lambda site: site.collector_at == reader.at)
+    flows = fleet.queries.flows.where(collected_at=lambda site: site.collector_at == reader.at)
     own = set()
     for read in reads:
         for export in fleet.exports.of_node(read.node):
@@ -85,9 +85,9 @@ def _use(fleet: "Fleet", collector: Collector) -> CollectorUse:
         return (site.collector_at, site.collector) == (collector.at, collector.text)
 
     flows, exports, receivers = 0, set(), set()
-    families = fleet.trail.families_taken_by(collector.at)
-    for part in (fleet.trail.untraced, *map(fleet.trail.of_family, families)):
-        taken = part.where(site=took)
+    families = fleet.copies.families_collected_by(collector.at)
+    for part in (fleet.copies.untraced, *map(fleet.copies.of_family, families)):
+        taken = part.where(collected_at=took)
         flows += len(taken)
         exports.update(taken.exports)
         receivers.update(taken.receivers)

@@ -11,8 +11,8 @@ from pdbaudit.changes.flows import CHANGES, GAINS, LOSES, AlteredCopy, Move
 from pdbaudit.changes.losses import OWN
 from pdbaudit.checks.findings import Finding
 from pdbaudit.fixes.own_code import OwnCode
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flow
-from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.output.rows import NO_ORIGIN, origin_cells
 
 NODE_COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_at", "reason")
@@ -63,7 +63,7 @@ def node_rows(difference: FleetDifference, show_values: bool) -> Iterator[dict[s
                 cells = _cells(flow, kind) | {"reason": alterations(flow.copy, show_values)}
                 if flow.export in leaks:
                     cells["reason"] = "it was a leak"
-                elif flow.site.via == "query" and "via" not in columns:
+                elif flow.collected_at.via == "query" and "via" not in columns:
                     cells["reason"] = "read by a query"
                 yield {column: cells[column] for column in columns}
 
@@ -71,7 +71,7 @@ def node_rows(difference: FleetDifference, show_values: bool) -> Iterator[dict[s
 def _cells(flow: Flow, change: str) -> dict[str, Any]:
     assert flow.receiver
     own = isinstance(flow.export, Export) and flow.export.node is flow.receiver
-    cells = {"node": flow.receiver.name, "change": change, "own": own, "via": flow.site.via}
+    cells = {"node": flow.receiver.name, "change": change, "own": own, "via": flow.collected_at.via}
     return cells | NO_ORIGIN | origin_cells(flow.origin)
 
 

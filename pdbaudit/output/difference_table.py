@@ -114,8 +114,8 @@ def node_lines(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
         others = rows.between_nodes()
         parts = {
             " its own": rows.within_a_node(),
-            "": others.unless(site=lambda site: site.via == "query"),
-            " by query": others.where(site=lambda site: site.via == "query"),
+            "": others.unless(collected_at=lambda site: site.via == "query"),
+            " by query": others.where(collected_at=lambda site: site.via == "query"),
         }
         for suffix, part in parts.items():
             if part:

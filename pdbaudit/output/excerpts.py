@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import with_environments
-from pdbaudit.fleet.records import Copy, Export
+from pdbaudit.fleet.locations import with_environments
 from pdbaudit.puppet.names import host_name
 
 
@@ -37,7 +37,7 @@ def first_spreads(rows: Flows, names: Mapping[Node, str], most: int) -> tuple[li
     for origin in in_order[:most]:
         own = rows[origins.groups[origin]]
         # A title that a query repeats has no one exporter.
-        untraced = "" if own.first.site.via == "query" else "(unknown)"
+        untraced = "" if own.first.collected_at.via == "query" else "(unknown)"
         exporter = names[origin.node] if isinstance(origin, Export) else untraced
         spreads.append(Spread(origin, exporter, some(own.receivers, shown=names.__getitem__)))
     return spreads, len(in_order)
@@ -54,7 +54,7 @@ def exporters_by_place(rows: Flows) -> dict[str, set[Node]]:
 def collectors_by_place(rows: Flows) -> list[tuple[str, str]]:
     """The place and the text of each collector that is known."""
     found = []
-    for text, sites in grouped(rows.site.distinct, lambda site: site.collector).items():
+    for text, sites in grouped(rows.collected_at.distinct, lambda site: site.collector).items():
         for place in with_environments(site.location for site in sites if site.location):
             found.append((place, text))
     return sorted(found)
@@ -62,4 +62,6 @@ def collectors_by_place(rows: Flows) -> list[tuple[str, str]]:
 
 def unexplained_containers(rows: Flows) -> list[str]:
     """Those in which the collector is unknown."""
-    return sorted({str(s.container) for s in rows.site.distinct if s.container and not s.collector})
+    return sorted(
+        {str(s.container) for s in rows.collected_at.distinct if s.container and not s.collector}
+    )

@@ -37,6 +37,6 @@ def _runs(
     encode = lru_cache(1 << 12)(encode)
     receiver = cache(lambda node: encode("receiver", node.name if node else ""))
     for first, receivers in flows.runs():
-        cells = {**constant, **origin_cells(first.origin), **site_cells(first.site)}
+        cells = {**constant, **origin_cells(first.origin), **site_cells(first.collected_at)}
         encoded = [encode(column, cells.get(column, "")) for column in columns]
         yield encoded[:at], list(map(receiver, receivers)), encoded[at + 1 :]

@@ -96,7 +96,7 @@ def _ends(flows: Flows, by: str) -> tuple[Column[str], Column[str]]:
     if by == CLASS:
         # The outermost: a module's define exports for whichever class calls it.
         senders = flows.export.mapped(lambda e: readable((e.containers or (UNKNOWN,))[-1]))
-        return senders, flows.site.mapped(lambda site: readable(site.code_name) or UNKNOWN)
+        return senders, flows.collected_at.mapped(lambda site: readable(site.code_name) or UNKNOWN)
     value_of: Callable[[Node], object] = partial(Node.fact, dotted=by)
     sides = Sides((lambda node: node.environment) if by == ENVIRONMENT else value_of)
 
@@ -109,6 +109,9 @@ def _ends(flows: Flows, by: str) -> tuple[Column[str], Column[str]]:
 def _routes(flows: Flows, by: str) -> Column[Route]:
     sources, targets = _ends(flows, by)
     ends = sources.combined(targets, lambda source, target: (source, target))
-    types, vias = flows.export.mapped(lambda e: e.type), flows.site.mapped(lambda site: site.via)
+    types, vias = (
+        flows.export.mapped(lambda e: e.type),
+        flows.collected_at.mapped(lambda site: site.via),
+    )
     ways = types.combined(vias, lambda type_, via: (type_, via))
     return ends.combined(ways, lambda end, way: Route(*end, *way))

@@ -5,10 +5,10 @@ from typing import Any, TextIO
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.inference import inferred_receipts, marked, notice_of
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.inference import inferred_groups, mark_inferred, notice_of
 from pdbaudit.output import as_csv, as_json
 from pdbaudit.output.excerpts import collectors_by_place, first_spreads, short_names
 from pdbaudit.output.flow_rows import json_objects, write_csv_rows
@@ -63,7 +63,7 @@ def write_flows(
     if output_format == "table":
         _write_flows_table(stream, fleet, flows, show_values)
         return
-    flows = marked(fleet.catalogs, flows)
+    flows = mark_inferred(fleet.catalogs, flows)
     if show_values and output_format == "json":
         as_json.write_array(stream, map(as_json.dumps, map(flow_record, flows)))
     elif show_values:
@@ -88,7 +88,9 @@ def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows, show_values:
                 body.append([origin.title, exporter, reached])
             else:
                 body.append([str(origin.ref), origin_cells(origin)["provenance"], reached])
-        containers = sorted({str(site.container) for site in flows.site.distinct if site.container})
+        containers = sorted(
+            {str(site.container) for site in flows.collected_at.distinct if site.container}
+        )
         places = [("collected in", some(containers))] if containers else []
         for place, text in collectors_by_place(flows)[:MOST_ROWS]:
             places.append(("collected at", f"{place}  {text}"))
@@ -99,7 +101,7 @@ def _write_flows_table(stream: TextIO, fleet: Fleet, listed: Flows, show_values:
                 places.append(("parameters", f"{each.title}: {as_csv.one_cell(each.parameters)}"))
         _write_group(stream, family, places, ["title", "from", "reaches"], body, total)
     _write_total(stream, count(len(listed), "flow"), len(groups))
-    if inferred := inferred_receipts(fleet.catalogs, listed):
+    if inferred := inferred_groups(fleet.catalogs, listed):
         stream.write(Terminal(stream).paragraph(notice_of(inferred).text) + "\n")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.locations import Location
 
 _IN_ENVIRONMENT = re.compile(r".*?/environments/[^/]+/")
 # As Puppet, Ruby and the YAML parser each write a place.
@@ -15,7 +15,7 @@ _ANCHORS = ("manifests/site.pp", "environment.conf", "Puppetfile")
 
 class Repository:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._manifests = fleet, fleet.collectors.manifests
+        self._fleet, self._manifests = fleet, fleet.manifests
 
     def placed(self, locations: Iterable[Location]) -> list[Location]:
         """With their paths in the folder, the site's own first, and then those that are absent."""

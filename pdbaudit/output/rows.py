@@ -7,9 +7,9 @@ from pdbaudit.checks.findings import Finding, Occurrence
 from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import CollectedAt, Copy, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow
-from pdbaudit.fleet.records import CollectedAt, Copy, Export
 from pdbaudit.puppet.resources import Resource
 
 FLOW_COLUMNS = (
@@ -65,7 +65,9 @@ def flow_record(flow: Flow) -> dict[str, Any]:
     """With the parameters as the receiver has them, overrides and defaults included."""
     held = flow.copy or flow.export
     assert held and flow.receiver
-    cells = origin_cells(flow.origin) | site_cells(flow.site) | {"receiver": flow.receiver.name}
+    cells = (
+        origin_cells(flow.origin) | site_cells(flow.collected_at) | {"receiver": flow.receiver.name}
+    )
     return {column: cells[column] for column in FLOW_COLUMNS} | {"parameters": _sorted(held)}
 
 
@@ -107,8 +109,8 @@ def export_record(fleet: Fleet, export: Export, show_values: bool) -> dict[str, 
         "declared_in": export.family.declared_in,
         "target": export.family.target or min(fleet.concats.targets(export), default=""),
         "tags": sorted(export.explicit_tags),
-        "receivers": len(fleet.trail.of_export(export)),
-        "readers": fleet.readers.counts[export] if fleet.has_manifests else None,
+        "receivers": len(fleet.copies.of_export(export)),
+        "readers": fleet.queries.reader_counts[export] if fleet.has_manifests else None,
         "self_collected": _SELF_COLLECTED[fleet.self_collection(export)],
     }
     if show_values:

@@ -18,9 +18,9 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.output import difference_table
 from pdbaudit.output.audit_table import gap_lines
 from pdbaudit.output.difference_rows import worse_findings
@@ -96,7 +96,7 @@ def _add_losses(run: "_Run", difference: FleetDifference) -> None:
         family = rows.exports[0].family if rows.exports else None
         # A line of the old code may be any line of the new.
         places = [standing.get(family.key) or replace(family.location, line=None)] if family else []
-        places += (replace(s.location, line=None) for s in rows.site.distinct if s.location)
+        places += (replace(s.location, line=None) for s in rows.collected_at.distinct if s.location)
         what = family or f"{key[0]} copies whose export is unknown"
         text = f"Lost on {some(certnames(rows.receivers))}: {count(len(rows), 'flow')} of {what}."
         run.result(LOSS, "warning", text, places, _digest(*key))

@@ -16,9 +16,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.common.wrapping import paragraph
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export, Family
 
 MOST_CANDIDATES = 8
 MOST_FAMILIES = 200
@@ -120,7 +120,7 @@ def boundary_candidates(fleet: Fleet) -> list[Boundary]:
     for node in filter(lambda each: each.audited, fleet.nodes):
         for fact, value in _leaves(node.facts or {}):
             values[fact][node] = value
-    flows = fleet.trail.flows
+    flows = fleet.copies.traced
     sample = flows[:: max(1, len(flows) // _SAMPLE) | 1]
     involved = {*sample.receivers, *sample.exporters}
     ranked = []
@@ -161,9 +161,9 @@ def _environments(fleet: Fleet) -> Iterator[str]:
 
 def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
     reached = []
-    for code, flows in fleet.trail.of_family(family).by_collecting_code():
+    for code, flows in fleet.copies.of_family(family).by_collecting_code():
         reached.append(f"{code or 'unknown code'} on {some(certnames(flows.receivers))}")
-    for code, flows in fleet.readers.flows.where(
+    for code, flows in fleet.queries.flows.where(
         export=set(exports).__contains__
     ).by_collecting_code():
         reached.append(f"a query in {code} on {some(certnames(flows.receivers))}")
@@ -177,9 +177,9 @@ def _family(fleet: Fleet, family: Family, exports: list[Export]) -> list[str]:
 
 def _restriction(fleet: Fleet, type_: str, code: str) -> Iterator[str]:
     """A rule that confines these exports to the classes that take them today."""
-    flows = Flows.joined([fleet.trail.of_type(type_), fleet.readers.flows])
+    flows = Flows.joined([fleet.copies.of_type(type_), fleet.queries.flows])
     flows = flows.where(export=lambda export: export.type == type_ and code in export.containers)
-    takers = sorted({site.code_name for site in flows.site.distinct if site.container})
+    takers = sorted({site.code_name for site in flows.collected_at.distinct if site.container})
     if _are_classes(takers):
         yield "# [[restrict]]"
         yield f"# type = {_toml(type_)}"

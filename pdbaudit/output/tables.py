@@ -12,7 +12,7 @@ from pdbaudit.common.arguments import as_instance, as_switch
 from pdbaudit.common.masking import masked_data, masking, show_secrets
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.inference import marked
+from pdbaudit.fleet.inference import mark_inferred
 from pdbaudit.output import rows
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
         if not parts:
             return pd.DataFrame(columns=list(rows.FINDING_COLUMNS))
         flows, faults = Flows.joined(fault.rows for fault in cells), Column.joined(parts)
-        frame = _flow_columns(marked(audit.fleet.catalogs, flows))
+        frame = _flow_columns(mark_inferred(audit.fleet.catalogs, flows))
         frame |= _looked_up(faults, cells.__getitem__)
         return pd.DataFrame(frame, columns=list(rows.FINDING_COLUMNS))
 
@@ -38,7 +38,7 @@ def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
 def flows_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
     """One row for each selected flow. The columns are categorical, so millions of rows fit."""
     with _masking(audit, show_values):
-        flows = marked(audit.fleet.catalogs, audit.selected.flows())
+        flows = mark_inferred(audit.fleet.catalogs, audit.selected.flows())
         return pd.DataFrame(_flow_columns(flows), columns=list(rows.FLOW_COLUMNS))
 
 
@@ -76,7 +76,7 @@ def _flow_columns(flows: Flows) -> "dict[str, pd.Categorical]":
     return {
         **_looked_up(flows.origin, rows.origin_cells, rows.NO_ORIGIN),
         **_looked_up(flows.receiver, lambda node: {"receiver": node.name}, {"receiver": ""}),
-        **_looked_up(flows.site, rows.site_cells),
+        **_looked_up(flows.collected_at, rows.site_cells),
     }
 
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pdbaudit.changes.senders import NewSender, Pool, new_senders, senders_in
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.report.scope import covers
 from pdbaudit.report.state import KnownSenders
 
 
 def senders_since(
-    before: Sequence[KnownSenders], selected: SelectedPart
+    before: Sequence[KnownSenders], selected: SelectedFleet
 ) -> tuple[list[NewSender], list[KnownSenders]]:
     """The new senders, and all that is to be remembered. No class is ever forgotten."""
     senders, selection = senders_in(selected.traced), selected.selection

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from pdbaudit.changes.node_sets import members, packed, renumbered, union, unpacked
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.records import Export
-from pdbaudit.fleet.selected import SelectedPart
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.report.collapse import MEMORY
 from pdbaudit.report.state import Ledger, LedgerBasis
 
@@ -48,7 +48,7 @@ class FlowAccount:
     """`since` is None if no earlier run looked at the fleet in the same way."""
 
     def __init__(
-        self, selected: SelectedPart, before: Sequence[Ledger], key: bytes, now: datetime
+        self, selected: SelectedFleet, before: Sequence[Ledger], key: bytes, now: datetime
     ) -> None:
         self.since: datetime | None = None
         self.changes: list[FlowChange] = []
@@ -69,7 +69,7 @@ class FlowAccount:
         self.ledgers = [each for each in before if each is not old and now - each.at < MEMORY]
         self.ledgers.append(_ledger(basis, now, nodes, unseen, entries))
 
-    def _entries(self, selected: SelectedPart, nodes: Sequence[str]) -> Iterator[_Entry]:
+    def _entries(self, selected: SelectedFleet, nodes: Sequence[str]) -> Iterator[_Entry]:
         for flows in (selected.traced, selected.untraced):
             for origin, receivers in flows.receiver_bits(nodes):
                 name = self.digest(origin.type, origin.title)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from pdbaudit.changes.losses import Route
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.records import FamilyKey
+from pdbaudit.fleet.exports import FamilyKey
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.report.state import (
     Caveat,

@@ -49,7 +49,7 @@ class AuditScope:
         self._now = now
         self._audit, fleet = audit, audit.fleet
         self.certnames = set(certnames(fleet.nodes))
-        self._modules = fleet.collectors.manifests.names
+        self._modules = fleet.manifests.names
         self._modules_in_use = {name.partition("::")[0] for name in fleet.catalogs.code_names}
         self._gaps: dict[tuple[str, ...], list[NotChecked]] = grouped(
             audit.unchecked, lambda gap: gap.family.key if gap.family else ()

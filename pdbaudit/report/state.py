@@ -9,7 +9,7 @@ from pdbaudit.changes.losses import Route
 from pdbaudit.changes.node_sets import unpacked
 from pdbaudit.checks.findings import Severity
 from pdbaudit.checks.policy import Prerequisite
-from pdbaudit.fleet.records import FamilyKey
+from pdbaudit.fleet.exports import FamilyKey
 from pdbaudit.fleet.selection import Selection
 
 Moment = Annotated[datetime, Meta(tz=True)]

@@ -20,7 +20,7 @@ from msgspec import Struct, convert
 from msgspec.structs import asdict
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, Receipt, StoredExport
+from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
 from pdbaudit.fleet.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
@@ -61,7 +61,7 @@ class _Summary(Struct):
     has_node_states: bool
     unsettled: frozenset[int]
     doubt: str
-    inferred: frozenset[Receipt] = frozenset()
+    inferred: frozenset[CopyGroup] = frozenset()
 
 
 def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
@@ -149,8 +149,8 @@ def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Cata
         tables["exports"],
         tables["resources"],
         tables["containers"],
-        copies=Holdings(column("copies", "node"), column("copies", "resource"), collected_in),
-        declared=Holdings(column("declared", "node"), column("declared", "resource")),
+        copies=NodeResources(column("copies", "node"), column("copies", "resource"), collected_in),
+        declared=NodeResources(column("declared", "node"), column("declared", "resource")),
         expansions=dict(tables["expansions"]),
         **asdict(decode(header.content, _Summary, header.path)),
     )

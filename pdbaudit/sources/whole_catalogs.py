@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from pdbaudit.fleet import classifier
-from pdbaudit.fleet.catalogs import Catalogs, Holdings, Node, SettledNode, StoredExport
+from pdbaudit.fleet.catalogs import Catalogs, Node, NodeResources, SettledNode, StoredExport
 from pdbaudit.fleet.classifier import Containment, Expansions, Role
 from pdbaudit.fleet.codes import NONE, Codes, codes, marked
 from pdbaudit.fleet.needs import Needs
@@ -180,8 +180,8 @@ class CatalogsBuilder:
             exports,
             self._resources.values,
             self._containers.values,
-            copies=Holdings(*flattened(copies), np.concatenate(collected_in)),
-            declared=Holdings(*flattened(declared)),
+            copies=NodeResources(*flattened(copies), np.concatenate(collected_in)),
+            declared=NodeResources(*flattened(declared)),
             expansions=self._expansions,
             code_names=classifier.code_names(self._code_names),
             fact_names=frozenset(self._fact_names),
@@ -200,12 +200,12 @@ class CatalogsBuilder:
         places = [by_name[node.name] for node in fresh.nodes]
         is_replaced = marked(codes(places), len(stored.nodes))
 
-        def joined(old: Holdings, new: Holdings) -> Holdings:
+        def joined(old: NodeResources, new: NodeResources) -> NodeResources:
             kept = ~is_replaced[old.node]
             containers = np.where(
                 new.container == NONE, NONE, new.container + len(stored.containers)
             )
-            return Holdings(
+            return NodeResources(
                 np.concatenate([old.node[kept], codes(places)[new.node]]),
                 np.concatenate([old.resource[kept], new.resource + len(stored.resources)]),
                 np.concatenate([old.container[kept[: len(old.container)].nonzero()], containers]),

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import ExportIndex, match
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Perhaps
 from pdbaudit.puppet.values import UNKNOWN, Unknown
 

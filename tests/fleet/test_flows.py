@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from pdbaudit.fleet import columns
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import CollectedAt, Copy, Export, Family
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.resources import Ref
 
 NODES = [Node(f"n{number}", "staging" if number % 2 else "production") for number in range(4)]
@@ -84,7 +84,7 @@ def test_routes_hold_every_traced_row_once(rows):
     expected = {}
     for row in rows:
         if row.export:
-            expected.setdefault((row.export.family, row.site.code_name), []).append(row)
+            expected.setdefault((row.export.family, row.collected_at.code_name), []).append(row)
     routes = {(family, code): list(flows) for family, code, flows in Flows.of(rows).by_route()}
     assert routes == expected
 
@@ -94,5 +94,5 @@ def test_routes_hold_every_traced_row_once(rows):
 def test_runs_spell_out_the_rows(rows):
     spelled = []
     for first, receivers in Flows.of(rows).runs():
-        spelled += [(first.origin, receiver, first.site) for receiver in receivers]
-    assert spelled == [(row.origin, row.receiver, row.site) for row in rows]
+        spelled += [(first.origin, receiver, first.collected_at) for receiver in receivers]
+    assert spelled == [(row.origin, row.receiver, row.collected_at) for row in rows]

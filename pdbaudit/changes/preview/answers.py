@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pdbaudit.common.verdict import YES
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
 from pdbaudit.puppet.pql_ast import COLUMNS, parse_query
 from pdbaudit.puppet.pql_results import results
@@ -24,7 +24,7 @@ class Answers:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self._lock = fleet, threading.Lock()
-        parts = fleet.catalogs, fleet.exports, fleet.declared, fleet.trail, fleet.collectors
+        parts = fleet.catalogs, fleet.exports, fleet.declared, fleet.copies, fleet.collectors
         self._rows = StoredRows(*parts, read_whole=True)
         self._exports = cache(self._find_exports)
         self._queried = cache(self._answer_query)

@@ -46,7 +46,8 @@ class Baseline:
     def _compare(self, catalog: WireCatalog) -> str:
         fleet, node = self._fleet, self._node
         copies = (
-            fleet.trail.flows.to(node).copy.distinct + fleet.trail.untraced.to(node).copy.distinct
+            fleet.copies.traced.to(node).copy.distinct
+            + fleet.copies.untraced.to(node).copy.distinct
         )
         stored: dict[Role, dict[Ref, Resource]] = {
             Role.EXPORT: {each.ref: each for each in fleet.exports.of_node(node)},

@@ -7,8 +7,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 
 
 def moved_exports(before: Fleet, after: Fleet) -> list[Export]:
@@ -30,22 +30,23 @@ def who_may_notice(
     nodes: set[Node] = set()
     for exports in grouped(moved, lambda export: export.type).values():
         runs = []
-        for on_one_node in stored.collectors.that_may_take(exports).values():
+        for on_one_node in stored.collectors.that_may_collect(exports).values():
             runs += on_one_node
         for queries, alike in grouped(runs, lambda run: run.queries).items():
             if any(match(queries, export) is not NO for export in exports):
                 nodes.update(run.node for run in alike)
 
     keys = {export.family.key for export in moved}
-    read = stored.collectors.manifests.environments
-    for family, flows in stored.trail.by_family():
+    read = stored.manifests.environments
+    for family, flows in stored.copies.by_family():
         if family.key in keys:
             unexplained = flows.unless(
-                site=lambda site: site.collector, receiver=lambda node: node.environment in read
+                collected_at=lambda site: site.collector,
+                receiver=lambda node: node.environment in read,
             )
             nodes.update(unexplained.receivers)
 
-    for each in stored.readers.reads:
+    for each in stored.queries.runs:
         select = each.answer.select
         if (
             not select

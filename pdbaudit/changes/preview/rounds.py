@@ -81,7 +81,7 @@ class Rounds:
 
     def _has_unseen_queries(self) -> bool:
         """Return whether Ruby code sends queries, so that no manifest shows who else may ask."""
-        seen = {read.node for read in self._fleet.readers.reads}
+        seen = {read.node for read in self._fleet.queries.runs}
         return any(last.has_queried and node not in seen for node, last in self._latest.items())
 
     def _begin(self, nodes: Sequence[Node]) -> None:

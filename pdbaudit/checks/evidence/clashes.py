@@ -9,8 +9,8 @@ from pdbaudit.checks.evidence.shared_text import Share, SharedText
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 from pdbaudit.formats.dialect import Names
 from pdbaudit.puppet.concat import Address, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
@@ -28,7 +28,7 @@ class FragmentClashes:
         self._exported = [export for export in fleet.exports if export.type in FRAGMENTS]
         self._travelling: set[Fragment] = set()
         for copy in concats.flows.copy.distinct:
-            self._travelling.update(map(concats.fragment, concats.carried(copy)))
+            self._travelling.update(map(concats.fragment, concats.fragments_in(copy)))
         fragments = self._travelling.union(map(concats.fragment, concats.local + self._exported))
 
         siblings: dict[Target, list[list[str | None]]] = defaultdict(list)
@@ -55,7 +55,7 @@ class FragmentClashes:
         concats, suspects = self._concats, self._suspects
 
         def names_in(copy: Resource) -> frozenset[Names]:
-            fragments = map(concats.fragment, concats.carried(copy))
+            fragments = map(concats.fragment, concats.fragments_in(copy))
             return frozenset().union(*(suspects.get(each, ()) for each in fragments))
 
         def may_have_own(node: Node) -> bool:
@@ -105,5 +105,5 @@ class FragmentClashes:
             homes[self._concats.fragment(export)].append(export.node)
         for resource in self._concats.local:
             if (fragment := self._concats.fragment(resource)) not in self._travelling:
-                homes[fragment] += self._fleet.declared.holders(resource)
+                homes[fragment] += self._fleet.declared.nodes_with(resource)
         return homes

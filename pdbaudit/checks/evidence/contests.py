@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 
 _MOST_RIVALS = 20
 

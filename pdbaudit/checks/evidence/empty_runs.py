@@ -8,31 +8,33 @@ from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.exports import CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import CollectedAt, Export
 from pdbaudit.puppet.matching import AnyOf, matches, unknown_fields
 
 
 class Takings:
     def __init__(self, fleet: Fleet, type_: str) -> None:
         self._fleet, self._type = fleet, type_
-        self._flows = fleet.trail.of_type(type_)
+        self._flows = fleet.copies.of_type(type_)
         self._declaring_a_match = cache(self._find_declaring_a_match)
         self._on_offer = cache(self._find_on_offer)
         self._sites: set[tuple[Node, CollectedAt]] = set()
-        untraced = fleet.trail.untraced.where(copy=lambda copy: copy.type == type_)
+        untraced = fleet.copies.untraced.where(copy=lambda copy: copy.type == type_)
         for flows in (self._flows, untraced):
-            self._sites.update(flows.receiver.paired_with(flows.site))
+            self._sites.update(flows.receiver.paired_with(flows.collected_at))
         self._own: dict[CollectorRun, list[Export]] = defaultdict(list)
         for export in fleet.exports.of_type(type_):
             if fleet.self_collection(export) is not NO:
-                for run in fleet.collectors.own_takers(export, exported=True):
+                for run in fleet.collectors.self_collectors(export, exported=True):
                     self._own[run].append(export)
 
     def is_busy(self, run: CollectorRun) -> bool:
         """Whether the node's catalog shows that it took something."""
         own = self._own.get(run, ())
-        return (run.node, run.site) in self._sites or YES in map(self._fleet.self_collection, own)
+        return (run.node, run.collected_at) in self._sites or YES in map(
+            self._fleet.self_collection, own
+        )
 
     def is_empty(self, run: CollectorRun) -> bool:
         """Whether it surely runs, took nothing, and has nothing to take on its next run."""
@@ -58,7 +60,7 @@ class Takings:
         for each in self._fleet.declared.of_type(self._type):
             title, tags, given = each.title, each.explicit_tags, each.parameters
             if matches(AnyOf(queries), title=title, tags=tags, parameters=given, own=True) is YES:
-                nodes.update(self._fleet.declared.holders(each))
+                nodes.update(self._fleet.declared.nodes_with(each))
         return nodes
 
     def _find_on_offer(self, queries: Queries) -> tuple[set[Node], Node | None]:
@@ -67,7 +69,7 @@ class Takings:
         for export, verdict in self._fleet.collectors.export_index(self._type).matching(queries):
             if export.active and verdict is YES:
                 sure.add(export.node)
-            elif export.active and not self._fleet.trail.is_received(export):
+            elif export.active and not self._fleet.copies.is_received(export):
                 unclaimed.append(export.node)
         return sure, max(unclaimed, key=lambda node: node.compile_time, default=None)
 

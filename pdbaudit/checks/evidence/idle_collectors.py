@@ -6,7 +6,7 @@ from pdbaudit.checks.evidence.near_misses import NearMiss
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.export_index import match
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
 
@@ -36,7 +36,7 @@ class IdleCollectors:
         if any(newcomer.node for newcomer in self._newcomers.taking(export)):
             return None
         # Nor is an export that a running collector has yet to see.
-        if self._fleet.collectors.takers(export, known={export.node})[1]:
+        if self._fleet.collectors.collecting_nodes(export, known={export.node})[1]:
             return None
         for collector in self._of_type(export.type, export.node.environment):
             if self._is_meant(collector, export):

@@ -11,8 +11,8 @@ from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import queries_of
 from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import FRAGMENTS, Ref
@@ -50,7 +50,7 @@ class InheritedTags:
         self._fleet, self._type = fleet, type_
         self._exports = [export for export in fleet.exports.of_type(type_) if export.active]
         self._meant = cache(self._find_meant)
-        self._titles = cache(fleet.collectors.manifests.untagged_titles)
+        self._titles = cache(fleet.manifests.untagged_titles)
 
     def matches(self) -> Iterator[InheritedMatch]:
         explicit = set().union(*(export.explicit_tags for export in self._exports))
@@ -82,9 +82,9 @@ class InheritedTags:
 
     def _taken_by(self, export: Export, tag: str, source: str | Ref) -> Iterator[InheritedMatch]:
         untagged = replace(export, tags=export.tags - {tag})
-        holders = set(self._fleet.trail.of_export(export).receivers)
+        holders = set(self._fleet.copies.of_export(export).receivers)
         asking: dict[Queries, set[Node]] = {}
-        for node, runs in self._fleet.collectors.that_may_take([export]).items():
+        for node, runs in self._fleet.collectors.that_may_collect([export]).items():
             asking.setdefault(queries_of(runs), set()).add(node)
         other_ways = [queries for queries in asking if match(queries, untagged) is not NO]
         for queries, nodes in asking.items():

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import strings
 

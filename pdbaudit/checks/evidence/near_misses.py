@@ -15,9 +15,9 @@ from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
 from pdbaudit.puppet.resources import strings
 from pdbaudit.puppet.values import Unknown
@@ -56,7 +56,7 @@ class NearMisses:
         """A comparison that nearly takes some of the exports, in a query that otherwise would."""
         found: list[NearMiss] = []
         for run in distinct_runs(runs):
-            queries, at = run.resolved.queries, run.site.location
+            queries, at = run.resolved.queries, run.collected_at.location
             matched = frozenset(e for e, verdict in self._index.matching(queries) if verdict is YES)
             asked = [each for each in comparisons(AnyOf(queries)) if each.operator == "=="]
             for comparison in reversed(asked[:_MOST_QUERIES]):
@@ -108,7 +108,7 @@ class _Values:
     @cached_property
     def late_default(self) -> tuple[Location, frozenset[Export]] | None:
         """A resource default for the attribute that stands after the exports which lack it."""
-        manifests = self._fleet.collectors.manifests
+        manifests = self._fleet.manifests
         for location, exports in grouped(sorted(self.unset), lambda each: each.location).items():
             declared = manifests.declaration(exports[0].file, location.line, location.environment)
             if declared and (default := declared.late_default(self._field)):

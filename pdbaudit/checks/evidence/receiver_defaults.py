@@ -7,7 +7,7 @@ from functools import cache
 from pdbaudit.checks.predict.amendments import Amendments
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests.defines import METAPARAMETERS, Define
 from pdbaudit.manifests.own_name import own_name_defaults
 from pdbaudit.puppet.names import host_name
@@ -40,7 +40,7 @@ Omitted = dict[str, str]
 class ReceiverDefaults:
     def __init__(self, next_run: NextRun, amendments: Amendments) -> None:
         self._next_run, self._fleet, self._amendments = next_run, next_run.fleet, amendments
-        self._manifests = self._fleet.collectors.manifests
+        self._manifests = self._fleet.manifests
         self._defaults = cache(own_name_defaults)
         self._candidates = cache(self._find_candidates)
         self._set_by_others = cache(self._find_set_by_others)
@@ -81,7 +81,7 @@ class ReceiverDefaults:
 
     def _seen_in_copies(self, export: Export) -> Iterator[tuple[Node, Omitted]]:
         """A default is the same code on every receiver, so one copy shows it."""
-        if not (flows := self._fleet.trail.of_export(export)):
+        if not (flows := self._fleet.copies.of_export(export)):
             return
         _, node, copy, _ = flows.first
         assert node

@@ -11,8 +11,8 @@ from pdbaudit.checks.evidence.writers import Writers, present
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.formats.programs import drop_in_folder
 from pdbaudit.puppet.resources import Resource, file_path, known_text
 

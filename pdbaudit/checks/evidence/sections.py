@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.concats import Piece
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.puppet.resources import Resource, strings
 
 _MOST_WORDS = 16

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting
 from pdbaudit.checks.policy import Policy
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.formats.dialect import Dialect, KeyRule, Names
 from pdbaudit.formats.steps import Entry, Open, Setting
 from pdbaudit.formats.structure import Placed, Structure, repeated_in

@@ -12,8 +12,8 @@ from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.resources import FRAGMENTS
 
@@ -34,7 +34,7 @@ class Strays:
 
     def _kin(self, export: Export) -> tuple[object, ...]:
         """What a collector must have in common with an export, if nothing else shows a slip."""
-        if any(site.collector for site in self._fleet.trail.sites_of(export.family)):
+        if any(site.collector for site in self._fleet.copies.where_collected(export.family)):
             return export.node.environment, export.family
         return export.node.environment, export.type, export.family.target
 
@@ -67,7 +67,7 @@ class Strays:
     def _other_type(self, run: CollectorRun) -> NearMiss | None:
         if not (fitting := self._of_other_type(run.collector.type, run.queries)):
             return None
-        at, other = run.site.location, fitting[0].type
+        at, other = run.collected_at.location, fitting[0].type
         return NearMiss(
             f"its query fits them, but they are of the type {other}",
             f"Collect {other} instead of {run.collector.type} at {at}.",
@@ -97,6 +97,6 @@ def _is_common(fleet: Fleet, queries: Queries) -> bool:
     """A query that also fits exports which are collected says little of what it was meant for."""
     for type_ in fleet.exports.types:
         matching = fleet.collectors.export_index(type_).matching(queries)
-        if any(fleet.trail.is_received(export) for export, _ in matching):
+        if any(fleet.copies.is_received(export) for export, _ in matching):
             return True
     return False

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.matching import without
 
 
@@ -14,7 +14,7 @@ def uncollected(fleet: Fleet, exports: Iterable[Export]) -> list[Export]:
     """One that only removes something, or whose node has no peer to take it, is not missed."""
     left = []
     for export in exports:
-        if not export.active or fleet.trail.is_received(export):
+        if not export.active or fleet.copies.is_received(export):
             continue
         if export.parameters.get("ensure") == "absent" or fleet.self_collection(export) is not NO:
             continue
@@ -25,7 +25,7 @@ def uncollected(fleet: Fleet, exports: Iterable[Export]) -> list[Export]:
 
 def is_read_instead(fleet: Fleet, export: Export) -> bool:
     """A query that returns it does not make up for the collector that takes its siblings."""
-    return fleet.readers.is_read(export) and not fleet.trail.sites_of(export.family)
+    return fleet.queries.is_read(export) and not fleet.copies.where_collected(export.family)
 
 
 def excludes_own(run: CollectorRun, export: Export) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.location import Location
+from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector
 
 

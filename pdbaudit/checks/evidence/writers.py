@@ -7,9 +7,9 @@ from pdbaudit.checks.evidence.shared_text import Share
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.puppet.resources import Resource
 
 
@@ -37,13 +37,13 @@ class Writers:
     def _carriers(self, resource: Resource) -> list[Export]:
         if isinstance(resource, Export):
             return [resource]
-        return list(self._fleet.exports.around(resource.ref))
+        return list(self._fleet.exports.defines_containing(resource.ref))
 
     @cached_property
     def flows(self) -> Flows:
         # A collector that overrides the path moves a file away from the others.
         paths = {export.parameters.get("path") for export in self.by_export}
-        flows = self._fleet.trail.of_exports(sorted(self.by_export))
+        flows = self._fleet.copies.of_exports(sorted(self.by_export))
         return flows.where(copy=lambda copy: copy.parameters.get("path") in paths)
 
     def on(self, node: Node) -> list[Share]:
@@ -78,6 +78,6 @@ class Writers:
         found: dict[Node, list[Resource]] = {}
         for resource in self.texts:
             if not isinstance(resource, Export):
-                for node in self._fleet.declared.holders(resource):
+                for node in self._fleet.declared.nodes_with(resource):
                     found.setdefault(node, []).append(resource)
         return found

@@ -8,7 +8,7 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import queries_of
 from pdbaudit.fleet.export_index import Queries
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests import Collector
 
 

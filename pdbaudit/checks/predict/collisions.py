@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.resources import Ref, Resource, comparable
 
@@ -34,7 +34,7 @@ def collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Collisi
     fleet = next_run.fleet
     names = set()
     for export in exports:
-        names |= fleet.exports.inside(export.ref)
+        names |= fleet.exports.expansion_of(export.ref)
         names.update(Ref(export.type, title) for title in export.names)
     contested = []
     for name in filter(partial(_may_be_contested, next_run), names):
@@ -58,7 +58,7 @@ def _may_be_contested(next_run: NextRun, name: Ref) -> bool:
     """Nearly every name is one export's alone, which is quick to see."""
     exports, declared, known = next_run.fleet.exports, next_run.fleet.declared, comparable(name)
     return len(exports.known_as(known)) > 1 or bool(
-        exports.around(name) or declared.known_as(known)
+        exports.defines_containing(name) or declared.known_as(known)
     )
 
 
@@ -67,7 +67,9 @@ def _claimants(next_run: NextRun, name: Ref) -> list[Export]:
     named = [export for export in exports.known_as(comparable(name)) if has_name(export, name)]
     # An export that a define makes is the very thing that the define is seen to hold.
     exporting = set().union(*(export.containers for export in named))
-    defines = [each for each in exports.around(name) if each.type.lower() not in exporting]
+    defines = [
+        each for each in exports.defines_containing(name) if each.type.lower() not in exporting
+    ]
     return sorted({*named, *(define for define in defines if define.active)})
 
 
@@ -77,11 +79,11 @@ def _declared(next_run: NextRun, name: Ref) -> dict[Resource, set[Node]]:
     for resource in fleet.declared.known_as(comparable(name)):
         if not has_name(resource, name):
             continue
-        holders = set(fleet.declared.holders(resource))
-        for define in fleet.exports.around(resource.ref):
+        holders = set(fleet.declared.nodes_with(resource))
+        for define in fleet.exports.defines_containing(resource.ref):
             holders.difference_update(
-                fleet.trail.of_export(define).receiver.distinct,
-                fleet.trail.undecided_receivers(define),
+                fleet.copies.of_export(define).receiver.distinct,
+                fleet.copies.undecided_receivers(define),
                 [define.node] if define.expanded else [],
             )
         if holders:
@@ -92,7 +94,7 @@ def _declared(next_run: NextRun, name: Ref) -> dict[Resource, set[Node]]:
 def _meetings(
     next_run: NextRun, name: Ref, claimants: list[Export], declared: dict[Resource, set[Node]]
 ) -> dict[Node, list[Resource]]:
-    trail, likeness = next_run.fleet.trail, next_run.receivers.likeness
+    trail, likeness = next_run.fleet.copies, next_run.receivers.likeness
     # Like exports have the same receivers, so one of each stands for its namesakes.
     samples = {likeness(export): export for export in claimants if trail.is_received(export)}
     newest = max((export.node for export in claimants), key=lambda node: node.compile_time)

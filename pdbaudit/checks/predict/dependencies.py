@@ -12,8 +12,8 @@ from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export, Family
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.resources import Ref, Resource, comparable, references, strings
 from pdbaudit.puppet.values import as_stored
@@ -54,7 +54,9 @@ class DependencyPredictor:
             for run, parameter, needed in self._added.get(node, ()):
                 takes = match(run.queries, export, own=node is export.node) is YES
                 if takes and node not in self._having(needed):
-                    yield UnmetDependency(export, parameter, needed, {node}, {}, run.site.location)
+                    yield UnmetDependency(
+                        export, parameter, needed, {node}, {}, run.collected_at.location
+                    )
 
     @cached_property
     def _added(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
@@ -87,7 +89,7 @@ class DependencyPredictor:
 
     def _suppliers(self, needed: Ref) -> list[Export]:
         exports = self._fleet.exports
-        defines = [define for define in exports.around(needed) if define.active]
+        defines = [define for define in exports.defines_containing(needed) if define.active]
         return [*exports.known_as(comparable(needed)), *defines]
 
     def _find_losing(self, needed: Ref) -> set[Node]:
@@ -97,10 +99,10 @@ class DependencyPredictor:
     def _find_having(self, needed: Ref) -> set[Node]:
         fleet, nodes = self._fleet, set()
         for resource in fleet.declared.known_as(comparable(needed)):
-            losing = map(self._change.losers, fleet.exports.around(resource.ref))
-            nodes |= set(fleet.declared.holders(resource)).difference(*losing)
+            losing = map(self._change.losers, fleet.exports.defines_containing(resource.ref))
+            nodes |= set(fleet.declared.nodes_with(resource)).difference(*losing)
         for export in self._suppliers(needed):
-            nodes |= self._next_run.expanding(export) | fleet.trail.undecided_receivers(export)
+            nodes |= self._next_run.expanding(export) | fleet.copies.undecided_receivers(export)
         # Whether a node applies its own export is seldom stored, so it is taken to unless known.
         for export in fleet.exports.known_as(comparable(needed)):
             is_known = fleet.has_manifests or fleet.exports.expands(export.type)
@@ -127,7 +129,7 @@ class DependencyPredictor:
         for sibling in self._fleet.exports.of_family(family):
             if not (written := set(strings(sibling.parameters.get(parameter)))):
                 continue
-            flows = self._fleet.trail.of_export(sibling)
+            flows = self._fleet.copies.of_export(sibling)
             for copy, node in flows.copy.paired_with(flows.receiver):
                 is_dropped = written.isdisjoint(strings(copy.parameters.get(parameter)))
                 if is_dropped and node.compiled_after(sibling.node):
@@ -135,7 +137,7 @@ class DependencyPredictor:
         return nodes
 
     def _newcomers_without(self, export: Export, needed: Ref) -> dict[Newcomer, Collector]:
-        if self._fleet.trail.is_received(export):
+        if self._fleet.copies.is_received(export):
             return {}
         taking, found = self._next_run.newcomers.taking, {}
         for newcomer, collector in taking(export).items():

@@ -8,8 +8,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 from pdbaudit.manifests import Collector, Container, Scope, resolve
 from pdbaudit.manifests.outline import Outline
 
@@ -25,7 +25,7 @@ class Newcomer:
 
 class Newcomers:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._manifests = fleet, fleet.collectors.manifests
+        self._fleet, self._manifests = fleet, fleet.manifests
         self._asking = cache(self._find_asking)
 
     def taking(self, export: Export) -> dict[Newcomer, Collector]:

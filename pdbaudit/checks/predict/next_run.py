@@ -8,8 +8,8 @@ from pdbaudit.checks.predict.receivers import ReceiverPredictor
 from pdbaudit.checks.predict.references import ReferencePredictor
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.records import Export
 
 
 def _nobody(export: Export) -> set[Node]:

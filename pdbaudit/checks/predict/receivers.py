@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
-from pdbaudit.fleet.records import Export, Family
 
 # What widely used modules' collectors ask for, besides tags.
 _SELECTING_PARAMETERS = ("target", "listening_service")
@@ -32,7 +32,7 @@ class Likeness(NamedTuple):
 
 class ReceiverPredictor:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._trail = fleet, fleet.trail
+        self._fleet, self._trail = fleet, fleet.copies
         self.likeness = cache(self._likeness)
         self.of_any = cache(self._of_any)
         self._alike = cache(self._group_alike)
@@ -49,7 +49,9 @@ class ReceiverPredictor:
     def of(self, export: Export, namesakes: Iterable[Export] = ()) -> set[Node]:
         """Those that hold it, and those that will. A catalog compiled since settles it."""
         holders = set(self._trail.of_export(export).receiver.distinct)
-        sure, possible = self._fleet.collectors.takers(export, known=holders | {export.node})
+        sure, possible = self._fleet.collectors.collecting_nodes(
+            export, known=holders | {export.node}
+        )
         unseen = self._unseen(export.type)
         likely = self._by_likeness(export, namesakes, holders)
         for node in sure | (likely & possible) | (likely & unseen):
@@ -60,7 +62,7 @@ class ReceiverPredictor:
 
     def by_manifests(self, export: Export) -> set[Node]:
         """The other nodes whose collectors surely match the export."""
-        return self._fleet.collectors.takers(export, known={export.node})[0]
+        return self._fleet.collectors.collecting_nodes(export, known={export.node})[0]
 
     def _of_any(self, type_: str) -> set[Node]:
         """The nodes that may take anything of a type. It is far cheaper than `of`."""
@@ -71,7 +73,7 @@ class ReceiverPredictor:
         """The nodes that collect this type with a collector that the manifests do not show."""
         nodes = set()
         for flows in (self._trail.of_type(type_), self._trail.untraced):
-            nodes.update(flows.where(site=lambda site: not site.collector).receivers)
+            nodes.update(flows.where(collected_at=lambda site: not site.collector).receivers)
         return nodes
 
     def _likeness(self, export: Export) -> Likeness:
@@ -128,7 +130,7 @@ class ReceiverPredictor:
         """
         flows = self._flows(self.likeness(export)).where(export=lambda each: each.active)
         others = flows.unless(receiver=holders.__contains__)
-        collecting = others.site.mapped(lambda site: site.code_name)
+        collecting = others.collected_at.mapped(lambda site: site.code_name)
         takers = Counter(each for each, _ in others.export.paired_with(collecting))
         third_parties = others.where(export=lambda each: takers[each] > 1).receivers
         apart = set()

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.location import Location
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.references import WrittenReference
 from pdbaudit.manifests.resolution import queries_sent
 from pdbaudit.manifests.syntax import ARROW_FROM, OVERRIDE, REALIZE
@@ -102,7 +102,7 @@ class ReferencePredictor:
         return found
 
     def _names(self, export: Export) -> list[Ref]:
-        inside = map(comparable, self._fleet.exports.inside(export.ref))
+        inside = map(comparable, self._fleet.exports.expansion_of(export.ref))
         return sorted(reference_refs(export).union(inside))
 
     def _naming(self, export: Export) -> Iterator[tuple[Ref, Naming]]:
@@ -117,7 +117,7 @@ class ReferencePredictor:
     def _goes_too(self, inside: Ref, node: Node, lost: Flows) -> bool:
         """Whether the reference stands in a define that the node loses as well."""
         exports = self._fleet.exports
-        suppliers = [*exports.known_as(comparable(inside)), *exports.around(inside)]
+        suppliers = [*exports.known_as(comparable(inside)), *exports.defines_containing(inside)]
         return any(node in lost.of_export(each).receivers for each in suppliers)
 
     def _resolve(
@@ -149,7 +149,7 @@ def _is_about(naming: Naming, export: Export, needed: Ref, lost: Flows) -> bool:
         return True
     if needed.type != export.type:
         return False
-    sites = lost.of_export(export).to(naming.node).site.distinct
+    sites = lost.of_export(export).to(naming.node).collected_at.distinct
     return any(site.container == naming.inside for site in sites)
 
 

@@ -11,7 +11,7 @@ from pdbaudit.checks.predict.amendments import Amendments
 from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.records import Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.concat import fragment_tags
 from pdbaudit.puppet.resources import (
@@ -60,7 +60,7 @@ class Rejection:
 class RejectionPredictor:
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet = next_run, next_run.fleet
-        self._manifests = self._fleet.collectors.manifests
+        self._manifests = self._fleet.manifests
         self._amendments = Amendments(next_run)
         self._versions = cache(self._find_versions)
         self._objection = lru_cache(256)(self._find_objection)
@@ -81,7 +81,7 @@ class RejectionPredictor:
 
     def _add_predicted(self, export: Export, found: dict[Objection, Rejection]) -> None:
         is_refused_already = set().union(*(each.nodes for each in found.values()))
-        holders = set(self._fleet.trail.of_export(export).receivers)
+        holders = set(self._fleet.copies.of_export(export).receivers)
         for node in self._takers(export):
             objection = self._objection(export, node.environment, self._amendments.on(node, export))
             if objection is None:
@@ -107,7 +107,7 @@ class RejectionPredictor:
         return nodes
 
     def _find_taking_by_tags(self, tags: frozenset[str]) -> list[Node]:
-        return self._fleet.trail.of_exports(self._fragments_by_tags.get(tags, [])).receivers
+        return self._fleet.copies.of_exports(self._fragments_by_tags.get(tags, [])).receivers
 
     @cached_property
     def _fragments_by_tags(self) -> dict[frozenset[str], list[Export]]:
@@ -161,7 +161,7 @@ class RejectionPredictor:
         """The tags that have compiled: versions of concat differ in what they replace."""
         fleet = self._fleet
         compiled: list[Resource] = [*fleet.declared.of_type(FRAGMENT)]
-        compiled += fleet.trail.of_type(FRAGMENT).copy.distinct
+        compiled += fleet.copies.of_type(FRAGMENT).copy.distinct
         compiled += (export for export in fleet.exports.of_type(FRAGMENT) if export.expanded)
         return set(map(fragment_tags, compiled))
 
@@ -171,7 +171,7 @@ class RejectionPredictor:
             objection = Objection(Ground.RELATIVE_PATH, str(file.ref))
             if export.expanded and export.node in holders:
                 yield objection, export.node
-            flows = self._fleet.trail.of_export(export).where(receiver=holders.__contains__)
+            flows = self._fleet.copies.of_export(export).where(receiver=holders.__contains__)
             for copy, node in flows.copy.paired_with(flows.receiver):
                 # An exporter that has run since may have mended it.
                 is_current = all(copy.parameters.get(k) == v for k, v in export.parameters.items())
@@ -181,10 +181,10 @@ class RejectionPredictor:
 
     def _relative_files(self, export: Export) -> Iterator[tuple[Resource, set[Node]]]:
         if has_relative_path(export):
-            yield export, set(self._fleet.trail.of_export(export).receivers)
+            yield export, set(self._fleet.copies.of_export(export).receivers)
         if not may_wrap(export.type):
             return
-        inside = self._fleet.exports.inside(export.ref)
+        inside = self._fleet.exports.expansion_of(export.ref)
         for ref in sorted(
             ref for ref in inside if ref.type == "File" and not is_absolute(ref.title)
         ):
@@ -192,4 +192,4 @@ class RejectionPredictor:
                 # PuppetDB stores a path that differs from the title as an alias.
                 names = [*file.names, *strings(file.parameters.get("name"))]
                 if file.ref == ref and not any(map(is_absolute, names)):
-                    yield file, set(self._fleet.declared.holders(file))
+                    yield file, set(self._fleet.declared.nodes_with(file))

@@ -9,9 +9,9 @@ from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Export
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.resources import CONCAT_FILE, file_path, strings
 
@@ -49,7 +49,7 @@ class Sides:
 
 def reword_for_query(occurrence: Occurrence) -> Occurrence:
     """Return the occurrence with a puppetdb_query, and not a collector, as the code to change."""
-    query_at = occurrence.rows.first.site.location
+    query_at = occurrence.rows.first.collected_at.location
     return replace(
         occurrence,
         subject=f"{occurrence.subject} by query",
@@ -67,7 +67,7 @@ def purpose_of_export(fleet: Fleet, export: Export) -> Purpose | None:
     if export.type in ("File", "File_line", "Concat", CONCAT_FILE):
         paths = {file_path(export)}
     # An exported define has a copy of its fragments for each receiver. One of each will do.
-    fragments = {fragment.ref: fragment for fragment in fleet.concats.carried(export)}
+    fragments = {fragment.ref: fragment for fragment in fleet.concats.fragments_in(export)}
     texts = []
     for resource in fragments.values() or [export]:
         texts += strings([resource.parameters.get("content"), resource.parameters.get("line")])

@@ -14,9 +14,9 @@ from pdbaudit.fixes.patch.edits import LAST_STEP, edited_files
 from pdbaudit.fixes.patch.unified import lines_of_context
 from pdbaudit.fixes.remedies import Fix, Remedy
 from pdbaudit.fixes.search import find_remedies
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.needs import Source
-from pdbaudit.fleet.records import Export, Family
 from pdbaudit.manifests import Collector
 
 _WITHOUT_EDITS = {

@@ -7,8 +7,8 @@ from pdbaudit.changes.fleets import FleetDifference
 from pdbaudit.fixes.harm import harm_in, name_flows
 from pdbaudit.fixes.patch.edits import LAST_STEP, comes_in_steps
 from pdbaudit.fixes.remedies import Fix
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Copy, Export
 
 
 def objections(difference: FleetDifference, fixes: Sequence[Fix], step: int) -> list[str]:
@@ -27,7 +27,7 @@ def objections(difference: FleetDifference, fixes: Sequence[Fix], step: int) -> 
 
     done = [fix for fix in fixes if step == LAST_STEP or not comes_in_steps(fix)]
     leaked = Flows.joined(fix.leak.finding.rows for fix in done)
-    staying = leaked.paired_by_name(difference.after.trail.where(), _name)[0]
+    staying = leaked.paired_by_name(difference.after.copies.where(), _name)[0]
     staying = staying.unless(either_end=lambda node: node.name in difference.unchecked)
     return [f"still leak {name_flows(staying)}"] if staying else []
 

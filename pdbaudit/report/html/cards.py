@@ -7,8 +7,8 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import SEVERITIES, Finding
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.records import Copy, Export
 from pdbaudit.output import excerpts
 from pdbaudit.puppet.names import readable
 from pdbaudit.report.comparison import Comparison, OpenFinding

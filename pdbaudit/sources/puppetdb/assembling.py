@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from pdbaudit.fleet.catalogs import Catalogs, Holdings, Receipt
+from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, NodeResources
 from pdbaudit.fleet.codes import NONE, Codes, distinct_pairs
 from pdbaudit.fleet.needs import Needs
 from pdbaudit.puppet.resources import FRAGMENT
@@ -32,7 +32,7 @@ class Assembler:
         for tagging, container in distinct_pairs(copies.tagging, collected_in):
             # Of a Concat::Fragment that is known, and no leak check asks who else runs the code.
             is_fragment = self.downloader.taggings.values[tagging].type == FRAGMENT
-            if container != NONE and (self.needs.namesakes or not is_fragment):
+            if container != NONE and (self.needs.related_resources or not is_fragment):
                 names.add(self.finder.containers.values[container].code_name)
         self.declared.read_code(names)
 
@@ -44,7 +44,7 @@ class Assembler:
             catalogs,
             resources=[*resources, *self.declared.resources.values],
             containers=containers,
-            copies=Holdings(copies.node, copies.resource, collected_in),
+            copies=NodeResources(copies.node, copies.resource, collected_in),
             declared=self.declared.holdings(first_code=len(resources)),
         )
 
@@ -57,7 +57,7 @@ class Assembler:
         catalogs = replace(supposed, inferred=found.inferred)
         if found.copies is not copies or (found.collected_in != supposed.copies.container).any():
             catalogs = self.corrected(catalogs, found.copies, found.collected_in)
-        if self.needs.namesakes or self.needs.everything:
+        if self.needs.related_resources or self.needs.everything:
             # Last, so that it covers every other query.
             catalogs = replace(catalogs, unsettled=self.downloader.reading.replaced_catalogs())
         if not found.inferred:
@@ -73,7 +73,7 @@ class _LaterEdges:
     catalogs: Catalogs
     verified: Verified
 
-    def read_edges(self, wanted: Set[Receipt]) -> tuple[Catalogs, bool]:
+    def read_edges(self, wanted: Set[CopyGroup]) -> tuple[Catalogs, bool]:
         supposed = self.catalogs.copies.container
         with self.assembler.reconnect():
             proven = self.verified.prover.proven(supposed, wanted)

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.fleet.catalogs import Holdings, StoredExport
+from pdbaudit.fleet.catalogs import NodeResources, StoredExport
 from pdbaudit.fleet.classifier import (
     Expansions,
     drop_in_of,
@@ -52,10 +52,10 @@ class DeclaredReader:
         self._parts: list[tuple[Codes, Codes]] = [(no_codes(), no_codes())]
         self._code_read: set[str] = set()
 
-    def holdings(self, first_code: int) -> Holdings:
+    def holdings(self, first_code: int) -> NodeResources:
         """All that has been read, each resource once, with their codes counted from this one."""
         keys = each_once(np.concatenate([pair_keys(*part) for part in self._parts])) + first_code
-        return Holdings(codes(keys >> 32), codes(keys & 0xFFFFFFFF))
+        return NodeResources(codes(keys >> 32), codes(keys & 0xFFFFFFFF))
 
     def read(self, needs: Needs, exports: Sequence[StoredExport], concats: bool) -> frozenset[str]:
         """It returns the names of the classes, and of the types too if it had to ask for them."""

@@ -68,7 +68,7 @@ def gather(
     code_names = declared_read.result()
     assembler.read_collecting_code(copies, collected_in)
     expansions, below = expansions_read.result()
-    if needs.namesakes and not needs.everything:
+    if needs.related_resources and not needs.everything:
         declared.read_namesakes(exports)
         declared.read_relative_files(expansions)
     if needs.file_texts or needs.everything:
@@ -160,7 +160,7 @@ def _wants_every_copy(needs: Needs) -> bool:
 
 def _wants_every_type(needs: Needs) -> bool:
     is_narrowed = needs.selection.narrows_exports or needs.only_node
-    return needs.everything or needs.namesakes or not is_narrowed
+    return needs.everything or needs.related_resources or not is_narrowed
 
 
 def _types_wanted(exports: list[StoredExport], needs: Needs) -> set[str] | None:
@@ -171,10 +171,10 @@ def _types_wanted(exports: list[StoredExport], needs: Needs) -> set[str] | None:
     in_files = {*FRAGMENTS, *(export.type for export in exports if may_wrap(export.type))}
     if needs.only_node:
         return in_files | {CONCAT_FILE} | (ENTRY_TYPES.keys() & {each.type for each in exports})
-    takes_tags = selection.tag_test(export.tags for export in exports)
+    selects_tags = selection.tag_test(export.tags for export in exports)
     types = set()
     for export in exports:
-        if selection.takes_type(export.type) and takes_tags(export.tags):
+        if selection.selects_type(export.type) and selects_tags(export.tags):
             types.add(export.type)
     if selection.targets:
         types &= in_files

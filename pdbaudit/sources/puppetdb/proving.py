@@ -9,7 +9,7 @@ from collections.abc import Iterable, Set
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.catalogs import Receipt
+from pdbaudit.fleet.catalogs import CopyGroup
 from pdbaudit.fleet.codes import Codes, Index, Mask, codes, distinct_pairs, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
@@ -28,30 +28,32 @@ class ContainerProver:
         self._types: Numbering[str] = Numbering()
         self._type_of = codes(self._types.code(each.type) for each in downloader.taggings.values)
 
-    def receipts(self, rows: Mask) -> frozenset[Receipt]:
+    def receipts(self, rows: Mask) -> frozenset[CopyGroup]:
         nodes, types = self._reading.nodes, self._types.values
         pairs = distinct_pairs(self._copies.node[rows], self._type_of[self._copies.tagging[rows]])
-        return frozenset(Receipt(nodes[node].name, types[type_]) for node, type_ in pairs)
+        return frozenset(CopyGroup(nodes[node].name, types[type_]) for node, type_ in pairs)
 
-    def unusual(self, collected_in: Codes, is_inferred: Mask) -> list[Receipt]:
+    def unusual(self, collected_in: Codes, is_inferred: Mask) -> list[CopyGroup]:
         """Where the supposed class includes more or fewer classes than on most nodes, rarest first.
 
         One that it includes gives copies its tag too, so a sample could have missed that one.
         """
         containers = self._finder.containers.values
-        peers: dict[Receipt, int] = {}
+        peers: dict[CopyGroup, int] = {}
         for code in largest_classes(collected_in[is_inferred], containers)[:MOST_CLASSES_CHECKED]:
             receipts = self.receipts(is_inferred & (collected_in == code))
             for group in sorted(self._by_classes_inside(containers[code], receipts), key=len)[:-1]:
                 peers |= dict.fromkeys(group, len(group))
         return sorted(peers, key=peers.__getitem__)
 
-    def _by_classes_inside(self, class_: Ref, receipts: Set[Receipt]) -> Iterable[list[Receipt]]:
+    def _by_classes_inside(
+        self, class_: Ref, receipts: Set[CopyGroup]
+    ) -> Iterable[list[CopyGroup]]:
         rows = self._reading.ask("classes-by-node", pql.clause("tag = $tag", tag=class_.code_name))
         inside = {row.certname: row.count for row in rows}
         return grouped(sorted(receipts), lambda each: inside.get(each.certname)).values()
 
-    def proven(self, collected_in: Codes, wanted: Set[Receipt]) -> Codes:
+    def proven(self, collected_in: Codes, wanted: Set[CopyGroup]) -> Codes:
         """The same containers, with those of the wanted copies as the edges have them."""
         copies, found = self._copies, collected_in.copy()
         by_node = grouped(sorted(wanted), lambda each: self._reading.node_codes[each.certname])

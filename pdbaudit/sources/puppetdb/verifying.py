@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, Receipt
+from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, CopyGroup
 from pdbaudit.fleet.codes import Codes, Mask
 from pdbaudit.fleet.needs import Needs
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
@@ -21,7 +21,7 @@ MOST_UNUSUAL = 200
 class Verified(NamedTuple):
     copies: Copies  # the very same, unless some had to be downloaded again
     collected_in: Codes
-    inferred: frozenset[Receipt]  # what is left unproven
+    inferred: frozenset[CopyGroup]  # what is left unproven
     prover: ContainerProver  # which can prove that too
 
 
@@ -48,7 +48,7 @@ def verify(
     return Verified(copies, collected_in, inferred - doubted, prover)
 
 
-def _is_worth_proving(inferred: Set[Receipt], copies: int, needs: Needs) -> bool:
+def _is_worth_proving(inferred: Set[CopyGroup], copies: int, needs: Needs) -> bool:
     if needs.everything and copies <= MOST_PROVEN_FOR_A_SNAPSHOT:
         return True
     return len({each.certname for each in inferred}) <= QUICKLY_PROVEN

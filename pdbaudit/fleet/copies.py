@@ -10,19 +10,18 @@ import numpy as np
 
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.codes import codes
-from pdbaudit.fleet.exports import Exports
-from pdbaudit.fleet.flows import Flows, Tests
-from pdbaudit.fleet.records import CollectedAt, Export, Family
+from pdbaudit.fleet.exports import CollectedAt, Export, Exports, Family
+from pdbaudit.fleet.flows import Flows, FlowTests
 
 
 @dataclass(frozen=True, eq=False)
-class Trail:
+class CopyIndex:
     _exports: Exports
-    flows: Flows  # in order of export and receiver
+    traced: Flows  # in order of export and receiver
     untraced: Flows  # copies whose export is gone, or cannot be told from another
 
     def of_export(self, export: Export) -> Flows:
-        return self.flows.of_export(export)
+        return self.traced.of_export(export)
 
     def of_family(self, family: Family) -> Flows:
         return self.of_exports(self._exports.of_family(family))
@@ -35,12 +34,12 @@ class Trail:
             return Flows.joined(map(self.of_export, in_order))
         # These stand together, so their flows need not be copied.
         ends = codes([in_order[0].position, in_order[-1].position + 1])
-        start, stop = np.searchsorted(self.flows.export.codes, ends).tolist()
-        return self.flows[start:stop]
+        start, stop = np.searchsorted(self.traced.export.codes, ends).tolist()
+        return self.traced[start:stop]
 
-    def where(self, **tests: Unpack[Tests]) -> Flows:
+    def where(self, **tests: Unpack[FlowTests]) -> Flows:
         """The copies that pass, traced or not."""
-        return Flows.joined([self.flows.where(**tests), self.untraced.where(**tests)])
+        return Flows.joined([self.traced.where(**tests), self.untraced.where(**tests)])
 
     def by_family(self) -> Iterator[tuple[Family, Flows]]:
         """Each family that reaches another node, with its flows."""
@@ -48,16 +47,16 @@ class Trail:
 
     def is_received(self, export: Export) -> bool:
         """Whether some node holds a copy of it, or may."""
-        return export in self.flows.export.groups or export in self._undecided
+        return export in self.traced.export.groups or export in self._undecided
 
     def undecided_receivers(self, export: Export) -> set[Node]:
         """The nodes that hold a copy which may be of this export or of a namesake."""
         return self._undecided.get(export, set())
 
-    def sites_of(self, family: Family) -> list[CollectedAt]:
-        return self._by_family[family].site.distinct if family in self._by_family else []
+    def where_collected(self, family: Family) -> list[CollectedAt]:
+        return self._by_family[family].collected_at.distinct if family in self._by_family else []
 
-    def families_taken_by(self, collector_or_code: str) -> Collection[Family]:
+    def families_collected_by(self, collector_or_code: str) -> Collection[Family]:
         return self._families_by_taker.get(collector_or_code, ())
 
     @cached_property
@@ -72,8 +71,8 @@ class Trail:
     def _families_by_taker(self) -> Mapping[str, set[Family]]:
         families = defaultdict(set)
         for family in self._by_family:
-            for site in self.sites_of(family):
-                families[site.taken_by].add(family)
+            for site in self.where_collected(family):
+                families[site.collector_or_code].add(family)
         return families
 
     @cached_property
