@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from pdbaudit.changes.effects import Effect
+from pdbaudit.changes.effects import PredictedFlows
 from pdbaudit.changes.flows import GAINS, LOSES
-from pdbaudit.changes.swap import ReplacedCollectors, Swap
+from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.fleet import Fleet
@@ -15,7 +15,7 @@ from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
 from pdbaudit.puppet.resources import may_be_define, may_wrap
 
 
-def caveats_of(fleet: Fleet, effect: Effect, swap: Swap | None) -> Iterator[str]:
+def caveats_of(fleet: Fleet, effect: PredictedFlows, swap: CollectorEdit | None) -> Iterator[str]:
     if fleet.catalogs.doubt:
         yield f"The data is in doubt: {fleet.catalogs.doubt}."
     yield from _defines(fleet, effect)
@@ -41,7 +41,7 @@ def _unknown_values(runs: list[CollectorRun]) -> Iterator[str]:
         yield f"{subject} is unknown on {count(len(nodes[subject]), 'node')}."
 
 
-def _defines(fleet: Fleet, effect: Effect) -> Iterator[str]:
+def _defines(fleet: Fleet, effect: PredictedFlows) -> Iterator[str]:
     gained, lost = effect.rows[GAINS].exports, effect.rows[LOSES].exports
     moved = {export.type.lower() for export in gained + lost if may_wrap(export.type)}
     sharing = set().union(*(export.containers for export in fleet.exports))
@@ -55,7 +55,7 @@ def _defines(fleet: Fleet, effect: Effect) -> Iterator[str]:
 
 
 def _stored_defaults(
-    old: ReplacedCollectors, runs: list[CollectorRun], effect: Effect
+    old: ReplacedCollectors, runs: list[CollectorRun], effect: PredictedFlows
 ) -> Iterator[str]:
     """A define that its own node collects is stored with its defaults, which others can match."""
     own = effect.rows[GAINS].within_a_node().exports + effect.rows[LOSES].within_a_node().exports

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN, MAY_LOSE
-from pdbaudit.changes.swap import Swap
+from pdbaudit.changes.swap import CollectorEdit
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node
@@ -28,7 +28,7 @@ _BEFORE_AND_AFTER = {
 
 
 @dataclass(frozen=True, eq=False)
-class Effect:
+class PredictedFlows:
     nodes: set[Node]  # where the change applies
     rows: dict[str, Flows]  # by kind, in order of export and receiver
     dropped: Flows  # the untraced copies that are lost
@@ -39,13 +39,13 @@ class Effect:
         return self.nodes.union(*(rows.receivers for rows in (*self.rows.values(), self.dropped)))
 
 
-def of_swap(swap: Swap, overrides_differ: bool) -> Effect:
+def predict_edit(swap: CollectorEdit, overrides_differ: bool) -> PredictedFlows:
     old, fleet = swap.old, swap.old.fleet
     index, held = fleet.collectors.export_index(old.type), fleet.copies.of_type(old.type)
-    asking = {node: swap.asked_by(node) for node in swap.new}
+    asking = {node: swap.new_queries(node) for node in swap.new}
     taken, undecided = index.flows_to(asking, YES), _undecided(fleet, old.type)
     at_stake = held.where(collected_at=old.took, receiver=swap.applies_on)
-    lost, unsure = swap.let_go(at_stake.where(export=lambda export: export.active))
+    lost, unsure = swap.no_longer_collected(at_stake.where(export=lambda export: export.active))
     rows = {
         GAINS: taken.without(held).without(undecided),
         LOSES: Flows.joined([lost, at_stake.unless(export=lambda export: export.active)]),
@@ -60,17 +60,21 @@ def of_swap(swap: Swap, overrides_differ: bool) -> Effect:
     if overrides_differ:
         anew.append(at_stake.without(rows[LOSES]))
     dropped = Flows.of(filter(partial(_is_dropped, swap), old.untraced))
-    return Effect({*old.nodes, *swap.new}, _with_own(fleet, rows, own), dropped, Flows.joined(anew))
+    return PredictedFlows(
+        {*old.nodes, *swap.new}, _with_own(fleet, rows, own), dropped, Flows.joined(anew)
+    )
 
 
-def of_made_local(fleet: Fleet, exports: Sequence[Export]) -> Effect:
+def predict_made_local(fleet: Fleet, exports: Sequence[Export]) -> PredictedFlows:
     made_local = set(exports)
     own = {export: YES for export in exports if export.active}
     rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: fleet.copies.of_exports(exports)}
     dropped = fleet.copies.untraced.where(
         copy=lambda copy: copy.candidates and made_local.issuperset(copy.candidates)
     )
-    return Effect({export.node for export in own}, _with_own(fleet, rows, own), dropped, Flows.of())
+    return PredictedFlows(
+        {export.node for export in own}, _with_own(fleet, rows, own), dropped, Flows.of()
+    )
 
 
 def _with_own(fleet: Fleet, rows: dict[str, Flows], own: dict[Export, Verdict]) -> dict[str, Flows]:
@@ -92,10 +96,10 @@ def _undecided(fleet: Fleet, type_: str) -> Flows:
     return Flows.of(possible)
 
 
-def _is_dropped(swap: Swap, untraced: Flow) -> bool:
+def _is_dropped(swap: CollectorEdit, untraced: Flow) -> bool:
     _, node, copy, _ = untraced
     if not (node and copy and copy.candidates and swap.applies_on(node)):
         return False
     today = swap.old.fleet.collectors.by_node(copy.type).get(node, ())
-    queries = swap.asked_by(node) + queries_of(swap.old.others(today))
+    queries = swap.new_queries(node) + queries_of(swap.old.others(today))
     return all(match(queries, export) is NO for export in copy.candidates)

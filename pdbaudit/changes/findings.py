@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.losses import leaks_in
+from pdbaudit.changes.losses import find_leaked_flows
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
@@ -101,7 +101,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     A staging member reaches nobody once it leaves production's pool, and is none the worse. A host
     whose backup or check reaches nobody is, so any other export still counts.
     """
-    fleet, leaks, only_leaked = before.fleet, leaks_in(before), set()
+    fleet, leaks, only_leaked = before.fleet, find_leaked_flows(before), set()
     for export in leaks.exports:
         joins_a_pool = purpose_of_export(fleet, export) is Purpose.POOL
         if joins_a_pool and not fleet.copies.of_export(export).without(leaks.of_export(export)):

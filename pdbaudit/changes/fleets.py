@@ -10,7 +10,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.changes.concat_files import FileDiff, file_diffs
 from pdbaudit.changes.findings import FindingShift, shifts
 from pdbaudit.changes.flows import LOSES, Move, moves_between
-from pdbaudit.changes.losses import Loss, change_fails, leaks_in, left_with_nothing
+from pdbaudit.changes.losses import Loss, change_fails, find_leaked_flows, left_with_nothing
 from pdbaudit.changes.senders import NewSender, new_senders, senders_of
 from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.policy import Policy
@@ -76,7 +76,7 @@ def compare_fleets(
     for kind, rows in moves_between(old, new):
         if moving := rows.unless(receiver=lambda node: node.name in frozen):
             moves.append((kind, moving))
-    leaks = leaks_in(before)
+    leaks = find_leaked_flows(before)
     shared = (_audited(old) & _audited(new)).difference(frozen)
     return FleetDifference(
         description,

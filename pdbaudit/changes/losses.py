@@ -131,7 +131,7 @@ def left_with_nothing(
     return Losses(earlier, sharing_in(after, Flows.of(), earlier), after, frozen).left_with_nothing
 
 
-def leaks_in(audit: Audit) -> Flows:
+def find_leaked_flows(audit: Audit) -> Flows:
     """Return the flows that an error or a warning says should end, accepted or not."""
     leaks = []
     for finding in (*audit.unaccepted, *audit.allowed):

@@ -9,7 +9,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def stop_without(next_run: NextRun, lost: Flows) -> str:
+def describe_stop_without(next_run: NextRun, lost: Flows) -> str:
     """A node that names a copy which it loses, in its own code or in an export that it keeps."""
     for node, _, reason, certain in next_run.references.broken_by(lost):
         return f"{'stop' if certain else 'perhaps stop'} {node.name} compiling ({reason})"
@@ -25,7 +25,7 @@ def stop_without(next_run: NextRun, lost: Flows) -> str:
     return ""
 
 
-def lost_with_marks(fleet: Fleet, exports: Sequence[Export]) -> str:
+def describe_reliance_on_export(fleet: Fleet, exports: Sequence[Export]) -> str:
     """What is done to these exports only because they are exported."""
     for export in exports:
         for run in fleet.collectors.self_collectors(export, exported=True):

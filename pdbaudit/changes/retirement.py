@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pdbaudit.changes.effects import KINDS, Effect
+from pdbaudit.changes.effects import KINDS, PredictedFlows
 from pdbaudit.changes.flows import LOSES
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
@@ -43,12 +43,12 @@ def sent_by(flows: Flows, retired: Collection[Node]) -> Flows:
     return flows.where(exporter=retired.__contains__).unless(receiver=retired.__contains__)
 
 
-def of_retirement(fleet: Fleet, retired: Collection[Node]) -> Effect:
+def of_retirement(fleet: Fleet, retired: Collection[Node]) -> PredictedFlows:
     rows = dict.fromkeys(KINDS, Flows.of()) | {LOSES: sent_by(fleet.copies.traced, retired)}
     dropped = fleet.copies.untraced.unless(receiver=retired.__contains__).where(
         copy=lambda copy: copy.candidates and all(each.node in retired for each in copy.candidates)
     )
-    return Effect(set(), rows, dropped, Flows.of())
+    return PredictedFlows(set(), rows, dropped, Flows.of())
 
 
 def unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]:

@@ -12,12 +12,12 @@ from pdbaudit.audit.running import audit_fleet
 from pdbaudit.changes.caveats import caveats_of
 from pdbaudit.changes.concat_files import file_diffs
 from pdbaudit.changes.edits import Change, CollectorChange, MadeLocal
-from pdbaudit.changes.effects import Effect, of_made_local, of_swap
+from pdbaudit.changes.effects import PredictedFlows, predict_edit, predict_made_local
 from pdbaudit.changes.findings import shifts
 from pdbaudit.changes.fleets import FleetDifference, Stop
 from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN
-from pdbaudit.changes.losses import leaks_in, left_with_nothing
-from pdbaudit.changes.obstacles import lost_with_marks
+from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
+from pdbaudit.changes.obstacles import describe_reliance_on_export
 from pdbaudit.changes.retirement import (
     Retirement,
     of_retirement,
@@ -31,7 +31,7 @@ from pdbaudit.changes.stops import (
     stops_after,
     unresolved_references,
 )
-from pdbaudit.changes.swap import ReplacedCollectors, Swap
+from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
@@ -52,9 +52,9 @@ from pdbaudit.manifests import Collector, Manifests
 class _Trial:
     """A change, as it bears on one fleet."""
 
-    effect: Effect
+    effect: PredictedFlows
     manifests: Manifests  # with the change made
-    swap: Swap | None = None
+    swap: CollectorEdit | None = None
     only_on: Mapping[Collector, Collection[Node]] = field(default_factory=dict)
     made_local: Sequence[Export] = ()
     retired: Collection[Node] = ()
@@ -92,7 +92,7 @@ def simulate(
     notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     caveats += unresolved_references(before, trial.effect)
-    if lost := lost_with_marks(fleet, trial.made_local):
+    if lost := describe_reliance_on_export(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
     unread = Flows.of()
     if trial.retired:
@@ -100,7 +100,7 @@ def simulate(
         caveats += unfollowed_queries(fleet, trial.retired)
     touched = {node.name for node in trial.effect.touched_nodes}
     audit_before = audit_fleet(before, policy)
-    leaks = leaks_in(audit_before)
+    leaks = find_leaked_flows(audit_before)
     return FleetDifference(
         change.description,
         fleet,
@@ -122,7 +122,7 @@ def simulate(
 
 def _made_local(fleet: Fleet, change: MadeLocal) -> _Trial:
     exports = change.exports(fleet)
-    return _Trial(of_made_local(fleet, exports), change.manifests, made_local=exports)
+    return _Trial(predict_made_local(fleet, exports), change.manifests, made_local=exports)
 
 
 def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
@@ -131,7 +131,7 @@ def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
     runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
     spared = set(fleet.nodes) - nodes
     old = ReplacedCollectors(today, change.type, change.old, spared=spared)
-    swap = Swap(old, grouped(runs, lambda run: run.node))
+    swap = CollectorEdit(old, grouped(runs, lambda run: run.node))
     # A slip of the keyboard must not pass as a harmless change.
     if not (swap.new or swap.old.nodes):
         container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
@@ -143,7 +143,7 @@ def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
     manifests = change.manifests.changed(() if spared else change.old, change.new)
     only_on: dict[Collector, Collection[Node]] = dict.fromkeys(change.old, spared)
     only_on |= dict.fromkeys(change.new, swap.new.keys())
-    effect = of_swap(swap, change.overrides_differ)
+    effect = predict_edit(swap, change.overrides_differ)
     return _Trial(effect, manifests, swap, only_on)
 
 

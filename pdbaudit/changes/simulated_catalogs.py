@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, product
 
-from pdbaudit.changes.effects import Effect
+from pdbaudit.changes.effects import PredictedFlows
 from pdbaudit.changes.flows import GAINS, LOSES
 from pdbaudit.common.verdict import NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
@@ -24,7 +24,7 @@ class SimulatedCatalogs:
     def __init__(
         self,
         fleet: Fleet,
-        effect: Effect,
+        effect: PredictedFlows,
         stopped: set[Node],
         new_tags: Mapping[Export, Sequence[str]] | None = None,
     ) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from pdbaudit.changes.effects import Effect
+from pdbaudit.changes.effects import PredictedFlows
 from pdbaudit.changes.fleets import Stop
 from pdbaudit.changes.flows import GAINS, LOSES, MAY_LOSE
-from pdbaudit.changes.swap import Swap
+from pdbaudit.changes.swap import CollectorEdit
 from pdbaudit.checks.predict.collisions import collisions, has_name
 from pdbaudit.checks.predict.dependencies import DependencyPredictor
 from pdbaudit.checks.predict.next_run import NextRun
@@ -27,7 +27,7 @@ def stops_after(next_run: NextRun, taken: Sequence[Export]) -> set[Stop]:
     return stops.union(_rejection_stops(next_run, taken))
 
 
-def reference_stops(next_run: NextRun, effect: Effect) -> Iterator[Stop]:
+def reference_stops(next_run: NextRun, effect: PredictedFlows) -> Iterator[Stop]:
     """Where a node's own code names a copy that it loses, and gains from no other exporter."""
     gained, exports = effect.rows[GAINS], next_run.fleet.exports
     for kind in (LOSES, MAY_LOSE):
@@ -37,7 +37,7 @@ def reference_stops(next_run: NextRun, effect: Effect) -> Iterator[Stop]:
                 yield Stop(node, export, reason, certain and kind == LOSES)
 
 
-def unresolved_references(next_run: NextRun, effect: Effect) -> list[str]:
+def unresolved_references(next_run: NextRun, effect: PredictedFlows) -> list[str]:
     """Return a notice of the references that could name a lost copy, though nothing says so."""
     found: set[tuple[Node, Location]] = set()
     for kind in (LOSES, MAY_LOSE):
@@ -49,7 +49,7 @@ def unresolved_references(next_run: NextRun, effect: Effect) -> list[str]:
     return [f"On {nodes}, references with computed titles were not followed: {places}."]
 
 
-def refused_queries(swap: Swap) -> Iterator[Stop]:
+def refused_queries(swap: CollectorEdit) -> Iterator[Stop]:
     for run in chain(*swap.new.values()):
         if any(map(compile_error, run.resolved.queries)):
             reason = "the query compares tag or title with something that is not a string"

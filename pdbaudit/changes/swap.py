@@ -88,7 +88,7 @@ class ReplacedCollectors:
     def others(self, runs: Iterable[CollectorRun]) -> list[CollectorRun]:
         return [run for run in runs if run.collector not in self._changing]
 
-    def with_unseen_rivals(self, flows: Flows) -> Flows:
+    def with_unknown_collectors(self, flows: Flows) -> Flows:
         """Those whose receiver has other code that collects the family, by an unknown query."""
         rivalled = flows.where(export=lambda export: self._rivals[export.family])
         return rivalled.where_pair(rivalled.export.mapped(lambda e: e.family), self._runs_a_rival)
@@ -108,7 +108,7 @@ class ReplacedCollectors:
 
 
 @dataclass(frozen=True, eq=False)
-class Swap:
+class CollectorEdit:
     old: ReplacedCollectors
     new: Mapping[Node, list[CollectorRun]]
     retagged: Mapping[Export, Export] = field(default_factory=dict)
@@ -119,10 +119,10 @@ class Swap:
     def export(self, export: Export) -> Export:
         return self.retagged.get(export, export)
 
-    def asked_by(self, node: Node) -> Queries:
+    def new_queries(self, node: Node) -> Queries:
         return queries_of(self.new.get(node, ()))
 
-    def let_go(self, held: Flows) -> tuple[Flows, Flows]:
+    def no_longer_collected(self, held: Flows) -> tuple[Flows, Flows]:
         """Of these flows, those that none of the receiver's collectors would take, and may not."""
         if not held:
             return held, held
@@ -130,10 +130,10 @@ class Swap:
         today = self.old.fleet.collectors.that_may_collect(exports)
 
         def all_asked_by(node: Node) -> Queries:
-            return self.asked_by(node) + queries_of(self.old.others(today.get(node, ())))
+            return self.new_queries(node) + queries_of(self.old.others(today.get(node, ())))
 
         lost, unsure = ExportIndex(exports).unmatched(held, all_asked_by)
-        caught = self.old.with_unseen_rivals(lost)
+        caught = self.old.with_unknown_collectors(lost)
         return lost.without(caught), Flows.joined([unsure, caught])
 
     def collects_own(self, export: Export) -> Verdict:

@@ -11,11 +11,11 @@ from functools import cached_property
 
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.audit.running import audit_fleet
-from pdbaudit.changes.effects import of_made_local
+from pdbaudit.changes.effects import predict_made_local
 from pdbaudit.changes.findings import FindingShift, shifts
 from pdbaudit.changes.fleets import FleetDifference
 from pdbaudit.changes.flows import LOSES
-from pdbaudit.changes.losses import leaks_in, left_with_nothing
+from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
 from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.predict.next_run import NextRun
@@ -82,7 +82,7 @@ class FixTrial:
 
     @cached_property
     def _leaks(self) -> Flows:
-        return leaks_in(self._before)
+        return find_leaked_flows(self._before)
 
     def harm_of_each(self, fixes: Sequence[Fix]) -> dict[Fix, str]:
         """Return the fixes that do harm when deployed alone, with the reason.
@@ -124,7 +124,7 @@ class FixTrial:
         for fix in fixes:
             for declared in fix.made_local:
                 local += declared.exports
-        effect = of_made_local(fleet, local)
+        effect = predict_made_local(fleet, local)
         lost = Flows.joined([effect.rows[LOSES], *(fix.lost for fix in fixes)]).each_once()
         effect = replace(effect, rows=effect.rows | {LOSES: lost})
 

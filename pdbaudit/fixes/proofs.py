@@ -7,9 +7,9 @@ from functools import cache, cached_property, lru_cache, reduce
 from itertools import chain, filterfalse
 from typing import NamedTuple
 
-from pdbaudit.changes.obstacles import lost_with_marks, stop_without
+from pdbaudit.changes.obstacles import describe_reliance_on_export, describe_stop_without
 from pdbaudit.changes.stops import collision_stops
-from pdbaudit.changes.swap import ReplacedCollectors, Swap
+from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
 from pdbaudit.common.errors import UsageError
@@ -138,7 +138,7 @@ class Prover:
             swap, leak, changed if candidate.spares_others else {*changed, *self._families}
         )
         obstacle = self._obstacle_to_tagging(candidate)
-        if stop := stop_without(self._next_run, lost):
+        if stop := describe_stop_without(self._next_run, lost):
             obstacle = f"ending these flows would {stop}"
         to_edit = []
         for old, addition in zip(self.old.collectors, additions, strict=False):
@@ -146,7 +146,7 @@ class Prover:
                 to_edit.append(old)
         return Narrowing(ProvenEffect(**effect), lost, to_edit, obstacle)
 
-    def _lost(self, swap: Swap, leak: Leak, families: Collection[Family]) -> Flows:
+    def _lost(self, swap: CollectorEdit, leak: Leak, families: Collection[Family]) -> Flows:
         """Only the flows of a leak can have ended by now."""
         lost: list[Flows] = []
         for family in sorted(families):
@@ -154,9 +154,11 @@ class Prover:
                 lost += self._let_go(swap, family)
         return Flows.joined(lost)
 
-    def _find_let_go(self, swap: Swap, family: Family) -> tuple[Flows, Flows]:
+    def _find_let_go(self, swap: CollectorEdit, family: Family) -> tuple[Flows, Flows]:
         # An inactive node's exports are withdrawn in any case.
-        return swap.let_go(self.old.flows_of(family).where(export=lambda export: export.active))
+        return swap.no_longer_collected(
+            self.old.flows_of(family).where(export=lambda export: export.active)
+        )
 
     def _obstacle_to_tagging(self, candidate: Candidate) -> str:
         for declared in declarations_of(self.fleet, candidate.retagged):
@@ -184,10 +186,13 @@ class Prover:
         if not self.old.collectors:
             return False
         runs = chain.from_iterable(map(self.fleet.collectors.runs, self.old.collectors))
-        as_written, leaked = Swap(self.old, grouped(runs, lambda run: run.node)), leak.finding.rows
+        as_written, leaked = (
+            CollectorEdit(self.old, grouped(runs, lambda run: run.node)),
+            leak.finding.rows,
+        )
         if not all(map(as_written.applies_on, leaked.receivers)):
             return False
-        return len(as_written.let_go(leaked)[0]) == len(leaked)
+        return len(as_written.no_longer_collected(leaked)[0]) == len(leaked)
 
     def _bystanders(self, changed: Collection[Family]) -> Iterator[Family]:
         return filterfalse(changed.__contains__, self._families)
@@ -232,7 +237,7 @@ class Prover:
         changed, own = candidate.retagged.get(export, export), export.node is node
         return any_of(match(run.resolved.queries, changed, own=own) for run in runs)
 
-    def _resolved(self, additions: tuple[Collector, ...]) -> Swap | None:
+    def _resolved(self, additions: tuple[Collector, ...]) -> CollectorEdit | None:
         """None unless the addition is known, and valid, wherever the collectors run."""
         runs = []
         for addition in additions:
@@ -241,10 +246,10 @@ class Prover:
                     return None
                 # Whatever the conditions around it, the copies show that the collector ran.
                 runs.append(replace(run, resolved=run.resolved.as_run()))
-        return Swap(self.old, grouped(runs, lambda run: run.node))
+        return CollectorEdit(self.old, grouped(runs, lambda run: run.node))
 
     def _of_family(
-        self, swap: Swap, family: Family, faults: Sequence[Occurrence] = ()
+        self, swap: CollectorEdit, family: Family, faults: Sequence[Occurrence] = ()
     ) -> Counter[str] | None:
         """None if a flow of these faults stays, or if anything ends that is meant."""
         held, leaked = self.old.flows_of(family), Flows.joined(fault.rows for fault in faults)
@@ -254,7 +259,7 @@ class Prover:
         ):
             return None
         leaked = leaked.where(export=lambda export: export.active)
-        if len(swap.let_go(leaked)[0]) < len(leaked):
+        if len(swap.no_longer_collected(leaked)[0]) < len(leaked):
             return None
         lost, unsure = self._let_go(swap, family)
         ending = Flows.joined([lost, unsure])
@@ -269,10 +274,10 @@ class Prover:
         effect.update(flows_kept=-len(ending), other_leaks_ended=len(lost) - len(leaked))
         return effect
 
-    def _keeps_untraced(self, swap: Swap) -> bool:
+    def _keeps_untraced(self, swap: CollectorEdit) -> bool:
         for copy, node in self.old.untraced.copy.paired_with(self.old.untraced.receiver):
             for export in copy.candidates:
-                if match(swap.asked_by(node), swap.export(export)) is not YES:
+                if match(swap.new_queries(node), swap.export(export)) is not YES:
                     return False
         return True
 
@@ -305,9 +310,9 @@ class Prover:
         exports = [each for each in chain(*map(fleet.exports.of_family, families)) if each.active]
         applied = Counter(map(fleet.self_collection, exports))
         problem = (
-            lost_with_marks(fleet, exports)
+            describe_reliance_on_export(fleet, exports)
             or self.problem_with([e for e in exports if fleet.self_collection(e) is NO])
-            or stop_without(self._next_run, fleet.copies.of_exports(exports))
+            or describe_stop_without(self._next_run, fleet.copies.of_exports(exports))
         )
         if problem:
             return problem

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.losses import OWN, Delivery, Losses, Route, Sharing, leaks_in, sharing_in
+from pdbaudit.changes.losses import (
+    OWN,
+    Delivery,
+    Losses,
+    Route,
+    Sharing,
+    find_leaked_flows,
+    sharing_in,
+)
 from pdbaudit.changes.node_sets import packed, renumbered, union, unpacked
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
@@ -142,7 +150,7 @@ def _selected_sharing(audit: Audit, before: Sharing, digest: Callable[[str], str
     selected, fleet = audit.selected, audit.fleet
     flows = Flows.joined([selected.traced, selected.flows("query")])
     exports = [each for each in selected.listed_exports() if selected.has_receiver(each.node)]
-    return sharing_in(fleet, leaks_in(audit), before, flows, exports, digest)
+    return sharing_in(fleet, find_leaked_flows(audit), before, flows, exports, digest)
 
 
 def _packed(sharing: Sharing) -> tuple[list[str], list[str], list[tuple[Route, list[DeliveryRow]]]]:
