@@ -8,10 +8,10 @@ from pdbaudit.changes.effects import PredictedFlows
 from pdbaudit.changes.fleets import Stop
 from pdbaudit.changes.flows import GAINS, LOSES, MAY_LOSE
 from pdbaudit.changes.swap import CollectorEdit
-from pdbaudit.checks.predict.collisions import collisions, has_name
+from pdbaudit.checks.predict.collisions import find_collisions, has_name
 from pdbaudit.checks.predict.dependencies import DependencyPredictor
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.predict.rejections import RejectionPredictor
+from pdbaudit.checks.predict.rejections import find_rejections
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
@@ -57,9 +57,9 @@ def refused_queries(swap: CollectorEdit) -> Iterator[Stop]:
 
 
 def collision_stops(next_run: NextRun, taken: Iterable[Export]) -> Iterator[Stop]:
-    takers = lru_cache(256)(next_run.change.takers)
-    for collision in collisions(next_run, taken):
-        for node, meeting in collision.meetings.items():
+    takers = lru_cache(256)(next_run.change.nodes_gaining)
+    for collision in find_collisions(next_run, taken):
+        for node, meeting in collision.by_node.items():
             for export in meeting:
                 if not isinstance(export, Export) or node not in takers(export):
                     continue
@@ -86,18 +86,20 @@ def _duplicate(fleet: Fleet, name: Ref, export: Export, rival: Resource, node: N
 
 
 def _rejection_stops(next_run: NextRun, taken: Iterable[Export]) -> Iterator[Stop]:
-    for rejection in RejectionPredictor(next_run).rejections(taken):
-        export, (ground, about) = rejection.export, rejection.objection
+    for rejection in find_rejections(next_run, taken):
+        export, (ground, about) = rejection.export, rejection.defect
         if ground.stops_compile:
-            for node in rejection.nodes & next_run.change.takers(export):
+            for node in rejection.nodes & next_run.change.nodes_gaining(export):
                 yield Stop(node, export, f"{export} is refused: {ground.value} ({about})")
 
 
 def _dependency_stops(next_run: NextRun) -> Iterator[Stop]:
     predictor = DependencyPredictor(next_run)
-    for unmet in predictor.unmet(next_run.fleet.exports.active):
+    for unmet in predictor.find_unmet(next_run.fleet.exports.active):
         export, needed = unmet.export, unmet.needed
         subject = "the override" if unmet.override_at else export
         reason = f"{subject} names {needed} in {unmet.parameter}, which the node would lack"
-        for node in unmet.stops & (next_run.change.takers(export) | predictor.losing(needed)):
+        for node in unmet.nodes & (
+            next_run.change.nodes_gaining(export) | predictor.nodes_losing(needed)
+        ):
             yield Stop(node, export, reason)

@@ -45,15 +45,14 @@ collector that selects by an unusual parameter may be misjudged.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Consequences, Result
-from pdbaudit.checks.evidence.victims import Victims
-from pdbaudit.checks.findings import Edits, Occurrence
+from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.collisions import Collision, collisions
+from pdbaudit.checks.predict.collisions import Collision, find_collisions
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
@@ -68,36 +67,55 @@ from pdbaudit.puppet.resources import RELATIONSHIPS, Ref
 _METAPARAMETERS = ("tag", "alias", *RELATIONSHIPS)
 
 
-class _Call(NamedTuple):
-    """Instances of a define, and the lines that declare them."""
+class _DefineCalls(NamedTuple):
+    """Instances of a define that have one title on several nodes, and the lines declaring them."""
 
     refs: tuple[Ref, ...]
-    places: tuple[Location, ...]
+    locations: tuple[Location, ...]
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    found = list(collisions(next_run, fleet.exports.active))
-    # All of a collision belongs to one fault: that of its first export's family.
-    fatal = sorted((each for each in found if each.exports), key=lambda each: each.exports[0])
-    by_family = grouped(fatal, lambda each: each.exports[0].family)
-    chains = CallChains(fleet)
-    by_call = grouped(by_family.values(), lambda alike: _call(fleet, chains, alike) or alike[0])
-    for cause, families in by_call.items():
-        for alike in families:
-            fault = _error(fleet, alike)
-            # A lone export in a define of the site's own is best mended where it stands.
-            is_elsewhere = len(families) > 1 or alike[0].exports[0].location.installed
-            if isinstance(cause, _Call) and is_elsewhere:
-                fault = _at_the_call(fault, cause, families)
-            yield fault
+    collisions = list(find_collisions(next_run, fleet.exports.active))
+    yield from _find_errors(fleet, collisions)
+    yield from _find_uncollected_duplicates(fleet, collisions)
 
-    latent: dict[Export, Collision] = {}
-    for collision in found:
-        claimants = collision.claimants
-        if len(claimants) > 1 and not any(map(fleet.copies.is_received, claimants)):
-            latent |= {} if collision.exports else dict.fromkeys(claimants, collision)
-    unreported = set(latent).difference(*(collision.exports for collision in fatal))
-    for family, rows in Flows.of_exports(unreported).by_family():
+
+def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Iterator[Occurrence]:
+    """Yield an error for each family whose collisions will stop a compile."""
+    fatal = [collision for collision in collisions if collision.clashing_exports]
+    fatal.sort(key=lambda collision: collision.clashing_exports[0])
+    # A collision between two families counts as that of its first export.
+    by_family = grouped(fatal, lambda collision: collision.clashing_exports[0].family)
+
+    # One define may export several families, which then all collide because of its title.
+    chains = CallChains(fleet)
+    by_cause: dict[object, list[list[Collision]]] = {}
+    for family, of_family in by_family.items():
+        cause = _find_define_calls(fleet, chains, of_family) or family
+        by_cause.setdefault(cause, []).append(of_family)
+
+    for calls, groups in by_cause.items():
+        for group in groups:
+            error = _describe_error(fleet, group)
+            # A lone export in one of the site's own defines is best mended where it stands.
+            is_installed = group[0].clashing_exports[0].location.installed
+            if isinstance(calls, _DefineCalls) and (len(groups) > 1 or is_installed):
+                error = _blame_define_calls(error, calls, groups)
+            yield error
+
+
+def _find_uncollected_duplicates(fleet: Fleet, collisions: list[Collision]) -> Iterator[Occurrence]:
+    """Yield an info for each family with duplicates that no node collects yet."""
+    collision_of: dict[Export, Collision] = {}
+    clashing: set[Export] = set()
+    for collision in collisions:
+        exports = collision.exports
+        if collision.clashing_exports:
+            clashing.update(collision.clashing_exports)
+        elif len(exports) > 1 and not any(fleet.copies.is_received(export) for export in exports):
+            collision_of.update(dict.fromkeys(exports, collision))
+    for family, rows in Flows.of_exports(collision_of.keys() - clashing).by_family():
+        of_family = dict.fromkeys(collision_of[export] for export in rows.exports)
         yield Occurrence(
             severity="info",
             message=f"{family.heading} share a name, but nobody collects them",
@@ -105,105 +123,125 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             rows=rows,
             family=family,
             subject="uncollected",
-            evidence=_first_few(fleet, list(dict.fromkeys(map(latent.__getitem__, rows.exports)))),
+            evidence=tuple(_describe_first_few(fleet, list(of_family))),
         )
 
 
-def _error(fleet: Fleet, found: list[Collision]) -> Occurrence:
-    rows = Flows.of_exports(set().union(*(collision.exports for collision in found)))
-    family, victims = rows.exports[0].family, _victims(found)
-    evidence = list(_first_few(fleet, found))
-    if victims.nodes:
-        evidence.append(f"these will not compile: {some(certnames(victims.nodes), 20)}")
-    if never := some(sorted(victims.never_compiled), 20):
-        evidence.append(f"by the manifests, these cannot compile a first time: {never}")
+def _describe_error(fleet: Fleet, collisions: list[Collision]) -> Occurrence:
+    """Return the error for one family's collisions. The first of them decides the fix."""
+    exports: set[Export] = set()
+    for collision in collisions:
+        exports.update(collision.clashing_exports)
+    family, stopped = min(exports).family, _stopped_nodes(collisions)
 
-    first, related = found[0], victims.collectors(fleet)
-    culprit = min(first.exports, key=lambda each: host_name(each.node.name) in first.name.title)
-    fix = _advice("the name", str(culprit.family.location), found)
-    edits: Edits = (culprit.family.location,)
-    if own := _receivers_own(fleet, first):
-        edits = (own[1],)
-        related += (own[1],)
+    evidence = _describe_first_few(fleet, collisions)
+    if stopped.nodes:
+        evidence.append(f"these will not compile: {some(certnames(stopped.nodes), 20)}")
+    if never_seen := some(sorted(stopped.never_seen), 20):
+        evidence.append(f"by the manifests, these cannot compile a first time: {never_seen}")
+
+    name, clashing = collisions[0].name, collisions[0].clashing_exports
+    # An export whose title names its own host has the better right to that title.
+    culprit = min(clashing, key=lambda export: host_name(export.node.name) in name.title)
+    related = stopped.collector_locations(fleet)
+    edited: Location | None
+    if own_resource := _find_receivers_own(fleet, collisions[0]):
+        ref, edited = own_resource
+        related += (edited,)
         fix = (
-            f"Remove the receiver's own {own[0]} at {own[1]}, or have its collector leave that "
+            f"Remove the receiver's own {ref} at {edited}, or have its collector leave that "
             "title out."
         )
-    elif first.name.type != family.type:
-        fix = f"In the define {family.type.lower()}, put $title in the title of {first.name}."
-        edits = (fleet.locate.define(family.type, culprit.node.environment),)
+    elif name.type != family.type:
+        edited = fleet.locate.define(family.type, culprit.node.environment)
+        fix = f"In the define {family.type.lower()}, put $title in the title of {name}."
+    else:
+        edited = culprit.family.location
+        fix = _advise_unique_name("the name", str(edited), collisions)
     return Occurrence(
         severity="error",
-        message=f"{family.heading} collide, and will stop {some(victims.names)} compiling",
+        message=f"{family.heading} collide, and will stop {some(stopped.names)} compiling",
         fix=fix,
-        edits=edits,
-        rows=rows,
+        edits=(edited,),
+        rows=Flows.of_exports(exports),
         family=family,
         evidence=tuple(evidence),
         related=related,
-        stops=frozenset(victims.nodes),
+        stops=frozenset(stopped.nodes),
         parameters=("title",),
     )
 
 
-def _call(fleet: Fleet, chains: CallChains, found: list[Collision]) -> _Call | None:
-    """The declarations of a define whose one title, on several nodes, names all these exports."""
-    refs, places = set(), set()
-    for collision in found:
-        if _receivers_own(fleet, collision):
+def _find_define_calls(
+    fleet: Fleet, chains: CallChains, collisions: list[Collision]
+) -> _DefineCalls | None:
+    """Return the instances of a define whose repeated titles cause all these collisions, if any."""
+    refs, locations = set(), set()
+    for collision in collisions:
+        if _find_receivers_own(fleet, collision):
             return None
-        namesakes = set()
-        for export in collision.exports:
+        instance_refs = set()
+        for export in collision.clashing_exports:
             instance = chains.define_around(export)
             if not (instance and instance.file and instance.title in export.title):
                 return None
             if export.ref != collision.name:
                 return None
-            namesakes.add(instance.ref)
-            places.add(fleet.locate(instance, export.node))
-        if len(namesakes) > 1:
+            instance_refs.add(instance.ref)
+            locations.add(fleet.locate(instance, export.node))
+        if len(instance_refs) > 1:
             return None
-        refs |= namesakes
-    # Installed code that calls the define is no better a place than the define.
-    if any(place.installed for place in places):
+        refs |= instance_refs
+    # An installed module that calls the define is no easier to edit than the define.
+    if any(location.installed for location in locations):
         return None
-    return _Call(tuple(sorted(refs)), tuple(sorted(places)))
+    return _DefineCalls(tuple(sorted(refs)), tuple(sorted(locations)))
 
 
-def _at_the_call(fault: Occurrence, call: _Call, families: list[list[Collision]]) -> Occurrence:
-    """One define may export several resources, which all collide for the one reason."""
-    found = list(chain.from_iterable(families))
-    places = some(dict.fromkeys(map(str, call.places)))
-    if len(families) > 1:
-        victims = some(_victims(found).names)
-        message = f"The exports of {some(call.refs)} collide, and will stop {victims} compiling"
-        fault = replace(fault, message=message)
-    fix = _advice(f"the title of {some(call.refs)}", places, found)
+def _blame_define_calls(
+    error: Occurrence, calls: _DefineCalls, by_family: list[list[Collision]]
+) -> Occurrence:
+    """Return the error with its fix moved to the lines that declare the define."""
+    collisions = []
+    for of_family in by_family:
+        collisions += of_family
+    message = error.message
+    if len(by_family) > 1:
+        stopped = some(_stopped_nodes(collisions).names)
+        message = f"The exports of {some(calls.refs)} collide, and will stop {stopped} compiling"
+    at = some(dict.fromkeys(str(location) for location in calls.locations))
     return replace(
-        fault, fix=fix, edits=call.places, related=(*call.places, *fault.related), cause=call
+        error,
+        message=message,
+        fix=_advise_unique_name(f"the title of {some(calls.refs)}", at, collisions),
+        edits=calls.locations,
+        related=(*calls.locations, *error.related),
+        cause=calls,
     )
 
 
-def _advice(name: str, at: str, found: list[Collision]) -> str:
-    """Exports that differ each add something, which a single exporter would drop."""
-    differing = list(filter(_differences, found))
+def _advise_unique_name(name: str, at: str, collisions: list[Collision]) -> str:
+    """Return the fix. It suggests a single exporter only if the duplicates are identical."""
+    differing = [collision for collision in collisions if _differing_parameters(collision)]
     if not differing:
         return f"Make {name} unique at {at}: put the certname in it, or export it from one node."
-    if lists := next(filter(None, map(_member_lists, differing)), ()):
-        return (
-            f"Each exporter lists only its own part of {some(lists)}. At {at}, export one resource "
-            f"for each member instead, and have the receiver join them into {differing[0].name}. "
-            "A certname in this title would split it, and a single exporter would drop a member."
-        )
+    for collision in differing:
+        if lists := _differing_lists(collision):
+            return (
+                f"Each exporter lists only its own part of {some(lists)}. At {at}, export one "
+                "resource for each member instead, and have the receiver join them into "
+                f"{differing[0].name}. A certname in this title would split it, and a single "
+                "exporter would drop a member."
+            )
     return (
         f"Make {name} unique at {at}: put the certname in it. If the name stands for a group, "
         "export one resource for each member instead, and have the receiver join them."
     )
 
 
-def _differences(collision: Collision) -> list[str]:
-    """The parameters in which exports of one type and name differ."""
-    exports = collision.exports or collision.claimants
+def _differing_parameters(collision: Collision) -> list[str]:
+    """Return the parameters in which the exports differ, if they share their type and title."""
+    exports = collision.clashing_exports or collision.exports
     if any(export.ref != exports[0].ref for export in exports):
         return []
     first, differing = exports[0].parameters, set()
@@ -214,53 +252,57 @@ def _differences(collision: Collision) -> list[str]:
     return sorted(differing)
 
 
-def _member_lists(collision: Collision) -> list[str]:
-    """If the exports differ in nothing but lists, those: they are parts of one thing."""
-    names = [name for name in _differences(collision) if name not in _METAPARAMETERS]
-    for export in collision.exports:
+def _differing_lists(collision: Collision) -> list[str]:
+    """Return the differing parameters if all are arrays or hashes: each export then has a part."""
+    names = [name for name in _differing_parameters(collision) if name not in _METAPARAMETERS]
+    for export in collision.clashing_exports:
         if not all(isinstance(export.parameters.get(name), list | dict) for name in names):
             return []
     return names
 
 
-def _victims(found: list[Collision]) -> Victims:
-    victims = Victims()
-    for collision in found:
-        victims.nodes.update(collision.meetings)
-        for newcomer, collectors in collision.newcomers.items():
-            victims.add_newcomer(newcomer, collectors.values())
-    return victims
+def _stopped_nodes(collisions: list[Collision]) -> StoppedNodes:
+    stopped = StoppedNodes()
+    for collision in collisions:
+        stopped.nodes.update(collision.by_node)
+        for node, collectors in collision.by_uncompiled_node.items():
+            stopped.add_uncompiled(node, collectors.values())
+    return stopped
 
 
-def _receivers_own(fleet: Fleet, collision: Collision) -> tuple[Ref, Location] | None:
-    for node, resources in collision.meetings.items():
+def _find_receivers_own(fleet: Fleet, collision: Collision) -> tuple[Ref, Location] | None:
+    """Return the receiver's own resource in the collision, and its line, if there is one."""
+    for node, resources in collision.by_node.items():
         for resource in resources:
             if not isinstance(resource, Export):
                 return resource.ref, fleet.locate(resource, node)
     return None
 
 
-def _first_few(fleet: Fleet, found: list[Collision]) -> tuple[str, ...]:
-    more = [f"and {len(found) - 3:,} more names"] if len(found) > 3 else []
-    return (*(_described(fleet, collision) for collision in found[:3]), *more)
+def _describe_first_few(fleet: Fleet, collisions: list[Collision]) -> list[str]:
+    lines = [_describe_collision(fleet, collision) for collision in collisions[:3]]
+    if len(collisions) > 3:
+        lines.append(f"and {len(collisions) - 3:,} more names")
+    return lines
 
 
-def _described(fleet: Fleet, collision: Collision) -> str:
-    exports, name = collision.exports or collision.claimants, collision.name
+def _describe_collision(fleet: Fleet, collision: Collision) -> str:
+    exports, name = collision.clashing_exports or collision.exports, collision.name
     how = "is exported by"
     if any(export.type != name.type for export in exports):
         how = "is inside exports of"
     elif any(export.title != name.title for export in exports):
         how = "is the title or alias of exports of"
     text = f"{name} {how} {some(certnames(export.node for export in exports), 20)}"
-    if differences := _differences(collision):
-        text += f", which differ in {some(differences, 6)}"
-    own = _receivers_own(fleet, collision)
-    return f"{text}, and the receiver declares it at {own[1]}" if own else text
+    if differing := _differing_parameters(collision):
+        text += f", which differ in {some(differing, 6)}"
+    if own_resource := _find_receivers_own(fleet, collision):
+        text += f", and the receiver declares it at {own_resource[1]}"
+    return text
 
 
-def _explains(fault: Occurrence) -> Consequences:
-    return Consequences(stopped=set(fault.stops), uncollected=set(fault.rows.exports))
+def _consequences(occurrence: Occurrence) -> Consequences:
+    return Consequences(stopped=set(occurrence.stops), uncollected=set(occurrence.rows.exports))
 
 
-CHECK = Check(find, compares_answers=True, explains=_explains, fixed_by_retiring=True)
+CHECK = Check(find, compares_answers=True, explains=_consequences, fixed_by_retiring=True)

@@ -53,8 +53,7 @@ from pdbaudit.checks.contract import Check, Consequences, Result, lowered
 from pdbaudit.checks.evidence.receiver_defaults import ReceiverDefaults
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.amendments import Amendments
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.next_run import NextRun, ReceiverOverrides
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
@@ -68,14 +67,16 @@ Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each ex
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    amendments = Amendments(next_run)
+    amendments = next_run.overrides
     yield from _undefs(fleet, next_run, amendments)
     yield from _defaults(fleet, next_run, amendments)
     if fleet.has_manifests:
         yield from _titles(fleet, next_run)
 
 
-def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Occurrence]:
+def _defaults(
+    fleet: Fleet, next_run: NextRun, amendments: ReceiverOverrides
+) -> Iterator[Occurrence]:
     defaults = ReceiverDefaults(next_run, amendments)
     omitted = {export: defaults.of(export) for export in fleet.exports.active}
     for family, rows, names, guess in _by_family_and_guess(omitted):
@@ -90,13 +91,13 @@ def _defaults(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterat
             evidence=(
                 f"{first} does not set {some(names[first])}",
                 f"the default in {family.type.lower()} is the name or address of the node that "
-                f"collects it: {some(certnames(next_run.collecting(first)))}",
+                f"collects it: {some(certnames(next_run.nodes_collecting(first)))}",
             ),
         )
         yield lowered(fault, guess)
 
 
-def _undefs(fleet: Fleet, next_run: NextRun, amendments: Amendments) -> Iterator[Occurrence]:
+def _undefs(fleet: Fleet, next_run: NextRun, amendments: ReceiverOverrides) -> Iterator[Occurrence]:
     holding: dict[Export, dict[str, str]] = defaultdict(dict)
     drops_undef = cache(seems_to_drop_undef)
     for export in fleet.exports.active:
@@ -159,15 +160,15 @@ def _holds_undef(value: Value) -> bool:
 
 
 def _taking_as_it_is(
-    next_run: NextRun, amendments: Amendments, export: Export, name: str
+    next_run: NextRun, amendments: ReceiverOverrides, export: Export, name: str
 ) -> Iterator[Node]:
     """The receivers that do not replace the array."""
     flows = next_run.fleet.copies.of_export(export)
     # A copy without the undef shows an override, also where no manifests do.
     mended = flows.unless(copy=lambda copy: _holds_undef(copy.parameters.get(name))).receivers
     overriding = {node for node in mended if node.compiled_after(export.node)}
-    for node in next_run.collecting(export) - overriding:
-        if amendments.on(node, export).isdisjoint((name, "*")):
+    for node in next_run.nodes_collecting(export) - overriding:
+        if amendments.set_on(node, export).isdisjoint((name, "*")):
             yield node
 
 
@@ -179,7 +180,7 @@ def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
         if template is None or node.facts is None:
             continue
         facts = template.gaps(export.title, node.name, node.fact)
-        if facts and next_run.collecting(export):
+        if facts and next_run.nodes_collecting(export):
             lacking[export] = facts
     for family, rows in Flows.of_exports(lacking).by_family():
         first, listed = rows.exports[0], _listed(lacking, rows)

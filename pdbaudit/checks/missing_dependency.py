@@ -38,11 +38,11 @@ of a define that has never been collected.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
-from pdbaudit.checks.evidence.victims import Victims
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.exports import Family
@@ -52,71 +52,86 @@ from pdbaudit.fleet.locations import Location
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    unmet = DependencyPredictor(next_run).unmet(fleet.exports.active)
-    for family, found in grouped(unmet, lambda each: each.export.family).items():
-        yield _fault(fleet, family, found)
+    unmet = DependencyPredictor(next_run).find_unmet(fleet.exports.active)
+    for family, of_family in grouped(unmet, lambda dependency: dependency.export.family).items():
+        yield _describe_error(fleet, family, of_family)
 
 
-def _fault(fleet: Fleet, family: Family, found: list[UnmetDependency]) -> Occurrence:
-    victims, first = Victims(), found[0]
-    for unmet in found:
-        victims.nodes.update(unmet.stops)
-        for newcomer, collector in unmet.newcomers.items():
-            victims.add_newcomer(newcomer, [collector])
+def _describe_error(fleet: Fleet, family: Family, unmet: list[UnmetDependency]) -> Occurrence:
+    """Return the error for one family's unmet dependencies. The first of them decides the fix."""
+    stopped = StoppedNodes()
+    for dependency in unmet:
+        stopped.nodes.update(dependency.nodes)
+        for node, collector in dependency.uncompiled.items():
+            stopped.add_uncompiled(node, [collector])
+
+    first = unmet[0]
     evidence = [
         f"{first.export} has {first.parameter} => {first.needed}",
-        f"these lack it, and will not compile: {some(victims.names, 20)}",
+        f"these lack it, and will not compile: {some(stopped.names, 20)}",
     ]
-    fix = (
-        f"Remove {first.parameter} from the export at {family.location}, or declare {first.needed} "
-        "on the receivers."
-    )
-    related, stopped = victims.collectors(fleet), some(victims.names)
-    edited: Location | None = family.location
+    related = stopped.collector_locations(fleet)
+    edited: Location | None
     if first.override_at:
         edited = first.override_at
         evidence[0] = f"the collector gives {first.export} {first.parameter} => {first.needed}"
-        fix = f"Remove the override at {first.override_at}, or declare {first.needed} there."
-    elif culprits := list(_chained_collectors(fleet, first)):
-        at, text = max(culprits, key=lambda culprit: first.needed.title in culprit[1])
-        evidence.append(f"{text} at {at} wrote that into the export")
-        fix = f"Narrow the collector at {at}, by a tag or title, so that it misses the exports."
-        related += (at,) if at else ()
-        edited = at
-    elif first.parameter in ("before", "notify") and not fleet.has_manifests:
-        fix += " If it is not written there, --manifests finds the chained collector that adds it."
+        fix = f"Remove the override at {edited}, or declare {first.needed} there."
+    elif collectors := list(_find_collectors_that_add(fleet, first)):
+        # Prefer a collector whose code mentions the missing resource.
+        edited, code = max(collectors, key=lambda collector: first.needed.title in collector[1])
+        evidence.append(f"{code} at {edited} wrote that into the export")
+        fix = f"Narrow the collector at {edited}, by a tag or title, so that it misses the exports."
+        if edited:
+            related += (edited,)
+    else:
+        edited = family.location
+        fix = (
+            f"Remove {first.parameter} from the export at {edited}, or declare {first.needed} "
+            "on the receivers."
+        )
+        if first.parameter in ("before", "notify") and not fleet.has_manifests:
+            fix += (
+                " If it is not written there, --manifests finds the chained collector that adds it."
+            )
+    names = some(stopped.names)
     return Occurrence(
         severity="error",
-        message=f"{family.heading} need what is missing, and will stop {stopped} compiling",
+        message=f"{family.heading} need what is missing, and will stop {names} compiling",
         fix=fix,
         edits=(edited,),
-        rows=Flows.of_exports({unmet.export for unmet in found}),
+        rows=Flows.of_exports({dependency.export for dependency in unmet}),
         family=family,
         evidence=tuple(evidence),
         related=related,
-        stops=frozenset(victims.nodes),
+        stops=frozenset(stopped.nodes),
     )
 
 
-def _chained_collectors(
-    fleet: Fleet, unmet: UnmetDependency
+def _find_collectors_that_add(
+    fleet: Fleet, dependency: UnmetDependency
 ) -> Iterator[tuple[Location | None, str]]:
-    """The place and text of each of the exporter's own collectors that sets the relationship."""
+    """Yield the line and the code of each collector on the exporter that sets the relationship.
+
+    A collector sets it with a chaining arrow, or in its override block.
+    """
     for exported in (False, True):
-        for run in fleet.collectors.self_collectors(unmet.export, exported=exported):
-            text = run.collector.text
+        for run in fleet.collectors.self_collectors(dependency.export, exported=exported):
+            at, code = run.collected_at.location, run.collector.text
             for link in run.collector.chain:
-                if link.writes == unmet.parameter:
-                    ends = (text, link.neighbour) if link.side == "left" else (link.neighbour, text)
-                    yield run.collected_at.location, f" {link.arrow} ".join(ends)
+                if link.writes != dependency.parameter:
+                    continue
+                if link.side == "left":
+                    yield at, f"{code} {link.arrow} {link.neighbour}"
+                else:
+                    yield at, f"{link.neighbour} {link.arrow} {code}"
             for override in run.collector.overrides:
-                if override.name == unmet.parameter:
-                    yield run.collected_at.location, f"{text} {{ {override.text} }}"
+                if override.name == dependency.parameter:
+                    yield at, f"{code} {{ {override.text} }}"
 
 
-def _explains(fault: Occurrence) -> Consequences:
-    exports = set(fault.rows.exports)
-    return Consequences(set(fault.stops), uncollected=exports, with_stray_relationship=exports)
+def _consequences(error: Occurrence) -> Consequences:
+    exports = set(error.rows.exports)
+    return Consequences(set(error.stops), uncollected=exports, with_stray_relationship=exports)
 
 
-CHECK = Check(find, compares_answers=True, explains=_explains)
+CHECK = Check(find, compares_answers=True, explains=_consequences)

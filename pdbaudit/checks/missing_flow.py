@@ -59,7 +59,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             absent, waiting = [], set()
             for export in exports:
                 lacking = _lacking(fleet, export, destination.nodes)
-                soon = lacking & next_run.receivers.of(export) if lacking else set()
+                soon = lacking & next_run.receivers.predict(export) if lacking else set()
                 waiting |= soon
                 absent.append(Flows.between([export], sorted(lacking - soon)))
             if rows := Flows.joined(absent):

@@ -48,132 +48,139 @@ only what it declares under no condition is known.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
-from pdbaudit.checks.evidence.victims import Victims
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.predict.rejections import Ground, Rejection, RejectionPredictor
+from pdbaudit.checks.predict.rejections import Rejection, RejectionReason, find_rejections
+from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.caveats import NotChecked
-from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.puppet.resources import may_wrap
 
-_MOST_DESCRIBED = 3
-_WHAT_THEY_DO = {
-    Ground.UNKNOWN_PARAMETER: "have a parameter that the define lacks",
-    Ground.MISSING_PARAMETER: "lack a parameter that the define requires",
-    Ground.INVALID_TAG: "have a concat target that makes an invalid tag",
-    Ground.INVALID_TAG_PARAMETER: "give a resource an invalid tag",
-    Ground.RELATIVE_PATH: "make a File whose path is not absolute",
+# Each of these completes "Exports of a class ...".
+_MESSAGES = {
+    RejectionReason.UNKNOWN_PARAMETER: "have a parameter that the define lacks",
+    RejectionReason.MISSING_PARAMETER: "lack a parameter that the define requires",
+    RejectionReason.INVALID_TAG: "have a concat target that makes an invalid tag",
+    RejectionReason.INVALID_TAG_PARAMETER: "give a resource an invalid tag",
+    RejectionReason.RELATIVE_PATH: "make a File whose path is not absolute",
 }
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    rejections = RejectionPredictor(next_run).rejections(fleet.exports.active)
-    by_cause = grouped(rejections, lambda each: (each.export.family, each.objection.ground))
-    for (family, ground), found in by_cause.items():
-        yield _fault(fleet, family, ground, found)
-    if not fleet.has_manifests and any(map(may_wrap, fleet.exports.types)):
+    by_cause = grouped(
+        find_rejections(next_run, fleet.exports.active),
+        lambda rejection: (rejection.export.family, rejection.defect.reason),
+    )
+    for rejections in by_cause.values():
+        yield _describe_error(fleet, rejections)
+    if not fleet.has_manifests and any(may_wrap(type_) for type_ in fleet.exports.types):
         reason = "without --manifests, the parameters that defines take are unknown"
         yield NotChecked("no-manifests", reason, routine=True)
 
 
-def _fault(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> Occurrence:
-    victims = Victims()
-    for rejection in found:
-        victims.nodes.update(rejection.nodes)
-        for newcomer, collector in rejection.newcomers.items():
-            victims.add_newcomer(newcomer, [collector])
-    evidence = [_described(rejection) for rejection in found[:_MOST_DESCRIBED]]
-    if ground.stops_compile:
-        outcome = f"will stop {some(victims.names)} compiling"
-        evidence.append(f"these will not compile: {some(victims.names, 20)}")
+def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
+    """Return the error for the exports of one family that are refused for one reason."""
+    family, reason = rejections[0].export.family, rejections[0].defect.reason
+    stopped = StoppedNodes()
+    for rejection in rejections:
+        stopped.nodes.update(rejection.nodes)
+        for node, collector in rejection.uncompiled.items():
+            stopped.add_uncompiled(node, [collector])
+
+    evidence = [_describe_defect(rejection) for rejection in rejections[:3]]
+    if reason.stops_compile:
+        outcome = f"will stop {some(stopped.names)} compiling"
+        evidence.append(f"these will not compile: {some(stopped.names, 20)}")
     else:
-        outcome = f"will stop the agent on {some(victims.names)}"
-        evidence.append(f"these compile, but refuse their catalog: {some(victims.names, 20)}")
+        outcome = f"will stop the agent on {some(stopped.names)}"
+        evidence.append(f"these compile, but refuse their catalog: {some(stopped.names, 20)}")
     return Occurrence(
         severity="error",
-        message=f"{family.heading} {_WHAT_THEY_DO[ground]}, and {outcome}",
-        fix=_fix(fleet, family, ground, found),
-        rows=Flows.of_exports({rejection.export for rejection in found}),
+        message=f"{family.heading} {_MESSAGES[reason]}, and {outcome}",
+        fix=_advise(fleet, rejections),
+        rows=Flows.of_exports({rejection.export for rejection in rejections}),
         family=family,
-        subject=ground.value,
+        subject=reason.value,
         evidence=tuple(evidence),
-        related=victims.collectors(fleet),
-        stops=frozenset(victims.nodes),
-        fails_in_agent=not ground.stops_compile,
+        related=stopped.collector_locations(fleet),
+        stops=frozenset(stopped.nodes),
+        fails_in_agent=not reason.stops_compile,
     )
 
 
-def _described(rejection: Rejection) -> str:
-    export, (ground, about) = rejection.export, rejection.objection
+def _describe_defect(rejection: Rejection) -> str:
+    export, (reason, detail) = rejection.export, rejection.defect
+    environments = {node.environment for node in rejection.nodes}
+    environments.update(node.scope.environment for node in rejection.uncompiled)
     define = export.type.lower()
-    if environments := _environments(rejection):
-        define += f" in {some(sorted(environments))}"
-    if ground is Ground.UNKNOWN_PARAMETER:
-        return f"{export} sets {about}, which {define} does not have"
-    if ground is Ground.MISSING_PARAMETER:
-        return f"{export} has no {about}, which {define} requires"
-    subject = str(export) if about == str(export.ref) else f"{export} declares {about}, which"
-    if ground is Ground.INVALID_TAG:
+    if known_environments := sorted(name for name in environments if name):
+        define += f" in {some(known_environments)}"
+    if reason is RejectionReason.UNKNOWN_PARAMETER:
+        return f"{export} sets {detail}, which {define} does not have"
+    if reason is RejectionReason.MISSING_PARAMETER:
+        return f"{export} has no {detail}, which {define} requires"
+
+    subject = str(export) if detail == str(export.ref) else f"{export} declares {detail}, which"
+    if reason is RejectionReason.INVALID_TAG:
         return f"{subject} has a target that concat cannot turn into a valid tag"
-    if ground is Ground.INVALID_TAG_PARAMETER:
+    if reason is RejectionReason.INVALID_TAG_PARAMETER:
         return f"{subject} is given a tag that Puppet refuses"
     return f"{subject} has no absolute path"
 
 
-def _environments(rejection: Rejection) -> set[str]:
-    """Those of the nodes that refuse it."""
-    names = [node.environment for node in rejection.nodes]
-    names += [newcomer.scope.environment for newcomer in rejection.newcomers]
-    return set(filter(None, names))
-
-
-def _fix(fleet: Fleet, family: Family, ground: Ground, found: list[Rejection]) -> str:
-    export, about, at = found[0].export, found[0].objection.about, family.location
-    own = fleet.manifests.define(export.node.environment, export.type)
-    if ground is Ground.INVALID_TAG:
+def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
+    """Return the fix for the first of these rejections, which share their family and reason."""
+    export, (reason, detail) = rejections[0].export, rejections[0].defect
+    at = export.family.location
+    if reason is RejectionReason.INVALID_TAG:
         return (
             f"At {at}, use a target of letters, digits and / _ . - that starts with neither . "
             "nor -. Give the concat that title, and keep the file's name in its path."
         )
-    if ground is Ground.INVALID_TAG_PARAMETER:
+    if reason is RejectionReason.INVALID_TAG_PARAMETER:
         return (
-            f"At {at}, keep the title or parameter from which {about} takes its tag to letters, "
+            f"At {at}, keep the title or parameter from which {detail} takes its tag to letters, "
             "digits and _ : . -"
         )
-    if ground is Ground.RELATIVE_PATH:
+
+    # This is the exporter's version of the define. The receiver's may differ.
+    define = fleet.manifests.define(export.node.environment, export.type)
+    if reason is RejectionReason.RELATIVE_PATH:
         if export.type == "File":
             return f"Give the export at {at} an absolute path."
-        names = own.defaulting_to_title(export.title, export.parameters) if own else []
-        if names and export.title in about:
-            return (
-                f"At {at}, set {' or '.join(names)} to an absolute path. The title is its default."
-            )
-        return f"At {at}, give an absolute path in the parameter from which {about} takes its path."
-
-    is_unknown = ground is Ground.UNKNOWN_PARAMETER
-    if own and not (own.unknown if is_unknown else own.missing)(export.parameters):
+        names = define.defaulting_to_title(export.title, export.parameters) if define else []
+        if names and export.title in detail:
+            choices = " or ".join(names)
+            return f"At {at}, set {choices} to an absolute path. The title is its default."
         return (
-            f"The export suits {export.type.lower()} in {export.node.environment}. Deploy one "
-            "version of the define in both environments, or keep the collector to its own."
+            f"At {at}, give an absolute path in the parameter from which {detail} takes its path."
         )
-    exporters = some(certnames(rejection.export.node for rejection in found))
+
+    is_unknown = reason is RejectionReason.UNKNOWN_PARAMETER
+    if define:
+        find_wrong_parameters = define.unknown if is_unknown else define.missing
+        if not find_wrong_parameters(export.parameters):
+            return (
+                f"The export suits {export.type.lower()} in {export.node.environment}. Deploy one "
+                "version of the define in both environments, or keep the collector to its own."
+            )
+    exporters = some(certnames(rejection.export.node for rejection in rejections))
     rerun = f"run the agent on {exporters}, or deactivate a node that is retired"
     if is_unknown:
-        return f"See that the export at {at} no longer sets {about}. Then {rerun}."
+        return f"See that the export at {at} no longer sets {detail}. Then {rerun}."
     return (
-        f"See that the export at {at} sets {about}, and not to undef or a Sensitive value, which "
+        f"See that the export at {at} sets {detail}, and not to undef or a Sensitive value, which "
         f"PuppetDB drops. Then {rerun}."
     )
 
 
-def _explains(fault: Occurrence) -> Consequences:
-    return Consequences(stopped=set(fault.stops_compiling), uncollected=set(fault.rows.exports))
+def _consequences(error: Occurrence) -> Consequences:
+    return Consequences(stopped=set(error.stops_compiling), uncollected=set(error.rows.exports))
 
 
-CHECK = Check(find, compares_answers=True, explains=_explains, fixed_by_retiring=True)
+CHECK = Check(find, compares_answers=True, explains=_consequences, fixed_by_retiring=True)

@@ -132,7 +132,7 @@ def _tagged_unlike(
     """The exports whose tags show that no collector will take them."""
 
     def tags_of(export: Export) -> frozenset[str]:
-        return receivers.likeness(export).tags
+        return receivers.selection_key(export).tags
 
     if not exports or not all(map(tags_of, flows.exports)):
         return set()

@@ -344,7 +344,7 @@ class Prover:
                 "(`pdbaudit simulate --make-local` tells)"
             )
         own = {export: {export.node} for export in gained}
-        change = PendingChange(takers=lambda export: own.get(export, set()))
+        change = PendingChange(nodes_gaining=lambda export: own.get(export, set()))
         stop = next(collision_stops(replace(self._next_run, change=change), gained), None)
         return f"stop {stop.node.name} compiling ({stop.reason})" if stop else ""
 

@@ -16,7 +16,7 @@ _MOST_TRIED = 200
 
 class IdleCollectors:
     def __init__(self, next_run: NextRun) -> None:
-        self._fleet, self._newcomers = next_run.fleet, next_run.newcomers
+        self._fleet, self._newcomers = next_run.fleet, next_run.uncompiled
         self._of_type = cache(self._find_idle)
 
     def _find_idle(self, type_: str, environment: str | None) -> list[Collector]:
@@ -33,7 +33,7 @@ class IdleCollectors:
 
     def meant_for(self, export: Export) -> NearMiss | None:
         # A node that has checked in, and has yet to compile, is no mistake.
-        if any(newcomer.node for newcomer in self._newcomers.taking(export)):
+        if any(newcomer.node for newcomer in self._newcomers.collecting(export)):
             return None
         # Nor is an export that a running collector has yet to see.
         if self._fleet.collectors.collecting_nodes(export, known={export.node})[1]:

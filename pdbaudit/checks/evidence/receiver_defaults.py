@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from pdbaudit.checks.predict.amendments import Amendments
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.next_run import NextRun, ReceiverOverrides
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests.defines import METAPARAMETERS, Define
@@ -38,7 +37,7 @@ Omitted = dict[str, str]
 
 
 class ReceiverDefaults:
-    def __init__(self, next_run: NextRun, amendments: Amendments) -> None:
+    def __init__(self, next_run: NextRun, amendments: ReceiverOverrides) -> None:
         self._next_run, self._fleet, self._amendments = next_run, next_run.fleet, amendments
         self._manifests = self._fleet.manifests
         self._defaults = cache(own_name_defaults)
@@ -50,7 +49,7 @@ class ReceiverDefaults:
         if not may_wrap(export.type):
             return {}
         for node, omitted in self._suspected(export):
-            amended = self._amendments.on(node, export)
+            amended = self._amendments.set_on(node, export)
             left = {name: guess for name, guess in omitted.items() if name not in amended}
             if left and "*" not in amended:
                 return left
@@ -64,7 +63,7 @@ class ReceiverDefaults:
         if candidates <= export.parameters.keys():
             return
         omitted: dict[Define, Omitted] = {}
-        for node in sorted(self._next_run.collecting(export)):
+        for node in sorted(self._next_run.nodes_collecting(export)):
             if define := self._manifests.define(node.environment, export.type):
                 if define not in omitted:
                     omitted[define] = self._omitted(export, define)

@@ -22,7 +22,7 @@ class Strays:
     def __init__(self, next_run: NextRun) -> None:
         self._fleet, left = next_run.fleet, []
         for export in uncollected(self._fleet, self._fleet.exports):
-            if not next_run.receivers.by_manifests(export):
+            if not self._fleet.collectors.collecting_nodes(export, {export.node})[0]:
                 left.append(export)
         self._by_type = grouped(left, lambda export: export.type)
         unread = [export for export in left if not is_read_instead(self._fleet, export)]

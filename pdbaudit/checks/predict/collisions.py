@@ -1,130 +1,158 @@
-"""Two resources of one name that will meet in a catalog, and so stop its compile."""
+"""Predicts where two resources of one name will be in one catalog, which stops its compile.
+
+A name is a type with a title or alias. An export can clash with another export, with a resource
+that the receiver declares, or through a resource inside an exported define.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
-from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.resources import Ref, Resource, comparable
 
 
 @dataclass(frozen=True, eq=False)
 class Collision:
-    """Resources that share a name. It does no harm while they meet nowhere."""
+    """Resources that share a name. This is harmless unless two of them reach one node."""
 
     name: Ref
-    claimants: list[Export]  # that have the name, or expand to something that has
-    meetings: dict[Node, list[Resource]]  # by node that stops: exports, and its own resources
-    newcomers: dict[Newcomer, dict[Export, Collector]]
+    exports: list[Export]  # all that have the name, or expand to a resource that has it
+    by_node: dict[Node, list[Resource]]  # the exports and own resources that clash on each node
+    by_uncompiled_node: dict[UncompiledNode, dict[Export, Collector]]
 
     @cached_property
-    def exports(self) -> list[Export]:
-        """Those that meet somewhere."""
-        meeting = set().union(*self.meetings.values(), *self.newcomers.values())
-        return list(filter(meeting.__contains__, self.claimants))
+    def clashing_exports(self) -> list[Export]:
+        """Return the exports that stop some node's compile."""
+        clashing: set[Resource] = set()
+        for resources in (*self.by_node.values(), *self.by_uncompiled_node.values()):
+            clashing.update(resources)
+        return [export for export in self.exports if export in clashing]
 
 
-def collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Collision]:
-    """For each name that one of these exports shares with another, or with a node's resource."""
+def find_collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Collision]:
+    """Yield a collision for each name that one of these exports shares with another resource."""
     fleet = next_run.fleet
     names = set()
     for export in exports:
         names |= fleet.exports.expansion_of(export.ref)
         names.update(Ref(export.type, title) for title in export.names)
-    contested = []
-    for name in filter(partial(_may_be_contested, next_run), names):
-        claimants, declared = _claimants(next_run, name), _declared(next_run, name)
-        if claimants and len(claimants) + len(declared) > 1:
-            contested.append((claimants[0].ref != name, name, claimants, declared))
-    # Namesakes that share an alias or their insides too are one collision, named by the title.
+
+    shared_names = []
+    for name in names:
+        if not _may_be_shared(fleet, name):
+            continue
+        exported, declared = _exports_named(fleet, name), _declared_resources_named(fleet, name)
+        if exported and len(exported) + len(declared) > 1:
+            is_alias_or_inner = exported[0].ref != name
+            shared_names.append((is_alias_or_inner, name, exported, declared))
+
+    # Resources that share several names are one collision. Their title sorts first, and names it.
     seen = set()
-    for _, name, claimants, declared in sorted(contested):
-        if (parties := (*claimants, *declared)) not in seen:
-            seen.add(parties)
-            meetings = _meetings(next_run, name, claimants, declared)
-            yield Collision(name, claimants, meetings, _newcomers(next_run, claimants))
+    for _, name, exported, declared in sorted(shared_names):
+        resources = (*exported, *declared)
+        if resources not in seen:
+            seen.add(resources)
+            by_node = _clashes_by_node(next_run, name, exported, declared)
+            yield Collision(
+                name, exported, by_node, _clashes_by_uncompiled_node(next_run, exported)
+            )
 
 
 def has_name(resource: Resource, name: Ref) -> bool:
+    """Return whether the name is the resource's title or one of its aliases."""
     return resource.type == name.type and name.title in resource.names
 
 
-def _may_be_contested(next_run: NextRun, name: Ref) -> bool:
-    """Nearly every name is one export's alone, which is quick to see."""
-    exports, declared, known = next_run.fleet.exports, next_run.fleet.declared, comparable(name)
-    return len(exports.known_as(known)) > 1 or bool(
-        exports.defines_containing(name) or declared.known_as(known)
-    )
+def _may_be_shared(fleet: Fleet, name: Ref) -> bool:
+    """Return False, quickly, for the usual name that only one export has."""
+    if len(fleet.exports.known_as(comparable(name))) > 1:
+        return True
+    return bool(fleet.exports.defines_containing(name) or fleet.declared.known_as(comparable(name)))
 
 
-def _claimants(next_run: NextRun, name: Ref) -> list[Export]:
-    exports = next_run.fleet.exports
-    named = [export for export in exports.known_as(comparable(name)) if has_name(export, name)]
-    # An export that a define makes is the very thing that the define is seen to hold.
-    exporting = set().union(*(export.containers for export in named))
-    defines = [
-        each for each in exports.defines_containing(name) if each.type.lower() not in exporting
-    ]
-    return sorted({*named, *(define for define in defines if define.active)})
+def _exports_named(fleet: Fleet, name: Ref) -> list[Export]:
+    """Return the active exports that have the name, or expand to a resource that has it."""
+    exports = set()
+    exporting_code: set[str] = set()
+    for export in fleet.exports.known_as(comparable(name)):
+        if has_name(export, name):
+            exports.add(export)
+            exporting_code.update(export.containers)
+    for define in fleet.exports.defines_containing(name):
+        # If the define itself makes one of those exports, they are one resource and not two.
+        if define.active and define.type.lower() not in exporting_code:
+            exports.add(define)
+    return sorted(exports)
 
 
-def _declared(next_run: NextRun, name: Ref) -> dict[Resource, set[Node]]:
-    """What a collected define declares looks like the receiver's own, and is not."""
-    fleet, found = next_run.fleet, {}
+def _declared_resources_named(fleet: Fleet, name: Ref) -> dict[Resource, set[Node]]:
+    """Return the unexported resources that have the name, with the nodes that declare each."""
+    declared = {}
     for resource in fleet.declared.known_as(comparable(name)):
         if not has_name(resource, name):
             continue
-        holders = set(fleet.declared.nodes_with(resource))
+        nodes = set(fleet.declared.nodes_with(resource))
+        # What a collected define declares looks like the receiver's own resource, and is not.
         for define in fleet.exports.defines_containing(resource.ref):
-            holders.difference_update(
-                fleet.copies.of_export(define).receiver.distinct,
-                fleet.copies.undecided_receivers(define),
-                [define.node] if define.expanded else [],
-            )
-        if holders:
-            found[resource] = holders
-    return found
+            nodes.difference_update(fleet.copies.of_export(define).receiver.distinct)
+            nodes.difference_update(fleet.copies.undecided_receivers(define))
+            if define.expanded:
+                nodes.discard(define.node)
+        if nodes:
+            declared[resource] = nodes
+    return declared
 
 
-def _meetings(
-    next_run: NextRun, name: Ref, claimants: list[Export], declared: dict[Resource, set[Node]]
+def _clashes_by_node(
+    next_run: NextRun, name: Ref, exports: list[Export], declared: dict[Resource, set[Node]]
 ) -> dict[Node, list[Resource]]:
-    trail, likeness = next_run.fleet.copies, next_run.receivers.likeness
-    # Like exports have the same receivers, so one of each stands for its namesakes.
-    samples = {likeness(export): export for export in claimants if trail.is_received(export)}
-    newest = max((export.node for export in claimants), key=lambda node: node.compile_time)
-    present: dict[Node, list[Resource]] = defaultdict(list)
-    # What a node holds already has compiled together, unless one has changed its name since.
-    untried: set[Node] = set()
-    for export in claimants:
-        held = trail.of_export(export)
+    """Return the nodes whose next catalog will hold several of the resources, and which."""
+    copies = next_run.fleet.copies
+    # Similar exports have the same receivers, so one received export of each kind is enough.
+    samples = {}
+    for export in exports:
+        if copies.is_received(export):
+            samples[next_run.receivers.selection_key(export)] = export
+    last_exporter = max((export.node for export in exports), key=lambda node: node.compile_time)
+
+    resources: dict[Node, list[Resource]] = defaultdict(list)
+    # What a node holds already has compiled together, so only a node that gains one can fail.
+    gaining: set[Node] = set()
+    for export in exports:
+        held = copies.of_export(export)
         if has_name(export, name):
-            # An export stands in its own node's catalog, collected there or not.
-            nodes = next_run.collecting(export, samples.values()) | {export.node}
+            # An export is in its own node's catalog, whether that node collects it or not.
+            nodes = next_run.nodes_collecting(export, samples.values()) | {export.node}
+            # An older copy may lack an alias that the export has now.
             held = held.where(copy=lambda copy: has_name(copy, name))
         else:
-            nodes = next_run.expanding(export, samples.values())
+            nodes = next_run.nodes_expanding(export, samples.values())
         for node in nodes:
-            present[node].append(export)
-        arriving = nodes.difference(held.receiver.distinct, [export.node])
-        untried.update(node for node in arriving if not node.compiled_after(newest))
-        untried |= next_run.change.takers(export)
-    for resource, holders in declared.items():
-        for node in holders & untried:
-            present[node].append(resource)
-    return {node: present[node] for node in sorted(untried) if len(present[node]) > 1}
+            resources[node].append(export)
+        for node in nodes.difference(held.receiver.distinct, [export.node]):
+            if not node.compiled_after(last_exporter):
+                gaining.add(node)
+        gaining |= next_run.change.nodes_gaining(export)
+
+    for resource, nodes in declared.items():
+        for node in nodes & gaining:
+            resources[node].append(resource)
+    return {node: resources[node] for node in sorted(gaining) if len(resources[node]) > 1}
 
 
-def _newcomers(
-    next_run: NextRun, claimants: list[Export]
-) -> dict[Newcomer, dict[Export, Collector]]:
-    taken: dict[Newcomer, dict[Export, Collector]] = defaultdict(dict)
-    for export in claimants:
-        for newcomer, collector in next_run.newcomers.taking(export).items():
-            taken[newcomer][export] = collector
-    return {newcomer: exports for newcomer, exports in taken.items() if len(exports) > 1}
+def _clashes_by_uncompiled_node(
+    next_run: NextRun, exports: list[Export]
+) -> dict[UncompiledNode, dict[Export, Collector]]:
+    """Return the uncompiled nodes that would collect several of the exports, and how."""
+    collected: dict[UncompiledNode, dict[Export, Collector]] = defaultdict(dict)
+    for export in exports:
+        for node, collector in next_run.uncompiled.collecting(export).items():
+            collected[node][export] = collector
+    return {node: collectors for node, collectors in collected.items() if len(collectors) > 1}

@@ -1,13 +1,16 @@
-"""Relationships of an export to a resource that its receiver lacks, which stop its compile."""
+"""Predicts which nodes will fail to compile because an export depends on a resource they lack.
+
+A dependency is the export's `require`, `before`, `notify` or `subscribe`. Puppet looks for the
+resource that it names in the catalog of the node that collects the export.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import chain
 
-from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
@@ -21,127 +24,167 @@ from pdbaudit.puppet.values import as_stored
 
 @dataclass(frozen=True, eq=False)
 class UnmetDependency:
+    """An export's relationship to a resource, and the receivers that lack that resource."""
+
     export: Export
-    parameter: str
+    parameter: str  # such as "require"
     needed: Ref
-    stops: set[Node]
-    newcomers: dict[Newcomer, Collector]
-    override_at: Location | None = None  # the new collector that adds the relationship
+    nodes: set[Node]
+    uncompiled: dict[UncompiledNode, Collector]
+    override_at: Location | None = None  # the new collector, if its override adds the relationship
 
 
 class DependencyPredictor:
+    """Finds unmet dependencies. Many exports need one resource, so its nodes are cached."""
+
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet, self._change = next_run, next_run.fleet, next_run.change
-        self._having = lru_cache(256)(self._find_having)
-        self._lacking = lru_cache(256)(self._find_lacking)
-        self.losing = lru_cache(256)(self._find_losing)
-        self._dropping = cache(self._find_dropping)
+        self.nodes_losing = lru_cache(256)(self._find_nodes_losing)
+        self._nodes_having = lru_cache(256)(self._find_nodes_having)
+        self._receivers_lacking = lru_cache(256)(self._find_receivers_lacking)
+        self._possible_receivers = cache(self._find_possible_receivers)
+        self._seen_overriding = cache(self._find_seen_overriding)
 
-    def unmet(self, exports: Iterable[Export]) -> Iterator[UnmetDependency]:
+    def find_unmet(self, exports: Iterable[Export]) -> Iterator[UnmetDependency]:
+        """Yield each relationship of these exports that will stop some node's compile."""
         for export in exports:
-            yield from self._unmet_overrides(export)
+            yield from self._find_unmet_in_new_overrides(export)
             for parameter, needed in references(export):
-                stops = set()
-                for node in self._left_without(export, needed):
-                    if not self._overrides(node, export, parameter):
-                        stops.add(node)
-                newcomers = self._newcomers_without(export, needed)
-                if stops or newcomers:
-                    yield UnmetDependency(export, parameter, needed, stops, newcomers)
+                nodes = set()
+                for node in self._nodes_applying_without(export, needed):
+                    if not self._is_overridden(node, export, parameter):
+                        nodes.add(node)
+                uncompiled = self._uncompiled_without(export, needed)
+                if nodes or uncompiled:
+                    yield UnmetDependency(export, parameter, needed, nodes, uncompiled)
 
-    def _unmet_overrides(self, export: Export) -> Iterator[UnmetDependency]:
-        for node in sorted(self._change.takers(export)) if self._added else ():
-            for run, parameter, needed in self._added.get(node, ()):
-                takes = match(run.queries, export, own=node is export.node) is YES
-                if takes and node not in self._having(needed):
-                    yield UnmetDependency(
-                        export, parameter, needed, {node}, {}, run.collected_at.location
-                    )
+    def _find_unmet_in_new_overrides(self, export: Export) -> Iterator[UnmetDependency]:
+        """Yield the unmet relationships that a changed collector's override gives the export."""
+        if not self._new_relationships:
+            return
+        for node in sorted(self._change.nodes_gaining(export)):
+            for run, parameter, needed in self._new_relationships.get(node, ()):
+                is_collected = match(run.queries, export, own=node is export.node) is YES
+                if is_collected and node not in self._nodes_having(needed):
+                    at = run.collected_at.location
+                    yield UnmetDependency(export, parameter, needed, {node}, {}, at)
 
     @cached_property
-    def _added(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
-        """The relationships that the new collectors' overrides spell out."""
-        added = defaultdict(list)
-        for run in chain(*self._change.new_collectors.values()):
-            given = {name: as_stored(value) for name, value in run.resolved.overrides.items()}
-            for parameter, needed in references(Resource(run.collector.type, "", given)):
-                if needed.code_name in run.collector.names_in_relationships:
-                    added[run.node].append((run, parameter, needed))
-        return added
+    def _new_relationships(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
+        """Return the relationships that are written in the changed collectors' overrides."""
+        relationships = defaultdict(list)
+        for node, runs in self._change.new_collectors.items():
+            for run in runs:
+                overrides = {key: as_stored(value) for key, value in run.resolved.overrides.items()}
+                for parameter, needed in references(Resource(run.collector.type, "", overrides)):
+                    if needed.code_name in run.collector.names_in_relationships:
+                        relationships[node].append((run, parameter, needed))
+        return relationships
 
-    def _left_without(self, export: Export, needed: Ref) -> set[Node]:
-        """The nodes that will apply the export without what it needs, and have not done so yet."""
-        untried = self._change.takers(export) | self.losing(needed)
-        for node in self._lacking(export.type, needed):
+    def _nodes_applying_without(self, export: Export, needed: Ref) -> set[Node]:
+        """Return the nodes that will, for the first time, apply the export without `needed`."""
+        suspects = self._change.nodes_gaining(export) | self.nodes_losing(needed)
+        for node in self._receivers_lacking(export.type, needed):
             if not node.compiled_after(export.node):
-                untried.add(node)
-        if not (untried and (untried := untried - self._having(needed))):
+                suspects.add(node)
+        if suspects:
+            suspects -= self._nodes_having(needed)
+        # Predicting the receivers is the slow step, and most exports do not need it.
+        if not suspects:
             return set()
-        applying = self._next_run.collecting(export)
-        is_applied = self._fleet.self_collection(export) is not NO
-        if is_applied and export.node not in self._change.losers(export):
-            applying |= {export.node} & self.losing(needed)
-        return untried & applying
+        applying = self._next_run.nodes_collecting(export)
+        if export.node in self.nodes_losing(needed) and self._keeps_applying_own(export):
+            applying.add(export.node)
+        return suspects & applying
 
-    def _find_lacking(self, collected_type: str, needed: Ref) -> set[Node]:
-        collecting = self._next_run.receivers.of_any(collected_type)
-        return collecting - self._having(needed) if collecting else set()
+    def _keeps_applying_own(self, export: Export) -> bool:
+        """Return whether the exporter may apply the export itself, also after the change."""
+        if self._fleet.self_collection(export) is NO:
+            return False
+        return export.node not in self._change.nodes_losing(export)
 
-    def _suppliers(self, needed: Ref) -> list[Export]:
+    def _find_possible_receivers(self, type_: str) -> set[Node]:
+        """Return every node that may collect anything of a type."""
+        nodes = set(self._fleet.collectors.by_node(type_))
+        nodes.update(self._fleet.copies.of_type(type_).receivers)
+        nodes.update(self._fleet.copies.untraced.receivers)
+        return nodes
+
+    def _find_receivers_lacking(self, type_: str, needed: Ref) -> set[Node]:
+        """Return the nodes that may collect exports of a type, and will not have `needed`."""
+        receivers = self._possible_receivers(type_)
+        return receivers - self._nodes_having(needed) if receivers else set()
+
+    def _exports_supplying(self, needed: Ref) -> list[Export]:
+        """Return the active exports that are the resource, or are a define that declares it."""
         exports = self._fleet.exports
         defines = [define for define in exports.defines_containing(needed) if define.active]
         return [*exports.known_as(comparable(needed)), *defines]
 
-    def _find_losing(self, needed: Ref) -> set[Node]:
-        """The nodes from which the change takes an export that is, or declares, this resource."""
-        return set().union(*map(self._change.losers, self._suppliers(needed)))
+    def _find_nodes_losing(self, needed: Ref) -> set[Node]:
+        """Return the nodes from which the change takes an export that supplies the resource."""
+        nodes = set()
+        for export in self._exports_supplying(needed):
+            nodes |= self._change.nodes_losing(export)
+        return nodes
 
-    def _find_having(self, needed: Ref) -> set[Node]:
+    def _find_nodes_having(self, needed: Ref) -> set[Node]:
+        """Return the nodes whose next catalog will hold the resource, declared or collected."""
         fleet, nodes = self._fleet, set()
         for resource in fleet.declared.known_as(comparable(needed)):
-            losing = map(self._change.losers, fleet.exports.defines_containing(resource.ref))
-            nodes |= set(fleet.declared.nodes_with(resource)).difference(*losing)
-        for export in self._suppliers(needed):
-            nodes |= self._next_run.expanding(export) | fleet.copies.undecided_receivers(export)
-        # Whether a node applies its own export is seldom stored, so it is taken to unless known.
+            declaring = set(fleet.declared.nodes_with(resource))
+            for define in fleet.exports.defines_containing(resource.ref):
+                declaring -= self._change.nodes_losing(define)
+            nodes |= declaring
+        for export in self._exports_supplying(needed):
+            nodes |= self._next_run.nodes_expanding(export)
+            nodes |= fleet.copies.undecided_receivers(export)
+        # A catalog seldom shows whether a node applies its own export. If unknown, assume it does.
         for export in fleet.exports.known_as(comparable(needed)):
             is_known = fleet.has_manifests or fleet.exports.expands(export.type)
             if is_known and fleet.self_collection(export) is NO:
                 continue
-            if export.node not in self._change.losers(export):
+            if export.node not in self._change.nodes_losing(export):
                 nodes.add(export.node)
         return nodes
 
-    def _overrides(self, node: Node, export: Export, parameter: str) -> bool:
-        """Whether the node's collector replaces the relationship."""
+    def _is_overridden(self, node: Node, export: Export, parameter: str) -> bool:
+        """Return whether the node's collector replaces this relationship of the export."""
         runs = self._fleet.collectors.by_node(export.type).get(node, [])
         for run in runs + self._change.new_collectors.get(node, []):
-            replaces = any(o.name == parameter and not o.appends for o in run.collector.overrides)
-            if replaces and match(run.queries, export, own=node is export.node) is not NO:
+            replaced = [change.name for change in run.collector.overrides if not change.appends]
+            is_own = node is export.node
+            if parameter in replaced and match(run.queries, export, own=is_own) is not NO:
                 return True
-        # What its catalog shows is the work of the collector that it had.
-        is_changed = node in self._change.new_collectors
-        return not is_changed and node in self._dropping(export.family, parameter)
+        if node in self._change.new_collectors:
+            return False  # its stored copies only show what its old collector did
+        return node in self._seen_overriding(export.family, parameter)
 
-    def _find_dropping(self, family: Family, parameter: str) -> set[Node]:
-        """A receiver that has run since, and dropped a sibling's relationship, drops them all."""
+    def _find_seen_overriding(self, family: Family, parameter: str) -> set[Node]:
+        """Return the nodes whose up-to-date copy of an export of the family lacks its relationship.
+
+        Their collector must override the parameter, even if no manifest shows that.
+        """
         nodes = set()
-        for sibling in self._fleet.exports.of_family(family):
-            if not (written := set(strings(sibling.parameters.get(parameter)))):
+        for export in self._fleet.exports.of_family(family):
+            written = set(strings(export.parameters.get(parameter)))
+            if not written:
                 continue
-            flows = self._fleet.copies.of_export(sibling)
+            flows = self._fleet.copies.of_export(export)
             for copy, node in flows.copy.paired_with(flows.receiver):
                 is_dropped = written.isdisjoint(strings(copy.parameters.get(parameter)))
-                if is_dropped and node.compiled_after(sibling.node):
+                if is_dropped and node.compiled_after(export.node):
                     nodes.add(node)
         return nodes
 
-    def _newcomers_without(self, export: Export, needed: Ref) -> dict[Newcomer, Collector]:
+    def _uncompiled_without(self, export: Export, needed: Ref) -> dict[UncompiledNode, Collector]:
+        """Return the uncompiled nodes that would be first to collect it, and lack `needed`."""
         if self._fleet.copies.is_received(export):
             return {}
-        taking, found = self._next_run.newcomers.taking, {}
-        for newcomer, collector in taking(export).items():
-            collects_it = any(newcomer in taking(each) for each in self._suppliers(needed))
-            if not (collects_it or newcomer.outline.may_declare(*needed)):
-                found[newcomer] = collector
-        return found
+        uncompiled, lacking = self._next_run.uncompiled, {}
+        for node, collector in uncompiled.collecting(export).items():
+            suppliers = self._exports_supplying(needed)
+            collects_it = any(node in uncompiled.collecting(supplier) for supplier in suppliers)
+            if not (collects_it or node.outline.may_declare(*needed)):
+                lacking[node] = collector
+        return lacking

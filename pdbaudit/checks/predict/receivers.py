@@ -1,7 +1,9 @@
-"""Which nodes will take an export on their next run.
+"""Predicts which nodes will collect an export on their next run.
 
-A failed compile stores nothing, so this must be predicted: from the collectors where the
-manifests show them, and otherwise from the like exports that each node holds already.
+A node that has compiled since the exporter did has shown its answer: it holds a copy, or not.
+For the other nodes, the collectors in the manifests decide. Where those are not at hand, or their
+query is partly unknown, a node is expected to collect the export if it holds copies of similar
+ones. Exports are "similar" if they have the same `SelectionKey`.
 """
 
 from bisect import bisect_left
@@ -17,142 +19,163 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
 
-# What widely used modules' collectors ask for, besides tags.
+# What the collectors of widely used modules ask for, besides tags.
 _SELECTING_PARAMETERS = ("target", "listening_service")
 
 
-class Likeness(NamedTuple):
-    """Exports that agree in this, a collector is unlikely to tell apart."""
+class SelectionKey(NamedTuple):
+    """The attributes of an export by which collectors usually select."""
 
     type: str
-    selecting: tuple[str, ...]
-    tags: frozenset[str]
-    family: Family | None  # tags say more than the declaration does, so this is for the untagged
+    values: tuple[str, ...]  # of _SELECTING_PARAMETERS
+    tags: frozenset[str]  # the explicit ones, but for those that name the exporter
+    family: Family | None  # only if it has no such tags, since tags say more
 
 
 class ReceiverPredictor:
+    """Predicts the receivers of a fleet's exports. What similar exports share is cached."""
+
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._trail = fleet, fleet.copies
-        self.likeness = cache(self._likeness)
-        self.of_any = cache(self._of_any)
-        self._alike = cache(self._group_alike)
-        self._received_by_tag = cache(self._group_received_by_tag)
-        self._flows = lru_cache(64)(self._flows_of_alike)
-        self._taking_alike = lru_cache(256)(self._find_taking_alike)
+        self._fleet, self._copies = fleet, fleet.copies
+        self.selection_key = cache(self._make_selection_key)
+        self._exports_by_key = cache(self._group_by_key)
+        self._received_keys_by_tag = cache(self._group_received_keys_by_tag)
+        self._with_unknown_collector = cache(self._find_with_unknown_collector)
+        self._flows = lru_cache(64)(self._find_flows)
         self._holding_several = lru_cache(64)(self._find_holding_several)
-        self._unseen = cache(self._find_unseen)
+        self._selecting = lru_cache(256)(self._find_selecting)
 
     @cached_property
     def hosts(self) -> HostNames:
         return HostNames(self._fleet.nodes)
 
-    def of(self, export: Export, namesakes: Iterable[Export] = ()) -> set[Node]:
-        """Those that hold it, and those that will. A catalog compiled since settles it."""
-        holders = set(self._trail.of_export(export).receiver.distinct)
-        sure, possible = self._fleet.collectors.collecting_nodes(
-            export, known=holders | {export.node}
-        )
-        unseen = self._unseen(export.type)
-        likely = self._by_likeness(export, namesakes, holders)
-        for node in sure | (likely & possible) | (likely & unseen):
+    def predict(self, export: Export, duplicates: Iterable[Export] = ()) -> set[Node]:
+        """Return the other nodes that hold a copy of the export, or will after their next run.
+
+        `duplicates` are exports of the same name, whose receivers may collect this one too.
+        """
+        holders = set(self._copies.of_export(export).receiver.distinct)
+        sure, possible = self._fleet.collectors.collecting_nodes(export, holders | {export.node})
+        unknown = self._with_unknown_collector(export.type)
+        likely = self._likely_receivers(export, duplicates, holders)
+        receivers = holders
+        for node in sure | (likely & possible) | (likely & unknown):
             if node is not export.node and not node.compiled_after(export.node):
-                holders.add(node)
-        undecided = self._trail.undecided_receivers(export)
-        return holders | (undecided & possible) | (undecided & unseen)
+                receivers.add(node)
+        undecided = self._copies.undecided_receivers(export)
+        return receivers | (undecided & possible) | (undecided & unknown)
 
-    def by_manifests(self, export: Export) -> set[Node]:
-        """The other nodes whose collectors surely match the export."""
-        return self._fleet.collectors.collecting_nodes(export, known={export.node})[0]
+    def _make_selection_key(self, export: Export) -> SelectionKey:
+        tags = self.hosts.shared_tags(export)
+        values = tuple(str(export.parameters.get(name)) for name in _SELECTING_PARAMETERS)
+        return SelectionKey(export.type, values, tags, None if tags else export.family)
 
-    def _of_any(self, type_: str) -> set[Node]:
-        """The nodes that may take anything of a type. It is far cheaper than `of`."""
-        holders = self._trail.of_type(type_).receivers + self._trail.untraced.receivers
-        return {*holders, *self._fleet.collectors.by_node(type_)}
-
-    def _find_unseen(self, type_: str) -> set[Node]:
-        """The nodes that collect this type with a collector that the manifests do not show."""
+    def _find_with_unknown_collector(self, type_: str) -> set[Node]:
+        """Return the nodes that may collect the type with a collector that is in no manifest."""
         nodes = set()
-        for flows in (self._trail.of_type(type_), self._trail.untraced):
-            nodes.update(flows.where(collected_at=lambda site: not site.collector).receivers)
+        for flows in (self._copies.of_type(type_), self._copies.untraced):
+            nodes.update(flows.where(collected_at=lambda at: not at.collector).receivers)
         return nodes
 
-    def _likeness(self, export: Export) -> Likeness:
-        tags = self.hosts.shared_tags(export)
-        selecting = tuple(str(export.parameters.get(name)) for name in _SELECTING_PARAMETERS)
-        return Likeness(export.type, selecting, tags, None if tags else export.family)
-
-    def _by_likeness(
-        self, export: Export, namesakes: Iterable[Export], holders: set[Node]
+    def _likely_receivers(
+        self, export: Export, duplicates: Iterable[Export], holders: set[Node]
     ) -> set[Node]:
-        likeness = self.likeness(export)
-        takers = self._taking_alike(likeness) - holders
-        for other in namesakes:
-            # Untagged exports of one title are alike, whichever line declares them.
-            theirs = self.likeness(other)
-            if theirs != likeness and theirs._replace(family=likeness.family) == likeness:
-                takers.update(self._trail.of_export(other).receivers)
-        if export.explicit_tags and not likeness.tags:
-            # Its tags all name its host, and a node that holds only one may be asking for that.
-            takers &= self._holding_several(likeness)
-        return takers - self._served_apart(export, holders) if takers and holders else takers
+        """Return the nodes whose copies of similar exports suggest that they collect this one."""
+        key = self.selection_key(export)
+        nodes = self._selecting(key) - holders
+        for duplicate in duplicates:
+            # Untagged exports of one title are similar, whichever line declares them.
+            other_key = self.selection_key(duplicate)
+            if other_key != key and other_key._replace(family=key.family) == key:
+                nodes.update(self._copies.of_export(duplicate).receivers)
+        if export.explicit_tags and not key.tags:
+            # Its tags all name its host, and a node that holds only one copy may ask for one host.
+            nodes &= self._holding_several(key)
+        if nodes and holders:
+            nodes -= self._find_collecting_another_subset(export, holders)
+        return nodes
 
-    def _find_holding_several(self, likeness: Likeness) -> set[Node]:
-        held = self._flows(likeness).receiver.counts()
-        return {node for node, copies in held.items() if copies > 1}
+    def _find_holding_several(self, key: SelectionKey) -> set[Node]:
+        """Return the nodes that hold copies of more than one export with this key."""
+        copies_held = self._flows(key).receiver.counts()
+        return {node for node, copies in copies_held.items() if copies > 1}
 
-    def _find_taking_alike(self, likeness: Likeness) -> set[Node]:
-        # The tags that all of a node's copies share are the most that its collector asks for.
-        takers = set(self._flows(likeness).receivers)
-        shared: dict[Node, frozenset[str]] = {}
-        by_tag = self._received_by_tag(likeness.type)
-        for other in set().union(*(by_tag.get((likeness.selecting, t), ()) for t in likeness.tags)):
+    def _find_selecting(self, key: SelectionKey) -> set[Node]:
+        """Return the nodes whose collectors, judged by their copies, select exports of this key."""
+        overlapping_keys: set[SelectionKey] = set()
+        for tag in key.tags:
+            overlapping_keys.update(self._received_keys_by_tag(key.type).get((key.values, tag), ()))
+
+        nodes = set(self._flows(key).receivers)
+        # A collector asks for no more tags than all of its node's copies have in common.
+        common_tags: dict[Node, frozenset[str]] = {}
+        for other in overlapping_keys:
             for node in self._flows(other).receivers:
-                if other.tags <= likeness.tags:
-                    takers.add(node)
+                if other.tags <= key.tags:
+                    nodes.add(node)
                 else:
-                    shared[node] = shared.get(node, other.tags) & other.tags
-        takers.update(node for node, tags in shared.items() if tags <= likeness.tags)
-        return takers - self._passed_over(likeness, takers)
+                    common_tags[node] = common_tags.get(node, other.tags) & other.tags
+        nodes.update(node for node, tags in common_tags.items() if tags <= key.tags)
+        return nodes - self._find_skipping(key, nodes)
 
-    def _passed_over(self, likeness: Likeness, nodes: set[Node]) -> set[Node]:
-        """The nodes that saw such an export and left it: they select by something else."""
-        members = self._alike(likeness.type)[likeness]
-        times = sorted(export.node.compile_time for export in members if export.active)
-        flows = self._flows(likeness).where(export=lambda export: export.active)
-        taken = flows.where_receiver_ran_since().receiver.counts()
-        return {node for node in nodes if bisect_left(times, node.compile_time) > taken[node]}
+    def _find_skipping(self, key: SelectionKey, nodes: set[Node]) -> set[Node]:
+        """Return the nodes that compiled after an export with this key was made, and left it.
 
-    def _served_apart(self, export: Export, holders: set[Node]) -> set[Node]:
-        """The nodes that hold other exports of its likeness than this one's receivers do.
-
-        So somebody selects by a parameter. Only a third party, beside the node that selects what
-        it holds, is still expected to take both.
+        They select by something that is not in the key.
         """
-        flows = self._flows(self.likeness(export)).where(export=lambda each: each.active)
-        others = flows.unless(receiver=holders.__contains__)
-        collecting = others.collected_at.mapped(lambda site: site.code_name)
-        takers = Counter(each for each, _ in others.export.paired_with(collecting))
-        third_parties = others.where(export=lambda each: takers[each] > 1).receivers
-        apart = set()
-        for code_name, own in self._trail.of_export(export).by_collecting_code():
-            peer = own.receivers[0]
-            with_peer = {*flows.to(peer).exports, *self._fleet.exports.of_node(peer)}
-            unshared = others.unless(export=with_peer.__contains__)
-            apart.update(dict(unshared.by_collecting_code()).get(code_name, Flows.of()).receivers)
-            sharing = others.where(export=with_peer.__contains__).receivers
-            apart |= set(others.receivers).difference(sharing, third_parties)
-        return apart
+        exports = self._exports_by_key(key.type)[key]
+        export_times = sorted(export.node.compile_time for export in exports if export.active)
+        flows = self._flows(key).where(export=lambda export: export.active)
+        collected = flows.where_receiver_ran_since().receiver.counts()
+        skipping = set()
+        for node in nodes:
+            available = bisect_left(export_times, node.compile_time)
+            if available > collected[node]:
+                skipping.add(node)
+        return skipping
 
-    def _group_alike(self, type_: str) -> dict[Likeness, list[Export]]:
-        return grouped(self._fleet.exports.of_type(type_), self.likeness)
+    def _find_collecting_another_subset(self, export: Export, holders: set[Node]) -> set[Node]:
+        """Return the nodes that hold other similar exports than this export's receivers do.
 
-    def _group_received_by_tag(self, type_: str) -> dict[object, list[Likeness]]:
-        found: dict[object, list[Likeness]] = defaultdict(list)
-        for likeness, members in self._alike(type_).items():
-            if any(map(self._trail.is_received, members)):
-                for tag in likeness.tags:
-                    found[likeness.selecting, tag].append(likeness)
-        return found
+        Such nodes select by some parameter, as two balancers that each have their own members,
+        and will not collect this export.
+        """
+        similar = self._flows(self.selection_key(export)).where(export=lambda other: other.active)
+        to_others = similar.unless(receiver=lambda node: node in holders)
 
-    def _flows_of_alike(self, likeness: Likeness) -> Flows:
-        return self._trail.of_exports(self._alike(likeness.type)[likeness])
+        # Where two classes collect one export, one may be a monitor that collects every subset.
+        classes = to_others.collected_at.mapped(lambda at: at.code_name)
+        class_counts = Counter(other for other, _ in to_others.export.paired_with(classes))
+        may_collect_all = to_others.where(export=lambda other: class_counts[other] > 1).receivers
+
+        nodes = set()
+        for code_name, flows in self._copies.of_export(export).by_collecting_code():
+            receiver = flows.receivers[0]
+            subset = {*similar.to(receiver).exports, *self._fleet.exports.of_node(receiver)}
+            inside = to_others.where(export=subset.__contains__)
+            outside = to_others.unless(export=subset.__contains__)
+            # The same class holds an export that this receiver does not.
+            for other_code_name, other_flows in outside.by_collecting_code():
+                if other_code_name == code_name:
+                    nodes.update(other_flows.receivers)
+            # Any class holds nothing that this receiver does.
+            nodes |= set(to_others.receivers).difference(inside.receivers, may_collect_all)
+        return nodes
+
+    def _group_by_key(self, type_: str) -> dict[SelectionKey, list[Export]]:
+        return grouped(self._fleet.exports.of_type(type_), self.selection_key)
+
+    def _group_received_keys_by_tag(
+        self, type_: str
+    ) -> dict[tuple[tuple[str, ...], str], list[SelectionKey]]:
+        """Return the keys of the exports that some node holds, by their values and each tag."""
+        keys = defaultdict(list)
+        for key, exports in self._exports_by_key(type_).items():
+            if any(self._copies.is_received(export) for export in exports):
+                for tag in key.tags:
+                    keys[key.values, tag].append(key)
+        return keys
+
+    def _find_flows(self, key: SelectionKey) -> Flows:
+        """Return the flows of all the exports with this key."""
+        return self._copies.of_exports(self._exports_by_key(key.type)[key])

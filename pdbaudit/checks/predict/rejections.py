@@ -1,15 +1,18 @@
-"""Exports that a receiver will refuse: its compile fails, or its agent applies nothing."""
+"""Predicts which exports a receiver will refuse, so that it fails to compile or applies nothing.
 
-from collections import defaultdict
+Puppet checks an exported resource only on the node that collects it, against that node's version
+of the define. `RejectionReason` lists what is predicted here.
+"""
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from pdbaudit.checks.predict.amendments import Amendments
-from pdbaudit.checks.predict.newcomers import Newcomer
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
+from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.manifests import Collector
@@ -31,165 +34,181 @@ from pdbaudit.puppet.validation import (
 from pdbaudit.puppet.values import UNKNOWN
 
 
-class Ground(Enum):
+class RejectionReason(Enum):
     UNKNOWN_PARAMETER = "unknown parameter"
     MISSING_PARAMETER = "missing parameter"
-    INVALID_TAG = "invalid tag"  # that concat makes of a target
+    INVALID_TAG = "invalid tag"  # which concat makes of a fragment's target
     INVALID_TAG_PARAMETER = "invalid tag parameter"
     RELATIVE_PATH = "relative path"
 
     @property
     def stops_compile(self) -> bool:
-        """Otherwise the catalog compiles and is stored, and it is the agent that refuses it."""
-        return self is not Ground.RELATIVE_PATH
+        """Return False if the catalog compiles and is stored, and only the agent refuses it."""
+        return self is not RejectionReason.RELATIVE_PATH
 
 
-class Objection(NamedTuple):
-    ground: Ground
-    about: str  # the parameters, or the resource
+class Defect(NamedTuple):
+    """What is wrong with an export."""
+
+    reason: RejectionReason
+    detail: str  # the names of the parameters at fault, or else the resource at fault
 
 
 @dataclass(frozen=True, eq=False)
 class Rejection:
+    """One defect of an export, and the receivers that will refuse the export for it."""
+
     export: Export
-    objection: Objection
+    defect: Defect
     nodes: set[Node] = field(default_factory=set)
-    newcomers: dict[Newcomer, Collector] = field(default_factory=dict)
+    uncompiled: dict[UncompiledNode, Collector] = field(default_factory=dict)
 
 
-class RejectionPredictor:
+def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Rejection]:
+    """Yield a rejection for each defect of these exports that some receiver will fail on."""
+    predictor = _RejectionPredictor(next_run)
+    for export in exports:
+        if export.type == "File" or may_be_define(export.type):
+            yield from predictor.predict(export)
+
+
+class _RejectionPredictor:
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet = next_run, next_run.fleet
-        self._manifests = self._fleet.manifests
-        self._amendments = Amendments(next_run)
-        self._versions = cache(self._find_versions)
-        self._objection = lru_cache(256)(self._find_objection)
-        self._taking_by_tags = cache(self._find_taking_by_tags)
+        self._one_environment_per_version = cache(self._find_one_environment_per_version)
+        self._defect = lru_cache(256)(self._find_defect)
+        self._fragment_receivers = cache(self._find_fragment_receivers)
 
-    def rejections(self, exports: Iterable[Export]) -> Iterator[Rejection]:
-        for export in exports:
-            if not (export.type == "File" or may_be_define(export.type)):
-                continue
-            found: dict[Objection, Rejection] = {}
-            for objection, node in self._seen(export):
-                found.setdefault(objection, Rejection(export, objection)).nodes.add(node)
-            # Who takes an export costs far more to tell than whether anyone could object.
-            versions = self._versions(export.type)
-            if any(self._objection(export, each, frozenset()) for each in versions):
-                self._add_predicted(export, found)
-            yield from found.values()
+    def predict(self, export: Export) -> list[Rejection]:
+        """Return the export's rejections: those that catalogs show, and those still to come."""
+        rejections: dict[Defect, Rejection] = {}
 
-    def _add_predicted(self, export: Export, found: dict[Objection, Rejection]) -> None:
-        is_refused_already = set().union(*(each.nodes for each in found.values()))
+        def rejection_for(defect: Defect) -> Rejection:
+            return rejections.setdefault(defect, Rejection(export, defect))
+
+        already_refusing = set()
+        for file, node in self._find_stored_relative_files(export):
+            rejection_for(Defect(RejectionReason.RELATIVE_PATH, str(file.ref))).nodes.add(node)
+            already_refusing.add(node)
+
+        # Predicting the receivers is the slow step, so first see whether any could refuse it.
+        environments = self._one_environment_per_version(export.type)
+        if not any(self._defect(export, name, frozenset()) for name in environments):
+            return list(rejections.values())
+
+        overrides = self._next_run.overrides
         holders = set(self._fleet.copies.of_export(export).receivers)
-        for node in self._takers(export):
-            objection = self._objection(export, node.environment, self._amendments.on(node, export))
-            if objection is None:
+        for node in self._receivers(export):
+            defect = self._defect(export, node.environment, overrides.set_on(node, export))
+            if defect is None:
                 continue
-            is_shown = node in holders and node.compiled_after(export.node)
-            if objection.ground.stops_compile or not (is_shown or node in is_refused_already):
-                found.setdefault(objection, Rejection(export, objection)).nodes.add(node)
-        for newcomer, collector in self._next_run.newcomers.taking(export).items():
-            environment = newcomer.scope.environment
-            amended = self._amendments.by([collector], environment, export)
-            if objection := self._objection(export, environment, amended):
-                rejection = found.setdefault(objection, Rejection(export, objection))
-                rejection.newcomers[newcomer] = collector
+            # A relative path compiles, so an up-to-date catalog has already given the answer.
+            is_up_to_date = node in holders and node.compiled_after(export.node)
+            if defect.reason.stops_compile or not (is_up_to_date or node in already_refusing):
+                rejection_for(defect).nodes.add(node)
 
-    def _takers(self, export: Export) -> set[Node]:
-        nodes = self._next_run.collecting(export)
+        for uncompiled, collector in self._next_run.uncompiled.collecting(export).items():
+            environment = uncompiled.scope.environment
+            overridden = overrides.set_by([collector], environment, export)
+            if defect := self._defect(export, environment, overridden):
+                rejection_for(defect).uncompiled[uncompiled] = collector
+        return list(rejections.values())
+
+    def _find_one_environment_per_version(self, type_: str) -> list[str | None]:
+        """Return one environment for each version of the define that is in use."""
+        environments = {node.environment for node in self._fleet.nodes if node.active}
+        by_version = {}
+        for environment in sorted(environments, key=str):
+            define = self._fleet.manifests.define(environment, type_)
+            by_version[define.body if define else None] = environment
+        return list(by_version.values())
+
+    def _find_defect(
+        self, export: Export, environment: str | None, overridden: frozenset[str]
+    ) -> Defect | None:
+        """Return the first defect that a receiver in this environment would fail on, if any.
+
+        `overridden` names the parameters that the receiver sets for itself.
+        """
+        if "*" in overridden:
+            return None
+        parameters = export.parameters | dict.fromkeys(overridden, UNKNOWN)
+        resources = [Resource(export.type, export.title, parameters)]
+        if define := self._fleet.manifests.define(environment, export.type):
+            if unknown := [name for name in define.unknown(parameters) if name not in overridden]:
+                return Defect(RejectionReason.UNKNOWN_PARAMETER, ", ".join(unknown))
+            if missing := define.missing(parameters):
+                return Defect(RejectionReason.MISSING_PARAMETER, ", ".join(missing))
+            if may_wrap(export.type):
+                resources += define.refusable_resources(export.title, parameters)
+        for resource in resources:
+            if makes_invalid_tag(resource) and fragment_tags(resource) not in self._compiled_tags:
+                return Defect(RejectionReason.INVALID_TAG, str(resource.ref))
+            if has_invalid_tag(resource):
+                return Defect(RejectionReason.INVALID_TAG_PARAMETER, str(resource.ref))
+        for resource in resources:
+            if has_relative_path(resource):
+                return Defect(RejectionReason.RELATIVE_PATH, str(resource.ref))
+        return None
+
+    @cached_property
+    def _compiled_tags(self) -> set[tuple[str, ...]]:
+        """Return the fragment tags that have compiled: versions of concat accept different ones."""
+        fleet = self._fleet
+        compiled: list[Resource] = [*fleet.declared.of_type(FRAGMENT)]
+        compiled += fleet.copies.of_type(FRAGMENT).copy.distinct
+        compiled += [export for export in fleet.exports.of_type(FRAGMENT) if export.expanded]
+        return {fragment_tags(fragment) for fragment in compiled}
+
+    def _receivers(self, export: Export) -> set[Node]:
+        """Return the nodes that will try to collect the export."""
+        nodes = self._next_run.nodes_collecting(export)
         if makes_invalid_tag(export) and not self._fleet.has_manifests:
-            # No node can hold a fragment of this target, so only its tags show who would take it.
-            tags = self._next_run.receivers.likeness(export).tags
-            for node in self._taking_by_tags(tags):
+            # No node can hold a fragment of this target, so only its tags show who collects it.
+            for node in self._fragment_receivers(self._tags(export)):
                 if node is not export.node and not node.compiled_after(export.node):
                     nodes.add(node)
         return nodes
 
-    def _find_taking_by_tags(self, tags: frozenset[str]) -> list[Node]:
+    def _tags(self, export: Export) -> frozenset[str]:
+        return self._next_run.receivers.selection_key(export).tags
+
+    def _find_fragment_receivers(self, tags: frozenset[str]) -> list[Node]:
+        """Return the nodes that hold a fragment with just these tags, whatever its target."""
+        if not tags:
+            return []
         return self._fleet.copies.of_exports(self._fragments_by_tags.get(tags, [])).receivers
 
     @cached_property
     def _fragments_by_tags(self) -> dict[frozenset[str], list[Export]]:
-        found = defaultdict(list)
-        for export in self._fleet.exports.of_type(FRAGMENT):
-            if tags := self._next_run.receivers.likeness(export).tags:
-                found[tags].append(export)
-        return found
+        return grouped(self._fleet.exports.of_type(FRAGMENT), self._tags)
 
-    def _find_versions(self, type_: str) -> list[str | None]:
-        """One environment for each version of the define that is in use."""
-        by_body = {}
-        for environment in self._environments:
-            define = self._manifests.define(environment, type_)
-            by_body[define and define.body] = environment
-        return list(by_body.values())
-
-    @cached_property
-    def _environments(self) -> list[str | None]:
-        return sorted({node.environment for node in self._fleet.nodes if node.active}, key=str)
-
-    def _find_objection(
-        self, export: Export, environment: str | None, amended: frozenset[str]
-    ) -> Objection | None:
-        """The first thing that a node in this environment would fail on."""
-        if "*" in amended:
-            return None
-        given = (
-            export.parameters | dict.fromkeys(amended, UNKNOWN) if amended else export.parameters
-        )
-        resources = [Resource(export.type, export.title, given)]
-        if define := self._manifests.define(environment, export.type):
-            if unknown := [name for name in define.unknown(given) if name not in amended]:
-                return Objection(Ground.UNKNOWN_PARAMETER, ", ".join(unknown))
-            if missing := define.missing(given):
-                return Objection(Ground.MISSING_PARAMETER, ", ".join(missing))
-            if may_wrap(export.type):
-                resources += define.refusable_resources(export.title, given)
-        for resource in resources:
-            if makes_invalid_tag(resource) and fragment_tags(resource) not in self._accepted:
-                return Objection(Ground.INVALID_TAG, str(resource.ref))
-            if has_invalid_tag(resource):
-                return Objection(Ground.INVALID_TAG_PARAMETER, str(resource.ref))
-        for resource in resources:
-            if has_relative_path(resource):
-                return Objection(Ground.RELATIVE_PATH, str(resource.ref))
-        return None
-
-    @cached_property
-    def _accepted(self) -> set[tuple[str, ...]]:
-        """The tags that have compiled: versions of concat differ in what they replace."""
-        fleet = self._fleet
-        compiled: list[Resource] = [*fleet.declared.of_type(FRAGMENT)]
-        compiled += fleet.copies.of_type(FRAGMENT).copy.distinct
-        compiled += (export for export in fleet.exports.of_type(FRAGMENT) if export.expanded)
-        return set(map(fragment_tags, compiled))
-
-    def _seen(self, export: Export) -> Iterator[tuple[Objection, Node]]:
-        """The Files with no absolute path that the stored catalogs have from this export."""
-        for file, holders in self._relative_files(export):
-            objection = Objection(Ground.RELATIVE_PATH, str(file.ref))
-            if export.expanded and export.node in holders:
-                yield objection, export.node
-            flows = self._fleet.copies.of_export(export).where(receiver=holders.__contains__)
+    def _find_stored_relative_files(self, export: Export) -> Iterator[tuple[Resource, Node]]:
+        """Yield each File with no absolute path that a node's catalog has from the export."""
+        for file, nodes in self._find_relative_files(export):
+            if export.expanded and export.node in nodes:
+                yield file, export.node
+            flows = self._fleet.copies.of_export(export)
             for copy, node in flows.copy.paired_with(flows.receiver):
-                # An exporter that has run since may have mended it.
-                is_current = all(copy.parameters.get(k) == v for k, v in export.parameters.items())
-                is_refused = export.type != "File" or has_relative_path(copy)
-                if is_refused and (is_current or node.compiled_after(export.node)):
-                    yield objection, node
+                if node not in nodes or (export.type == "File" and not has_relative_path(copy)):
+                    continue
+                # If the export has changed since the copy was made, it may have been mended.
+                is_unchanged = export.parameters.items() <= copy.parameters.items()
+                if is_unchanged or node.compiled_after(export.node):
+                    yield file, node
 
-    def _relative_files(self, export: Export) -> Iterator[tuple[Resource, set[Node]]]:
+    def _find_relative_files(self, export: Export) -> Iterator[tuple[Resource, set[Node]]]:
+        """Yield the Files with no absolute path that the export is or declares, and their nodes."""
+        fleet = self._fleet
         if has_relative_path(export):
-            yield export, set(self._fleet.copies.of_export(export).receivers)
+            yield export, set(fleet.copies.of_export(export).receivers)
         if not may_wrap(export.type):
             return
-        inside = self._fleet.exports.expansion_of(export.ref)
-        for ref in sorted(
-            ref for ref in inside if ref.type == "File" and not is_absolute(ref.title)
-        ):
-            for file in self._fleet.declared.known_as(comparable(ref)):
+        for ref in sorted(fleet.exports.expansion_of(export.ref)):
+            if ref.type != "File" or is_absolute(ref.title):
+                continue
+            for file in fleet.declared.known_as(comparable(ref)):
                 # PuppetDB stores a path that differs from the title as an alias.
-                names = [*file.names, *strings(file.parameters.get("name"))]
-                if file.ref == ref and not any(map(is_absolute, names)):
-                    yield file, set(self._fleet.declared.nodes_with(file))
+                paths = [*file.names, *strings(file.parameters.get("name"))]
+                if file.ref == ref and not any(is_absolute(path) for path in paths):
+                    yield file, set(fleet.declared.nodes_with(file))
