@@ -14,7 +14,7 @@ from pdbaudit.fixes import search as fixes
 from pdbaudit.fleet.needs import Source
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import Manifests, read_manifests
-from pdbaudit.output.tables import exports_table, findings_table, flows_table, nodes_table
+from pdbaudit.output.dataframes import exports_table, findings_table, flows_table, nodes_table
 from pdbaudit.sources.files import SavedFile, demo_site
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server

@@ -100,7 +100,7 @@ def _audit_and_write(
     checks: Checks,
 ) -> None:
     from pdbaudit.audit.blindness import exit_code
-    from pdbaudit.output import audit_data, audit_table
+    from pdbaudit.output.findings import format_audit_remarks, summarize_audit, write_findings
 
     audit = audited(inputs, selection, policy, checks)
     if output.format == "nagios":
@@ -113,22 +113,16 @@ def _audit_and_write(
     # Asking for one check by name is asking to see its findings.
     info = info or len(audit.checks) == 1
     with output.open() as stream:
-        if output.format == "csv":
-            audit_data.write_audit_csv(stream, audit, show_values)
-        elif output.format == "summary-csv":
-            audit_data.write_summary_csv(stream, audit, show_values)
-        elif output.format == "json":
-            audit_data.write_audit_json(stream, audit, show_values)
-        elif output.format == "markdown":
-            from pdbaudit.output import comments
+        if output.format == "markdown":
+            from pdbaudit.output import markdown
 
-            comments.write_audit(stream, audit, info, show_values)
+            markdown.write_audit(stream, audit, info, show_values)
         elif output.format == "sarif":
             from pdbaudit.output import sarif
 
             sarif.write_audit(stream, audit, info, show_values)
         else:
-            audit_table.write_audit_table(stream, audit, info, show_values)
+            write_findings(stream, audit, output.format, show_values, info)
     if output.hides_remarks:
-        remark(audit_table.caveats(Terminal(sys.stderr), audit), audit_table.summary(audit))
+        remark(format_audit_remarks(Terminal(sys.stderr), audit), summarize_audit(audit))
     click.get_current_context().exit(exit_code(audit.fails(fail_on), audit.blind_spots))

@@ -32,8 +32,7 @@ def blame(
       pdbaudit blame lb.example.com /etc/hosts
       pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
     """
-    from pdbaudit.output.blame import blame_file, find_node
-    from pdbaudit.output.blamed import write_blame
+    from pdbaudit.output.blame import blame_file, find_node, write_blame
 
     if plain and output.format != "table":
         raise UsageError("Give --plain or --format, not both.")
@@ -47,7 +46,7 @@ def blame(
             warn("Passwords and keys are masked. --show-values prints them.")
         if file.info and (plain or output.format != "table"):
             warn(f"Info: {file.info}.")
-        if file.caveat and (file.is_whole or plain or output.format != "table"):
-            warn(f"This is not the file as written: {file.caveat}.")
+        if file.why_inexact and (file.is_whole or plain or output.format != "table"):
+            warn(f"This is not the file as written: {file.why_inexact}.")
         if plain and (presumed := [part.fragment for part in file.parts if part.presumed]):
             warn(f"The node is presumed to collect its own {some(presumed)}.")

@@ -29,20 +29,20 @@ class Showing:
 
     def show_and_exit(self, difference: "FleetDifference") -> None:
         from pdbaudit.audit.blindness import exit_code
-        from pdbaudit.output import comments, difference_data, difference_table, sarif
+        from pdbaudit.output import differences, markdown, sarif
 
-        writers = {
-            "table": difference_table.write_table,
-            "csv": difference_data.write_csv,
-            "json": difference_data.write_json,
-            "markdown": comments.write_difference,
-            "sarif": sarif.write_difference,
-        }
         with self.output.open() as stream:
-            writers[self.output.format](stream, difference, self.show_values)
+            if self.output.format == "markdown":
+                markdown.write_difference(stream, difference, self.show_values)
+            elif self.output.format == "sarif":
+                sarif.write_difference(stream, difference, self.show_values)
+            else:
+                differences.write_difference(
+                    stream, difference, self.output.format, self.show_values
+                )
         if self.output.hides_remarks:
-            caveats = difference_table.caveats(Terminal(sys.stderr), difference)
-            remark(caveats, difference_table.summary(difference))
+            caveats = differences.format_difference_remarks(Terminal(sys.stderr), difference)
+            remark(caveats, differences.summarize_difference(difference))
         code = exit_code(difference.fails(self.fail_on), difference.blind_spots)
         click.get_current_context().exit(code)
 

@@ -37,16 +37,16 @@ def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs:
     from pdbaudit.audit.blindness import require_sight
     from pdbaudit.audit.running import audit_source
     from pdbaudit.checks import DRAWN_CHECKS
-    from pdbaudit.output import audit_table, graphs
-    from pdbaudit.output.graph import CLASS, facts_for, graph_of
+    from pdbaudit.output.findings import format_audit_remarks
+    from pdbaudit.output.graph import CLASS, build_graph, facts_for, write_graph
 
     by = by.strip() or CLASS
     with inputs.source() as source:
         audit = audit_source(
             source, DRAWN_CHECKS, selection, policy, inputs.manifests, (), *facts_for(by)
         )
-    drawn = graph_of(audit, by)
+    drawn = build_graph(audit, by)
     with output.open() as stream:
-        graphs.WRITERS[output.format](stream, drawn)
-    remark(audit_table.caveats(Terminal(sys.stderr), audit))
+        write_graph(stream, drawn, output.format)
+    remark(format_audit_remarks(Terminal(sys.stderr), audit))
     require_sight(audit.blind_spots)

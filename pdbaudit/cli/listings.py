@@ -47,7 +47,7 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
     from pdbaudit.fleet.selected import SelectedFleet
-    from pdbaudit.output.listings import write_exports
+    from pdbaudit.output.exports import write_exports
 
     with inputs.listing(
         _needs(selection, with_reads=_has_readers(inputs), fragments=True)
@@ -78,7 +78,7 @@ def flows(
     from pdbaudit.audit.certainty import unless_disputed
     from pdbaudit.fleet.inference import inferred_groups
     from pdbaudit.fleet.selected import SelectedFleet
-    from pdbaudit.output.listings import write_flows
+    from pdbaudit.output.flows import write_flows
 
     if via != "collector" and inputs.manifests is None:
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
@@ -143,8 +143,7 @@ def collectors(
     from pdbaudit.audit import blindness
     from pdbaudit.audit.broad_collectors import unaccepted
     from pdbaudit.audit.policy_file import load_policy
-    from pdbaudit.output.collector_rows import describe_collector, selected_collectors
-    from pdbaudit.output.collectors import write_collectors
+    from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
@@ -156,7 +155,7 @@ def collectors(
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
-        selected = selected_collectors(manifests, types, via)
+        selected = select_collectors(manifests, types, via)
         if live or inputs.sources_named:
             fleet = inputs.fleet(Needs(Selection(types=types), fragments=bool(policy.allow)))
             notices = [notice.text for notice in fleet.notices]

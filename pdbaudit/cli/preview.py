@@ -16,7 +16,7 @@ from pdbaudit.cli.changes import Showing, showing_options
 from pdbaudit.cli.inputs import Inputs, source_options
 from pdbaudit.cli.options import PATH, repeating
 from pdbaudit.common.errors import UsageError
-from pdbaudit.output.progress import Progress
+from pdbaudit.output.terminal import Progress
 
 if TYPE_CHECKING:
     from pdbaudit.changes.preview.preview import Compiling

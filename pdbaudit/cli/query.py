@@ -69,7 +69,7 @@ def query(
     pql = _pql(text, file, _values(params))
     show_secrets()
 
-    from pdbaudit.output.query_rows import whole_answer, write_rows
+    from pdbaudit.output.query import spool_rows, write_query_rows
     from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
     # Rows are printed as they are, so an integer of thousands of digits must stay a number.
@@ -79,10 +79,10 @@ def query(
     flat = flatten or output.format in ("table", "csv")
     with (
         PuppetDB(load_settings(connection)) as puppetdb,
-        whole_answer(puppetdb.rows(pql), flat=flat) as answer,
+        spool_rows(puppetdb.rows(pql), flat=flat) as answer,
         output.open() as stream,
     ):
-        write_rows(stream, answer, output.format)
+        write_query_rows(stream, answer, output.format)
     if output.format == "table":
         remark(f"{count(answer.size, 'row')}.")
 

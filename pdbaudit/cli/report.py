@@ -74,8 +74,9 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
     from pdbaudit.audit.blindness import exit_code
-    from pdbaudit.output.audit_data import write_audit_csv, write_audit_json, write_summary_csv
+    from pdbaudit.output.findings import audit_document, write_findings
     from pdbaudit.output.graph import facts_for
+    from pdbaudit.output.writer import write_json
     from pdbaudit.report.collapse import code_that_collected
     from pdbaudit.report.comparison import compare
     from pdbaudit.report.folder import HISTORY, locked_folder, next_stem, prune
@@ -100,10 +101,12 @@ def report(
         # Before anything is written, so that the metrics do not call a blind run a success.
         code = exit_code(changes.fails(fail_on), audit.blind_spots)
 
-        folder.stage("summary.csv", lambda out: write_summary_csv(out, audit, show_values))
-        folder.stage("latest.csv", lambda out: write_audit_csv(out, audit, show_values))
-        more = flow_keys(changes)
-        folder.stage("latest.json", lambda out: write_audit_json(out, audit, show_values, **more))
+        folder.stage(
+            "summary.csv", lambda out: write_findings(out, audit, "summary-csv", show_values)
+        )
+        folder.stage("latest.csv", lambda out: write_findings(out, audit, "csv", show_values))
+        document = audit_document(audit, show_values, **flow_keys(changes))
+        folder.stage("latest.json", lambda out: write_json(out, document))
         folder.stage("latest.html", lambda out: write_page(out, changes, show_values, by))
         stem = next_stem(directory / HISTORY, changes.now)
         if keep:

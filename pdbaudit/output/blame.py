@@ -1,85 +1,107 @@
-"""One file on one node, line by line, with where each line came from."""
+"""`pdbaudit blame`: one file on one node, with the host and manifest that each line came from.
+
+The file is rebuilt from the node's catalog as a list of parts. For a concat, each part is a
+fragment, in the order in which the agent joins them. For any other file, such as /etc/hosts, each
+part is an entry that a collected resource writes, and the rest of the file is unknown.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple, TextIO
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import mask
+from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.concats import Piece
-from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt
+from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selection import require_nodes
 from pdbaudit.formats.merging import MergeError, merged
-from pdbaudit.output.blame_entries import Entry, entries_by_path, unpurged_types
+from pdbaudit.output.terminal import Terminal
+from pdbaudit.output.writer import Listing, write_listing
 from pdbaudit.puppet.concat import ConcatFile
-from pdbaudit.puppet.entries import entry_text
-from pdbaudit.puppet.names import readable
-from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.entries import ENTRY_TYPES, Purging, entry_text, written_path
+from pdbaudit.puppet.names import host_name, readable, short_path
+from pdbaudit.puppet.resources import Ref, Resource, comparable, strings
 
+_COLUMNS = (
+    *("line", "text", "host", "declared_at", "fragment"),
+    *("inside", "collected", "note", "order", "collector"),
+)
 _UNTRACED = "collected, but its export is gone or cannot be told from another's"
 _NO_CONTENT = "no content is stored"
 _PRESUMED = "presumed: the node exports it, and seems to collect it too"
+_ONLY_ENTRIES = (
+    "these are the entries that exported resources write, and the rest of the file is unknown"
+)
+_LINES_ON_A_SCREEN = 20
 
 
 @dataclass(frozen=True)
-class Part:
-    """One fragment's or resource's share of the file."""
+class FilePart:
+    """A FilePart is the text that one fragment or resource adds to the file, and its source."""
 
-    text: str | None  # None: it cannot be known
-    fragment: str
-    inside: str  # the exported define that it is part of
-    host: str  # empty if the copy cannot be traced
-    declared_at: str
-    collected: bool
-    presumed: bool
-    note: str
+    text: str | None  # None: PuppetDB does not hold it
+    fragment: str = ""  # the name of the fragment or resource
+    inside: str = ""  # the exported define that declares it, if any
+    host: str = ""  # the node that declares it; empty if the export cannot be found
+    declared_at: str = ""
+    collected: bool = False  # it comes from another node
+    presumed: bool = False  # it is the node's own export, which the node seems to collect
+    note: str = ""
     order: str = ""
-    collector: str = ""  # its place or, if that is unknown, the code around it
+    collector: str = ""  # the collector's place or, if that is unknown, the class around it
 
 
 @dataclass(frozen=True)
 class BlamedFile:
+    """A BlamedFile is a file on a node, as far as the node's catalog shows it."""
+
     node: str
     path: str
-    parts: list[Part]
-    not_joined: str  # why the agent does not simply join the parts, if it does not
+    parts: list[FilePart]
+    not_joined: str  # why the real file is not simply these parts joined; empty if it is
     removed: bool = False  # it is empty, and has create_empty_file => false
-    is_whole: bool = True  # False: these are some entries of it
+    is_whole: bool = True  # False: the parts are only some entries of the file
     info: str = ""
 
     @property
     def text(self) -> str:
-        """The file's text, with a line in brackets wherever that cannot be known."""
-        texts = (
-            f"[pdbaudit: {part.note}]\n" if part.text is None else part.text for part in self.parts
-        )
-        return (f"[pdbaudit: {self.not_joined}]\n" if self.not_joined else "") + "".join(texts)
+        """Return the file's text, with a line in brackets wherever that cannot be known."""
+        texts = [f"[pdbaudit: {self.not_joined}]\n"] if self.not_joined else []
+        for part in self.parts:
+            texts.append(f"[pdbaudit: {part.note}]\n" if part.text is None else part.text)
+        return "".join(texts)
 
     @property
-    def caveat(self) -> str:
-        """Why the parts do not add up to the file, if they do not."""
+    def why_inexact(self) -> str:
+        """Return why `text` is not what the agent writes, or an empty string if it is."""
         if self.removed:
             return "it is empty and has create_empty_file => false, so the agent removes it"
-        unknown = [f"'{part.fragment}'" for part in self.parts if part.text is None]
-        missing = f"the text of {some(unknown)} is not in PuppetDB" if unknown else ""
-        return ", and ".join(filter(None, (self.not_joined, missing)))
+        reasons = [self.not_joined] if self.not_joined else []
+        if unknown := [f"'{part.fragment}'" for part in self.parts if part.text is None]:
+            reasons.append(f"the text of {some(unknown)} is not in PuppetDB")
+        return ", and ".join(reasons)
 
-    def lines(self) -> Iterator[tuple[int | None, str, Part]]:
-        """Each line or part of a line, with its number. Unknown text and entries have none."""
+    def lines(self) -> Iterator[tuple[int | None, str, FilePart]]:
+        """Yield the number, the masked text and the part of each line.
+
+        A line that two parts share comes twice. Unknown text and entries have no number.
+        """
         number = 1
         for part in self.parts:
-            if part.text is None:
-                yield None, "", part
-                continue
             # A private key can be recognised only before it is split into lines.
-            text = mask(part.text)
-            if not self.is_whole:
+            text = mask(part.text or "")
+            if part.text is None or not self.is_whole:
                 yield None, text, part
                 continue
-            *whole, rest = text.split("\n")
-            for line in whole:
+            *whole_lines, rest = text.split("\n")
+            for line in whole_lines:
                 yield number, line + "\n", part
                 number += 1
             if rest:
@@ -87,155 +109,275 @@ class BlamedFile:
 
 
 def find_node(fleet: Fleet, name: str) -> Node:
-    found = [node for node in require_nodes(fleet.nodes, name) if node.audited]
-    if not found:
+    """Return the one active node with this certname or host name, or raise an error."""
+    nodes = [node for node in require_nodes(fleet.nodes, name) if node.audited]
+    if not nodes:
         raise CannotAuditError(f"{name} is deactivated or expired.")
-    if len(found) > 1:
-        raise UsageError(f"'{name}' could be {some(certnames(found))}. Give the whole certname.")
-    return found[0]
+    if len(nodes) > 1:
+        raise UsageError(f"'{name}' could be {some(certnames(nodes))}. Give the whole certname.")
+    return nodes[0]
 
 
 def blame_file(fleet: Fleet, node: Node, name: str) -> BlamedFile:
-    certname, files = node.name, fleet.concats.assembled(node)
-    file = next((each for each in files if name in (each.path, each.title)), None)
-    if file is None:
-        entries = entries_by_path(fleet, node)
-        if name in entries:
-            return _blame_entries(fleet, node, name, entries[name])
-        hint = _suggestion(name, [*(each.path for each in files), *entries])
-        raise CannotAuditError(
-            f"{certname} has no concat file '{name}', and collects nothing into it.{hint}"
-        )
-    if not file.present:
-        raise CannotAuditError(f"{file.path} on {certname} has ensure => absent.")
-    pieces = files[file]
-    sites = {export: site for export, _, _, site in fleet.concats.flows.to(node)}
-    parts = []
-    for piece in pieces:
-        site = sites[piece.export] if piece.export and piece.foreign else UNKNOWN_COLLECTOR
-        part = _part(fleet, node, file, piece)
-        parts.append(replace(part, order=piece.fragment.order, collector=_collector(site)))
-    not_joined = ""
-    if file.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
-        not_joined = "the agent fails on a numeric order that mixes numbers and words"
-    elif file.format != "plain":
-        try:
-            parts = _merged_parts(file, parts)
-        except MergeError as error:
-            not_joined = f"the fragments are to be merged as {file.format}, but {error}"
-    removed = file.is_removed_with(piece.fragment for piece in pieces)
-    return BlamedFile(certname, file.path, parts, not_joined, removed)
+    """Rebuild the node's file that has this path, or its concat that has this title."""
+    concats = fleet.concats.assembled(node)
+    for concat, pieces in concats.items():
+        if name in (concat.path, concat.title):
+            return _blame_concat(fleet, node, concat, pieces)
+    entries = _entries_by_path(fleet, node)
+    if name in entries:
+        return _blame_entries(fleet, node, name, entries[name])
+    hint = _suggest_path(name, [*(concat.path for concat in concats), *entries])
+    raise CannotAuditError(
+        f"{node.name} has no concat file '{name}', and collects nothing into it.{hint}"
+    )
 
 
-def _suggestion(name: str, paths: list[str]) -> str:
+def _suggest_path(name: str, paths: list[str]) -> str:
+    """Return a sentence on which of the paths the user may have meant, or an empty string."""
     folder = name.rstrip("/") + "/"
-    if inside := [path.removeprefix(folder) for path in paths if path.startswith(folder)]:
-        return f" In that folder it has {some(inside, 8)}."
-    namesakes = [path for path in paths if path.endswith(f"/{name}")]
-    if len(namesakes) == 1:
-        return f" Did you mean '{namesakes[0]}'?"
+    if in_folder := [path.removeprefix(folder) for path in paths if path.startswith(folder)]:
+        return f" In that folder it has {some(in_folder, 8)}."
+    same_name = [path for path in paths if path.endswith(f"/{name}")]
+    if len(same_name) == 1:
+        return f" Did you mean '{same_name[0]}'?"
     return did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
 
 
-def _collector(site: CollectedAt) -> str:
-    return str(site.location) if site.location else readable(site.code_name)
+def _name_collector(at: CollectedAt) -> str:
+    return str(at.location) if at.location else readable(at.code_name)
 
 
-def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[Entry]) -> BlamedFile:
-    parts = [_entry_part(node, entry) for entry in entries]
-    is_whole = [entry.resource.type for entry in entries] == ["File"]
-    rest = (
-        "these are the entries that exported resources write, and the rest of the file is unknown"
-    )
-    info = ""
-    if types := unpurged_types(fleet, node, entries):
-        info = f"nothing here purges {some(types)} entries, so one stays when its export is gone"
-    return BlamedFile(
-        node.name, path, parts, "" if is_whole else rest, is_whole=is_whole, info=info
-    )
+# Concat files
 
 
-def _entry_part(node: Node, entry: Entry) -> Part:
-    resource, export, site, presumed = entry
-    text, notes = entry_text(resource), []
-    if export is None:
-        notes.append(_UNTRACED)
-    if presumed:
-        notes.append(_PRESUMED)
-    if resource.parameters.get("ensure") == "absent":
-        notes.append("removed: it has ensure => absent")
-    if text is None:
-        source = strings(resource.parameters.get("source"))
-        notes.append(f"unknown text: {f'source => {source[0]}' if source else _NO_CONTENT}")
-    return Part(
-        text,
-        str(resource.ref),
-        str(export.ref) if export and export.ref != resource.ref else "",
-        export.node.name if export else "",
-        export.at if export else "",
-        collected=not export or export.node is not node,
-        presumed=presumed,
-        note="; ".join(notes),
-        collector=_collector(site),
-    )
+def _blame_concat(fleet: Fleet, node: Node, concat: ConcatFile, pieces: list[Piece]) -> BlamedFile:
+    if not concat.present:
+        raise CannotAuditError(f"{concat.path} on {node.name} has ensure => absent.")
+    collected_at = {flow.export: flow.collected_at for flow in fleet.concats.flows.to(node)}
+    parts = []
+    for piece in pieces:
+        part = _fragment_part(fleet, node, concat, piece)
+        if piece.export and piece.foreign:
+            part = replace(part, collector=_name_collector(collected_at[piece.export]))
+        parts.append(part)
+    not_joined = ""
+    if concat.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
+        not_joined = "the agent fails on a numeric order that mixes numbers and words"
+    elif concat.format != "plain":
+        try:
+            parts = _merge_parts(concat, parts)
+        except MergeError as error:
+            not_joined = f"the fragments are to be merged as {concat.format}, but {error}"
+    removed = concat.is_removed_with(piece.fragment for piece in pieces)
+    return BlamedFile(node.name, concat.path, parts, not_joined, removed)
 
 
-def _merged_parts(file: ConcatFile, parts: list[Part]) -> list[Part]:
-    """Each stretch of the merged text, as a part of the fragment that gave it."""
-    texts = [part.text for part in parts if part.text is not None]
-    if len(texts) < len(parts):
-        raise MergeError("not all of them are known")
-    stretches: list[tuple[int, list[str]]] = []
-    for text, origin in merged(texts, file.format, force=file.force):
-        if not stretches or origin not in (-1, stretches[-1][0]):
-            stretches.append((origin, []))
-        stretches[-1][1].append(text)
-    # With no fragment, concat still writes an empty document.
-    parts = parts or [Part("", "", "", "", "", collected=False, presumed=False, note="")]
-    return [replace(parts[origin], text="".join(texts)) for origin, texts in stretches]
-
-
-def _part(fleet: Fleet, node: Node, file: ConcatFile, piece: Piece) -> Part:
-    fragment, inside, notes = piece.fragment, "", []
-    host, declared_at = node.name, piece.resource.at
-    if export := piece.export:
+def _fragment_part(fleet: Fleet, node: Node, concat: ConcatFile, piece: Piece) -> FilePart:
+    export = piece.export
+    host, declared_at, notes = node.name, piece.resource.at, []
+    if export:
         host, declared_at = export.node.name, export.at
-        inside = "" if export.ref == piece.resource.ref else str(export.ref)
     elif piece.foreign:
         host, declared_at = "", ""
         notes.append(_UNTRACED)
     elif not fleet.catalogs.has_edges:
         notes.append("no edges are stored, so it may be inside a collected define")
-    elif reader := fleet.queries.call_in_same_manifest(node, fleet.locate(piece.resource, node)):
+    elif query_at := fleet.queries.call_in_same_manifest(node, fleet.locate(piece.resource, node)):
         notes.append(
-            f"may be other nodes' text, read by the puppetdb_query at {reader}; "
+            f"may be other nodes' text, read by the puppetdb_query at {query_at}; "
             "`pdbaudit flows --via query` says whose"
         )
     if piece.presumed:
         notes.append(_PRESUMED)
-    if fragment.text is None:
-        notes.append(f"unknown text: {_why_unknown(piece)}")
-    text = file.text_of(fragment)
-    return Part(
-        text,
-        fragment.name,
-        inside,
-        host,
-        declared_at,
-        piece.foreign,
-        piece.presumed,
-        "; ".join(notes),
+    if piece.fragment.text is None:
+        notes.append(f"unknown text: {_why_text_is_unknown(piece)}")
+    return FilePart(
+        text=concat.text_of(piece.fragment),
+        fragment=piece.fragment.name,
+        inside=str(export.ref) if export and export.ref != piece.resource.ref else "",
+        host=host,
+        declared_at=declared_at,
+        collected=piece.foreign,
+        presumed=piece.presumed,
+        note="; ".join(notes),
+        order=piece.fragment.order,
     )
 
 
-def _why_unknown(piece: Piece) -> str:
+def _why_text_is_unknown(piece: Piece) -> str:
     fragment, export = piece.fragment, piece.export
     if not fragment.deferred:
         return f"source => {fragment.sources[0]}" if fragment.sources else _NO_CONTENT
-    if (
-        piece.foreign
-        and export
-        and piece.resource.parameters["content"] in export.parameters.values()
-    ):
+    content = piece.resource.parameters["content"]
+    if piece.foreign and export and content in export.parameters.values():
         return "an exported Deferred, which is never called: the agent writes the call itself"
     return "a Deferred, which the agent works out"
+
+
+def _merge_parts(concat: ConcatFile, parts: list[FilePart]) -> list[FilePart]:
+    """Merge JSON or YAML fragments as concat does. Return a part for each stretch of the result."""
+    texts = [part.text for part in parts if part.text is not None]
+    if len(texts) < len(parts):
+        raise MergeError("not all of them are known")
+    stretches: list[tuple[int, list[str]]] = []
+    for text, source in merged(texts, concat.format, force=concat.force):
+        # Punctuation has the source -1, and stays with the text before it.
+        if not stretches or source not in (-1, stretches[-1][0]):
+            stretches.append((source, []))
+        stretches[-1][1].append(text)
+    # With no fragment, concat still writes an empty document.
+    parts = parts or [FilePart("")]
+    return [replace(parts[source], text="".join(stretch)) for source, stretch in stretches]
+
+
+# Files that collected resources write entries into
+
+
+class _FileEntry(NamedTuple):
+    """A _FileEntry is a resource that reached the node as an export, or inside one."""
+
+    resource: Resource
+    export: Export | None  # None: the export cannot be found
+    collected_at: CollectedAt = UNKNOWN_COLLECTOR
+    presumed: bool = False  # it is the node's own export, which the node seems to collect
+
+
+def _entries_by_path(fleet: Fleet, node: Node) -> dict[str, list[_FileEntry]]:
+    """Return the exported resources that the node applies, by the file that each one writes."""
+    applied = []
+    for flow in [*fleet.copies.traced.to(node), *fleet.copies.untraced.to(node)]:
+        if flow.copy:
+            applied.append(_FileEntry(flow.copy, flow.export, flow.collected_at))
+    for export in fleet.exports.of_node(node):
+        collects_own = fleet.self_collection(export)
+        if collects_own is not NO:
+            applied.append(_FileEntry(export, export, presumed=collects_own is MAYBE))
+    entries = []
+    for entry in applied:
+        entries.append(entry)
+        for inner in _resources_inside(fleet, node, entry.resource.ref):
+            entries.append(entry._replace(resource=inner))
+    by_path: dict[str, list[_FileEntry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.resource.ref):
+        if path := written_path(entry.resource):
+            by_path.setdefault(path, []).append(entry)
+    return by_path
+
+
+def _resources_inside(fleet: Fleet, node: Node, define: Ref) -> Iterator[Resource]:
+    """Yield the resources that write entries, which this exported define declares on the node."""
+    for ref in fleet.exports.expansion_of(define):
+        if ref.type not in ENTRY_TYPES:
+            continue
+        versions = [other for other in fleet.declared.known_as(comparable(ref)) if other.ref == ref]
+        if not versions:
+            # An older snapshot may hold only the title.
+            yield Resource(ref.type, ref.title, {})
+        for resource in versions:
+            if node in fleet.declared.nodes_with(resource):
+                yield resource
+
+
+def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[_FileEntry]) -> BlamedFile:
+    parts = [_entry_part(node, entry) for entry in entries]
+    is_whole = [entry.resource.type for entry in entries] == ["File"]
+    not_joined = "" if is_whole else _ONLY_ENTRIES
+    info = ""
+    if types := _unpurged_types(fleet, node, entries):
+        info = f"nothing here purges {some(types)} entries, so one stays when its export is gone"
+    return BlamedFile(node.name, path, parts, not_joined, is_whole=is_whole, info=info)
+
+
+def _entry_part(node: Node, entry: _FileEntry) -> FilePart:
+    resource, export = entry.resource, entry.export
+    text = entry_text(resource)
+    notes = []
+    if export is None:
+        notes.append(_UNTRACED)
+    if entry.presumed:
+        notes.append(_PRESUMED)
+    if resource.parameters.get("ensure") == "absent":
+        notes.append("removed: it has ensure => absent")
+    if text is None:
+        sources = strings(resource.parameters.get("source"))
+        reason = f"source => {sources[0]}" if sources else _NO_CONTENT
+        notes.append(f"unknown text: {reason}")
+    return FilePart(
+        text=text,
+        fragment=str(resource.ref),
+        inside=str(export.ref) if export and export.ref != resource.ref else "",
+        host=export.node.name if export else "",
+        declared_at=export.at if export else "",
+        collected=not export or export.node is not node,
+        presumed=entry.presumed,
+        note="; ".join(notes),
+        collector=_name_collector(entry.collected_at),
+    )
+
+
+def _unpurged_types(fleet: Fleet, node: Node, entries: list[_FileEntry]) -> list[str]:
+    """Return the types whose entries surely stay in the file once their exports are gone."""
+    purged = set()
+    for resources in fleet.declared.of_type("Resources"):
+        # An older snapshot does not hold the parameter, so a missing one may be true.
+        may_purge = resources.parameters.get("purge") not in (False, "false")
+        if may_purge and node in fleet.declared.nodes_with(resources):
+            purged.add(resources.title.lower())
+    types = []
+    for type_ in sorted({entry.resource.type for entry in entries}):
+        purging = ENTRY_TYPES[type_].purging
+        if purging is Purging.NEVER or (purging is Purging.BY_TYPE and type_.lower() not in purged):
+            types.append(type_)
+    return types
+
+
+# Output
+
+
+def write_blame(stream: TextIO, file: BlamedFile, output_format: str) -> None:
+    """Write the file's lines with their sources, or in the format "plain" only its text."""
+    if output_format == "plain":
+        stream.write(printable(file.text, keep="\n\t") if stream.isatty() else file.text)
+    elif output_format == "table":
+        for line in _table_lines(Terminal(stream), file):
+            stream.write(line + "\n")
+    else:
+        rows = (vars(part) | {"line": number, "text": text} for number, text, part in file.lines())
+        write_listing(stream, Listing(_COLUMNS, rows), output_format)
+
+
+def _table_lines(terminal: Terminal, file: BlamedFile) -> Iterator[str]:
+    """Yield a heading, each line behind its host, manifest, order and number, and then notes."""
+    yield terminal.paint(printable(f"{file.path} on {file.node}"), "bold")
+    if file.not_joined:
+        yield terminal.paragraph(f"Note: {file.not_joined}.")
+
+    hosts = {part.host: printable(host_name(part.host) or "?") for part in file.parts}
+    if len(set(hosts.values())) < len(hosts):
+        hosts = {certname: printable(certname or "?") for certname in hosts}
+    places = {part.declared_at: printable(short_path(part.declared_at)) for part in file.parts}
+    host_width = max((len(host) for host in hosts.values()), default=0)
+    place_width = max((len(place) for place in places.values()), default=0)
+    order_width = max((len(printable(part.order)) for part in file.parts), default=0)
+    number_width = len(str(file.text.count("\n") + 1))
+
+    for part, lines in groupby(file.lines(), key=lambda line: line[2]):
+        margin = f"{hosts[part.host]:{host_width}}  {places[part.declared_at]:{place_width}}"
+        if order_width:
+            margin += f"  {printable(part.order):{order_width}}"
+        margin = terminal.paint(margin, "warning" if part.collected else "faint")
+        if part.note and (part.text or "").count("\n") > _LINES_ON_A_SCREEN:
+            yield terminal.paragraph(part.note, "  v ")
+        for number, text, _ in lines:
+            shown = printable(text.removesuffix("\n"), keep="\t")
+            yield f"{margin}  {number or '?':>{number_width}}| {shown}".rstrip(" ")
+        if part.note:
+            yield terminal.paragraph(part.note, "  ^ ")
+
+    for collector, parts in grouped(file.parts, lambda part: part.collector).items():
+        if collector:
+            exporters = some(sorted({hosts[part.host] for part in parts}))
+            yield terminal.paragraph(f"The text from {exporters} is collected by {collector}.")
+    if file.info:
+        yield terminal.paragraph(f"{file.info}.", "info  ")

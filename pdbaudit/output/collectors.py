@@ -1,13 +1,29 @@
-"""The list of collectors as a table, CSV or JSON."""
+"""What `pdbaudit collectors` lists: the exported collectors and puppetdb_query calls in the code.
 
-from collections.abc import Sequence
-from typing import Any, TextIO
+The manifests alone give each one's place, conditions and breadth (why it takes more than its
+author may think). With a fleet, the list also says where each one runs and what it takes today.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, TextIO
 
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import count, some
-from pdbaudit.output import as_csv, as_json
-from pdbaudit.output.collector_rows import CollectorUse, ListedCollector
-from pdbaudit.output.terminal import Terminal, blocks
+from pdbaudit.fleet.selection import Selection, refuse_unknown
+from pdbaudit.manifests import Collector, Manifests
+from pdbaudit.manifests.breadth import breadth
+from pdbaudit.output.terminal import Terminal, join_blocks
+from pdbaudit.output.writer import Cells, Listing, write_listing
+from pdbaudit.puppet.matching import unknown_fields
+from pdbaudit.puppet.names import code_name
+
+# Without a fleet, the command should not wait for numpy to load.
+if TYPE_CHECKING:
+    from pdbaudit.fleet.exports import CollectedAt
+    from pdbaudit.fleet.fleet import Fleet
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),
@@ -21,6 +37,120 @@ _BREADTHS = {
 }
 
 
+@dataclass(frozen=True)
+class CollectorUse:
+    """A CollectorUse says what one collector or query call does in the fleet today."""
+
+    nodes: int  # on which it surely runs
+    may_run_on: int  # further nodes, on which a condition around it is unknown
+    receivers: int
+    exports: int
+    flows: int
+    own: int  # exports that their own exporter takes with it
+    takes: list[str]  # the families of all those exports
+    unknown: list[str]  # what could not be worked out on some node
+    resolved: list[str]  # its query with each node's values filled in, the commonest first
+
+
+@dataclass(frozen=True)
+class ListedCollector:
+    """A ListedCollector is one entry of the list."""
+
+    collector: Collector
+    breadth: str  # a key of _BREADTHS, or empty if it is not broad
+    use: CollectorUse | None = None  # None: no fleet was read
+
+
+def select_collectors(manifests: Manifests, types: tuple[str, ...], via: str) -> list[Collector]:
+    """Return the collectors and query calls that --type and --via select.
+
+    A query call counts as being of every type that its query names.
+    """
+    collectors = []
+    if via != "query":
+        collectors = [collector for collector in manifests.collectors if collector.exported]
+    calls = [] if via == "collector" else manifests.readers
+    known_types = {collector.type for collector in collectors}
+    for call in calls:
+        known_types.update(call.inputs.words)
+    refuse_unknown("No collector has the type", types, known_types, code_name)
+
+    is_selected = Selection(types=types).selects_type
+    selected = [collector for collector in collectors if is_selected(collector.type)]
+    for call in calls:
+        if not types or any(is_selected(word) for word in call.inputs.words):
+            selected.append(call)
+    return selected
+
+
+def describe_collector(
+    manifests: Manifests, collector: Collector, fleet: "Fleet | None"
+) -> ListedCollector:
+    """Return the entry of a collector or query call, with its use if there is a fleet."""
+    if collector.via == "query":
+        return ListedCollector(collector, "", _use_of_query(fleet, collector) if fleet else None)
+    if fleet is None:
+        return ListedCollector(collector, breadth(collector, manifests))
+    use = _use_of_collector(fleet, collector)
+    return ListedCollector(collector, fleet.collectors.breadth(collector), use)
+
+
+def _use_of_collector(fleet: "Fleet", collector: Collector) -> CollectorUse:
+    def is_this_collector(at: "CollectedAt") -> bool:
+        return (at.collector_at, at.collector) == (collector.at, collector.text)
+
+    families = fleet.copies.families_collected_by(collector.at)
+    candidates = [fleet.copies.untraced, *(fleet.copies.of_family(family) for family in families)]
+    flows, exports, receivers = 0, set(), set()
+    for candidate_flows in candidates:
+        collected = candidate_flows.where(collected_at=is_this_collector)
+        flows += len(collected)
+        exports.update(collected.exports)
+        receivers.update(collected.receivers)
+    verdicts = fleet.collectors.own_exports(collector)
+    own = {export for export, verdict in verdicts.items() if verdict is YES}
+    runs = fleet.collectors.runs(collector)
+    certain_nodes = {run.node for run in runs if run.is_certain}
+    queries = [query for run in runs for query in run.queries]
+    return CollectorUse(
+        nodes=len(certain_nodes),
+        may_run_on=len({run.node for run in runs} - certain_nodes),
+        receivers=len(receivers),
+        exports=len(exports),
+        flows=flows,
+        own=len(own),
+        takes=sorted({str(export.family) for export in exports | own}),
+        unknown=sorted(unknown_fields(queries)),
+        resolved=_commonest_first(run.resolved.text for run in runs),
+    )
+
+
+def _use_of_query(fleet: "Fleet", call: Collector) -> CollectorUse:
+    reads = fleet.queries.runs_of(call)
+    certain_nodes = {read.node for read in reads if read.is_certain}
+    flows = fleet.queries.flows.where(collected_at=lambda at: at.collector_at == call.at)
+    own = set()
+    for read in reads:
+        for export in fleet.exports.of_node(read.node):
+            if read.is_certain and read.answer.exports.get(export) is YES:
+                own.add(export)
+    return CollectorUse(
+        nodes=len(certain_nodes),
+        may_run_on=len({read.node for read in reads} - certain_nodes),
+        receivers=len(flows.receivers),
+        exports=len(flows.exports),
+        flows=len(flows),
+        own=len(own),
+        takes=sorted({str(export.family) for export in own.union(flows.exports)}),
+        unknown=sorted({f"it {read.answer.refusal}" for read in reads if read.answer.refusal}),
+        resolved=_commonest_first(read.answer.text for read in reads),
+    )
+
+
+def _commonest_first(texts: Iterable[str]) -> list[str]:
+    return [text for text, _ in Counter(texts).most_common()]
+
+
 def write_collectors(
     stream: TextIO,
     entries: Sequence[ListedCollector],
@@ -28,78 +158,83 @@ def write_collectors(
     with_use: bool,
     show_values: bool,
 ) -> None:
-    columns = _CODE_COLUMNS + (_USE_COLUMNS if with_use else ())
-    columns += ("resolved",) if with_use and show_values else ()
-    columns += ("via",)
-    records = (_record(entry, columns) for entry in entries)
-    if output_format == "json":
-        as_json.write_array(stream, map(as_json.dumps, records))
-    elif output_format == "csv":
-        as_csv.write_csv(stream, columns, records, between="; ")
-    else:
-        described = [_block(Terminal(stream), entry, show_values) for entry in entries]
-        stream.write(blocks(*described, _summary(entries)) + "\n")
+    """Write the list. `with_use` adds the columns that need a fleet."""
+    if output_format == "table":
+        terminal = Terminal(stream)
+        blocks = [_format_entry(terminal, entry, show_values) for entry in entries]
+        stream.write(join_blocks(*blocks, _summarize(entries)) + "\n")
+        return
+    columns = list(_CODE_COLUMNS)
+    if with_use:
+        columns += _USE_COLUMNS
+    if with_use and show_values:
+        columns.append("resolved")
+    columns.append("via")
+    rows = (_collector_row(entry) for entry in entries)
+    write_listing(stream, Listing(columns, rows, list_separator="; "), output_format)
 
 
-def _record(entry: ListedCollector, columns: Sequence[str]) -> dict[str, Any]:
+def _collector_row(entry: ListedCollector) -> Cells:
     collector = entry.collector
-    cells = {
+    return {
         "collector_at": collector.at,
         "type": collector.type,
         "collector": collector.text,
         "container": str(collector.container),
         "environment": collector.environment or "",
-        "conditions": [each.text for each in collector.conditions],
-        "overrides": [each.name for each in collector.overrides],
+        "conditions": [condition.text for condition in collector.conditions],
+        "overrides": [override.name for override in collector.overrides],
         "breadth": entry.breadth,
         "via": collector.via,
-        **(vars(entry.use) if entry.use else {}),
+        **(asdict(entry.use) if entry.use else {}),
     }
-    return {column: cells[column] for column in columns}
 
 
-def _block(terminal: Terminal, entry: ListedCollector, show_values: bool) -> str:
-    record = _record(entry, _CODE_COLUMNS)
+def _format_entry(terminal: Terminal, entry: ListedCollector, show_values: bool) -> str:
+    """Return the entry's block for people: its place, its code, and labelled facts about it."""
+    row = _collector_row(entry)
     facts = {
-        "in": ", ".join([record["container"], *record["conditions"]]),
-        "overrides": ", ".join(record["overrides"]),
+        "in": ", ".join([row["container"], *row["conditions"]]),
+        "overrides": ", ".join(row["overrides"]),
         "broad": _BREADTHS.get(entry.breadth, ""),
     }
-    if use := entry.use:
-        facts |= {"runs on": _runs_on(use), "takes": _takes(use), "unknown": some(use.unknown)}
-        facts["asks for"] = some(use.resolved) if show_values else ""
-    heading = terminal.paint(printable(record["collector_at"]), "bold")
-    code = terminal.paragraph(record["collector"], "  ", "    ")
+    if entry.use:
+        facts["runs on"] = _describe_nodes(entry.use)
+        facts["takes"] = _describe_what_is_taken(entry.use)
+        facts["unknown"] = some(entry.use.unknown)
+        facts["asks for"] = some(entry.use.resolved) if show_values else ""
+    heading = terminal.paint(printable(row["collector_at"]), "bold")
+    code = terminal.paragraph(row["collector"], "  ", "    ")
     return "\n".join([heading, code, *terminal.facts(facts)])
 
 
-def _runs_on(use: CollectorUse) -> str:
-    sure = count(use.nodes, "node") if use.nodes else "no node"
-    return f"{sure}, and perhaps {use.may_run_on:,} more" if use.may_run_on else sure
+def _describe_nodes(use: CollectorUse) -> str:
+    certain = count(use.nodes, "node") if use.nodes else "no node"
+    return f"{certain}, and perhaps {use.may_run_on:,} more" if use.may_run_on else certain
 
 
-def _takes(use: CollectorUse) -> str:
-    parts = []
+def _describe_what_is_taken(use: CollectorUse) -> str:
+    """Return the counts and families that it takes, or an empty string if it runs nowhere."""
+    clauses = []
     if use.flows:
         flows = f"{count(use.flows, 'flow')} to {count(use.receivers, 'node')}"
-        parts.append(f"{count(use.exports, 'export')} in {flows}")
+        clauses.append(f"{count(use.exports, 'export')} in {flows}")
     if use.own:
-        parts.append(f"{use.own:,} of the nodes' own")
-    if not parts:
-        return "nothing" if use.nodes or use.may_run_on else ""
-    return f"{', and '.join(parts)}: {some(use.takes)}"
+        clauses.append(f"{use.own:,} of the nodes' own")
+    if clauses:
+        return f"{', and '.join(clauses)}: {some(use.takes)}"
+    return "nothing" if use.nodes or use.may_run_on else ""
 
 
-def _summary(entries: Sequence[ListedCollector]) -> str:
+def _summarize(entries: Sequence[ListedCollector]) -> str:
     if not entries:
         return "No exported collectors."
-    readers = sum(entry.collector.via == "query" for entry in entries)
-    broad = sum(bool(entry.breadth) for entry in entries)
+    collectors = [entry for entry in entries if entry.collector.via != "query"]
+    broad = [entry for entry in collectors if entry.breadth]
     sentences = []
-    if collectors := len(entries) - readers:
-        sentences.append(
-            f"{count(collectors, 'exported collector')}, {broad or 'none'} of them broad."
-        )
-    if readers:
-        sentences.append(f"{count(readers, 'call')} of puppetdb_query.")
+    if collectors:
+        total = count(len(collectors), "exported collector")
+        sentences.append(f"{total}, {len(broad) or 'none'} of them broad.")
+    if calls := len(entries) - len(collectors):
+        sentences.append(f"{count(calls, 'call')} of puppetdb_query.")
     return " ".join(sentences)

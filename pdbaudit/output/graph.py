@@ -1,117 +1,222 @@
-"""Who shares what with whom, with the nodes taken together by a fact, an environment or a class."""
+"""`pdbaudit graph`: who shares what with whom, written as DOT, Mermaid or JSON.
 
+Nodes are put into groups by a fact, by environment, or by the class that exports or collects.
+An edge counts the flows of one resource type from one group to another, and how many are leaks.
+In a drawing, what puppetdb_query reads has a dashed arrow, and a leak has a red one.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import DRAWN_CHECKS
 from pdbaudit.checks.shared.crossings import Sides
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.output.counting import as_frame, count_by
+from pdbaudit.output.writer import Listing, write_json
 from pdbaudit.puppet.names import readable
 
-ROLE, ENVIRONMENT, CLASS = "role", "environment", "class"  # any other name is a fact's
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+ROLE, ENVIRONMENT, CLASS = "role", "environment", "class"  # any other --by names a fact
 ROLE_FACTS = ("trusted.extensions.pp_role", "role")
-UNKNOWN = "(unknown)"
-
-
-class Route(NamedTuple):
-    source: str
-    target: str
-    type: str
-    via: str
+_EDGE_KEY = ["source", "target", "type", "via"]
+_UNKNOWN = "(unknown)"
+_RED = "#c62828"
 
 
 @dataclass
 class Edge:
-    route: Route
+    """An Edge stands for the flows of one type from one group to another."""
+
+    source: str
+    target: str
+    type: str
+    via: str  # "collector" or "query"
     flows: int
     leaked: int = 0
-    findings: dict[str, str] = field(default_factory=dict)  # each one's check, by id
-    files: list[str] = field(default_factory=list)  # the targets of its fragments
+    findings: dict[str, str] = field(default_factory=dict)  # the check of each leak, by its id
+    files: list[str] = field(default_factory=list)  # the targets, if the type is a fragment
 
 
 @dataclass(frozen=True)
 class Graph:
-    by: str
-    groups: dict[str, int]  # how many nodes of each send or receive something
+    by: str  # what the nodes are grouped by
+    groups: dict[str, int]  # how many nodes of each group send or receive something
     edges: list[Edge]
 
 
 def facts_for(by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The facts that must exist, and those that may."""
+    """Return the facts to load for this grouping: those that must exist, and those that may."""
     if by in ("", ROLE):
         return (), ROLE_FACTS
-    return () if by in (CLASS, ENVIRONMENT) else (by,), ()
+    if by in (CLASS, ENVIRONMENT):
+        return (), ()
+    return (by,), ()
 
 
 def role_fact(nodes: Sequence[Node]) -> str | None:
-    """The one that most nodes have, if any has one."""
-    holders = {fact: sum(node.fact(fact) is not None for node in nodes) for fact in ROLE_FACTS}
-    commonest = max(holders, key=holders.__getitem__)
-    return commonest if holders[commonest] else None
+    """Return the one of ROLE_FACTS that most nodes have, or None if no node has any."""
+
+    def count_nodes(fact: str) -> int:
+        return len([node for node in nodes if node.fact(fact) is not None])
+
+    commonest = max(ROLE_FACTS, key=count_nodes)
+    return commonest if count_nodes(commonest) else None
 
 
-def _spelled_out(by: str, nodes: Sequence[Node]) -> str:
-    """`role` stands for whichever fact holds the role."""
-    if by != ROLE:
-        return by
-    if fact := role_fact(nodes):
-        return fact
-    raise CannotAuditError(f"No node has the fact {' or '.join(map(repr, ROLE_FACTS))}.")
-
-
-def graph_of(audit: Audit, by: str) -> Graph:
-    by = _spelled_out(by, audit.fleet.nodes)
+def build_graph(audit: Audit, by: str) -> Graph:
+    """Return the graph of the audit's selected flows, with its edges in order of their groups."""
+    if by == ROLE:
+        by = role_fact(audit.fleet.nodes) or ""
+        if not by:
+            facts = " or ".join(repr(fact) for fact in ROLE_FACTS)
+            raise CannotAuditError(f"No node has the fact {facts}.")
     flows = audit.selected.flows("all").where(export=bool)
-    routes = _routes(flows, by)
-    edges = {route: Edge(route, n) for route, n in routes.counts().items()}
-    for route, file in routes.paired_with(flows.export.mapped(lambda e: e.family.target or None)):
-        edges[route].files.append(file)
-    leaks = []
+    frame = _flow_frame(flows, by)
+    edges = {}
+    for key, number in count_by(frame, _EDGE_KEY).items():
+        source, target, type_, via = key
+        edges[key] = Edge(source, target, type_, via, number)
+    for *ends_and_type, file in count_by(frame, [*_EDGE_KEY, "file"]):
+        if file:
+            edges[tuple(ends_and_type)].files.append(file)
+    _mark_leaks(edges, audit, by)
+
+    members = {*count_by(frame, ["source", "exporter"]), *count_by(frame, ["target", "receiver"])}
+    sizes = Counter(group for group, _ in members)
+    return Graph(by, dict(sorted(sizes.items())), [edges[key] for key in sorted(edges)])
+
+
+def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> None:
+    """Record on each edge the errors and warnings about its flows, and how many flows leak."""
+    leaks, findings = [], []
     for finding in audit.findings:
-        if finding.check in DRAWN_CHECKS:
-            rows = Flows.joined(
-                each.rows for each in finding.occurrences if each.severity != "info"
-            )
-            rows = rows.where(receiver=bool)
-            leaks.append(rows)
-            for route in _routes(rows, by).distinct:
-                edges[route].findings[finding.id] = finding.check
+        for occurrence in finding.occurrences:
+            if finding.check in DRAWN_CHECKS and occurrence.severity != "info":
+                leaks.append(occurrence.rows.where(receiver=bool))
+                findings.append(Column.repeated(finding, len(leaks[-1])))
+    if not leaks:
+        return
+    flows = Flows.joined(leaks)
+    finding_column = Column.joined(findings)
+    ids = finding_column.mapped(lambda finding: finding.id)
+    checks = finding_column.mapped(lambda finding: finding.check)
+    frame = _flow_frame(flows, by, id=ids, check=checks)
+    for *key, finding_id, check in count_by(frame, [*_EDGE_KEY, "id", "check"]):
+        edges[tuple(key)].findings[finding_id] = check
     # A flow that two findings share is one leaked flow.
-    for route, number in _routes(Flows.joined(leaks).each_once(), by).counts().items():
-        edges[route].leaked = number
-    sources, targets = _ends(flows, by)
-    members = {*sources.paired_with(flows.exporter), *targets.paired_with(flows.receiver)}
-    groups = Counter(name for name, _ in members)
-    return Graph(by, dict(sorted(groups.items())), [edges[route] for route in sorted(edges)])
+    for edge_key, number in count_by(_flow_frame(flows.each_once(), by), _EDGE_KEY).items():
+        edges[edge_key].leaked = number
 
 
-def _ends(flows: Flows, by: str) -> tuple[Column[str], Column[str]]:
+def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataFrame":
+    """Return a row for each flow, with the groups and the nodes at its two ends."""
     if by == CLASS:
-        # The outermost: a module's define exports for whichever class calls it.
-        senders = flows.export.mapped(lambda e: readable((e.containers or (UNKNOWN,))[-1]))
-        return senders, flows.collected_at.mapped(lambda site: readable(site.code_name) or UNKNOWN)
-    value_of: Callable[[Node], object] = partial(Node.fact, dotted=by)
-    sides = Sides((lambda node: node.environment) if by == ENVIRONMENT else value_of)
-
-    def group(node: Node) -> str:
-        return sides.of(node) or UNKNOWN
-
-    return flows.exporter.mapped(group), flows.receiver.mapped(group)
-
-
-def _routes(flows: Flows, by: str) -> Column[Route]:
-    sources, targets = _ends(flows, by)
-    ends = sources.combined(targets, lambda source, target: (source, target))
-    types, vias = (
-        flows.export.mapped(lambda e: e.type),
-        flows.collected_at.mapped(lambda site: site.via),
+        # The outermost class counts, since a module's define exports for whoever calls it.
+        outermost = flows.export.mapped(lambda export: (export.containers or (_UNKNOWN,))[-1])
+        sources = outermost.mapped(readable)
+        targets = flows.collected_at.mapped(lambda at: readable(at.code_name) or _UNKNOWN)
+    else:
+        sides = Sides(lambda node: node.environment if by == ENVIRONMENT else node.fact(by))
+        sources = flows.exporter.mapped(lambda node: sides.of(node) or _UNKNOWN)
+        targets = flows.receiver.mapped(lambda node: sides.of(node) or _UNKNOWN)
+    return as_frame(
+        source=sources,
+        target=targets,
+        type=flows.export.mapped(lambda export: export.type),
+        via=flows.collected_at.mapped(lambda at: at.via),
+        file=flows.export.mapped(lambda export: export.family.target),
+        exporter=flows.exporter.mapped(lambda node: node.name),
+        receiver=flows.receiver.mapped(lambda node: node.name),
+        **more_columns,
     )
-    ways = types.combined(vias, lambda type_, via: (type_, via))
-    return ends.combined(ways, lambda end, way: Route(*end, *way))
+
+
+def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:
+    if output_format == "json":
+        rows = (vars(edge) | {"findings": sorted(edge.findings)} for edge in graph.edges)
+        document = {
+            "format_version": FORMAT_VERSION,
+            "by": graph.by,
+            "groups": [{"name": name, "nodes": nodes} for name, nodes in graph.groups.items()],
+            "edges": Listing([*_EDGE_KEY, "flows", "leaked", "findings"], rows),
+        }
+        write_json(stream, document)
+        return
+    lines = _dot_lines(graph) if output_format == "dot" else _mermaid_lines(graph)
+    stream.writelines(f"{line}\n" for line in lines)
+
+
+class _Arrow(NamedTuple):
+    """An _Arrow is drawn for all the edges that go the same way, whatever their types."""
+
+    source: str  # the id of a box
+    target: str
+    is_query: bool
+    is_leak: bool
+
+
+def _boxes_and_arrows(graph: Graph) -> tuple[dict[str, list[str]], dict[_Arrow, list[str]]]:
+    """Return the lines of the label of each group's box, by its id, and of each arrow."""
+    ids = {name: f"n{number}" for number, name in enumerate(graph.groups)}
+    boxes = {ids[name]: [name, count(nodes, "node")] for name, nodes in graph.groups.items()}
+    arrows: dict[_Arrow, list[str]] = {}
+    for edge in graph.edges:
+        arrow = _Arrow(ids[edge.source], ids[edge.target], edge.via == "query", edge.leaked > 0)
+        label = arrows.setdefault(arrow, [])
+        label.append(f"{edge.type}: {edge.flows:,}{' by query' if arrow.is_query else ''}")
+        if edge.leaked:
+            checks = ", ".join(sorted(set(edge.findings.values())))
+            label.append(f"{edge.leaked:,} leaked: {checks}")
+    return boxes, arrows
+
+
+def _dot_lines(graph: Graph) -> Iterator[str]:
+    boxes, arrows = _boxes_and_arrows(graph)
+    yield "digraph pdbaudit {\n  rankdir=LR;\n  node [shape=box];"
+    for box, label in boxes.items():
+        yield f"  {box} [label={_quote_for_dot(label)}];"
+    for arrow, label in arrows.items():
+        attributes = [f"label={_quote_for_dot(label)}"]
+        if arrow.is_query:
+            attributes.append("style=dashed")
+        if arrow.is_leak:
+            attributes += [f'color="{_RED}"', f'fontcolor="{_RED}"', "penwidth=2"]
+        yield f"  {arrow.source} -> {arrow.target} [{', '.join(attributes)}];"
+    yield "}"
+
+
+def _quote_for_dot(label: list[str]) -> str:
+    escaped = [re.sub(r'["\\]', r"\\\g<0>", printable(line)) for line in label]
+    return '"' + "\\n".join(escaped).replace("&", "&amp;") + '"'
+
+
+def _mermaid_lines(graph: Graph) -> Iterator[str]:
+    boxes, arrows = _boxes_and_arrows(graph)
+    yield "flowchart LR"
+    for box, label in boxes.items():
+        yield f"  {box}[{_quote_for_mermaid(label)}]"
+    for arrow, label in arrows.items():
+        line = "-.->" if arrow.is_query else "-->"
+        yield f"  {arrow.source} {line}|{_quote_for_mermaid(label)}| {arrow.target}"
+    if leaks := [str(number) for number, arrow in enumerate(arrows) if arrow.is_leak]:
+        yield f"  linkStyle {','.join(leaks)} stroke:{_RED},stroke-width:2px"
+
+
+def _quote_for_mermaid(label: list[str]) -> str:
+    """Return the label in quotes, with a numbered entity for whatever could be markup."""
+    escaped = []
+    for line in label:
+        escaped.append(re.sub(r"[^\w ,.:/()-]", lambda char: f"#{ord(char[0])};", printable(line)))
+    return '"' + "<br>".join(escaped) + '"'

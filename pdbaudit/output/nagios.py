@@ -38,7 +38,7 @@ def status_line(status: Status, text: str) -> str:
 
 
 def audit_line(audit: "Audit", fail_on: str) -> str:
-    from pdbaudit.output.audit_table import summary
+    from pdbaudit.output.findings import summarize_audit
 
     alarms = [f"{f.check}: {f.message}." for f in audit.findings if f.severity != "info"]
     found = audit.severities
@@ -51,6 +51,6 @@ def audit_line(audit: "Audit", fail_on: str) -> str:
         "notices": len(audit.notices),
         **audit.totals,
     }
-    text = " ".join([summary(audit), *alarms[:3]])
+    text = " ".join([summarize_audit(audit), *alarms[:3]])
     data = " ".join(f"{label}={number};;;0" for label, number in numbers.items())
     return f"{status_line(status_of(audit, fail_on), text)} | {data}"

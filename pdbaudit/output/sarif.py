@@ -21,9 +21,9 @@ from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.locations import Location
-from pdbaudit.output import difference_table
-from pdbaudit.output.audit_table import gap_lines
-from pdbaudit.output.difference_rows import worse_findings
+from pdbaudit.output import differences
+from pdbaudit.output.differences import worse_findings
+from pdbaudit.output.findings import describe_not_checked
 from pdbaudit.output.manual import manual
 from pdbaudit.output.repository import Repository
 from pdbaudit.puppet.names import readable
@@ -47,20 +47,20 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
         if show_info or finding.severity != "info":
             run.finding(finding, show_values)
     run.notify("error", audit.blind_spots, "Could not see: ")
-    run.notify("warning", gap_lines(audit.unchecked), "Not checked: ")
+    run.notify("warning", describe_not_checked(audit.unchecked), "Not checked: ")
     run.notify("note", audit.notices)
     run.write(stream, is_whole=not audit.blind_spots)
 
 
 def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
     run = _Run(difference.after, {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES)
-    names = difference_table.names_in(difference)
+    names = differences.names_in(difference)
     _add_stops(run, difference, names)
     for finding in worse_findings(difference):
         run.finding(finding, show_values)
     _add_losses(run, difference)
     for loss in difference.left_with_nothing:
-        (text,) = difference_table.left_with_nothing([loss], names)
+        (text,) = differences.left_with_nothing([loss], names)
         # The line is one of the earlier code, which only a simulation leaves as it is.
         places = [loss.location] if loss.location else []
         if difference.is_observed:
@@ -68,21 +68,21 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
         run.result(LOSS, "warning", text, places, _digest(loss.reason))
     _add_senders(run, difference, names)
     run.notify("error", difference.blind_spots, "Could not see: ")
-    gaps = difference_table.not_checked(difference, names) + gap_lines(difference.gaps)
+    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.gaps)
     run.notify("warning", gaps, "Not checked: ")
-    pauses = difference_table.failures(difference.pauses, names)
+    pauses = differences.failures(difference.pauses, names)
     run.notify("warning", pauses, "Until the exporters have run: ")
     run.notify("warning" if difference.is_partial else "note", difference.caveats)
     run.write(stream, is_whole=not (difference.blind_spots or difference.is_partial))
 
 
-def _add_stops(run: "_Run", difference: FleetDifference, names: difference_table.Names) -> None:
+def _add_stops(run: "_Run", difference: FleetDifference, names: differences.Names) -> None:
     for (certain, reason), stops in grouped(
         difference.stops, lambda s: (s.certain, s.reason)
     ).items():
         places = run.repository.named_in(reason, stops[0].node.environment)
         places += (stop.export.location for stop in stops if stop.export)
-        (text,) = difference_table.failures(stops, names)
+        (text,) = differences.failures(stops, names)
         # Not the error itself, which has lines and may have values.
         name = _digest(*sorted({place.file for place in places}))
         run.result(STOP, "error" if certain else "warning", text, places, name)
@@ -102,9 +102,9 @@ def _add_losses(run: "_Run", difference: FleetDifference) -> None:
         run.result(LOSS, "warning", text, places, _digest(*key))
 
 
-def _add_senders(run: "_Run", difference: FleetDifference, names: difference_table.Names) -> None:
+def _add_senders(run: "_Run", difference: FleetDifference, names: differences.Names) -> None:
     senders = senders_of(difference.after) if difference.new_senders else {}
-    texts = difference_table.new_senders(difference, names)
+    texts = differences.new_senders(difference, names)
     for (pool, name, _), text in zip(difference.new_senders, texts, strict=True):
         places = sorted({export.location for export in senders[pool][name]})
         run.result(SENDER, "warning", text, places, _digest(*pool, name))

@@ -10,8 +10,13 @@ from pdbaudit.checks.findings import Finding
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
-from pdbaudit.output.audit_table import MOST_FINDINGS, caveats, finding_block, summary
-from pdbaudit.output.excerpts import short_names
+from pdbaudit.output.findings import (
+    FINDINGS_SHOWN,
+    format_audit_remarks,
+    format_finding,
+    summarize_audit,
+)
+from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.report.collapse import Collapse
 from pdbaudit.report.comparison import Comparison, OpenFinding
@@ -92,7 +97,7 @@ class Mail:
                 parts += [terminal.paint(f"{name}\n{'=' * len(name)}", "bold"), *blocks]
         news = replace(audit, unchecked=comparison.new_gaps, noted=comparison.new_notices)
         noted = audit if self._everything else news
-        if gaps := caveats(terminal, noted):
+        if gaps := format_audit_remarks(terminal, noted):
             parts.append(gaps)
         if not (parts or self._everything):
             return ""
@@ -101,7 +106,7 @@ class Mail:
         counts += [count(len(noted.notices), "notice")] if noted.notices else []
         since = f"Since {when(comparison.previous)}" if comparison.previous else "First report"
         opening = terminal.paragraph(f"{since}: {', '.join(counts) or 'nothing is open'}.")
-        closing = terminal.paragraph(f"Now: {summary(audit, hint_info=not self._info)}")
+        closing = terminal.paragraph(f"Now: {summarize_audit(audit, hint_info=not self._info)}")
         closing += f"\nThe whole report: {printable(str(page))}\n"
         return "\n\n".join([opening, *parts, closing])
 
@@ -133,8 +138,10 @@ class Mail:
                 continue
             self._in_full += 1
             # No finding goes unnamed, since the next run will not mention it.
-            if self._in_full <= MOST_FINDINGS:
-                text = finding_block(self._terminal, self._names, finding, self._info, self._values)
+            if self._in_full <= FINDINGS_SHOWN:
+                text = format_finding(
+                    self._terminal, self._names, finding, self._info, self._values
+                )
             else:
                 text = self._brief(finding)
             blocks.append(self._dated(text, each.first_seen, change=what_changed(each)))

@@ -13,7 +13,7 @@ from itertools import count
 
 import pytest
 
-from pdbaudit.output.progress import PATIENCE
+from pdbaudit.output.terminal import SECONDS_BEFORE_PROGRESS
 from tests.live.reading import proxied
 from tests.sources.puppetdb.irregular import IrregularFleet, as_if_large, certname
 from tests.support.catalog import Catalog, store
@@ -34,7 +34,9 @@ def loaded(lab):
 def test_progress_shows_on_a_terminal_only(loaded, on_terminal):
     reader, writer = pty.openpty() if on_terminal else os.pipe()
     with proxied(loaded) as proxy:
-        proxy.before = lambda query: query.startswith("nodes") and time.sleep(PATIENCE + 0.5)
+        proxy.before = lambda query: (
+            query.startswith("nodes") and time.sleep(SECONDS_BEFORE_PROGRESS + 0.5)
+        )
         command = [sys.executable, "-m", "pdbaudit", "exports", *proxy.source]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=writer, check=True)
     os.close(writer)

@@ -19,7 +19,7 @@ from pdbaudit.changes.fleets import Stop
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.manifests import read_manifests
-from pdbaudit.output import comments, sarif
+from pdbaudit.output import markdown, sarif
 from pdbaudit.output.markdown import Comment
 from pdbaudit.sources.files import SavedFile
 from tests.support.machine import pdbaudit
@@ -33,10 +33,10 @@ SERVER = "/etc/puppetlabs/code/environments/production"
 
 
 class Rendered(HTMLParser):
-    def __init__(self, markdown):
+    def __init__(self, source):
         super().__init__()
         self.tags, self.outside_code, self._in_code = [], "", False
-        self.feed(github_flavored_markdown_to_html(markdown, Options.CMARK_OPT_UNSAFE))
+        self.feed(github_flavored_markdown_to_html(source, Options.CMARK_OPT_UNSAFE))
 
     def handle_starttag(self, tag, attrs):
         self._in_code = tag == "code"
@@ -116,11 +116,11 @@ def test_values_are_shown_only_when_asked_for(fleet, output_format):
     "gap", [{"is_partial": True}, {"blind_spots": ["x"], "unchecked": {"a": "eyaml"}}]
 )
 def test_what_is_not_whole_never_reads_as_clean(unchanged, gap):
-    assert written(comments, replace(unchanged, gaps=())).startswith(
+    assert written(markdown, replace(unchanged, gaps=())).startswith(
         "### pdbaudit: no new errors or warnings\n"
     )
-    assert "in what was checked\n" in written(comments, unchanged)
-    assert written(comments, replace(unchanged, **gap)).startswith("### pdbaudit: INCOMPLETE")
+    assert "in what was checked\n" in written(markdown, unchanged)
+    assert written(markdown, replace(unchanged, **gap)).startswith("### pdbaudit: INCOMPLETE")
     for difference, is_whole in ((unchanged, True), (replace(unchanged, **gap), False)):
         (invocation,) = valid_run(written(sarif, difference))["invocations"]
         assert invocation["executionSuccessful"] is is_whole
@@ -162,4 +162,4 @@ def test_a_stop_is_where_puppet_says(unchanged, error, expected):
     (result,) = valid_run(written(sarif, stopped))["results"]
     assert (result["ruleId"], result["level"]) == ("compile-stops", "error")
     assert places(result) == expected
-    assert written(comments, stopped).startswith("### pdbaudit: 1 node would not compile\n")
+    assert written(markdown, stopped).startswith("### pdbaudit: 1 node would not compile\n")

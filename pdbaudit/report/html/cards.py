@@ -9,7 +9,12 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.output import excerpts
+from pdbaudit.output.flows import (
+    collectors_by_place,
+    exporters_by_place,
+    sample_exports,
+    unexplained_containers,
+)
 from pdbaudit.puppet.names import readable
 from pdbaudit.report.comparison import Comparison, OpenFinding
 from pdbaudit.report.html.hosts import Hosts
@@ -39,15 +44,15 @@ class Card:
         if rows.first.copy:
             self.extent = f"{count(len(rows), 'flow')}, {self.extent}"
         self.evidence = finding.all_evidence(show_values)[:MOST_EVIDENCE]
-        self.exported_at = some(excerpts.exporters_by_place(rows), MOST_PLACES)
-        unexplained = [(readable(name), "") for name in excerpts.unexplained_containers(rows)]
+        self.exported_at = some(exporters_by_place(rows), MOST_PLACES)
+        unexplained = [(readable(name), "") for name in unexplained_containers(rows)]
         # The place, and the collector if it is known.
-        self.collectors = (excerpts.collectors_by_place(rows) + unexplained)[:MOST_PLACES]
+        self.collectors = (collectors_by_place(rows) + unexplained)[:MOST_PLACES]
 
         types = {fault.export_type for fault in finding.occurrences}
         self.type = types.pop() if len(types) == 1 else ""
         most_rows = min(MOST_ROWS, ROW_BUDGET // on_page)
-        spreads, subjects = excerpts.first_spreads(rows, hosts.short_names, most_rows)
+        spreads, subjects = sample_exports(rows, hosts.short_names, most_rows)
         origins, self.rows = rows.origin, []
         for origin, exporter, _ in spreads:
             receivers = [hosts.short_names[node] for node in rows[origins.groups[origin]].receivers]

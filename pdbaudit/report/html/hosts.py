@@ -8,7 +8,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Copy, Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.output.excerpts import short_names
+from pdbaudit.output.flows import short_names
 
 LONGEST_TITLE = 300
 

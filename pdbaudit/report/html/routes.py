@@ -14,7 +14,7 @@ from pdbaudit.output.graph import (
     ROLE_FACTS,
     Edge,
     Graph,
-    graph_of,
+    build_graph,
     role_fact,
 )
 
@@ -50,7 +50,7 @@ class Bundle:
 
 class Grouping:
     def __init__(self, audit: Audit, by: str) -> None:
-        graph, findings = graph_of(audit, by), {each.id: each for each in audit.findings}
+        graph, findings = build_graph(audit, by), {each.id: each for each in audit.findings}
         self.name = ROLE if by in ROLE_FACTS else by
         self._groups = graph.groups
         order = (*SEVERITIES, "")
@@ -77,17 +77,17 @@ def _alike(graph: Graph) -> Iterator[list[Edge]]:
     """So that what every role sends to every role takes one row, and not their number squared."""
 
     def cargo(edge: Edge) -> tuple[object, ...]:
-        return edge.route.type, edge.route.via, frozenset(edge.files), frozenset(edge.findings)
+        return edge.type, edge.via, frozenset(edge.files), frozenset(edge.findings)
 
     def reach(fan: list[Edge]) -> frozenset[str]:
-        source, targets = fan[0].route.source, frozenset(edge.route.target for edge in fan)
+        source, targets = fan[0].source, frozenset(edge.target for edge in fan)
         # A group of one node has no peer to send to, and still sends to all.
         if graph.groups[source] == 1 and len(targets | {source}) == len(graph.groups) > 2:
             return targets | {source}
         return targets
 
     for same_cargo in grouped(graph.edges, cargo).values():
-        fans = grouped(same_cargo, lambda edge: edge.route.source).values()
+        fans = grouped(same_cargo, lambda edge: edge.source).values()
         for same_ends in grouped(fans, reach).values():
             yield [edge for fan in same_ends for edge in fan]
 
@@ -96,11 +96,11 @@ def _bundle(edges: Sequence[Edge], findings: Mapping[str, Finding]) -> Bundle:
     first = edges[0]
     leaks = [findings[id_] for id_ in first.findings]
     return Bundle(
-        senders=tuple(sorted({edge.route.source for edge in edges})),
-        receivers=tuple(sorted({edge.route.target for edge in edges})),
-        type=first.route.type,
+        senders=tuple(sorted({edge.source for edge in edges})),
+        receivers=tuple(sorted({edge.target for edge in edges})),
+        type=first.type,
         files=some(sorted(first.files), 1),
-        is_read=first.route.via == "query",
+        is_read=first.via == "query",
         flows=sum(edge.flows for edge in edges),
         leaked=sum(edge.leaked for edge in edges),
         leaks=sorted(leaks, key=lambda finding: SEVERITIES.index(finding.severity)),

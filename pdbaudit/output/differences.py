@@ -1,22 +1,190 @@
-"""A difference between two fleets, for a terminal."""
+"""A difference between two fleets, as rows, as JSON and as text for people."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from pdbaudit.changes.findings import FindingShift
 from pdbaudit.changes.fleets import FleetDifference, Stop
-from pdbaudit.changes.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, Move
-from pdbaudit.changes.losses import Loss
+from pdbaudit.changes.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, AlteredCopy, Move
+from pdbaudit.changes.losses import OWN, Loss
+from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.output.difference_rows import alterations, moves_by_node, totals
-from pdbaudit.output.excerpts import short_names
-from pdbaudit.output.terminal import Terminal, blocks
+from pdbaudit.fixes.own_code import OwnCode
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import Copy, Export
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.output.flows import origin_cells, short_names
+from pdbaudit.output.terminal import Terminal, join_blocks
+from pdbaudit.output.writer import Listing, write_csv, write_json
+
+NODE_COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_at", "reason")
+
+
+def via_column(difference: FleetDifference) -> tuple[str, ...]:
+    """A simulation changes collectors only."""
+    return ("via",) if difference.is_observed else ()
+
+
+def worse_findings(difference: FleetDifference) -> list[Finding]:
+    """Those that begin or grow, each led by the site's own code."""
+    own_code = OwnCode(difference.after, difference.policy)
+    return [own_code.leading(shift.finding) for shift in difference.shifts if shift.is_worse]
+
+
+def moves_by_node(difference: FleetDifference) -> Iterator[tuple[str, list[Move]]]:
+    """In order of certname. The two fleets' nodes are alike in nothing else."""
+    reaching = defaultdict(list)
+    for kind, rows in difference.moves:
+        for node in rows.receivers:
+            reaching[node.name].append((kind, rows, node))
+    for certname in sorted(reaching):
+        yield certname, [(kind, rows.to(node)) for kind, rows, node in reaching[certname]]
+
+
+def node_rows(difference: FleetDifference, show_values: bool) -> Iterator[dict[str, Any]]:
+    """What stops a compile, and then each node's gains, losses and changes."""
+    columns = (*NODE_COLUMNS, *via_column(difference))
+    for node, export, reason, certain in difference.stops:
+        cells = _cells(Flow(export, node), "stops" if certain else "may stop")
+        cells |= {"reason": reason, "via": ""}
+        yield {column: cells[column] for column in columns}
+    nodes = {node.name: node for node in difference.after.nodes}
+    for loss in difference.left_with_nothing:
+        for certname in loss.nodes:
+            cells = _cells(Flow(receiver=nodes[certname]), "left with nothing")
+            cells |= {"type": loss.route.type, "reason": loss.reason}
+            cells["own"] = loss.route.via == OWN
+            cells["via"] = "query" if loss.route.via == "query" else "collector"
+            yield {column: cells[column] for column in columns}
+    for _, moves in moves_by_node(difference):
+        for kind, rows in moves:
+            leaks = set()
+            if kind == LOSES:
+                leaks = set(difference.leaks.to(rows.receivers[0]).exports)
+            for flow in rows:
+                cells = _cells(flow, kind) | {"reason": alterations(flow.copy, show_values)}
+                if flow.export in leaks:
+                    cells["reason"] = "it was a leak"
+                elif flow.collected_at.via == "query" and "via" not in columns:
+                    cells["reason"] = "read by a query"
+                yield {column: cells[column] for column in columns}
+
+
+def _cells(flow: Flow, change: str) -> dict[str, Any]:
+    assert flow.receiver
+    own = isinstance(flow.export, Export) and flow.export.node is flow.receiver
+    cells = {"node": flow.receiver.name, "change": change, "own": own, "via": flow.collected_at.via}
+    return (
+        cells
+        | dict.fromkeys(("type", "title", "exporter", "exported_at"), "")
+        | origin_cells(flow.origin)
+    )
+
+
+def alterations(copy: Copy | None, show_values: bool) -> str:
+    """The parameters in which a copy changes."""
+    if not isinstance(copy, AlteredCopy):
+        return ""
+    if not show_values:
+        return ", ".join(copy.altered)
+    parts = []
+    for name in copy.altered:
+        old, new = (_shown(values.get(name)) for values in (copy.was, copy.parameters))
+        parts.append(f"{name}: {old} -> {new}")
+    return "; ".join(parts)
+
+
+def _shown(value: Any) -> str:
+    return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def totals(difference: FleetDifference) -> dict[str, int]:
+    nodes = {node.name for node in difference.edited}
+    found = Counter(nodes=0)
+    for kind in (GAINS, LOSES, CHANGES) if difference.is_observed else ():
+        found.update({kind: 0, f"{kind}_own": 0})
+    for kind, rows in difference.moves:
+        name, own = kind.replace(" ", "_"), len(rows.within_a_node())
+        found[name] += len(rows) - own
+        found[f"{name}_own"] += own
+        nodes.update(node.name for node in rows.receivers)
+    stopped = {stop.node for stop in difference.stops if stop.certain}
+    leaks_ended = found[LOSES] + found[f"{LOSES}_own"] - len(difference.wanted_lost)
+    return {**found, "nodes": len(nodes), "stops": len(stopped), "leaks_ended": leaks_ended}
+
+
+def shift_record(shift: FindingShift) -> dict[str, Any]:
+    finding = shift.finding
+    return {
+        "change": shift.verb,
+        "id": finding.id,
+        "check": finding.check,
+        "severity": finding.severity,
+        "type": finding.main.export_type,
+        "message": finding.message,
+        "rows_before": shift.before,
+        "rows_after": shift.after,
+    }
+
+
+FORMAT_VERSION = 1
+FINDING_COLUMNS = ("id", "check", "severity")
+
+
+def write_difference(
+    stream: TextIO, difference: FleetDifference, output_format: str, show_values: bool
+) -> None:
+    writers = {"table": _write_table, "csv": _write_csv, "json": _write_json}
+    writers[output_format](stream, difference, show_values)
+
+
+def _write_csv(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
+    def records() -> Iterator[dict[str, Any]]:
+        for shift in difference.shifts:
+            cells = {"change": f"finding {shift.verb}", "reason": shift.finding.message}
+            yield shift_record(shift) | cells
+        for row in node_rows(difference, show_values):
+            yield row | {"own": str(row["own"]).lower()}
+
+    write_csv(
+        stream, Listing((*NODE_COLUMNS, *FINDING_COLUMNS, *via_column(difference)), records())
+    )
+
+
+def _write_json(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
+    head: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "source": difference.after.catalogs.origin,
+        "change": difference.description,
+        "totals": totals(difference),
+        "findings": [shift_record(shift) for shift in difference.shifts],
+        "notices": difference.caveats,
+    }
+    if difference.is_observed:
+        head |= _observations(difference)
+    if difference.diffs is not None:
+        head["diffs"] = [
+            {"path": path, "nodes": certnames(nodes), "diff": text}
+            for path, nodes, text in difference.diffs
+        ]
+    write_json(stream, head | {"rows": Listing((), node_rows(difference, show_values))})
+
+
+def _observations(difference: FleetDifference) -> dict[str, Any]:
+    return {
+        "partial": difference.is_partial,
+        "new_senders": [sender.record() for sender in difference.new_senders],
+        "passing_failures": [{"node": s.node.name, "reason": s.reason} for s in difference.pauses],
+        "not_checked": [
+            {"node": name, "reason": why} for name, why in difference.unchecked.items()
+        ],
+    }
+
 
 MOST_NODES = 12
 MOST_ITEMS = 3
@@ -30,10 +198,10 @@ _WORDS = {
 Names = dict[str, str]  # the short name of each certname
 
 
-def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
+def _write_table(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
     terminal, names = Terminal(stream), names_in(difference)
     left = left_with_nothing(difference.left_with_nothing, names)
-    text = blocks(
+    text = join_blocks(
         terminal.paragraph(difference.description),
         _listed(terminal, "Compiles that fail", failures(difference.stops, names)),
         _listed(terminal, "Left with nothing", left),
@@ -43,8 +211,8 @@ def write_table(stream: TextIO, difference: FleetDifference, show_values: bool) 
         _listed(terminal, "New senders", new_senders(difference, names)),
         _findings(terminal, difference.shifts),
         *_diffs(terminal, difference, names),
-        caveats(terminal, difference),
-        terminal.paragraph(summary(difference)),
+        format_difference_remarks(terminal, difference),
+        terminal.paragraph(summarize_difference(difference)),
     )
     stream.write(text + "\n")
 
@@ -185,22 +353,22 @@ def _diffs(terminal: Terminal, difference: FleetDifference, names: Names) -> Ite
 
 def not_checked(difference: FleetDifference, names: Names) -> list[str]:
     lines = []
-    for reason, certnames in grouped(difference.unchecked, difference.unchecked.get).items():
-        lines.append(f"{some([names[each] for each in certnames])}: {reason}.")
+    for reason, nodes in grouped(difference.unchecked, difference.unchecked.get).items():
+        lines.append(f"{some([names[each] for each in nodes])}: {reason}.")
     return lines
 
 
-def caveats(terminal: Terminal, difference: FleetDifference) -> str:
+def format_difference_remarks(terminal: Terminal, difference: FleetDifference) -> str:
     names = names_in(difference)
     passing = failures(difference.pauses, names)
-    return blocks(
+    return join_blocks(
         _listed(terminal, "Compiles that fail only until the exporters have run", passing),
         _listed(terminal, "Not checked", not_checked(difference, names)),
         terminal.bullets("Notices", difference.caveats),
     )
 
 
-def summary(difference: FleetDifference) -> str:
+def summarize_difference(difference: FleetDifference) -> str:
     found, parts = totals(difference), []
     for kind, word in _WORDS.items():
         name = kind.replace(" ", "_")
