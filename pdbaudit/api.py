@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import cast
 
+from pdbaudit.audit import run
 from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
-from pdbaudit.fixes import search as fixes
+from pdbaudit.fixes.search import add_fixes
 from pdbaudit.fleet.needs import Source
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import Manifests, read_manifests
@@ -55,13 +56,15 @@ def run_audit(
     """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
     if selection is not None:
         as_instance(selection, Selection, "selection", "a Selection")
-    return fixes.run_audit(
-        _source(source),
-        checks=as_names(checks, "checks"),
-        selection=selection,
-        policy=_policy(policy),
-        manifests=_manifests(manifests),
+    reader = _source(source)
+    audit = run.run_audit(
+        reader,
+        as_names(checks, "checks"),
+        selection or Selection(),
+        _policy(policy) or Policy(),
+        _manifests(manifests),
     )
+    return add_fixes(audit, reader)
 
 
 def _source(given: object) -> Source:

@@ -1,1 +1,1 @@
-"""An audit: loading the fleet, running the checks, and deciding what to report."""
+"""An audit: load a fleet, run the checks, apply the policy, and select. Start at run.py."""

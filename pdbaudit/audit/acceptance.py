@@ -1,95 +1,116 @@
-"""The policy's [[allow]] rules, applied to faults."""
+"""Applies the policy's [[allow]] rules to what the checks found.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+A rule covers rows by their check, exports or nodes, or by id. A plain id, such as `a593d70ed438`,
+names a whole finding. An id with a suffix, such as `a593d70ed438-6848`, names one occurrence of a
+finding that has several. The suffix is a hash of the form of the exports' titles, so that it stays
+the same when lines move. A number is added where several occurrences have the same hash.
+"""
+
+import hashlib
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cache
 
-from pdbaudit.audit.places import Places
-from pdbaudit.checks import CHECKS
+from pdbaudit.checks import BY_NAME, CHECKS, broad_collector
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Rule
+from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import selects
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.patterns import matches_any
-from pdbaudit.fleet.caveats import Notice
-from pdbaudit.fleet.exports import Copy, Export
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.catalogs import Catalogs
+from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family, title_shape
+from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import FlowTests
+from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.selection import is_named
+from pdbaudit.manifests import Collector, Manifests
 
 
-class Acceptance:
-    def __init__(self, fleet: Fleet, rules: Sequence[Rule], places: Places, today: date) -> None:
-        self._places = places
-        self._expired = [rule for rule in rules if rule.until and rule.until < today]
-        self._current = [_Allowance(fleet, each) for each in rules if each not in self._expired]
-        self._used: set[_Allowance] = set()
-        self._applied: dict[str, set[_Allowance]] = defaultdict(set)
-        self._doubtful: dict[_Allowance, Occurrence] = {}
-        self._by_id: dict[str, list[_Allowance]] = defaultdict(list)
-        for allowance in self._current:
-            for id_ in allowance.rule.id or [""]:
-                self._by_id[id_].append(allowance)
+class OccurrenceIds:
+    """Gives occurrences their suffixes, and knows every id by which a rule may name one."""
 
-    def remainder(self, fault: Occurrence) -> Occurrence:
-        """The fault without the rows that a rule accepts."""
-        rows = fault.rows
-        for id_, is_sure in {"": True, **self._places.ids(fault)}.items():
-            for allowance in self._by_id.get(id_, ()):
-                tests = allowance.tests_for(fault)
-                if tests is None or not fault.rows.where(**tests):
-                    continue
-                self._used.add(allowance)
-                if is_sure:
-                    rows = rows.unless(**tests)
-                    self._applied[fault.id].add(allowance)
-                else:
-                    self._doubtful[allowance] = fault
-        return replace(fault, rows=rows)
+    def __init__(self, fleet: Fleet) -> None:
+        self._exports = fleet.exports
+        self._shape = cache(self._usual_title_shape)
+        self._by_shape = cache(self._group_by_shape)
+        self._counts: Counter[tuple[str, str]] = Counter()  # of occurrences, by id and hash
 
-    def rules_applied(self, ids: Iterable[str]) -> list[Rule]:
-        """Those that have accepted rows under any of these ids."""
-        applied = set().union(*(self._applied.get(id_, ()) for id_ in ids))
-        return sorted((allowance.rule for allowance in applied), key=lambda rule: rule.name)
+    def with_suffix(self, occurrence: Occurrence) -> Occurrence:
+        """Return the occurrence with its suffix. Call this once for each occurrence, in order."""
+        family, title_hash = occurrence.family, ""
+        if family and len(self._exports.with_same_key(family)) > 1:
+            title_hash = self._hash(family)
+        self._counts[occurrence.id, title_hash] += 1
+        suffix = _suffix(title_hash, self._counts[occurrence.id, title_hash])
+        return replace(occurrence, label=replace(occurrence.label, suffix=suffix))
 
-    def notices(self, checks: Sequence[str]) -> Iterator[Notice]:
-        """Rules that have expired, or match nothing in the `checks` that saw the whole fleet."""
-        for rule in self._expired:
-            yield _notice("expired-rule", rule, f"expired on {rule.until}")
-        for allowance in self._current:
-            rule = allowance.rule
-            ran = (
-                any(matches_any(c, rule.check) for c in checks) if rule.check else checks == CHECKS
-            )
-            if ran and allowance not in self._used:
-                yield _notice("unused-rule", rule, "matches nothing")
-            if fault := self._doubtful.get(allowance):
-                doubt = (
-                    f"is not applied to the export at {fault.locations[0]}, as its id may mean "
-                    f'another in that class. To accept it, write id = "{fault.id}" and a title'
-                )
-                yield _notice("doubtful-rule", rule, doubt)
+    def names(self, occurrence: Occurrence) -> dict[str, bool]:
+        """Return each id that may name the occurrence, with False if it may also mean another.
+
+        A rule may have been written when the class had other declarations than it has now.
+        """
+        suffix, family = occurrence.label.suffix, occurrence.family
+        is_sure = {suffix: True}
+        if family and len(self._exports.with_same_key(family)) == 1:
+            # Titles that differ only in a number share a hash, and the other may now be deleted.
+            is_sure[self._hash(family)] = "0" not in self._shape(family)
+        elif family:
+            title_hash, position = self._hash(family), self._position(family)
+            # Its number may once have belonged to an earlier declaration, which has been fixed.
+            number = int(suffix.partition("-")[2] or 1)
+            is_sure[suffix] = number >= position
+            position_is_free = position > self._counts[occurrence.id, title_hash]
+            is_sure.setdefault(_suffix(title_hash, position), position_is_free)
+
+        names = {occurrence.id: True}
+        for known_suffix, sure in is_sure.items():
+            if known_suffix:
+                names[f"{occurrence.id}-{known_suffix}"] = sure
+        return names
+
+    def _position(self, family: Family) -> int:
+        """Return the family's number, from 1, among those with the same id and the same hash."""
+        by_shape = self._by_shape(self._exports.with_same_key(family)[0])
+        return bisect_left(by_shape[self._shape(family)], family) + 1
+
+    def _group_by_shape(self, family: Family) -> Mapping[str, list[Family]]:
+        return grouped(self._exports.with_same_key(family), self._shape)
+
+    def _usual_title_shape(self, family: Family) -> str:
+        """Return the family's commonest title, with host names as * and numbers as 0."""
+        exports = self._exports.of_family(family)
+        shapes = Counter(title_shape(export.title, export.node) for export in exports)
+        return min(shapes, key=lambda shape: (-shapes[shape], shape))
+
+    def _hash(self, family: Family) -> str:
+        return hashlib.sha256(self._shape(family).encode(errors="backslashreplace")).hexdigest()[:4]
 
 
-def _notice(kind: str, rule: Rule, what: str) -> Notice:
-    return Notice(kind, f'The policy\'s {rule.name} ("{rule.reason}") {what}.', (rule.name,))
+def _suffix(title_hash: str, number: int) -> str:
+    """Return a suffix such as "6848", "6848-2", "2" or "". The number 1 is never written."""
+    return f"{title_hash}-{number}".removeprefix("-") if number > 1 else title_hash
 
 
-class _Allowance:
+class _AllowRule:
+    """One [[allow]] rule, applied to one fleet."""
+
     def __init__(self, fleet: Fleet, rule: Rule) -> None:
         self._fleet, self.rule = fleet, rule
-        self._covers_any = cache(lambda exports: any(map(self._covers, exports)))
+        # Many collectors concern the same large set of exports.
+        self._covers_any = cache(lambda exports: any(self._covers(export) for export in exports))
 
-    def tests_for(self, fault: Occurrence) -> FlowTests | None:
-        """What a row of the fault must pass to be accepted. None if none can be."""
+    def row_tests(self, occurrence: Occurrence) -> FlowTests | None:
+        """Return the tests that a row must pass to be accepted, or None if no row can be."""
         rule, tests = self.rule, FlowTests()
-        if rule.check and not matches_any(fault.check, rule.check):
+        if rule.check and not matches_any(occurrence.check, rule.check):
             return None
         if rule.selects_exports or rule.exporter:
-            if not fault.is_about_a_collector:
+            if not occurrence.is_about_a_collector:
                 tests["origin"] = self._covers
-            elif not self._covers_collector(fault):
+            elif not self._covers_collector(occurrence):
                 return None
         if rule.receiver:
             tests["receiver"] = lambda node: is_named(node, rule.receiver)
@@ -101,9 +122,105 @@ class _Allowance:
             return False
         return selects(self._fleet, self.rule, origin)
 
-    def _covers_collector(self, fault: Occurrence) -> bool:
+    def _covers_collector(self, occurrence: Occurrence) -> bool:
+        """Judge a collector by the exports that it concerns, or if there are none, by its type."""
         rule = self.rule
-        if fault.concerns:
-            return self._covers_any(fault.concerns)
-        asks_more = rule.tag or rule.target or rule.title or rule.exported_by or rule.exporter
-        return not asks_more and matches_any(fault.type.lower(), rule.type)
+        if occurrence.concerns:
+            return self._covers_any(occurrence.concerns)
+        needs_an_export = rule.tag or rule.target or rule.title or rule.exported_by or rule.exporter
+        return not needs_an_export and matches_any(occurrence.type.lower(), rule.type)
+
+
+class Acceptance:
+    """Applies all the [[allow]] rules, and remembers which of them matched."""
+
+    def __init__(self, fleet: Fleet, rules: Sequence[Rule]) -> None:
+        self.ids = OccurrenceIds(fleet)
+        self._expired = [rule for rule in rules if rule.until and rule.until < date.today()]
+        self._current = [_AllowRule(fleet, rule) for rule in rules if rule not in self._expired]
+        self._by_id: dict[str, list[_AllowRule]] = defaultdict(list)  # "" for rules with no id
+        for allow in self._current:
+            for id_ in allow.rule.id or [""]:
+                self._by_id[id_].append(allow)
+        self._matched: set[_AllowRule] = set()
+        self._applied_to: dict[str, set[_AllowRule]] = defaultdict(set)  # by finding id
+        self._ambiguous: dict[_AllowRule, Occurrence] = {}
+
+    def remainder(self, occurrence: Occurrence) -> Occurrence:
+        """Return the occurrence without the rows that a rule accepts."""
+        rows = occurrence.rows
+        for id_, is_sure in {"": True, **self.ids.names(occurrence)}.items():
+            for allow in self._by_id.get(id_, ()):
+                tests = allow.row_tests(occurrence)
+                if tests is None or not occurrence.rows.where(**tests):
+                    continue
+                self._matched.add(allow)
+                if is_sure:
+                    rows = rows.unless(**tests)
+                    self._applied_to[occurrence.id].add(allow)
+                else:
+                    self._ambiguous[allow] = occurrence
+        return replace(occurrence, rows=rows)
+
+    def rules_applied(self, ids: Iterable[str]) -> list[Rule]:
+        """Return the rules that have accepted rows of the findings with these ids."""
+        applied: set[_AllowRule] = set()
+        for id_ in ids:
+            applied.update(self._applied_to.get(id_, ()))
+        return sorted((allow.rule for allow in applied), key=lambda rule: rule.name)
+
+    def notices(self, checks: Sequence[str]) -> Iterator[Notice]:
+        """Yield a notice for each rule that has expired, matches nothing, or has an unclear id.
+
+        A rule is said to match nothing only if it is meant for the `checks` that were run.
+        """
+        for rule in self._expired:
+            yield _notice("expired-rule", rule, f"expired on {rule.until}")
+        for allow in self._current:
+            rule = allow.rule
+            if rule.check:
+                could_match = any(matches_any(check, rule.check) for check in checks)
+            else:
+                could_match = checks == CHECKS
+            if could_match and allow not in self._matched:
+                yield _notice("unused-rule", rule, "matches nothing")
+            if occurrence := self._ambiguous.get(allow):
+                problem = (
+                    f"is not applied to the export at {occurrence.locations[0]}, as its id may "
+                    f'mean another in that class. To accept it, write id = "{occurrence.id}" and '
+                    "a title"
+                )
+                yield _notice("doubtful-rule", rule, problem)
+
+
+def _notice(kind: str, rule: Rule, problem: str) -> Notice:
+    return Notice(kind, f'The policy\'s {rule.name} ("{rule.reason}") {problem}.', (rule.name,))
+
+
+def find_unaccepted_collectors(
+    breadths: Mapping[Collector, str], policy: Policy, manifests: Manifests, fleet: Fleet | None
+) -> tuple[dict[Collector, str], list[Notice]]:
+    """Apply the rules to broad collectors as an audit would, for `collectors --fail-on`.
+
+    Return the finding id of each collector that no rule accepts, and notices of expired rules.
+    """
+    fleet = fleet or build_fleet(Catalogs("", datetime.now(UTC), []), manifests)
+    check = next(name for name in CHECKS if BY_NAME[name] is broad_collector.CHECK)
+    acceptance = Acceptance(fleet, policy.allow)
+    ids = {}
+    for collector, breadth in breadths.items():
+        exports = frozenset(fleet.exports.of_type(collector.type))
+        occurrence = broad_collector.fault_of(
+            collector.type, _collecting_code(fleet, collector), breadth, [CollectedAt()], exports
+        ).labelled(check)
+        if acceptance.remainder(occurrence).rows:
+            ids[collector] = occurrence.id
+    return ids, list(acceptance.notices(checks=()))
+
+
+def _collecting_code(fleet: Fleet, collector: Collector) -> str:
+    """Return the name of the class, define or node block that holds the collector."""
+    if runs := fleet.collectors.runs(collector):
+        return runs[0].collected_at.code_name
+    container = collector.container
+    return f"node {container.node_titles[0]}" if container.node_titles else container.name or "main"

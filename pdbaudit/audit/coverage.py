@@ -1,149 +1,191 @@
-"""What an audit could not see, whichever checks it ran."""
+"""Works out what an audit could not check.
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
+Most of it is only listed under "Not checked". Some of it is so serious that finding nothing would
+prove nothing, and forbids exit code 0: a source that was cut off, manifests that could not be read,
+and checks that had nothing to test.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from pdbaudit.checks import BY_NAME
-from pdbaudit.checks.policy import ENVIRONMENT, Policy, Rule, fact_texts
-from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.patterns import matches_any
-from pdbaudit.common.spelling import KnownNames
-from pdbaudit.common.wording import count, did_you_mean, nearest
-from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Catalogs, certnames
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.selected import SelectedFleet
-from pdbaudit.puppet.names import capitalised, code_name
+from pdbaudit.manifests import Manifests
+from pdbaudit.manifests.layout import ManifestWarning
 
 
-def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = ()) -> None:
-    """Raise on a mistyped name, since that would make its check find nothing."""
-    boundaries = [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
-    for fact in (*boundaries, *policy.node_facts, *facts):
-        if all(node.fact(fact) is None for node in fleet.nodes):
-            raise CannotAuditError(f"No node has the fact '{fact}'.{_nearest_fact(fleet, fact)}")
-    known = fleet.catalogs.code_names
-    for name in map(code_name, (*policy.local, *policy.classes)):
-        if not any(matches_any(each, [name]) for each in known):
-            hint = did_you_mean(name, known)
-            raise CannotAuditError(
-                f"No node has a class or define called '{name}', which the policy or --local "
-                f"names.{hint}"
-            )
-    for rule in (*policy.restrict, *policy.require, *policy.boundary):
-        _refuse_mistyped_type(fleet, rule)
-        _refuse_other_typos(fleet, rule)
-    # Any other typo makes a [[restrict]] stricter and an [[allow]] narrower, which hides nothing.
-    for rule in policy.require:
-        for fact, wanted in rule.to_facts.items():
-            values = chain.from_iterable(fact_texts(node.fact(fact)) for node in fleet.nodes)
-            _refuse_typo(rule, fact, wanted, values)
-    for rule in policy.allow:
-        _refuse_mistyped_type(fleet, rule)
+def find_not_checked(
+    selected: SelectedFleet,
+    policy: Policy,
+    checks: Sequence[str],
+    checks_are_named: bool,
+    from_checks: list[NotChecked],
+    causes: list[Occurrence],
+) -> list[NotChecked]:
+    """Return all that the audit could not check, given what the checks themselves reported."""
+    fleet = selected.fleet
+    from_checks = _without_blocked_exports(from_checks, causes)
+    from_checks = [item for item in from_checks if _is_selected(item, selected)]
+    not_checked = [*_find_missing_data(selected, checks), *from_checks]
+    not_checked += find_incomplete_source(fleet.catalogs)
+    if any(BY_NAME[check].requires_manifests for check in checks):
+        not_checked += find_unreadable_code(fleet)
+    not_checked += _find_untested(selected, policy, checks, checks_are_named, from_checks)
+    return not_checked
 
 
-def _refuse_mistyped_type(fleet: Fleet, rule: Rule) -> None:
-    """Raise on a type that is mistyped. One that some manifest collects is no typo."""
-    unknown = []
-    for name in rule.type:
-        is_collected = fleet.manifests.collectors_of(capitalised(name))
-        if not (name in fleet.catalogs.code_names or is_collected):
-            unknown.append(capitalised(name))
-    _refuse_typo(rule, "type", unknown, fleet.exports.types)
+def _without_blocked_exports(items: list[NotChecked], causes: list[Occurrence]) -> list[NotChecked]:
+    """Drop "waiting for the receiver's next run" for exports that stop that run from compiling."""
+    blocked: set[Export] = set()
+    for cause in causes:
+        if cause.stops_compiling:
+            blocked.update(cause.rows.exports)
+    return [item for item in items if not (item.exports and blocked.issuperset(item.exports))]
 
 
-def _refuse_other_typos(fleet: Fleet, rule: Rule) -> None:
-    exports = fleet.exports
-    classes = [name for name in rule.exported_by if name not in fleet.catalogs.code_names]
-    _refuse_typo(rule, "exported_by", classes, chain.from_iterable(e.containers for e in exports))
-    _refuse_typo(rule, "tag", rule.tag, chain.from_iterable(each.tags for each in exports))
-    _refuse_typo(rule, "title", rule.title, (each.title for each in exports))
-    targets = chain.from_iterable(map(fleet.concats.targets, exports))
-    _refuse_typo(rule, "target", rule.target, targets)
+def _is_selected(item: NotChecked, selected: SelectedFleet) -> bool:
+    if item.exports:
+        return not selected.exports.isdisjoint(item.exports)
+    return item.family is None or item.family in selected.families
 
 
-def _refuse_typo(rule: Rule, key: str, names: Sequence[str], in_fleet: Iterable[str]) -> None:
-    """Raise if one of the names is not in the fleet, and is nearly one that is.
-
-    Any other name may guard against exports that do not exist yet.
-    """
-    if not names:
-        return
-    known = KnownNames(set(in_fleet))
-    for name in names:
-        # A pattern is taken as it is written.
-        if name in known or re.search(r"[*?[]", name):
-            continue
-        close = known.nearest(name, 0.6)
-        if close and _is_typo(name, close, 0.75 if key == "type" else 0.8):
-            pattern = f"{name[:-1]}[{name[-1]}]"
-            raise CannotAuditError(
-                f"Nothing has the {key} '{name}', which the policy's {rule.name} names. Did you "
-                f"mean '{close}'? If the name is right, write it as the pattern '{pattern}'."
-            )
-
-
-def _is_typo(name: str, close: str, cutoff: float) -> bool:
-    """Compare only the words that differ, so that Nagios_host is no typo of Nagios_hostgroup."""
-    if close.endswith(f"::{name}"):
-        return True
-    words, close_words = (re.findall(r"[^\W_]+", each.lower()) for each in (name, close))
-    for end in (0, -1):
-        while words and close_words and words[end] == close_words[end]:
-            del words[end], close_words[end]
-    written, meant = "".join(words), "".join(close_words)
-    return written == meant or KnownNames([meant]).mistyped_as(written, cutoff) is not None
-
-
-def _nearest_fact(fleet: Fleet, fact: str) -> str:
-    root, dot, rest = fact.removeprefix("facts.").partition(".")
-    if root in fleet.catalogs.fact_names:
-        return did_you_mean(fact, set().union(*(_paths(node, root) for node in fleet.nodes)))
-    if root.startswith("pp_"):
-        return f" Did you mean 'trusted.extensions.{root}'?"
-    close = nearest(root, fleet.catalogs.fact_names)
-    return f" Did you mean '{close}{dot}{rest}'?" if close else ""
-
-
-def _paths(node: Node, root: str) -> Iterator[str]:
-    pending = [(root, node.fact(root))]
-    for path, value in pending:
-        if isinstance(value, dict):
-            pending += ((f"{path}.{key}", inner) for key, inner in value.items())
-        elif value is not None:
-            yield path
-
-
-def general_gaps(
-    fleet: Fleet, selected: SelectedFleet, checks: Sequence[str]
-) -> Iterator[NotChecked]:
+def _find_missing_data(selected: SelectedFleet, checks: Sequence[str]) -> Iterator[NotChecked]:
+    """Yield what the source lacks for any check: catalogs, facts, edges, and copies' exports."""
+    fleet = selected.fleet
     nodes = [node for node in fleet.nodes if node.active and selected.has_node(node)]
     if fleet.catalogs.doubt:
         yield NotChecked("doubt", fleet.catalogs.doubt)
-    if absent := certnames(node for node in nodes if node.compiled is None):
-        yield NotChecked("no-catalog", "PuppetDB holds no catalog for them", nodes=absent)
-    if factless := certnames(node for node in nodes if node.audited and node.facts is None):
-        yield NotChecked("no-facts", "PuppetDB holds no facts for them", nodes=factless)
+    if names := certnames(node for node in nodes if node.compiled is None):
+        yield NotChecked("no-catalog", "PuppetDB holds no catalog for them", nodes=names)
+    if names := certnames(node for node in nodes if node.audited and node.facts is None):
+        yield NotChecked("no-facts", "PuppetDB holds no facts for them", nodes=names)
 
-    lost = "so collecting classes and the fragments inside exported defines are unknown"
+    effect = "so collecting classes and the fragments inside exported defines are unknown"
     if not fleet.catalogs.has_edges:
-        yield NotChecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {lost}")
-    elif edgeless := certnames(
-        selected.traced.unless(collected_at=lambda site: site.container).receivers
-    ):
-        yield NotChecked(
-            "edgeless-catalogs", f"their catalogs have no edges, {lost}", nodes=edgeless
-        )
+        yield NotChecked("no-edges", f"PuppetDB stores no edges (include_catalog_edges), {effect}")
+    elif edgeless := selected.traced.unless(collected_at=lambda place: place.container):
+        reason = f"their catalogs have no edges, {effect}"
+        yield NotChecked("edgeless-catalogs", reason, nodes=certnames(edgeless.receivers))
 
     if undecided := selected.untraced.where(copy=lambda copy: copy.candidates):
-        yield _untraced("undecided-copies", undecided, "cannot be told from another's")
+        yield _untraced_copies("undecided-copies", undecided, "cannot be told from another's")
     gone = selected.untraced.unless(copy=lambda copy: copy.candidates)
     if gone and not any(BY_NAME[check].reports_gone_exports for check in checks):
-        yield _untraced("gone-exports", gone, "is gone")
+        yield _untraced_copies("gone-exports", gone, "is gone")
 
 
-def _untraced(kind: str, rows: Flows, why: str) -> NotChecked:
+def _untraced_copies(kind: str, rows: Flows, why: str) -> NotChecked:
     reason = f"they hold {count(len(rows), 'copy', 'copies')} whose export {why}"
     return NotChecked(kind, reason, nodes=certnames(rows.receivers))
+
+
+def find_incomplete_source(catalogs: Catalogs) -> list[NotChecked]:
+    """Return one NotChecked if the source seems to be cut off or inconsistent, and else none."""
+    if not catalogs.doubt:
+        return []
+    return [NotChecked("incomplete-source", catalogs.doubt, forbids_exit_0=True)]
+
+
+def find_unreadable_code(fleet: Fleet) -> list[NotChecked]:
+    """Return one NotChecked if a manifest that some node runs could not be read, and else none."""
+    environments = {node.environment for node in fleet.nodes if node.audited}
+    return _unreadable(fleet.manifests.unreadable_in(environments, fleet.catalogs.code_names))
+
+
+def find_missing_code(manifests: Manifests) -> list[NotChecked]:
+    """Return the unreadable manifests and the uninstalled modules, whether or not they are used."""
+    not_checked = _unreadable(manifests.warnings)
+    if absent := manifests.uninstalled_modules():
+        reason = (
+            f"the Puppetfile names {count(len(absent), 'module')} that the folders lack "
+            f"({some(absent)}). Install them, or name only your own modules' folder"
+        )
+        not_checked.append(NotChecked("uninstalled-modules", reason, forbids_exit_0=True))
+    return not_checked
+
+
+def _unreadable(warnings: Sequence[ManifestWarning]) -> list[NotChecked]:
+    if not warnings:
+        return []
+    reason = f"{count(len(warnings), 'manifest')} could not be read ({some(warnings, 2)})"
+    return [NotChecked("unreadable-manifests", reason, forbids_exit_0=True)]
+
+
+def _find_untested(
+    selected: SelectedFleet,
+    policy: Policy,
+    checks: Sequence[str],
+    checks_are_named: bool,
+    from_checks: list[NotChecked],
+) -> Iterator[NotChecked]:
+    """Yield the boundaries and the checks that could judge no flow at all.
+
+    An idle check is normal, unless the user named it or all the checks are idle.
+    """
+    idle = dict(idle_checks(selected.fleet, policy, checks))
+    by_subject = grouped(from_checks, lambda item: (item.check, item.subject))
+    for (check, subject), items in by_subject.items():
+        if not (check and _cover_every_flow(items, selected)):
+            continue
+        if subject in policy.boundary_facts:
+            reason = f"no flow has the boundary's fact {subject} at both ends"
+            yield NotChecked("untested-boundary", reason, subject, check=check, forbids_exit_0=True)
+        else:
+            idle.setdefault(check, items[0].reason)
+    if checks_are_named or len(idle) == len(checks):
+        for check, why in idle.items():
+            reason = f"{check} could judge nothing, since {why}"
+            yield NotChecked("idle-check", reason, check=check, forbids_exit_0=True)
+
+
+def idle_checks(fleet: Fleet, policy: Policy, checks: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each check that has nothing to test, with the reason."""
+    for name in checks:
+        check = BY_NAME[name]
+        if why := check.lacks(fleet, policy):
+            yield name, why
+        elif check.requires_manifests and not fleet.has_manifests:
+            yield name, "no --manifests were given"
+        elif check.requires_manifests and not _manifests_fit_fleet(fleet):
+            yield name, "the manifests hold none of the code that exports or collects"
+
+
+def _manifests_fit_fleet(fleet: Fleet) -> bool:
+    """Return whether the manifests hold any export or collector that the nodes run."""
+    exports, manifests = fleet.exports.active, fleet.manifests
+    if not exports:
+        return True
+    for file, environment in {(export.file, export.node.environment) for export in exports}:
+        if file and manifests.locate(file, environment):
+            return True
+    return any(fleet.collectors.runs_on(collector, None) for collector in manifests.collectors)
+
+
+def _cover_every_flow(items: Sequence[NotChecked], selected: SelectedFleet) -> bool:
+    """Return whether there are selected flows, and the items leave none of them checked."""
+    lasting = [item for item in items if not item.routine]
+    if not lasting:
+        return False
+    families = {item.family for item in lasting if not item.nodes}
+    nodes: set[str] = set()
+    exports: set[Export] = set()
+    for item in lasting:
+        if not item.family:
+            nodes.update(item.nodes)
+            exports.update(item.exports)
+
+    flows = selected.traced
+    if exports:
+        # The items come from a rule about these exports alone, so other flows do not count.
+        flows = flows.where(export=lambda export: export in exports)
+    checked = flows.unless(export=lambda export: export.family in families)
+    checked = checked.unless(either_end=lambda node: node.name in nodes)
+    return bool(flows) and not checked

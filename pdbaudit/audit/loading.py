@@ -1,16 +1,22 @@
-"""From a source to a fleet that is fit to be audited."""
+"""Loads a fleet from a source.
 
+A PuppetDB server is asked only for what a command needs, so most of this file works out which facts
+and classes the checks and the manifests call for.
+"""
+
+import inspect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.audit.certainty import with_edges_read
-from pdbaudit.audit.checking import checks_to_run
-from pdbaudit.audit.known_secrets import learn_secrets
+from pdbaudit.audit.rechecks import with_edges_read
+from pdbaudit.checks import BY_NAME, checks_to_run
 from pdbaudit.checks.contract import Data
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.masking import masker
+from pdbaudit.common.secrets import Secret, secrets_in, secrets_in_text
 from pdbaudit.fleet.catalogs import Catalogs, fact_roots
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.hiera_keys import hierarchy_facts
@@ -21,26 +27,40 @@ from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
 from pdbaudit.manifests.callers import Callers
 from pdbaudit.manifests.origins import origins
 from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import may_wrap
+from pdbaudit.puppet.resources import Resource, may_wrap
 
 
 def needs_for(
     policy: Policy, selection: Selection, checks: Collection[str], facts: Collection[str] = ()
 ) -> Needs:
+    """Return what must be read to run these checks under this policy, plus the given facts."""
     reads = Data.NONE
     for check in checks_to_run(checks).values():
         reads |= check.reads
+    top_level_facts: set[str] = set()
+    for fact in (*policy.facts, *facts):
+        top_level_facts.update(fact_roots(fact))
     return Needs(
         selection=selection,
-        facts=frozenset().union(*map(fact_roots, (*policy.facts, *facts))),
-        code_names=frozenset(map(code_name, (*policy.local, *policy.classes))),
-        related_resources=Data.NAMESAKES in reads,
+        facts=frozenset(top_level_facts),
+        code_names=frozenset(code_name(name) for name in (*policy.local, *policy.classes)),
+        related_resources=Data.RELATED_RESOURCES in reads,
         file_texts=Data.FILE_TEXTS in reads,
         programs=policy.program,
     )
 
 
+def load_fleet(source: Source, needs: Needs, manifests: Manifests | None = None) -> Fleet:
+    """Read the source, and trace each copy to its export and, with manifests, to its collector."""
+    if manifests:
+        needs = _with_needs_of_manifests(needs, manifests)
+    fleet = build_fleet(read_catalogs(source, needs), manifests)
+    # Where the manifests contradict an inferred collecting class, the server is asked for it.
+    return with_edges_read(fleet, fleet.disputed)
+
+
 def read_catalogs(source: Source, needs: Needs) -> Catalogs:
+    """Read the source, and learn its secrets. A source with no active node is an error."""
     catalogs = source.read(needs)
     if not any(node.audited for node in catalogs.nodes):
         raise CannotAuditError(
@@ -51,49 +71,71 @@ def read_catalogs(source: Source, needs: Needs) -> Catalogs:
     return catalogs
 
 
-def load_fleet(source: Source, needs: Needs, manifests: Manifests | None = None) -> Fleet:
-    """With manifests, every flow names its collector where that can be decided."""
-    if manifests:
-        needs = _with_collectors(needs, manifests)
-    fleet = build_fleet(read_catalogs(source, needs), manifests)
-    return with_edges_read(fleet, fleet.disputed)
+def learn_secrets(catalogs: Catalogs, exports: Iterable[Resource] = ()) -> None:
+    """Find the secrets in titles and parameters, so that all later output masks them.
+
+    The catalogs of a Fleet no longer hold its exports, so those are passed separately.
+    """
+    secrets: list[Secret] = []
+    public_texts = set(catalogs.code_names)
+    for resource in (*exports, *catalogs.exports, *catalogs.resources):
+        secrets += secrets_in_text(resource.title)
+        secrets += secrets_in(resource.parameters, "")
+        public_texts.add(f"{resource.type} {resource.file}")
+    for node in catalogs.nodes:
+        public_texts.add(f"{node.name} {node.environment}")
+    # The checks' manuals hold the words of pdbaudit's own messages, which must stay readable.
+    for name, check in BY_NAME.items():
+        public_texts.add(f"{name} {inspect.getdoc(inspect.getmodule(check.find))}")
+    masker().spare(public_texts)
+    masker().learn(secrets)
 
 
 def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
-    """The classes and defines whose instances it takes to resolve this collector."""
+    """Return the classes and defines whose parameters are needed to resolve a collector's query."""
     container = collector.container
-    named = {container.name} if container.kind in ("class", "define") else set()
-    return named | manifests.classes_used(collector)
+    own = {container.name} if container.kind in ("class", "define") else set()
+    return own | manifests.classes_used(collector)
 
 
-def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
-    # With a name that is no class, a server lists its types too. The proof of a fix needs them.
+def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
+    """Add the facts, classes and defines that the manifests' collectors and queries depend on."""
+    # A name that is no class makes the server list its types too, which the proof of a fix needs.
     always = {"node"}
+    # These are read only if some node exports the type.
     by_type: dict[str, set[str]] = defaultdict(set)
-    for collector in manifests.collectors:
-        if collector.exported:
-            always |= code_needed(manifests, collector)
-            # An instance may have members of its own, and so need no exports.
-            if collector.container.kind == "define" and may_wrap(collector.type):
-                by_type[collector.type].add(collector.type.lower())
-        else:
-            by_type[collector.type] |= code_needed(manifests, collector)
-    for type_, names in _code_for_advice(manifests):
-        by_type[type_] |= names
-    # A reader has no type, and is judged whichever types are selected.
-    always |= by_type.pop("", set())
-    always.update(filter(None, map(manifests.code_name_of, manifests.warnings)))
     facts = manifests.facts_used()
+
+    for collector in manifests.collectors:
+        if not collector.exported:
+            by_type[collector.type] |= code_needed(manifests, collector)
+            continue
+        always |= code_needed(manifests, collector)
+        # An instance of the define may declare such resources itself, and so need no exports.
+        if collector.container.kind == "define" and may_wrap(collector.type):
+            by_type[collector.type].add(collector.type.lower())
+
     for type_ in {collector.type for collector in manifests.collectors if collector.exported}:
         for reference in manifests.references.to(type_):
             by_type[type_] |= code_needed(manifests, reference.code)
             facts |= reference.code.inputs.facts
+
+    for query_call in manifests.readers:
+        always |= code_needed(manifests, query_call)
+    always.update(name for name in manifests.queried_names if is_read_for_queries(name))
+    facts |= manifests.facts_used(manifests.readers) | manifests.queried_names
+
+    for type_, names in _code_for_advice(manifests):
+        by_type[type_] |= names
+    always |= by_type.pop("", set())  # A query call has no type.
     for environment in (None, *manifests.environments):
         facts |= hierarchy_facts(manifests.autoloader(environment))
-    facts |= manifests.facts_used(manifests.readers) | manifests.queried_names
-    always.update(filter(is_read_for_queries, manifests.queried_names))
-    for reader in manifests.readers:
-        always |= code_needed(manifests, reader)
+
+    # An unreadable manifest matters only if some node runs it.
+    for warning in manifests.warnings:
+        if name := manifests.code_name_of(warning):
+            always.add(name)
+
     return replace(
         needs,
         facts=None if needs.facts is None else needs.facts | facts,
@@ -104,28 +146,33 @@ def _with_collectors(needs: Needs, manifests: Manifests) -> Needs:
 
 
 def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
-    """By exported type, the code that leads from its exports and takers to the site's own."""
-    callers = cache(lambda environment: Callers(manifests.autoloader(environment)))
-    leading_to = cache(lambda environment, *code: callers(environment).leading_to(*code))
-    collectors = [collector for collector in manifests.collectors if collector.exported]
-    places: list[ExportDeclaration | Collector] = [
-        *manifests.exports,
-        *collectors,
-        *manifests.readers,
-    ]
+    """Yield resource types, each with classes and defines that the advice about it may name.
+
+    Advice starts at the site's own code and Hiera data, so it follows the calls that lead from
+    there to an export, a collector or a query.
+    """
+    callers_in = cache(lambda environment: Callers(manifests.autoloader(environment)))
+
+    @cache
+    def code_leading_to(environment: str | None, name: str, is_installed: bool) -> set[str]:
+        return callers_in(environment).leading_to(name, is_installed)
+
+    statements: list[ExportDeclaration | Collector] = list(manifests.exports)
+    statements += [collector for collector in manifests.collectors if collector.exported]
+    statements += manifests.readers
     exports_in = Counter((export.environment, export.container) for export in manifests.exports)
-    for place in places:
-        container, environment = place.container, place.environment
-        if place.type is None or container.kind not in ("class", "define"):
+    for statement in statements:
+        container, environment = statement.container, statement.environment
+        if statement.type is None or container.kind not in ("class", "define"):
             continue
         autoloader = manifests.autoloader(environment)
-        installed = manifests.is_installed(place.path, environment)
-        if installed or autoloader.hiera:
-            yield place.type, leading_to(environment, container.name, installed)
+        is_installed = manifests.is_installed(statement.path, environment)
+        if is_installed or autoloader.hiera:
+            yield statement.type, code_leading_to(environment, container.name, is_installed)
         elif container.kind == "define" and exports_in[environment, container] > 1:
-            yield place.type, {container.name}
-        if isinstance(place, ExportDeclaration) and autoloader.hiera:
-            expressions = [place.title, *(each.expression for each in place.attributes or ())]
-            for origin in origins(expressions, autoloader):
+            yield statement.type, {container.name}
+        if isinstance(statement, ExportDeclaration) and autoloader.hiera:
+            values = [attribute.expression for attribute in statement.attributes or ()]
+            for origin in origins([statement.title, *values], autoloader):
                 if origin.body:
-                    yield place.type, {origin.body.container.name}
+                    yield statement.type, {origin.body.container.name}

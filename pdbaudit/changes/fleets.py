@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from pdbaudit.audit import blindness
+from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.concat_files import FileDiff, file_diffs
 from pdbaudit.changes.findings import FindingShift, shifts
@@ -16,13 +16,16 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in
 
 # These hold the code against the catalogs, which a frozen node did not get from that code.
 _OF_MISMATCHED_CODE = ("other-manifests", "missing-code")
+
+# The kind of NotChecked for one node that `preview` could not compile and compare.
+UNCHECKED_NODE = "unchecked-node"
 
 
 class Stop(NamedTuple):
@@ -43,16 +46,31 @@ class FleetDifference:
     diffs: list[FileDiff] | None  # None: they were not asked for
     leaks: Flows  # of the earlier fleet
     left_with_nothing: Sequence[Loss]
-    blind_spots: list[str] = field(default_factory=list)
+    not_checked: Sequence[NotChecked] = ()
     edited: Collection[Node] = ()  # where the change applies, whether or not a flow moves
     stops: Sequence[Stop] = ()
     is_observed: bool = True  # both fleets are real catalogs, and not one a prediction
     new_senders: Sequence[NewSender] = ()
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
-    unchecked: dict[str, str] = field(default_factory=dict)  # the reason, by certname
     is_partial: bool = False
     policy: Policy = field(default_factory=Policy)
-    gaps: Sequence[NotChecked] = ()  # what the checks could not judge in the later fleet
+
+    @property
+    def blind_spots(self) -> list[str]:
+        """Return the reasons that forbid exit code 0."""
+        return blind_spots_in(self.not_checked)
+
+    @property
+    def unchecked_nodes(self) -> dict[str, str]:
+        """Return why each node could not be compiled and compared, by certname."""
+        items = [item for item in self.not_checked if item.kind == UNCHECKED_NODE]
+        return {item.nodes[0]: item.reason for item in items}
+
+    @property
+    def unchecked(self) -> list[NotChecked]:
+        """Return what the checks could not judge in the later fleet."""
+        listed = [item for item in self.not_checked if not item.forbids_exit_0]
+        return [item for item in listed if item.kind != UNCHECKED_NODE]
 
     @cached_property
     def wanted_lost(self) -> Flows:
@@ -90,14 +108,14 @@ def compare_fleets(
         left_with_nothing(old, leaks, new, frozen),
         new_senders=new_senders(senders_of(old), senders_of(new)),
         policy=after.policy,
-        gaps=after.unchecked,
+        not_checked=after.unchecked,
     )
 
 
 def _seen_shifts(before: Audit, after: Audit) -> list[FindingShift]:
     """A finding has not ended because its manifest can no longer be read."""
-    unread = blindness.of_code_in_use(after.fleet)
-    lost_sight = unread and unread != blindness.of_code_in_use(before.fleet)
+    unread = find_unreadable_code(after.fleet)
+    lost_sight = unread and unread != find_unreadable_code(before.fleet)
     seen = []
     for shift in shifts(before, after):
         if lost_sight and not shift.is_worse and BY_NAME[shift.finding.check].requires_manifests:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from pdbaudit.audit import blindness
-from pdbaudit.audit.certainty import of_types, unless_disputed, with_edges_read
-from pdbaudit.audit.coverage import require_known_names
+from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
 from pdbaudit.audit.loading import load_fleet, needs_for
-from pdbaudit.audit.running import audit_fleet
+from pdbaudit.audit.policy_file import require_known_names
+from pdbaudit.audit.rechecks import inferred_of_types, notices_of_inferred, with_edges_read
+from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.caveats import caveats_of
 from pdbaudit.changes.concat_files import file_diffs
 from pdbaudit.changes.edits import Change, CollectorChange, MadeLocal
@@ -67,7 +67,7 @@ def simulate(
     fleet = load_fleet(source, change.needs(needs), manifests)
     require_known_names(fleet, policy)
     types = change.types(fleet)
-    fleet = with_edges_read(fleet, of_types(fleet, types))
+    fleet = with_edges_read(fleet, inferred_of_types(fleet, types))
     before = NextRun.of(fleet)
     if isinstance(change, MadeLocal):
         trial = _made_local(fleet, change)
@@ -89,7 +89,7 @@ def simulate(
     )
     # A node that stops has its old catalog, so its checks must know of the change too.
     after = NextRun.of(changed, pending)
-    notices = [*fleet.notices, *unless_disputed(fleet, of_types(fleet, types))]
+    notices = [*fleet.notices, *notices_of_inferred(fleet, inferred_of_types(fleet, types))]
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
     caveats += unresolved_references(before, trial.effect)
     if lost := describe_reliance_on_export(fleet, trial.made_local):
@@ -113,7 +113,7 @@ def simulate(
         left_with_nothing(
             fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
         ),
-        blind_spots=blindness.of_source(fleet.catalogs) + blindness.of_code_in_use(fleet),
+        not_checked=find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet),
         edited=trial.effect.nodes,
         stops=stops,
         is_observed=False,

@@ -1,8 +1,18 @@
-"""One file a check. Its docstring is its manual, and its CHECK all that other code knows of it."""
+"""The list of checks, and the loop that runs them.
 
+Each check is one file. Its docstring is the manual that `pdbaudit explain` prints, and its CHECK
+(see contract.py) is all that the rest of the program knows about it.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from importlib import import_module
 
-from pdbaudit.checks.contract import Check
+from pdbaudit.checks.contract import Check, CheckResults, Result
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.not_checked import NotChecked
 
 # In the order in which to fix them: what stops a compile, what is exposed, what is missing.
 _FILES = (
@@ -39,3 +49,36 @@ BY_NAME: dict[str, Check] = {
 CHECKS = tuple(BY_NAME)
 LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].leak)
 DRAWN_CHECKS = tuple(name for name in CHECKS if name in LEAK_CHECKS or BY_NAME[name].marks_routes)
+
+_NO_MANIFESTS = NotChecked("no-manifests", "no --manifests were given", routine=True)
+
+
+def checks_to_run(wanted: Collection[str]) -> dict[str, Check]:
+    """Return the wanted checks by name, and any others whose findings could explain theirs."""
+    needs_causes = any(BY_NAME[name].unexplained for name in wanted)
+    checks = {}
+    for name, check in BY_NAME.items():
+        if name in wanted or (needs_causes and check.explains):
+            checks[name] = check
+    return checks
+
+
+def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> CheckResults:
+    """Run the checks on the fleet of `next_run`, and label each result with its check."""
+    fleet = next_run.fleet
+    results = CheckResults(next_run, occurrences=[], not_checked=[], notices=[])
+    for name, check in checks_to_run(wanted).items():
+        if check.requires_manifests and not fleet.has_manifests:
+            yielded: Iterable[Result] = [_NO_MANIFESTS]
+        else:
+            yielded = check.find(fleet, policy, next_run)
+        for result in yielded:
+            if isinstance(result, Occurrence):
+                results.occurrences.append(result.labelled(name))
+            elif name not in wanted:
+                continue  # It runs only to explain the findings of the wanted checks.
+            elif isinstance(result, NotChecked):
+                results.not_checked.append(replace(result, check=name))
+            else:
+                results.notices.append(result)
+    return results

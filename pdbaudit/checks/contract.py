@@ -8,10 +8,10 @@ from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.caveats import NotChecked, Notice
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked, Notice
 
 Result = Occurrence | NotChecked | Notice
 
@@ -31,10 +31,10 @@ class Data(Flag):
     """The kinds of data that a check uses besides the flows, if the source has them."""
 
     NONE = 0
-    NAMESAKES = auto()  # the nodes' own resources that exports collide with or depend on
+    RELATED_RESOURCES = auto()  # the nodes' own resources that exports collide with or depend on
     NODE_STATES = auto()  # which nodes are deactivated or expired
     MANIFESTS = auto()
-    ALL = NAMESAKES | NODE_STATES | MANIFESTS
+    ALL = RELATED_RESOURCES | NODE_STATES | MANIFESTS
     FILE_TEXTS = auto()  # what the nodes' own resources write into the files that exports write
 
 
@@ -84,3 +84,13 @@ class Check:
     # These two are for `report`.
     excused_by: tuple[str, ...] = ()  # the fields of Policy that can call its findings intended
     fixed_by_retiring: bool = False  # retiring a node is a proper fix for its findings
+
+
+@dataclass(frozen=True)
+class CheckResults:
+    """All that the checks yielded for one fleet, before any [[allow]] rule or selection."""
+
+    next_run: NextRun
+    occurrences: list[Occurrence]
+    not_checked: list[NotChecked]
+    notices: list[Notice]

@@ -52,9 +52,9 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import Sides, reword_for_query
 from pdbaudit.checks.shared.rules import idle_rule_notice, selects
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:

@@ -62,11 +62,11 @@ from pdbaudit.checks.shared.crossings import Sides, purpose_of_export, reword_fo
 from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.formats.programs import Purpose
 
 _SIDES = Sides(lambda node: node.environment)

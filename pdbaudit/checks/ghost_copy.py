@@ -40,8 +40,8 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.not_checked import NotChecked
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 

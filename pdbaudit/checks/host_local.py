@@ -69,10 +69,10 @@ from pdbaudit.checks.policy import Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import is_inside
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.names import code_name
 

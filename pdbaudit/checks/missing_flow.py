@@ -45,10 +45,10 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:

@@ -56,9 +56,9 @@ from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.puppet.resources import may_wrap
 
 # Each of these completes "Exports of a class ...".

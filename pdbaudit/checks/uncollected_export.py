@@ -63,11 +63,11 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
+from pdbaudit.fleet.not_checked import NotChecked
 
 # Per-host targets make thousands of families, and looking for near misses is slow.
 MOST_HINTS = 50

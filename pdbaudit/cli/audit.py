@@ -73,20 +73,22 @@ def audited(
     optional_facts: Collection[str] = (),
     code_names: Collection[str] = (),
 ) -> "Audit":
-    from pdbaudit.fixes.search import run_audit
+    from pdbaudit.audit.run import run_audit
+    from pdbaudit.fixes.search import add_fixes
 
     with inputs.source() as source:
-        return run_audit(
+        audit = run_audit(
             source,
             checks=checks.to_run,
             selection=selection,
             policy=policy,
             manifests=inputs.manifests,
-            named=checks.to_run if checks.named else (),
+            checks_are_named=checks.named,
             facts=facts,
             optional_facts=optional_facts,
             code_names=code_names,
         )
+        return add_fixes(audit, source)
 
 
 def _audit_and_write(
@@ -99,7 +101,7 @@ def _audit_and_write(
     policy: Policy,
     checks: Checks,
 ) -> None:
-    from pdbaudit.audit.blindness import exit_code
+    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.findings import format_audit_remarks, summarize_audit, write_findings
 
     audit = audited(inputs, selection, policy, checks)
@@ -125,4 +127,4 @@ def _audit_and_write(
             write_findings(stream, audit, output.format, show_values, info)
     if output.hides_remarks:
         remark(format_audit_remarks(Terminal(sys.stderr), audit), summarize_audit(audit))
-    click.get_current_context().exit(exit_code(audit.fails(fail_on), audit.blind_spots))
+    click.get_current_context().exit(exit_code(audit.fails(fail_on), audit.not_checked))

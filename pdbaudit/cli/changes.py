@@ -28,7 +28,7 @@ class Showing:
             raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
 
     def show_and_exit(self, difference: "FleetDifference") -> None:
-        from pdbaudit.audit.blindness import exit_code
+        from pdbaudit.fleet.not_checked import exit_code
         from pdbaudit.output import differences, markdown, sarif
 
         with self.output.open() as stream:
@@ -43,7 +43,7 @@ class Showing:
         if self.output.hides_remarks:
             caveats = differences.format_difference_remarks(Terminal(sys.stderr), difference)
             remark(caveats, differences.summarize_difference(difference))
-        code = exit_code(difference.fails(self.fail_on), difference.blind_spots)
+        code = exit_code(difference.fails(self.fail_on), difference.not_checked)
         click.get_current_context().exit(code)
 
 

@@ -68,11 +68,14 @@ def fix(
       pdbaudit fix --manifests /etc/puppetlabs/code --verify -o leaks.patch
       pdbaudit fix 3f2a9c0d41b7 --manifests . --step 3 | patch -p1
     """
-    from pdbaudit.audit import blindness
-    from pdbaudit.audit.running import audit_source
+    from pdbaudit.audit.coverage import (
+        find_unreadable_code,
+    )
+    from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import LEAK_CHECKS
     from pdbaudit.fixes.patch import edits, unified
     from pdbaudit.fixes.patch.choice import choose
+    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output import fix_notes
 
     if step == 2:
@@ -84,8 +87,8 @@ def fix(
     destination = options.chosen_output("patch", output).path
     setup = compiler.setup() if verify else None
     with inputs.source() as source:
-        audit = audit_source(source, LEAK_CHECKS, selection, policy, inputs.manifests)
-        blindness.require_sight([*audit.blind_spots, *blindness.of_code_in_use(audit.fleet)])
+        audit = run_audit(source, LEAK_CHECKS, selection, policy, inputs.manifests)
+        require_complete([*audit.not_checked, *find_unreadable_code(audit.fleet)])
         choice = choose(audit, source, ids)
 
     warn(*audit.notices, *fix_notes.left_out(choice))
@@ -115,11 +118,11 @@ def _verify(
     setup: "PuppetSetup",
 ) -> None:
     """Preview each step with Puppet, and exit unless it ends the leaks and does no harm."""
-    from pdbaudit.audit.blindness import require_sight
     from pdbaudit.changes.preview.preview import Proposal, preview, read_for_preview
     from pdbaudit.fixes.patch import edits
     from pdbaudit.fixes.patch.patched_copy import patched_copy
     from pdbaudit.fixes.patch.verdict import objections
+    from pdbaudit.fleet.not_checked import require_complete
 
     assert inputs.manifests
     folders, names = inputs.code_folders, compiler.environments
@@ -136,11 +139,11 @@ def _verify(
             proposal = Proposal(deployed, patched, names)
             difference = preview(stored, proposal, compiling, policy, False)
         when = f" after step {each}" if len(steps) > 1 else ""
-        warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked.items()))
+        warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked_nodes.items()))
         if found := objections(difference, fixes, each):
             warn(*(f"The patch would {objection}." for objection in found[:_MOST_OBJECTIONS]))
             _refuse(f"Puppet does not bear it out{when}. Name ids to try fewer fixes.")
-        require_sight(difference.blind_spots)
+        require_complete(difference.not_checked)
         warn(f"Verified{when}. {difference.description}", *difference.caveats)
 
 

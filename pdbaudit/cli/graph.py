@@ -34,19 +34,26 @@ def graph(by: str, selection: Selection, policy: Policy, output: Output, inputs:
       pdbaudit graph --demo --by environment --format mermaid
       pdbaudit graph --by role | dot -Tsvg > fleet.svg
     """
-    from pdbaudit.audit.blindness import require_sight
-    from pdbaudit.audit.running import audit_source
+    from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import DRAWN_CHECKS
+    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output.findings import format_audit_remarks
     from pdbaudit.output.graph import CLASS, build_graph, facts_for, write_graph
 
     by = by.strip() or CLASS
+    facts, optional_facts = facts_for(by)
     with inputs.source() as source:
-        audit = audit_source(
-            source, DRAWN_CHECKS, selection, policy, inputs.manifests, (), *facts_for(by)
+        audit = run_audit(
+            source,
+            DRAWN_CHECKS,
+            selection,
+            policy,
+            inputs.manifests,
+            facts=facts,
+            optional_facts=optional_facts,
         )
     drawn = build_graph(audit, by)
     with output.open() as stream:
         write_graph(stream, drawn, output.format)
     remark(format_audit_remarks(Terminal(sys.stderr), audit))
-    require_sight(audit.blind_spots)
+    require_complete(audit.not_checked)

@@ -73,11 +73,12 @@ class Inputs:
     @contextmanager
     def listing(self, needs: Needs) -> Iterator["Fleet"]:
         """What a cut-off source holds is listed, and then the command fails."""
-        from pdbaudit.audit.blindness import of_source, require_sight
+        from pdbaudit.audit.coverage import find_incomplete_source
+        from pdbaudit.fleet.not_checked import require_complete
 
         fleet = self.fleet(needs)
         yield fleet
-        require_sight(of_source(fleet.catalogs))
+        require_complete(find_incomplete_source(fleet.catalogs))
 
 
 # The settings check these files, so that every source of a path gives the same error.

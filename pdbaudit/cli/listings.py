@@ -75,7 +75,7 @@ def flows(
       pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
       pdbaudit flows --target /etc/daemon/config --format csv
     """
-    from pdbaudit.audit.certainty import unless_disputed
+    from pdbaudit.audit.rechecks import notices_of_inferred
     from pdbaudit.fleet.inference import inferred_groups
     from pdbaudit.fleet.selected import SelectedFleet
     from pdbaudit.output.flows import write_flows
@@ -93,7 +93,7 @@ def flows(
             warn("What puppetdb_query reads is left out. --via all adds it.")
         if output.hides_remarks:
             inferred = inferred_groups(fleet.catalogs, listed)
-            warn(*(notice.text for notice in unless_disputed(fleet, inferred)))
+            warn(*(notice.text for notice in notices_of_inferred(fleet, inferred)))
         if not fleet.catalogs.has_edges:
             warn("PuppetDB stores no edges, so the collecting classes are unknown.")
         warn(*(notice.text for notice in fleet.notices))
@@ -140,9 +140,13 @@ def collectors(
       pdbaudit collectors --manifests . --fail-on empty
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
-    from pdbaudit.audit import blindness
-    from pdbaudit.audit.broad_collectors import unaccepted
+    from pdbaudit.audit.acceptance import find_unaccepted_collectors
+    from pdbaudit.audit.coverage import (
+        find_incomplete_source,
+        find_missing_code,
+    )
     from pdbaudit.audit.policy_file import load_policy
+    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
 
     if live and (inputs.demo or inputs.file):
@@ -166,7 +170,9 @@ def collectors(
         warn(*notices)
     failing = BREADTHS if "broad" in fail_on else fail_on
     broad = {entry.collector: entry.breadth for entry in entries if entry.breadth in failing}
-    found, expired = unaccepted(broad, policy, manifests, fleet) if policy_file else (broad, [])
+    found, expired = (
+        find_unaccepted_collectors(broad, policy, manifests, fleet) if policy_file else (broad, [])
+    )
     warn(*(notice.text for notice in expired))
     if accepted := len(broad) - len(found):
         warn(f"The policy accepts {count(accepted, 'collector')}.")
@@ -174,7 +180,7 @@ def collectors(
         warn(f"--fail-on {', '.join(fail_on)} matches {count(len(found), 'collector')}.")
     if policy_file:
         warn(*(f'Not accepted: {each.at}, id = "{id_}".' for each, id_ in found.items()))
-    blind_spots = blindness.of_source(fleet.catalogs) if fleet else []
+    not_checked = find_incomplete_source(fleet.catalogs) if fleet else []
     if fail_on:
-        blind_spots += blindness.of_all_code(manifests)
-    click.get_current_context().exit(blindness.exit_code(bool(found), blind_spots))
+        not_checked += find_missing_code(manifests)
+    click.get_current_context().exit(exit_code(bool(found), not_checked))

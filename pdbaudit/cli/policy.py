@@ -37,7 +37,8 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init
       pdbaudit policy init - --demo
     """
-    from pdbaudit.audit.blindness import of_source, require_sight
+    from pdbaudit.audit.coverage import find_incomplete_source
+    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")
@@ -45,7 +46,7 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
     if target and (target.exists() or target.is_symlink()):
         raise UsageError(f"{target} exists already, and is never replaced. Name another file.")
     fleet = inputs.fleet(Needs(facts=None))
-    require_sight(of_source(fleet.catalogs))
+    require_complete(find_incomplete_source(fleet.catalogs))
     text = starter_policy(fleet)
     with destination(target, new=True) as stream:
         stream.write(text)

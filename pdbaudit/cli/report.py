@@ -73,7 +73,7 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
-    from pdbaudit.audit.blindness import exit_code
+    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.findings import audit_document, write_findings
     from pdbaudit.output.graph import facts_for
     from pdbaudit.output.writer import write_json
@@ -99,7 +99,7 @@ def report(
         key = ReportKey(directory)
         changes = compare(audit, before, datetime.now(UTC), key.value)
         # Before anything is written, so that the metrics do not call a blind run a success.
-        code = exit_code(changes.fails(fail_on), audit.blind_spots)
+        code = exit_code(changes.fails(fail_on), audit.not_checked)
 
         folder.stage(
             "summary.csv", lambda out: write_findings(out, audit, "summary-csv", show_values)

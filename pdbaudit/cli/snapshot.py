@@ -26,8 +26,9 @@ def snapshot(path: Path, inputs: Inputs) -> None:
       pdbaudit snapshot fleet.snapshot
       pdbaudit audit --from fleet.snapshot
     """
-    from pdbaudit.audit.blindness import of_source, require_sight
+    from pdbaudit.audit.coverage import find_incomplete_source
     from pdbaudit.audit.loading import read_catalogs
+    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.sources.snapshot import write_snapshot
 
     if path == STANDARD_OUTPUT:
@@ -35,7 +36,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
     note_named_inputs(output="path")
     with atomic_file(path, private=True) as stream, inputs.source() as source:
         catalogs = read_catalogs(source, Needs(everything=True))
-        require_sight(of_source(catalogs))
+        require_complete(find_incomplete_source(catalogs))
         write_snapshot(catalogs, stream)
     saved = (
         f"{count(len(catalogs.nodes), 'node')}, {count(len(catalogs.exports), 'export')} and "

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pdbaudit.audit.result import Audit, reaches
-from pdbaudit.audit.running import audit_fleet
+from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.effects import predict_made_local
 from pdbaudit.changes.findings import FindingShift, shifts
 from pdbaudit.changes.fleets import FleetDifference

@@ -1,17 +1,14 @@
 """For each leak, the smallest change that the simulator shows to end it and nothing else."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.audit.running import audit_source
-from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Advice, Finding, Occurrence
-from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.fixes import remedies
@@ -24,29 +21,15 @@ from pdbaudit.fixes.unseen_code import UnseenCode
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.needs import Source
-from pdbaudit.fleet.selection import Selection
-from pdbaudit.manifests import Collector, Manifests
+from pdbaudit.manifests import Collector
 
 
-def run_audit(
-    source: Source,
-    *,
-    checks: Sequence[str] = CHECKS,
-    selection: Selection | None = None,
-    policy: Policy | None = None,
-    manifests: Manifests | None = None,
-    named: Collection[str] = (),
-    facts: Collection[str] = (),
-    optional_facts: Collection[str] = (),
-    code_names: Collection[str] = (),
-) -> Audit:
-    """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
-    checks = [checks] if isinstance(checks, str) else list(checks)
-    selection, policy = selection or Selection(), policy or Policy()
-    audit = audit_source(
-        source, checks, selection, policy, manifests, named, facts, optional_facts, code_names
+def add_fixes(audit: Audit, source: Source) -> Audit:
+    """Return the audit with better advice: a proven fix, and where the site's own code starts."""
+    found, own_code = (
+        find_remedies(audit, source, audit.findings),
+        OwnCode(audit.fleet, audit.policy),
     )
-    found, own_code = find_remedies(audit, source, audit.findings), OwnCode(audit.fleet, policy)
     findings = []
     for finding in audit.findings:
         advised = finding

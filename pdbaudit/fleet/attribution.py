@@ -10,7 +10,6 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import CopyGroup, Node
-from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.codes import Codes, codes
 from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
 from pdbaudit.fleet.columns import Column
@@ -19,6 +18,7 @@ from pdbaudit.fleet.export_index import Matches
 from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Exports
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.inference import notice_of
+from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.puppet.matching import matches
 from pdbaudit.puppet.resources import Ref
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources
-from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.copies import CopyIndex
@@ -15,6 +14,7 @@ from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.fleet.instances import Instances
 from pdbaudit.fleet.locations import Locator
+from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.provenance import trace
 from pdbaudit.fleet.queries import QueryIndex

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup
-from pdbaudit.fleet.caveats import Notice
 from pdbaudit.fleet.codes import codes
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import Notice
 
 
 def inferred_groups(catalogs: Catalogs, flows: Flows) -> frozenset[CopyGroup]:

@@ -8,12 +8,12 @@ from functools import cache, cached_property
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.exports import CollectedAt, Export, Exports
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location, Locator
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.manifests import Collector
 from pdbaudit.manifests.resolution import queries_sent

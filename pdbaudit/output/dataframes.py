@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import pandas as pd
 
-from pdbaudit.audit.known_secrets import learn_secrets
+from pdbaudit.audit.loading import learn_secrets
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.arguments import as_instance, as_switch
 from pdbaudit.common.masking import masked_data, masking, show_secrets

@@ -181,7 +181,7 @@ def _observations(difference: FleetDifference) -> dict[str, Any]:
         "new_senders": [sender.record() for sender in difference.new_senders],
         "passing_failures": [{"node": s.node.name, "reason": s.reason} for s in difference.pauses],
         "not_checked": [
-            {"node": name, "reason": why} for name, why in difference.unchecked.items()
+            {"node": name, "reason": why} for name, why in difference.unchecked_nodes.items()
         ],
     }
 
@@ -353,7 +353,9 @@ def _diffs(terminal: Terminal, difference: FleetDifference, names: Names) -> Ite
 
 def not_checked(difference: FleetDifference, names: Names) -> list[str]:
     lines = []
-    for reason, nodes in grouped(difference.unchecked, difference.unchecked.get).items():
+    for reason, nodes in grouped(
+        difference.unchecked_nodes, difference.unchecked_nodes.get
+    ).items():
         lines.append(f"{some([names[each] for each in nodes])}: {reason}.")
     return lines
 
@@ -387,6 +389,6 @@ def summarize_difference(difference: FleetDifference) -> str:
     verbs = Counter(shift.verb for shift in difference.shifts)
     shifts = [f"{count(n, 'finding')} {verb if n == 1 else verb[:-1]}" for verb, n in verbs.items()]
     text += f" {', '.join(shifts) or 'No finding ends or begins'}."
-    if difference.unchecked:
-        text += f" Not checked: {count(len(difference.unchecked), 'node')}."
+    if difference.unchecked_nodes:
+        text += f" Not checked: {count(len(difference.unchecked_nodes), 'node')}."
     return f"{text} This is partial." if difference.is_partial else text

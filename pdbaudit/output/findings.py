@@ -16,7 +16,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.output.flows import (
     FLOW_COLUMNS,
     SampleExport,

@@ -152,7 +152,7 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     stops = differences.failures(difference.stops, names)
     pauses = differences.failures(difference.pauses, names)
     senders = differences.new_senders(difference, names)
-    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.gaps)
+    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.unchecked)
 
     comment = Comment(
         _verdict(difference, bool(gaps)), differences.summarize_difference(difference)
@@ -201,7 +201,9 @@ def _verdict(difference: FleetDifference, has_gaps: bool) -> str:
     if difference.pauses:
         alarms.append(count(len(difference.pauses), "passing failure"))
     is_unsure = any(kind in (MAY_GAIN, MAY_LOSE) and rows for kind, rows in difference.moves)
-    is_incomplete = bool(difference.blind_spots or difference.unchecked or difference.is_partial)
+    is_incomplete = bool(
+        difference.blind_spots or difference.unchecked_nodes or difference.is_partial
+    )
     calm = "no new errors or warnings"
     return _headline(alarms, calm, is_incomplete, has_gaps or is_unsure)
 

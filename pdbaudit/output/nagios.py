@@ -22,9 +22,9 @@ class Status(IntEnum):
 
 def status_of(audit: "Audit", fail_on: str) -> Status:
     """Raises CannotAuditError in place of an OK that would prove nothing."""
-    from pdbaudit.audit.blindness import exit_code
+    from pdbaudit.fleet.not_checked import exit_code
 
-    if not exit_code(audit.fails(fail_on), audit.blind_spots):
+    if not exit_code(audit.fails(fail_on), audit.not_checked):
         return Status.OK
     return Status.CRITICAL if audit.fails("error") else Status.WARNING
 

@@ -68,7 +68,7 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
         run.result(LOSS, "warning", text, places, _digest(loss.reason))
     _add_senders(run, difference, names)
     run.notify("error", difference.blind_spots, "Could not see: ")
-    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.gaps)
+    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.unchecked)
     run.notify("warning", gaps, "Not checked: ")
     pauses = differences.failures(difference.pauses, names)
     run.notify("warning", pauses, "Until the exporters have run: ")

@@ -5,7 +5,6 @@ from datetime import datetime
 from itertools import chain
 from typing import Literal
 
-from pdbaudit.audit.accepted import Accepted, accepted_in
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.findings import Difference, Extent, differences
 from pdbaudit.changes.losses import change_fails
@@ -13,7 +12,8 @@ from pdbaudit.changes.senders import NewSender
 from pdbaudit.checks.findings import MOST_PLACES_NAMED, SEVERITIES, Finding
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import masker
-from pdbaudit.fleet.caveats import NotChecked, Notice
+from pdbaudit.fleet.not_checked import NotChecked, Notice
+from pdbaudit.report.accepted import Accepted, accepted_in
 from pdbaudit.report.collapse import Collapse, Collapses
 from pdbaudit.report.known_senders import senders_since
 from pdbaudit.report.ledger import FlowAccount

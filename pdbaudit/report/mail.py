@@ -95,7 +95,7 @@ class Mail:
                 label = _SINGULAR.get(name, name) if len(blocks) == 1 else name
                 counts.append(f"{len(blocks):,} {label.lower()}")
                 parts += [terminal.paint(f"{name}\n{'=' * len(name)}", "bold"), *blocks]
-        news = replace(audit, unchecked=comparison.new_gaps, noted=comparison.new_notices)
+        news = replace(audit, not_checked=comparison.new_gaps, noted=comparison.new_notices)
         noted = audit if self._everything else news
         if gaps := format_audit_remarks(terminal, noted):
             parts.append(gaps)

@@ -13,7 +13,7 @@ from pdbaudit.checks.findings import Finding
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.caveats import NotChecked
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.report.state import CaveatName, Conditions, RememberedFinding
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pdbaudit.audit.running import audit_source
+from pdbaudit.audit.run import run_audit
 from pdbaudit.changes.fleets import compare_fleets
 from pdbaudit.changes.losses import OWN, Loss, Route
 from pdbaudit.checks import CHECKS
@@ -130,7 +130,7 @@ def audited(folder, taken, tagged=False):
     canary = fleet.hosts[2].find("Host", "canary")
     fleet.host("staging-lb", "staging").collect([canary], inside="sink")
     source, manifests = SavedFile(fleet.archive()), read_manifests([fleet.code()])
-    return source, audit_source(source, CHECKS, Selection(), Policy(("environment",)), manifests)
+    return source, run_audit(source, CHECKS, Selection(), Policy(("environment",)), manifests)
 
 
 @pytest.mark.parametrize(

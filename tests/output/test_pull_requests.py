@@ -18,6 +18,7 @@ from pdbaudit.changes.diff import diff
 from pdbaudit.changes.fleets import Stop
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.bundled import SAMPLE_DATA
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import read_manifests
 from pdbaudit.output import markdown, sarif
 from pdbaudit.output.markdown import Comment
@@ -113,10 +114,10 @@ def test_values_are_shown_only_when_asked_for(fleet, output_format):
 
 
 @pytest.mark.parametrize(
-    "gap", [{"is_partial": True}, {"blind_spots": ["x"], "unchecked": {"a": "eyaml"}}]
+    "gap", [{"is_partial": True}, {"not_checked": [NotChecked("x", "eyaml", forbids_exit_0=True)]}]
 )
 def test_what_is_not_whole_never_reads_as_clean(unchanged, gap):
-    assert written(markdown, replace(unchanged, gaps=())).startswith(
+    assert written(markdown, replace(unchanged, not_checked=())).startswith(
         "### pdbaudit: no new errors or warnings\n"
     )
     assert "in what was checked\n" in written(markdown, unchanged)

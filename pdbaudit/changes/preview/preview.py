@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pdbaudit.audit import blindness
-from pdbaudit.audit.coverage import require_known_names
-from pdbaudit.audit.known_secrets import learn_secrets
-from pdbaudit.audit.loading import read_catalogs
-from pdbaudit.audit.running import audit_fleet
+from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
+from pdbaudit.audit.loading import learn_secrets, read_catalogs
+from pdbaudit.audit.policy_file import require_known_names
+from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.findings import FindingShift
-from pdbaudit.changes.fleets import FleetDifference, Stop, compare_fleets
+from pdbaudit.changes.fleets import UNCHECKED_NODE, FleetDifference, Stop, compare_fleets
 from pdbaudit.changes.losses import OWN, Loss, left_with_nothing
 from pdbaudit.changes.preview.baseline import name_parameters
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
@@ -23,6 +22,7 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.needs import Needs, Source
+from pdbaudit.fleet.not_checked import NotChecked, require_complete
 from pdbaudit.fleet.selection import Selection, selected_nodes
 from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.compiler import code, locations
@@ -61,7 +61,7 @@ def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
     code.environments_in(proposal.deployed, "--manifests", proposal.environments)
     code.environments_in(proposal.proposed, "--proposed", proposal.environments)
     stored = read_catalogs(source, Needs(everything=True))
-    blindness.require_sight(blindness.of_source(stored))
+    require_complete(find_incomplete_source(stored))
     return stored
 
 
@@ -111,11 +111,15 @@ def preview(
     caveats = [*_unsteady(outcome), *_denials(outcome), *difference.caveats]
     if changed:
         caveats += _server_notices(deployed, compiling.setup)
-    unchecked = outcome.partly_checked | outcome.unchecked
-    blind_spots = [*_blind_spots(outcome), *blindness.of_code_in_use(after.fleet)]
+    not_checked = [
+        *difference.not_checked,
+        *_not_checked(outcome),
+        *find_unreadable_code(after.fleet),
+    ]
     for name in sorted(changed & in_use & proposed.keys()):
         for folder in locations.unread_data(deployed[name], proposed[name]):
-            blind_spots.append(_UNREAD_DATA.format(folder, name))
+            reason = _UNREAD_DATA.format(folder, name)
+            not_checked.append(NotChecked("unread-data", reason, forbids_exit_0=True))
     if left_out:
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
     if idle := sorted((changed | proposed.keys() - deployed.keys()) - in_use):
@@ -127,10 +131,9 @@ def preview(
         shifts=[each for each in difference.shifts if not _is_unfounded(each, frozen, outcome)],
         left_with_nothing=losses,
         caveats=caveats,
-        blind_spots=blind_spots,
+        not_checked=not_checked,
         stops=_stops(outcome.stops),
         pauses=_stops(outcome.pauses),
-        unchecked={node.name: unchecked[node] for node in sorted(unchecked)},
         is_partial=bool(left_out),
     )
 
@@ -236,10 +239,14 @@ def _server_notices(deployed: locations.Version, setup: PuppetSetup) -> list[str
     return notices
 
 
-def _blind_spots(outcome: Outcome) -> list[str]:
-    spots = []
-    if unchecked := sorted(node.name for node in outcome.unchecked | outcome.partly_checked):
-        spots.append(f"{count(len(unchecked), 'node')} could not be checked ({some(unchecked)})")
+def _not_checked(outcome: Outcome) -> list[NotChecked]:
+    """Return one item for each node that could not be checked, and what forbids exit code 0."""
+    reasons = outcome.partly_checked | outcome.unchecked
+    items = [NotChecked(UNCHECKED_NODE, reasons[n], nodes=(n.name,)) for n in sorted(reasons)]
+    if names := sorted(node.name for node in reasons):
+        reason = f"{count(len(names), 'node')} could not be checked ({some(names)})"
+        items.append(NotChecked("unchecked-nodes", reason, forbids_exit_0=True))
     if outcome.moving:
-        spots.append(f"after {MOST_ROUNDS} rounds these keep moving: {some(outcome.moving, 5)}")
-    return spots
+        reason = f"after {MOST_ROUNDS} rounds these keep moving: {some(outcome.moving, 5)}"
+        items.append(NotChecked("still-moving", reason, forbids_exit_0=True))
+    return items

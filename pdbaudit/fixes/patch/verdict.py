@@ -28,7 +28,7 @@ def objections(difference: FleetDifference, fixes: Sequence[Fix], step: int) -> 
     done = [fix for fix in fixes if step == LAST_STEP or not comes_in_steps(fix)]
     leaked = Flows.joined(fix.leak.finding.rows for fix in done)
     staying = leaked.paired_by_name(difference.after.copies.where(), _name)[0]
-    staying = staying.unless(either_end=lambda node: node.name in difference.unchecked)
+    staying = staying.unless(either_end=lambda node: node.name in difference.unchecked_nodes)
     return [f"still leak {name_flows(staying)}"] if staying else []
 
 

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from pdbaudit.audit.blindness import idle_checks
+from pdbaudit.audit.coverage import idle_checks
 from pdbaudit.checks import CHECKS
 from pdbaudit.common.wording import count
 from pdbaudit.report.comparison import Comparison

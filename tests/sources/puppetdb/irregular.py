@@ -3,7 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from pdbaudit.audit import certainty
+from pdbaudit.audit import rechecks
 from pdbaudit.sources.puppetdb import containment, copies, inheriting, verifying
 from tests.support.catalog import Catalog
 
@@ -45,7 +45,7 @@ def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0, by_tags=0):
     monkeypatch.setattr(verifying, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
     monkeypatch.setattr(verifying, "MOST_UNUSUAL", unusual)
     monkeypatch.setattr(inheriting, "MOST_CLASSES_ASKED", by_tags)
-    monkeypatch.setattr(certainty, "QUICKLY_PROVEN", for_findings)
+    monkeypatch.setattr(rechecks, "QUICKLY_PROVEN", for_findings)
 
 
 def certname(node):

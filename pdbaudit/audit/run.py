@@ -1,0 +1,212 @@
+"""An audit from start to end. `run_audit` takes four steps:
+
+1. Load: read the catalogs that the checks need, and trace each collected resource to its export.
+2. Check: run each check. It yields an Occurrence for each place where something is wrong.
+3. Accept: take away the rows that another finding explains, or that an [[allow]] rule covers.
+4. Select: keep the rows that --tag, --node and the like ask for, and group them into findings.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pdbaudit.audit import rechecks
+from pdbaudit.audit.acceptance import Acceptance
+from pdbaudit.audit.coverage import find_not_checked
+from pdbaudit.audit.loading import load_fleet, needs_for
+from pdbaudit.audit.policy_file import require_known_names
+from pdbaudit.audit.result import Audit
+from pdbaudit.checks import BY_NAME, CHECKS, run_checks
+from pdbaudit.checks.contract import CheckResults, Consequences
+from pdbaudit.checks.findings import Occurrence, findings_of
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.common.errors import UsageError
+from pdbaudit.common.wording import did_you_mean
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.needs import Needs, Source
+from pdbaudit.fleet.not_checked import require_complete
+from pdbaudit.fleet.selected import SelectedFleet
+from pdbaudit.fleet.selection import Selection
+from pdbaudit.manifests import Manifests
+
+
+def run_audit(
+    source: Source,
+    checks: Sequence[str],
+    selection: Selection,
+    policy: Policy,
+    manifests: Manifests | None,
+    *,
+    checks_are_named: bool = False,
+    facts: Collection[str] = (),
+    optional_facts: Collection[str] = (),
+    code_names: Collection[str] = (),
+) -> Audit:
+    """Read a source and audit it. Raise CannotAuditError rather than return a false "clean".
+
+    `checks_are_named` means that the user asked for each check, so each must have something to
+    test. The other keywords name facts and classes to read besides what the checks need.
+    """
+    _require_known_checks(checks)
+    needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
+    needs = replace(needs, code_names=needs.code_names.union(code_names))
+
+    def load_and_check(needs: Needs) -> tuple[SelectedFleet, CheckResults]:
+        fleet = load_fleet(source, needs, manifests)
+        # Both of these refuse a mistyped name, which should not have to wait for the checks.
+        require_known_names(fleet, policy, facts)
+        SelectedFleet(fleet, selection)
+        results = run_checks(NextRun.of(fleet), policy, checks)
+        fleet, results = rechecks.confirm_collecting_classes(fleet, results, policy, checks)
+        return SelectedFleet(fleet, selection), results
+
+    selected, results = load_and_check(needs)
+    if suspect_rows := rechecks.rows_on_replaced_catalogs(results):
+        del selected, results  # Two fleets need not be in memory at once.
+        selected, results = load_and_check(replace(needs, again=True))
+        results = rechecks.without_new_suspects(results, suspect_rows, checks)
+
+    audit = accept_and_select(results, selected, policy, checks, checks_are_named)
+    if not audit.fails("warning"):
+        require_complete(audit.not_checked)
+    return audit
+
+
+def audit_fleet(next_run: NextRun, policy: Policy) -> Audit:
+    """Run every check on the whole of a fleet that is already loaded."""
+    everything = SelectedFleet(next_run.fleet, Selection())
+    return accept_and_select(run_checks(next_run, policy, CHECKS), everything, policy, CHECKS)
+
+
+def _require_known_checks(checks: Sequence[str]) -> None:
+    if not checks:
+        raise UsageError("There is no check to run.")
+    if unknown := sorted(set(checks).difference(CHECKS)):
+        hint = did_you_mean(unknown[0], CHECKS)
+        raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
+
+
+class _Judged(NamedTuple):
+    """An occurrence before and after the policy's [[allow]] rules are applied to it."""
+
+    whole: Occurrence  # with all the rows that no other finding explains
+    unaccepted: Occurrence  # with those of them that no rule covers, which may be none
+    own_id: str  # its id before it joined another finding with the same cause
+
+
+def accept_and_select(
+    results: CheckResults,
+    selected: SelectedFleet,
+    policy: Policy,
+    checks: Sequence[str],
+    checks_are_named: bool = False,
+) -> Audit:
+    """Make an Audit of what the checks found. These are steps 3 and 4."""
+    fleet = selected.fleet
+    checks = tuple(name for name in CHECKS if name in checks)
+    acceptance = Acceptance(fleet, policy.allow)
+    occurrences = [acceptance.ids.with_suffix(occurrence) for occurrence in results.occurrences]
+    # What is accepted is not going to be fixed, so it must not hide its consequences.
+    causes = [acceptance.remainder(cause) for cause in occurrences if BY_NAME[cause.check].explains]
+    judged = _accept(occurrences, _consequences_of(causes, checks), acceptance, checks)
+
+    shown, accepted, accepted_in_part = [], [], []
+    withheld: set[str] = set()
+    known_as: dict[str, set[str]] = defaultdict(set)
+    for whole, unaccepted, own_id in judged:
+        known_as[whole.id] |= {whole.id, own_id}
+        if own_id != whole.id:
+            withheld.add(own_id)
+        to_show = _select(selected, unaccepted)
+        if to_show.rows:
+            shown.append(to_show)
+            if len(unaccepted.rows) < len(whole.rows):
+                accepted_in_part.append(replace(whole, rows=whole.rows.without(unaccepted.rows)))
+        elif _select(selected, whole).rows:
+            accepted.append(whole)
+        else:
+            withheld.add(whole.id)
+
+    if selected.selection.narrows_exports:
+        # A rule that matches nothing here may match exports that the selection left unread.
+        notices = [*fleet.notices, *acceptance.notices(checks=())]
+    else:
+        notices = [*fleet.notices, *acceptance.notices(checks), *results.notices]
+    notices += rechecks.notices_of_inferred(fleet, rechecks.inferred_in(fleet, shown))
+    return Audit(
+        fleet=fleet,
+        selected=selected,
+        next_run=results.next_run,
+        policy=policy,
+        checks=checks,
+        findings=findings_of(shown),
+        not_checked=find_not_checked(
+            selected, policy, checks, checks_are_named, results.not_checked, causes
+        ),
+        noted=list(dict.fromkeys(notices)),
+        accepted=findings_of(accepted),
+        allowed=findings_of(_select(selected, part) for part in accepted + accepted_in_part),
+        accepted_by={id_: acceptance.rules_applied(ids) for id_, ids in known_as.items()},
+        unaccepted=findings_of(item.unaccepted for item in judged),
+        withheld=withheld,
+    )
+
+
+def _consequences_of(causes: list[Occurrence], checks: Collection[str]) -> Consequences:
+    """Return all that follows from the causes, such as the nodes that they stop compiling."""
+    consequences = Consequences()
+    for cause in causes:
+        explains = BY_NAME[cause.check].explains
+        if not (explains and cause.rows):
+            continue
+        effects = explains(cause)
+        if cause.check not in checks:
+            # A missing flow and an empty collector are one problem, and one of them must be shown.
+            effects.starved.clear()
+        consequences.add(effects)
+    return consequences
+
+
+def _accept(
+    occurrences: list[Occurrence],
+    consequences: Consequences,
+    acceptance: Acceptance,
+    checks: Collection[str],
+) -> list[_Judged]:
+    """Apply the [[allow]] rules to the occurrences of the checks, and join those of one cause."""
+    judged = []
+    first_id_of_cause: dict[tuple[str, Hashable], str] = {}
+    for occurrence in occurrences:
+        if occurrence.check not in checks:
+            continue
+        whole = occurrence
+        if unexplained := BY_NAME[occurrence.check].unexplained:
+            whole = replace(occurrence, rows=unexplained(occurrence, consequences))
+        unaccepted = acceptance.remainder(whole)
+
+        if whole.cause is not None:
+            joint_id = first_id_of_cause.setdefault((whole.check, whole.cause), whole.id)
+            if joint_id != whole.id and unaccepted.rows:
+                whole = replace(whole, label=replace(whole.label, id=joint_id))
+                # A rule may name it by either id, so the rules are applied again.
+                unaccepted = acceptance.remainder(replace(unaccepted, label=whole.label))
+        judged.append(_Judged(whole, unaccepted, occurrence.id))
+    return judged
+
+
+def _select(selected: SelectedFleet, occurrence: Occurrence) -> Occurrence:
+    """Return the occurrence with only its selected rows, which may be none."""
+    if occurrence.is_about_a_collector:
+        if selected.selection.narrows_exports and selected.exports.isdisjoint(occurrence.concerns):
+            return replace(occurrence, rows=Flows.of())
+        return replace(occurrence, rows=selected.by_ends(occurrence.rows))
+
+    rows = selected.rows(occurrence.rows)
+    # A node that an export stops compiling has no copy of it, but still counts as its receiver.
+    if not rows and any(selected.has_receiver(node) for node in occurrence.stops):
+        rows = selected.sent(occurrence.rows)
+    if BY_NAME[occurrence.check].lists_receivers:
+        rows = Flows.of(Flow(receiver=node) for node in rows.receivers)
+    return replace(occurrence, rows=rows)

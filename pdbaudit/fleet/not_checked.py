@@ -1,0 +1,56 @@
+"""What a command could not check, and how that decides its exit code.
+
+`report` remembers a NotChecked or a Notice by its kind and subject, so its wording may change.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.fleet.exports import Export, Family
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    """Something that could not be checked. With no nodes and no family, it holds for the fleet."""
+
+    kind: str
+    reason: str
+    subject: str = ""  # the fact, file or other thing that it is about
+    nodes: tuple[str, ...] = ()  # certnames
+    family: Family | None = None
+    exports: tuple[Export, ...] = ()  # if it is about only some exports of the family
+    routine: bool = False  # it follows from the command line or passes by itself, so it is no news
+    check: str = ""  # empty if it holds for every check
+    forbids_exit_0: bool = False  # so much is unseen that finding nothing would prove nothing
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that is amiss in the policy or the manifests, and is not a finding."""
+
+    kind: str
+    text: str
+    subjects: tuple[str, ...]
+
+
+def exit_code(fails: bool, not_checked: Iterable[NotChecked]) -> int:
+    """Return 1 if the command has failing findings, and else 0.
+
+    In place of a 0 that cannot be trusted, raise CannotAuditError, which becomes exit code 3.
+    """
+    if fails:
+        return 1
+    require_complete(not_checked)
+    return 0
+
+
+def require_complete(not_checked: Iterable[NotChecked]) -> None:
+    """Raise CannotAuditError if anything was not checked that forbids exit code 0."""
+    if reasons := blind_spots_in(not_checked):
+        raise CannotAuditError(f"The result cannot be trusted: {'; and '.join(reasons)}.")
+
+
+def blind_spots_in(not_checked: Iterable[NotChecked]) -> list[str]:
+    """Return each reason that forbids exit code 0, once."""
+    return list(dict.fromkeys(item.reason for item in not_checked if item.forbids_exit_0))
