@@ -54,22 +54,31 @@ is idle in a whole environment while no export is astray.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from pdbaudit.checks.contract import Check, Consequences, Result, lowered
-from pdbaudit.checks.evidence.empty_runs import Takings
-from pdbaudit.checks.evidence.near_misses import NearMiss
-from pdbaudit.checks.evidence.strays import Strays
-from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.findings import Edits, End, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.crossings import purpose_of_export
+from pdbaudit.checks.shared.uncollected import (
+    NearMiss,
+    NearMissFinder,
+    equality_tests,
+    excludes_own,
+    find_uncollected,
+    is_read_instead,
+)
 from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.exports import CollectedAt, Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.formats.programs import Purpose, purpose_of
@@ -80,6 +89,7 @@ from pdbaudit.puppet.matching import (
     Perhaps,
     Query,
     comparisons,
+    matches,
     unknown_fields,
 )
 from pdbaudit.puppet.names import host_name
@@ -98,61 +108,264 @@ _IS_A_LISTENER = "it is named like a listener that the proxy answers by itself"
 _NO_MEMBERS_YET = "no export seems meant for it, so the pool may have no members yet"
 
 
+@dataclass(frozen=True)
+class _Runs:
+    """The runs of one collector in one environment: one for each node, or instance of a define."""
+
+    empty: list[CollectorRun]  # those that take nothing
+    served: list[CollectorRun]  # those that take something
+    families: list[Family]  # what the collector takes, in any environment
+
+
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    takings, strays = cache(lambda type_: Takings(fleet, type_)), cache(lambda: Strays(next_run))
-    exported = [each for each in fleet.manifests.collectors if each.exported]
-    # The same line in another environment is the same collector.
-    for alike in grouped(exported, lambda c: (c.short_path, c.container, c.text)).values():
-        runs = chain.from_iterable(map(fleet.collectors.runs, alike))
-        taken = frozenset().union(*(fleet.copies.families_collected_by(each.at) for each in alike))
-        for here in grouped(runs, lambda run: run.node.environment).values():
-            if not (empty := list(filter(takings(alike[0].type).is_empty, here))):
-                continue
-            busy = list(filter(takings(alike[0].type).is_busy, here))
-            for guess, part in sorted(_by_guess(fleet, empty, busy, taken).items()):
-                if fault := _judge(fleet, strays(), part, busy, taken, guess):
-                    yield fault
+    uncollected = _UncollectedExports(fleet)
+    for runs in _find_empty_runs(fleet):
+        for guess, empty in sorted(_group_by_guess(fleet, runs).items()):
+            if occurrence := _judge(fleet, replace(runs, empty=empty), guess, uncollected):
+                yield occurrence
+
+
+def _find_empty_runs(fleet: Fleet) -> Iterator[_Runs]:
+    """Yield the runs of each collector, in each environment where one of them takes nothing."""
+    results_of_type = cache(lambda type_: _CollectorResults(fleet, type_))
+    exported = [collector for collector in fleet.manifests.collectors if collector.exported]
+    # The same code in another environment is the same collector.
+    by_code = grouped(exported, lambda code: (code.short_path, code.container, code.text))
+    for versions in by_code.values():
+        all_runs: list[CollectorRun] = []
+        families: set[Family] = set()
+        for collector in versions:
+            all_runs += fleet.collectors.runs(collector)
+            families.update(fleet.copies.families_collected_by(collector.at))
+        for runs in grouped(all_runs, lambda run: run.node.environment).values():
+            results = results_of_type(versions[0].type)
+            if empty := [run for run in runs if results.is_empty(run)]:
+                served = [run for run in runs if results.is_served(run)]
+                yield _Runs(empty, served, sorted(families))
 
 
 def _judge(
-    fleet: Fleet,
-    strays: Strays,
-    empty: list[CollectorRun],
-    busy: list[CollectorRun],
-    taken: frozenset[Family],
-    guess: str,
+    fleet: Fleet, runs: _Runs, guess: str, uncollected: "_UncollectedExports"
 ) -> Occurrence | None:
-    """Return the fault of these empty runs, unless nothing shows that they should take anything."""
-    miss = strays.cause(empty, taken, by_type_alone=not guess)
-    # An export that was meant for it outweighs a guess, but a stray member is not for `stats`.
+    """Return an occurrence for the empty runs, or None if nothing shows that they should take any.
+
+    `guess` says why they may be meant to be empty, or is "".
+    """
+    miss = uncollected.find_near_miss(runs, by_type_alone=not guess)
+    # An export that was meant for it outweighs a guess, but no member is meant for `stats`.
     if miss and guess != _IS_A_LISTENER:
-        return _fault(fleet, empty, busy, taken, miss)
-    if busy:
-        return lowered(_fault(fleet, empty, busy, taken, None), guess)
-    if guess and (miss := strays.cause(empty, taken, by_type_alone=True)):
-        return lowered(_fault(fleet, empty, busy, taken, miss), guess)
-    if pools := [run for run in empty if _fills_a_pool(fleet, run, taken)]:
-        return lowered(_fault(fleet, pools, busy, taken, None), guess or _NO_MEMBERS_YET)
+        return _describe(fleet, runs, miss)
+    if runs.served:
+        return lowered(_describe(fleet, runs, None), guess)
+    if guess and (miss := uncollected.find_near_miss(runs, by_type_alone=True)):
+        return lowered(_describe(fleet, runs, miss), guess)
+    if pools := _find_empty_pools(fleet, runs):
+        return lowered(_describe(fleet, replace(runs, empty=pools), None), guess or _NO_MEMBERS_YET)
     return None
 
 
-def _fills_a_pool(fleet: Fleet, run: CollectorRun, taken: frozenset[Family]) -> bool:
-    """Return whether the collector's type, or a file that it collects for, is that of a pool."""
-    names = {family.target for family in taken}
-    for comparison in comparisons(AnyOf(run.queries)):
-        if comparison.operator == "==" and comparison.field in ("target", "tag", "title", "path"):
-            names.add(str(comparison.value))
-    if run.collector.type in FRAGMENTS:
-        for name in list(names):
-            names.update(file.path for file in fleet.concats.files(run.node).at((name, (name,))))
-    return purpose_of(run.collector.type, names) is Purpose.POOL
+def _find_empty_pools(fleet: Fleet, runs: _Runs) -> list[CollectorRun]:
+    """Return the empty runs that collect a pool's members, by their type, file or text."""
+    for family in runs.families:
+        if purpose_of_export(fleet, fleet.exports.of_family(family)[0]) is Purpose.POOL:
+            return runs.empty
+    pools = []
+    for run in runs.empty:
+        paths = set()
+        for test in equality_tests(run.queries):
+            name = str(test.value)
+            if test.field in ("target", "title", "path"):
+                paths.add(name)
+            if test.field in ("target", "tag") and run.collector.type in FRAGMENTS:
+                # A fragment finds its concat by title, path or tag.
+                paths.update(
+                    file.path for file in fleet.concats.files(run.node).at([name, (name,)])
+                )
+        if purpose_of(run.collector.type, paths) is Purpose.POOL:
+            pools.append(run)
+    return pools
 
 
-def _by_guess(
-    fleet: Fleet, empty: list[CollectorRun], busy: list[CollectorRun], taken: frozenset[Family]
-) -> dict[str, list[CollectorRun]]:
+class _CollectorResults:
+    """Tells whether each run of a collector of one type takes anything."""
+
+    def __init__(self, fleet: Fleet, type_: str) -> None:
+        self._fleet, self._type = fleet, type_
+        self._nodes_declaring = cache(self._find_nodes_declaring)
+        self._exporters = cache(self._find_exporters)
+        self._flows = fleet.copies.of_type(type_)
+        untraced = fleet.copies.untraced.where(copy=lambda copy: copy.type == type_)
+        self._with_copies: set[tuple[Node, CollectedAt]] = set()
+        for flows in (self._flows, untraced):
+            self._with_copies.update(flows.receiver.paired_with(flows.collected_at))
+        self._own_exports: dict[CollectorRun, list[Export]] = defaultdict(list)
+        for export in fleet.exports.of_type(type_):
+            if fleet.self_collection(export) is not NO:
+                for run in fleet.collectors.self_collectors(export, exported=True):
+                    self._own_exports[run].append(export)
+
+    def is_served(self, run: CollectorRun) -> bool:
+        """Return whether the run surely took something: a copy, or its node's own export."""
+        if (run.node, run.collected_at) in self._with_copies:
+            return True
+        own_exports = self._own_exports.get(run, ())
+        return any(self._fleet.self_collection(export) is YES for export in own_exports)
+
+    def is_empty(self, run: CollectorRun) -> bool:
+        """Return whether it surely runs, took nothing, and will take nothing on the next run."""
+        if not run.is_certain or self.is_served(run) or run in self._own_exports:
+            return False
+        # Modules collect in every instance of a define, even one whose members the node declares.
+        is_in_a_define = run.collector.container.kind == "define"
+        if is_in_a_define and run.node in self._nodes_declaring(run.queries):
+            return False
+        sure_exporters, last_possible = self._exporters(run.queries)
+        if any(node is not run.node for node in sure_exporters):
+            return False
+        # Where the query is partly unknown, a new export may be just what it waits for.
+        if last_possible and not run.node.compiled_after(last_possible):
+            return False
+        # Or another collector on the node may have been first to take what it asks for.
+        if unknown_fields(run.queries):
+            held = self._flows.to(run.node).exports
+            if any(match(run.queries, export) is not NO for export in held):
+                return False
+        return not self._is_lone_peer(run)
+
+    def _is_lone_peer(self, run: CollectorRun) -> bool:
+        """Return whether only a `!=` keeps the run from taking its own node's export."""
+        if not run.excludes:
+            return False
+        exports = self._fleet.exports.of_node(run.node)
+        return any(export.type == self._type and excludes_own(run, export) for export in exports)
+
+    def _find_nodes_declaring(self, queries: Queries) -> set[Node]:
+        """Return the nodes that declare an unexported resource which the queries would match."""
+        nodes = set()
+        for resource in self._fleet.declared.of_type(self._type):
+            title, tags, parameters = resource.title, resource.explicit_tags, resource.parameters
+            verdict = matches(
+                AnyOf(queries), title=title, tags=tags, parameters=parameters, own=True
+            )
+            if verdict is YES:
+                nodes.update(self._fleet.declared.nodes_with(resource))
+        return nodes
+
+    def _find_exporters(self, queries: Queries) -> tuple[set[Node], Node | None]:
+        """Return the nodes whose exports surely match the queries.
+
+        Also return the last-compiled node with an uncollected export that might match, if any.
+        """
+        sure, possible = set(), []
+        for export, verdict in self._fleet.collectors.export_index(self._type).matching(queries):
+            if export.active and verdict is YES:
+                sure.add(export.node)
+            elif export.active and not self._fleet.copies.is_received(export):
+                possible.append(export.node)
+        return sure, max(possible, key=lambda node: node.compile_time, default=None)
+
+
+# An environment, and in it either a family, or a type and a fragment's target.
+_Group = tuple[str | None, Family | tuple[str, str]]
+
+
+class _UncollectedExports:
+    """Searches the exports that reach nobody for those that an empty collector was meant for."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._finder_for_type = cache(lambda type_: NearMissFinder(fleet, self._by_type[type_]))
+        self._finder_for_group = cache(lambda group: NearMissFinder(fleet, self._by_group[group]))
+
+    @cached_property
+    def _exports(self) -> set[Export]:
+        """Return the uncollected exports that no collector is sure to take on its next run."""
+        exports = set()
+        for export in find_uncollected(self._fleet):
+            sure, _ = self._fleet.collectors.collecting_nodes(export, {export.node})
+            if not sure:
+                exports.add(export)
+        return exports
+
+    @cached_property
+    def _by_type(self) -> dict[str, list[Export]]:
+        return grouped(sorted(self._exports), lambda export: export.type)
+
+    @cached_property
+    def _by_group(self) -> dict[_Group, list[Export]]:
+        """Group the exports by family if a known collector takes their siblings, else by type."""
+        groups: dict[_Group, list[Export]] = {}
+        for export in sorted(self._exports):
+            if is_read_instead(self._fleet, export):
+                continue
+            family, environment = export.family, export.node.environment
+            if any(at.collector for at in self._fleet.copies.where_collected(family)):
+                groups.setdefault((environment, family), []).append(export)
+            else:
+                groups.setdefault((environment, (export.type, family.target)), []).append(export)
+        return groups
+
+    def find_near_miss(self, runs: _Runs, by_type_alone: bool) -> NearMiss | None:
+        """Return why the empty runs take nothing, if some uncollected exports show it.
+
+        A known mistake, such as a typo, counts with any export of the collector's type. Any other
+        mismatch counts only with a related export in the same environment: a sibling of what the
+        collector takes, a fragment for a file on its node, or with `by_type_alone` any of its type.
+        """
+        type_, node = runs.empty[0].collector.type, runs.empty[0].node
+        if type_ in self._by_type:
+            if miss := self._finder_for_type(type_).find(runs.empty):
+                return miss
+            related: list[Family | tuple[str, str]] = [*runs.families]
+            if type_ in FRAGMENTS:
+                for file in self._fleet.concats.files(node):
+                    related += [(type_, file.title), (type_, file.path)]
+            elif by_type_alone:
+                related.append((type_, ""))
+            for key in dict.fromkeys(related):
+                if (node.environment, key) not in self._by_group:
+                    continue
+                finder = self._finder_for_group((node.environment, key))
+                if miss := finder.find(runs.empty, any_value=True):
+                    return miss
+        return None if runs.families else self._find_wrong_type(runs.empty[0])
+
+    def _find_wrong_type(self, run: CollectorRun) -> NearMiss | None:
+        """Return a near miss if the query fits uncollected exports of a type that none collects."""
+        type_, at = run.collector.type, run.collected_at.location
+        if not equality_tests(run.queries):
+            return None
+        for other in self._by_type:
+            if other == type_ or self._fleet.collectors.by_node(other):
+                continue
+            verdicts = self._fleet.collectors.export_index(other).matching(run.queries)
+            fitting = {export for export, verdict in verdicts if verdict is YES} & self._exports
+            if fitting and (_module(other) == _module(type_) or self._is_specific(run.queries)):
+                return NearMiss(
+                    f"its query fits them, but they are of the type {other}",
+                    f"Collect {other} instead of {type_} at {at}.",
+                    edits=(at,),
+                    exports=frozenset(fitting),
+                )
+        return None
+
+    def _is_specific(self, queries: Queries) -> bool:
+        """Return whether the queries fit no export, of any type, that some node collects."""
+        for type_ in self._fleet.exports.types:
+            verdicts = self._fleet.collectors.export_index(type_).matching(queries)
+            if any(self._fleet.copies.is_received(export) for export, _ in verdicts):
+                return False
+        return True
+
+
+def _module(type_: str) -> str:
+    """Return the start of a type's name: Nagios for Nagios_host, Haproxy for Haproxy::Peer."""
+    return re.split("::|_", type_)[0]
+
+
+def _group_by_guess(fleet: Fleet, runs: _Runs) -> dict[str, list[CollectorRun]]:
     """Group the empty runs by why they may be meant to be empty. The others are under ""."""
-    is_on_senders = bool(busy) and _runs_on_all_senders(fleet, [*empty, *busy], taken)
+    is_base_profile = bool(runs.served) and _runs_on_all_exporters(fleet, runs)
 
     def guess(run: CollectorRun) -> str:
         instance = run.collected_at.container if run.collector.container.kind == "define" else None
@@ -160,99 +373,101 @@ def _by_guess(
             return _IS_A_LISTENER
         if _is_optional(run.collector.query):
             return "a word in its query suggests that what it takes is optional"
-        if busy and _asks_for_its_name(run):
+        if runs.served and _asks_for_own_name(run):
             return "it asks only for what is addressed to its own node"
-        if is_on_senders and not instance:
+        if is_base_profile and not instance:
             return "the nodes that send to it run it too, as they would a base profile"
         return ""
 
-    return grouped(empty, guess)
+    return grouped(runs.empty, guess)
 
 
-def _runs_on_all_senders(fleet: Fleet, runs: list[CollectorRun], taken: frozenset[Family]) -> bool:
+def _runs_on_all_exporters(fleet: Fleet, runs: _Runs) -> bool:
     """Return whether the exporters run the collector too, though another class of theirs exports.
 
     Where one class both exports and collects, its nodes are peers, and each expects the others.
     """
-    senders = set()
-    for family in taken:
-        if family.declared_in == runs[0].collected_at.code_name:
+    first, exporters = runs.empty[0], set()
+    for family in runs.families:
+        if family.declared_in == first.collected_at.code_name:
             return False
         for export in fleet.exports.of_family(family):
-            if export.active and export.node.environment == runs[0].node.environment:
-                senders.add(export.node)
-    return bool(senders) and senders <= {run.node for run in runs}
+            if export.active and export.node.environment == first.node.environment:
+                exporters.add(export.node)
+    return bool(exporters) and exporters <= {run.node for run in runs.empty + runs.served}
 
 
 def _is_optional(query: Query) -> bool:
-    """Return whether the code marks all that it can take so. A variable's value does not count."""
+    """Return whether the code asks only for values with a word such as "extra" written in them."""
     if isinstance(query, Comparison):
         pieces = query.value.pieces if isinstance(query.value, Unknown) else [str(query.value)]
         return query.operator == "==" and bool(_OPTIONAL.search(" ".join(pieces).lower()))
     if isinstance(query, Perhaps):
         return _is_optional(query.query)
-    enough = any if isinstance(query, AllOf) else all
-    return enough(map(_is_optional, query.parts))
+    parts = [_is_optional(part) for part in query.parts]
+    return any(parts) if isinstance(query, AllOf) else all(parts)
 
 
-def _asks_for_its_name(run: CollectorRun) -> bool:
+def _asks_for_own_name(run: CollectorRun) -> bool:
     name = re.compile(rf"(?<![a-z0-9]){re.escape(host_name(run.node.name))}(?![a-z0-9])")
-    return any(name.search(str(each.value).lower()) for each in comparisons(AnyOf(run.queries)))
+    return any(name.search(str(test.value).lower()) for test in comparisons(AnyOf(run.queries)))
 
 
-def _fault(
-    fleet: Fleet,
-    empty: list[CollectorRun],
-    busy: list[CollectorRun],
-    taken: frozenset[Family],
-    miss: NearMiss | None,
-) -> Occurrence:
-    type_, site = empty[0].collector.type, empty[0].collected_at
-    sites = {run.node: run.collected_at for run in reversed(empty)}
+def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
+    """Return the warning for the empty runs. With no served run and no miss, they are pools."""
+    first, where = runs.empty[0], _describe_where(runs.empty)
+    at, collecting = first.collected_at.location, first.collected_at.code_name
+    asked = f"{first.node.name} asks for {first.resolved.text}"
     evidence, values = [], list(miss.values if miss else ())
-    if busy:
-        evidence.append(f"it takes nothing {_where(empty)}, but does take exports {_where(busy)}")
-        values.append(f"{empty[0].node.name} asks for {empty[0].resolved.text}")
-    elif not miss:
-        evidence.append(f"it collects the members of a pool, and takes none {_where(empty)}")
-        values.append(f"{empty[0].node.name} asks for {empty[0].resolved.text}")
-    if miss and miss.exports:
-        number, example = count(len(miss.exports), "export"), _first(miss.exports)
-        evidence.append(f"nobody takes {number} that it nearly matches, such as {example}")
-    evidence.append(miss.why if miss else _no_export(empty[0]))
-    # A query that works on other nodes is right: what these nodes put into it is not.
-    fix = (
-        f"The query at {site.location} works elsewhere. Correct the value that it is given "
-        f"{_where(empty)}, or export something for it."
-    )
-    if not busy:
+    edits: Edits = (End.COLLECTOR,)
+    if runs.served:
+        served_where = _describe_where(runs.served)
+        evidence.append(f"it takes nothing {where}, but does take exports {served_where}")
+        values.append(asked)
         fix = (
-            f"Export a member for each pool that {site.location} collects for, or remove the pool."
+            f"The query at {at} works elsewhere. Correct the value that it is given {where}, or "
+            "export something for it."
         )
-    astray = miss.exports if miss else frozenset()
+    elif miss:
+        fix, edits = miss.fix, miss.edits
+    else:
+        evidence.append(f"it collects the members of a pool, and takes none {where}")
+        values.append(asked)
+        fix = f"Export a member for each pool that {at} collects for, or remove the pool."
+
+    missed = miss.exports if miss else frozenset()
+    concerns = set(missed)
+    if missed:
+        number = count(len(missed), "export")
+        evidence.append(f"nobody takes {number} that it nearly matches, such as {min(missed)}")
+    else:
+        for family in runs.families:
+            concerns.update(fleet.exports.of_family(family))
+    evidence.append(miss.why if miss else _describe_missing_export(first))
+
+    by_node = grouped(runs.empty, lambda run: run.node)
+    rows = [
+        Flow(receiver=node, collected_at=by_node[node][0].collected_at) for node in sorted(by_node)
+    ]
     return Occurrence(
         severity="warning",
-        message=f"A collector of {type_} in {site.code_name} takes nothing",
-        fix=miss.fix if miss and not busy else fix,
-        edits=miss.edits if miss and not busy else (End.COLLECTOR,),
-        rows=Flows.of(Flow(receiver=node, collected_at=sites[node]) for node in sorted(sites)),
-        type=type_,
-        collecting=site.code_name,
+        message=f"A collector of {first.collector.type} in {collecting} takes nothing",
+        fix=fix,
+        edits=edits,
+        rows=Flows.of(rows),
+        type=first.collector.type,
+        collecting=collecting,
         evidence=tuple(evidence),
         values=tuple(values),
         related=miss.related if miss else (),
-        concerns=astray or frozenset(chain(*map(fleet.exports.of_family, taken))),
-        # Beside nodes that are served, a stray export may well be a mistake of its own.
-        explains=frozenset() if busy else astray,
+        concerns=frozenset(concerns),
+        # If the collector works on other nodes, a missed export may be a mistake of its own.
+        explains=frozenset() if runs.served else missed,
     )
 
 
-@lru_cache(8)
-def _first(exports: frozenset[Export]) -> Export:
-    return min(exports)
-
-
-def _where(runs: list[CollectorRun]) -> str:
+def _describe_where(runs: list[CollectorRun]) -> str:
+    """Return "on lb1, lb2", or for a collector in a define "for shop, blog on lb1"."""
     nodes = f"on {some(certnames(run.node for run in runs))}"
     if runs[0].collector.container.kind != "define":
         return nodes
@@ -260,21 +475,22 @@ def _where(runs: list[CollectorRun]) -> str:
     return f"for {some(sorted(titles))} {nodes}"
 
 
-def _no_export(run: CollectorRun) -> str:
+def _describe_missing_export(run: CollectorRun) -> str:
     if unknown := sorted(unknown_fields(run.queries)):
         return f"the {some(unknown)} that it asks for is not in the manifests; look in Hiera"
-    fields = dict.fromkeys(each.field for each in comparisons(AnyOf(run.queries)))
+    fields = dict.fromkeys(test.field for test in comparisons(AnyOf(run.queries)))
     return f"no other node exports one with that {' and '.join(fields) or 'type'}"
 
 
-def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
-    return fault.rows.unless(receiver=lambda node: (fault.type, node) in known.starved)
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the nodes for which a graver finding says that they get nothing of this type."""
+    return occurrence.rows.unless(receiver=lambda node: (occurrence.type, node) in known.starved)
 
 
 CHECK = Check(
     find,
     requires_manifests=True,
     compares_answers=True,
-    explains=lambda fault: Consequences(uncollected=set(fault.explains)),
-    unexplained=_unexplained,
+    explains=lambda occurrence: Consequences(uncollected=set(occurrence.explains)),
+    unexplained=_unexplained_rows,
 )

@@ -38,11 +38,11 @@ A node that exports nothing. With `to_facts`, nodes that have no stored facts.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Consequences, Result
-from pdbaudit.checks.evidence.near_misses import NearMisses
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
+from pdbaudit.checks.shared.uncollected import NearMissFinder
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
@@ -56,14 +56,14 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         destination = AppliedRule(fleet, rule, rule.destination)
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
-            absent, waiting = [], set()
+            missing, waiting = [], set()
             for export in exports:
-                lacking = _lacking(fleet, export, destination.nodes)
-                soon = lacking & next_run.receivers.predict(export) if lacking else set()
-                waiting |= soon
-                absent.append(Flows.between([export], sorted(lacking - soon)))
-            if rows := Flows.joined(absent):
-                yield _fault(fleet, rule, family, rows)
+                if lacking := _nodes_lacking(fleet, export, destination.nodes):
+                    will_collect = lacking & next_run.receivers.predict(export)
+                    waiting |= will_collect
+                    missing.append(Flows.between([export], sorted(lacking - will_collect)))
+            if rows := Flows.joined(missing):
+                yield _describe_error(fleet, rule, family, rows)
             if waiting:
                 reason = "they have not compiled since the newest of these exports"
                 nodes = certnames(waiting)
@@ -71,40 +71,44 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         yield from destination.not_checked(destination.without_facts)
 
 
-def _lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
-    holders = fleet.copies.of_export(export).receiver.distinct
-    undecided, reading = (
+def _nodes_lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
+    """Return those of the nodes that surely neither hold the export nor read it with a query."""
+    return nodes.difference(
+        [export.node],
+        fleet.copies.of_export(export).receiver.distinct,
         fleet.copies.undecided_receivers(export),
         fleet.queries.nodes_that_may_read(export),
     )
-    return nodes.difference(holders, undecided, reading, [export.node])
 
 
-def _fault(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Occurrence:
-    runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
-    miss = NearMisses(fleet, rows.exports[:20]).likeliest(runs)
-    why = f"the policy's {rule.name} sends them to every node with {rule.destination}"
-    fix = "Add or widen a collector on these nodes, or mend the export's tag."
-    return Occurrence(
+def _describe_error(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Occurrence:
+    """Return the error for the missing flows. The first receiver's collectors may show why."""
+    error = Occurrence(
         severity="error",
         message=f"{family.heading} do not reach nodes with {rule.destination}",
-        fix=miss.fix if miss else fix,
-        edits=miss.edits if miss else BOTH_ENDS,
+        fix="Add or widen a collector on these nodes, or mend the export's tag.",
+        edits=BOTH_ENDS,
         rows=rows,
         family=family,
         subject=str(rule.destination),
-        evidence=(why, miss.why) if miss else (why,),
-        values=miss.values if miss else (),
-        related=miss.related if miss else (),
+        evidence=(f"the policy's {rule.name} sends them to every node with {rule.destination}",),
         prerequisites=(rule.prerequisite,),
         inferred=False,
     )
+    runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
+    miss = NearMissFinder(fleet, rows.exports[:20]).find(runs)
+    return miss.add_to(error) if miss else error
 
 
-def _explains(fault: Occurrence) -> Consequences:
-    # The policy's finding is graver than that of an empty collector, and names the collector too.
-    starved = {(fault.export_type, node) for node in fault.rows.receivers}
-    return Consequences(uncollected=set(fault.rows.exports), starved=starved)
+def _consequences(error: Occurrence) -> Consequences:
+    """Say that these exports and receivers need no second finding, which would be less grave."""
+    receivers = {(error.export_type, node) for node in error.rows.receivers}
+    return Consequences(uncollected=set(error.rows.exports), starved=receivers)
+
+
+def _unexplained_rows(error: Occurrence, known: Consequences) -> Flows:
+    """Leave out the receivers that another finding stops from compiling."""
+    return error.rows.unless(receiver=lambda node: node in known.stopped)
 
 
 CHECK = Check(
@@ -112,6 +116,6 @@ CHECK = Check(
     lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
     compares_answers=True,
     rows_are_missing=True,
-    explains=_explains,
-    unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+    explains=_consequences,
+    unexplained=_unexplained_rows,
 )

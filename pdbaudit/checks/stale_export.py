@@ -36,10 +36,10 @@ A whole fleet that has stopped: ages are measured against the newest catalog.
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Result
-from pdbaudit.checks.evidence.staleness import Staleness
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.staleness import Staleness
 from pdbaudit.fleet.fleet import Fleet
 
 

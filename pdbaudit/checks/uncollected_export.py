@@ -47,202 +47,306 @@ is such a program, and a node that runs the collecting class is presumed to
 collect its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property
-from itertools import chain
 
-from pdbaudit.checks.contract import Check, Result
-from pdbaudit.checks.evidence.idle_collectors import IdleCollectors
-from pdbaudit.checks.evidence.near_misses import NearMiss, NearMisses, distinct_runs
-from pdbaudit.checks.evidence.uncollected import is_read_instead, uncollected
+from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.findings import End, Occurrence, Severity
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.predict.receivers import ReceiverPredictor
+from pdbaudit.checks.shared.uncollected import (
+    NearMiss,
+    NearMissFinder,
+    equality_tests,
+    find_uncollected,
+    is_read_instead,
+    sample_runs,
+)
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.spelling import KnownNames
+from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.locations import Location
 from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.manifests import Collector
+from pdbaudit.puppet.matching import comparisons
 
-# Per-host targets make thousands of families, and looking for near misses is slow.
-MOST_HINTS = 50
-_MOST_EXAMPLES = 20
+# A target for each host makes thousands of families, and looking for near misses is slow.
+_MOST_FAMILIES_EXPLAINED = 50
+_MOST_EXPORTS_COMPARED = 20
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    hints, idle_collectors, collected_by_nobody = _Hints(fleet), IdleCollectors(next_run), 0
-    unread = [e for e in uncollected(fleet, fleet.exports) if not is_read_instead(fleet, e)]
-    for family, left in grouped(unread, lambda export: export.family).items():
-        flows = fleet.copies.of_family(family)
-        if not flows and (read := _read_siblings(fleet, family)):
-            why = f"the puppetdb_query at {_reader_of(fleet, read[0])} returns its siblings, not it"
-            yield _fault(left, "warning", why, _mistyped_tag(left, read), has_siblings=True)
-            continue
-        if not flows:
-            collected_by_nobody += 1
-            miss = hints.about(left) if collected_by_nobody <= MOST_HINTS else None
-            idle = None if miss else idle_collectors.meant_for(left[0])
-            severity: Severity = "warning" if idle else "info"
+    causes, families_without_receivers = _CauseFinder(next_run), 0
+    uncollected = [
+        export for export in find_uncollected(fleet) if not is_read_instead(fleet, export)
+    ]
+    for family, exports in grouped(uncollected, lambda export: export.family).items():
+        if flows := fleet.copies.of_family(family):
+            yield from _compare_with_siblings(next_run, causes, exports, flows)
+        elif occurrence := _find_left_out_by_query(fleet, exports):
+            yield occurrence
+        else:
+            families_without_receivers += 1
+            miss = None
+            if families_without_receivers <= _MOST_FAMILIES_EXPLAINED:
+                miss = causes.find_near_miss(exports)
+            unused = None if miss else causes.find_unused_collector(exports[0])
             why = "no node holds any of this family"
-            yield _fault(left, severity, why, miss or idle, has_siblings=False)
-            continue
-        oldest = min(flows.receivers, key=lambda node: node.compile_time)
-        passed_over = {export for export in left if oldest.compiled_after(export.node)}
-        unlike = _tagged_unlike(fleet, next_run.receivers, flows, set(left) - passed_over)
-        unmatched = _matched_by_none(fleet, flows, left)
-        if found := sorted(passed_over | unlike | unmatched):
+            yield _describe(
+                exports, family.heading, why, miss or unused, "warning" if unused else "info"
+            )
+
+
+def _compare_with_siblings(
+    next_run: NextRun, causes: "_CauseFinder", exports: list[Export], sibling_flows: Flows
+) -> Iterator[Result]:
+    """Yield a warning for the exports that will stay uncollected, though their siblings are not.
+
+    The others are listed as not checked, since their receivers may only have yet to run.
+    """
+    fleet, family = next_run.fleet, exports[0].family
+    oldest_receiver = min(sibling_flows.receivers, key=lambda node: node.compile_time)
+    skipped = {export for export in exports if oldest_receiver.compiled_after(export.node)}
+    mistagged = _find_tagged_differently(next_run, set(exports) - skipped, sibling_flows)
+    unmatched = set()
+    # The manifests can tell only if they show every collector that takes the family.
+    if all(at.collector for at in sibling_flows.collected_at.distinct):
+        for export in exports:
+            _, possible = fleet.collectors.collecting_nodes(export, {export.node})
+            if not possible:
+                unmatched.add(export)
+
+    if lost := sorted(skipped | mistagged | unmatched):
+        if lost[0] in unmatched:
+            why = "is matched by no collector, though its siblings are"
+        elif lost[0] in skipped:
+            why = "was left by every receiver of its siblings, though all have compiled since"
+        else:
             why = "is tagged like none of the siblings that are received"
-            if found[0] in unmatched:
-                why = "is matched by no collector, though its siblings are"
-            elif found[0] in passed_over:
-                why = "was left by every receiver of its siblings, though all have compiled since"
-            yield _fault(
-                found, "warning", f"{found[0]} {why}", hints.about(found), has_siblings=True
-            )
-        if waiting := sorted(set(left).difference(found)):
-            yield NotChecked(
-                "receivers-due",
-                "not every receiver has compiled since they exported",
-                nodes=certnames(export.node for export in waiting),
-                family=family,
-                exports=tuple(waiting),
-                routine=True,
-            )
+        yield _describe(lost, f"Some {family}", f"{lost[0]} {why}", causes.find_near_miss(lost))
+    if waiting := sorted(set(exports).difference(lost)):
+        yield NotChecked(
+            "receivers-due",
+            "not every receiver has compiled since they exported",
+            nodes=certnames(export.node for export in waiting),
+            family=family,
+            exports=tuple(waiting),
+            routine=True,
+        )
 
 
-def _matched_by_none(fleet: Fleet, flows: Flows, exports: list[Export]) -> set[Export]:
-    """Only where the manifests show every collector that takes the family."""
-    if not all(site.collector for site in flows.collected_at.distinct):
-        return set()
-    return {
-        each
-        for each in exports
-        if not fleet.collectors.collecting_nodes(each, known={each.node})[1]
-    }
-
-
-def _tagged_unlike(
-    fleet: Fleet, receivers: ReceiverPredictor, flows: Flows, exports: set[Export]
+def _find_tagged_differently(
+    next_run: NextRun, exports: set[Export], sibling_flows: Flows
 ) -> set[Export]:
-    """The exports whose tags show that no collector will take them."""
-
-    def tags_of(export: Export) -> frozenset[str]:
-        return receivers.selection_key(export).tags
-
-    if not exports or not all(map(tags_of, flows.exports)):
+    """Return the exports that share no tag with a received sibling, and that no node awaits."""
+    if not exports:
         return set()
-    received = set().union(*map(tags_of, flows.exports))
-    unlike, served = set(), set(flows.receivers)
+    received_tags: set[str] = set()
+    for sibling in sibling_flows.exports:
+        if not (tags := _selecting_tags(next_run, sibling)):
+            return set()  # then the collector does not select by tags
+        received_tags |= tags
+
+    fleet, served = next_run.fleet, set(sibling_flows.receivers)
+    different = set()
     for export in exports:
-        sure, possible = fleet.collectors.collecting_nodes(export, known={export.node})
+        sure, possible = fleet.collectors.collecting_nodes(export, {export.node})
         # A node that holds nothing yet, and whose query is unknown, may be waiting for it.
         is_awaited = any(not node.compiled_after(export.node) for node in possible - served)
-        if received.isdisjoint(tags_of(export)) and not (sure or is_awaited):
-            unlike.add(export)
-    if unlike and not fleet.has_manifests and _takes_unrelated(flows, tags_of):
-        known = KnownNames(received)
-        return {export for export in unlike if any(map(known.mistyped_as, tags_of(export)))}
-    return unlike
+        if not (sure or is_awaited) and received_tags.isdisjoint(_selecting_tags(next_run, export)):
+            different.add(export)
+    if not different or fleet.has_manifests or not _collects_any_tag(next_run, sibling_flows):
+        return different
+
+    # A collector that takes various tags may take a new one too, so only a typo counts.
+    known_tags, mistyped = KnownNames(received_tags), set()
+    for export in different:
+        if any(known_tags.mistyped_as(tag) for tag in _selecting_tags(next_run, export)):
+            mistyped.add(export)
+    return mistyped
 
 
-def _takes_unrelated(flows: Flows, tags_of: Callable[[Export], frozenset[str]]) -> bool:
-    """A node that takes unrelated tags in one place is not selecting by them."""
-    for rows in map(flows.__getitem__, flows.collected_at.groups.values()):
-        shared: dict[Node, frozenset[str]] = {}
-        for node, tags in rows.receiver.paired_with(rows.export.mapped(tags_of)):
-            shared[node] = shared.get(node, tags) & tags
-        if not all(shared.values()):
+def _selecting_tags(next_run: NextRun, export: Export) -> frozenset[str]:
+    """Return the export's explicit tags, but for those that name its own host."""
+    return next_run.receivers.selection_key(export).tags
+
+
+def _collects_any_tag(next_run: NextRun, flows: Flows) -> bool:
+    """Return whether some node collects, in one place, exports that have no tag in common."""
+    for row_numbers in flows.collected_at.groups.values():
+        rows = flows[row_numbers]
+        tag_column = rows.export.mapped(lambda export: _selecting_tags(next_run, export))
+        common_tags: dict[Node, frozenset[str]] = {}
+        for node, tags in rows.receiver.paired_with(tag_column):
+            common_tags[node] = common_tags.get(node, tags) & tags
+        if not all(common_tags.values()):
             return True
     return False
 
 
-def _read_siblings(fleet: Fleet, family: Family) -> list[Export]:
-    read = fleet.queries.flows.export.groups
-    return [export for export in fleet.exports.of_family(family) if export in read]
+def _find_left_out_by_query(fleet: Fleet, exports: list[Export]) -> Occurrence | None:
+    """Return a warning if a puppetdb_query returns siblings of these exports."""
+    family, query_flows = exports[0].family, fleet.queries.flows
+    siblings = fleet.exports.of_family(family)
+    read = [sibling for sibling in siblings if sibling in query_flows.export.groups]
+    if not read:
+        return None
+    at = query_flows.of_export(read[0]).first.collected_at.location
+    why = f"the puppetdb_query at {at} returns its siblings, not it"
+    return _describe(exports, f"Some {family}", why, _find_mistyped_tag(exports, read))
 
 
-def _reader_of(fleet: Fleet, export: Export) -> Location | None:
-    return fleet.queries.flows.of_export(export).first.collected_at.location
-
-
-def _fault(
-    exports: list[Export], severity: Severity, why: str, miss: NearMiss | None, has_siblings: bool
+def _describe(
+    exports: list[Export],
+    subject: str,
+    why: str,
+    miss: NearMiss | None,
+    severity: Severity = "warning",
 ) -> Occurrence:
+    """Return the occurrence for some exports of one family, with the message's `subject`."""
     family = exports[0].family
     fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
-    return Occurrence(
+    occurrence = Occurrence(
         severity=severity,
-        message=f"{f'Some {family}' if has_siblings else family.heading} reach nobody",
-        fix=miss.fix if miss else fix,
-        edits=miss.edits if miss else (End.EXPORT,),
+        message=f"{subject} reach nobody",
+        fix=fix,
         rows=Flows.of_exports(exports),
         family=family,
-        evidence=(why, miss.why) if miss else (why,),
-        values=miss.values if miss else (),
-        related=miss.related if miss else (),
+        evidence=(why,),
     )
+    return miss.add_to(occurrence) if miss else occurrence
 
 
-class _Hints:
-    """Why some exports of one family are left: by the collectors, or else by their siblings."""
+class _CauseFinder:
+    """Looks for the reason why some exports of one family are not collected."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, by_node = fleet, fleet.collectors.by_node
-        self._runs = cache(lambda type_: distinct_runs(chain(*by_node(type_).values())))
+    def __init__(self, next_run: NextRun) -> None:
+        self._next_run, self._fleet = next_run, next_run.fleet
+        self._sample_runs = cache(self._find_sample_runs)
+        self._unused_collectors = cache(self._find_unused_collectors)
 
-    def about(self, exports: list[Export]) -> NearMiss | None:
-        family, exports = exports[0].family, exports[:_MOST_EXAMPLES]
-        if miss := NearMisses(self._fleet, exports).likeliest(self._runs(family.type)):
+    def find_near_miss(self, exports: list[Export]) -> NearMiss | None:
+        """Return a mistake that the collectors, the siblings or the concat files show, if any."""
+        family, exports = exports[0].family, exports[:_MOST_EXPORTS_COMPARED]
+        if miss := NearMissFinder(self._fleet, exports).find(self._sample_runs(family.type)):
             return miss
         if siblings := self._fleet.copies.of_family(family).exports:
-            return _mistyped_tag(exports, siblings) or _left_at_default(exports[0], siblings)
-        if not family.target or family.target in self._file_names:
+            return _find_mistyped_tag(exports, siblings) or _find_unset(exports[0], siblings)
+        if not family.target or family.target in self._concat_names:
             return None
-        if close := self._file_names.mistyped_as(family.target, 0.85):
+        if close := self._concat_names.mistyped_as(family.target, 0.85):
             why = f"no node has the concat {family.target}, but one has {close}"
-            return NearMiss(
-                why, f"Change the target at {family.location} to {close}.", (End.EXPORT,)
-            )
+            fix = f"Change the target at {family.location} to {close}."
+            return NearMiss(why, fix, edits=(End.EXPORT,))
         return None
 
+    def _find_sample_runs(self, type_: str) -> list[CollectorRun]:
+        runs = []
+        for of_node in self._fleet.collectors.by_node(type_).values():
+            runs += of_node
+        return sample_runs(runs)
+
     @cached_property
-    def _file_names(self) -> KnownNames:
-        return KnownNames(chain(*((f.title, f.path) for f in self._fleet.concats.all_files)))
+    def _concat_names(self) -> KnownNames:
+        files = list(self._fleet.concats.all_files)
+        return KnownNames({file.title for file in files} | {file.path for file in files})
+
+    def find_unused_collector(self, export: Export) -> NearMiss | None:
+        """Return a near miss if a collector seems meant for the export, but runs on no node."""
+        # A node that has checked in, and has yet to compile, is no mistake.
+        if any(receiver.node for receiver in self._next_run.uncompiled.collecting(export)):
+            return None
+        # Nor is an export that a running collector has yet to see.
+        _, possible = self._fleet.collectors.collecting_nodes(export, {export.node})
+        if possible:
+            return None
+        for collector in self._unused_collectors(export.type, export.node.environment):
+            if _is_meant_for(self._fleet, collector, export):
+                return _describe_unused_collector(self._fleet, collector)
+        return None
+
+    def _find_unused_collectors(self, type_: str, environment: str | None) -> list[Collector]:
+        """Return the environment's collectors that run in no environment, longest query first."""
+        collectors = self._fleet.manifests.collectors_of(type_)
+        running = set()
+        for collector in collectors:
+            if self._fleet.collectors.runs(collector):
+                running.add((collector.short_path, collector.text))
+        unused = []
+        for collector in collectors:
+            is_running = (collector.short_path, collector.text) in running
+            if not is_running and self._fleet.manifests.sees(collector, environment):
+                unused.append(collector)
+        return sorted(unused, key=lambda collector: -len(list(comparisons(collector.query))))
 
 
-def _mistyped_tag(exports: list[Export], siblings: list[Export]) -> NearMiss | None:
-    known = KnownNames(set().union(*(sibling.explicit_tags for sibling in siblings)))
+def _is_meant_for(fleet: Fleet, collector: Collector, export: Export) -> bool:
+    """Return whether the collector asks for the export, or may and is in the export's module."""
+    queries = (collector.query,)
+    verdict = match(queries, export)
+    if verdict is YES and equality_tests(queries):
+        return True
+    # A query that is empty or unknown fits anything, so it counts only close to the export.
+    modules = (export.location.module, export.type.lower().partition("::")[0])
+    return verdict is not NO and fleet.locate.collector(collector).module in modules
+
+
+def _describe_unused_collector(fleet: Fleet, collector: Collector) -> NearMiss:
+    at, container = fleet.locate.collector(collector), collector.container
+    if next(fleet.collectors.scopes(collector), None):
+        conditions = " and ".join(condition.text for condition in collector.conditions)
+        reason = f"`{conditions}` holds on no node"
+        fix = f"Make that condition hold on the node that should collect these (see {at})."
+    elif container.kind == "node":
+        reason = f"no node uses the block {container}"
+        fix = "Have the node that should collect these run, or mend the block's name."
+    else:
+        reason = f"{container} is on no node"
+        fix = f"Put {container} on the node that should collect these. Its query is right."
+    why = f"the collector at {at} would take them, but {reason}"
+    return NearMiss(why, fix, edits=(), related=(at,))
+
+
+def _find_mistyped_tag(exports: list[Export], siblings: list[Export]) -> NearMiss | None:
+    """Return a near miss if an export's tag looks like a typo of a received sibling's."""
+    sibling_tags: set[str] = set()
+    for sibling in siblings:
+        sibling_tags |= sibling.explicit_tags
+    known_tags = KnownNames(sibling_tags)
     for export in exports:
-        for tag in sorted(export.explicit_tags):
-            if tag not in known and (close := known.mistyped_as(tag)):
+        for tag in sorted(export.explicit_tags - sibling_tags):
+            if close := known_tags.mistyped_as(tag):
                 why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
                 fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
-                return NearMiss(why, fix, (End.EXPORT,))
+                return NearMiss(why, fix, edits=(End.EXPORT,))
     return None
 
 
-def _left_at_default(export: Export, siblings: list[Export]) -> NearMiss | None:
-    always_set = set.intersection(*(set(sibling.parameters) for sibling in siblings))
-    if not (unset := some(sorted(always_set - export.parameters.keys()))):
+def _find_unset(export: Export, siblings: list[Export]) -> NearMiss | None:
+    """Return a near miss if the export omits parameters that every received sibling sets."""
+    unset = siblings[0].parameters.keys() - export.parameters.keys()
+    for sibling in siblings:
+        unset &= sibling.parameters.keys()
+    if not unset:
         return None
+    names = some(sorted(unset))
     why = (
-        f"received siblings set {unset}, which it leaves at the default; a default is not "
+        f"received siblings set {names}, which it leaves at the default; a default is not "
         "stored, so a filter on it matches nothing"
     )
-    return NearMiss(
-        why,
-        f"Set {unset} in the export at {export.family.location}, even to the default.",
-        (End.EXPORT,),
-    )
+    fix = f"Set {names} in the export at {export.family.location}, even to the default."
+    return NearMiss(why, fix, edits=(End.EXPORT,))
 
 
-CHECK = Check(
-    find,
-    compares_answers=True,
-    unexplained=lambda fault, known: fault.rows.unless(export=known.uncollected.__contains__),
-)
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the exports that go uncollected because of another finding."""
+    return occurrence.rows.unless(export=lambda export: export in known.uncollected)
+
+
+CHECK = Check(find, compares_answers=True, unexplained=_unexplained_rows)

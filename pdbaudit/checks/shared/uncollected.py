@@ -1,0 +1,297 @@
+"""Finds the exports that reach nobody, and explains why a collector narrowly misses them.
+
+To find a "near miss", one `==` comparison at a time is left out of the collector's query. If the
+rest of the query then matches some of the exports, that comparison is what fails, and the exports'
+values for its attribute are searched for a known mistake, such as a typo.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from pdbaudit.checks.findings import Edits, Occurrence
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.spelling import KnownNames
+from pdbaudit.common.verdict import NO, YES
+from pdbaudit.common.wording import some
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import ExportIndex, Queries, match
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.locations import Location
+from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
+from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.values import Unknown
+
+# The values of other attributes may be secret, and are shown only with --show-values.
+_PUBLIC_ATTRIBUTES = ("tag", "title", "target")
+_VARIABLE = re.compile(r"\$\{[^}]*\}|\$(?:::)?\w+(?:::\w+)*")
+# Each node may have a query of its own, and a few are enough to show a mistake.
+_MOST_QUERIES = 50
+
+
+def find_uncollected(fleet: Fleet) -> list[Export]:
+    """Return the active exports that no node applies, not even their own.
+
+    An export with `ensure => absent` is left out, and so is that of a node with no peers yet.
+    """
+    uncollected = []
+    for export in fleet.exports.active:
+        if fleet.copies.is_received(export) or fleet.self_collection(export) is not NO:
+            continue
+        if export.parameters.get("ensure") == "absent":
+            continue
+        if not any(excludes_own(run, export) for run in fleet.collectors.excluding(export)):
+            uncollected.append(export)
+    return uncollected
+
+
+def is_read_instead(fleet: Fleet, export: Export) -> bool:
+    """Return whether a puppetdb_query reads the export, and no collector takes its siblings."""
+    return fleet.queries.is_read(export) and not fleet.copies.where_collected(export.family)
+
+
+def excludes_own(run: CollectorRun, export: Export) -> bool:
+    """Return whether a node's collector would take the node's own export, but for a `!=`."""
+    wider = tuple(without(query, lambda test: test.operator == "!=") for query in run.queries)
+    return wider != run.queries and match(wider, export) is not NO
+
+
+def equality_tests(queries: Queries) -> list[Comparison]:
+    """Return the `==` comparisons in these queries."""
+    return [test for test in comparisons(AnyOf(queries)) if test.operator == "=="]
+
+
+def sample_runs(runs: Iterable[CollectorRun]) -> list[CollectorRun]:
+    """Return one run for each of the first few different queries."""
+    by_query = grouped(runs, lambda run: run.resolved.queries)
+    return [same[0] for same in by_query.values()][:_MOST_QUERIES]
+
+
+class NearMiss(NamedTuple):
+    """A likely reason why some exports are not collected."""
+
+    why: str
+    fix: str
+    edits: Edits
+    exports: frozenset[Export] = frozenset()  # those that it explains
+    values: tuple[str, ...] = ()
+    related: tuple[Location, ...] = ()
+    rank: int = 0  # of several near misses, the one with the lowest rank is reported
+
+    def add_to(self, occurrence: Occurrence) -> Occurrence:
+        """Return the occurrence with this reason as more evidence, and with this fix."""
+        return replace(
+            occurrence,
+            fix=self.fix,
+            edits=self.edits,
+            evidence=(*occurrence.evidence, self.why),
+            values=self.values,
+            related=self.related,
+        )
+
+
+class NearMissFinder:
+    """Compares some exports of one type with the collectors that do not take them."""
+
+    def __init__(self, fleet: Fleet, exports: Sequence[Export]) -> None:
+        self._fleet, self._index = fleet, ExportIndex(exports)
+        # The queries of many nodes differ only in the comparison that is left out.
+        self._candidates = cache(self._find_candidates)
+
+    def find(self, runs: Iterable[CollectorRun], any_value: bool = False) -> NearMiss | None:
+        """Return the likeliest near miss between these collector runs and the exports.
+
+        With `any_value`, a failing comparison counts even if no known mistake explains it.
+        """
+        misses: list[NearMiss] = []
+        for run in sample_runs(runs):
+            misses += self._find_in_run(run, any_value)
+        if not misses:
+            return None
+        best = min(misses, key=lambda miss: miss.rank)
+        # Each node may miss other exports, for the same reason.
+        exports: set[Export] = set()
+        for miss in misses:
+            if (miss.rank, miss.related) == (best.rank, best.related):
+                exports |= miss.exports
+        return best._replace(exports=frozenset(exports))
+
+    def _find_in_run(self, run: CollectorRun, any_value: bool) -> Iterator[NearMiss]:
+        queries, at = run.resolved.queries, run.collected_at.location
+        verdicts = self._index.matching(queries)
+        matched = frozenset(export for export, verdict in verdicts if verdict is YES)
+        for comparison in reversed(equality_tests(queries)[:_MOST_QUERIES]):
+            wider = tuple(without(query, comparison.__eq__) for query in queries)
+            candidates = self._candidates(wider, comparison.field, matched)
+            if not candidates.exports:
+                continue
+            miss = _find_known_mistake(comparison, candidates, at)
+            if not miss and any_value:
+                miss = _describe_other_value(comparison, candidates, at)
+            if miss:
+                yield miss._replace(related=(*miss.related, at)) if at else miss
+
+    def _find_candidates(
+        self, wider: Queries, attribute: str, matched: frozenset[Export]
+    ) -> "_Candidates":
+        exports = [export for export, _ in self._index.matching(wider) if export not in matched]
+        return _Candidates(self._fleet, exports, attribute)
+
+
+class _Candidates:
+    """The exports that fail a query only in one attribute, and their values for that attribute."""
+
+    def __init__(self, fleet: Fleet, exports: list[Export], attribute: str) -> None:
+        self._fleet, self._attribute, self.exports = fleet, attribute, exports
+        self.unset = [export for export in exports if attribute not in export.parameters]
+        self.by_value: dict[str, list[Export]] = defaultdict(list)
+        for export in exports:
+            for value in _values(export, attribute):
+                self.by_value[value].append(export)
+
+    @cached_property
+    def known_values(self) -> KnownNames:
+        return KnownNames(self.by_value)
+
+    @cached_property
+    def in_other_attributes(self) -> dict[str, dict[str, list[Export]]]:
+        """Return the exports by each value of their other attributes, and then by attribute."""
+        exports: dict[str, dict[str, list[Export]]] = defaultdict(dict)
+        for export in self.exports:
+            for attribute in sorted({"title", *export.parameters} - {self._attribute, "alias"}):
+                for value in _values(export, attribute):
+                    exports[value].setdefault(attribute, []).append(export)
+        return exports
+
+    @cached_property
+    def late_default(self) -> tuple[Location, list[Export]] | None:
+        """Return a resource default for the attribute that comes too late, and those exports."""
+        for at, exports in grouped(self.unset, lambda export: export.location).items():
+            declaration = self._fleet.manifests.declaration(
+                exports[0].file, at.line, at.environment
+            )
+            if declaration and (default := declaration.late_default(self._attribute)):
+                return replace(at, line=default.line), exports
+        return None
+
+
+def _values(export: Export, attribute: str) -> list[str]:
+    """Return the export's value for the attribute as text, with one entry for each array item."""
+    if attribute == "tag":
+        return sorted(export.explicit_tags)
+    value = export.title if attribute == "title" else export.parameters.get(attribute)
+    return [str(value).lower()] if isinstance(value, int | float) else strings(value)
+
+
+def _find_known_mistake(
+    comparison: Comparison, candidates: _Candidates, at: Location | None
+) -> NearMiss | None:
+    """Return the first known mistake that explains why the comparison, made at `at`, fails."""
+    field, wanted = comparison.field, comparison.value
+    if candidates.late_default:
+        default, exports = candidates.late_default
+        export_at = exports[0].location
+        return NearMiss(
+            f"no export has the {field} asked for at {at}: the resource default at {default} "
+            "stands after the export, and so does not apply to it",
+            f"Move the default at {default} above the export at {export_at}, or set {field} there.",
+            edits=(default, export_at),
+            exports=frozenset(exports),
+            related=(default, export_at),
+        )
+    if not isinstance(wanted, str | int | float):
+        return None
+    text = wanted if isinstance(wanted, str) and field != "tag" else str(wanted).lower()
+
+    if comparison.single_quoted_variable:
+        # Two wildcards are enough, and more could make the regex slow.
+        pattern = ".*".join(re.escape(literal) for literal in _VARIABLE.split(text)[:3])
+        fitting = set()
+        for value, exports in candidates.by_value.items():
+            if re.match(pattern, value):
+                fitting.update(exports)
+        return NearMiss(
+            f"'{wanted}' at {at} is in single quotes, so the variable is not expanded",
+            f'Write "{wanted}" in double quotes at {at}.',
+            edits=(at,),
+            exports=frozenset(fitting),
+        )
+
+    # The value is right as text, but it is stored in an array or as another data type.
+    if exports := candidates.by_value.get(text, []):
+        stored = exports[0].parameters.get(field)
+        reason = "does not look inside an array" if isinstance(stored, list) else "goes by type"
+        return NearMiss(
+            f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
+            f"Give {field} the same form in the export and the collector, or select by a tag.",
+            edits=(exports[0].location, at),
+            exports=frozenset(exports),
+            rank=1,
+        )
+
+    if isinstance(wanted, str) and (by_attribute := candidates.in_other_attributes.get(text)):
+        other = max(by_attribute, key=lambda name: (name != "title", len(by_attribute[name])))
+        exports = by_attribute[other]
+        return NearMiss(
+            f'the value that {at} asks for in {field} is in {other} of "{exports[0].title}"',
+            f"Compare {other} instead of {field} at {at}, or put it in the export's {field}.",
+            edits=(at,),
+            exports=frozenset(exports),
+            rank=2,
+        )
+
+    if close := candidates.known_values.mistyped_as(text):
+        exports = candidates.by_value[close]
+        title, is_public = exports[0].title, field in _PUBLIC_ATTRIBUTES
+        quoted = f"the collector at {at} asks for {field} '{wanted}', and \"{title}\" has '{close}'"
+        vague = f"the {field} asked for at {at} is nearly the export's (--show-values shows both)"
+        return NearMiss(
+            quoted if is_public else vague,
+            f"Spell the {field} the same in the export and in the collector at {at}.",
+            edits=(exports[0].location, at),
+            exports=frozenset(exports),
+            values=() if is_public else (quoted,),
+            rank=3,
+        )
+
+    if candidates.unset and field not in ("tag", "title"):
+        return NearMiss(
+            f"the collector at {at} filters on {field}, which the export leaves at its default; "
+            "a default is not stored, so it matches nothing",
+            f"Set {field} in the export, even to its default.",
+            edits=(candidates.unset[0].location,),
+            exports=frozenset(candidates.unset),
+            rank=4,
+        )
+    return None
+
+
+def _describe_other_value(
+    comparison: Comparison, candidates: _Candidates, at: Location | None
+) -> NearMiss:
+    """Return a near miss that only says that the exports have another value, or none."""
+    field, example = comparison.field, candidates.exports[0]
+    edits: Edits
+    if candidates.by_value:
+        fix = f"Give {field} the same value in the export at {example.location} and the collector."
+        edits = (example.location, at)
+    else:
+        fix = f"Set that {field} in the export at {example.location}, which has none."
+        edits = (example.location,)
+    why = f"no export has the {field} that {at} asks for"
+    stored = some(f"'{value}'" for value in _values(example, field)) or "none"
+    quoted = f'it asks for {comparison}, and "{example.title}" has {stored}'
+    is_public = field in _PUBLIC_ATTRIBUTES and not isinstance(comparison.value, Unknown)
+    return NearMiss(
+        f"{why}: {quoted}" if is_public else why,
+        fix,
+        edits,
+        exports=frozenset(candidates.exports),
+        values=() if is_public else (quoted,),
+        related=(example.location,),
+        rank=5,
+    )
