@@ -20,7 +20,7 @@ from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import atomic_file
 
 if TYPE_CHECKING:
-    from pdbaudit.fixes.remedies import Fix
+    from pdbaudit.fixes.proof import Fix
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
 _MOST_OBJECTIONS = 10
@@ -73,8 +73,13 @@ def fix(
     )
     from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import LEAK_CHECKS
-    from pdbaudit.fixes.patch import edits, unified
-    from pdbaudit.fixes.patch.choice import choose
+    from pdbaudit.fixes.patch import (
+        base_folder,
+        choose_fixes,
+        files_before_and_after,
+        lines_of_context,
+        unified_diff,
+    )
     from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output import fix_notes
 
@@ -89,7 +94,7 @@ def fix(
     with inputs.source() as source:
         audit = run_audit(source, LEAK_CHECKS, selection, policy, inputs.manifests)
         require_complete([*audit.not_checked, *find_unreadable_code(audit.fleet)])
-        choice = choose(audit, source, ids)
+        choice = choose_fixes(audit, source, ids)
 
     warn(*audit.notices, *fix_notes.left_out(choice))
     if not choice.findings:
@@ -97,15 +102,15 @@ def fix(
         return
     if not choice.fixes:
         _refuse(f"no fix is offered for the {count(len(choice.findings), 'leak')} above.")
-    old, new = edits.files_around(choice.fixes, step)
-    base = unified.base_folder(inputs.code_folders, old)
-    if not (patch := unified.unified_diff(base, old, new)):
+    old, new = files_before_and_after(choice.fixes, step)
+    base = base_folder(inputs.code_folders, old)
+    if not (patch := unified_diff(base, old, new)):
         _refuse("the code has step 1 already. Go on to --step 3 once the exporters have run.")
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
     _write(patch, destination)
     warn(*fix_notes.about_the_patch(choice, step, base))
-    if any(unified.lines_of_context(old[path], new[path]) == 0 for path in new):
+    if any(lines_of_context(old[path], new[path]) == 0 for path in new):
         warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
 
 
@@ -119,9 +124,8 @@ def _verify(
 ) -> None:
     """Preview each step with Puppet, and exit unless it ends the leaks and does no harm."""
     from pdbaudit.changes.preview.preview import Proposal, preview, read_for_preview
-    from pdbaudit.fixes.patch import edits
-    from pdbaudit.fixes.patch.patched_copy import patched_copy
-    from pdbaudit.fixes.patch.verdict import objections
+    from pdbaudit.fixes.patch import edited_files
+    from pdbaudit.fixes.verify import find_objections, patched_copy, steps_to_verify
     from pdbaudit.fleet.not_checked import require_complete
 
     assert inputs.manifests
@@ -129,18 +133,18 @@ def _verify(
     copy_with = partial(patched_copy, folders, names, inputs.manifests)
     with inputs.source() as source:
         stored = read_for_preview(source, Proposal(folders[0], folders[0], names))
-    steps = edits.steps_to_verify(fixes, step)
+    steps = steps_to_verify(fixes, step)
     for each in steps:
         with (
             copy_with({}) if len(folders) > 1 else nullcontext(folders[0]) as deployed,
-            copy_with(edits.edited_files(fixes, each)) as patched,
+            copy_with(edited_files(fixes, each)) as patched,
             compiler.compiling(setup) as compiling,
         ):
             proposal = Proposal(deployed, patched, names)
             difference = preview(stored, proposal, compiling, policy, False)
         when = f" after step {each}" if len(steps) > 1 else ""
         warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked_nodes.items()))
-        if found := objections(difference, fixes, each):
+        if found := find_objections(difference, fixes, each):
             warn(*(f"The patch would {objection}." for objection in found[:_MOST_OBJECTIONS]))
             _refuse(f"Puppet does not bear it out{when}. Name ids to try fewer fixes.")
         require_complete(difference.not_checked)

@@ -1,20 +1,21 @@
-"""What to try adding to a collector's query, the smallest and most natural first.
+"""What to try adding to a collector's query to end a leak, the smallest and most natural first.
 
-Only what states a reason is tried: never a list of hosts, or a fact that nobody named.
+First come queries for something that the exports have already, then queries for a new tag. Only
+what states a reason is tried: never a list of hosts, or a fact that nobody named. Whether a
+candidate works is for `proof` to say.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
 from pdbaudit.changes.swap import ReplacedCollectors
-from pdbaudit.checks.findings import Intent
+from pdbaudit.checks.findings import Finding, Intent
 from pdbaudit.checks.policy import Policy, fact_text
-from pdbaudit.fixes.declarations import declarations_of, has_tag
-from pdbaudit.fixes.leak import Leak
+from pdbaudit.common.grouping import grouped
+from pdbaudit.fixes.edits import group_by_declaration, has_tag
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
@@ -28,227 +29,268 @@ _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)
 _MOST_PARAMETERS = 100
 
+WantedFlow = tuple[Export, Node]  # an export and a node that must keep it, perhaps its own
+
+
+class Leak:
+    """A finding as the search sees it: flows that one fix must end, from one or more families."""
+
+    def __init__(self, finding: Finding) -> None:
+        assert finding.main.intent
+        self.finding, self.flows, self.intent = finding, finding.rows, finding.main.intent
+        self.collecting = finding.main.collecting  # the class, define or node block
+        self.occurrences = grouped(finding.occurrences, lambda occurrence: occurrence.family)
+        self.families = sorted(family for family in self.occurrences if family)
+        self.type = self.families[0].type
+
 
 @dataclass(frozen=True)
 class Candidate:
+    """An addition to a collector's query, and any new tag that the exports need for it."""
+
     query: str
-    tag: str = ""  # the expression with which the exports must be tagged first
-    prefix: str = ""  # how each such tag begins
-    retagged: Mapping[Export, Export] = field(default_factory=dict)
-    spares_others: bool = False  # it is true of every other family, by a tag that they lack
+    tag: str = ""  # the new tag as Puppet code, such as "env_${::environment}"
+    tag_prefix: str = ""  # its fixed beginning, such as env_
+    retagged: Mapping[Export, Export] = field(default_factory=dict)  # each export, with that tag
+    spares_others: bool = False  # the query is sure to hold for the exports of all other families
 
 
-class NodeTrait(NamedTuple):
-    """Something that a manifest can say of its node."""
+class _Trait(NamedTuple):
+    """A variable by which a manifest can tell nodes apart, such as the environment or a fact."""
 
-    name: str
+    name: str  # to begin a new tag with
     variable: str  # without the `$`
-    value: Callable[[Node], Any]
+    value_on: Callable[[Node], Any]
 
 
 # No parameter or local variable can hide `$::environment`, `$facts` or `$trusted`.
-ENVIRONMENT = NodeTrait("env", "::environment", lambda node: node.environment)
-CERTNAME = NodeTrait("host", "trusted['certname']", lambda node: node.name)
-HOSTNAME = NodeTrait("host", "trusted['hostname']", lambda node: host_name(node.name))
+_ENVIRONMENT = _Trait("env", "::environment", lambda node: node.environment)
+_CERTNAME = _Trait("host", "trusted['certname']", lambda node: node.name)
+_HOSTNAME = _Trait("host", "trusted['hostname']", lambda node: host_name(node.name))
 
 
-def _fact_trait(fleet: Fleet, dotted: str) -> NodeTrait:
-    steps = (
-        [dotted]
-        if dotted in fleet.catalogs.fact_names
-        else dotted.removeprefix("facts.").split(".")
-    )
-    root, keys = ("trusted", steps[1:]) if steps[0] == "trusted" else ("facts", steps)
-    variable = root + "".join(f"[{key if key.isdecimal() else shown(key)}]" for key in keys)
-    name = re.sub(r"[^a-z0-9_]", "_", steps[-1].lower()) or "side"
-    return NodeTrait(name, variable, lambda node: node.fact(dotted))
+def exports_of(fleet: Fleet, families: Iterable[Family]) -> Iterator[Export]:
+    """Yield the exports of these families, those of inactive nodes too."""
+    for family in families:
+        yield from fleet.exports.of_family(family)
 
 
-def candidates(
-    old: ReplacedCollectors, leak: Leak, meant: tuple[Export, Node] | None, policy: Policy
+def propose_candidates(
+    replaced: ReplacedCollectors, leak: Leak, wanted: WantedFlow | None, policy: Policy
 ) -> Iterator[Candidate]:
-    """`meant` is one flow, or own export, that has to stay: an export and its receiver."""
-    exports = _SharedCollector(old, leak.families)
-    yield from exports.also_sparing(_as_they_are(exports, leak, meant, policy))
-    yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
-    # Declarations beside these, which do not leak today, may need the new tag to stay.
-    kin = set(filter(old.bears_on, old.fleet.exports.with_same_key(leak.families[0])))
-    if not kin.issubset(leak.families):
-        exports = _SharedCollector(old, sorted(kin.union(leak.families)))
-        yield from exports.also_sparing(_with_a_new_tag(exports, leak.intent))
+    """Yield the candidates for a leak through these collectors, in the order to try them."""
+    proposer = _Proposer(replaced, leak.families)
+    yield from proposer.with_sparing_forms(proposer.for_existing_values(leak, wanted, policy))
+    yield from proposer.with_sparing_forms(proposer.for_new_tags(leak.intent))
+
+    # Other declarations of the class, which do not leak, may need the new tag to stay collected.
+    siblings = replaced.fleet.exports.with_same_key(leak.families[0])
+    families = {family for family in siblings if replaced.bears_on(family)}.union(leak.families)
+    if len(families) > len(leak.families):
+        proposer = _Proposer(replaced, sorted(families))
+        yield from proposer.with_sparing_forms(proposer.for_new_tags(leak.intent))
 
 
-class _SharedCollector:
-    """Some families, among all that one collector takes."""
+class _Proposer:
+    """Makes candidates for some families. "Other" exports are the rest of what is collected."""
 
-    def __init__(self, old: ReplacedCollectors, families: list[Family]) -> None:
-        self.old, self.fleet, self.families = old, old.fleet, families
-        self.exports = list(chain(*map(old.fleet.exports.of_family, families)))
-        self._tried: set[tuple[str, str]] = set()
+    def __init__(self, replaced: ReplacedCollectors, families: list[Family]) -> None:
+        self._replaced, self._fleet, self._families = replaced, replaced.fleet, families
+        self._family_set = set(families)
+        self._exports = list(exports_of(self._fleet, families))
+        self._proposed: set[tuple[str, str]] = set()
 
-    def others(self) -> Iterator[Export]:
-        families = filterfalse(set(self.families).__contains__, self.old.families)
-        return chain.from_iterable(map(self.fleet.exports.of_family, families))
-
-    def also_sparing(self, found: Iterable[Candidate]) -> Iterator[Candidate]:
-        """Each query once, and then the same asked only of these families."""
-        for candidate in found:
-            if (candidate.query, candidate.tag) in self._tried:
+    def with_sparing_forms(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+        """Yield each new candidate, and then a form of it that lets all other exports through."""
+        for candidate in candidates:
+            if (candidate.query, candidate.tag) in self._proposed:
                 continue
-            self._tried.add((candidate.query, candidate.tag))
+            self._proposed.add((candidate.query, candidate.tag))
             yield candidate
-            if any(self.others()) and self.marks and "!=" not in candidate.query:
-                query = f"(tag != {shown(self.marks[0])} or {candidate.query})"
+            if any(self._other_exports()) and self._own_tags and "!=" not in candidate.query:
+                query = f"(tag != {shown(self._own_tags[0])} or {candidate.query})"
                 yield replace(candidate, query=query, spares_others=True)
 
+    def for_existing_values(
+        self, leak: Leak, wanted: WantedFlow | None, policy: Policy
+    ) -> Iterator[Candidate]:
+        """Yield the candidates that need no edit to the exports."""
+        for expression in _variable_tags(self._fleet, self._exports[0]):
+            yield Candidate(f"tag == {expression}")
+        if wanted:
+            export, receiver = wanted
+            parameters = _parameter_traits(self._fleet, leak.collecting, receiver)
+            boundaries = [_fact_trait(self._fleet, fact) for fact in policy.boundary_facts]
+            for trait in (*parameters, _ENVIRONMENT, *boundaries, _CERTNAME, _HOSTNAME):
+                for query in _queries_naming(trait, export, receiver):
+                    yield Candidate(query)
+        # A fixed tag shuts these families out for good. For other kinds of leak, it may be only
+        # today's nodes that want none of them.
+        if leak.intent.own_host or leak.intent.other_roles:
+            for tag in self._tags_of_others():
+                yield Candidate(f"tag == {shown(tag)}")
+            for tag in self._own_tags:
+                yield Candidate(f"tag != {shown(tag)}", spares_others=True)
+
+    def for_new_tags(self, intent: Intent) -> Iterator[Candidate]:
+        """Yield the candidates that first tag each export with its host, environment or fact."""
+        # That type finds its file by its tag.
+        if self._replaced.type == NATIVE_FRAGMENT:
+            return
+        traits = [_fact_trait(self._fleet, fact) for fact in intent.same_facts]
+        if intent.own_environment or intent.own_host:
+            traits.append(_CERTNAME if intent.own_host else _ENVIRONMENT)
+        for trait in traits:
+            if candidate := self._tag_with(trait):
+                yield candidate
+
+    def _tag_with(self, trait: _Trait) -> Candidate | None:
+        """Return the candidate that tags with a trait, or None if a node has no value for it."""
+        exports = [export for export in self._exports if export.active]
+        nodes = {export.node for export in exports}
+        for family in self._families:
+            nodes.update(self._fleet.copies.of_family(family).receivers)
+        values = [trait.value_on(node) for node in nodes]
+        if not all(isinstance(value, str | int) for value in values):
+            return None
+        code = trait.variable
+        if any(re.search(_NOT_IN_TAG, fact_text(value)) for value in values):
+            # Puppet refuses a tag with other characters.
+            code = f"regsubst(${code}, '{_NOT_IN_TAG}', '_', 'G')"
+
+        prefix, retagged = self._free_prefix(f"{trait.name}_", code, exports), {}
+        for export in exports:
+            tag = prefix + re.sub(_NOT_IN_TAG, "_", fact_text(trait.value_on(export.node)))
+            tags = export.tags | {tag.lower()}
+            parameters = export.parameters | {"tag": [export.parameters.get("tag"), tag]}
+            retagged[export] = replace(export, tags=tags, parameters=parameters)
+        expression = _interpolation(prefix, code)
+        return Candidate(f"tag == {expression}", expression, prefix, retagged)
+
+    def _free_prefix(self, prefix: str, code: str, exports: list[Export]) -> str:
+        """Return a prefix that no tag or query has yet, or else that of a rollout under way."""
+        declarations = group_by_declaration(self._fleet, exports)
+        tags_in_use: set[str] = set()
+        for export in self._exports:
+            tags_in_use.update(export.tags)
+        queries = self._fleet.collectors.query_texts(self._replaced.type)
+        while prefix in queries or any(tag.startswith(prefix) for tag in tags_in_use):
+            if any(has_tag(declared, _interpolation(prefix, code)) for declared in declarations):
+                break
+            prefix = f"for_{prefix}"
+        return prefix
+
+    def _other_exports(self) -> Iterator[Export]:
+        others = (family for family in self._replaced.families if family not in self._family_set)
+        return exports_of(self._fleet, others)
+
     @cached_property
-    def marks(self) -> list[str]:
-        """The tags that all these exports have and no other, explicit ones first."""
-        index, own = self.fleet.collectors.export_index(self.old.type), set(self.families)
-        marks = []
-        for tag in (*sorted(self.exports[0].explicit_tags), self.families[0].declared_in):
-            if not all(tag in export.tags for export in self.exports):
+    def _own_tags(self) -> list[str]:
+        """The tags that all these exports have and no other export, explicit ones first."""
+        index = self._fleet.collectors.export_index(self._replaced.type)
+        class_tag, own_tags = self._families[0].declared_in, []
+        for tag in (*sorted(self._exports[0].explicit_tags), class_tag):
+            if not all(tag in export.tags for export in self._exports):
                 continue
-            # One exporter's tags may be about that host.
-            names_a_host = any(host_name(export.node.name) in tag for export in self.exports)
-            if names_a_host and tag != self.families[0].declared_in:
+            # With a single exporter, a tag that all have may yet be about that host.
+            if tag != class_tag and any(host_name(e.node.name) in tag for e in self._exports):
                 continue
-            bearers = index.matching((Comparison("tag", "==", tag),))
-            if not any(
-                self.old.bears_on(export.family)
-                for export, _ in bearers
-                if export.family not in own
-            ):
-                marks.append(tag)
-        return marks
+            tagged = (
+                export.family for export, _ in index.matching((Comparison("tag", "==", tag),))
+            )
+            if not any(f not in self._family_set and self._replaced.bears_on(f) for f in tagged):
+                own_tags.append(tag)
+        return own_tags
 
-    def marks_of_others(self) -> list[str]:
-        """The explicit tags that none of these has, and all the others do, from several nodes."""
-        first = next(self.others(), None)
-        if first is None or all(other.node is first.node for other in self.others()):
+    def _tags_of_others(self) -> list[str]:
+        """Return the explicit tags that all other exports have and these lack.
+
+        There are none if all the others are from one node, since its tags may be about that host.
+        """
+        first = next(self._other_exports(), None)
+        if first is None or all(other.node is first.node for other in self._other_exports()):
             return []
-        tags = first.explicit_tags.difference(*(export.tags for export in self.exports))
-        return [tag for tag in sorted(tags) if all(tag in e.explicit_tags for e in self.others())]
+        shared = []
+        for tag in sorted(first.explicit_tags.difference(*(e.tags for e in self._exports))):
+            if all(tag in other.explicit_tags for other in self._other_exports()):
+                shared.append(tag)
+        return shared
 
 
-def _as_they_are(
-    shared: _SharedCollector, leak: Leak, meant: tuple[Export, Node] | None, policy: Policy
-) -> Iterator[Candidate]:
-    fleet = shared.fleet
-    for term in _written_tags(fleet, shared.exports[0]):
-        yield Candidate(f"tag == {term}")
-    if meant:
-        export, node = meant
-        boundaries = [_fact_trait(fleet, fact) for fact in policy.boundary_facts]
-        parameters = _parameters(fleet, leak.collecting, node)
-        for trait in (*parameters, ENVIRONMENT, *boundaries, CERTNAME, HOSTNAME):
-            yield from map(Candidate, _named_in(export, trait, node))
-    # Otherwise, that no flow of the family is meant may hold for today's nodes only.
-    if leak.intent.own_host or leak.intent.other_roles:
-        for tag in shared.marks_of_others():
-            yield Candidate(f"tag == {shown(tag)}")
-        for tag in shared.marks:
-            yield Candidate(f"tag != {shown(tag)}", spares_others=True)
+def _interpolation(prefix: str, code: str) -> str:
+    return f'"{prefix}${{{code}}}"'
 
 
-def _written_tags(fleet: Fleet, export: Export) -> list[str]:
-    """The parts of the export's `tag` attribute that depend on the node."""
-    manifests = fleet.manifests
-    declared = manifests.declaration(export.file, export.line, export.node.environment)
-    terms = _items(declared.tag_text) if declared and declared.tag_text else []
-    return [term for term in terms if "$" in term and term[0] in '$"']
+def _fact_trait(fleet: Fleet, dotted_name: str) -> _Trait:
+    path = dotted_name.removeprefix("facts.").split(".")
+    if dotted_name in fleet.catalogs.fact_names:
+        path = [dotted_name]
+    variable, keys = ("trusted", path[1:]) if path[0] == "trusted" else ("facts", path)
+    for key in keys:
+        variable += f"[{key if key.isdecimal() else shown(key)}]"
+    name = re.sub(r"[^a-z0-9_]", "_", path[-1].lower()) or "side"
+    return _Trait(name, variable, lambda node: node.fact(dotted_name))
 
 
-def _parameters(fleet: Fleet, code_name: str, node: Node) -> list[NodeTrait]:
-    instances = fleet.instances.of(code_name).get(node)
-    given = instances[0].parameters if instances else {}
-    names = list(filter(_NAME.fullmatch, sorted(given)))[:_MOST_PARAMETERS]
-    return [NodeTrait(name, name, _always(given[name])) for name in names]
+def _parameter_traits(fleet: Fleet, code_name: str, receiver: Node) -> list[_Trait]:
+    """Return the parameters of a class or define, with the values that they have on one node."""
+    instances = fleet.instances.of(code_name).get(receiver)
+    parameters = instances[0].parameters if instances else {}
+
+    def trait(name: str) -> _Trait:
+        return _Trait(name, name, lambda node: parameters[name])
+
+    return [trait(name) for name in sorted(parameters) if _NAME.fullmatch(name)][:_MOST_PARAMETERS]
 
 
-def _with_a_new_tag(shared: _SharedCollector, intent: Intent) -> Iterator[Candidate]:
-    # That type finds its file by its tag.
-    if shared.old.type == NATIVE_FRAGMENT:
-        return
-    traits = [_fact_trait(shared.fleet, fact) for fact in intent.same_facts]
-    if intent.own_environment or intent.own_host:
-        traits.append(CERTNAME if intent.own_host else ENVIRONMENT)
-    for trait in traits:
-        if candidate := _tagged_by(shared, trait):
-            yield candidate
+def _queries_naming(trait: _Trait, export: Export, receiver: Node) -> Iterator[str]:
+    """Yield a query for each tag, title or parameter of an export that has the receiver's trait.
 
-
-def _tagged_by(shared: _SharedCollector, trait: NodeTrait) -> Candidate | None:
-    exports = [export for export in shared.exports if export.active]
-    involved = {export.node for export in exports}
-    for family in shared.families:
-        involved.update(shared.fleet.copies.of_family(family).receivers)
-    if not all(isinstance(trait.value(node), str | int) for node in involved):
-        return None
-    inner = trait.variable
-    if any(re.search(_NOT_IN_TAG, fact_text(trait.value(node))) for node in involved):
-        # Puppet refuses a tag with other characters.
-        inner = f"regsubst(${inner}, '{_NOT_IN_TAG}', '_', 'G')"
-    prefix, retagged = _prefix(shared, exports, f"{trait.name}_", inner), {}
-    for export in exports:
-        tag = prefix + re.sub(_NOT_IN_TAG, "_", fact_text(trait.value(export.node)))
-        parameters = export.parameters | {"tag": [export.parameters.get("tag"), tag]}
-        retagged[export] = replace(export, tags=export.tags | {tag.lower()}, parameters=parameters)
-    expression = _tag_text(prefix, inner)
-    return Candidate(f"tag == {expression}", expression, prefix, retagged)
-
-
-def _tag_text(prefix: str, inner: str) -> str:
-    return f'"{prefix}${{{inner}}}"'
-
-
-def _prefix(shared: _SharedCollector, exports: list[Export], prefix: str, inner: str) -> str:
-    """That of a rollout under way, or one that no tag has yet and no collector asks for."""
-    declarations = declarations_of(shared.fleet, exports)
-    taken = set().union(*(export.tags for export in shared.exports))
-    asked = shared.fleet.collectors.query_texts(shared.old.type)
-    while prefix in asked or any(tag.startswith(prefix) for tag in taken):
-        if any(has_tag(each, _tag_text(prefix, inner)) for each in declarations):
-            break
-        prefix = f"for_{prefix}"
-    return prefix
-
-
-def _always(value: Any) -> Callable[[Node], Any]:
-    return lambda node: value
-
-
-def _named_in(export: Export, trait: NodeTrait, receiver: Node) -> Iterator[str]:
-    """Queries that hold for this export because it names the receiver's trait."""
-    value = trait.value(receiver)
+    For the tag `pool_staging` and a receiver in staging: `tag == "pool_${::environment}"`.
+    """
+    value = trait.value_on(receiver)
     if not isinstance(value, str | int) or isinstance(value, bool) or value == "":
         return
-    word = re.compile(rf"(?<![a-z0-9]){re.escape(str(value))}(?![a-z0-9])", re.IGNORECASE)
+    whole_word = re.compile(rf"(?<![a-z0-9]){re.escape(str(value))}(?![a-z0-9])", re.IGNORECASE)
     texts = [("tag", tag) for tag in sorted(export.explicit_tags)]
-    texts += [("title", export.title)] if trait in (CERTNAME, HOSTNAME) else []
+    if trait in (_CERTNAME, _HOSTNAME):
+        texts.append(("title", export.title))
     for name, text in texts:
-        if found := word.search(text):
-            before, after = map(for_double_quotes, (text[: found.start()], text[found.end() :]))
-            plain = not (before or after) and isinstance(value, str)
-            wanted = f"${trait.variable}" if plain else f'"{before}${{{trait.variable}}}{after}"'
-            yield f"{name} == {wanted}"
-    for name, given in sorted(export.parameters.items()):
-        if given == value and name != "tag" and _NAME.fullmatch(name):
+        if not (match := whole_word.search(text)):
+            continue
+        before = for_double_quotes(text[: match.start()])
+        after = for_double_quotes(text[match.end() :])
+        if before or after or isinstance(value, int):
+            yield f'{name} == "{before}${{{trait.variable}}}{after}"'
+        else:
+            yield f"{name} == ${trait.variable}"
+    for name, parameter in sorted(export.parameters.items()):
+        if parameter == value and name != "tag" and _NAME.fullmatch(name):
             yield f"{name} == ${trait.variable}"
 
 
-def _items(expression: str) -> list[str]:
-    """The items of an array as they are written, or else the one expression."""
+def _variable_tags(fleet: Fleet, export: Export) -> list[str]:
+    """Return, as written, the items of an export's `tag` attribute that hold a variable."""
+    code = fleet.manifests.declaration(export.file, export.line, export.node.environment)
+    items = _array_items(code.tag_text) if code and code.tag_text else []
+    return [item for item in items if "$" in item and item[0] in '$"']
+
+
+def _array_items(expression: str) -> list[str]:
+    """Return the items of an array as they are written. Any other expression is one item."""
     try:
         tokens = tokenize(expression)
     except ManifestError:
         return []
     if not (expression.startswith("[") and expression.endswith("]")):
         return [expression]
-    items, depth, first = [], 0, 1
+    items, depth, item_start = [], 0, 1
     for index, kind in enumerate(tokens.kinds):
-        depth += (kind[-1] in "[({") - (kind in ("]", ")", "}"))
+        if kind[-1] in "[({":
+            depth += 1
+        elif kind in ("]", ")", "}"):
+            depth -= 1
         if (kind, depth) in ((",", 1), ("]", 0)):
-            items.append(tokens.folded(first, index))
-            first = index + 1
-    return list(filter(None, items))
+            items.append(tokens.folded(item_start, index))
+            item_start = index + 1
+    return items

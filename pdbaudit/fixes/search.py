@@ -1,159 +1,170 @@
-"""For each leak, the smallest change that the simulator shows to end it and nothing else."""
+"""Searches, for each leak, for the smallest change to the code that ends it and nothing else.
+
+It finds the collectors that took the leaked flows. For a host-local export it first tries to
+remove the `@@`; then it tries each candidate addition to the collectors' queries. The first change
+that passes steps 1 to 4 of the proof is suggested, and stays proven if it passes steps 5 and 6.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
-from pathlib import Path
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks.findings import Advice, Finding, Occurrence
-from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
-from pdbaudit.fixes import remedies
-from pdbaudit.fixes.candidates import candidates
-from pdbaudit.fixes.harm import FixTrial
-from pdbaudit.fixes.leak import Leak
+from pdbaudit.fixes import advice
+from pdbaudit.fixes.advice import Suggestion
+from pdbaudit.fixes.candidates import Leak, propose_candidates
 from pdbaudit.fixes.own_code import OwnCode
-from pdbaudit.fixes.proofs import ProvenEffect, Prover
-from pdbaudit.fixes.unseen_code import UnseenCode
+from pdbaudit.fixes.proof import Fix, Prover
+from pdbaudit.fixes.safety import HarmCheck, UnseenCode
 from pdbaudit.fleet.export_index import match
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Family
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.needs import Source
 from pdbaudit.manifests import Collector
 
 
 def add_fixes(audit: Audit, source: Source) -> Audit:
-    """Return the audit with better advice: a proven fix, and where the site's own code starts."""
-    found, own_code = (
-        find_remedies(audit, source, audit.findings),
-        OwnCode(audit.fleet, audit.policy),
-    )
-    findings = []
+    """Return the audit with better advice: a fix for each leak, and the site's own lines first."""
+    suggestions = find_fixes(audit, source, audit.findings, HarmCheck(audit))
+    own_code, findings = OwnCode(audit.fleet, audit.policy), []
     for finding in audit.findings:
         advised = finding
-        if remedy := found.get(finding):
-            advised = replace(finding, advice=Advice(remedy.fix, remedy.edited, remedy.data))
-        findings.append(own_code.leading(advised))
+        if suggestion := suggestions.get(finding):
+            text, edited, remedy, _ = suggestion
+            advised = replace(finding, advice=Advice(text, edited, remedy))
+        findings.append(own_code.lead_advice(advised))
     return replace(audit, findings=findings)
 
 
-def find_remedies(
-    audit: Audit, source: Source, findings: Sequence[Finding], trial: FixTrial | None = None
-) -> dict[Finding, remedies.Remedy]:
-    """Return the remedy of each finding that is a leak.
-
-    One stays proven only if the receivers' code and data are all there, and it does no harm.
-    """
-    search, unseen, found = _FixSearch(audit), UnseenCode(audit.fleet, source), {}
+def find_fixes(
+    audit: Audit, source: Source, findings: Sequence[Finding], harm_check: HarmCheck
+) -> dict[Finding, Suggestion]:
+    """Return what is suggested for each of these findings that is a leak."""
+    search, unseen_code = _Search(audit), UnseenCode(audit.fleet, source)
+    suggestions, finding_of = {}, {}
     for finding in findings:
-        if remedy := search.remedy_for(finding):
-            reason = unseen.reason(remedy.proven.lost) if remedy.proven else ""
-            found[finding] = remedies.not_proven(remedy, reason) if reason else remedy
+        if not (suggestion := search.suggest_for(finding)):
+            continue
+        if fix := suggestion.proven:
+            if reason := unseen_code.why_not_proven(fix.lost):
+                suggestion = suggestion.not_proven(reason)
+            else:
+                finding_of[fix] = finding
+        suggestions[finding] = suggestion
 
-    finding_of = {remedy.proven: finding for finding, remedy in found.items() if remedy.proven}
-    for fix, harm in (trial or FixTrial(audit)).harm_of_each(list(finding_of)).items():
+    for fix, harm in harm_check.harm_of_each(list(finding_of)).items():
         finding = finding_of[fix]
-        found[finding] = remedies.not_proven(found[finding], harm)
-    return found
+        suggestions[finding] = suggestions[finding].not_proven(harm)
+    return suggestions
 
 
-class _FixSearch:
+class _Search:
+    """Tries changes for the leaks of one audit."""
+
     def __init__(self, audit: Audit) -> None:
-        self._audit, self._fleet = audit, audit.fleet
-        # A fix must also end the rows that the selection leaves out.
-        self._leaks = {each.id: each for each in audit.unaccepted if each.main.intent}
-        # It may end other leaks on the way, but not what is only info, or partly meant.
-        faults = chain.from_iterable(finding.occurrences for finding in self._leaks.values())
-        expendable = [each for each in faults if _is_separable(each) and each.severity != "info"]
-        self._prover = cache(
-            partial(Prover, audit.next_run, grouped(expendable, lambda f: f.family))
-        )
-        self._by_taker = cache(self._group_by_taker)
+        self._fleet, self._policy = audit.fleet, audit.policy
+        # These have all their flows, for a fix must also end those that --node or --tag hides.
+        self._whole_leaks = {leak.id: leak for leak in audit.unaccepted if leak.main.intent}
+        # A fix may end other leaks on the way, but not what is only info, or is partly wanted.
+        known_leaks: dict[Family | None, list[Occurrence]] = defaultdict(list)
+        for leak in self._whole_leaks.values():
+            for occurrence in leak.occurrences:
+                if _is_separable(occurrence) and occurrence.severity != "info":
+                    known_leaks[occurrence.family].append(occurrence)
+        self._prover = cache(partial(Prover, audit.next_run, known_leaks))
+        self._collectors = cache(partial(_CollectorsOfType, audit.fleet))
 
-    def remedy_for(self, finding: Finding) -> remedies.Remedy | None:
-        """None if it is no leak."""
-        if finding.id not in self._leaks:
+    def suggest_for(self, finding: Finding) -> Suggestion | None:
+        """Return the suggestion for a finding, or None if it is no leak."""
+        if finding.id not in self._whole_leaks:
             return None
-        (whole,) = (
-            p for p in self._leaks[finding.id].by_severity() if p.severity == finding.severity
-        )
-        separable = tuple(filter(_is_separable, whole.occurrences))
-        remedy = self._remedy(Finding(separable)) if separable else None
-        if len(separable) < len(whole.occurrences):
-            mixed = Finding(tuple(each for each in whole.occurrences if each not in separable))
-            remedy = remedies.split_first(mixed, remedy)
-        return remedy
-
-    def _remedy(self, finding: Finding) -> remedies.Remedy:
-        leak, collectors = Leak(finding), self._collectors_behind(finding)
-        type_, unseen_in = leak.families[0].type, None if collectors else finding.main.collecting
-        prover, why_not_local = self._prover(type_, collectors, unseen_in), ""
-        if prover.is_ended_in_code(leak):
-            return remedies.under_way(prover)
-        # Other leaks can take in every flow of a family too, but then only by chance.
-        if leak.intent.own_host:
-            if isinstance(outcome := prover.made_local(leak), ProvenEffect):
-                return remedies.made_local(prover, leak, outcome)
-            why_not_local = outcome
-        if collectors and (waiting := self._waiting_behind(finding.rows, collectors)):
-            prover = self._prover(type_, collectors + waiting, None)
-        meant, obstacle = prover.meant_flow(leak), ""
-        for candidate in candidates(prover.old, leak, meant, self._audit.policy):
-            if (narrowing := prover.narrowed(leak, candidate, meant)) is None:
+        separable, mixed = [], []
+        for occurrence in self._whole_leaks[finding.id].occurrences:
+            if occurrence.severity != finding.severity:
                 continue
-            if not narrowing.obstacle:
-                return remedies.narrowed(prover, leak, candidate, narrowing, why_not_local)
-            obstacle = obstacle or narrowing.obstacle
-        return remedies.unproven(prover, leak, why_not_local, obstacle)
+            if _is_separable(occurrence):
+                separable.append(occurrence)
+            else:
+                mixed.append(occurrence)
+        suggestion = self._try_changes(Leak(Finding(tuple(separable)))) if separable else None
+        return advice.suggest_splitting(Finding(tuple(mixed)), suggestion) if mixed else suggestion
 
-    def _collectors_behind(self, finding: Finding) -> tuple[Collector, ...]:
-        """Those that took the leaked flows. Where that is undecided, each one in that code."""
-        sites, by_taker = (
-            finding.rows.collected_at.distinct,
-            self._by_taker(finding.main.export_type),
-        )
-        keys: set[object] = {(site.collector_at, site.collector) for site in sites}
-        if not all(site.collector for site in sites):
-            keys = {finding.main.collecting}
-        takers = chain.from_iterable(by_taker.get(key, ()) for key in keys)
-        return _in_order(self._with_twins(takers, finding.main.export_type))
+    def _try_changes(self, leak: Leak) -> Suggestion:
+        collectors = self._collectors(leak.type).behind(leak)
+        prover = self._prover(leak.type, collectors, None if collectors else leak.collecting)
+        if prover.is_ended_in_code(leak):
+            return advice.suggest_waiting(self._fleet, collectors)
 
-    def _with_twins(self, collectors: Iterable[Collector], type_: str) -> set[Collector]:
-        """Where environments link to one file, an edit changes the collector in all of them."""
-        by_taker = self._by_taker(type_)
-        return set().union(*(by_taker.get(_in_file(each), {each}) for each in collectors))
+        # Other kinds of leak can take in every flow of a family too, but then only by chance.
+        why_not_local = ""
+        if leak.intent.own_host:
+            result = prover.try_making_local(leak)
+            if isinstance(result, Fix):
+                return advice.suggest_making_local(result)
+            why_not_local = result
 
-    def _group_by_taker(self, type_: str) -> dict[object, set[Collector]]:
-        found: dict[object, set[Collector]] = defaultdict(set)
-        for run in chain(*self._fleet.collectors.by_node(type_).values()):
-            found[run.collected_at.code_name].add(run.collector)
-            found[run.collected_at.collector_at, run.collected_at.collector].add(run.collector)
-            found[_in_file(run.collector)].add(run.collector)
-        return found
+        if collectors and (more := self._collectors(leak.type).taking_over(leak, collectors)):
+            prover = self._prover(leak.type, collectors + more, None)
+        wanted, first_reason = prover.sample_wanted_flow(leak), ""
+        for candidate in propose_candidates(prover.replaced, leak, wanted, self._policy):
+            result = prover.try_narrowing(leak, candidate, wanted)
+            if isinstance(result, Fix):
+                return advice.suggest_narrowing(result, why_not_local)
+            first_reason = first_reason or result
+        return advice.suggest_no_fix(prover, leak, why_not_local, first_reason)
 
-    def _waiting_behind(
-        self, leaked: Flows, takers: tuple[Collector, ...]
-    ) -> tuple[Collector, ...]:
-        """Other collectors that would take a leaked export as soon as these let go of it."""
-        waiting = set(takers)
-        for node, runs in self._fleet.collectors.that_may_collect(leaked.exports).items():
+
+def _is_separable(occurrence: Occurrence) -> bool:
+    """Tell whether an occurrence is a leak whose exports hold nothing that should be shared."""
+    return occurrence.intent is not None and occurrence.intent.separable
+
+
+class _CollectorsOfType:
+    """The collectors of one type that run on any node."""
+
+    def __init__(self, fleet: Fleet, type_: str) -> None:
+        self._fleet = fleet
+        self._by_class: dict[str, set[Collector]] = defaultdict(set)
+        self._by_line_and_text: dict[object, set[Collector]] = defaultdict(set)
+        self._by_real_position: dict[object, set[Collector]] = defaultdict(set)
+        for runs in fleet.collectors.by_node(type_).values():
             for run in runs:
-                if run.collector in waiting:
+                collector, at = run.collector, run.collected_at
+                self._by_class[at.code_name].add(collector)
+                self._by_line_and_text[at.collector_at, at.collector].add(collector)
+                self._by_real_position[collector.real_path, collector.span.start].add(collector)
+
+    def behind(self, leak: Leak) -> tuple[Collector, ...]:
+        """Return the collectors that took a leak's flows or, if unsure, all those in that class."""
+        collectors: set[Collector] = set()
+        for at in leak.flows.collected_at.distinct:
+            if not at.collector:
+                return _in_order(self._with_linked(self._by_class[leak.collecting]))
+            collectors |= self._by_line_and_text[at.collector_at, at.collector]
+        return _in_order(self._with_linked(collectors))
+
+    def taking_over(self, leak: Leak, narrowed: Collection[Collector]) -> tuple[Collector, ...]:
+        """Return the other collectors that would take a leaked export once these let go of it."""
+        collectors = set(narrowed)
+        for node, runs in self._fleet.collectors.that_may_collect(leak.flows.exports).items():
+            for run in runs:
+                if run.collector in collectors:
                     continue
-                if any(match(run.queries, export) is not NO for export in leaked.to(node).exports):
-                    waiting.add(run.collector)
-        return _in_order(self._with_twins(waiting, takers[0].type).difference(takers))
+                leaked = leak.flows.to(node).exports
+                if any(match(run.queries, export) is not NO for export in leaked):
+                    collectors.add(run.collector)
+        return _in_order(self._with_linked(collectors).difference(narrowed))
 
-
-def _in_file(collector: Collector) -> tuple[Path, int]:
-    return collector.real_path, collector.span.start
-
-
-def _is_separable(fault: Occurrence) -> bool:
-    return fault.intent is not None and fault.intent.separable
+    def _with_linked(self, collectors: set[Collector]) -> set[Collector]:
+        """Return these collectors, and the same ones in environments that link to their files."""
+        linked = set(collectors)
+        for collector in collectors:
+            linked |= self._by_real_position[collector.real_path, collector.span.start]
+        return linked
 
 
 def _in_order(collectors: Iterable[Collector]) -> tuple[Collector, ...]:
-    return tuple(sorted(set(collectors), key=lambda each: (each.path, each.line, each.text)))
+    return tuple(sorted(collectors, key=lambda c: (c.path, c.line, c.text)))

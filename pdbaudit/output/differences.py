@@ -33,7 +33,7 @@ def via_column(difference: FleetDifference) -> tuple[str, ...]:
 def worse_findings(difference: FleetDifference) -> list[Finding]:
     """Those that begin or grow, each led by the site's own code."""
     own_code = OwnCode(difference.after, difference.policy)
-    return [own_code.leading(shift.finding) for shift in difference.shifts if shift.is_worse]
+    return [own_code.lead_advice(shift.finding) for shift in difference.shifts if shift.is_worse]
 
 
 def moves_by_node(difference: FleetDifference) -> Iterator[tuple[str, list[Move]]]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.wording import count, some
-from pdbaudit.fixes.patch.choice import Choice, installed_modules
-from pdbaudit.fixes.patch.edits import FIRST_STEP
+from pdbaudit.fixes.advice import untagged_exporters_query
+from pdbaudit.fixes.patch import FIRST_STEP, Choice, installed_modules
 
 _KINDS = {
     "make-local": "removes the @@",
@@ -22,19 +22,18 @@ def left_out(choice: Choice) -> Iterator[str]:
 
 
 def about_the_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
-    for finding, remedy in choice.remedies.items():
-        assert remedy.proven
-        places = some(dict.fromkeys(map(str, remedy.edited)))
-        yield f"{_named(finding)}: the fix {_KINDS[remedy.data['kind']]} ({places})."
-        if stranded := remedy.proven.stranded:
+    for finding, fix in choice.fix_of.items():
+        places = some(dict.fromkeys(map(str, fix.edited)))
+        yield f"{_named(finding)}: the fix {_KINDS[fix.kind]} ({places})."
+        if uncollected := fix.reach_nobody:
             yield (
-                f"After it {count(len(stranded), 'export')} would reach no other node: "
-                f"{some(str(export.ref) for export in stranded)}. If those flows are meant, "
+                f"After it {count(len(uncollected), 'export')} would reach no other node: "
+                f"{some(str(export.ref) for export in uncollected)}. If those flows are meant, "
                 "accept them in the policy instead."
             )
     for finding in choice.covered:
         yield f"{_named(finding)}: the other fixes end it too."
-    if modules := installed_modules(choice.remedies.values()):
+    if modules := installed_modules(choice.fixes):
         yield (
             f"The Puppetfile installs {some(modules, len(modules))}, so the next deploy would undo "
             "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
@@ -44,7 +43,7 @@ def about_the_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
 
 
 def _steps(choice: Choice, step: int) -> Iterator[str]:
-    queries = dict.fromkeys(remedy.data["wait_for"] for remedy in choice.remedies.values())
+    queries = dict.fromkeys(untagged_exporters_query(fix) for fix in choice.fixes)
     if not any(queries):
         return
     if step == FIRST_STEP:

@@ -9,8 +9,8 @@ from pdbaudit.changes.fleets import compare_fleets
 from pdbaudit.changes.losses import OWN, Loss, Route
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
-from pdbaudit.fixes.patch.choice import choose
-from pdbaudit.fixes.patch.verdict import objections
+from pdbaudit.fixes.patch import choose_fixes
+from pdbaudit.fixes.verify import find_objections
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.files import SavedFile
@@ -149,7 +149,7 @@ def test_verify_lets_only_the_leak_end(tmp_path, step, taken, objection):
     _, after = audited(tmp_path / "after", taken, tagged=True)
 
     difference = compare_fleets("", before, after, with_diffs=False)
-    found = objections(difference, choose(before, source, ()).fixes, step)
+    found = find_objections(difference, choose_fixes(before, source, ()).fixes, step)
 
     assert objection in "\n".join(found) if objection else found == []
 
@@ -163,4 +163,7 @@ def test_verify_allows_a_passing_loss_only_where_the_steps_avoid_it(tmp_path, st
     difference = compare_fleets("", before, after, with_diffs=False)
     difference = replace(difference, left_with_nothing=[passing])
 
-    assert bool(objections(difference, choose(before, source, ()).fixes, step)) is is_refused
+    assert (
+        bool(find_objections(difference, choose_fixes(before, source, ()).fixes, step))
+        is is_refused
+    )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pdbaudit.fixes.patch.patched_copy import patched_copy
+from pdbaudit.fixes.verify import patched_copy
 from pdbaudit.manifests import read_manifests
 
 

@@ -1,1 +1,0 @@
-"""The proven fixes as one patch."""
