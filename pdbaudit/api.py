@@ -53,38 +53,38 @@ def run_audit(
     policy: Policy | _Path | None = None,
     manifests: Manifests | Iterable[_Path] | _Path | None = None,
 ) -> Audit:
-    """Read the source and audit it. Raises CannotAuditError rather than return a false clean."""
+    """Read the source and audit it. Raise CannotAuditError rather than return a false "clean"."""
     if selection is not None:
         as_instance(selection, Selection, "selection", "a Selection")
-    reader = _source(source)
+    source = _as_source(source)
+    names = as_names(checks, "checks")
     audit = run.run_audit(
-        reader,
-        as_names(checks, "checks"),
-        selection or Selection(),
-        _policy(policy) or Policy(),
-        _manifests(manifests),
+        source, names, selection or Selection(), _as_policy(policy), _as_manifests(manifests)
     )
-    return add_fixes(audit, reader)
+    return add_fixes(audit, source)
 
 
-def _source(given: object) -> Source:
+def _as_source(argument: object) -> Source:
     # An open file has a `read` too, and so has the class Server itself.
-    if hasattr(given, "read") and not (hasattr(given, "fileno") or isinstance(given, type)):
-        return cast(Source, given)
-    path = as_path(given, "source", "a path, a SavedFile, a Server or demo_site()")
+    is_file_or_class = hasattr(argument, "fileno") or isinstance(argument, type)
+    if hasattr(argument, "read") and not is_file_or_class:
+        return cast(Source, argument)
+    path = as_path(argument, "source", "a path, a SavedFile, a Server or demo_site()")
     if path.lower().startswith(("http://", "https://")):
         raise UsageError("To read a URL, give Server(ConnectionOptions(urls=...)) as the source.")
     return SavedFile(path)
 
 
-def _policy(given: object) -> Policy | None:
-    if given is None or isinstance(given, Policy):
-        return given
-    return load_policy(as_path(given, "policy", "a path or a Policy"))
+def _as_policy(argument: object) -> Policy:
+    if argument is None:
+        return Policy()
+    if isinstance(argument, Policy):
+        return argument
+    return load_policy(as_path(argument, "policy", "a path or a Policy"))
 
 
-def _manifests(given: object) -> Manifests | None:
-    if given is None or isinstance(given, Manifests):
-        return given
-    folders = as_paths(given, "manifests")
+def _as_manifests(argument: object) -> Manifests | None:
+    if argument is None or isinstance(argument, Manifests):
+        return argument
+    folders = as_paths(argument, "manifests")
     return read_manifests(folders) if folders else None

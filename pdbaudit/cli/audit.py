@@ -1,23 +1,25 @@
-"""`pdbaudit leaks` and `pdbaudit audit`, which differ only in their checks."""
+"""The commands `leaks` and `audit`, which differ only in their checks, and `explain`.
+
+`_run` is the whole path: audit the source, search for fixes, write the findings, and exit.
+"""
 
 import sys
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import Checks, Output, remark
+from pdbaudit.cli.options import ChosenChecks, Output, exit_with, remark
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output import nagios
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
     from pdbaudit.audit.result import Audit
+    from pdbaudit.checks.policy import Policy
 
-_INFO = click.option("--info", is_flag=True, help="Show findings of severity info too.")
+_info_option = click.option("--info", is_flag=True, help="Show findings of severity info too.")
 
 
 @click.command()
@@ -26,10 +28,10 @@ _INFO = click.option("--info", is_flag=True, help="Show findings of severity inf
 @options.check_options(leaks_only=True)
 @options.output_options("summary-csv", "nagios", "markdown", "sarif")
 @options.fail_on_option
-@_INFO
+@_info_option
 @options.show_values_option
 @input_options
-def leaks(**given: Any) -> None:
+def leaks(**arguments: Any) -> None:
     """Find exports that reach nodes they were not meant for.
 
     \b
@@ -39,7 +41,7 @@ def leaks(**given: Any) -> None:
       pdbaudit leaks --boundary hostgroup --local daemon::conf::b
       pdbaudit leaks --from puppetdb.tgz --format csv --output leaks.csv
     """
-    _audit_and_write(**given)
+    _run(**arguments)
 
 
 @click.command()
@@ -48,10 +50,10 @@ def leaks(**given: Any) -> None:
 @options.check_options()
 @options.output_options("summary-csv", "nagios", "markdown", "sarif")
 @options.fail_on_option
-@_INFO
+@_info_option
 @options.show_values_option
 @input_options
-def audit(**given: Any) -> None:
+def audit(**arguments: Any) -> None:
     """Run every check: leaks, duplicates, lost exports and more.
 
     \b
@@ -61,70 +63,84 @@ def audit(**given: Any) -> None:
       pdbaudit audit --check duplicate-export --check missing-dependency
       pdbaudit audit --skip stale-export --fail-on error --format json
     """
-    _audit_and_write(**given)
+    _run(**arguments)
 
 
-def audited(
+def _run(
     inputs: Inputs,
+    checks: ChosenChecks,
     selection: Selection,
-    policy: Policy,
-    checks: Checks,
-    facts: Collection[str] = (),
-    optional_facts: Collection[str] = (),
-    code_names: Collection[str] = (),
-) -> "Audit":
-    from pdbaudit.audit.run import run_audit
-    from pdbaudit.fixes.search import add_fixes
-
-    with inputs.source() as source:
-        audit = run_audit(
-            source,
-            checks=checks.to_run,
-            selection=selection,
-            policy=policy,
-            manifests=inputs.manifests,
-            checks_are_named=checks.named,
-            facts=facts,
-            optional_facts=optional_facts,
-            code_names=code_names,
-        )
-        return add_fixes(audit, source)
-
-
-def _audit_and_write(
+    policy: "Policy",
     output: Output,
     fail_on: str,
     info: bool,
     show_values: bool,
-    inputs: Inputs,
-    selection: Selection,
-    policy: Policy,
-    checks: Checks,
 ) -> None:
+    from pdbaudit.audit.run import run_audit
+    from pdbaudit.fixes.search import add_fixes
     from pdbaudit.fleet.not_checked import exit_code
-    from pdbaudit.output.findings import format_audit_remarks, summarize_audit, write_findings
 
-    audit = audited(inputs, selection, policy, checks)
+    with inputs.source() as source:
+        audit = run_audit(
+            source, checks.names, selection, policy, inputs.manifests, checks_are_named=checks.named
+        )
+        audit = add_fixes(audit, source)
+
     if output.format == "nagios":
-        line = nagios.audit_line(audit, fail_on)
-        if output.path:
-            with output.open() as stream:
-                stream.write(f"{line}\n")
-        click.echo(line)
-        click.get_current_context().exit(int(nagios.status_of(audit, fail_on)))
-    # Asking for one check by name is asking to see its findings.
-    info = info or len(audit.checks) == 1
+        _write_nagios_line(audit, output, fail_on)
+        exit_with(int(nagios.status_of(audit, fail_on)))
+    # Asking for one check by name is asking to see its findings, even if they are only info.
+    _write_audit(audit, output, info or len(audit.checks) == 1, show_values)
+    exit_with(exit_code(audit.fails(fail_on), audit.not_checked))
+
+
+def _write_audit(audit: "Audit", output: Output, show_info: bool, show_values: bool) -> None:
+    from pdbaudit.output import findings, markdown, sarif
+
     with output.open() as stream:
         if output.format == "markdown":
-            from pdbaudit.output import markdown
-
-            markdown.write_audit(stream, audit, info, show_values)
+            markdown.write_audit(stream, audit, show_info, show_values)
         elif output.format == "sarif":
-            from pdbaudit.output import sarif
-
-            sarif.write_audit(stream, audit, info, show_values)
+            sarif.write_audit(stream, audit, show_info, show_values)
         else:
-            write_findings(stream, audit, output.format, show_values, info)
+            findings.write_findings(stream, audit, output.format, show_values, show_info)
     if output.hides_remarks:
-        remark(format_audit_remarks(Terminal(sys.stderr), audit), summarize_audit(audit))
-    click.get_current_context().exit(exit_code(audit.fails(fail_on), audit.not_checked))
+        remarks = findings.format_audit_remarks(Terminal(sys.stderr), audit)
+        remark(remarks, findings.summarize_audit(audit))
+
+
+def _write_nagios_line(audit: "Audit", output: Output, fail_on: str) -> None:
+    """Print the status line. Nagios reads standard output, so it goes there even with --output."""
+    line = nagios.audit_line(audit, fail_on)
+    if output.path:
+        with output.open() as stream:
+            stream.write(f"{line}\n")
+    click.echo(line)
+
+
+@click.command()
+@click.argument("check", required=False, shell_complete=options.complete_check)
+def explain(check: str | None) -> None:
+    """Say what a check means, and how to fix or accept it.
+
+    With no CHECK, list them all.
+
+    \b
+    Examples:
+      pdbaudit explain
+      pdbaudit explain host-local
+    """
+    from pdbaudit.checks import CHECKS
+    from pdbaudit.output.manual import manual, meaning
+
+    terminal = Terminal(sys.stdout)
+    if check is None:
+        for name in CHECKS:
+            click.echo(terminal.paragraph(meaning(name), name.ljust(20)))
+        return
+    name = options.known_check(check)
+    click.echo(terminal.paint(name, "bold") + "\n")
+    for line in manual(name).split("\n"):
+        if line.startswith("## "):
+            line = terminal.paint(line.removeprefix("## "), "bold")
+        click.echo(line)

@@ -1,22 +1,39 @@
-"""What `simulate`, `diff` and `preview` share: how a difference between two fleets is shown."""
+"""The commands that show how two fleets differ.
+
+`simulate` predicts the effect of one edit, `diff` compares two stored states of the fleet, and
+`preview` compiles changed code with Puppet. Each makes a FleetDifference, and shows it alike.
+"""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from pdbaudit.cli import options
-from pdbaudit.cli.options import Output, remark
+from pdbaudit.cli.inputs import (
+    CompilerOptions,
+    Inputs,
+    compiler_options,
+    input_options,
+    source_options,
+)
+from pdbaudit.cli.options import PATH, Output, exit_with, remark, repeating
 from pdbaudit.common.errors import UsageError
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
+    from pdbaudit.changes.edits import Change
     from pdbaudit.changes.fleets import FleetDifference
+    from pdbaudit.checks.policy import Policy
+    from pdbaudit.manifests import Manifests
 
 
 @dataclass(frozen=True)
-class Showing:
+class DifferenceOptions:
+    """The options that say how a difference is shown, and when it is a failure."""
+
     output: Output
     fail_on: str
     diff: bool
@@ -27,31 +44,216 @@ class Showing:
             name = self.output.format.upper()
             raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
 
-    def show_and_exit(self, difference: "FleetDifference") -> None:
-        from pdbaudit.fleet.not_checked import exit_code
-        from pdbaudit.output import differences, markdown, sarif
-
-        with self.output.open() as stream:
-            if self.output.format == "markdown":
-                markdown.write_difference(stream, difference, self.show_values)
-            elif self.output.format == "sarif":
-                sarif.write_difference(stream, difference, self.show_values)
-            else:
-                differences.write_difference(
-                    stream, difference, self.output.format, self.show_values
-                )
-        if self.output.hides_remarks:
-            caveats = differences.format_difference_remarks(Terminal(sys.stderr), difference)
-            remark(caveats, differences.summarize_difference(difference))
-        code = exit_code(difference.fails(self.fail_on), difference.not_checked)
-        click.get_current_context().exit(code)
-
 
 showing_options = options.option_group(
     "showing",
-    Showing,
+    DifferenceOptions,
     click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
     options.show_values_option,
     options.output_options("markdown", "sarif"),
     options.fail_on_change_option,
 )
+
+
+def _show_and_exit(difference: "FleetDifference", showing: DifferenceOptions) -> None:
+    from pdbaudit.fleet.not_checked import exit_code
+    from pdbaudit.output import differences, markdown, sarif
+
+    output, show_values = showing.output, showing.show_values
+    with output.open() as stream:
+        if output.format == "markdown":
+            markdown.write_difference(stream, difference, show_values)
+        elif output.format == "sarif":
+            sarif.write_difference(stream, difference, show_values)
+        else:
+            differences.write_difference(stream, difference, output.format, show_values)
+    if output.hides_remarks:
+        remarks = differences.format_difference_remarks(Terminal(sys.stderr), difference)
+        remark(remarks, differences.summarize_difference(difference))
+    exit_with(exit_code(difference.fails(showing.fail_on), difference.not_checked))
+
+
+@dataclass(frozen=True)
+class EditOptions:
+    """The options of `simulate` that describe the edit to try.
+
+    Most are lists though they take one value, so that a second is refused rather than ignored.
+    """
+
+    add: tuple[str, ...]
+    node: tuple[str, ...]
+    environment: tuple[str, ...]
+    inside: str | None
+    replace: tuple[str, ...]
+    replacement: tuple[str, ...]
+    remove: tuple[str, ...]
+    make_local: tuple[str, ...]
+    retire: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # Several --retire are one change.
+        changes = [*self.add, *self.replace, *self.remove, *self.make_local, *self.retire[:1]]
+        if len(changes) != 1:
+            raise UsageError(
+                "Name one change: --add, --replace, --remove, --make-local or --retire."
+            )
+        if len(self.replace) != len(self.replacement):
+            raise UsageError("--replace FILE:LINE and --with COLLECTOR go together.")
+        if not self.add and (self.node or self.inside):
+            raise UsageError("--node and --class say where --add puts a collector.")
+        if self.environment and (self.make_local or self.retire):
+            raise UsageError("--environment goes with --add, --replace or --remove.")
+
+    def to_change(self, manifests: "Manifests | None") -> "Change":
+        from pdbaudit.changes import edits
+
+        if self.retire:
+            return edits.retired(self.retire, manifests)
+        if self.add:
+            return edits.added(self.add[0], manifests, self.node, self.environment, self.inside)
+        if self.replace:
+            return edits.replaced(self.replace[0], self.replacement[0], manifests, self.environment)
+        if self.remove:
+            return edits.replaced(self.remove[0], None, manifests, self.environment)
+        return edits.made_local(self.make_local[0], manifests)
+
+
+@click.command()
+@options.option_group(
+    "edit",
+    EditOptions,
+    click.option("--add", multiple=True, metavar="COLLECTOR", help="Try a new collector."),
+    repeating("--node", "node", "NAME", "Add it on this node."),
+    repeating("--environment", "environment", "NAME", "Change the collector only here."),
+    click.option("--class", "inside", metavar="CLASS", help="Add it to this class."),
+    click.option(
+        "--replace", multiple=True, metavar="FILE:LINE", help="Try replacing the collector here."
+    ),
+    click.option(
+        "--with", "replacement", multiple=True, metavar="COLLECTOR", help="Its replacement."
+    ),
+    click.option(
+        "--remove", multiple=True, metavar="FILE:LINE", help="Try removing the collector here."
+    ),
+    click.option(
+        "--make-local",
+        multiple=True,
+        metavar="PLACE",
+        help="Try removing the @@ at FILE:LINE, or each one in a class or define.",
+    ),
+    repeating("--retire", "retire", "NODE", "Try the fleet without this node."),
+)
+@showing_options
+@options.audit_policy_options
+@input_options
+def simulate(
+    edit: EditOptions, showing: DifferenceOptions, policy: "Policy", inputs: Inputs
+) -> None:
+    """Try a changed collector or export, or retiring a node.
+
+    The exit code is 1 if a compile would stop, a finding would begin or grow, or a node would be
+    left with none of some exports that it wants.
+
+    \b
+    Examples:
+      pdbaudit simulate --demo --make-local daemon::conf::b --diff
+      pdbaudit simulate --demo --retire hostname2
+      pdbaudit simulate --demo --add 'Sshkey <<| |>>' --node 'web*'
+      pdbaudit simulate --demo --replace daemon/manifests/conf.pp:4 \\
+        --with "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
+    """
+    from pdbaudit.changes import simulate as simulation
+
+    change = edit.to_change(inputs.manifests)
+    with inputs.source() as source:
+        difference = simulation.simulate(source, change, inputs.manifests, policy, showing.diff)
+    _show_and_exit(difference, showing)
+
+
+@click.command()
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH, required=False)
+@showing_options
+@options.audit_policy_options
+@repeating("--old-manifests", "old_folders", "DIR", "OLD's code, if it is not --manifests.", PATH)
+@input_options
+def diff(
+    old: Path,
+    new: Path | None,
+    old_folders: tuple[Path, ...],
+    showing: DifferenceOptions,
+    policy: "Policy",
+    inputs: Inputs,
+) -> None:
+    """Show what changed between two states of the fleet.
+
+    OLD and NEW are snapshots or export archives. With no NEW, it is the fleet as it is now. The
+    exit code is 1 if a finding begins or grows, or a node is left with none of some exports that
+    it wants.
+
+    \b
+    Examples:
+      pdbaudit diff monday.snapshot
+      pdbaudit diff monday.snapshot tuesday.snapshot --diff
+      pdbaudit diff monday.snapshot --fail-on loss --format csv
+    """
+    from pdbaudit.changes.diff import diff as compare_states
+    from pdbaudit.manifests import read_manifests
+    from pdbaudit.sources.files import SavedFile
+
+    if new and inputs.sources_named:
+        raise UsageError("Give NEW or another source, not both.")
+    if old_folders and not inputs.manifests:
+        raise UsageError("--old-manifests needs --manifests, the code of NEW.")
+    if new:
+        inputs = replace(inputs, file=new)
+    old_manifests = read_manifests(old_folders, "--old-manifests") if old_folders else None
+    before = SavedFile(old), old_manifests or inputs.manifests
+    with inputs.source() as source:
+        difference = compare_states(before, (source, inputs.manifests), policy, showing.diff)
+    _show_and_exit(difference, showing)
+
+
+@click.command()
+@click.option(
+    "--manifests", "deployed", type=PATH, required=True, metavar="DIR", help="The deployed code."
+)
+@click.option("--proposed", type=PATH, required=True, metavar="DIR", help="The changed code.")
+@repeating("--node", "nodes", "NAME", "Compile only this node.")
+@click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
+@compiler_options
+@showing_options
+@options.audit_policy_options
+@source_options
+def preview(
+    deployed: Path,
+    proposed: Path,
+    nodes: tuple[str, ...],
+    sample: bool,
+    compiler: CompilerOptions,
+    showing: DifferenceOptions,
+    policy: "Policy",
+    inputs: Inputs,
+) -> None:
+    """Compile a change, and show what it would do to the fleet.
+
+    It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
+    other files. It never writes to PuppetDB.
+
+    The exit code is 1 if a compile would stop, or a finding would begin or grow.
+
+    \b
+    Examples:
+      pdbaudit preview --manifests /etc/puppetlabs/code --proposed /tmp/code
+      pdbaudit preview --manifests main --proposed branch --as production \\
+        --from fleet.snapshot --fail-on loss
+    """
+    from pdbaudit.changes.preview import preview as previewing
+
+    proposal = previewing.Proposal(deployed, proposed, compiler.environments, nodes, sample)
+    setup = compiler.setup()
+    with inputs.source() as source:
+        stored = previewing.read_for_preview(source, proposal)
+    with compiler.compiling(setup) as compiling:
+        difference = previewing.preview(stored, proposal, compiling, policy, showing.diff)
+    _show_and_exit(difference, showing)

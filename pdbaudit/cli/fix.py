@@ -1,4 +1,4 @@
-"""`pdbaudit fix`."""
+"""The `fix` command: find the leaks, print their proven fixes as a patch, and maybe verify it."""
 
 import sys
 from contextlib import nullcontext
@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
-from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import warn
-from pdbaudit.cli.preview import CompilerOptions, compiler_options
+from pdbaudit.cli.inputs import CompilerOptions, Inputs, compiler_options, input_options
+from pdbaudit.cli.options import exit_with, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
@@ -20,6 +18,7 @@ from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import atomic_file
 
 if TYPE_CHECKING:
+    from pdbaudit.checks.policy import Policy
     from pdbaudit.fixes.proof import Fix
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
@@ -49,7 +48,7 @@ def fix(
     verify: bool,
     compiler: CompilerOptions,
     selection: Selection,
-    policy: Policy,
+    policy: "Policy",
     show_values: bool,
     output: Path | None,
     inputs: Inputs,
@@ -68,9 +67,7 @@ def fix(
       pdbaudit fix --manifests /etc/puppetlabs/code --verify -o leaks.patch
       pdbaudit fix 3f2a9c0d41b7 --manifests . --step 3 | patch -p1
     """
-    from pdbaudit.audit.coverage import (
-        find_unreadable_code,
-    )
+    from pdbaudit.audit.coverage import find_unreadable_code
     from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import LEAK_CHECKS
     from pdbaudit.fixes.patch import (
@@ -108,7 +105,7 @@ def fix(
         _refuse("the code has step 1 already. Go on to --step 3 once the exporters have run.")
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
-    _write(patch, destination)
+    _write_patch(patch, destination)
     warn(*fix_notes.about_the_patch(choice, step, base))
     if any(lines_of_context(old[path], new[path]) == 0 for path in new):
         warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
@@ -118,7 +115,7 @@ def _verify(
     fixes: "list[Fix]",
     step: int,
     inputs: Inputs,
-    policy: Policy,
+    policy: "Policy",
     compiler: CompilerOptions,
     setup: "PuppetSetup",
 ) -> None:
@@ -134,34 +131,36 @@ def _verify(
     with inputs.source() as source:
         stored = read_for_preview(source, Proposal(folders[0], folders[0], names))
     steps = steps_to_verify(fixes, step)
-    for each in steps:
+    for deploy in steps:
+        # The compiler takes one folder, so several are first copied into one.
         with (
             copy_with({}) if len(folders) > 1 else nullcontext(folders[0]) as deployed,
-            copy_with(edited_files(fixes, each)) as patched,
+            copy_with(edited_files(fixes, deploy)) as patched,
             compiler.compiling(setup) as compiling,
         ):
             proposal = Proposal(deployed, patched, names)
             difference = preview(stored, proposal, compiling, policy, False)
-        when = f" after step {each}" if len(steps) > 1 else ""
+        when = f" after step {deploy}" if len(steps) > 1 else ""
         warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked_nodes.items()))
-        if found := find_objections(difference, fixes, each):
-            warn(*(f"The patch would {objection}." for objection in found[:_MOST_OBJECTIONS]))
+        if harms := find_objections(difference, fixes, deploy):
+            warn(*(f"The patch would {harm}." for harm in harms[:_MOST_OBJECTIONS]))
             _refuse(f"Puppet does not bear it out{when}. Name ids to try fewer fixes.")
         require_complete(difference.not_checked)
         warn(f"Verified{when}. {difference.description}", *difference.caveats)
 
 
 def _refuse(reason: str) -> NoReturn:
+    """Say why there is no patch, and exit with code 1."""
     warn(f"No patch: {reason}")
-    click.get_current_context().exit(1)
+    exit_with(1)
 
 
-def _write(patch: bytes, path: Path | None) -> None:
+def _write_patch(patch: bytes, path: Path | None) -> None:
     if path:
         with atomic_file(path) as stream:
             stream.write(patch)
     elif sys.stdout.isatty():
-        # A manifest may hold what a terminal would obey.
+        # A manifest may hold escape sequences, which a terminal would obey.
         for line in patch.splitlines():
             click.echo(printable(line.decode(errors="replace"), keep="\t"))
     else:

@@ -1,5 +1,6 @@
-"""The options that say where the catalogs and the manifests come from."""
+"""The options that say where the input comes from: catalogs, manifests and Puppet's compiler."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,16 +19,20 @@ from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
 
 if TYPE_CHECKING:
+    from pdbaudit.changes.preview.preview import Compiling
     from pdbaudit.fleet.fleet import Fleet
     from pdbaudit.manifests import Manifests
+    from pdbaudit.sources.compiler.worker import PuppetSetup
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """The source of the catalogs, and the folders of manifests, that the command line names."""
+
     connection: ConnectionOptions
-    file: Path | None
+    file: Path | None  # --from
     demo: bool
-    folders: tuple[Path, ...] = ()
+    folders: tuple[Path, ...] = ()  # --manifests
 
     def __post_init__(self) -> None:
         if self.sources_named > 1:
@@ -35,11 +40,12 @@ class Inputs:
 
     @property
     def sources_named(self) -> int:
-        return self.demo + (self.file is not None) + self.connection.given
+        """Return how many sources the flags name. With none, the configured PuppetDB is used."""
+        return [self.demo, self.file is not None, self.connection.given].count(True)
 
     @contextmanager
     def source(self) -> Iterator[Source]:
-        """The source, with progress shown on a terminal for as long as it is in use."""
+        """Yield the source, and show progress on a terminal for as long as it is in use."""
         if self.demo or self.file:
             from pdbaudit.sources.files import SavedFile, demo_site
 
@@ -54,7 +60,9 @@ class Inputs:
 
     @property
     def code_folders(self) -> tuple[Path, ...]:
-        return self.folders or ((SAMPLE_DATA / "site",) if self.demo else ())
+        if self.demo and not self.folders:
+            return (SAMPLE_DATA / "site",)
+        return self.folders
 
     @cached_property
     def manifests(self) -> "Manifests | None":
@@ -65,6 +73,7 @@ class Inputs:
         return read_manifests(self.code_folders)
 
     def fleet(self, needs: Needs) -> "Fleet":
+        """Read the source, and return its fleet."""
         from pdbaudit.audit.loading import load_fleet
 
         with self.source() as source:
@@ -72,7 +81,7 @@ class Inputs:
 
     @contextmanager
     def listing(self, needs: Needs) -> Iterator["Fleet"]:
-        """What a cut-off source holds is listed, and then the command fails."""
+        """Yield the fleet to be listed. If the source was cut off, fail after the listing."""
         from pdbaudit.audit.coverage import find_incomplete_source
         from pdbaudit.fleet.not_checked import require_complete
 
@@ -81,9 +90,9 @@ class Inputs:
         require_complete(find_incomplete_source(fleet.catalogs))
 
 
-# The settings check these files, so that every source of a path gives the same error.
+# click does not check these files: load_settings does, wherever their paths come from.
 _FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
-# Named as `puppet query` names them.
+# The flags have the same names as those of `puppet query`.
 connection_options = option_group(
     "connection",
     ConnectionOptions,
@@ -124,3 +133,72 @@ _MANIFESTS = repeating(
 )
 source_options = option_group("inputs", Inputs, *_SOURCE_OPTIONS)
 input_options = option_group("inputs", Inputs, _MANIFESTS, *_SOURCE_OPTIONS)
+
+
+@dataclass(frozen=True)
+class CompilerOptions:
+    """The options with which `preview` and `fix --verify` run Puppet's compiler."""
+
+    environments: tuple[str, ...]  # --as
+    ruby: Path | None
+    enc: Path | None
+    settings: tuple[str, ...]
+    jobs: int | None
+    compile_timeout: float
+    no_sandbox: bool
+    allow_network: bool
+    readable: tuple[Path, ...]  # --allow-read
+
+    @property
+    def are_given(self) -> bool:
+        """Return whether the command line has any of these options."""
+        puppet = self.environments, self.ruby, self.enc, self.settings, self.jobs
+        return any(puppet) or any((self.no_sandbox, self.allow_network, self.readable))
+
+    def setup(self) -> "PuppetSetup":
+        """Find Puppet and open the sandbox. Raise UsageError if either is not available."""
+        from pdbaudit.sources.compiler.ruby import find_ruby
+        from pdbaudit.sources.compiler.sandbox import open_sandbox
+        from pdbaudit.sources.compiler.settings import read_settings
+        from pdbaudit.sources.compiler.worker import PuppetSetup
+
+        if self.enc and not (self.enc.is_file() and os.access(self.enc, os.X_OK)):
+            raise UsageError(f"--enc {self.enc} is not a program.")
+        settings, ruby = read_settings(self.settings), find_ruby(self.ruby)
+        sandbox = None if self.no_sandbox else open_sandbox(ruby, self.readable, self.allow_network)
+        return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox)
+
+    @contextmanager
+    def compiling(self, setup: "PuppetSetup") -> Iterator["Compiling"]:
+        """Yield what `preview` needs to compile, and show progress on a terminal meanwhile."""
+        from pdbaudit.changes.preview.preview import Compiling
+
+        with Progress(sys.stderr, "Compiling") as progress:
+            yield Compiling(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
+
+
+compiler_options = option_group(
+    "compiler",
+    CompilerOptions,
+    repeating("--as", "environments", "ENVIRONMENT", "The environment that a checkout is."),
+    click.option("--ruby", type=PATH, metavar="FILE", help="A Ruby that has Puppet."),
+    click.option("--enc", type=PATH, metavar="FILE", help="Your external node classifier."),
+    repeating("--setting", "settings", "NAME=VALUE", "A Puppet setting, such as strict=warning."),
+    click.option(
+        "--jobs",
+        type=click.IntRange(1, 256),
+        metavar="N",
+        help="How many nodes to compile at once.  [default: one for each core]",
+    ),
+    click.option(
+        "--compile-timeout",
+        type=click.FloatRange(0, 86400, min_open=True),
+        default=300,
+        show_default=True,
+        metavar="SECONDS",
+        help="The time allowed for one compile.",
+    ),
+    repeating("--allow-read", "readable", "PATH", "Let the compiled code read this too.", PATH),
+    click.option("--allow-network", is_flag=True, help="Let the compiled code use the network."),
+    click.option("--no-sandbox", is_flag=True, help="Let the compiled code do all that you can."),
+)

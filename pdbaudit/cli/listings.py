@@ -1,18 +1,25 @@
-"""`pdbaudit exports`, `flows` and `collectors`: each lists a part of the fleet."""
+"""The commands that show part of the fleet: `exports`, `flows`, `blame`, `graph`, `collectors`."""
 
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import Output, warn
+from pdbaudit.cli.options import Output, exit_with, remark, warn
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.wording import count
+from pdbaudit.common.masking import mask, show_secrets
+from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.needs import Needs
 from pdbaudit.fleet.selection import Selection
+from pdbaudit.output.terminal import Terminal
 
+if TYPE_CHECKING:
+    from pdbaudit.checks.policy import Policy
+
+# The ways in which a collector's query can be too broad.
 BREADTHS = ("empty", "target-only", "automatic-tag")
 via_option = click.option(
     "--via",
@@ -23,13 +30,9 @@ via_option = click.option(
 )
 
 
-def _has_readers(inputs: Inputs) -> bool:
+def _has_query_calls(inputs: Inputs) -> bool:
+    """Return whether the manifests call puppetdb_query."""
     return bool(inputs.manifests and inputs.manifests.readers)
-
-
-def _needs(selection: Selection, with_reads: bool, fragments: bool) -> Needs:
-    """A query may test resources that the selection leaves out."""
-    return Needs(Selection() if with_reads else selection, fragments=fragments)
 
 
 @click.command()
@@ -49,9 +52,9 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
     from pdbaudit.fleet.selected import SelectedFleet
     from pdbaudit.output.exports import write_exports
 
-    with inputs.listing(
-        _needs(selection, with_reads=_has_readers(inputs), fragments=True)
-    ) as fleet:
+    # A puppetdb_query may test resources that the selection leaves out.
+    needs = Needs(Selection() if _has_query_calls(inputs) else selection)
+    with inputs.listing(needs) as fleet:
         listed = SelectedFleet(fleet, selection).listed_exports()
         with output.open() as stream:
             write_exports(stream, fleet, listed, output.format, show_values)
@@ -82,14 +85,15 @@ def flows(
 
     if via != "collector" and inputs.manifests is None:
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
-    needs = _needs(selection, with_reads=via != "collector", fragments=bool(selection.targets))
-    with inputs.listing(needs) as fleet:
+    # A puppetdb_query may test resources that the selection leaves out.
+    to_read = selection if via == "collector" else Selection()
+    with inputs.listing(Needs(to_read, fragments=bool(selection.targets))) as fleet:
         listed = SelectedFleet(fleet, selection).flows(via)
         with output.open() as stream:
             write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
-            warn(*(f"Left out: {gap.reason}." for gap in fleet.queries.unresolved()))
-        elif output.format == "table" and _has_readers(inputs):
+            warn(*(f"Left out: {query.reason}." for query in fleet.queries.unresolved()))
+        elif output.format == "table" and _has_query_calls(inputs):
             warn("What puppetdb_query reads is left out. --via all adds it.")
         if output.hides_remarks:
             inferred = inferred_groups(fleet.catalogs, listed)
@@ -97,6 +101,97 @@ def flows(
         if not fleet.catalogs.has_edges:
             warn("PuppetDB stores no edges, so the collecting classes are unknown.")
         warn(*(notice.text for notice in fleet.notices))
+
+
+@click.command()
+@click.argument("node")
+@click.argument("path", metavar="FILE")
+@click.option("--plain", is_flag=True, help="The exact text alone, with its passwords.")
+@options.show_values_option
+@options.output_options()
+@input_options
+def blame(
+    node: str, path: str, plain: bool, show_values: bool, output: Output, inputs: Inputs
+) -> None:
+    """Show a file with each line's host and manifest.
+
+    NODE is a certname or a host name, and FILE a concat's path or title, or a file that
+    collected resources write, such as /etc/hosts.
+
+    \b
+    Examples:
+      pdbaudit blame hostname1 /etc/daemon/config --demo
+      pdbaudit blame lb.example.com /etc/hosts
+      pdbaudit blame lb.example.com /etc/haproxy/haproxy.cfg --plain
+    """
+    from pdbaudit.output.blame import blame_file, find_node, write_blame
+
+    if plain and output.format != "table":
+        raise UsageError("Give --plain or --format, not both.")
+    if plain:
+        show_secrets()
+    with inputs.listing(Needs(only_node=node, file_texts=True)) as fleet:
+        file = blame_file(fleet, find_node(fleet, node), path)
+        with output.open() as stream:
+            write_blame(stream, file, "plain" if plain else output.format)
+        if mask(file.text) != file.text:
+            warn("Passwords and keys are masked. --show-values prints them.")
+        # Only the table has room for notes of its own.
+        is_table = output.format == "table" and not plain
+        if file.info and not is_table:
+            warn(f"Info: {file.info}.")
+        if file.why_inexact and (file.is_whole or not is_table):
+            warn(f"This is not the file as written: {file.why_inexact}.")
+        presumed = [part.fragment for part in file.parts if part.presumed]
+        if plain and presumed:
+            warn(f"The node is presumed to collect its own {some(presumed)}.")
+
+
+@click.command()
+@click.option(
+    "--by",
+    default="class",
+    show_default=True,
+    metavar="FACT",
+    help="What nodes are grouped by: role, environment, class or a fact.",
+)
+@options.selection_options
+@options.intent_options
+@options.formats_option("dot", "mermaid", "json")
+@input_options
+def graph(by: str, selection: Selection, policy: "Policy", output: Output, inputs: Inputs) -> None:
+    """Draw who shares what with whom, with leaks marked.
+
+    With --manifests, what puppetdb_query reads is drawn too, dashed.
+
+    \b
+    Examples:
+      pdbaudit graph --demo --by environment --format mermaid
+      pdbaudit graph --by role | dot -Tsvg > fleet.svg
+    """
+    from pdbaudit.audit.run import run_audit
+    from pdbaudit.checks import DRAWN_CHECKS
+    from pdbaudit.fleet.not_checked import require_complete
+    from pdbaudit.output.findings import format_audit_remarks
+    from pdbaudit.output.graph import CLASS, build_graph, facts_for, write_graph
+
+    by = by.strip() or CLASS
+    facts, optional_facts = facts_for(by)
+    with inputs.source() as source:
+        audit = run_audit(
+            source,
+            DRAWN_CHECKS,
+            selection,
+            policy,
+            inputs.manifests,
+            facts=facts,
+            optional_facts=optional_facts,
+        )
+    drawn = build_graph(audit, by)
+    with output.open() as stream:
+        write_graph(stream, drawn, output.format)
+    remark(format_audit_remarks(Terminal(sys.stderr), audit))
+    require_complete(audit.not_checked)
 
 
 @click.command()
@@ -141,46 +236,52 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.audit.acceptance import find_unaccepted_collectors
-    from pdbaudit.audit.coverage import (
-        find_incomplete_source,
-        find_missing_code,
-    )
+    from pdbaudit.audit.coverage import find_incomplete_source, find_missing_code
     from pdbaudit.audit.policy_file import load_policy
     from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
-    if (manifests := inputs.manifests) is None:
+    manifests = inputs.manifests
+    if manifests is None:
         raise UsageError("PuppetDB never sees a collector. Name the code with --manifests DIR.")
     if policy_file and not fail_on:
         raise UsageError("--policy says what --fail-on accepts. Add --fail-on, or leave it out.")
-    policy = load_policy(policy_file) if policy_file else Policy()
+    policy = load_policy(policy_file) if policy_file else None
+
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
         selected = select_collectors(manifests, types, via)
         if live or inputs.sources_named:
-            fleet = inputs.fleet(Needs(Selection(types=types), fragments=bool(policy.allow)))
+            # An [[allow]] rule may name the target of fragments.
+            needs = Needs(Selection(types=types), fragments=bool(policy and policy.allow))
+            fleet = inputs.fleet(needs)
             notices = [notice.text for notice in fleet.notices]
         entries = [describe_collector(manifests, collector, fleet) for collector in selected]
         with output.open() as stream:
             write_collectors(stream, entries, output.format, fleet is not None, show_values)
     finally:
-        warn(*notices)
+        warn(*notices)  # An unreadable manifest may be the cause of an error above.
+
     failing = BREADTHS if "broad" in fail_on else fail_on
     broad = {entry.collector: entry.breadth for entry in entries if entry.breadth in failing}
-    found, expired = (
-        find_unaccepted_collectors(broad, policy, manifests, fleet) if policy_file else (broad, [])
-    )
-    warn(*(notice.text for notice in expired))
-    if accepted := len(broad) - len(found):
-        warn(f"The policy accepts {count(accepted, 'collector')}.")
-    if found:
-        warn(f"--fail-on {', '.join(fail_on)} matches {count(len(found), 'collector')}.")
-    if policy_file:
-        warn(*(f'Not accepted: {each.at}, id = "{id_}".' for each, id_ in found.items()))
+    failures = len(broad)
+    not_accepted = []
+    if policy:
+        ids, expired = find_unaccepted_collectors(broad, policy, manifests, fleet)
+        warn(*(notice.text for notice in expired))
+        failures = len(ids)
+        if failures < len(broad):
+            warn(f"The policy accepts {count(len(broad) - failures, 'collector')}.")
+        for collector, id_ in ids.items():
+            not_accepted.append(f'Not accepted: {collector.at}, id = "{id_}".')
+    if failures:
+        warn(f"--fail-on {', '.join(fail_on)} matches {count(failures, 'collector')}.")
+        warn(*not_accepted)
+
     not_checked = find_incomplete_source(fleet.catalogs) if fleet else []
     if fail_on:
         not_checked += find_missing_code(manifests)
-    click.get_current_context().exit(exit_code(bool(found), not_checked))
+    exit_with(exit_code(failures > 0, not_checked))

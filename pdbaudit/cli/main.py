@@ -1,17 +1,23 @@
-"""The `pdbaudit` command: the one place where errors become messages and exit codes."""
+"""The `pdbaudit` command: its subcommands, and how errors become messages and exit codes."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from io import TextIOWrapper
 from itertools import pairwise
 from typing import Any
 
 import click
 
+from pdbaudit.cli.audit import audit, explain, leaks
+from pdbaudit.cli.changes import diff, preview, simulate
+from pdbaudit.cli.fix import fix
+from pdbaudit.cli.listings import blame, collectors, exports, flows, graph
 from pdbaudit.cli.options import warn
-from pdbaudit.cli.repeats import repeated_options
+from pdbaudit.cli.report import report
+from pdbaudit.cli.saving import policy, snapshot
+from pdbaudit.cli.server import query, status
 from pdbaudit.common.errors import CannotAuditError, PdbauditError
 from pdbaudit.common.escaping import for_message, without_passwords
 from pdbaudit.common.files_read import sparing_inputs
@@ -19,64 +25,76 @@ from pdbaudit.common.masking import masking
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.output.nagios import Status, status_line
 
-# Each command, in the order of --help, and the module that has a function of its name.
-COMMANDS = {
-    "leaks": "audit",
-    "audit": "audit",
-    "exports": "listings",
-    "flows": "listings",
-    "blame": "blame",
-    "graph": "graph",
-    "collectors": "listings",
-    "simulate": "simulate",
-    "fix": "fix",
-    "diff": "diff",
-    "preview": "preview",
-    "query": "query",
-    "snapshot": "snapshot",
-    "report": "report",
-    "explain": "explain",
-    "policy": "policy",
-    "status": "status",
-}
+# In the order of --help.
+COMMANDS = (
+    leaks,
+    audit,
+    exports,
+    flows,
+    blame,
+    graph,
+    collectors,
+    simulate,
+    fix,
+    diff,
+    preview,
+    query,
+    snapshot,
+    report,
+    explain,
+    policy,
+    status,
+)
+# These are the exit codes that a shell gives for SIGINT and SIGPIPE.
 INTERRUPTED = 130
 CLOSED_PIPE = 141
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+class MainGroup(click.Group):
+    """A click group that suggests a command for a mistyped one, and reports errors in one line."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module = import_module(f"pdbaudit.cli.{COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # click would sort them
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            ctx.fail(f"No such command '{args[0]}'.{did_you_mean(args[0], COMMANDS)}")
+        if args[0] not in self.commands and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{args[0]}'.{did_you_mean(args[0], self.commands)}")
         ctx.meta["nagios"] = _asks_for_nagios(args)
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            warn(*repeated_options(command, rest))
+            _warn_of_repeated_options(command, rest)
         return name, command, rest
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _reported(ctx):
+        with _errors_as_messages(ctx):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        with _reported(ctx), _unknown_to_nagios(ctx), sparing_inputs(), masking():
+        with _errors_as_messages(ctx), _errors_as_nagios_unknown(ctx), sparing_inputs(), masking():
             return super().invoke(ctx)
 
 
+def _warn_of_repeated_options(command: click.Command, args: list[str]) -> None:
+    """Warn of options that take one value but were given several. click keeps the last silently."""
+    ctx = click.Context(command)
+    try:
+        _, rest, parameters = command.make_parser(ctx).parse_args(list(args))
+    except click.UsageError:
+        return  # The command itself is about to report it.
+    for option, times in Counter(parameters).items():
+        takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+        if takes_one and times > 1:
+            warn(f"{max(option.opts, key=len)} is given {times} times. Only the last one counts.")
+    if isinstance(command, click.Group) and rest and rest[0] in command.commands:
+        _warn_of_repeated_options(command.commands[rest[0]], rest[1:])
+
+
 @contextmanager
-def _reported(ctx: click.Context) -> Iterator[None]:
+def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
+    """Turn each expected error into a message on standard error and an exit code."""
     try:
         yield
     except click.exceptions.NoArgsIsHelpError:
@@ -104,7 +122,7 @@ def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
 
 
 def _asks_for_nagios(args: list[str]) -> bool:
-    """Read from the raw words, because click stops at the first that it cannot parse."""
+    """Return whether --format nagios is given, even on a command line that click cannot parse."""
     words = []
     for word in args:
         words += word.lower().split("=", 1)
@@ -113,7 +131,7 @@ def _asks_for_nagios(args: list[str]) -> bool:
 
 
 @contextmanager
-def _unknown_to_nagios(ctx: click.Context) -> Iterator[None]:
+def _errors_as_nagios_unknown(ctx: click.Context) -> Iterator[None]:
     """With --format nagios, every failure is one UNKNOWN line: exit 2 would read as CRITICAL."""
     try:
         yield
@@ -122,11 +140,11 @@ def _unknown_to_nagios(ctx: click.Context) -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         if not ctx.meta.get("nagios"):
             raise
-        click.echo(status_line(Status.UNKNOWN, without_passwords(_cause(error))))
+        click.echo(status_line(Status.UNKNOWN, without_passwords(_describe_error(error))))
         ctx.exit(int(Status.UNKNOWN))
 
 
-def _cause(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     if isinstance(error, click.ClickException):
         return error.format_message()
     if isinstance(error, PdbauditError | OSError):
@@ -136,7 +154,9 @@ def _cause(error: BaseException) -> str:
     return f"The audit failed with {type(error).__name__}. Run it without --format to see more."
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=MainGroup, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="pdbaudit")
 def main() -> None:
     """Audit Puppet's exported resources: who sent what to whom, and should they have?

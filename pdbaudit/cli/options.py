@@ -1,4 +1,8 @@
-"""Options that several commands share. Each group reaches the command as one argument."""
+"""Options that several commands share, and how commands warn and exit.
+
+Related options form a group, which reaches the command as one argument. For example, --tag, --node
+and the like arrive as one `selection`.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -7,11 +11,10 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import wraps
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from pdbaudit.checks.policy import Policy
 from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message
@@ -21,19 +24,26 @@ from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import destination
 
+if TYPE_CHECKING:
+    from pdbaudit.checks.policy import Policy
+
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 
 def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
-    """Add the options, and pass on only what `build` makes of those that it names."""
-    taken = inspect.signature(build).parameters
+    """Return a decorator that adds the options to a command.
+
+    The values that `build` has parameters for go to it. The command gets its result as `name`.
+    """
+    parameters = inspect.signature(build).parameters
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_group(**given: Any) -> Any:
-            built = build(**{key: given.pop(key) for key in taken if key in given})
-            return command(**given, **{name: built})
+        def with_group(**arguments: Any) -> Any:
+            values = {key: arguments.pop(key) for key in parameters if key in arguments}
+            arguments[name] = build(**values)
+            return command(**arguments)
 
         decorated: Command = with_group
         for option in reversed(options):
@@ -44,11 +54,12 @@ def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> D
 
 
 def repeating(flag: str, name: str, metavar: str, text: str, kind: Any = str) -> Decorator:
+    """Return an option that may be given several times."""
     text += " May repeat."
     return click.option(flag, name, type=kind, multiple=True, metavar=metavar, help=text)
 
 
-class _GivenPath(click.Path):
+class _NonEmptyPath(click.Path):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         # An unset shell variable must not stand for the current folder.
         if value == "":
@@ -56,8 +67,8 @@ class _GivenPath(click.Path):
         return super().convert(value, param, ctx)
 
 
-# What reads or writes these explains any fault with them.
-PATH = _GivenPath(readable=False, path_type=Path)
+# click does not check that these exist. The code that opens them gives a better error.
+PATH = _NonEmptyPath(readable=False, path_type=Path)
 STANDARD_OUTPUT = Path("-")
 
 selection_options = option_group(
@@ -74,6 +85,8 @@ selection_options = option_group(
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """A length of time on the command line, such as 3d or 12h."""
+
     name = "duration"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
@@ -83,13 +96,15 @@ class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail(str(error), param, ctx)
 
 
-def _policy(
+def _build_policy(
     policy_file: Path | None,
     boundary: tuple[str, ...],
     local: tuple[str, ...],
     stale_after: timedelta | None = None,
-) -> Policy:
+) -> "Policy":
+    """Return the policy of --policy, or an empty one, with the other flags added to it."""
     from pdbaudit.audit.policy_file import load_policy
+    from pdbaudit.checks.policy import Policy
 
     policy = load_policy(policy_file) if policy_file else Policy()
     return replace(
@@ -115,8 +130,8 @@ _STALE_AFTER = click.option(
     metavar="TIME",
     help="How far behind the newest a catalog may be, as 3d or 12h.  [default: 3d]",
 )
-intent_options = option_group("policy", _policy, *_INTENT_OPTIONS)
-audit_policy_options = option_group("policy", _policy, *_INTENT_OPTIONS, _STALE_AFTER)
+intent_options = option_group("policy", _build_policy, *_INTENT_OPTIONS)
+audit_policy_options = option_group("policy", _build_policy, *_INTENT_OPTIONS, _STALE_AFTER)
 
 
 def _check_names(leaks_only: bool = False) -> tuple[str, ...]:
@@ -126,11 +141,14 @@ def _check_names(leaks_only: bool = False) -> tuple[str, ...]:
 
 
 def complete_check(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    """Return the names of checks for the shell to complete."""
     return [check for check in _check_names() if check.startswith(start)]
 
 
 def known_check(name: str, leaks_only: bool = False) -> str:
-    check, among = name.strip().lower().replace("_", "-"), _check_names(leaks_only)
+    """Return a check's name in its proper spelling. Raise UsageError if there is no such check."""
+    check = name.strip().lower().replace("_", "-")
+    among = _check_names(leaks_only)
     if check in _check_names() and check not in among:
         raise UsageError(f"'{check}' is not a leak check. `pdbaudit audit` runs it.")
     if check not in among:
@@ -140,29 +158,31 @@ def known_check(name: str, leaks_only: bool = False) -> str:
 
 
 @dataclass(frozen=True)
-class Checks:
-    to_run: tuple[str, ...]
-    named: bool  # with --check, and not merely left by --skip
+class ChosenChecks:
+    """The checks that --check and --skip leave to run."""
+
+    names: tuple[str, ...]
+    named: bool  # they were asked for with --check, and are not merely what --skip left
 
 
 def check_options(leaks_only: bool = False) -> Decorator:
-    """--check and --skip, which reach the command as `checks`."""
+    """Add --check and --skip, which reach the command as `checks`."""
 
-    def named(given: tuple[str, ...]) -> set[str]:
-        names = ",".join(given).split(",") if given else []
+    def parse(values: tuple[str, ...]) -> set[str]:
+        names = ",".join(values).split(",") if values else []
         return {known_check(name, leaks_only) for name in names}
 
-    def checks(check: tuple[str, ...], skip: tuple[str, ...]) -> Checks:
-        among = _check_names(leaks_only)
-        wanted = (named(check) or set(among)) - named(skip)
+    def choose(check: tuple[str, ...], skip: tuple[str, ...]) -> ChosenChecks:
+        available = _check_names(leaks_only)
+        wanted = (parse(check) or set(available)) - parse(skip)
         if not wanted:
             raise UsageError("--check and --skip leave no check to run.")
-        return Checks(tuple(sorted(wanted, key=among.index)), named=bool(check))
+        return ChosenChecks(tuple(sorted(wanted, key=available.index)), named=bool(check))
 
     common: dict[str, Any] = {"multiple": True, "metavar": "NAME", "shell_complete": complete_check}
     return option_group(
         "checks",
-        checks,
+        choose,
         click.option("--check", **common, help="Report only this check. May repeat."),
         click.option("--skip", **common, help="Leave out this check. May repeat."),
     )
@@ -170,6 +190,8 @@ def check_options(leaks_only: bool = False) -> Decorator:
 
 @dataclass(frozen=True)
 class Output:
+    """The format and the destination of a command's results."""
+
     format: str
     path: Path | None  # None: standard output
 
@@ -178,11 +200,12 @@ class Output:
 
     @property
     def hides_remarks(self) -> bool:
-        """CSV has no place for notices and the summary, and nobody may be reading the file."""
+        """Return whether notices and the summary must go to standard error to be seen."""
         return self.format != "table" or self.path is not None
 
 
 def chosen_output(output_format: str, output: Path | None) -> Output:
+    """Return the Output. Raise UsageError if it would overwrite one of the command's inputs."""
     note_named_inputs(output="output")
     if output is None or output == STANDARD_OUTPUT:
         return Output(output_format, None)
@@ -191,7 +214,10 @@ def chosen_output(output_format: str, output: Path | None) -> Output:
 
 
 def note_named_inputs(output: str) -> None:
-    """Count as read every file that a parameter other than `output` names, before the work."""
+    """Record every path on the command line as an input, so that no output can overwrite it.
+
+    `output` is the name of the one parameter that is not an input.
+    """
     ctx = click.get_current_context()
     for parameter in ctx.command.params:
         value = ctx.params.get(parameter.name or "")
@@ -202,10 +228,12 @@ def note_named_inputs(output: str) -> None:
 
 
 def output_options(*extra_formats: str) -> Decorator:
+    """Add --output, and a --format that takes table, csv, json and the extra formats."""
     return formats_option("table", "csv", "json", *extra_formats)
 
 
 def formats_option(default: str, *others: str) -> Decorator:
+    """Add --output and --format, which reach the command as `output`."""
     format_option = click.option(
         "--format",
         "output_format",
@@ -251,11 +279,17 @@ fail_on_option = click.option(
 
 
 def warn(*messages: str) -> None:
+    """Print each message on standard error, after "pdbaudit: ", with secrets masked."""
     for message in messages:
         click.echo(f"pdbaudit: {for_message(message)}", err=True)
 
 
 def remark(*texts: str) -> None:
-    """Say on standard error what is no part of the results."""
-    for text in filter(None, texts):
-        click.echo(text, err=True)
+    """Print text that is already formatted, such as a summary, on standard error."""
+    for text in texts:
+        if text:
+            click.echo(text, err=True)
+
+
+def exit_with(code: int) -> NoReturn:
+    click.get_current_context().exit(code)

@@ -1,4 +1,4 @@
-"""The command as a process of its own: its streams, its signals and its last exit code."""
+"""The entry point. It prepares the process's streams and signals, and then calls `main`."""
 
 import atexit
 import gc
@@ -16,16 +16,18 @@ _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGTERM)
 
 
 def run() -> None:
-    # No linear algebra is done, and the fleet is many objects that all live to the end.
+    """Run the command line. A bug exits with code 3, and never looks like findings."""
+    # No linear algebra is done, so numpy need not start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A fleet is many objects that live to the end, so collecting garbage mostly wastes time.
     gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     # A thread that has PuppetDB's answer should not wait 5 ms for each of its turns.
     sys.setswitchinterval(0.0005)
-    atexit.register(gc.freeze)
     for number in _ENDING_SIGNALS:
         # Under nohup, a hangup stays ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _end)
+            signal.signal(number, _exit_on_signal)
     _replace_closed_streams()
     try:
         main(prog_name="pdbaudit")
@@ -43,15 +45,16 @@ def run() -> None:
         _discard_unwritable_output()
 
 
-def _end(number: int, frame: object) -> None:
-    """As an exception, so that a file being written is cleared away."""
-    # A closing terminal sends its hangup twice, and the second must not break off the clearing.
-    for each in _ENDING_SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
+def _exit_on_signal(number: int, frame: object) -> None:
+    """Exit by raising SystemExit, so that a half-written file is removed on the way out."""
+    # A closing terminal sends its hangup twice, and the second must not interrupt that cleanup.
+    for ending in _ENDING_SIGNALS:
+        signal.signal(ending, signal.SIG_IGN)
     sys.exit(128 + number)
 
 
 def _replace_closed_streams() -> None:
+    """Give Python something to use for each standard stream that the caller has closed."""
     nothing = Path(os.devnull)
     sys.stdin = sys.stdin or nothing.open(encoding="utf-8")
     # Opened for reading only, so that writing results to it fails rather than loses them.
@@ -60,7 +63,7 @@ def _replace_closed_streams() -> None:
 
 
 def _discard_unwritable_output() -> None:
-    """Otherwise Python tries a failed write again at exit, and changes the exit code."""
+    """Drop output that cannot be written. Python would retry at exit, and change the exit code."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -1,19 +1,21 @@
-"""`pdbaudit report`."""
+"""The `report` command: audit, compare with the last run, write the files, and print the news."""
 
 import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from pdbaudit.checks.policy import Policy
 from pdbaudit.cli import options
-from pdbaudit.cli.audit import audited
 from pdbaudit.cli.inputs import Inputs, input_options
-from pdbaudit.cli.options import PATH, warn
+from pdbaudit.cli.options import PATH, exit_with, warn
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.terminal import Terminal
+
+if TYPE_CHECKING:
+    from pdbaudit.checks.policy import Policy
 
 STATE = "state.json"
 
@@ -58,8 +60,8 @@ def report(
     show_values: bool,
     inputs: Inputs,
     selection: Selection,
-    policy: Policy,
-    checks: options.Checks,
+    policy: "Policy",
+    checks: options.ChosenChecks,
 ) -> None:
     """Audit on a schedule, and print only what changed.
 
@@ -73,6 +75,8 @@ def report(
       pdbaudit report --dir /var/lib/pdbaudit --policy /etc/pdbaudit/policy.toml
       pdbaudit report --dir /var/lib/pdbaudit --all
     """
+    from pdbaudit.audit.run import run_audit
+    from pdbaudit.fixes.search import add_fixes
     from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.findings import audit_document, write_findings
     from pdbaudit.output.graph import facts_for
@@ -94,13 +98,26 @@ def report(
         started = time.monotonic()
         # Where nothing is collected any more, a server would not say who still runs the class.
         collecting = code_that_collected(before.sharing, selection)
-        audit = audited(inputs, selection, policy, checks, facts, optional_facts, collecting)
+        with inputs.source() as source:
+            audit = run_audit(
+                source,
+                checks.names,
+                selection,
+                policy,
+                inputs.manifests,
+                checks_are_named=checks.named,
+                facts=facts,
+                optional_facts=optional_facts,
+                code_names=collecting,
+            )
+            audit = add_fixes(audit, source)
         seconds = time.monotonic() - started
         key = ReportKey(directory)
         changes = compare(audit, before, datetime.now(UTC), key.value)
-        # Before anything is written, so that the metrics do not call a blind run a success.
+        # This raises if the audit saw too little, before the metrics can call the run a success.
         code = exit_code(changes.fails(fail_on), audit.not_checked)
 
+        # Files are staged under temporary names, and published together at the end.
         folder.stage(
             "summary.csv", lambda out: write_findings(out, audit, "summary-csv", show_values)
         )
@@ -115,7 +132,7 @@ def report(
         folder.stage("metrics.prom", lambda out: write_metrics(out, changes, seconds))
         folder.stage(STATE, lambda out: write_state(out, changes.state))
 
-        # The news goes out first and the state moves last: a fault repeats a mail, never loses one.
+        # The news is printed before the state is saved, so a crash repeats a mail, and loses none.
         info = info or len(audit.checks) == 1
         mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values, fail_on == "loss")
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
@@ -126,4 +143,4 @@ def report(
             prune(directory / HISTORY, keep, stem)
         except OSError as error:
             warn(f"Cannot delete the old report {error.filename}: {error.strerror}.")
-    click.get_current_context().exit(code)
+    exit_with(code)

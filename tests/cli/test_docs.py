@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from pdbaudit import api
-from pdbaudit.cli.main import COMMANDS, main
+from pdbaudit.cli.main import main
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
 from tests.support.transcript import follow, steps_of, tutorial
@@ -34,7 +34,7 @@ def anchors(path):
 
 
 def commands():
-    for name in COMMANDS:
+    for name in main.commands:
         command = main.get_command(None, name)
         if isinstance(command, click.Group):
             yield from ((f"{name} {inner}", each) for inner, each in command.commands.items())

@@ -87,8 +87,8 @@ def test_output_goes_to_the_file_alone(tmp_path):
 
 def test_help_has_examples_and_loads_nothing_heavy():
     script = (
-        "import sys; from pdbaudit.cli.main import COMMANDS, main\n"
-        "for args in [[], *([name] for name in COMMANDS)]:\n"
+        "import sys; from pdbaudit.cli.main import main\n"
+        "for args in [[], *([name] for name in main.commands)]:\n"
         "    main([*args, '--help'], standalone_mode=False)\n"
         "print({'pandas', 'numpy', 'requests'} & set(sys.modules))"
     )

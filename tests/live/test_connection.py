@@ -96,7 +96,7 @@ def test_crons_user_who_cannot_read_the_key(lab):
             Path(shutil.copy(lab.ssl / file, folder)).chmod(mode)
         # Root's rights go after the imports, since the checkout may be root's alone.
         program = (
-            "import os, tabulate, encodings.idna, pdbaudit.cli.status\n"
+            "import os, tabulate, encodings.idna\n"
             "import pdbaudit.sources.puppetdb.connection.client\n"
             "from pdbaudit.cli.main import main\n"
             "if os.geteuid() == 0: os.setuid(65534)\n"

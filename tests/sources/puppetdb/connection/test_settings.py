@@ -234,5 +234,5 @@ def test_given_means_a_server_or_credentials():
 
 
 def test_help_does_not_load_requests():
-    code = "import sys, pdbaudit.cli.query, pdbaudit.cli.status; print('requests' in sys.modules)"
+    code = "import sys, pdbaudit.cli.server; print('requests' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False" + os.linesep
