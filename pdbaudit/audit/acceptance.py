@@ -210,7 +210,7 @@ def find_unaccepted_collectors(
     ids = {}
     for collector, breadth in breadths.items():
         exports = frozenset(fleet.exports.of_type(collector.type))
-        occurrence = broad_collector.fault_of(
+        occurrence = broad_collector.describe_broad_collector(
             collector.type, _collecting_code(fleet, collector), breadth, [CollectedAt()], exports
         ).labelled(check)
         if acceptance.remainder(occurrence).rows:

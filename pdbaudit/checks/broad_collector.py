@@ -51,31 +51,38 @@ _WORDING = {
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    sites = defaultdict(list)
+    collectors = defaultdict(list)
     for collector in fleet.manifests.collectors:
         runs = fleet.collectors.runs(collector) if collector.exported else []
         if runs and (breadth := fleet.collectors.breadth(collector)):
-            sites[collector.type, runs[0].collected_at.code_name, breadth].append(
-                runs[0].collected_at
-            )
-    of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
-    for (type_, collecting, breadth), found in sorted(sites.items()):
-        yield fault_of(type_, collecting, breadth, found, of_type(type_))
+            collected_at = runs[0].collected_at
+            collectors[collector.type, collected_at.code_name, breadth].append(collected_at)
+    exports_of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
+    for (type_, collecting, breadth), places in sorted(collectors.items()):
+        yield describe_broad_collector(type_, collecting, breadth, places, exports_of_type(type_))
 
 
-def fault_of(
-    type_: str, collecting: str, breadth: str, sites: list[CollectedAt], concerns: frozenset[Export]
+def describe_broad_collector(
+    type_: str,
+    collecting: str,
+    breadth: str,
+    places: list[CollectedAt],
+    exports: frozenset[Export],
 ) -> Occurrence:
+    """Return the occurrence for the collectors of a type, in one class, that are broad in one way.
+
+    `breadth` is a key of `_WORDING`, and `exports` are all those of the type.
+    """
     return Occurrence(
         severity="info",
         message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
         fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
         edits=(End.COLLECTOR,),
-        rows=Flows.of(Flow(collected_at=site) for site in sites),
+        rows=Flows.of(Flow(collected_at=place) for place in places),
         type=type_,
         collecting=collecting,
         subject=breadth,
-        concerns=concerns,
+        concerns=exports,
         inferred=False,
     )
 

@@ -44,7 +44,6 @@ pdbaudit cannot answer, is listed as not checked.
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result
@@ -66,143 +65,182 @@ from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_syntax import Filter, Select, Subquery, Test, UnanswerableQueryError
 from pdbaudit.puppet.resources import Ref
 
-_MOST_EXPLAINED = 3
 _VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
 _MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
-# Why no row passes a comparison, and what to write instead.
-_Mistake = tuple[str, str]
 
 
 class _Flaw(NamedTuple):
+    """What is wrong with a query."""
+
     what: str  # completes "A query in CLASS ..."
     why: str
     fix: str
-    repeated: tuple[Ref, ...] = ()
+    repeated: tuple[Ref, ...] = ()  # the resources that it returns more than once
     severity: Severity = "warning"
+
+
+class _Mistake(NamedTuple):
+    """A comparison that no row can pass."""
+
+    why: str
+    correction: str  # completes "Write ..."
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     flawed: dict[tuple[str, _Flaw], list[QueryRun]] = {}
-    unreported = []
-    for answer, reads in grouped(fleet.queries.runs, lambda read: read.answer).items():
-        certain = [read for read in reads if read.is_certain]
+    maybe_unchecked = []
+    # Nodes that send the same query share one answer, so it is judged once.
+    for answer, runs in grouped(fleet.queries.runs, lambda run: run.answer).items():
+        certain = [run for run in runs if run.is_certain]
+        if certain and (flaw := _find_flaw(fleet, certain[0])):
+            location = str(certain[0].collected_at.location)
+            flawed.setdefault((location, flaw), []).extend(certain)
+        # A query that is reported as refused is not listed as not checked too.
         if not (certain and answer.is_rejected):
-            unreported += reads
-        if certain and (flaw := _flaw(fleet, certain[0])):
-            flawed.setdefault((str(certain[0].collected_at.location), flaw), []).extend(certain)
-    for (_, flaw), reads in flawed.items():
-        yield _fault(flaw, reads)
-    yield from fleet.queries.unresolved(unreported)
+            maybe_unchecked += runs
+    for (_, flaw), runs in flawed.items():
+        yield _describe(flaw, runs)
+    yield from fleet.queries.unresolved(maybe_unchecked)
 
 
-def _flaw(fleet: Fleet, read: QueryRun) -> _Flaw | None:
-    if read.answer.is_rejected:
+def _find_flaw(fleet: Fleet, run: QueryRun) -> _Flaw | None:
+    """Return the first flaw of the query that this node sends, or None if it seems right."""
+    if run.answer.is_rejected:
         what = "is refused by PuppetDB, which stops the compile"
-        return _Flaw(what, f"it {read.answer.refusal}", "Correct the query", severity="error")
-    select = read.answer.select
+        return _Flaw(what, f"it {run.answer.refusal}", "Correct the query", severity="error")
+    select = run.answer.select
     if select is None:
         return None
-    if flaw := _never_matches(select, read):
-        return flaw
-    pending = [select]
-    for each in pending:
-        if flaw := _lacked(fleet, each, read):
-            return flaw
-        pending += (part.query for part in each.required if isinstance(part, Subquery))
-    return _repeats(fleet, select, read.call.row_use)
 
-
-def _never_matches(select: Select, read: QueryRun) -> _Flaw | None:
     # Only the manifest's own text can hold a variable. A parameter's dollar may be in a secret.
-    source = "" if read.answer.exports else read.call.inputs.literal_text
-    if not (mistakes := _mistakes(select, source)):
-        return None
-    whys, fixes = zip(*dict.fromkeys(mistakes), strict=True)
-    fix = some(dict.fromkeys(fixes))
-    return _Flaw("can never match", "; ".join(whys[:_MOST_EXPLAINED]), f"Write {fix}")
+    manifest_text = "" if run.answer.exports else run.call.inputs.literal_text
+    if mistakes := list(dict.fromkeys(_find_mistakes(select, manifest_text))):
+        why = "; ".join(mistake.why for mistake in mistakes[:3])
+        corrections = some(dict.fromkeys(mistake.correction for mistake in mistakes))
+        return _Flaw("can never match", why, f"Write {corrections}")
+
+    queries = [select]
+    for query in queries:  # the list grows by the subqueries
+        if flaw := _find_unknown_parameter(fleet, query, run):
+            return flaw
+        queries += [part.query for part in query.required if isinstance(part, Subquery)]
+    return _find_repeated_titles(fleet, select, run.call.row_use)
 
 
-def _mistakes(select: Select, source: str) -> list[_Mistake]:
-    """Return a mistake for each way through the query, or none if any way is open."""
-
-    def within(part: Filter, name_fields: set[str], is_negated: bool) -> list[_Mistake]:
-        """The `name_fields` are those that hold a capitalised name in this part."""
-        if isinstance(part, Subquery):
-            return [] if is_negated else _mistakes(part.query, source)
-        if isinstance(part, Test):
-            values = part.value if part.operator == "in" else [part.value]
-            wrong = [_mistake(part, value, part.field in name_fields, source) for value in values]
-            return [] if is_negated or None in wrong else list(filter(None, wrong))
-        is_negated ^= part.operator == "not"
-        needs_all = (part.operator == "or") == is_negated
-        if needs_all and name_fields and not is_negated and any(map(_only_classes, part.parts)):
-            name_fields = {"type", "title"}
-        found = [within(each, name_fields, is_negated) for each in part.parts]
-        if needs_all:
-            return next(filter(None, found), [])
-        return list(chain(*found)) if all(found) else []
-
-    return within(select.filter, {"type"} if select.entity == "resources" else set(), False)
+def _find_mistakes(select: Select, manifest_text: str) -> list[_Mistake]:
+    """Return the mistakes that keep every row from passing the filter, or [] if one may pass."""
+    capitalised_fields = {"type"} if select.entity == "resources" else set()
+    return _find_mistakes_in(select.filter, manifest_text, capitalised_fields, is_negated=False)
 
 
-def _only_classes(part: Filter) -> bool:
-    if isinstance(part, Test):
-        confining = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
-        return part.field == "type" and (part.operator, part.value) in confining
-    if isinstance(part, Subquery) or part.operator == "not":
+def _find_mistakes_in(
+    condition: Filter, manifest_text: str, capitalised_fields: set[str], is_negated: bool
+) -> list[_Mistake]:
+    """Return the mistakes that make one part of a filter always fail, or [] if it may pass.
+
+    `capitalised_fields` are those that hold names such as `Profile::Web` in this part.
+    """
+    if isinstance(condition, Subquery | Test) and is_negated:
+        return []  # the opposite of a comparison that always fails passes
+    if isinstance(condition, Subquery):
+        return _find_mistakes(condition.query, manifest_text)
+    if isinstance(condition, Test):
+        mistakes, is_name = [], condition.field in capitalised_fields
+        for value in condition.value if condition.operator == "in" else [condition.value]:
+            if not (mistake := _find_mistake_in_value(condition, value, is_name, manifest_text)):
+                return []
+            mistakes.append(mistake)
+        return mistakes
+
+    if condition.operator == "not":
+        is_negated = not is_negated
+    # Under a negation, `or` acts as `and` does, and the other way round.
+    needs_all_parts = (condition.operator == "or") == is_negated
+    is_about_classes = any(_selects_only_classes(part) for part in condition.parts)
+    if is_about_classes and capitalised_fields and needs_all_parts and not is_negated:
+        capitalised_fields = {"type", "title"}
+    mistakes = []
+    for part in condition.parts:
+        in_part = _find_mistakes_in(part, manifest_text, capitalised_fields, is_negated)
+        if needs_all_parts and in_part:
+            return in_part
+        if not needs_all_parts and not in_part:
+            return []
+        mistakes += in_part
+    return mistakes
+
+
+def _selects_only_classes(condition: Filter) -> bool:
+    """Return whether only resources of the type Class can pass the condition."""
+    if isinstance(condition, Test):
+        spellings = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
+        return condition.field == "type" and (condition.operator, condition.value) in spellings
+    if isinstance(condition, Subquery) or condition.operator == "not":
         return False
-    return (any if part.operator == "and" else all)(map(_only_classes, part.parts))
+    parts = [_selects_only_classes(part) for part in condition.parts]
+    return any(parts) if condition.operator == "and" else all(parts)
 
 
-def _mistake(test: Test, value: object, is_name: bool, source: str) -> _Mistake | None:
+def _find_mistake_in_value(
+    test: Test, value: object, is_name: bool, manifest_text: str
+) -> _Mistake | None:
+    """Return the mistake if the value is an unexpanded variable, or a name in the wrong case."""
     if not isinstance(value, str):
         return None
-    if (variable := _VARIABLE.search(value)) and variable[0] in source:
+    if (variable := _VARIABLE.search(value)) and variable[0] in manifest_text:
         why = f"{variable[0]} is in single quotes, so the variable is not expanded"
-        return why, "the query in double quotes"
-    if is_name and test.operator == "~" and fails_by_case(value):
-        pattern = regexes.compiled(value, _MAIN_CLASS)
-        if test.field == "title" and (pattern is None or pattern.search(_MAIN_CLASS)):
+        return _Mistake(why, "the query in double quotes")
+    if not is_name:
+        return None
+    if test.operator != "~":
+        if value == capitalised(value) or (test.field, value) == ("title", _MAIN_CLASS):
             return None
-        why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
-        return why, "each part of the name with only its first letter in capitals"
-    is_main = (test.field, value) == ("title", _MAIN_CLASS)
-    if is_name and test.operator != "~" and not is_main and value != capitalised(value):
         stored = f'"{capitalised(value)}"'
-        return f'it asks for the {test.field} "{value}", and PuppetDB stores {stored}', stored
-    return None
+        why = f'it asks for the {test.field} "{value}", and PuppetDB stores {stored}'
+        return _Mistake(why, stored)
+
+    if not fails_by_case(value):
+        return None
+    pattern = regexes.compiled(value, _MAIN_CLASS)
+    if test.field == "title" and (pattern is None or pattern.search(_MAIN_CLASS)):
+        return None
+    why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
+    return _Mistake(why, "each part of the name with only its first letter in capitals")
 
 
-def _lacked(fleet: Fleet, select: Select, read: QueryRun) -> _Flaw | None:
-    """Find a parameter that the query or its caller reads, and the class or define lacks."""
-    names = select.wanted("title" if select.wanted("type") == ("Class",) else "type") or ()
+def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Flaw | None:
+    """Return a flaw if the query or its caller reads a parameter that the class or define lacks."""
+    is_about_classes = select.wanted("type") == ("Class",)
+    names = select.wanted("title" if is_about_classes else "type") or ()
     if select.entity != "resources" or len(names) != 1:
         return None
-    declared = fleet.manifests.parameters_of(read.node.environment, str(names[0]))
+    code_name = str(names[0])
+    declared = fleet.manifests.parameters_of(run.node.environment, code_name)
     if declared is None:
         return None
-    # Other environments may have another version of it.
-    stored = [
-        *fleet.exports.of_type(str(names[0])),
-        *fleet.declared.instances_of(str(names[0]).lower()),
-    ]
-    tested = (test.field for test in select.required if isinstance(test, Test))
-    used = sorted(read.call.row_use.parameters) if select is read.answer.select else []
-    for field in (*select.fields, *tested, *(f"parameters.{name}" for name in used)):
+
+    fields = list(select.fields)
+    fields += [test.field for test in select.required if isinstance(test, Test)]
+    if select is run.answer.select:
+        fields += [f"parameters.{name}" for name in sorted(run.call.row_use.parameters)]
+    # Another environment may have a version of the code that does have the parameter.
+    stored = [*fleet.exports.of_type(code_name), *fleet.declared.instances_of(code_name.lower())]
+    for field in fields:
         column, _, path = field.partition(".")
         name = re.split(r"[.\[]", path)[0].strip('"')
         if column != "parameters" or name in ("", *declared, *METAPARAMETERS):
             continue
         if not any(name in resource.parameters for resource in stored):
-            why = f"{names[0]} has no parameter {name}.{did_you_mean(name, declared)}"
+            why = f"{code_name} has no parameter {name}.{did_you_mean(name, declared)}"
             return _Flaw("reads a parameter that is not there", why, "Name one that it has")
     return None
 
 
-def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
-    """Find titles that are returned twice. Code that reads the certname means to get them."""
+def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
+    """Return a flaw if a query for exports lacks `exported = true`, and so repeats a title."""
     if select.entity != "resources" or select.summarises:
         return None
+    # Code that reads the certname means to get one row for each node.
     if use.drops_repeats or "certname" in (use.columns or select.fields):
         return None
     if select.wanted("exported") or not select.wanted("type"):
@@ -214,26 +252,29 @@ def _repeats(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | None:
         return None
     unexported = Counter(resource.ref for resource, verdict in others if verdict is YES)
     exported = {export.ref for export, verdict in exports.items() if verdict is YES}
-    repeated = sorted(ref for ref, times in unexported.items() if times + (ref in exported) > 1)
+    repeated = sorted(ref for ref, times in unexported.items() if times > 1 or ref in exported)
     if not repeated:
         return None
     why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
     return _Flaw("returns a title twice", why, "Add `and exported = true`", tuple(repeated))
 
 
-def _fault(flaw: _Flaw, reads: list[QueryRun]) -> Occurrence:
-    site, sites = reads[0].collected_at, {read.node: read.collected_at for read in reversed(reads)}
-    rows: list[Flow] = []
-    titled: list[Copy | None] = [Copy(*ref, {}) for ref in flaw.repeated]
-    for copy in titled or [None]:
-        rows += (Flow(None, node, copy, sites[node]) for node in sorted(sites))
+def _describe(flaw: _Flaw, runs: list[QueryRun]) -> Occurrence:
+    """Return the occurrence, with a row for each node, or for each repeated title and node."""
+    by_node = grouped(runs, lambda run: run.node)
+    copies: list[Copy | None] = [Copy(ref.type, ref.title, {}) for ref in flaw.repeated]
+    rows = []
+    for copy in copies or [None]:
+        for node in sorted(by_node):
+            rows.append(Flow(None, node, copy, by_node[node][0].collected_at))
+    call = runs[0].collected_at
     return Occurrence(
         severity=flaw.severity,
-        message=f"A query in {site.code_name} {flaw.what}",
-        fix=f"{flaw.fix} at {site.location}.",
+        message=f"A query in {call.code_name} {flaw.what}",
+        fix=f"{flaw.fix} at {call.location}.",
         edits=(End.COLLECTOR,),
         rows=Flows.of(rows),
-        collecting=site.code_name,
+        collecting=call.code_name,
         subject=flaw.what,
         evidence=(flaw.why,),
     )

@@ -34,21 +34,30 @@ snapshot do.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    outliving = fleet.copies.traced.unless(export=lambda export: export.active)
-    for family, collecting, rows in outliving.by_route():
+    yield from _find_copies_from_inactive_nodes(fleet)
+    yield from _find_copies_without_export(fleet)
+    if not fleet.catalogs.has_node_states:
+        reason = "an export archive does not say which nodes are deactivated"
+        yield NotChecked("no-node-states", reason, routine=True)
+
+
+def _find_copies_from_inactive_nodes(fleet: Fleet) -> Iterator[Occurrence]:
+    ghosts = fleet.copies.traced.unless(export=lambda export: export.active)
+    for family, collecting, rows in ghosts.by_route():
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} outlive their exporter",
@@ -61,10 +70,15 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             inferred=False,
         )
 
-    # Alike exports that are all inactive leave a ghost too, though whose is unknown.
-    gone = fleet.copies.untraced.unless(copy=lambda copy: any(e.active for e in copy.candidates))
-    for type_, of_type in gone.grouped(gone.copy.mapped(lambda copy: copy.type)):
+
+def _find_copies_without_export(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield the copies whose exporter is unknown, and that no active node's export could be."""
+    ghosts = fleet.copies.untraced.unless(
+        copy=lambda copy: any(export.active for export in copy.candidates)
+    )
+    for type_, of_type in ghosts.grouped(ghosts.copy.mapped(lambda copy: copy.type)):
         for collecting, rows in of_type.by_collecting_code():
+            example = min(copy.ref for copy in rows.copy.distinct)
             yield Occurrence(
                 severity="warning",
                 message=f"Copies of {type_} outlive their export",
@@ -73,19 +87,19 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 rows=rows,
                 type=type_,
                 collecting=collecting,
-                evidence=(
-                    f"no active node exports {min(each.ref for each in rows.copy.distinct)}",
-                ),
+                evidence=(f"no active node exports {example}",),
             )
-    if not fleet.catalogs.has_node_states:
-        reason = "an export archive does not say which nodes are deactivated"
-        yield NotChecked("no-node-states", reason, routine=True)
+
+
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the receivers that another finding stops from compiling."""
+    return occurrence.rows.unless(receiver=lambda node: node in known.stopped)
 
 
 CHECK = Check(
     find,
     compares_answers=True,
-    unexplained=lambda fault, known: fault.rows.unless(receiver=known.stopped.__contains__),
+    unexplained=_unexplained_rows,
     reports_gone_exports=True,
     fixed_by_retiring=True,
 )

@@ -48,13 +48,10 @@ from pdbaudit.puppet.resources import FRAGMENTS
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    concats = fleet.concats
-    paths_on = cache(lambda node: KnownNames(file.path for file in concats.files(node)))
-    for family, collecting, rows in _orphans(fleet).by_route():
+    paths_on = cache(lambda node: KnownNames(file.path for file in fleet.concats.files(node)))
+    for family, collecting, rows in _find_orphans(fleet).by_route():
         node = rows.receivers[0]
-        copy = rows.to(node).copy.distinct[0]
-        fragments = map(concats.fragment, concats.fragments_in(copy))
-        target = next(each.target for each in fragments if not concats.files(node).taking(each))
+        target = _missing_targets(fleet, node, rows.to(node).copy.distinct[0])[0]
         evidence = f"{node.name} has no concat {target}"
         fix = f"Declare concat {{ '{target}': }} there, or narrow the collector to leave these."
         if close := paths_on(node).nearest(target, 0.8):
@@ -75,25 +72,39 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         )
 
 
-def _orphans(fleet: Fleet) -> Flows:
+def _find_orphans(fleet: Fleet) -> Flows:
+    """Return the flows whose copy is, or declares, a fragment that no concat on the node takes."""
     concats = fleet.concats
 
-    def addresses(copy: Copy) -> frozenset[tuple[Address, ...]]:
-        return frozenset(concats.fragment(each).addresses for each in concats.fragments_in(copy))
+    def addresses_in(copy: Copy) -> frozenset[tuple[Address, ...]]:
+        """Return, for each fragment in the copy, the target and tags by which it finds a file."""
+        resources = concats.fragments_in(copy)
+        return frozenset(concats.fragment(resource).addresses for resource in resources)
 
-    def lacks_a_file(wanted: frozenset[tuple[Address, ...]], node: Node) -> bool:
-        return not all(map(concats.files(node).at, wanted))
+    def lacks_a_file(fragments: frozenset[tuple[Address, ...]], node: Node) -> bool:
+        return not all(concats.files(node).at(addresses) for addresses in fragments)
 
-    suspects = concats.flows.where_pair(concats.flows.copy.mapped(addresses), lacks_a_file)
-    # A define may aim its fragment differently on each node, so look at each node's own.
-    wrapped = suspects.unless(copy=lambda copy: copy.type in FRAGMENTS)
-    orphaned = set()
-    for node in wrapped.receivers:
+    suspects = concats.flows.where_pair(concats.flows.copy.mapped(addresses_in), lacks_a_file)
+
+    # A collected define may give its fragment another target on each node, so check each node's.
+    defines = suspects.unless(copy=lambda copy: copy.type in FRAGMENTS)
+    orphans = set()
+    for node in defines.receivers:
         for piece in concats.pieces(node):
             if not concats.files(node).taking(piece.fragment):
-                orphaned.add((piece.export, node))
-    housed = Flows.of(flow for flow in wrapped if (flow.export, flow.receiver) not in orphaned)
-    return suspects.without(housed)
+                orphans.add((piece.export, node))
+    cleared = Flows.of(flow for flow in defines if (flow.export, flow.receiver) not in orphans)
+    return suspects.without(cleared)
+
+
+def _missing_targets(fleet: Fleet, node: Node, copy: Copy) -> list[str]:
+    """Return the targets of the copy's fragments for which the node has no concat."""
+    targets = []
+    for resource in fleet.concats.fragments_in(copy):
+        fragment = fleet.concats.fragment(resource)
+        if not fleet.concats.files(node).taking(fragment):
+            targets.append(fragment.target)
+    return targets
 
 
 CHECK = Check(find, compares_answers=True, flows_should_end=True)

@@ -44,38 +44,44 @@ from pdbaudit.fleet.flows import Flow, Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    @cache
-    def collecting_unseen(family: Family) -> set[Node]:
-        """Where the collector that takes the siblings is out of sight, it may take this one too."""
-        return set(
-            fleet.copies.of_family(family).unless(collected_at=lambda s: s.collector).receivers
-        )
-
-    realized = []
-    for export in fleet.exports.active:
-        virtual = fleet.collectors.self_collectors(export, exported=False)
-        run = next((run for run, verdict in virtual.items() if verdict is YES), None)
-        if run is None or export.node in collecting_unseen(export.family):
-            continue
-        is_meant = fleet.collectors.self_collectors(export, exported=True)
-        if not is_meant and fleet.self_collection(export) is YES:
-            realized.append(Flow(export, export.node, collected_at=run.collected_at))
-    for family, collecting, rows in Flows.of(realized).by_route():
-        site = rows.first.collected_at
+    for family, collecting, rows in _find_realized(fleet).by_route():
+        at = rows.first.collected_at
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} are also applied on their own node",
-            fix=f"Narrow the collector at {site.location}, so that it misses the export.",
+            fix=f"Narrow the collector at {at.location}, so that it misses the export.",
             edits=(End.COLLECTOR,),
             rows=rows,
             family=family,
             collecting=collecting,
-            evidence=(f"{site.collector} realizes all that it matches, exports too",),
+            evidence=(f"{at.collector} realizes all that it matches, exports too",),
         )
 
 
-def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
-    return fault.rows.unless(export=known.with_stray_relationship.__contains__)
+def _find_realized(fleet: Fleet) -> Flows:
+    """Return a row for each export that its own node applies only through a virtual collector."""
+
+    @cache
+    def nodes_with_unknown_collector(family: Family) -> set[Node]:
+        flows = fleet.copies.of_family(family)
+        return set(flows.unless(collected_at=lambda at: at.collector).receivers)
+
+    realized = []
+    for export in fleet.exports.active:
+        virtual = fleet.collectors.self_collectors(export, exported=False)
+        runs = [run for run, verdict in virtual.items() if verdict is YES]
+        # A collector that takes the siblings, and is in no manifest, may take this export too.
+        if not runs or export.node in nodes_with_unknown_collector(export.family):
+            continue
+        is_meant = fleet.collectors.self_collectors(export, exported=True)
+        if not is_meant and fleet.self_collection(export) is YES:
+            realized.append(Flow(export, export.node, collected_at=runs[0].collected_at))
+    return Flows.of(realized)
 
 
-CHECK = Check(find, requires_manifests=True, unexplained=_unexplained)
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the exports for which missing-dependency names the same collector."""
+    return occurrence.rows.unless(export=lambda export: export in known.with_stray_relationship)
+
+
+CHECK = Check(find, requires_manifests=True, unexplained=_unexplained_rows)

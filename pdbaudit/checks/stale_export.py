@@ -35,12 +35,13 @@ A whole fleet that has stopped: ages are measured against the newest catalog.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Consequences, Result
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.staleness import Staleness
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
@@ -63,8 +64,9 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
         )
 
 
-CHECK = Check(
-    find,
-    unexplained=lambda fault, known: fault.rows.unless(exporter=known.stopped.__contains__),
-    fixed_by_retiring=True,
-)
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the exporters that another finding stops from compiling."""
+    return occurrence.rows.unless(exporter=lambda node: node in known.stopped)
+
+
+CHECK = Check(find, unexplained=_unexplained_rows, fixed_by_retiring=True)
