@@ -6,12 +6,14 @@ This is no Hiera: it merges nothing and calls no backend. Where it cannot tell, 
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 import yaml
 
+from pdbaudit.manifests.hiera_validity import ConfigLoader
 from pdbaudit.manifests.layout import text_if_any
 
 # A variable's text on one node, or None if that is not known.
@@ -203,6 +205,9 @@ def _entries(node: yaml.Node | None) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 def _values(node: yaml.Node | None) -> dict[str, yaml.Node]:
     """Return a hash of hiera.yaml, where a key may be written as a Ruby symbol."""
+    if isinstance(node, yaml.MappingNode):
+        with suppress(yaml.YAMLError, RecursionError):
+            ConfigLoader("").flatten_mapping(node)  # follows `<<`
     return {name.removeprefix(":"): value for name, (_, value) in _entries(node).items()}
 
 

@@ -73,7 +73,7 @@ class _Version3(msgspec.Struct, forbid_unknown_fields=True):
     deep_merge_options: dict[str, str | bool] | None = None
 
 
-class _ConfigLoader(yaml.SafeLoader):
+class ConfigLoader(yaml.SafeLoader):
     """Reads a Ruby symbol such as `:hierarchy` as a string, as Puppet does for a key."""
 
     def construct_scalar(self, node: Any) -> str:
@@ -87,7 +87,7 @@ class _ConfigLoader(yaml.SafeLoader):
 
 def why_config_is_refused(text: str) -> str:
     """Return why Puppet refuses this hiera.yaml, or "". Raises YAMLError if it does not parse."""
-    config = yaml.load(text, _ConfigLoader)
+    config = yaml.load(text, ConfigLoader)
     if config is None:
         return ""
     if not isinstance(config, dict):
@@ -140,16 +140,19 @@ def why_data_is_refused(text: str) -> str:
 
     Only the parser's events are read, so that neither aliases nor deep nesting can cost much.
     """
-    anchors, is_top = set(), True
+    anchors, is_top, is_lookup_options = set(), True, False
     for event in yaml.parse(text, _FAST_LOADER):
         if not isinstance(event, yaml.NodeEvent):
             continue
         is_plain = isinstance(event, yaml.ScalarEvent) and not (event.style or event.tag)
         value = getattr(event, "value", "")
         is_hash = isinstance(event, yaml.MappingStartEvent)
-        if is_top and not (is_hash or (is_plain and value in _NOTHING)):
+        is_alias, is_nothing = isinstance(event, yaml.AliasEvent), is_plain and value in _NOTHING
+        if is_top and not (is_hash or is_nothing):
             return "it holds no hash"
-        if isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
+        if is_lookup_options and not (is_hash or is_nothing or is_alias):
+            return "Puppet refuses lookup_options that are no hash"
+        if is_alias and event.anchor not in anchors:
             return "Puppet refuses an alias that has no anchor"
         if is_plain and _DATE_OR_TIME.fullmatch(value):
             return "Puppet refuses a date without quotes"
@@ -157,4 +160,5 @@ def why_data_is_refused(text: str) -> str:
             return "Puppet refuses a Ruby object"
         anchors.add(event.anchor)
         is_top = False
+        is_lookup_options = value == "lookup_options" and not getattr(event.start_mark, "column", 0)
     return ""

@@ -45,9 +45,14 @@ ACCEPTED_CONFIGS = [
     with_level("paths: [a.eyaml], lookup_key: eyaml_lookup_key, options: {pkcs7_public_key: k}"),
 ]
 REFUSED_DATA = ["- a", "oops", "a: *b", "a: 2024-01-31", "a: [2024-01-31 10:00:00]"]
-REFUSED_DATA += ["a: !ruby/object:Object {}"]
+REFUSED_DATA += ["a: !ruby/object:Object {}", "lookup_options: oops"]
 ACCEPTED_DATA = ["", "---\n", "# none", "{}", "a: &b [1]\nc: *b", "a: '2024-01-31'", "a: :b"]
-ACCEPTED_DATA += ["a: 2024-01-31-2", "a: b\n---\n- c"]
+ACCEPTED_DATA += [
+    "a: 2024-01-31-2",
+    "a: b\n---\n- c",
+    "lookup_options: {}",
+    "a: [lookup_options, b]",
+]
 
 
 @pytest.mark.parametrize("text", REFUSED_CONFIGS + ACCEPTED_CONFIGS)
