@@ -195,10 +195,9 @@ class _Proposer:
             # With a single exporter, a tag that all have may yet be about that host.
             if tag != class_tag and any(host_name(e.node.name) in tag for e in self._exports):
                 continue
-            tagged = (
-                export.family for export, _ in index.matching((Comparison("tag", "==", tag),))
-            )
-            if not any(f not in self._family_set and self._replaced.bears_on(f) for f in tagged):
+            tagged = index.matching((Comparison("tag", "==", tag),))
+            others = (e.family for e, _ in tagged if e.family not in self._family_set)
+            if not any(self._replaced.bears_on(family) for family in others):
                 own_tags.append(tag)
         return own_tags
 

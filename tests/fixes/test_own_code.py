@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.fixes.helpers import write_files
 from tests.support.catalog import manifest_path
 
 HIERARCHY = """
@@ -17,27 +18,27 @@ MEMBER = """class pool::member (String $group, String $note = '') {
 ODD_FILE = "data/nodes/trial2.yaml"
 
 
-def write(fleet, files):
+def write_everywhere(fleet, files):
+    """Write the files into every environment of the fleet."""
     for environment in {host.environment for host in fleet.hosts}:
-        for name, text in files.items():
-            path = fleet.folder / "code/environments" / environment / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
+        write_files(fleet.folder / "code/environments" / environment, files)
 
 
-def only(fleet, check, *args, policy=None):
+def only_finding(fleet, check, *args, policy=None):
+    """Return the one finding of a check."""
     (finding,) = [
         f for f in fleet.json("audit", *args, policy=policy)["findings"] if f["check"] == check
     ]
     return finding
 
 
-def starts(finding):
+def start_lines(finding):
+    """Return the lines that lead a finding's advice."""
     return [f"{place['file']}:{place['line']}" for place in finding["start_at"]]
 
 
-def leak(fleet, files=(), profile="include pool::member"):
-    """trial2 alone, in staging, is tagged for production's pool."""
+def leak_of_trial2(fleet, files=(), profile="include pool::member"):
+    """Return the finding of a fleet where trial2, in staging, is tagged for production's pool."""
     exports = []
     for name, group in (("trial1", "trial"), ("trial2", "live")):
         host = fleet.host(name, environment="staging", facts={"dc": name[-1]})
@@ -49,14 +50,14 @@ def leak(fleet, files=(), profile="include pool::member"):
     fleet.manifest("profile::app", f"class profile::app {{\n  {profile}\n}}")
     fleet.manifest("profile::front", "class profile::front { Host <<| tag == 'live' |>> }")
     usual = {"hiera.yaml": HIERARCHY, "data/common.yaml": "pool::member::group: trial"}
-    write(fleet, usual | dict(files))
-    return only(fleet, "cross-environment")
+    write_everywhere(fleet, usual | dict(files))
+    return only_finding(fleet, "cross-environment")
 
 
 @pytest.mark.parametrize("file", [ODD_FILE, "data/dc/2.yaml"])
 def test_the_file_of_the_odd_node_leads(fleet, file):
-    finding = leak(fleet, {file: "---\npool::member::group: live"})
-    assert starts(finding) == [f"{file}:2"]
+    finding = leak_of_trial2(fleet, {file: "---\npool::member::group: live"})
+    assert start_lines(finding) == [f"{file}:2"]
     assert finding["fix"].startswith(f"Look first at pool::member::group in {file}:2 (staging).")
     assert "live" not in finding["fix"].splitlines()[0]
     assert "last resort" not in finding["fix"]
@@ -66,13 +67,13 @@ def test_a_level_may_be_named_by_a_top_scope_variable(fleet):
     fleet.main_manifest("$place = \"dc${facts['dc']}\"")
     files = {"hiera.yaml": HIERARCHY.replace("facts.dc", "::place")}
     files["data/dc/dc2.yaml"] = "pool::member::group: live"
-    assert starts(leak(fleet, files)) == ["data/dc/dc2.yaml:1"]
+    assert start_lines(leak_of_trial2(fleet, files)) == ["data/dc/dc2.yaml:1"]
 
 
 def test_among_files_of_one_level_the_odd_value_leads(fleet):
     files = {"data/dc/1.yaml": "pool::member::group: trial"}
     files["data/dc/2.yaml"] = "pool::member::group: live"
-    assert starts(leak(fleet, files)) == ["data/dc/2.yaml:1"]
+    assert start_lines(leak_of_trial2(fleet, files)) == ["data/dc/2.yaml:1"]
 
 
 @pytest.mark.parametrize(
@@ -94,12 +95,12 @@ def test_among_files_of_one_level_the_odd_value_leads(fleet):
     ],
 )
 def test_no_file_is_named_on_a_guess(fleet, files):
-    assert starts(leak(fleet, files)) == []
+    assert start_lines(leak_of_trial2(fleet, files)) == []
 
 
 def test_an_installed_module_is_the_last_resort(fleet):
-    finding = leak(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
-    assert starts(finding) == ["profile/manifests/app.pp:2"]
+    finding = leak_of_trial2(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
+    assert start_lines(finding) == ["profile/manifests/app.pp:2"]
     first, *_, last = finding["fix"].splitlines()
     assert "profile/manifests/app.pp:2" in first and "pool::member::group" in first
     assert last.startswith("An edit to pool is a last resort")
@@ -107,8 +108,8 @@ def test_an_installed_module_is_the_last_resort(fleet):
 
 def test_a_profile_that_the_node_lacks_is_not_named(fleet):
     fleet.manifest("profile::aaa", "class profile::aaa { include pool::member }")
-    finding = leak(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
-    assert starts(finding) == ["profile/manifests/app.pp:2"]
+    finding = leak_of_trial2(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
+    assert start_lines(finding) == ["profile/manifests/app.pp:2"]
 
 
 def test_the_odd_file_of_a_receiver_leads(fleet):
@@ -117,12 +118,12 @@ def test_the_odd_file_of_a_receiver_leads(fleet):
     fleet.host("front2").collect([export], inside="front")
     fleet.manifest("front", "class front {\n $g = lookup('group')\n Host <<| tag == $g |>> }")
     data = {"data/common.yaml": "group: live", "data/nodes/front2.yaml": "group: trial"}
-    write(fleet, {"hiera.yaml": HIERARCHY, **data})
-    assert starts(only(fleet, "cross-environment")) == ["data/nodes/front2.yaml:1"]
+    write_everywhere(fleet, {"hiera.yaml": HIERARCHY, **data})
+    assert start_lines(only_finding(fleet, "cross-environment")) == ["data/nodes/front2.yaml:1"]
 
 
-def jobs(fleet, inner_title=None):
-    """Two nodes declare the same job, and a job of their own. Each job makes two exports."""
+def add_jobs(fleet, inner_title=None):
+    """Add two nodes that declare the same job, and one of their own. Each job makes two exports."""
     director = fleet.host("director")
     held = []
     for name in ("db1", "db2"):
@@ -142,7 +143,7 @@ def jobs(fleet, inner_title=None):
     fleet.manifest(
         "profile::db", "class profile::db {\nbackup::job { $own: }\nbackup::job { 'wal': } }"
     )
-    write(fleet, {"Puppetfile": "mod 'backup'"})
+    write_everywhere(fleet, {"Puppetfile": "mod 'backup'"})
 
 
 def duplicates(document):
@@ -150,8 +151,8 @@ def duplicates(document):
 
 
 def test_a_duplicated_define_is_one_finding_at_the_line_that_declares_it(fleet):
-    jobs(fleet)
-    finding = only(fleet, "duplicate-export")
+    add_jobs(fleet)
+    finding = only_finding(fleet, "duplicate-export")
     assert len(finding["rows"]) == 4
     assert finding["fix"].startswith(
         "Make the title of Backup::Job[wal] unique at profile/manifests/db.pp:3:"
@@ -160,20 +161,20 @@ def test_a_duplicated_define_is_one_finding_at_the_line_that_declares_it(fleet):
 
 
 def test_titles_that_the_define_chooses_are_its_own_fault(fleet):
-    jobs(fleet, inner_title="fixed")
+    add_jobs(fleet, inner_title="fixed")
     found = duplicates(fleet.json("audit"))
     assert len(found) == 2
     assert all("last resort" in each["fix"] and "db.pp" not in each["fix"] for each in found)
 
 
 def test_the_id_of_a_merged_finding_still_accepts_its_rows(fleet):
-    jobs(fleet)
+    add_jobs(fleet)
     manifests, fleet._manifests = fleet._manifests, []
     apart = {each["type"]: each["id"] for each in duplicates(fleet.json("audit"))}
     fleet._manifests = manifests
-    assert only(fleet, "duplicate-export")["id"] == apart["Backup::Run"]
+    assert only_finding(fleet, "duplicate-export")["id"] == apart["Backup::Run"]
     allow = '[[allow]]\nid = "{}"\nreason = "known"'
-    left = only(fleet, "duplicate-export", policy=allow.format(apart["Backup::Set"]))
+    left = only_finding(fleet, "duplicate-export", policy=allow.format(apart["Backup::Set"]))
     assert {row["type"] for row in left["rows"]} == {"Backup::Run"}
     assert not duplicates(fleet.json("audit", policy=allow.format(apart["Backup::Run"])))
 
@@ -191,7 +192,7 @@ def test_advice_on_duplicates_drops_no_member(fleet, values, said, unsaid):
     for number, value in enumerate(values):
         fleet.host(f"n{number}").export("Zone", "north", members=value, parent="top")
     fleet.manifest("taker", "class taker { Zone <<| |>> }")
-    finding = only(fleet, "duplicate-export")
+    finding = only_finding(fleet, "duplicate-export")
     text = " ".join([*finding["evidence"], finding["fix"]])
     assert said in text and unsaid not in text and "two" not in text
     assert ("which differ in members" in text) == (values[0] != values[1])
@@ -203,7 +204,7 @@ def test_a_secret_that_an_override_adds_leads_with_the_collector(fleet):
     fleet.manifest(
         "taker", "class taker {\n Watch <<| |>> { password => 'Tr0mbone-invented-71' } }"
     )
-    finding = only(fleet, "exposed-secret")
+    finding = only_finding(fleet, "exposed-secret")
     assert finding["message"].startswith("The collector at taker/manifests/init.pp:2 adds")
     assert finding["places"][0]["location"]["file"] == "taker/manifests/init.pp"
     assert "Tr0mbone" not in fleet.run("audit", "--show-values").stdout
@@ -221,7 +222,7 @@ def test_a_node_block_is_not_called_by_its_internal_name(fleet):
         assert "__node_regexp__" not in fleet.run(command).stdout
     fleet.run("report", "--dir", fleet.folder / "reports")
     assert "__node_regexp__" not in (fleet.folder / "reports/latest.html").read_text()
-    finding = only(fleet, "cross-environment")
+    finding = only_finding(fleet, "cross-environment")
     assert "__node_regexp__" not in finding["message"] + finding["fix"]
     assert finding["declared_in"] == finding["collected_by"] == "node __node_regexp__nd"
 
@@ -233,9 +234,9 @@ def test_a_node_that_has_stopped_running_is_sent_to_no_code(fleet):
     fleet.host("front").collect([export])
     fleet.manifest("pool::member", MEMBER)
     fleet.manifest("profile::app", "class profile::app { include pool::member }")
-    write(fleet, {"Puppetfile": "mod 'acme/pool'"})
-    finding = only(fleet, "stale-export")
-    assert not starts(finding) and "last resort" not in finding["fix"]
+    write_everywhere(fleet, {"Puppetfile": "mod 'acme/pool'"})
+    finding = only_finding(fleet, "stale-export")
+    assert not start_lines(finding) and "last resort" not in finding["fix"]
 
 
 def test_advice_that_edits_no_module_is_left_alone(fleet):
@@ -245,8 +246,8 @@ def test_advice_that_edits_no_module_is_left_alone(fleet):
     fleet.manifest("pool::member", MEMBER)
     fleet.manifest("pool::front", "class pool::front { Host <<| tag == 'live' |>> }")
     fleet.manifest("profile::app", "class profile::app { include pool::member }")
-    write(fleet, {"Puppetfile": "mod 'acme/pool'"})
-    finding = only(fleet, "uncollected-export")
+    write_everywhere(fleet, {"Puppetfile": "mod 'acme/pool'"})
+    finding = only_finding(fleet, "uncollected-export")
     assert "pool::front" in finding["fix"] and "last resort" not in finding["fix"]
 
 
@@ -254,13 +255,13 @@ def test_a_secret_that_no_override_adds_is_not_blamed_on_one(fleet):
     export = fleet.host("n1").export("Watch", "n1")
     fleet.host("server").collect([export], password="Tr0mbone-invented-71")
     fleet.manifest("taker", "class taker { Watch <<| |>> }")
-    finding = only(fleet, "exposed-secret")
+    finding = only_finding(fleet, "exposed-secret")
     assert finding["message"].startswith("The receiver's code")
     assert "a default for Watch" in finding["fix"]
 
 
 def test_a_report_does_not_call_a_merged_finding_fixed(fleet):
-    jobs(fleet)
+    add_jobs(fleet)
     manifests, fleet._manifests = fleet._manifests, []
     fleet.run("report", "--dir", fleet.folder / "reports")
     fleet._manifests = manifests
@@ -273,8 +274,8 @@ def test_only_the_end_that_the_advice_edits_takes_a_fork(fleet, installed, is_fo
     fleet.host("lb").include("front")
     fleet.manifest("pool::member", MEMBER)
     fleet.manifest("front", "class front { $g = 'live'\n Host <<| tag == '${g}' |>> }")
-    write(fleet, {"Puppetfile": f"mod '{installed}'"})
-    fix = only(fleet, "empty-collector")["fix"]
+    write_everywhere(fleet, {"Puppetfile": f"mod '{installed}'"})
+    fix = only_finding(fleet, "empty-collector")["fix"]
     assert "double quotes" in fix and ("last resort" in fix) == is_forked
 
 
@@ -288,12 +289,13 @@ def test_a_clash_inside_a_define_is_mended_in_the_module_of_the_define(fleet, in
     fleet.manifest("pool::member", "class pool::member {\n @@watch::host { $fqdn: } }")
     fleet.manifest("watch::host", "define watch::host { file { '/etc/watch': } }")
     fleet.manifest("taker", "class taker { Watch::Host <<| |>> }")
-    write(fleet, {"Puppetfile": f"mod '{installed}'"})
-    fix = only(fleet, "duplicate-export")["fix"]
+    write_everywhere(fleet, {"Puppetfile": f"mod '{installed}'"})
+    fix = only_finding(fleet, "duplicate-export")["fix"]
     assert "In the define watch::host" in fix and ("last resort" in fix) == is_forked
 
 
-def querying(fleet, kind, files):
+def broken_query(fleet, kind, files):
+    """Return the broken-query finding of a fleet where monitor2 alone queries for this type."""
     for name in ("monitor1", "monitor2"):
         host = fleet.host(name)
         host.include("profile::monitor")
@@ -301,19 +303,21 @@ def querying(fleet, kind, files):
     query = """puppetdb_query("resources { type = '${kind}' and exported = true }")"""
     fleet.manifest("watch", f"class watch ($kind) {{\n{query} }}")
     fleet.manifest("profile::monitor", "class profile::monitor {\n include watch }")
-    write(fleet, {"hiera.yaml": HIERARCHY, "data/common.yaml": "watch::kind: Host", **files})
-    return only(fleet, "broken-query")
+    write_everywhere(
+        fleet, {"hiera.yaml": HIERARCHY, "data/common.yaml": "watch::kind: Host", **files}
+    )
+    return only_finding(fleet, "broken-query")
 
 
-def test_the_odd_file_of_a_reader_leads(fleet):
-    finding = querying(fleet, "host", {"data/nodes/monitor2.yaml": "watch::kind: host"})
-    assert starts(finding) == ["data/nodes/monitor2.yaml:1"]
+def test_the_odd_file_of_a_querying_node_leads(fleet):
+    finding = broken_query(fleet, "host", {"data/nodes/monitor2.yaml": "watch::kind: host"})
+    assert start_lines(finding) == ["data/nodes/monitor2.yaml:1"]
     assert "sets the query on monitor2 apart" in finding["fix"]
     assert "last resort" not in finding["fix"]
 
 
-def test_a_reader_in_an_installed_module_is_traced_to_the_profile(fleet):
-    finding = querying(fleet, "host", {"Puppetfile": "mod 'watch'"})
-    assert starts(finding) == ["profile/manifests/monitor.pp:2"]
+def test_a_query_in_an_installed_module_is_traced_to_the_profile(fleet):
+    finding = broken_query(fleet, "host", {"Puppetfile": "mod 'watch'"})
+    assert start_lines(finding) == ["profile/manifests/monitor.pp:2"]
     assert "change the query through watch::kind" in finding["fix"]
     assert "An edit to watch is a last resort" in finding["fix"]

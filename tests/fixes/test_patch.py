@@ -15,7 +15,7 @@ SINK_FILE = "environments/production/modules/sink/manifests/init.pp"
 
 
 def pool(fleet):
-    """A balancer in production, with a member there and a canary in staging."""
+    """Add a balancer in production, with a member there and a canary in staging."""
     fleet.manifest("source", SOURCE)
     fleet.manifest("sink", SINK)
     members = fleet.host("a", facts={"dc": "x"}), fleet.host("canary", "staging", facts={"dc": "x"})
@@ -24,7 +24,8 @@ def pool(fleet):
     return fleet
 
 
-def fix(fleet, *args, code=None, policy=""):
+def run_fix(fleet, *args, code=None, policy=""):
+    """Run `fix` with a boundary between environments. `code` lists the --manifests folders."""
     folders = code or [fleet.folder / "code"]
     flags = [word for folder in folders for word in ("--manifests", folder)]
     (fleet.folder / "policy.toml").write_text(MAY_GO_UNCOLLECTED + policy)
@@ -33,8 +34,8 @@ def fix(fleet, *args, code=None, policy=""):
 
 
 def both_steps(fleet, *args, code=None):
-    """The patch of step 1, and that of step 3."""
-    return [fix(fleet, *args, "--step", step, code=code).stdout_bytes for step in "13"]
+    """Return the patch of step 1, and that of step 3."""
+    return [run_fix(fleet, *args, "--step", step, code=code).stdout_bytes for step in "13"]
 
 
 def apply_all(patches, folder):
@@ -42,7 +43,8 @@ def apply_all(patches, folder):
         apply_patch(patch, folder)
 
 
-def files(folder):
+def manifests_in(folder):
+    """Return the bytes of each manifest below a folder."""
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.pp")}
 
 
@@ -50,8 +52,8 @@ def files(folder):
 def test_the_steps_of_each_site_apply_one_after_the_other(name, tmp_path):
     site = shutil.copytree(SITES / name / "site", tmp_path / "site")
     command = "fix", "--from", SITES / name / "puppetdb.tgz", "--manifests", site
-    before, result = files(site), pdbaudit(*command)
-    assert files(site) == before
+    before, result = manifests_in(site), pdbaudit(*command)
+    assert manifests_in(site) == before
     if not result.stdout:
         assert "No patch" in result.stderr or result.exit_code == 3
         return
@@ -59,7 +61,7 @@ def test_the_steps_of_each_site_apply_one_after_the_other(name, tmp_path):
     if "two deploys" in result.stderr:
         patches.append(pdbaudit(*command, "--step", "3").stdout_bytes)
     apply_all(patches, site)
-    assert files(site) != before
+    assert manifests_in(site) != before
 
 
 @pytest.mark.parametrize(
@@ -80,14 +82,14 @@ def test_a_file_stays_as_it_was_saved(fleet, saved):
     code = pool(fleet).code()
     plain = shutil.copytree(code, fleet.folder / "plain")
     apply_all(both_steps(fleet), plain)
-    for path, text in files(code).items():
+    for path, text in manifests_in(code).items():
         (code / path).write_bytes(saved(text))
 
     for step in "13":
-        fix(fleet, "--step", step, "-o", fleet.folder / "out.patch")
+        run_fix(fleet, "--step", step, "-o", fleet.folder / "out.patch")
         apply_patch((fleet.folder / "out.patch").read_bytes(), code)
 
-    assert files(code) == {path: saved(text) for path, text in files(plain).items()}
+    assert manifests_in(code) == {path: saved(text) for path, text in manifests_in(plain).items()}
     assert f"Host <<| tag == {TAG} |>>".encode() in (code / SINK_FILE).read_bytes()
 
 
@@ -99,7 +101,7 @@ def test_a_linked_module_is_edited_once_where_it_is(fleet, name):
     for environment in "production", "staging":
         (code / "environments" / environment / "modules").symlink_to(f"../../{name}")
 
-    apply_patch(fix(fleet).stdout_bytes, code)
+    apply_patch(run_fix(fleet).stdout_bytes, code)
 
     assert f"tag => ['a', {TAG}],\n" in (code / name / "source/manifests/init.pp").read_text()
 
@@ -115,7 +117,7 @@ def test_a_collector_that_environments_link_to_is_proven_in_each(fleet, is_linke
         shutil.rmtree(code / "environments/staging/modules/sink")
         (code / "environments/staging/modules/sink").symlink_to("../../production/modules/sink")
 
-    patch = fix(fleet, "--step", "3", policy=policy).stdout
+    patch = run_fix(fleet, "--step", "3", policy=policy).stdout
 
     assert (f"+  Host <<| tag == {TAG} |>>" in patch) is not is_linked
 
@@ -136,7 +138,7 @@ def test_edits_in_two_folders_apply_from_above_them(fleet):
     one, two = fleet.code() / "environments/production/modules", fleet.folder / "two"
     shutil.move(one / "sink", two / "sink")
 
-    result = fix(fleet, "--local", "own", code=[one, two])
+    result = run_fix(fleet, "--local", "own", code=[one, two])
 
     assert result.stderr.endswith(f"patch -p1 -d {fleet.folder} < PATCH\n")
     apply_patch(result.stdout_bytes, fleet.folder)
@@ -175,7 +177,7 @@ def test_a_fix_that_counts_on_another_collector_is_not_joined_with_its_fix(fleet
     )
     fleet.code()
 
-    result = fix(fleet, "--step", "3")
+    result = run_fix(fleet, "--step", "3")
 
     assert result.stdout.count("+class one_sink") + result.stdout.count("+class two_sink") == 1
     assert "no collector may be left to take what is meant" in result.stderr
@@ -194,14 +196,14 @@ def test_two_tags_that_begin_alike_are_not_joined(fleet, name, clashes):
     balancer.collect(exports, inside="sink")
     fleet.code()
 
-    result = fix(fleet, "--boundary", "site.dc", "--boundary", f"backup.{name}", "--step", "3")
+    result = run_fix(fleet, "--boundary", "site.dc", "--boundary", f"backup.{name}", "--step", "3")
 
     assert result.stdout.count("tag == ") == (1 if clashes else 2)
     assert ("its tag could not be told from" in result.stderr) is clashes
 
 
 @pytest.mark.parametrize(("title", "clashes"), [("x", True), ("y", False)])
-def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet, title, clashes):
+def test_two_exports_that_would_be_duplicates_do_not_both_become_local(fleet, title, clashes):
     """Each is a define that wraps a fragment, and so far they are applied on different nodes."""
     exporter = fleet.host("a")
     exporter.concat("/f")
@@ -218,7 +220,7 @@ def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet
         receiver.add_fragment(receiver.find(type_, "a"), wrapped, parameters, at)
     fleet.code()
 
-    result = fix(fleet, "--local", "one", "--local", "two")
+    result = run_fix(fleet, "--local", "one", "--local", "two")
 
     assert result.stdout.count("\n+class") == (1 if clashes else 2)
     assert ("with the other fixes, removing its @@ would stop a" in result.stderr) is clashes
@@ -226,19 +228,19 @@ def test_two_exports_that_would_be_duplicates_do_not_both_lose_their_marks(fleet
 
 def test_the_last_step_is_the_same_before_and_after_the_first(fleet):
     code = pool(fleet).code()
-    last = fix(fleet, "--step", "3").stdout
-    apply_patch(fix(fleet, "--step", "1").stdout_bytes, code)
-    assert fix(fleet, "--step", "3").stdout == last != ""
+    last = run_fix(fleet, "--step", "3").stdout
+    apply_patch(run_fix(fleet, "--step", "1").stdout_bytes, code)
+    assert run_fix(fleet, "--step", "3").stdout == last != ""
 
 
 def test_of_two_deploys_only_the_first_is_printed_unasked(fleet):
     code = pool(fleet).code()
-    first = fix(fleet)
+    first = run_fix(fleet)
     assert "tag => [" in first.stdout and "<<|" not in first.stdout
     assert "--step 3" in first.stderr
 
     apply_patch(first.stdout_bytes, code)
-    too_early = fix(fleet)
+    too_early = run_fix(fleet)
     assert (too_early.exit_code, too_early.stdout) == (1, "")
     assert "--step 3 once the exporters have run" in too_early.stderr
 
@@ -249,7 +251,7 @@ def test_an_installed_module_is_patched_only_for_a_named_finding(fleet, module):
     (code / "environments/production/Puppetfile").write_text(f"mod 'acme-{module}', '1.0.0'\n")
     (finding,) = fleet.json("leaks", "--boundary", "environment")["findings"]
 
-    unasked, named = fix(fleet), fix(fleet, finding["id"])
+    unasked, named = run_fix(fleet), run_fix(fleet, finding["id"])
 
     is_edited = module != "other"
     assert (unasked.exit_code, bool(unasked.stdout)) == ((1, False) if is_edited else (0, True))
@@ -266,12 +268,12 @@ def test_the_context_stops_short_of_a_secret(fleet, distance, context):
     pool(fleet).manifest("sink", text)
     code = fleet.code()
 
-    result = fix(fleet, "--step", "3")
+    result = run_fix(fleet, "--step", "3")
 
     assert "Tr0mbone" not in result.output
     assert f"@@ -{7 - context},{2 * context + 1} " in result.stdout
     assert ("--unidiff-zero" in result.stderr) is (context == 0)
-    assert ("Tr0mbone" in fix(fleet, "--step", "3", "--show-values").stdout) is (distance < 4)
+    assert ("Tr0mbone" in run_fix(fleet, "--step", "3", "--show-values").stdout) is (distance < 4)
     apply_patch(result.stdout_bytes, code, *["--unidiff-zero"] * (context == 0))
     assert (code / SINK_FILE).read_text() == text.replace("<<| ", f"<<| tag == {TAG} ")
 
@@ -281,18 +283,18 @@ def test_a_fix_whose_own_line_holds_a_secret_needs_show_values(fleet, value, is_
     pool(fleet).manifest("sink", f"class sink {{ Host <<| |>> {{ password => {value} }} }}\n")
     fleet.code()
 
-    result = fix(fleet, "--step", "3")
+    result = run_fix(fleet, "--step", "3")
 
     assert (result.exit_code, bool(result.stdout)) == ((1, False) if is_secret else (0, True))
     assert ("--show-values" in result.stderr) is is_secret
     assert "Tr0mbone" not in result.output
-    assert value in fix(fleet, "--step", "3", "--show-values").stdout
+    assert value in run_fix(fleet, "--step", "3", "--show-values").stdout
 
 
 def test_with_nothing_proven_there_is_no_patch(fleet):
     pool(fleet).manifest("sink", "class sink { Host <<| |>> realize(Host['canary']) }")
     fleet.code()
-    result = fix(fleet, "-o", fleet.folder / "out.patch")
+    result = run_fix(fleet, "-o", fleet.folder / "out.patch")
     assert (result.exit_code, (fleet.folder / "out.patch").exists()) == (1, False)
     assert "in realize()" in result.stderr
 
@@ -300,7 +302,7 @@ def test_with_nothing_proven_there_is_no_patch(fleet):
 def test_unreadable_code_gives_no_patch(fleet):
     pool(fleet).manifest("source", "class source { @@host { ")
     fleet.code()
-    result = fix(fleet)
+    result = run_fix(fleet)
     assert (result.exit_code, result.stdout) == (3, "")
 
 

@@ -1,3 +1,5 @@
+"""Which fix the search finds for each kind of leak."""
+
 import json
 
 import pytest
@@ -20,20 +22,22 @@ def only_finding(fleet, policy=None):
     return finding
 
 
-def added(remedy):
+def additions(remedy):
+    """Return what a fix adds to each collector's query."""
     return [edit["add"] for edit in remedy["edits"] if edit["action"] == "narrow"]
 
 
-def numbers(remedy):
+def effect_of(remedy):
+    """Return the numbers of a fix's effect that are not zero."""
     return {name: number for name, number in remedy["effect"].items() if number}
 
 
 @pytest.mark.parametrize("args", [(), CODE, ("--node", "only-a")])
-def test_a_host_local_export_loses_its_marks(args):
+def test_a_host_local_export_loses_its_at_signs(args):
     (finding,) = findings("daemon-leak", "host-local", *args)
     (edit,) = finding["remedy"]["edits"]
     assert (edit["action"], edit["file"][-9:], edit["line"]) == ("remove-@@", "conf/b.pp", 5)
-    assert numbers(finding["remedy"]) == {"flows_ended": 9, "flows_kept": 12, "own_kept": 3}
+    assert effect_of(finding["remedy"]) == {"flows_ended": 9, "flows_kept": 12, "own_kept": 3}
     assert "Do not just narrow the collector" in finding["fix"]
 
 
@@ -47,12 +51,12 @@ def test_the_rings_ask_for_the_tag_that_they_have():
     (finding,) = findings("clusters", "ignored-tag", *CODE)
     (edit,) = finding["remedy"]["edits"]
     assert edit["new"] == "Concat::Fragment <<| target == $peers and tag == $cluster |>>"
-    assert numbers(finding["remedy"]) == {"flows_ended": 8, "flows_kept": 4, "own_kept": 4}
+    assert effect_of(finding["remedy"]) == {"flows_ended": 8, "flows_kept": 4, "own_kept": 4}
 
 
 def test_without_manifests_it_says_that_the_collector_is_unknown():
     (finding,) = findings("clusters", "ignored-tag")
-    assert added(finding["remedy"]) == ["tag == $cluster"]
+    assert additions(finding["remedy"]) == ["tag == $cluster"]
     assert finding["remedy"]["edits"][0]["file"] is None
     assert "--manifests" in finding["fix"]
 
@@ -71,14 +75,16 @@ def test_five_declarations_get_one_fix_that_is_proven_as_a_whole():
     *tagging, narrowing = finding["remedy"]["edits"]
     assert lines == [edit["line"] for edit in tagging] == [5, 9, 13, 17, 21]
     assert narrowing["new"] == 'Sshkey <<| tag == "env_${::environment}" |>>'
-    assert numbers(finding["remedy"]) == {"flows_ended": 40, "flows_kept": 20, "own_kept": 20}
+    assert effect_of(finding["remedy"]) == {"flows_ended": 40, "flows_kept": 20, "own_kept": 20}
 
 
 def test_an_addressee_in_the_title_and_a_role():
     policy = "--policy", "policy.toml"
     (addressed,) = findings("backups", "misaddressed", *CODE, *policy)
     (confined,) = findings("backups", "wrong-role", *CODE, *policy)
-    assert added(addressed["remedy"]) == ["""title == "allow backup of ${trusted['certname']}\""""]
+    assert additions(addressed["remedy"]) == [
+        """title == "allow backup of ${trusted['certname']}\""""
+    ]
     assert confined["remedy"]["edits"][0]["new"] == "File <<| tag != 'job' |>>"
 
 
@@ -88,31 +94,31 @@ def test_a_collector_that_would_take_over_the_leak_is_narrowed_too():
     assert [edit["line"] for edit in by_code["left_half"]["remedy"]["edits"][1:]] == [2, 7]
 
 
-def pool(fleet, **given):
-    """Three members, two of them in staging, and a balancer. `{}` stands for the environment."""
+def pool(fleet, **templates):
+    """Add a balancer and three members, two in staging. In a template, `{}` is the environment."""
     exports = []
     for name, environment in ("a", "production"), ("b", "staging"), ("c", "staging"):
-        parameters = {key: text.format(environment) for key, text in given.items()}
+        parameters = {key: text.format(environment) for key, text in templates.items()}
         exports.append(fleet.host(name, environment).export("Host", name, "source", **parameters))
     fleet.host("lb").collect(exports, inside="sink")
     return fleet
 
 
 @pytest.mark.parametrize(
-    ("given", "query"),
+    ("templates", "query"),
     [
         ({"tag": "pool_{}"}, 'tag == "pool_${::environment}"'),
         ({"comment": "{}"}, "comment == $::environment"),
     ],
 )
-def test_what_the_exports_have_comes_before_a_new_tag(fleet, given, query):
-    remedy = only_finding(pool(fleet, **given))["remedy"]
-    assert (remedy["kind"], added(remedy)) == ("narrow", [query])
+def test_what_the_exports_have_comes_before_a_new_tag(fleet, templates, query):
+    remedy = only_finding(pool(fleet, **templates))["remedy"]
+    assert (remedy["kind"], additions(remedy)) == ("narrow", [query])
 
 
 def test_a_new_tag_does_not_begin_like_an_old_one(fleet):
     remedy = only_finding(pool(fleet, tag="env_any"))["remedy"]
-    assert added(remedy) == ['tag == "for_env_${::environment}"']
+    assert additions(remedy) == ['tag == "for_env_${::environment}"']
 
 
 def test_an_or_is_bracketed(fleet):
@@ -128,8 +134,8 @@ def test_another_family_in_the_same_collector_is_spared(fleet):
     member, *_, balancer = pool(fleet).hosts
     balancer.collect([member.export("Host", "other", inside="other", line=2)], inside="sink")
     remedy = only_finding(fleet)["remedy"]
-    assert added(remedy) == ["""(tag != 'source' or tag == "env_${::environment}")"""]
-    assert numbers(remedy) == {"flows_ended": 2, "flows_kept": 2}
+    assert additions(remedy) == ["""(tag != 'source' or tag == "env_${::environment}")"""]
+    assert effect_of(remedy) == {"flows_ended": 2, "flows_kept": 2}
 
 
 def test_an_accepted_flow_is_kept_so_no_fix_is_found(fleet):
@@ -145,8 +151,8 @@ def test_a_fact_that_a_node_lacks_is_not_asked_for(fleet):
     assert only_finding(fleet, 'boundaries = ["dc"]')["remedy"]["kind"] == "none"
 
 
-def fragments(fleet, with_concat, **more):
-    """Only b collects the fragment of a."""
+def one_fragment(fleet, with_concat, **more):
+    """Add a fragment of a that only b collects. `with_concat` names the hosts with its concat."""
     export = fleet.host("a").export(FRAGMENT, "of a", "source", target="/f", content="x", **more)
     fleet.host("b").collect([export])
     for host in fleet.hosts:
@@ -156,23 +162,23 @@ def fragments(fleet, with_concat, **more):
 
 
 def test_made_local_the_exporter_may_gain_its_own(fleet):
-    finding = only_finding(fragments(fleet, "ab"), LOCAL)
-    assert numbers(finding["remedy"]) == {"flows_ended": 1, "own_gained": 1}
+    finding = only_finding(one_fragment(fleet, "ab"), LOCAL)
+    assert effect_of(finding["remedy"]) == {"flows_ended": 1, "own_gained": 1}
     assert "now only exports it" in finding["fix"]
 
 
-def test_the_marks_stay_if_the_exporter_has_no_such_concat(fleet):
-    finding = only_finding(fragments(fleet, "b"), LOCAL)
+def test_the_at_signs_stay_if_the_exporter_has_no_such_concat(fleet):
+    finding = only_finding(one_fragment(fleet, "b"), LOCAL)
     assert finding["remedy"]["kind"] == "narrow"
     assert "without its concat on a" in finding["fix"]
 
 
-def test_the_marks_stay_if_the_exporter_may_lack_a_dependency(fleet):
-    finding = only_finding(fragments(fleet, "ab", require="Package[daemon]"), LOCAL)
+def test_the_at_signs_stay_if_the_exporter_may_lack_a_dependency(fleet):
+    finding = only_finding(one_fragment(fleet, "ab", require="Package[daemon]"), LOCAL)
     assert "on a, where what it depends on may be missing" in finding["fix"]
 
 
-def test_the_marks_stay_if_an_accepted_flow_needs_them(fleet):
+def test_the_at_signs_stay_if_an_accepted_flow_needs_them(fleet):
     hosts = [fleet.host(name) for name in "abc"]
     export = hosts[0].export("File", "/f", inside="source")
     for host in hosts:

@@ -11,13 +11,14 @@ CODE = ("--manifests", "site")
 TAG = '"env_${::environment}"'
 
 
-def by_class(site, *args):
+def leaks_by_class(site, *args):
+    """Return the first leak of each exporting class on a reference site."""
     outcome = SiteCase(site).run("leaks", *args, "--format", "json")
     return {each["declared_in"]: each for each in json.loads(outcome.stdout)["findings"][::-1]}
 
 
-def test_an_override_keeps_the_marks_and_is_printed_with_its_collector():
-    found = by_class("proof-traps", *CODE)
+def test_an_override_keeps_the_at_signs_and_is_printed_with_its_collector():
+    found = leaks_by_class("proof-traps", *CODE)
     assert found["agent"]["remedy"]["kind"] == "narrow"
     assert "overrides (file, notify)" in found["agent"]["fix"]
     assert "|>> { weight => 5 } ~> Service['mirror']\n" in found["mirror"]["fix"]
@@ -39,13 +40,13 @@ def test_an_override_keeps_the_marks_and_is_printed_with_its_collector():
 )
 def test_a_trap_is_not_proven_and_says_why(site, name, why):
     boundary = ("--boundary", "location.dc") if site.endswith("split") else ()
-    remedy = by_class(site, *CODE, *boundary)[name]["remedy"]
+    remedy = leaks_by_class(site, *CODE, *boundary)[name]["remedy"]
     assert (remedy["proven"], remedy["edits"]) == (False, [])
     assert why in remedy["not_proven_because"]
 
 
 def test_a_new_tag_joins_those_of_a_default_or_an_array():
-    found = by_class("proof-variants", *CODE)
+    found = leaks_by_class("proof-variants", *CODE)
     assert found["defaulted"]["remedy"]["edits"][0]["new"] == f"['one', 'two', {TAG}]"
     assert (
         f"'two', {TAG}, # the new name\n" in found["listed"]["remedy"]["edits"][0]["patch"]["new"]
@@ -53,13 +54,13 @@ def test_a_new_tag_joins_those_of_a_default_or_an_array():
 
 
 def test_without_the_code_nothing_is_proven():
-    remedies = [each["remedy"] for each in by_class("proof-traps").values()]
+    remedies = [each["remedy"] for each in leaks_by_class("proof-traps").values()]
     assert {remedy["proven"] for remedy in remedies} == {False}
     assert all("--manifests" in remedy["not_proven_because"] for remedy in remedies)
 
 
 def pool(fleet, sink="Host <<| |>>", source="", tagged=""):
-    """A balancer in production, with a member there and a canary in staging."""
+    """Add a balancer, a member and a canary in staging. `sink` and `source` are bits of code."""
     fleet.manifest("source", f"class source {{ @@host {{ $trusted['certname']: {source} }} }}")
     fleet.manifest("sink", f"class sink {{\n  {sink}\n}}")
     exports = []
@@ -76,13 +77,13 @@ def only_finding(fleet):
     return finding
 
 
-def test_the_policy_is_offered_before_a_fix_that_strands_an_export(fleet):
+def test_the_policy_is_offered_before_a_fix_that_leaves_an_export_uncollected(fleet):
     finding = only_finding(pool(fleet))
     first = finding["fix"].partition("\n")[0]
     assert "Host[canary]" in first
     assert 'same_environment = [["production", "staging"]]' in first
     assert [each["exporter"] for each in finding["remedy"]["reach_nobody"]] == ["canary"]
-    assert by_class("five-keys", *CODE).popitem()[1]["remedy"]["reach_nobody"] == []
+    assert leaks_by_class("five-keys", *CODE).popitem()[1]["remedy"]["reach_nobody"] == []
 
 
 @pytest.mark.parametrize(
