@@ -1,4 +1,7 @@
-"""The policy: what the operator says is intended, and what is not."""
+"""The policy: what the operator says is intended, and what is not.
+
+audit/policy_file.py reads one from TOML. Flags such as --boundary and --local add to it.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,14 +15,18 @@ from pdbaudit.puppet.names import code_name
 
 DEFAULT_STALE_AFTER = timedelta(days=3)
 
-# As a boundary, this is the catalog's environment. It is a fact only where a site has made one.
+# A boundary of this name means the catalog's environment, which need not be a fact.
 ENVIRONMENT = "environment"
 
+# The keys by which a rule chooses exports.
 SELECTORS = ("type", "tag", "target", "title", "exported_by")
 
 
 class Prerequisite(NamedTuple):
-    """A setting or a kind of data without which a finding could not have been seen."""
+    """A setting or an input that a finding needs, such as Prerequisite("boundary", "rack").
+
+    `report` stores these, so that a finding does not count as fixed when one of them is dropped.
+    """
 
     kind: str
     subject: str = ""
@@ -27,7 +34,7 @@ class Prerequisite(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeKind:
-    """What a rule asks of the nodes at one end of a flow. It is false if that is nothing."""
+    """The classes and facts that a rule asks of a node. It is falsy if the rule asks nothing."""
 
     classes: tuple[str, ...]
     facts: Mapping[str, tuple[str, ...]]
@@ -43,7 +50,10 @@ class NodeKind:
 
 @dataclass(frozen=True)
 class Rule:
-    """One table, such as an [[allow]]. A list is of alternatives, as shell patterns."""
+    """One [[allow]], [[restrict]], [[require]] or [[boundary]] table. Its keys are the fields.
+
+    Each tuple holds alternatives, which may be shell patterns.
+    """
 
     name: str  # such as "[[allow]] 2"
     type: tuple[str, ...] = ()
@@ -61,10 +71,11 @@ class Rule:
     until: date | None = None
     from_class: tuple[str, ...] = ()
     from_facts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    fact: tuple[str, ...] = ()  # of a [[boundary]]: each of them
+    fact: tuple[str, ...] = ()  # of a [[boundary]]; every one of these facts is a boundary
 
     @property
     def selects_exports(self) -> bool:
+        """Return whether the rule is limited to certain exports."""
         return any(getattr(self, key) for key in SELECTORS)
 
     @property
@@ -77,20 +88,21 @@ class Rule:
 
     @property
     def prerequisite(self) -> Prerequisite:
-        """What it asks, whatever its place in the file and its reason."""
+        """Return the rule in a form that depends on neither its position nor its reason."""
         terms = {key: value for key, value in vars(self).items() if value}
         terms.pop("reason", None)
         table = terms.pop("name").split()[0].strip("[]")
-        return Prerequisite(
-            "boundary-rule" if self.fact else table, json.dumps(terms, sort_keys=True)
-        )
+        kind = "boundary-rule" if self.fact else table
+        return Prerequisite(kind, json.dumps(terms, sort_keys=True))
 
 
 @dataclass(frozen=True)
 class Policy:
-    boundaries: tuple[str, ...] = ()
-    same_environment: tuple[tuple[str, ...], ...] = ()
-    local: tuple[str, ...] = ()
+    """The settings and rules of a policy. The fields are named as the keys of the file are."""
+
+    boundaries: tuple[str, ...] = ()  # facts that must be equal at both ends of every flow
+    same_environment: tuple[tuple[str, ...], ...] = ()  # groups of environments that count as one
+    local: tuple[str, ...] = ()  # classes and defines whose exports describe only their own host
     repeatable_sections: tuple[str, ...] = ()
     repeatable_keys: tuple[str, ...] = ()
     restrict: tuple[Rule, ...] = ()
@@ -102,26 +114,36 @@ class Policy:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, _setting(name, value))
+            object.__setattr__(self, name, _convert_field(name, value))
 
     @property
     def boundary_facts(self) -> list[str]:
-        limited = (fact for rule in self.boundary for fact in rule.fact)
-        return list(dict.fromkeys([*self.boundaries, *limited]))
+        """Return every fact that is a boundary, for all exports or for some."""
+        facts = list(self.boundaries)
+        for rule in self.boundary:
+            facts += rule.fact
+        return list(dict.fromkeys(facts))
 
     @property
     def facts(self) -> list[str]:
-        """The dotted names of the facts that it reads."""
+        """Return the dotted name of every fact that the policy mentions."""
         return list(dict.fromkeys([*self.boundary_facts, *self.node_facts]))
 
     @property
     def node_facts(self) -> list[str]:
-        """Return the facts by which its rules choose nodes."""
-        return [fact for kind in self._node_kinds for fact in kind.facts]
+        """Return the facts by which the rules choose nodes."""
+        facts: list[str] = []
+        for kind in self._node_kinds:
+            facts += kind.facts
+        return facts
 
     @property
     def classes(self) -> list[str]:
-        return [name for kind in self._node_kinds for name in kind.classes]
+        """Return the classes by which the rules choose nodes."""
+        classes: list[str] = []
+        for kind in self._node_kinds:
+            classes += kind.classes
+        return classes
 
     @property
     def _node_kinds(self) -> Iterator[NodeKind]:
@@ -130,9 +152,10 @@ class Policy:
 
     @property
     def prerequisites(self) -> set[Prerequisite]:
-        found = {rule.prerequisite for rule in self.restrict + self.require + self.boundary}
-        found.update(Prerequisite("boundary", fact) for fact in self.boundaries)
-        return found.union(self.local_prerequisites)
+        """Return the prerequisites that this policy's rules and settings provide."""
+        rules = {rule.prerequisite for rule in self.restrict + self.require + self.boundary}
+        boundaries = {Prerequisite("boundary", fact) for fact in self.boundaries}
+        return rules.union(boundaries, self.local_prerequisites)
 
     @property
     def local_prerequisites(self) -> tuple[Prerequisite, ...]:
@@ -143,8 +166,8 @@ class Policy:
         return Prerequisite("stale-after", str(int(self.stale_after.total_seconds())))
 
 
-def _setting(name: str, value: object) -> object:
-    """A field of a Policy, from what a caller gave for it."""
+def _convert_field(name: str, value: object) -> object:
+    """Return a caller's value as the type of that field of Policy, or raise UsageError."""
     if name == "stale_after":
         return as_duration(value, name)
     if name == "same_environment":
@@ -159,7 +182,7 @@ def _setting(name: str, value: object) -> object:
 
 
 def fact_text(value: Any) -> str:
-    """A fact's value as it is compared: `12` and `"12"` are alike."""
+    """Return a fact's value as the text that rules compare, so that 12 equals "12"."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

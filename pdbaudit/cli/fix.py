@@ -101,7 +101,8 @@ def fix(
         _refuse(f"no fix is offered for the {count(len(choice.findings), 'leak')} above.")
     old, new = files_before_and_after(choice.fixes, step)
     base = base_folder(inputs.code_folders, old)
-    if not (patch := unified_diff(base, old, new)):
+    patch = unified_diff(base, old, new)
+    if not patch:
         _refuse("the code has step 1 already. Go on to --step 3 once the exporters have run.")
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)

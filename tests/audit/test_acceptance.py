@@ -1,11 +1,12 @@
-"""A finding keeps its id for as long as its cause lasts."""
+"""A finding keeps its id while its cause lasts, and [[allow]] accepts just what it names."""
 
 import pytest
 
+from tests.support.machine import pdbaudit
 from tests.support.reports import SILENT, headline
 
-# As the release ae09e6b gave them.
-PLAIN, MARK_OF_Y, MARK_OF_KEYS = "e2ce6a10501f", "a1fc", "a819"
+# An id and two suffixes, as the release ae09e6b gave them.
+PLAIN, SUFFIX_OF_Y, SUFFIX_OF_KEYS = "e2ce6a10501f", "a1fc", "a819"
 
 
 def test_an_id_survives_moved_lines_and_added_hosts(fleet):
@@ -19,11 +20,11 @@ def test_an_id_survives_moved_lines_and_added_hosts(fleet):
 def leaking(fleet, titles, lines=None):
     """One class exports each title from a line of its own, into another environment."""
     fleet.hosts.clear()
-    sender, taker = fleet.host("a", "staging"), fleet.host("b")
+    sender, receiver = fleet.host("a", "staging"), fleet.host("b")
     trial = fleet.host("c", "staging")
     trial.collect([fleet.host("d", "staging").export("Notify", "at home", inside="other")])
     for line, title in zip(lines or range(1, 9), titles, strict=False):
-        taker.collect([sender.export("Notify", title, line=line)])
+        receiver.collect([sender.export("Notify", title, line=line)])
     return fleet
 
 
@@ -31,7 +32,8 @@ def allowing(id_):
     return f'[[allow]]\nid = "{id_}"\nreason = "known"'
 
 
-def titles(fleet, id_):
+def open_titles(fleet, id_):
+    """Return the titles that are still reported once the id is accepted."""
     return [title for _, title, _, _ in fleet.alarms(policy=allowing(id_))]
 
 
@@ -41,12 +43,12 @@ def test_a_second_declaration_in_the_class_joins_the_finding_under_the_same_id(f
     assert joined["id"] == alone["id"] == PLAIN
     assert [place["location"]["line"] for place in joined["places"]] == [1, 2]
     assert [row["title"] for row in joined["rows"]] == ["x", "y"]
-    assert titles(fleet, PLAIN) == []
+    assert open_titles(fleet, PLAIN) == []
 
 
 def test_the_same_declaration_in_another_class_is_another_finding(fleet):
-    sender, taker = fleet.host("a", "staging"), fleet.host("b")
-    taker.collect([sender.export("Notify", name, inside=name) for name in ("one", "two")])
+    sender, receiver = fleet.host("a", "staging"), fleet.host("b")
+    receiver.collect([sender.export("Notify", name, inside=name) for name in ("one", "two")])
     assert len({row["id"] for row in fleet.rows("leaks")}) == 2
 
 
@@ -63,8 +65,8 @@ def test_each_place_keeps_its_own_evidence(fleet):
 
 
 def test_a_place_that_is_only_info_does_not_become_an_alarm(fleet):
-    sender, taker = fleet.host("a"), fleet.host("b")
-    taker.collect([sender.export("Notify", "taken", line=1)])
+    sender, receiver = fleet.host("a"), fleet.host("b")
+    receiver.collect([sender.export("Notify", "taken", line=1)])
     sender.export("Notify", "left", line=1)
     sender.export("Notify", "unread", line=2)
     rows = fleet.rows("audit")
@@ -85,20 +87,20 @@ def test_a_row_that_two_rules_find_is_listed_once(fleet):
 
 
 def test_a_suffix_accepts_its_own_place_whichever_others_there_are(fleet):
-    assert titles(leaking(fleet, ["x", "y"]), f"{PLAIN}-{MARK_OF_Y}") == ["x"]
-    assert titles(leaking(fleet, ["y"], lines=[7]), f"{PLAIN}-{MARK_OF_Y}") == []
-    assert titles(leaking(fleet, ["x"]), f"{PLAIN}-{MARK_OF_Y}") == ["x"]
+    assert open_titles(leaking(fleet, ["x", "y"]), f"{PLAIN}-{SUFFIX_OF_Y}") == ["x"]
+    assert open_titles(leaking(fleet, ["y"], lines=[7]), f"{PLAIN}-{SUFFIX_OF_Y}") == []
+    assert open_titles(leaking(fleet, ["x"]), f"{PLAIN}-{SUFFIX_OF_Y}") == ["x"]
 
 
 def test_a_numbered_suffix_accepts_its_own_place(fleet):
     leaking(fleet, ["key1", "key2"])
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}") == ["key2"]
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == ["key1"]
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}") == ["key2"]
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}-2") == ["key1"]
 
 
 def test_once_the_first_of_two_is_fixed_the_second_keeps_its_number(fleet):
     leaking(fleet, ["key1", "key2"]).hosts[1].remove("Notify", "key1")
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == []
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}-2") == []
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
@@ -106,15 +108,15 @@ def test_the_second_does_not_inherit_what_accepted_the_first(fleet, is_deleted):
     leaking(fleet, ["key1", "key2"])
     for host in fleet.hosts[:2] if is_deleted else fleet.hosts[1:2]:
         host.remove("Notify", "key1")
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}") == ["key2"]
-    notices = fleet.json("leaks", policy=allowing(f"{PLAIN}-{MARK_OF_KEYS}"))["notices"]
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}") == ["key2"]
+    notices = fleet.json("leaks", policy=allowing(f"{PLAIN}-{SUFFIX_OF_KEYS}"))["notices"]
     assert ["may mean another" in notice for notice in notices] == [True]
 
 
 def test_a_number_that_fits_two_declarations_accepts_neither(fleet):
     leaking(fleet, ["key1", "key2", "key3"]).hosts[1].remove("Notify", "key1")
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-2") == ["key2", "key3"]
-    assert titles(fleet, f"{PLAIN}-{MARK_OF_KEYS}-3") == ["key2"]
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}-2") == ["key2", "key3"]
+    assert open_titles(fleet, f"{PLAIN}-{SUFFIX_OF_KEYS}-3") == ["key2"]
 
 
 def test_a_report_tells_of_a_leak_that_moves_to_another_declaration(fleet, reports):
@@ -139,3 +141,29 @@ def test_a_report_resolves_a_finding_only_with_its_last_place(fleet, reports):
     assert said("key2") == SILENT
     fleet.hosts[0].environment = "production"
     assert headline(reports.run(fleet.archive())) == (0, "1 resolved")
+
+
+@pytest.mark.parametrize(
+    ("rule", "exit_code"),
+    [
+        ('check = "broad-collector"\ntype = "Sshkey"', 0),
+        ('id = "{id}"', 0),
+        ('check = "broad-collector"\ntype = "Host"', 1),
+        ('check = "cross-environment"\ntype = "Sshkey"', 1),
+        ('type = "Sshkey"\ntitle = "other"', 1),
+        ('type = "Sshkey"\nreceiver = "a"', 1),
+        ('type = "Sshkey"\nuntil = 2020-01-01', 1),
+    ],
+)
+def test_collectors_and_audit_accept_the_same_broad_collectors(fleet, rule, exit_code):
+    fleet.host("a").collect([fleet.host("b").export("Sshkey", "b")])
+    fleet.manifest("taker", "class taker { Sshkey <<| |>> }")
+    audit = "audit", "--check", "broad-collector"
+    (finding,) = fleet.json(*audit)["findings"]
+    policy = f'[[allow]]\nreason = "vendor code"\n{rule.format(id=finding["id"])}\n'
+    assert len(fleet.json(*audit, policy=policy)["findings"]) == exit_code
+    args = "collectors", "--fail-on", "broad"
+    assert fleet.run(*args, policy=policy).exit_code == exit_code
+    alone = pdbaudit(*args, "--manifests", fleet.code(), "--policy", fleet.folder / "policy.toml")
+    assert alone.exit_code == exit_code
+    assert (finding["id"] in alone.stderr) == bool(exit_code)

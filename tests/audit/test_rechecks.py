@@ -1,4 +1,4 @@
-"""A fault that a replaced catalog could fake needs a second read."""
+"""A finding that a replaced catalog could have caused needs a second read."""
 
 import json
 
@@ -8,8 +8,11 @@ from tests.support.files import read_tar, write_tar
 RECEIVER = 1  # its place among the nodes of a snapshot
 
 
-class Changing:
-    """Gives one state of the fleet after another, with the receiver unsettled in each."""
+class ChangingSource:
+    """A source in which the receiver's catalog is replaced during every read.
+
+    Each of `ghosts` is for one read: the title of a copy whose export is gone, or None.
+    """
 
     def __init__(self, fleet, *ghosts):
         self.fleet, self.ghosts = fleet, list(ghosts)
@@ -33,24 +36,25 @@ class Changing:
 
 
 def checks_reported(source):
+    """Return the check of each finding, and what was not checked."""
     audit = run_audit(source)
     assert not source.ghosts
     return [finding.check for finding in audit.findings], audit.unchecked
 
 
 def test_nothing_is_read_twice_without_cause(fleet):
-    assert checks_reported(Changing(fleet, None))[0] == []
+    assert checks_reported(ChangingSource(fleet, None))[0] == []
 
 
 def test_a_ghost_that_is_gone_on_the_second_read_is_not_reported(fleet):
-    assert checks_reported(Changing(fleet, "x", None))[0] == []
+    assert checks_reported(ChangingSource(fleet, "x", None))[0] == []
 
 
-def test_a_ghost_in_both_reads_is(fleet):
-    assert checks_reported(Changing(fleet, "x", "x"))[0] == ["ghost-copy"]
+def test_a_ghost_in_both_reads_is_reported(fleet):
+    assert checks_reported(ChangingSource(fleet, "x", "x"))[0] == ["ghost-copy"]
 
 
 def test_another_ghost_on_a_node_still_changing_is_listed_as_not_checked(fleet):
-    checks, unchecked = checks_reported(Changing(fleet, "x", "y"))
+    checks, unchecked = checks_reported(ChangingSource(fleet, "x", "y"))
     assert checks == []
-    assert [gap.check for gap in unchecked if gap.nodes == ("r",)] == ["ghost-copy"]
+    assert [item.check for item in unchecked if item.nodes == ("r",)] == ["ghost-copy"]

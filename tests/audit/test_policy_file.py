@@ -1,3 +1,5 @@
+"""A policy file is read as it is meant, and one with a mistake is refused."""
+
 import json
 import re
 
@@ -16,7 +18,7 @@ until = 2999-06-30
 """
 
 
-def loaded(folder, content):
+def load_text(folder, content):
     path = folder / "policy.toml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return load_policy(path)
@@ -35,7 +37,7 @@ def loaded(folder, content):
     ],
 )
 def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
-    assert loaded(tmp_path, saved) == loaded(tmp_path, POLICY) != Policy()
+    assert load_text(tmp_path, saved) == load_text(tmp_path, POLICY) != Policy()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, saved):
 )
 def test_a_wrong_policy_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        loaded(tmp_path, content)
+        load_text(tmp_path, content)
 
 
 @pytest.fixture
@@ -95,7 +97,7 @@ def test_an_allow_that_does_nothing_is_reported(crossing, rule, notice):
     policy = f'[[allow]]\ncheck = "cross-environment"\nreason = "canary"\n{rule}'
     report = json.loads(crossing.run("leaks", "--format", "json", policy=policy).stdout)
     assert len(report["findings"]) == 1
-    assert [notice in each for each in report["notices"]] == [True]
+    assert [notice in text for text in report["notices"]] == [True]
     assert notice in crossing.run("leaks", "--format", "csv", policy=policy).stderr
 
 
