@@ -164,7 +164,7 @@ def _consequences_of(causes: list[Occurrence], checks: Collection[str]) -> Conse
         effects = explains(cause)
         if cause.check not in checks:
             # A missing flow and an empty collector are one problem, and one of them must be shown.
-            effects.starved.clear()
+            effects.lacking_exports.clear()
         consequences.add(effects)
     return consequences
 

@@ -45,9 +45,9 @@ class Consequences:
     stopped: set[Node] = field(default_factory=set)  # nodes that cannot compile
     uncollected: set[Export] = field(default_factory=set)
     # Exports with a relationship to a resource that their receivers lack.
-    with_stray_relationship: set[Export] = field(default_factory=set)
+    with_unmet_dependency: set[Export] = field(default_factory=set)
     # Each pair is a resource type, and a node that gets no export of that type.
-    starved: set[tuple[str, Node]] = field(default_factory=set)
+    lacking_exports: set[tuple[str, Node]] = field(default_factory=set)
 
     def add(self, other: "Consequences") -> None:
         for name, members in vars(other).items():

@@ -484,7 +484,9 @@ def _describe_missing_export(run: CollectorRun) -> str:
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
     """Leave out the nodes for which a graver finding says that they get nothing of this type."""
-    return occurrence.rows.unless(receiver=lambda node: (occurrence.type, node) in known.starved)
+    return occurrence.rows.unless(
+        receiver=lambda node: (occurrence.type, node) in known.lacking_exports
+    )
 
 
 CHECK = Check(

@@ -131,7 +131,7 @@ def _find_collectors_that_add(
 
 def _consequences(error: Occurrence) -> Consequences:
     exports = set(error.rows.exports)
-    return Consequences(set(error.stops), uncollected=exports, with_stray_relationship=exports)
+    return Consequences(set(error.stops), uncollected=exports, with_unmet_dependency=exports)
 
 
 CHECK = Check(find, compares_answers=True, explains=_consequences)

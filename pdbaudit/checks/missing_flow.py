@@ -103,7 +103,7 @@ def _describe_error(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Oc
 def _consequences(error: Occurrence) -> Consequences:
     """Say that these exports and receivers need no second finding, which would be less grave."""
     receivers = {(error.export_type, node) for node in error.rows.receivers}
-    return Consequences(uncollected=set(error.rows.exports), starved=receivers)
+    return Consequences(uncollected=set(error.rows.exports), lacking_exports=receivers)
 
 
 def _unexplained_rows(error: Occurrence, known: Consequences) -> Flows:

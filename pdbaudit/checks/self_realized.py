@@ -81,7 +81,7 @@ def _find_realized(fleet: Fleet) -> Flows:
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
     """Leave out the exports for which missing-dependency names the same collector."""
-    return occurrence.rows.unless(export=lambda export: export in known.with_stray_relationship)
+    return occurrence.rows.unless(export=lambda export: export in known.with_unmet_dependency)
 
 
 CHECK = Check(find, requires_manifests=True, unexplained=_unexplained_rows)
