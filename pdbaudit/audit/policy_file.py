@@ -23,9 +23,9 @@ from pdbaudit.common.text_files import read_text
 from pdbaudit.common.wording import did_you_mean, nearest
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.formats.data_syntaxes import LONG_DOTTED_KEY
+from pdbaudit.formats.dialect import SYNTAXES
 from pdbaudit.formats.programs import Program
-from pdbaudit.formats.syntaxes import SYNTAXES
-from pdbaudit.formats.syntaxes.toml_text import LONG_DOTTED_KEY
 from pdbaudit.puppet.names import capitalised, code_name
 
 _Table = dict[str, Any]

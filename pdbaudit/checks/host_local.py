@@ -57,138 +57,202 @@ peers exchange such text, it is listed as not checked. Other types, such as
 firewall rules. Declare those with `--local`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
-from pdbaudit.checks.evidence.clashes import FragmentClashes
-from pdbaudit.checks.evidence.contests import Claim, Clash, ContestedSetting, peers_among
-from pdbaudit.checks.evidence.loopbacks import loopback_entries
-from pdbaudit.checks.evidence.resource_clashes import resource_clashes
 from pdbaudit.checks.findings import Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.conflicting_values import (
+    Conflict,
+    GivenValue,
+    SettingOnNode,
+    find_peers,
+)
+from pdbaudit.checks.shared.file_conflicts import (
+    FragmentConflicts,
+    copied_fragments,
+    find_resource_conflicts,
+)
 from pdbaudit.checks.shared.rules import is_inside
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.exports import Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.puppet.concat import Fragment
-from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.names import code_name, host_name
+from pdbaudit.puppet.resources import strings
 
+_USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 _ON_LOOPBACK = "each puts its exporter's name on a loopback address, which is the receiver itself"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    local = [code_name(name) for name in policy.local]
-    declared = {export for export in fleet.exports if local and is_inside(export, local)}
-    fragments = FragmentClashes(fleet, policy)
-    clashes, doubts = resource_clashes(fleet, policy)
-    clashes |= fragments.find()
-    loopbacks = loopback_entries(fleet)
-    guesses = {export: clash.guess for export, clash in clashes.items()} | loopbacks
-    errors = declared | {export for export, guess in loopbacks.items() if not guess}
-    errors.update(export for export, clash in clashes.items() if clash.with_own and not clash.guess)
+    local_classes = [code_name(name) for name in policy.local]
+    declared_local = {e for e in fleet.exports if local_classes and is_inside(e, local_classes)}
+    fragments = FragmentConflicts(fleet, policy)
+    conflicts, unchecked_files = find_resource_conflicts(fleet, policy)
+    conflicts |= fragments.find()
+    loopbacks = _find_loopback_entries(fleet)
+
+    # Each export that seems to describe one host has a guess that this is meant, or "".
+    guesses = {export: conflict.guess for export, conflict in conflicts.items()} | loopbacks
+    errors = declared_local | {export for export, guess in loopbacks.items() if not guess}
+    for export, conflict in conflicts.items():
+        if conflict.with_own_value and not conflict.guess:
+            errors.add(export)
+
     for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
-        # An export that is only info must not ride on an error.
+        # If a family has errors, leave out its exports that are only info, or they would count too.
         leaking = errors.intersection(exports) or guesses.keys() & exports
         if not leaking:
-            yield from _unjudged_text(fleet, fragments, family, flows, doubts.get(family, ""))
+            reason = unchecked_files.get(family, "")
+            yield from _not_checked(fleet, fragments, family, flows, reason)
             continue
-        for collecting, rows in flows.where(export=leaking.__contains__).by_collecting_code():
-            prerequisites = () if declared.isdisjoint(rows.exports) else policy.local_prerequisites
-            clash = next((clashes[each] for each in rows.exports if each in clashes), None)
-            on_loopback = not loopbacks.keys().isdisjoint(rows.exports)
-            whole = leaking.issuperset(flows.exports)
-            fault = _fault(family, collecting, rows, clash, prerequisites, on_loopback, whole)
+        for collecting, rows in fleet.copies.of_exports(sorted(leaking)).by_collecting_code():
+            is_declared = not declared_local.isdisjoint(rows.exports)
+            occurrence = _occurrence(
+                family,
+                collecting,
+                rows,
+                conflict=next((conflicts[e] for e in rows.exports if e in conflicts), None),
+                declared_by=policy.local_prerequisites if is_declared else (),
+                on_loopback=not loopbacks.keys().isdisjoint(rows.exports),
+                whole_family=leaking.issuperset(flows.exports),
+            )
             first = rows.exports[0]
-            yield lowered(fault, "" if first in errors else guesses[first])
+            yield lowered(occurrence, "" if first in errors else guesses[first])
 
 
-def _fault(
+def _find_loopback_entries(fleet: Fleet) -> dict[Export, str]:
+    """Return the Host entries that put their exporter's name on a loopback address.
+
+    Each comes with a guess that this is meant, or with "".
+    """
+    by_address: dict[str, list[Export]] = defaultdict(list)
+    for export in fleet.exports.of_type("Host"):
+        if export.parameters.get("ensure") == "absent":
+            continue
+        address = str(export.parameters.get("ip"))
+        if (address.startswith("127.") or address == "::1") and _names_its_exporter(export):
+            by_address[address].append(export)
+    guesses: dict[Export, str] = {}
+    for address, exports in by_address.items():
+        guess = "a loopback address for each peer may be the near end of a tunnel"
+        if address in _USUAL_LOOPBACKS or len({export.node for export in exports}) > 1:
+            guess = ""
+        guesses |= dict.fromkeys(exports, guess)
+    return guesses
+
+
+def _names_its_exporter(entry: Export) -> bool:
+    """Return whether a Host entry has its exporter's host name as its name or as an alias."""
+    parameters = entry.parameters
+    names = strings([parameters.get("name", entry.title), parameters.get("host_aliases")])
+    own_name = host_name(entry.node.name).lower()
+    return any(name.lower().partition(".")[0] == own_name for name in names)
+
+
+def _occurrence(
     family: Family,
     collecting: str,
     rows: Flows,
-    clash: Clash | None,
-    declared: tuple[Prerequisite, ...],
+    *,
+    conflict: Conflict | None,
+    declared_by: tuple[Prerequisite, ...],
     on_loopback: bool,
-    whole: bool,
+    whole_family: bool,
 ) -> Occurrence:
-    evidence = ["--local or the policy declares it host-local"] if declared else []
-    evidence += [_ON_LOOPBACK] if on_loopback else []
-    fix = f"Remove @@ at {family.location}, so that each host applies only its own."
-    if not whole:
+    """Return the occurrence for leaked flows. `declared_by` has the `local` settings, if any."""
+    evidence = []
+    if declared_by:
+        evidence.append("--local or the policy declares it host-local")
+    if on_loopback:
+        evidence.append(_ON_LOOPBACK)
+    if conflict:
+        evidence.append(_describe_conflict(conflict.setting))
+
+    with_own_value = conflict is not None and conflict.with_own_value
+    must_split = False
+    if conflict and with_own_value and conflict.has_shared_text and not declared_by:
+        must_split = True
+        fix = _advice_to_split(family, conflict.setting)
+    elif whole_family:
+        fix = f"Remove @@ at {family.location}, so that each host applies only its own."
+    else:
         fix = (
             f"Declare these without @@, apart from the other exports at {family.location}, "
             "which other hosts need."
         )
-    mixed = bool(clash and clash.mixed and clash.with_own and not declared)
-    if clash:
-        evidence.append(_described(clash.setting))
-    if clash and mixed:
-        setting = clash.setting
-        part = f"[{setting.section}]" if setting.openings > 1 else f'"{setting.key}"'
-        unit = "file" if family.type == "File" else "fragment"
-        fix = (
-            f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
-            "not exported, and go on exporting the rest, which other hosts need. No collector can "
-            f"separate the two while they share a {unit}."
-        )
     return Occurrence(
-        severity="error" if declared or on_loopback or (clash and clash.with_own) else "info",
+        severity="error" if declared_by or on_loopback or with_own_value else "info",
         message=f"{family.heading} describe one host, but reach others",
         fix=fix,
         rows=rows,
         family=family,
         collecting=collecting,
         evidence=tuple(evidence),
-        values=(_values(clash.setting),) if clash else (),
-        prerequisites=declared,
-        intent=Intent(own_host=True, separable=not mixed),
-        inferred=not declared,
+        values=(_quote_values(conflict.setting),) if conflict else (),
+        prerequisites=declared_by,
+        intent=Intent(own_host=True, separable=not must_split),
+        inferred=not declared_by,
     )
 
 
-def _described(setting: ContestedSetting) -> str:
-    values = count(setting.distinct_values, "value")
-    place = f"{setting.path} on {setting.node.name}"
-    if setting.openings > 1 and setting.section:
-        opened = f"opens [{setting.section}] {setting.openings:,} times"
-        text = f'{place} {opened}, with {values} of "{setting.key}"'
+def _advice_to_split(family: Family, setting: SettingOnNode) -> str:
+    part = f"[{setting.section}]" if setting.opening_count > 1 else f'"{setting.key}"'
+    unit = "file" if family.type == "File" else "fragment"
+    return (
+        f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
+        "not exported, and go on exporting the rest, which other hosts need. No collector can "
+        f"separate the two while they share a {unit}."
+    )
+
+
+def _describe_conflict(setting: SettingOnNode) -> str:
+    values = count(setting.distinct_value_count, "value")
+    file = f"{setting.path} on {setting.node.name}"
+    if setting.opening_count > 1 and setting.section:
+        opens = f"opens [{setting.section}] {setting.opening_count:,} times"
+        text = f'{file} {opens}, with {values} of "{setting.key}"'
     else:
-        text = f'{place} has {values} of "{setting.key}", which {setting.reason}'
-    if not setting.own_claims:
+        text = f'{file} has {values} of "{setting.key}", which {setting.why_one_value}'
+    if not setting.own_values:
         return f"{text}; none is the node's own"
-    presumed = all(claim.presumed for claim in setting.own_claims)
-    return f"{text}; its own is presumed to be collected" if presumed else text
+    if all(given.source.presumed for given in setting.own_values):
+        return f"{text}; its own is presumed to be collected"
+    return text
 
 
-def _values(setting: ContestedSetting) -> str:
-    def quoted(claim: Claim) -> str:
-        origin = claim.export.node if claim.export else setting.node
-        return f"{setting.key} = {claim.value} (from {origin.name})"
+def _quote_values(setting: SettingOnNode) -> str:
+    """Return the first few values of the setting, each with the host that it came from."""
 
-    return some(setting.claims, shown=quoted)
+    def quote(given: GivenValue) -> str:
+        host = given.source.export.node if given.source.export else setting.node
+        return f"{setting.key} = {given.value} (from {host.name})"
+
+    return some(setting.values, shown=quote)
 
 
-def _unjudged_text(
-    fleet: Fleet, clashes: FragmentClashes, family: Family, flows: Flows, doubt: str
+def _not_checked(
+    fleet: Fleet, conflicts: FragmentConflicts, family: Family, flows: Flows, reason: str
 ) -> Iterator[NotChecked]:
-    concats = fleet.concats
-    fragments: set[Fragment] = set()
-    for copy in flows.copy.distinct:
-        fragments.update(map(concats.fragment, concats.fragments_in(copy)))
+    """Yield why a family without conflicts may still describe one host, if it may.
+
+    `reason` says why the family's Files could not be checked, or is "".
+    """
+    fragments = copied_fragments(fleet, flows)
     if any(fragment.sources for fragment in fragments):
-        yield NotChecked(
-            "sourced-text", "text behind `source =>` is not in PuppetDB", family=family
-        )
+        reason = "text behind `source =>` is not in PuppetDB"
+        yield NotChecked("sourced-text", reason, family=family)
         return
-    for fragment in sorted(fragments, key=lambda each: each.name):
-        doubt = doubt or clashes.doubt(fragment)
-    # Peers exchange text. A single server that gathers its clients' text is no peer.
-    if doubt and len(peers_among(flows)) > 1:
-        reason = f"{doubt}; if it is about one host, pass --local {family.declared_in}"
+    for fragment in sorted(fragments, key=lambda fragment: fragment.name):
+        reason = reason or conflicts.why_not_checked(fragment)
+    # Only peers are worth a mention. It is usual for one server to gather its clients' text.
+    if reason and len(find_peers(flows)) > 1:
+        reason = f"{reason}; if it is about one host, pass --local {family.declared_in}"
         yield NotChecked("unjudged-text", reason, family=family, routine=True)
 
 

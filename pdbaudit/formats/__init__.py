@@ -1,1 +1,1 @@
-"""What the text of a configuration file means."""
+"""Reads other programs' configuration files, to tell which settings may have only one value."""

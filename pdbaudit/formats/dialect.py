@@ -1,165 +1,259 @@
-"""How one file is read: its syntax, and which of its blocks and keys may stand more than once."""
+"""Decides how one file is read: its syntax, and which of its blocks and keys may repeat.
 
-from collections.abc import Iterable, Iterator, Sequence
+The answers come first from the policy and from the programs that `programs.toml` knows, then from
+what one host's own text is seen to repeat, and last from what is usual in any file.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
 from itertools import accumulate
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from pdbaudit.common.patterns import matches_any
+from pdbaudit.formats.config_syntaxes import read_braces, read_lines, read_properties, read_shell
+from pdbaudit.formats.data_syntaxes import read_json, read_toml, read_xml, read_yaml
 from pdbaudit.formats.programs import (
-    Places,
     Program,
-    knowledge,
-    programs_marked_in,
+    load_knowledge,
+    matches_place,
     programs_reading,
+    programs_recognised_in,
     syntax_of,
 )
-from pdbaudit.formats.steps import DOCUMENT, Entry, Kind, Open, Setting, Step, UnreadableError
-from pdbaudit.formats.syntaxes import SAMPLE_LENGTH, SYNTAXES, guess_syntax
+from pdbaudit.formats.steps import (
+    DOCUMENT,
+    BareWord,
+    BlockKind,
+    KeyValue,
+    OpenBlock,
+    Step,
+    UnreadableError,
+)
 
-Names = tuple[str, ...]  # of the blocks around something, outermost first
+# The names of nested blocks, outermost first. The last name may be a key.
+KeyPath = tuple[str, ...]
+
+
+class Syntax(NamedTuple):
+    read: Callable[[str], Iterator[Step]]
+    unique_keys: bool = False  # a key stands once in its block
+    closes_blocks: bool = False  # if not, a block ends where the next one starts
+
+
+SYNTAXES = {
+    "braces": Syntax(read_braces, closes_blocks=True),
+    "ini": Syntax(read_lines),
+    "json": Syntax(read_json, unique_keys=True, closes_blocks=True),
+    "lines": Syntax(read_lines),
+    "properties": Syntax(read_properties, unique_keys=True),
+    "shell": Syntax(read_shell, unique_keys=True),
+    "toml": Syntax(read_toml, unique_keys=True),
+    "xml": Syntax(read_xml, closes_blocks=True),
+    "yaml": Syntax(read_yaml, unique_keys=True),
+}
+_TYPICAL_TEXT = {
+    "json": r'\A\s*+[\[{,\s]*+"[^"\n]{1,200}+"[ \t]*+:',
+    "ini": r"^[ \t]*+\[[^\n]{1,200}\][ \t\r]*+(?:[#;]|$)",
+    "xml": r"^[ \t]*+<(?:\?xml|[^<>\n]{1,500}+(?:(?<=/)>|>[^<>\n]{0,500}+</))",
+    "braces": r"^[^#\n{]{0,200}+(?<![$%])\{(?:\s|$)",
+    "yaml": r"^(?:---[ \t\r]*+$|[ \t]*+- [\w.-]{1,200}+:\s)",
+    "shell": r"^export \w{1,200}+=",
+}
+_SAMPLE_LENGTH = 4000
+_UNINDENTED = 2  # the level that `read_lines` gives to a line without indentation
 
 
 class BlockRule(Enum):
-    RECORD = auto()  # each opening is a thing of its own
-    SINGLE = auto()  # a second opening contradicts the first
-    ADDITIVE = auto()  # a second opening goes on with the first
+    """What it means when a file opens a block for the second time."""
+
+    RECORD = auto()  # each opening describes a thing of its own, such as one peer
+    SINGLE = auto()  # the second opening contradicts the first
+    ADDITIVE = auto()  # the second opening continues the first
 
 
 class KeyRule(Enum):
-    LIST = auto()
+    """How many values a key may have in one block."""
+
+    LIST = auto()  # any number
     UNKNOWN = auto()
-    SINGLE = auto()
-    HOST = auto()  # it names one host
+    SINGLE = auto()  # one
+    HOST = auto()  # one, because the key names the host that the file is on
 
 
 class Dialect:
+    """The syntax of one file or drop-in folder, and the rules for its blocks and keys.
+
+    `texts` are all that any node has for the file. `programs` and the two `repeatable_` lists come
+    from the policy. `merged_as` is "json" or "yaml" if concat merges the fragments as data.
+    """
+
     def __init__(
         self,
         path: str,
         texts: Iterable[str],
-        added: Sequence[Program] = (),
+        programs: Sequence[Program] = (),
         repeatable_sections: Sequence[str] = (),
         repeatable_keys: Sequence[str] = (),
         *,
         merged_as: str = "",
         drop_in: bool = False,
     ) -> None:
-        samples = [text[:SAMPLE_LENGTH] for text in texts]
-        programs = programs_reading(path, added) or programs_marked_in(samples)
-        stated = next((each.syntax for each in programs if each.syntax), "")
-        self.syntax = SYNTAXES[merged_as or stated or syntax_of(path) or guess_syntax(samples)]
+        samples = [text[:_SAMPLE_LENGTH] for text in texts]
+        programs = programs_reading(path, programs) or programs_recognised_in(samples)
+        self._program = _combine(programs)
         self.is_known = bool(programs)
-        # Whole documents, which are merged; not text that runs on from one piece to the next.
-        self.is_merged = bool(merged_as) or drop_in
-        # An unknown program may as well read each file of its folder alone.
-        self._cautious = drop_in and not programs
+        syntax = merged_as or self._program.syntax or syntax_of(path) or _guess_syntax(samples)
+        self.syntax = SYNTAXES[syntax]
+        # Each text is then a whole document, and does not continue the text before it.
+        self.has_whole_documents = bool(merged_as) or drop_in
+        # An unknown program may read each file of its folder alone, so less stands once there.
+        self._may_be_read_apart = drop_in and not programs
         self._file_name = PurePosixPath(path).name
-
-        def places(field: str) -> Places:
-            return Places(pattern for each in programs for pattern in getattr(each, field))
-
-        self._headings = places("headings") if programs else Places(knowledge().anywhere.headings)
-        self._single_blocks, self._host_keys = places("single_blocks"), places("host_keys")
-        self._repeatable_blocks = places("repeatable_blocks")
-        self._additive_blocks = places("additive_blocks")
-        self._single_keys, self._repeatable_keys = places("single_keys"), places("repeatable_keys")
-        self._usually_single = Places(knowledge().anywhere.single_blocks)
-        self._usually_host = Places(knowledge().anywhere.host_keys)
-        self._usually_list = Places(knowledge().anywhere.repeatable_keys)
-        self._members, self._rosters = Places(knowledge().members), Places(knowledge().rosters)
-        self._usually_record = Places(knowledge().anywhere.repeatable_blocks)
-        self._aspects = Places(knowledge().aspects)
-        self._excused_sections = [each.strip("[] ").lower() for each in repeatable_sections]
-        self._excused_keys = [each.lower() for each in repeatable_keys]
-        self._arrays: set[str] = set()
-        self._seen_blocks: set[str] = set()
-        self._seen_keys: set[Names] = set()
-        self.steps = cache(self._read)
+        self._policy_sections = [name.strip("[] ").lower() for name in repeatable_sections]
+        self._policy_keys = [key.lower() for key in repeatable_keys]
+        self._table_arrays: set[str] = set()  # the [[tables]] in the texts that were read
+        self._repeated_blocks: set[str] = set()
+        self._repeated_keys: set[KeyPath] = set()
+        # Many nodes hold the same texts.
+        self.read = cache(self._read)
         self.block_rule = cache(self._block_rule)
         self.key_rule = cache(self._key_rule)
 
-    def learn(self, blocks: set[str], keys: set[Names]) -> None:
-        """These were seen to repeat in one host's own text, so they are meant to."""
-        self._seen_blocks |= blocks
-        self._seen_keys |= keys
+    def allow_repeats(self, blocks: set[str], keys: set[KeyPath]) -> None:
+        """Let these blocks and keys repeat, because one host's own text repeats them."""
+        self._repeated_blocks |= blocks
+        self._repeated_keys |= keys
         self.block_rule.cache_clear()
         self.key_rule.cache_clear()
 
-    def _speaks_of_members(self, names: Names) -> bool:
-        """Whether its name alone suggests a list of hosts."""
-        return any((name,) in self._members for name in names) or names in self._rosters
-
     def _read(self, text: str | None) -> list[Step] | None:
-        """None if the text is unknown, or is not in the file's syntax."""
+        """Return the steps of a text, or None if it is unknown or not in the file's syntax."""
         if text is None:
             return None
+        host_keys = load_knowledge().anywhere.host_keys
+        if text.strip().isalnum() and matches_place([self._file_name], host_keys):
+            # ZooKeeper's myid holds only the value, and the file's name is the key.
+            return [KeyValue(self._file_name, text.strip())]
         try:
-            return list(self._adjusted(self.syntax.read(text.removeprefix("\ufeff")), text))
+            steps = list(self.syntax.read(text.removeprefix("\ufeff")))
         except UnreadableError:
             return None
-
-    def _adjusted(self, steps: Iterator[Step], text: str) -> Iterator[Step]:
-        if text.strip().isalnum() and (self._file_name,) in self._usually_host:
-            # ZooKeeper's myid holds the value alone.
-            yield Setting(self._file_name, text.strip())
-            return
-        heading = False
         for step in steps:
-            if isinstance(step, Open) and step.kind is Kind.ITEM and step.level == 0:
-                self._arrays.add(step.name)
-            if heading and isinstance(step, Open) and step.level == 2:
-                continue  # the heading again, as the line above an indented one
-            heading = False
-            if isinstance(step, Setting) and step.bare and step.level == 2:
-                heading = (step.key.split(" ")[0],) in self._headings
-                if heading:
-                    step = Open(f"{step.key} {step.value}", Kind.BLOCK, 1)
-            elif isinstance(step, Entry) and self.is_known and (step.word,) in self._headings:
-                heading, step = True, Open(step.word, Kind.BLOCK, 1)
-            yield step
+            if isinstance(step, OpenBlock) and step.kind is BlockKind.ITEM and step.level == 0:
+                self._table_arrays.add(step.name)
+        return list(self._open_headings(steps))
 
-    def _block_rule(self, names: Names, kind: Kind) -> BlockRule:
-        name = names[-1]
-        if name == DOCUMENT and len(names) == 1:
-            is_one = self.is_merged or names in self._single_blocks
+    def _open_headings(self, steps: list[Step]) -> Iterator[Step]:
+        """Yield the steps, with each heading such as HAProxy's `backend web` made into a block."""
+        after_heading = False
+        for step in steps:
+            if after_heading and isinstance(step, OpenBlock) and step.level == _UNINDENTED:
+                continue  # The reader opened a block for the same line, as the next is indented.
+            heading = self._heading_of(step)
+            after_heading = heading is not None
+            yield step if heading is None else OpenBlock(heading, BlockKind.BLOCK, 1)
+
+    def _heading_of(self, step: Step) -> str | None:
+        """Return the name of the block that the step is the heading of, or None."""
+        headings = (self._program if self.is_known else load_knowledge().anywhere).headings
+        if isinstance(step, KeyValue) and step.is_keyword and step.level == _UNINDENTED:
+            keyword = step.key.split(" ")[0]
+            return f"{step.key} {step.value}" if matches_place([keyword], headings) else None
+        if isinstance(step, BareWord) and self.is_known and matches_place([step.word], headings):
+            return step.word
+        return None
+
+    def _block_rule(self, names: KeyPath, kind: BlockKind) -> BlockRule:
+        """Return the rule for the innermost of these blocks."""
+        program, name = self._program, names[-1]
+        if names == (DOCUMENT,):
+            is_one = self.has_whole_documents or matches_place(names, program.single_blocks)
             return BlockRule.ADDITIVE if is_one else BlockRule.RECORD
-        if kind in (Kind.ITEM, Kind.TEXT) or names in self._repeatable_blocks:
+        if kind in (BlockKind.ITEM, BlockKind.TEXT):
             return BlockRule.RECORD
-        if self._excused_sections and matches_any(name.lower(), self._excused_sections):
+        if matches_place(names, program.repeatable_blocks):
             return BlockRule.RECORD
-        if names in self._additive_blocks:
+        if matches_any(name.lower(), self._policy_sections):
+            return BlockRule.RECORD
+        if matches_place(names, program.additive_blocks):
             return BlockRule.ADDITIVE
-        if names in self._single_blocks:
+        if matches_place(names, program.single_blocks):
             return BlockRule.SINGLE
         # In TOML, [a.b] below [[a]] belongs to that one element.
-        parents = accumulate(name.split("."), "{}.{}".format)
-        if name in self._seen_blocks or (self._arrays and not self._arrays.isdisjoint(parents)):
+        dotted_prefixes = accumulate(name.split("."), "{}.{}".format)
+        is_in_array = self._table_arrays and not self._table_arrays.isdisjoint(dotted_prefixes)
+        if is_in_array or name in self._repeated_blocks:
             return BlockRule.RECORD
-        if self._cautious and self._speaks_of_members(names):
+        return self._usual_block_rule(names, kind)
+
+    def _usual_block_rule(self, names: KeyPath, kind: BlockKind) -> BlockRule:
+        """Return the rule for a block of which neither its program nor the texts say anything."""
+        knowledge = load_knowledge()
+        usual = knowledge.anywhere
+        if self._may_be_read_apart and _suggests_list_of_hosts(names):
             return BlockRule.RECORD
-        if not self.syntax.unique_keys and names in self._usually_record:
+        if not self.syntax.unique_keys and matches_place(names, usual.repeatable_blocks):
             return BlockRule.RECORD
-        if kind is Kind.SECTION and not self._cautious:
+        if kind is BlockKind.SECTION and not self._may_be_read_apart:
             return BlockRule.SINGLE
-        if names in self._usually_single:
+        if matches_place(names, usual.single_blocks):
             return BlockRule.SINGLE
         # Two blocks with one label are about one thing, but may both be allowed.
-        if kind is Kind.SECTION or " " in name or names in self._aspects:
+        has_label = " " in names[-1]
+        if kind is BlockKind.SECTION or has_label or matches_place(names, knowledge.aspects):
             return BlockRule.ADDITIVE
-        is_root = self._cautious and self.syntax is SYNTAXES["xml"] and len(names) == 1
-        return BlockRule.ADDITIVE if is_root else BlockRule.RECORD
+        is_xml_root = self.syntax is SYNTAXES["xml"] and len(names) == 1
+        return BlockRule.ADDITIVE if is_xml_root and self._may_be_read_apart else BlockRule.RECORD
 
-    def _key_rule(self, names: Names, is_phrase: bool) -> KeyRule:
-        """`names` ends with the key. A phrase is a value of several words."""
-        if names in self._repeatable_keys or matches_any(names[-1].lower(), self._excused_keys):
+    def _key_rule(self, names: KeyPath, has_several_words: bool) -> KeyRule:
+        """Return the rule for the key that ends `names`. A value of several words is no host."""
+        program, knowledge = self._program, load_knowledge()
+        usual = knowledge.anywhere
+        if matches_place(names, program.repeatable_keys):
             return KeyRule.LIST
-        if names in self._host_keys:
-            return KeyRule.HOST
-        unique = self.syntax.unique_keys and not self._cautious
-        if names[-2:] in self._seen_keys or (not unique and names in self._usually_list):
+        if matches_any(names[-1].lower(), self._policy_keys):
             return KeyRule.LIST
-        if names in self._usually_host and not is_phrase and names not in self._rosters:
+        if matches_place(names, program.host_keys):
             return KeyRule.HOST
-        return KeyRule.SINGLE if unique or names in self._single_keys else KeyRule.UNKNOWN
+        if names[-2:] in self._repeated_keys:
+            return KeyRule.LIST
+        keys_are_unique = self.syntax.unique_keys and not self._may_be_read_apart
+        if not keys_are_unique and matches_place(names, usual.repeatable_keys):
+            return KeyRule.LIST
+        names_a_host = matches_place(names, usual.host_keys) and not has_several_words
+        if names_a_host and not matches_place(names, knowledge.rosters):
+            return KeyRule.HOST
+        if keys_are_unique or matches_place(names, program.single_keys):
+            return KeyRule.SINGLE
+        return KeyRule.UNKNOWN
+
+
+def _combine(programs: Sequence[Program]) -> Program:
+    """Return one program with the patterns of all of these, and the first syntax that is stated."""
+    fields = vars(Program()).copy()
+    for program in programs:
+        for name, value in vars(program).items():
+            if isinstance(value, str):
+                fields[name] = fields[name] or value
+            else:
+                fields[name] += tuple(value)
+    return Program(**fields)
+
+
+def _guess_syntax(samples: Sequence[str]) -> str:
+    """Return the first syntax whose typical text is in any of the samples."""
+    for syntax, pattern in _TYPICAL_TEXT.items():
+        if any(re.search(pattern, sample, re.MULTILINE) for sample in samples):
+            return syntax
+    return "lines"
+
+
+def _suggests_list_of_hosts(names: KeyPath) -> bool:
+    """Return whether any of these blocks has a name such as `peers` or `backend`."""
+    knowledge = load_knowledge()
+    if any(matches_place([name], knowledge.members) for name in names):
+        return True
+    return matches_place(names, knowledge.rosters)

@@ -21,7 +21,7 @@ from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selection import require_nodes
-from pdbaudit.formats.merging import MergeError, merged
+from pdbaudit.formats.merging import NO_ORIGIN, MergeError, merge_fragments
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Listing, write_listing
 from pdbaudit.puppet.concat import ConcatFile
@@ -221,9 +221,9 @@ def _merge_parts(concat: ConcatFile, parts: list[FilePart]) -> list[FilePart]:
     if len(texts) < len(parts):
         raise MergeError("not all of them are known")
     stretches: list[tuple[int, list[str]]] = []
-    for text, source in merged(texts, concat.format, force=concat.force):
-        # Punctuation has the source -1, and stays with the text before it.
-        if not stretches or source not in (-1, stretches[-1][0]):
+    for text, source in merge_fragments(texts, concat.format, force=concat.force):
+        # Punctuation has no origin, and stays with the text before it.
+        if not stretches or source not in (NO_ORIGIN, stretches[-1][0]):
             stretches.append((source, []))
         stretches[-1][1].append(text)
     # With no fragment, concat still writes an empty document.

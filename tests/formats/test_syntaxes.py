@@ -1,4 +1,4 @@
-"""No text may crash a reader, or keep it busy."""
+"""No text may crash the reader of any syntax, or keep it busy."""
 
 import time
 
@@ -6,42 +6,41 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.formats.dialect import Dialect
-from pdbaudit.formats.programs import Program, knowledge
-from pdbaudit.formats.structure import Structure
-from pdbaudit.formats.syntaxes import SYNTAXES, guess_syntax
+from pdbaudit.formats.dialect import SYNTAXES, Dialect
+from pdbaudit.formats.programs import Program, load_knowledge
+from pdbaudit.formats.structure import FileStructure
 
-MARKS = [*"{}[]()<>/\"'\\#;:=-&*|,.$ \t\n\0\ud800a1", "---\n", "<a>", "</a>", "a: ", "<!--", "/* "]
+TOKENS = [*"{}[]()<>/\"'\\#;:=-&*|,.$ \t\n\0\ud800a1", "---\n", "<a>", "</a>", "a: ", "<!--", "/* "]
 
 
-def read(syntax, text):
+def read_twice(syntax, text):
+    """Return the settings of a file that holds the text twice. A syntax of "" is guessed."""
     dialect = Dialect("/f", [text], [Program(paths=("/f",), syntax=syntax)])
-    structure = Structure(dialect)
+    structure = FileStructure(dialect)
     return [*structure.add(text), *structure.add(text)]
 
 
 @settings(deadline=None)
-@given(st.lists(st.sampled_from(MARKS)).map("".join))
+@given(st.lists(st.sampled_from(TOKENS)).map("".join))
 def test_any_text_can_be_read(text):
     for syntax in SYNTAXES:
-        read(syntax, text)
+        read_twice(syntax, text)
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES)
-def test_a_long_run_of_one_mark_is_read_quickly(syntax):
-    for mark in (*MARKS, "a.", "a {", "<a ", "${", "[a", "a=(", '"a":{', "\n ["):
-        text, start = mark * 20_000, time.process_time()
-        guess_syntax([text])
-        read(syntax, text)
-        assert time.process_time() - start < 2, mark
+@pytest.mark.parametrize("syntax", ["", *SYNTAXES])
+def test_a_long_run_of_one_token_is_read_quickly(syntax):
+    for token in (*TOKENS, "a.", "a {", "<a ", "${", "[a", "a=(", '"a":{', "\n ["):
+        start = time.process_time()
+        read_twice(syntax, token * 20_000)
+        assert time.process_time() - start < 2, token
 
 
 def test_an_entity_is_never_expanded():
-    assert read("xml", '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>') == []
+    assert read_twice("xml", '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>') == []
 
 
 def test_each_bundled_program_is_complete():
-    for program in knowledge().program:
+    for program in load_knowledge().program:
         assert program.name
         assert program.paths
         assert program.syntax in ("", *SYNTAXES)

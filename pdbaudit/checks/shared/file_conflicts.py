@@ -1,0 +1,374 @@
+"""Gathers the resources that write to the same file, and finds the conflicts among them.
+
+For the check host-local, `FragmentConflicts` covers concat fragments, and `find_resource_conflicts`
+covers drop-in Files, File_lines and Ini_settings. `conflicting_values.py` compares their texts. A
+suspect is a text, fragment or export that could conflict, judging by its text alone.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, partial
+from typing import NamedTuple, TypeVar
+
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.shared.conflicting_values import (
+    Conflict,
+    Contribution,
+    GivenValue,
+    SettingOnNode,
+    SharedFile,
+    find_conflicts,
+    find_peers,
+)
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.formats.dialect import KeyPath
+from pdbaudit.formats.programs import drop_in_folder
+from pdbaudit.puppet.concat import Address, Fragment
+from pdbaudit.puppet.resources import FRAGMENTS, Resource, file_path, known_text
+
+Place = TypeVar("Place")
+_Target = tuple[str, str]  # a concat file's path and format
+# In a regular expression, this skips escapes and character classes, and captures plain words.
+_LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|([A-Za-z]{2,})")
+
+
+def copied_fragments(fleet: Fleet, flows: Flows) -> set[Fragment]:
+    """Return the fragments that the flows' copies are, or that they expand to."""
+    fragments: set[Fragment] = set()
+    for copy in flows.copy.distinct:
+        fragments.update(map(fleet.concats.fragment, fleet.concats.fragments_in(copy)))
+    return fragments
+
+
+class FragmentConflicts:
+    """Groups the fleet's fragments by the file that each is meant for, and finds the conflicts."""
+
+    def __init__(self, fleet: Fleet, policy: Policy) -> None:
+        self._fleet, self._concats = fleet, fleet.concats
+        self._target_at = cache(self._find_target)
+        self._exported = [export for export in fleet.exports if export.type in FRAGMENTS]
+        self._collected = copied_fragments(fleet, fleet.concats.flows)
+        self._files: dict[_Target, SharedFile] = {}
+        self._suspects: dict[Fragment, frozenset[KeyPath]] = {}
+
+        declared = map(self._concats.fragment, self._concats.local + self._exported)
+        siblings = self._sibling_texts()
+        for target, fragments in grouped(self._collected.union(declared), self._target).items():
+            path, concat_format = target
+            # Each fragment of a JSON array is an item, and items never conflict.
+            if self._collected.isdisjoint(fragments) or "array" in concat_format:
+                continue
+            by_text = grouped(fragments, lambda fragment: fragment.text or "")
+            merged_as = next((name for name in ("json", "yaml") if name in concat_format), "")
+            file = SharedFile(path, by_text, siblings[target], policy, merged_as=merged_as)
+            self._files[target] = file
+            for text, settings in file.find_suspects(partial(self._may_meet, by_text)).items():
+                self._suspects |= dict.fromkeys(by_text[text], settings)
+
+    def find(self) -> dict[Export, Conflict]:
+        """Return a conflict for each exported fragment or define that has one."""
+        flows = self._concats.flows.where(copy=self._suspect_settings)
+        suspects = {}
+        for export, copy in flows.export.paired_with(flows.copy):
+            suspects[export] = self._suspect_settings(copy)
+        return find_conflicts(flows, suspects, self._conflicts_on, self._has_own_suspect)
+
+    def why_not_checked(self, fragment: Fragment) -> str:
+        """Return why it cannot be told whether the fragment is about one host, or "" if it can."""
+        file = self._files.get(self._target(fragment))
+        return file.why_not_checked(fragment.text) if file and fragment.text else ""
+
+    def _suspect_settings(self, copy: Resource) -> frozenset[KeyPath]:
+        """Return the settings in which the copy's fragments could conflict."""
+        settings: set[KeyPath] = set()
+        for resource in self._concats.fragments_in(copy):
+            settings.update(self._suspects.get(self._concats.fragment(resource), ()))
+        return frozenset(settings)
+
+    def _has_own_suspect(self, node: Node) -> bool:
+        pieces = self._concats.uncopied_pieces(node)
+        return any(piece.fragment in self._suspects for piece in pieces)
+
+    def _conflicts_on(self, node: Node) -> Iterator[tuple[Export, Conflict]]:
+        for concat, pieces in self._concats.assembled(node).items():
+            suspect = next((p for p in pieces if p.foreign and p.fragment in self._suspects), None)
+            if suspect is None or not concat.present:
+                continue
+            texts = [Contribution(p.fragment.text, p.export, p.foreign, p.presumed) for p in pieces]
+            file = self._files[self._target(suspect.fragment)]
+            yield from file.conflicts_on(node, concat.path, texts)
+
+    def _target(self, fragment: Fragment) -> _Target:
+        return self._target_at(fragment.addresses)
+
+    def _find_target(self, addresses: tuple[Address, ...]) -> _Target:
+        files = self._concats.all_files.at(addresses)
+        return min(((file.path, file.format) for file in files), default=(str(addresses[0]), ""))
+
+    def _sibling_texts(self) -> dict[_Target, list[list[str | None]]]:
+        """Return, for each file, the lists of texts that one declaration exports from one host."""
+        siblings = defaultdict(list)
+        for exports in grouped(self._exported, _declaration_and_host).values():
+            if len(exports) > 1:
+                fragments = sorted(map(self._concats.fragment, exports), key=lambda f: f.alpha_key)
+                siblings[self._target(fragments[0])].append([f.text for f in fragments])
+        return siblings
+
+    def _may_meet(self, by_text: dict[str, list[Fragment]], texts: set[str]) -> bool:
+        """Return whether one node may hold two of the fragments that have these texts."""
+        fragments = []
+        for text in texts:
+            fragments += by_text[text]
+        if len({fragment.name for fragment in fragments}) < 2:
+            return False
+        if not self._collected.isdisjoint(fragments):
+            return True
+        nodes = []
+        for fragment in fragments:
+            nodes += self._declaring_nodes[fragment]
+        return len(set(nodes)) < len(nodes)
+
+    @cached_property
+    def _declaring_nodes(self) -> dict[Fragment, list[Node]]:
+        nodes = defaultdict(list)
+        for export in self._exported:
+            nodes[self._concats.fragment(export)].append(export.node)
+        for resource in self._concats.local:
+            fragment = self._concats.fragment(resource)
+            if fragment not in self._collected:
+                nodes[fragment] += self._fleet.declared.nodes_with(resource)
+        return nodes
+
+
+class _OverwrittenSetting(NamedTuple):
+    """The place that an Ini_setting, or a File_line with a `match`, overwrites."""
+
+    path: str
+    section: str
+    key: str
+
+
+class _Writers:
+    """The resources that write to one place, each with its text.
+
+    Such a resource is an export, or is inside an exported define, or is a node's own.
+    """
+
+    def __init__(self, fleet: Fleet, texts: Mapping[Resource, str]) -> None:
+        self._fleet, self.texts = fleet, texts
+        self.texts_by_export: dict[Export, list[str]] = {}
+        self.unexported_texts: set[str] = set()
+        for resource, text in texts.items():
+            exports = self._exports_bringing(resource)
+            for export in exports:
+                self.texts_by_export.setdefault(export, []).append(text)
+            if not exports:
+                self.unexported_texts.add(text)
+
+    @cached_property
+    def flows(self) -> Flows:
+        """Return the exports' flows, but not those that a collector's override gives a new path."""
+        paths = {export.parameters.get("path") for export in self.texts_by_export}
+        flows = self._fleet.copies.of_exports(sorted(self.texts_by_export))
+        return flows.where(copy=lambda copy: copy.parameters.get("path") in paths)
+
+    def contributions_on(self, node: Node) -> list[Contribution]:
+        """Return the texts that the node applies: its exports, its copies, and then the rest."""
+        received = self.flows.to(node).exports
+        contributions = self._own_exports(node)
+        for export in received:
+            if export in self.texts:
+                contributions.append(Contribution(self.texts[export], export, foreign=True))
+        received_by_ref = {export.ref: export for export in received}
+        for resource in self._by_node.get(node, ()):
+            if isinstance(resource, Export):
+                continue
+            # What a collected define expands to looks like one of the node's own resources.
+            refs = [e.ref for e in self._exports_bringing(resource) if e.ref in received_by_ref]
+            define = received_by_ref[refs[0]] if refs else None
+            contributions.append(Contribution(self.texts[resource], define, foreign=bool(define)))
+        return contributions
+
+    def may_have_own_value(self, node: Node) -> bool:
+        declares = any(not isinstance(resource, Export) for resource in self._by_node.get(node, ()))
+        return declares or bool(self._own_exports(node))
+
+    def _own_exports(self, node: Node) -> list[Contribution]:
+        """Return the texts of the node's exports that it collects itself, or may."""
+        contributions = []
+        for export in self._by_node.get(node, ()):
+            if not isinstance(export, Export):
+                continue
+            collects_it = self._fleet.self_collection(export)
+            if collects_it is not NO:
+                presumed = collects_it is MAYBE
+                contributions.append(Contribution(self.texts[export], export, False, presumed))
+        return contributions
+
+    def _exports_bringing(self, resource: Resource) -> list[Export]:
+        """Return the resource itself if it is an export, or else the exported defines around it."""
+        if isinstance(resource, Export):
+            return [resource]
+        return list(self._fleet.exports.defines_containing(resource.ref))
+
+    @cached_property
+    def _by_node(self) -> dict[Node, list[Resource]]:
+        """Return the resources that each node exports or declares."""
+        by_node: dict[Node, list[Resource]] = defaultdict(list)
+        for resource in self.texts:
+            if isinstance(resource, Export):
+                by_node[resource.node].append(resource)
+                continue
+            for node in self._fleet.declared.nodes_with(resource):
+                by_node[node].append(resource)
+        return by_node
+
+
+def find_resource_conflicts(
+    fleet: Fleet, policy: Policy
+) -> tuple[dict[Export, Conflict], dict[Family, str]]:
+    """Return the conflicts among drop-in Files, File_lines and Ini_settings.
+
+    The second result says why a family's Files could not be checked, and has "" if they could.
+    """
+    conflicts: dict[Export, Conflict] = {}
+    not_checked: dict[Family, str] = {}
+    for folder, writers in _places_that_differ(fleet, _drop_in_files(fleet, policy)):
+        file = _read_as_one_file(policy, folder, writers)
+        conflicts |= _text_conflicts(file, folder, writers)
+        for export, texts in writers.texts_by_export.items():
+            if not not_checked.get(export.family):
+                not_checked[export.family] = file.why_not_checked(texts[0])
+
+    appended, overwritten = _edited_lines(fleet)
+    for path, writers in _places_that_differ(fleet, appended):
+        conflicts |= _text_conflicts(_read_as_one_file(policy, path, writers), path, writers)
+    for place, writers in _places_that_differ(fleet, overwritten):
+        conflicts |= _overwrite_conflicts(place, writers)
+    return conflicts, not_checked
+
+
+def _places_that_differ(
+    fleet: Fleet, texts_by_place: Mapping[Place, Mapping[Resource, str]]
+) -> Iterator[tuple[Place, _Writers]]:
+    """Yield the places that are given different texts, at least one of them by an export."""
+    for place, texts in texts_by_place.items():
+        if len(set(texts.values())) > 1:
+            writers = _Writers(fleet, texts)
+            if writers.texts_by_export:
+                yield place, writers
+
+
+def _drop_in_files(fleet: Fleet, policy: Policy) -> dict[str, dict[Resource, str]]:
+    """Return each drop-in folder's Files, with their content."""
+    folders: dict[str, dict[Resource, str]] = defaultdict(dict)
+    for file in _present_resources(fleet, "File"):
+        content = known_text(file.parameters.get("content"))
+        if content is not None and (folder := drop_in_folder(file_path(file), policy.program)):
+            folders[folder][file] = content
+    return folders
+
+
+def _edited_lines(
+    fleet: Fleet,
+) -> tuple[dict[str, dict[Resource, str]], dict[_OverwrittenSetting, dict[Resource, str]]]:
+    """Return the lines that are appended to each file, and the values that overwrite a setting."""
+    appended: dict[str, dict[Resource, str]] = defaultdict(dict)
+    overwritten: dict[_OverwrittenSetting, dict[Resource, str]] = defaultdict(dict)
+    for resource in _present_resources(fleet, "File_line"):
+        path, line, pattern, after = _parameters(resource, "path", "line", "match", "after")
+        if _matches_own_line(pattern, line):
+            overwritten[_OverwrittenSetting(path, "", pattern)][resource] = line
+        elif line and not after:
+            appended[path][resource] = line
+    for resource in _present_resources(fleet, "Ini_setting"):
+        path, section, key, value = _parameters(resource, "path", "section", "setting", "value")
+        if key:
+            overwritten[_OverwrittenSetting(path, section, key)][resource] = value
+    return appended, overwritten
+
+
+def _present_resources(fleet: Fleet, type_: str) -> list[Resource]:
+    """Return the exports and the nodes' own resources of a type, without the absent ones."""
+    resources = (*fleet.exports.of_type(type_), *fleet.declared.of_type(type_))
+    return [resource for resource in resources if resource.parameters.get("ensure") != "absent"]
+
+
+def _parameters(resource: Resource, *names: str) -> list[str]:
+    """Return these parameters as text, with "" for one that is not set."""
+    values = [resource.parameters.get(name) for name in names]
+    return ["" if value is None else str(value) for value in values]
+
+
+def _matches_own_line(pattern: str, line: str) -> bool:
+    """Return whether a File_line's `match` fits its `line`, and so replaces other hosts' lines.
+
+    A match for a placeholder or a comment does not. The pattern is a stranger's regular expression,
+    so it is never run, and only its words are compared.
+    """
+    matches_a_comment = re.match(r"\^[#;](?![?*])", pattern)
+    if not pattern or (matches_a_comment and not line.startswith(pattern[1])):
+        return False
+    in_line = [word in line for word in _LITERAL_WORD.findall(pattern[:500]) if word]
+    return any(in_line) if "|" in pattern or "?" in pattern else all(in_line)
+
+
+def _declaration_and_host(export: Export) -> tuple[Family, Node]:
+    return export.family, export.node
+
+
+def _read_as_one_file(policy: Policy, path: str, writers: _Writers) -> SharedFile:
+    siblings = []
+    for exports in grouped(writers.texts_by_export, _declaration_and_host).values():
+        if len(exports) > 1:
+            siblings.append([writers.texts_by_export[export][0] for export in exports])
+    texts = set(writers.texts.values())
+    defaults = writers.unexported_texts.difference(*writers.texts_by_export.values())
+    return SharedFile(path, texts, siblings, policy, drop_in=True, defaults=defaults)
+
+
+def _text_conflicts(file: SharedFile, path: str, writers: _Writers) -> dict[Export, Conflict]:
+    """Return the conflicts among texts that a program reads together."""
+    settings_by_text = file.find_suspects(may_meet=lambda texts: len(texts) > 1)
+    suspects = {}
+    for export, texts in writers.texts_by_export.items():
+        settings: set[KeyPath] = set()
+        for text in texts:
+            settings.update(settings_by_text.get(text, ()))
+        if settings:
+            suspects[export] = frozenset(settings)
+    if not suspects:
+        return {}
+
+    def conflicts_on(node: Node) -> Iterator[tuple[Export, Conflict]]:
+        return file.conflicts_on(node, path, writers.contributions_on(node))
+
+    conflicts = find_conflicts(writers.flows, suspects, conflicts_on, writers.may_have_own_value)
+    peers, exporters = len(find_peers(writers.flows)), len(writers.flows.exporters)
+    if file.has_known_program or 2 * peers > exporters:
+        return conflicts
+    # This looks like a server with one file from each client.
+    guess = (
+        f"the program may read each file alone, and {peers:,} of {exporters:,} exporters "
+        "receive them"
+    )
+    return {export: conflict._replace(guess=guess) for export, conflict in conflicts.items()}
+
+
+def _overwrite_conflicts(place: _OverwrittenSetting, writers: _Writers) -> dict[Export, Conflict]:
+    """Return the conflicts among resources that each overwrite the same setting."""
+
+    def conflicts_on(node: Node) -> Iterator[tuple[Export, Conflict]]:
+        values = [GivenValue(c.text or "", c) for c in writers.contributions_on(node)]
+        setting = SettingOnNode(node, *place, values, "each resource overwrites")
+        for export in setting.conflicting_exports():
+            yield export, Conflict(setting)
+
+    suspects = dict.fromkeys(writers.texts_by_export, place)
+    return find_conflicts(writers.flows, suspects, conflicts_on, writers.may_have_own_value)
