@@ -21,7 +21,7 @@ from tabulate import tabulate
 from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import build_fleet
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import environments_in
 from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.ruby import find_ruby

@@ -12,8 +12,7 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
 from pdbaudit.fixes.search import add_fixes
-from pdbaudit.fleet.needs import Source
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests, read_manifests
 from pdbaudit.output.dataframes import exports_table, findings_table, flows_table, nodes_table
 from pdbaudit.sources.files import SavedFile, demo_site

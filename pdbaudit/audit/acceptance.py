@@ -21,9 +21,9 @@ from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family, title_shape
+from pdbaudit.fleet.exports import Export, Family, title_shape
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.flows import FlowTests
+from pdbaudit.fleet.flows import CollectedAt, Copy, FlowTests
 from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.selection import is_named
 from pdbaudit.manifests import Collector, Manifests

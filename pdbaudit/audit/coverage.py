@@ -14,10 +14,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, certnames
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
 

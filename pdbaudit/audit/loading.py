@@ -20,9 +20,8 @@ from pdbaudit.common.secrets import Secret, secrets_in, secrets_in_text
 from pdbaudit.fleet.catalogs import Catalogs, fact_roots
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.hiera_keys import hierarchy_facts
-from pdbaudit.fleet.needs import Needs, Source
 from pdbaudit.fleet.pql_rows import is_read_for_queries
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
 from pdbaudit.manifests.callers import Callers
 from pdbaudit.manifests.origins import origins

@@ -14,10 +14,10 @@ from pdbaudit.checks.contract import CheckResults
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.attribution import inferred_groups, notice_of
 from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, CopyGroup, Node, certnames
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.inference import inferred_groups, notice_of
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 
 # A finding's id, and a row's title, exporter and receiver. These are the same in both reads.

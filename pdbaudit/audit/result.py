@@ -8,9 +8,8 @@ from pdbaudit.checks.findings import SEVERITIES, Finding
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.not_checked import NotChecked, Notice, blind_spots_in
-from pdbaudit.fleet.selected import SelectedFleet
 from pdbaudit.puppet.names import readable
 
 # For each value of --fail-on, the severities that make the exit code 1.

@@ -24,11 +24,10 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.wording import did_you_mean
+from pdbaudit.fleet.fleet import SelectedFleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.fleet.needs import Needs, Source
 from pdbaudit.fleet.not_checked import require_complete
-from pdbaudit.fleet.selected import SelectedFleet
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Manifests
 
 

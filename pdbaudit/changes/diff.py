@@ -12,9 +12,8 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.needs import Source
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 
 State = tuple[Source, Manifests | None]

@@ -12,8 +12,7 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.needs import Needs
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Needs, Selection
 from pdbaudit.manifests import Collector, Container, Manifests, no_manifests, parse_collector
 from pdbaudit.puppet.names import code_name
 

@@ -7,9 +7,9 @@ from typing import Any
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.exports import Copy, Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.puppet.resources import Resource, comparable
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"

@@ -21,9 +21,9 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export, Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.names import readable

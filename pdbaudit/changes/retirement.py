@@ -11,9 +11,8 @@ from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.needs import Needs
 from pdbaudit.fleet.queries import QueryRun
-from pdbaudit.fleet.selection import require_nodes
+from pdbaudit.fleet.selection import Needs, require_nodes
 from pdbaudit.manifests import Manifests
 
 

@@ -42,9 +42,8 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.needs import Source
 from pdbaudit.fleet.rewriting import deactivated
-from pdbaudit.fleet.selection import Selection, selected_nodes
+from pdbaudit.fleet.selection import Selection, Source, selected_nodes
 from pdbaudit.manifests import Collector, Manifests
 
 

@@ -10,9 +10,9 @@ from pdbaudit.common.verdict import NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
-from pdbaudit.fleet.exports import Copy, Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.fleet.rewriting import rewritten
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, comparable, strings
 from pdbaudit.puppet.values import Unknown, as_stored

@@ -11,8 +11,8 @@ from pdbaudit.common.verdict import NO, YES, Verdict, any_of, negated
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import ExportIndex, Queries
-from pdbaudit.fleet.exports import CollectedAt, Export, Family
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.manifests import Collector
 
 

@@ -38,9 +38,9 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.fleet.exports import CollectedAt, Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
 from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
 
 _WORDING = {

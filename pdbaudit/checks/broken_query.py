@@ -53,9 +53,8 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import did_you_mean, some
-from pdbaudit.fleet.exports import Copy
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse

@@ -78,9 +78,9 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
-from pdbaudit.fleet.exports import CollectedAt, Export, Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.matching import (
     AllOf,

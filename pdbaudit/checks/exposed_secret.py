@@ -52,9 +52,9 @@ from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.puppet.entries import written_path
 
 

@@ -16,8 +16,8 @@ from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import CollectedAt, Export, Family
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.names import readable
 

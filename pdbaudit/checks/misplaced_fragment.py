@@ -51,9 +51,9 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.concats import Piece
-from pdbaudit.fleet.exports import CollectedAt, Export, Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
 from pdbaudit.puppet.resources import SCAFFOLDING, Ref
 
 

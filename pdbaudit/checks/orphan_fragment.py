@@ -40,9 +40,8 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Copy
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 

@@ -12,8 +12,7 @@ from pdbaudit.cli.options import Output, exit_with, remark, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.masking import mask, show_secrets
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.needs import Needs
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Needs, Selection
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
       pdbaudit exports --type sshkey --environment staging
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
-    from pdbaudit.fleet.selected import SelectedFleet
+    from pdbaudit.fleet.fleet import SelectedFleet
     from pdbaudit.output.exports import write_exports
 
     # A puppetdb_query may test resources that the selection leaves out.
@@ -79,8 +78,8 @@ def flows(
       pdbaudit flows --target /etc/daemon/config --format csv
     """
     from pdbaudit.audit.rechecks import notices_of_inferred
-    from pdbaudit.fleet.inference import inferred_groups
-    from pdbaudit.fleet.selected import SelectedFleet
+    from pdbaudit.fleet.attribution import inferred_groups
+    from pdbaudit.fleet.fleet import SelectedFleet
     from pdbaudit.output.flows import write_flows
 
     if via != "collector" and inputs.manifests is None:

@@ -9,7 +9,7 @@ from pdbaudit.cli.options import PATH, STANDARD_OUTPUT, note_named_inputs
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message, printable
 from pdbaudit.common.wording import count
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.output.destination import atomic_file, destination
 
 

@@ -30,7 +30,7 @@ from pdbaudit.fixes.safety import HarmCheck
 from pdbaudit.fixes.search import find_fixes
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.needs import Source
+from pdbaudit.fleet.selection import Source
 from pdbaudit.manifests import Collector
 
 FIRST_STEP, LAST_STEP = 1, 3

@@ -33,8 +33,7 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.hiera_keys import variables_of
-from pdbaudit.fleet.needs import Needs, Source
-from pdbaudit.fleet.selection import Selection
+from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, Manifests, parse_collector
 from pdbaudit.manifests.hiera_data import DataFile, read_data_files
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, reference_refs

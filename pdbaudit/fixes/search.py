@@ -22,7 +22,7 @@ from pdbaudit.fixes.safety import HarmCheck, UnseenCode
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.needs import Source
+from pdbaudit.fleet.selection import Source
 from pdbaudit.manifests import Collector
 
 

@@ -14,8 +14,8 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.fixes.patch import FIRST_STEP, LAST_STEP, Files, last_step_of
 from pdbaudit.fixes.proof import Fix
 from pdbaudit.fixes.safety import describe_harm, name_flows
-from pdbaudit.fleet.exports import Copy, Export
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.manifests import Manifests, read_manifests
 from pdbaudit.manifests.layout import setting_in, text_if_any
 from pdbaudit.sources.compiler.code import environments_in

@@ -1,1 +1,4 @@
-"""The fleet: what the catalogs hold, and the trail from each export to its copies."""
+"""The fleet: what the nodes' catalogs hold, and which export reached which node.
+
+`fleet.py` builds it from the `Catalogs` that a source has read. Start there.
+"""

@@ -1,4 +1,9 @@
-"""The way from an export or a collector out to the site's own code, on one node."""
+"""Follows declarations outwards on one node: which line declared this class, and which that one?
+
+An export or a collector often stands in a third-party module, where an edit would not last. The
+chain leads out to the line of the site's own code that uses the module. It follows what the node's
+catalog holds, and gives up (None) where that leaves a choice of instances.
+"""
 
 import re
 from dataclasses import dataclass
@@ -12,88 +17,97 @@ from pdbaudit.manifests.callers import Caller, Callers
 from pdbaudit.puppet.resources import Resource
 
 _WORD = re.compile(r"[^\W_]+")
-_MOST_WORDS = 20
+_MOST_WORDS = 20  # of a title; its phrases grow with the square of this
 
 
 @dataclass(frozen=True, eq=False)
 class Instantiation:
-    """A class, or one instance of a define, and the line that declares it."""
+    """A class, or one instance of a define, with the line that declares it."""
 
     instance: Resource
-    caller: Caller
+    caller: Caller  # the declaration, and the body of code that holds it
     location: Location
 
 
 class CallChains:
-    """It follows the catalogs. Where they leave a choice of instances, it gives up."""
-
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        manifests = fleet.manifests
-        self.callers = cache(lambda environment: Callers(manifests.autoloader(environment)))
-        self._by_title = cache(self._index_titles)
+        self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
+        self._instances_by_title = cache(self._index_titles)
 
     def define_around(self, export: Export) -> Resource | None:
-        """The instance of the define that made this export."""
+        """Return the instance of the define that declares an export, or None if no define does."""
         if not (self._fleet.has_manifests and export.containers):
             return None
         instance = self.instance(export.node, export.containers[0], export.title)
         return instance if instance and instance.type not in ("Class", "Node") else None
 
     def instance(self, node: Node, code_name: str, inner_title: str) -> Resource | None:
-        """The only one on the node, or else the one after which something inside it is named."""
-        by_title = self._by_title(node, code_name)
+        """Return the instance of a class or define that declares the resource `inner_title`.
+
+        That is the node's only instance, or else the one whose title is part of `inner_title`.
+        """
+        by_title = self._instances_by_title(node, code_name)
         if len(by_title) == 1:
             return next(iter(by_title.values()))
         if inner_title in by_title:
             return by_title[inner_title]
-        named = sorted(by_title.keys() & _phrases(inner_title), key=len)
-        if named and all(title in named[-1] for title in named):
-            return by_title[named[-1]]
+        titles = by_title.keys() & _phrases(inner_title)
+        longest = max(titles, key=len, default="")
+        # "web 1" beats "web", but "web" and "db" leave a choice.
+        if titles and all(title in longest for title in titles):
+            return by_title[longest]
         return None
 
+    def _index_titles(self, node: Node, code_name: str) -> dict[str, Resource]:
+        instances = self._fleet.instances.of(code_name).get(node, ())
+        return {instance.title: instance for instance in instances}
+
     def declarations(self, node: Node, instance: Resource) -> list[Instantiation]:
-        """The line that declares it or, for a class that is included, each that may."""
-        callers, name = self.callers(node.environment), instance.ref.code_name
+        """Return the line that declares an instance or, for an included class, each that may."""
+        callers = self._callers(node.environment)
+        code_name = instance.ref.code_name
         if instance.file:
             location = self._fleet.locate(instance, node)
-            behind = callers.at(name, location.file, location.line or 0)
-            return [Instantiation(instance, behind, location)] if behind else []
-        found = []
-        for caller in sorted(callers.of(name), key=lambda each: not each.declaration.always):
-            if caller.declaration.type == instance.type == "Class" and self._runs(caller, node):
+            caller = callers.at(code_name, location.file, location.line or 0)
+            return [Instantiation(instance, caller, location)] if caller else []
+
+        # `include` leaves no line in the catalog. Those under no condition come first.
+        includes = []
+        for caller in sorted(callers.of(code_name), key=lambda c: not c.declaration.always):
+            if caller.declaration.type == instance.type == "Class" and self._runs_on(caller, node):
                 line = caller.declaration.line or 0
                 location = Location(caller.file, line, node.environment, caller.installed)
-                found.append(Instantiation(instance, caller, location))
-        return found
+                includes.append(Instantiation(instance, caller, location))
+        return includes
+
+    def _runs_on(self, caller: Caller, node: Node) -> bool:
+        """Return whether a node runs the code that holds a declaration."""
+        container = caller.body.container
+        if container.kind == "top":
+            return True
+        code_names = [f"node {title}" for title in container.node_titles] or [container.name]
+        return any(node in self._fleet.instances.of(name) for name in code_names)
 
     def outer(self, node: Node, declared: Instantiation) -> Resource | None:
-        """The class or instance whose code holds the declaration."""
+        """Return the class or define instance whose code holds a declaration."""
         return self.instance(node, declared.caller.body.container.name, declared.instance.title)
 
     def own_line(self, node: Node, instance: Resource) -> Instantiation | None:
-        """The nearest declaration in the site's own code that leads to this class or instance."""
-        pending, seen = [instance], {instance}
-        for inner in pending:
+        """Return the nearest declaration in the site's own code that leads to an instance."""
+        pending = [instance]
+        for inner in pending:  # the list grows as the loop goes
             for declared in self.declarations(node, inner):
                 if not declared.location.installed:
                     return declared
-                if (outer := self.outer(node, declared)) and outer not in seen:
-                    seen.add(outer)
+                outer = self.outer(node, declared)
+                if outer and outer not in pending:
                     pending.append(outer)
         return None
 
-    def _runs(self, caller: Caller, node: Node) -> bool:
-        container = caller.body.container
-        names = [f"node {title}" for title in container.node_titles] or [container.name]
-        return container.kind == "top" or any(node in self._fleet.instances.of(n) for n in names)
-
-    def _index_titles(self, node: Node, code_name: str) -> dict[str, Resource]:
-        return {each.title: each for each in self._fleet.instances.of(code_name).get(node, ())}
-
 
 def _phrases(title: str) -> set[str]:
-    """Each run of whole words in it."""
+    """Return every run of whole words in a title: "a", "b" and "a-b" for "a-b"."""
     words = list(_WORD.finditer(title))[:_MOST_WORDS]
     phrases = set()
     for number, first in enumerate(words):

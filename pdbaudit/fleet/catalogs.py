@@ -1,7 +1,9 @@
-"""What every source returns: the parts of a fleet's catalogs that an audit reads.
+"""`Catalogs` is what every source returns: the parts of a fleet's catalogs that an audit reads.
 
-Nodes, resources and containers are listed once each. Whatever grows with the copies is an array
-of positions in those lists.
+Each distinct node, resource and container is listed once. Which node has which resource is kept
+in arrays of positions in those lists, since a large fleet has millions of such rows.
+
+Snapshots store the fields of `Node`, `StoredExport` and `Catalogs` under these very names.
 """
 
 import math
@@ -13,114 +15,131 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from pdbaudit.fleet.codes import Codes, no_codes
 from pdbaudit.puppet.resources import Ref, Resource
 
-# On up to this many nodes, inferred containers are worth proving though nothing depends on it.
+# Reading the edges of this many nodes is so quick that their containers are not left inferred.
 QUICKLY_PROVEN = 200
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
+    """A node that PuppetDB knows."""
+
     name: str
     environment: str | None = None
-    active: bool = True
+    active: bool = True  # neither deactivated nor expired
     compiled: datetime | None = None  # None: it has no catalog
     facts: Mapping[str, Any] | None = None  # None: no facts are stored
     producer: str | None = None  # the certname of the server that compiled its catalog
-    settled: ClassVar[bool] = False
-
-    @property
-    def audited(self) -> bool:
-        return self.active and self.compiled is not None
+    settled: ClassVar[bool] = False  # see SettledNode
 
     def __lt__(self, other: "Node") -> bool:
         return self.name < other.name
 
     @property
+    def audited(self) -> bool:
+        """True if the node is active and has a catalog."""
+        return self.active and self.compiled is not None
+
+    @property
     def compile_time(self) -> float:
+        """When the catalog was compiled, as a timestamp, or infinity if there is none."""
         return self.compiled.timestamp() if self.compiled else math.inf
 
     def compiled_after(self, other: "Node") -> bool:
-        """If so, its catalog shows what it makes of the other's exports."""
+        """Return whether this catalog is the newer, and so could collect the other's exports."""
         if self.settled or other.settled:
             return self.settled
         return bool(self.compiled and other.compiled and self.compiled > other.compiled)
 
     def fact(self, dotted: str) -> Any:
-        """The value at a path such as `os.release.major`, or None."""
+        """Return the fact at a path such as `os.release.major`, or None if there is none."""
         if self.facts and dotted in self.facts:
             return self.facts[dotted]
         value: Any = self.facts
         for step in dotted.removeprefix("facts.").split("."):
-            if isinstance(value, list) and step.isdecimal():
-                value = value[int(step)] if int(step) < len(value) else None
+            if isinstance(value, Mapping):
+                value = value.get(step)
+            elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
             else:
-                value = value.get(step) if isinstance(value, Mapping) else None
+                return None
         return value
 
 
 class SettledNode(Node):
-    """A node that was compiled again until nothing that it asks for changed. It is never saved."""
+    """A node that `preview` compiled until its answers stopped changing. It is never saved.
+
+    Its catalog has seen every export, so it counts as compiled after any other node.
+    """
 
     settled = True
 
 
 def certnames(nodes: Iterable[Node]) -> tuple[str, ...]:
-    """Each once, in order."""
+    """Return the nodes' distinct names, sorted."""
     return tuple(sorted({node.name for node in nodes}))
 
 
 def fact_roots(dotted: str) -> set[str]:
-    """The top-level facts that `Node.fact` may read for this path."""
+    """Return the top-level facts that `Node.fact` may read for this path."""
     return {dotted, dotted.removeprefix("facts.").split(".")[0]}
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class StoredExport(Resource):
-    node: int
+    """An exported resource as a source reads it. The fleet makes an `Export` of it."""
+
+    node: int  # the exporter's position in `Catalogs.nodes`
     tags: frozenset[str]
-    containers: tuple[str, ...] = ()  # code names, innermost first
-    expanded: bool = False  # it has children on its exporter, which so applies it
+    containers: tuple[str, ...] = ()  # the classes and defines around it, innermost first
+    expanded: bool = False  # it has children in its exporter's catalog, which so applies it too
 
 
 @dataclass(frozen=True, eq=False)
 class NodeResources:
-    """Which node holds which resource, and for a copy, the container that collected it."""
+    """Parallel arrays, with one row for each resource on each node."""
 
-    node: Codes = field(default_factory=no_codes)
-    resource: Codes = field(default_factory=no_codes)
+    node: Codes = field(default_factory=no_codes)  # positions in `Catalogs.nodes`
+    resource: Codes = field(default_factory=no_codes)  # positions in `Catalogs.resources`
+    # Only for copies: the position in `Catalogs.containers` of the code that collected it, or NONE.
     container: Codes = field(default_factory=no_codes)
 
 
 class CopyGroup(NamedTuple):
-    """All the copies of one type on one node."""
+    """All the collected resources of one type on one node."""
 
     certname: str
     type: str
 
 
 class EdgeSource(Protocol):
+    """A server that can still be asked for the edges that show where copies were collected."""
+
     def read_edges(self, wanted: Set[CopyGroup]) -> tuple["Catalogs", bool]:
-        """The catalogs with these containers known too, and whether any was inferred wrongly."""
+        """Return the catalogs with these groups' containers read, and True if one was wrong."""
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogs:
-    origin: str
+    """What a source has read of all nodes' catalogs."""
+
+    origin: str  # the server or the file
     clock: datetime  # when the data was read from PuppetDB
-    nodes: Sequence[Node]  # in order of name
+    nodes: Sequence[Node]  # sorted by name
     exports: Sequence[StoredExport] = ()
-    resources: Sequence[Resource] = ()
-    containers: Sequence[Ref] = ()
-    copies: NodeResources = field(default_factory=NodeResources)
+    resources: Sequence[Resource] = ()  # those that `copies` and `declared` refer to
+    containers: Sequence[Ref] = ()  # the classes, define instances and node blocks that collect
+    copies: NodeResources = field(default_factory=NodeResources)  # collected resources
     declared: NodeResources = field(default_factory=NodeResources)  # neither exported nor collected
-    expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)  # below exported defines
-    code_names: Set[str] = frozenset()  # every class and type, in lower case
-    classes_on_server: Set[str] = frozenset()  # a saved file has every class in `declared`
+    # The children of each exported define, and theirs in turn.
+    expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)
+    code_names: Set[str] = frozenset()  # every class and type in use, in lower case
+    classes_on_server: Set[str] = frozenset()  # a saved file has every class in `declared` instead
     fact_names: Set[str] = frozenset()
     has_edges: bool = True
-    inferred: frozenset[CopyGroup] = frozenset()  # their containers are presumed from their tags
-    edge_source: EdgeSource | None = None  # the server, while any are
-    has_node_states: bool = True
-    unsettled: Set[int] = frozenset()  # nodes whose catalog changed while read
-    # By certname, the tags, parameters and place of each resource, where the source kept them.
+    inferred: frozenset[CopyGroup] = frozenset()  # their containers are presumed from a sample
+    edge_source: EdgeSource | None = None  # the server, while anything is inferred
+    has_node_states: bool = True  # False: the source cannot tell which nodes are inactive
+    unsettled: Set[int] = frozenset()  # the nodes whose catalog changed while it was being read
+    # Given a certname, it returns each resource's tags, parameters, file and line, if kept.
     whole_catalog: Callable[[str], Mapping[Ref, Mapping[str, Any]]] = lambda certname: {}
-    doubt: str = ""  # why finding nothing would prove nothing
+    doubt: str = ""  # why an audit of this data cannot be trusted to be clean; "" if it can

@@ -1,4 +1,8 @@
-"""Arrays of integer codes, which stand for whatever there can be tens of millions of."""
+"""Helpers for numpy arrays of integer codes. A code is the position of a value in some list.
+
+A fleet can hold tens of millions of collected resources, far too many for a Python object each.
+So each distinct node or resource is listed once, and the long tables hold only its code.
+"""
 
 from typing import Any, TypeVar
 
@@ -6,22 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 Codes = NDArray[np.int32]
-
-
 Mask = NDArray[np.bool_]
-
-
 Integer = TypeVar("Integer", np.int32, np.int64)
 
-
-NONE = -1
-
-
-# Rows are turned into Python objects or 64-bit keys this many at a time.
+NONE = -1  # the code for "no value"
+# Long arrays are handled this many rows at a time, so that temporary copies stay small.
 CHUNK = 1 << 18
 
 
 def codes(values: Any) -> Codes:
+    """Return an array of codes, made from any iterable of integers."""
     return np.asarray(values if isinstance(values, np.ndarray) else list(values), np.int32)
 
 
@@ -29,59 +27,67 @@ def no_codes() -> Codes:
     return np.empty(0, np.int32)
 
 
-def marked(positions: Codes, size: int) -> Mask:
-    """Which of `size` codes occur in `positions`. NONE is left out."""
-    seen = np.zeros(size + 1, np.bool_)
-    for start in range(0, len(positions), CHUNK):
-        seen[positions[start : start + CHUNK].astype(np.intp)] = True
-    return seen[:size]
+def marked(rows: Codes, size: int) -> Mask:
+    """Return a mask that says, for each code below `size`, whether it occurs in the rows."""
+    occurs = np.zeros(size + 1, np.bool_)  # NONE lands in the extra cell at the end
+    for start in range(0, len(rows), CHUNK):
+        occurs[rows[start : start + CHUNK].astype(np.intp)] = True
+    return occurs[:size]
 
 
-def distinct(positions: Codes) -> list[int]:
-    """The codes that occur, in order. NONE is left out."""
-    size = int(positions.max(initial=NONE)) + 1
-    found: list[int] = np.flatnonzero(marked(positions, size)).tolist()
-    return found
+def distinct(rows: Codes) -> list[int]:
+    """Return the codes that occur in the rows, sorted, and without NONE."""
+    size = int(rows.max(initial=NONE)) + 1
+    occurring: list[int] = np.flatnonzero(marked(rows, size)).tolist()
+    return occurring
+
+
+def tally(rows: Codes, size: int) -> NDArray[np.int64]:
+    """Return how often each code below `size` occurs in the rows."""
+    counts = np.zeros(size, np.int64)
+    for start in range(0, len(rows), CHUNK):
+        counts += np.bincount(rows[start : start + CHUNK], minlength=size)
+    return counts
+
+
+def each_once(values: NDArray[Integer]) -> NDArray[Integer]:
+    """Return the distinct values, sorted. `np.unique` gives the same, several times more slowly."""
+    # Most values repeat the one before them, and dropping those first leaves little to sort.
+    return _without_adjacent_repeats(np.sort(_without_adjacent_repeats(values)))
+
+
+def _without_adjacent_repeats(values: NDArray[Integer]) -> NDArray[Integer]:
+    is_new = np.ones(len(values), np.bool_)
+    is_new[1:] = values[1:] != values[:-1]
+    return values[is_new]
 
 
 def pair_keys(first: Codes, second: Codes) -> NDArray[np.int64]:
+    """Return each row's two codes packed into one integer, so that pairs can be sorted."""
     keys = first.astype(np.int64)
     keys <<= 32
     keys += second
     return keys
 
 
-def tally(positions: Codes, size: int) -> NDArray[np.int64]:
-    """How often each of `size` codes occurs."""
-    counts = np.zeros(size, np.int64)
-    for start in range(0, len(positions), CHUNK):
-        counts += np.bincount(positions[start : start + CHUNK], minlength=size)
-    return counts
-
-
-def each_once(values: NDArray[Integer]) -> NDArray[Integer]:
-    """In order. `np.unique` gives the same, several times more slowly."""
-    # Flows are in order, so most values repeat the one before, and need no sorting.
-    return _without_repeats(np.sort(_without_repeats(values)))
-
-
-def _without_repeats(values: NDArray[Integer]) -> NDArray[Integer]:
-    is_new = np.ones(len(values), np.bool_)
-    is_new[1:] = values[1:] != values[:-1]
-    return values[is_new]
+def split_pair_key(key: int) -> tuple[int, int]:
+    """Return the two codes that `pair_keys` packed. Neither may be NONE."""
+    return divmod(key, 1 << 32)
 
 
 def distinct_pairs(first: Codes, second: Codes) -> list[tuple[int, int]]:
-    found: set[int] = set()
+    """Return the distinct pairs of codes that share a row, sorted. NONE counts as a code."""
+    keys: set[int] = set()
     step = 16 * CHUNK
     for start in range(0, len(first), step):
-        keys = pair_keys(first[start : start + step] + 1, second[start : start + step] + 1)
-        found.update(each_once(keys).tolist())
-    return [((key >> 32) - 1, (key & 0xFFFFFFFF) - 1) for key in sorted(found)]
+        rows = slice(start, start + step)
+        # Adding 1 keeps NONE from being negative while it is packed.
+        keys.update(each_once(pair_keys(first[rows] + 1, second[rows] + 1)).tolist())
+    return [(left - 1, right - 1) for left, right in map(split_pair_key, sorted(keys))]
 
 
 class Index:
-    """The values that go with each key."""
+    """A lookup over two parallel arrays: `index[key]` gives the values in the rows of that key."""
 
     def __init__(self, keys: Codes, values: Codes) -> None:
         order = np.argsort(keys, kind="stable")

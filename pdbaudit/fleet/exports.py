@@ -1,11 +1,14 @@
-"""A fleet's exports, sorted into families."""
+"""A fleet's exported resources, sorted into families, and the ways to look them up.
+
+A family is all the exports that one `@@` declaration makes, on any node, for one concat target.
+Findings are about families, so that one wrong line is reported once and not for every node.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
@@ -13,7 +16,7 @@ from pdbaudit.fleet.locations import Location, Locator
 from pdbaudit.puppet.names import host_name, readable
 from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, Resource, reference_refs
 
-FamilyKey = tuple[str, str, str]
+FamilyKey = tuple[str, str, str]  # type, declared_in and target
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -22,9 +25,9 @@ class Family:
 
     type: str
     declared_in: str  # the class, define or node block; without edges, the manifest
-    target: str
+    target: str  # "" unless the exports are concat fragments
     location: Location
-    positions: range  # of its exports
+    positions: range  # the `position` of each of its exports
 
     def __str__(self) -> str:
         noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
@@ -37,24 +40,26 @@ class Family:
 
     @property
     def heading(self) -> str:
-        """Its name at the start of a sentence."""
+        """The family's description with a capital letter, to start a sentence."""
         return str(self)[0].upper() + str(self)[1:]
 
     @property
     def key(self) -> FamilyKey:
-        """Its name, which survives moved lines and added hosts."""
+        """A name that stays the same when lines move or nodes are added. It may not be unique."""
         return self.type, self.declared_in, self.target
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Export(Resource):
+    """One exported resource in one node's catalog."""
+
     node: Node
-    tags: frozenset[str]
+    tags: frozenset[str]  # explicit and automatic
     containers: tuple[str, ...]  # the classes and defines around it, innermost first
-    expanded: bool  # it has children on its exporter, which so applies it
+    expanded: bool  # it is a define with children in this catalog, so its exporter applies it too
     location: Location
     family: Family
-    position: int  # among the fleet's exports, where each type and family stands together
+    position: int  # in `Exports`, where the exports of each type and family are adjacent
 
     def __str__(self) -> str:
         return f"{self.ref} from {self.node.name}"
@@ -67,72 +72,37 @@ class Export(Resource):
         return self.node.active
 
 
-@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
-class Copy(Resource):
-    """An export as its receivers hold it."""
-
-    candidates: tuple[Export, ...] = ()  # what it may come from: one, none, or several alike
-
-
-class CollectedAt(NamedTuple):
-    """Where a copy was collected: the container, and with manifests the collector in it."""
-
-    container: Ref | None = None
-    collector: str = ""
-    collector_at: str = ""  # below --manifests, as the column of that name has it
-    location: Location | None = None
-    via: str = "collector"  # or "query": then it is the call of puppetdb_query that is meant
-    inferred: bool = False  # the container was not read; set only in rows that are being written
-
-    @property
-    def code_name(self) -> str:
-        return self.container.code_name if self.container else ""
-
-    @property
-    def collector_or_code(self) -> str:
-        """Its collector's place or, if that is unknown, the code around it."""
-        return self.collector_at or self.code_name
-
-
-UNKNOWN_COLLECTOR = CollectedAt()
-
-
 class Exports:
-    """Iterating gives them all, those of inactive nodes too, in a stable order."""
+    """All of a fleet's exports, in a stable order. Only `active` leaves out inactive nodes'."""
 
     def __init__(self, catalogs: Catalogs, locate: Locator) -> None:
-        self._expansions = catalogs.expansions
         self._all: list[Export] = []
         self.families: list[Family] = []
-        for key, members in sorted(_by_class_and_file(catalogs, locate).items()):
-            for declared in _by_declaration(members, catalogs.nodes):
-                self._add_family(key[:3], declared, catalogs.nodes, locate)
+        for key, members in _split_into_families(catalogs, locate):
+            self._add_family(key, members, catalogs.nodes, locate)
         self.active = [export for export in self._all if export.active]
+        self.types = sorted({family.type for family in self.families})
+        self._expansions = catalogs.expansions
+        self._defined_types = {FRAGMENT, *(define.type for define in catalogs.expansions)}
         self._by_type = grouped(self._all, lambda export: export.type.lower())
-        self._by_key = grouped(self.families, lambda family: family.key)
-        self._by_place = grouped(self.families, lambda family: (family.type, str(family.location)))
-        self._by_file = grouped(self.families, lambda family: (family.type, family.location.file))
-        self._expanding_types = {FRAGMENT, *(define.type for define in catalogs.expansions)}
         self._by_node = grouped(self._all, lambda export: export.node)
+        self._by_key = grouped(self.families, lambda family: family.key)
+        self._by_file = grouped(self.families, lambda family: (family.type, family.location.file))
 
     def _add_family(
-        self,
-        key: tuple[str, str, str],
-        members: list[StoredExport],
-        nodes: Sequence[Node],
-        locate: Locator,
+        self, key: FamilyKey, members: list[StoredExport], nodes: Sequence[Node], locate: Locator
     ) -> None:
         positions = range(len(self._all), len(self._all) + len(members))
         family = Family(*key, locate(members[0], nodes[members[0].node]), positions)
         self.families.append(family)
-        for each in sorted(members, key=lambda each: (each.title, each.node)):
+        for stored in sorted(members, key=lambda stored: (stored.title, stored.node)):
             export = Export(
-                *(each.type, each.title, each.parameters, each.file, each.line),
-                node=nodes[each.node],
-                tags=each.tags,
-                containers=each.containers,
-                expanded=each.expanded,
-                location=locate(each, nodes[each.node]),
+                *(stored.type, stored.title, stored.parameters, stored.file, stored.line),
+                node=nodes[stored.node],
+                tags=stored.tags,
+                containers=stored.containers,
+                expanded=stored.expanded,
+                location=locate(stored, nodes[stored.node]),
                 family=family,
                 position=len(self._all),
             )
@@ -140,10 +110,6 @@ class Exports:
 
     def __iter__(self) -> Iterator[Export]:
         return iter(self._all)
-
-    @cached_property
-    def types(self) -> list[str]:
-        return sorted({family.type for family in self.families})
 
     def of_type(self, type_: str) -> Sequence[Export]:
         return self._by_type.get(type_.lower(), ())
@@ -155,91 +121,109 @@ class Exports:
         return self._by_node.get(node, ())
 
     def with_same_key(self, family: Family) -> list[Family]:
-        """The families, this among them, whose findings share an id."""
+        """Return the families that have this family's `key`, itself included."""
         return self._by_key[family.key]
-
-    def declared_with(self, family: Family) -> list[Family]:
-        """The families, this among them, that one declaration makes for different targets."""
-        return self._by_place[family.type, str(family.location)]
 
     def declared_in_file(self, type_: str, file: str) -> list[Family]:
         return self._by_file[type_, file]
 
-    def expands(self, type_: str) -> bool:
-        """Whether it is a define, so that an export has children wherever it is applied."""
-        return type_ in self._expanding_types
+    def declared_with(self, family: Family) -> list[Family]:
+        """Return the families, itself included, that a family's line declares for any target."""
+        in_file = self.declared_in_file(family.type, family.location.file)
+        return [other for other in in_file if other.location.line == family.location.line]
 
-    def expansion_of(self, ref: Ref) -> set[Ref]:
-        """What an exported define has been seen to expand to, at any depth."""
-        found: set[Ref] = set()
-        pending = [ref]
+    def expands(self, type_: str) -> bool:
+        """Return whether a type is known to be a define, which has children where it is applied."""
+        return type_ in self._defined_types
+
+    def expansion_of(self, define: Ref) -> set[Ref]:
+        """Return the resources that an exported define declares on any node, at any depth."""
+        inside: set[Ref] = set()
+        pending = [define]
         while pending:
-            children = set(self._expansions.get(pending.pop(), ())) - found
-            found |= children
+            children = set(self._expansions.get(pending.pop(), ())) - inside
+            inside |= children
             pending += children
-        return found
+        return inside
 
     def defines_containing(self, ref: Ref) -> Sequence[Export]:
-        """The exported defines that have been seen to expand to this resource."""
+        """Return the exported defines whose expansion holds this resource."""
         return self._by_inner_ref.get(ref, ())
-
-    def known_as(self, name: Ref) -> Sequence[Export]:
-        """The active exports that a relationship finds by this name."""
-        return self._by_reference.get(name, ())
 
     @cached_property
     def _by_inner_ref(self) -> Mapping[Ref, list[Export]]:
-        found = defaultdict(list)
+        defines = defaultdict(list)
         for export in self._all:
             for ref in self.expansion_of(export.ref):
-                found[ref].append(export)
-        return found
+                defines[ref].append(export)
+        return defines
+
+    def known_as(self, reference: Ref) -> Sequence[Export]:
+        """Return the active exports that a reference such as `File['/a']` finds, by any name."""
+        return self._by_reference.get(reference, ())
 
     @cached_property
     def _by_reference(self) -> Mapping[Ref, list[Export]]:
-        found = defaultdict(list)
+        exports = defaultdict(list)
         for export in self.active:
-            for name in reference_refs(export):
-                found[name].append(export)
-        return found
+            for reference in reference_refs(export):
+                exports[reference].append(export)
+        return exports
 
 
-def _by_class_and_file(
+def _split_into_families(
     catalogs: Catalogs, locate: Locator
-) -> dict[tuple[str, str, str, str], list[StoredExport]]:
-    def key(export: StoredExport) -> tuple[str, str, str, str]:
+) -> Iterator[tuple[FamilyKey, list[StoredExport]]]:
+    """Yield the key and the exports of each family, in order of key."""
+
+    def key_and_file(export: StoredExport) -> tuple[FamilyKey, str]:
         file = locate(export, catalogs.nodes[export.node]).file
+        declared_in = export.containers[0] if export.containers else file
         target = str(export.parameters.get("target", "")) if export.type in FRAGMENTS else ""
-        return export.type, export.containers[0] if export.containers else file, target, file
+        return (export.type, declared_in, target), file
 
-    return grouped(catalogs.exports, key)
+    for (key, _), exports in sorted(grouped(catalogs.exports, key_and_file).items()):
+        for members in _split_by_declaration(exports, catalogs.nodes):
+            yield key, members
 
 
-def _by_declaration(exports: list[StoredExport], nodes: Sequence[Node]) -> list[list[StoredExport]]:
-    """One declaration may stand on another line in another environment."""
+@dataclass
+class _SameDeclaration:
+    """The exports that are taken to come from one declaration."""
+
+    exports: list[StoredExport] = field(default_factory=list)
+    environments: set[str | None] = field(default_factory=set)
+    title_shapes: set[str] = field(default_factory=set)
+
+
+def _split_by_declaration(
+    exports: list[StoredExport], nodes: Sequence[Node]
+) -> list[list[StoredExport]]:
+    """Split the exports of one class and file by the declaration that made them.
+
+    Each line is a declaration, but in another environment the same one may be on another line.
+    So two lines are joined if they share no environment and their titles have the same shape.
+    """
     by_line = grouped(exports, lambda export: export.line or 0)
     if len(by_line) == 1:
         return [exports]
-    declarations: list[list[StoredExport]] = []
-    environments: list[set[str | None]] = []
-    with_shape: dict[str, set[int]] = defaultdict(set)
-    for _, members in sorted(by_line.items()):
-        here = {nodes[export.node].environment for export in members}
-        shapes = {title_shape(export.title, nodes[export.node]) for export in members}
-        alike = sorted(set().union(*map(with_shape.__getitem__, shapes)))
-        number = next((each for each in alike if environments[each].isdisjoint(here)), None)
-        if number is None:
-            number = len(declarations)
-            declarations.append([])
-            environments.append(set())
-        declarations[number] += members
-        environments[number] |= here
-        for shape in shapes:
-            with_shape[shape].add(number)
-    return declarations
+    declarations: list[_SameDeclaration] = []
+    for _, on_line in sorted(by_line.items()):
+        environments = {nodes[export.node].environment for export in on_line}
+        shapes = {title_shape(export.title, nodes[export.node]) for export in on_line}
+        for same in declarations:
+            if same.environments.isdisjoint(environments) and same.title_shapes & shapes:
+                break
+        else:
+            same = _SameDeclaration()
+            declarations.append(same)
+        same.exports += on_line
+        same.environments |= environments
+        same.title_shapes |= shapes
+    return [declaration.exports for declaration in declarations]
 
 
 def title_shape(title: str, exporter: Node) -> str:
-    """What the titles of one declaration have in common, whichever host exports them."""
+    """Return a title with `*` for its exporter's name and `0` for each number."""
     nameless = title.replace(exporter.name, "*").replace(host_name(exporter.name), "*")
     return re.sub(r"\d+", "0", nameless)

@@ -1,47 +1,55 @@
-"""The fleet as the checks see it: built once from the catalogs and the manifests, never changed."""
+"""`Fleet` is what the checks read: built once from the catalogs and the manifests, never changed.
+
+`SelectedFleet` is the part of a fleet that a command's --tag, --node and the like select.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.concats import Concats
-from pdbaudit.fleet.copies import CopyIndex
-from pdbaudit.fleet.declared import DeclaredResources
-from pdbaudit.fleet.exports import Exports
-from pdbaudit.fleet.instances import Instances
+from pdbaudit.fleet.copies import CopyIndex, trace_copies
+from pdbaudit.fleet.declared import DeclaredResources, Instances
+from pdbaudit.fleet.exports import Export, Exports
+from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.fleet.locations import Locator
 from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.pql_rows import StoredRows
-from pdbaudit.fleet.provenance import trace
 from pdbaudit.fleet.queries import QueryIndex
+from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
 from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.manifests import Collector, Manifests, no_manifests
+from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import Ref
 
 
 @dataclass(frozen=True, eq=False)
 class Fleet:
-    catalogs: Catalogs  # what the source said, without the exports and copies
+    """All nodes, with what they export, collect and declare."""
+
+    catalogs: Catalogs  # what the source read, less the exports and copies, which are below
     nodes: Sequence[Node]
     exports: Exports
-    declared: DeclaredResources
-    instances: Instances
-    copies: CopyIndex
+    copies: CopyIndex  # the collected resources, as flows from their exports
+    declared: DeclaredResources  # the resources that are neither exported nor collected
+    instances: Instances  # which nodes run a class, a define or a node block
     collectors: CollectorIndex  # empty without manifests
-    queries: QueryIndex  # the same
-    self_collection: SelfCollection
+    queries: QueryIndex  # the puppetdb_query calls; empty without manifests
+    self_collection: SelfCollection  # whether a node collects its own export
     concats: Concats
     locate: Locator
     has_manifests: bool
-    notices: tuple[Notice, ...]
-    disputed: frozenset[CopyGroup]  # inferred, and the manifests do not bear it out
+    notices: tuple[Notice, ...]  # where the manifests do not fit the catalogs
+    disputed: frozenset[CopyGroup]  # their inferred container is not confirmed by the manifests
 
     @property
     def manifests(self) -> Manifests:
+        """The manifests, which are empty if none were given."""
         return self.collectors.manifests
 
     @cached_property
@@ -56,34 +64,160 @@ def build_fleet(
     only_on: Mapping[Collector, Collection[Node]] | None = None,
     self_collected: Mapping[tuple[Node, Ref], Verdict] | None = None,
 ) -> Fleet:
-    """A simulation confines its collectors with `only_on`, and knows what is `self_collected`."""
+    """Sort the exports into families, and trace each copy to its export and its collector.
+
+    Only a simulation passes the keyword arguments: `only_on` confines some collectors to some
+    nodes, and `self_collected` says whether nodes would collect their own exports.
+    """
     code = manifests or no_manifests()
     locate = Locator(code)
-    exports, declared = Exports(catalogs, locate), DeclaredResources(catalogs)
-    trail = CopyIndex(exports, *trace(catalogs, list(exports)))
-    instances = Instances(declared, exports, trail)
+    exports = Exports(catalogs, locate)
+    copies = trace_copies(catalogs, exports)
+    declared = DeclaredResources(catalogs)
+    instances = Instances(declared, exports, copies)
     collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {})
     notices: tuple[Notice, ...] = ()
     disputed: frozenset[CopyGroup] = frozenset()
     if manifests:
-        attribution = Attribution(trail, exports, collectors, catalogs.inferred)
-        trail, notices = attribution.copies, tuple(attribution.notices())
+        attribution = Attribution(copies, exports, collectors, catalogs.inferred)
+        copies = attribution.copies
+        notices = tuple(attribution.notices())
         disputed = frozenset(attribution.disputed)
-    self_collection = SelfCollection(exports, trail, instances, collectors, self_collected or {})
-    stored_rows = StoredRows(catalogs, exports, declared, trail, collectors)
+    self_collection = SelfCollection(exports, copies, instances, collectors, self_collected or {})
+    stored_rows = StoredRows(catalogs, exports, declared, copies, collectors)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=NodeResources()),
         nodes=catalogs.nodes,
         exports=exports,
+        copies=copies,
         declared=declared,
         instances=instances,
-        copies=trail,
         collectors=collectors,
         queries=QueryIndex(collectors, exports, stored_rows, locate),
         self_collection=self_collection,
-        concats=Concats(exports, declared, trail, self_collection, code),
+        concats=Concats(exports, declared, copies, self_collection, code),
         locate=locate,
         has_manifests=manifests is not None,
         notices=notices,
         disputed=disputed,
     )
+
+
+class SelectedFleet:
+    """A selection applied to a fleet. The constructor raises if a value matches nothing."""
+
+    def __init__(self, fleet: Fleet, selection: Selection) -> None:
+        self.fleet = fleet
+        self.selection = selection
+        self.exports = self._select_exports()  # by type, tag and target, whatever their node
+        self.families = {export.family for export in self.exports}
+        self._types = {family.type for family in self.families}
+        self._refuse_what_no_export_has()
+        # A flow needs one end in each of these sets, and it need not be the same end.
+        self._node_sets: list[set[Node]] = []
+        if selection.nodes:
+            self._node_sets.append(selected_nodes(fleet.nodes, Selection(nodes=selection.nodes)))
+        if selection.environments:
+            by_environment = Selection(environments=selection.environments)
+            self._node_sets.append(selected_nodes(fleet.nodes, by_environment))
+        self._exporters = selected_nodes(fleet.nodes, Selection(nodes=selection.exporters))
+        self._receivers = selected_nodes(fleet.nodes, Selection(nodes=selection.receivers))
+
+    def _select_exports(self) -> set[Export]:
+        fleet, selection = self.fleet, self.selection
+        selects_tags = selection.tag_test(export.tags for export in fleet.exports)
+        exports = set()
+        for export in fleet.exports:
+            if not (selection.selects_type(export.type) and selects_tags(export.tags)):
+                continue
+            if not selection.targets or selection.selects_targets(fleet.concats.targets(export)):
+                exports.add(export)
+        return exports
+
+    def _refuse_what_no_export_has(self) -> None:
+        fleet, selection = self.fleet, self.selection
+        tags: set[str] = set()
+        targets: set[str] = set()
+        for export in fleet.exports:
+            if selection.tags:
+                tags |= export.tags
+            if selection.targets:
+                targets |= fleet.concats.targets(export)
+        types = set(fleet.exports.types)
+        refuse_unknown("No export has the type", selection.types, types, code_name)
+        refuse_unknown("No export has the tag", selection.tags, tags, lambda t: t.strip().lower())
+        refuse_unknown("No export has the target", selection.targets, targets)
+        if selection.narrows_exports and not self.exports:
+            raise CannotAuditError("No export matches all of --type, --tag and --target together.")
+
+    def has_node(self, node: Node) -> bool:
+        """Return whether a node passes both --node and --environment."""
+        return all(node in nodes for nodes in self._node_sets)
+
+    def has_receiver(self, node: Node) -> bool:
+        """Return whether a node passes --receiver too."""
+        return node in self._receivers and self.has_node(node)
+
+    def rows(self, flows: Flows) -> Flows:
+        """Return the flows that pass the whole selection."""
+        if self.selection.narrows_exports:
+            flows = flows.where(origin=self._has_origin)
+        return self.by_ends(flows)
+
+    def by_ends(self, flows: Flows) -> Flows:
+        """Return the flows whose exporter and receiver pass the selection, whatever the export."""
+        for nodes in self._node_sets:
+            flows = flows.where(either_end=nodes.__contains__)
+        if self.selection.exporters:
+            flows = flows.where(exporter=lambda node: node in self._exporters)
+        if self.selection.receivers:
+            flows = flows.where(receiver=lambda node: node in self._receivers)
+        return flows
+
+    def sent(self, flows: Flows) -> Flows:
+        """Return the flows whose export is selected and passes --exporter, wherever they lead."""
+        return flows.where(export=lambda e: e in self.exports and e.node in self._exporters)
+
+    def _has_origin(self, origin: Export | Copy) -> bool:
+        if isinstance(origin, Export):
+            return origin in self.exports
+        if origin.candidates:
+            return not self.exports.isdisjoint(origin.candidates)
+        # The copy's export is gone, so its own values must do.
+        return (
+            origin.type in self._types
+            and self.selection.selects_tags(origin.explicit_tags)
+            and self.selection.selects_targets(self.fleet.concats.targets(origin))
+        )
+
+    @cached_property
+    def traced(self) -> Flows:
+        """The selected copies whose export is known."""
+        return self.rows(self.fleet.copies.traced)
+
+    @cached_property
+    def untraced(self) -> Flows:
+        """The selected copies whose export is gone, or cannot be told from another."""
+        return self.rows(self.fleet.copies.untraced)
+
+    def flows(self, via: str = "collector") -> Flows:
+        """Return the selected flows that go through a "collector", a "query", or "all"."""
+        parts = []
+        if via != "query":
+            parts += [self.traced, self.untraced]
+        if via != "collector":
+            parts.append(self.rows(self.fleet.queries.flows))
+        return Flows.joined(parts)
+
+    def listed_exports(self) -> list[Export]:
+        """Return the selected exports of active nodes that start or end on a selected node."""
+        exports = []
+        for export in self.fleet.exports.active:
+            if export in self.exports and export.node in self._exporters:
+                exports.append(export)
+        if not (self._node_sets or self.selection.receivers):
+            return exports
+        flowing = set(self.traced.exports)
+        if self.selection.receivers:
+            return [export for export in exports if export in flowing]
+        return [export for export in exports if export in flowing or self.has_node(export.node)]

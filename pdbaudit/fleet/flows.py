@@ -1,4 +1,10 @@
-"""Flows: which export reached which node, as what copy, and where it was collected."""
+"""`Flow` says that an export reached a node. `Flows` is a table of them, to filter and to group.
+
+5,000 nodes that swap host keys make 25 million flows. So `Flows` holds no Python object for a row:
+it is four parallel `Column`s of integer codes. A test or a label that is passed to its methods is
+called once for each distinct export or node, and numpy spreads the result over the rows. Filter
+and group first, and iterate only over the few rows that are left.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -8,19 +14,54 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.codes import Mask, pair_keys
 from pdbaudit.fleet.columns import Column, Rows
-from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Copy, Export, Family
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.locations import Location
+from pdbaudit.puppet.resources import Ref, Resource
 
 K = TypeVar("K")
 L = TypeVar("L")
-_RUN_LENGTH = 1 << 13
+_LONGEST_RUN = 1 << 13
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Copy(Resource):
+    """A collected resource, as the catalogs of its receivers hold it."""
+
+    # The exports that it may come from: usually one, none if that is gone, several on a tie.
+    candidates: tuple[Export, ...] = ()
+
+
+class CollectedAt(NamedTuple):
+    """Where a copy was collected. The catalog gives the container, and the manifests the rest."""
+
+    container: Ref | None = None  # the class, define instance or node block
+    collector: str = ""  # the collector's source text
+    collector_at: str = ""  # its file:line, with the path below --manifests
+    location: Location | None = None
+    via: str = "collector"  # or "query", and then the fields above describe a puppetdb_query call
+    inferred: bool = False  # the container was not read; set only in rows that are being written
+
+    @property
+    def code_name(self) -> str:
+        """The name of the collecting class, define or node block, or "" if that is unknown."""
+        return self.container.code_name if self.container else ""
+
+    @property
+    def collector_or_code(self) -> str:
+        """The collector's file:line or, if that is unknown, the name of the code around it."""
+        return self.collector_at or self.code_name
+
+
+UNKNOWN_COLLECTOR = CollectedAt()
 
 
 class Flow(NamedTuple):
-    """A finding's row is one too, with None for whatever does not apply to it."""
+    """One export that reached one node. In a finding's rows, what does not apply is None."""
 
     export: Export | None = None
     receiver: Node | None = None
@@ -29,41 +70,51 @@ class Flow(NamedTuple):
 
     @property
     def origin(self) -> Export | Copy | None:
-        """The export, or the copy if that cannot be traced."""
+        """The export, or the copy if its export is not known."""
         return self.export or self.copy
 
 
 class FlowTests(TypedDict, total=False):
+    """The keyword arguments of `Flows.where`: a test for each part of a flow."""
+
     export: Callable[[Export], object]
     origin: Callable[[Export | Copy], object]
     exporter: Callable[[Node], object]
     receiver: Callable[[Node], object]
-    either_end: Callable[[Node], object]
+    either_end: Callable[[Node], object]  # the exporter or the receiver must pass
     copy: Callable[[Copy], object]
     collected_at: Callable[[CollectedAt], object]
 
 
 @dataclass(frozen=True, eq=False)
 class Flows:
-    """There can be tens of millions, so ask of them all at once, and iterate only over a few."""
+    """A table of flows. A singular attribute is a column; a plural one lists distinct values."""
 
     export: Column[Export]
     receiver: Column[Node]
     copy: Column[Copy]
     collected_at: Column[CollectedAt]
 
+    # Making a table.
+
     @classmethod
     def of(cls, flows: Iterable[Flow] = ()) -> "Flows":
-        columns: list[Any] = list(zip(*flows, strict=True)) or [()] * len(Flow._fields)
-        return cls(*map(Column.of, columns))
+        rows = list(flows)
+        return cls(
+            Column.of(flow.export for flow in rows),
+            Column.of(flow.receiver for flow in rows),
+            Column.of(flow.copy for flow in rows),
+            Column.of(flow.collected_at for flow in rows),
+        )
 
     @classmethod
     def of_exports(cls, exports: Iterable[Export]) -> "Flows":
-        return cls.of(map(Flow, sorted(exports)))
+        """Return one row for each export, with no receiver."""
+        return cls.of(Flow(export) for export in sorted(exports))
 
     @classmethod
     def between(cls, exports: Sequence[Export], receivers: Sequence[Node]) -> "Flows":
-        """Each of the exports to each of the nodes."""
+        """Return a flow from each of the exports to each of the receivers."""
         size = len(exports) * len(receivers)
         return cls(
             Column(exports, np.repeat(np.arange(len(exports), dtype=np.int32), len(receivers))),
@@ -73,28 +124,33 @@ class Flows:
         )
 
     @classmethod
-    def joined(cls, parts: Iterable["Flows"]) -> "Flows":
-        filled = list(filter(None, parts))
-        if len(filled) <= 1:
-            return filled[0] if filled else cls.of()
-        return cls(*map(Column.joined, zip(*(part._columns for part in filled), strict=True)))
+    def joined(cls, tables: Iterable["Flows"]) -> "Flows":
+        """Return the rows of several tables, one table after the other."""
+        parts = [table for table in tables if table]
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of()
+        return cls(
+            Column.joined([part.export for part in parts]),
+            Column.joined([part.receiver for part in parts]),
+            Column.joined([part.copy for part in parts]),
+            Column.joined([part.collected_at for part in parts]),
+        )
 
-    @property
-    def _columns(self) -> tuple[Column[Any], ...]:
-        return self.export, self.receiver, self.copy, self.collected_at
+    # Reading it.
 
     def __len__(self) -> int:
         return len(self.export)
 
     def __getitem__(self, rows: Rows) -> "Flows":
         if not isinstance(rows, slice) and rows.dtype == np.bool_ and rows.all():
-            return self
+            return self  # a mask that keeps every row needs no copy
         return Flows(
             self.export[rows], self.receiver[rows], self.copy[rows], self.collected_at[rows]
         )
 
     def __iter__(self) -> Iterator[Flow]:
-        return map(Flow._make, zip(*self._columns, strict=True))
+        rows = zip(self.export, self.receiver, self.copy, self.collected_at, strict=True)
+        return map(Flow._make, rows)
 
     @property
     def first(self) -> Flow:
@@ -118,109 +174,31 @@ class Flows:
 
     @property
     def origin(self) -> Column[Export | Copy]:
+        """Each row's export, or its copy if the export is not known."""
         if self.export.is_complete:
             return self.export
-        origins: list[Column[Export | Copy]] = [self.export, self.copy]
-        table, (exports, copies) = Column.numbered_alike(*origins)
-        return Column(table, np.where(exports, exports, copies))
+        columns: list[Column[Export | Copy]] = [self.export, self.copy]
+        table, (exports, copies) = Column.with_one_table(*columns)
+        return Column(table, np.where(exports != 0, exports, copies))
+
+    # Filtering it.
 
     def where(self, **tests: Unpack[FlowTests]) -> "Flows":
-        """The flows that pass all the tests."""
+        """Return the flows that pass all the tests, as in `where(receiver=is_a_balancer)`."""
         return self[self._passing(tests)]
 
     def unless(self, **tests: Unpack[FlowTests]) -> "Flows":
-        """The flows that `where` leaves out."""
+        """Return the flows that `where` leaves out."""
         return self[~self._passing(tests)]
 
     def _passing(self, tests: Mapping[str, Any]) -> Mask:
         passing = np.ones(len(self), np.bool_)
-        for name, test in tests.items():
-            if name == "either_end":
+        for column, test in tests.items():
+            if column == "either_end":
                 passing &= self.exporter.passes(test) | self.receiver.passes(test)
             else:
-                passing &= getattr(self, name).passes(test)
+                passing &= getattr(self, column).passes(test)
         return passing
-
-    def where_ends(
-        self,
-        of_export: Callable[[Export], K | None],
-        of_receiver: Callable[[Node], L | None],
-        test: Callable[[K, L], object],
-    ) -> "Flows":
-        """The flows whose two ends have labels that pass the test."""
-        starts, ends = self.export.mapped(of_export), self.receiver.mapped(of_receiver)
-        return self[starts.passes_with(ends, test)]
-
-    def where_pair(self, labels: Column[K], test: Callable[[K, Node], object]) -> "Flows":
-        """The flows whose label and receiver pass the test."""
-        return self[labels.passes_with(self.receiver, test)]
-
-    def where_ends_differ(
-        self, of_export: Callable[[Export], K | None], of_receiver: Callable[[Node], K | None]
-    ) -> "Flows":
-        """The flows whose two ends both have a label, and not the same."""
-        numbers: dict[K | None, int] = {None: 0}
-
-        def number(label: K | None) -> int:
-            return numbers.setdefault(label, len(numbers))
-
-        starts = self.export.numbers(lambda export: number(of_export(export)))
-        ends = self.receiver.numbers(lambda node: number(of_receiver(node)))
-        return self[(starts != ends) & (starts != 0) & (ends != 0)]
-
-    def between_nodes(self) -> "Flows":
-        return self[~self._are_own()]
-
-    def within_a_node(self) -> "Flows":
-        """The rows in which a node applies its own export."""
-        return self[self._are_own()]
-
-    def _are_own(self) -> Mask:
-        _, (exporters, receivers) = Column.numbered_alike(self.exporter, self.receiver)
-        return np.asarray(exporters == receivers)
-
-    def where_receiver_ran_since(self) -> "Flows":
-        """The flows whose receiver has compiled since their exporter last did."""
-        times = sorted({node.compile_time for node in self.exporters + self.receivers})
-        exported = self.export.numbers(lambda export: bisect_left(times, export.node.compile_time))
-        return self[exported < self.receiver.numbers(lambda n: bisect_left(times, n.compile_time))]
-
-    def without(self, other: "Flows") -> "Flows":
-        """The flows whose export does not reach their receiver in `other`."""
-        return self[~self._are_in(other)] if self and other else self
-
-    def _are_in(self, other: "Flows") -> Mask:
-        _, exports = Column.numbered_alike(self.export, other.export)
-        _, receivers = Column.numbered_alike(self.receiver, other.receiver)
-        mine, theirs = map(pair_keys, exports, receivers)
-        return np.isin(mine, theirs)
-
-    def each_once(self) -> "Flows":
-        """One flow for each export and receiver."""
-        keys = pair_keys(self.export.codes, self.receiver.codes)
-        return self[np.sort(np.unique(keys, return_index=True)[1])]
-
-    def paired_by_name(
-        self, other: "Flows", name_of: Callable[[Export | Copy], Hashable]
-    ) -> tuple["Flows", "Flows", "Flows", "Flows"]:
-        """Those of two fleets that match, row for row, and then those left over on each side."""
-        _, origins = Column.numbered_alike(*(each.origin.mapped(name_of) for each in (self, other)))
-        receivers = (each.receiver.mapped(lambda node: node.name) for each in (self, other))
-        mine, theirs = map(pair_keys, origins, Column.numbered_alike(*receivers)[1])
-        _, here, there = np.intersect1d(mine, theirs, return_indices=True)
-        left_over = ~np.isin(mine, theirs), ~np.isin(theirs, mine)
-        return self[here], other[there], self[left_over[0]], other[left_over[1]]
-
-    def receiver_bits(self, certnames: Sequence[str]) -> Iterator[tuple[Export | Copy, int]]:
-        """Each origin with its receivers, as a number with a bit for each of the certnames."""
-        numbers = {name: number for number, name in enumerate(certnames)}
-        receivers = self.receiver.numbers(lambda node: numbers[node.name])
-        for origin, rows in self.origin.groups.items():
-            if origin:
-                reached = np.zeros(len(certnames), np.bool_)
-                reached[receivers[rows]] = True
-                bits = np.packbits(reached, bitorder="little").tobytes()
-                yield origin, int.from_bytes(bits, "little")
 
     def of_export(self, export: Export) -> "Flows":
         return self[self.export.groups.get(export, slice(0))]
@@ -228,8 +206,94 @@ class Flows:
     def to(self, receiver: Node) -> "Flows":
         return self[self.receiver.groups.get(receiver, slice(0))]
 
+    def where_ends(
+        self,
+        of_export: Callable[[Export], K | None],
+        of_receiver: Callable[[Node], L | None],
+        test: Callable[[K, L], object],
+    ) -> "Flows":
+        """Label each flow's export and receiver, and return the flows whose two labels pass."""
+        labels = self.export.mapped(of_export)
+        return self[labels.passes_with(self.receiver.mapped(of_receiver), test)]
+
+    def where_ends_differ(
+        self, of_export: Callable[[Export], K | None], of_receiver: Callable[[Node], K | None]
+    ) -> "Flows":
+        """Label each flow's export and receiver, and return the flows whose two labels differ.
+
+        A flow that is labelled None at either end is left out.
+        """
+        label_codes: dict[K | None, int] = {None: 0}
+
+        def code_of(label: K | None) -> int:
+            return label_codes.setdefault(label, len(label_codes))
+
+        starts = self.export.numbers(lambda export: code_of(of_export(export)))
+        ends = self.receiver.numbers(lambda node: code_of(of_receiver(node)))
+        return self[(starts != ends) & (starts != 0) & (ends != 0)]
+
+    def where_pair(self, labels: Column[K], test: Callable[[K, Node], object]) -> "Flows":
+        """Given a label for each row, return the flows that pass `test(label, receiver)`."""
+        return self[labels.passes_with(self.receiver, test)]
+
+    def between_nodes(self) -> "Flows":
+        """Return the rows whose receiver is not their exporter."""
+        return self[~self._is_received_by_exporter()]
+
+    def within_a_node(self) -> "Flows":
+        """Return the rows in which a node applies its own export."""
+        return self[self._is_received_by_exporter()]
+
+    def _is_received_by_exporter(self) -> Mask:
+        _, (exporters, receivers) = Column.with_one_table(self.exporter, self.receiver)
+        return np.asarray(exporters == receivers)
+
+    def where_receiver_ran_since(self) -> "Flows":
+        """Return the flows whose receiver was compiled later than their exporter."""
+        times = sorted({node.compile_time for node in self.exporters + self.receivers})
+
+        def rank(node: Node) -> int:
+            return bisect_left(times, node.compile_time)
+
+        exporter_ranks = self.export.numbers(lambda export: rank(export.node))
+        return self[exporter_ranks < self.receiver.numbers(rank)]
+
+    def without(self, other: "Flows") -> "Flows":
+        """Return the flows whose pair of export and receiver is not in `other`."""
+        if not (self and other):
+            return self
+        keys, other_keys = _comparable_keys(
+            (self.export, other.export), (self.receiver, other.receiver)
+        )
+        return self[~np.isin(keys, other_keys)]
+
+    def each_once(self) -> "Flows":
+        """Return the first flow of each pair of export and receiver."""
+        keys = pair_keys(self.export.codes, self.receiver.codes)
+        _, first_rows = np.unique(keys, return_index=True)
+        return self[np.sort(first_rows)]
+
+    def paired_by_name(
+        self, other: "Flows", name_of: Callable[[Export | Copy], Hashable]
+    ) -> tuple["Flows", "Flows", "Flows", "Flows"]:
+        """Match these flows with another fleet's, by `name_of(origin)` and the receiver's name.
+
+        Return four tables: the flows that are in both, as they are here; the same flows, row for
+        row, as they are in `other`; the flows that are only here; and those only in `other`.
+        """
+        keys, other_keys = _comparable_keys(
+            (self.origin.mapped(name_of), other.origin.mapped(name_of)),
+            (self.receiver.mapped(_certname), other.receiver.mapped(_certname)),
+        )
+        _, rows, other_rows = np.intersect1d(keys, other_keys, return_indices=True)
+        only_here = self[~np.isin(keys, other_keys)]
+        only_there = other[~np.isin(other_keys, keys)]
+        return self[rows], other[other_rows], only_here, only_there
+
+    # Grouping and sorting it.
+
     def grouped(self, labels: Column[Any]) -> Iterator[tuple[Any, "Flows"]]:
-        """The flows of each label, in order of label. Those without one are left out."""
+        """Given a label for each row, yield each label but None, in order, with its flows."""
         for label in sorted(labels.distinct):
             yield label, self[labels.groups[label]]
 
@@ -237,28 +301,57 @@ class Flows:
         return self.grouped(self.export.mapped(lambda export: export.family))
 
     def by_collecting_code(self) -> Iterator[tuple[str, "Flows"]]:
-        """The flows of each collecting class, define or node block."""
-        return self.grouped(self.collected_at.mapped(lambda site: site.code_name))
+        """Yield the name of each collecting class, define or node block, with its flows."""
+        return self.grouped(self.collected_at.mapped(lambda at: at.code_name))
 
     def by_route(self) -> Iterator[tuple[Family, str, "Flows"]]:
-        """The flows of each family to each collecting class: one cause, if they are wrong."""
-        for family, flows in self.by_family():
-            for collecting, rows in flows.by_collecting_code():
-                yield family, collecting, rows
+        """Yield each pair of a family and the code that collects it, with its flows."""
+        for family, family_flows in self.by_family():
+            for collecting, flows in family_flows.by_collecting_code():
+                yield family, collecting, flows
 
     def in_order(self) -> "Flows":
-        """By export, and then by receiver."""
+        """Return the flows sorted by export, and then by receiver."""
         ranks = {node: rank for rank, node in enumerate(self.receivers)}
-        exports = self.export.numbers(lambda export: export.position)
-        return self[np.lexsort((self.receiver.numbers(ranks.__getitem__), exports))]
+        receiver_ranks = self.receiver.numbers(lambda node: ranks[node])
+        export_ranks = self.export.numbers(lambda export: export.position)
+        return self[np.lexsort((receiver_ranks, export_ranks))]
 
     def runs(self) -> Iterator[tuple[Flow, list[Node | None]]]:
-        """Each run of flows that read alike but for the receiver: the first, and the receivers."""
-        for offset in range(0, len(self), _RUN_LENGTH):
-            part = self[offset : offset + _RUN_LENGTH]
-            changes = (np.diff(part.origin.codes) != 0) | (np.diff(part.collected_at.codes) != 0)
-            starts = np.flatnonzero(np.append(True, changes))
+        """Split the table into runs of adjacent rows that have one origin and one collector.
+
+        Yield the first flow of each run, with the receivers of all its rows.
+        """
+        for offset in range(0, len(self), _LONGEST_RUN):
+            part = self[offset : offset + _LONGEST_RUN]
+            differs = (np.diff(part.origin.codes) != 0) | (np.diff(part.collected_at.codes) != 0)
+            starts = np.flatnonzero(np.append(True, differs))
             receivers = list(part.receiver)
             spans = pairwise([*starts.tolist(), len(part)])
             for first, (start, stop) in zip(part[starts], spans, strict=True):
                 yield first, receivers[start:stop]
+
+    def receiver_bits(self, certnames: Sequence[str]) -> Iterator[tuple[Export | Copy, int]]:
+        """Yield each origin with its receivers, as an integer whose bit `n` is `certnames[n]`."""
+        bit_of = {name: bit for bit, name in enumerate(certnames)}
+        bits = self.receiver.numbers(lambda node: bit_of[node.name])
+        for origin, rows in self.origin.groups.items():
+            if origin is None:
+                continue
+            is_reached = np.zeros(len(certnames), np.bool_)
+            is_reached[bits[rows]] = True
+            packed = np.packbits(is_reached, bitorder="little").tobytes()
+            yield origin, int.from_bytes(packed, "little")
+
+
+def _certname(node: Node) -> str:
+    return node.name
+
+
+def _comparable_keys(
+    origins: tuple[Column[K], Column[K]], receivers: tuple[Column[L], Column[L]]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return a key for each row of two tables. Rows with equal origin and receiver share a key."""
+    _, (origin, other_origin) = Column.with_one_table(*origins)
+    _, (receiver, other_receiver) = Column.with_one_table(*receivers)
+    return pair_keys(origin, receiver), pair_keys(other_origin, other_receiver)

@@ -1,6 +1,5 @@
-"""The Location of a resource in a catalog, and of a collector in the manifests."""
+"""`Location` is a line of Puppet code. `Locator` finds it for a resource or for a collector."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -13,58 +12,66 @@ from pdbaudit.puppet.resources import Resource
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    file: str  # from its module or environment down, as it is on every machine
+    """A line of a manifest, in one environment."""
+
+    file: str  # the path from its module or environment down, which is the same on every machine
     line: int | None
     environment: str | None = None
-    installed: bool = False  # a Puppetfile installs it, so the next deploy undoes an edit
+    installed: bool = False  # a Puppetfile installs the file, so the next deploy undoes an edit
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
 
     def __lt__(self, other: "Location") -> bool:
-        mine = self.file, self.line or 0, self.environment or ""
-        return mine < (other.file, other.line or 0, other.environment or "")
+        key = self.file, self.line or 0, self.environment or ""
+        return key < (other.file, other.line or 0, other.environment or "")
 
     @property
     def module(self) -> str:
-        """Empty for a main manifest."""
-        module, in_module, _ = self.file.partition("/manifests/")
-        return module if in_module else ""
+        """The name of the file's module, or "" for a main manifest."""
+        module, separator, _ = self.file.partition("/manifests/")
+        return module if separator else ""
 
 
 def with_environments(locations: Iterable[Location]) -> list[str]:
-    """Each line once, with its environments unless it is in production alone."""
-    environments: dict[str, list[str]] = defaultdict(list)
+    """Return each distinct line as `file:line (environments)`. Production alone is not named."""
+    environments: dict[str, list[str]] = {}
     for location in sorted(set(locations)):
-        environments[str(location)] += filter(None, [location.environment])
-    places = []
-    for place, names in environments.items():
-        places.append(place if names in ([], ["production"]) else f"{place} ({', '.join(names)})")
-    return places
+        names = environments.setdefault(str(location), [])
+        if location.environment:
+            names.append(location.environment)
+    texts = []
+    for line, names in environments.items():
+        texts.append(line if names in ([], ["production"]) else f"{line} ({', '.join(names)})")
+    return texts
 
 
 class Locator:
+    """A locator makes `Location`s, and asks the manifests whether each is in installed code."""
+
     def __init__(self, manifests: Manifests) -> None:
         self._manifests = manifests
-        self.line = cache(self._located)
+        self.line = cache(self._line)
 
-    def __call__(self, resource: Resource, holder: Node) -> Location:
-        return self.line(resource.file or "", resource.line, holder.environment)
+    def __call__(self, resource: Resource, node: Node) -> Location:
+        """Return where a resource of the node's catalog is declared."""
+        return self.line(resource.file or "", resource.line, node.environment)
 
-    def _located(self, file: str, line: int | None, environment: str | None) -> Location:
+    def _line(self, file: str, line: int | None, environment: str | None) -> Location:
+        """Return the location of a line, given its file's path on the Puppet server."""
         path = self._manifests.locate(file, environment)
         installed = path is not None and self._manifests.is_installed(path, environment)
         return Location(short_path(file, environment), line, environment, installed)
 
+    def collector(self, collector: Collector) -> Location:
+        """Return where a collector, or a puppetdb_query call, is written."""
+        installed = self._manifests.is_installed(collector.path, collector.environment)
+        return Location(collector.short_path, collector.line, collector.environment, installed)
+
     def define(self, type_: str, environment: str | None) -> Location | None:
-        """The module that holds it, with no line."""
+        """Return the manifests folder of a defined type's module, or None if that is not seen."""
         autoloader = self._manifests.autoloader(environment)
         module = autoloader.modules.get(type_.lower().partition("::")[0])
         if module is None:
             return None
-        folder = f"{module.name}/manifests/"
-        return Location(folder, None, environment, autoloader.installs(module))
-
-    def collector(self, collector: Collector) -> Location:
-        installed = self._manifests.is_installed(collector.path, collector.environment)
-        return Location(collector.short_path, collector.line, collector.environment, installed)
+        return Location(f"{module.name}/manifests/", None, environment, autoloader.installs(module))

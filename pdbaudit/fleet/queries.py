@@ -1,7 +1,12 @@
-"""The manifests' `puppetdb_query` calls as they run on the fleet's nodes, and what they return."""
+"""Works out what the manifests' `puppetdb_query` calls return on each node.
+
+A call is evaluated on each node that runs it, as a collector is, and its query is answered from
+the stored catalogs by `StoredRows`. Another node's export in the answer is a flow. If a query
+cannot be answered, it may return any export of the types that it names.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -10,8 +15,8 @@ from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.columns import Column
-from pdbaudit.fleet.exports import CollectedAt, Export, Exports
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export, Exports
+from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.fleet.locations import Location, Locator
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.pql_rows import StoredRows
@@ -24,138 +29,151 @@ from pdbaudit.puppet.values import Value, is_array, shown
 
 @dataclass(frozen=True, eq=False)
 class QueryAnswer:
-    """What one query returns, whichever node sends it."""
+    """The exports that one query returns, whichever node sends it."""
 
     text: str
-    select: Select | None
+    select: Select | None  # the parsed query, or None if it cannot be parsed
     exports: Mapping[Export, Verdict] = field(default_factory=dict)
-    refusal: str = ""  # why that is not known in full
-    is_rejected: bool = False  # PuppetDB answers it with an error, for that reason
+    refusal: str = ""  # why the answer is not known in full; "" if it is
+    is_rejected: bool = False  # PuppetDB answers with an error, for the reason in `refusal`
 
 
 @dataclass(frozen=True, eq=False)
 class QueryRun:
-    """A query that a call in one container on one node sends, or may."""
+    """A query that a call sends, or may send, from one class or define instance on one node."""
 
-    call: Collector
+    call: Collector  # the manifest reader records a call as it does a collector
     node: Node
     collected_at: CollectedAt
     answer: QueryAnswer
-    is_certain: bool
+    is_certain: bool  # False: the call is under a condition that could not be decided
 
 
 class QueryIndex:
+    """The runs of every puppetdb_query call. They are worked out when first asked for."""
+
     def __init__(
         self, collectors: CollectorIndex, exports: Exports, rows: StoredRows, locate: Locator
     ) -> None:
-        self._collectors, self._exports, self._locate = collectors, exports, locate
+        self._collectors = collectors
+        self._calls = collectors.manifests.readers
+        self._exports = exports
+        self._locate = locate
         self.rows = rows
-        self._answers: dict[str, QueryAnswer] = {}
-        self.runs_of = cache(lambda reader: list(self._find_reads(reader)))
+        self._answers: dict[tuple[str, str], QueryAnswer] = {}
+        self.runs_of = cache(self._find_runs)
 
     @cached_property
     def runs(self) -> list[QueryRun]:
-        found = []
-        for reader in self._collectors.manifests.readers:
-            found += self.runs_of(reader)
-        return found
+        runs = []
+        for call in self._calls:
+            runs += self.runs_of(call)
+        return runs
 
-    def _find_reads(self, reader: Collector) -> Iterator[QueryRun]:
-        location = self._locate.collector(reader)
-        for node, container, scope in self._collectors.scopes(reader):
-            site = CollectedAt(container, reader.text, reader.at, location, reader.via)
-            for query, is_sent in queries_sent(reader, scope):
-                # By reader too: where the query is unknown, its own text names the types.
-                key = f"{query!r} {reader.at}"
+    def _find_runs(self, call: Collector) -> list[QueryRun]:
+        location = self._locate.collector(call)
+        runs = []
+        for node, container, scope in self._collectors.scopes(call):
+            collected_at = CollectedAt(container, call.text, call.at, location, call.via)
+            for query, is_sent in queries_sent(call, scope):
+                # The answer to a query that is not known depends on the text of its call.
+                key = repr(query), call.at
                 if key not in self._answers:
-                    self._answers[key] = self._answer(reader, query)
-                yield QueryRun(reader, node, site, self._answers[key], is_sent is YES)
+                    self._answers[key] = self._answer(call, query)
+                runs.append(QueryRun(call, node, collected_at, self._answers[key], is_sent is YES))
+        return runs
 
-    def _answer(self, reader: Collector, query: Value) -> QueryAnswer:
-        select, text = None, shown(query) if is_array(query) else str(query)
+    def _answer(self, call: Collector, query: Value) -> QueryAnswer:
+        text = shown(query) if is_array(query) else str(query)
+        select = None
         try:
             select = parse_query(query)
             exports = {} if select.summarises else self.rows.exports(select)
         except QueryError as error:
-            exports = self._of_named_types(reader, select)
-            return QueryAnswer(
-                text, select, exports, str(error), isinstance(error, RejectedQueryError)
-            )
+            exports = self._exports_of_named_types(call, select)
+            is_rejected = isinstance(error, RejectedQueryError)
+            return QueryAnswer(text, select, exports, str(error), is_rejected)
         if exports and select.is_paged:
             try:
                 exports = dict.fromkeys(self.rows.exports_on_page(select), YES)
             except QueryError as error:
                 return QueryAnswer(text, select, dict.fromkeys(exports, MAYBE), str(error))
-        doubt = "tests what the audit does not know" if MAYBE in exports.values() else ""
-        return QueryAnswer(text, select, exports, doubt)
+        refusal = "tests what the audit does not know" if MAYBE in exports.values() else ""
+        return QueryAnswer(text, select, exports, refusal)
 
-    def _of_named_types(self, reader: Collector, select: Select | None) -> dict[Export, Verdict]:
-        """Return the exports that an unanswered query may read: all of the types that it names."""
-        types = select.wanted("type") if select else None
-        named = [each for each in self._exports.types if each in reader.inputs.literal_text]
-        found: dict[Export, Verdict] = {}
-        for type_ in types or named:
-            found |= dict.fromkeys(self._exports.of_type(str(type_)), MAYBE)
-        return found
+    def _exports_of_named_types(
+        self, call: Collector, select: Select | None
+    ) -> dict[Export, Verdict]:
+        """Return MAYBE for every export of the types that a query, or else its call, names."""
+        types_in_query = select.wanted("type") if select else None
+        types_in_call = [name for name in self._exports.types if name in call.inputs.literal_text]
+        exports: dict[Export, Verdict] = {}
+        for type_ in types_in_query or types_in_call:
+            exports |= dict.fromkeys(self._exports.of_type(str(type_)), MAYBE)
+        return exports
 
     @cached_property
     def flows(self) -> Flows:
-        """Return what the queries surely return of other nodes' exports."""
-        parts: list[Flows] = []
-        certain = (read for read in self.runs if read.is_certain)
-        for (site, answer), reads in grouped(certain, lambda r: (r.collected_at, r.answer)).items():
+        """The flows of the exports that other nodes' queries surely return."""
+        certain = [run for run in self.runs if run.is_certain]
+        by_answer = grouped(certain, lambda run: (run.collected_at, run.answer))
+        parts = []
+        for (collected_at, answer), runs in by_answer.items():
             exports = [export for export, verdict in answer.exports.items() if verdict is YES]
-            nodes = list(dict.fromkeys(read.node for read in reads))
-            rows = Flows.between(exports, nodes)
-            parts.append(replace(rows, collected_at=Column.repeated(site, len(rows))))
-        flows = Flows.joined(parts)
-        return flows.between_nodes().in_order() if flows else flows
+            nodes = list(dict.fromkeys(run.node for run in runs))
+            part = Flows.between(exports, nodes)
+            parts.append(replace(part, collected_at=Column.repeated(collected_at, len(part))))
+        return Flows.joined(parts).between_nodes().in_order()
 
     @cached_property
     def reader_counts(self) -> Counter[Export]:
-        """Return on how many other nodes each export is read."""
-        return Counter(self.flows.each_once().export.counts() if self.flows else {})
+        """How many other nodes surely read each export."""
+        return self.flows.each_once().export.counts()
+
+    def is_read(self, export: Export) -> bool:
+        """Return whether some query returns this export, or may."""
+        return export in self._node_sets_by_export
+
+    def nodes_that_may_read(self, export: Export) -> set[Node]:
+        """Return the nodes whose queries return an export, or may. Its own node can be one."""
+        nodes: set[Node] = set()
+        for node_set in self._node_sets_by_export.get(export, ()):
+            nodes |= node_set
+        return nodes
+
+    @cached_property
+    def _node_sets_by_export(self) -> Mapping[Export, list[set[Node]]]:
+        # The exports of one answer share one set of nodes, to save memory.
+        node_sets = defaultdict(list)
+        for answer, runs in grouped(self.runs, lambda run: run.answer).items():
+            nodes = {run.node for run in runs}
+            for export, verdict in answer.exports.items():
+                if verdict is not NO:
+                    node_sets[export].append(nodes)
+        return node_sets
 
     def unresolved(self, among: Iterable[QueryRun] | None = None) -> Iterator[NotChecked]:
-        """Yield a note for each call whose answer is not known in full."""
-        refused = (read for read in (self.runs if among is None else among) if read.answer.refusal)
-        for at, reads in grouped(refused, lambda read: str(read.collected_at.location)).items():
-            reason = f"the puppetdb_query at {at} {reads[0].answer.refusal}"
-            nodes = certnames(read.node for read in reads)
-            yield NotChecked(
-                "unresolved-query", reason, reads[0].collected_at.code_name, nodes=nodes
-            )
+        """Yield a note for each call whose answer is not known in full, in these runs or in all."""
+        unanswered = [run for run in (self.runs if among is None else among) if run.answer.refusal]
+        for at, runs in grouped(unanswered, lambda run: str(run.collected_at.location)).items():
+            reason = f"the puppetdb_query at {at} {runs[0].answer.refusal}"
+            code_name = runs[0].collected_at.code_name
+            nodes = certnames(run.node for run in runs)
+            yield NotChecked("unresolved-query", reason, code_name, nodes=nodes)
 
-    def call_in_same_manifest(self, node: Node, resource: Location) -> Location | None:
-        """Return where a node sends a query from the manifest that declares a resource."""
-        for reader in self._collectors.manifests.readers:
-            at = self._locate.collector(reader)
-            if at.file == resource.file and next(self._collectors.scopes(reader, [node]), None):
+    def call_in_same_manifest(self, node: Node, location: Location) -> Location | None:
+        """Return where a node runs a call in the file of `location`, or None if it runs none."""
+        for call in self._calls:
+            at = self._locate.collector(call)
+            if at.file == location.file and next(self._collectors.scopes(call, [node]), None):
                 return at
         return None
 
     def attributes_tested(self, type_: str) -> set[str]:
         """Return the fields and parameters by which queries choose among the exports of a type."""
         names = set()
-        for answer in {read.answer for read in self.runs}:
+        for answer in {run.answer for run in self.runs}:
             if answer.select and type_ in (answer.select.wanted("type") or ()):
                 for test in answer.select.tests:
                     names.add(test.field.removeprefix("parameters.").partition(".")[0])
         return names
-
-    def nodes_that_may_read(self, export: Export) -> set[Node]:
-        """Return the nodes whose queries return it, or may. Its own can be among them."""
-        return set().union(*self._nodes_by_export.get(export, ()))
-
-    def is_read(self, export: Export) -> bool:
-        return export in self._nodes_by_export
-
-    @cached_property
-    def _nodes_by_export(self) -> Mapping[Export, list[Collection[Node]]]:
-        found: dict[Export, list[Collection[Node]]] = defaultdict(list)
-        for answer, reads in grouped(self.runs, lambda read: read.answer).items():
-            nodes = {read.node for read in reads}
-            for export, verdict in answer.exports.items():
-                if verdict is not NO:
-                    found[export].append(nodes)
-        return found

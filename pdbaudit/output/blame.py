@@ -18,8 +18,9 @@ from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.concats import Piece
-from pdbaudit.fleet.exports import UNKNOWN_COLLECTOR, CollectedAt, Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt
 from pdbaudit.fleet.selection import require_nodes
 from pdbaudit.formats.merging import NO_ORIGIN, MergeError, merge_fragments
 from pdbaudit.output.terminal import Terminal

@@ -22,8 +22,8 @@ from pdbaudit.puppet.names import code_name
 
 # Without a fleet, the command should not wait for numpy to load.
 if TYPE_CHECKING:
-    from pdbaudit.fleet.exports import CollectedAt
     from pdbaudit.fleet.fleet import Fleet
+    from pdbaudit.fleet.flows import CollectedAt
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),

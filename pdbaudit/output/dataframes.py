@@ -14,9 +14,9 @@ from pdbaudit.audit.loading import learn_secrets
 from pdbaudit.audit.result import Audit
 from pdbaudit.common.arguments import as_instance, as_switch
 from pdbaudit.common.masking import masked_data, masking, show_secrets
+from pdbaudit.fleet.attribution import mark_inferred
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.inference import mark_inferred
 from pdbaudit.output.exports import export_listing
 from pdbaudit.output.findings import FINDING_COLUMNS, advice_cells, occurrence_cells
 from pdbaudit.output.flows import FLOW_COLUMNS, collector_cells, origin_cells

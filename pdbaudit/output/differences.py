@@ -16,8 +16,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.own_code import OwnCode
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Copy, Export
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.output.flows import origin_cells, short_names
 from pdbaudit.output.terminal import Terminal, join_blocks
 from pdbaudit.output.writer import Listing, write_csv, write_json

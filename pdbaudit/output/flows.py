@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TextIO
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.attribution import inferred_groups, mark_inferred, notice_of
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.inference import inferred_groups, mark_inferred, notice_of
+from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.fleet.locations import with_environments
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Cells, Listing, RowGroup, as_one_cell, write_listing

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pdbaudit.changes.senders import NewSender, Pool, new_senders, senders_in
-from pdbaudit.fleet.selected import SelectedFleet
+from pdbaudit.fleet.fleet import SelectedFleet
 from pdbaudit.report.scope import covers
 from pdbaudit.report.state import KnownSenders
 

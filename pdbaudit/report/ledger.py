@@ -16,7 +16,7 @@ from pdbaudit.changes.node_sets import members, packed, renumbered, union, unpac
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.selected import SelectedFleet
+from pdbaudit.fleet.fleet import SelectedFleet
 from pdbaudit.report.collapse import MEMORY
 from pdbaudit.report.state import Ledger, LedgerBasis
 

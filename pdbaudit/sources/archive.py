@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.records import decode, moment
 from pdbaudit.sources.tarball import Member, foreign
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog, WireFacts

@@ -8,7 +8,7 @@ from pdbaudit.common.arguments import as_instance, as_path
 from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.files_read import note_read
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources import snapshot, tarball
 from pdbaudit.sources.archive import read_archive
 from pdbaudit.sources.records import shaped

@@ -16,7 +16,7 @@ from pdbaudit.fleet import classifier
 from pdbaudit.fleet.catalogs import Catalogs, Node, NodeResources, SettledNode, StoredExport
 from pdbaudit.fleet.classifier import Containment, Expansions, Role
 from pdbaudit.fleet.codes import NONE, Codes, codes, marked
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.records import ShapeError, moment, require_shallow

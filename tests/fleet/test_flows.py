@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from pdbaudit.fleet import columns
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import CollectedAt, Copy, Export, Family
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.flows import CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.resources import Ref
 
@@ -39,7 +39,7 @@ QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None
 )
 def _either_way(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(columns, "_FEW", request.param)
+        patch.setattr(columns, "_FEW_ROWS", request.param)
         yield
 
 

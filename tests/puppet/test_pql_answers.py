@@ -7,7 +7,7 @@ import pytest
 
 from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.fleet import build_fleet
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.files import SavedFile
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog
 from tests.support.fleet_builder import FleetBuilder

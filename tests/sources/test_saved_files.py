@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pdbaudit.api import SavedFile
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.tarball import LARGEST_MEMBER
 from tests.support.files import csv_rows, read_tar, write_tar
 from tests.support.machine import pdbaudit

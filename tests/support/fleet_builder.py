@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from pdbaudit.audit.loading import load_fleet
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.files import SavedFile
 from tests.support.catalog import FRAGMENT, Catalog, manifest_path, write_archive
 from tests.support.files import csv_rows

@@ -21,9 +21,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.needs import Needs, Source
 from pdbaudit.fleet.not_checked import NotChecked, require_complete
-from pdbaudit.fleet.selection import Selection, selected_nodes
+from pdbaudit.fleet.selection import Needs, Selection, Source, selected_nodes
 from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.compiler import code, locations
 from pdbaudit.sources.compiler.pool import Compilers

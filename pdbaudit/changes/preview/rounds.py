@@ -9,7 +9,7 @@ from pdbaudit.changes.preview.bystanders import moved_exports, who_may_notice
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.worker import Compiled, Oracle

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pdbaudit.checks.policy import NodeKind, Rule, fact_texts
 from pdbaudit.common.patterns import matches_any
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Copy, Export
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 
 

@@ -7,8 +7,8 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import SEVERITIES, Finding
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.exports import Copy, Export
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.output.flows import (
     collectors_by_place,
     exporters_by_place,

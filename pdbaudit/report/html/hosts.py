@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Copy, Export
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.output.flows import short_names
 
 LONGEST_TITLE = 300

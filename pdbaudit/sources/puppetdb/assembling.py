@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, NodeResources
 from pdbaudit.fleet.codes import NONE, Codes, distinct_pairs
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet.resources import FRAGMENT
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
 from pdbaudit.sources.puppetdb.declared import DeclaredReader

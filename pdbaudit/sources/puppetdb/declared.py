@@ -19,7 +19,7 @@ from pdbaudit.fleet.classifier import (
     wrapped_files,
 )
 from pdbaudit.fleet.codes import Codes, codes, each_once, no_codes, pair_keys
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.names import capitalised

@@ -7,8 +7,7 @@ from itertools import chain
 from typing import Any
 
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
-from pdbaudit.fleet.needs import Needs
-from pdbaudit.fleet.selection import require_nodes
+from pdbaudit.fleet.selection import Needs, require_nodes
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
 from pdbaudit.puppet.resources import (

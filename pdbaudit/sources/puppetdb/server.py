@@ -11,7 +11,7 @@ from typing import Any
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.gathering import gather

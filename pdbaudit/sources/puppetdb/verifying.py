@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, CopyGroup
 from pdbaudit.fleet.codes import Codes, Mask
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.puppetdb.containment import CollectorFinder
 from pdbaudit.sources.puppetdb.copies import CopyReader
 from pdbaudit.sources.puppetdb.downloading import Copies

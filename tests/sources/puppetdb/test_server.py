@@ -8,7 +8,7 @@ import pytest
 
 from pdbaudit.api import ConnectionOptions, SavedFile, Server
 from pdbaudit.common.bundled import QUERIES
-from pdbaudit.fleet.needs import Needs
+from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.sources.puppetdb import containment, copies, server, verifying
 from pdbaudit.sources.puppetdb.reading import Reading
