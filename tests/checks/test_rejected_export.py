@@ -7,8 +7,8 @@ from tests.support.catalog import FRAGMENT
 REJECTED = [("rejected-export", "a", "a", "")]
 
 
-def job(fleet, parameters, collector="Job <<| |>>", body="", **given):
-    """The receiver last compiled ten days before the export was made."""
+def add_exported_job(fleet, parameters, collector="Job <<| |>>", body="", **given):
+    """Export a define with these parameters. Return its receiver, which compiled long before."""
     fleet.manifest("job", f"define job ({parameters}) {{ {body} }}")
     fleet.manifest("taker", f"class taker {{ {collector} }}")
     receiver = fleet.host("server", minute=-14400)
@@ -31,7 +31,7 @@ def rejected(fleet):
     ],
 )
 def test_parameters_are_held_against_the_define(fleet, parameters, given, alarms):
-    job(fleet, parameters, **given)
+    add_exported_job(fleet, parameters, **given)
     assert rejected(fleet) == alarms
 
 
@@ -49,14 +49,14 @@ def test_parameters_are_held_against_the_define(fleet, parameters, given, alarms
     ],
 )
 def test_a_receiver_may_supply_what_is_required(fleet, collector, alarms):
-    job(fleet, "$port", collector)
+    add_exported_job(fleet, "$port", collector)
     assert rejected(fleet) == alarms
 
 
 def test_many_overrides_for_other_exports_supply_nothing(fleet):
     titles = [f"other{number}" for number in range(30)]
     overrides = f"{titles}.each |$each| {{ Job <<| title == $each |>> {{ port => 1 }} }}"
-    job(fleet, "$port", f"Job <<| |>> {overrides}")
+    add_exported_job(fleet, "$port", f"Job <<| |>> {overrides}")
     assert rejected(fleet) == REJECTED
 
 
@@ -73,7 +73,7 @@ def test_it_is_the_receivers_environment_that_counts(fleet):
 
 
 def test_a_stopped_compile_explains_why_the_receiver_is_stale(fleet):
-    receiver = job(fleet, "", retention=7)
+    receiver = add_exported_job(fleet, "", retention=7)
     receiver.collect([fleet.host("b").export("Job", "b")])
     assert fleet.alarms() == REJECTED
 
@@ -90,7 +90,7 @@ def test_a_stopped_compile_explains_why_the_receiver_is_stale(fleet):
     ],
 )
 def test_a_file_is_foreseen_before_anything_collects_it(fleet, body, given, alarms):
-    job(fleet, "$path = $title", body=body, **given)
+    add_exported_job(fleet, "$path = $title", body=body, **given)
     assert rejected(fleet) == alarms
 
 
@@ -110,7 +110,7 @@ def test_tags_show_who_would_take_a_bad_target(fleet, target, alarms):
 
 
 def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
-    job(fleet, "$mountpoint = $title", body="file { $mountpoint: }")
+    add_exported_job(fleet, "$mountpoint = $title", body="file { $mountpoint: }")
     (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
     assert "set mountpoint to an absolute path" in finding["fix"]
     assert finding["stops_compiling"] == [] and finding["stops_applying"] == ["server"]
@@ -128,5 +128,5 @@ def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
     ],
 )
 def test_a_define_may_make_an_invalid_tag_of_what_it_is_given(fleet, body, team, alarms):
-    job(fleet, "$team", body=body, team=team)
+    add_exported_job(fleet, "$team", body=body, team=team)
     assert rejected(fleet) == alarms

@@ -9,8 +9,8 @@ MAIN = f'resources {{ {CHECKS} and tag = "main" }}'
 REPORTS = 'reports[certname] { status = "failed" }'
 
 
-def reading(fleet, call, **facts):
-    """Two nodes export a Watch each, and `monitor` runs the call."""
+def add_querying_node(fleet, call, **facts):
+    """Add two nodes that export a Watch each, and return `monitor`, which makes the call."""
     fleet.manifest("sender", "class sender { @@watch { $name: } }")
     fleet.manifest("watch", "define watch ($port = 80) {}")
     fleet.manifest("reader", f"class reader {{\n{call}\n}}")
@@ -23,7 +23,7 @@ def reading(fleet, call, **facts):
     return monitor
 
 
-def read(fleet):
+def query_flows(fleet):
     return [(row["exporter"], row["receiver"]) for row in fleet.rows("flows", "--via", "query")]
 
 
@@ -42,8 +42,8 @@ def read(fleet):
     ],
 )
 def test_a_read_is_a_flow_however_the_query_is_written(fleet, call):
-    reading(fleet, call, pool="main")
-    assert read(fleet) == [("a", "monitor"), ("b", "monitor")]
+    add_querying_node(fleet, call, pool="main")
+    assert query_flows(fleet) == [("a", "monitor"), ("b", "monitor")]
     assert fleet.rows("flows") == fleet.rows("audit") == []
 
 
@@ -63,8 +63,8 @@ def test_a_read_is_a_flow_however_the_query_is_written(fleet, call):
     ],
 )
 def test_a_sibling_that_the_query_leaves_out_is_uncollected(fleet, narrowing):
-    reading(fleet, f"puppetdb_query('resources {{ {CHECKS} and {narrowing} }}')")
-    assert read(fleet) == [("a", "monitor")]
+    add_querying_node(fleet, f"puppetdb_query('resources {{ {CHECKS} and {narrowing} }}')")
+    assert query_flows(fleet) == [("a", "monitor")]
     assert fleet.alarms() == [("uncollected-export", "b", "b", "")]
 
 
@@ -78,14 +78,14 @@ def test_a_sibling_that_the_query_leaves_out_is_uncollected(fleet, narrowing):
     ],
 )
 def test_a_query_that_cannot_be_answered_is_not_checked(fleet, call, reason):
-    reading(fleet, call)
+    add_querying_node(fleet, call)
     answer = fleet.json("audit", policy='[[require]]\ntype = "Watch"\nto_class = "reader"')
-    assert answer["findings"] == read(fleet) == []
+    assert answer["findings"] == query_flows(fleet) == []
     assert [reason in gap["reason"] for gap in answer["not_checked"] if gap["nodes"]] == [True]
 
 
 def test_a_query_that_puppetdb_refuses_is_one_error(fleet):
-    reading(fleet, f"puppetdb_query('resources {{ {CHECKS} and certname in [] }}')")
+    add_querying_node(fleet, f"puppetdb_query('resources {{ {CHECKS} and certname in [] }}')")
     answer = fleet.json("audit")
     assert [(f["check"], f["severity"]) for f in answer["findings"]] == [("broken-query", "error")]
     assert not any(gap["nodes"] for gap in answer["not_checked"])
@@ -93,7 +93,7 @@ def test_a_query_that_puppetdb_refuses_is_one_error(fleet):
 
 
 def test_reads_satisfy_a_require_and_are_held_to_boundaries_and_roles(fleet):
-    reading(fleet, f"puppetdb_query('{MAIN}')")
+    add_querying_node(fleet, f"puppetdb_query('{MAIN}')")
     assert fleet.alarms(policy='[[require]]\ntype = "Watch"\nto_class = "reader"') == []
     assert fleet.alarms("--boundary", "side") == [("cross-boundary", "b", "b", "monitor")]
     (finding,) = fleet.json("leaks", policy='[[restrict]]\ntitle = "a"\nto_class = "west"')[
@@ -104,7 +104,7 @@ def test_reads_satisfy_a_require_and_are_held_to_boundaries_and_roles(fleet):
 
 
 def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
-    reading(fleet, f"puppetdb_query('{MAIN}')")
+    add_querying_node(fleet, f"puppetdb_query('{MAIN}')")
     fleet.manifest("taker", "class taker { Watch <<| title == 'a' |>> }")
     fleet.host("lb").collect([fleet.hosts[0].find("Watch", "a")])
     assert fleet.alarms() == [("uncollected-export", "b", "b", "")]
@@ -153,7 +153,7 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
     ],
 )
 def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
-    reading(fleet, f"puppetdb_query('{query}')").declare("Watch", "a")
+    add_querying_node(fleet, f"puppetdb_query('{query}')").declare("Watch", "a")
     found = fleet.json("audit", "--check", "broken-query")["findings"]
     assert [evidence in each["evidence"][0] for each in found] == ([True] if evidence else [])
 
@@ -171,7 +171,7 @@ def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
     ],
 )
 def test_a_parameter_that_is_read_from_the_rows_must_exist(fleet, use, is_broken):
-    reading(fleet, f"$rows = puppetdb_query('{MAIN}')\n{use}")
+    add_querying_node(fleet, f"$rows = puppetdb_query('{MAIN}')\n{use}")
     assert fleet.alarms() == [("broken-query", "", "", "monitor")] * is_broken
 
 
@@ -185,12 +185,12 @@ def test_a_parameter_that_is_read_from_the_rows_must_exist(fleet, use, is_broken
 )
 def test_a_repeated_title_matters_only_if_the_code_minds(fleet, use, is_broken):
     call = """puppetdb_query('resources[certname, title] { type = "Watch" }')"""
-    reading(fleet, f"{call}.{use}").declare("Watch", "a")
+    add_querying_node(fleet, f"{call}.{use}").declare("Watch", "a")
     assert fleet.alarms() == [("broken-query", "a", "", "monitor")] * is_broken
 
 
 def test_a_repeated_title_is_shown_with_its_reader_and_no_exporter(fleet):
-    reading(fleet, """puppetdb_query('resources[title] { type = "Watch" }')""").declare(
+    add_querying_node(fleet, """puppetdb_query('resources[title] { type = "Watch" }')""").declare(
         "Watch", "a"
     )
     lines = [line.split() for line in fleet.run("audit").stdout.splitlines()]
@@ -198,14 +198,14 @@ def test_a_repeated_title_is_shown_with_its_reader_and_no_exporter(fleet):
 
 
 def test_collectors_lists_readers_only_when_asked(fleet):
-    reading(fleet, f"puppetdb_query('{MAIN}')")
+    add_querying_node(fleet, f"puppetdb_query('{MAIN}')")
     assert fleet.rows("collectors") == []
     (row,) = fleet.rows("collectors", "--via", "query", "--type", "watch")
     assert (row["via"], row["container"], row["flows"]) == ("query", "class reader", "2")
 
 
 def test_blame_doubts_a_fragment_beside_a_query(fleet):
-    monitor = reading(fleet, f"puppetdb_query('{MAIN}')")
+    monitor = add_querying_node(fleet, f"puppetdb_query('{MAIN}')")
     monitor.concat("/etc/checks")
     for inside in ("local", "reader"):
         monitor.declare("Concat::Fragment", inside, inside, target="/etc/checks", content="x\n")
