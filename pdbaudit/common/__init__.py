@@ -1,1 +1,1 @@
-"""What every layer uses: errors, wording, escaping and bundled files."""
+"""This package holds what every layer uses: errors, wording, masking and small files."""

@@ -1,4 +1,8 @@
-"""What a caller of the Python API gave, in the form that the code expects, or a UsageError."""
+"""This module checks the arguments of the Python API.
+
+Each `as_...` function returns a caller's value in the form that the code expects, or raises a
+UsageError that calls the argument by its `name`.
+"""
 
 import os
 import re
@@ -10,12 +14,12 @@ from pdbaudit.common.errors import UsageError
 
 T = TypeVar("T")
 
-# A bare number is in the first.
+# A number with no unit means days.
 _UNITS = ("days", "hours", "minutes", "seconds", "weeks")
 
 
 def wrong(name: str, wanted: str, value: object) -> UsageError:
-    """The value is left out, since it may be a secret."""
+    """Return the error for a value of the wrong type, which leaves the value out."""
     given = "None" if value is None else f"a value of type {type(value).__name__}"
     return UsageError(f"{name} takes {wanted}, not {given}.")
 
@@ -33,7 +37,7 @@ def as_list(value: object, kind: type[T], name: str, wanted: str) -> tuple[T, ..
 
 
 def as_names(value: object, name: str) -> tuple[str, ...]:
-    """A lone string is one name, not a list of its letters."""
+    """Return a tuple of names. A lone string is one name, not a list of its letters."""
     listed = [value] if isinstance(value, str) else value
     return as_list(listed, str, name, "a string or a list of strings")
 
@@ -46,7 +50,7 @@ def as_path(value: Any, name: str, wanted: str = "a path") -> str:
     if not is_path(value):
         raise wrong(name, wanted, value)
     path = os.fsdecode(value)
-    # An empty one would stand for the current folder.
+    # An empty path would stand for the current folder.
     if not path or "\0" in path:
         raise UsageError(f"The path given as {name} {'holds a NUL' if path else 'is empty'}.")
     return path
@@ -59,7 +63,7 @@ def as_paths(value: object, name: str) -> list[str]:
 
 
 def as_switch(value: object, name: str) -> bool:
-    """The text "no" must not count as true."""
+    """Return True or False. Text is refused, or "no" would count as true."""
     if value is not None and not isinstance(value, int):
         raise wrong(name, "True or False", value)
     return bool(value)
@@ -75,8 +79,9 @@ def as_duration(value: object, name: str) -> timedelta:
 
 
 def parse_duration(text: str) -> timedelta:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([a-z]*)", text.strip().lower())
-    unit = found and next((each for each in _UNITS if each.startswith(found[2])), None)
-    if not (found and unit):
-        raise UsageError(f"'{text}' is not a duration such as 3d, 12h or 90m.")
-    return timedelta(**{unit: float(found[1])})
+    """Return the duration that a text such as `3d` or `12 hours` stands for."""
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    for unit in _UNITS:
+        if match and unit.startswith(match[2]):
+            return timedelta(**{unit: float(match[1])})
+    raise UsageError(f"'{text}' is not a duration such as 3d, 12h or 90m.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-# A wheel carries them inside the package, a checkout beside it.
+# A wheel carries the queries and the demo inside the package, a checkout beside it.
 _ROOT = _PACKAGE if (_PACKAGE / "queries").is_dir() else _PACKAGE.parent
 
 QUERIES = _ROOT / "queries"

@@ -1,10 +1,14 @@
-"""The two ways in which a command fails. Their messages are written for the operator."""
+"""This module defines the two ways in which a command fails, each with its exit code."""
 
 from pdbaudit.common.escaping import for_message
 
 
 class PdbauditError(Exception):
-    """Each argument is one line, so that a line break in a name cannot pass for another."""
+    """An error with a message for the operator.
+
+    Each argument is one line of the message. A line break inside one is escaped, so that a name
+    from a catalog cannot pass for a line of pdbaudit's own.
+    """
 
     exit_code: int
 

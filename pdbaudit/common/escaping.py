@@ -1,4 +1,4 @@
-"""Text that is safe to show, whoever wrote it."""
+"""This module makes text safe to show, whoever wrote it, and wraps it for a terminal."""
 
 import re
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ from pdbaudit.common.secrets import MASK
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-# A URL that was taken for a path has lost a slash. People leave out the scheme, and do not escape
-# the / or @ in a password.
+# These find `user:password@` in an address of PuppetDB as people type it, which is seldom a valid
+# URL. A URL that was taken for a path has lost a slash. People leave out the scheme, and do not
+# escape the / or @ in a password.
 _USER_AFTER_SCHEME = r":/+[^\s:/\[]{0,200}"
 _USER_ALONE = r"""(?<![^\s'"=,(])[\w.%@-]{1,200}(?!:[:/])"""
 _LOGIN = re.compile(rf"((?:{_USER_AFTER_SCHEME}|{_USER_ALONE}):)(?:(?!://)\S){{1,1000}}(?=@)")
@@ -23,16 +24,21 @@ _LOGINS_WITH_SPACES = (
 
 def printable(text: str, keep: str = "") -> str:
     """Return the text with secrets masked, and control characters not in `keep` as escapes."""
-    return _UNSAFE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], mask(text))
+
+    def escape(match: re.Match[str]) -> str:
+        character = match[0]
+        return character if character in keep else ascii(character)[1:-1]
+
+    return _UNSAFE.sub(escape, mask(text))
 
 
 def for_message(text: str) -> str:
-    """One line of a message, which may quote what the user typed or a server said."""
+    """Return one safe line of a message that may quote what the user typed or a server said."""
     return printable(without_passwords(text))
 
 
 def without_passwords(text: str, secrets: Iterable[str] = ()) -> str:
-    """`text` without the password of any URL, nor these secrets, however they are quoted."""
+    """Return the text without these secrets, and without the password of any address."""
     spelt: set[str] = set()
     for secret in filter(None, secrets):
         spelt |= spellings(secret)

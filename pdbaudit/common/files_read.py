@@ -1,4 +1,8 @@
-"""The files that a command has read, so that it writes over none of them, by any of their names."""
+"""This module reads the small files that users write, and finds those that ship with pdbaudit.
+
+It also notes each file that a command reads, so that the command writes over none of them, under
+any of their names.
+"""
 
 import os
 import re
@@ -10,7 +14,7 @@ from pathlib import Path
 
 from pdbaudit.common.errors import UsageError
 
-_Identity = tuple[int, int]
+_Identity = tuple[int, int]  # a file's device and inode
 _READ: ContextVar[set[_Identity] | None] = ContextVar("files_read", default=None)
 _CODE_FOLDERS: ContextVar[set[Path] | None] = ContextVar("code_folders", default=None)
 # What Puppet, Hiera or r10k may read, by its path from a folder of code.
@@ -25,7 +29,7 @@ _CODE_OR_DATA = re.compile(
 
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
-    """For the length of one command."""
+    """Note the files that are read, for the length of one command."""
     read, folders = _READ.set(set()), _CODE_FOLDERS.set(set())
     try:
         yield
@@ -55,7 +59,10 @@ def refuse_to_replace_an_input(path: Path) -> None:
 
 
 def refuse_to_replace_code(path: Path) -> None:
-    """Whether or not it was opened. An earlier result among the code may be replaced."""
+    """Raise if the path is a manifest or data in a folder of code, even one that was not read.
+
+    Any other file there, such as an earlier report, may be replaced.
+    """
     if not _identity(path):
         return
     for folder in _CODE_FOLDERS.get() or ():
@@ -67,7 +74,7 @@ def refuse_to_replace_code(path: Path) -> None:
 
 
 def _identity(path: Path | str) -> _Identity | None:
-    """Only a regular file has one: /dev/null may well be both read and written."""
+    """Return None for all but a regular file: /dev/null may well be both read and written."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):

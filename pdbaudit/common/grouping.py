@@ -1,4 +1,4 @@
-"""Sorting things into groups."""
+"""This module sorts items into groups, and matches names against shell patterns."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """The groups, and the items in each, keep the order in which they came."""
+    """Return the items by their key. Groups, and the items in each, keep their order."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

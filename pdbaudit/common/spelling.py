@@ -12,6 +12,8 @@ _MOST_COMPARED = 60
 
 
 class KnownNames:
+    """KnownNames finds the name behind a typo, even among thousands of tags or titles."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self.names = dict.fromkeys(sorted(names))
 
@@ -19,49 +21,52 @@ class KnownNames:
         return name in self.names
 
     def nearest(self, name: str, cutoff: float) -> str | None:
-        return nearest(name, self._likeliest(name), cutoff)
+        """Return the known name that is most like this one, if their likeness reaches `cutoff`."""
+        return nearest(name, self._candidates(name), cutoff)
 
     def mistyped_as(self, name: str, cutoff: float = 0.7) -> str | None:
-        """The known name that was meant by this one. `rack2` is no typo of `rack1`."""
-        shape, likeliest = _shape(name), self._likeliest(name)
-        for each in likeliest:
-            if each != name and _unpadded(each) == _unpadded(name):
-                return each
-        others = [each for each in likeliest if _shape(each) != shape]
-        shuffled = [each for each in others if sorted(each) == sorted(name)]
-        return nearest(name, others, cutoff) or min(shuffled, default=None)
+        """Return the known name that was meant. `rack01` is a typo of `rack1`; `rack2` is not."""
+        others = []
+        for known in self._candidates(name):
+            if known != name and _without_leading_zeros(known) == _without_leading_zeros(name):
+                return known
+            if _without_numbers(known) != _without_numbers(name):
+                others.append(known)
+        same_letters = [known for known in others if sorted(known) == sorted(name)]
+        return nearest(name, others, cutoff) or min(same_letters, default=None)
 
-    def _likeliest(self, name: str) -> list[str]:
-        """The names that share its rarest features."""
+    def _candidates(self, name: str) -> list[str]:
+        """Return the known names worth comparing: those that share the name's rarest parts."""
         if len(self.names) <= _MOST_COMPARED:
             return list(self.names)
-        found: dict[str, None] = {}
-        for sharing in sorted((self._by_feature.get(f, []) for f in _features(name)), key=len):
-            found |= dict.fromkeys(sharing[: _MOST_COMPARED - len(found)])
-        return list(found)
+        groups = [self._names_by_part.get(part, []) for part in _parts(name)]
+        candidates: dict[str, None] = {}
+        for group in sorted(groups, key=len):
+            candidates |= dict.fromkeys(group[: _MOST_COMPARED - len(candidates)])
+        return list(candidates)
 
     @cached_property
-    def _by_feature(self) -> dict[str, list[str]]:
+    def _names_by_part(self) -> dict[str, list[str]]:
         names = defaultdict(list)
         for name in self.names:
-            for feature in _features(name):
-                names[feature].append(name)
+            for part in _parts(name):
+                names[part].append(name)
         return names
 
 
-def _features(name: str) -> list[str]:
-    """Its letters in order, and every run of six and of three."""
+def _parts(name: str) -> list[str]:
+    """Return the name's letters in sorted order, and each run of six and of three letters."""
     folded = name.lower()[:200]
-    features = {"".join(sorted(folded)): None}
+    parts = {"".join(sorted(folded)): None}
     for length in (6, 3):
         for start in range(len(folded) - length + 1):
-            features[folded[start : start + length]] = None
-    return list(features)
+            parts[folded[start : start + length]] = None
+    return list(parts)
 
 
-def _unpadded(name: str) -> str:
+def _without_leading_zeros(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name)
 
 
-def _shape(name: str) -> str:
+def _without_numbers(name: str) -> str:
     return re.sub(r"\d+", "0", name)

@@ -10,7 +10,7 @@ LARGEST_TEXT = 1 << 20
 
 
 def read_text(path: Path | str, noun: str = "") -> str:
-    """The text of a UTF-8 file. With the noun "policy", errors call it "the policy PATH"."""
+    """Return the text of a UTF-8 file. With the noun "policy", errors say "the policy PATH"."""
     note_read(path)
     try:
         with Path(path).open("rb") as stream:
@@ -31,7 +31,7 @@ def read_standard_input() -> str:
 
 
 def _decoded(content: bytes, name: str) -> str:
-    """No error quotes the text, since it may hold a secret."""
+    """Return the text with plain line ends. No error quotes it, since it may hold a secret."""
     if len(content) > LARGEST_TEXT:
         raise UsageError(f"{name} is over the limit of 1 MiB. Is it the right file?")
     try:

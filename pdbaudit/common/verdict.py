@@ -1,4 +1,4 @@
-"""Yes, no or maybe: the answer to what the catalogs and the manifests cannot always settle."""
+"""This module has yes, no and maybe, for what the catalogs and manifests cannot always settle."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -6,7 +6,7 @@ from typing import NoReturn
 
 
 class Verdict(IntEnum):
-    """In this order, `and` is the minimum and `or` the maximum, in arrays too."""
+    """A Verdict's values are ordered so that `and` is the minimum and `or` the maximum."""
 
     NO = 0
     MAYBE = 1
@@ -20,6 +20,7 @@ NO, MAYBE, YES = Verdict.NO, Verdict.MAYBE, Verdict.YES
 
 
 def known(answer: bool) -> Verdict:
+    """Return the verdict for an answer that is certain."""
     return YES if answer else NO
 
 
@@ -28,7 +29,7 @@ def negated(verdict: Verdict) -> Verdict:
 
 
 def any_of(verdicts: Iterable[Verdict]) -> Verdict:
-    """It stops at the first YES, as Puppet's `or` does."""
+    """Return the `or` of the verdicts. Like Puppet's, it stops at the first YES."""
     strongest = NO
     for verdict in verdicts:
         if verdict is YES:
@@ -39,4 +40,5 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the `and` of the verdicts."""
     return negated(any_of(map(negated, verdicts)))

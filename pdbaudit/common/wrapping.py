@@ -5,7 +5,8 @@ import textwrap
 
 from pdbaudit.common.escaping import printable
 
-_STEP = re.compile(r"\d\. ")
+_NUMBERED_STEP = re.compile(r"\d\. ")
+# Code, queries and paths are never broken, so that they can be pasted.
 _CODE = re.compile(
     r"""[\w:]+\ <<?\|.*?\|>>?(?:\ \{.*\})?  # a collector, with its overrides
     | pdbaudit\ query\ '.*'
@@ -18,24 +19,28 @@ _CODE = re.compile(
     | [\w$]+\ (?:==|!=|=>)\ \S""",
     re.VERBOSE,
 )
-# `printable` leaves none of these in a text.
+# While a line is wrapped, this stands for the spaces in code. `printable` leaves none in a text.
 _GLUE = "\0"
 
 
 def paragraph(text: str, width: int, first: str = "", rest: str | None = None) -> str:
-    """A line that begins with a space is code. Like a word, code may overrun the width."""
+    """Return the text wrapped, with `first` before its first line and `rest` before the others.
+
+    A line that begins with a space is code. Like a long word, code may overrun the width.
+    """
     rest = " " * len(first) if rest is None else rest
     wrapped = []
     for line in map(printable, text.split("\n")):
         if line.startswith(" "):
             wrapped.append(first + line)
         else:
-            wrapped.append(_filled(line, width, first, rest + ("   " if _STEP.match(line) else "")))
+            indent = rest + "   " if _NUMBERED_STEP.match(line) else rest
+            wrapped.append(_wrap_line(line, width, first, indent))
         first = rest
     return "\n".join(wrapped)
 
 
-def _filled(line: str, width: int, first: str, rest: str) -> str:
+def _wrap_line(line: str, width: int, first: str, rest: str) -> str:
     glued = _CODE.sub(lambda code: code[0].replace(" ", _GLUE), line)
     wrapper = textwrap.TextWrapper(
         width, first, rest, break_long_words=False, break_on_hyphens=False
