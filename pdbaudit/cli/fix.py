@@ -93,7 +93,7 @@ def fix(
         require_complete([*audit.not_checked, *find_unreadable_code(audit.fleet)])
         choice = choose_fixes(audit, source, ids)
 
-    warn(*audit.notices, *fix_notes.left_out(choice))
+    warn(*audit.notices, *fix_notes.describe_left_out(choice))
     if not choice.findings:
         warn("No patch: no leak was found that is an error or a warning.")
         return
@@ -107,7 +107,7 @@ def fix(
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
     _write_patch(patch, destination)
-    warn(*fix_notes.about_the_patch(choice, step, base))
+    warn(*fix_notes.describe_patch(choice, step, base))
     if any(lines_of_context(old[path], new[path]) == 0 for path in new):
         warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
 

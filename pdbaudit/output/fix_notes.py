@@ -1,4 +1,4 @@
-"""What `fix` says beside its patch."""
+"""The messages that `pdbaudit fix` prints on standard error, beside the patch itself."""
 
 import shlex
 from collections.abc import Iterator
@@ -16,15 +16,17 @@ _KINDS = {
 }
 
 
-def left_out(choice: Choice) -> Iterator[str]:
+def describe_left_out(choice: Choice) -> Iterator[str]:
+    """Yield a sentence for each finding that the patch does not fix, with the reason."""
     for finding, reason in choice.left_out.items():
-        yield f"{_named(finding)} is left out: {reason}."
+        yield f"{_name_finding(finding)} is left out: {reason}."
 
 
-def about_the_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
+def describe_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
+    """Yield what each fix does and what to beware of, and how to apply the patch in `base`."""
     for finding, fix in choice.fix_of.items():
-        places = some(dict.fromkeys(map(str, fix.edited)))
-        yield f"{_named(finding)}: the fix {_KINDS[fix.kind]} ({places})."
+        places = some(dict.fromkeys(str(place) for place in fix.edited))
+        yield f"{_name_finding(finding)}: the fix {_KINDS[fix.kind]} ({places})."
         if uncollected := fix.reach_nobody:
             yield (
                 f"After it {count(len(uncollected), 'export')} would reach no other node: "
@@ -32,17 +34,18 @@ def about_the_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
                 "accept them in the policy instead."
             )
     for finding in choice.covered:
-        yield f"{_named(finding)}: the other fixes end it too."
+        yield f"{_name_finding(finding)}: the other fixes end it too."
     if modules := installed_modules(choice.fixes):
         yield (
             f"The Puppetfile installs {some(modules, len(modules))}, so the next deploy would undo "
             "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
         )
-    yield from _steps(choice, step)
+    yield from _describe_deploys(choice, step)
     yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))} < PATCH"
 
 
-def _steps(choice: Choice, step: int) -> Iterator[str]:
+def _describe_deploys(choice: Choice, step: int) -> Iterator[str]:
+    """Yield when to deploy a fix that takes two deploys. Yield nothing if no fix does."""
     queries = dict.fromkeys(untagged_exporters_query(fix) for fix in choice.fixes)
     if not any(queries):
         return
@@ -55,10 +58,13 @@ def _steps(choice: Choice, step: int) -> Iterator[str]:
         yield "This applies on top of --step 1. Deploy it only once this lists no exporter:"
     else:
         yield "The code has its tags. Deploy this only once this lists no exporter:"
-    for query in filter(None, queries):
-        yield f"  pdbaudit query {shlex.quote(query)}"
+    for query in queries:
+        if query:
+            yield f"  pdbaudit query {shlex.quote(query)}"
 
 
-def _named(finding: Finding) -> str:
+def _name_finding(finding: Finding) -> str:
+    """Return a name such as "3f2a9c0d41b7 (host-local, daemon::conf::b)"."""
     family = finding.main.family
-    return f"{finding.id} ({finding.check}{f', {family.declared_in}' if family else ''})"
+    declared_in = f", {family.declared_in}" if family else ""
+    return f"{finding.id} ({finding.check}{declared_in})"

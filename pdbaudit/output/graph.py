@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import DRAWN_CHECKS
@@ -20,7 +20,6 @@ from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.output.counting import as_frame, count_by
 from pdbaudit.output.writer import Listing, write_json
 from pdbaudit.puppet.names import readable
 
@@ -85,15 +84,15 @@ def build_graph(audit: Audit, by: str) -> Graph:
     flows = audit.selected.flows("all").where(export=bool)
     frame = _flow_frame(flows, by)
     edges = {}
-    for key, number in count_by(frame, _EDGE_KEY).items():
+    for key, number in _count_by(frame, _EDGE_KEY).items():
         source, target, type_, via = key
         edges[key] = Edge(source, target, type_, via, number)
-    for *ends_and_type, file in count_by(frame, [*_EDGE_KEY, "file"]):
+    for *ends_and_type, file in _count_by(frame, [*_EDGE_KEY, "file"]):
         if file:
             edges[tuple(ends_and_type)].files.append(file)
     _mark_leaks(edges, audit, by)
 
-    members = {*count_by(frame, ["source", "exporter"]), *count_by(frame, ["target", "receiver"])}
+    members = {*_count_by(frame, ["source", "exporter"]), *_count_by(frame, ["target", "receiver"])}
     sizes = Counter(group for group, _ in members)
     return Graph(by, dict(sorted(sizes.items())), [edges[key] for key in sorted(edges)])
 
@@ -113,15 +112,17 @@ def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> No
     ids = finding_column.mapped(lambda finding: finding.id)
     checks = finding_column.mapped(lambda finding: finding.check)
     frame = _flow_frame(flows, by, id=ids, check=checks)
-    for *key, finding_id, check in count_by(frame, [*_EDGE_KEY, "id", "check"]):
+    for *key, finding_id, check in _count_by(frame, [*_EDGE_KEY, "id", "check"]):
         edges[tuple(key)].findings[finding_id] = check
     # A flow that two findings share is one leaked flow.
-    for edge_key, number in count_by(_flow_frame(flows.each_once(), by), _EDGE_KEY).items():
+    for edge_key, number in _count_by(_flow_frame(flows.each_once(), by), _EDGE_KEY).items():
         edges[edge_key].leaked = number
 
 
 def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataFrame":
     """Return a row for each flow, with the groups and the nodes at its two ends."""
+    import pandas as pd
+
     if by == CLASS:
         # The outermost class counts, since a module's define exports for whoever calls it.
         outermost = flows.export.mapped(lambda export: (export.containers or (_UNKNOWN,))[-1])
@@ -131,16 +132,28 @@ def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataF
         sides = Sides(lambda node: node.environment if by == ENVIRONMENT else node.fact(by))
         sources = flows.exporter.mapped(lambda node: sides.of(node) or _UNKNOWN)
         targets = flows.receiver.mapped(lambda node: sides.of(node) or _UNKNOWN)
-    return as_frame(
-        source=sources,
-        target=targets,
-        type=flows.export.mapped(lambda export: export.type),
-        via=flows.collected_at.mapped(lambda at: at.via),
-        file=flows.export.mapped(lambda export: export.family.target),
-        exporter=flows.exporter.mapped(lambda node: node.name),
-        receiver=flows.receiver.mapped(lambda node: node.name),
+    columns = {
+        "source": sources,
+        "target": targets,
+        "type": flows.export.mapped(lambda export: export.type),
+        "via": flows.collected_at.mapped(lambda at: at.via),
+        "file": flows.export.mapped(lambda export: export.family.target),
+        "exporter": flows.exporter.mapped(lambda node: node.name),
+        "receiver": flows.receiver.mapped(lambda node: node.name),
         **more_columns,
-    )
+    }
+    frame = pd.DataFrame()
+    for name, column in columns.items():
+        # As objects, strings keep the odd characters that pandas' own string type may refuse.
+        values: pd.Index[Any] = pd.Index(list(column.table), dtype="object")
+        frame[name] = pd.Categorical.from_codes(column.codes, values)
+    return frame
+
+
+def _count_by(frame: "pd.DataFrame", columns: list[str]) -> dict[tuple[str, ...], int]:
+    """Return the number of rows for each combination of values, in order of first appearance."""
+    sizes = frame.groupby(columns, observed=True, sort=False).size()
+    return dict(zip(sizes.index.tolist(), sizes.tolist(), strict=True))
 
 
 def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:

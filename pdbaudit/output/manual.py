@@ -32,14 +32,17 @@ meant, the finding is `info`, and its evidence gives the reason after "this may 
 
 
 def manual(check: str) -> str:
+    """Return the check's manual, which is the docstring of the module that holds the check."""
     return inspect.getdoc(inspect.getmodule(BY_NAME[check].find)) or ""
 
 
 def meaning(check: str) -> str:
+    """Return the first line of the check's manual."""
     return manual(check).partition("\n")[0]
 
 
 def checks_page() -> str:
+    """Return the text of docs/checks.md."""
     page = _INTRODUCTION
     for check in CHECKS:
         page += f"| `{check}` | {'yes' if check in LEAK_CHECKS else ''} | {meaning(check)} |\n"

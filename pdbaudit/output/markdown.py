@@ -1,7 +1,8 @@
-"""A pull-request comment: of limited length, and with whatever users wrote kept as text.
+"""An audit, or a difference between two fleets, as a Markdown comment for a pull request.
 
-GitHub and GitLab find mentions and references after they have undone Markdown's escapes. Only code
-is left alone, so all but plain words is written as code.
+A comment has a headline, a few bullets, and folded sections that are cut to fit GitHub's limit.
+GitHub and GitLab look for @mentions and #references after they have undone Markdown's escapes,
+and leave only code alone. So whatever is not a plain word is written as code.
 """
 
 import re
@@ -19,222 +20,242 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.output import differences
-from pdbaudit.output.differences import moves_by_node, worse_findings
-from pdbaudit.output.findings import describe_not_checked, format_finding, summarize_audit
+from pdbaudit.output.findings import (
+    count_errors_and_warnings,
+    describe_not_checked,
+    format_finding,
+    shown_findings,
+    summarize_audit,
+)
 from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.names import readable
 
-# GitHub takes 65,536 characters. The rest is for the closing note, and for what a job adds.
-MOST_BYTES = 60_000
-MOST_BULLETS = 8
-LONGEST_LINE = 400
-LONGEST_BLOCK = 8_000
-# Seven hexadecimal digits may name a commit.
-_PLAIN = re.compile(r"(?![a-fA-F]{7})[A-Za-z][a-z]*(?:['-][a-z]+)*|[0-9]{1,3}(?:,[0-9]{3})*")
-
-
-def prose(text: str) -> str:
-    """One line, to stand behind a label."""
-    text = printable(readable(text))
-    if len(text) > LONGEST_LINE:
-        text = f"{text[:LONGEST_LINE]}…"
-    parts = []
-    for is_plain, run in groupby(text.split(), _is_plain):
-        words = " ".join(run)
-        parts.append(words if is_plain else _code(words))
-    return " ".join(parts)
-
-
-def _is_plain(word: str) -> bool:
-    return bool(_PLAIN.fullmatch(word[:-1] if word[-1] in ",.;:" else word))
-
-
-def _code(text: str) -> str:
-    if len(text) > 1 and text[-1] in ",.;:":
-        return _span(text[:-1]) + text[-1]
-    return _span(text)
-
-
-def _span(text: str) -> str:
-    ticks = _ticks(text, least=1)
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _fenced(text: str, language: str) -> str:
-    text = printable(text, keep="\n\t").rstrip("\n")
-    if (more := len(text) - LONGEST_BLOCK) > 0:
-        text = f"{text[:LONGEST_BLOCK]}\n... cut here: {count(more, 'more character')}"
-    ticks = _ticks(text, least=3)
-    return f"{ticks}{language}\n{text}\n{ticks}"
-
-
-class Comment:
-    """What is added first is the last to be cut. Headings and labels are ours, and not escaped."""
-
-    def __init__(self, headline: str, summary: str) -> None:
-        self._parts: list[str] = []
-        self._room = MOST_BYTES
-        self._cut: list[str] = []
-        self._add(f"### pdbaudit: {headline}\n\n{summary}")
-
-    def bullets(self, items: Sequence[tuple[str, str]]) -> None:
-        """The first few, each a label and a text."""
-        lines = [f"- **{label}** {prose(text)}" for label, text in items[:MOST_BULLETS]]
-        if (more := len(items) - MOST_BULLETS) > 0:
-            lines.append(f"- and {more:,} more")
-        if lines and not self._add("\n".join(lines)):
-            self._cut.append(f"a list of {len(items):,}")
-
-    def fold(self, heading: str, total: int, texts: Iterable[str], language: str = "text") -> None:
-        """As many of the `total` texts as fit in half the room, so that later folds have some."""
-        room, shown = self._room // 2, []
-        for text in texts:
-            block = _fenced(text, language)
-            room -= _size(block)
-            if room < 0:
-                break
-            shown.append(block)
-        opening = f"<details><summary>{heading} ({total:,})</summary>"
-        if shown and not self._add("\n\n".join([opening, *shown, "</details>"])):
-            shown = []
-        if len(shown) < total:
-            self._cut.append(f'{total - len(shown):,} of {total:,} under "{heading}"')
-
-    def text(self) -> str:
-        parts = list(self._parts)
-        if self._cut:
-            left_out = "; ".join(self._cut)
-            parts.append(f"**Cut to fit a comment:** {left_out}. `--format json` has everything.")
-        return "\n\n".join(parts) + "\n"
-
-    def _add(self, part: str) -> bool:
-        if _size(part) > self._room:
-            return False
-        self._room -= _size(part)
-        self._parts.append(part)
-        return True
-
-
-def _size(part: str) -> int:
-    return len(part.encode(errors="backslashreplace")) + len("\n\n")
-
-
-_PLAIN_TEXT = Terminal(StringIO())
+# GitHub takes 65,536 characters. The rest is for the closing note, and for what a CI job adds.
+_BYTES_IN_A_COMMENT = 60_000
+_BULLETS_SHOWN = 8
+_LONGEST_BULLET = 400
+_LONGEST_BLOCK = 8_000
+# A word or a number, but not seven hexadecimal digits, which may be linked to a commit.
+_PLAIN_WORD = re.compile(r"(?![a-fA-F]{7})[A-Za-z][a-z]*(?:['-][a-z]+)*|[0-9]{1,3}(?:,[0-9]{3})*")
+_PUNCTUATION = ",.;:"
+_PLAIN_TEXT = Terminal(StringIO())  # 80 columns, no colour
 
 
 def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool) -> None:
-    found = audit.severities
-    alarms = [count(found[each], each) for each in ("error", "warning") if found[each]]
-    gaps = describe_not_checked(audit.unchecked)
-    headline = _headline(alarms, "no errors or warnings", bool(audit.blind_spots), bool(gaps))
+    not_checked = describe_not_checked(audit.unchecked)
+    problems = count_errors_and_warnings(audit)
+    if audit.blind_spots:
+        headline = _incomplete_headline(problems)
+    else:
+        scope = " in what was checked" if not_checked else ""
+        headline = ", ".join(problems) or f"no errors or warnings{scope}"
+    findings = shown_findings(audit, show_info)
+    bullets = [("Could not see:", reason) for reason in audit.blind_spots]
+    bullets += [(f"{finding.severity}, {finding.check}:", finding.message) for finding in findings]
+
     comment = Comment(headline, summarize_audit(audit, hint_info=not show_info))
-    shown = [each for each in audit.findings if show_info or each.severity != "info"]
-    comment.bullets(
-        [
-            *(("Could not see:", spot) for spot in audit.blind_spots),
-            *((f"{each.severity}, {each.check}:", each.message) for each in shown),
-        ]
-    )
-    _fold_lines(comment, "Not checked", gaps)
-    _fold_findings(comment, audit.fleet, shown, show_info, show_values)
-    _fold_lines(comment, "Notices", audit.notices)
+    comment.add_bullets(bullets)
+    comment.add_sentences("Not checked", not_checked)
+    _add_findings(comment, audit.fleet, findings, show_info, show_values)
+    comment.add_sentences("Notices", audit.notices)
     stream.write(comment.text())
 
 
 def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
-    names = differences.names_in(difference)
-    worse = [shift for shift in difference.shifts if shift.is_worse]
-    stops = differences.failures(difference.stops, names)
-    pauses = differences.failures(difference.pauses, names)
-    senders = differences.new_senders(difference, names)
-    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.unchecked)
+    names = differences.short_names_in(difference)
+    stops = differences.describe_stops(difference.stops, names)
+    pauses = differences.describe_stops(difference.pauses, names)
+    senders = differences.describe_new_senders(difference, names)
+    changed_parameters = differences.describe_changed_parameters(difference, show_values)
+    not_checked = differences.describe_unchecked_nodes(difference, names)
+    not_checked += describe_not_checked(difference.unchecked)
 
-    comment = Comment(
-        _verdict(difference, bool(gaps)), differences.summarize_difference(difference)
-    )
     bullets = [("Compared:", difference.description)]
-    bullets += (("Could not see:", spot) for spot in difference.blind_spots)
-    bullets += (("Compile fails:", line) for line in stops)
-    losses = differences.left_with_nothing(difference.left_with_nothing, names)
-    bullets += (("Left with nothing:", line) for line in losses)
-    for finding, verb, _, _ in worse:
-        bullets.append((f"{finding.severity}, {finding.check}, {verb}:", finding.message))
-    comment.bullets(bullets + [("New sender:", line) for line in senders])
+    bullets += [("Could not see:", reason) for reason in difference.blind_spots]
+    bullets += [("Compile fails:", sentence) for sentence in stops]
+    for loss in difference.left_with_nothing:
+        bullets.append(("Left with nothing:", differences.describe_loss(loss, names)))
+    improvements = []
+    for shift in difference.shifts:
+        finding = shift.finding
+        if shift.is_worse:
+            bullets.append((f"{finding.severity}, {finding.check}, {shift.verb}:", finding.message))
+        else:
+            improvements.append(f"{shift.verb}: {finding.check}: {finding.message}")
+    bullets += [("New sender:", sentence) for sentence in senders]
+    file_diffs = []
+    for diff in difference.diffs or ():
+        file_diffs.append(f"on {some([names[node.name] for node in diff.nodes])}\n{diff.text}")
 
-    _fold_lines(comment, "Not checked", gaps)
-    _fold_lines(comment, "Compiles that fail", stops)
-    _fold_lines(comment, "Compiles that fail only until the exporters have run", pauses)
-    _fold_findings(comment, difference.after, worse_findings(difference), True, show_values)
-    _fold_lines(comment, "New senders", senders)
-    receivers = {node.name for _, rows in difference.moves for node in rows.receivers}
-    comment.fold("Nodes whose flows change", len(receivers), _nodes(difference))
-    changed = differences.changed_parameters(difference, show_values)
-    _fold_lines(comment, "Changed parameters", changed)
-    _fold_lines(comment, "Findings that end or shrink", list(_improvements(difference)))
-    _fold_lines(comment, "Notices", difference.caveats)
-    diffs = difference.diffs or []
-    texts = (f"on {some([names[n.name] for n in each.nodes])}\n{each.text}" for each in diffs)
-    comment.fold("Concat files", len(diffs), texts, "diff")
+    headline = _difference_headline(difference, bool(not_checked))
+    comment = Comment(headline, differences.summarize_difference(difference))
+    comment.add_bullets(bullets)
+    comment.add_sentences("Not checked", not_checked)
+    comment.add_sentences("Compiles that fail", stops)
+    comment.add_sentences("Compiles that fail only until the exporters have run", pauses)
+    worse = differences.worse_findings(difference)
+    _add_findings(comment, difference.after, worse, show_info=True, show_values=show_values)
+    comment.add_sentences("New senders", senders)
+    receivers = differences.count_receivers(difference)
+    comment.add_section("Nodes whose flows change", receivers, _format_nodes(difference))
+    comment.add_sentences("Changed parameters", changed_parameters)
+    comment.add_sentences("Findings that end or shrink", improvements)
+    comment.add_sentences("Notices", difference.caveats)
+    comment.add_section("Concat files", len(file_diffs), file_diffs, language="diff")
     stream.write(comment.text())
 
 
-def _verdict(difference: FleetDifference, has_gaps: bool) -> str:
-    alarms = []
-    for is_certain, verb in ((True, "would"), (False, "may")):
-        if nodes := {stop.node for stop in difference.stops if stop.certain == is_certain}:
-            alarms.append(f"{count(len(nodes), 'node')} {verb} not compile")
-    if clause := differences.nodes_left_with_nothing(difference):
-        alarms.append(clause)
+def _difference_headline(difference: FleetDifference, some_not_checked: bool) -> str:
+    """Return the counts of all that gets worse, or a statement that nothing does."""
+    problems = []
+    for certain, verb in ((True, "would"), (False, "may")):
+        if nodes := {stop.node for stop in difference.stops if stop.certain == certain}:
+            problems.append(f"{count(len(nodes), 'node')} {verb} not compile")
+    if difference.left_with_nothing:
+        problems.append(differences.count_nodes_left_with_nothing(difference))
     worse = Counter(shift.finding.severity for shift in difference.shifts if shift.is_worse)
     for severity in ("error", "warning"):
         if worse[severity]:
-            alarms.append(count(worse[severity], f"new or grown {severity}"))
+            problems.append(count(worse[severity], f"new or grown {severity}"))
     if difference.wanted_lost:
-        alarms.append(differences.losses(difference)[0])
+        problems.append(differences.count_wanted_losses(difference))
     if difference.new_senders:
-        alarms.append(count(len(difference.new_senders), "new sender"))
+        problems.append(count(len(difference.new_senders), "new sender"))
     if difference.pauses:
-        alarms.append(count(len(difference.pauses), "passing failure"))
-    is_unsure = any(kind in (MAY_GAIN, MAY_LOSE) and rows for kind, rows in difference.moves)
-    is_incomplete = bool(
-        difference.blind_spots or difference.unchecked_nodes or difference.is_partial
-    )
-    calm = "no new errors or warnings"
-    return _headline(alarms, calm, is_incomplete, has_gaps or is_unsure)
+        problems.append(count(len(difference.pauses), "passing failure"))
+
+    if difference.blind_spots or difference.unchecked_nodes or difference.is_partial:
+        return _incomplete_headline(problems)
+    is_unsure = any(change in (MAY_GAIN, MAY_LOSE) and flows for change, flows in difference.moves)
+    scope = " in what was checked" if some_not_checked or is_unsure else ""
+    return ", ".join(problems) or f"no new errors or warnings{scope}"
 
 
-def _headline(alarms: Sequence[str], calm: str, is_incomplete: bool, has_gaps: bool) -> str:
-    if is_incomplete:
-        return ", ".join([*alarms, "INCOMPLETE"]) + ": not everything was checked"
-    return ", ".join(alarms) or calm + (" in what was checked" if has_gaps else "")
+def _incomplete_headline(problems: list[str]) -> str:
+    return ", ".join([*problems, "INCOMPLETE"]) + ": not everything was checked"
 
 
-def _fold_lines(comment: Comment, heading: str, lines: Sequence[str]) -> None:
-    comment.fold(heading, len(lines), map(_PLAIN_TEXT.paragraph, lines))
-
-
-def _fold_findings(
-    comment: Comment, fleet: Fleet, findings: Sequence[Finding], info: bool, values: bool
+def _add_findings(
+    comment: "Comment", fleet: Fleet, findings: list[Finding], show_info: bool, show_values: bool
 ) -> None:
     names = short_names(fleet.nodes)
-    blocks = (format_finding(_PLAIN_TEXT, names, each, info, values) for each in findings)
-    comment.fold("Findings, with evidence and fixes", len(findings), blocks)
+    blocks = (
+        format_finding(_PLAIN_TEXT, names, finding, show_info, show_values) for finding in findings
+    )
+    comment.add_section("Findings, with evidence and fixes", len(findings), blocks)
 
 
-def _nodes(difference: FleetDifference) -> Iterator[str]:
-    for certname, moves in moves_by_node(difference):
+def _format_nodes(difference: FleetDifference) -> Iterator[str]:
+    """Yield a block for each node, which says what it gains and loses."""
+    for certname, moves in differences.moves_by_node(difference):
         lines = [_PLAIN_TEXT.paragraph(certname)]
-        for kind, number, titles in differences.node_lines(moves):
-            lines.append(_PLAIN_TEXT.paragraph(titles, f"  {kind} {number:,}: "))
+        for change, number, titles in differences.summarize_moves(moves):
+            lines.append(_PLAIN_TEXT.paragraph(titles, f"  {change} {number:,}: "))
         yield "\n".join(lines)
 
 
-def _improvements(difference: FleetDifference) -> Iterator[str]:
-    for shift in difference.shifts:
-        if not shift.is_worse:
-            yield f"{shift.verb}: {shift.finding.check}: {shift.finding.message}"
+class Comment:
+    """A Comment collects Markdown up to the size limit, so what is added last is cut first.
+
+    The headline, headings and labels are written by pdbaudit, and are not escaped.
+    """
+
+    def __init__(self, headline: str, summary: str) -> None:
+        self._parts: list[str] = []
+        self._bytes_left = _BYTES_IN_A_COMMENT
+        self._left_out: list[str] = []
+        self._add_if_it_fits(f"### pdbaudit: {headline}\n\n{summary}")
+
+    def add_bullets(self, items: Sequence[tuple[str, str]]) -> None:
+        """Add a list of the first few items, each a label and a text."""
+        lines = [f"- **{label}** {_escape_line(text)}" for label, text in items[:_BULLETS_SHOWN]]
+        if len(items) > _BULLETS_SHOWN:
+            lines.append(f"- and {len(items) - _BULLETS_SHOWN:,} more")
+        if lines and not self._add_if_it_fits("\n".join(lines)):
+            self._left_out.append(f"a list of {len(items):,}")
+
+    def add_sentences(self, heading: str, sentences: Sequence[str]) -> None:
+        """Add a folded section of wrapped sentences."""
+        wrapped = (_PLAIN_TEXT.paragraph(sentence) for sentence in sentences)
+        self.add_section(heading, len(sentences), wrapped)
+
+    def add_section(
+        self, heading: str, total: int, texts: Iterable[str], language: str = "text"
+    ) -> None:
+        """Add a folded section with a code block for each of the `total` texts that fits.
+
+        A section takes at most half of the remaining room, so that later ones get some too.
+        """
+        room = self._bytes_left // 2
+        blocks = []
+        for text in texts:
+            block = _code_block(text, language)
+            room -= _size_in_bytes(block)
+            if room < 0:
+                break
+            blocks.append(block)
+        opening = f"<details><summary>{heading} ({total:,})</summary>"
+        if blocks and not self._add_if_it_fits("\n\n".join([opening, *blocks, "</details>"])):
+            blocks = []
+        if len(blocks) < total:
+            self._left_out.append(f'{total - len(blocks):,} of {total:,} under "{heading}"')
+
+    def text(self) -> str:
+        """Return the whole comment, which ends with a note of what was cut, if anything was."""
+        parts = list(self._parts)
+        if self._left_out:
+            left_out = "; ".join(self._left_out)
+            parts.append(f"**Cut to fit a comment:** {left_out}. `--format json` has everything.")
+        return "\n\n".join(parts) + "\n"
+
+    def _add_if_it_fits(self, part: str) -> bool:
+        if _size_in_bytes(part) > self._bytes_left:
+            return False
+        self._bytes_left -= _size_in_bytes(part)
+        self._parts.append(part)
+        return True
+
+
+def _size_in_bytes(part: str) -> int:
+    return len(part.encode(errors="backslashreplace")) + len("\n\n")
+
+
+def _escape_line(text: str) -> str:
+    """Return the text as one line of Markdown, in which all but the plain words is code."""
+    text = printable(readable(text))
+    if len(text) > _LONGEST_BULLET:
+        text = f"{text[:_LONGEST_BULLET]}…"
+    parts = []
+    for is_plain, words in groupby(text.split(), _is_plain_word):
+        phrase = " ".join(words)
+        if is_plain:
+            parts.append(phrase)
+        elif len(phrase) > 1 and phrase[-1] in _PUNCTUATION:
+            parts.append(_code_span(phrase[:-1]) + phrase[-1])
+        else:
+            parts.append(_code_span(phrase))
+    return " ".join(parts)
+
+
+def _is_plain_word(word: str) -> bool:
+    return bool(_PLAIN_WORD.fullmatch(word[:-1] if word[-1] in _PUNCTUATION else word))
+
+
+def _code_span(text: str) -> str:
+    fence = _fence_for(text, shortest=1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _code_block(text: str, language: str) -> str:
+    text = printable(text, keep="\n\t").rstrip("\n")
+    if (more := len(text) - _LONGEST_BLOCK) > 0:
+        text = f"{text[:_LONGEST_BLOCK]}\n... cut here: {count(more, 'more character')}"
+    fence = _fence_for(text, shortest=3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _fence_for(text: str, shortest: int) -> str:
+    """Return a row of backticks that is longer than any in the text."""
+    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    return "`" * max(shortest, longest + 1)

@@ -1,4 +1,7 @@
-"""An audit as a monitoring plugin's one line and exit code."""
+"""`--format nagios`: an audit as the one line and the exit code of a monitoring plugin.
+
+Every command loads this file, to report its errors as UNKNOWN, so slow imports are made late.
+"""
 
 from enum import IntEnum
 from typing import TYPE_CHECKING
@@ -10,10 +13,12 @@ if TYPE_CHECKING:
     from pdbaudit.audit.result import Audit
 
 # NRPE 2 carries 1,024 bytes, and the performance data comes last.
-LONGEST_TEXT = 800
+_LONGEST_TEXT = 800
 
 
 class Status(IntEnum):
+    """A Status is a plugin's exit code."""
+
     OK = 0
     WARNING = 1
     CRITICAL = 2
@@ -21,7 +26,7 @@ class Status(IntEnum):
 
 
 def status_of(audit: "Audit", fail_on: str) -> Status:
-    """Raises CannotAuditError in place of an OK that would prove nothing."""
+    """Return the audit's status. Raise CannotAuditError rather than give OK for a partial audit."""
     from pdbaudit.fleet.not_checked import exit_code
 
     if not exit_code(audit.fails(fail_on), audit.not_checked):
@@ -30,27 +35,29 @@ def status_of(audit: "Audit", fail_on: str) -> Status:
 
 
 def status_line(status: Status, text: str) -> str:
-    """A bar would start the performance data, and a line break would end the status."""
+    """Return a line such as "PDBAUDIT OK - text", cut to the length that NRPE can carry."""
+    # A line break would end the status, and a bar would start the performance data.
     line = printable(" ".join(mask(text).split()))
     encoded = line.replace("|", "/").encode(errors="backslashreplace")
-    more = "..." if len(encoded) > LONGEST_TEXT else ""
-    return f"PDBAUDIT {status.name} - {encoded[:LONGEST_TEXT].decode(errors='ignore')}{more}"
+    more = "..." if len(encoded) > _LONGEST_TEXT else ""
+    return f"PDBAUDIT {status.name} - {encoded[:_LONGEST_TEXT].decode(errors='ignore')}{more}"
 
 
 def audit_line(audit: "Audit", fail_on: str) -> str:
-    from pdbaudit.output.findings import summarize_audit
+    """Return the status, the summary and the first three findings, and then performance data."""
+    from pdbaudit.output.findings import shown_findings, summarize_audit
 
-    alarms = [f"{f.check}: {f.message}." for f in audit.findings if f.severity != "info"]
-    found = audit.severities
+    findings = shown_findings(audit, show_info=False)
+    messages = [f"{finding.check}: {finding.message}." for finding in findings[:3]]
     numbers = {
-        "errors": found["error"],
-        "warnings": found["warning"],
-        "info": found["info"],
+        "errors": audit.severities["error"],
+        "warnings": audit.severities["warning"],
+        "info": audit.severities["info"],
         "accepted": len(audit.accepted),
         "not_checked": len(audit.unchecked),
         "notices": len(audit.notices),
         **audit.totals,
     }
-    text = " ".join([summarize_audit(audit), *alarms[:3]])
+    text = " ".join([summarize_audit(audit), *messages])
     data = " ".join(f"{label}={number};;;0" for label, number in numbers.items())
     return f"{status_line(status_of(audit, fail_on), text)} | {data}"

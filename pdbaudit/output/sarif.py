@@ -1,7 +1,13 @@
-"""An audit, or a difference between two fleets, as SARIF 2.1.0."""
+"""An audit, or a difference between two fleets, as SARIF 2.1.0 for code scanning.
+
+Each finding becomes a result, which GitHub shows on a line of a pull request. For that, the
+places that catalogs name must become paths in the repository: the folder that --manifests or
+--proposed names. What could not be checked becomes a notification.
+"""
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -20,174 +26,264 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.locations import Location
 from pdbaudit.output import differences
-from pdbaudit.output.differences import worse_findings
-from pdbaudit.output.findings import describe_not_checked
+from pdbaudit.output.differences import ShortNames
+from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
-from pdbaudit.output.repository import Repository
 from pdbaudit.puppet.names import readable
 
-MOST_RELATED = 100
-MOST_EVIDENCE = 10
+_RELATED_PLACES_SHOWN = 100
+_EVIDENCE_SHOWN = 10
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
-STOP, LOSS, SENDER = "compile-stops", "lost-flow", "new-sender"
+# A difference has these three rules besides the checks.
+_STOP, _LOSS, _SENDER = "compile-stops", "lost-flow", "new-sender"
 _MANUALS_OF_CHANGES = {
-    STOP: "A node's compile would fail.\n\nThe node keeps its last catalog until that is mended.",
-    LOSS: "Nodes no longer receive an export.\n\nIf that is not meant, look for a changed tag, a "
+    _STOP: "A node's compile would fail.\n\nThe node keeps its last catalog until that is mended.",
+    _LOSS: "Nodes no longer receive an export.\n\nIf that is not meant, look for a changed tag, a "
     "narrowed collector, or a class that its exporters no longer have.",
-    SENDER: "A class begins to export into a pool that only other classes did.\n\nThat is how a "
+    _SENDER: "A class begins to export into a pool that only other classes did.\n\nThat is how a "
     "host joins a pool that it has no business in.",
 }
+_ENVIRONMENT_FOLDER = re.compile(r".*?/environments/[^/]+/")
+# A path and perhaps a line, as Puppet, Ruby and the YAML parser each write them in an error.
+_PLACE_IN_ERROR = re.compile(r"(/[^\s,():'\"]+)(?:(?:, line: |:|\): [^()]* at line )(\d+))?")
+_FALLBACK_FILES = ("manifests/site.pp", "environment.conf", "Puppetfile")
 
 
 def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool) -> None:
-    run = _Run(audit.fleet, {check: manual(check) for check in audit.checks})
-    for finding in audit.findings:
-        if show_info or finding.severity != "info":
-            run.finding(finding, show_values)
-    run.notify("error", audit.blind_spots, "Could not see: ")
-    run.notify("warning", describe_not_checked(audit.unchecked), "Not checked: ")
-    run.notify("note", audit.notices)
-    run.write(stream, is_whole=not audit.blind_spots)
+    log = _SarifLog(audit.fleet, {check: manual(check) for check in audit.checks})
+    for finding in shown_findings(audit, show_info):
+        log.add_finding(finding, show_values)
+    log.notify("error", audit.blind_spots, "Could not see: ")
+    log.notify("warning", describe_not_checked(audit.unchecked), "Not checked: ")
+    log.notify("note", audit.notices)
+    log.write(stream, is_complete=not audit.blind_spots)
 
 
 def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
-    run = _Run(difference.after, {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES)
-    names = differences.names_in(difference)
-    _add_stops(run, difference, names)
-    for finding in worse_findings(difference):
-        run.finding(finding, show_values)
-    _add_losses(run, difference)
+    manuals = {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES
+    log = _SarifLog(difference.after, manuals)
+    names = differences.short_names_in(difference)
+    _add_stops(log, difference, names)
+    for finding in differences.worse_findings(difference):
+        log.add_finding(finding, show_values)
+    _add_lost_flows(log, difference)
+    _add_nodes_left_with_nothing(log, difference, names)
+    _add_new_senders(log, difference, names)
+
+    log.notify("error", difference.blind_spots, "Could not see: ")
+    log.notify("warning", differences.describe_unchecked_nodes(difference, names), "Not checked: ")
+    log.notify("warning", describe_not_checked(difference.unchecked), "Not checked: ")
+    pauses = differences.describe_stops(difference.pauses, names)
+    log.notify("warning", pauses, "Until the exporters have run: ")
+    log.notify("warning" if difference.is_partial else "note", difference.caveats)
+    log.write(stream, is_complete=not (difference.blind_spots or difference.is_partial))
+
+
+def _add_stops(log: "_SarifLog", difference: FleetDifference, names: ShortNames) -> None:
+    """Add a result for each reason why compiles fail."""
+    by_reason = grouped(difference.stops, lambda stop: (stop.certain, stop.reason))
+    for (certain, reason), stops in by_reason.items():
+        places = _places_in_error(difference.after, reason, stops[0].node.environment)
+        places += [stop.export.location for stop in stops if stop.export]
+        (text,) = differences.describe_stops(stops, names)
+        # The error itself would make a poor fingerprint: it has line numbers, and may have values.
+        fingerprint = _digest(*sorted({place.file for place in places}))
+        log.add_result(_STOP, "error" if certain else "warning", text, places, fingerprint)
+
+
+def _add_lost_flows(log: "_SarifLog", difference: FleetDifference) -> None:
+    """Add a result for each family that loses flows which were not leaks."""
+
+    def family_or_type(origin: Export | Copy) -> tuple[str, ...]:
+        return origin.family.key if isinstance(origin, Export) else (origin.type,)
+
+    lost = difference.wanted_lost.between_nodes()
+    declared_now = {family.key: family.location for family in difference.after.exports.families}
+    for key, flows in lost.grouped(lost.origin.mapped(family_or_type)):
+        # A line number of the old code means nothing in the new, so only its file is given.
+        places = []
+        subject = f"{key[0]} copies whose export is unknown"
+        if flows.exports:
+            family = flows.exports[0].family
+            subject = str(family)
+            places.append(declared_now.get(family.key) or replace(family.location, line=None))
+        for at in flows.collected_at.distinct:
+            if at.location:
+                places.append(replace(at.location, line=None))
+        nodes = some(certnames(flows.receivers))
+        text = f"Lost on {nodes}: {count(len(flows), 'flow')} of {subject}."
+        log.add_result(_LOSS, "warning", text, places, _digest(*key))
+
+
+def _add_nodes_left_with_nothing(
+    log: "_SarifLog", difference: FleetDifference, names: ShortNames
+) -> None:
     for loss in difference.left_with_nothing:
-        (text,) = differences.left_with_nothing([loss], names)
-        # The line is one of the earlier code, which only a simulation leaves as it is.
         places = [loss.location] if loss.location else []
+        # The line is one of the old code, which only a simulation leaves as it is.
         if difference.is_observed:
             places = [replace(place, line=None) for place in places]
-        run.result(LOSS, "warning", text, places, _digest(loss.reason))
-    _add_senders(run, difference, names)
-    run.notify("error", difference.blind_spots, "Could not see: ")
-    gaps = differences.not_checked(difference, names) + describe_not_checked(difference.unchecked)
-    run.notify("warning", gaps, "Not checked: ")
-    pauses = differences.failures(difference.pauses, names)
-    run.notify("warning", pauses, "Until the exporters have run: ")
-    run.notify("warning" if difference.is_partial else "note", difference.caveats)
-    run.write(stream, is_whole=not (difference.blind_spots or difference.is_partial))
+        text = differences.describe_loss(loss, names)
+        log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
 
 
-def _add_stops(run: "_Run", difference: FleetDifference, names: differences.Names) -> None:
-    for (certain, reason), stops in grouped(
-        difference.stops, lambda s: (s.certain, s.reason)
-    ).items():
-        places = run.repository.named_in(reason, stops[0].node.environment)
-        places += (stop.export.location for stop in stops if stop.export)
-        (text,) = differences.failures(stops, names)
-        # Not the error itself, which has lines and may have values.
-        name = _digest(*sorted({place.file for place in places}))
-        run.result(STOP, "error" if certain else "warning", text, places, name)
-
-
-def _add_losses(run: "_Run", difference: FleetDifference) -> None:
-    lost = difference.wanted_lost.between_nodes()
-    standing = {family.key: family.location for family in difference.after.exports.families}
-    causes = lost.origin.mapped(lambda o: o.family.key if isinstance(o, Export) else (o.type,))
-    for key, rows in lost.grouped(causes):
-        family = rows.exports[0].family if rows.exports else None
-        # A line of the old code may be any line of the new.
-        places = [standing.get(family.key) or replace(family.location, line=None)] if family else []
-        places += (replace(s.location, line=None) for s in rows.collected_at.distinct if s.location)
-        what = family or f"{key[0]} copies whose export is unknown"
-        text = f"Lost on {some(certnames(rows.receivers))}: {count(len(rows), 'flow')} of {what}."
-        run.result(LOSS, "warning", text, places, _digest(*key))
-
-
-def _add_senders(run: "_Run", difference: FleetDifference, names: differences.Names) -> None:
-    senders = senders_of(difference.after) if difference.new_senders else {}
-    texts = differences.new_senders(difference, names)
-    for (pool, name, _), text in zip(difference.new_senders, texts, strict=True):
-        places = sorted({export.location for export in senders[pool][name]})
-        run.result(SENDER, "warning", text, places, _digest(*pool, name))
-
-
-class _Run:
-    def __init__(self, fleet: Fleet, manuals: dict[str, str]) -> None:
-        self.repository, self._manuals = Repository(fleet), manuals
-        self._results: list[dict[str, Any]] = []
-        self._notifications: list[dict[str, Any]] = []
-        self._taken: Counter[tuple[str, str]] = Counter()
-
-    def finding(self, finding: Finding, show_values: bool) -> None:
-        evidence = list(finding.all_evidence(show_values))
-        if (more := len(evidence) - MOST_EVIDENCE) > 0:
-            evidence[MOST_EVIDENCE:] = [f"and {more:,} more"]
-        lines = [f"{finding.message}.", *(f"Evidence: {line}" for line in evidence)]
-        if finding.nodes:
-            lines.append(f"Nodes: {some(certnames(finding.nodes))}")
-        lines += [f"Fix: {finding.fix}", f"Id: {finding.id}"]
-        places = [*finding.advice.start_at, *finding.locations]
-        self.result(finding.check, _LEVELS[finding.severity], "\n".join(lines), places, finding.id)
-
-    def result(self, rule: str, level: str, text: str, at: Iterable[Location], name: str) -> None:
-        """`name` tells it from the rule's other results, whichever line it is on."""
-        places = self.repository.placed(at)
-        if not places:
-            places = [self.repository.anchor()]
-            text += "\nNo line of code is known for this, so it is shown at the top of this file."
-        self._taken[rule, name] += 1
-        result = {
-            "ruleId": rule,
-            "ruleIndex": list(self._manuals).index(rule),
-            "level": level,
-            "message": _message(text),
-            "locations": [_location(places[0])],
-            "relatedLocations": [
-                {"id": number, **_location(place)}
-                for number, place in enumerate(places[1 : MOST_RELATED + 1], 1)
-            ],
-            "partialFingerprints": {"pdbaudit/v1": f"{name}:{self._taken[rule, name]}"},
-        }
-        self._results.append(result)
-
-    def notify(self, level: str, texts: Iterable[str], label: str = "") -> None:
-        self._notifications += ({"level": level, "message": _message(label + t)} for t in texts)
-
-    def write(self, stream: TextIO, is_whole: bool) -> None:
-        rules = [_rule(name, text) for name, text in self._manuals.items()]
-        run = {
-            "tool": {
-                "driver": {"name": "pdbaudit", "version": version("pdbaudit"), "rules": rules}
-            },
-            "invocations": [
-                {"executionSuccessful": is_whole, "toolExecutionNotifications": self._notifications}
-            ],
-            "results": self._results,
-        }
-        json.dump({"version": "2.1.0", "runs": [run]}, stream, indent=1)
-        stream.write("\n")
-
-
-def _rule(name: str, text: str) -> dict[str, Any]:
-    meaning = {"text": text.partition("\n")[0]}
-    return {
-        "id": name,
-        "shortDescription": meaning,
-        "fullDescription": meaning,
-        "help": {"text": text, "markdown": text},
-    }
-
-
-def _message(text: str) -> dict[str, str]:
-    """Even in SARIF's plain text, `[words](target)` is a link."""
-    return {"text": printable(readable(text), keep="\n").replace("](", "] (")}
-
-
-def _location(place: Location) -> dict[str, Any]:
-    file = {"uri": quote(place.file, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
-    return {
-        "physicalLocation": {"artifactLocation": file, "region": {"startLine": place.line or 1}}
-    }
+def _add_new_senders(log: "_SarifLog", difference: FleetDifference, names: ShortNames) -> None:
+    exports = senders_of(difference.after) if difference.new_senders else {}
+    texts = differences.describe_new_senders(difference, names)
+    for sender, text in zip(difference.new_senders, texts, strict=True):
+        places = sorted({export.location for export in exports[sender.pool][sender.name]})
+        log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool, sender.name))
 
 
 def _digest(*names: str) -> str:
     return hashlib.sha256("\0".join(names).encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+class _SarifLog:
+    """A _SarifLog collects results and notifications. Each of the `manuals` becomes a rule."""
+
+    def __init__(self, fleet: Fleet, manuals: dict[str, str]) -> None:
+        self._fleet = fleet
+        self._manuals = manuals
+        self._results: list[dict[str, Any]] = []
+        self._notifications: list[dict[str, Any]] = []
+        self._times_used: Counter[tuple[str, str]] = Counter()
+
+    def add_finding(self, finding: Finding, show_values: bool) -> None:
+        evidence = finding.all_evidence(show_values)
+        lines = [f"{finding.message}."]
+        lines += [f"Evidence: {line}" for line in evidence[:_EVIDENCE_SHOWN]]
+        if len(evidence) > _EVIDENCE_SHOWN:
+            lines.append(f"Evidence: and {len(evidence) - _EVIDENCE_SHOWN:,} more")
+        if finding.nodes:
+            lines.append(f"Nodes: {some(certnames(finding.nodes))}")
+        lines += [f"Fix: {finding.fix}", f"Id: {finding.id}"]
+        places = [*finding.advice.start_at, *finding.locations]
+        level = _LEVELS[finding.severity]
+        self.add_result(finding.check, level, "\n".join(lines), places, finding.id)
+
+    def add_result(
+        self, rule: str, level: str, text: str, places: list[Location], fingerprint: str
+    ) -> None:
+        """Add a result. By its fingerprint, GitHub knows it again after its line has moved."""
+        places = _places_in_repository(self._fleet, places)
+        if not places:
+            places = [Location(_fallback_file(self._fleet), None)]
+            text += "\nNo line of code is known for this, so it is shown at the top of this file."
+        related = places[1 : _RELATED_PLACES_SHOWN + 1]
+        self._times_used[rule, fingerprint] += 1
+        unique_fingerprint = f"{fingerprint}:{self._times_used[rule, fingerprint]}"
+        result = {
+            "ruleId": rule,
+            "ruleIndex": list(self._manuals).index(rule),
+            "level": level,
+            "message": _message_object(text),
+            "locations": [_location_object(places[0])],
+            "relatedLocations": [
+                {"id": number, **_location_object(place)} for number, place in enumerate(related, 1)
+            ],
+            "partialFingerprints": {"pdbaudit/v1": unique_fingerprint},
+        }
+        self._results.append(result)
+
+    def notify(self, level: str, texts: Iterable[str], prefix: str = "") -> None:
+        for text in texts:
+            self._notifications.append({"level": level, "message": _message_object(prefix + text)})
+
+    def write(self, stream: TextIO, is_complete: bool) -> None:
+        rules = [_rule_object(name, text) for name, text in self._manuals.items()]
+        driver = {"name": "pdbaudit", "version": version("pdbaudit"), "rules": rules}
+        invocation = {
+            "executionSuccessful": is_complete,
+            "toolExecutionNotifications": self._notifications,
+        }
+        run = {"tool": {"driver": driver}, "invocations": [invocation], "results": self._results}
+        json.dump({"version": "2.1.0", "runs": [run]}, stream, indent=1)
+        stream.write("\n")
+
+
+def _rule_object(name: str, manual_text: str) -> dict[str, Any]:
+    first_line = {"text": manual_text.partition("\n")[0]}
+    return {
+        "id": name,
+        "shortDescription": first_line,
+        "fullDescription": first_line,
+        "help": {"text": manual_text, "markdown": manual_text},
+    }
+
+
+def _message_object(text: str) -> dict[str, str]:
+    # Even in SARIF's plain text, `[words](target)` is a link.
+    return {"text": printable(readable(text), keep="\n").replace("](", "] (")}
+
+
+def _location_object(place: Location) -> dict[str, Any]:
+    file = {"uri": quote(place.file, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
+    region = {"startLine": place.line or 1}
+    return {"physicalLocation": {"artifactLocation": file, "region": region}}
+
+
+# Paths in the repository
+
+
+def _path_in_repository(fleet: Fleet, place: Location) -> str | None:
+    """Return the path of the place's file in the repository, or None if it is not there."""
+    autoloader = fleet.manifests.autoloader(place.environment)
+    if module := autoloader.modules.get(place.module.rpartition("-")[2]):
+        return module.files.get(place.file.partition("/manifests/")[2])
+    if place.file.startswith("/") or ".." in place.file.split("/"):
+        return None
+    for code in autoloader.seen:
+        # Code without a module name is the environment's own folder.
+        if not code.name and (code.home / place.file).is_file():
+            return code.folder + place.file
+    return None
+
+
+def _places_in_repository(fleet: Fleet, places: list[Location]) -> list[Location]:
+    """Return the places with paths in the repository.
+
+    The site's own code comes first, then installed modules, and then files that are not there.
+    """
+    present, absent = [], []
+    for place in places:
+        if path := _path_in_repository(fleet, place):
+            present.append(replace(place, file=path, environment=None))
+        elif place.file and not place.file.endswith("/"):
+            absent.append(replace(place, file=place.file.lstrip("/"), environment=None))
+    present.sort(key=lambda place: place.installed)
+    return list(dict.fromkeys(present + absent))
+
+
+def _places_in_error(fleet: Fleet, error: str, environment: str | None) -> list[Location]:
+    """Return the places in the repository that a compile error names, the one at fault first."""
+    places = []
+    for file, digits in reversed(_PLACE_IN_ERROR.findall(error)):
+        line = int(digits) if digits else None
+        place = fleet.locate.line(file, line, environment)
+        if not _path_in_repository(fleet, place):
+            place = Location(_ENVIRONMENT_FOLDER.sub("", file, count=1), line, environment)
+        if _path_in_repository(fleet, place):
+            places.append(place)
+    if places:
+        return places
+    # Of a duplicate among collected exports, Puppet gives only the type and title.
+    for type_ in fleet.exports.types:
+        if f"{type_}[" in error:
+            for export in fleet.exports.of_type(type_):
+                if export.active and str(export.ref) in error:
+                    places.append(export.location)
+    return sorted(set(places))
+
+
+def _fallback_file(fleet: Fleet) -> str:
+    """Return a file on which to show a result that has no place, since SARIF demands one."""
+    for environment in (None, "production", *fleet.manifests.environments):
+        for file in _FALLBACK_FILES:
+            if path := _path_in_repository(fleet, Location(file, None, environment)):
+                return path
+    collectors = fleet.manifests.collectors
+    return collectors[0].path if collectors else _FALLBACK_FILES[0]

@@ -1,11 +1,12 @@
-import csv
-import io
+"""What `collectors` lists, from the manifests alone and with a fleet."""
+
 import json
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SiteCase
 
@@ -40,7 +41,7 @@ def test_breadth_from_the_manifests(fleet, query, expected):
 def test_the_exports_overrule_the_manifests_on_what_is_automatic(fleet):
     fleet.main_manifest(f"{EXPORTER}File <<| tag == 'app' |>>\nFile <<| tag == 'source' |>>")
     fleet.host("a").export("File", "a", inside="source", tag="app")
-    assert [each["breadth"] for each in fleet.json("collectors")] == ["", "automatic-tag"]
+    assert [row["breadth"] for row in fleet.json("collectors")] == ["", "automatic-tag"]
 
 
 def test_manifests_alone_need_no_server_and_no_pandas(tmp_path):
@@ -73,7 +74,7 @@ def test_manifests_alone_need_no_server_and_no_pandas(tmp_path):
 
 def test_with_a_source_it_says_what_each_takes():
     outcome = SiteCase("daemon-leak").run("collectors", "--manifests", "site", "--format", "csv")
-    (row,) = csv.DictReader(io.StringIO(outcome.stdout))
+    (row,) = csv_rows(outcome.stdout)
     numbers = [row[name] for name in ("nodes", "receivers", "exports", "flows", "own")]
     assert numbers == ["4", "4", "7", "21", "7"]
     assert row["takes"] == "fragments of daemon::conf::a; fragments of daemon::conf::b"

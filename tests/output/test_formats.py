@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""What holds for the output of every command: it is safe to show, short, and in a fixed order."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES
 
@@ -16,6 +17,7 @@ HOSTILE = '=HYPERLINK("x") é\x1b[2J\x07\x9b\u202e\nsecond, line'
 
 
 def on_a_terminal(*args, **environment):
+    """Run pdbaudit with a pseudo-terminal as its standard output, and return what it shows."""
     ours, theirs = pty.openpty()
     environment = {"TERM": "xterm", "COLUMNS": "80", **environment}
     with subprocess.Popen([*PDBAUDIT, *args], stdout=theirs, env=environment):
@@ -32,12 +34,13 @@ def on_a_terminal(*args, **environment):
 
 @pytest.fixture
 def hostile(fleet):
+    """Return a fleet whose one export has a formula and control characters in title and text."""
     export = fleet.host("a", "staging").export(
         "Concat::Fragment", HOSTILE, target="/f", content=HOSTILE
     )
-    taker = fleet.host("b")
-    taker.concat("/f")
-    taker.collect([export])
+    receiver = fleet.host("b")
+    receiver.concat("/f")
+    receiver.collect([export])
     return fleet
 
 
@@ -93,3 +96,22 @@ def test_info_findings_are_counted_and_shown_on_request():
     assert "broad-collector" not in quiet
     assert "info (--info shows them)" in " ".join(quiet.split())
     assert "broad-collector" in asked
+
+
+def test_one_row_for_each_finding(hosts):
+    (row,) = csv_rows(hosts.run("leaks", "--format", "summary-csv").stdout)
+    (finding,) = json.loads(hosts.run("leaks", "--format", "json").stdout)["findings"]
+    assert (row["id"], row["fix"]) == (finding["id"], finding["fix"])
+    assert (row["rows"], row["exporters"], row["receivers"]) == ("2", "a, b", "d")
+    hosts.run("report", "--dir", hosts.folder / "reports")
+    assert row in csv_rows((hosts.folder / "reports/summary.csv").read_text())
+
+
+@pytest.mark.parametrize("arguments", [["audit"], ["audit", "--format", "json"], ["flows"]])
+def test_audits_and_listings_do_not_load_pandas(arguments):
+    program = (
+        "import sys; from pdbaudit.cli.main import main; main(standalone_mode=False);"
+        "assert 'pandas' not in sys.modules"
+    )
+    command = [sys.executable, "-c", program, *arguments, "--demo"]
+    assert subprocess.run(command, capture_output=True, check=True).stdout

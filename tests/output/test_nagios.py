@@ -17,6 +17,7 @@ class Status(IntEnum):
 
 
 def status(result):
+    """Check that the output is one line that agrees with the exit code, and return the status."""
     assert result.stderr == ""
     (line,) = result.stdout.splitlines()
     assert line.startswith(f"PDBAUDIT {Status(result.exit_code).name} - ")

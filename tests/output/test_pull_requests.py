@@ -34,6 +34,8 @@ SERVER = "/etc/puppetlabs/code/environments/production"
 
 
 class Rendered(HTMLParser):
+    """Rendered holds the HTML tags that GitHub makes of Markdown, and the text outside code."""
+
     def __init__(self, source):
         super().__init__()
         self.tags, self.outside_code, self._in_code = [], "", False
@@ -51,7 +53,9 @@ class Rendered(HTMLParser):
 
 
 def valid_run(text):
-    VALIDATOR.validate(log := json.loads(text))
+    """Check a SARIF log against the schema, and return its one run."""
+    log = json.loads(text)
+    VALIDATOR.validate(log)
     (run,) = log["runs"]
     for result in run["results"]:
         assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"]
@@ -60,17 +64,21 @@ def valid_run(text):
 
 
 def places(result):
-    found = [each["physicalLocation"] for each in result["locations"] + result["relatedLocations"]]
-    return [(each["artifactLocation"]["uri"], each["region"]["startLine"]) for each in found]
+    """Return the file and the line of each location of a SARIF result."""
+    physical = [at["physicalLocation"] for at in result["locations"] + result["relatedLocations"]]
+    return [(at["artifactLocation"]["uri"], at["region"]["startLine"]) for at in physical]
 
 
 def written(writer, difference):
-    writer.write_difference(stream := StringIO(), difference, False)
+    """Return the difference as the module `markdown` or `sarif` writes it."""
+    stream = StringIO()
+    writer.write_difference(stream, difference, False)
     return stream.getvalue()
 
 
 @pytest.fixture
 def unchanged(fleet):
+    """Return the difference between a small fleet and itself."""
     fleet.host("a").export("Sshkey", "key", "web", 5)
     fleet.manifest("web", "class web {}")
     fleet.main_manifest("include web")
@@ -84,8 +92,8 @@ def unchanged(fleet):
 @example(" ".join(MARKUP))
 def test_users_text_stays_text(text):
     comment = Comment("head", "summary")
-    comment.bullets([("Label:", text)])
-    comment.fold("Fold", 1, [text])
+    comment.add_bullets([("Label:", text)])
+    comment.add_section("Fold", 1, [text])
     page = Rendered(comment.text())
     assert page.tags == ["h3", "p", "ul", "li", "strong", "details", "summary", "pre"]
     assert re.findall(r"[^\w\s,.;:()]|defaced", page.outside_code) == []
@@ -93,9 +101,9 @@ def test_users_text_stays_text(text):
 
 def test_a_long_comment_says_what_was_cut():
     comment = Comment("head", "summary")
-    comment.bullets([("Label:", "é`" * 5000)] * 99)
+    comment.add_bullets([("Label:", "é`" * 5000)] * 99)
     for _ in range(12):
-        comment.fold("Fold", 900, ["𝄞" * 300] * 900)
+        comment.add_section("Fold", 900, ["𝄞" * 300] * 900)
     text = comment.text()
     assert len(text.encode()) < 65_536
     cut = sum(map(int, re.findall(r'(\d+) of 900 under "Fold"', text)))
@@ -114,15 +122,16 @@ def test_values_are_shown_only_when_asked_for(fleet, output_format):
 
 
 @pytest.mark.parametrize(
-    "gap", [{"is_partial": True}, {"not_checked": [NotChecked("x", "eyaml", forbids_exit_0=True)]}]
+    "omission",
+    [{"is_partial": True}, {"not_checked": [NotChecked("x", "eyaml", forbids_exit_0=True)]}],
 )
-def test_what_is_not_whole_never_reads_as_clean(unchanged, gap):
+def test_what_is_not_whole_never_reads_as_clean(unchanged, omission):
     assert written(markdown, replace(unchanged, not_checked=())).startswith(
         "### pdbaudit: no new errors or warnings\n"
     )
     assert "in what was checked\n" in written(markdown, unchanged)
-    assert written(markdown, replace(unchanged, **gap)).startswith("### pdbaudit: INCOMPLETE")
-    for difference, is_whole in ((unchanged, True), (replace(unchanged, **gap), False)):
+    assert written(markdown, replace(unchanged, **omission)).startswith("### pdbaudit: INCOMPLETE")
+    for difference, is_whole in ((unchanged, True), (replace(unchanged, **omission), False)):
         (invocation,) = valid_run(written(sarif, difference))["invocations"]
         assert invocation["executionSuccessful"] is is_whole
         assert "Not checked: " in str(invocation["toolExecutionNotifications"])

@@ -1,3 +1,5 @@
+"""The file that `policy init` writes."""
+
 import json
 import re
 import tomllib
