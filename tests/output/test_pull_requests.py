@@ -121,17 +121,17 @@ def test_values_are_shown_only_when_asked_for(fleet, output_format):
     assert "north" in fleet.run(*args, "--show-values").stdout
 
 
-@pytest.mark.parametrize(
-    "omission",
-    [{"is_partial": True}, {"not_checked": [NotChecked("x", "eyaml", forbids_exit_0=True)]}],
-)
-def test_what_is_not_whole_never_reads_as_clean(unchanged, omission):
-    assert written(markdown, replace(unchanged, not_checked=())).startswith(
-        "### pdbaudit: no new errors or warnings\n"
-    )
+@pytest.mark.parametrize("cause", ["partial", "unreadable"])
+def test_what_is_not_whole_never_reads_as_clean(unchanged, cause):
+    incomplete = replace(unchanged, is_partial=True)
+    if cause == "unreadable":
+        unreadable = NotChecked("x", "eyaml", forbids_exit_0=True)
+        incomplete = replace(unchanged, not_checked=[*unchanged.not_checked, unreadable])
+    all_checked = replace(unchanged, not_checked=())
+    assert written(markdown, all_checked).startswith("### pdbaudit: no new errors or warnings\n")
     assert "in what was checked\n" in written(markdown, unchanged)
-    assert written(markdown, replace(unchanged, **omission)).startswith("### pdbaudit: INCOMPLETE")
-    for difference, is_whole in ((unchanged, True), (replace(unchanged, **omission), False)):
+    assert written(markdown, incomplete).startswith("### pdbaudit: INCOMPLETE")
+    for difference, is_whole in ((unchanged, True), (incomplete, False)):
         (invocation,) = valid_run(written(sarif, difference))["invocations"]
         assert invocation["executionSuccessful"] is is_whole
         assert "Not checked: " in str(invocation["toolExecutionNotifications"])
