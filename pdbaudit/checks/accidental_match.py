@@ -45,71 +45,211 @@ A tag whose value the manifests do not show, and one that is inherited from a
 node block, or from a title that is not written out in a class or define.
 """
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result, lowered
-from pdbaudit.checks.evidence.inherited_tags import InheritedTags, compared_tags
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
-from pdbaudit.fleet.collectors import CollectorRun
-from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.collectors import CollectorRun, queries_of
+from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.puppet.matching import AnyOf, comparisons
+from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.resources import FRAGMENTS, Ref
 from pdbaudit.puppet.values import shown
+
+
+class _InheritedMatch(NamedTuple):
+    """An export that some nodes collect only because of a tag that it inherits."""
+
+    export: Export
+    tag: str
+    source: str | Ref  # the class, define or instance whose name gives it the tag
+    intended: Export  # an export of another family, which is given the tag explicitly
+    receivers: set[Node]
+    guess: str  # why its author may rely on the automatic tag, or ""
+
+    def flows(self, fleet: Fleet) -> Flows:
+        flows = fleet.copies.of_export(self.export)
+        return flows.where(receiver=lambda node: node in self.receivers)
+
+
+class _IntendedExports(NamedTuple):
+    """A summary of the exports that match a query and are given its tag explicitly."""
+
+    first_of_family: dict[Family, Export]
+    explicit_tags: set[str]
+    destinations: set[str]
+
+
+class _FailedExclusion(NamedTuple):
+    """An export that its own node collects, although the collector has `tag != ...` against it."""
+
+    export: Export
+    run: CollectorRun
+    tag: str
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for type_ in fleet.exports.types:
-        yield from _inherited(fleet, type_)
+        yield from _check_inherited_tags(fleet, type_)
         if "!=" in fleet.collectors.query_texts(type_):
-            yield from _failed_exclusions(fleet, type_)
+            yield from _check_exclusions(fleet, type_)
 
 
-def _inherited(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
-    matches = sorted(InheritedTags(fleet, type_).matches(), key=lambda each: bool(each.guess))
-    by_cause = grouped(matches, lambda each: (each.export.family, each.tag, bool(each.guess)))
-    for (family, tag, _), found in by_cause.items():
-        parts = []
-        for each in found:
-            flows = fleet.copies.of_export(each.export)
-            parts.append(flows.where(receiver=each.receivers.__contains__))
-        by_export = {each.export: each for each in found}
-        for collecting, rows in Flows.joined(parts).by_collecting_code():
+def _check_inherited_tags(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
+    # The warnings come before the info.
+    matches = sorted(_InheritedTagSearch(fleet, type_).matches(), key=lambda m: bool(m.guess))
+    by_cause = grouped(matches, lambda m: (m.export.family, m.tag, bool(m.guess)))
+    for (family, tag, _), same_cause in by_cause.items():
+        flows = Flows.joined(inherited.flows(fleet) for inherited in same_cause)
+        by_export = {inherited.export: inherited for inherited in same_cause}
+        for collecting, rows in flows.by_collecting_code():
             first = by_export[rows.exports[0]]
-            meant = first.meant.family
-            fault = Occurrence(
+            intended = first.intended.family
+            occurrence = Occurrence(
                 severity="warning",
                 message=f"{family.heading} are collected by the tag '{tag}', which they inherit",
                 fix=(
-                    f"Replace the tag '{tag}', at {meant.location} and in the collector, with one "
-                    "that is no part of a class's name, and no title."
+                    f"Replace the tag '{tag}', at {intended.location} and in the collector, with "
+                    "one that is no part of a class's name, and no title."
                 ),
-                edits=(meant.location, End.COLLECTOR),
+                edits=(intended.location, End.COLLECTOR),
                 rows=rows,
                 family=family,
                 collecting=collecting,
                 subject="inherited tag",
                 evidence=(
                     f"{first.export} has the tag '{tag}' only from the name of {first.source}",
-                    f"{meant} are given that tag explicitly, at {meant.location}",
+                    f"{intended} are given that tag explicitly, at {intended.location}",
                 ),
-                related=(meant.location,),
+                related=(intended.location,),
             )
-            yield lowered(fault, first.guess)
+            yield lowered(occurrence, first.guess)
 
 
-def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
-    found: dict[tuple[Family, str], list[tuple[Export, CollectorRun, str]]] = defaultdict(list)
+class _InheritedTagSearch:
+    """Finds the exports of one type that are collected by a tag which they only inherit."""
+
+    def __init__(self, fleet: Fleet, type_: str) -> None:
+        self._fleet, self._type = fleet, type_
+        self._intended = cache(self._find_intended)
+        self._untagged_titles = cache(fleet.manifests.untagged_titles)
+
+    def matches(self) -> Iterator[_InheritedMatch]:
+        exports = [export for export in self._fleet.exports.of_type(self._type) if export.active]
+        explicit_tags: set[str] = set()
+        for export in exports:
+            explicit_tags |= export.explicit_tags
+        for export in exports:
+            for tag in sorted((export.tags & explicit_tags) - export.explicit_tags):
+                if tag in self._collected_tags and (source := self._inherited_from(export, tag)):
+                    yield from self._matches_by_tag(export, tag, source)
+
+    @cached_property
+    def _collected_tags(self) -> set[str]:
+        """Return the tags that any collector of the type asks for."""
+        tags = set()
+        for runs in self._fleet.collectors.by_node(self._type).values():
+            tags |= _tags_compared(queries_of(runs), "==")
+        return tags
+
+    def _inherited_from(self, export: Export, tag: str) -> str | Ref:
+        """Return the class, define or instance whose name gives the export this tag.
+
+        Return "" if somebody wrote the tag, on a resource around the export or as `tag::more`.
+        """
+        if any(tag in explicit.split("::") for explicit in export.explicit_tags):
+            return ""
+        classes = export.tags & self._fleet.catalogs.code_names
+        longest_first = sorted(classes, key=lambda name: (-len(name), name))
+        for name in (*export.containers, *longest_first):
+            if tag == name or tag in name.split("::"):
+                return name
+        for define, declared_in in pairwise(export.containers):
+            for title in self._untagged_titles(export.node.environment, declared_in, define):
+                if title.lower() == tag:
+                    return Ref(capitalised(define), title)
+        return ""
+
+    def _matches_by_tag(
+        self, export: Export, tag: str, source: str | Ref
+    ) -> Iterator[_InheritedMatch]:
+        """Yield a match for each set of collectors that takes the export only by this tag."""
+        without_tag = replace(export, tags=export.tags - {tag})
+        all_receivers = set(self._fleet.copies.of_export(export).receivers)
+        nodes_asking: dict[Queries, set[Node]] = defaultdict(set)
+        for node, runs in self._fleet.collectors.that_may_collect([export]).items():
+            nodes_asking[queries_of(runs)].add(node)
+        needing_no_tag = [queries for queries in nodes_asking if _may_match(queries, without_tag)]
+
+        for queries, nodes in nodes_asking.items():
+            receivers = nodes & all_receivers
+            if not receivers or _may_match(queries, without_tag):
+                continue
+            matching = tuple(query for query in queries if _may_match((query,), export))
+            intended = self._intended(matching, tag)
+            firsts = intended.first_of_family.values()
+            other = next((first for first in firsts if first.family != export.family), None)
+            if other is None:
+                continue
+            has_own_collector = not all(_may_match(q, other) for q in needing_no_tag)
+            guess = _why_it_may_belong(export, source, intended, has_own_collector)
+            yield _InheritedMatch(export, tag, source, other, receivers, guess)
+
+    def _find_intended(self, queries: Queries, tag: str) -> _IntendedExports:
+        intended = _IntendedExports({}, set(), set())
+        for export, verdict in self._fleet.collectors.export_index(self._type).matching(queries):
+            if verdict is YES and export.active and tag in export.explicit_tags:
+                intended.first_of_family.setdefault(export.family, export)
+                intended.explicit_tags.update(export.explicit_tags)
+                intended.destinations.add(_destination(export))
+        return intended
+
+
+def _why_it_may_belong(
+    export: Export, source: str | Ref, intended: _IntendedExports, has_own_collector: bool
+) -> str:
+    """Return a guess that the export belongs with the exports that are given the tag, or ""."""
+    has_own_tags = not export.explicit_tags <= intended.explicit_tags
+    if has_own_tags and has_own_collector:
+        return ""
+    destination = _destination(export)
+    if destination and destination in intended.destinations:
+        return f"they go to {destination}, as the tagged ones do"
+    if isinstance(source, Ref):
+        return "the title may have been chosen to be the tag"
+    if source == export.family.declared_in and not (has_own_tags or has_own_collector):
+        return "they have the tag from their own class, and nothing sets them apart"
+    return ""
+
+
+def _destination(export: Export) -> str:
+    """Return a File's folder or a fragment's target, and "" for any other type."""
+    if export.type == "File":
+        return posixpath.dirname(str(export.parameters.get("path", export.title)))
+    return export.family.target if export.type in FRAGMENTS else ""
+
+
+def _check_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
+    by_cause: dict[tuple[Family, str], list[_FailedExclusion]] = defaultdict(list)
     for export in fleet.exports.of_type(type_):
-        if export.active and (failure := _failed_exclusion(fleet, export)):
-            found[export.family, failure[0].collected_at.code_name].append((export, *failure))
-    for (family, collecting), failures in found.items():
+        if export.active and (failure := _find_failed_exclusion(fleet, export)):
+            by_cause[export.family, failure.run.collected_at.code_name].append(failure)
+    for (family, collecting), failures in by_cause.items():
+        rows = [Flow(f.export, f.export.node, collected_at=f.run.collected_at) for f in failures]
         export, run, tag = failures[0]
         why = "is only one of its tags" if tag in export.explicit_tags else "is an automatic tag"
         yield Occurrence(
@@ -120,9 +260,7 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
                 f"`title !=` and the title that it has at {family.location}."
             ),
             edits=(End.COLLECTOR,),
-            rows=Flows.of(
-                Flow(each, each.node, collected_at=by.collected_at) for each, by, _ in failures
-            ),
+            rows=Flows.of(rows),
             family=family,
             collecting=collecting,
             subject="negated tag",
@@ -133,22 +271,35 @@ def _failed_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
         )
 
 
-def _failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, str] | None:
-    """The collector that takes a node's own export, and the tag by which it means not to."""
-    takers = fleet.collectors.self_collectors(export, exported=True)
-    # PuppetDB's way of matching is what the author had in mind.
-    if not takers or any(match(run.queries, export) is not NO for run in takers):
+def _find_failed_exclusion(fleet: Fleet, export: Export) -> _FailedExclusion | None:
+    """Return how the export's own node collects it in spite of `tag !=`, or None if it does not."""
+    runs = fleet.collectors.self_collectors(export, exported=True)
+    # The author had PuppetDB's way of matching in mind. If that matches too, nothing has failed.
+    if not runs or any(_may_match(run.queries, export) for run in runs):
         return None
-    if fleet.self_collection(export) is NO or fleet.collectors.self_collectors(
-        export, exported=False
-    ):
+    if fleet.self_collection(export) is NO:
         return None
-    for run, verdict in takers.items():
-        excluded = compared_tags(run.queries, "!=") & export.tags
-        untagged = replace(export, tags=export.tags - excluded)
-        if verdict is YES and excluded and match(run.queries, untagged) is not NO:
-            return run, min(excluded)
+    if fleet.collectors.self_collectors(export, exported=False):
+        return None  # A virtual collector takes it anyway.
+    for run, verdict in runs.items():
+        excluded = _tags_compared(run.queries, "!=") & export.tags
+        without_tags = replace(export, tags=export.tags - excluded)
+        if verdict is YES and excluded and _may_match(run.queries, without_tags):
+            return _FailedExclusion(export, run, min(excluded))
     return None
+
+
+def _may_match(queries: Queries, export: Export) -> bool:
+    return match(queries, export) is not NO
+
+
+def _tags_compared(queries: Queries, operator: str) -> set[str]:
+    """Return the tags that the queries compare with this operator, in lower case."""
+    tags = set()
+    for test in comparisons(AnyOf(queries)):
+        if test.field == "tag" and test.operator == operator and isinstance(test.value, str):
+            tags.add(test.value.lower())
+    return tags
 
 
 CHECK = Check(find, requires_manifests=True, flows_should_end=True)

@@ -43,48 +43,62 @@ Nodes without the fact. They are listed as not checked.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 from pdbaudit.checks.contract import Check, Data, Result
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
-from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
+from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite, Rule
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import Sides, reword_for_query
-from pdbaudit.checks.shared.rules import idle_rule_notice, selects
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.checks.shared.rules import idle_rule_notice, selected_exports
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    selected = []
-    for rule in policy.boundary:
-        selected.append((rule, {each for each in fleet.exports if selects(fleet, rule, each)}))
-    yield from (idle_rule_notice(rule) for rule, exports in selected if not exports)
-    for fact in _facts(fleet, policy):
-        collected, read = fleet.copies.traced, fleet.queries.flows
-        prerequisites, held = [Prerequisite("boundary", fact)], set()
-        if fact not in policy.boundaries:
-            prerequisites = [rule.prerequisite for rule, _ in selected if fact in rule.fact]
-            held = set().union(*(exports for rule, exports in selected if fact in rule.fact))
-            collected, read = (each.where(export=held.__contains__) for each in (collected, read))
-        sides = Sides(partial(Node.fact, dotted=fact))
-        yield from _faults(fact, sides, collected, prerequisites)
-        yield from map(reword_for_query, _faults(fact, sides, read, prerequisites))
-        if unplaced := sides.nodes_without_value(collected):
-            reason = f"they lack the fact {fact}"
-            yield NotChecked("lacks-fact", reason, fact, unplaced, exports=tuple(sorted(held)))
+    rules = [(rule, selected_exports(fleet, rule)) for rule in policy.boundary]
+    for rule, exports in rules:
+        if not exports:
+            yield idle_rule_notice(rule)
+    for fact in _boundary_facts(fleet, policy):
+        yield from _check_boundary(fleet, policy, fact, rules)
 
 
-def _facts(fleet: Fleet, policy: Policy) -> list[str]:
-    """Return the boundaries, but the environment only if the site has a fact of that name."""
+def _boundary_facts(fleet: Fleet, policy: Policy) -> list[str]:
+    """Return the facts that are boundaries. `environment` is one only if nodes have such a fact."""
     if any(node.fact(ENVIRONMENT) is not None for node in fleet.nodes):
         return policy.boundary_facts
     return [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
 
 
-def _faults(
+def _check_boundary(
+    fleet: Fleet, policy: Policy, fact: str, rules: list[tuple[Rule, set[Export]]]
+) -> Iterator[Result]:
+    """Yield the crossings of one fact. `rules` has each [[boundary]], with what it selects."""
+    collected, queried = fleet.copies.traced, fleet.queries.flows
+    prerequisites = []
+    selected: set[Export] = set()  # stays empty if the boundary holds for every export
+    if fact in policy.boundaries:
+        prerequisites.append(Prerequisite("boundary", fact))
+    else:
+        for rule, exports in rules:
+            if fact in rule.fact:
+                prerequisites.append(rule.prerequisite)
+                selected |= exports
+        collected = collected.where(export=lambda export: export in selected)
+        queried = queried.where(export=lambda export: export in selected)
+
+    sides = Sides(lambda node: node.fact(fact))
+    yield from _occurrences(fact, sides, collected, prerequisites)
+    for occurrence in _occurrences(fact, sides, queried, prerequisites):
+        yield reword_for_query(occurrence)
+    if nodes := sides.nodes_without_value(collected):
+        reason = f"they lack the fact {fact}"
+        yield NotChecked("lacks-fact", reason, fact, nodes, exports=tuple(sorted(selected)))
+
+
+def _occurrences(
     fact: str, sides: Sides, flows: Flows, prerequisites: list[Prerequisite]
 ) -> Iterator[Occurrence]:
     for family, collecting, rows in sides.crossing(flows).by_route():
@@ -107,10 +121,12 @@ def _faults(
         )
 
 
-def _lacks(fleet: Fleet, policy: Policy) -> str:
+def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
     if not policy.boundary_facts:
         return "no --boundary was given"
-    return "" if _facts(fleet, policy) else "the boundary environment is for cross-environment"
+    if not _boundary_facts(fleet, policy):
+        return "the boundary environment is for cross-environment"
+    return ""
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_lacks)
+CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_why_nothing_to_check)

@@ -69,72 +69,76 @@ from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.formats.programs import Purpose
 
-_SIDES = Sides(lambda node: node.environment)
+_ENVIRONMENTS = Sides(lambda node: node.environment)
 _BOUNDARY = "--boundary or the policy makes the environment a boundary"
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    judge = _Judge(fleet, policy, next_run.receivers.hosts)
-    # These come last, so that the other faults keep the numbers in their ids.
-    harmless_parts = []
+    evidence = _LeakEvidence(fleet, policy, next_run.receivers.hosts)
+    info_beside_warnings = []
     for family, collecting, rows in _crossing(fleet.copies.traced, policy).by_route():
-        objections = {export: judge.objection(export, collecting) for export in rows.exports}
-        leaked, harmless = rows.where(export=objections.get), rows.unless(export=objections.get)
+        reasons = {export: evidence.why_a_leak(export, collecting) for export in rows.exports}
+        leaked, harmless = rows.where(export=reasons.get), rows.unless(export=reasons.get)
         if not leaked:
             yield _info(fleet, family, collecting, harmless)
             continue
         first = leaked.exports[0]
-        fault = _warning(family, collecting, leaked, objections[first])
-        if objections[first] == _BOUNDARY:
-            fault = replace(fault, prerequisites=judge.boundaries(first), inferred=False)
-        yield fault
+        warning = _warning(family, collecting, leaked, reasons[first])
+        if reasons[first] == _BOUNDARY:
+            warning = replace(warning, prerequisites=evidence.boundaries_of(first), inferred=False)
+        yield warning
         if harmless:
-            harmless_parts.append(_info(fleet, family, collecting, harmless))
-    yield from harmless_parts
+            info_beside_warnings.append(_info(fleet, family, collecting, harmless))
+    # These come last, so that the other occurrences keep the numbers in their ids.
+    yield from info_beside_warnings
 
     if ENVIRONMENT in policy.boundary_facts:
-        read = _crossing(fleet.queries.flows, policy).where(export=judge.boundaries)
-        for family, collecting, rows in read.by_route():
-            fault = _warning(family, collecting, rows, _BOUNDARY)
-            yield reword_for_query(replace(fault, prerequisites=judge.boundaries(rows.exports[0])))
-    if unplaced := _SIDES.nodes_without_value(fleet.copies.traced):
-        yield NotChecked("no-environment", "their catalogs name no environment", nodes=unplaced)
+        queried = _crossing(fleet.queries.flows, policy).where(export=evidence.boundaries_of)
+        for family, collecting, rows in queried.by_route():
+            warning = _warning(family, collecting, rows, _BOUNDARY)
+            boundaries = evidence.boundaries_of(rows.exports[0])
+            yield reword_for_query(replace(warning, prerequisites=boundaries))
+    if nodes := _ENVIRONMENTS.nodes_without_value(fleet.copies.traced):
+        yield NotChecked("no-environment", "their catalogs name no environment", nodes=nodes)
 
 
 def _crossing(flows: Flows, policy: Policy) -> Flows:
-    def are_apart(one: str, other: str) -> bool:
+    """Return the flows between environments, except those that the policy calls the same."""
+
+    def are_different(one: str, other: str) -> bool:
         for group in policy.same_environment:
             if matches_any(one, group) and matches_any(other, group):
                 return False
         return one != other
 
-    return flows.where_ends(lambda export: _SIDES.of(export.node), _SIDES.of, are_apart)
+    return flows.where_ends(_ENVIRONMENTS.of_exporter, _ENVIRONMENTS.of, are_different)
 
 
-class _Judge:
-    """This class decides whether an export should have stayed in its environment."""
+class _LeakEvidence:
+    """Looks for evidence that an export should have stayed in its environment."""
 
     def __init__(self, fleet: Fleet, policy: Policy, hosts: HostNames) -> None:
         self._fleet, self._policy, self._hosts = fleet, policy, hosts
         self._family_receivers = cache(self._find_family_receivers)
-        self._collecting = cache(self._find_collecting)
+        self._collecting_nodes = cache(self._find_collecting_nodes)
 
-    def objection(self, export: Export, collecting: str) -> str:
-        """Return why the export should not cross to this collecting code, or "" if it may."""
+    def why_a_leak(self, export: Export, collecting: str) -> str:
+        """Return why the export should not cross to this collecting class, or "" if it may."""
         purpose = purpose_of_export(self._fleet, export)
-        if purpose is Purpose.ACCESS and self._is_addressed(export):
+        if purpose is Purpose.ACCESS and self._tags_name_its_receivers(export):
             purpose = None
         if purpose in (Purpose.POOL, Purpose.ACCESS):
             return f"{export.ref} {purpose.value}"
         if purpose is not Purpose.HOST_KEY:
             environment = export.node.environment
-            own = self._family_receivers(export.family).get(environment)
-            own = own or self._collecting(export.type).get((collecting, environment))
-            if own:
-                return f"{environment} has a receiver of its own, {own.name}"
-        return _BOUNDARY if self.boundaries(export) else ""
+            receiver = self._family_receivers(export.family).get(environment)
+            if not receiver:
+                receiver = self._collecting_nodes(export.type).get((collecting, environment))
+            if receiver:
+                return f"{environment} has a receiver of its own, {receiver.name}"
+        return _BOUNDARY if self.boundaries_of(export) else ""
 
-    def boundaries(self, export: Export) -> tuple[Prerequisite, ...]:
+    def boundaries_of(self, export: Export) -> tuple[Prerequisite, ...]:
         """Return the settings of the policy that hold the export to its environment."""
         if ENVIRONMENT in self._policy.boundaries:
             return (Prerequisite("boundary", ENVIRONMENT),)
@@ -144,34 +148,33 @@ class _Judge:
                 prerequisites.append(rule.prerequisite)
         return tuple(prerequisites)
 
-    def _is_addressed(self, export: Export) -> bool:
-        """Return whether the export's explicit tags name every node that receives it."""
+    def _tags_name_its_receivers(self, export: Export) -> bool:
         named: set[Node] = set()
         for tag in export.explicit_tags:
             named.update(*self._hosts.named_in(tag))
         return named.issuperset(self._fleet.copies.of_export(export).receiver.distinct)
 
     def _find_family_receivers(self, family: Family) -> dict[str | None, Node]:
-        """Return one receiver of the family from each environment that has any."""
+        """Return the first receiver of the family in each environment that has any."""
         receivers = self._fleet.copies.of_family(family).receivers
         return {node.environment: node for node in reversed(receivers)}
 
-    def _find_collecting(self, type_: str) -> dict[tuple[str, str | None], Node]:
+    def _find_collecting_nodes(self, type_: str) -> dict[tuple[str, str | None], Node]:
         """Return one node that collects the type, for each collecting class and environment."""
         flows = self._fleet.copies.of_type(type_)
-        pairs = set(
-            flows.collected_at.mapped(lambda site: site.code_name).paired_with(flows.receiver)
-        )
+        classes = flows.collected_at.mapped(lambda collected_at: collected_at.code_name)
+        pairs = set(classes.paired_with(flows.receiver))
+        # The manifests also show the collectors that get nothing.
         for node, runs in self._fleet.collectors.by_node(type_).items():
             pairs.update((run.collected_at.code_name, node) for run in runs if run.is_certain)
-        found: dict[tuple[str, str | None], Node] = {}
+        nodes: dict[tuple[str, str | None], Node] = {}
         for collecting, node in sorted(pairs):
             if collecting:
-                found.setdefault((collecting, node.environment), node)
-        return found
+                nodes.setdefault((collecting, node.environment), node)
+        return nodes
 
 
-def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurrence:
+def _warning(family: Family, collecting: str, rows: Flows, *evidence: str) -> Occurrence:
     return Occurrence(
         severity="warning",
         message=f"{family.heading} reach other environments",
@@ -183,18 +186,18 @@ def _warning(family: Family, collecting: str, rows: Flows, *why: str) -> Occurre
         rows=rows,
         family=family,
         collecting=collecting,
-        evidence=(f"environment goes {_SIDES.describe_directions(rows)}", *why),
+        evidence=(f"environment goes {_ENVIRONMENTS.describe_directions(rows)}", *evidence),
         intent=Intent(own_environment=True),
     )
 
 
 def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurrence:
     first = rows.exports[0]
-    why = f"{first.node.environment} has no receiver of its own for them"
+    guess = f"{first.node.environment} has no receiver of its own for them"
     if purpose_of_export(fleet, first) is Purpose.HOST_KEY:
-        why = "they are public host keys"
+        guess = "they are public host keys"
     return replace(
-        lowered(_warning(family, collecting, rows), why),
+        lowered(_warning(family, collecting, rows), guess),
         fix="If environments must share nothing, pass --boundary environment.",
         edits=(),
     )

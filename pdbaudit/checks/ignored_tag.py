@@ -37,7 +37,6 @@ separates them with `--boundary`.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from pdbaudit.checks.contract import Check, Data, Result, lowered
 from pdbaudit.checks.findings import End, Intent, Occurrence
@@ -53,21 +52,27 @@ from pdbaudit.fleet.host_names import HostNames
 
 _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 
-Group = frozenset[str]
+# Group tags are the explicit tags that only some of a family's exporters use.
+GroupTags = frozenset[str]
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     for family, flows in fleet.copies.by_family():
-        groups, guess = _groups(fleet.exports.of_family(family), flows, next_run.receivers.hosts)
-        if not groups:
+        exports = fleet.exports.of_family(family)
+        export_tags, guess = _find_group_tags(exports, flows, next_run.receivers.hosts)
+        if not export_tags:
             continue
-        own: dict[Node, Group] = {}
-        for export, group in groups.items():
-            own[export.node] = own.get(export.node, group) | group
-        for collecting, rows in _across_groups(fleet, flows, groups, own).by_collecting_code():
+        node_tags: dict[Node, GroupTags] = {}
+        for export, tags in export_tags.items():
+            node_tags[export.node] = node_tags.get(export.node, tags) | tags
+
+        leaked = _flows_across_groups(fleet, flows, export_tags, node_tags)
+        for collecting, rows in leaked.by_collecting_code():
             node = rows.receivers[0]
-            taken = set().union(*map(groups.__getitem__, rows.to(node).exports))
-            fault = Occurrence(
+            other_tags: set[str] = set()
+            for export in rows.to(node).exports:
+                other_tags |= export_tags[export]
+            occurrence = Occurrence(
                 severity="warning",
                 message=f"{family.heading} are tagged by group, but reach other groups",
                 fix="Have the collector ask for the tag of its own node's group.",
@@ -76,55 +81,68 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
                 family=family,
                 collecting=collecting,
                 evidence=(
-                    f"{node.name} tags its own with {some(sorted(own[node]))}, "
-                    f"and also takes those with {some(sorted(taken))}",
+                    f"{node.name} tags its own with {some(sorted(node_tags[node]))}, "
+                    f"and also takes those with {some(sorted(other_tags))}",
                 ),
                 intent=Intent(same_facts=policy.boundaries),
             )
-            yield lowered(fault, guess)
+            yield lowered(occurrence, guess)
 
 
-def _groups(
+def _find_group_tags(
     exports: Sequence[Export], flows: Flows, hosts: HostNames
-) -> tuple[dict[Export, Group], str]:
-    """Return the tags that put exports into groups, and any guess that they mean nothing."""
-    tags = {export: hosts.shared_tags(export) for export in exports}
-    bearers: dict[str, set[Node]] = defaultdict(set)
-    for export, explicit in tags.items():
-        for tag in explicit:
-            bearers[tag].add(export.node)
+) -> tuple[dict[Export, GroupTags], str]:
+    """Return the group tags of one family's exports, and a guess that they mean nothing, or "".
+
+    No tags are returned unless two exporters share a group, and some exporter also receives.
+    """
+    tags_of = {export: hosts.shared_tags(export) for export in exports}
+    nodes_with: dict[str, set[Node]] = defaultdict(set)
+    for export, tags in tags_of.items():
+        for tag in tags:
+            nodes_with[tag].add(export.node)
     exporters = {export.node for export in exports}
-    dividing = {tag for tag, nodes in bearers.items() if len(nodes) < len(exporters)}
-    in_groups = set().union(*(bearers[tag] for tag in dividing if len(bearers[tag]) > 1))
+    group_tags = {tag for tag, nodes in nodes_with.items() if len(nodes) < len(exporters)}
+    sharing_a_group: set[Node] = set()
+    for tag in group_tags:
+        if len(nodes_with[tag]) > 1:
+            sharing_a_group |= nodes_with[tag]
     peers = exporters.intersection(flows.receivers)
-    if not (in_groups and peers):
+    if not (sharing_a_group and peers):
         return {}, ""
+
     guess = ""
     if exports[0].type in _OFTEN_FLEET_WIDE:
         guess = f"{exports[0].type} exports are often for the whole fleet"
     elif 2 * len(peers) <= len(exporters):
         guess = f"only {len(peers):,} of {len(exporters):,} exporters receive them"
-    elif 2 * len(in_groups) <= len(exporters):
-        guess = f"only {len(in_groups):,} of {len(exporters):,} exporters share a group"
-    groups = {export: given & dividing for export, given in tags.items() if given & dividing}
-    return groups, guess
+    elif 2 * len(sharing_a_group) <= len(exporters):
+        guess = f"only {len(sharing_a_group):,} of {len(exporters):,} exporters share a group"
+    by_export = {export: tags & group_tags for export, tags in tags_of.items() if tags & group_tags}
+    return by_export, guess
 
 
-def _across_groups(
-    fleet: Fleet, flows: Flows, groups: dict[Export, Group], own: dict[Node, Group]
+def _flows_across_groups(
+    fleet: Fleet,
+    flows: Flows,
+    export_tags: dict[Export, GroupTags],
+    node_tags: dict[Node, GroupTags],
 ) -> Flows:
-    """The flows from other groups to the nodes that take their own group's too."""
-    crossing = flows.where_ends(groups.get, own.get, frozenset.isdisjoint)
-    collects_own = set(flows.where_ends(groups.get, own.get, frozenset.intersection).receivers)
-    if collects_own.isdisjoint(crossing.receivers):
+    """Return the flows from other groups to the nodes that also collect from their own group."""
+    across = flows.where_ends(export_tags.get, node_tags.get, frozenset.isdisjoint)
+    within = flows.where_ends(export_tags.get, node_tags.get, frozenset.intersection)
+    collect_own_group = set(within.receivers)
+    if collect_own_group.isdisjoint(across.receivers):
         return Flows.of()
-    # A group of one has no peer to take.
-    members = Counter(chain(*own.values()))
-    for export in groups:
-        is_alone = all(members[tag] == 1 for tag in own[export.node])
+    # A node that is alone in its group has no peer to collect, so its own export counts.
+    group_sizes: Counter[str] = Counter()
+    for tags in node_tags.values():
+        group_sizes.update(tags)
+    for export in export_tags:
+        is_alone = all(group_sizes[tag] == 1 for tag in node_tags[export.node])
         if is_alone and fleet.self_collection(export) is not NO:
-            collects_own.add(export.node)
-    return crossing.where(receiver=collects_own.__contains__)
+            collect_own_group.add(export.node)
+    return across.where(receiver=lambda node: node in collect_own_group)
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE)

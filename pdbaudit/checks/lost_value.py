@@ -55,6 +55,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.puppet.resources import FRAGMENTS, Resource
 
 _BLANK = "has neither content nor source, as happens to Sensitive content"
+# What PuppetDB stores in place of a value that it cannot keep.
 _REMNANTS = {
     "a redaction where a Sensitive value was": re.compile(r"Sensitive \[value redacted\]"),
     "the source text of a Deferred": re.compile(r"Deferred\(\{\\?['\"]name\\?['\"] => "),
@@ -65,36 +66,56 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
     lost: dict[Export, str] = {}
     perhaps_lost: dict[Export, str] = {}
     for export in fleet.exports.active:
-        if (loss := _loss(export)) and not _is_put_back(fleet, export):
+        loss = _describe_loss(export)
+        if loss and not _is_overridden(fleet, export):
             lost[export] = loss
-        elif fleet.copies.is_received(export) and _wraps_a_blank(fleet, export):
-            found = lost if _only_passes_values_on(fleet, export) else perhaps_lost
-            found[export] = f"expands to a fragment that {_BLANK}"
-    yield from _faults(lost, "error")
-    yield from _faults(perhaps_lost, "info")
+        elif fleet.copies.is_received(export) and _expands_to_blank_fragment(fleet, export):
+            losses = lost if _only_passes_values_on(fleet, export) else perhaps_lost
+            losses[export] = f"expands to a fragment that {_BLANK}"
+    yield from _occurrences(lost, "error")
+    yield from _occurrences(perhaps_lost, "info")
 
 
-def _is_put_back(fleet: Fleet, export: Export) -> bool:
-    """Whether a collector's override supplies the value on every receiver."""
+def _describe_loss(resource: Resource) -> str:
+    """Return the sign that an export or a copy has lost a value, or "" if there is none."""
+    if resource.type in FRAGMENTS and _is_blank(resource):
+        return _BLANK
+    for name, value in sorted(resource.parameters.items()):
+        text = str(value)
+        for remnant, pattern in _REMNANTS.items():
+            if pattern.search(text):
+                return f"has, in {name}, {remnant}"
+    return ""
+
+
+def _is_blank(fragment: Resource) -> bool:
+    return "content" not in fragment.parameters and "source" not in fragment.parameters
+
+
+def _is_overridden(fleet: Fleet, export: Export) -> bool:
+    """Return whether a collector's override supplies the lost value on every receiver."""
     copies = fleet.copies.of_export(export).copy.distinct
-    return bool(copies) and not any(map(_loss, copies))
+    return bool(copies) and not any(_describe_loss(copy) for copy in copies)
 
 
-def _wraps_a_blank(fleet: Fleet, export: Export) -> bool:
-    return export.type not in FRAGMENTS and any(map(_is_blank, fleet.concats.fragments_in(export)))
+def _expands_to_blank_fragment(fleet: Fleet, export: Export) -> bool:
+    if export.type in FRAGMENTS:
+        return False
+    return any(_is_blank(fragment) for fragment in fleet.concats.fragments_in(export))
 
 
 def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:
-    outlines = fleet.manifests.outlines(export.node.environment)
-    define = outlines.definition(export.type.lower())
+    """Return whether the manifests show that the exported define makes no value Sensitive."""
+    define = fleet.manifests.outlines(export.node.environment).definition(export.type.lower())
     if define is None or define.makes_values:
         return False
-    return define.uses <= set(map(str.lower, FRAGMENTS))
+    return define.uses <= {type_.lower() for type_ in FRAGMENTS}
 
 
-def _faults(lost: dict[Export, str], severity: Severity) -> Iterator[Occurrence]:
-    for family, rows in Flows.of_exports(lost).by_family():
-        verb = "lose" if severity == "error" else "may lose"
+def _occurrences(losses: dict[Export, str], severity: Severity) -> Iterator[Occurrence]:
+    verb = "lose" if severity == "error" else "may lose"
+    for family, rows in Flows.of_exports(losses).by_family():
+        first = rows.exports[0]
         yield Occurrence(
             severity=severity,
             message=f"{family.heading} {verb} a value on the way",
@@ -104,24 +125,9 @@ def _faults(lost: dict[Export, str], severity: Severity) -> Iterator[Occurrence]
             ),
             rows=rows,
             family=family,
-            evidence=(f"{rows.exports[0]} {lost[rows.exports[0]]}",),
+            evidence=(f"{first} {losses[first]}",),
             inferred=severity == "info",
         )
-
-
-def _is_blank(fragment: Resource) -> bool:
-    return fragment.parameters.keys().isdisjoint(("content", "source"))
-
-
-def _loss(resource: Resource) -> str:
-    if resource.type in FRAGMENTS and _is_blank(resource):
-        return _BLANK
-    for name, value in sorted(resource.parameters.items()):
-        text = str(value)
-        for remnant, pattern in _REMNANTS.items():
-            if pattern.search(text):
-                return f"has, in {name}, {remnant}"
-    return ""
 
 
 CHECK = Check(find)

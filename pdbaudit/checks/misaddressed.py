@@ -47,63 +47,80 @@ from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    hosts = next_run.receivers.hosts
     for family, flows in fleet.copies.by_family():
-        exports = fleet.exports.of_family(family)
-        addressees = {each: node for each in exports if (node := _addressee(each, hosts))}
-        if len(set(addressees.values())) < 2:
-            continue
-        astray = flows.where_ends_differ(addressees.get, lambda node: node)
-        # A monitor's checks name the hosts that they watch, and are not sent to them.
-        delivered = len(flows.where(export=addressees.__contains__)) - len(astray)
-        if not delivered:
-            continue
-        guess = ""
-        if 2 * len(addressees) <= len(exports):
-            guess = "no more than half of the family name a node"
-        elif 2 * delivered <= sum(map(fleet.copies.is_received, addressees)):
-            guess = "no more than half of them reach the node that they name"
-        for collecting, rows in astray.by_collecting_code():
-            example = rows.exports[0]
-            naming = f'"{example.title}" names {addressees[example].name}'
+        yield from _check_family(fleet, family, flows, next_run.receivers.hosts)
+
+
+def _check_family(
+    fleet: Fleet, family: Family, flows: Flows, hosts: HostNames
+) -> Iterator[Occurrence]:
+    exports = fleet.exports.of_family(family)
+    addressees = {}
+    for export in exports:
+        if addressee := _find_addressee(export, hosts):
+            addressees[export] = addressee
+    if len(set(addressees.values())) < 2:
+        return
+    to_others = flows.where_ends_differ(addressees.get, lambda receiver: receiver)
+    delivered_count = len(flows.where(export=addressees.get)) - len(to_others)
+    # A monitor's checks name the hosts that they watch, and are not sent to them.
+    if not delivered_count:
+        return
+
+    received = [export for export in addressees if fleet.copies.is_received(export)]
+    guess = ""
+    if 2 * len(addressees) <= len(exports):
+        guess = "no more than half of the family name a node"
+    elif 2 * delivered_count <= len(received):
+        guess = "no more than half of them reach the node that they name"
+
+    for collecting, rows in to_others.by_collecting_code():
+        first = rows.exports[0]
+        addressee = addressees[first]
+        example = f'"{first.title}" names {addressee.name}'
+        tags = [tag for tag in first.explicit_tags if {addressee} in hosts.named_in(tag)]
+        if tags:
+            example += f" in its tag '{min(tags)}'"
+            fix = "Have the collector ask for the tag that names its own node."
+        else:
             fix = (
                 f"Tag the export at {family.location} with its addressee's certname. Once every "
                 "exporter has run, have the collector ask for its own node's."
             )
-            tags = [t for t in example.explicit_tags if {addressees[example]} in hosts.named_in(t)]
-            if tags:
-                naming += f" in its tag '{min(tags)}'"
-                fix = "Have the collector ask for the tag that names its own node."
-            fault = Occurrence(
-                severity="warning",
-                message=f"{family.heading} each name one node, but reach others too",
-                fix=fix,
-                edits=(End.COLLECTOR,) if tags else BOTH_ENDS,
-                rows=rows,
-                family=family,
-                collecting=collecting,
-                evidence=(
-                    f"{len(addressees):,} of {len(exports):,} name one other node, as {naming}",
-                ),
-                intent=Intent(),
-            )
-            yield lowered(fault, guess)
+        evidence = f"{len(addressees):,} of {len(exports):,} name one other node, as {example}"
+        occurrence = Occurrence(
+            severity="warning",
+            message=f"{family.heading} each name one node, but reach others too",
+            fix=fix,
+            edits=(End.COLLECTOR,) if tags else BOTH_ENDS,
+            rows=rows,
+            family=family,
+            collecting=collecting,
+            evidence=(evidence,),
+            intent=Intent(),
+        )
+        yield lowered(occurrence, guess)
 
 
-def _addressee(export: Export, hosts: HostNames) -> Node | None:
-    others: list[set[Node]] = []
+def _find_addressee(export: Export, hosts: HostNames) -> Node | None:
+    """Return the one other node that the export's title or tags name, or None if not just one."""
+    # Each name stands for a set of nodes, because several domains may have one host name.
+    named: list[set[Node]] = []
     for text in (export.title, *export.explicit_tags):
-        others += (nodes for nodes in hosts.named_in(text) if export.node not in nodes)
-    # A host name that several domains have is settled by a certname beside it.
-    certain = set().union(*(nodes for nodes in others if len(nodes) == 1))
-    is_one = len(certain) == 1 and all(certain <= nodes for nodes in others)
-    return min(certain) if is_one else None
+        named += [nodes for nodes in hosts.named_in(text) if export.node not in nodes]
+    if not named:
+        return None
+    most_exact = min(named, key=len)
+    if len(most_exact) == 1 and all(most_exact <= nodes for nodes in named):
+        return min(most_exact)
+    return None
 
 
 CHECK = Check(find, leak=True, reads=Data.NONE)

@@ -40,129 +40,314 @@ that collects, a node's own export, and a fragment that no node has collected
 yet.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Result, lowered
-from pdbaudit.checks.evidence.sections import Stray, section_names, strays
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
-from pdbaudit.puppet.resources import SCAFFOLDING, Ref
+from pdbaudit.puppet.resources import SCAFFOLDING, Ref, Resource, strings
+
+# A section is the part of a file that belongs to one instance of the collecting define. The
+# instance's own fragments are recognised by their titles, which hold the section's name.
+
+_MAX_TITLE_WORDS = 16  # Every run of a title's words is tried as a name, which costs their square.
+_COMMENT_STARTS = ("#", ";", "//", "--", "!", "<!--")
+_OPENING_LINE = re.compile(r"\[[^\]]+\]|<[^/].*[^/]>|.*[:{(\[]")
+_CLOSING_LINE = re.compile(r"([})\]][;,]?|</.*>|end\w*)", re.IGNORECASE)
 
 
-class _Misplaced(NamedTuple):
-    stray: Stray
+class _Placement(NamedTuple):
+    """A collected fragment that stands under the header of another section than its own."""
+
+    export: Export
+    piece: Piece
+    own_section: str
+    own_header: Piece
+    other_section: str
+    other_header: Piece
+
+
+class _MisplacedFragment(NamedTuple):
+    """Such a fragment in one node's file."""
+
+    placement: _Placement
     node: Node
     path: str
     collected_at: CollectedAt
-    other: str  # the instance under whose header it stands
+    other_instance: str  # the instance that wrote the other header
+    guess: str  # why it may be meant for the other section, or ""
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    found: dict[tuple[bool, Family, str], dict[Export, _Misplaced]] = defaultdict(dict)
-    in_defines = fleet.copies.traced.where(collected_at=_is_in_a_define).where(
-        copy=fleet.concats.fragments_in
-    )
-    for collecting, flows in in_defines.by_collecting_code():
+    # One example is kept for each export, by family and collecting define.
+    warnings: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
+    infos: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
+    in_defines = fleet.copies.traced.where(collected_at=_is_in_a_define)
+    for define, flows in in_defines.where(copy=fleet.concats.fragments_in).by_collecting_code():
         for node in flows.receivers:
-            for export, misplaced in _on_node(fleet, node, collecting, flows.to(node)):
-                is_excused = bool(misplaced.stray.guess)
-                found[is_excused, export.family, collecting].setdefault(export, misplaced)
-    for (_, family, collecting), by_export in sorted(found.items(), key=lambda each: each[0][0]):
-        yield _fault(fleet, family, collecting, by_export)
+            for misplaced in _misplaced_on_node(fleet, node, define, flows.to(node)):
+                export = misplaced.placement.export
+                examples = infos if misplaced.guess else warnings
+                examples[export.family, define].setdefault(export, misplaced)
+    for (family, define), by_export in (*warnings.items(), *infos.items()):
+        yield _occurrence(fleet, family, define, by_export)
 
 
-def _is_in_a_define(site: CollectedAt) -> bool:
-    return site.container is not None and site.container.type not in SCAFFOLDING
+def _is_in_a_define(collected_at: CollectedAt) -> bool:
+    container = collected_at.container
+    return container is not None and container.type not in SCAFFOLDING
 
 
-def _on_node(
-    fleet: Fleet, node: Node, collecting: str, flows: Flows
-) -> Iterator[tuple[Export, _Misplaced]]:
-    local = [piece for piece in fleet.concats.uncopied_pieces(node) if piece.export is None]
-    containers = {site.container for site in flows.collected_at.distinct if site.container}
-    names = _names_of_instances(fleet, node, collecting, containers, local)
-    if not names:
+def _misplaced_on_node(
+    fleet: Fleet, node: Node, define: str, flows: Flows
+) -> Iterator[_MisplacedFragment]:
+    """Yield the misplaced fragments among those that the define's instances collect on a node."""
+    section_of_instance = _name_instances(fleet, node, define, flows)
+    if not section_of_instance:
         return
-    sites, members = {}, {}
-    for export, _, _, site in flows:
-        if export and site.container and site.container in names:
-            sites[export], members[export] = site, names[site.container]
-    instances = {name: str(instance) for instance, name in names.items()}
+    instances = {section: str(instance) for instance, section in section_of_instance.items()}
+    collected_at, section_of_export = {}, {}
+    for flow in flows:
+        instance = flow.collected_at.container
+        if flow.export and instance and instance in section_of_instance:
+            collected_at[flow.export] = flow.collected_at
+            section_of_export[flow.export] = section_of_instance[instance]
+
     for file, pieces in fleet.concats.assembled(node).items():
         # In the other formats concat merges data, and order makes no sections.
         if not file.present or file.format != "plain":
             continue
-        own = [piece for piece in pieces if piece.export is None and not piece.foreign]
-        for stray in strays(pieces, section_names(own, instances), members):
-            assert stray.piece.export
-            other = instances.get(stray.lands_in, stray.lands_in)
-            site = sites[stray.piece.export]
-            yield stray.piece.export, _Misplaced(stray, node, file.path, site, other)
+        local = [piece for piece in pieces if piece.export is None and not piece.foreign]
+        section_of_local = _sections_by_title(local, instances)
+        for placement in _find_placements(pieces, section_of_local, section_of_export):
+            other = placement.other_section
+            yield _MisplacedFragment(
+                placement,
+                node,
+                file.path,
+                collected_at[placement.export],
+                other_instance=instances.get(other, other),
+                guess=f"its parameters or tags name {other}" if _asks_for_other(placement) else "",
+            )
 
 
-def _names_of_instances(
-    fleet: Fleet, node: Node, collecting: str, containers: set[Ref], local: list[Piece]
-) -> Mapping[Ref, str]:
-    """What the headers call each instance: its title, or else one of its parameters."""
-    titles = {container: container.title for container in containers}
+def _name_instances(fleet: Fleet, node: Node, define: str, flows: Flows) -> Mapping[Ref, str]:
+    """Return the section name of each instance of the define, or nothing if no headers show any.
+
+    The instances' titles are tried as names, and then each of their parameters.
+    """
+    containers = {collected_at.container for collected_at in flows.collected_at.distinct}
+    titles = {container: container.title for container in containers if container}
     by_parameter: dict[str, dict[Ref, str]] = defaultdict(dict)
-    for instance in fleet.instances.of(collecting).get(node, ()):
+    for instance in fleet.instances.of(define).get(node, ()):
         titles[instance.ref] = instance.title
         for parameter, value in sorted(instance.parameters.items()):
             if isinstance(value, str):
                 by_parameter[parameter][instance.ref] = value
+    local = [piece for piece in fleet.concats.uncopied_pieces(node) if piece.export is None]
     for names in (titles, *by_parameter.values()):
         distinct = set(names.values())
-        if len(distinct) == len(names) and section_names(local, distinct):
+        if len(distinct) == len(names) and _sections_by_title(local, distinct):
             return names
     return {}
 
 
-def _fault(
-    fleet: Fleet, family: Family, collecting: str, by_export: dict[Export, _Misplaced]
+def _sections_by_title(local: Sequence[Piece], known: Collection[str]) -> dict[Resource, str]:
+    """Return the section of each local fragment that has one, given the names of some sections.
+
+    One declaration makes a fragment for each instance. Of all the ways to cut names out of these
+    fragments' titles, the one that gives the most known names is taken.
+    """
+    sections: dict[Resource, str] = {}
+    for pieces in grouped(local, lambda piece: piece.resource.at).values():
+        titles = [piece.resource.title for piece in pieces]
+        if len(titles) < 2:
+            continue
+        best: list[str] = []
+        best_score = 0
+        for names in (*_trim_shared_ends(titles), _known_names_within(titles, known)):
+            score = len([name for name in names if name in known])
+            if score > best_score:
+                best, best_score = names, score
+        for piece, name in zip(pieces, best, strict=False):
+            sections[piece.resource] = name
+    return sections
+
+
+def _trim_shared_ends(titles: list[str]) -> Iterator[list[str]]:
+    """Yield the titles once for each way to cut off words that they all start and end with."""
+    backwards = [title[::-1] for title in titles]
+    for start, end in product(_shared_prefix_lengths(titles), _shared_prefix_lengths(backwards)):
+        yield [title[start : len(title) - end] for title in titles]
+
+
+def _shared_prefix_lengths(titles: list[str]) -> list[int]:
+    """Return 0, and the length of each prefix that all the titles have and that ends a word."""
+    lengths = [0]
+    # What the first and the last in sorted order share, all of them share.
+    for length, (first, last) in enumerate(zip(min(titles), max(titles), strict=False), 1):
+        if first != last:
+            break
+        if not first.isalnum():
+            lengths.append(length)
+    return lengths
+
+
+def _known_names_within(titles: list[str], known: Collection[str]) -> list[str]:
+    """Return the longest known name in each title, or nothing unless each has a different one."""
+    names = []
+    for title in titles:
+        words = islice(re.finditer(r"[^\W_]+", title), _MAX_TITLE_WORDS)
+        spans = combinations_with_replacement(words, 2)
+        phrases = [title[first.start() : last.end()] for first, last in spans]
+        candidates = [phrase for phrase in phrases if phrase in known]
+        if not candidates:
+            return []
+        names.append(max(candidates, key=len))
+    return names if len(set(names)) == len(names) else []
+
+
+def _find_placements(
+    pieces: Sequence[Piece],
+    section_of_local: Mapping[Resource, str],
+    section_of_export: Mapping[Export, str],
+) -> Iterator[_Placement]:
+    """Walk one file's pieces in order, and yield the fragments that are in the wrong section."""
+    first_headers: dict[str, Piece] = {}
+    header: Piece | None = None
+    is_open = False  # the last piece of the current section has not closed its block
+    any_in_place = False  # some fragment has stood under its own header
+    has_sections = False  # and another header has followed it, so that is how the file is laid out
+    candidates: list[tuple[Export, Piece, Piece, bool]] = []
+    for piece in pieces:
+        section = section_of_local.get(piece.resource)
+        if section is not None:
+            first_headers.setdefault(section, piece)
+            if header is None or section_of_local[header.resource] != section:
+                has_sections = has_sections or any_in_place
+                header = piece
+            elif _opens_block(piece) or not _code_lines(header):
+                header = piece
+            is_open = not _closes_block(piece)
+        elif header and piece.export and piece.export in section_of_export:
+            if section_of_export[piece.export] == section_of_local[header.resource]:
+                any_in_place = True
+            else:
+                candidates.append((piece.export, piece, header, is_open))
+        elif piece.export is None and not piece.foreign and _opens_block(piece):
+            header = None  # This block belongs to no instance.
+
+    for export, piece, other_header, was_open in candidates:
+        own, other = section_of_export[export], section_of_local[other_header.resource]
+        if own not in first_headers or _starts_own_ini_section(piece, other_header):
+            continue
+        is_nested = _opens_block(other_header) or _is_indented_below(piece, other_header)
+        # Under a comment, a line means what it does anywhere.
+        is_only_a_comment = other_header.fragment.text is not None and not _code_lines(other_header)
+        if (was_open and is_nested) or (has_sections and not is_only_a_comment):
+            yield _Placement(export, piece, own, first_headers[own], other, other_header)
+
+
+def _code_lines(piece: Piece) -> list[str]:
+    """Return the piece's lines, without blank lines and comments."""
+    lines = []
+    for line in (piece.fragment.text or "").splitlines():
+        if line.strip() and not line.lstrip().startswith(_COMMENT_STARTS):
+            lines.append(line.rstrip())
+    return lines
+
+
+def _opens_block(piece: Piece) -> bool:
+    """Return whether the piece starts a section or a block, and leaves it open."""
+    opens = any(_OPENING_LINE.fullmatch(line.strip()) for line in _code_lines(piece))
+    return opens and not _closes_block(piece)
+
+
+def _closes_block(piece: Piece) -> bool:
+    """Return whether the piece's last line closes a block, and not just an inner one."""
+    lines = _code_lines(piece)
+    if not lines or not _CLOSING_LINE.fullmatch(lines[-1].strip()):
+        return False
+    return _indent(lines[-1]) <= _indent(lines[0])
+
+
+def _is_indented_below(piece: Piece, header: Piece) -> bool:
+    inner, outer = _code_lines(piece), _code_lines(header)
+    return bool(inner and outer) and _indent(inner[0]) > _indent(outer[0])
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _starts_own_ini_section(piece: Piece, header: Piece) -> bool:
+    """Return whether both the piece and the header start with a [section]."""
+    lines = _code_lines(piece)[:1] + _code_lines(header)[:1]
+    return len(lines) == 2 and all(line.startswith("[") and line.endswith("]") for line in lines)
+
+
+def _asks_for_other(placement: _Placement) -> bool:
+    """Return whether the export's parameters or tags name the section where it lands.
+
+    Of several collectors that match an export, the first takes it, whichever section it is for.
+    """
+    export, own, other = placement.export, placement.own_section, placement.other_section
+    values = strings(list(export.parameters.values()))
+
+    def names(section: str) -> bool:
+        word = re.compile(rf"(?<![a-z0-9]){re.escape(section.lower())}(?![a-z0-9])")
+        return section in values or any(word.search(tag) for tag in export.explicit_tags)
+
+    return names(other) and (own in other or not names(own))
+
+
+def _occurrence(
+    fleet: Fleet, family: Family, define: str, by_export: dict[Export, _MisplacedFragment]
 ) -> Occurrence:
     exports = sorted(by_export)
-    stray, node, path, site, other = by_export[exports[0]]
-    order, header_at = stray.piece.fragment.order, fleet.locate(stray.header.resource, node)
-    order_at = family.location
-    if stray.piece.resource.file:
-        order_at = fleet.locate(stray.piece.resource, node)
-    fix = (
-        f"Start the order at {order_at} as that of its section's header, at {header_at}, and have "
-        "it sort after that."
-    )
-    if stray.lands_in.startswith(stray.section) or stray.section.startswith(stray.lands_in):
+    first = by_export[exports[0]]
+    export, piece, own, own_header, other, other_header = first.placement
+    header_at = fleet.locate(own_header.resource, first.node)
+    # A copy has no file. A fragment inside an exported define has that of the define.
+    order_at = fleet.locate(piece.resource, first.node) if piece.resource.file else family.location
+    if other.startswith(own) or own.startswith(other):
         fix = (
-            f"Rename {stray.section} or {stray.lands_in}, so that neither begins with the other. "
+            f"Rename {own} or {other}, so that neither begins with the other. "
             f"Or put a space after the name in the orders at {header_at} and {order_at}."
         )
-    fault = Occurrence(
+    else:
+        fix = (
+            f"Start the order at {order_at} as that of its section's header, at {header_at}, and "
+            "have it sort after that."
+        )
+    occurrence = Occurrence(
         severity="warning",
         message=f"{family.heading} sort under the header of another section",
         fix=fix,
         edits=(header_at, order_at),
-        rows=Flows.of(
-            Flow(export, collected_at=by_export[export].collected_at) for export in exports
-        ),
+        rows=Flows.of(Flow(e, collected_at=by_export[e].collected_at) for e in exports),
         family=family,
-        collecting=collecting,
+        collecting=define,
         evidence=(
-            f"{exports[0]} is collected by {site.container}, but in {path} on {node.name} it "
-            f"lands after the header of {other}",
-            f"its order '{order}' sorts after that header's '{stray.follows.fragment.order}'; "
-            f"its own header has '{stray.header.fragment.order}'",
+            f"{export} is collected by {first.collected_at.container}, but in {first.path} on "
+            f"{first.node.name} it lands after the header of {first.other_instance}",
+            f"its order '{piece.fragment.order}' sorts after that header's "
+            f"'{other_header.fragment.order}'; its own header has '{own_header.fragment.order}'",
         ),
         related=(header_at, order_at),
     )
-    return lowered(fault, stray.guess)
+    return lowered(occurrence, first.guess)
 
 
 CHECK = Check(find)

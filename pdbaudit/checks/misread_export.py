@@ -45,43 +45,123 @@ A fact that a template reads on the receiver, a default that comes from
 `lookup`, and an undef that was put into a string before it was exported.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from pdbaudit.checks.contract import Check, Consequences, Result, lowered
-from pdbaudit.checks.evidence.receiver_defaults import ReceiverDefaults
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun, ReceiverOverrides
+from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.manifests.defines import METAPARAMETERS
+from pdbaudit.manifests.defines import METAPARAMETERS, Define
+from pdbaudit.manifests.own_name import own_name_defaults
 from pdbaudit.manifests.weeding import seems_to_drop_undef, type_allows_undef
+from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import may_wrap, strings
 from pdbaudit.puppet.values import Value
 
-Names = dict[Export, list[str]]  # the parameters, or facts, at fault in each export
+# An export's wrong parameters. Each has a guess that it is meant, or "" if there is none.
+_Guesses = dict[str, str]
+
+# These two patterns are guesses, so they only decide between a warning and info. The first is for
+# parameters that seem meant to name the receiver, or a service that the receiver may run.
+_RECEIVER_PARAMETER = re.compile(
+    r"(^|_)(local\w*|self|me|my\w*|own|this|here|bind|listen|by|on|via|poller|prober|checker"
+    r"|collector|receiver|monitor|observer|scraper|director|satellite|server|master|primary|db"
+    r"|database|sql|mysql|postgres|storage|gateway|relay|proxy|lb|balancer|frontend|broker|bastion)"
+    r"(_|$)"
+)
+# The second is for parameters that seem to name the host that the resource is about.
+_HOST_PARAMETER = re.compile(
+    r"((remote|peer|target|client|member|backend|node|server|host)_?)?"
+    r"(host_?names?|hosts?|names?|fqdn|certname|node|target|client|member|peer|backend|ur[il]"
+    r"|endpoint|(ip(v?[46])?_?)?addr(ess(es)?)?6?|ip(v?[46])?s?)"
+)
+_IP_ADDRESS = re.compile(
+    r"(?<![\w.])(?!127\.|0\.)\d{1,3}(\.\d{1,3}){3}(?![\w.])"
+    r"|\b[0-9a-f]{4}:[0-9a-f:]*:[0-9a-f]+\b"
+)
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    amendments = next_run.overrides
-    yield from _undefs(fleet, next_run, amendments)
-    yield from _defaults(fleet, next_run, amendments)
+    yield from _check_undefs(fleet, next_run)
+    yield from _check_defaults(fleet, next_run)
     if fleet.has_manifests:
-        yield from _titles(fleet, next_run)
+        yield from _check_titles(fleet, next_run)
 
 
-def _defaults(
-    fleet: Fleet, next_run: NextRun, amendments: ReceiverOverrides
-) -> Iterator[Occurrence]:
-    defaults = ReceiverDefaults(next_run, amendments)
-    omitted = {export: defaults.of(export) for export in fleet.exports.active}
-    for family, rows, names, guess in _by_family_and_guess(omitted):
-        first, listed = rows.exports[0], _listed(names, rows)
-        fault = Occurrence(
+def _check_undefs(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+    """Yield the occurrences of an undef inside an exported array."""
+    with_undef: dict[Export, _Guesses] = defaultdict(dict)
+    drops_undef = cache(seems_to_drop_undef)
+    for export in fleet.exports.active:
+        for name, value in export.parameters.items():
+            if name in METAPARAMETERS or not _has_undef_item(value):
+                continue
+            receivers = _receivers_keeping_undef(fleet, next_run, export, name)
+            environments = {node.environment for node in receivers}
+            # A define is None where its code is not at hand, or if the type is a native one.
+            defines = [fleet.manifests.define(env, export.type) for env in environments]
+            strict = [d for d in defines if not (d and type_allows_undef(d, name))]
+            if not strict:
+                continue
+            guess = ""
+            if not any(defines) and fleet.exports.expands(export.type):
+                guess = "the define, whose code is not at hand, may drop the undef"
+            elif all(define and drops_undef(define, name) for define in strict):
+                guess = f"the define, or its template, seems to filter {name}"
+            with_undef[export][name] = guess
+
+    for family, rows, names, guess in _group_by_family(with_undef):
+        first, listed = rows.exports[0], _list_names(names, rows)
+        occurrence = Occurrence(
+            severity="warning",
+            message=f"{family.heading} hold an undef inside the array {listed}",
+            fix=(
+                f"At {family.location}, leave it out of {listed}: "
+                "[...].filter |$item| { $item != undef }"
+            ),
+            rows=rows,
+            family=family,
+            subject="undef",
+            evidence=(f"{first} has an undef in {some(names[first])}: an empty item",),
+        )
+        yield lowered(occurrence, guess)
+
+
+def _has_undef_item(value: Value) -> bool:
+    """Return whether an array, at any depth in the value, has an undef among its items."""
+    if isinstance(value, list):
+        return None in value or any(_has_undef_item(item) for item in value)
+    return isinstance(value, dict) and any(_has_undef_item(item) for item in value.values())
+
+
+def _receivers_keeping_undef(
+    fleet: Fleet, next_run: NextRun, export: Export, name: str
+) -> Iterator[Node]:
+    """Yield the export's receivers that do not override this parameter."""
+    flows = fleet.copies.of_export(export)
+    # An up-to-date copy without the undef shows an override, even if the manifests do not.
+    without_undef = flows.unless(copy=lambda copy: _has_undef_item(copy.parameters.get(name)))
+    overriding = {node for node in without_undef.receivers if node.compiled_after(export.node)}
+    for node in next_run.nodes_collecting(export) - overriding:
+        if next_run.overrides.set_on(node, export).isdisjoint((name, "*")):
+            yield node
+
+
+def _check_defaults(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+    """Yield the occurrences of an omitted parameter whose default names the receiver."""
+    defaults = _ReceiverDefaults(fleet, next_run)
+    omitted = {export: defaults.omitted_by(export) for export in fleet.exports.active}
+    for family, rows, names, guess in _group_by_family(omitted):
+        first, listed = rows.exports[0], _list_names(names, rows)
+        occurrence = Occurrence(
             severity="warning",
             message=f"{family.heading} omit {listed}, and so describe their receiver",
             fix=f"Set {listed} in the export at {family.location}.",
@@ -94,96 +174,150 @@ def _defaults(
                 f"collects it: {some(certnames(next_run.nodes_collecting(first)))}",
             ),
         )
-        yield lowered(fault, guess)
+        yield lowered(occurrence, guess)
 
 
-def _undefs(fleet: Fleet, next_run: NextRun, amendments: ReceiverOverrides) -> Iterator[Occurrence]:
-    holding: dict[Export, dict[str, str]] = defaultdict(dict)
-    drops_undef = cache(seems_to_drop_undef)
-    for export in fleet.exports.active:
-        for name, value in export.parameters.items():
-            if name in METAPARAMETERS or not _holds_undef(value):
+class _ReceiverDefaults:
+    """Finds the parameters of an exported define that default to the receiver's name or address."""
+
+    def __init__(self, fleet: Fleet, next_run: NextRun) -> None:
+        self._fleet, self._next_run = fleet, next_run
+        self._own_name_defaults = cache(own_name_defaults)
+        self._candidates = cache(self._find_candidates)
+        self._others_set_own_name = cache(self._find_whether_others_set_own_name)
+
+    def omitted_by(self, export: Export) -> _Guesses:
+        """Return the parameters that some receiver of the export fills in with its own name."""
+        if not may_wrap(export.type):
+            return {}
+        candidates = self._candidates(export.type)
+        if candidates is None:
+            by_receiver = self._omitted_according_to_copy(export)
+        elif candidates <= export.parameters.keys():
+            return {}
+        else:
+            by_receiver = self._omitted_according_to_code(export)
+        for node, omitted in by_receiver:
+            overridden = self._next_run.overrides.set_on(node, export)
+            remaining = {name: guess for name, guess in omitted.items() if name not in overridden}
+            if remaining and "*" not in overridden:
+                return remaining
+        return {}
+
+    def _find_candidates(self, type_: str) -> set[str] | None:
+        """Return the define's parameters with such a default, or None without the define's code."""
+        defines = {self._fleet.manifests.define(env, type_) for env in self._fleet.environments}
+        if not any(defines):
+            return None
+        names: set[str] = set()
+        for define in defines:
+            if define:
+                names.update(self._own_name_defaults(define))
+        return names
+
+    def _omitted_according_to_code(self, export: Export) -> Iterator[tuple[Node, _Guesses]]:
+        """Yield each receiver, with the parameters that its own version of the define fills in."""
+        by_define: dict[Define, _Guesses] = {}
+        for node in sorted(self._next_run.nodes_collecting(export)):
+            define = self._fleet.manifests.define(node.environment, export.type)
+            if define is None:
                 continue
-            receivers = _taking_as_it_is(next_run, amendments, export, name)
-            environments = {node.environment for node in receivers}
-            defines = [fleet.manifests.define(env, export.type) for env in environments]
-            strict = [each for each in defines if not (each and type_allows_undef(each, name))]
-            if not strict:
+            if define not in by_define:
+                by_define[define] = self._omitted_from_define(export, define)
+            if by_define[define]:
+                yield node, by_define[define]
+
+    def _omitted_from_define(self, export: Export, define: Define) -> _Guesses:
+        with_defaults = define.completed(export.title, export.parameters)
+        guess = self._guess_from_other_parameters(export, with_defaults)
+        omitted = {}
+        for name, is_whole_value in self._own_name_defaults(define).items():
+            if name not in export.parameters:
+                omitted[name] = guess or self._guess_from_names(export, name, is_whole_value)
+        return omitted
+
+    def _omitted_according_to_copy(self, export: Export) -> Iterator[tuple[Node, _Guesses]]:
+        """Yield the first receiver with the added parameters that hold its name, if there are any.
+
+        A default is the same code on every receiver, so one copy is enough.
+        """
+        flows = self._fleet.copies.of_export(export)
+        if not flows:
+            return
+        _, node, copy, _ = flows.first
+        assert node
+        assert copy
+        added = {k: v for k, v in copy.parameters.items() if k not in export.parameters}
+        omitted = {}
+        for name, value in sorted(added.items()):
+            names_receiver = strings(value) in ([node.name], [host_name(node.name)])
+            if name in METAPARAMETERS or not names_receiver:
                 continue
-            guess = ""
-            if not any(defines) and fleet.exports.expands(export.type):
-                guess = "the define, whose code is not at hand, may drop the undef"
-            elif all(each and drops_undef(each, name) for each in strict):
-                guess = f"the define, or its template, seems to filter {name}"
-            holding[export][name] = guess
-    for family, rows, names, guess in _by_family_and_guess(holding):
-        first, listed = rows.exports[0], _listed(names, rows)
-        fault = Occurrence(
-            severity="warning",
-            message=f"{family.heading} hold an undef inside the array {listed}",
-            fix=(
-                f"At {family.location}, leave it out of {listed}: "
-                "[...].filter |$item| { $item != undef }"
-            ),
-            rows=rows,
-            family=family,
-            subject="undef",
-            evidence=(f"{first} has an undef in {some(names[first])}: an empty item",),
-        )
-        yield lowered(fault, guess)
+            guess = self._guess_from_other_parameters(export, added)
+            is_about_host = self._fleet.has_manifests and _HOST_PARAMETER.fullmatch(name)
+            if not (guess or is_about_host or self._others_set_own_name(export.type, name)):
+                guess = f"the receiver's own code may put its name in {name} on purpose"
+            omitted[name] = guess
+        if omitted:
+            yield node, omitted
+
+    def _guess_from_names(self, export: Export, name: str, is_whole_value: bool) -> str:
+        """Return a guess that this parameter is meant to name the receiver, or ""."""
+        if _HOST_PARAMETER.fullmatch(name) or self._others_set_own_name(export.type, name):
+            return ""
+        if _RECEIVER_PARAMETER.search(name):
+            return f"the name {name} suggests the receiver, or a service that it runs"
+        if not is_whole_value:
+            return f"the receiver's name is only a part of {name}"
+        exporter = export.node.name
+        if export.title in (exporter, host_name(exporter)) or _IP_ADDRESS.match(export.title):
+            return "the define may take the exporter from the title"
+        return ""
+
+    def _guess_from_other_parameters(self, export: Export, defaults: Mapping[str, Value]) -> str:
+        """Return a guess that another parameter stands for the exporter, or ""."""
+        # A default counts as in `$address = $title`, but not as in `$comment = $title`.
+        host_defaults = [item for item in defaults.items() if _HOST_PARAMETER.fullmatch(item[0])]
+        for name, value in (*export.parameters.items(), *host_defaults):
+            if name in METAPARAMETERS:
+                continue
+            # A node has more addresses than its facts show, so any address may be its own.
+            if self._names_exporter(export, value) or _IP_ADDRESS.search(str(value)):
+                return f"{name} holds the exporter's name, or an address"
+        return ""
+
+    def _find_whether_others_set_own_name(self, type_: str, name: str) -> bool:
+        """Return whether any exporter of the type puts its own name in this parameter."""
+        for export in self._fleet.exports.of_type(type_):
+            # An export that its own node applies is stored with that node's defaults.
+            if not export.expanded and self._names_exporter(export, export.parameters.get(name)):
+                return True
+        return False
+
+    def _names_exporter(self, export: Export, value: Value) -> bool:
+        hosts = self._next_run.receivers.hosts
+        texts = [str(value)] if isinstance(value, dict) else strings(value)
+        named: list[set[Node]] = []
+        for text in texts:
+            named += hosts.named_in(text)
+        return any(export.node in nodes for nodes in named)
 
 
-def _by_family_and_guess(
-    found: dict[Export, dict[str, str]],
-) -> Iterator[tuple[Family, Flows, Names, str]]:
-    """Yield each family's exports that are surely at fault, and then those that have an excuse.
-
-    `found` has each export's parameters at fault, each with a guess that it is meant, or "".
-    """
-    sure: Names = {}
-    excused: Names = {}
-    for export, guesses in found.items():
-        if names := [name for name, guess in guesses.items() if not guess]:
-            sure[export] = names
-        elif guesses:
-            excused[export] = list(guesses)
-    for part in (sure, excused):
-        for family, rows in Flows.of_exports(part).by_family():
-            first = rows.exports[0]
-            yield family, rows, part, found[first][part[first][0]]
-
-
-def _holds_undef(value: Value) -> bool:
-    if isinstance(value, list):
-        return None in value or any(map(_holds_undef, value))
-    return isinstance(value, dict) and any(map(_holds_undef, value.values()))
-
-
-def _taking_as_it_is(
-    next_run: NextRun, amendments: ReceiverOverrides, export: Export, name: str
-) -> Iterator[Node]:
-    """The receivers that do not replace the array."""
-    flows = next_run.fleet.copies.of_export(export)
-    # A copy without the undef shows an override, also where no manifests do.
-    mended = flows.unless(copy=lambda copy: _holds_undef(copy.parameters.get(name))).receivers
-    overriding = {node for node in mended if node.compiled_after(export.node)}
-    for node in next_run.nodes_collecting(export) - overriding:
-        if amendments.set_on(node, export).isdisjoint((name, "*")):
-            yield node
-
-
-def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
-    template_at, lacking = cache(fleet.manifests.title_template), {}
+def _check_titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+    """Yield the occurrences of a title that uses a fact which its exporter lacks."""
+    title_template = cache(fleet.manifests.title_template)
+    missing_facts = {}
     for export in fleet.exports.active:
         node = export.node
-        template = template_at(export.file, export.line, node.environment)
+        template = title_template(export.file, export.line, node.environment)
         if template is None or node.facts is None:
             continue
         facts = template.gaps(export.title, node.name, node.fact)
         if facts and next_run.nodes_collecting(export):
-            lacking[export] = facts
-    for family, rows in Flows.of_exports(lacking).by_family():
-        first, listed = rows.exports[0], _listed(lacking, rows)
+            missing_facts[export] = facts
+    for family, rows in Flows.of_exports(missing_facts).by_family():
+        first, listed = rows.exports[0], _list_names(missing_facts, rows)
+        evidence = f"{first.node.name} has no {some(missing_facts[first])}, and exports {first.ref}"
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} have a gap in their title, for want of the fact {listed}",
@@ -194,17 +328,43 @@ def _titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
             rows=rows,
             family=family,
             subject="title",
-            evidence=(f"{first.node.name} has no {some(lacking[first])}, and exports {first.ref}",),
+            evidence=(evidence,),
         )
 
 
-def _listed(names: Names, rows: Flows) -> str:
-    return some(sorted(set().union(*(names[export] for export in rows.exports))))
+def _group_by_family(
+    wrong: dict[Export, _Guesses],
+) -> Iterator[tuple[Family, Flows, dict[Export, list[str]], str]]:
+    """Yield a family, some of its exports, each export's wrong parameters, and a guess or "".
+
+    The exports that are surely wrong come first, and then those that may be meant.
+    """
+    surely_wrong: dict[Export, list[str]] = {}
+    maybe_meant: dict[Export, list[str]] = {}
+    for export, guesses in wrong.items():
+        without_guess = [name for name, guess in guesses.items() if not guess]
+        if without_guess:
+            surely_wrong[export] = without_guess
+        elif guesses:
+            maybe_meant[export] = list(guesses)
+    for names in (surely_wrong, maybe_meant):
+        for family, rows in Flows.of_exports(names).by_family():
+            first = rows.exports[0]
+            first_name = names[first][0]
+            yield family, rows, names, wrong[first][first_name]
 
 
-def _unexplained(fault: Occurrence, known: Consequences) -> Flows:
-    """What is refused, or collides, does not arrive at all."""
-    return fault.rows.unless(export=known.uncollected.__contains__)
+def _list_names(names: dict[Export, list[str]], rows: Flows) -> str:
+    """Return, for a message, the parameters or facts that `names` has for the rows' exports."""
+    distinct: set[str] = set()
+    for export in rows.exports:
+        distinct.update(names[export])
+    return some(sorted(distinct))
+
+
+def _unexplained(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Return the rows without the exports that never arrive, being refused or duplicates."""
+    return occurrence.rows.unless(export=lambda export: export in known.uncollected)
 
 
 CHECK = Check(find, unexplained=_unexplained)

@@ -52,23 +52,30 @@ from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for rule in _rules(policy):
-        destination = AppliedRule(fleet, rule, rule.destination)
-        collected = fleet.copies.traced.where(export=destination.exports.__contains__)
-        read = fleet.queries.flows.where(export=destination.exports.__contains__)
-        yield from _faults(rule, destination, collected)
-        yield from map(reword_for_query, _faults(rule, destination, read))
-        receivers = collected.receivers + read.receivers
-        yield from destination.not_checked(destination.without_facts.intersection(receivers))
+    for rule in _rules_with_destination(policy):
+        yield from _check_rule(fleet, rule)
 
 
-def _rules(policy: Policy) -> list[Rule]:
+def _rules_with_destination(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.destination]
 
 
-def _faults(rule: Rule, destination: AppliedRule, confined: Flows) -> Iterator[Occurrence]:
-    astray = confined.unless(receiver=(destination.nodes | destination.without_facts).__contains__)
-    for family, collecting, rows in astray.by_route():
+def _check_rule(fleet: Fleet, rule: Rule) -> Iterator[Result]:
+    applied = AppliedRule(fleet, rule, rule.destination)
+    collected = fleet.copies.traced.where(export=lambda export: export in applied.exports)
+    queried = fleet.queries.flows.where(export=lambda export: export in applied.exports)
+    yield from _occurrences(rule, applied, collected)
+    for occurrence in _occurrences(rule, applied, queried):
+        yield reword_for_query(occurrence)
+    receivers = collected.receivers + queried.receivers
+    yield from applied.not_checked(applied.without_facts.intersection(receivers))
+
+
+def _occurrences(rule: Rule, applied: AppliedRule, flows: Flows) -> Iterator[Occurrence]:
+    """Yield the occurrences among these flows that surely end outside the rule's destination."""
+    may_receive = applied.nodes | applied.without_facts
+    leaked = flows.where(receiver=lambda node: node not in may_receive)
+    for family, collecting, rows in leaked.by_route():
         yield Occurrence(
             severity="error",
             message=f"{family.heading} reach nodes without {rule.destination}",
@@ -88,11 +95,9 @@ def _faults(rule: Rule, destination: AppliedRule, confined: Flows) -> Iterator[O
         )
 
 
-CHECK = Check(
-    find,
-    leak=True,
-    reads=Data.NONE,
-    lacks=lambda fleet, policy: why_nothing_is_selected(
-        fleet, _rules(policy), "[[restrict]] with a to_ key"
-    ),
-)
+def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
+    rules = _rules_with_destination(policy)
+    return why_nothing_is_selected(fleet, rules, "[[restrict]] with a to_ key")
+
+
+CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_why_nothing_to_check)

@@ -55,24 +55,25 @@ from pdbaudit.fleet.flows import Flows
 
 
 def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for rule in _rules(policy):
-        source = AppliedRule(fleet, rule, rule.source)
-        exporters = {export.node for export in source.exports if export.active}
-        strangers = exporters - source.nodes - source.without_facts
-        unwanted = Flows.of_exports(each for each in source.exports if each.node in strangers)
-        for family, rows in unwanted.by_family():
-            yield _fault(fleet, rule, family, rows.exports)
-        yield from source.not_checked(source.without_facts & exporters)
+    for rule in _rules_with_source(policy):
+        applied = AppliedRule(fleet, rule, rule.source)
+        exporters = {export.node for export in applied.exports if export.active}
+        not_allowed = exporters - applied.nodes - applied.without_facts
+        unwanted = [export for export in applied.exports if export.node in not_allowed]
+        for family, rows in Flows.of_exports(unwanted).by_family():
+            yield _occurrence(fleet, rule, family, set(rows.exports))
+        yield from applied.not_checked(applied.without_facts & exporters)
 
 
-def _rules(policy: Policy) -> list[Rule]:
+def _rules_with_source(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.source]
 
 
-def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> Occurrence:
-    read = fleet.queries.flows.where(export=set(exports).__contains__)
-    flows = Flows.joined([fleet.copies.of_exports(exports), read])
-    waiting = Flows.of_exports(set(exports).difference(flows.exports))
+def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) -> Occurrence:
+    """Return the occurrence for unwanted exports: a row for each flow, or one if there is none."""
+    queried = fleet.queries.flows.where(export=lambda export: export in exports)
+    flows = Flows.joined([fleet.copies.of_exports(sorted(exports)), queried])
+    uncollected = Flows.of_exports(exports.difference(flows.exports))
     exporters = some(certnames(export.node for export in exports))
     return Occurrence(
         severity="error",
@@ -81,7 +82,7 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> O
             f"Remove the export at {family.location}, or take it off these nodes. What receivers "
             "have applied stays there unless something purges it."
         ),
-        rows=Flows.joined([flows, waiting]),
+        rows=Flows.joined([flows, uncollected]),
         family=family,
         subject=str(rule.source),
         evidence=(f"the policy's {rule.name} asks for {rule.source}, which is not on {exporters}",),
@@ -90,12 +91,15 @@ def _fault(fleet: Fleet, rule: Rule, family: Family, exports: list[Export]) -> O
     )
 
 
+def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
+    rules = _rules_with_source(policy)
+    return why_nothing_is_selected(fleet, rules, "[[restrict]] with a from_ key")
+
+
 CHECK = Check(
     find,
     reads=Data.NONE,
-    lacks=lambda fleet, policy: why_nothing_is_selected(
-        fleet, _rules(policy), "[[restrict]] with a from_ key"
-    ),
+    lacks=_why_nothing_to_check,
     marks_routes=True,
     fixed_by_retiring=True,
     flows_should_end=True,

@@ -3,12 +3,15 @@
 import pytest
 
 
-def collect_by_web(fleet, path, inside, other_query=None, **given):
-    """profile::web tags one export 'web', and includes the class that makes another."""
+def collect_by_web(fleet, path, inside, other_query=None, **parameters):
+    """Return the alarms when a proxy collects by the tag 'web'.
+
+    profile::web gives that tag to one File, and includes the class `inside`, which exports `path`.
+    """
     web = fleet.host("a")
     web.include(inside, by=web.include("profile::web"))
     meant = web.export("File", "/etc/pool/a", "profile::web", tag="web")
-    other = web.export("File", path, inside, line=2, **given)
+    other = web.export("File", path, inside, line=2, **parameters)
     fleet.manifest("taker", "class taker { File <<| tag == 'web' |>> }")
     fleet.host("proxy").collect([meant, other])
     if other_query:
@@ -18,7 +21,7 @@ def collect_by_web(fleet, path, inside, other_query=None, **given):
 
 
 @pytest.mark.parametrize(
-    ("path", "inside", "other_query", "given", "fires"),
+    ("path", "inside", "other_query", "parameters", "fires"),
     [
         ("/etc/jobs/a", "backup", None, {"tag": "job"}, True),
         ("/etc/jobs/a", "backup", "tag == 'backup'", {}, True),
@@ -29,8 +32,8 @@ def collect_by_web(fleet, path, inside, other_query=None, **given):
         ("/etc/certs/a", "profile::web", None, {}, False),
     ],
 )
-def test_a_tag_that_is_only_inherited(fleet, path, inside, other_query, given, fires):
-    alarms = collect_by_web(fleet, path, inside, other_query, **given)
+def test_a_tag_that_is_only_inherited(fleet, path, inside, other_query, parameters, fires):
+    alarms = collect_by_web(fleet, path, inside, other_query, **parameters)
     assert alarms == ([("accidental-match", path, "a", "proxy")] if fires else [])
 
 

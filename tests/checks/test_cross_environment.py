@@ -4,15 +4,16 @@ import pytest
 
 from tests.support.catalog import FRAGMENT
 
-APART = "--boundary", "environment"
+BOUNDARY = "--boundary", "environment"
 
 
 def crossings(fleet, *args, policy=None):
+    """Return the severity, the exporter and the receiver of each crossing."""
     rows = fleet.rows("leaks", "--check", "cross-environment", *args, policy=policy)
     return sorted((row["severity"], row["exporter"], row["receiver"]) for row in rows)
 
 
-def backed_up(fleet, *environments, type_="File", title="/srv/archive/{}", **parameters):
+def export_to_vault(fleet, *environments, type_="File", title="/srv/archive/{}", **parameters):
     """One host in each environment exports to the server `vault`, in production."""
     exports = []
     for name in environments:
@@ -22,8 +23,11 @@ def backed_up(fleet, *environments, type_="File", title="/srv/archive/{}", **par
 
 
 def test_the_only_server_is_info_and_the_boundary_makes_it_a_warning_with_the_same_id(fleet):
-    backed_up(fleet, "production", "staging")
-    (info,), (warning,) = fleet.json("leaks")["findings"], fleet.json("leaks", *APART)["findings"]
+    export_to_vault(fleet, "production", "staging")
+    (info,), (warning,) = (
+        fleet.json("leaks")["findings"],
+        fleet.json("leaks", *BOUNDARY)["findings"],
+    )
     assert (info["severity"], warning["severity"]) == ("info", "warning")
     assert warning["check"] == "cross-environment"
     assert info["id"] == warning["id"]
@@ -31,14 +35,14 @@ def test_the_only_server_is_info_and_the_boundary_makes_it_a_warning_with_the_sa
 
 
 def test_only_the_environment_with_a_receiver_of_its_own_is_warned_of(fleet):
-    exports = backed_up(fleet, "staging", "lab")
+    exports = export_to_vault(fleet, "staging", "lab")
     fleet.host("trial-vault", "staging").collect(exports[:1], inside="another")
     assert crossings(fleet) == [("info", "lab", "vault"), ("warning", "staging", "vault")]
 
 
 @pytest.mark.parametrize(("condition", "severity"), [("true", "warning"), ("false", "info")])
-def test_a_collector_that_runs_in_vain_is_a_receiver_of_its_own(fleet, condition, severity):
-    backed_up(fleet, "staging", tag="production")
+def test_a_collector_that_gets_nothing_is_a_receiver_of_its_own(fleet, condition, severity):
+    export_to_vault(fleet, "staging", tag="production")
     fleet.host("trial-vault", "staging").include("taker")
     collector = "File <<| tag == $::environment |>>"
     fleet.manifest("taker", f"class taker {{ {collector} }}", "production")
@@ -61,7 +65,7 @@ def test_a_collector_that_runs_in_vain_is_a_receiver_of_its_own(fleet, condition
     ],
 )
 def test_a_pool_or_a_grant_needs_no_other_evidence(fleet, export, severity):
-    backed_up(fleet, "staging", **export)
+    export_to_vault(fleet, "staging", **export)
     assert crossings(fleet) == [(severity, "staging", "vault")]
 
 
@@ -86,7 +90,9 @@ def test_a_pool_or_a_grant_needs_no_other_evidence(fleet, export, severity):
 )
 @pytest.mark.parametrize("type_", [FRAGMENT, "File"])
 def test_a_line_of_text_can_join_a_pool_in_any_file(fleet, type_, text, severity):
-    backed_up(fleet, "staging", type_=type_, target="/etc/nginx/conf.d/app.conf", content=text)
+    export_to_vault(
+        fleet, "staging", type_=type_, target="/etc/nginx/conf.d/app.conf", content=text
+    )
     assert crossings(fleet) == [(severity, "staging", "vault")]
 
 
@@ -100,19 +106,19 @@ def test_a_line_of_text_can_join_a_pool_in_any_file(fleet, type_, text, severity
     ],
 )
 def test_host_keys_are_info_unless_the_policy_holds_them(fleet, policy, severity):
-    exports = backed_up(fleet, "staging", type_="Sshkey")
+    exports = export_to_vault(fleet, "staging", type_="Sshkey")
     fleet.host("trial", "staging").collect(exports)
     assert crossings(fleet, policy=policy) == [(severity, "staging", "vault")]
 
 
 def test_a_concat_of_host_keys_is_info_too(fleet):
-    exports = backed_up(fleet, "staging", type_="Concat", title="/etc/ssh/known_hosts.d/{}")
+    exports = export_to_vault(fleet, "staging", type_="Concat", title="/etc/ssh/known_hosts.d/{}")
     fleet.host("trial", "staging").collect(exports)
     assert crossings(fleet) == [("info", "staging", "vault")]
 
 
 def test_a_grant_to_a_named_node_warns_if_its_environment_has_a_receiver(fleet):
-    backed_up(fleet, "staging", type_="Ssh_authorized_key", tag="vault")
+    export_to_vault(fleet, "staging", type_="Ssh_authorized_key", tag="vault")
     own = fleet.host("other", "staging").export("Ssh_authorized_key", "other", tag="trial")
     fleet.host("trial", "staging").collect([own])
     assert crossings(fleet) == [("warning", "staging", "vault")]
@@ -121,7 +127,7 @@ def test_a_grant_to_a_named_node_warns_if_its_environment_has_a_receiver(fleet):
 def test_a_fact_called_environment_is_still_a_boundary(fleet):
     export = fleet.host("a", facts={"environment": "live"}).export("Notify", "a")
     fleet.host("b", facts={"environment": "trial"}).collect([export])
-    assert fleet.alarms(*APART) == [("cross-boundary", "a", "a", "b")]
+    assert fleet.alarms(*BOUNDARY) == [("cross-boundary", "a", "a", "b")]
 
 
 def test_what_a_query_reads_counts_only_with_the_boundary(fleet):
@@ -130,4 +136,4 @@ def test_what_a_query_reads_counts_only_with_the_boundary(fleet):
     query = 'resources[title] { type = "User" and exported = true }'
     fleet.manifest("reader", f"class reader {{ $users = puppetdb_query('{query}') }}")
     assert crossings(fleet) == []
-    assert crossings(fleet, *APART) == [("warning", "trial", "live")]
+    assert crossings(fleet, *BOUNDARY) == [("warning", "trial", "live")]

@@ -1,68 +1,72 @@
+"""host-local, in fragments, drop-in files, edited lines and Host entries."""
+
 import pytest
 
-LEAK = [("host-local", "n1", "n1", "n2"), ("host-local", "n2", "n2", "n1")]
-
-
-def texts(template):
-    return [template.replace("N", number) for number in "12"]
+from tests.support.two_hosts import (
+    BOTH_WAYS,
+    FRAGMENTS_LEAK,
+    exchange_resources,
+    host_local_leaks,
+    numbered,
+)
 
 
 @pytest.mark.parametrize(
     "template",
     [
-        "[B]\nloc = rN\n",
-        "[B]\r\nloc = rN\r\n",
-        "  [ B ]  ; this host\n\tloc=rN",
-        "[client]\nname: hostN\n",
-        "server_id = N\n",
-        "server-id=N\n",
-        "[local]\nbind 192.0.2.N\n",
-        '[a.b]\n"key" = "N"\n',
-        "export SERVER_ID=N\n",
-        "broker.id=N\n",
-        "node.name: hostN\n",
-        "router_id hostN\n",
+        "[B]\nloc = r@\n",
+        "[B]\r\nloc = r@\r\n",
+        "  [ B ]  ; this host\n\tloc=r@",
+        "[client]\nname: host@\n",
+        "server_id = @\n",
+        "server-id=@\n",
+        "[local]\nbind 192.0.2.@\n",
+        '[a.b]\n"key" = "@"\n',
+        "export SERVER_ID=@\n",
+        "broker.id=@\n",
+        "node.name: host@\n",
+        "router_id host@\n",
     ],
 )
 def test_text_about_one_host_is_a_leak(fleet, template):
-    fleet.sharing(texts(template))
-    assert fleet.alarms() == LEAK
+    fleet.sharing(numbered(template))
+    assert fleet.alarms() == FRAGMENTS_LEAK
 
 
 @pytest.mark.parametrize(
     "template",
     [
-        "[A/N]\nport = N\n",
+        "[A/@]\nport = @\n",
         "[B]\nloc = the same\n",
-        "[B]\n# loc = rN\n",
-        "[hosts]\nhostN = 192.0.2.N\n",
-        "[Peer]\nEndpoint = hostN\n",
-        "[[probe]]\nhost = 'hostN'\n",
-        "[[inputs.ping]]\n[inputs.ping.tags]\nhost = 'N'\n",
-        "[Unit]\nAfter=hostN.service\n",
-        "[pool]\nserver = aN\nserver = bN\n",
-        "[pool]\nserver[] = aN\n",
-        "server = hostN\n",
-        "server.N=hostN:2888\n",
-        "node {\n  nodeid: N\n}\n",
-        "- name: hostN\n  node_id: N\n",
-        "[serverN]\nserver_id = N\n",
-        "[realms]\nRN = {\n kdc = hostN\n}\n",
-        "NodeName=hostN CPUs=4\n",
+        "[B]\n# loc = r@\n",
+        "[hosts]\nhost@ = 192.0.2.@\n",
+        "[Peer]\nEndpoint = host@\n",
+        "[[probe]]\nhost = 'host@'\n",
+        "[[inputs.ping]]\n[inputs.ping.tags]\nhost = '@'\n",
+        "[Unit]\nAfter=host@.service\n",
+        "[pool]\nserver = a@\nserver = b@\n",
+        "[pool]\nserver[] = a@\n",
+        "server = host@\n",
+        "server.@=host@:2888\n",
+        "node {\n  nodeid: @\n}\n",
+        "- name: host@\n  node_id: @\n",
+        "[server@]\nserver_id = @\n",
+        "[realms]\nR@ = {\n kdc = host@\n}\n",
+        "NodeName=host@ CPUs=4\n",
     ],
 )
 def test_text_that_is_meant_to_be_joined_is_not(fleet, template):
-    fleet.sharing(texts(template))
+    fleet.sharing(numbered(template))
     assert fleet.alarms() == []
 
 
 def test_keys_below_one_shared_header_are_a_list(fleet):
-    fleet.sharing(texts("seed = hostN\n"), local="[cluster]\n")
+    fleet.sharing(numbered("seed = host@\n"), local="[cluster]\n")
     assert fleet.alarms() == []
 
 
-def test_an_id_below_its_own_hosts_header_is_no_clash(fleet):
-    hosts = fleet.sharing(texts("server_id = N\n"))
+def test_an_id_below_its_own_hosts_header_is_no_conflict(fleet):
+    hosts = fleet.sharing(numbered("server_id = @\n"))
     for host in hosts:
         host.find("Concat::Fragment", host.name)["parameters"]["order"] = "10"
     headers = [
@@ -82,37 +86,37 @@ def test_an_id_below_its_own_hosts_header_is_no_clash(fleet):
 
 def test_a_myid_file_holds_the_value_alone(fleet):
     fleet.sharing(["1\n", "2\n"], path="/var/lib/zookeeper/myid")
-    assert fleet.alarms() == LEAK
+    assert fleet.alarms() == FRAGMENTS_LEAK
 
 
 @pytest.mark.parametrize("policy", ['repeatable_sections = ["b"]', 'repeatable_keys = ["lo*"]'])
 def test_the_policy_can_say_what_repeats(fleet, policy):
-    fleet.sharing(texts("[B]\nloc = rN\n"))
+    fleet.sharing(numbered("[B]\nloc = r@\n"))
     assert fleet.alarms(policy=policy) == []
 
 
-def test_a_clash_among_other_hosts_alone_is_info(fleet):
+def test_a_conflict_among_other_hosts_alone_is_info(fleet):
     exports = [
         fleet.host(name).export("Concat::Fragment", name, target="/f", content=f"[B]\nloc={name}\n")
         for name in ("a", "b")
     ]
-    taker = fleet.host("taker")
-    taker.concat("/f")
-    taker.collect(exports)
+    receiver = fleet.host("receiver")
+    receiver.concat("/f")
+    receiver.collect(exports)
     assert {(row["check"], row["severity"]) for row in fleet.rows("leaks")} == {
         ("host-local", "info")
     }
 
 
 def test_mixed_text_is_split_and_its_export_kept(fleet):
-    fleet.sharing(texts("[B]\nloc = rN\n[A/N]\nport = 1\n"))
+    fleet.sharing(numbered("[B]\nloc = r@\n[A/@]\nport = 1\n"))
     fix = fleet.rows("leaks")[0]["fix"]
     assert fix.startswith("Split")
     assert "@@" not in fix
 
 
 def test_values_appear_only_on_request(fleet):
-    fleet.sharing(texts("[B]\nloc = rack-N\n"))
+    fleet.sharing(numbered("[B]\nloc = rack-@\n"))
     for output_format in ("table", "csv", "json"):
         assert "rack-1" not in fleet.run("leaks", "--format", output_format).output
         assert "rack-1" in fleet.run("leaks", "--format", output_format, "--show-values").stdout
@@ -120,7 +124,162 @@ def test_values_appear_only_on_request(fleet):
 
 def test_text_behind_a_source_is_listed_as_not_checked(fleet):
     export = fleet.host("a").export("Concat::Fragment", "a", target="/f", source="/srv/a")
-    taker = fleet.host("taker")
-    taker.concat("/f")
-    taker.collect([export])
+    receiver = fleet.host("receiver")
+    receiver.concat("/f")
+    receiver.collect([export])
     assert "source =>" in fleet.run("leaks").stdout
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "leak"),
+    [
+        ("/etc/mysql/conf.d/n@.cnf", "[mysqld]\nserver-id = @\n", True),
+        ("/etc/consul.d/n@.json", '{"node_name": "n@"}', True),
+        ("/etc/app/conf.d/n@.conf", "node_id = @\n", True),
+        ("/etc/app/conf.d/n@.conf", "[main]\nzone = z@\n", True),
+        ("/etc/systemd/system/a.service.d/n@.conf", "[Service]\nUser=n@\n", True),
+        ("/etc/consul.d/n@.json", '{"service": {"name": "n@"}}', False),
+        ("/etc/systemd/system/a.service.d/n@.conf", "[Unit]\nAfter=n@.mount\n", False),
+        ("/etc/app/conf.d/n@.conf", "[peer]\nnode_id = @\n", False),
+        ("/etc/app/conf.d/n@.xml", "<app><node_id>@</node_id></app>", True),
+        ("/etc/app/conf.d/n@.xml", "<node><node_id>@</node_id></node>", False),
+        ("/etc/app/conf.d/n@.yaml", "url: http://n@\n", False),
+        ("/etc/app/conf.d/n@/app.conf", "node_id = @\n", False),
+        ("/etc/app/peers.d/n@.conf", "node_id = @\n", False),
+        ("/etc/peers.d/n@.conf", "node_id = @\n", False),
+        ("/etc/cron.d/n@", "NODE_ID=@\n* * * * * root true\n", False),
+        ("/etc/mysql/conf.d/n@.txt", "[mysqld]\nserver-id = @\n", False),
+    ],
+)
+def test_files_in_one_folder(fleet, path, content, leak):
+    exchange_resources(fleet, "File", path, content=content)
+    assert host_local_leaks(fleet) == (BOTH_WAYS if leak else [])
+
+
+@pytest.mark.parametrize(
+    ("type_", "parameters", "leak"),
+    [
+        ("File_line", {"path": "/f", "match": r"^zone\s*=", "line": "zone = z@"}, True),
+        ("File_line", {"path": "/f", "line": "server_id = @"}, True),
+        ("File_line", {"path": "/f", "match": "^n@ ", "line": "n@ 192.0.2.@"}, False),
+        ("File_line", {"path": "/f@", "match": "^zone", "line": "zone = z@"}, False),
+        ("File_line", {"path": "/f", "match": "^# peer", "line": "peer n@"}, False),
+        ("File_line", {"path": "/f", "match": "^a", "line": "a@", "ensure": "absent"}, False),
+        ("File_line", {"path": "/f", "line": "peer = n@"}, False),
+        ("Ini_setting", {"path": "/f", "section": "a", "setting": "b", "value": "@"}, True),
+        ("Ini_setting", {"path": "/f", "section": "n@", "setting": "b", "value": "@"}, False),
+        ("Host", {"name": "n@.lan", "ip": "127.0.1.1"}, True),
+        ("Host", {"name": "n@.lan", "ip": "192.0.2.@"}, False),
+        ("Host", {"name": "n@.lan", "ip": "127.0.9.@"}, False),
+        ("Host", {"name": "ads@.example.com", "ip": "127.0.0.1"}, False),
+    ],
+)
+def test_other_resources(fleet, type_, parameters, leak):
+    exchange_resources(fleet, type_, "entry @", **parameters)
+    assert host_local_leaks(fleet) == (BOTH_WAYS if leak else [])
+
+
+def test_a_server_that_gathers_its_clients_files_and_its_own_is_no_peer(fleet):
+    hosts, exports = [fleet.host(name) for name in ("server", "a", "b")], []
+    for host in hosts:
+        path = f"/etc/app/conf.d/{host.name}.conf"
+        exports.append(host.export("File", path, content=f"node_name = {host.name}\n"))
+    hosts[0].collect(exports)
+    assert fleet.alarms() == []
+    assert "may read each file alone" in fleet.guesses("host-local")[0]
+
+
+def test_a_loopback_address_for_each_peer_is_info(fleet):
+    exchange_resources(fleet, "Host", "entry @", name="n@.lan", ip="127.0.9.@")
+    assert fleet.alarms() == []
+    assert "tunnel" in fleet.guesses("host-local")[0]
+
+
+def test_a_key_that_is_named_like_a_list_is_still_not_checked(fleet):
+    fleet.sharing(numbered("upstream_zone z@\n"))
+    assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
+
+
+def test_only_the_exports_that_carry_the_conflict_leak(fleet):
+    hosts = fleet.sharing(numbered("[self]\nname = n@\n"))
+    peers = []
+    for host in hosts:
+        text = f"[peer.{host.name}]\nname = {host.name}\n"
+        given = {"target": "/etc/app.conf", "content": text}
+        peers.append(host.export("Concat::Fragment", f"peer {host.name}", **given))
+    for host in hosts:
+        host.collect(peers)
+    assert fleet.alarms() == FRAGMENTS_LEAK
+
+
+def test_undecided_text_is_not_checked_until_the_policy_knows_the_program(fleet):
+    fleet.sharing(numbered("zone z@\n"))
+    assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
+    policy = '[[program]]\npaths = ["/etc/app.conf"]\n'
+    assert "--local" not in fleet.run("leaks", policy=policy).stdout
+    assert fleet.alarms(policy=policy + 'single_keys = ["zone"]\n') == FRAGMENTS_LEAK
+
+
+def test_an_unknown_programs_drop_ins_are_not_checked(fleet):
+    exchange_resources(fleet, "File", "/etc/app/conf.d/n@.conf", content="zone = z@\n")
+    assert "--local sender" in " ".join(fleet.run("leaks").stdout.split())
+
+
+def exchange_defines(fleet, type_, title, **parameters):
+    """Two hosts export a define, which makes one resource wherever it is collected."""
+    exchange_resources(fleet, "Db::Conf", "n@")
+    for host in fleet.hosts:
+        for number in "12":
+            given = {key: value.replace("@", number) for key, value in parameters.items()}
+            define, at = host.find("Db::Conf", f"n{number}"), ("db/manifests/conf.pp", 2)
+            host.add(define, type_, title.replace("@", number), given, at)
+
+
+@pytest.mark.parametrize(
+    ("type_", "title", "parameters", "leaking"),
+    [
+        ("File", "/etc/mysql/conf.d/n@.cnf", {"content": "[mysqld]\nserver_id = @\n"}, True),
+        ("File", "n@", {"path": "/etc/mysql/conf.d/@.cnf", "content": "server_id = @\n"}, True),
+        ("File", "/etc/mysql/conf.d/n@.cnf", {"content": "[mysqld]\nport = 3306\n"}, False),
+        ("File", "/srv/peers/n@.cnf", {"content": "[mysqld]\nserver_id = @\n"}, False),
+        ("File_line", "n@", {"path": "/etc/f", "match": "^bind", "line": "bind @"}, True),
+        ("File_line", "n@", {"path": "/etc/f", "match": "^peer@", "line": "peer@ up"}, False),
+        ("Ini_setting", "n@", {"path": "/etc/f", "setting": "zone", "value": "@"}, True),
+        ("Ini_setting", "n@", {"path": "/etc/f", "setting": "peer@", "value": "@"}, False),
+    ],
+)
+def test_resources_inside_an_exported_define(fleet, type_, title, parameters, leaking):
+    exchange_defines(fleet, type_, title, **parameters)
+    assert host_local_leaks(fleet) == (BOTH_WAYS if leaking else [])
+
+
+@pytest.mark.parametrize(
+    ("key", "leaking"), [("server_id", [("primary", "replica")]), ("max_connections", [])]
+)
+def test_an_export_may_override_a_nodes_own_file_but_not_its_identity(fleet, key, leaking):
+    primary, replica = fleet.host("primary"), fleet.host("replica")
+    sent = primary.export("File", "/etc/mysql/conf.d/z.cnf", content=f"[mysqld]\n{key} = 1\n")
+    replica.declare("File", "/etc/mysql/conf.d/base.cnf", content=f"[mysqld]\n{key} = 2\n")
+    replica.collect([sent])
+    assert host_local_leaks(fleet) == leaking
+
+
+@pytest.mark.parametrize(("own", "leaking"), [("bind 2", [("a", "b")]), ("bind 1", [])])
+def test_an_exported_line_overwrites_a_nodes_own(fleet, own, leaking):
+    sender, receiver = fleet.host("a"), fleet.host("b")
+    sent = sender.export("File_line", "bind a", path="/etc/f", match="^bind")
+    mine = receiver.declare("File_line", "bind", path="/etc/f", match="^bind")
+    sent["parameters"]["line"], mine["parameters"]["line"] = "bind 1", own
+    receiver.collect([sent])
+    assert host_local_leaks(fleet) == leaking
+
+
+def test_a_plain_list_of_members_counts_as_checked(fleet):
+    fleet.sharing(numbered("peer n@\n"))
+    assert "Not checked" not in fleet.run("leaks").stdout
+
+
+@pytest.mark.parametrize("table", ['name = "a"', 'paths = "/f"\nsyntax = "lisp"', 'path = "/f"'])
+def test_a_mistaken_program_is_refused(fleet, table):
+    fleet.sharing(numbered("a\n"))
+    assert fleet.run("leaks", policy=f"[[program]]\n{table}\n").exit_code == 2

@@ -8,13 +8,18 @@ PATH = "/etc/pools"
 MISPLACED = [("misplaced-fragment", "shop member", "shop-host", "")]
 
 
-def pools(fleet, header, member, order, footer=None, between=None, title="{} {}", **given):
-    """The headers of shop and wiki have the orders 1-shop and 1-wiki."""
+def audit_pools(
+    fleet, header, member, order, footer=None, between=None, title="{} {}", **parameters
+):
+    """Return the alarms for a server with the pools shop and wiki, and one member for each.
+
+    In the texts and in the members' `order`, {} is the pool. The headers' orders are 1-{}.
+    """
     exports = {}
     for pool in ("shop", "wiki"):
-        parameters = {"content": member.format(pool), "order": order.format(pool), **given}
+        exported = {"content": member.format(pool), "order": order.format(pool), **parameters}
         host = fleet.host(f"{pool}-host")
-        exports[pool] = host.export(FRAGMENT, f"{pool} member", target=PATH, **parameters)
+        exports[pool] = host.export(FRAGMENT, f"{pool} member", target=PATH, **exported)
     server = fleet.host("server")
     server.concat(PATH)
     if between:
@@ -24,9 +29,9 @@ def pools(fleet, header, member, order, footer=None, between=None, title="{} {}"
         own = [("head", header, f"1-{pool}"), ("foot", footer, f"1-{pool}-z")]
         for line, (part, text, place) in enumerate(own):
             if text:
-                parameters = {"target": PATH, "content": text.format(pool), "order": place}
+                local = {"target": PATH, "content": text.format(pool), "order": place}
                 at = "pool.pp", line + 1
-                server.add_fragment(instance, title.format(pool, part), parameters, at)
+                server.add_fragment(instance, title.format(pool, part), local, at)
         server.add_fragment(instance, export["title"], export["parameters"])
     return fleet.alarms("--check", "misplaced-fragment")
 
@@ -44,22 +49,22 @@ def pools(fleet, header, member, order, footer=None, between=None, title="{} {}"
     ],
 )
 def test_only_a_file_with_sections_can_misplace(fleet, header, member, order, alarms):
-    assert pools(fleet, header, member, order) == alarms
+    assert audit_pools(fleet, header, member, order) == alarms
 
 
 def test_a_member_that_names_where_it_lands_is_info(fleet):
-    assert pools(fleet, "listen {}\n", "  server {}\n", "3-{}", tag="wiki") == []
+    assert audit_pools(fleet, "listen {}\n", "  server {}\n", "3-{}", tag="wiki") == []
     assert fleet.guesses("misplaced-fragment") == ["its parameters or tags name wiki"]
 
 
 def test_members_may_have_a_section_of_their_own(fleet):
-    assert pools(fleet, "[{}]\n", "{} = 1\n", "3-{}", between="[members]\n") == []
+    assert audit_pools(fleet, "[{}]\n", "{} = 1\n", "3-{}", between="[members]\n") == []
 
 
 def test_members_may_follow_all_the_closed_blocks(fleet):
-    assert pools(fleet, "pool {} {{\n", "  member of {}\n", "3-{}", footer="}}\n") == []
+    assert audit_pools(fleet, "pool {} {{\n", "  member of {}\n", "3-{}", footer="}}\n") == []
 
 
 @pytest.mark.parametrize("title", ["{0}", "cfg-{0}_{1}", "{1} of {0} on {0}.example.com"])
 def test_a_header_is_known_by_the_name_in_its_title(fleet, title):
-    assert pools(fleet, "listen {}\n", "  server {}\n", "3-{}", title=title) == MISPLACED
+    assert audit_pools(fleet, "listen {}\n", "  server {}\n", "3-{}", title=title) == MISPLACED

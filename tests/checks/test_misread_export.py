@@ -5,17 +5,18 @@ import pytest
 MISREAD = [("misread-export", "http_web", "web", "")]
 
 
-def check(fleet, define, collector="Check <<| |>>", filled_in=None, **given):
+def audit_check(fleet, define, collector="Check <<| |>>", filled_in=None, **parameters):
+    """Return the alarms when `web` exports a Check. The define may be None, for no code."""
     if define:
         fleet.manifest("check", f"define check {define}")
     fleet.manifest("taker", f"class taker {{ {collector} }}")
-    export = fleet.host("web").export("Check", "http_web", **given)
+    export = fleet.host("web").export("Check", "http_web", **parameters)
     fleet.host("monitor").collect([export], **(filled_in or {}))
     return fleet.alarms()
 
 
 @pytest.mark.parametrize(
-    ("define", "given", "alarms"),
+    ("define", "parameters", "alarms"),
     [
         ("($host = $::fqdn) {}", {}, MISREAD),
         ("($box = $trusted['certname']) {}", {}, MISREAD),
@@ -31,12 +32,12 @@ def check(fleet, define, collector="Check <<| |>>", filled_in=None, **given):
         ("($host = $facts['networking']['domain']) {}", {}, []),
     ],
 )
-def test_a_default_that_names_the_receiver(fleet, define, given, alarms):
-    assert check(fleet, define, **given) == alarms
+def test_a_default_that_names_the_receiver(fleet, define, parameters, alarms):
+    assert audit_check(fleet, define, **parameters) == alarms
 
 
 def test_a_collector_may_set_the_parameter_on_purpose(fleet):
-    assert check(fleet, "($host = $::fqdn) {}", "Check <<| |>> { host => $::fqdn }") == []
+    assert audit_check(fleet, "($host = $::fqdn) {}", "Check <<| |>> { host => $::fqdn }") == []
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_a_collector_may_set_the_parameter_on_purpose(fleet):
     [({"server_names": "monitor"}, MISREAD), ({"poller": "monitor"}, []), ({"host": "any"}, [])],
 )
 def test_the_copy_shows_the_default_of_a_define_that_is_not_at_hand(fleet, filled_in, alarms):
-    assert check(fleet, None, filled_in=filled_in) == alarms
+    assert audit_check(fleet, None, filled_in=filled_in) == alarms
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_the_copy_shows_the_default_of_a_define_that_is_not_at_hand(fleet, fille
     ],
 )
 def test_an_undef_inside_an_array(fleet, define, names, alarms):
-    assert check(fleet, define, names=names) == alarms
+    assert audit_check(fleet, define, names=names) == alarms
 
 
 @pytest.mark.parametrize(
@@ -82,16 +83,16 @@ def test_a_title_with_a_gap(fleet, written, stored, facts, fires):
 
 
 @pytest.mark.parametrize(("template", "alarms"), [("@names", MISREAD), ("@names.compact", [])])
-def test_a_template_may_weed_the_array(fleet, template, alarms):
+def test_a_template_may_filter_the_array(fleet, template, alarms):
     file = fleet.folder / "code/environments/production/modules/check/templates/names.erb"
     file.parent.mkdir(parents=True)
     file.write_text(f"<%= {template}.join(',') %>")
     define = "($names) { $text = template('check/names.erb') } class other { $names.filter }"
-    assert check(fleet, define, names=["a", None]) == alarms
+    assert audit_check(fleet, define, names=["a", None]) == alarms
 
 
 @pytest.mark.parametrize(
-    ("define", "given", "reason"),
+    ("define", "parameters", "reason"),
     [
         ("($db_host = $::fqdn) {}", {}, "the name db_host suggests the receiver"),
         ("($local_address = $::ipaddress) {}", {}, "the name local_address suggests"),
@@ -100,9 +101,9 @@ def test_a_template_may_weed_the_array(fleet, template, alarms):
         ("($names) { $n = $names.filter |$n| { $n } }", {"names": [None]}, "seems to filter names"),
     ],
 )
-def test_a_guess_only_lowers_the_finding(fleet, define, given, reason):
-    assert check(fleet, define, **given) == []
-    assert [reason in each for each in fleet.guesses("misread-export")] == [True]
+def test_a_guess_only_lowers_the_finding(fleet, define, parameters, reason):
+    assert audit_check(fleet, define, **parameters) == []
+    assert [reason in guess for guess in fleet.guesses("misread-export")] == [True]
 
 
 def test_other_exporters_show_that_the_service_is_their_own(fleet):

@@ -2,7 +2,13 @@
 
 import pytest
 
-from tests.checks.test_host_local_formats import LEAK, leaks, share, swap
+from tests.support.two_hosts import (
+    BOTH_WAYS,
+    FRAGMENTS_LEAK,
+    exchange_fragments,
+    exchange_resources,
+    host_local_leaks,
+)
 
 UNIT = "/etc/systemd/system/a.service.d/n@.conf"
 NETWORK = "/etc/systemd/network/a.network.d/n@.conf"
@@ -227,29 +233,31 @@ LEAKING_FILES = [
 
 @pytest.mark.parametrize("case", JOINED, ids=str)
 def test_what_repeats_by_design_is_no_leak(fleet, case):
-    share(fleet, *case)
+    exchange_fragments(fleet, *case)
     assert fleet.alarms() == []
 
 
 @pytest.mark.parametrize(("path", "content"), JOINED_FILES)
 def test_drop_ins_that_add_to_a_list_are_no_leak(fleet, path, content):
-    swap(fleet, "File", path, content=content)
-    assert leaks(fleet) == []
+    exchange_resources(fleet, "File", path, content=content)
+    assert host_local_leaks(fleet) == []
 
 
 @pytest.mark.parametrize("case", LEAKING, ids=str)
 def test_a_setting_of_one_host_is_a_leak(fleet, case):
-    share(fleet, *case)
-    assert fleet.alarms() == LEAK
+    exchange_fragments(fleet, *case)
+    assert fleet.alarms() == FRAGMENTS_LEAK
 
 
 @pytest.mark.parametrize(("path", "content"), LEAKING_FILES)
 def test_a_drop_in_of_one_host_is_a_leak(fleet, path, content):
-    swap(fleet, "File", path, content=content)
-    assert leaks(fleet) == [("n1", "n2"), ("n2", "n1")]
+    exchange_resources(fleet, "File", path, content=content)
+    assert host_local_leaks(fleet) == BOTH_WAYS
 
 
 def test_datadog_reads_each_file_of_a_check_alone(fleet):
     path = "/etc/datadog-agent/conf.d/snmp.d/n@.yaml"
-    swap(fleet, "File", path, content="init_config:\n  timeout: @\ninstances:\n  - port: 16@\n")
+    exchange_resources(
+        fleet, "File", path, content="init_config:\n  timeout: @\ninstances:\n  - port: 16@\n"
+    )
     assert "Not checked" not in fleet.run("leaks").stdout

@@ -1,4 +1,4 @@
-"""Who may write to whom: wrong-source, limited boundaries, and the rules that are proposed."""
+"""wrong-source, and the [[restrict]] rules that `policy init` proposes for it."""
 
 import pytest
 
@@ -7,7 +7,7 @@ RULE = '[[restrict]]\ntype = "Access"\n'
 
 @pytest.fixture
 def database(fleet):
-    """It collects the rule of an application server, and that of a bastion."""
+    """Return a host that collects one Access from an application server and one from a bastion."""
     app = fleet.host("app", facts={"role": "app", "dc": "east"})
     bastion = fleet.host("bastion", facts={"role": "bastion", "dc": "west"})
     exports = [app.export("Access", "app", inside="app"), bastion.export("Access", "x", "bastion")]
@@ -42,8 +42,10 @@ def test_it_is_reported_before_it_is_collected(fleet, database):
 
 def test_an_exporter_without_facts_is_not_cleared(fleet, database):
     fleet.hosts[1].facts = None
-    gaps = fleet.json("audit", policy=RULE + 'from_facts = { role = "app" }')["not_checked"]
-    assert [gap["nodes"] for gap in gaps if gap["check"] == "wrong-source"] == [["bastion"]]
+    not_checked = fleet.json("audit", policy=RULE + 'from_facts = { role = "app" }')["not_checked"]
+    assert [entry["nodes"] for entry in not_checked if entry["check"] == "wrong-source"] == [
+        ["bastion"]
+    ]
 
 
 def test_a_mistyped_class_is_refused(fleet, database):
@@ -59,37 +61,6 @@ def test_the_proposed_rules_hold_today_and_catch_a_newcomer(fleet, database):
     assert fleet.alarms(policy=policy) == [("wrong-source", "web", "web", "db")]
 
 
-def test_a_boundary_for_some_exports(fleet, database):
-    database.collect([fleet.hosts[1].export("Sshkey", "bastion")])
-    crossing = ("cross-boundary", "x", "bastion", "db")
-    assert fleet.alarms(policy='[[boundary]]\nfact = "dc"\ntype = "Access"') == [crossing]
-    assert len(fleet.alarms(policy='boundaries = ["dc"]')) == 2
-
-
-def test_a_boundary_that_none_of_its_exports_can_be_held_to(fleet, database):
-    del fleet.hosts[1].facts["dc"]
-    rule = '[[boundary]]\nfact = "dc"\ntitle = "{}"'
-    assert fleet.run("leaks", policy=rule.format("x")).exit_code == 3
-    assert fleet.run("leaks", policy=rule.format("app")).exit_code == 0
-
-
 @pytest.mark.parametrize("table", ['[[boundary]]\ntype = "A"', '[[boundary]]\nfact = "dc"', RULE])
 def test_an_incomplete_rule_is_refused(fleet, database, table):
     assert fleet.run("leaks", policy=table).exit_code == 2
-
-
-@pytest.mark.parametrize(
-    ("line", "is_secret"),
-    [('dbpassword = "Invented-4711x";', True), ("nopassword = localhost", False)],
-)
-def test_a_password_under_a_name_in_one_word(fleet, line, is_secret):
-    fleet.host("a").export("File", "/etc/login", content=line)
-    assert bool(fleet.rows("audit", "--check", "exposed-secret")) == is_secret
-
-
-def test_a_secret_is_said_to_land(fleet):
-    sent = fleet.host("a").export("File", "/etc/login", content="password = Invented-4711x\n")
-    assert "no other node takes them" in fleet.json("audit")["findings"][0]["evidence"][1]
-    fleet.host("b").collect([sent])
-    evidence = fleet.json("audit")["findings"][0]["evidence"]
-    assert evidence[1] == "they land in the catalog of b, which writes /etc/login"
