@@ -1,1 +1,0 @@
-"""What several checks, or one long one, read from the fleet."""
