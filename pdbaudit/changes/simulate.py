@@ -17,7 +17,6 @@ from pdbaudit.changes.findings import shifts
 from pdbaudit.changes.fleets import FleetDifference, Stop
 from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN
 from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
-from pdbaudit.changes.obstacles import describe_reliance_on_export
 from pdbaudit.changes.retirement import (
     Retirement,
     of_retirement,
@@ -26,10 +25,11 @@ from pdbaudit.changes.retirement import (
 )
 from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.changes.stops import (
+    ComputedReferences,
+    describe_reliance_on_export,
+    invalid_query_stops,
     reference_stops,
-    refused_queries,
     stops_after,
-    unresolved_references,
 )
 from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.checks import CHECKS
@@ -75,7 +75,8 @@ def simulate(
         trial = _Trial(of_retirement(fleet, nodes), change.manifests, retired=nodes)
     else:
         trial = _swapped(before, change)
-    pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial)
+    computed = ComputedReferences(source, before, trial.effect)
+    pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial, computed.stops)
 
     simulated = SimulatedCatalogs(
         fleet, trial.effect, {stop.node for stop in stops if stop.certain}
@@ -90,7 +91,6 @@ def simulate(
     after = NextRun.of(changed, pending)
     notices = [*fleet.notices, *notices_of_inferred(fleet, inferred_of_types(fleet, types))]
     caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
-    caveats += unresolved_references(before, trial.effect)
     if lost := describe_reliance_on_export(fleet, trial.made_local):
         caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
     unread = Flows.of()
@@ -112,7 +112,7 @@ def simulate(
         left_with_nothing(
             fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
         ),
-        not_checked=find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet),
+        not_checked=find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet) + computed.not_checked,
         edited=trial.effect.nodes,
         stops=stops,
         is_observed=False,
@@ -165,7 +165,7 @@ def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:
     return PendingChange(takers, losers, trial.swap.new if trial.swap else {})
 
 
-def _stops(today: NextRun, trial: _Trial) -> list[Stop]:
+def _stops(today: NextRun, trial: _Trial, more: list[Stop]) -> list[Stop]:
     fleet, rows = today.fleet, trial.effect.rows
     with_change = replace(
         fleet, collectors=fleet.collectors.changed(trial.manifests, trial.only_on)
@@ -177,9 +177,9 @@ def _stops(today: NextRun, trial: _Trial) -> list[Stop]:
         perhaps = replace(next_run, change=_pending(fleet, trial, [GAINS, MAY_GAIN]))
         further = stops_after(perhaps, taken + rows[MAY_GAIN].exports) - stops
         stops.update(stop._replace(certain=False) for stop in further)
-    stops.update(reference_stops(today, trial.effect))
+    stops.update(reference_stops(today, trial.effect), more)
     if trial.swap:
-        stops.update(refused_queries(trial.swap))
+        stops.update(invalid_query_stops(trial.swap))
     return sorted(
         stops, key=lambda s: (s.node.name, s.export.position if s.export else -1, s.reason)
     )

@@ -1,8 +1,12 @@
-"""Why a node would not compile after a change: the predicted failures that the change causes."""
+"""Predicts which nodes would fail to compile after a simulated change, and why.
 
+A node stops if it would collect a duplicate or an invalid resource, or if a relationship or its own
+code names a resource that it would lack. Only failures that the change causes are listed.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
 
 from pdbaudit.changes.effects import PredictedFlows
 from pdbaudit.changes.fleets import Stop
@@ -12,81 +16,69 @@ from pdbaudit.checks.predict.collisions import find_collisions, has_name
 from pdbaudit.checks.predict.dependencies import DependencyPredictor
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.predict.rejections import find_rejections
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
+from pdbaudit.fleet.needs import Relationship, Source
+from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.manifests.syntax import ARROW_FROM, ARROW_TO, OVERRIDE, REALIZE
 from pdbaudit.puppet.matching import compile_error
-from pdbaudit.puppet.resources import Ref, Resource, comparable
+from pdbaudit.puppet.resources import Ref, Resource, comparable, references
+from pdbaudit.puppet.values import as_stored
+
+# Puppet stores `A -> B` as `before => B` on A, and `A ~> B` as `notify => B`.
+_ARROW_PARAMETERS = ("before", "notify")
 
 
-def stops_after(next_run: NextRun, taken: Sequence[Export]) -> set[Stop]:
-    """`taken` are the exports that the change brings to some node."""
-    stops = {*collision_stops(next_run, taken), *_dependency_stops(next_run)}
-    return stops.union(_rejection_stops(next_run, taken))
+def stops_after(next_run: NextRun, gained: Sequence[Export]) -> set[Stop]:
+    """Return the duplicates, invalid exports and unmet relationships that a change brings.
+
+    `gained` are the exports that the change brings to some node.
+    """
+    stops = set(collision_stops(next_run, gained))
+    stops.update(_dependency_stops(next_run))
+    stops.update(_rejection_stops(next_run, gained))
+    return stops
 
 
-def reference_stops(next_run: NextRun, effect: PredictedFlows) -> Iterator[Stop]:
-    """Where a node's own code names a copy that it loses, and gains from no other exporter."""
-    gained, exports = effect.rows[GAINS], next_run.fleet.exports
-    for kind in (LOSES, MAY_LOSE):
-        for node, export, reason, certain in next_run.references.predicted(effect.rows[kind]):
-            namesakes = exports.known_as(comparable(export.ref))
-            if not any(node in gained.of_export(each).receivers for each in namesakes):
-                yield Stop(node, export, reason, certain and kind == LOSES)
-
-
-def unresolved_references(next_run: NextRun, effect: PredictedFlows) -> list[str]:
-    """Return a notice of the references that could name a lost copy, though nothing says so."""
-    found: set[tuple[Node, Location]] = set()
-    for kind in (LOSES, MAY_LOSE):
-        found.update(next_run.references.unresolved(effect.rows[kind]))
-    if not found:
-        return []
-    nodes = some(certnames(node for node, _ in found))
-    places = some(sorted({str(place) for _, place in found}))
-    return [f"On {nodes}, references with computed titles were not followed: {places}."]
-
-
-def refused_queries(swap: CollectorEdit) -> Iterator[Stop]:
-    for run in chain(*swap.new.values()):
-        if any(map(compile_error, run.resolved.queries)):
-            reason = "the query compares tag or title with something that is not a string"
-            yield Stop(run.node, None, reason, run.is_certain)
-
-
-def collision_stops(next_run: NextRun, taken: Iterable[Export]) -> Iterator[Stop]:
-    takers = lru_cache(256)(next_run.change.nodes_gaining)
-    for collision in find_collisions(next_run, taken):
-        for node, meeting in collision.by_node.items():
-            for export in meeting:
-                if not isinstance(export, Export) or node not in takers(export):
+def collision_stops(next_run: NextRun, gained: Iterable[Export]) -> Iterator[Stop]:
+    """Yield a stop for each node that would collect one of the exports as a duplicate."""
+    new_receivers = lru_cache(256)(next_run.change.nodes_gaining)
+    for collision in find_collisions(next_run, gained):
+        for node, duplicates in collision.by_node.items():
+            for export in duplicates:
+                if not isinstance(export, Export) or node not in new_receivers(export):
                     continue
-                # Its own export is in a node's catalog already.
-                if export.node is not node or not has_name(export, collision.name):
-                    rival = next(each for each in meeting if each is not export)
-                    yield Stop(
-                        node,
-                        export,
-                        _duplicate(next_run.fleet, collision.name, export, rival, node),
-                    )
+                # A node's own export is in its catalog already.
+                if export.node is node and has_name(export, collision.name):
+                    continue
+                other = next(resource for resource in duplicates if resource is not export)
+                reason = _describe_duplicate(next_run.fleet, collision.name, export, other, node)
+                yield Stop(node, export, reason)
 
 
-def _duplicate(fleet: Fleet, name: Ref, export: Export, rival: Resource, node: Node) -> str:
-    what = (
-        f"duplicate {export}" if has_name(export, name) else f"duplicate {name} inside {export.ref}"
-    )
-    if not isinstance(rival, Export):
-        place = str(fleet.locate(rival, node))
-        return f"{what}: the node declares {rival.ref}" + (f" at {place}" if place else "")
-    if has_name(rival, name):
-        return f"{what}: {rival.node.name} exports {rival.ref} too"
-    return f"{what}: it is inside {rival.ref} too"
+def _describe_duplicate(
+    fleet: Fleet, name: Ref, export: Export, other: Resource, node: Node
+) -> str:
+    what = f"duplicate {name} inside {export.ref}"
+    if has_name(export, name):
+        what = f"duplicate {export}"
+    if not isinstance(other, Export):
+        place = str(fleet.locate(other, node))
+        return f"{what}: the node declares {other.ref}" + (f" at {place}" if place else "")
+    if has_name(other, name):
+        return f"{what}: {other.node.name} exports {other.ref} too"
+    return f"{what}: it is inside {other.ref} too"
 
 
-def _rejection_stops(next_run: NextRun, taken: Iterable[Export]) -> Iterator[Stop]:
-    for rejection in find_rejections(next_run, taken):
+def _rejection_stops(next_run: NextRun, gained: Iterable[Export]) -> Iterator[Stop]:
+    for rejection in find_rejections(next_run, gained):
         export, (ground, about) = rejection.export, rejection.defect
         if ground.stops_compile:
             for node in rejection.nodes & next_run.change.nodes_gaining(export):
@@ -103,3 +95,152 @@ def _dependency_stops(next_run: NextRun) -> Iterator[Stop]:
             next_run.change.nodes_gaining(export) | predictor.nodes_losing(needed)
         ):
             yield Stop(node, export, reason)
+
+
+def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
+    """Yield a stop for each node on which Puppet would refuse a new collector's query."""
+    reason = "the query compares tag or title with something that is not a string"
+    for runs in edit.new.values():
+        for run in runs:
+            if any(compile_error(query) for query in run.resolved.queries):
+                yield Stop(run.node, None, reason, run.is_certain)
+
+
+def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
+    """Yield a stop wherever the manifests show that a node names a copy which it would lose."""
+    for kind in (LOSES, MAY_LOSE):
+        for node, export, reason, certain in next_run.references.predicted(flows.rows[kind]):
+            if not _is_replaced(next_run.fleet, flows, node, export):
+                yield Stop(node, export, reason, certain and kind == LOSES)
+
+
+def _is_replaced(fleet: Fleet, flows: PredictedFlows, node: Node, lost: Export) -> bool:
+    """Tell whether a node gains an export with the same name as one that it loses."""
+    same_name = fleet.exports.known_as(comparable(lost.ref))
+    return any(node in flows.rows[GAINS].of_export(export).receivers for export in same_name)
+
+
+class ComputedReferences:
+    """Finds out whether references such as `File[$seed]` name a copy that their node would lose.
+
+    The manifests do not show such a title, but the node's stored catalog has the relationship that
+    it came to. `stops` are the failures that this proves. `not_checked` names the references
+    that the catalogs cannot settle.
+    """
+
+    def __init__(self, source: Source, next_run: NextRun, flows: PredictedFlows) -> None:
+        self._fleet, self._flows = next_run.fleet, flows
+        self._querying = {run.node for run in self._fleet.queries.runs}
+        self.stops: list[Stop] = []
+        self._unsettled: set[tuple[Node, Location]] = set()
+
+        # For each node and lost export: where a reference stands, by what it is used for.
+        suspects: dict[tuple[Node, Export], dict[str, set[Location]]] = defaultdict(dict)
+        wanted: dict[str, set[Ref]] = defaultdict(set)
+        for kind in (LOSES, MAY_LOSE):
+            for node, export, use, place in next_run.references.unresolved(flows.rows[kind]):
+                if not _is_replaced(self._fleet, flows, node, export):
+                    suspects[node, export].setdefault(use, set()).add(place)
+                    wanted[node.name].update(self._resources_of(export))
+
+        stored = None
+        if wanted and self._fleet.catalogs.has_edges:
+            stored = source.read_relationships(wanted)
+        by_node = grouped(sorted(stored or ()), lambda relationship: relationship.certname)
+        for (node, export), places_by_use in suspects.items():
+            for use, places in places_by_use.items():
+                # A catalog keeps no trace of `realize()` or of an override.
+                is_stored = stored is not None and use not in (REALIZE, OVERRIDE)
+                if not (is_stored and self._settle(node, export, use, by_node.get(node.name, []))):
+                    self._unsettled.update((node, place) for place in places)
+
+    @property
+    def not_checked(self) -> list[NotChecked]:
+        if not self._unsettled:
+            return []
+        nodes = some(certnames(node for node, _ in self._unsettled))
+        places = some(sorted({str(place) for _, place in self._unsettled}))
+        reason = (
+            f"on {nodes}, references with computed titles may name a lost copy, and these catalogs "
+            f"do not tell ({places}). A snapshot never does; a server, an export archive or "
+            "`preview` may"
+        )
+        return [NotChecked("computed-references", reason, forbids_exit_0=True)]
+
+    def _resources_of(self, export: Export) -> set[Ref]:
+        return {export.ref, *self._fleet.exports.expansion_of(export.ref)}
+
+    def _settle(self, node: Node, export: Export, use: str, stored: list[Relationship]) -> bool:
+        """Add the stops that references with this use cause. Return False if that is unknown."""
+        if use == ARROW_FROM:
+            return not self._has_unexplained_arrow(node, export, stored)
+        lost = self._resources_of(export)
+        for _, resource, parameter, named in stored:
+            may_be_arrow = parameter in _ARROW_PARAMETERS
+            # A reference without a use goes into a variable, and from there perhaps anywhere.
+            fits_use = use in ("", parameter) or (use == ARROW_TO and may_be_arrow)
+            if named not in lost or not fits_use or self._is_lost(node, resource):
+                continue
+            # The arrow may be a collector's own, which does no harm when it collects nothing.
+            if may_be_arrow and any(run.collector.chain for run in self._collectors(node, export)):
+                return False
+            reason = f"{resource} names {named} in {parameter}, which the node would lack"
+            # A title that comes from a puppetdb_query may go together with the export.
+            is_lost = node in self._flows.rows[LOSES].of_export(export).receivers
+            self.stops.append(Stop(node, export, reason, is_lost and node not in self._querying))
+        return True
+
+    def _has_unexplained_arrow(
+        self, node: Node, export: Export, stored: list[Relationship]
+    ) -> bool:
+        """Tell whether a copy precedes something, though neither export nor override says so."""
+        explained = {named for _, named in references(export)}
+        for run in self._collectors(node, export):
+            values = {name: as_stored(value) for name, value in run.resolved.overrides.items()}
+            explained.update(named for _, named in references(Resource(export.type, "", values)))
+        for _, resource, parameter, named in stored:
+            if resource == export.ref and parameter in _ARROW_PARAMETERS and named not in explained:
+                return True
+        return False
+
+    def _collectors(self, node: Node, export: Export) -> Sequence[CollectorRun]:
+        return self._fleet.collectors.by_node(export.type).get(node, ())
+
+    def _is_lost(self, node: Node, ref: Ref) -> bool:
+        """Tell whether a node would lose a resource, or the define that declares it."""
+        exports, lost = self._fleet.exports, self._flows.rows[LOSES]
+        suppliers = [*exports.known_as(comparable(ref)), *exports.defines_containing(ref)]
+        return any(node in lost.of_export(export).receivers for export in suppliers)
+
+
+def describe_stop_without(next_run: NextRun, lost: Flows) -> str:
+    """Say how a node would stop without these flows, in words that follow "would", or return "".
+
+    The node may name a lost copy in its own code, or in an export that it keeps.
+    """
+    for node, _, reason, certain in next_run.references.broken_by(lost):
+        return f"{'stop' if certain else 'perhaps stop'} {node.name} compiling ({reason})"
+    fleet = next_run.fleet
+    for export in lost.exports:
+        for dependent in next_run.references.dependents(export):
+            applying = set(fleet.copies.of_export(dependent).receivers)
+            applying.difference_update(lost.of_export(dependent).receivers)
+            if fleet.self_collection(dependent) is not NO:
+                applying.add(dependent.node)
+            if stopped := applying.intersection(lost.of_export(export).receivers):
+                return f"stop {min(stopped).name} compiling ({dependent} depends on {export.ref})"
+    return ""
+
+
+def describe_reliance_on_export(fleet: Fleet, exports: Sequence[Export]) -> str:
+    """Say what else removing their `@@` would do, in words that follow "would", or return ""."""
+    for export in exports:
+        for run in fleet.collectors.self_collectors(export, exported=True):
+            collector, place = run.collector, run.collected_at.location
+            if names := [override.name for override in collector.overrides]:
+                return f"lose what the collector at {place} overrides ({', '.join(names)})"
+            if collector.chain:
+                return f"lose the arrows of the collector at {place}"
+        if fleet.queries.is_read(export):
+            return "hide it from a puppetdb_query that may read it"
+    return ""

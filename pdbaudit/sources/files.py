@@ -1,5 +1,6 @@
 """The source behind --from and --demo."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -9,9 +10,12 @@ from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.files_read import note_read
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.fleet.needs import Needs, Relationship
+from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources import snapshot, tarball
 from pdbaudit.sources.archive import read_archive
 from pdbaudit.sources.records import shaped
+from pdbaudit.sources.relationships import relationships_in_archive
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,18 @@ class SavedFile:
             else:
                 catalogs = read_archive(path, chain([first], members), needs)
         return replace(catalogs, origin=self.label or catalogs.origin)
+
+    def read_relationships(self, wanted: Mapping[str, Set[Ref]]) -> set[Relationship] | None:
+        """Read the file once more, for its edges. Return None for a snapshot, or for a pipe."""
+        path = Path(self.path)
+        if not path.is_file():
+            return None
+        with shaped(str(path)):
+            members = tarball.members(path)
+            first = next(members)
+            if first.path.parts == (snapshot.FOLDER, "header.json"):
+                return None
+            return relationships_in_archive(chain([first], members), wanted)
 
 
 def demo_site() -> SavedFile:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.fleet_builder import FleetBuilder
+from tests.support.machine import pdbaudit
 
 
 @pytest.fixture
@@ -97,9 +98,65 @@ def test_a_computed_reference_in_another_class_predicts_no_stop(fleet, title, ou
     answer = fleet.json("simulate", "--retire", "a")
     stops = [row["change"] for row in answer["rows"] if "stop" in row["change"]]
     assert stops == ([outcome] if outcome else [])
-    is_noted = any("portal/manifests/init.pp:1" in each for each in answer["notices"])
-    assert is_noted == (outcome is None)
     assert fleet.run("simulate", "--retire", "a").exit_code == (1 if outcome else 0)
+
+
+def hub_with_computed_reference(fleet, code, edge, collector="File <<| |>>"):
+    """The hub collects the files /a and /b, and its catalog has one (source, kind, target) edge."""
+    exports = [fleet.host(name).export("File", f"/{name}") for name in "ab"]
+    hub = fleet.host("hub")
+    hub.collect(exports)
+    hub.declare("Exec", "sync", inside="portal")
+    source, kind, target = edge.split()
+    ends = [{"type": "File" if "/" in end else "Exec", "title": end} for end in (source, target)]
+    hub.edges.append({"source": ends[0], "target": ends[1], "relationship": kind})
+    fleet.manifest("taker", f"class taker {{ {collector} }}")
+    fleet.manifest("portal", f"class portal {{ $seed = lookup('seed')\n {code} }}")
+
+
+SUBSCRIBES = "exec { 'sync': subscribe => File[$seed] }"
+
+
+@pytest.mark.parametrize(
+    ("code", "edge", "stops"),
+    [
+        (SUBSCRIBES, "/a subscription-of sync", True),
+        (SUBSCRIBES, "/b subscription-of sync", False),
+        (SUBSCRIBES, "/a notifies sync", False),
+        ("$file = File[$seed]\n exec { 'sync': require => $file }", "/a required-by sync", True),
+        ("exec { 'sync': before => File[$seed] }", "sync before /a", True),
+        ("Exec['sync'] -> File[$seed]", "sync before /a", True),
+        ("File[$seed] ~> Exec['sync']", "/b notifies sync", False),
+    ],
+)
+def test_the_stored_catalog_tells_what_a_computed_reference_names(fleet, code, edge, stops):
+    hub_with_computed_reference(fleet, code, edge)
+    assert (("hub", "stops", "/a") in changes(fleet, "--retire", "a")) == stops
+    assert fleet.run("simulate", "--retire", "a").exit_code == (1 if stops else 0)
+
+
+@pytest.mark.parametrize(
+    ("code", "edge", "collector", "exit_code"),
+    [
+        ("Exec['sync'] -> File[$seed]", "sync before /a", "Exec['sync'] -> File <<| |>>", 3),
+        ("File[$seed] ~> Exec['sync']", "/a notifies sync", "File <<| |>>", 3),
+        ("File[$seed] ~> User[x]", "/a notifies sync", "File <<| |>> { notify => Exec[sync] }", 0),
+    ],
+)
+def test_an_arrow_may_have_another_origin(fleet, code, edge, collector, exit_code):
+    hub_with_computed_reference(fleet, code, edge, collector)
+    assert fleet.run("simulate", "--retire", "a").exit_code == exit_code
+
+
+@pytest.mark.parametrize(("retired", "exit_code"), [("a", 3), ("idle", 0)])
+def test_a_snapshot_cannot_tell_what_a_computed_reference_names(fleet, retired, exit_code):
+    hub_with_computed_reference(fleet, SUBSCRIBES, "/a subscription-of sync")
+    fleet.host("idle")
+    saved = fleet.folder / "fleet.snapshot"
+    pdbaudit("snapshot", "--from", fleet.archive(), saved)
+    result = pdbaudit("simulate", "--retire", retired, "--from", saved, "--manifests", fleet.code())
+    assert result.exit_code == exit_code
+    assert ("portal/manifests/init.pp:2" in result.stderr) == (exit_code == 3)
 
 
 @pytest.mark.parametrize("name", ["nobody", "*"])

@@ -57,11 +57,12 @@ class ReferencePredictor:
             if _is_about(naming, export, needed, lost):
                 yield self._lost_reference(export, needed, naming)
 
-    def unresolved(self, lost: Flows) -> Iterator[tuple[Node, Location]]:
-        """Yield the node and place of the others, whose computed titles might be anything."""
+    def unresolved(self, lost: Flows) -> Iterator[tuple[Node, Export, str, Location]]:
+        """Yield the node, lost export, use and place of the others, whose titles are computed."""
         for export, needed, naming in self._naming_lost(lost):
             if not _is_about(naming, export, needed, lost):
-                yield naming.node, self._fleet.locate.collector(naming.reference.code)
+                place = self._fleet.locate.collector(naming.reference.code)
+                yield naming.node, export, naming.reference.use, place
 
     def _naming_lost(self, lost: Flows) -> Iterator[tuple[Export, Ref, Naming]]:
         for export in lost.exports:

@@ -1,6 +1,6 @@
 """The source behind --urls: a running PuppetDB."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,11 +12,14 @@ from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.fleet.needs import Needs, Relationship
+from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.gathering import gather
 from pdbaudit.sources.puppetdb.reading import ChangedError, Reading
 from pdbaudit.sources.records import shaped
+from pdbaudit.sources.relationships import relationships_on_server
 
 ATTEMPTS = 3
 # The client sends two requests at a time. More threads only keep the next ones ready.
@@ -48,6 +51,11 @@ class Server:
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
             "together. Try again."
         )
+
+    def read_relationships(self, wanted: Mapping[str, Set[Ref]]) -> set[Relationship]:
+        """Return the relationships of some resources, which are given by certname."""
+        with self._connected() as (client, _), shaped(_ANSWER):
+            return relationships_on_server(partial(self._rows, client), wanted)
 
     def _read_once(self, client: PuppetDB, pool: Executor, needs: Needs) -> Catalogs:
         with shaped(_ANSWER):
