@@ -112,7 +112,9 @@ def simulate(
         left_with_nothing(
             fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
         ),
-        not_checked=find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet) + computed.not_checked,
+        not_checked=find_incomplete_source(fleet.catalogs)
+        + find_unreadable_code(fleet)
+        + computed.not_checked,
         edited=trial.effect.nodes,
         stops=stops,
         is_observed=False,

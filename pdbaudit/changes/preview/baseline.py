@@ -3,7 +3,9 @@
 Unless the two agree, a difference under the proposed code says nothing about the change.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 from pdbaudit.common.wording import some
@@ -20,6 +22,7 @@ Parameter = tuple[Ref, str]
 
 # A random value can come out the same twice, so it gets this many chances to differ.
 _MOST_CHANCES = 4
+_WORD = re.compile(r"\w+\W?|\W")
 _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep"
 
 
@@ -137,10 +140,11 @@ class Baseline:
         catalog = compiled.catalog(self._node)
         for parameter, values in self._parameters(catalog):
             (_, name), (deployed, stored) = parameter, self._differences[parameter]
-            if (name in values and parameter in self.unsteady) or values.get(name) == deployed:
-                values.pop(name, None)
-                if stored is not None:
-                    values[name] = stored
+            is_unsteady = name in values and parameter in self.unsteady
+            value = stored if is_unsteady else apply_edit(deployed, values.get(name), stored)
+            values.pop(name, None)
+            if value is not None:
+                values[name] = value
         return catalog
 
     def _parameters(self, catalog: WireCatalog) -> Iterator[tuple[Parameter, dict[str, Any]]]:
@@ -150,6 +154,43 @@ class Baseline:
             for parameter in self._differences:
                 if parameter[0] in by_ref:
                     yield parameter, by_ref[parameter[0]]
+
+
+def apply_edit(deployed: Any, proposed: Any, stored: Any) -> Any:
+    """Return the stored value, with the edit that leads from `deployed` to `proposed`.
+
+    This is a three-way merge, of text word by word. So a timestamp that the edit does not touch
+    stays as it is stored. Where both differ from the deployed value, the proposed one wins.
+    """
+    if proposed == deployed:
+        return stored
+    versions = deployed, proposed, stored
+    if all(isinstance(value, dict) for value in versions):
+        merged = dict(proposed)
+        for key in deployed.keys() & proposed.keys() & stored.keys():
+            merged[key] = apply_edit(deployed[key], proposed[key], stored[key])
+        return merged
+    if all(isinstance(value, list) and len(value) == len(deployed) for value in versions):
+        return [apply_edit(*items) for items in zip(*versions, strict=True)]
+    if all(isinstance(value, str) for value in versions):
+        return "".join(_merge_words(*(_WORD.findall(text) for text in versions)))
+    return proposed
+
+
+def _merge_words(deployed: list[str], proposed: list[str], stored: list[str]) -> list[str]:
+    untouched = SequenceMatcher(None, deployed, proposed).get_matching_blocks()
+    merged = list(proposed)
+    differences = SequenceMatcher(None, deployed, stored).get_opcodes()
+    # From the end, so that a replacement does not move the words that are still to be replaced.
+    for kind, start, end, stored_start, stored_end in reversed(differences):
+        if kind == "equal":
+            continue
+        for in_deployed, in_proposed, size in untouched:
+            if size and in_deployed <= start and end <= in_deployed + size:
+                shift = in_proposed - in_deployed
+                merged[start + shift : end + shift] = stored[stored_start:stored_end]
+                break
+    return merged
 
 
 def name_parameters(parameters: set[Parameter]) -> str:

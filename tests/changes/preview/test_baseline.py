@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from pdbaudit.changes.preview.baseline import find_baselines
+from pdbaudit.changes.preview.baseline import apply_edit, find_baselines
 from pdbaudit.sources.compiler.pool import Job
 from pdbaudit.sources.compiler.worker import Compiled
 
@@ -73,9 +73,30 @@ def test_a_value_that_varies_by_chance_is_still_compared(fleet, web):
     compilers = StandInCompilers(lambda job: compiled(web, message=f"at {job.chance}"))
     baseline = baseline_of(fleet, compiled(web, message="at 0"), compilers)
     assert (baseline.objection, baseline.unsteady) == ("", set())
-    for made, shown in (("at 0", "stored"), ("edited at 0", "edited at 0")):
+    for made, shown in (("at 0", "stored"), ("at 1", "at 1")):
         catalog = baseline.steadied(compiled(web, message=made))
         assert catalog.resources[-1].parameters["message"] == shown
+
+
+@pytest.mark.parametrize(
+    ("deployed", "proposed", "stored", "merged"),
+    [
+        ("# 12:05\nweight 1", "# 12:05\nweight 2", "# 12:03\nweight 1", "# 12:03\nweight 2"),
+        ("[1, 2] v1", "new [1, 2] v2", "[2, 1] v1", "new [2, 1] v2"),
+        ("# 12:05\nport 80", "port 80", "# 12:03\nport 80", "port 80"),
+        ("at 5", "at 6", "at 3", "at 6"),
+        (
+            {"at": 5, "port": 80},
+            {"at": 5, "port": 81},
+            {"at": 3, "port": 80},
+            {"at": 3, "port": 81},
+        ),
+        ([5, 80], [5, 81], [3, 80], [3, 81]),
+        ("at 5", None, "at 3", None),
+    ],
+)
+def test_an_edit_leaves_the_stored_time_beside_it_alone(deployed, proposed, stored, merged):
+    assert apply_edit(deployed, proposed, stored) == merged
 
 
 def test_a_value_that_cannot_be_repeated_stays_as_stored_while_the_others_change(fleet, web):
