@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from pdbaudit.changes.effects import PredictedFlows
-from pdbaudit.changes.flows import GAINS, LOSES
+from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.collectors import CollectorRun

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN, MAY_LOSE
+from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE
+from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.changes.swap import CollectorEdit
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict

@@ -1,12 +1,13 @@
-"""Findings before and after, matched by id: between two reports, or across a simulated change."""
+"""Compares findings by their ids: between two reports, or before and after a change."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import find_leaked_flows
+from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
@@ -17,62 +18,61 @@ K = TypeVar("K")
 
 @dataclass(frozen=True)
 class Extent:
-    """How far a finding goes, in names that outlast its fleet."""
+    """How grave a finding is and how far it reaches, in names that can be stored."""
 
     severity: Severity
-    places: frozenset[str]
+    places: frozenset[str]  # the suffix that tells each occurrence from the finding's others
     nodes: frozenset[str]
     rows: int = 0
 
     @classmethod
     def of(cls, finding: Finding) -> "Extent":
-        places = frozenset(fault.label.suffix for fault in finding.occurrences)
+        places = frozenset(occurrence.label.suffix for occurrence in finding.occurrences)
         return cls(finding.severity, places, frozenset(certnames(finding.nodes)), len(finding.rows))
 
 
 @dataclass(frozen=True)
 class Difference:
+    """The extent of one finding at two times. None means that the finding did not exist."""
+
     before: Extent | None
     after: Extent | None
 
     @property
     def added_nodes(self) -> tuple[str, ...]:
-        return (
-            tuple(sorted(self.after.nodes - self.before.nodes))
-            if self.before and self.after
-            else ()
-        )
+        """Return the nodes to which an existing finding has spread."""
+        if not (self.before and self.after):
+            return ()
+        return tuple(sorted(self.after.nodes - self.before.nodes))
 
     @property
     def added_places(self) -> int:
+        """Return how many occurrences an existing finding has gained."""
         if not (self.before and self.after):
             return 0
         new, gone = self.after.places - self.before.places, self.before.places - self.after.places
-        # A declaration has a mark only while its class has another.
-        is_renamed = bool(new and gone) and "" in new | gone
-        return len(new) - is_renamed
+        # A declaration has a suffix only while its class has another one, so it may be renamed.
+        is_renamed = new and gone and "" in new | gone
+        return len(new) - 1 if is_renamed else len(new)
 
     @property
     def rise(self) -> int:
-        """How much graver it has become."""
+        """Return by how many levels the severity has risen. It is negative if that has fallen."""
         if not (self.before and self.after):
             return 0
         return SEVERITIES.index(self.before.severity) - SEVERITIES.index(self.after.severity)
 
-    @property
-    def rows(self) -> tuple[int, int]:
-        return self.before.rows if self.before else 0, self.after.rows if self.after else 0
-
 
 def differences(before: Mapping[K, Extent], after: Mapping[K, Extent]) -> dict[K, Difference]:
+    """Return the earlier and the later extent of every finding that either mapping has."""
     return {key: Difference(before.get(key), after.get(key)) for key in {**before, **after}}
 
 
 class FindingShift(NamedTuple):
-    """A finding whose rows differ between two fleets."""
+    """A finding that differs between two fleets, with its number of rows in each."""
 
     finding: Finding
-    verb: str
+    verb: str  # "begins", "grows", "shrinks" or "ends"
     before: int
     after: int
 
@@ -82,17 +82,32 @@ class FindingShift(NamedTuple):
 
 
 def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
-    """What changes severity ends and begins anew. What another comes to explain has not ended."""
-    old, new = _by_severity(before.findings), _by_severity(_without_ended_leaks(before, after))
-    extents = ({key: Extent.of(each) for key, each in found.items()} for found in (old, new))
-    for key, difference in differences(*extents).items():
-        rows_before, rows_after = difference.rows
-        stops_more = key in new and key in old and len(new[key].stops) > len(old[key].stops)
+    """Yield the findings that begin, grow, shrink or end.
+
+    A finding that changes severity ends and begins anew. A finding has not ended if it is withheld
+    because another one explains it, or if its manifest can no longer be read.
+    """
+    old = _by_id_and_severity(before.findings)
+    new = _by_id_and_severity(_without_ended_leaks(before, after))
+    old_extents = {key: Extent.of(finding) for key, finding in old.items()}
+    new_extents = {key: Extent.of(finding) for key, finding in new.items()}
+    unreadable = find_unreadable_code(after.fleet)
+    is_code_unreadable = unreadable and unreadable != find_unreadable_code(before.fleet)
+
+    for key, difference in differences(old_extents, new_extents).items():
+        finding = new.get(key) or old[key]
+        rows_before = difference.before.rows if difference.before else 0
+        rows_after = difference.after.rows if difference.after else 0
+        stops_more = key in old and len(finding.stops) > len(old[key].stops)
         if rows_after > rows_before or difference.added_places or stops_more:
-            yield FindingShift(new[key], "grows" if rows_before else "begins", *difference.rows)
-        elif rows_after < rows_before and key[0] not in after.withheld:
+            verb = "grows" if rows_before else "begins"
+        elif rows_after == rows_before or finding.id in after.withheld:
+            continue
+        else:
             verb = "shrinks" if rows_after else "ends"
-            yield FindingShift(new.get(key) or old[key], verb, *difference.rows)
+        shift = FindingShift(finding, verb, rows_before, rows_after)
+        if shift.is_worse or not (is_code_unreadable and BY_NAME[finding.check].requires_manifests):
+            yield shift
 
 
 def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
@@ -101,20 +116,26 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     A staging member reaches nobody once it leaves production's pool, and is none the worse. A host
     whose backup or check reaches nobody is, so any other export still counts.
     """
-    fleet, leaks, only_leaked = before.fleet, find_leaked_flows(before), set()
+    fleet, leaks = before.fleet, find_leaked_flows(before)
+    only_leaked = set()
     for export in leaks.exports:
         joins_a_pool = purpose_of_export(fleet, export) is Purpose.POOL
         if joins_a_pool and not fleet.copies.of_export(export).without(leaks.of_export(export)):
             only_leaked.add((export.ref, export.node.name))
-    faults = []
-    for fault in chain.from_iterable(finding.occurrences for finding in after.findings):
-        rows = fault.rows
-        if fault.check == "uncollected-export":
-            rows = rows.unless(export=lambda each: (each.ref, each.node.name) in only_leaked)
-        faults.append(replace(fault, rows=rows))
-    return findings_of(faults)
+    occurrences = []
+    for finding in after.findings:
+        for occurrence in finding.occurrences:
+            rows = occurrence.rows
+            if occurrence.check == "uncollected-export":
+                rows = rows.unless(export=lambda e: (e.ref, e.node.name) in only_leaked)
+            occurrences.append(replace(occurrence, rows=rows))
+    return findings_of(occurrences)
 
 
-def _by_severity(findings: list[Finding]) -> dict[tuple[str, Severity], Finding]:
-    parts = chain.from_iterable(finding.by_severity() for finding in findings)
-    return {(part.id, part.severity): part for part in parts}
+def _by_id_and_severity(findings: list[Finding]) -> dict[tuple[str, Severity], Finding]:
+    """Return the findings, each split into one part for each severity among its occurrences."""
+    parts = {}
+    for finding in findings:
+        for part in finding.by_severity():
+            parts[part.id, part.severity] = part
+    return parts

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pdbaudit.changes.effects import KINDS, PredictedFlows
-from pdbaudit.changes.flows import LOSES
+from pdbaudit.changes.sharing import LOSES
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some

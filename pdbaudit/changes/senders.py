@@ -1,4 +1,7 @@
-"""Which classes export into each pool, and which of them have only just begun to."""
+"""Finds "new senders": classes that begin to export into a pool that only other classes fed.
+
+An example is a bastion host's class that joins the web servers' pool.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -25,19 +28,23 @@ class Pool(NamedTuple):
 
 
 class NewSender(NamedTuple):
+    """A class that has begun to export into a pool, and the nodes on which it does."""
+
     pool: Pool
-    name: str  # of the class
+    name: str
     exporters: tuple[str, ...]
 
     def sentence(self, shown: Callable[[str], str] = str) -> str:
+        """Return the news as a sentence. `shown` may shorten each certname."""
         nodes = some(self.exporters, shown=shown)
         return f"{readable(self.name)}, on {nodes}, begins to send into {self.pool}."
 
     def record(self) -> dict[str, object]:
+        """Return the news as an object for JSON."""
         return {"class": self.name, "exporters": self.exporters, **self.pool._asdict()}
 
 
-Senders = dict[Pool, dict[str, set[Export]]]
+Senders = dict[Pool, dict[str, set[Export]]]  # each pool's exports, by the class that sends them
 
 
 def senders_of(fleet: Fleet) -> Senders:
@@ -45,24 +52,22 @@ def senders_of(fleet: Fleet) -> Senders:
 
 
 def senders_in(flows: Flows) -> Senders:
-    """Without edges no class is known, and so there are none."""
-    found: Senders = defaultdict(lambda: defaultdict(set))
-    for export, collecting in flows.export.paired_with(
-        flows.collected_at.mapped(lambda s: s.code_name)
-    ):
-        # The outermost: a module's define exports for whichever class calls it.
-        if collecting and export.containers:
-            pool = Pool(export.type, export.family.target, collecting)
-            found[pool][export.containers[-1]].add(export)
-    return found
+    """Return the classes that send into each pool. Without catalog edges none is known."""
+    senders: Senders = defaultdict(lambda: defaultdict(set))
+    collecting_code = flows.collected_at.mapped(lambda collected_at: collected_at.code_name)
+    for export, collected_in in flows.export.paired_with(collecting_code):
+        if collected_in and export.containers:
+            pool = Pool(export.type, export.family.target, collected_in)
+            # The outermost class counts, since a module's define exports for whoever declares it.
+            senders[pool][export.containers[-1]].add(export)
+    return senders
 
 
 def new_senders(known: Mapping[Pool, Collection[str]], senders: Senders) -> list[NewSender]:
-    """A pool that is new itself has no habits to break."""
-    found = []
+    """Return the senders that a known pool did not have. A pool that is new itself has none."""
+    new = []
     for pool in sorted(known.keys() & senders.keys()):
         for name in sorted(senders[pool].keys() - set(known[pool])):
-            found.append(
-                NewSender(pool, name, certnames(each.node for each in senders[pool][name]))
-            )
-    return found
+            exporters = certnames(export.node for export in senders[pool][name])
+            new.append(NewSender(pool, name, exporters))
+    return new

@@ -10,19 +10,16 @@ from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.rechecks import inferred_of_types, notices_of_inferred, with_edges_read
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.caveats import caveats_of
-from pdbaudit.changes.concat_files import file_diffs
+from pdbaudit.changes.difference import MAY_GAIN, FleetDifference, Stop, compare_fleets
 from pdbaudit.changes.edits import Change, CollectorChange, MadeLocal
 from pdbaudit.changes.effects import PredictedFlows, predict_edit, predict_made_local
-from pdbaudit.changes.findings import shifts
-from pdbaudit.changes.fleets import FleetDifference, Stop
-from pdbaudit.changes.flows import GAINS, LOSES, MAY_GAIN
-from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
 from pdbaudit.changes.retirement import (
     Retirement,
     of_retirement,
     sent_by,
     unfollowed_queries,
 )
+from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.changes.stops import (
     ComputedReferences,
@@ -97,27 +94,18 @@ def simulate(
     if trial.retired:
         unread = sent_by(fleet.queries.flows.each_once(), trial.retired)
         caveats += unfollowed_queries(fleet, trial.retired)
-    touched = {node.name for node in trial.effect.touched_nodes}
-    audit_before = audit_fleet(before, policy)
-    leaks = find_leaked_flows(audit_before)
-    return FleetDifference(
+    difference = compare_fleets(
         change.description,
-        fleet,
-        changed,
-        [*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
-        list(shifts(audit_before, audit_fleet(after, policy))),
-        caveats,
-        file_diffs(fleet, changed, touched) if with_diffs else None,
-        leaks,
-        left_with_nothing(
-            fleet, leaks, changed, {stop.node.name for stop in stops if stop.certain}
-        ),
-        not_checked=find_incomplete_source(fleet.catalogs)
-        + find_unreadable_code(fleet)
-        + computed.not_checked,
-        edited=trial.effect.nodes,
-        stops=stops,
-        is_observed=False,
+        audit_fleet(before, policy),
+        audit_fleet(after, policy),
+        with_diffs,
+        frozen={stop.node.name for stop in stops if stop.certain},
+        predicted=[*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
+    )
+    not_checked = find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
+    not_checked += computed.not_checked
+    return replace(
+        difference, caveats=caveats, not_checked=not_checked, edited=trial.effect.nodes, stops=stops
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, product
 
 from pdbaudit.changes.effects import PredictedFlows
-from pdbaudit.changes.flows import GAINS, LOSES
+from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.common.verdict import NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.collectors import CollectorRun

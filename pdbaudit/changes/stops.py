@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from pdbaudit.changes.difference import MAY_LOSE, Stop
 from pdbaudit.changes.effects import PredictedFlows
-from pdbaudit.changes.fleets import Stop
-from pdbaudit.changes.flows import GAINS, LOSES, MAY_LOSE
+from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.changes.swap import CollectorEdit
 from pdbaudit.checks.predict.collisions import find_collisions, has_name
 from pdbaudit.checks.predict.dependencies import DependencyPredictor
@@ -25,8 +25,8 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.fleet.needs import Relationship, Source
 from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.fleet.selection import Relationship, Source
 from pdbaudit.manifests.syntax import ARROW_FROM, ARROW_TO, OVERRIDE, REALIZE
 from pdbaudit.puppet.matching import compile_error
 from pdbaudit.puppet.resources import Ref, Resource, comparable, references

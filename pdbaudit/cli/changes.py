@@ -24,8 +24,8 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
+    from pdbaudit.changes.difference import FleetDifference
     from pdbaudit.changes.edits import Change
-    from pdbaudit.changes.fleets import FleetDifference
     from pdbaudit.checks.policy import Policy
     from pdbaudit.manifests import Manifests
 
@@ -197,7 +197,7 @@ def diff(
       pdbaudit diff monday.snapshot tuesday.snapshot --diff
       pdbaudit diff monday.snapshot --fail-on loss --format csv
     """
-    from pdbaudit.changes.diff import diff as compare_states
+    from pdbaudit.changes.difference import diff as compare_states
     from pdbaudit.manifests import read_manifests
     from pdbaudit.sources.files import SavedFile
 

@@ -81,13 +81,13 @@ def report(
     from pdbaudit.output.findings import audit_document, write_findings
     from pdbaudit.output.graph import facts_for
     from pdbaudit.output.writer import write_json
-    from pdbaudit.report.collapse import code_that_collected
     from pdbaudit.report.comparison import compare
     from pdbaudit.report.folder import HISTORY, locked_folder, next_stem, prune
     from pdbaudit.report.html.page import write_page
     from pdbaudit.report.key import ReportKey
     from pdbaudit.report.mail import Mail, flow_keys
     from pdbaudit.report.prometheus import write_metrics
+    from pdbaudit.report.sharing_changes import code_that_collected
     from pdbaudit.report.state_file import read_state, write_state
 
     by = (by or "").strip()

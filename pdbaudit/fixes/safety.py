@@ -16,11 +16,11 @@ from pathlib import Path
 from pdbaudit.audit.loading import load_fleet
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.audit.run import audit_fleet
+from pdbaudit.changes.difference import FleetDifference
 from pdbaudit.changes.effects import predict_made_local
 from pdbaudit.changes.findings import FindingShift, shifts
-from pdbaudit.changes.fleets import FleetDifference
-from pdbaudit.changes.flows import LOSES
 from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
+from pdbaudit.changes.sharing import LOSES
 from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.predict.next_run import NextRun

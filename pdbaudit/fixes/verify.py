@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pdbaudit.changes.fleets import FleetDifference
+from pdbaudit.changes.difference import FleetDifference
 from pdbaudit.common.errors import UsageError
 from pdbaudit.fixes.patch import FIRST_STEP, LAST_STEP, Files, last_step_of
 from pdbaudit.fixes.proof import Fix

@@ -333,15 +333,21 @@ class Flows:
 
     def receiver_bits(self, certnames: Sequence[str]) -> Iterator[tuple[Export | Copy, int]]:
         """Yield each origin with its receivers, as an integer whose bit `n` is `certnames[n]`."""
+        return self.receiver_bits_by(self.origin, certnames)
+
+    def receiver_bits_by(
+        self, labels: Column[K], certnames: Sequence[str]
+    ) -> Iterator[tuple[K, int]]:
+        """Yield each label with the receivers of its flows, as `receiver_bits` does."""
         bit_of = {name: bit for bit, name in enumerate(certnames)}
         bits = self.receiver.numbers(lambda node: bit_of[node.name])
-        for origin, rows in self.origin.groups.items():
-            if origin is None:
+        for label, rows in labels.groups.items():
+            if label is None:
                 continue
             is_reached = np.zeros(len(certnames), np.bool_)
             is_reached[bits[rows]] = True
             packed = np.packbits(is_reached, bitorder="little").tobytes()
-            yield origin, int.from_bytes(packed, "little")
+            yield label, int.from_bytes(packed, "little")
 
 
 def _certname(node: Node) -> str:

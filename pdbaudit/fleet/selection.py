@@ -5,9 +5,9 @@ evidence that a check may use. A value that matches nothing is refused, so that 
 for a clean audit. Every command imports this module at start-up, so it must not import numpy.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pdbaudit.common.arguments import as_names
 from pdbaudit.common.errors import CannotAuditError
@@ -15,6 +15,7 @@ from pdbaudit.common.patterns import matches_any
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.formats.programs import Program
 from pdbaudit.puppet.names import code_name, host_name
+from pdbaudit.puppet.resources import Ref
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.catalogs import Catalogs, Node
@@ -130,7 +131,19 @@ class Needs:
         return self.everything or self.only_node is not None
 
 
+class Relationship(NamedTuple):
+    """On this node, `resource` has `parameter => named`, as with `require => File['/etc/a']`."""
+
+    certname: str
+    resource: Ref
+    parameter: str
+    named: Ref
+
+
 class Source(Protocol):
     """Anything that catalogs can be read from: a PuppetDB server, an archive or a snapshot."""
+
+    def read_relationships(self, wanted: Mapping[str, Set[Ref]]) -> set[Relationship] | None:
+        """Return the relationships of some resources, given by certname. None: none are stored."""
 
     def read(self, needs: Needs) -> "Catalogs": ...

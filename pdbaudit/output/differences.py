@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, TextIO
 
+from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, AlteredCopy, FleetDifference, Move, Stop
 from pdbaudit.changes.findings import FindingShift
-from pdbaudit.changes.fleets import FleetDifference, Stop
-from pdbaudit.changes.flows import CHANGES, GAINS, LOSES, MAY_GAIN, MAY_LOSE, AlteredCopy, Move
-from pdbaudit.changes.losses import OWN, Loss
+from pdbaudit.changes.losses import Loss
+from pdbaudit.changes.sharing import CHANGES, GAINS, LOSES, OWN
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped

@@ -13,8 +13,7 @@ from itertools import groupby
 from typing import TextIO
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.fleets import FleetDifference
-from pdbaudit.changes.flows import MAY_GAIN, MAY_LOSE
+from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, FleetDifference
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some

@@ -16,7 +16,7 @@ from typing import Any, TextIO
 from urllib.parse import quote
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.fleets import FleetDifference
+from pdbaudit.changes.difference import FleetDifference
 from pdbaudit.changes.senders import senders_of
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Finding

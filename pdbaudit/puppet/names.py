@@ -33,6 +33,14 @@ def capitalised(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
+def code_name_of_manifest(path: str) -> str:
+    """Return the class or define that Puppet loads from a manifest, or "" if it is in no module."""
+    parts = re.fullmatch(r"([a-z]\w*)/manifests/([\w/]+)\.pp", short_path(path))
+    if not parts:
+        return ""
+    return f"{parts[1]}/{parts[2]}".removesuffix("/init").replace("/", "::")
+
+
 def short_path(path: str, environment: str | None = None) -> str:
     """A manifest's path from its module or environment down, as it is in every environment."""
     if root := _ENVIRONMENT_ROOT.match(path):

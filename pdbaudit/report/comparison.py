@@ -14,10 +14,9 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import masker
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 from pdbaudit.report.accepted import Accepted, accepted_in
-from pdbaudit.report.collapse import Collapse, Collapses
 from pdbaudit.report.known_senders import senders_since
-from pdbaudit.report.ledger import FlowAccount
 from pdbaudit.report.scope import AuditScope, covers, name_of
+from pdbaudit.report.sharing_changes import Collapse, SharingChanges
 from pdbaudit.report.state import Caveat, CaveatName, RememberedFinding, State
 
 Change = Literal["new", "grown", "eased", ""]
@@ -52,7 +51,7 @@ class Comparison:
     now: datetime
     previous: datetime | None  # None on the first run
     state: State
-    flows: FlowAccount
+    flows: SharingChanges
     new_senders: list[NewSender]
     accepted: dict[str, Accepted]  # by id
     open: list[OpenFinding] = field(default_factory=list)
@@ -77,9 +76,9 @@ class Comparison:
 
 def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Comparison:
     """`key` is that of the digests in the state."""
-    flows = FlowAccount(audit.selected, before.flows, key, now)
+    flows = SharingChanges(audit, before.sharing, key, now)
     new_senders, senders = senders_since(before.senders, audit.selected)
-    state = State(now, [], [], senders, flows.ledgers)
+    state = State(now, [], [], senders, flows.records)
     result = Comparison(
         audit, now, before.last_success, state, flows, new_senders, accepted_in(audit)
     )
@@ -101,10 +100,8 @@ def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Compariso
     for known in chain.from_iterable(pasts.values()):
         _not_listed(result, scope, known)
 
-    collapses = Collapses(audit, before.sharing, flows.digest, now)
-    result.collapsed, result.recovered = collapses.open, collapses.recovered
-    result.partial_losses = collapses.partial_losses
-    result.state.sharing.extend(collapses.records)
+    result.collapsed, result.recovered = flows.collapses, flows.recovered
+    result.partial_losses = flows.partial_losses
     _note_caveats(result, before.caveats)
     return result
 

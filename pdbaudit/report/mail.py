@@ -18,8 +18,8 @@ from pdbaudit.output.findings import (
 )
 from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.report.collapse import Collapse
 from pdbaudit.report.comparison import Comparison, OpenFinding
+from pdbaudit.report.sharing_changes import Collapse
 from pdbaudit.report.state import RememberedFinding
 
 _SINGULAR = {"New senders": "New sender", "Losses": "Loss"}

@@ -10,7 +10,7 @@ from collections import Counter
 import msgspec
 from msgspec import Struct
 
-from pdbaudit.changes.losses import Route
+from pdbaudit.changes.sharing import Route
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.exports import FamilyKey
@@ -23,8 +23,15 @@ from pdbaudit.report.state import (
     RememberedCollapse,
     RememberedFinding,
     RememberedSharing,
+    SharingBasis,
     Sighting,
     State,
+)
+from pdbaudit.report.stored_sharing import (
+    DeliveryGroup,
+    StoredDelivery,
+    StoredSharing,
+    encode_node_set,
 )
 
 # A group holds the subject, or for a notice the list of them. A number read as "some".
@@ -92,16 +99,30 @@ class _CountedFinding(Struct):
     unwanted_flows: int
 
 
+class _FlowRecord(Struct):
+    """Version 2's record of who had which export. It did not say by which collector."""
+
+    basis: SharingBasis
+    at: Moment
+    nodes: list[str]
+    unseen: tuple[str, ...]
+    node_sets: list[str]
+    # By type and target, the first four fields of each StoredDelivery.
+    exports: list[tuple[str, str, list[tuple[str, int | None, str, int]]]]
+
+
 class _Counts(Struct):
     last_success: Moment
     findings: list[_CountedFinding]
     families: list[_CountedFamily]
+    flows: list[_FlowRecord] = []
 
 
 def upgraded(stored: object, version: int) -> State:
     """Return a state of version 1 or 2 as today's."""
     state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
     counts = msgspec.convert(stored, _Counts)
+    state.sharing.extend(_upgrade_flows(record) for record in counts.flows)
     leaked: Counter[tuple[str, ...]] = Counter()
     for finding in counts.findings:
         leaked[finding.family] += finding.unwanted_flows
@@ -112,9 +133,20 @@ def upgraded(stored: object, version: int) -> State:
                 type_, declared_in, target = each.family
                 route = Route(type_, target, declared_in, None, "", "collector")
                 collapses.append(RememberedCollapse(route, (), each.collapsed_at))
-        at = counts.last_success
-        state.sharing.append(RememberedSharing(selection, at, "", [], [], [], collapses))
+        # No key has this id, so no run counts its flows against this record, which has none.
+        basis = SharingBasis(selection, has_edges=False, has_node_states=False, key_id="")
+        state.sharing.append(RememberedSharing(basis, counts.last_success, collapses=collapses))
     return state
+
+
+def _upgrade_flows(old: _FlowRecord) -> RememberedSharing:
+    no_leaks = len(old.node_sets)
+    groups = []
+    for type_, target, rows in old.exports:
+        deliveries = [StoredDelivery(*row, leaked=no_leaks) for row in rows]
+        groups.append(DeliveryGroup(type_, target, None, deliveries))
+    held = StoredSharing(old.nodes, [*old.node_sets, encode_node_set(0)], groups)
+    return RememberedSharing(old.basis, old.at, held, without_catalog=old.unseen)
 
 
 def _from_version_1(stored: object) -> State:

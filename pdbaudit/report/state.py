@@ -5,12 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from pdbaudit.changes.losses import Route
-from pdbaudit.changes.node_sets import unpacked
+from pdbaudit.changes.sharing import Route
 from pdbaudit.checks.findings import Severity
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.fleet.exports import FamilyKey
 from pdbaudit.fleet.selection import Selection
+from pdbaudit.report.stored_sharing import StoredSharing
 
 Moment = Annotated[datetime, Meta(tz=True)]
 
@@ -74,30 +74,26 @@ class RememberedCollapse(Struct, frozen=True):
     since: Moment | None  # None: an older state had flows here, and the next run is to judge
 
 
-# The digest of its title, its exporter's place in `nodes`, and the places in `node_sets` of its
-# receivers and of those among them to which it leaks.
-DeliveryRow = tuple[str, int, int, int]
+class SharingBasis(Struct, frozen=True):
+    """How a run looked at the fleet. Flows are counted only between runs that are alike in this."""
+
+    selection: Selection
+    has_edges: bool
+    has_node_states: bool
+    key_id: str  # a digest that tells whether the key is still the same
+    is_complete: bool = True  # False if the source was cut off
 
 
 class RememberedSharing(Struct, frozen=True):
-    """Which nodes had, or should have had, which exports at the last run with one selection."""
+    """Which nodes had which exports at the last run with one basis."""
 
-    selection: Selection
+    basis: SharingBasis
     at: Moment
-    key_id: str
-    nodes: list[str]
-    node_sets: list[str]
-    routes: list[tuple[Route, list[DeliveryRow]]]
-    collapses: list[RememberedCollapse]
-
-    def __post_init__(self) -> None:
-        for text in self.node_sets:
-            unpacked(text, len(self.nodes))
-        for _, rows in self.routes:
-            for _, exporter, *sets in rows:
-                has_sets = all(0 <= each < len(self.node_sets) for each in sets)
-                if not (has_sets and 0 <= exporter < len(self.nodes)):
-                    raise ValueError("an export names nodes that are not listed")
+    held: StoredSharing = field(default_factory=StoredSharing)
+    # What collapsed nodes, and those that could not be judged, had before.
+    missed: StoredSharing = field(default_factory=StoredSharing)
+    without_catalog: tuple[str, ...] = ()  # active nodes whose copies are unknown
+    collapses: list[RememberedCollapse] = field(default_factory=list)
 
 
 class KnownSenders(Struct, frozen=True):
@@ -108,43 +104,9 @@ class KnownSenders(Struct, frozen=True):
     classes: tuple[str, ...]
 
 
-class LedgerBasis(Struct, frozen=True):
-    """Flows are compared only between runs that are alike in these."""
-
-    selection: Selection
-    has_edges: bool
-    has_node_states: bool
-    key_id: str
-
-
-# The digest of its name, its place in `nodes`, the digest of its parameters, its set of receivers.
-LedgerRow = tuple[str, int | None, str, int]
-
-
-class Ledger(Struct, frozen=True):
-    """Who held what at one run."""
-
-    basis: LedgerBasis
-    at: Moment
-    nodes: tuple[str, ...]
-    unseen: tuple[str, ...]  # active, with no catalog
-    node_sets: list[str]
-    exports: list[tuple[str, str, list[LedgerRow]]]  # by type and target
-
-    def __post_init__(self) -> None:
-        for text in self.node_sets:
-            unpacked(text, len(self.nodes))
-        for _, _, rows in self.exports:
-            for _, exporter, _, reach in rows:
-                is_listed = exporter is None or 0 <= exporter < len(self.nodes)
-                if not (is_listed and 0 <= reach < len(self.node_sets)):
-                    raise ValueError("an export names nodes that are not listed")
-
-
 class State(Struct, frozen=True):
     last_success: Moment | None
     findings: list[RememberedFinding]
     caveats: list[Caveat]
     senders: list[KnownSenders] = field(default_factory=list)
-    flows: list[Ledger] = field(default_factory=list)
-    sharing: list[RememberedSharing] = field(default_factory=list)
+    sharing: list[RememberedSharing] = field(default_factory=list)  # the latest last

@@ -21,12 +21,10 @@ class _Versioned(Struct):
 
 def write_state(stream: TextIO, state: State) -> None:
     head = {"version": VERSION, **msgspec.to_builtins(state)}
-    # Nobody reads or edits these two, and indented they would be twice the size.
-    tables = {name: head.pop(name) for name in ("flows", "sharing")}
+    # Nobody reads or edits the sharing, and indented it would be twice the size.
+    sharing = json.dumps(head.pop("sharing"), separators=(",", ":"))
     stream.write(json.dumps(head, indent=1).removesuffix("\n}"))
-    for name, table in tables.items():
-        stream.write(f',\n "{name}": {json.dumps(table, separators=(",", ":"))}')
-    stream.write("\n}\n")
+    stream.write(f',\n "sharing": {sharing}\n}}\n')
 
 
 def read_state(path: Path) -> State:

@@ -9,8 +9,7 @@ from pdbaudit.common.arguments import as_instance, as_path
 from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.files_read import note_read
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.selection import Needs
-from pdbaudit.fleet.needs import Needs, Relationship
+from pdbaudit.fleet.selection import Needs, Relationship
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources import snapshot, tarball
 from pdbaudit.sources.archive import read_archive

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pdbaudit.fleet.needs import Relationship
+from pdbaudit.fleet.selection import Relationship
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.records import decode

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.catalog import FRAGMENT
+from tests.support.catalog import FRAGMENT, manifest_path
 from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SiteCase
@@ -69,6 +69,54 @@ def test_the_last_of_a_pool_counts_unless_it_is_renamed_or_no_longer_asked_for(
     pool(change.old)
     pool(change.new, **afterwards)
     assert change.left_with_nothing() == nodes
+
+
+def pool_in_define(fleet, listens=("shop",), collects=True, taken="ab", profile="lb", members="ab"):
+    """As with puppetlabs-haproxy: profile::lb declares a listen, and a define in that collects."""
+    exports = {name: fleet.host(name).export("Pool::Member", name, "web") for name in members}
+    balancer = fleet.host("lb")
+    other_profile = balancer.include("profile::stats")
+    balancer.add(other_profile, "Pool::Listen", "stats", at=(manifest_path("profile::stats"), 1))
+    for title in listens:
+        name = f"profile::{profile}"
+        declared_at = manifest_path(name), 1
+        listen = balancer.add(balancer.include(name), "Pool::Listen", title, at=declared_at)
+        if collects:
+            at = manifest_path("pool::listen"), 1
+            collector = balancer.add(listen, "Pool::Collect", title, at=at)
+            for member in taken:
+                balancer.add(collector, "Pool::Member", member, exports[member]["parameters"])
+    return balancer
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "nodes"),
+    [
+        ({"collects": False}, ["lb"]),
+        ({"listens": ["store"], "taken": ""}, ["lb"]),
+        ({"listens": ["store"]}, []),
+        ({"profile": "edge"}, []),
+        ({"listens": []}, []),
+        ({"collects": False, "members": ""}, []),
+    ],
+    ids=str,
+)
+def test_a_collector_in_a_define_is_judged_by_the_class_around_it(change, afterwards, nodes):
+    pool_in_define(change.old)
+    pool_in_define(change.new, **afterwards)
+    assert change.left_with_nothing() == nodes
+
+
+def test_a_collapse_in_a_define_stays_open_until_the_profile_goes(tmp_path):
+    def report(**state):
+        fleet = FleetBuilder(tmp_path)
+        pool_in_define(fleet, **state)
+        return fleet.run("report", "--dir", tmp_path / "reports", "--all").stdout
+
+    assert "Collapsed" not in report()
+    assert "Collapsed" in report(collects=False)
+    assert "Collapsed" in report(collects=False)
+    assert "Collapsed" not in report(listens=[])
 
 
 def test_another_declaration_does_not_make_up_for_it(change):

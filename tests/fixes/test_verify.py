@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from pdbaudit.audit.run import run_audit
-from pdbaudit.changes.fleets import compare_fleets
-from pdbaudit.changes.losses import OWN, Loss, Route
+from pdbaudit.changes.difference import compare_fleets
+from pdbaudit.changes.losses import Loss
+from pdbaudit.changes.sharing import OWN, Route
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.fixes.patch import choose_fixes

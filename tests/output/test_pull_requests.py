@@ -14,8 +14,7 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.changes.diff import diff
-from pdbaudit.changes.fleets import Stop
+from pdbaudit.changes.difference import Stop, diff
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.fleet.not_checked import NotChecked

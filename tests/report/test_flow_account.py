@@ -58,7 +58,7 @@ def test_a_class_is_a_new_sender_once_and_for_good(reports):
 def test_what_an_earlier_run_did_not_see_is_no_news(reports, first):
     run(reports, INTRUDED, *["--node", "a"] * (first == "narrow"), edges=first != "no edges")
     if first == "migrated":
-        state = {k: v for k, v in reports.state().items() if k not in ("senders", "flows")}
+        state = {k: v for k, v in reports.state().items() if k not in ("senders", "sharing")}
         (reports.folder / "state.json").write_text(json.dumps(state))
     assert "sender" not in run(reports, INTRUDED).stdout
     assert account(reports) == []
@@ -81,7 +81,7 @@ def test_a_lost_key_changes_no_flow(reports):
 
 def test_peers_share_one_set_of_receivers(reports):
     reports.run(Keys(30))
-    assert len(reports.state()["flows"][0]["node_sets"]) == 1
+    assert len(reports.state()["sharing"][0]["held"]["node_sets"]) == 2  # all nodes, and none
     reports.run(Keys(31))
     assert account(reports)[0][:3] == (60, 0, 0)
 
@@ -90,7 +90,7 @@ def test_peers_share_one_set_of_receivers(reports):
 def test_a_damaged_record_is_refused(reports, node_sets):
     run(reports, WEB)
     state = reports.state()
-    state["flows"][0]["node_sets"] = node_sets
+    state["sharing"][0]["held"]["node_sets"] = node_sets
     (reports.folder / "state.json").write_text(json.dumps(state))
     result = run(reports, WEB)
     assert (result.exit_code, "is damaged" in result.stderr) == (3, True)

@@ -9,11 +9,12 @@ from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
 from pdbaudit.audit.loading import learn_secrets, read_catalogs
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.run import audit_fleet
+from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, compare_fleets
 from pdbaudit.changes.findings import FindingShift
-from pdbaudit.changes.fleets import UNCHECKED_NODE, FleetDifference, Stop, compare_fleets
-from pdbaudit.changes.losses import OWN, Loss, left_with_nothing
+from pdbaudit.changes.losses import Loss, left_with_nothing
 from pdbaudit.changes.preview.baseline import name_parameters
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
+from pdbaudit.changes.sharing import OWN
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import CannotAuditError

@@ -34,7 +34,7 @@ class Assembler:
             is_fragment = self.downloader.taggings.values[tagging].type == FRAGMENT
             if container != NONE and (self.needs.related_resources or not is_fragment):
                 names.add(self.finder.containers.values[container].code_name)
-        self.declared.read_code(names)
+        self.declared.read_code_outwards(names)
 
     def with_copies(self, catalogs: Catalogs, copies: Copies, collected_in: Codes) -> Catalogs:
         # As they are now, for `verify` may still be adding to them.

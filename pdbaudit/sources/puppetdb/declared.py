@@ -22,7 +22,7 @@ from pdbaudit.fleet.codes import Codes, codes, each_once, no_codes, pair_keys
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
-from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.names import capitalised, code_name_of_manifest
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,
@@ -89,6 +89,22 @@ class DeclaredReader:
         for batch in batches([name if name == "main" else capitalised(name) for name in classes]):
             self._read_types(["Class"], among("title", batch))
         self._read_types(map(capitalised, names - self._reading.classes))
+
+    def read_code_outwards(self, code_names: set[str]) -> None:
+        """Read this code, then what declares its defines' instances, and so on out to a class.
+
+        A change is judged by whether a node still runs the class around a define that collected.
+        """
+        seen: set[str] = set()
+        while code_names := code_names - seen:
+            self.read_code(code_names)
+            seen |= code_names
+            manifests = set()
+            for resource in self.resources.values:
+                if resource.file and resource.type.lower() in code_names:
+                    manifests.add(resource.file)
+            # A manifest outside the modules holds the node blocks.
+            code_names = {code_name_of_manifest(path) or "node" for path in manifests}
 
     def read_relative_files(self, expansions: Expansions) -> None:
         """The Files inside exported defines whose titles do not show their paths."""

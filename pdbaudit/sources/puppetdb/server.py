@@ -11,8 +11,7 @@ from typing import Any
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.selection import Needs
-from pdbaudit.fleet.needs import Needs, Relationship
+from pdbaudit.fleet.selection import Needs, Relationship
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings

@@ -1,0 +1,384 @@
+"""Describes which nodes have which exports, and compares two such descriptions.
+
+A `Sharing` goes by names, so that `report` can store it and two fleets can be compared. A fleet can
+have millions of flows, so a set of nodes is an integer: bit N stands for `Sharing.nodes[N]`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from pdbaudit.common.masking import masker
+from pdbaudit.common.verdict import YES
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.columns import Column, Rows
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Copy, Flow, Flows
+from pdbaudit.fleet.locations import Location
+from pdbaudit.puppet.names import code_name_of_manifest, readable
+from pdbaudit.puppet.resources import CONCAT_FILE, Ref
+
+GAINS, LOSES, CHANGES = "gains", "loses", "changes"
+OWN = "own"  # the `via` of an export that its own node applies
+_NO_COPY = Copy("", "", {})
+
+Digest = Callable[..., str]  # a keyed hash of its arguments
+
+
+class Route(NamedTuple):
+    """The exports of one declaration, as one collector or query takes them."""
+
+    type: str
+    target: str
+    declared_in: str
+    container: Ref | None  # the class, define instance or node block that collects
+    collector: str  # its text, where the manifests show it
+    via: str  # "collector", "query" or OWN
+
+    @property
+    def declaration(self) -> tuple[str, str, str]:
+        return self.type, self.target, self.declared_in
+
+    @property
+    def exports(self) -> str:
+        """Return the exports' name in a sentence, such as "Host from profile::web"."""
+        target = f" for {self.target}" if self.target else ""
+        return f"{self.type}{target} from {readable(self.declared_in)}"
+
+    @property
+    def loss(self) -> str:
+        """Return what to say of a node that has none of these exports any more."""
+        if self.via == OWN:
+            return f"it no longer applies its own {self.exports}"
+        where = f" in {readable(str(self.container))}" if self.container else ""
+        return f"the {self.via}{where} gets no {self.exports}"
+
+
+class Delivery(NamedTuple):
+    """One export, and the nodes that have it by one route and with the same parameters."""
+
+    type: str
+    target: str
+    title: str
+    exporter: str  # empty for a copy that cannot be traced to one export
+    content: str  # the parameters as JSON, or their digest; empty if they are not compared
+    route: Route | None  # None for an untraced copy, and in a state of version 2
+    receivers: int
+    leaked: int = 0  # those of the receivers that should not have it
+    rows: Rows | None = None  # its rows in `Sharing.flows`; None if it was read from a state
+
+    @property
+    def via(self) -> str:
+        return self.route.via if self.route else "collector"
+
+    @property
+    def export_name(self) -> tuple[str, str, str]:
+        return self.type, self.title, self.exporter
+
+    @property
+    def wanted(self) -> int:
+        """Return the receivers for which the export is no leak."""
+        return self.receivers & ~self.leaked
+
+
+@dataclass
+class Sharing:
+    """Which nodes of a fleet have which exports."""
+
+    nodes: list[str] = field(default_factory=list)  # the certname that each bit stands for
+    deliveries: list[Delivery] = field(default_factory=list)
+    # Where a define collects: each class around its instance, with the nodes where that holds.
+    classes_around: dict[Route, dict[str, int]] = field(default_factory=dict)
+    # A state does not keep these two.
+    collector_locations: dict[Route, Location | None] = field(default_factory=dict)
+    flows: Flows = field(default_factory=Flows.of)
+
+    @cached_property
+    def bit_numbers(self) -> dict[str, int]:
+        return {certname: number for number, certname in enumerate(self.nodes)}
+
+    def certnames(self, nodes: int) -> tuple[str, ...]:
+        return tuple(sorted(self.nodes[number] for number in set_bits(nodes)))
+
+    def node_set(self, certnames: Iterable[str]) -> int:
+        return union(1 << self.bit_numbers[certname] for certname in certnames)
+
+    def by_route(self) -> dict[Route, list[Delivery]]:
+        """Return the deliveries of each route. Those without a route are left out."""
+        by_route = defaultdict(list)
+        for delivery in self.deliveries:
+            if delivery.route:
+                by_route[delivery.route].append(delivery)
+        return dict(by_route)
+
+    def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> dict[object, int]:
+        """Return, for each `export_name`, the nodes that `nodes_of` picks from its deliveries."""
+        nodes: dict[object, int] = defaultdict(int)
+        for delivery in self.deliveries:
+            nodes[delivery.export_name] |= nodes_of(delivery)
+        return nodes
+
+    def collecting_code(self) -> set[str]:
+        """Return the classes, defines and node blocks that collect, or are around one that does.
+
+        A later read must ask for these. Where nothing is collected any more, a server would not
+        otherwise say who still runs them.
+        """
+        names = set()
+        for route in self.by_route():
+            if route.container:
+                names.add(route.container.code_name)
+            names.update(self.classes_around.get(route, ()))
+        return names
+
+
+def set_bits(nodes: int) -> Iterator[int]:
+    """Yield the number of each node in a set, lowest first."""
+    digits = f"{nodes:b}"[::-1]
+    number = digits.find("1")
+    while number >= 0:
+        yield number
+        number = digits.find("1", number + 1)
+
+
+def union(node_sets: Iterable[int]) -> int:
+    nodes = 0
+    for node_set in node_sets:
+        nodes |= node_set
+    return nodes
+
+
+class SharingChange(NamedTuple):
+    """Some nodes gain or lose an export, or keep it with other parameters."""
+
+    kind: str  # GAINS, LOSES or CHANGES
+    delivery: Delivery  # the earlier one for a loss, and else the later one
+    nodes: int
+    old_content: str = ""  # for CHANGES
+
+
+def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
+    """Yield every gain, loss and change. Both sharings must number their nodes alike."""
+    had, has = _ContentIndex(before), _ContentIndex(after)
+    for delivery in after.deliveries:
+        gained = delivery.receivers
+        for content, nodes in had.versions_of(delivery):
+            gained &= ~nodes
+            is_changed = content and delivery.content and content != delivery.content
+            if is_changed and nodes & delivery.receivers:
+                yield SharingChange(CHANGES, delivery, nodes & delivery.receivers, content)
+        if gained:
+            yield SharingChange(GAINS, delivery, gained)
+    for delivery in before.deliveries:
+        kept = union(nodes for _, nodes in has.versions_of(delivery))
+        if lost := delivery.receivers & ~kept:
+            yield SharingChange(LOSES, delivery, lost)
+
+
+class _ContentIndex:
+    """Finds the nodes that have a resource in one sharing, given a delivery of the other."""
+
+    def __init__(self, sharing: Sharing) -> None:
+        # The keys are (via, type, title), then the exporter, then the content.
+        self._nodes: dict[object, dict[str, dict[str, int]]] = defaultdict(dict)
+        for delivery in sharing.deliveries:
+            by_exporter = self._nodes[delivery.via, delivery.type, delivery.title]
+            by_content = by_exporter.setdefault(delivery.exporter, defaultdict(int))
+            by_content[delivery.content] |= delivery.receivers
+
+    def versions_of(self, delivery: Delivery) -> Iterator[tuple[str, int]]:
+        """Yield each content of the same resource, with the nodes that have it.
+
+        A copy whose export is gone, or has come back, is still the same copy.
+        """
+        by_exporter = self._nodes.get((delivery.via, delivery.type, delivery.title), {})
+        exporters = [delivery.exporter, ""] if delivery.exporter else list(by_exporter)
+        for exporter in exporters:
+            yield from by_exporter.get(exporter, {}).items()
+
+
+def describe_sharing(
+    fleet: Fleet,
+    leaks: Flows | None = None,
+    earlier: Sharing | None = None,
+    flows: Flows | None = None,
+    digest: Digest | None = None,
+) -> Sharing:
+    """Return the sharing in a whole fleet, or in some of its `flows`.
+
+    The nodes are numbered as in the `earlier` sharing. What was a leak then still is one, since the
+    evidence for a leak fades while its fix reaches one node after another. With a `digest`, no
+    title or parameter is kept in clear.
+    """
+    earlier = earlier or Sharing()
+    if flows is None:
+        own = own_flows(fleet, fleet.exports.active)
+        flows = Flows.joined([fleet.copies.traced, fleet.copies.untraced, fleet.queries.flows, own])
+    sharing = Sharing(list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)])), flows=flows)
+    leaked_now = dict(leaks.receiver_bits(sharing.nodes)) if leaks else {}
+    leaked_before = earlier.nodes_by_export(lambda delivery: delivery.leaked)
+    lasting_target = cache(lambda family: _lasting_target(fleet, family))
+
+    labels = _label_flows(flows, digest)
+    for label, receivers in flows.receiver_bits_by(labels, sharing.nodes):
+        (origin, content, collected_at), rows = label, labels.groups[label]
+        title = digest(origin.type, origin.title) if digest else origin.title
+        if not isinstance(origin, Export):
+            untraced = Delivery(origin.type, "", title, "", content, None, receivers, 0, rows)
+            sharing.deliveries.append(untraced)
+            continue
+        family, exporter = origin.family, origin.node.name
+        route = Route(
+            origin.type,
+            lasting_target(family),
+            family.declared_in,
+            masked_container(collected_at.container),
+            masker().mask(collected_at.collector),
+            collected_at.via,
+        )
+        leaked = leaked_now.get(origin, 0) | leaked_before.get((origin.type, title, exporter), 0)
+        names = origin.type, family.target, title, exporter
+        content = "" if route.via == OWN else content
+        sharing.deliveries.append(
+            Delivery(*names, content, route, receivers, receivers & leaked, rows)
+        )
+        sharing.collector_locations.setdefault(route, collected_at.location)
+    sharing.classes_around = _find_classes_around(fleet, sharing)
+    return sharing
+
+
+def _label_flows(
+    flows: Flows, digest: Digest | None
+) -> Column[tuple[Export | Copy, str, CollectedAt]]:
+    """Return each flow's export (or untraced copy), content and place of collection."""
+
+    def with_content(origin: Export | Copy, copy: Copy) -> tuple[Export | Copy, str]:
+        if digest is None:
+            parameters = origin.parameters if copy is _NO_COPY else copy.parameters
+            # As JSON, 1, 1.0 and true differ, as they do to a template.
+            return origin, json.dumps(parameters, sort_keys=True, default=str)
+        if isinstance(origin, Export):
+            title = digest(origin.type, origin.title)
+            return origin, digest(title, origin.node.name, origin.parameters)
+        return origin, ""
+
+    copies = flows.copy.mapped(lambda copy: copy, missing=_NO_COPY)
+    contents = flows.origin.combined(copies, with_content)
+    labels = contents.combined(flows.collected_at, lambda content, place: (*content, place))
+    # `combined` can list one label twice, and `mapped` merges those.
+    return labels.mapped(lambda label: label)
+
+
+def masked_container(container: Ref | None) -> Ref | None:
+    """Return a container as a route names it. `report` stores routes, so they hold no secret."""
+    if container is None or container.type == "Class":
+        return container
+    return Ref(container.type, masker().mask(container.title))
+
+
+def _lasting_target(fleet: Fleet, family: Family) -> str:
+    """Return the family's concat, or "" if that is exported too and so goes when its host does."""
+    if not family.target:
+        return ""
+    fragment = fleet.concats.fragment(fleet.exports.of_family(family)[0])
+    for file in fleet.concats.all_files.taking(fragment):
+        for ref in (Ref("Concat", file.title), Ref(CONCAT_FILE, file.title)):
+            if fleet.exports.known_as(ref) or fleet.exports.defines_containing(ref):
+                return ""
+    return family.target
+
+
+def own_flows(fleet: Fleet, exports: Iterable[Export]) -> Flows:
+    """Return a row for each of the exports that its own node is certain to apply."""
+    rows = []
+    for export in exports:
+        if export.active and fleet.self_collection(export) is YES:
+            collected_at = where_self_collected(fleet, export)._replace(via=OWN)
+            rows.append(Flow(export, export.node, None, collected_at))
+    return Flows.of(rows)
+
+
+def where_self_collected(fleet: Fleet, export: Export) -> CollectedAt:
+    """Return where a node collects an export of its own, or UNKNOWN_COLLECTOR."""
+    for run in fleet.collectors.self_collectors(export, exported=True):
+        return run.collected_at
+    for collected_at in fleet.copies.where_collected(export.family):
+        if runs_container(fleet, export.node, collected_at.container):
+            return collected_at
+    return UNKNOWN_COLLECTOR
+
+
+def runs_container(fleet: Fleet, node: Node, container: Ref | None) -> bool:
+    """Tell whether a node runs a class, a node block or one instance of a define."""
+    if container is None or container.code_name == "main":
+        return True
+    for instance in fleet.instances.of(container.code_name).get(node, ()):
+        if container in (instance.ref, masked_container(instance.ref)):
+            return True
+    return False
+
+
+def _find_classes_around(fleet: Fleet, sharing: Sharing) -> dict[Route, dict[str, int]]:
+    """Return, for each route that ends in a define, the classes around it and on which nodes."""
+    finder, nodes = _EnclosingClasses(fleet), {node.name: node for node in fleet.nodes}
+    around = {}
+    for route, deliveries in sharing.by_route().items():
+        if route.container is None or route.container.type in ("Class", "Node"):
+            continue
+        nodes_by_class: dict[str, int] = defaultdict(int)
+        for certname in sharing.certnames(union(delivery.receivers for delivery in deliveries)):
+            for name in finder.around(nodes[certname], route.container):
+                nodes_by_class[name] |= sharing.node_set([certname])
+        around[route] = dict(nodes_by_class)
+    return around
+
+
+class _EnclosingClasses:
+    """Finds the class around an instance of a define, by the manifest that declares the instance.
+
+    Puppet stores that manifest's path, and loads a class or define from the path of its name.
+    """
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._node_blocks = fleet, fleet.declared.by_node(["Node"])
+        self._manifests_by_title = cache(self._find_manifests)
+
+    def around(self, node: Node, instance: Ref) -> set[str]:
+        """Return the class or node block around an instance, or several if it may be any of them.
+
+        The set is empty if that is unknown, or if the instance is itself an exported resource.
+        """
+        classes, seen = set(), {instance.code_name}
+        pending = [self._manifests_by_title(node, instance.code_name).get(instance.title)]
+        while pending:
+            manifest = pending.pop()
+            if manifest is None:
+                return set()
+            name = code_name_of_manifest(manifest)
+            if not name:
+                blocks = [block.ref.code_name for block in self._node_blocks[node]]
+                classes.update(blocks or ["main"])
+                continue
+            outer_instances = self._fleet.instances.of(name).get(node)
+            if not outer_instances:
+                return set()
+            if outer_instances[0].type == "Class":
+                classes.add(name)
+            elif name not in seen:
+                seen.add(name)
+                # A define that wraps another one usually hands its title on.
+                outer = self._manifests_by_title(node, name)
+                pending += [outer[instance.title]] if instance.title in outer else {*outer.values()}
+        return classes
+
+    def _find_manifests(self, node: Node, define: str) -> dict[str, str | None]:
+        """Return the manifest that declares each instance on a node; None for an exported one."""
+        manifests = {}
+        for instance in self._fleet.instances.of(define).get(node, ()):
+            manifest = None if isinstance(instance, Export) else instance.file
+            manifests[masker().mask(instance.title)] = manifest
+        return manifests
