@@ -30,6 +30,8 @@ class Instantiation:
 
 
 class CallChains:
+    """The steps from a resource to the instance around it, and on to the line that declares it."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))

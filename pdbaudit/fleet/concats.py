@@ -11,11 +11,11 @@ from typing import NamedTuple
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.collectors import SelfCollection
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources, ResourcesByNode
 from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.manifests import Manifests
 from pdbaudit.puppet.concat import ConcatFile, ConcatFiles, Fragment
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENTS, Ref, Resource

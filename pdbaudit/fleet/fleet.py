@@ -11,7 +11,7 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources
-from pdbaudit.fleet.collectors import CollectorIndex
+from pdbaudit.fleet.collectors import CollectorIndex, SelfCollection
 from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.copies import CopyIndex, trace_copies
 from pdbaudit.fleet.declared import DeclaredResources, Instances
@@ -22,7 +22,6 @@ from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.queries import QueryIndex
 from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
-from pdbaudit.fleet.self_collection import SelfCollection
 from pdbaudit.manifests import Collector, Manifests, no_manifests
 from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import Ref

@@ -30,6 +30,8 @@ _VARIABLE_NAME = re.compile(r"[\w.-]+")
 
 
 class HieraKey(NamedTuple):
+    """A key, with the code that looks it up."""
+
     name: str
     looked_up_in: str  # the class, define or node block
     parameter: str = ""  # the parameter of that class that it sets; "" for a `lookup`
@@ -46,6 +48,8 @@ class _KeyUsage:
 
 
 class HieraKeys:
+    """The keys that feed a fleet's code, and their settings on each node."""
+
     def __init__(self, fleet: Fleet, chains: CallChains) -> None:
         self._fleet = fleet
         self._chains = chains

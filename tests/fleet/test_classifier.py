@@ -1,3 +1,5 @@
+"""The roles of resources, and what the containment edges of a catalog say."""
+
 from itertools import pairwise
 
 import pytest
@@ -11,11 +13,12 @@ FRAGMENT, NATIVE = Ref("Concat::Fragment", "a"), Ref("Concat_fragment", "a")
 
 
 def containment(*chains):
-    found = Containment()
+    """Return the edges of these chains, in which each resource contains the next."""
+    edges = Containment()
     for chain in chains:
         for outer, inner in pairwise(chain):
-            found.add(outer, inner)
-    return found
+            edges.add(outer, inner)
+    return edges
 
 
 @pytest.mark.parametrize(

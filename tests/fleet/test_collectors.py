@@ -1,6 +1,8 @@
-"""A node with many collectors looks them up. It must find what trying each would."""
+"""What a collector matches on a node: its own exports, and queries on facts that are absent."""
 
 import pytest
+
+COLLECTING_CLASS = "class taker { Host <<| tag == \"zone_${facts['%s']}\" |>> }"
 
 
 @pytest.mark.parametrize(
@@ -14,7 +16,7 @@ import pytest
         ("comment == 'other'", "no"),
     ],
 )
-@pytest.mark.parametrize("others", [0, 10])
+@pytest.mark.parametrize("others", [0, 10])  # with many, they are looked up in an index
 def test_a_node_matches_its_own_export_as_the_compiler_does(fleet, others, query, self_collected):
     host = fleet.host("a")
     host.export("Host", "a", comment="Rack", host_aliases=["www", "ftp"], tag="web")
@@ -22,3 +24,25 @@ def test_a_node_matches_its_own_export_as_the_compiler_does(fleet, others, query
     collectors = [f"Host <<| tag == 'unused{number}' |>>" for number in range(others)]
     fleet.manifest("taker", f"class taker {{ {' '.join(collectors)} Host <<| {query} |>> }}")
     assert [row["self_collected"] for row in fleet.rows("exports")] == [self_collected]
+
+
+def export_to_red_zone(fleet, facts, collected):
+    """Make hosts a and b export with the tag zone_red, and c run the collecting class."""
+    exports = [fleet.host(name, facts=facts).export("Host", name, tag="zone_red") for name in "ab"]
+    fleet.host("c").collect(exports if collected else [])
+
+
+def test_a_blocked_fact_does_not_make_the_manifests_wrong(fleet):
+    """A fact that PuppetDB holds for no node may be on its blocklist."""
+    export_to_red_zone(fleet, {}, collected=True)
+    fleet.manifest("taker", COLLECTING_CLASS % "zone")
+    assert "cannot be the ones" not in " ".join(fleet.run("audit").stdout.split())
+    assert {row["collector_at"][-9:] for row in fleet.rows("flows")} == {"init.pp:1"}
+    assert fleet.alarms() == []
+
+
+@pytest.mark.parametrize("fact", ["zone", "zoen"])
+def test_a_collector_that_lacks_its_fact_is_still_found_empty(fleet, fact):
+    export_to_red_zone(fleet, {"zone": "red"}, collected=False)
+    fleet.manifest("taker", COLLECTING_CLASS % fact)
+    assert ("empty-collector", "", "", "c") in fleet.alarms()

@@ -7,13 +7,15 @@ from tests.support.catalog import FRAGMENT
 DEFERRED = "Deferred({'name' => 'f', 'arguments' => [\"%s\"]})"
 
 
-def text(fleet, path="/f"):
+def file_text(fleet, path="/f"):
+    """Return the text of a concat file on the host lb, as `blame` assembles it."""
     result = fleet.run("blame", "lb", path, "--plain")
     assert result.exit_code == 0
     return result.stdout_bytes.decode()
 
 
-def send(fleet, type_, file_tags, **parameters):
+def collect_fragment(fleet, type_, file_tags, **parameters):
+    """Make the host lb collect one fragment, and declare the file /f with these tags."""
     export = fleet.host("a").export(type_, "a", content="a\n", **parameters)
     balancer = fleet.host("lb")
     balancer.declare("Concat_file", "/f", tag=file_tags)
@@ -34,17 +36,17 @@ def send(fleet, type_, file_tags, **parameters):
     ],
 )
 def test_one_of_a_files_tags_is_enough(fleet, type_, parameters, arrives):
-    send(fleet, type_, ["_f", "pool"], **parameters)
-    assert text(fleet) == ("a\n" if arrives else "")
+    collect_fragment(fleet, type_, ["_f", "pool"], **parameters)
+    assert file_text(fleet) == ("a\n" if arrives else "")
     assert fleet.alarms() == ([] if arrives else [("orphan-fragment", "a", "a", "lb")])
 
 
 @pytest.mark.parametrize(("parameters", "expected"), [("$tagging = undef", "a\n"), ("", "")])
 def test_it_is_not_enough_for_an_older_concat(fleet, parameters, expected):
-    send(fleet, "Concat_fragment", ["_f", "pool"], target="other", tag="pool")
+    collect_fragment(fleet, "Concat_fragment", ["_f", "pool"], target="other", tag="pool")
     fleet.manifest("concat", f"define concat ({parameters}) {{ }}")
     fleet.manifest("taker", "class taker { Concat_fragment <<| |>> }")
-    assert text(fleet) == expected
+    assert file_text(fleet) == expected
     assert bool(fleet.alarms("--check", "orphan-fragment")) == (not expected)
 
 
@@ -63,7 +65,7 @@ def test_ensure_newline_is_crlf_on_windows(fleet, path, content, expected):
     host = fleet.host("lb")
     host.concat(path, ensure_newline=True)
     host.declare(FRAGMENT, "a", target=path, content=content)
-    assert text(fleet, path) == expected
+    assert file_text(fleet, path) == expected
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_a_deferred_is_not_the_files_text(fleet, content, expected):
     host = fleet.host("lb")
     host.concat("/f")
     host.declare(FRAGMENT, "a", target="/f", content=content)
-    assert text(fleet) == expected
+    assert file_text(fleet) == expected
 
 
 @pytest.mark.parametrize(

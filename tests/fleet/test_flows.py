@@ -1,4 +1,4 @@
-"""Flows against the same questions asked of a plain list."""
+"""A table of flows gives the same answers as a plain list of them."""
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from pdbaudit.fleet import columns
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.codes import NONE, codes, distinct_pairs, each_once
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
@@ -31,13 +32,15 @@ ROWS = st.lists(
     ),
     max_size=25,
 )
+CODES = st.integers(NONE, 4) | st.just(2**31 - 2)
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
 
 @pytest.fixture(
     scope="module", params=[0, 256], ids=["as for many rows", "as for few"], autouse=True
 )
-def _either_way(request):
+def _with_numpy_and_without(request):
+    """Run each test twice, since a column handles few rows in plain Python."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(columns, "_FEW_ROWS", request.param)
         yield
@@ -96,3 +99,16 @@ def test_runs_spell_out_the_rows(rows):
     for first, receivers in Flows.of(rows).runs():
         spelled += [(first.origin, receiver, first.collected_at) for receiver in receivers]
     assert spelled == [(row.origin, row.receiver, row.collected_at) for row in rows]
+
+
+@QUICK
+@given(st.lists(CODES))
+def test_each_once_gives_the_values_in_order(values):
+    assert each_once(codes(values)).tolist() == sorted(set(values))
+
+
+@QUICK
+@given(st.lists(st.tuples(CODES, CODES)))
+def test_distinct_pairs_come_in_order(pairs):
+    first, second = codes(pair[0] for pair in pairs), codes(pair[1] for pair in pairs)
+    assert distinct_pairs(first, second) == sorted(set(pairs))

@@ -3,7 +3,8 @@
 import pytest
 
 
-def leak(fleet, environment="production"):
+def leak_from_staging(fleet, environment="production"):
+    """Make a pool member in staging reach a balancer in another environment."""
     export = fleet.host("a", "staging").export("Host", "a", inside="pool::member", line=2)
     fleet.host("b", environment).collect([export], inside="profile::balancer")
     fleet.manifest("pool::member", "class pool::member {\n  @@host { 'a': }\n}")
@@ -11,7 +12,7 @@ def leak(fleet, environment="production"):
 
 
 def test_a_place_has_its_declaration_and_its_collector_with_who_owns_each(fleet):
-    leak(fleet)
+    leak_from_staging(fleet)
     for environment in (fleet.code() / "environments").iterdir():
         (environment / "Puppetfile").write_text("mod 'acme-pool', '1.0.0'\n")
     (place,) = fleet.json("leaks")["findings"][0]["places"]
@@ -23,7 +24,7 @@ def test_a_place_has_its_declaration_and_its_collector_with_who_owns_each(fleet)
 
 @pytest.mark.parametrize(("environment", "said"), [("production", ""), ("canary", " (canary)")])
 def test_a_finding_writes_every_path_from_the_module_down(fleet, environment, said):
-    leak(fleet, environment)
+    leak_from_staging(fleet, environment)
     text = " ".join(fleet.run("leaks", "--boundary", "environment").stdout.split())
     assert "exported at pool/manifests/member.pp:2 on 1 node" in text
     assert f"collected at profile/manifests/balancer.pp:3{said} Host" in text
