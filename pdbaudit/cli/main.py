@@ -26,25 +26,25 @@ from pdbaudit.common.wording import did_you_mean
 from pdbaudit.output.nagios import Status, status_line
 
 # In the order of --help.
-COMMANDS = (
-    leaks,
-    audit,
-    exports,
-    flows,
-    blame,
-    graph,
-    collectors,
-    simulate,
-    fix,
-    diff,
-    preview,
-    query,
-    snapshot,
-    report,
-    explain,
-    policy,
-    status,
-)
+COMMANDS = {
+    "leaks": leaks,
+    "audit": audit,
+    "exports": exports,
+    "flows": flows,
+    "blame": blame,
+    "graph": graph,
+    "collectors": collectors,
+    "simulate": simulate,
+    "fix": fix,
+    "diff": diff,
+    "preview": preview,
+    "query": query,
+    "snapshot": snapshot,
+    "report": report,
+    "explain": explain,
+    "policy": policy,
+    "status": status,
+}
 # These are the exit codes that a shell gives for SIGINT and SIGPIPE.
 INTERRUPTED = 130
 CLOSED_PIPE = 141
