@@ -126,7 +126,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     for finding in after.findings:
         for occurrence in finding.occurrences:
             rows = occurrence.rows
-            if occurrence.check == "uncollected-export":
+            if BY_NAME[occurrence.check].reports_uncollected:
                 rows = rows.unless(export=lambda e: (e.ref, e.node.name) in only_leaked)
             occurrences.append(replace(occurrence, rows=rows))
     return findings_of(occurrences)

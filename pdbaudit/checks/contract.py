@@ -78,6 +78,7 @@ class Check:
     rows_are_missing: bool = False  # they are flows that should exist, and do not
     lists_receivers: bool = False  # they are selected as flows, but shown as one for each receiver
     reports_gone_exports: bool = False  # they are the copies whose export no longer exists
+    reports_uncollected: bool = False  # they are the exports that no node collects
     marks_routes: bool = False  # they are no leaks, but a graph marks them like leaks
     flows_should_end: bool = False  # they are no leaks, but a change that ends them loses nothing
 

@@ -349,4 +349,4 @@ def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
     return occurrence.rows.unless(export=lambda export: export in known.uncollected)
 
 
-CHECK = Check(find, compares_answers=True, unexplained=_unexplained_rows)
+CHECK = Check(find, compares_answers=True, unexplained=_unexplained_rows, reports_uncollected=True)

@@ -22,7 +22,7 @@ from pdbaudit.changes.findings import FindingShift, shifts
 from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
 from pdbaudit.changes.sharing import LOSES
 from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
-from pdbaudit.checks import CHECKS
+from pdbaudit.checks import BY_NAME, CHECKS
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.edits import narrowed_on_one_line
@@ -293,7 +293,7 @@ def _blame_uncollected_exports(difference: FleetDifference, fixes: Sequence[Fix]
             fix_of[export.ref, export.node.name] = fix
     blamed = {}
     for shift in difference.shifts:
-        if shift.is_worse and shift.finding.check == "uncollected-export":
+        if shift.is_worse and BY_NAME[shift.finding.check].reports_uncollected:
             for export in shift.finding.rows.exports:
                 if cause := fix_of.get((export.ref, export.node.name)):
                     blamed[cause] = shift

@@ -1,3 +1,5 @@
+"""pdbaudit.api gives what the commands give, and refuses wrong arguments clearly."""
+
 import io
 from datetime import timedelta
 from itertools import pairwise
