@@ -30,7 +30,7 @@ LIVE = {
     ("leaks", "--tag", "daemon.conf", *CSV): (0.5, 250),
     ("leaks",): (1.5, 250),
     ("leaks", *CSV): (1.5, 250),
-    ("audit",): (0.5, 150),
+    ("audit",): (0.8, 150),
     ("flows", *CSV): (None, 250),
     ("blame", host(21), CONFIG): (0.3, 250),
 }

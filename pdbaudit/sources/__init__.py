@@ -1,1 +1,1 @@
-"""Where catalogs come from: a PuppetDB server, its export archive, or a snapshot."""
+"""Where catalogs come from: a PuppetDB, its export archive, a snapshot, or Puppet's compiler."""

@@ -1,4 +1,4 @@
-"""The tables that `Catalogs` lists once, and refers to by position."""
+"""Gives each distinct value a small integer, its "code", so that arrays can stand for values."""
 
 from typing import Any, Generic, TypeVar
 
@@ -6,12 +6,14 @@ T = TypeVar("T")
 
 
 class Numbering(Generic[T]):
+    """A list of values that only grows, with the position of each by its key."""
+
     def __init__(self) -> None:
         self.values: list[T] = []
         self.codes: dict[Any, int] = {}
 
     def code(self, key: Any, value: T | None = None) -> int:
-        """The position of the value with this key. With no `value`, the key is the value."""
+        """Return the key's position. A new key appends `value`, or itself if there is none."""
         code = self.codes.get(key)
         if code is None:
             code = self.codes[key] = len(self.values)

@@ -1,4 +1,7 @@
-"""JSON from PuppetDB or from a saved file, checked for shape. No error quotes a value."""
+"""Parses JSON from PuppetDB or from a saved file, and checks that it has the expected shape.
+
+No error quotes a value, since any value may be a secret.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,12 +20,12 @@ T = TypeVar("T")
 
 
 class ShapeError(ValueError):
-    """Its message names a field, never a value."""
+    """A record is not as expected. The message names a field, never a value."""
 
 
 @contextmanager
-def shaped(subject: str) -> Iterator[None]:
-    """Report records of the wrong shape as a fault of `subject`."""
+def reporting_bad_records(subject: str) -> Iterator[None]:
+    """Turn the errors that bad records cause into a CannotAuditError that names `subject`."""
     try:
         yield
     except (ShapeError, msgspec.ValidationError) as error:
@@ -34,6 +37,7 @@ def shaped(subject: str) -> Iterator[None]:
 
 
 def decode(content: bytes, shape: type[T], name: object) -> T:
+    """Return the JSON as an instance of `shape`, or raise a ShapeError that calls it `name`."""
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
         return msgspec.json.decode(content, type=shape)
     # Python's parser is slower, but takes a byte-order mark, lone surrogates, NaN and any number.
@@ -46,14 +50,15 @@ def decode(content: bytes, shape: type[T], name: object) -> T:
 
 
 def _integer_or_digits(digits: str) -> int | str:
-    """Past the process's limit on digits, an integer could not be printed, so it stays text."""
+    """Return the integer, or its text if it has more digits than Python will convert."""
     try:
         return int(digits)
     except ValueError:
         return digits
 
 
-def moment(text: str, field: str) -> datetime:
+def parse_time(text: str, field: str) -> datetime:
+    """Return an ISO 8601 time in UTC. One without a zone is taken to be in UTC."""
     try:
         parsed = datetime.fromisoformat(text)
     except ValueError:
@@ -62,15 +67,15 @@ def moment(text: str, field: str) -> datetime:
 
 
 def require_shallow(values: Iterable[Any]) -> None:
-    """The code that reads parameters and facts recurses into them."""
+    """Raise ShapeError if a value is nested so deeply that code could not recurse into it."""
     for _ in range(DEEPEST_NESTING):
-        inner: list[Any] = []
+        next_level: list[Any] = []
         for value in values:
             if isinstance(value, dict):
-                inner += value.values()
+                next_level += value.values()
             elif isinstance(value, list):
-                inner += value
-        if not inner:
+                next_level += value
+        if not next_level:
             return
-        values = inner
+        values = next_level
     raise ShapeError(f"a value is nested more than {DEEPEST_NESTING} deep")

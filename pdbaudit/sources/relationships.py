@@ -14,7 +14,7 @@ from pdbaudit.fleet.selection import Relationship
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.records import decode
-from pdbaudit.sources.tarball import Member
+from pdbaudit.sources.snapshot import TarMember
 from pdbaudit.sources.whole_catalogs import WireEdge
 
 _PARAMETER_OF_EDGE = {
@@ -42,7 +42,7 @@ class _EdgeRow(Struct):
 
 
 def relationships_in_archive(
-    members: Iterable[Member], wanted: Mapping[str, Set[Ref]]
+    members: Iterable[TarMember], wanted: Mapping[str, Set[Ref]]
 ) -> set[Relationship]:
     """Return the relationships in an export archive that have a wanted resource at either end."""
     relationships: set[Relationship] = set()

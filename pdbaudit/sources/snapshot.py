@@ -1,6 +1,8 @@
-"""Snapshots: what audits need, as JSON and arrays of integers in a gzipped tar.
+"""Writes and reads snapshots: the `Catalogs` of a fleet, saved as a gzipped tar.
 
-A table's rows have the fields of the model's values, so a change to those needs a new format.
+The tar begins with header.json. Each table (nodes, exports, resources...) follows as numbered parts
+of JSON, and each column of integers (which node holds which resource) as parts of raw 32-bit
+numbers. A table's rows have the fields of their dataclass, so a change to those needs a new format.
 """
 
 import gzip
@@ -12,8 +14,8 @@ from dataclasses import fields
 from datetime import datetime
 from io import BytesIO
 from operator import attrgetter
-from pathlib import Path
-from typing import Any, BinaryIO
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from msgspec import Struct, convert
@@ -23,12 +25,12 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
 from pdbaudit.fleet.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.records import ShapeError, decode, moment, require_shallow
-from pdbaudit.sources.tarball import MIB, Member
+from pdbaudit.sources.records import ShapeError, decode, parse_time, require_shallow
 
 # Format 2 added `inferred` to the header, and format 3 `producer` to the nodes.
 FORMAT_VERSION = 3
-FOLDER = "pdbaudit-snapshot"
+HEADER_PATH = PurePosixPath("pdbaudit-snapshot/header.json")
+MIB = 1 << 20
 _PART_SIZE = 8 * MIB
 _INTEGER = np.dtype("<i4")
 _TABLES: dict[str, Any] = {
@@ -41,19 +43,28 @@ _TABLES: dict[str, Any] = {
 _ARRAYS = "copies.node", "copies.resource", "copies.container", "declared.node", "declared.resource"
 
 
+class TarMember(NamedTuple):
+    """One file in a tar archive."""
+
+    path: PurePosixPath
+    content: bytes
+
+
 class _Versioned(Struct):
-    """All that the header of a later format is sure to have."""
+    """The only field that the header of a later format is sure to have."""
 
     format_version: int
 
 
 class _Layout(_Versioned):
-    clock: str
-    rows: dict[str, int]
+    """The fields of the header that describe the file."""
+
+    clock: str  # when the data was read from PuppetDB
+    rows: dict[str, int]  # the length of each table and array
 
 
 class _Summary(Struct):
-    """The rest of the header: fields of `Catalogs`, as they are."""
+    """The rest of the header, which holds some fields of `Catalogs`, as they are."""
 
     code_names: frozenset[str]
     fact_names: frozenset[str]
@@ -70,19 +81,20 @@ def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
         tarfile.TarFile(mode="w", fileobj=packed) as tar,
     ):
         for name, content in _parts(catalogs):
-            info = tarfile.TarInfo(f"{FOLDER}/{name}")
+            info = tarfile.TarInfo(f"{HEADER_PATH.parent}/{name}")
             info.size, info.mode, info.mtime = len(content), 0o600, catalogs.clock.timestamp()
             tar.addfile(info, BytesIO(content))
 
 
 def _parts(catalogs: Catalogs) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each file in the snapshot, the header first."""
     tables = {name: getattr(catalogs, name) for name in _TABLES}
     tables["expansions"] = list(catalogs.expansions.items())
     arrays = {name: attrgetter(name)(catalogs) for name in _ARRAYS}
     sizes = {name: len(rows) for name, rows in (tables | arrays).items()}
     layout = _Layout(FORMAT_VERSION, catalogs.clock.isoformat(), sizes)
     summary = asdict(convert(catalogs, _Summary, from_attributes=True))
-    yield "header.json", _to_json(asdict(layout) | summary).encode()
+    yield HEADER_PATH.name, _to_json(asdict(layout) | summary).encode()
     for name, rows in tables.items():
         for number, batch in enumerate(_json_batches(rows)):
             yield f"{name}/{number}.json", batch
@@ -93,6 +105,7 @@ def _parts(catalogs: Catalogs) -> Iterator[tuple[str, bytes]]:
 
 
 def _json_batches(rows: Sequence[Any]) -> Iterator[bytes]:
+    """Yield the rows as JSON arrays of about `_PART_SIZE` bytes each."""
     batch, size = [], 0
     for position, row in enumerate(rows, 1):
         batch.append(_to_json(row))
@@ -102,7 +115,8 @@ def _json_batches(rows: Sequence[Any]) -> Iterator[bytes]:
             batch, size = [], 0
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
+    """Return a set, a time or a dataclass in a form that JSON has."""
     if isinstance(value, Set):
         return sorted(value)
     if isinstance(value, datetime):
@@ -111,10 +125,11 @@ def _plain(value: Any) -> Any:
 
 
 # Not msgspec's encoder, which refuses lone surrogates and turns NaN into null.
-_to_json = json.JSONEncoder(default=_plain).encode
+_to_json = json.JSONEncoder(default=_as_json_value).encode
 
 
-def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Catalogs:
+def read_snapshot(path: Path, header: TarMember, members: Iterable[TarMember]) -> Catalogs:
+    """Return the catalogs in a snapshot, given the first file of its tar and then the others."""
     version = decode(header.content, _Versioned, header.path).format_version
     if not 1 <= version <= FORMAT_VERSION:
         raise CannotAuditError(
@@ -133,18 +148,20 @@ def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Cata
         if len(tables[table]) + len(arrays[table]) // _INTEGER.itemsize != rows:
             raise ShapeError(f"part of '{table}' is missing")
 
-    def column(holdings: str, name: str, lowest: int = 0) -> Codes:
-        content = arrays[f"{holdings}.{name}"]
+    def column(group: str, name: str, lowest: int = 0) -> Codes:
+        """Return an array, such as copies.node, whose values must be positions in its table."""
+        content = arrays[f"{group}.{name}"]
         values = np.frombuffer(content, _INTEGER).astype(np.int32, copy=False)
-        in_range = not content or lowest <= values.min() <= values.max() < len(tables[f"{name}s"])
-        if not in_range or len(content) != len(arrays[f"{holdings}.node"]):
-            raise ShapeError(f"'{holdings}.{name}' does not fit '{name}s'")
+        table_size = len(tables[f"{name}s"])
+        in_range = not content or (values.min() >= lowest and values.max() < table_size)
+        if not in_range or len(content) != len(arrays[f"{group}.node"]):
+            raise ShapeError(f"'{group}.{name}' does not fit '{name}s'")
         return values
 
     collected_in = column("copies", "container", lowest=NONE)
     catalogs = Catalogs(
         str(path),
-        moment(layout.clock, "clock"),
+        parse_time(layout.clock, "clock"),
         tables["nodes"],
         tables["exports"],
         tables["resources"],
@@ -159,7 +176,7 @@ def read_snapshot(path: Path, header: Member, members: Iterable[Member]) -> Cata
 
 
 def _check_values(catalogs: Catalogs) -> None:
-    """What the types of the fields cannot say."""
+    """Raise ShapeError for a value that has the right type, but that an audit could not use."""
     for node in catalogs.nodes:
         require_shallow((node.facts or {}).values())
         if node.compiled and not node.compiled.tzinfo:

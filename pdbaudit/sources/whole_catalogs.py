@@ -1,4 +1,8 @@
-"""Whole catalogs and facts, in PuppetDB's wire format, reduced to what audits read."""
+"""Turns whole catalogs and facts into `Catalogs`, the reduced form that audits read.
+
+They come in PuppetDB's wire format, from an export archive or from Puppet's compiler. Each resource
+is sorted into an export, a copy (collected from another node), or one that the node declares.
+"""
 
 import json
 import zlib
@@ -19,12 +23,14 @@ from pdbaudit.fleet.codes import NONE, Codes, codes, marked
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.numbering import Numbering
-from pdbaudit.sources.records import ShapeError, moment, require_shallow
+from pdbaudit.sources.records import ShapeError, parse_time, require_shallow
 
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class WireReference(Struct):
+    """A resource's type and title. Each Wire class mirrors a record of PuppetDB's wire format."""
+
     type: str
     title: str
 
@@ -63,25 +69,25 @@ class WireFacts(Struct):
 
 
 @dataclass(frozen=True)
-class _Classified:
-    """One node's catalog. Nodes get their codes only when all are known."""
+class _ReducedCatalog:
+    """One node's catalog. Its arrays hold positions in the builder's resources and containers."""
 
     environment: str | None
     compiled: datetime
     producer: str | None
-    exports: list[StoredExport]
+    exports: list[StoredExport]  # their `node` is set only when all nodes are known
     copies: Codes
     collected_in: Codes
     declared: Codes
 
 
 class CatalogsBuilder:
-    """Takes catalogs one at a time and in any order, so that none need stay in memory."""
+    """Builds `Catalogs` from one catalog at a time, so that none need stay in memory whole."""
 
     def __init__(self, needs: Needs) -> None:
         self._needs = needs
         self._wanted_facts = None if needs.everything else needs.facts
-        self.catalogs: dict[str, _Classified] = {}
+        self.catalogs: dict[str, _ReducedCatalog] = {}
         self.facts: dict[str, Node] = {}
         self._fact_names: set[str] = set()
         self._code_names: set[str] = set()
@@ -90,7 +96,7 @@ class CatalogsBuilder:
         self._expansions: Expansions = {}
         self._has_edges = False
         # Each node's resources as compressed JSON, for queries that need more than audits do.
-        self._packed: dict[str, bytes] = {}
+        self._compressed: dict[str, bytes] = {}
 
     def add_facts(self, facts: WireFacts) -> None:
         self._fact_names.update(facts.values)
@@ -101,14 +107,14 @@ class CatalogsBuilder:
         self.facts[facts.certname] = Node(facts.certname, facts.environment, facts=kept)
 
     def add_catalog(self, catalog: WireCatalog) -> None:
-        compiled = moment(catalog.producer_timestamp, "producer_timestamp")
+        compiled = parse_time(catalog.producer_timestamp, "producer_timestamp")
         # Before 7.20, PuppetDB could hold two catalogs of one node.
-        if (rival := self.catalogs.get(catalog.certname)) and rival.compiled > compiled:
+        earlier = self.catalogs.get(catalog.certname)
+        if earlier and earlier.compiled > compiled:
             return
         if self._needs.everything:
-            self._packed[catalog.certname] = zlib.compress(
-                msgspec.json.encode(catalog.resources), 1
-            )
+            encoded = msgspec.json.encode(catalog.resources)
+            self._compressed[catalog.certname] = zlib.compress(encoded, 1)
         containment = Containment()
         for edge in catalog.edges or ():
             self._has_edges = True
@@ -116,38 +122,44 @@ class CatalogsBuilder:
                 containment.add(edge.source.ref, edge.target.ref)
 
         roles, expansions = [], Expansions()
-        for each in catalog.resources:
-            roles.append(classifier.role_of(each.type, each.exported, each.file, each.tags or ()))
-            if roles[-1] in (Role.EXPORT, Role.COPY):
-                classifier.add_expansion(expansions, containment.expansion(each.ref))
+        for wire in catalog.resources:
+            role = classifier.role_of(wire.type, wire.exported, wire.file, wire.tags or ())
+            roles.append(role)
+            if role in (Role.EXPORT, Role.COPY):
+                classifier.add_expansion(expansions, containment.expansion(wire.ref))
         classifier.add_expansion(self._expansions, expansions)
         wrapped_files = classifier.wrapped_files(expansions, self._needs)
 
         exported, inner_fragments = [], set()
         copies, collected_in, declared = [], [], []
-        for each, role in zip(catalog.resources, roles, strict=True):
+        for wire, role in zip(catalog.resources, roles, strict=True):
             if role is Role.EXPORT:
-                exported.append(each)
+                exported.append(wire)
             elif role is Role.COPY:
-                copies.append(self._code(each, each.parameters))
-                container = containment.collected_in(each.ref)
+                copies.append(self._resource_code(wire, wire.parameters))
+                container = containment.collected_in(wire.ref)
                 collected_in.append(self._containers.code(container) if container else NONE)
             elif role is Role.INNER_FRAGMENT:
-                inner_fragments.add(each.title)
-            elif wrapped_files and each.ref in wrapped_files:
-                declared.append(self._code(each, each.parameters))
+                inner_fragments.add(wire.title)
+            elif wrapped_files and wire.ref in wrapped_files:
+                declared.append(self._resource_code(wire, wire.parameters))
             else:
-                declared.append(self._code(each, _kept_parameters(each, self._needs)))
-            self._code_names.add(each.title if each.type == "Class" else each.type)
+                declared.append(self._resource_code(wire, _needed_parameters(wire, self._needs)))
+            self._code_names.add(wire.title if wire.type == "Class" else wire.type)
 
-        exports = [_export(each, containment, inner_fragments) for each in exported]
-        held = map(codes, (copies, collected_in, declared))
-        self.catalogs[catalog.certname] = _Classified(
-            catalog.environment, compiled, catalog.producer, exports, *held
+        self.catalogs[catalog.certname] = _ReducedCatalog(
+            catalog.environment,
+            compiled,
+            catalog.producer,
+            [_build_export(wire, containment, inner_fragments) for wire in exported],
+            codes(copies),
+            codes(collected_in),
+            codes(declared),
         )
 
-    def _code(self, resource: WireResource, parameters: dict[str, Any]) -> int:
-        values = resource.type, resource.title, parameters, resource.file, resource.line
+    def _resource_code(self, wire: WireResource, parameters: dict[str, Any]) -> int:
+        """Return the resource's position in the fleet's list, which has equal ones only once."""
+        values = wire.type, wire.title, parameters, wire.file, wire.line
         key = _canonical_json(values)
         if key in self._resources.codes:
             return self._resources.codes[key]
@@ -155,23 +167,25 @@ class CatalogsBuilder:
         return self._resources.code(key, Resource(*values))
 
     def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
-        """It needs at least one catalog."""
+        """Return the fleet of all that was added, which must include at least one catalog."""
         nodes, exports = [], []
-        holders, copies, collected_in, declared = [], [], [], []
+        with_catalog, copies, collected_in, declared = [], [], [], []
         for code, name in enumerate(sorted({*self.catalogs, *self.facts})):
             node = self.facts.get(name) or Node(name)
             if catalog := self.catalogs.get(name):
                 environment, compiled = catalog.environment, catalog.compiled
                 node = Node(name, environment, True, compiled, node.facts, catalog.producer)
                 exports += [replace(export, node=code) for export in catalog.exports]
-                holders.append(code)
+                with_catalog.append(code)
                 copies.append(catalog.copies)
                 collected_in.append(catalog.collected_in)
                 declared.append(catalog.declared)
             nodes.append(node)
 
-        def flattened(by_node: list[Codes]) -> tuple[Codes, Codes]:
-            return np.repeat(codes(holders), list(map(len, by_node))), np.concatenate(by_node)
+        def as_columns(by_node: list[Codes]) -> tuple[Codes, Codes]:
+            """Return a column of nodes and one of resources, given the resources of each node."""
+            sizes = [len(resources) for resources in by_node]
+            return np.repeat(codes(with_catalog), sizes), np.concatenate(by_node)
 
         return Catalogs(
             origin,
@@ -180,81 +194,88 @@ class CatalogsBuilder:
             exports,
             self._resources.values,
             self._containers.values,
-            copies=NodeResources(*flattened(copies), np.concatenate(collected_in)),
-            declared=NodeResources(*flattened(declared)),
+            copies=NodeResources(*as_columns(copies), np.concatenate(collected_in)),
+            declared=NodeResources(*as_columns(declared)),
             expansions=self._expansions,
             code_names=classifier.code_names(self._code_names),
             fact_names=frozenset(self._fact_names),
             has_edges=self._has_edges,
             has_node_states=False,
-            whole_catalog=partial(_unpacked, dict(self._packed)),
+            whole_catalog=partial(_decompress, dict(self._compressed)),
             doubt=doubt,
         )
 
     def over(self, stored: Catalogs, settled: Container[str] = ()) -> Catalogs:
-        """The stored fleet, with these catalogs in place of their nodes'."""
+        """Return the stored fleet, with the added catalogs in place of their nodes' stored ones.
+
+        The nodes whose certnames are in `settled` become `SettledNode`s.
+        """
         if not self.catalogs:
             return stored
         fresh = self.build(stored.origin, stored.clock)
-        by_name = {node.name: code for code, node in enumerate(stored.nodes)}
-        places = [by_name[node.name] for node in fresh.nodes]
-        is_replaced = marked(codes(places), len(stored.nodes))
+        code_by_name = {node.name: code for code, node in enumerate(stored.nodes)}
+        stored_codes = [code_by_name[node.name] for node in fresh.nodes]
+        is_replaced = marked(codes(stored_codes), len(stored.nodes))
 
-        def joined(old: NodeResources, new: NodeResources) -> NodeResources:
+        def merge(old: NodeResources, new: NodeResources) -> NodeResources:
+            """Return the old rows of the other nodes, then the new rows with their codes moved."""
             kept = ~is_replaced[old.node]
-            containers = np.where(
-                new.container == NONE, NONE, new.container + len(stored.containers)
-            )
+            # Declared resources have an empty column of containers.
+            old_containers = old.container[kept] if len(old.container) else old.container
+            moved = np.where(new.container == NONE, NONE, new.container + len(stored.containers))
             return NodeResources(
-                np.concatenate([old.node[kept], codes(places)[new.node]]),
+                np.concatenate([old.node[kept], codes(stored_codes)[new.node]]),
                 np.concatenate([old.resource[kept], new.resource + len(stored.resources)]),
-                np.concatenate([old.container[kept[: len(old.container)].nonzero()], containers]),
+                np.concatenate([old_containers, moved]),
             )
 
         exports = [export for export in stored.exports if not is_replaced[export.node]]
-        exports += (replace(export, node=places[export.node]) for export in fresh.exports)
+        exports += [replace(export, node=stored_codes[export.node]) for export in fresh.exports]
+        inferred = [group for group in stored.inferred if group.certname not in self.catalogs]
         return replace(
             stored,
-            nodes=[_settled(node) if node.name in settled else node for node in stored.nodes],
+            nodes=[_as_settled(node) if node.name in settled else node for node in stored.nodes],
             exports=exports,
             resources=[*stored.resources, *fresh.resources],
             containers=[*stored.containers, *fresh.containers],
-            copies=joined(stored.copies, fresh.copies),
-            declared=joined(stored.declared, fresh.declared),
+            copies=merge(stored.copies, fresh.copies),
+            declared=merge(stored.declared, fresh.declared),
             expansions={**stored.expansions, **fresh.expansions},
             code_names=stored.code_names | fresh.code_names,
-            inferred=frozenset(
-                each for each in stored.inferred if each.certname not in self.catalogs
-            ),
+            inferred=frozenset(inferred),
             edge_source=None,
             whole_catalog=lambda name: fresh.whole_catalog(name) or stored.whole_catalog(name),
         )
 
 
-def _unpacked(packed: Mapping[str, bytes], certname: str) -> dict[Ref, dict[str, Any]]:
-    found = {}
-    if certname in packed:
-        for each in msgspec.json.decode(zlib.decompress(packed[certname])):
-            tags = each.pop("tags")
-            if tags is not None:
-                each["tags"] = sorted(set(map(str.lower, tags)))
-            found[Ref(each["type"], each["title"])] = each
-    return found
+def _decompress(compressed: Mapping[str, bytes], certname: str) -> dict[Ref, dict[str, Any]]:
+    """Return a node's resources as wire records, or none if they were not kept."""
+    if certname not in compressed:
+        return {}
+    records = {}
+    for record in msgspec.json.decode(zlib.decompress(compressed[certname])):
+        tags = record.pop("tags")
+        if tags is not None:
+            record["tags"] = sorted({tag.lower() for tag in tags})
+        records[Ref(record["type"], record["title"])] = record
+    return records
 
 
-def _settled(node: Node) -> Node:
-    return SettledNode(*(getattr(node, each.name) for each in fields(node)))
+def _as_settled(node: Node) -> Node:
+    return SettledNode(*(getattr(node, field.name) for field in fields(node)))
 
 
-def _kept_parameters(own: WireResource, needs: Needs) -> dict[str, Any]:
-    if classifier.keeps_parameters(own.type):
-        return own.parameters
-    if classifier.drop_in_of(Resource(own.type, own.title, own.parameters), needs):
-        return own.parameters
-    return classifier.naming_parameters(own.parameters.get("alias"), own.parameters.get("name"))
+def _needed_parameters(declared: WireResource, needs: Needs) -> dict[str, Any]:
+    """Return all parameters of a declared resource if audits read them, or else its names."""
+    parameters = declared.parameters
+    if classifier.keeps_parameters(declared.type):
+        return parameters
+    if classifier.drop_in_of(Resource(declared.type, declared.title, parameters), needs):
+        return parameters
+    return classifier.naming_parameters(parameters.get("alias"), parameters.get("name"))
 
 
-def _export(
+def _build_export(
     wire: WireResource, containment: Containment, inner_fragments: set[str]
 ) -> StoredExport:
     if wire.tags is None:
@@ -263,7 +284,7 @@ def _export(
     return StoredExport(
         *(wire.type, wire.title, wire.parameters, wire.file, wire.line),
         node=NONE,
-        tags=frozenset(map(str.lower, wire.tags)),
+        tags=frozenset(tag.lower() for tag in wire.tags),
         containers=containment.code_around(wire.ref),
         expanded=containment.is_expanded(wire.ref, inner_fragments),
     )

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from benchmarks.fleet import Fleet
-from pdbaudit.sources.puppetdb import containment
+from pdbaudit.sources.puppetdb import edges
 from tests.live.reading import proxied
 from tests.sources.puppetdb.irregular import (
     PEERS,
@@ -78,7 +78,7 @@ def test_an_irregular_fleet_reads_like_its_archive(lab, quirks, monkeypatch, tmp
 
     as_if_large(monkeypatch)
     # So few contexts would not be merged.
-    monkeypatch.setattr(containment, "MOST_SAMPLES", 4)
+    monkeypatch.setattr(edges, "MOST_SAMPLES", 4)
     with proxied(lab, remember=True) as proxy:
         assert_same(outputs(commands, *proxy.source), expected)
         assert pdbaudit("snapshot", snapshot, *proxy.source).exit_code == 0

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from pdbaudit.api import SavedFile
 from pdbaudit.fleet.selection import Needs
-from pdbaudit.sources.tarball import LARGEST_MEMBER
+from pdbaudit.sources.files import LARGEST_MEMBER
 from tests.support.files import csv_rows, read_tar, write_tar
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITE_NAMES, SITES, SiteCase

@@ -12,7 +12,7 @@ from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.pool import Compilers, Job
-from pdbaudit.sources.compiler.worker import Compiled, Oracle
+from pdbaudit.sources.compiler.worker import Answerer, Compiled
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
 MOST_ROUNDS = 10
@@ -120,9 +120,9 @@ class Rounds:
                 self._after.add_catalog(catalog)
             self._record(node, first)
 
-    def _proposed_job(self, node: Node, oracle: Oracle) -> Job:
+    def _proposed_job(self, node: Node, answerer: Answerer) -> Job:
         key_order = self._outcome.baselines[node].job.key_order
-        return Job(self._proposed[node.environment or ""], node, oracle, key_order=key_order)
+        return Job(self._proposed[node.environment or ""], node, answerer, key_order=key_order)
 
     def _record(self, node: Node, compiled: Compiled) -> None:
         """A node that fails keeps its last good catalog."""

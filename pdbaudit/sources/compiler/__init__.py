@@ -1,1 +1,1 @@
-"""The operator's own Puppet, as a source of catalogs."""
+"""Compiles catalogs with the Puppet on this machine, for `preview` and `fix --verify`."""

@@ -1,4 +1,7 @@
-"""One version of a site's code: which environments it has, and whether they differ from another."""
+"""Lists the environments in a folder of Puppet code, and finds those that a change alters.
+
+A preview has two versions of the code: the deployed one and the proposed one.
+"""
 
 import filecmp
 import os
@@ -20,6 +23,8 @@ _NO_CODE = frozenset({".git", ".r10k-deploy.json"})
 
 @dataclass(frozen=True, eq=False)
 class Environment:
+    """One environment of one version of the code, and where its files are on this machine."""
+
     name: str
     folder: Path
     tree: Path  # the folder that the user named
@@ -50,7 +55,7 @@ class Environment:
         return path
 
     def as_on_the_server(self, json: bytes, scratch: Path) -> bytes:
-        """Otherwise every path into the code would differ between the two versions."""
+        """Return the JSON with paths into the code as the server has them, so versions compare."""
         there = f"{self.on_server}/environments/{self.name}"
         places = {scratch / "environments" / self.name: there, self.folder: there}
         if self.code_directory:
@@ -67,22 +72,27 @@ def _escaped(text: str) -> bytes:
 def environments_in(
     folder: Path, flag: str, names: Sequence[str], on_server: str = USUAL_CODE_DIRECTORY
 ) -> dict[str, Environment]:
-    """`names` are the environments that a checkout stands for."""
+    """Return by name the environments in the folder that the user gave with `flag`.
+
+    It is a code directory, or a checkout that stands for the environments in `names`.
+    """
     if not folder.is_dir():
-        raise UsageError(
-            f"{flag} {folder} {'is not a folder' if folder.exists() else 'does not exist'}."
-        )
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise UsageError(f"{flag} {folder} {problem}.")
     root = folder.resolve()
-    holder = root if root.name == "environments" else root / "environments"
-    is_code_directory = holder.is_dir() and not (root / "environment.conf").exists()
+    envdir = root if root.name == "environments" else root / "environments"
+    is_code_directory = envdir.is_dir() and not (root / "environment.conf").exists()
     if is_code_directory and names:
         raise UsageError(f"--as is for a checkout of one environment, and {folder} has several.")
     if is_code_directory:
-        found = {}
-        for each in sorted(filter(Path.is_dir, holder.iterdir())):
-            name = each.name
-            found[name] = Environment(name, each.resolve(), root, holder.parent, on_server)
-        return found
+        environments = {}
+        for path in sorted(envdir.iterdir()):
+            if path.is_dir():
+                name = path.name
+                environments[name] = Environment(
+                    name, path.resolve(), root, envdir.parent, on_server
+                )
+        return environments
     is_deployed = root.parent.name == "environments"
     if not (names or is_deployed):
         raise UsageError(
@@ -96,12 +106,14 @@ def environments_in(
 def changed_environments(
     deployed: Mapping[str, Environment], proposed: Mapping[str, Environment]
 ) -> set[str]:
-    cached_differ, changed = cache(differ), deployed.keys() - proposed.keys()
+    """Return the deployed environments that the proposed code removes, or gives other files."""
+    cached_differ = cache(differ)  # environments share folders
+    changed = deployed.keys() - proposed.keys()
     for name in deployed.keys() & proposed.keys():
         old, new = deployed[name], proposed[name]
         pairs = [(old.folder, new.folder)]
         if old.code_directory and new.code_directory:
-            pairs += [(old.code_directory / each, new.code_directory / each) for each in SHARED]
+            pairs += [(old.code_directory / part, new.code_directory / part) for part in SHARED]
         for path in old.named_paths:
             if not old.own_path(path).is_relative_to(old.folder):
                 pairs.append((old.own_path(path), new.own_path(path)))
@@ -119,12 +131,13 @@ def differ(old: Path, new: Path) -> bool:
 
 
 def _files(top: Path) -> Iterator[Path]:
-    """Links are followed, as Puppet follows them, but not round and round."""
+    """Yield the relative path of each file below `top`. Links are followed, but not in a loop."""
     if top.is_file():
         yield Path()
     seen = set()
     for folder, folders, files in os.walk(top, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:
+        real = Path(folder).resolve()
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)

@@ -1,4 +1,4 @@
-"""Where each version of the code finds its Hiera data and its modules.
+"""Works out where the deployed and the proposed code each find their Hiera data and modules.
 
 A server's settings often name the deployed code by its absolute path. Each version must read its
 own files in place of those.
@@ -16,10 +16,10 @@ import yaml
 
 from pdbaudit.manifests.layout import absolute, text_if_any
 from pdbaudit.sources.compiler.code import SHARED, Environment, differ
-from pdbaudit.sources.compiler.settings import MODULE_PATHS, Settings
+from pdbaudit.sources.compiler.settings import MODULE_PATHS, PuppetSettings
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists
 
-Version = Mapping[str, Environment]  # by name
+Version = Mapping[str, Environment]  # the deployed or the proposed code: environments by name
 
 _ENVIRONMENT_CONF_PATHS = re.compile(r"^[ \t]*(?:modulepath|manifest)[ \t]*=(.*)$", re.MULTILINE)
 _HIERA_VARIABLE = re.compile(r"%\{(?:::)?(?:server_facts\.|settings::)?(\w+)\}")
@@ -27,7 +27,7 @@ _VARYING_PART = re.compile(r"[^/]*(%\{|[$*?\[{]).*", re.DOTALL)
 
 
 def configure(
-    deployed: Version, proposed: Version, settings: Settings
+    deployed: Version, proposed: Version, settings: PuppetSettings
 ) -> tuple[dict[str, Environment], dict[str, Environment]]:
     """Return both versions, with the settings and the paths of each environment filled in."""
     # A checkout that stands alone borrows the code directory around the deployed code.
@@ -45,7 +45,7 @@ def configure(
     return configured[0], configured[1]
 
 
-def describe_what_was_taken(deployed: Version, settings: Settings) -> list[str]:
+def describe_what_was_taken(deployed: Version, settings: PuppetSettings) -> list[str]:
     """Return the notices that say which of this machine's settings the compiles use."""
     environment = next(iter(deployed.values()))
     taken = [f"{name} = {value}" for name, value in settings.taken.items()]
@@ -95,15 +95,16 @@ def fixed_part(pattern: Path) -> Path:
 
 
 def _code_directory(version: Version) -> Path | None:
-    return next((each.code_directory for each in version.values()), None)
+    """Return the code directory that all of a version's environments share, if it has one."""
+    return next((environment.code_directory for environment in version.values()), None)
 
 
 def _moves(
-    version: Version, deployed: Version, proposed: Version, settings: Settings
+    version: Version, deployed: Version, proposed: Version, settings: PuppetSettings
 ) -> dict[Path, Path]:
     """Map the paths of the deployed code, here and on the server, to those of `version`."""
     own = _code_directory(version)
-    directories = {Path(each.on_server) for each in deployed.values()}
+    directories = {Path(environment.on_server) for environment in deployed.values()}
     directories.update(filter(None, [settings.code_directory, _code_directory(deployed)]))
 
     moves = {}
@@ -111,7 +112,7 @@ def _moves(
         for name in _shared_names(deployed) | _shared_names(proposed):
             for directory in directories:
                 moves[directory / name] = own / name
-    holders = [*settings.environment_path, *(each / "environments" for each in directories)]
+    holders = [*settings.environment_path, *(path / "environments" for path in directories)]
     for name, environment in version.items():
         for holder in holders:
             moves[holder / name] = moves[(holder / name).resolve()] = environment.folder
@@ -128,14 +129,15 @@ def _shared_names(version: Version) -> set[str]:
     environment = next(iter(version.values()), None)
     if not environment or not environment.code_directory:
         return set()
-    names = {each.name for each in environment.code_directory.glob("*")}
+    names = {path.name for path in environment.code_directory.glob("*")}
     if environment.tree == environment.code_directory:
         return names - {"environments"}
     # The folder above an `environments/` may be anything, even a home.
     return names.intersection(SHARED)
 
 
-def _settings_of(environment: Environment, settings: Settings) -> dict[str, str]:
+def _settings_of(environment: Environment, settings: PuppetSettings) -> dict[str, str]:
+    """Return the settings for one environment, with `$codedir` and the global Hiera filled in."""
     values = {**settings.taken, **settings.given}
     if environment.code_directory:
         for name, value in values.items():
@@ -171,6 +173,7 @@ def _root(environment: Environment) -> Path:
 
 
 def _variables(environment: Environment) -> dict[str, object]:
+    """Return the variables that a path in a setting or in hiera.yaml may use."""
     holder = _root(environment).parent
     return {"environment": environment.name, "environmentpath": holder, "codedir": holder.parent}
 
@@ -180,7 +183,7 @@ def _data_paths(environment: Environment, config: str) -> list[Path]:
     file, variables = _root(environment) / config, _variables(environment)
     paths = []
     for pattern in _hiera_paths(environment.own_path(file)):
-        path = _HIERA_VARIABLE.sub(lambda each: str(variables.get(each[1], each[0])), pattern)
+        path = _HIERA_VARIABLE.sub(lambda match: str(variables.get(match[1], match[0])), pattern)
         paths.append(absolute(fixed_part(file.parent / path)))
     return paths
 
@@ -215,5 +218,6 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 
 def _texts(value: Any) -> list[str]:
+    """Return the usable strings in a YAML value, which may be one string or a list."""
     items = value if isinstance(value, list) else [value]
     return [item for item in items if isinstance(item, str) and "\0" not in item]

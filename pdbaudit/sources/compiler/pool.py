@@ -1,4 +1,8 @@
-"""Compiling many nodes on several cores."""
+"""Compiles many nodes on several cores, with a pool of Ruby workers.
+
+A worker serves one environment and is slow to start. So each thread prefers an idle worker whose
+environment has nodes waiting, and starts a new one only where that saves time.
+"""
 
 import threading
 from collections import Counter, deque
@@ -10,8 +14,7 @@ from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.key_order import KeyOrder
-from pdbaudit.sources.compiler.worker import Compiled, Oracle, PuppetSetup, Worker
+from pdbaudit.sources.compiler.worker import Answerer, Compiled, KeyOrder, PuppetSetup, Worker
 
 # Starting Ruby and loading the code cost about as much as this many compiles.
 _WORTH_A_WORKER = 6
@@ -19,15 +22,17 @@ _SPARE_WORKERS = 2
 
 
 class Job(NamedTuple):
+    """One compile of one node."""
+
     environment: Environment
     node: Node
-    oracle: Oracle
+    answerer: Answerer
     chance: int = 0  # compiles with one number see the same time and random values
     key_order: KeyOrder = KeyOrder()
 
 
 class Compilers:
-    """Workers stay between runs, and all end when the `with` block does."""
+    """The pool of workers. They stay between runs, and all end when the `with` block does."""
 
     def __init__(self, setup: PuppetSetup, jobs: int, progress: Callable[[int, int], None]) -> None:
         self._setup, self._jobs, self._progress = setup, jobs, progress
@@ -37,7 +42,7 @@ class Compilers:
         self._busy: dict[Worker, Environment] = {}
         self._waiting: dict[Environment, deque[Job]] = {}
         self._secrets: set[Secret] = set()
-        self.begun = self.done = 0
+        self.begun = self.done = 0  # numbers of compiles
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +58,7 @@ class Compilers:
         masker().learn(self._secrets)
 
     def run(self, jobs: Sequence[Job]) -> list[Compiled]:
+        """Compile the jobs, and return their results in the same order."""
         results: dict[Job, Compiled] = {}
         for job in jobs:
             self._waiting.setdefault(job.environment, deque()).append(job)
@@ -64,9 +70,10 @@ class Compilers:
         return [results[job] for job in jobs]
 
     def _work(self, results: dict[Job, Compiled]) -> None:
+        """Compile waiting jobs in this thread, until none is left for it."""
         while taken := self._take():
             worker, job = taken
-            results[job] = worker.compile(job.node, job.oracle, job.chance, job.key_order)
+            results[job] = worker.compile(job.node, job.answerer, job.chance, job.key_order)
             with self._lock:
                 del self._busy[worker]
                 self._secrets.update(worker.secrets)
@@ -77,8 +84,12 @@ class Compilers:
                 self._progress(self.done, self.begun)
 
     def _take(self) -> tuple[Worker, Job] | None:
+        """Return the next job and a worker for it, or None if this thread should stop."""
         with self._lock:
-            if self._is_closing or not (worker := self._idle_worker() or self._new_worker()):
+            if self._is_closing:
+                return None
+            worker = self._idle_worker() or self._new_worker()
+            if worker is None:
                 return None
             environment = self._busy[worker] = self._idle.pop(worker)
             job = self._waiting[environment].popleft()
@@ -87,10 +98,14 @@ class Compilers:
             return worker, job
 
     def _idle_worker(self) -> Worker | None:
-        return next((w for w in reversed(self._idle) if self._idle[w] in self._waiting), None)
+        """Return the most recently used idle worker whose environment has jobs waiting."""
+        for worker, environment in reversed(self._idle.items()):
+            if environment in self._waiting:
+                return worker
+        return None
 
     def _new_worker(self) -> Worker | None:
-        """For the environment that needs one most, unless those at work will soon be through."""
+        """Start a worker where it is needed most. Return None if the busy ones will soon finish."""
         at_work = Counter(self._busy.values())
         needy = []
         for environment, jobs in self._waiting.items():
@@ -98,7 +113,7 @@ class Compilers:
                 needy.append(environment)
         if not needy:
             return None
-        environment = min(needy, key=lambda each: (at_work[each], -len(self._waiting[each])))
+        environment = min(needy, key=lambda env: (at_work[env], -len(self._waiting[env])))
         if len(self._idle) + len(self._busy) >= self._jobs + _SPARE_WORKERS:
             oldest = next(iter(self._idle))
             del self._idle[oldest]

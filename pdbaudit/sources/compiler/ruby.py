@@ -1,4 +1,4 @@
-"""Finding a Ruby that has Puppet, and the files that it is made of."""
+"""Finds a Ruby that has Puppet, and lists the files that a sandbox must show for it to run."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ _WHAT_TO_INSTALL = (
 
 
 class RubyProcess(msgspec.Struct):
-    """The process that a Ruby becomes. A wrapper script, such as rbenv's, is no part of it."""
+    """How Ruby really runs, once any wrapper script, such as rbenv's, has started it."""
 
     command: list[str]
     variables: dict[str, str]
@@ -40,25 +40,29 @@ class RubyProcess(msgspec.Struct):
 
     @property
     def paths(self) -> list[Path]:
-        return list(map(Path, self.files))
+        return [Path(file) for file in self.files]
 
 
 def find_ruby(given: Path | None) -> str:
+    """Return the path of a Ruby that can load Puppet. `given` is --ruby."""
     if given:
         # A Path drops the `./` of ./ruby8, so a file here goes before one on PATH.
-        if not (ruby := shutil.which(given.absolute()) or shutil.which(given)):
+        ruby = shutil.which(given.absolute()) or shutil.which(given)
+        if not ruby:
             raise UsageError(f"--ruby {given} is not a program. {_WHAT_TO_INSTALL}")
         ruby = str(Path(ruby).absolute())
         if _run(ruby, _HAS_PUPPET) is None:
             raise UsageError(f"--ruby {given} cannot load Puppet. {_WHAT_TO_INSTALL}")
         return ruby
-    for ruby in filter(None, map(shutil.which, _USUAL_RUBIES)):
-        if _run(ruby, _HAS_PUPPET) is not None:
+    for name in _USUAL_RUBIES:
+        ruby = shutil.which(name)
+        if ruby and _run(ruby, _HAS_PUPPET) is not None:
             return ruby
     raise UsageError(f"This compiles your code, and so needs Puppet. {_WHAT_TO_INSTALL}")
 
 
 def inspect_ruby(ruby: str) -> RubyProcess:
+    """Run a Ruby once, and return the command, variables and files that it uses."""
     output = (_run(ruby, _DESCRIBE_ITSELF) or b"").strip()
     try:
         return msgspec.json.decode(output.rpartition(b"\n")[2], type=RubyProcess)
@@ -70,6 +74,7 @@ def inspect_ruby(ruby: str) -> RubyProcess:
 
 
 def variables_for_ruby(home: Path, from_wrapper: dict[str, str] | None = None) -> dict[str, str]:
+    """Return the environment variables for a Ruby that runs in the scratch folder `home`."""
     passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     folders = dict.fromkeys(("HOME", "TMPDIR", "PWD"), str(home))
     return passed_on | (from_wrapper or {}) | folders | {"LANG": "C.UTF-8"}

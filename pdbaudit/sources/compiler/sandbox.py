@@ -37,6 +37,8 @@ _WAY_OUT = "--no-sandbox runs the code without one, where it can read and send w
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A way to start Ruby under bubblewrap that is known to work on this machine."""
+
     bubblewrap: Sequence[str]  # the command, with its options for isolation
     ruby: RubyProcess
     system: Sequence[Path]  # what it shows whatever the code
@@ -72,7 +74,7 @@ class Sandbox:
         guarded = secrets | _resolved([expand("~")])
 
         def is_harmless(path: Path) -> bool:
-            return not any(each.is_relative_to(path) for each in guarded)
+            return not any(inner.is_relative_to(path) for inner in guarded)
 
         old, permitted, closed = {}, system | _resolved(self.allowed), set()
         for name, environment in deployed.items():
@@ -82,7 +84,7 @@ class Sandbox:
         for environment in proposed.values():
             permitted.add(environment.tree)
             if environment.code_directory:
-                permitted.update(environment.code_directory / each for each in SHARED)
+                permitted.update(environment.code_directory / part for part in SHARED)
                 permitted.add(environment.code_directory / "environments")
 
         def is_permitted(path: Path) -> bool:
@@ -104,7 +106,8 @@ def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandb
     for path in allowed:
         if not exists(path):
             raise UsageError(f"--allow-read {path} does not exist.")
-    if not (program := shutil.which("bwrap")):
+    program = shutil.which("bwrap")
+    if not program:
         raise UsageError(f"The code is compiled in a sandbox: install bubblewrap. {_WAY_OUT}")
     process = inspect_ruby(ruby)
     system = [*map(Path, _SYSTEM), *process.paths, Path(__file__).parent]
@@ -126,6 +129,7 @@ def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandb
 
 
 def _leads_out(path: Path, target: Path) -> CannotAuditError:
+    """Return the error for proposed code that leads to a path which the sandbox would hide."""
     how = "names" if path == target else f"has a link in {path} to"
     return CannotAuditError(
         f"The proposed code {how} {target}, which the deployed code does not lead to. The sandbox "
@@ -142,12 +146,13 @@ def _explore(
     """Return the environment with all that it leads to, and the paths that were not followed."""
     waiting = [environment.own_path(path) for path in environment.named_paths]
     if environment.code_directory:
-        waiting += [environment.own_path(environment.code_directory / each) for each in SHARED]
+        waiting += [environment.own_path(environment.code_directory / part) for part in SHARED]
     # The links come first, since a hiera.yaml that is a link out must not be quoted.
     waiting.append(environment.folder)
     visible, covered, refused, walked = set(), set(), [], set(system)
     while waiting:
-        if not exists(path := waiting.pop()):
+        path = waiting.pop()
+        if not exists(path):
             continue
         real = path.resolve()
         if _is_within(real, secrets):
@@ -186,19 +191,23 @@ def _entries_below(top: Path) -> Iterator[os.DirEntry[str]]:
 
 def _mounts(paths: Iterable[Path]) -> list[str]:
     """Return bubblewrap's options that show each path where it is, and the links on the way."""
-    present = list(filter(exists, paths))
+    present = [path for path in paths if exists(path)]
     real = _resolved(present)
     options = []
     for path in sorted(real):
         if real.isdisjoint(path.parents):
             options += ["--ro-bind", str(path), str(path)]
-    for link in sorted({link for path in present for link in _links_to(path)}):
+    links: set[Path] = set()
+    for path in present:
+        links.update(_links_to(path))
+    for link in sorted(links):
         if not _is_within(link, real):
             options += ["--symlink", str(link.readlink()), str(link)]
     return options
 
 
 def _links_to(path: Path) -> Iterator[Path]:
+    """Yield every symbolic link that is followed on the way to the path."""
     for step in (path, *path.parents):
         if step.is_symlink():
             link = step.parent.resolve() / step.name

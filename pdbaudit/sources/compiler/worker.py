@@ -1,5 +1,7 @@
-"""One Ruby process, which compiles one environment of one version of the code.
+"""Runs one Ruby process (worker.rb), which compiles nodes with one version of one environment.
 
+Python sends a node as a line of JSON. Ruby then writes lines of a word and JSON: questions, which
+Python answers in the place of PuppetDB and the classifier, and at last `catalog` or `error`.
 Ruby types and libraries leak between environments, so no process serves two.
 """
 
@@ -22,11 +24,10 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.key_order import KeyOrder
 from pdbaudit.sources.compiler.locations import fixed_part
 from pdbaudit.sources.compiler.ruby import variables_for_ruby
 from pdbaudit.sources.compiler.sandbox import Sandbox
-from pdbaudit.sources.compiler.settings import Settings
+from pdbaudit.sources.compiler.settings import PuppetSettings
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
 
 _SCRIPT = Path(__file__).with_suffix(".rb")
@@ -38,7 +39,41 @@ _NO_SUCH_FILE = re.compile(r"No such file[^/\n]* - (/[^\s'\",]+)|(/[^\s'\",:]+)'
 _CLOCK_SHIFT = ((400 * 24 + 1) * 60 + 1) * 60 + 1
 
 
+class KeyOrder(NamedTuple):
+    """An order for the keys of hashes in facts, since PuppetDB loses the one that the agent sent.
+
+    The default is the alphabet, which most of Facter's own hashes follow.
+    """
+
+    like: str = ""  # a text made from the facts: the keys that it mentions come first, as in it
+    is_reversed: bool = False
+
+    def applied_to(self, value: Any) -> Any:
+        """Return the value with the keys of every hash in it put in this order."""
+        if isinstance(value, list):
+            return [self.applied_to(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        keys = sorted(value, reverse=self.is_reversed)
+        if self.like:
+            keys.sort(key=lambda key: (self._position(key), self._position(value[key])))
+        return {key: self.applied_to(value[key]) for key in keys}
+
+    def _position(self, value: Any) -> int:
+        """Return where the text first mentions the value or a part of it, or else its end."""
+        if isinstance(value, dict | list):
+            parts = value.values() if isinstance(value, dict) else value
+            return min((self._position(part) for part in parts), default=len(self.like))
+        word = str(value)
+        if word and word in self.like:
+            match = re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", self.like)
+            return match.start() if match else len(self.like)
+        return len(self.like)
+
+
 class Answer(NamedTuple):
+    """The reply to one of Ruby's questions."""
+
     line: bytes  # JSON with `rows`, or with the `error` that PuppetDB would give
     refusal: str = ""  # why it is not known what PuppetDB would say
 
@@ -47,29 +82,33 @@ class Answer(NamedTuple):
         return hash(self.line)
 
 
-class Oracle(Protocol):
+class Answerer(Protocol):
+    """Stands in for PuppetDB: it answers the collectors and queries of a node that compiles."""
+
     def answer(self, certname: str, question: bytes) -> Answer: ...
 
 
 @dataclass(frozen=True)
 class PuppetSetup:
+    """How to run Puppet, as the user's flags and this machine's settings say."""
+
     ruby: str
-    enc: Path | None = None
-    settings: Settings = field(default_factory=Settings)
+    enc: Path | None = None  # the external node classifier
+    settings: PuppetSettings = field(default_factory=PuppetSettings)
     time_limit: float = 300  # seconds, for one compile
     sandbox: Sandbox | None = None
 
 
-class _Made(msgspec.Struct):
+class _ResourcesAndEdges(msgspec.Struct):
     resources: list[WireResource]
     edges: list[WireEdge]
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """One of `packed`, `error` and `unknown` is set."""
+    """The result of one compile. One of `packed`, `error` and `unknown` is set."""
 
-    asked: Mapping[bytes, int] = field(default_factory=dict)  # each question's answer, digested
+    asked: Mapping[bytes, int] = field(default_factory=dict)  # the digest of each answer
     packed: bytes = b""  # the resources and edges as JSON, compressed
     error: str = ""  # Puppet's own
     unknown: str = ""  # why it cannot be said whether the node compiles
@@ -77,24 +116,27 @@ class Compiled:
 
     @property
     def has_queried(self) -> bool:
+        """This is true if the code asked a PuppetDB query, and not only collectors."""
         return any(question.startswith(b"query") for question in self.asked)
 
     def catalog(self, node: Node) -> WireCatalog:
-        """It keeps the node's stored time, which the checks of staleness go by."""
-        made = msgspec.json.decode(zlib.decompress(self.packed), type=_Made)
+        """Return the catalog, dated as the stored one is, since checks of staleness go by that."""
+        parts = msgspec.json.decode(zlib.decompress(self.packed), type=_ResourcesAndEdges)
         assert node.compiled
         time = node.compiled.isoformat()
-        return WireCatalog(node.name, time, made.resources, made.edges, node.environment)
+        return WireCatalog(node.name, time, parts.resources, parts.edges, node.environment)
 
 
 class _Wanted(msgspec.Struct):
-    """What a compile tried in vain."""
+    """The files that a compile could not open, and whether it failed to reach the network."""
 
     files: list[str] = []
     network: bool = False
 
 
 class Worker:
+    """One Ruby process, which compiles one node at a time."""
+
     def __init__(self, setup: PuppetSetup, environment: Environment) -> None:
         self._setup, self._environment = setup, environment
         self._folder = TemporaryDirectory(prefix="pdbaudit-", ignore_cleanup_errors=True)
@@ -121,7 +163,7 @@ class Worker:
             )
 
     def _puppet_options(self, home: Path) -> list[str]:
-        """With folders of its own, Puppet finds no puppet.conf, puppetdb.conf or certificate."""
+        """Return Puppet's options. With these folders it finds no settings or keys of its own."""
         settings = {**self._environment.settings, **self._environment.lay_out(home)}
         for name in ("confdir", "vardir", "ssldir", "logdir", "rundir"):
             settings[name] = str(home / name)
@@ -136,12 +178,13 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.returncode is None
 
-    def compile(self, node: Node, oracle: Oracle, chance: int, key_order: KeyOrder) -> Compiled:
+    def compile(self, node: Node, answerer: Answerer, chance: int, key_order: KeyOrder) -> Compiled:
+        """Compile a node within the time limit. `_request` says what `chance` does."""
         watchdog = threading.Timer(self._setup.time_limit, self._time_out)
         watchdog.daemon = True
         watchdog.start()
         try:
-            return self._converse(node, oracle, chance, key_order)
+            return self._run_compile(node, answerer, chance, key_order)
         except (EOFError, BrokenPipeError):
             said = self._log.read_text(errors="replace").strip().partition("\n")[0][:300]
             self.close()
@@ -153,12 +196,15 @@ class Worker:
         finally:
             watchdog.cancel()
 
-    def _converse(self, node: Node, oracle: Oracle, chance: int, key_order: KeyOrder) -> Compiled:
+    def _run_compile(
+        self, node: Node, answerer: Answerer, chance: int, key_order: KeyOrder
+    ) -> Compiled:
+        """Send the node to Ruby, and answer its questions until it gives a result."""
         if not self._is_ready:
-            self._is_ready = self._hear().startswith(b"ready ")
-        self._say(msgspec.json.encode(_request(node, chance, key_order)))
+            self._is_ready = self._read_line().startswith(b"ready ")
+        self._write_line(msgspec.json.encode(_request(node, chance, key_order)))
         asked, refusal, wanted = {}, "", _Wanted()
-        while not (line := self._hear()).startswith((b"catalog ", b"error ")):
+        while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
             word, _, content = line.partition(b" ")
             if word == b"wanted":
                 wanted = msgspec.json.decode(content, type=_Wanted)
@@ -173,10 +219,10 @@ class Worker:
             elif word == b"classify":
                 answer = self._classify(node)
             else:
-                answer = oracle.answer(node.name, line)
+                answer = answerer.answer(node.name, line)
                 asked[line] = answer.digest
             refusal = refusal or answer.refusal
-            self._say(answer.line)
+            self._write_line(answer.line)
         if refusal:
             return Compiled(asked, unknown=refusal)
 
@@ -184,12 +230,13 @@ class Worker:
         if word == b"catalog":
             return Compiled(asked, packed=zlib.compress(content, 1), denied=self._denied(wanted))
         error = msgspec.json.decode(content, type=str) or "an unnamed error"
-        wanted.files += map("".join, _NO_SUCH_FILE.findall(error))
+        wanted.files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(error)]
         if denied := self._denied(wanted):
             return Compiled(asked, unknown=f"{denied}, and its compile fails: {error}")
         return Compiled(asked, error=error)
 
     def _as_on_the_server(self, line: bytes, chance: int) -> bytes:
+        """Return Ruby's result without the paths and object numbers of this process."""
         line = self._environment.as_on_the_server(line, self._home)
         # Where the server keeps its own files is unknown, so it must vary as a random value does.
         line = line.replace(bytes(self._home), b"/unknown-%d" % chance)
@@ -208,8 +255,9 @@ class Worker:
         return Answer(msgspec.json.encode({"rows": [str(path), bool(denied)]}), denied)
 
     def _denied(self, wanted: _Wanted) -> str:
-        """Say which of these the sandbox kept from the compile, and the flag that allows it."""
-        if not (sandbox := self._setup.sandbox):
+        """Return what the sandbox kept from the compile, with the flag that allows it, if any."""
+        sandbox = self._setup.sandbox
+        if not sandbox:
             return ""
         if wanted.network and not sandbox.has_network:
             return "the sandbox has no network (see --allow-network)"
@@ -239,12 +287,12 @@ class Worker:
             why = f"--enc fails on it, with exit code {self._classifier.returncode}"
         return Answer(msgspec.json.encode({"error": why}), why)
 
-    def _say(self, line: bytes) -> None:
+    def _write_line(self, line: bytes) -> None:
         assert self._process.stdin
         self._process.stdin.write(line + b"\n")
         self._process.stdin.flush()
 
-    def _hear(self) -> bytes:
+    def _read_line(self) -> bytes:
         assert self._process.stdout
         line: bytes = self._process.stdout.readline()
         if not line.endswith(b"\n"):
@@ -256,13 +304,15 @@ class Worker:
         self.kill()
 
     def kill(self) -> None:
-        """Safe from any thread. Until it is waited for, no other process can have its id."""
+        """Kill Ruby and the classifier, with all that they started. Any thread may call this."""
+        # Until a process is waited for, no other can have its id.
         for process in (self._process, self._classifier):
             if process and process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        """End the process, close its pipes and remove its folder."""
         self.kill()
         with suppress(BrokenPipeError), self._process:
             pass

@@ -1,1 +1,1 @@
-"""Reading a fleet from a running PuppetDB, with as few and as cheap queries as will do."""
+"""Reads a fleet from a running PuppetDB. Begin with server.py, which calls the other modules."""

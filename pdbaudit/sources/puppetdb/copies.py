@@ -1,146 +1,181 @@
-"""Which node holds which copy: for each type, the cheapest way to find out."""
+"""Downloads from PuppetDB which node holds which copy (a collected resource), row by row.
 
-from collections import Counter, defaultdict
-from concurrent.futures import Future
+PuppetDB names a copy by the hash of its type, title and parameters, so the parameters are fetched
+only once for each hash. A copy also inherits the tags of the code that collected it, which later
+serve to infer that code. Nodes, resources and groups of tags are kept as integer codes.
+"""
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from pdbaudit.fleet.codes import NONE, Codes, Mask, codes, distinct, distinct_pairs, marked, tally
-from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import Ref
-from pdbaudit.sources.puppetdb.counting import deduce
-from pdbaudit.sources.puppetdb.downloading import Copies, CopyDownloader
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Filter, Reading, among
+from pdbaudit.fleet.catalogs import StoredExport
+from pdbaudit.fleet.codes import CHUNK, NONE, Codes, Mask, codes, no_codes, pair_keys
+from pdbaudit.puppet.resources import Ref, Resource
+from pdbaudit.sources.numbering import Numbering
+from pdbaudit.sources.puppetdb.session import (
+    LONGEST_LIST,
+    CatalogChangedError,
+    Filter,
+    Session,
+    among,
+)
 
-# With fewer copies of a type than this, counting them saves nothing.
-WORTH_COUNTING = 50_000
-# Nor does anything but a plain download, unless an export has about this many receivers.
-WIDELY_SHARED = 8
-# Each check of a collecting class is a pass over the copies in PostgreSQL.
-MOST_CLASSES_CHECKED = 5
-
-Held = dict[str, Counter[int]]
+NodeResource = tuple[int, Ref]  # a node's code, and a resource in its catalog
 
 
-def count_by_node(reading: Reading, which: Filter) -> Held:
-    """By type, how many copies each active node holds. NONE stands for the nodes that are new."""
-    held: Held = defaultdict(Counter)
-    for row in reading.ask("copies-by-node", which):
-        node = reading.node_codes.get(row.certname, NONE)
-        if node == NONE or reading.nodes[node].active:
-            held[row.type][node] += row.count
-    return held
+class TagGroup(NamedTuple):
+    """A type and the tags that its copies inherited. The same code probably collected them all."""
+
+    type: str
+    inherited: frozenset[str]
+    ambiguous: frozenset[str]  # a copy's own tags that name classes, and so may be inherited too
+
+    def has_tag(self, tag: str) -> bool:
+        return tag in self.inherited or tag in self.ambiguous
 
 
-class CopyReader:
-    def __init__(self, downloader: CopyDownloader) -> None:
-        self.downloader, self._reading = downloader, downloader.reading
-        self._taggings = downloader.taggings.values
-        self._deduced: set[str] = set()
-        # Deduced types, each with a class whose tag on them has been counted.
-        self._counted: set[tuple[str, str]] = set()
+@dataclass(frozen=True)
+class Copies:
+    """A table with one row for each copy on each node. Its three columns hold codes."""
 
-    def read(self, types: set[str] | None, scope: Filter, counts: Future[Held] | None) -> Copies:
-        """The copies of these types, or of all, on the nodes that `scope` allows.
+    node: Codes = field(default_factory=no_codes)
+    resource: Codes = field(default_factory=no_codes)  # in `CopyDownloader.resources`
+    tag_group: Codes = field(default_factory=no_codes)  # in `CopyDownloader.tag_groups`
 
-        `counts` is their `count_by_node`, if that is under way.
+    @staticmethod
+    def join(tables: Iterable["Copies"]) -> "Copies":
+        filled = [table for table in tables if len(table.node)] or [Copies()]
+        if len(filled) == 1:
+            return filled[0]
+        return Copies(
+            np.concatenate([table.node for table in filled]),
+            np.concatenate([table.resource for table in filled]),
+            np.concatenate([table.tag_group for table in filled]),
+        )
+
+    def where(self, rows: Mask | Codes) -> "Copies":
+        return Copies(self.node[rows], self.resource[rows], self.tag_group[rows])
+
+
+class CopyDownloader:
+    """Downloads copies, and numbers the resources and groups of tags that it meets."""
+
+    def __init__(self, session: Session, exports_by_hash: dict[str, list[StoredExport]]) -> None:
+        self.session, self.exports_by_hash = session, exports_by_hash
+        self.resources: Numbering[Resource] = Numbering()  # keyed by hash
+        self.tag_groups: Numbering[TagGroup] = Numbering()
+
+    def download(self, *filters: Filter) -> Copies:
+        """Return the copies that pass the filters, reading the tags of every row."""
+        tag_sets: Numbering[frozenset[str]] = Numbering()
+        variants: Numbering[tuple[str, frozenset[str]]] = Numbering()
+        nodes, row_variants = array("i"), array("i")
+        for node, row in self.session.ask_by_node("copies-tagged", *filters):
+            # Equal sets of tags share one object, to save memory.
+            tags = tag_sets.values[tag_sets.code(self.session.without_host_tags(row.tags))]
+            nodes.append(node)
+            row_variants.append(variants.code((row.resource, tags)))
+        self.fetch_parameters([hash_ for hash_, _ in variants.values], *filters)
+        resources = codes(self.resource_code(hash_) for hash_, _ in variants.values)
+        groups = codes(self._tag_group_code(hash_, tags) for hash_, tags in variants.values)
+        return Copies(np.asarray(nodes), resources[row_variants], groups[row_variants])
+
+    def download_sharing_tags(self, which: Filter) -> Copies:
+        """Return the same as `download`, but read a copy's tags once if all its holders agree.
+
+        Tags are most of a row, so this is quicker for copies that many nodes hold.
         """
-        if types == set():
-            return Copies()
-        of_types = among("type", types) if types else None
-        if scope:
-            return self.downloader.with_tags(of_types, scope)
-        parts, widely_shared, narrowly_shared, counted = [], [], [], []
-        by_type = counts.result() if counts else count_by_node(self._reading, of_types)
-        for type_, held in sorted(by_type.items()):
-            if held.total() < WIDELY_SHARED * max(held.values()):
-                narrowly_shared.append(type_)
-            # The counts by copy would include a node that is new since the read began.
-            elif held.total() >= WORTH_COUNTING and NONE not in held:
-                helper = self.downloader.helper()
-                counted.append((type_, helper, self._reading.begin(deduce, helper, type_, held)))
+        tag_sets: Numbering[frozenset[str]] = Numbering()
+        variants = []
+        for row in self.session.ask("copy-tags", which):
+            variants.append((row.resource, tag_sets.code(self.session.without_host_tags(row.tags))))
+        self.fetch_parameters([hash_ for hash_, _ in variants], which)
+        group_by_hash: dict[str, int] = {}
+        varying = set()  # the hashes whose tags differ between nodes
+        for hash_, tag_set in variants:
+            group = self._tag_group_code(hash_, tag_sets.values[tag_set])
+            if group_by_hash.setdefault(hash_, group) != group:
+                varying.add(hash_)
+        if len(varying) > LONGEST_LIST:
+            return self.download(which)
+
+        nodes, resources, groups = array("i"), array("i"), array("i")
+        for node, row in self.session.ask_by_node("copies", which):
+            if row.resource not in group_by_hash:  # it is new since the last query
+                varying.add(row.resource)
+            elif row.resource not in varying:
+                nodes.append(node)
+                resources.append(self.resource_code(row.resource))
+                groups.append(group_by_hash[row.resource])
+        if len(varying) > LONGEST_LIST:
+            return self.download(which)
+        uniform = Copies(np.asarray(nodes), np.asarray(resources), np.asarray(groups))
+        if not varying:
+            return uniform
+        return Copies.join([uniform, self.download(which, among("resource", varying))])
+
+    def fetch_parameters(self, hashes: Iterable[str], *filters: Filter) -> None:
+        """Add these copies to `resources`. Only those that differ from their export are fetched."""
+        unknown = set()
+        for hash_ in hashes:
+            if hash_ in self.resources.codes:
+                continue
+            if hash_ in self.exports_by_hash:
+                export = self.exports_by_hash[hash_][0]
+                self.resources.code(hash_, Resource(export.type, export.title, export.parameters))
             else:
-                widely_shared.append(type_)
-        if widely_shared:
-            parts.append(self._download(among("type", widely_shared)))
-        if narrowly_shared:
-            parts.append(self.downloader.with_tags(among("type", narrowly_shared)))
-        if counted:
-            # The proof by tags will need them, and what follows leaves PuppetDB nearly idle.
-            self._reading.begin(self._reading.types)
-        for type_, helper, deducing in counted:
-            if deduced := deducing.result():
-                self._deduced.add(type_)
-                parts.append(self.downloader.adopted(helper, deduced))
-            else:
-                parts.append(self._download(among("type", [type_])))
-        return Copies.joined(parts)
+                unknown.add(hash_)
+        if not unknown:
+            return
+        listed = among("resource", unknown) if len(unknown) <= LONGEST_LIST else None
+        for row in self.session.ask("copy-parameters", *filters, listed):
+            self.resources.code(row.resource, Resource(row.type, row.title, row.parameters))
 
-    def corrected(self, copies: Copies, collected_in: Codes, containers: list[Ref]) -> Copies:
-        """The same copies, unless counts show that some lack their supposed collector's tag."""
-        if not self._deduced:
-            return copies
-        miscounted: dict[str, set[int]] = defaultdict(set)
-        for type_, class_ in self._collecting_classes(copies, collected_in, containers):
-            self._counted.add((type_, class_))
-            if nodes := self._miscounted(copies, type_, class_):
-                miscounted[type_] |= nodes
-        for type_, nodes in miscounted.items():
-            of_type = among("type", [type_])
-            doubted = self._of_type(copies, type_)
-            if len(nodes) > LONGEST_LIST:
-                again = self._download(of_type)
-            else:
-                doubted &= marked(codes(nodes), len(self._reading.nodes))[copies.node]
-                again = self.downloader.with_tags(of_type, self._reading.on(nodes))
-            copies = Copies.joined([copies.where(~doubted), again])
-        return copies
+    def resource_code(self, hash_: str) -> int:
+        """Return the code of a copy whose parameters have been fetched."""
+        if hash_ not in self.resources.codes:
+            raise CatalogChangedError
+        return self.resources.codes[hash_]
 
-    def are_deduced(self, copies: Copies, rows: Mask) -> bool:
-        """Whether the tags of some of these copies were not read."""
-        used = distinct(copies.tagging[rows])
-        return any(self._taggings[code].type in self._deduced for code in used)
+    def node_resources(self, copies: Copies) -> list[NodeResource]:
+        """Return the node and the reference of each row."""
+        rows = zip(copies.node.tolist(), copies.resource.tolist(), strict=True)
+        return [(node, self.resources.values[code].ref) for node, code in rows]
 
-    def known_to_inherit(self, copies: Copies, class_: str) -> Mask:
-        """The copies of which it was read, or counted, that their container gave them this tag."""
-        known: Mask = np.array([each.inherits(class_) for each in self._taggings])[copies.tagging]
-        for type_ in self._deduced:
-            unknown = self._of_type(copies, type_)
-            if (type_, class_) in self._counted:
-                # A count does not say which of a node's copies lack the tag.
-                mixed = marked(copies.node[unknown & ~known], len(self._reading.nodes))
-                unknown &= mixed[copies.node]
-            known &= ~unknown
-        return known
+    def is_of_type(self, copies: Copies, type_: str) -> Mask:
+        """Return for each row whether the copy has this type."""
+        by_group = np.array([group.type == type_ for group in self.tag_groups.values], np.bool_)
+        return by_group[copies.tag_group]
 
-    def _of_type(self, copies: Copies, type_: str) -> Mask:
-        found: Mask = np.array([each.type == type_ for each in self._taggings])[copies.tagging]
-        return found
+    def _tag_group_code(self, hash_: str, tags: frozenset[str]) -> int:
+        copy = self.resources.values[self.resource_code(hash_)]
+        own = own_tags(copy)
+        ambiguous = tags & own & self.session.classes
+        return self.tag_groups.code(TagGroup(copy.type, tags - own, ambiguous))
 
-    def _collecting_classes(
-        self, copies: Copies, collected_in: Codes, containers: list[Ref]
-    ) -> list[tuple[str, str]]:
-        """The classes that collect the most of what was deduced, each with the type."""
-        sizes = tally(copies.tagging, len(self._taggings))
-        taken: Counter[tuple[str, str]] = Counter()
-        for tagging, code in distinct_pairs(copies.tagging, collected_in):
-            type_ = self._taggings[tagging].type
-            if type_ in self._deduced and code != NONE and containers[code].type == "Class":
-                taken[type_, containers[code].code_name] += int(sizes[tagging])
-        return [pair for pair, _ in taken.most_common(MOST_CLASSES_CHECKED)]
 
-    def _miscounted(self, copies: Copies, type_: str, class_: str) -> set[int]:
-        """The nodes on which the copies without this tag are not as many as supposed."""
-        lacking = np.array([each.type == type_ and not each.has(class_) for each in self._taggings])
-        supposed = tally(copies.node[lacking[copies.tagging]], len(self._reading.nodes))
-        untagged = pql.clause("type = $type and !(tag = $tag)", type=type_, tag=class_)
-        for node, number in count_by_node(self._reading, untagged)[type_].items():
-            if node != NONE:
-                supposed[node] -= number
-        return set(np.flatnonzero(supposed).tolist())
+def own_tags(resource: Resource) -> set[str]:
+    """Return the tags that come from a resource's title and `tag`, and not from its container."""
+    tags = set()
+    for tag in (resource.title.lower(), *resource.explicit_tags):
+        tags.add(tag)
+        tags.update(tag.split("::"))
+    return tags
 
-    def _download(self, which: Filter) -> Copies:
-        # A node block's name is a tag of all that is inside it, so hardly any would share tags.
-        if WIDELY_SHARED * self._reading.node_blocks > len(self._reading.nodes):
-            return self.downloader.with_tags(which)
-        return self.downloader.with_shared_tags(which)
+
+def first_and_last_rows(group: Codes, node: Codes) -> tuple[Codes, Codes]:
+    """Return, for each code in the column `group`, a row on its first node and one on its last."""
+    size = int(group.max(initial=NONE)) + 1
+    first, last = np.full(size, np.iinfo(np.int64).max), np.full(size, NONE, np.int64)
+    for start in range(0, len(group), CHUNK):
+        part = slice(start, start + CHUNK)
+        # A key has the node in its high 32 bits, and the row's number in its low ones.
+        keys = pair_keys(node[part], codes(np.arange(start, start + len(node[part]))))
+        np.minimum.at(first, group[part], keys)
+        np.maximum.at(last, group[part], keys)
+    occurs = last != NONE
+    return codes(first[occurs] & 0xFFFFFFFF), codes(last[occurs] & 0xFFFFFFFF)

@@ -1,80 +1,235 @@
-"""`contains` edges, PuppetDB's slowest answer: only ever asked of a few nodes at a time."""
+"""Reads `contains` edges, which show the code around an export and what a define declares.
+
+Edges are PuppetDB's slowest answer, so each query names a few nodes. In a large fleet, the edges
+of two similar resources stand for all of them; if the two disagree, all are read.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from pdbaudit.fleet.classifier import ROLE_CLAUSES, Containment
+from pdbaudit.common.grouping import grouped
+from pdbaudit.fleet.catalogs import StoredExport
+from pdbaudit.fleet.classifier import ROLE_CLAUSES, Containment, Expansions, add_expansion
+from pdbaudit.fleet.codes import Codes, codes, distinct, marked
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import Ref, may_wrap
-from pdbaudit.sources.puppetdb.reading import LONGEST_LIST, Reading, all_of, among, batches
-from pdbaudit.sources.puppetdb.rows import Row
+from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
+from pdbaudit.sources.puppetdb.copies import (
+    Copies,
+    CopyDownloader,
+    NodeResource,
+    first_and_last_rows,
+    own_tags,
+)
+from pdbaudit.sources.puppetdb.session import (
+    LONGEST_LIST,
+    AnswerRow,
+    Filter,
+    Session,
+    all_of,
+    among,
+    batches,
+)
 
 NODES_PER_QUERY = 50
+# Up to this many resources, on nodes that one query can name, each one's edge is read.
+FEW_RESOURCES = 3000
+# Titles of defines are tags too. Past this many groups, it pays to ask which tags name code.
+MOST_SAMPLES = 25
 
-ContainmentByNode = defaultdict[int, Containment]
-NodeResource = tuple[int, Ref]
-
-
-def parents(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-    return _follow(reading, wanted, "target", goes_on=lambda type_: False)
-
-
-def ancestors(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-    return _follow(reading, wanted, "target", goes_on=lambda type_: type_ != "Stage")
+EdgesByNode = defaultdict[int, Containment]
+_CodeAround = dict[StoredExport, tuple[str, ...]]
 
 
-def descendants(reading: Reading, wanted: Iterable[NodeResource]) -> ContainmentByNode:
-    return _follow(reading, wanted, "source", goes_on=may_wrap)
+def are_few(node_of_each: Codes) -> bool:
+    """Return whether the resources on these nodes are few enough to read all their edges."""
+    return len(node_of_each) <= FEW_RESOURCES and len(distinct(node_of_each)) <= NODES_PER_QUERY
 
 
-def count_copies(
-    reading: Reading, nodes: Collection[int], types: Collection[str]
+def read_code_around(session: Session, exports: Sequence[StoredExport]) -> _CodeAround:
+    """Return the classes, defines and node block around each export, innermost first."""
+    if are_few(codes(export.node for export in exports)):
+        return _read_code_around_each(session, exports)
+    groups = _group_by_declaration_and_tags(session, exports)
+    samples: list[StoredExport] = []
+    for group in groups:
+        samples += [group[0], group[-1]]
+    code_around = _read_code_around_each(session, samples)
+
+    unknown, in_node_blocks = [], []
+    for group in groups:
+        around_first = code_around[group[0]]
+        if around_first and around_first[0].startswith("node "):
+            in_node_blocks += group[1:]
+        elif code_around[group[-1]] == around_first:
+            code_around |= dict.fromkeys(group, around_first)
+        else:
+            unknown += group[1:-1]
+    # One node block can have several names, and each node has the one that it matched.
+    blocks = read_only_instances(session, ["Node"])["Node"] if in_node_blocks else {}
+    for export in in_node_blocks:
+        if export.node in blocks:
+            code_around[export] = blocks[export.node].code_name, "main"
+        else:
+            unknown.append(export)
+    return code_around | _read_code_around_each(session, unknown)
+
+
+def _read_code_around_each(session: Session, exports: Sequence[StoredExport]) -> _CodeAround:
+    wanted = [(export.node, export.ref) for export in exports]
+    ancestors = _follow_edges(session, wanted, "target", goes_on=lambda type_: type_ != "Stage")
+    return {export: ancestors[export.node].code_around(export.ref) for export in exports}
+
+
+def _group_by_declaration_and_tags(
+    session: Session, exports: Sequence[StoredExport]
+) -> list[list[StoredExport]]:
+    """Group the exports that come from one line of code and inherited the same tags."""
+    groups: dict[tuple[object, frozenset[str]], list[StoredExport]] = defaultdict(list)
+    for export in sorted(exports, key=lambda export: (export.node, export.title)):
+        tags = session.without_host_tags(export.tags - (own_tags(export) - session.classes))
+        groups[(export.type, export.file, export.line), tags].append(export)
+    if len(groups) <= MOST_SAMPLES:
+        return list(groups.values())
+    merged: dict[object, list[StoredExport]] = defaultdict(list)
+    for (declaration, tags), members in groups.items():
+        merged[declaration, tags & session.code_names] += members
+    return list(merged.values())
+
+
+def read_only_instances(session: Session, types: Collection[str]) -> dict[str, dict[int, Ref]]:
+    """Return by type and node the instance of a define or node block, if the node has just one."""
+    titles: dict[tuple[str, int], list[str]] = defaultdict(list)
+    if types:
+        for node, row in session.ask_by_node("instances", among("type", types)):
+            titles[row.type, node].append(row.title)
+    instances: dict[str, dict[int, Ref]] = defaultdict(dict)
+    for (type_, node), its_titles in titles.items():
+        if len(its_titles) == 1:
+            instances[type_][node] = Ref(type_, its_titles[0])
+    return instances
+
+
+def read_inner_fragments(
+    session: Session, exports: Sequence[StoredExport], node_filter: Filter
+) -> dict[int, set[str]]:
+    """Return by node the titles of the Concat::Fragments that it both exports and applies."""
+    titles: dict[int, set[str]] = defaultdict(set)
+    if any(export.type == FRAGMENT for export in exports):
+        for node, row in session.ask_by_node("applied-fragments", node_filter):
+            titles[node].add(row.title)
+    return titles
+
+
+def read_expansions(
+    downloader: CopyDownloader, exports: Sequence[StoredExport], copies: Copies, node_filter: Filter
+) -> tuple[Expansions, EdgesByNode]:
+    """Return what each exported define declares, and the edges below exports on their exporters.
+
+    The exporter and two receivers are read. If they differ, the define names its resources after
+    the node, and so every receiver is read.
+    """
+    session, resources = downloader.session, downloader.resources.values
+    defines = [code for code in distinct(copies.resource) if may_wrap(resources[code].type)]
+    define_copies = copies.where(marked(codes(defines), len(resources))[copies.resource])
+    samples = _find_applied_defines(session, exports, node_filter)
+    for rows in first_and_last_rows(define_copies.resource, define_copies.node):
+        samples.update(downloader.node_resources(define_copies.where(rows)))
+    below_samples = _follow_edges(session, samples, "source", goes_on=may_wrap)
+
+    expansions: Expansions = {}
+    first_seen: dict[Ref, Expansions] = {}
+    varying_types = set()
+    for node, define in samples:
+        expansion = below_samples[node].expansion(define)
+        add_expansion(expansions, expansion)
+        if expansion and first_seen.setdefault(define, expansion) != expansion:
+            varying_types.add(define.type)
+
+    varying = [code for code in defines if resources[code].type in varying_types]
+    is_varying = marked(codes(varying), len(resources))[define_copies.resource]
+    others = set(downloader.node_resources(define_copies.where(is_varying))) - samples
+    below_others = _follow_edges(session, others, "source", goes_on=may_wrap)
+    for node, define in others:
+        add_expansion(expansions, below_others[node].expansion(define))
+    return expansions, below_samples
+
+
+def _find_applied_defines(
+    session: Session, exports: Sequence[StoredExport], node_filter: Filter
+) -> set[NodeResource]:
+    """Return the exported defines that their exporter may apply: something there has their tag."""
+    applied: set[NodeResource] = set()
+    for type_, of_type in grouped(exports, lambda export: export.type).items():
+        if not may_wrap(type_):
+            continue
+        inside = pql.clause("tag = $name and type != $type", name=type_.lower(), type=type_)
+        nodes = {node for node, _ in session.ask_by_node("expanding-nodes", inside, node_filter)}
+        applied.update((export.node, export.ref) for export in of_type if export.node in nodes)
+    return applied
+
+
+def read_parents(session: Session, wanted: Iterable[NodeResource]) -> EdgesByNode:
+    """Return the edges from their containers to these resources."""
+    return _follow_edges(session, wanted, "target", goes_on=lambda type_: False)
+
+
+def count_edges_to_copies(
+    session: Session, nodes: Collection[int], types: Collection[str]
 ) -> dict[tuple[int, str], Counter[Ref]]:
-    """By node and type, how many copies each container holds."""
+    """Return by node and type how many copies each container holds."""
+    on_nodes = session.on_nodes(nodes)
     # Naming the containers too would make PostgreSQL choose a plan that is ten times slower.
-    is_copy = pql.clause(
+    leads_to_a_copy = pql.clause(
         "[certname, target_type, target_title] in resources[certname, type, title] { $which }",
-        which=all_of(ROLE_CLAUSES["is_copy"], among("type", types), reading.on(nodes)),
+        which=all_of(ROLE_CLAUSES["is_copy"], among("type", types), on_nodes),
     )
     counts: dict[tuple[int, str], Counter[Ref]] = defaultdict(Counter)
-    for node, row in reading.ask_by_node("copies-by-container", reading.on(nodes), is_copy):
+    for node, row in session.ask_by_node("copies-by-container", on_nodes, leads_to_a_copy):
         counts[node, row.target_type][Ref(row.source_type, row.source_title)] = row.count
     return counts
 
 
-def _follow(
-    reading: Reading, wanted: Iterable[NodeResource], end: str, goes_on: Callable[[str], bool]
-) -> ContainmentByNode:
-    """The edges with these resources at this end, then with those at their other ends."""
-    found: ContainmentByNode = defaultdict(Containment)
-    level, asked = set(wanted), set()
+def _follow_edges(
+    session: Session, start: Iterable[NodeResource], end: str, goes_on: Callable[[str], bool]
+) -> EdgesByNode:
+    """Return the edges that have these resources at this end: "target" goes up, "source" down.
+
+    It goes on from each resource at the other end whose type `goes_on` accepts.
+    """
+    edges: EdgesByNode = defaultdict(Containment)
+    level, asked = set(start), set()
     while level:
         asked |= level
         next_level = set()
-        for node, row in _ask(reading, level, end):
-            reading.saw_edges = True
+        for node, row in _ask_edges(session, level, end):
+            session.saw_edges = True
             outer = Ref(row.source_type, row.source_title)
             inner = Ref(row.target_type, row.target_title)
             near, far = (inner, outer) if end == "target" else (outer, inner)
             if (node, near) not in level:
                 continue
-            found[node].add(outer, inner)
+            edges[node].add(outer, inner)
             if goes_on(far.type):
                 next_level.add((node, far))
         level = next_level - asked
-    return found
+    return edges
 
 
-def _ask(reading: Reading, wanted: set[NodeResource], end: str) -> Iterator[tuple[int, Row]]:
-    """Edges that have these resources at this end, and some more of the same nodes."""
-    by_node: dict[int, set[Ref]] = defaultdict(set)
+def _ask_edges(
+    session: Session, wanted: set[NodeResource], end: str
+) -> Iterator[tuple[int, AnswerRow]]:
+    """Yield the edges that have these resources at this end, and some more of the same nodes."""
+    refs_by_node: dict[int, set[Ref]] = defaultdict(set)
     for node, ref in wanted:
-        by_node[node].add(ref)
-    for nodes in batches(sorted(by_node), NODES_PER_QUERY):
-        refs = set().union(*map(by_node.__getitem__, nodes))
-        filters = [reading.on(nodes), among(f"{end}_type", {ref.type for ref in refs})]
+        refs_by_node[node].add(ref)
+    for nodes in batches(sorted(refs_by_node), NODES_PER_QUERY):
+        refs: set[Ref] = set()
+        for node in nodes:
+            refs |= refs_by_node[node]
+        filters = [session.on_nodes(nodes), among(f"{end}_type", {ref.type for ref in refs})]
         titles = {ref.title for ref in refs}
-        # On one node, parsing a list of titles costs more than the edges that it leaves out.
-        if len(titles) <= min(LONGEST_LIST, 20 * len(nodes)) and all(map(pql.fits, titles)):
+        # On one node, parsing a long list of titles costs more than the edges that it leaves out.
+        is_short = len(titles) <= min(LONGEST_LIST, 20 * len(nodes))
+        if is_short and all(pql.fits(title) for title in titles):
             filters.append(among(f"{end}_title", titles))
-        yield from reading.ask_by_node("edges", *filters)
+        yield from session.ask_by_node("edges", *filters)

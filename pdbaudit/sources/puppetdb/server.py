@@ -1,39 +1,64 @@
-"""The source behind --urls: a running PuppetDB."""
+"""Reads the catalogs that a command needs from a running PuppetDB: the source behind --urls.
 
+`Server` connects, and starts over if catalogs change during the read. `_FleetReader.read` has the
+steps: the nodes, their exports, the copies that nodes collected, the class that collected each
+copy, and what the nodes declare themselves. Steps that do not wait for each other run in threads.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
 from typing import Any
 
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.catalogs import Catalogs
-from pdbaudit.fleet.selection import Needs, Relationship
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
+from pdbaudit.fleet.selection import Needs, Relationship, require_nodes
+from pdbaudit.puppet import pql
+from pdbaudit.puppet.entries import ENTRY_TYPES
+from pdbaudit.puppet.resources import (
+    CONCAT_FILE,
+    FRAGMENT,
+    FRAGMENTS,
+    LINE_EDITS,
+    NATIVE_FRAGMENT,
+    Ref,
+    may_wrap,
+)
+from pdbaudit.sources.puppetdb.collected_in import CollectedIn, find_collected_in
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
-from pdbaudit.sources.puppetdb.gathering import gather
-from pdbaudit.sources.puppetdb.reading import ChangedError, Reading
-from pdbaudit.sources.records import shaped
+from pdbaudit.sources.puppetdb.copies import CopyDownloader
+from pdbaudit.sources.puppetdb.counting import count_by_node, read_copies
+from pdbaudit.sources.puppetdb.declared import DeclaredReader
+from pdbaudit.sources.puppetdb.edges import read_code_around, read_expansions, read_inner_fragments
+from pdbaudit.sources.puppetdb.session import (
+    LONGEST_LIST,
+    CatalogChangedError,
+    Filter,
+    Session,
+    among,
+    batches,
+)
+from pdbaudit.sources.records import reporting_bad_records
 from pdbaudit.sources.relationships import relationships_on_server
 
 ATTEMPTS = 3
 # The client sends two requests at a time. More threads only keep the next ones ready.
 _THREADS = 8
-_ANSWER = "PuppetDB's answer"
 
 
 @dataclass
 class Server:
-    """Its --timeout covers all the reads of one audit."""
+    """A running PuppetDB, as a source of catalogs. Its timeout covers all reads of one audit."""
 
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
-    progress: Callable[[int], None] = lambda rows: None
-    _spent: float = field(default=0.0, init=False)
-    _last_answered: float = field(default=0.0, init=False)
+    progress: Callable[[int], None] = lambda rows: None  # is told how many more rows have come
+    _seconds_spent: float = field(default=0.0, init=False)
 
     def __post_init__(self) -> None:
         as_instance(self.connection, ConnectionOptions, "Server", "ConnectionOptions(urls=...)")
@@ -42,10 +67,14 @@ class Server:
 
     def read(self, needs: Needs) -> Catalogs:
         if not needs.again:
-            self._spent = 0.0
+            self._seconds_spent = 0.0
         for _ in range(ATTEMPTS):
-            with suppress(ChangedError), self._connected() as (client, pool):
-                return self._read_once(client, pool, needs)
+            with suppress(CatalogChangedError), self._connect() as (client, pool):
+                session = Session(partial(self._rows, client), pool)
+                if not any(node.audited for node in session.nodes):
+                    return Catalogs(client.url, session.clock, session.nodes)
+                reader = _FleetReader(session, needs, partial(self._reconnect, session))
+                return reader.read(client.url)
         raise CannotAuditError(
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
             "together. Try again."
@@ -53,41 +82,249 @@ class Server:
 
     def read_relationships(self, wanted: Mapping[str, Set[Ref]]) -> set[Relationship]:
         """Return the relationships of some resources, which are given by certname."""
-        with self._connected() as (client, _), shaped(_ANSWER):
+        with self._connect() as (client, _):
             return relationships_on_server(partial(self._rows, client), wanted)
 
-    def _read_once(self, client: PuppetDB, pool: Executor, needs: Needs) -> Catalogs:
-        with shaped(_ANSWER):
-            reading = Reading(partial(self._rows, client), pool)
-            if not any(node.audited for node in reading.nodes):
-                return Catalogs(client.url, reading.clock, reading.nodes)
-            reconnect = partial(self._resumed, reading)
-            _, verified = gather(client.url, reading, needs, reconnect)
-            return verified.result()
-
     @contextmanager
-    def _connected(self) -> Iterator[tuple[PuppetDB, Executor]]:
+    def _connect(self) -> Iterator[tuple[PuppetDB, Executor]]:
+        """Open a client that has what is left of the timeout, and threads to use it from."""
         settings = load_settings(self.connection)
-        settings.timeout = max(settings.timeout - self._spent, 0.001)
-        started = self._last_answered = monotonic()
+        settings.timeout = max(settings.timeout - self._seconds_spent, 0.001)
+        started = monotonic()
         try:
-            # The client closes first, which ends the threads' requests.
-            with ThreadPoolExecutor(_THREADS) as pool, PuppetDB(settings) as client:
+            # The client closes before the pool, which ends the threads' requests.
+            with (
+                ThreadPoolExecutor(_THREADS) as pool,
+                PuppetDB(settings) as client,
+                reporting_bad_records("PuppetDB's answer"),
+            ):
                 yield client, pool
         finally:
-            # What the caller did after the last answer is not the server's time.
-            self._spent += self._last_answered - started
+            self._seconds_spent += monotonic() - started
 
     @contextmanager
-    def _resumed(self, reading: Reading) -> Iterator[None]:
-        with self._connected() as (client, pool), shaped(_ANSWER):
-            reading.resume(partial(self._rows, client), pool)
+    def _reconnect(self, session: Session) -> Iterator[None]:
+        """Let a finished session ask more queries, over a new connection."""
+        with self._connect() as (client, pool):
+            session.send, session.pool = partial(self._rows, client), pool
             yield
 
     def _rows(self, client: PuppetDB, query: str) -> Iterator[dict[str, Any]]:
+        """Yield the rows of a query, and report the progress."""
         for number, row in enumerate(client.rows(query), 1):
-            if not number % 1000:
+            if number % 1000 == 0:
                 self.progress(1000)
             yield row
         self.progress(0)
-        self._last_answered = monotonic()
+
+
+class _FleetReader:
+    """Reads a fleet, and can later prove the collecting classes that it only inferred."""
+
+    _declared: DeclaredReader
+    _collected: CollectedIn
+    _catalogs: Catalogs
+
+    def __init__(
+        self, session: Session, needs: Needs, reconnect: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._session, self._needs, self._reconnect = session, needs, reconnect
+
+    def read(self, origin: str) -> Catalogs:
+        session, needs, in_background = self._session, self._needs, self._session.pool.submit
+
+        # 1. The nodes' facts. Counting the copies is the slowest query, so it starts now too.
+        counts = None
+        if _wants_every_type(needs) and not needs.only_node:
+            counts = in_background(count_by_node, session, None)
+        facts = in_background(_read_facts, session, needs)
+
+        # 2. The exports, and the code around those that the command is about.
+        exports_by_hash, only_nodes = _read_exports(session, needs.only_node)
+        exports = _flatten(exports_by_hash)
+        active_exports = [export for export in exports if session.nodes[export.node].active]
+        session.note_exported_types(export.type for export in active_exports)
+        node_filter = session.on_nodes(only_nodes) if only_nodes else None
+        types = _wanted_types(exports, needs)
+        wanted = _wanted_exports(exports, types, only_nodes)
+        code_around = in_background(read_code_around, session, wanted)
+        inner_fragments = in_background(read_inner_fragments, session, wanted, node_filter)
+
+        # 3. What the nodes declare, as far as that does not depend on the copies.
+        declared = self._declared = DeclaredReader(session, needs, node_filter)
+        with_concats = needs.fragments and (types is None or types.issuperset(FRAGMENTS))
+        declared_first = in_background(declared.read_needed, exports, with_concats)
+
+        # 4. The copies, what collected defines expand to, and where each copy was collected.
+        downloader = CopyDownloader(session, exports_by_hash)
+        copies, counted_types = read_copies(downloader, types, node_filter, counts)
+        expanding = in_background(read_expansions, downloader, wanted, copies, node_filter)
+        self._collected = find_collected_in(downloader, copies, counted_types, needs.everything)
+
+        # 5. The rest of what the nodes declare.
+        code_names = declared_first.result()
+        expansions, below_exports = expanding.result()
+        completed = {}
+        for export, containers in code_around.result().items():
+            applied_titles = inner_fragments.result()[export.node]
+            expanded = below_exports[export.node].is_expanded(export.ref, applied_titles)
+            completed[export] = replace(export, containers=containers, expanded=expanded)
+        self._read_collecting_code()
+        declared.read_files(wanted, expansions)
+        declared.read_for_masking(completed.values())
+
+        nodes, fact_names = facts.result()
+        unsettled: frozenset[int] = frozenset()
+        if needs.related_resources or needs.everything:
+            # This comes last, so that it covers every other query.
+            unsettled = session.find_replaced_catalogs()
+        self._catalogs = Catalogs(
+            origin,
+            session.clock,
+            nodes,
+            [completed.get(export, export) for export in exports],
+            expansions=expansions,
+            code_names=code_names,
+            classes_on_server=session.classes,
+            fact_names=fact_names,
+            has_edges=session.saw_edges or not (wanted or len(copies.node)),
+            unsettled=unsettled,
+        )
+        return self._with_resources()
+
+    def read_edges(self, wanted: Set[CopyGroup]) -> tuple[Catalogs, bool]:
+        """Return the catalogs with these containers proven, and whether any was wrong before."""
+        with self._reconnect():
+            is_corrected = self._collected.prove(wanted)
+            if is_corrected:
+                self._read_collecting_code()
+        return self._with_resources(), is_corrected
+
+    def _read_collecting_code(self) -> None:
+        """Read which nodes run the collecting code, which shows who collects its own export."""
+        if self._needs.everything:
+            return
+        names = set()
+        for type_, container in self._collected.count_copies():
+            # A Concat::Fragment shows by itself whether its exporter applies it.
+            if self._needs.related_resources or type_ != FRAGMENT:
+                names.add(container.code_name)
+        self._declared.read_code_outwards(names)
+
+    def _with_resources(self) -> Catalogs:
+        """Return the catalogs with the copies and the declared resources, as now known."""
+        collected = self._collected
+        copied = collected.downloader.resources.values
+        return replace(
+            self._catalogs,
+            resources=[*copied, *self._declared.resources.values],
+            containers=list(collected.containers.values),
+            copies=NodeResources(
+                collected.copies.node, collected.copies.resource, collected.container
+            ),
+            declared=self._declared.placements(first_code=len(copied)),
+            inferred=collected.inferred,
+            edge_source=self if collected.inferred else None,
+        )
+
+
+def _read_facts(session: Session, needs: Needs) -> tuple[list[Node], frozenset[str]]:
+    """Return the nodes with the needed facts, and the names of all facts if any is needed."""
+    facts: dict[int, dict[str, Any]] = defaultdict(dict)
+    names: set[str] = set()
+    if needs.everything or needs.facts is None:
+        for node, row in session.ask_by_node("inventory"):
+            facts[node] = row.facts
+            names.update(row.facts)
+    elif needs.facts:
+        names = {row.name for row in session.ask("fact-names")}
+        for batch in batches(sorted(names & needs.facts)):
+            for node, row in session.ask_by_node("facts", among("name", batch)):
+                facts[node][row.name] = row.value
+    nodes = list(session.nodes)
+    for node, values in facts.items():
+        nodes[node] = replace(nodes[node], facts=values)
+    return nodes, frozenset(names)
+
+
+def _read_exports(
+    session: Session, only_node: str | None
+) -> tuple[dict[str, list[StoredExport]], set[int]]:
+    """Return the exports by hash, and the only nodes that need reading: none means all do."""
+    only_nodes = set()
+    if only_node is not None:
+        named = require_nodes(session.nodes, only_node)
+        only_nodes = {session.node_codes[node.name] for node in named}
+    if 0 < len(only_nodes) <= LONGEST_LIST:
+        template = "[type, title] in resources[type, title] { $which }"
+        by_hash = _ask_exports(session, pql.clause(template, which=session.on_nodes(only_nodes)))
+        own_types = {export.type for export in _flatten(by_hash) if export.node in only_nodes}
+        # Only other nodes' catalogs suggest whether a node collects its own native fragments.
+        if NATIVE_FRAGMENT not in own_types:
+            return by_hash, only_nodes
+    return _ask_exports(session, None), set()
+
+
+def _ask_exports(session: Session, which: Filter) -> dict[str, list[StoredExport]]:
+    """Return the exports that pass the filter, by their hash."""
+    by_hash: dict[str, list[StoredExport]] = {}
+    for node, row in session.ask_by_node("exports", which):
+        tags = frozenset(tag.lower() for tag in row.tags)
+        export = StoredExport(
+            row.type, row.title, row.parameters, row.file, row.line, node=node, tags=tags
+        )
+        by_hash.setdefault(row.resource, []).append(export)
+    return by_hash
+
+
+def _flatten(exports_by_hash: dict[str, list[StoredExport]]) -> list[StoredExport]:
+    exports = []
+    for identical in exports_by_hash.values():
+        exports += identical
+    return exports
+
+
+def _wants_every_type(needs: Needs) -> bool:
+    is_narrowed = needs.selection.narrows_exports or needs.only_node
+    return needs.everything or needs.related_resources or not is_narrowed
+
+
+def _wanted_types(exports: list[StoredExport], needs: Needs) -> set[str] | None:
+    """Return the types whose copies the command needs. None means all, exported now or not."""
+    if _wants_every_type(needs):
+        return None
+    exported = {export.type for export in exports}
+    # An exported define may declare fragments.
+    concat_parts = {*FRAGMENTS, *(type_ for type_ in exported if may_wrap(type_))}
+    if needs.only_node:
+        return concat_parts | {CONCAT_FILE} | exported.intersection(ENTRY_TYPES)
+
+    selection = needs.selection
+    selects_tags = selection.tag_test(export.tags for export in exports)
+    types = set()
+    for export in exports:
+        if selection.selects_type(export.type) and selects_tags(export.tags):
+            types.add(export.type)
+    if selection.targets:
+        types &= concat_parts
+    # Any file in a folder, or fragment in a file, is evidence on the others.
+    file_writers = {"File", *LINE_EDITS, *concat_parts} - set(FRAGMENTS)
+    if needs.file_texts and types & file_writers:
+        types |= file_writers & exported
+    if needs.fragments and types & concat_parts:
+        types |= concat_parts | {CONCAT_FILE}
+    return types
+
+
+def _wanted_exports(
+    exports: list[StoredExport], types: set[str] | None, only_nodes: set[int]
+) -> list[StoredExport]:
+    """Return the exports of these types and nodes, whose containers the command needs."""
+    wanted = []
+    for export in exports:
+        if types is not None and export.type not in types:
+            continue
+        # That a node collects its own entry is presumed from its peers' entries.
+        if not only_nodes or export.node in only_nodes or export.type in ENTRY_TYPES:
+            wanted.append(export)
+    return wanted

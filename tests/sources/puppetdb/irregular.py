@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from pdbaudit.audit import rechecks
-from pdbaudit.sources.puppetdb import containment, copies, inheriting, verifying
+from pdbaudit.sources.puppetdb import collected_in, counting, edges
 from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
@@ -33,18 +33,17 @@ QUIRKS = (
 
 def as_if_large(monkeypatch):
     """Take the shortcuts that are meant for large fleets."""
-    monkeypatch.setattr(copies, "WORTH_COUNTING", 0)
-    monkeypatch.setattr(copies, "WIDELY_SHARED", 1)
-    monkeypatch.setattr(containment, "FEW_COPIES", 0)
+    monkeypatch.setattr(counting, "WORTH_COUNTING", 0)
+    monkeypatch.setattr(counting, "WIDELY_SHARED", 1)
+    monkeypatch.setattr(edges, "FEW_RESOURCES", 0)
 
 
-def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0, by_tags=0):
+def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0):
     """Infer the containers of copies, and prove them only on demand."""
     as_if_large(monkeypatch)
-    monkeypatch.setattr(verifying, "QUICKLY_PROVEN", 0)
-    monkeypatch.setattr(verifying, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
-    monkeypatch.setattr(verifying, "MOST_UNUSUAL", unusual)
-    monkeypatch.setattr(inheriting, "MOST_CLASSES_ASKED", by_tags)
+    monkeypatch.setattr(collected_in, "QUICKLY_PROVEN", 0)
+    monkeypatch.setattr(collected_in, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
+    monkeypatch.setattr(collected_in, "MOST_UNUSUAL", unusual)
     monkeypatch.setattr(rechecks, "QUICKLY_PROVEN", for_findings)
 
 
@@ -53,6 +52,8 @@ def certname(node):
 
 
 class IrregularFleet:
+    """A fleet in which each node exports a key, a fragment and a define, and collects them all."""
+
     def __init__(self, quirks, seed=0, size=24):
         assert set(quirks) <= set(QUIRKS)
         self.quirks, self.size = set(quirks), size
@@ -66,6 +67,7 @@ class IrregularFleet:
         return [self.catalog(node) for node in range(self.size)]
 
     def _is(self, quirk, condition=True):
+        """Return whether the fleet has this quirk, and the condition holds too."""
         return quirk in self.quirks and condition
 
     def catalog(self, node):
@@ -85,22 +87,24 @@ class IrregularFleet:
         local = {"target": PEERS, "order": "01", "content": f"[self]\nname = n{node}\n"}
         catalog.add_fragment(mesh, f"self {node}", local, ("mesh/manifests/init.pp", 2))
 
-        takers = [mesh]
+        collecting = [mesh]
         if self._is("node-blocks", node in self._some):
-            takers = [top]
+            collecting = [top]
         elif self._is("class-by-node", node in self._some):
-            takers = [other]
+            collecting = [other]
         elif self._is("define") or self._is("two-defines"):
             titles = [f"pool_of_n{node}", "/spare"][: 2 if self._is("two-defines") else 1]
             at = "mesh/manifests/init.pp", 3
-            takers = [catalog.add(mesh, "Mesh::Pool", title, {}, at) for title in titles]
+            collecting = [catalog.add(mesh, "Mesh::Pool", title, {}, at) for title in titles]
         for peer in self._senders(node):
             elsewhere = (
                 self._is("class-by-export", peer % 5 == 0)
                 or self._is("hiding-tag", peer % 2 == 0)
                 or self._is("class-by-cluster", 4 * peer // self.size == 4 * node // self.size)
             )
-            self._add(catalog, other if elsewhere else takers[peer % len(takers)], node, peer)
+            self._add(
+                catalog, other if elsewhere else collecting[peer % len(collecting)], node, peer
+            )
 
         if not self._is("collect-only", node == self._mute):
             exporter = top if self._is("node-blocks") else mesh
@@ -119,6 +123,7 @@ class IrregularFleet:
         return catalog
 
     def _senders(self, node):
+        """Return the nodes whose exports this node collects."""
         peers = set(range(self.size)) - {node}
         if self._is("collect-only"):
             peers -= {self._mute}
@@ -131,7 +136,7 @@ class IrregularFleet:
         return sorted(peers)
 
     def _add(self, catalog, parent, node, peer):
-        """The three exports of `peer`, as they stand on `node`."""
+        """Add the three exports of `peer`: as exports if it is `node`, or else as copies."""
         common = {"tag": ["other" if self._is("hiding-tag") else "ring"]}
         if peer != node and (
             self._is("overrides", node in self._some)

@@ -33,7 +33,7 @@ IRREGULAR = {
 
 
 class Recording:
-    """`queries` lists what was asked, and `change(query, body)` may give another answer."""
+    """A mock server. `queries` lists what was asked; `change(query, body)` may alter an answer."""
 
     def __init__(self, answers, archive, ask_lab=None):
         self._answers, self.archive, self._ask_lab = answers, archive, ask_lab
@@ -52,6 +52,7 @@ class Recording:
 
 
 def stored(name, folder):
+    """Return the saved recording of a site, with its archive unpacked into the folder."""
     content = json.loads(lzma.decompress((RECORDINGS / f"{name}.json.xz").read_bytes()))
     return Recording(content["answers"], write_tar(folder / "export.tgz", content["archive"]))
 

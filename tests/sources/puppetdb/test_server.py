@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import FrozenInstanceError, astuple
+from itertools import count
 
 import pytest
 
@@ -10,8 +11,8 @@ from pdbaudit.api import ConnectionOptions, SavedFile, Server
 from pdbaudit.common.bundled import QUERIES
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
-from pdbaudit.sources.puppetdb import containment, copies, server, verifying
-from pdbaudit.sources.puppetdb.reading import Reading
+from pdbaudit.sources.puppetdb import collected_in, counting, edges, server
+from pdbaudit.sources.puppetdb.session import Session
 from tests.sources.puppetdb.irregular import PEERS, as_if_large, as_if_too_large_to_prove, certname
 from tests.sources.puppetdb.replay import COMPILED, IRREGULAR, URL, irregular_fleet
 from tests.support.files import csv_rows
@@ -25,7 +26,7 @@ small_and_large = pytest.mark.parametrize("large", [False, True], ids=["small", 
 
 
 def as_if_huge(monkeypatch):
-    as_if_too_large_to_prove(monkeypatch, unusual=verifying.MOST_UNUSUAL)
+    as_if_too_large_to_prove(monkeypatch, unusual=collected_in.MOST_UNUSUAL)
 
 
 def read_server():
@@ -33,7 +34,7 @@ def read_server():
 
 
 def by_name(catalogs):
-    """All that a source says of a fleet, in a form that no numbering or order changes."""
+    """Return all that a source says of a fleet, in a form that no numbering or order changes."""
     names = [node.name for node in catalogs.nodes]
     texts = [json.dumps(astuple(each), sort_keys=True) for each in catalogs.resources]
     containers = [*catalogs.containers, None]
@@ -90,7 +91,7 @@ def test_the_shortcuts_change_nothing_that_commands_print(replay, monkeypatch, n
     recording = replay(name)
     as_if_large(monkeypatch)
     # So few sets of tags would not be merged.
-    monkeypatch.setattr(containment, "MOST_SAMPLES", 4)
+    monkeypatch.setattr(edges, "MOST_SAMPLES", 4)
     commands = [
         ("audit", *CSV),
         ("flows", *CSV),
@@ -165,7 +166,9 @@ DAMAGE = {
 def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch, tmp_path):
     recording = replay("defines")
     as_if_too_large_to_prove(monkeypatch, for_findings=16)
-    monkeypatch.setattr(Reading, "may_be_declared", lambda reading, type_: True)
+    # So that the names of declared resources are asked for too.
+    real_types = Session.declared_types
+    monkeypatch.setattr(Session, "declared_types", lambda self: real_types(self) | {"Sshkey"})
     names, render = {}, pql.render
 
     def noting_the_name(name, /, **values):
@@ -176,8 +179,8 @@ def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch
     output = tmp_path / "output"
     commands = [("audit", "--boundary", "rack", "--output", output), ("snapshot", output)]
     tried = set()
-    for counting, command in zip((0, 10**6), commands, strict=True):
-        monkeypatch.setattr(copies, "WORTH_COUNTING", counting)
+    for worth_counting, command in zip((0, 10**6), commands, strict=True):
+        monkeypatch.setattr(counting, "WORTH_COUNTING", worth_counting)
         recording.change = lambda query, body: body
         assert pdbaudit(*command, *recording.source).exit_code in (0, 1)
         output.unlink()
@@ -191,8 +194,8 @@ def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch
                 assert (result.exit_code, result.stdout) == (3, ""), (name, kind)
                 assert "answer" in result.stderr and "hunter2" not in result.stderr, (name, kind)
                 assert list(tmp_path.iterdir()) == []
-    # `pdbaudit status` asks the first, and the others need a class that collects.
-    left = {"fleet-catalog-count", "fleet-classes-by-node", "fleet-tag-carriers"}
+    # `pdbaudit status` asks the first, and the other needs a class that collects.
+    left = {"fleet-catalog-count", "fleet-classes-by-node"}
     assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == left
 
 
@@ -224,6 +227,36 @@ def test_a_catalog_that_is_replaced_during_the_read_is_unsettled(replay):
 
     recording.change = replace_one
     assert read_server().unsettled == {1}
+
+
+def test_a_finding_on_a_catalog_that_changed_during_the_read_is_read_again(replay, monkeypatch):
+    recording = replay("exceptions")
+    as_if_large(monkeypatch)
+
+    def replace_all_once(query, body):
+        if not query.startswith("catalogs") or recording.queries.count(query) == 1:
+            return body
+        return json.dumps([row | {"hash": "another"} for row in json.loads(body)])
+
+    recording.change = replace_all_once
+    assert_same_output([("audit", *CSV)], recording.source, recording.archive)
+    assert len([query for query in recording.queries if query.startswith("nodes")]) == 2
+
+
+def test_the_reads_of_one_audit_share_the_timeout(replay, monkeypatch):
+    replay("daemon-leak")
+    clock, timeouts, connect = count(step=40), [], server.PuppetDB
+
+    def noting_the_timeout(settings):
+        timeouts.append(settings.timeout)
+        return connect(settings)
+
+    monkeypatch.setattr(server, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(server, "PuppetDB", noting_the_timeout)
+    source = Server(ConnectionOptions(URL, timeout=100))
+    for again in (False, True, False):
+        source.read(Needs(everything=True, again=again))
+    assert timeouts == [100, 60, 100]
 
 
 def test_a_node_that_declares_something_new_during_the_read_is_read_again(replay):

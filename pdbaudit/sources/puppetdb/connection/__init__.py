@@ -1,1 +1,1 @@
-"""Finding a PuppetDB, and getting whole answers from it."""
+"""Finds a PuppetDB and its credentials, and gets whole answers from it over HTTP."""

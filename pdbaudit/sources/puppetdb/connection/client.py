@@ -1,4 +1,8 @@
-"""The PuppetDB client. It only reads, and gives a whole answer or an error."""
+"""The HTTP client for PuppetDB. It only reads, and gives a whole answer or an error.
+
+It tries each configured server in turn, and then keeps to the first that answers. At most two
+requests are open at once, and one time limit covers them all.
+"""
 
 import json
 import math
@@ -8,10 +12,11 @@ import sys
 import threading
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -21,16 +26,21 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.escaping import printable, without_passwords
 from pdbaudit.common.wording import count
 from pdbaudit.sources.puppetdb.connection import diagnosis, json_rows
-from pdbaudit.sources.puppetdb.connection.credentials import read_token, tls_context
-from pdbaudit.sources.puppetdb.connection.deadline import Deadline
 from pdbaudit.sources.puppetdb.connection.json_rows import BadAnswerError, parse_rows
-from pdbaudit.sources.puppetdb.connection.settings import Endpoint, Settings
+from pdbaudit.sources.puppetdb.connection.settings import (
+    Endpoint,
+    Settings,
+    read_token,
+    tls_context,
+)
 
 MOST_REQUESTS = 2
 CONNECT_TIMEOUT = 10.0
 RETRY_PAUSES: tuple[float, ...] = (0.5, 1.5)
 _CHUNK = 1 << 16
 _UNSUPPORTED = re.compile(r"Unsupported query parameter '(origin|timeout)'")
+
+T = TypeVar("T")
 
 
 class _UnavailableError(Exception):
@@ -42,7 +52,7 @@ class _ServerError(Exception):
 
 
 class _TlsAdapter(HTTPAdapter):
-    """Uses our context as it is: requests would add its bundle of public CAs."""
+    """An adapter that uses our TLS context as it is. requests would add its public CAs."""
 
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
@@ -53,37 +63,39 @@ class _TlsAdapter(HTTPAdapter):
         return host, {"ssl_context": self._context}
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
-        """The context holds the CA and the certificate already."""
+        """Do nothing, since the context holds the CA and the certificate already."""
 
 
 def _proxy_for(endpoint: Endpoint) -> str | None:
-    """As `puppet query` does, honour http_proxy, https_proxy and no_proxy beyond loopback."""
+    """Return the proxy that the environment sets for a server beyond loopback, if any."""
     if endpoint.is_loopback:
         return None
     return get_environ_proxies(endpoint.url).get("https" if endpoint.uses_tls else "http")
 
 
 def _fails_over(status: int, body: str) -> bool:
-    """As Puppet's terminus decides: only a 404 in JSON comes from a PuppetDB that is up."""
+    """Return whether to try the next server after this answer, as Puppet's terminus would."""
+    # Only a 404 in JSON comes from a PuppetDB that is up.
     return status >= 500 or (status == 404 and not body.startswith("{"))
 
 
 class PuppetDB:
-    """Safe to share between threads. The time limit runs from the moment that it is made."""
+    """A client that threads may share. Its time limit runs from the moment that it is made."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # Sessions are passed over: they follow redirects, which would take the token along,
-        # and they read ~/.netrc and REQUESTS_CA_BUNDLE, which are meant for other servers.
+        # No requests.Session: it follows redirects, which would take the token along,
+        # and it reads ~/.netrc and REQUESTS_CA_BUNDLE, which are meant for other servers.
         self._plain = self._tls = HTTPAdapter()
         self._token = None
         if settings.uses_tls:
             self._tls = _TlsAdapter(tls_context(settings))
             self._token = read_token(settings.token) if settings.token else None
-        self._chosen: Endpoint | None = None
+        self._chosen: Endpoint | None = None  # the first server that answered
         self._choosing = threading.Lock()
+        # The options of a query that each server has refused, being too old for them.
         self._unsupported: set[tuple[Endpoint, str]] = set()
-        self._deadline = Deadline(settings.timeout)
+        self._deadline = _Deadline(settings.timeout)
         self._turns = threading.Semaphore(MOST_REQUESTS)
         # A thread that waits for a turn must learn of the stop, even if no turn is ever given up.
         self._deadline.on_stop(self._turns.release)
@@ -92,25 +104,26 @@ class PuppetDB:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Calls in other threads end at once, with CannotAuditError."""
+        """Close the client. Calls in other threads end at once, with CannotAuditError."""
         self._deadline.stop("The connection to PuppetDB was closed.")
         self._plain.close()
         self._tls.close()
 
     @property
     def url(self) -> str:
-        """The server that answered; before any has, the first."""
+        """The URL of the server that answered, or of the first if none has yet."""
         return (self._chosen or self._settings.endpoints[0]).url
 
     def version(self) -> str:
+        """Return the version that the server reports."""
         with self._turns, self._open("/pdb/meta/v1/version") as response:
-            body = self._start_of(response)
+            body = self._read_start(response)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             return self._without_secrets(str(json.loads(body)["version"]))
         raise CannotAuditError(f"The answer from {self.url} {json_rows.not_puppetdb(body)}")
 
     def rows(self, pql: str) -> Iterator[dict[str, Any]]:
-        """The rows as they arrive. They count only if the iteration ends without an error."""
+        """Yield a query's rows as they arrive. They count only if this ends without an error."""
         with self._turns:
             started, total, outcome = time.monotonic(), 0, "unfinished after "
             try:
@@ -127,7 +140,10 @@ class PuppetDB:
                 self._log(f"{seconds:.2f} s, {outcome}{count(total, 'row')}: {query}")
 
     def _open(self, path: str, pql: str | None = None) -> requests.Response:
-        """A 200 from the first server that answers. Servers can differ, so it is then kept."""
+        """Return the response of the first server that answers with 200, its body still unread.
+
+        Servers can hold different data, so all later requests go to that one.
+        """
         failures, refusals = {}, []
         for endpoint in [self._chosen] if self._chosen else self._settings.endpoints:
             try:
@@ -146,10 +162,12 @@ class PuppetDB:
             # Another thread was answered first, by another server.
             response.close()
             return self._open(path, pql)
-        unreachable = [diagnosis.unreachable(failures, self._settings)] if failures else []
-        raise CannotAuditError(*"\n".join([*refusals, *unreachable]).split("\n"))
+        if failures:
+            refusals.append(diagnosis.unreachable(failures, self._settings))
+        raise CannotAuditError(*"\n".join(refusals).split("\n"))
 
     def _with_retries(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
+        """Ask one server, and ask again after a pause while it is unavailable."""
         pauses = iter(RETRY_PAUSES)
         while True:
             try:
@@ -163,12 +181,13 @@ class PuppetDB:
                 self._deadline.sleep(pause)
 
     def _ask(self, endpoint: Endpoint, path: str, pql: str | None) -> requests.Response:
+        """Return a response with status 200, or raise the error that explains another status."""
         body = None if pql is None else self._query_body(endpoint, pql)
         response = self._send(endpoint, path, body)
         if response.status_code == 200:
             return response
         with response:
-            text = self._start_of(response).decode(errors="replace")
+            text = self._read_start(response).decode(errors="replace")
         if response.status_code == 503:
             raise _UnavailableError("it is starting, stopping or in maintenance (HTTP 503).")
         unsupported = _UNSUPPORTED.match(text)
@@ -191,6 +210,7 @@ class PuppetDB:
     def _send(
         self, endpoint: Endpoint, path: str, body: dict[str, object] | None
     ) -> requests.Response:
+        """Send one request, and return when the headers of its response have come."""
         headers = {
             "Accept": "application/json",
             # On loopback, compressing costs more time than it saves.
@@ -225,6 +245,8 @@ class PuppetDB:
             raise _UnavailableError(why) from error
 
     def _chunks(self, response: requests.Response) -> Iterator[bytes]:
+        """Yield the body in pieces, until it ends or the deadline passes."""
+
         def interrupt() -> None:
             # It complains if the answer has ended, which is as good.
             with suppress(OSError, ValueError, RuntimeError):
@@ -240,8 +262,8 @@ class PuppetDB:
             raise BadAnswerError(json_rows.CUT_OFF) from None
         self._deadline.check()
 
-    def _start_of(self, response: requests.Response) -> bytes:
-        """As much of a body as an explanation could need."""
+    def _read_start(self, response: requests.Response) -> bytes:
+        """Return as much of a body as an error message could need."""
         body = b""
         with suppress(BadAnswerError):
             for chunk in self._chunks(response):
@@ -251,7 +273,7 @@ class PuppetDB:
         return body
 
     def _without_secrets(self, text: str) -> str:
-        """A proxy may repeat what it was sent."""
+        """Return the text with our token and passwords masked. A proxy may repeat them."""
         secrets = [self._token or ""]
         for endpoint in self._settings.endpoints:
             if login := endpoint.login:
@@ -261,3 +283,66 @@ class PuppetDB:
     def _log(self, message: str) -> None:
         if self._settings.debug:
             sys.stderr.write(f"debug: {printable(self._without_secrets(message))}\n")
+
+
+class _Deadline:
+    """One time limit for all of a client's requests. Closing the client ends it early.
+
+    A socket's own timeout restarts with every byte, so it cannot stop a server that drips.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+        self._too_late = (
+            f"PuppetDB did not finish answering within {seconds:g} s. "
+            "Raise --timeout, or try again when it is less busy."
+        )
+        self._stopped: Future[Any] = Future()  # its result is the reason for the stop
+        self._timer = threading.Timer(seconds, self.stop, [self._too_late])
+        self._timer.daemon = True
+        self._timer.start()
+
+    @property
+    def remaining(self) -> float:
+        return self._end - time.monotonic()
+
+    def stop(self, reason: str) -> None:
+        """Make every wait, in any thread, end with the first reason given."""
+        self._timer.cancel()
+        with suppress(InvalidStateError):
+            self._stopped.set_result(reason)
+
+    def on_stop(self, interrupt: Callable[[], object]) -> None:
+        self._stopped.add_done_callback(lambda _: interrupt())
+
+    def check(self) -> None:
+        """Raise CannotAuditError if the time is up or the client is closed."""
+        if self._stopped.done() or self.remaining <= 0:
+            self.stop(self._too_late)
+            raise CannotAuditError(self._stopped.result())
+
+    def sleep(self, seconds: float) -> None:
+        wait([self._stopped], seconds)
+        self.check()
+
+    def call(self, blocking: Callable[[], T], discard: Callable[[T], object]) -> T:
+        """Return `blocking()`, run in a thread so that even a DNS look-up can be abandoned."""
+        self.check()
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(blocking())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Not an executor's thread, which the process would wait for at its exit.
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            wait([outcome, self._stopped], return_when=FIRST_COMPLETED)
+            self.check()
+        except BaseException:
+            # A result that still comes must be closed by `discard`.
+            outcome.add_done_callback(lambda late: late.exception() or discard(late.result()))
+            raise
+        return outcome.result()

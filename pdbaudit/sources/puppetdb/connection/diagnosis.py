@@ -1,9 +1,8 @@
-"""What a failed request means, and what to change."""
+"""Words the error for a failed request to PuppetDB: what went wrong, and what to change."""
 
 import json
 import socket
 import ssl
-from collections.abc import Iterator
 from http.client import HTTPException
 
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT, Endpoint, Settings
@@ -15,17 +14,17 @@ _WRONG_NAME = (62, 64)
 _LONGEST_EXPLANATION = 4000
 
 
-def causes(error: BaseException) -> Iterator[BaseException]:
-    """`error` and what it wraps, from the outside in."""
-    yield error
-    inner = [*error.args, getattr(error, "reason", None), error.__cause__]
-    if wrapped := next((each for each in inner if isinstance(each, BaseException)), None):
-        yield from causes(wrapped)
+def _causes(error: BaseException) -> list[BaseException]:
+    """Return the error and those that it wraps, from the outside in."""
+    for inner in (*error.args, getattr(error, "reason", None), error.__cause__):
+        if isinstance(inner, BaseException):
+            return [error, *_causes(inner)]
+    return [error]
 
 
 def tls_failure(error: BaseException, endpoint: Endpoint, settings: Settings) -> str | None:
-    """None if TLS is not to blame, so that trying again may help."""
-    cause = next((each for each in causes(error) if isinstance(each, ssl.SSLError)), None)
+    """Return the message for a TLS error, or None if TLS is not to blame and a retry may help."""
+    cause = next((inner for inner in _causes(error) if isinstance(inner, ssl.SSLError)), None)
     if cause is None or isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError):
         return None
     if isinstance(cause, ssl.SSLCertVerificationError):
@@ -42,6 +41,7 @@ def tls_failure(error: BaseException, endpoint: Endpoint, settings: Settings) ->
 def _untrusted_server(
     error: ssl.SSLCertVerificationError, endpoint: Endpoint, settings: Settings
 ) -> str:
+    """Return the message for a server's certificate that this client refused."""
     subject = f"The certificate of {endpoint.url}"
     if error.verify_code in _WRONG_NAME:
         return (
@@ -66,6 +66,7 @@ def _untrusted_server(
 
 
 def _client_advice(settings: Settings) -> str:
+    """Return the advice for a server that seems to refuse the client's certificate."""
     if settings.cert is None:
         return (
             "It wants a client certificate: give --cert and --key, or run pdbaudit as a user "
@@ -78,8 +79,8 @@ def _client_advice(settings: Settings) -> str:
 
 
 def connection_failure(error: BaseException, endpoint: Endpoint, settings: Settings) -> str:
-    """A few words on why there was no answer."""
-    *_, cause = causes(error)
+    """Return a few words on why a server gave no answer."""
+    cause = _causes(error)[-1]
     if isinstance(cause, socket.gaierror):
         return f"the name '{endpoint.host}' does not resolve."
     if isinstance(cause, TimeoutError):
@@ -97,17 +98,18 @@ def connection_failure(error: BaseException, endpoint: Endpoint, settings: Setti
 
 
 def unreachable(failures: dict[Endpoint, str], settings: Settings) -> str:
+    """Return the message for servers that gave no answer, given the reason for each."""
     lines = [f"  {endpoint.url}: {why}" for endpoint, why in failures.items()]
-    advice = (
-        "No server is configured, so this is the default. Give --urls, or try --demo."
-        if settings.origin("urls") == DEFAULT
-        else f"Check that it is running, and that the URL from {settings.origin('urls')} is right."
-    )
+    origin = settings.origin("urls")
+    if origin == DEFAULT:
+        advice = "No server is configured, so this is the default. Give --urls, or try --demo."
+    else:
+        advice = f"Check that it is running, and that the URL from {origin} is right."
     return "\n".join(["Cannot reach PuppetDB.", *lines, advice])
 
 
 def refusal(status: int, body: str, endpoint: Endpoint, settings: Settings) -> str:
-    """The message for any status but 200, with PuppetDB's own explanation."""
+    """Return the message for any status but 200, with PuppetDB's own explanation."""
     if 300 <= status < 400:
         return (
             f"{endpoint.url} answered with a redirect (HTTP {status}), which PuppetDB never does "
@@ -130,10 +132,11 @@ def refusal(status: int, body: str, endpoint: Endpoint, settings: Settings) -> s
     else:
         what, advice = "does not serve PuppetDB's API", "Check the port and path in --urls."
     parts = [f"{endpoint.url} {what} (HTTP {status}).", _explanation(body), advice]
-    return "\n".join(filter(None, parts))
+    return "\n".join(part for part in parts if part)
 
 
 def _access_advice(status: int, endpoint: Endpoint, settings: Settings) -> str:
+    """Return the advice for HTTP 401 or 403."""
     if not endpoint.uses_tls:
         return "Certificates and tokens are never sent over plain HTTP. Use an https:// URL."
     if settings.token and (status == 401 or not settings.cert):
@@ -150,6 +153,7 @@ def _access_advice(status: int, endpoint: Endpoint, settings: Settings) -> str:
 
 
 def _explanation(body: str) -> str:
+    """Return PuppetDB's own words from the body of an error, or "" if the body is a web page."""
     if body.lstrip().startswith("<"):
         return ""
     try:

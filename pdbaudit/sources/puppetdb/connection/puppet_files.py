@@ -1,4 +1,7 @@
-"""Where Puppet and its client tools keep their settings, and how those files are read."""
+"""Finds and reads the settings files of Puppet and its client tools on this machine.
+
+Two files are called puppetdb.conf: the client tools' is JSON, and the Puppet server's is INI.
+"""
 
 import configparser
 import json
@@ -14,7 +17,7 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.common.text_files import read_text
 from pdbaudit.common.wording import did_you_mean
 
-# Every system path hangs from here, so that tests can stand a folder in for the machine.
+# Every system path hangs from here, so that tests can use a folder in the machine's place.
 ROOT = Path("/")
 # The keys of the JSON file, and the settings that they give.
 _JSON_KEYS = {
@@ -27,26 +30,32 @@ _JSON_KEYS = {
 
 
 def expand(path: str | Path) -> Path:
-    """Unlike Path.expanduser, this leaves `~` alone for a user who has no home."""
+    """Return the path with `~` expanded. Path.expanduser would fail for a user with no home."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def exists(path: Path) -> bool:
-    """Unlike Path.exists, this is False inside a folder that this user may not enter."""
+    """Return whether the path exists. Path.exists would fail in a folder that is closed to us."""
     return os.access(path, os.F_OK)
 
 
+def interpolate(text: str, settings: dict[str, str]) -> str:
+    """Return the text with each `$setting` replaced by its value, as puppet.conf does."""
+    # Settings refer to one another. The bounds end a cycle.
+    for _ in range(6):
+        text = Template(text[:4096]).safe_substitute(settings)
+    return text
+
+
 def client_configs(chosen: Path | None) -> list[Path]:
-    """The JSON puppetdb.conf files in force, the strongest first."""
+    """Return the JSON puppetdb.conf files in force, the strongest first. `chosen` is --config."""
     own = expand("~/.puppetlabs/client-tools/puppetdb.conf")
     shared = ROOT / "etc/puppetlabs/client-tools/puppetdb.conf"
-    if chosen:
-        return [chosen, *filter(exists, [shared])]
-    return list(filter(exists, [own, shared]))
+    return [path for path in (chosen or own, shared) if path == chosen or exists(path)]
 
 
 def read_client_config(path: Path) -> dict[str, str]:
-    """The settings in a JSON puppetdb.conf, by the names of their flags."""
+    """Return the settings in a JSON puppetdb.conf, by the names of their flags."""
     text = read_text(path)
     if not text.strip():
         raise UsageError(f"{path} is empty. Restore it, or remove it.")
@@ -67,7 +76,7 @@ def read_client_config(path: Path) -> dict[str, str]:
     settings = {}
     for key, value in section.items():
         if key not in _JSON_KEYS:
-            # Other tools share the file, so only a near miss that leaves a gap is an error.
+            # Other tools share the file, so only a likely misspelling is an error.
             if hint := did_you_mean(key, _JSON_KEYS.keys() - section.keys()):
                 raise UsageError(f"{path} has the unknown key '{key}'.{hint}")
             continue
@@ -79,6 +88,7 @@ def read_client_config(path: Path) -> dict[str, str]:
 
 
 def _read_ini(path: Path) -> configparser.ConfigParser:
+    """Parse one of Puppet's INI files. Lines before the first section belong to [main]."""
     parser = configparser.ConfigParser(
         interpolation=None, strict=False, delimiters="=", inline_comment_prefixes=("#", ";")
     )
@@ -94,7 +104,7 @@ def _read_ini(path: Path) -> configparser.ConfigParser:
 
 @dataclass(frozen=True)
 class Install:
-    """One of the layouts in which Puppet is installed."""
+    """The folders of one installation of Puppet."""
 
     confdir: Path
     vardir: Path
@@ -102,10 +112,11 @@ class Install:
 
     @property
     def server_config(self) -> Path:
+        """The INI puppetdb.conf, which exists only on a Puppet server."""
         return self.confdir / "puppetdb.conf"
 
     def server_urls(self) -> str:
-        """The URLs that a Puppet server queries. Its submit-only ones may lack data."""
+        """Return the URLs that the Puppet server queries, with commas between them."""
         main = _read_ini(self.server_config)["main"]
         if "server_urls" not in main and ("server" in main or "port" in main):
             raise UsageError(
@@ -115,7 +126,7 @@ class Install:
         return re.sub("[\"']", "", main.get("server_urls", "https://puppetdb:8081"))
 
     def agent_files(self) -> tuple[Path, Path, Path]:
-        """The CA's certificate, the agent's, and its key."""
+        """Return the paths of the CA's certificate, the agent's certificate, and its key."""
         values = {
             "confdir": str(self.confdir),
             "vardir": str(self.vardir),
@@ -128,11 +139,7 @@ class Install:
         } | self.settings("agent")
 
         def path(name: str) -> Path:
-            text = values[name]
-            # Settings refer to one another; the bound ends a cycle.
-            for _ in range(6):
-                text = Template(text[:4096]).safe_substitute(values)
-            return expand(text)
+            return expand(interpolate(values[name], values))
 
         if "certname" not in values:
             # Unlike Path.glob, it passes over a folder that this user may not enter.
@@ -147,7 +154,9 @@ class Install:
         if not os.access(path, os.R_OK):
             return {}
         parser, settings = _read_ini(path), {}
-        for section in filter(parser.has_section, ("main", *sections)):
+        for section in ("main", *sections):
+            if not parser.has_section(section):
+                continue
             for name, value in parser.items(section):
                 if value:
                     # A path may be followed by its permissions: `/ssl {owner = service}`.
@@ -156,7 +165,7 @@ class Install:
 
 
 def installs() -> list[Install]:
-    """The layouts present: the machine's before the user's, the AIO packages' before Debian's."""
+    """Return the installations here: the machine's before the user's, AIO's before Debian's."""
     known = [
         Install(ROOT / "etc/puppetlabs/puppet", ROOT / "opt/puppetlabs/puppet/cache"),
         Install(ROOT / "etc/puppet", ROOT / "var/cache/puppet", str(ROOT / "var/lib/puppet/ssl")),

@@ -8,8 +8,11 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.sources.puppetdb.connection.credentials import tls_context
-from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
+from pdbaudit.sources.puppetdb.connection.settings import (
+    ConnectionOptions,
+    load_settings,
+    tls_context,
+)
 from tests.sources.puppetdb.connection.servers import answer, fetch, serving
 from tests.sources.puppetdb.connection.test_settings import saved_as
 from tests.sources.puppetdb.connection.test_wire import ENDLESS
