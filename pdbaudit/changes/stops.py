@@ -109,7 +109,7 @@ def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
 def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
     """Yield a stop wherever the manifests show that a node names a copy which it would lose."""
     for kind in (LOSES, MAY_LOSE):
-        for node, export, reason, certain in next_run.references.predicted(flows.rows[kind]):
+        for node, export, reason, certain in next_run.references.find_broken(flows.rows[kind]):
             if not _is_replaced(next_run.fleet, flows, node, export):
                 yield Stop(node, export, reason, certain and kind == LOSES)
 
@@ -138,7 +138,7 @@ class ComputedReferences:
         suspects: dict[tuple[Node, Export], dict[str, set[Location]]] = defaultdict(dict)
         wanted: dict[str, set[Ref]] = defaultdict(set)
         for kind in (LOSES, MAY_LOSE):
-            for node, export, use, place in next_run.references.unresolved(flows.rows[kind]):
+            for node, export, use, place in next_run.references.find_unresolved(flows.rows[kind]):
                 if not _is_replaced(self._fleet, flows, node, export):
                     suspects[node, export].setdefault(use, set()).add(place)
                     wanted[node.name].update(self._resources_of(export))
@@ -218,7 +218,7 @@ def describe_stop_without(next_run: NextRun, lost: Flows) -> str:
 
     The node may name a lost copy in its own code, or in an export that it keeps.
     """
-    for node, _, reason, certain in next_run.references.broken_by(lost):
+    for node, _, reason, certain in next_run.references.find_possibly_broken(lost):
         return f"{'stop' if certain else 'perhaps stop'} {node.name} compiling ({reason})"
     fleet = next_run.fleet
     for export in lost.exports:

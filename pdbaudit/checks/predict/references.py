@@ -1,4 +1,12 @@
-"""Nodes whose own code names a copy, and which so stop compiling if they lose it."""
+"""Predicts which nodes will fail to compile if they stop collecting an export.
+
+A node's own code may refer to a resource that it collects, as in `require => File['x']`. Without
+that copy, Puppet cannot find the resource. The references are read from the manifests, and
+evaluated for each node that runs their class or define.
+
+`lost` always holds the flows that will end. A row from a node to itself means that the node will
+no longer apply its own export.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,146 +25,175 @@ from pdbaudit.manifests.syntax import ARROW_FROM, OVERRIDE, REALIZE
 from pdbaudit.puppet.resources import Ref, comparable, reference_refs, references
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value, is_array
 
-# PuppetDB's terminus refuses any other relationship to an own export that is not collected.
-_CONTENT_WITH_UNAPPLIED = (ARROW_FROM, OVERRIDE, REALIZE)
+# These uses work on a node's own export even if the node does not collect it. PuppetDB's terminus
+# refuses any other relationship to such an export.
+_USES_THAT_NEED_NO_COLLECTING = (ARROW_FROM, OVERRIDE, REALIZE)
 
 
-class Naming(NamedTuple):
-    """A reference, as one instance of its class or define evaluates it."""
+class BrokenReference(NamedTuple):
+    """A node whose code refers to a resource that it gets only from an export that it loses."""
 
-    node: Node
-    inside: Ref
-    reference: WrittenReference
-    reached: Verdict
-    title: str | Unknown
-
-
-class LostReference(NamedTuple):
     node: Node
     export: Export
     reason: str
-    certain: bool
+    certain: bool  # the compile surely fails
+
+
+class _Reference(NamedTuple):
+    """A reference in a manifest, as one node evaluates it."""
+
+    node: Node
+    container: Ref  # the class or instance of a define in which it is evaluated
+    written: WrittenReference
+    applies: Verdict  # MAYBE if a condition around it, or its title, is unknown
+    title: str | Unknown
+
+
+class _References(NamedTuple):
+    """The references that may be to the exports of one type, or to what those declare."""
+
+    by_name: dict[Ref, list[_Reference]]
+    by_partial_name: dict[tuple[str, Unknown], list[_Reference]]  # the title is computed
 
 
 class ReferencePredictor:
+    """Finds what refers to an export: the manifests of its receivers, and other exports."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._namings = cache(self._resolve)
+        self._references = cache(self._evaluate_references)
 
-    def broken_by(self, lost: Flows) -> Iterator[LostReference]:
-        """Yield every reference that names, or might name, something that a node loses.
+    def find_possibly_broken(self, lost: Flows) -> Iterator[BrokenReference]:
+        """Yield every reference that names, or might name, a resource that its node loses."""
+        for export, name, reference in self._find_references_to_lost(lost):
+            yield self._describe(export, name, reference)
 
-        A row within one node is an export of its own that it ceases to apply.
+    def find_broken(self, lost: Flows) -> Iterator[BrokenReference]:
+        """Yield the references whose title or place shows that they mean a lost resource."""
+        for export, name, reference in self._find_references_to_lost(lost):
+            if _is_likely_about(reference, export, name, lost):
+                yield self._describe(export, name, reference)
+
+    def find_unresolved(self, lost: Flows) -> Iterator[tuple[Node, Export, str, Location]]:
+        """Yield the references that `find_broken` leaves out, whose titles could be anything.
+
+        Each comes as its node, the lost export, its use (such as "require") and its line.
         """
-        for export, needed, naming in self._naming_lost(lost):
-            yield self._lost_reference(export, needed, naming)
-
-    def predicted(self, lost: Flows) -> Iterator[LostReference]:
-        """Yield those references for which something shows that they mean what is lost."""
-        for export, needed, naming in self._naming_lost(lost):
-            if _is_about(naming, export, needed, lost):
-                yield self._lost_reference(export, needed, naming)
-
-    def unresolved(self, lost: Flows) -> Iterator[tuple[Node, Export, str, Location]]:
-        """Yield the node, lost export, use and place of the others, whose titles are computed."""
-        for export, needed, naming in self._naming_lost(lost):
-            if not _is_about(naming, export, needed, lost):
-                place = self._fleet.locate.collector(naming.reference.code)
-                yield naming.node, export, naming.reference.use, place
-
-    def _naming_lost(self, lost: Flows) -> Iterator[tuple[Export, Ref, Naming]]:
-        for export in lost.exports:
-            namings = list(self._naming(export))
-            losers = set(lost.of_export(export).receivers) if namings else set()
-            for needed, naming in namings:
-                if naming.node not in losers or self._goes_too(naming.inside, naming.node, lost):
-                    continue
-                is_still_there = naming.node is export.node and needed.type == export.type
-                if not (is_still_there and naming.reference.use in _CONTENT_WITH_UNAPPLIED):
-                    yield export, needed, naming
-
-    def _lost_reference(self, export: Export, needed: Ref, naming: Naming) -> LostReference:
-        place = self._fleet.locate.collector(naming.reference.code)
-        use = f" in {naming.reference.use}" if naming.reference.use else ""
-        verb = "names" if naming.reached is YES else "may name"
-        reason = f"{place} {verb} {needed}{use}, which the node would lack"
-        return LostReference(naming.node, export, reason, naming.reached is YES and bool(use))
+        for export, name, reference in self._find_references_to_lost(lost):
+            if not _is_likely_about(reference, export, name, lost):
+                at = self._fleet.locate.collector(reference.written.code)
+                yield reference.node, export, reference.written.use, at
 
     def realizes(self, export: Export) -> Verdict:
-        """Whether its own node applies it with `realize()`."""
-        verdicts = [NO]
-        for needed, (node, _, reference, reached, _) in self._naming(export):
-            if node is export.node and reference.use == REALIZE and needed.type == export.type:
-                verdicts.append(reached)
-        return max(verdicts)
+        """Return whether the export's own node applies it with `realize()`."""
+        verdict = NO
+        for name, reference in self._find_references_to(export):
+            is_to_own_export = reference.node is export.node and name.type == export.type
+            if is_to_own_export and reference.written.use == REALIZE:
+                verdict = max(verdict, reference.applies)
+        return verdict
 
     def dependents(self, export: Export) -> list[Export]:
-        """The exports that have a relationship to it, or to what it declares."""
-        return [each for name in self._names(export) for each in self._dependents.get(name, ())]
+        """Return the exports that have a relationship to this one, or to what it declares."""
+        dependents = []
+        for name in self._names_of(export):
+            dependents += self._exports_by_dependency.get(name, [])
+        return dependents
 
     @cached_property
-    def _dependents(self) -> dict[Ref, list[Export]]:
-        found = defaultdict(list)
+    def _exports_by_dependency(self) -> dict[Ref, list[Export]]:
+        exports = defaultdict(list)
         for export in self._fleet.exports.active:
             for _, needed in references(export):
-                found[comparable(needed)].append(export)
-        return found
+                exports[comparable(needed)].append(export)
+        return exports
 
-    def _names(self, export: Export) -> list[Ref]:
-        inside = map(comparable, self._fleet.exports.expansion_of(export.ref))
-        return sorted(reference_refs(export).union(inside))
+    def _names_of(self, export: Export) -> list[Ref]:
+        """Return the names by which a reference finds the export, or a resource inside it."""
+        inner = {comparable(ref) for ref in self._fleet.exports.expansion_of(export.ref)}
+        return sorted(inner.union(reference_refs(export)))
 
-    def _naming(self, export: Export) -> Iterator[tuple[Ref, Naming]]:
-        known, unknown = self._namings(export.type)
-        for name in self._names(export) if known or unknown else ():
-            for naming in known.get(name, ()):
-                yield name, naming
-            for (type_, title), namings in unknown.items():
+    def _find_references_to(self, export: Export) -> Iterator[tuple[Ref, _Reference]]:
+        """Yield each of the export's names with each reference, on any node, that may mean it."""
+        by_name, by_partial_name = self._references(export.type)
+        if not (by_name or by_partial_name):
+            return
+        for name in self._names_of(export):
+            for reference in by_name.get(name, ()):
+                yield name, reference
+            for (type_, title), with_this_title in by_partial_name.items():
                 if type_ == name.type and title.could_be(name.title):
-                    yield from ((name, naming) for naming in namings)
+                    for reference in with_this_title:
+                        yield name, reference
 
-    def _goes_too(self, inside: Ref, node: Node, lost: Flows) -> bool:
-        """Whether the reference stands in a define that the node loses as well."""
-        exports = self._fleet.exports
-        suppliers = [*exports.known_as(comparable(inside)), *exports.defines_containing(inside)]
-        return any(node in lost.of_export(each).receivers for each in suppliers)
+    def _find_references_to_lost(self, lost: Flows) -> Iterator[tuple[Export, Ref, _Reference]]:
+        """Yield each lost export with a name of it that a node which loses it may still use."""
+        for export in lost.exports:
+            matches = list(self._find_references_to(export))
+            losing = set(lost.of_export(export).receivers) if matches else set()
+            for name, reference in matches:
+                if reference.node not in losing or self._is_in_a_lost_define(reference, lost):
+                    continue
+                is_to_own_export = reference.node is export.node and name.type == export.type
+                if is_to_own_export and reference.written.use in _USES_THAT_NEED_NO_COLLECTING:
+                    continue
+                yield export, name, reference
 
-    def _resolve(
-        self, type_: str
-    ) -> tuple[dict[Ref, list[Naming]], dict[tuple[str, Unknown], list[Naming]]]:
-        """The references that bear on an exported type: by what they name, or may."""
-        collectors = self._fleet.collectors
-        known, unknown = defaultdict(list), defaultdict(list)
-        for reference in collectors.manifests.references.to(type_):
-            code = reference.code
-            for node, inside, scope in collectors.scopes(code):
-                for titles, reached in queries_sent(code, scope):
-                    for title in _titles(titles):
-                        naming = Naming(node, inside, reference, reached, title)
-                        if isinstance(title, str):
-                            known[comparable(Ref(code.type, title))].append(naming)
-                        elif not reference.is_declared_beside:
-                            unknown[code.type, title].append(naming._replace(reached=MAYBE))
-        return known, unknown
+    def _is_in_a_lost_define(self, reference: _Reference, lost: Flows) -> bool:
+        """Return whether the reference stands in a collected define that its node loses too."""
+        exports, container = self._fleet.exports, reference.container
+        defines = [*exports.known_as(comparable(container)), *exports.defines_containing(container)]
+        return any(reference.node in lost.of_export(define).receivers for define in defines)
+
+    def _describe(self, export: Export, name: Ref, reference: _Reference) -> BrokenReference:
+        at, use = self._fleet.locate.collector(reference.written.code), reference.written.use
+        verb = "names" if reference.applies is YES else "may name"
+        in_use = f" in {use}" if use else ""
+        reason = f"{at} {verb} {name}{in_use}, which the node would lack"
+        is_certain = reference.applies is YES and bool(use)
+        return BrokenReference(reference.node, export, reason, is_certain)
+
+    def _evaluate_references(self, type_: str) -> _References:
+        """Return the manifests' references that concern an exported type, for every node."""
+        index = _References(defaultdict(list), defaultdict(list))
+        for written in self._fleet.manifests.references.to(type_):
+            for reference in self._evaluate(written):
+                if isinstance(reference.title, str):
+                    name = comparable(Ref(written.code.type, reference.title))
+                    index.by_name[name].append(reference)
+                elif not written.is_declared_beside:
+                    uncertain = reference._replace(applies=MAYBE)
+                    index.by_partial_name[written.code.type, reference.title].append(uncertain)
+        return index
+
+    def _evaluate(self, written: WrittenReference) -> Iterator[_Reference]:
+        """Yield the reference once for each of its titles, wherever its class or define runs."""
+        for node, container, scope in self._fleet.collectors.scopes(written.code):
+            # A reference is evaluated as a query call is, with its titles in place of the query.
+            for titles, applies in queries_sent(written.code, scope):
+                for title in _flatten_titles(titles):
+                    yield _Reference(node, container, written, applies, title)
 
 
-def _is_about(naming: Naming, export: Export, needed: Ref, lost: Flows) -> bool:
-    """Return whether the title, or the reference's place, connects it with the lost resource."""
-    if isinstance(naming.title, str):
+def _is_likely_about(reference: _Reference, export: Export, name: Ref, lost: Flows) -> bool:
+    """Return whether the reference's title or place connects it with the lost resource `name`."""
+    if isinstance(reference.title, str):
         return True
-    # The title is written out as far as the resource's own folder, if it has one.
-    beginning = naming.title.pieces[0] if naming.title.pieces else ""
-    if beginning and "/" not in needed.title.removeprefix(beginning):
+    # A computed title counts if it is written out as far as the resource's own folder.
+    beginning = reference.title.pieces[0] if reference.title.pieces else ""
+    if beginning and "/" not in name.title.removeprefix(beginning):
         return True
-    if needed.type != export.type:
+    # So does one that stands in the very class that collects the export.
+    if name.type != export.type:
         return False
-    sites = lost.of_export(export).to(naming.node).collected_at.distinct
-    return any(site.container == naming.inside for site in sites)
+    collectors = lost.of_export(export).to(reference.node).collected_at.distinct
+    return any(collected_at.container == reference.container for collected_at in collectors)
 
 
-def _titles(value: Value) -> Iterator[str | Unknown]:
+def _flatten_titles(value: Value) -> Iterator[str | Unknown]:
+    """Yield the titles in a value, which may be a nested array."""
     if is_array(value):
         for item in value:
-            yield from _titles(item)
+            yield from _flatten_titles(item)
     elif value is not None:
         yield value if isinstance(value, str | Unknown) else UNKNOWN
