@@ -1,6 +1,7 @@
 """Times pdbaudit on a generated fleet, as whole processes, and checks the planted leaks.
 
 By default it starts a lab, loads the reference fleet, and times curl and pypuppetdb beside it.
+A "floor" is the time that curl takes to download the fleet's copies, and limits are in floors.
 It prints a Markdown table, and exits with 1 if a count is wrong or a limit is passed.
 """
 
@@ -39,12 +40,15 @@ SAVED_MIB = 2048
 
 
 class Cost(NamedTuple):
+    """What one process took: seconds by the clock, seconds of CPU, and its peak of memory."""
+
     seconds: float
     cpu: float
     mib: float
 
 
 def measure(command, exit_codes=(0,)):
+    """Run a command, and return its Cost. Exit if it fails."""
     started = time.monotonic()
     with tempfile.TemporaryFile("w+") as errors:
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
@@ -60,21 +64,24 @@ def measure(command, exit_codes=(0,)):
 
 
 def typical(costs):
-    """The median times and the highest peak of memory."""
+    """Return the median times and the highest peak of memory."""
     seconds, cpu, mib = zip(*costs, strict=True)
     return Cost(median(seconds), median(cpu), max(mib))
 
 
 class Table:
+    """Times commands, prints a row for each, and lists the missed limits in `failures`."""
+
     def __init__(self, fleet, runs, download=None):
         self.fleet, self.runs, self.download = fleet, runs, download
-        self.downloads, self.faults = [], []
+        self.downloads, self.failures = [], []
         print(f"{fleet.nodes:,} nodes, {fleet.mesh:,} exchanging {fleet.shape}: ", end="")
         print(f"{fleet.copies:,} copies.\n")
         print("| Command | Seconds | x floor | Range | Limit | CPU seconds | Peak MiB |")
         print("|---|--:|--:|--:|--:|--:|--:|")
 
     def add(self, label, costs, ratios, floors=None, mib=None):
+        """Print a row. `ratios` are the runs' times in floors; `floors` and `mib` are limits."""
         cost = typical(costs)
         ratio = f"{median(ratios):.2f}" if ratios else ""
         spread = f"{min(ratios):.2f}-{max(ratios):.2f}" if len(ratios) > 1 else ""
@@ -82,12 +89,12 @@ class Table:
         cells = label, f"{cost.seconds:.1f}", ratio, spread, floors or "", f"{cost.cpu:.1f}", memory
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         if floors and median(ratios) > floors:
-            self.faults.append(f"{label} took more than {floors} x floor.")
+            self.failures.append(f"{label} took more than {floors} x floor.")
         if mib and cost.mib > mib:
-            self.faults.append(f"{label} took more than {mib:,} MiB.")
+            self.failures.append(f"{label} took more than {mib:,} MiB.")
 
     def run(self, command, runs, exit_codes=(0,)):
-        """Each run is held against the download just before it, as a machine's speed drifts."""
+        """Return each run's Cost, and its time against a download just before, as speeds drift."""
         costs, ratios = [], []
         for _ in range(runs):
             if self.download:
@@ -98,16 +105,19 @@ class Table:
         return costs, ratios
 
     def time(self, args, source, floors=None, mib=None, label=None):
+        """Time pdbaudit with these arguments, and print its row."""
         costs, ratios = self.run([*PDBAUDIT, *args, *source], self.runs, (0, 1))
         self.add(f"`{label or ' '.join(args)}`", costs, ratios, floors, mib)
 
     def add_floor(self):
+        """Print the row of all the downloads that were made."""
         # A child's peak is at least this process's own, which is more than curl needs.
         costs = [cost._replace(mib=0) for cost in self.downloads]
         self.add("the floor: `curl` downloads the copies", costs, [1])
         print(f"\nThe download took {min(costs).seconds:.1f} to {max(costs).seconds:.1f} s.")
 
     def check_counts(self, source):
+        """Note a failure unless `leaks` reports exactly the rows that the fleet has planted."""
         command = [*PDBAUDIT, "leaks", *CSV, *source]
         planted = {check: rows for check, rows in self.fleet.planted.items() if rows}
         found = Counter()
@@ -121,10 +131,11 @@ class Table:
             listed = " and ".join(f"{rows:,} `{check}`" for check, rows in planted.items())
             print(f"\n`leaks` reports exactly the planted rows: {listed or 'none'}.")
         else:
-            self.faults.append(f"leaks reports {dict(found)}, but {planted} were planted.")
+            self.failures.append(f"leaks reports {dict(found)}, but {planted} were planted.")
 
 
 def time_live(fleet, url, options, folder):
+    """Time the commands against a PuppetDB that holds the fleet, and return the failures."""
     types = json.dumps(sorted({"Sshkey", "Concat::Fragment", MESH_TYPES[fleet.shape]}))
     copies = f"{{ exported = false and file is null and type in {types} }}"
     query = json.dumps({"query": f"resources[certname, type, title, resource] {copies}"})
@@ -145,10 +156,11 @@ def time_live(fleet, url, options, folder):
     table.time(("audit",), ("--from", snapshot), label="audit --from FILE")
     table.add_floor()
     table.check_counts(source)
-    return table.faults
+    return table.failures
 
 
 def time_saved(fleet, options, folder):
+    """Time the commands on a snapshot of the fleet, and return the failures."""
     path = folder / "fleet.snapshot"
     # In a process of its own: the peak of this one would count as each child's.
     with ProcessPoolExecutor(1) as pool:
@@ -157,10 +169,11 @@ def time_saved(fleet, options, folder):
     for args in SAVED:
         table.time(args, source, mib=SAVED_MIB)
     table.check_counts(source)
-    return table.faults
+    return table.failures
 
 
 def _save(fleet, path):
+    # Imported here, so that numpy adds nothing to the memory of the measuring process.
     from benchmarks.saved import save
 
     save(fleet, path)
@@ -168,6 +181,7 @@ def _save(fleet, path):
 
 @contextmanager
 def loaded_lab(fleet):
+    """Start a PuppetDB, store the fleet in it, and stop it afterwards."""
     # Not below the other temporary folder, which the user postgres cannot enter.
     with tempfile.TemporaryDirectory(prefix="pdbaudit-lab-") as folder:
         lab = Lab.up(folder, heap="2g", shared_buffers="1GB", full_jit=True)
@@ -199,13 +213,13 @@ def main():
     fleet = Fleet(options.nodes, mesh, options.shape, 0 if options.saved else Fleet.files)
     with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as folder:
         if options.saved:
-            faults = time_saved(fleet, options, Path(folder))
+            failures = time_saved(fleet, options, Path(folder))
         elif options.url:
-            faults = time_live(fleet, options.url.rstrip("/"), options, Path(folder))
+            failures = time_live(fleet, options.url.rstrip("/"), options, Path(folder))
         else:
             with loaded_lab(fleet) as lab:
-                faults = time_live(fleet, lab.url, options, Path(folder))
-    sys.exit("\n".join(faults) or None)
+                failures = time_live(fleet, lab.url, options, Path(folder))
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

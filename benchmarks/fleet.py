@@ -22,6 +22,7 @@ MESH_TYPES = {
 
 
 def host(node):
+    """Return the host name of a node. Nodes are numbers, from 0."""
     return f"node{node:05d}"
 
 
@@ -34,13 +35,16 @@ def environment(node):
 
 
 def is_leaking(node):
+    """Return whether the node's cluster exchanges the [B] fragment."""
     return node // CLUSTER_SIZE % 25 == 1
 
 
 @dataclass(frozen=True)
 class Fleet:
+    """The size and shape of a generated fleet. The defaults are the reference fleet."""
+
     nodes: int = 2000
-    mesh: int = 720
+    mesh: int = 720  # how many of them exchange all-to-all
     shape: str = "keys"  # what the mesh exchanges
     files: int = 100  # on each node, which no audit needs
 
@@ -50,12 +54,13 @@ class Fleet:
 
     @property
     def copies(self):
+        """The number of collected resources in all catalogs."""
         in_clusters = sum(len(self._peers(node)) for node in range(self.nodes))
         return in_clusters + self.planted["host-local"] + self.mesh * (self.mesh - 1)
 
     @property
     def planted(self):
-        """The rows that `leaks` must report, by check."""
+        """The number of rows that `leaks` must report, by check."""
         staging = sum(environment(node) == "staging" for node in range(self.mesh))
         leaking = filter(is_leaking, range(self.nodes))
         return {
@@ -64,6 +69,7 @@ class Fleet:
         }
 
     def catalogs(self, with_mesh_copies=True):
+        """Yield the catalog of each node."""
         for node in range(self.nodes):
             facts = {f"fact{n:02d}": f"value{node % (n + 1)}" for n in range(50)}
             facts |= {
@@ -81,10 +87,13 @@ class Fleet:
             yield catalog
 
     def _peers(self, node):
+        """Return the other nodes of this node's cluster."""
         first = node - node % CLUSTER_SIZE
         return [p for p in range(first, min(first + CLUSTER_SIZE, self.nodes)) if p != node]
 
     def _add_daemon(self, catalog, node):
+        """Add the daemon's file, with the node's own fragments and those of its cluster."""
+
         def fragment(order, content):
             tags = ["daemon.conf", f"cluster{node // CLUSTER_SIZE}"]
             return {"tag": tags, "target": CONFIG, "order": order, "content": content}
@@ -109,6 +118,7 @@ class Fleet:
                 catalog.add_fragment(conf, *section_b(peer))
 
     def _add_mesh(self, catalog, node, peers):
+        """Add the mesh's resource of each peer: an export for the node itself, or else a copy."""
         mesh = catalog.include(self.mesh_class)
         manifest = (
             "ssh/manifests/knownhosts.pp" if self.shape == "keys" else "mesh/manifests/init.pp"

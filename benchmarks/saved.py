@@ -1,4 +1,4 @@
-"""A generated fleet as a snapshot, for sizes that would take a day to load into PuppetDB."""
+"""Writes a generated fleet as a snapshot, for sizes that would take a day to load into PuppetDB."""
 
 import json
 import subprocess
@@ -28,7 +28,7 @@ class Snapshot:
         return rows
 
     def add_rows(self, name, rows):
-        """Return the number of the first new row."""
+        """Append rows to a table, and return the number of the first."""
         first = self._header["rows"][name]
         self._add_part(name, "json", rows, len(rows))
         return first
@@ -53,7 +53,7 @@ class Snapshot:
 
 
 def save(fleet, path):
-    """All but the mesh's copies goes through an archive; those are added as arrays."""
+    """Write the fleet's snapshot. The mesh's millions of copies are added to it as arrays."""
     archive = write_archive(path.with_suffix(".tgz"), fleet.catalogs(with_mesh_copies=False))
     command = [sys.executable, "-m", "pdbaudit", "snapshot", path, "--from", archive]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -66,7 +66,8 @@ def save(fleet, path):
 
 
 def _add_mesh_copies(snapshot, mesh_class):
-    """The mesh is the first nodes, with one export each: a node's number is also its export's."""
+    """Give each node of the mesh a copy of every other's export."""
+    # The mesh is the first nodes, with one export each, so a node's number is also its export's.
     copies = []
     for export in snapshot.table("exports"):
         if export["containers"] == [mesh_class.lower()]:
@@ -85,7 +86,7 @@ def _add_mesh_copies(snapshot, mesh_class):
 
 
 def _inner_resources(snapshot, copies):
-    """The number of the resource inside each copy, or none if they are not of a define."""
+    """Return the number of the resource inside each copy, or [] if the copies are no defines."""
     numbers = {}
     for number, resource in enumerate(snapshot.table("resources")):
         if resource["file"]:

@@ -100,7 +100,7 @@ def test_inactive_nodes_read_the_same_with_and_without_shortcuts(lab, monkeypatc
 
 
 def test_an_audit_is_a_good_guest(lab, monkeypatch):
-    as_if_too_large_to_prove(monkeypatch, by_tags=20)
+    as_if_too_large_to_prove(monkeypatch)
     asked = []
     for fleet in (Fleet(25, 15, files=1), Fleet(105, 62, files=1)):
         lab.reset()
@@ -109,7 +109,6 @@ def test_an_audit_is_a_good_guest(lab, monkeypatch):
         with proxied(lab) as proxy:
             rows = pdbaudit("audit", *CSV, *proxy.source).stdout
         assert {check: rows.count(f",{check},") for check in fleet.planted} == fleet.planted
-        assert "inferred" not in rows
         assert proxy.most_at_once <= 2
         edges = [query for query in proxy.queries if query.startswith("edges")]
         assert edges

@@ -26,6 +26,7 @@ small_and_large = pytest.mark.parametrize("large", [False, True], ids=["small", 
 
 
 def as_if_huge(monkeypatch):
+    """Prove only the containers on unusual nodes, as on a fleet of thousands."""
     as_if_too_large_to_prove(monkeypatch, unusual=collected_in.MOST_UNUSUAL)
 
 
@@ -119,16 +120,13 @@ def test_an_all_to_all_exchange_is_counted_and_its_edges_are_sampled(replay, mon
 
 
 @pytest.mark.parametrize(("name", "searched"), [("broken-exports", True), ("two-classes", False)])
-def test_namesakes_are_looked_for_only_among_the_types_that_nodes_declare(replay, name, searched):
+def test_resources_with_an_exports_name_are_looked_for_only_in_declared_types(
+    replay, name, searched
+):
     recording = replay(name)
     assert_same_output([("audit", *CSV)], recording.source, recording.archive)
-    assert (
-        any(
-            "group by resource, type, title, parameters.alias" in query
-            for query in recording.queries
-        )
-        == searched
-    )
+    of_names = "group by resource, type, title, parameters.alias"
+    assert any(of_names in query for query in recording.queries) == searched
 
 
 def test_a_deactivated_node_leaves_ghosts(replay):
@@ -148,6 +146,8 @@ def test_what_is_read_cannot_be_changed(replay):
 
 
 def with_values(value):
+    """Return a function that puts this value in every column of an answer."""
+
     def damage(body):
         rows = json.loads(body) or [{"certname": None}]
         return json.dumps([dict.fromkeys(row, value) for row in rows])
@@ -194,8 +194,8 @@ def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch
                 assert (result.exit_code, result.stdout) == (3, ""), (name, kind)
                 assert "answer" in result.stderr and "hunter2" not in result.stderr, (name, kind)
                 assert list(tmp_path.iterdir()) == []
-    # `pdbaudit status` asks the first, and the other needs a class that collects.
-    left = {"fleet-catalog-count", "fleet-classes-by-node"}
+    # `status` and `simulate` ask the first two, and the last needs a class that collects.
+    left = {"fleet-catalog-count", "fleet-relationships", "fleet-classes-by-node"}
     assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == left
 
 
