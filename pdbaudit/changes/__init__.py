@@ -1,1 +1,1 @@
-"""This package compares two fleets, for `diff`, `simulate` and `preview`."""
+"""This package compares a fleet before and after a change, and judges the difference."""

@@ -17,7 +17,6 @@ from pdbaudit.changes.sharing import (
     Delivery,
     Route,
     Sharing,
-    describe_sharing,
     masked_container,
     runs_container,
     union,
@@ -71,15 +70,6 @@ def find_leaked_flows(audit: Audit) -> Flows:
             if occurrence.severity != "info":
                 leaks.append(occurrence.rows)
     return Flows.joined(leaks).where(export=bool, receiver=bool)
-
-
-def left_with_nothing(
-    before: Fleet, leaks: Flows, after: Fleet, frozen: Collection[str] = ()
-) -> list[Loss]:
-    """Return the nodes that a change leaves with nothing. `leaks` are the earlier fleet's."""
-    earlier = describe_sharing(before, leaks)
-    later = describe_sharing(after, earlier=earlier)
-    return Losses(earlier, later, after, frozen).left_with_nothing
 
 
 class Losses:

@@ -1,26 +1,23 @@
-"""A change tried on a fleet from end to end."""
+"""The command `simulate`: tries a change on the stored fleet, without compiling.
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+It predicts the flows that begin and end, and the nodes that would stop compiling. Then it builds
+the fleet as it would be, audits and compares the two, and says what it could not follow.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.rechecks import inferred_of_types, notices_of_inferred, with_edges_read
 from pdbaudit.audit.run import audit_fleet
-from pdbaudit.changes.caveats import caveats_of
 from pdbaudit.changes.difference import MAY_GAIN, FleetDifference, Stop, compare_fleets
-from pdbaudit.changes.edits import Change, CollectorChange, MadeLocal
-from pdbaudit.changes.effects import PredictedFlows, predict_edit, predict_made_local
-from pdbaudit.changes.retirement import (
-    Retirement,
-    of_retirement,
-    sent_by,
-    unfollowed_queries,
-)
+from pdbaudit.changes.edits import Change, CollectorChange
+from pdbaudit.changes.prediction import CollectorEdit, PredictedFlows, sent_by
 from pdbaudit.changes.sharing import GAINS, LOSES
-from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
+from pdbaudit.changes.simulated_fleet import AppliedChange, build_changed_fleet
 from pdbaudit.changes.stops import (
     ComputedReferences,
     describe_reliance_on_export,
@@ -28,148 +25,199 @@ from pdbaudit.changes.stops import (
     reference_stops,
     stops_after,
 )
-from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
-from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.wording import did_you_mean
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.rewriting import deactivated
-from pdbaudit.fleet.selection import Selection, Source, selected_nodes
-from pdbaudit.manifests import Collector, Manifests
-
-
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    """A change, as it bears on one fleet."""
-
-    effect: PredictedFlows
-    manifests: Manifests  # with the change made
-    swap: CollectorEdit | None = None
-    only_on: Mapping[Collector, Collection[Node]] = field(default_factory=dict)
-    made_local: Sequence[Export] = ()
-    retired: Collection[Node] = ()
+from pdbaudit.fleet.selection import Selection, Source
+from pdbaudit.manifests import Manifests
+from pdbaudit.manifests.defaults import default_of
+from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
+from pdbaudit.puppet.resources import may_be_define, may_wrap
 
 
 def simulate(
     source: Source, change: Change, manifests: Manifests | None, policy: Policy, with_diffs: bool
 ) -> FleetDifference:
+    """Read the fleet, and return how a change would alter it."""
     needs = replace(needs_for(policy, Selection(), CHECKS), with_diffs=with_diffs)
-    fleet = load_fleet(source, change.needs(needs), manifests)
+    if isinstance(change, CollectorChange):
+        needs = change.add_needs(needs)
+    fleet = load_fleet(source, needs, manifests)
     require_known_names(fleet, policy)
     types = change.types(fleet)
     fleet = with_edges_read(fleet, inferred_of_types(fleet, types))
-    before = NextRun.of(fleet)
-    if isinstance(change, MadeLocal):
-        trial = _made_local(fleet, change)
-    elif isinstance(change, Retirement):
-        nodes = change.nodes(fleet)
-        trial = _Trial(of_retirement(fleet, nodes), change.manifests, retired=nodes)
-    else:
-        trial = _swapped(before, change)
-    computed = ComputedReferences(source, before, trial.effect)
-    pending, stops = _pending(fleet, trial, [GAINS]), _stops(before, trial, computed.stops)
 
-    simulated = SimulatedCatalogs(
-        fleet, trial.effect, {stop.node for stop in stops if stop.certain}
-    )
-    changed = build_fleet(
-        deactivated(simulated.catalogs(pending.new_collectors, trial.made_local), trial.retired),
-        trial.manifests if manifests else None,
-        only_on=trial.only_on,
-        self_collected=simulated.self_collected,
-    )
-    # A node that stops has its old catalog, so its checks must know of the change too.
-    after = NextRun.of(changed, pending)
+    today = NextRun.of(fleet)
+    applied = change.apply(today)
+    computed = ComputedReferences(source, today, applied.flows)
+    stops = sorted({*_find_stops(today, applied), *computed.stops}, key=_stop_order)
+    stopped = {stop.node for stop in stops if stop.certain}
+    # A node that stops has its old catalog, so the checks must be told of the change too.
+    pending = _as_pending(fleet, applied, applied.flows.moves[GAINS])
+    afterwards = NextRun.of(build_changed_fleet(fleet, applied, stopped), pending)
+
+    moves = [*applied.flows.moves.items(), (LOSES, applied.flows.lost_untraced)]
+    if applied.retired:
+        moves.append((LOSES, sent_by(fleet.queries.flows.each_once(), applied.retired)))
+    audits = audit_fleet(today, policy), audit_fleet(afterwards, policy)
+    difference = compare_fleets(change.description, *audits, with_diffs, certnames(stopped), moves)
+
     notices = [*fleet.notices, *notices_of_inferred(fleet, inferred_of_types(fleet, types))]
-    caveats = [*(each.text for each in notices), *caveats_of(fleet, trial.effect, trial.swap)]
-    if lost := describe_reliance_on_export(fleet, trial.made_local):
-        caveats.append(f"Without its @@ the resource would {lost}. That is not followed.")
-    unread = Flows.of()
-    if trial.retired:
-        unread = sent_by(fleet.queries.flows.each_once(), trial.retired)
-        caveats += unfollowed_queries(fleet, trial.retired)
-    difference = compare_fleets(
-        change.description,
-        audit_fleet(before, policy),
-        audit_fleet(after, policy),
-        with_diffs,
-        frozen={stop.node.name for stop in stops if stop.certain},
-        predicted=[*trial.effect.rows.items(), (LOSES, trial.effect.dropped), (LOSES, unread)],
-    )
     not_checked = find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
-    not_checked += computed.not_checked
     return replace(
-        difference, caveats=caveats, not_checked=not_checked, edited=trial.effect.nodes, stops=stops
+        difference,
+        caveats=[*(notice.text for notice in notices), *_describe_unfollowed(fleet, applied)],
+        not_checked=not_checked + computed.not_checked,
+        edited=applied.flows.nodes,
+        stops=stops,
     )
 
 
-def _made_local(fleet: Fleet, change: MadeLocal) -> _Trial:
-    exports = change.exports(fleet)
-    return _Trial(predict_made_local(fleet, exports), change.manifests, made_local=exports)
+def _as_pending(fleet: Fleet, change: AppliedChange, gained: Flows) -> PendingChange:
+    """Return a change in the form that the predictors of failed compiles take.
 
+    Exports are looked up by node and name, so that it holds for the changed fleet's too.
+    """
+    todays_export = {(export.node, export.ref): export for export in fleet.exports}
+    made_local, every_node = set(change.made_local), set(fleet.nodes)
+    collected = Flows.joined([gained, change.flows.collected_anew])
 
-def _swapped(today: NextRun, change: CollectorChange) -> _Trial:
-    fleet = today.fleet
-    nodes = selected_nodes(fleet.nodes, change.where)
-    runs = chain.from_iterable(fleet.collectors.runs_on(each, nodes) for each in change.new)
-    spared = set(fleet.nodes) - nodes
-    old = ReplacedCollectors(today, change.type, change.old, spared=spared)
-    swap = CollectorEdit(old, grouped(runs, lambda run: run.node))
-    # A slip of the keyboard must not pass as a harmless change.
-    if not (swap.new or swap.old.nodes):
-        container, known = (change.old or change.new)[0].container, fleet.catalogs.code_names
-        hint = "" if container.name in known else did_you_mean(container.name, known)
-        raise CannotAuditError(f"That collector, in {container}, would run on no node.{hint}")
-    if not (change.old or fleet.exports.of_type(change.type)):
-        hint = did_you_mean(change.type, fleet.exports.types)
-        raise CannotAuditError(f"No export has the type '{change.type}'.{hint}")
-    manifests = change.manifests.changed(() if spared else change.old, change.new)
-    only_on: dict[Collector, Collection[Node]] = dict.fromkeys(change.old, spared)
-    only_on |= dict.fromkeys(change.new, swap.new.keys())
-    effect = predict_edit(swap, change.overrides_differ)
-    return _Trial(effect, manifests, swap, only_on)
-
-
-def _pending(fleet: Fleet, trial: _Trial, gains: list[str]) -> PendingChange:
-    """It goes by names, so that it holds for the changed fleet too."""
-    effect, made_local, everyone = trial.effect, set(trial.made_local), set(fleet.nodes)
-    by_name = {(export.node, export.ref): export for export in fleet.exports}
-    taken = [*map(effect.rows.__getitem__, gains), effect.collected_anew]
-
-    def takers(namesake: Export) -> set[Node]:
-        if (export := by_name[namesake.node, namesake.ref]) in made_local:
+    def nodes_gaining(export: Export) -> set[Node]:
+        export = todays_export[export.node, export.ref]
+        if export in made_local:
             return {export.node}
-        return set().union(*(rows.of_export(export).receiver.distinct for rows in taken))
+        return set(collected.of_export(export).receiver.distinct)
 
-    def losers(namesake: Export) -> set[Node]:
-        if (export := by_name[namesake.node, namesake.ref]) in made_local:
-            return everyone
-        return set(effect.rows[LOSES].of_export(export).receiver.distinct)
+    def nodes_losing(export: Export) -> set[Node]:
+        export = todays_export[export.node, export.ref]
+        if export in made_local:
+            return every_node
+        return set(change.flows.moves[LOSES].of_export(export).receiver.distinct)
 
-    return PendingChange(takers, losers, trial.swap.new if trial.swap else {})
+    return PendingChange(nodes_gaining, nodes_losing, change.new_collectors)
 
 
-def _stops(today: NextRun, trial: _Trial, more: list[Stop]) -> list[Stop]:
-    fleet, rows = today.fleet, trial.effect.rows
-    with_change = replace(
-        fleet, collectors=fleet.collectors.changed(trial.manifests, trial.only_on)
-    )
-    next_run = NextRun.of(with_change, _pending(fleet, trial, [GAINS]))
-    taken = [*rows[GAINS].exports, *trial.effect.collected_anew.exports]
-    stops = stops_after(next_run, taken)
-    if rows[MAY_GAIN]:
-        perhaps = replace(next_run, change=_pending(fleet, trial, [GAINS, MAY_GAIN]))
-        further = stops_after(perhaps, taken + rows[MAY_GAIN].exports) - stops
-        stops.update(stop._replace(certain=False) for stop in further)
-    stops.update(reference_stops(today, trial.effect), more)
-    if trial.swap:
-        stops.update(invalid_query_stops(trial.swap))
-    return sorted(
-        stops, key=lambda s: (s.node.name, s.export.position if s.export else -1, s.reason)
-    )
+def _find_stops(today: NextRun, change: AppliedChange) -> set[Stop]:
+    """Return the compiles that would or might fail, as far as the manifests show."""
+    fleet, moves = today.fleet, change.flows.moves
+    collectors = fleet.collectors.changed(change.manifests, change.only_on)
+    pending = _as_pending(fleet, change, moves[GAINS])
+    next_run = NextRun.of(replace(fleet, collectors=collectors), pending)
+    gained = [*moves[GAINS].exports, *change.flows.collected_anew.exports]
+    stops = stops_after(next_run, gained)
+    if moves[MAY_GAIN]:
+        pending = _as_pending(fleet, change, Flows.joined([moves[GAINS], moves[MAY_GAIN]]))
+        possible = stops_after(replace(next_run, change=pending), gained + moves[MAY_GAIN].exports)
+        stops |= {stop._replace(certain=False) for stop in possible - stops}
+    stops.update(reference_stops(today, change.flows))
+    if change.edit:
+        stops.update(invalid_query_stops(change.edit))
+    return stops
+
+
+def _stop_order(stop: Stop) -> tuple[str, int, str]:
+    return stop.node.name, stop.export.position if stop.export else -1, stop.reason
+
+
+def _describe_unfollowed(fleet: Fleet, change: AppliedChange) -> Iterator[str]:
+    """Yield a notice for each part of the change that the simulation cannot follow."""
+    if fleet.catalogs.doubt:
+        yield f"The data is in doubt: {fleet.catalogs.doubt}."
+    yield from _describe_unfollowed_defines(fleet, change.flows)
+    if change.edit:
+        runs = []
+        for runs_on_node in change.edit.new.values():
+            runs += runs_on_node
+        yield from _describe_unknown_values(runs)
+        yield from _describe_stored_defaults(change.edit, runs, change.flows)
+        if any(run.collector.overrides for run in runs):
+            yield "Overrides are applied to other nodes' exports only, not to a node's own."
+        if not fleet.has_manifests:
+            yield (
+                "Without --manifests, the nodes' other collectors are known only by what they took."
+            )
+    if effect := describe_reliance_on_export(fleet, change.made_local):
+        yield f"Without its @@ the resource would {effect}. That is not followed."
+    if change.retired:
+        yield from _describe_unfollowed_queries(fleet, change.retired)
+
+
+def _describe_unfollowed_defines(fleet: Fleet, flows: PredictedFlows) -> Iterator[str]:
+    """Yield notices of moved defines that share in turn, or whose contents nobody has yet."""
+    gained, lost = flows.moves[GAINS].exports, flows.moves[LOSES].exports
+    moved_defines = {export.type.lower() for export in gained + lost if may_wrap(export.type)}
+    sharing_code = {container.code_name for container in fleet.catalogs.containers}
+    sharing_code.update(collector.container.name for collector in fleet.manifests.collectors)
+    for export in fleet.exports:
+        sharing_code.update(export.containers)
+    if nested := sorted(moved_defines & sharing_code):
+        yield f"What {some(nested)} exports or collects in turn is not followed."
+
+    unseen = set()
+    for export in gained:
+        is_define = may_wrap(export.type) and fleet.exports.expands(export.type)
+        if is_define and not fleet.exports.expansion_of(export.ref):
+            unseen.add(export.ref)
+    if unseen:
+        yield f"No node has collected {some(sorted(unseen))}, so what it expands to is unknown."
+
+
+def _describe_unknown_values(runs: list[CollectorRun]) -> Iterator[str]:
+    nodes = defaultdict(set)
+    for run in runs:
+        for field in unknown_fields(run.queries):
+            nodes[f"The {field} that the query asks for"].add(run.node)
+        if not run.is_certain:
+            nodes["Whether the collector runs"].add(run.node)
+    for subject in sorted(nodes):
+        yield f"{subject} is unknown on {count(len(nodes[subject]), 'node')}."
+
+
+def _describe_stored_defaults(
+    edit: CollectorEdit, runs: list[CollectorRun], flows: PredictedFlows
+) -> Iterator[str]:
+    """Yield a notice if nodes begin or cease to collect a define of their own that has defaults.
+
+    Only such a node stores the export with its defaults, and other nodes' queries can match those.
+    """
+    fleet, type_ = edit.old.fleet, edit.old.type
+    own = flows.moves[GAINS].within_a_node().exports + flows.moves[LOSES].within_a_node().exports
+    if not (own and may_be_define(type_)):
+        return
+    parameters = fleet.manifests.parameters_of(own[0].node.environment, type_)
+    if parameters is None and not fleet.exports.expands(type_):
+        return
+    collectors = {*fleet.manifests.collectors_of(type_), *(run.collector for run in runs)}
+    queries = tuple(collector.query for collector in collectors.difference(edit.old.collectors))
+    fields = sorted({comparison.field for comparison in comparisons(AnyOf(queries))})
+    if names := [name for name in fields if default_of(type_, name, parameters) is not None]:
+        yield (
+            f"A {type_} is stored with its defaults only while its own node collects it, and "
+            f"that changes here. Queries on {some(names)} may match otherwise one run later."
+        )
+
+
+def _describe_unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]:
+    """Yield a notice for each query that may return a retired node's facts, classes or the like.
+
+    Only the exports that a query returns are flows, and so listed as lost.
+    """
+    names = set(certnames(retired))
+    staying = [run for run in fleet.queries.runs if run.node not in retired]
+    affected = []
+    for answer, runs in grouped(staying, lambda run: run.answer).items():
+        select = answer.select
+        if select is None or answer.refusal or fleet.queries.rows.may_tell_of(select, names):
+            affected += runs
+    for place, runs in grouped(affected, lambda run: str(run.collected_at.location)).items():
+        yield (
+            f"On {some(certnames(run.node for run in runs))}, the puppetdb_query at {place} may "
+            "lose rows too. What the code makes of them is not followed."
+        )

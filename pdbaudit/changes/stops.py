@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from pdbaudit.changes.difference import MAY_LOSE, Stop
-from pdbaudit.changes.effects import PredictedFlows
+from pdbaudit.changes.prediction import CollectorEdit, PredictedFlows
 from pdbaudit.changes.sharing import GAINS, LOSES
-from pdbaudit.changes.swap import CollectorEdit
 from pdbaudit.checks.predict.collisions import find_collisions, has_name
 from pdbaudit.checks.predict.dependencies import DependencyPredictor
 from pdbaudit.checks.predict.next_run import NextRun
@@ -109,7 +108,7 @@ def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
 def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
     """Yield a stop wherever the manifests show that a node names a copy which it would lose."""
     for kind in (LOSES, MAY_LOSE):
-        for node, export, reason, certain in next_run.references.find_broken(flows.rows[kind]):
+        for node, export, reason, certain in next_run.references.find_broken(flows.moves[kind]):
             if not _is_replaced(next_run.fleet, flows, node, export):
                 yield Stop(node, export, reason, certain and kind == LOSES)
 
@@ -117,7 +116,7 @@ def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
 def _is_replaced(fleet: Fleet, flows: PredictedFlows, node: Node, lost: Export) -> bool:
     """Tell whether a node gains an export with the same name as one that it loses."""
     same_name = fleet.exports.known_as(comparable(lost.ref))
-    return any(node in flows.rows[GAINS].of_export(export).receivers for export in same_name)
+    return any(node in flows.moves[GAINS].of_export(export).receivers for export in same_name)
 
 
 class ComputedReferences:
@@ -138,7 +137,7 @@ class ComputedReferences:
         suspects: dict[tuple[Node, Export], dict[str, set[Location]]] = defaultdict(dict)
         wanted: dict[str, set[Ref]] = defaultdict(set)
         for kind in (LOSES, MAY_LOSE):
-            for node, export, use, place in next_run.references.find_unresolved(flows.rows[kind]):
+            for node, export, use, place in next_run.references.find_unresolved(flows.moves[kind]):
                 if not _is_replaced(self._fleet, flows, node, export):
                     suspects[node, export].setdefault(use, set()).add(place)
                     wanted[node.name].update(self._resources_of(export))
@@ -186,7 +185,7 @@ class ComputedReferences:
                 return False
             reason = f"{resource} names {named} in {parameter}, which the node would lack"
             # A title that comes from a puppetdb_query may go together with the export.
-            is_lost = node in self._flows.rows[LOSES].of_export(export).receivers
+            is_lost = node in self._flows.moves[LOSES].of_export(export).receivers
             self.stops.append(Stop(node, export, reason, is_lost and node not in self._querying))
         return True
 
@@ -208,7 +207,7 @@ class ComputedReferences:
 
     def _is_lost(self, node: Node, ref: Ref) -> bool:
         """Tell whether a node would lose a resource, or the define that declares it."""
-        exports, lost = self._fleet.exports, self._flows.rows[LOSES]
+        exports, lost = self._fleet.exports, self._flows.moves[LOSES]
         suppliers = [*exports.known_as(comparable(ref)), *exports.defines_containing(ref)]
         return any(node in lost.of_export(export).receivers for export in suppliers)
 

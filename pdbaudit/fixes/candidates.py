@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pdbaudit.changes.swap import ReplacedCollectors
+from pdbaudit.changes.prediction import ReplacedCollectors
 from pdbaudit.checks.findings import Finding, Intent
 from pdbaudit.checks.policy import Policy, fact_text
 from pdbaudit.common.grouping import grouped

@@ -21,12 +21,12 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
+from pdbaudit.changes.prediction import CollectorEdit, ReplacedCollectors
 from pdbaudit.changes.stops import (
     collision_stops,
     describe_reliance_on_export,
     describe_stop_without,
 )
-from pdbaudit.changes.swap import CollectorEdit, ReplacedCollectors
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
 from pdbaudit.common.errors import UsageError

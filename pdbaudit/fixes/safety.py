@@ -16,12 +16,12 @@ from pathlib import Path
 from pdbaudit.audit.loading import load_fleet
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.audit.run import audit_fleet
-from pdbaudit.changes.difference import FleetDifference
-from pdbaudit.changes.effects import predict_made_local
-from pdbaudit.changes.findings import FindingShift, shifts
-from pdbaudit.changes.losses import find_leaked_flows, left_with_nothing
+from pdbaudit.changes.difference import FleetDifference, compare_fleets
+from pdbaudit.changes.findings import FindingShift
+from pdbaudit.changes.losses import find_leaked_flows
+from pdbaudit.changes.prediction import predict_made_local
 from pdbaudit.changes.sharing import LOSES
-from pdbaudit.changes.simulated_catalogs import SimulatedCatalogs
+from pdbaudit.changes.simulated_fleet import AppliedChange, build_changed_fleet
 from pdbaudit.checks import BY_NAME, CHECKS
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import count, some
@@ -30,7 +30,7 @@ from pdbaudit.fixes.proof import Fix
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.declared import ResourcesByNode
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.hiera_keys import variables_of
 from pdbaudit.fleet.selection import Needs, Selection, Source
@@ -229,28 +229,12 @@ class HarmCheck:
             local_exports += fix.local_exports
             for export, tagged in fix.candidate.retagged.items():
                 new_tags[export] += tagged.explicit_tags - export.explicit_tags
-        predicted = predict_made_local(fleet, local_exports)
-        lost = Flows.joined([predicted.rows[LOSES], *(fix.lost for fix in fixes)]).each_once()
-        predicted = replace(predicted, rows=predicted.rows | {LOSES: lost})
-
-        simulated = SimulatedCatalogs(fleet, predicted, set(), new_tags)
-        fixed_fleet = build_fleet(
-            simulated.catalogs({}, local_exports),
-            _with_narrowed_collectors(fleet.manifests, fixes),
-            self_collected=simulated.self_collected,
-        )
-        after = audit_fleet(NextRun.of(fixed_fleet), self._audit.policy)
-        return FleetDifference(
-            description="",
-            before=fleet,
-            after=fixed_fleet,
-            moves=[(LOSES, lost.where(export=lambda export: export.active))],
-            shifts=list(shifts(self._before, after)),
-            caveats=[],
-            diffs=None,
-            leaks=self._leaked,
-            left_with_nothing=left_with_nothing(fleet, self._leaked, fixed_fleet),
-        )
+        flows = predict_made_local(fleet, local_exports, [fix.lost for fix in fixes])
+        manifests = _with_narrowed_collectors(fleet.manifests, fixes)
+        change = AppliedChange(flows, manifests, made_local=local_exports, new_tags=new_tags)
+        after = audit_fleet(NextRun.of(build_changed_fleet(fleet, change)), self._audit.policy)
+        lost = flows.moves[LOSES].where(export=lambda export: export.active)
+        return compare_fleets("", self._before, after, with_diffs=False, predicted=[(LOSES, lost)])
 
 
 def _with_narrowed_collectors(manifests: Manifests, fixes: Sequence[Fix]) -> Manifests:

@@ -1,1 +1,1 @@
-"""What a change to the code would do, found by compiling it."""
+"""This package finds what a change to the code would do, by compiling it with Puppet."""

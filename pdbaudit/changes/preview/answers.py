@@ -1,4 +1,13 @@
-"""What PuppetDB would tell a compiler, if it held this fleet."""
+"""Stands in for PuppetDB while Puppet compiles: it answers from a fleet that is in memory.
+
+The Ruby worker asks each question as a word, a space and JSON:
+
+- `search`: a collector's type and condition. The answer has the other nodes' matching exports.
+- `query`: a `puppetdb_query`. The answer has its rows.
+- `column`: a query, and a column that the code looked for in its rows and did not find.
+
+Where PuppetDB's real answer is not known, the answer is a refusal, and the node is not checked.
+"""
 
 import threading
 from collections.abc import Iterator, Set
@@ -20,58 +29,64 @@ from pdbaudit.sources.compiler.worker import Answer, Compiled
 
 
 class Answers:
-    """The fleet must have been read whole. Safe to share between threads."""
+    """The answers of one fleet, which must have been read whole. Threads may share it."""
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self._lock = fleet, threading.Lock()
         parts = fleet.catalogs, fleet.exports, fleet.declared, fleet.copies, fleet.collectors
         self._rows = StoredRows(*parts, read_whole=True)
-        self._exports = cache(self._find_exports)
-        self._queried = cache(self._answer_query)
+        # Many nodes ask the same questions.
+        self._search = cache(self._find_exports)
+        self._query = cache(self._answer_query)
         self.selected = cache(self._answer_select)
 
     def answer(self, certname: str, question: bytes, withheld: Set[str] = frozenset()) -> Answer:
-        word, _, content = question.partition(b" ")
-        if word == b"column":
+        """Answer a node's question. Its collectors get nothing from the `withheld` nodes."""
+        kind, _, content = question.partition(b" ")
+        if kind == b"column":
             return _answer_missing_column(*msgspec.json.decode(content))
         with self._lock:
-            if word == b"query":
-                return self._queried(content)
-            found = self._exports(content)
-        if isinstance(found, Answer):
-            return found
+            if kind == b"query":
+                return self._query(content)
+            matches = self._search(content)
+        if isinstance(matches, Answer):
+            return matches
         rows = []
-        for export, row in found:
+        for export, row in matches:
             if export.node.name != certname and export.node.name not in withheld:
                 rows.append(row)
         return Answer(b'{"rows":[%b]}' % b",".join(rows))
 
-    def would_surprise(self, certname: str, compiled: Compiled) -> bool:
-        """Whether an answer that the compile got is no longer the answer."""
+    def differ_from_those_of(self, certname: str, compiled: Compiled) -> bool:
+        """Tell whether any question that a compile asked now has another answer."""
         for question, digest in compiled.asked.items():
             if self.answer(certname, question).digest != digest:
                 return True
         return False
 
-    def offered(self, compiled: Compiled) -> Iterator[Export]:
-        """What the compile's collectors asked for."""
-        for word, _, content in (question.partition(b" ") for question in compiled.asked):
-            if word == b"search" and isinstance(found := self._exports(content), list):
-                yield from (export for export, _ in found)
+    def exports_asked_for(self, compiled: Compiled) -> Iterator[Export]:
+        """Yield the exports that match a compile's collectors."""
+        for question in compiled.asked:
+            kind, _, content = question.partition(b" ")
+            matches = self._search(content) if kind == b"search" else []
+            if not isinstance(matches, Answer):
+                yield from (export for export, _ in matches)
 
     def _find_exports(self, content: bytes) -> list[tuple[Export, bytes]] | Answer:
+        """Return a collector's exports, each with its row as JSON; or else an error or refusal."""
         type_, condition = msgspec.json.decode(content)
-        query = _query(condition)
+        query = _parse_condition(condition)
         if error := compile_error(query):
             return _error(error)
-        found = []
+        matches = []
         for export, verdict in self.fleet.collectors.export_index(type_).matching((query,)):
-            if export.active and verdict is not YES:
+            if not export.active:
+                continue
+            if verdict is not YES:
                 return _refusal(f"it is unknown what a collector of {type_} takes")
-            if export.active:
-                row = export.node.name, export.title, as_stored(export.parameters)
-                found.append((export, msgspec.json.encode(row)))
-        return sorted(found, key=lambda each: each[1])
+            row = export.node.name, export.title, as_stored(export.parameters)
+            matches.append((export, msgspec.json.encode(row)))
+        return sorted(matches, key=lambda match: match[1])
 
     def _answer_query(self, content: bytes) -> Answer:
         try:
@@ -89,8 +104,8 @@ class Answers:
         return Answer(msgspec.json.encode({"rows": rows}))
 
 
-class Withholding(NamedTuple):
-    """The same answers, but that collectors get nothing from the `exporters`."""
+class AnswersWithout(NamedTuple):
+    """The same answers, except that collectors get nothing from the `exporters`."""
 
     answers: Answers
     exporters: frozenset[str]
@@ -100,24 +115,27 @@ class Withholding(NamedTuple):
 
 
 def _answer_missing_column(query: Any, column: str) -> Answer:
-    """The code has looked for a column that a row lacks. Refuse if PuppetDB's row would have it."""
+    """Refuse if PuppetDB's row would have the column that ours lacks, and else let it pass."""
     select = parse_query(query)
     if not (select.fields or select.functions) and column in COLUMNS[select.entity]:
         return _refusal(f"it uses the {column} of a puppetdb_query's row, which is not read")
     return Answer(b'{"rows":[]}')
 
 
-def _query(condition: list[Any] | None) -> Query:
+def _parse_condition(condition: list[Any] | None) -> Query:
+    """Return the query for a collector's condition, which Puppet has as [left, operator, right]."""
     if not condition:
         return AllOf()
     left, operator, right = condition
-    if operator in ("and", "or"):
-        return (AllOf if operator == "and" else AnyOf)((_query(left), _query(right)))
+    if operator == "and":
+        return AllOf((_parse_condition(left), _parse_condition(right)))
+    if operator == "or":
+        return AnyOf((_parse_condition(left), _parse_condition(right)))
     return Comparison(left, operator, _hashable(right))
 
 
 def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+    return tuple(_hashable(item) for item in value) if isinstance(value, list) else value
 
 
 def _error(message: str) -> Answer:

@@ -1,6 +1,9 @@
-"""A node's compile of the deployed code, held against its stored catalog.
+"""Checks that a compile of the deployed code reproduces a node's stored catalog.
 
-Unless the two agree, a difference under the proposed code says nothing about the change.
+Unless the two agree, a difference under the proposed code says nothing about the change. They must
+have the same classes, exports and copies. A value may differ if further compiles show that it
+varies with the clock, the random seed or the server's name (a `Job`'s "chance"). If the order of
+keys in the facts matters, which PuppetDB does not keep, other orders are tried.
 """
 
 import re
@@ -17,7 +20,7 @@ from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.worker import Compiled, KeyOrder
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireResource
 
-Parameter = tuple[Ref, str]
+Parameter = tuple[Ref, str]  # a resource, and the name of one of its parameters
 
 # A random value can come out the same twice, so it gets this many chances to differ.
 _MOST_CHANCES = 4
@@ -26,106 +29,32 @@ _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep
 
 
 class Baseline:
+    """One node's compile of the deployed code, compared with its stored catalog."""
+
     def __init__(self, fleet: Fleet, job: Job, compiled: Compiled) -> None:
         self._fleet, self._node = fleet, job.node
         self.job, self.compiled = job, compiled
         self.depends_on_key_order = False
         # The compiled and the stored value, wherever they differ. None is no value.
-        self._differences: dict[Parameter, tuple[Any, Any]] = {}
-        # The differences that must be explained: by the time, chance or the server's name.
+        self.other_values: dict[Parameter, tuple[Any, Any]] = {}
+        # Those of them that matter, and that the time, chance or the server's name must explain.
         self.unexplained: set[Parameter] = set()
         self.unsteady: set[Parameter] = set()  # they differ even with the same clock and seed
-        self.shared: set[Ref] = set()  # its exports and copies
-        self._stored_only: list[Ref] = []  # the classes, exports and copies that it lacks
-        self._objection = compiled.unknown
+        self.shared: set[Ref] = set()  # the node's exports and copies
+        self._stored_only: list[Ref] = []  # the resources that the compile lacks
+
+        # Why the compile is unlike the stored catalog in more than its values.
         if compiled.error:
-            self._objection = f"the deployed code fails here: {compiled.error}"
-        if not self._objection:
-            self._objection = self._compare(compiled.catalog(job.node))
-        if self._objection:
-            self._differences, self.unexplained = {}, set()
-
-    def _compare(self, catalog: WireCatalog) -> str:
-        fleet, node = self._fleet, self._node
-        copies = (
-            fleet.copies.traced.to(node).copy.distinct
-            + fleet.copies.untraced.to(node).copy.distinct
-        )
-        stored: dict[Role, dict[Ref, Resource]] = {
-            Role.EXPORT: {each.ref: each for each in fleet.exports.of_node(node)},
-            Role.COPY: {each.ref: each for each in copies},
-            Role.OWN: {each.ref: each for each in fleet.declared.on(node)},
-        }
-        made: dict[Role, dict[Ref, WireResource]] = {role: {} for role in Role}
-        for each in catalog.resources:
-            made[role_of(each.type, each.exported, each.file, each.tags or ())][each.ref] = each
-
-        self.shared = {*made[Role.EXPORT], *made[Role.COPY]}
-        # What a query returned when the node last ran is not known.
-        has_queried = self.compiled.has_queried
-        for role, by_ref in stored.items():
-            self._stored_only += sorted(by_ref.keys() - made[role].keys())
-            for ref in by_ref.keys() & made[role].keys():
-                if role is not Role.OWN or keeps_parameters(ref.type):
-                    matters = role is Role.EXPORT or (ref.type == "Class" and not has_queried)
-                    self._note(ref, made[role][ref].parameters, by_ref[ref].parameters, matters)
-
-        odd = {role: sorted(stored[role].keys() ^ made[role].keys()) for role in stored}
-        if classes := [ref.title.lower() for ref in odd[Role.OWN] if ref.type == "Class"]:
-            return f"its stored catalog differs in the classes {some(classes)} (see --enc)"
-        for export in fleet.exports.of_node(node):
-            twin = made[Role.EXPORT].get(export.ref)
-            if twin and export.tags != set(map(str.lower, twin.tags or ())):
-                odd[Role.EXPORT].append(export.ref)
-        if odd[Role.EXPORT]:
-            return f"its stored catalog differs in the exports {some(odd[Role.EXPORT], 2)}"
-        if unexplained := [ref for ref in odd[Role.COPY] if not self._is_on_its_way(ref)]:
-            return f"its stored catalog differs in the copies {some(unexplained, 2)}"
-        return ""
-
-    def _note(self, ref: Ref, made: dict[str, Any], stored: dict[str, Any], matters: bool) -> None:
-        if made == stored:
-            return
-        for name in made.keys() | stored.keys():
-            if made.get(name) != stored.get(name):
-                self._differences[ref, name] = made.get(name), stored.get(name)
-                if matters:
-                    self.unexplained.add((ref, name))
-
-    def _is_on_its_way(self, copy: Ref) -> bool:
-        """Whether the node's next run would bring or drop this copy, with no change to the code."""
-        exporters = [export.node for export in self._fleet.exports.known_as(comparable(copy))]
-        return not exporters or not all(map(self._node.compiled_after, exporters))
+            self._mismatch = f"the deployed code fails here: {compiled.error}"
+        else:
+            self._mismatch = compiled.unknown or self._compare(compiled.catalog(job.node))
+        if self._mismatch:
+            self.other_values, self.unexplained = {}, set()
 
     @property
-    def has_other_values(self) -> bool:
-        return bool(self._differences)
-
-    def values_that_vary(self, again: Compiled) -> set[Parameter]:
-        """Return the parameters that differ from the stored ones, and from `again` too."""
-        varying = set()
-        if again.packed:
-            for parameter, values in self._parameters(again.catalog(self._node)):
-                if values.get(parameter[1]) != self._differences[parameter][0]:
-                    varying.add(parameter)
-        return varying
-
-    def differs_from(self, other: Compiled) -> bool:
-        """Return whether what keeps the node from being reproduced is not the same in `other`."""
-        if self._objection != Baseline(self._fleet, self.job, other)._objection:
-            return True
-        return bool(self.unexplained & self.values_that_vary(other))
-
-    def stored_text(self) -> str:
-        """Return the stored titles and values that the compile did not reproduce."""
-        texts = [ref.title for ref in self._stored_only]
-        texts += (str(self._differences[each][1]) for each in sorted(self.unexplained))
-        return " ".join(texts).replace("\\n", " ").replace("\\t", " ")
-
-    @property
-    def objection(self) -> str:
-        """Why the deployed code does not reproduce the node, or nothing."""
-        why = self._objection
+    def why_not_reproduced(self) -> str:
+        """Return why the deployed code does not reproduce the node, or "" if it does."""
+        why = self._mismatch
         if self.unexplained:
             why = f"its stored catalog has another value for {name_parameters(self.unexplained)}"
         if why and self.depends_on_key_order:
@@ -134,25 +63,154 @@ class Baseline:
             why += f"; {self.compiled.denied}"
         return why
 
-    def steadied(self, compiled: Compiled) -> WireCatalog:
-        """The catalog, with the stored value wherever the code did not cause the difference."""
+    def _compare(self, catalog: WireCatalog) -> str:
+        """Note the values that differ. Return how the resources differ, or "" if they do not."""
+        fleet, node = self._fleet, self._node
+        copies = fleet.copies.traced.to(node).copy.distinct
+        copies += fleet.copies.untraced.to(node).copy.distinct
+        stored: dict[Role, dict[Ref, Resource]] = {
+            Role.EXPORT: {export.ref: export for export in fleet.exports.of_node(node)},
+            Role.COPY: {copy.ref: copy for copy in copies},
+            Role.OWN: {resource.ref: resource for resource in fleet.declared.on(node)},
+        }
+        compiled: dict[Role, dict[Ref, WireResource]] = {role: {} for role in Role}
+        for resource in catalog.resources:
+            role = role_of(resource.type, resource.exported, resource.file, resource.tags or ())
+            compiled[role][resource.ref] = resource
+        self.shared = {*compiled[Role.EXPORT], *compiled[Role.COPY]}
+
+        unmatched = {}
+        for role in stored:
+            self._note_other_values(role, compiled[role], stored[role])
+            self._stored_only += sorted(stored[role].keys() - compiled[role].keys())
+            unmatched[role] = sorted(stored[role].keys() ^ compiled[role].keys())
+        for export in fleet.exports.of_node(node):
+            same = compiled[Role.EXPORT].get(export.ref)
+            if same and export.tags != {tag.lower() for tag in same.tags or ()}:
+                unmatched[Role.EXPORT].append(export.ref)
+
+        if classes := [ref.title.lower() for ref in unmatched[Role.OWN] if ref.type == "Class"]:
+            return f"its stored catalog differs in the classes {some(classes)} (see --enc)"
+        if unmatched[Role.EXPORT]:
+            return f"its stored catalog differs in the exports {some(unmatched[Role.EXPORT], 2)}"
+        if odd_copies := [ref for ref in unmatched[Role.COPY] if not self._is_due_anyway(ref)]:
+            return f"its stored catalog differs in the copies {some(odd_copies, 2)}"
+        return ""
+
+    def _note_other_values(
+        self, role: Role, compiled: Mapping[Ref, WireResource], stored: Mapping[Ref, Resource]
+    ) -> None:
+        # A class's parameter may come from a query, whose answer at the node's last run is unknown.
+        classes_matter = not self.compiled.has_queried
+        for ref in stored.keys() & compiled.keys():
+            ours, theirs = compiled[ref].parameters, stored[ref].parameters
+            if ours == theirs or (role is Role.OWN and not keeps_parameters(ref.type)):
+                continue
+            for name in ours.keys() | theirs.keys():
+                if ours.get(name) == theirs.get(name):
+                    continue
+                self.other_values[ref, name] = ours.get(name), theirs.get(name)
+                if role is Role.EXPORT or (ref.type == "Class" and classes_matter):
+                    self.unexplained.add((ref, name))
+
+    def _is_due_anyway(self, copy: Ref) -> bool:
+        """Tell whether the node's next run would bring or drop a copy, with the code unchanged."""
+        exports = self._fleet.exports.known_as(comparable(copy))
+        return not exports or not all(self._node.compiled_after(e.node) for e in exports)
+
+    def values_that_vary(self, again: Compiled) -> set[Parameter]:
+        """Return those of `other_values` that come out differently in another compile."""
+        varying = set()
+        if again.packed:
+            for (ref, name), parameters in self._find_other_values(again.catalog(self._node)):
+                compiled_value, _ = self.other_values[ref, name]
+                if parameters.get(name) != compiled_value:
+                    varying.add((ref, name))
+        return varying
+
+    def differs_from(self, other: Compiled) -> bool:
+        """Tell whether another compile fails to reproduce the node in another way, or succeeds."""
+        if self._mismatch != Baseline(self._fleet, self.job, other)._mismatch:
+            return True
+        return bool(self.unexplained & self.values_that_vary(other))
+
+    def stored_text(self) -> str:
+        """Return the stored titles and values that the compile did not reproduce, as one text."""
+        texts = [ref.title for ref in self._stored_only]
+        for parameter in sorted(self.unexplained):
+            _, stored_value = self.other_values[parameter]
+            texts.append(str(stored_value))
+        return " ".join(texts).replace("\\n", " ").replace("\\t", " ")
+
+    def with_stored_values(self, compiled: Compiled) -> WireCatalog:
+        """Return a compile's catalog, with the stored values wherever the code made no change."""
         catalog = compiled.catalog(self._node)
-        for parameter, values in self._parameters(catalog):
-            (_, name), (deployed, stored) = parameter, self._differences[parameter]
-            is_unsteady = name in values and parameter in self.unsteady
-            value = stored if is_unsteady else apply_edit(deployed, values.get(name), stored)
-            values.pop(name, None)
+        for (ref, name), parameters in self._find_other_values(catalog):
+            deployed, stored = self.other_values[ref, name]
+            is_unsteady = name in parameters and (ref, name) in self.unsteady
+            value = stored if is_unsteady else apply_edit(deployed, parameters.get(name), stored)
+            parameters.pop(name, None)
             if value is not None:
-                values[name] = value
+                parameters[name] = value
         return catalog
 
-    def _parameters(self, catalog: WireCatalog) -> Iterator[tuple[Parameter, dict[str, Any]]]:
-        """Each parameter that differed, with all the parameters of its resource here."""
-        if self._differences:
-            by_ref = {each.ref: each.parameters for each in catalog.resources}
-            for parameter in self._differences:
-                if parameter[0] in by_ref:
-                    yield parameter, by_ref[parameter[0]]
+    def _find_other_values(
+        self, catalog: WireCatalog
+    ) -> Iterator[tuple[Parameter, dict[str, Any]]]:
+        """Yield each key of `other_values`, with its resource's parameters in this catalog."""
+        by_ref = {resource.ref: resource.parameters for resource in catalog.resources}
+        for ref, name in self.other_values:
+            if ref in by_ref:
+                yield (ref, name), by_ref[ref]
+
+
+def find_baselines(
+    fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
+) -> dict[Node, Baseline]:
+    """Return each node's baseline. Where its `first` compile is not as stored, more show why."""
+    baselines = {job.node: Baseline(fleet, job, compiled) for job, compiled in first.items()}
+
+    # A compile with the facts' keys reversed shows whether their order matters.
+    reversed_jobs = []
+    for baseline in baselines.values():
+        if baseline.compiled.packed and baseline.why_not_reproduced:
+            reversed_jobs.append(baseline.job._replace(key_order=KeyOrder(is_reversed=True)))
+    order_matters = {}
+    for job, compiled in zip(reversed_jobs, compilers.run(reversed_jobs), strict=True):
+        if baselines[job.node].differs_from(compiled):
+            order_matters[job] = compiled
+
+    # A guess at the agent's order counts only if it reproduces the node.
+    like_stored = []
+    for job in order_matters:
+        like_stored.append(job._replace(key_order=KeyOrder(like=baselines[job.node].stored_text())))
+    reproduced: dict[Node, Baseline] = {}
+    for guesses in (like_stored, list(order_matters)):
+        jobs = [job for job in guesses if job.node not in reproduced]
+        tried = [Baseline(fleet, *pair) for pair in zip(jobs, compilers.run(jobs), strict=True)]
+        _find_varying_values(compilers, tried)
+        reproduced |= {guess.job.node: guess for guess in tried if not guess.why_not_reproduced}
+
+    others = [baseline for node, baseline in baselines.items() if node not in reproduced]
+    _find_varying_values(compilers, others)
+    # Chance may by now have explained what seemed to depend on the order.
+    for job, compiled in order_matters.items():
+        baselines[job.node].depends_on_key_order = baselines[job.node].differs_from(compiled)
+    return baselines | reproduced
+
+
+def _find_varying_values(compilers: Compilers, baselines: Sequence[Baseline]) -> None:
+    """Tell each baseline which of its values vary by chance, and which cannot be repeated."""
+    baselines = [baseline for baseline in baselines if baseline.other_values]
+    # Chance 0 repeats the first compile's clock and seed.
+    for chance in range(_MOST_CHANCES + 1):
+        results = compilers.run([baseline.job._replace(chance=chance) for baseline in baselines])
+        for baseline, again in zip(baselines, results, strict=True):
+            varying = baseline.values_that_vary(again)
+            baseline.unexplained -= varying
+            if chance == 0:
+                baseline.unsteady = varying
+        baselines = [baseline for baseline in baselines if baseline.unexplained]
 
 
 def apply_edit(deployed: Any, proposed: Any, stored: Any) -> Any:
@@ -193,46 +251,5 @@ def _merge_words(deployed: list[str], proposed: list[str], stored: list[str]) ->
 
 
 def name_parameters(parameters: set[Parameter]) -> str:
+    """Return the first few parameters, as in "content of File[/etc/motd]"."""
     return some([f"{name} of {ref}" for ref, name in sorted(parameters)], 2)
-
-
-def find_baselines(
-    fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
-) -> dict[Node, Baseline]:
-    """Return each node's baseline. Where its `first` compile is not as stored, more show why."""
-    baselines = {job.node: Baseline(fleet, job, first[job]) for job in first}
-    suspects = [job for job in first if first[job].packed and baselines[job.node].objection]
-    reversals = [job._replace(key_order=KeyOrder(is_reversed=True)) for job in suspects]
-    backwards = dict(zip((job.node for job in reversals), compilers.run(reversals), strict=True))
-
-    # The order of the facts may matter. A guess at the agent's counts only if it reproduces a node.
-    reversals = [job for job in reversals if baselines[job.node].differs_from(backwards[job.node])]
-    like_stored = []
-    for job in reversals:
-        like_stored.append(job._replace(key_order=KeyOrder(like=baselines[job.node].stored_text())))
-    reproduced: dict[Node, Baseline] = {}
-    for guesses in (like_stored, reversals):
-        jobs = [job for job in guesses if job.node not in reproduced]
-        tried = [Baseline(fleet, *each) for each in zip(jobs, compilers.run(jobs), strict=True)]
-        _find_varying_values(compilers, tried)
-        reproduced |= {each.job.node: each for each in tried if not each.objection}
-
-    others = [baselines[node] for node in baselines if node not in reproduced]
-    _find_varying_values(compilers, others)
-    for job in reversals:
-        baseline = baselines[job.node]
-        baseline.depends_on_key_order = baseline.differs_from(backwards[job.node])
-    return baselines | reproduced
-
-
-def _find_varying_values(compilers: Compilers, baselines: Sequence[Baseline]) -> None:
-    """Tell each baseline which of its values vary by chance, and which cannot be repeated."""
-    baselines = [each for each in baselines if each.has_other_values]
-    for chance in range(_MOST_CHANCES + 1):
-        results = compilers.run([each.job._replace(chance=chance) for each in baselines])
-        for baseline, again in zip(baselines, results, strict=True):
-            varying = baseline.values_that_vary(again)
-            baseline.unexplained -= varying
-            if chance == 0:
-                baseline.unsteady = varying
-        baselines = [each for each in baselines if each.unexplained]

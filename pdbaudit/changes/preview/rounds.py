@@ -1,13 +1,21 @@
-"""Compiling the fleet with the proposed code, again and again, until no answer changes."""
+"""Compiles the fleet with the proposed code, round after round, until nothing changes any more.
+
+First the nodes with new code compile against today's exports. Their new exports may change what
+others collect or query. So each round compiles again the nodes that would get another answer from
+PuppetDB. Within a round every node sees the same fleet, as if no other had run yet.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pdbaudit.changes.preview.answers import Answers, Withholding
+from pdbaudit.changes.preview.answers import Answers, AnswersWithout
 from pdbaudit.changes.preview.baseline import Baseline, find_baselines, name_parameters
-from pdbaudit.changes.preview.bystanders import moved_exports, who_may_notice
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import Environment
@@ -21,22 +29,24 @@ _UNSTEADY = "no two compiles agree on {}, even with the same clock and seed; the
 
 @dataclass
 class Outcome:
+    """The fleet's catalogs under the deployed and the proposed code, and what went wrong."""
+
     before: Catalogs
     after: Catalogs
-    baselines: dict[Node, Baseline]  # of the nodes that the deployed code reproduces
-    first_run: Catalogs | None = None  # each node has run once, before its exporters did
+    first_run: Catalogs  # each node with new code has run once, before its exporters did
+    baselines: dict[Node, Baseline] = field(default_factory=dict)  # of the reproduced nodes
     stops: dict[Node, str] = field(default_factory=dict)  # with Puppet's error
     pauses: dict[Node, str] = field(default_factory=dict)  # they fail until the exporters have run
     unchecked: dict[Node, str] = field(default_factory=dict)  # with the reason
     # These nodes are compared, but for the values that the reason names.
     partly_checked: dict[Node, str] = field(default_factory=dict)
     denied: dict[Node, str] = field(default_factory=dict)  # what the sandbox kept from a compile
-    stranded: set[str] = field(default_factory=set)  # the exports that stopped nodes ask for
-    moving: list[str] = field(default_factory=list)  # the exports, if the fleet does not settle
+    asked_for_by_stopped: set[str] = field(default_factory=set)  # the names of exports
+    moving: list[str] = field(default_factory=list)  # what still changes in the last round
 
 
 class Rounds:
-    """In a round every node sees the same fleet, as if no other had run yet."""
+    """The compiles of one preview. `fleet` is the `stored` one, with the deployed manifests."""
 
     def __init__(
         self,
@@ -46,47 +56,52 @@ class Rounds:
         proposed: Mapping[str, Environment],
         compilers: Compilers,
     ) -> None:
-        """`fleet` is the stored one, with the deployed manifests."""
         self._stored, self._fleet, self._compilers = stored, fleet, compilers
         self._deployed, self._proposed = deployed, proposed
-        self._as_today = Answers(fleet)
-        self._before, self._after = (CatalogsBuilder(Needs(everything=True)) for _ in range(2))
-        self._latest: dict[Node, Compiled] = {}
-        self._outcome = Outcome(stored, stored, {})
+        self._todays_answers = Answers(fleet)
+        self._before = CatalogsBuilder(Needs(everything=True))
+        self._after = CatalogsBuilder(Needs(everything=True))
+        self._latest: dict[Node, Compiled] = {}  # each node's last compile of the proposed code
+        self._outcome = Outcome(stored, stored, stored)
 
-    def settle(self, changed: Sequence[Node], eligible: Collection[Node]) -> Outcome:
-        """`changed` nodes have new code. Other `eligible` ones are compiled if they may notice."""
-        outcome, answers = self._outcome, self._as_today
-        self._begin(changed)
+    def settle(self, edited: Sequence[Node], eligible: Collection[Node]) -> Outcome:
+        """Compile the `edited` nodes, and any other `eligible` one that may be affected."""
+        outcome, answers = self._outcome, self._todays_answers
+        self._compile_first(edited)
         outcome.first_run = replace(self._after.over(self._stored), exports=self._stored.exports)
         for number in range(1, MOST_ROUNDS + 1):
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
-            moved = moved_exports(earlier.fleet, answers.fleet)
-            known = outcome.baselines.keys() | outcome.unchecked.keys()
-            if strangers := set(eligible) - known:
-                if not self._has_unseen_queries():
-                    strangers &= who_may_notice(self._fleet, moved, earlier, answers)
-                self._begin(sorted(strangers))
-            due = [n for n, last in self._latest.items() if answers.would_surprise(n.name, last)]
+            changed_exports = _find_changed_exports(earlier.fleet, answers.fleet)
+            untried = set(eligible) - outcome.baselines.keys() - outcome.unchecked.keys()
+            if untried and not self._has_queries_in_ruby():
+                untried &= _find_affected_nodes(self._fleet, changed_exports, earlier, answers)
+            if untried:
+                self._compile_first(sorted(untried))
+
+            due = []
+            for node, compiled in self._latest.items():
+                if answers.differ_from_those_of(node.name, compiled):
+                    due.append(node)
             if not due:
                 break
             if number == MOST_ROUNDS:
-                outcome.moving = sorted({str(each) for each in moved} or map(_name, due))
+                catalogs = [f"the catalog of {node.name}" for node in due]
+                outcome.moving = sorted({str(export) for export in changed_exports} or catalogs)
                 break
             jobs = [self._proposed_job(node, answers) for node in due]
             for node, compiled in zip(due, self._compilers.run(jobs), strict=True):
                 self._record(node, compiled)
-        self._doubt_stops(answers)
-        return self._finished(answers)
+        self._excuse_failures_on_old_exports(answers)
+        return self._finish(answers)
 
-    def _has_unseen_queries(self) -> bool:
-        """Return whether Ruby code sends queries, so that no manifest shows who else may ask."""
-        seen = {read.node for read in self._fleet.queries.runs}
-        return any(last.has_queried and node not in seen for node, last in self._latest.items())
+    def _has_queries_in_ruby(self) -> bool:
+        """Tell whether a compile sent a query that no manifest shows, so that any node may."""
+        known = {run.node for run in self._fleet.queries.runs}
+        return any(last.has_queried and node not in known for node, last in self._latest.items())
 
-    def _begin(self, nodes: Sequence[Node]) -> None:
-        """Both versions compile side by side, so that two cores need only two Rubies."""
-        old, new = {}, {}
+    def _compile_first(self, nodes: Sequence[Node]) -> None:
+        """Compile nodes with both versions of the code, against today's exports."""
+        old_jobs, new_jobs = {}, {}
         for node in nodes:
             name = node.environment or ""
             if node.facts is None:
@@ -94,80 +109,94 @@ class Rounds:
             elif name not in self._deployed:
                 self._outcome.unchecked[node] = f"--manifests lacks its environment, {name}"
             else:
-                old[node] = Job(self._deployed[name], node, self._as_today)
+                old_jobs[node] = Job(self._deployed[name], node, self._todays_answers)
                 if name in self._proposed:
-                    new[node] = Job(self._proposed[name], node, self._as_today)
-        # Where the code is the same, so is the job.
-        jobs = list(dict.fromkeys([*old.values(), *new.values()]))
+                    new_jobs[node] = Job(self._proposed[name], node, self._todays_answers)
+        # Both versions compile side by side, so that two cores need only two Rubies. Where the
+        # code is the same, so is the job.
+        jobs = list(dict.fromkeys([*old_jobs.values(), *new_jobs.values()]))
         results = dict(zip(jobs, self._compilers.run(jobs), strict=True))
-        deployed = {job: results[job] for job in old.values()}
+        deployed = {job: results[job] for job in old_jobs.values()}
         baselines = find_baselines(self._fleet, self._compilers, deployed)
+
         # The proposed code gets the facts in the order that reproduced the node.
-        for node in new:
-            new[node] = new[node]._replace(key_order=baselines[node].job.key_order)
-        jobs = [job for job in new.values() if job not in results]
+        for node, job in new_jobs.items():
+            new_jobs[node] = job._replace(key_order=baselines[node].job.key_order)
+        jobs = [job for job in new_jobs.values() if job not in results]
         results |= zip(jobs, self._compilers.run(jobs), strict=True)
+
         for node, baseline in baselines.items():
-            if baseline.objection:
-                self._outcome.unchecked[node] = baseline.objection
+            if baseline.why_not_reproduced:
+                self._outcome.unchecked[node] = baseline.why_not_reproduced
                 continue
             self._outcome.baselines[node] = baseline
-            catalog = baseline.steadied(baseline.compiled)
+            catalog = baseline.with_stored_values(baseline.compiled)
             self._before.add_catalog(catalog)
-            gone = Compiled(error=f"The proposed code has no environment {node.environment}")
-            first = results[new[node]] if node in new else gone
-            if not first.packed:
+            proposed = Compiled(error=f"The proposed code has no environment {node.environment}")
+            if node in new_jobs:
+                proposed = results[new_jobs[node]]
+            if not proposed.packed:
                 self._after.add_catalog(catalog)
-            self._record(node, first)
+            self._record(node, proposed)
 
     def _proposed_job(self, node: Node, answerer: Answerer) -> Job:
         key_order = self._outcome.baselines[node].job.key_order
         return Job(self._proposed[node.environment or ""], node, answerer, key_order=key_order)
 
     def _record(self, node: Node, compiled: Compiled) -> None:
-        """A node that fails keeps its last good catalog."""
+        """Take in a compile of the proposed code. A node that fails keeps its last good catalog."""
         self._latest[node] = compiled
         if compiled.packed:
-            self._after.add_catalog(self._outcome.baselines[node].steadied(compiled))
+            self._after.add_catalog(self._outcome.baselines[node].with_stored_values(compiled))
         elif compiled.error:
             self._outcome.pauses.setdefault(node, compiled.error)
 
-    def _doubt_stops(self, answers: Answers) -> None:
-        """A node may fail on an old export that would be mended, had its exporter been compiled."""
-        known = {node.name for node, compiled in self._latest.items() if not compiled.unknown}
-        doubts = {}
+    def _excuse_failures_on_old_exports(self, answers: Answers) -> None:
+        """Call a node not checked if it fails on exports whose nodes were not compiled anew.
+
+        The new code might mend those exports. One more compile, without them, shows whether they
+        are the cause.
+        """
+        recompiled = {node.name for node, compiled in self._latest.items() if not compiled.unknown}
+        outdated_exporters = {}
         for node, compiled in self._latest.items():
             if not compiled.error:
                 continue
-            senders = {export.node for export in answers.offered(compiled)}
-            if behind := frozenset(n.name for n in senders if self._has_new_code(n)) - known:
-                doubts[self._proposed_job(node, Withholding(answers, behind))] = behind
-        for job, without in zip(doubts, self._compilers.run(list(doubts)), strict=True):
-            if without.error != (error := self._latest[job.node].error):
-                exporters = some(sorted(doubts[job]))
-                why = f"it fails on exports that were not compiled anew, of {exporters}: {error}"
+            exporters = {export.node for export in answers.exports_asked_for(compiled)}
+            edited = {exporter.name for exporter in exporters if self._has_new_code(exporter)}
+            if outdated := frozenset(edited - recompiled):
+                job = self._proposed_job(node, AnswersWithout(answers, outdated))
+                outdated_exporters[job] = outdated
+        jobs = list(outdated_exporters)
+        for job, without in zip(jobs, self._compilers.run(jobs), strict=True):
+            error = self._latest[job.node].error
+            if without.error != error:
+                names = some(sorted(outdated_exporters[job]))
+                why = f"it fails on exports that were not compiled anew, of {names}: {error}"
                 self._latest[job.node] = Compiled(unknown=why)
 
     def _has_new_code(self, node: Node) -> bool:
         name = node.environment or ""
         return self._proposed.get(name) != self._deployed.get(name)
 
-    def _finished(self, answers: Answers) -> Outcome:
+    def _finish(self, answers: Answers) -> Outcome:
+        """Sort each node's last compile into the outcome, and return that."""
         outcome = self._outcome
         # A query can read any parameter. Without one, only exports and copies reach other nodes.
         has_queries = any(compiled.has_queried for compiled in self._latest.values())
         for node, compiled in self._latest.items():
             baseline = outcome.baselines[node]
-            unsteady = {
-                each for each in baseline.unsteady if has_queries or each[0] in baseline.shared
-            }
+            unsteady = baseline.unsteady
+            if not has_queries:
+                unsteady = {(ref, name) for ref, name in unsteady if ref in baseline.shared}
             if unsteady and compiled.packed:
                 outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
             if denied := compiled.denied or baseline.compiled.denied:
                 outcome.denied[node] = denied
             if compiled.error:
                 outcome.stops[node] = compiled.error
-                outcome.stranded.update(map(str, answers.offered(compiled)))
+                exports = answers.exports_asked_for(compiled)
+                outcome.asked_for_by_stopped.update(str(export) for export in exports)
             elif compiled.unknown:
                 outcome.unchecked[node] = f"with the proposed code, {compiled.unknown}"
             if not compiled.packed:
@@ -179,5 +208,44 @@ class Rounds:
         return outcome
 
 
-def _name(node: Node) -> str:
-    return f"the catalog of {node.name}"
+def _find_changed_exports(before: Fleet, after: Fleet) -> list[Export]:
+    """Return the exports of either fleet that the other lacks, or has with other values or tags."""
+    changed = []
+    for fleet, other_fleet in ((before, after), (after, before)):
+        others = {(export.node.name, export.ref): export for export in other_fleet.exports.active}
+        for export in fleet.exports.active:
+            other = others.get((export.node.name, export.ref))
+            if not other or (other.parameters, other.tags) != (export.parameters, export.tags):
+                changed.append(export)
+    return changed
+
+
+def _find_affected_nodes(
+    stored: Fleet, changed: Sequence[Export], before: Answers, after: Answers
+) -> set[Node]:
+    """Return the nodes that may collect a changed export, or whose query has another answer."""
+    nodes: set[Node] = set()
+    for exports in grouped(changed, lambda export: export.type).values():
+        runs = []
+        for runs_on_node in stored.collectors.that_may_collect(exports).values():
+            runs += runs_on_node
+        for queries, same_queries in grouped(runs, lambda run: run.queries).items():
+            if any(match(queries, export) is not NO for export in exports):
+                nodes.update(run.node for run in same_queries)
+
+    # The manifests may be incomplete, so today's copies count too where no collector explains them.
+    changed_families = {export.family.key for export in changed}
+    for family, flows in stored.copies.by_family():
+        if family.key in changed_families:
+            unexplained = flows.unless(
+                collected_at=lambda collected_at: collected_at.collector,
+                receiver=lambda node: node.environment in stored.manifests.environments,
+            )
+            nodes.update(unexplained.receivers)
+
+    for query_run in stored.queries.runs:
+        select = query_run.answer.select
+        is_unknown = not select or after.selected(select).refusal
+        if is_unknown or after.selected(select) != before.selected(select):
+            nodes.add(query_run.node)
+    return nodes

@@ -45,7 +45,10 @@ def baseline_of(fleet, first, compilers=None):
 
 def test_the_same_catalog_needs_one_compile(fleet, web):
     compilers = StandInCompilers(None)
-    assert (baseline_of(fleet, compiled(web), compilers).objection, compilers.jobs) == ("", [])
+    assert (baseline_of(fleet, compiled(web), compilers).why_not_reproduced, compilers.jobs) == (
+        "",
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,20 +64,23 @@ def test_the_same_catalog_needs_one_compile(fleet, web):
     ],
 )
 def test_another_catalog_is_no_baseline(fleet, web, edit, named):
-    assert named in baseline_of(fleet, compiled(web, edit)).objection
+    assert named in baseline_of(fleet, compiled(web, edit)).why_not_reproduced
 
 
 def test_a_value_that_is_steadily_wrong_is_named_and_not_shown(fleet, web):
     baseline = baseline_of(fleet, compiled(web, message="other"))
-    assert baseline.objection == "its stored catalog has another value for message of Notify[hello]"
+    assert (
+        baseline.why_not_reproduced
+        == "its stored catalog has another value for message of Notify[hello]"
+    )
 
 
 def test_a_value_that_varies_by_chance_is_still_compared(fleet, web):
     compilers = StandInCompilers(lambda job: compiled(web, message=f"at {job.chance}"))
     baseline = baseline_of(fleet, compiled(web, message="at 0"), compilers)
-    assert (baseline.objection, baseline.unsteady) == ("", set())
+    assert (baseline.why_not_reproduced, baseline.unsteady) == ("", set())
     for made, shown in (("at 0", "stored"), ("at 1", "at 1")):
-        catalog = baseline.steadied(compiled(web, message=made))
+        catalog = baseline.with_stored_values(compiled(web, message=made))
         assert catalog.resources[-1].parameters["message"] == shown
 
 
@@ -102,8 +108,11 @@ def test_an_edit_leaves_the_stored_time_beside_it_alone(deployed, proposed, stor
 def test_a_value_that_cannot_be_repeated_stays_as_stored_while_the_others_change(fleet, web):
     compilers = StandInCompilers(lambda job: compiled(web, message="two"))
     baseline = baseline_of(fleet, compiled(web, message="one"), compilers)
-    assert (baseline.objection, baseline.unsteady) == ("", {(("Notify", "hello"), "message")})
-    catalog = baseline.steadied(compiled(web, message="three", loglevel="err"))
+    assert (baseline.why_not_reproduced, baseline.unsteady) == (
+        "",
+        {(("Notify", "hello"), "message")},
+    )
+    catalog = baseline.with_stored_values(compiled(web, message="three", loglevel="err"))
     assert catalog.resources[-1].parameters == {"message": "stored", "loglevel": "err"}
 
 
@@ -124,12 +133,12 @@ def test_the_order_of_a_hash_of_facts_is_recovered_or_named(
 
     web.find("Notify", "hello")["parameters"]["message"] = stored
     first = compile_job(Job(None, None, None))
-    objection = baseline_of(fleet, first, StandInCompilers(compile_job)).objection
-    assert (objection == "") if is_reproduced else ("the order of keys" in objection)
+    reason = baseline_of(fleet, first, StandInCompilers(compile_job)).why_not_reproduced
+    assert (reason == "") if is_reproduced else ("the order of keys" in reason)
 
 
 @pytest.mark.parametrize(("minute", "is_reproduced"), [(-5, False), (5, True)])
 def test_a_copy_may_be_missing_only_if_its_export_is_newer(fleet, web, minute, is_reproduced):
     export = fleet.host("db", minute=minute).export("Notify", "db")
     baseline = baseline_of(fleet, compiled(web, lambda host: host.collect([export], "sender")))
-    assert (not baseline.objection) == is_reproduced
+    assert (not baseline.why_not_reproduced) == is_reproduced
