@@ -35,6 +35,7 @@ def diff(old, new, *args):
 
 
 def moves(old, new, *args):
+    """Return the rows of `diff` that are about a node, as tuples."""
     rows = csv_rows(diff(old, new, "--format", "csv", *args).stdout)
     columns = "node", "change", "title", "exporter", "reason", "via"
     return [tuple(row[column] for column in columns) for row in rows if row["node"]]

@@ -20,6 +20,7 @@ class Change:
         self.old, self.new = FleetBuilder(folder / "old"), FleetBuilder(folder / "new")
 
     def left_with_nothing(self, *args):
+        """Return the nodes that `diff` says are left with nothing, and check `report` too."""
         old, new = self.old.archive(), self.new.archive()
         diff = pdbaudit("diff", old, new, "--format", "json", *args)
         rows = json.loads(diff.stdout)["rows"]

@@ -17,6 +17,7 @@ def pools(fleet):
 
 
 def changes(fleet, *args):
+    """Return the node, the change and the title of each row of a simulation."""
     rows = fleet.rows("simulate", *args)
     return [(row["node"], row["change"], row["title"]) for row in rows if row["node"]]
 

@@ -1,3 +1,5 @@
+"""`pdbaudit simulate`, with changed collectors and exports made local."""
+
 import csv
 import io
 import json
@@ -11,21 +13,24 @@ COLLECTOR = ("--manifests", "site", "--replace", "daemon/manifests/conf.pp:4", "
 ONLY_A = "Concat::Fragment <<| tag == 'daemon::conf::a' |>>"
 
 
-def asked(case, *args):
+def simulate_json(case, *args):
+    """Return the exit code and the JSON of a simulation on a test site."""
     outcome = case.run("simulate", *args, "--format", "json")
     return outcome.exit_code, json.loads(outcome.stdout)
 
 
-def moves(answer):
+def moved_flows(answer):
+    """Return the totals of gained and lost flows, and of stops, that are not 0."""
     others = "nodes", "leaks_ended"
     return {name: n for name, n in answer["totals"].items() if n and name not in others}
 
 
-def shifts(answer):
+def shifted_checks(answer):
+    """Return the verb and the check of each error or warning that shifts."""
     return {(f["change"], f["check"]) for f in answer["findings"] if f["severity"] != "info"}
 
 
-def stopped(fleet, *change):
+def stopped_nodes(fleet, *change):
     rows = fleet.json("simulate", *change)["rows"]
     return sorted({row["node"] for row in rows if row["change"] == "stops"})
 
@@ -34,39 +39,43 @@ def stopped(fleet, *change):
     "place", ["daemon/manifests/conf/b.pp:5", "conf/b.pp:5", "Daemon::Conf::B"]
 )
 def test_made_local_the_leak_ends_and_each_host_keeps_its_own(place):
-    exit_code, answer = asked(LEAK, "--make-local", place)
-    assert (exit_code, moves(answer), shifts(answer)) == (0, {"loses": 9}, {("ends", "host-local")})
+    exit_code, answer = simulate_json(LEAK, "--make-local", place)
+    assert (exit_code, moved_flows(answer), shifted_checks(answer)) == (
+        0,
+        {"loses": 9},
+        {("ends", "host-local")},
+    )
 
 
 def test_narrowing_also_takes_away_each_hosts_own():
-    _, answer = asked(LEAK, *COLLECTOR, ONLY_A)
-    assert moves(answer) == {"loses": 9, "loses_own": 3}
+    _, answer = simulate_json(LEAK, *COLLECTOR, ONLY_A)
+    assert moved_flows(answer) == {"loses": 9, "loses_own": 3}
     own = {(row["node"], row["title"]) for row in answer["rows"] if row["own"] and row["title"]}
     assert own == {(f"hostname{n}.example.com", f"hostname{n}") for n in (1, 2, 3)}
 
 
 def test_a_negated_tag_misses_a_nodes_own_export():
-    _, answer = asked(LEAK, *COLLECTOR, "Concat::Fragment <<| tag != 'daemon::conf::b' |>>")
-    assert moves(answer) == {"loses": 9}
+    _, answer = simulate_json(LEAK, *COLLECTOR, "Concat::Fragment <<| tag != 'daemon::conf::b' |>>")
+    assert moved_flows(answer) == {"loses": 9}
 
 
 def test_text_is_shown_only_with_diff():
     assert "rack RB" not in LEAK.run("simulate", *COLLECTOR, ONLY_A).stdout
-    assert "diffs" not in asked(LEAK, *COLLECTOR, ONLY_A)[1]
+    assert "diffs" not in simulate_json(LEAK, *COLLECTOR, ONLY_A)[1]
     shown = LEAK.run("simulate", *COLLECTOR, ONLY_A, "--diff").stdout
     assert "-loc = rack RB, host hostname2\n" in shown
 
 
 def test_an_override_moves_fragments_in_the_file():
     same = "Concat::Fragment <<| target == '/etc/daemon/config' |>>"
-    _, answer = asked(LEAK, *COLLECTOR, f"{same} {{ order => '00' }}", "--diff")
-    assert moves(answer) == {}
+    _, answer = simulate_json(LEAK, *COLLECTOR, f"{same} {{ order => '00' }}", "--diff")
+    assert moved_flows(answer) == {}
     assert all("[Global]" in each["diff"] for each in answer["diffs"])
     assert sum(len(each["nodes"]) for each in answer["diffs"]) == 4
 
 
 def test_a_collected_define_takes_its_fragment_with_it():
-    _, answer = asked(SiteCase("duplicates"), "--make-local", "site.pp:18", "--diff")
+    _, answer = simulate_json(SiteCase("duplicates"), "--make-local", "site.pp:18", "--diff")
     peers = [each["diff"] for each in answer["diffs"] if each["path"] == "/etc/peers"]
     assert [diff.count("\n-peer ") for diff in peers] == [2]
 
@@ -78,7 +87,7 @@ def test_removing_a_collector_loses_only_what_it_took(name):
     for (resource, _, node), place in case.true_flows().items():
         took.setdefault(place, set()).add((node, resource))
     place = min(each for each in took if not each.startswith(DEBIAN_MODULES))
-    _, answer = asked(case, "--manifests", "site", "--remove", place)
+    _, answer = simulate_json(case, "--manifests", "site", "--remove", place)
     rows = [row for row in answer["rows"] if row["title"] and not row["own"]]
     rows = [row for row in rows if "stop" not in row["change"]]
     assert {(row["node"], f"{row['type']}[{row['title']}]") for row in rows} <= took[place]
@@ -87,29 +96,31 @@ def test_removing_a_collector_loses_only_what_it_took(name):
 
 def test_a_second_collector_catches_what_the_first_lets_go():
     case = SiteCase("two-collectors")
-    assert moves(asked(case, "--manifests", "site", "--remove", "site.pp:2")[1]) == {}
-    assert moves(asked(case, "--manifests", "site", "--remove", "site.pp:7")[1]) == {"loses": 2}
+    assert moved_flows(simulate_json(case, "--manifests", "site", "--remove", "site.pp:2")[1]) == {}
+    assert moved_flows(simulate_json(case, "--manifests", "site", "--remove", "site.pp:7")[1]) == {
+        "loses": 2
+    }
 
 
 def test_a_leak_that_begins_fails_the_run():
     arguments = "--add", "Sshkey <<| |>>", "--node", "web1", "--manifests", "site"
     arguments += "--boundary", "environment"
-    exit_code, answer = asked(SiteCase("demo"), *arguments)
-    assert (exit_code, moves(answer)) == (1, {"gains": 1})
-    assert shifts(answer) == {("begins", "cross-environment")}
-    assert asked(SiteCase("demo"), *arguments, "--fail-on", "error")[0] == 0
+    exit_code, answer = simulate_json(SiteCase("demo"), *arguments)
+    assert (exit_code, moved_flows(answer)) == (1, {"gains": 1})
+    assert shifted_checks(answer) == {("begins", "cross-environment")}
+    assert simulate_json(SiteCase("demo"), *arguments, "--fail-on", "error")[0] == 0
 
 
 def test_a_new_collector_sees_its_classs_parameters():
     collector = "Haproxy::Balancermember <<| listening_service != $cluster |>>"
-    _, answer = asked(SiteCase("clusters"), "--add", collector, "--class", "ring")
-    assert (answer["totals"]["nodes"], moves(answer)["gains"]) == (4, 12)
+    _, answer = simulate_json(SiteCase("clusters"), "--add", collector, "--class", "ring")
+    assert (answer["totals"]["nodes"], moved_flows(answer)["gains"]) == (4, 12)
 
 
 def test_an_unknown_value_is_never_guessed():
     collector = """Sshkey <<| tag == "host_key_${lookup('x')}" |>>"""
-    _, answer = asked(SiteCase("demo"), "--add", collector, "--environment", "staging")
-    assert moves(answer) == {"may_gain": 8}
+    _, answer = simulate_json(SiteCase("demo"), "--add", collector, "--environment", "staging")
+    assert moved_flows(answer) == {"may_gain": 8}
     assert "The tag that the query asks for is unknown on 1 node." in answer["notices"]
 
 
@@ -136,7 +147,7 @@ def test_a_namesake_on_the_node_stops_it_even_if_it_is_an_uncollected_export(fle
     fleet.host("b").export("Host", "db")
     fleet.host("c").declare("Host", "db")
     fleet.host("d")
-    assert stopped(fleet, "--add", "Host <<| tag == 'wanted' |>>") == ["b", "c"]
+    assert stopped_nodes(fleet, "--add", "Host <<| tag == 'wanted' |>>") == ["b", "c"]
 
 
 def test_a_dependency_that_is_missing_or_lost_stops_the_node(fleet):
@@ -146,8 +157,8 @@ def test_a_dependency_that_is_missing_or_lost_stops_the_node(fleet):
     fleet.host("b").collect(exports)
     fleet.host("c")
     collector = "File <<| title == '/d/f' |>>"
-    assert stopped(fleet, "--add", collector, "--node", "c") == ["c"]
-    assert stopped(fleet, "--replace", "init.pp:1", "--with", collector) == ["b"]
+    assert stopped_nodes(fleet, "--add", collector, "--node", "c") == ["c"]
+    assert stopped_nodes(fleet, "--replace", "init.pp:1", "--with", collector) == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -202,16 +213,16 @@ def test_a_slip_is_refused_rather_than_passed_as_harmless(arguments, exit_code, 
 def test_the_stops_and_the_findings_agree_on_an_override(override, stops):
     collector = f"Notify <<| tag == 'alert' |>> {override}"
     arguments = "--manifests", "site", "--replace", "site.pp:48", "--with", collector
-    _, answer = asked(SiteCase("broken-exports"), *arguments)
+    _, answer = simulate_json(SiteCase("broken-exports"), *arguments)
     stopped = {row["node"] for row in answer["rows"] if row["change"] == "stops"}
     assert stopped == ({"alerts.example.com"} if stops else set())
-    assert (("ends", "missing-dependency") in shifts(answer)) != stops
+    assert (("ends", "missing-dependency") in shifted_checks(answer)) != stops
 
 
 @pytest.mark.parametrize(("needed", "stops"), [("Package['nope']", 1), ("Class['pool']", 0)])
 def test_a_relationship_that_an_override_adds_is_checked(needed, stops):
     collector = f"Notify <<| title == 'alert cache1' |>> {{ require => {needed} }}"
-    _, answer = asked(SiteCase("broken-exports"), "--add", collector, "--node", "lb")
+    _, answer = simulate_json(SiteCase("broken-exports"), "--add", collector, "--node", "lb")
     assert answer["totals"]["stops"] == stops
 
 
@@ -227,15 +238,20 @@ def test_a_node_stops_on_a_parameter_that_its_define_lacks(fleet, declared, stop
 
 def test_one_more_stopped_node_grows_the_finding():
     arguments = "--add", "Notify <<| tag == 'alert' |>>", "--node", "lb"
-    _, answer = asked(SiteCase("broken-exports"), *arguments)
-    assert shifts(answer) == {("grows", "missing-dependency")}
+    _, answer = simulate_json(SiteCase("broken-exports"), *arguments)
+    assert shifted_checks(answer) == {("grows", "missing-dependency")}
 
 
 def test_a_stop_begins_its_finding_even_without_manifests():
-    _, answer = asked(SiteCase("duplicates"), "--add", "Host <<| |>>", "--node", "left")
-    assert (answer["totals"]["stops"], shifts(answer)) == (1, {("begins", "duplicate-export")})
+    _, answer = simulate_json(SiteCase("duplicates"), "--add", "Host <<| |>>", "--node", "left")
+    assert (answer["totals"]["stops"], shifted_checks(answer)) == (
+        1,
+        {("begins", "duplicate-export")},
+    )
 
 
 def test_a_define_that_exports_does_not_collide_with_its_own_export():
-    _, answer = asked(SiteCase("backups"), "--add", "Concat::Fragment <<| |>>", "--node", "vault")
+    _, answer = simulate_json(
+        SiteCase("backups"), "--add", "Concat::Fragment <<| |>>", "--node", "vault"
+    )
     assert answer["totals"]["stops"] == 0

@@ -1,3 +1,5 @@
+"""Whether a compile reproduces a stored catalog, tested with a stand-in for Puppet."""
+
 import copy
 import json
 import zlib
