@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint test-live benchmark benchmark-growth sample-data lab-packages
+.PHONY: demo test lint test-live test-full benchmark benchmark-growth sample-data lab-packages
 # The targets share one virtual environment, and pip does not lock it.
 .NOTPARALLEL:
 
@@ -22,6 +22,11 @@ lint: .venv/has-lint
 # On Puppet 7, or: make test-live PUPPET=8
 test-live: .venv/has-test lab-packages
 	$(BIN)/pytest -m live $(ARGS)
+
+# Every test, on both versions.
+test-full: test lint
+	$(MAKE) lab-packages PUPPET=8
+	tests/live/on-7-and-8 $(ARGS)
 
 # Options go in ARGS, as in: make benchmark ARGS="--nodes 200"
 benchmark: .venv/has-bench lab-packages

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.fleet import Fleet
 from pdbaudit.sources.puppetdb import edges
+from tests.live.choosing import SITES_IN_CI, with_some_in_ci
 from tests.live.reading import proxied
 from tests.sources.puppetdb.irregular import (
     PEERS,
@@ -51,7 +52,10 @@ def assert_same(found, expected):
         assert lines == expected[command], command
 
 
-@pytest.mark.parametrize("name", [name for name in SITE_NAMES if name != "no-catalogs"])
+STORED_SITES = [name for name in SITE_NAMES if name != "no-catalogs"]
+
+
+@pytest.mark.parametrize("name", with_some_in_ci(STORED_SITES, SITES_IN_CI))
 def test_a_stored_site_reads_like_its_archive(lab, name, monkeypatch):
     archive = SITES / name / "puppetdb.tgz"
     lab.load(archive)
@@ -60,7 +64,7 @@ def test_a_stored_site_reads_like_its_archive(lab, name, monkeypatch):
         assert_same(outputs(LISTS, *proxy.source), outputs(LISTS, "--from", archive))
 
 
-@pytest.mark.parametrize("quirks", MIXTURES, ids="+".join)
+@pytest.mark.parametrize("quirks", with_some_in_ci(MIXTURES, MIXTURES[-1:]), ids="+".join)
 def test_an_irregular_fleet_reads_like_its_archive(lab, quirks, monkeypatch, tmp_path):
     fleet = IrregularFleet(quirks, seed=MIXTURES.index(quirks))
     archive, snapshot = tmp_path / "export.tgz", tmp_path / "fleet.snapshot"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.live.choosing import with_some_in_ci
 from tests.live.previewing import Preview, RealFleet, edited, write_files
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SITES
@@ -117,7 +118,7 @@ def assert_as_in_a_real_fleet(lab, said, before, proposed):
     assert said.exit_code in ((1,) if after.stops else (0, 1)), said.stderr
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize("name", with_some_in_ci(CHANGES, ["hiera", "duplicate title"]))
 def test_a_change(lab, shop, tmp_path, name):
     edits, outcome = CHANGES[name]
     proposed = edited(shop.site, tmp_path / "proposed", *edits)
@@ -185,6 +186,7 @@ MUTATIONS = (
 )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "seed"), [("daemon-template", 1), ("daemon-leak", 2), ("clusters", 3)]
 )

@@ -124,7 +124,8 @@ def predicted(source, site, trial, line):
         change = "--add", trial.new, "--class", "probe"
     result = pdbaudit("simulate", *change, "--manifests", site, *source, "--format", "json")
     assert result.exit_code in (0, 1), result.stderr
-    return {(row["change"], row["title"]) for row in json.loads(result.stdout)["rows"]}
+    rows = json.loads(result.stdout)["rows"]
+    return {(row["change"], row["title"]) for row in rows if row["change"] != "left with nothing"}
 
 
 def predicted_and_true(lab, folder, trials):

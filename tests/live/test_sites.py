@@ -3,6 +3,7 @@
 import pytest
 import requests
 
+from tests.live.choosing import SITES_IN_CI, with_some_in_ci
 from tests.live.previewing import Preview, with_a_new_comment
 from tests.support.machine import pdbaudit
 from tests.support.site_case import DEBIAN_MODULES, SITE_NAMES, SITES, SiteCase
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.live
 COMPILABLE = [name for name in SITE_NAMES if (SITES / name / "site").is_dir()]
 
 
-@pytest.mark.parametrize("name", COMPILABLE)
+@pytest.mark.parametrize("name", with_some_in_ci(COMPILABLE, SITES_IN_CI))
 def test_site(lab, name, tmp_path):
     lab.reset()
     record = lab.compile(SITES / name / "site")
