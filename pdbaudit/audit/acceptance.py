@@ -18,8 +18,7 @@ from pdbaudit.checks import BY_NAME, CHECKS, broad_collector
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import selects
-from pdbaudit.common.grouping import grouped
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import grouped, matches_any
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.exports import Export, Family, title_shape
 from pdbaudit.fleet.fleet import Fleet, build_fleet

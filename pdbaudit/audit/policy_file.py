@@ -17,10 +17,9 @@ from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import ENVIRONMENT, SELECTORS, Policy, Rule, fact_text, fact_texts
 from pdbaudit.common.arguments import as_path
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.common.patterns import matches_any
-from pdbaudit.common.spelling import KnownNames
-from pdbaudit.common.text_files import read_text
-from pdbaudit.common.wording import did_you_mean, nearest
+from pdbaudit.common.files import read_text
+from pdbaudit.common.grouping import matches_any
+from pdbaudit.common.wording import KnownNames, did_you_mean, nearest
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.data_syntaxes import LONG_DOTTED_KEY

@@ -60,7 +60,7 @@ from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import Sides, purpose_of_export, reword_for_query
 from pdbaudit.checks.shared.rules import selects
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet

@@ -37,8 +37,7 @@ from pdbaudit.checks.contract import Check, Result
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.common.spelling import KnownNames
-from pdbaudit.common.wording import some
+from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy, Flows

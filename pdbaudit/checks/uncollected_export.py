@@ -63,9 +63,8 @@ from pdbaudit.checks.shared.uncollected import (
     sample_runs,
 )
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.verdict import NO, YES
-from pdbaudit.common.wording import some
+from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match

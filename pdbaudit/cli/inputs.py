@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pdbaudit.cli.options import PATH, option_group, repeating
-from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.fleet.selection import Needs, Source
 from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions

@@ -20,7 +20,7 @@ from pdbaudit.cli.saving import policy, snapshot
 from pdbaudit.cli.server import query, status
 from pdbaudit.common.errors import CannotAuditError, PdbauditError
 from pdbaudit.common.escaping import for_message, without_passwords
-from pdbaudit.common.files_read import sparing_inputs
+from pdbaudit.common.files import sparing_inputs
 from pdbaudit.common.masking import masking
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.output.nagios import Status, status_line

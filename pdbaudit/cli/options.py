@@ -18,7 +18,7 @@ import click
 from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message
-from pdbaudit.common.files_read import note_read, refuse_to_replace_an_input
+from pdbaudit.common.files import note_read, refuse_to_replace_an_input
 from pdbaudit.common.masking import show_secrets
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.fleet.selection import Selection

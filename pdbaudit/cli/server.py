@@ -11,8 +11,8 @@ from pdbaudit.cli.inputs import connection_options
 from pdbaudit.cli.options import Output, output_options, remark
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.escaping import for_message
+from pdbaudit.common.files import read_standard_input, read_text
 from pdbaudit.common.masking import show_secrets
-from pdbaudit.common.text_files import read_standard_input, read_text
 from pdbaudit.common.wording import count
 from pdbaudit.output.terminal import plain_table
 from pdbaudit.puppet.pql import render

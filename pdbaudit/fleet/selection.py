@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pdbaudit.common.arguments import as_names
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.formats.programs import Program
 from pdbaudit.puppet.names import code_name, host_name

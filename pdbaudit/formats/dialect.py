@@ -12,7 +12,7 @@ from itertools import accumulate
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.formats.config_syntaxes import read_braces, read_lines, read_properties, read_shell
 from pdbaudit.formats.data_syntaxes import read_json, read_toml, read_xml, read_yaml
 from pdbaudit.formats.programs import (

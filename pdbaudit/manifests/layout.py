@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pdbaudit.common.files_read import note_read
+from pdbaudit.common.files import note_read
 
 MAX_BYTES = 4 * 2**20
 MAX_FOLDER_DEPTH = 40

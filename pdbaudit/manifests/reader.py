@@ -10,7 +10,7 @@ from stat import S_ISDIR
 
 from pdbaudit.common.arguments import as_paths
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.files_read import note_code_folder
+from pdbaudit.common.files import note_code_folder
 from pdbaudit.common.grouping import grouped
 from pdbaudit.manifests.autoloader import Autoloader, Deployment
 from pdbaudit.manifests.defines import Define

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.files_read import refuse_to_replace_an_input, refuse_to_replace_code
+from pdbaudit.common.files import refuse_to_replace_an_input, refuse_to_replace_code
 
 # What is in these folders stands for a device or for an open file.
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))

@@ -16,10 +16,9 @@ from typing import Any, NamedTuple
 from pdbaudit.checks.policy import Rule
 from pdbaudit.checks.shared.crossings import Sides
 from pdbaudit.checks.shared.rules import selects
-from pdbaudit.common.escaping import printable
+from pdbaudit.common.escaping import paragraph, printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.common.wrapping import paragraph
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet

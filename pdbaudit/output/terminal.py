@@ -13,8 +13,7 @@ from typing import Self, TextIO
 
 from tabulate import tabulate
 
-from pdbaudit.common.escaping import for_message, printable
-from pdbaudit.common.wrapping import paragraph
+from pdbaudit.common.escaping import for_message, paragraph, printable
 from pdbaudit.puppet.names import readable
 
 LABEL_WIDTH = 16

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import Template
 
-from pdbaudit.common.bundled import QUERIES
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files import QUERIES
 
 # Longer literals overflow the stack of PuppetDB's parser.
 LONGEST_LITERAL = 1000

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.files_read import refuse_to_replace_an_input, was_read
+from pdbaudit.common.files import refuse_to_replace_an_input, was_read
 from pdbaudit.output.destination import refuse_link_loop, writing
 
 HISTORY = "history"

@@ -15,9 +15,8 @@ from pathlib import Path, PurePosixPath
 from msgspec import Struct
 
 from pdbaudit.common.arguments import as_instance, as_path
-from pdbaudit.common.bundled import SAMPLE_DATA
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.files_read import note_read
+from pdbaudit.common.files import SAMPLE_DATA, note_read
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.selection import Needs, Relationship
 from pdbaudit.puppet.resources import Ref

@@ -1,6 +1,6 @@
 import pytest
 
-from pdbaudit.common.wrapping import paragraph
+from pdbaudit.common.escaping import paragraph
 
 
 @pytest.mark.parametrize(

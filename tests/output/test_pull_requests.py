@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from pdbaudit.changes.difference import Stop, diff
 from pdbaudit.checks.policy import Policy
-from pdbaudit.common.bundled import SAMPLE_DATA
+from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import read_manifests
 from pdbaudit.output import markdown, sarif

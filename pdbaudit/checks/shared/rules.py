@@ -7,7 +7,7 @@ nodes which send or receive them have some classes or facts.
 from collections.abc import Iterable, Iterator, Sequence
 
 from pdbaudit.checks.policy import NodeKind, Rule, fact_texts
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet

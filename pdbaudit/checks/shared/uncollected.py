@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from pdbaudit.checks.findings import Edits, Occurrence
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.spelling import KnownNames
 from pdbaudit.common.verdict import NO, YES
-from pdbaudit.common.wording import some
+from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import ExportIndex, Queries, match
 from pdbaudit.fleet.exports import Export

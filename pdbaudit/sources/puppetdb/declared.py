@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from pdbaudit.common.patterns import matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import NodeResources, StoredExport
 from pdbaudit.fleet.classifier import (
     Expansions,

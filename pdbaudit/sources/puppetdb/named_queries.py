@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
-from pdbaudit.common.bundled import QUERIES
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files import QUERIES
 from pdbaudit.common.wording import did_you_mean
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql import quote, strip_comments

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from pdbaudit.api import ConnectionOptions, SavedFile, Server
-from pdbaudit.common.bundled import QUERIES
+from pdbaudit.common.files import QUERIES
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.sources.puppetdb import collected_in, counting, edges, server

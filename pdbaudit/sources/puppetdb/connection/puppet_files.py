@@ -14,7 +14,7 @@ from pathlib import Path
 from string import Template
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.text_files import read_text
+from pdbaudit.common.files import read_text
 from pdbaudit.common.wording import did_you_mean
 
 # Every system path hangs from here, so that tests can use a folder in the machine's place.

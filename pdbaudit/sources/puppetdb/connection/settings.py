@@ -15,8 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from pdbaudit.common.arguments import as_names, as_path
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.common.files_read import note_read
-from pdbaudit.common.text_files import read_text
+from pdbaudit.common.files import note_read, read_text
 from pdbaudit.sources.puppetdb.connection import puppet_files
 from pdbaudit.sources.puppetdb.connection.puppet_files import Install, exists, expand
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pdbaudit.common.spelling import KnownNames
+from pdbaudit.common.wording import KnownNames
 
 CROWD = [f"backup_host{number:04}" for number in range(3000)]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.text_files import LARGEST_TEXT, read_text
+from pdbaudit.common.files import LARGEST_TEXT, read_text
 
 
 @pytest.mark.parametrize(
