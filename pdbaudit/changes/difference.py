@@ -45,7 +45,7 @@ from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
-from pdbaudit.puppet.resources import comparable
+from pdbaudit.puppet.resources import normalise_ref
 
 MAY_GAIN, MAY_LOSE = "may gain", "may lose"  # only in a simulation
 # What happens, and to which flows. Lost flows are the earlier fleet's, and others the later one's.
@@ -267,7 +267,7 @@ def _surely_not_applied(exports: Sequence[Export], other_fleet: Fleet) -> Flows:
         if any(other_fleet.self_collection(other) is not NO for other in others):
             continue
         declaring: set[str] = set()
-        for resource in other_fleet.declared.known_as(comparable(export.ref)):
+        for resource in other_fleet.declared.known_as(normalise_ref(export.ref)):
             declaring.update(certnames(other_fleet.declared.nodes_with(resource)))
         if export.node.name not in declaring:
             rows.append(Flow(export, export.node))

@@ -12,7 +12,7 @@ from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 
 class Pool(NamedTuple):
@@ -24,7 +24,8 @@ class Pool(NamedTuple):
 
     def __str__(self) -> str:
         target = f" for {self.target}" if self.target else ""
-        return f"the {self.type} exports{target} that {readable(self.collected_in)} collects"
+        collected_in = hide_regex_node_titles(self.collected_in)
+        return f"the {self.type} exports{target} that {collected_in} collects"
 
 
 class NewSender(NamedTuple):
@@ -37,7 +38,7 @@ class NewSender(NamedTuple):
     def sentence(self, shown: Callable[[str], str] = str) -> str:
         """Return the news as a sentence. `shown` may shorten each certname."""
         nodes = some(self.exporters, shown=shown)
-        return f"{readable(self.name)}, on {nodes}, begins to send into {self.pool}."
+        return f"{hide_regex_node_titles(self.name)}, on {nodes}, begins to send into {self.pool}."
 
     def record(self) -> dict[str, object]:
         """Return the news as an object for JSON."""

@@ -19,7 +19,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.names import code_name_of_manifest, readable
+from pdbaudit.puppet.names import code_name_of_manifest, hide_regex_node_titles
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"
@@ -47,14 +47,14 @@ class Route(NamedTuple):
     def exports(self) -> str:
         """Return the exports' name in a sentence, such as "Host from profile::web"."""
         target = f" for {self.target}" if self.target else ""
-        return f"{self.type}{target} from {readable(self.declared_in)}"
+        return f"{self.type}{target} from {hide_regex_node_titles(self.declared_in)}"
 
     @property
     def loss(self) -> str:
         """Return what to say of a node that has none of these exports any more."""
         if self.via == OWN:
             return f"it no longer applies its own {self.exports}"
-        where = f" in {readable(str(self.container))}" if self.container else ""
+        where = f" in {hide_regex_node_titles(str(self.container))}" if self.container else ""
         return f"the {self.via}{where} gets no {self.exports}"
 
 
@@ -285,7 +285,7 @@ def _lasting_target(fleet: Fleet, family: Family) -> str:
     if not family.target:
         return ""
     fragment = fleet.concats.fragment(fleet.exports.of_family(family)[0])
-    for file in fleet.concats.all_files.taking(fragment):
+    for file in fleet.concats.all_files.targeted_by(fragment):
         for ref in (Ref("Concat", file.title), Ref(CONCAT_FILE, file.title)):
             if fleet.exports.known_as(ref) or fleet.exports.defines_containing(ref):
                 return ""

@@ -18,7 +18,7 @@ from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.fleet.rewriting import deactivated, rewritten
 from pdbaudit.manifests import Collector, Manifests
-from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, comparable, strings
+from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, normalise_ref, strings
 from pdbaudit.puppet.values import Unknown, as_stored
 
 
@@ -105,7 +105,7 @@ def _declared_by_defines(fleet: Fleet, flows: Flows) -> Iterator[tuple[Node, lis
         if export.type == "Concat":
             inside.add(Ref(CONCAT_FILE, export.title))
         for ref in sorted(inside):
-            same_name = fleet.declared.known_as(comparable(ref))
+            same_name = fleet.declared.known_as(normalise_ref(ref))
             variants = [resource for resource in same_name if resource.ref == ref]
             for node in flows.of_export(export).receivers:
                 yield node, variants

@@ -28,7 +28,7 @@ from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.selection import Relationship, Source
 from pdbaudit.manifests.syntax import ARROW_FROM, ARROW_TO, OVERRIDE, REALIZE
 from pdbaudit.puppet.matching import compile_error
-from pdbaudit.puppet.resources import Ref, Resource, comparable, references
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, relationship_targets
 from pdbaudit.puppet.values import as_stored
 
 # Puppet stores `A -> B` as `before => B` on A, and `A ~> B` as `notify => B`.
@@ -115,7 +115,7 @@ def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
 
 def _is_replaced(fleet: Fleet, flows: PredictedFlows, node: Node, lost: Export) -> bool:
     """Tell whether a node gains an export with the same name as one that it loses."""
-    same_name = fleet.exports.known_as(comparable(lost.ref))
+    same_name = fleet.exports.known_as(normalise_ref(lost.ref))
     return any(node in flows.moves[GAINS].of_export(export).receivers for export in same_name)
 
 
@@ -193,10 +193,12 @@ class ComputedReferences:
         self, node: Node, export: Export, stored: list[Relationship]
     ) -> bool:
         """Tell whether a copy precedes something, though neither export nor override says so."""
-        explained = {named for _, named in references(export)}
+        explained = {named for _, named in relationship_targets(export)}
         for run in self._collectors(node, export):
             values = {name: as_stored(value) for name, value in run.resolved.overrides.items()}
-            explained.update(named for _, named in references(Resource(export.type, "", values)))
+            explained.update(
+                named for _, named in relationship_targets(Resource(export.type, "", values))
+            )
         for _, resource, parameter, named in stored:
             if resource == export.ref and parameter in _ARROW_PARAMETERS and named not in explained:
                 return True
@@ -208,7 +210,7 @@ class ComputedReferences:
     def _is_lost(self, node: Node, ref: Ref) -> bool:
         """Tell whether a node would lose a resource, or the define that declares it."""
         exports, lost = self._fleet.exports, self._flows.moves[LOSES]
-        suppliers = [*exports.known_as(comparable(ref)), *exports.defines_containing(ref)]
+        suppliers = [*exports.known_as(normalise_ref(ref)), *exports.defines_containing(ref)]
         return any(node in lost.of_export(export).receivers for export in suppliers)
 
 

@@ -68,7 +68,7 @@ from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.resources import FRAGMENTS, Ref
-from pdbaudit.puppet.values import shown
+from pdbaudit.puppet.values import as_puppet_code
 
 
 class _InheritedMatch(NamedTuple):
@@ -265,7 +265,7 @@ def _check_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
             collecting=collecting,
             subject="negated tag",
             evidence=(
-                f"tag != {shown(tag)} does not exclude {export} on that node: this {why}",
+                f"tag != {as_puppet_code(tag)} does not exclude {export} on that node: this {why}",
                 "on a node's own export, != compares the tag parameter as a whole",
             ),
         )

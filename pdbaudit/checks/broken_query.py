@@ -61,7 +61,7 @@ from pdbaudit.manifests.syntax import RowUse
 from pdbaudit.puppet import regexes
 from pdbaudit.puppet.name_patterns import fails_by_case
 from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.pql_syntax import Filter, Select, Subquery, Test, UnanswerableQueryError
+from pdbaudit.puppet.pql_syntax import FieldTest, Filter, Select, Subquery, UnanswerableQueryError
 from pdbaudit.puppet.resources import Ref
 
 _VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
@@ -139,11 +139,11 @@ def _find_mistakes_in(
 
     `capitalised_fields` are those that hold names such as `Profile::Web` in this part.
     """
-    if isinstance(condition, Subquery | Test) and is_negated:
+    if isinstance(condition, Subquery | FieldTest) and is_negated:
         return []  # the opposite of a comparison that always fails passes
     if isinstance(condition, Subquery):
         return _find_mistakes(condition.query, manifest_text)
-    if isinstance(condition, Test):
+    if isinstance(condition, FieldTest):
         mistakes, is_name = [], condition.field in capitalised_fields
         for value in condition.value if condition.operator == "in" else [condition.value]:
             if not (mistake := _find_mistake_in_value(condition, value, is_name, manifest_text)):
@@ -171,7 +171,7 @@ def _find_mistakes_in(
 
 def _selects_only_classes(condition: Filter) -> bool:
     """Return whether only resources of the type Class can pass the condition."""
-    if isinstance(condition, Test):
+    if isinstance(condition, FieldTest):
         spellings = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
         return condition.field == "type" and (condition.operator, condition.value) in spellings
     if isinstance(condition, Subquery) or condition.operator == "not":
@@ -181,7 +181,7 @@ def _selects_only_classes(condition: Filter) -> bool:
 
 
 def _find_mistake_in_value(
-    test: Test, value: object, is_name: bool, manifest_text: str
+    test: FieldTest, value: object, is_name: bool, manifest_text: str
 ) -> _Mistake | None:
     """Return the mistake if the value is an unexpanded variable, or a name in the wrong case."""
     if not isinstance(value, str):
@@ -209,8 +209,8 @@ def _find_mistake_in_value(
 
 def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Flaw | None:
     """Return a flaw if the query or its caller reads a parameter that the class or define lacks."""
-    is_about_classes = select.wanted("type") == ("Class",)
-    names = select.wanted("title" if is_about_classes else "type") or ()
+    is_about_classes = select.allowed_values("type") == ("Class",)
+    names = select.allowed_values("title" if is_about_classes else "type") or ()
     if select.entity != "resources" or len(names) != 1:
         return None
     code_name = str(names[0])
@@ -219,7 +219,7 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
         return None
 
     fields = list(select.fields)
-    fields += [test.field for test in select.required if isinstance(test, Test)]
+    fields += [test.field for test in select.required if isinstance(test, FieldTest)]
     if select is run.answer.select:
         fields += [f"parameters.{name}" for name in sorted(run.call.row_use.parameters)]
     # Another environment may have a version of the code that does have the parameter.
@@ -242,7 +242,7 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     # Code that reads the certname means to get one row for each node.
     if use.drops_repeats or "certname" in (use.columns or select.fields):
         return None
-    if select.wanted("exported") or not select.wanted("type"):
+    if select.allowed_values("exported") or not select.allowed_values("type"):
         return None
     try:
         exports = fleet.queries.rows.exports(select)

@@ -179,7 +179,8 @@ def _find_empty_pools(fleet: Fleet, runs: _Runs) -> list[CollectorRun]:
             if test.field in ("target", "tag") and run.collector.type in FRAGMENTS:
                 # A fragment finds its concat by title, path or tag.
                 paths.update(
-                    file.path for file in fleet.concats.files(run.node).at([name, (name,)])
+                    file.path
+                    for file in fleet.concats.files(run.node).with_address([name, (name,)])
                 )
         if purpose_of(run.collector.type, paths) is Purpose.POOL:
             pools.append(run)

@@ -113,7 +113,7 @@ def _landing(fleet: Fleet, exports: list[Export]) -> str:
     files: set[str] = set()
     for export in exports:
         for fragment in map(fleet.concats.fragment, fleet.concats.fragments_in(export)):
-            files.update(file.path for file in fleet.concats.all_files.taking(fragment))
+            files.update(file.path for file in fleet.concats.all_files.targeted_by(fragment))
         if path := written_path(export):
             files.add(path)
     where = f", which writes {some(sorted(files), 2)}" if files else ""

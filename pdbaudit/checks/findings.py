@@ -19,7 +19,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -98,10 +98,12 @@ class Occurrence:
 
     def __post_init__(self) -> None:
         # Names from catalogs are made safe to print here, so that no check has to think of it.
-        object.__setattr__(self, "message", readable(self.message))
-        object.__setattr__(self, "evidence", tuple(readable(line) for line in self.evidence))
+        object.__setattr__(self, "message", hide_regex_node_titles(self.message))
+        object.__setattr__(
+            self, "evidence", tuple(hide_regex_node_titles(line) for line in self.evidence)
+        )
         # In a finding's fix, a line break separates two steps.
-        object.__setattr__(self, "fix", readable(self.fix).replace("\n", "\\n"))
+        object.__setattr__(self, "fix", hide_regex_node_titles(self.fix).replace("\n", "\\n"))
 
     def labelled(self, check: str) -> "Occurrence":
         """Return the occurrence with the name of its check, and with its id.
@@ -225,7 +227,7 @@ class Finding:
     def fix(self) -> str:
         """Return the advice. Texts that differ only in their place become one, with all places."""
         if self.advice.text:
-            return readable(self.advice.text)
+            return hide_regex_node_titles(self.advice.text)
         by_wording: dict[tuple[str, ...], list[Occurrence]] = defaultdict(list)
         for occurrence in self.occurrences:
             place = _name_places([occurrence])

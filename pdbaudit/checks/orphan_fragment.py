@@ -80,7 +80,7 @@ def _find_orphans(fleet: Fleet) -> Flows:
         return frozenset(concats.fragment(resource).addresses for resource in resources)
 
     def lacks_a_file(fragments: frozenset[tuple[Address, ...]], node: Node) -> bool:
-        return not all(concats.files(node).at(addresses) for addresses in fragments)
+        return not all(concats.files(node).with_address(addresses) for addresses in fragments)
 
     suspects = concats.flows.where_pair(concats.flows.copy.mapped(addresses_in), lacks_a_file)
 
@@ -89,7 +89,7 @@ def _find_orphans(fleet: Fleet) -> Flows:
     orphans = set()
     for node in defines.receivers:
         for piece in concats.pieces(node):
-            if not concats.files(node).taking(piece.fragment):
+            if not concats.files(node).targeted_by(piece.fragment):
                 orphans.add((piece.export, node))
     cleared = Flows.of(flow for flow in defines if (flow.export, flow.receiver) not in orphans)
     return suspects.without(cleared)
@@ -100,7 +100,7 @@ def _missing_targets(fleet: Fleet, node: Node, copy: Copy) -> list[str]:
     targets = []
     for resource in fleet.concats.fragments_in(copy):
         fragment = fleet.concats.fragment(resource)
-        if not fleet.concats.files(node).taking(fragment):
+        if not fleet.concats.files(node).targeted_by(fragment):
             targets.append(fragment.target)
     return targets
 

@@ -23,7 +23,7 @@ from pdbaudit.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.matching import Comparison
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import NATIVE_FRAGMENT
-from pdbaudit.puppet.values import for_double_quotes, shown
+from pdbaudit.puppet.values import as_puppet_code, escape_for_double_quotes
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)
@@ -108,7 +108,7 @@ class _Proposer:
             self._proposed.add((candidate.query, candidate.tag))
             yield candidate
             if any(self._other_exports()) and self._own_tags and "!=" not in candidate.query:
-                query = f"(tag != {shown(self._own_tags[0])} or {candidate.query})"
+                query = f"(tag != {as_puppet_code(self._own_tags[0])} or {candidate.query})"
                 yield replace(candidate, query=query, spares_others=True)
 
     def for_existing_values(
@@ -128,9 +128,9 @@ class _Proposer:
         # today's nodes that want none of them.
         if leak.intent.own_host or leak.intent.other_roles:
             for tag in self._tags_of_others():
-                yield Candidate(f"tag == {shown(tag)}")
+                yield Candidate(f"tag == {as_puppet_code(tag)}")
             for tag in self._own_tags:
-                yield Candidate(f"tag != {shown(tag)}", spares_others=True)
+                yield Candidate(f"tag != {as_puppet_code(tag)}", spares_others=True)
 
     def for_new_tags(self, intent: Intent) -> Iterator[Candidate]:
         """Yield the candidates that first tag each export with its host, environment or fact."""
@@ -226,7 +226,7 @@ def _fact_trait(fleet: Fleet, dotted_name: str) -> _Trait:
         path = [dotted_name]
     variable, keys = ("trusted", path[1:]) if path[0] == "trusted" else ("facts", path)
     for key in keys:
-        variable += f"[{key if key.isdecimal() else shown(key)}]"
+        variable += f"[{key if key.isdecimal() else as_puppet_code(key)}]"
     name = re.sub(r"[^a-z0-9_]", "_", path[-1].lower()) or "side"
     return _Trait(name, variable, lambda node: node.fact(dotted_name))
 
@@ -257,8 +257,8 @@ def _queries_naming(trait: _Trait, export: Export, receiver: Node) -> Iterator[s
     for name, text in texts:
         if not (match := whole_word.search(text)):
             continue
-        before = for_double_quotes(text[: match.start()])
-        after = for_double_quotes(text[match.end() :])
+        before = escape_for_double_quotes(text[: match.start()])
+        after = escape_for_double_quotes(text[match.end() :])
         if before or after or isinstance(value, int):
             yield f'{name} == "{before}${{{trait.variable}}}{after}"'
         else:

@@ -19,7 +19,7 @@ from pdbaudit.manifests.layout import read_text
 from pdbaudit.manifests.syntax import Attribute, Call, Span, constant_text, flattened
 from pdbaudit.puppet.matching import AnyOf
 from pdbaudit.puppet.resources import strings
-from pdbaudit.puppet.values import shown
+from pdbaudit.puppet.values import as_puppet_code
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _UNDECODABLE = "\N{REPLACEMENT CHARACTER}"
@@ -134,7 +134,7 @@ def add_tags(declared: DeclaredExports, tags: Iterable[str]) -> tuple[TextEdit, 
         edit = _append_to_value(code.tag, ", ".join(tags))
         return edit, " ".join(line.strip() for line in edit.new.splitlines())
     from_default = strings(declared.exports[0].parameters.get("tag"))
-    items = [shown(tag) for tag in from_default] + list(tags)
+    items = [as_puppet_code(tag) for tag in from_default] + list(tags)
     value = f"[{', '.join(items)}]" if len(items) > 1 else items[0]
     return _replace_span(code.colon, f": tag => {value},"), value
 

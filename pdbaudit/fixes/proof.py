@@ -42,7 +42,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector, Container, parse_collector
 from pdbaudit.puppet.matching import AllOf, Query, compile_error, unknown_fields
-from pdbaudit.puppet.resources import Ref, references
+from pdbaudit.puppet.resources import Ref, relationship_targets
 
 _MOST_SAMPLES = 50
 _NO_CANDIDATE = Candidate(query="")
@@ -240,12 +240,14 @@ class Prover:
             return f"apply it on {_name_exporters(exports)}, where it is not applied today"
         for export in exports:
             files = concats.files(export.node)
-            if not all(files.taking(concats.fragment(f)) for f in concats.fragments_in(export)):
+            if not all(
+                files.targeted_by(concats.fragment(f)) for f in concats.fragments_in(export)
+            ):
                 without_concat.append(export)
         if without_concat:
             return f"leave a fragment without its concat on {_name_exporters(without_concat)}"
         # `leaks` does not read the resources that exports depend on.
-        if dependent := [export for export in exports if any(references(export))]:
+        if dependent := [export for export in exports if any(relationship_targets(export))]:
             return (
                 f"apply it on {_name_exporters(dependent)}, where what it depends on may be "
                 "missing (`pdbaudit simulate --make-local` tells)"

@@ -36,7 +36,7 @@ from pdbaudit.fleet.hiera_keys import variables_of
 from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, Manifests, parse_collector
 from pdbaudit.manifests.hiera_data import DataFile, read_data_files
-from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, reference_refs
+from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, refs_to
 
 # Puppet makes the first two classes itself, and what concat declares is known without its code.
 _NEED_NO_MANIFEST = {"main", "settings", "concat", FRAGMENT.lower()}
@@ -158,7 +158,7 @@ class UnseenCode:
 
     def _names_export(self, file: DataFile, export: Export) -> bool:
         """Tell whether a file names an export, or something that the export declares."""
-        for ref in reference_refs(export).union(self._fleet.exports.expansion_of(export.ref)):
+        for ref in refs_to(export).union(self._fleet.exports.expansion_of(export.ref)):
             for type_, title in file.references:
                 if type_ != ref.type.lower():
                     continue

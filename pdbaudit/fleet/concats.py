@@ -124,7 +124,7 @@ class Concats:
         assembled: dict[ConcatFile, list[Piece]] = {file: [] for file in files}
         by_address = grouped(self.pieces(node), lambda piece: piece.fragment.addresses)
         for pieces in by_address.values():
-            for file in files.taking(pieces[0].fragment):
+            for file in files.targeted_by(pieces[0].fragment):
                 assembled[file] += pieces
         return {file: _in_order(file, pieces) for file, pieces in assembled.items()}
 
@@ -188,10 +188,10 @@ class Concats:
         for resource in resources:
             for fragment in map(self.fragment, self.fragments_in(resource)):
                 names.add(fragment.target)
-                for file in self.all_files.taking(fragment):
+                for file in self.all_files.targeted_by(fragment):
                     names |= {file.title, file.path}
         return names
 
 
 def _in_order(file: ConcatFile, pieces: list[Piece]) -> list[Piece]:
-    return sorted(pieces, key=lambda piece: file.order_of(piece.fragment))
+    return sorted(pieces, key=lambda piece: file.sort_key(piece.fragment))

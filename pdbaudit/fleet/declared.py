@@ -15,7 +15,7 @@ from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.exports import Exports
-from pdbaudit.puppet.resources import Ref, Resource, reference_refs
+from pdbaudit.puppet.resources import Ref, Resource, refs_to
 
 
 class ResourcesByNode:
@@ -60,7 +60,7 @@ class DeclaredResources:
     def _index_references(self, type_: str) -> Mapping[Ref, list[Resource]]:
         resources = defaultdict(list)
         for resource in self.of_type(type_):
-            for reference in reference_refs(resource):
+            for reference in refs_to(resource):
                 resources[reference].append(resource)
         return resources
 

@@ -13,8 +13,8 @@ from functools import cached_property
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
 from pdbaudit.fleet.locations import Location, Locator
-from pdbaudit.puppet.names import host_name, readable
-from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, Resource, reference_refs
+from pdbaudit.puppet.names import hide_regex_node_titles, host_name
+from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, Resource, refs_to
 
 FamilyKey = tuple[str, str, str]  # type, declared_in and target
 
@@ -31,9 +31,9 @@ class Family:
 
     def __str__(self) -> str:
         noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
-        if readable(self.declared_in) != self.declared_in and self.location.file:
+        if hide_regex_node_titles(self.declared_in) != self.declared_in and self.location.file:
             return f"{noun} of a node block in {self.location.file}"
-        return f"{noun} of {readable(self.declared_in)}"
+        return f"{noun} of {hide_regex_node_titles(self.declared_in)}"
 
     def __lt__(self, other: "Family") -> bool:
         return self.positions.start < other.positions.start
@@ -166,7 +166,7 @@ class Exports:
     def _by_reference(self) -> Mapping[Ref, list[Export]]:
         exports = defaultdict(list)
         for export in self.active:
-            for reference in reference_refs(export):
+            for reference in refs_to(export):
                 exports[reference].append(export)
         return exports
 

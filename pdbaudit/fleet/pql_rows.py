@@ -1,7 +1,7 @@
 """Answers a PQL query without a server, by turning the fleet back into PuppetDB's rows.
 
-A source reads only part of the catalogs. So a row may have UNKNOWN values, or a `Partly` known
-hash, and a filter's verdict on it may be MAYBE. A query whose answer depends on what was not read
+A source reads only part of the catalogs. So a row may have UNKNOWN values, or a `PartialHash`,
+and a filter's verdict on it may be MAYBE. A query whose answer depends on what was not read
 raises UnanswerableQueryError. A resource's row also has the key "source", with the `Resource`.
 """
 
@@ -21,9 +21,9 @@ from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_ast import COLUMNS
 from pdbaudit.puppet.pql_matching import RowMatcher
-from pdbaudit.puppet.pql_results import page
-from pdbaudit.puppet.pql_syntax import Select, Test, UnanswerableQueryError
-from pdbaudit.puppet.pql_values import ABSENT, Partly, Row, is_known, resource_hash, value_at
+from pdbaudit.puppet.pql_results import order_and_limit
+from pdbaudit.puppet.pql_syntax import FieldTest, Select, UnanswerableQueryError
+from pdbaudit.puppet.pql_values import ABSENT, PartialHash, Row, is_known, resource_hash, value_at
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     NATIVE_FRAGMENT,
@@ -98,7 +98,7 @@ class StoredRows:
 
     def may_tell_of(self, select: Select, certnames: Collection[str]) -> bool:
         """Return whether a query may return these nodes, their facts or their own resources."""
-        if select.wanted("exported") == (True,):
+        if select.allowed_values("exported") == (True,):
             return False
         try:
             rows = (row for row in self._candidate_rows(select) if row["certname"] in certnames)
@@ -108,7 +108,7 @@ class StoredRows:
 
     def _find_exports(self, select: Select) -> dict[Export, Verdict]:
         """Return the exports that pass a query's filter (YES), or may (MAYBE)."""
-        if select.entity != "resources" or select.wanted("exported") == (False,):
+        if select.entity != "resources" or select.allowed_values("exported") == (False,):
             return {}
         _require_known_entities(select)
         matching = self._filter(select, self._export_rows(select))
@@ -116,7 +116,7 @@ class StoredRows:
 
     def exports_on_page(self, select: Select) -> list[Export]:
         """Return the exports that a query's limit and offset leave."""
-        rows = page(replace(select, fields=()), self.passing(select))
+        rows = order_and_limit(replace(select, fields=()), self.passing(select))
         return [row["source"] for row in rows if row["exported"]]
 
     def _find_unexported(self, select: Select) -> list[tuple[Resource, Verdict]]:
@@ -138,7 +138,7 @@ class StoredRows:
 
     def _subquery_rows(self, select: Select) -> Iterable[tuple[Row, Verdict]]:
         if select.is_paged:
-            return [(row, YES) for row in page(select, self.passing(select))]
+            return [(row, YES) for row in order_and_limit(select, self.passing(select))]
         return self._filter(select, self._candidate_rows(select))
 
     def _completed(self, row: Row) -> Row:
@@ -147,7 +147,7 @@ class StoredRows:
             return row
         if self._read_whole and not row["exported"]:
             row = {**row, **self._whole_catalog(row["certname"]).get(row["source"].ref, {})}
-        if isinstance(row["parameters"], Partly):
+        if isinstance(row["parameters"], PartialHash):
             return row
         return {**row, "resource": resource_hash(row["type"], row["title"], row["parameters"])}
 
@@ -162,27 +162,27 @@ class StoredRows:
         if select.entity == "inventory":
             return [self._inventory_row(node) for node in self._nodes if node.facts is not None]
         if select.entity == "facts":
-            return self._fact_rows(select.wanted("name"))
+            return self._fact_rows(select.allowed_values("name"))
         return self._fact_content_rows(select)
 
     def _export_rows(self, select: Select) -> Iterator[Row]:
         query = _as_collector_query(select)
-        for type_ in select.wanted("type") or self._exports.types:
+        for type_ in select.allowed_values("type") or self._exports.types:
             for export, _ in self._collectors.export_index(type_).matching((query,)):
                 row = _resource_row(export, export.node)
                 yield row | {"exported": True, "tags": sorted(export.tags)}
 
     def _unexported_rows(self, select: Select) -> list[Row]:
-        if select.wanted("exported") == (True,):
+        if select.allowed_values("exported") == (True,):
             return []
-        types: Collection[str] | None = select.wanted("type")
+        types: Collection[str] | None = select.allowed_values("type")
         if types is None:
             if not self._read_whole:
                 raise UnanswerableQueryError(_RESOURCES_NOT_READ)
             types = {NATIVE_FRAGMENT, *(resource.type for resource in self._resources)}
         rows: list[Row] = []
         for type_ in sorted(types):
-            titles = select.wanted("title", of_type=type_)
+            titles = select.allowed_values("title", of_type=type_)
             for node, resource in self._unexported_resources(type_, titles):
                 rows.append(_resource_row(resource, node))
             if type_ == NATIVE_FRAGMENT and type_.lower() in self._code_names:
@@ -231,12 +231,12 @@ class StoredRows:
         for node, outer in fragments:
             parameters = {name: outer.parameters.get(name, ABSENT) for name in _HANDED_ON}
             row = _resource_row(Resource(NATIVE_FRAGMENT, outer.title, {}), node)
-            yield {**row, "file": UNKNOWN, "line": UNKNOWN, "parameters": Partly(parameters)}
+            yield {**row, "file": UNKNOWN, "line": UNKNOWN, "parameters": PartialHash(parameters)}
 
     def _inventory_row(self, node: Node) -> Row:
         facts: Mapping[str, Value] = node.facts or {}
         if not self._read_whole:
-            facts = Partly({name: facts.get(name, ABSENT) for name in self._queried_names})
+            facts = PartialHash({name: facts.get(name, ABSENT) for name in self._queried_names})
         trusted = value_at({"facts": facts}, "facts.trusted")
         if trusted is ABSENT:
             trusted = None
@@ -252,10 +252,10 @@ class StoredRows:
                 yield _node_columns(node) | {"name": name, "value": facts[name]}
 
     def _fact_content_rows(self, select: Select) -> Iterator[Row]:
-        names = select.wanted("name")
+        names = select.allowed_values("name")
         for test in select.required:
             # A path starts with the name of its fact.
-            if isinstance(test, Test) and (test.field, test.operator) == ("path", "="):
+            if isinstance(test, FieldTest) and (test.field, test.operator) == ("path", "="):
                 names = tuple(str(step) for step in test.value[:1])
         for row in self._fact_rows(names):
             for path, value in _leaves([row["name"]], row["value"]):
@@ -274,7 +274,9 @@ def _as_collector_query(select: Select) -> AllOf:
     """Return the tests of a query that a collector could make too, so that an index can be used."""
     comparisons = []
     for test in select.required:
-        if not (isinstance(test, Test) and test.operator == "=" and isinstance(test.value, str)):
+        if not (
+            isinstance(test, FieldTest) and test.operator == "=" and isinstance(test.value, str)
+        ):
             continue
         name = test.field.removeprefix("parameters.")
         if name in ("tag", "title"):
@@ -326,5 +328,7 @@ def _resource_row(resource: Resource, node: Node) -> dict[str, Value]:
         "tags": [resource.type.lower(), *resource.explicit_tags, UNKNOWN],
         "file": resource.file,
         "line": resource.line,
-        "parameters": resource.parameters if has_all_parameters else Partly(resource.parameters),
+        "parameters": resource.parameters
+        if has_all_parameters
+        else PartialHash(resource.parameters),
     }

@@ -24,7 +24,7 @@ from pdbaudit.manifests import Collector
 from pdbaudit.manifests.resolution import queries_sent
 from pdbaudit.puppet.pql_ast import parse_query
 from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
-from pdbaudit.puppet.values import Value, is_array, shown
+from pdbaudit.puppet.values import Value, as_puppet_code, is_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class QueryIndex:
         return runs
 
     def _answer(self, call: Collector, query: Value) -> QueryAnswer:
-        text = shown(query) if is_array(query) else str(query)
+        text = as_puppet_code(query) if is_array(query) else str(query)
         select = None
         try:
             select = parse_query(query)
@@ -105,7 +105,7 @@ class QueryIndex:
         self, call: Collector, select: Select | None
     ) -> dict[Export, Verdict]:
         """Return MAYBE for every export of the types that a query, or else its call, names."""
-        types_in_query = select.wanted("type") if select else None
+        types_in_query = select.allowed_values("type") if select else None
         types_in_call = [name for name in self._exports.types if name in call.inputs.literal_text]
         exports: dict[Export, Verdict] = {}
         for type_ in types_in_query or types_in_call:
@@ -173,7 +173,7 @@ class QueryIndex:
         """Return the fields and parameters by which queries choose among the exports of a type."""
         names = set()
         for answer in {run.answer for run in self.runs}:
-            if answer.select and type_ in (answer.select.wanted("type") or ()):
+            if answer.select and type_ in (answer.select.allowed_values("type") or ()):
                 for test in answer.select.tests:
                     names.add(test.field.removeprefix("parameters.").partition(".")[0])
         return names

@@ -20,7 +20,7 @@ from pdbaudit.manifests.syntax import (
     flattened,
 )
 from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import Ref, comparable
+from pdbaudit.puppet.resources import Ref, normalise_ref
 
 _NAMING_ATTRIBUTES = ("*", "alias", "name", "path")
 _ALWAYS_STRINGS = ("title", "name", "certname", "clientcert", "fqdn", "hostname")
@@ -158,4 +158,4 @@ def _is_one_title(title: Expression) -> bool:
 
 
 def _name(type_: str, name: str | None) -> tuple[str, str | None]:
-    return type_.lower(), name and comparable(Ref(type_.capitalize(), name)).title
+    return type_.lower(), name and normalise_ref(Ref(type_.capitalize(), name)).title

@@ -27,8 +27,8 @@ from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Listing, write_listing
 from pdbaudit.puppet.concat import ConcatFile
 from pdbaudit.puppet.entries import ENTRY_TYPES, Purging, entry_text, written_path
-from pdbaudit.puppet.names import host_name, readable, short_path
-from pdbaudit.puppet.resources import Ref, Resource, comparable, strings
+from pdbaudit.puppet.names import hide_regex_node_titles, host_name, short_path
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, strings
 
 _COLUMNS = (
     *("line", "text", "host", "declared_at", "fragment"),
@@ -146,7 +146,7 @@ def _suggest_path(name: str, paths: list[str]) -> str:
 
 
 def _name_collector(at: CollectedAt) -> str:
-    return str(at.location) if at.location else readable(at.code_name)
+    return str(at.location) if at.location else hide_regex_node_titles(at.code_name)
 
 
 # Concat files
@@ -271,7 +271,9 @@ def _resources_inside(fleet: Fleet, node: Node, define: Ref) -> Iterator[Resourc
     for ref in fleet.exports.expansion_of(define):
         if ref.type not in ENTRY_TYPES:
             continue
-        versions = [other for other in fleet.declared.known_as(comparable(ref)) if other.ref == ref]
+        versions = [
+            other for other in fleet.declared.known_as(normalise_ref(ref)) if other.ref == ref
+        ]
         if not versions:
             # An older snapshot may hold only the title.
             yield Resource(ref.type, ref.title, {})

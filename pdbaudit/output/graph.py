@@ -21,7 +21,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.output.writer import Listing, write_json
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,8 +126,10 @@ def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataF
     if by == CLASS:
         # The outermost class counts, since a module's define exports for whoever calls it.
         outermost = flows.export.mapped(lambda export: (export.containers or (_UNKNOWN,))[-1])
-        sources = outermost.mapped(readable)
-        targets = flows.collected_at.mapped(lambda at: readable(at.code_name) or _UNKNOWN)
+        sources = outermost.mapped(hide_regex_node_titles)
+        targets = flows.collected_at.mapped(
+            lambda at: hide_regex_node_titles(at.code_name) or _UNKNOWN
+        )
     else:
         sides = Sides(lambda node: node.environment if by == ENVIRONMENT else node.fact(by))
         sources = flows.exporter.mapped(lambda node: sides.of(node) or _UNKNOWN)

@@ -28,7 +28,7 @@ from pdbaudit.output.findings import (
 )
 from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 # GitHub takes 65,536 characters. The rest is for the closing note, and for what a CI job adds.
 _BYTES_IN_A_COMMENT = 60_000
@@ -222,7 +222,7 @@ def _size_in_bytes(part: str) -> int:
 
 def _escape_line(text: str) -> str:
     """Return the text as one line of Markdown, in which all but the plain words is code."""
-    text = printable(readable(text))
+    text = printable(hide_regex_node_titles(text))
     if len(text) > _LONGEST_BULLET:
         text = f"{text[:_LONGEST_BULLET]}…"
     parts = []

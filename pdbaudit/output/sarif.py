@@ -32,7 +32,7 @@ from pdbaudit.output import differences
 from pdbaudit.output.differences import ShortNames
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 _RELATED_PLACES_SHOWN = 100
 _EVIDENCE_SHOWN = 10
@@ -217,7 +217,7 @@ def _rule_object(name: str, manual_text: str) -> dict[str, Any]:
 
 def _message_object(text: str) -> dict[str, str]:
     # Even in SARIF's plain text, `[words](target)` is a link.
-    return {"text": printable(readable(text), keep="\n").replace("](", "] (")}
+    return {"text": printable(hide_regex_node_titles(text), keep="\n").replace("](", "] (")}
 
 
 def _location_object(place: Location) -> dict[str, Any]:

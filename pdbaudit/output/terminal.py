@@ -14,7 +14,7 @@ from typing import Self, TextIO
 from tabulate import tabulate
 
 from pdbaudit.common.escaping import for_message, paragraph, printable
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 
 LABEL_WIDTH = 16
 SECONDS_BEFORE_PROGRESS = 1.0
@@ -40,12 +40,12 @@ class Terminal:
 
     def paragraph(self, text: str, first: str = "", rest: str | None = None) -> str:
         """Return the text wrapped, with `first` before its first line and `rest` before others."""
-        return paragraph(printable(readable(text)), self.width, first, rest)
+        return paragraph(printable(hide_regex_node_titles(text)), self.width, first, rest)
 
     def labelled(self, label: str, *lines: str) -> str:
         """Return the lines wrapped in a column to the right of the label."""
         text = "\n".join(printable(line) for line in lines)
-        return paragraph(readable(text), self.width, f"  {label}".ljust(LABEL_WIDTH))
+        return paragraph(hide_regex_node_titles(text), self.width, f"  {label}".ljust(LABEL_WIDTH))
 
     def facts(self, texts: dict[str, str]) -> list[str]:
         """Return each text that is not empty, with its key as the label."""

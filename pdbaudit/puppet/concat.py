@@ -101,7 +101,7 @@ class ConcatFile:
             create_empty_file=given.get("create_empty_file") not in (False, "false", "no"),
         )
 
-    def order_of(self, fragment: Fragment) -> tuple[Any, ...]:
+    def sort_key(self, fragment: Fragment) -> tuple[Any, ...]:
         return fragment.numeric_key if self.numeric else fragment.alpha_key
 
     def text_of(self, fragment: Fragment) -> str | None:
@@ -136,10 +136,10 @@ class ConcatFiles:
     def __iter__(self) -> Iterator[ConcatFile]:
         return iter(self._files)
 
-    def taking(self, fragment: Fragment) -> list[ConcatFile]:
-        return self.at(fragment.addresses)
+    def targeted_by(self, fragment: Fragment) -> list[ConcatFile]:
+        return self.with_address(fragment.addresses)
 
-    def at(self, addresses: Iterable[Address]) -> list[ConcatFile]:
+    def with_address(self, addresses: Iterable[Address]) -> list[ConcatFile]:
         files: dict[ConcatFile, None] = {}
         for address in addresses:
             files |= self._by_address.get(address, {})

@@ -12,11 +12,11 @@ from pdbaudit.puppet.values import (
     Regex,
     Unknown,
     Value,
+    as_puppet_code,
     as_stored,
     equals,
     is_array,
     is_number,
-    shown,
 )
 
 UNKNOWN_FIELD = str(UNKNOWN)
@@ -33,7 +33,7 @@ class Comparison:
     single_quoted_variable: bool = False
 
     def __str__(self) -> str:
-        return f"{self.field} {self.operator} {shown(self.value)}"
+        return f"{self.field} {self.operator} {as_puppet_code(self.value)}"
 
     def __eq__(self, other: object) -> bool:
         """As written, since to Python 1, 1.0 and True are one value."""
@@ -81,13 +81,13 @@ def comparisons(query: Query) -> Iterator[Comparison]:
             yield from comparisons(part)
 
 
-def without(query: Query, is_left_out: Callable[[Comparison], bool]) -> Query:
+def ignore_comparisons(query: Query, is_left_out: Callable[[Comparison], bool]) -> Query:
     """The query as if some of its comparisons always held."""
     if isinstance(query, Comparison):
         return AllOf() if is_left_out(query) else query
     if isinstance(query, Perhaps):
-        return Perhaps(without(query.query, is_left_out))
-    return type(query)(tuple(without(part, is_left_out) for part in query.parts))
+        return Perhaps(ignore_comparisons(query.query, is_left_out))
+    return type(query)(tuple(ignore_comparisons(part, is_left_out) for part in query.parts))
 
 
 def compile_error(query: Query) -> str | None:

@@ -13,7 +13,7 @@ _REGEX_NODE = re.compile(
 )
 
 
-def readable(text: str) -> str:
+def hide_regex_node_titles(text: str) -> str:
     """Without the titles that Puppet makes up for `node /regex/`, which stand in no manifest."""
     return _REGEX_NODE.sub("a regex node block", text) if "__node_regexp__" in text else text
 

@@ -10,12 +10,12 @@ from pdbaudit.puppet.pql_grammar import ENTITIES, pql_to_ast
 from pdbaudit.puppet.pql_syntax import (
     EVERYTHING,
     MAX_NESTING,
+    FieldTest,
     Filter,
     Joined,
     RejectedQueryError,
     Select,
     Subquery,
-    Test,
     UnanswerableQueryError,
 )
 from pdbaudit.puppet.values import Value, is_array, is_number
@@ -219,15 +219,17 @@ def _filter(entity: str, ast: Value) -> Filter | None:
         case ["=", "type", "any"]:
             return None
         case ["=", ["node", "active"], is_active]:
-            return Test("node_state", "=", "inactive" if is_active in (False, None) else "active")
+            return FieldTest(
+                "node_state", "=", "inactive" if is_active in (False, None) else "active"
+            )
         case ["=", "node_state", state]:
             if str(state).lower() not in ("active", "inactive", "any"):
                 raise RejectedQueryError("tests node_state for other than active, inactive or any")
-            return None if state.lower() == "any" else Test("node_state", "=", state.lower())
+            return None if state.lower() == "any" else FieldTest("node_state", "=", state.lower())
         case [operator, ["fact", str(name)], value]:
             return _fact_test(entity, operator, name, value)
         case ["=" | "~" as operator, ["parameter", str(name)], value] if entity == "resources":
-            return Test(f"parameters.{name}", operator, value, as_json=True)
+            return FieldTest(f"parameters.{name}", operator, value, as_json=True)
         case ["=", str(field), None]:
             return _test(entity, field, "is null", None)
         case ["null?", str(field), bool(is_null)]:
@@ -275,11 +277,11 @@ def _fact_test(entity: str, operator: Value, name: str, value: Value) -> Filter 
     return _filter(entity, ["in", "certname", ["extract", "certname", facts]])
 
 
-def _test(entity: str, field: str, operator: str, value: Value) -> Test:
+def _test(entity: str, field: str, operator: str, value: Value) -> FieldTest:
     """Read a comparison, and check that its operator and its value suit its field."""
     kind = _kind(entity, "tags" if field == "tag" else field)
     if operator == "is null" and field not in ("tag", "trusted"):
-        return Test(field, operator)
+        return FieldTest(field, operator)
     if operator == "is null" or kind in ("time", "hash"):
         raise UnanswerableQueryError(f"tests {field} in a way that pdbaudit does not know")
     if kind and operator not in _OPERANDS[kind]:
@@ -300,7 +302,7 @@ def _test(entity: str, field: str, operator: str, value: Value) -> Test:
         value = value.lower()
     if operator == "~":
         pql_regex.as_ruby(value)  # It raises if the regex is faulty.
-    return Test(field, operator, tuple(value) if operator == "in" else value)
+    return FieldTest(field, operator, tuple(value) if operator == "in" else value)
 
 
 def _as_text(value: Value) -> str:

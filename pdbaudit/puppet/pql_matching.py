@@ -8,17 +8,17 @@ from functools import cache
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
 from pdbaudit.puppet import pql_regex
 from pdbaudit.puppet.pql_syntax import (
+    FieldTest,
     Filter,
     Joined,
     RejectedQueryError,
     Select,
     Subquery,
-    Test,
     UnanswerableQueryError,
 )
 from pdbaudit.puppet.pql_values import (
     ABSENT,
-    Partly,
+    PartialHash,
     Row,
     as_text,
     follow,
@@ -88,7 +88,7 @@ def _key(row: Row, fields: tuple[str, ...]) -> _Key:
 
 def _follows_a_missing_key(condition: Filter, row: Row) -> bool:
     """PuppetDB adds to some tests that the path's first key exists. Return whether that fails."""
-    if not isinstance(condition, Test) or "." not in condition.field or condition.as_json:
+    if not isinstance(condition, FieldTest) or "." not in condition.field or condition.as_json:
         return False
     path = path_of(condition.field)
     has_index = any(isinstance(step, int) for step in path)
@@ -97,10 +97,10 @@ def _follows_a_missing_key(condition: Filter, row: Row) -> bool:
     return follow(row, path[:2]) is ABSENT
 
 
-def _passes(test: Test, row: Row) -> Verdict | None:
+def _passes(test: FieldTest, row: Row) -> Verdict | None:
     """Return the verdict of one test, or None for SQL's null."""
     if test.as_json:
-        return _has_parameter(test, row.get("parameters", Partly()))
+        return _has_parameter(test, row.get("parameters", PartialHash()))
     if "." in test.field:
         return _passes_at_path(test, row)
     stored = row.get("tags" if test.field == "tag" else test.field, UNKNOWN)
@@ -117,13 +117,13 @@ def _passes(test: Test, row: Row) -> Verdict | None:
     return _compared(test, stored)
 
 
-def _is_tag(test: Test, tag: str | Unknown) -> Verdict:
+def _is_tag(test: FieldTest, tag: str | Unknown) -> Verdict:
     if isinstance(tag, Unknown):
         return MAYBE
     return known(tag == test.value) if test.operator == "=" else _search(test.value, tag)
 
 
-def _passes_at_path(test: Test, row: Row) -> Verdict | None:
+def _passes_at_path(test: FieldTest, row: Row) -> Verdict | None:
     path = path_of(test.field)
     has_index = any(isinstance(step, int) for step in path)
     if test.operator == "is null":
@@ -141,7 +141,7 @@ def _passes_at_path(test: Test, row: Row) -> Verdict | None:
     return _compared(test, stored)
 
 
-def _has_parameter(test: Test, parameters: Mapping[str, Value]) -> Verdict:
+def _has_parameter(test: FieldTest, parameters: Mapping[str, Value]) -> Verdict:
     """Decide a `["parameter", NAME]`. With `~`, NAME is a regex too, and values keep quotes."""
     name, wanted = test.field.partition(".")[2], serialised(test.value)
     if test.operator == "=":
@@ -149,7 +149,7 @@ def _has_parameter(test: Test, parameters: Mapping[str, Value]) -> Verdict:
         if isinstance(stored, Unknown):
             return MAYBE
         return known(stored is not ABSENT and serialised(stored) == wanted)
-    if isinstance(parameters, Partly):
+    if isinstance(parameters, PartialHash):
         return MAYBE
     verdicts = []
     for key, value in parameters.items():
@@ -165,7 +165,7 @@ def _search(pattern: str, text: str) -> Verdict:
         raise UnanswerableQueryError(error) from None
 
 
-def _compared(test: Test, stored: Value) -> Verdict | None:
+def _compared(test: FieldTest, stored: Value) -> Verdict | None:
     if test.operator == "=":
         return known(_equals(stored, test.value))
     if test.operator == "in":

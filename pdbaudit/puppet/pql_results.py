@@ -7,13 +7,13 @@ from functools import partial
 from pdbaudit.common.grouping import grouped
 from pdbaudit.puppet.pql_ast import COLUMNS
 from pdbaudit.puppet.pql_syntax import Select, UnanswerableQueryError
-from pdbaudit.puppet.pql_values import ABSENT, Row, as_stored, is_known, json_rank, value_at
+from pdbaudit.puppet.pql_values import ABSENT, Row, in_postgres_order, is_known, json_rank, value_at
 from pdbaudit.puppet.values import Value
 
 _LONGEST_COLUMN_NAME = 63
 
 
-def results(select: Select, rows: Sequence[Row]) -> list[dict[str, Value]]:
+def build_answer(select: Select, rows: Sequence[Row]) -> list[dict[str, Value]]:
     """Return PuppetDB's answer, or raise UnanswerableQueryError.
 
     A query that names no fields gets the columns that are known of all its rows.
@@ -21,20 +21,20 @@ def results(select: Select, rows: Sequence[Row]) -> list[dict[str, Value]]:
     columns = _named_columns(select)
     if len(set(columns)) < len(columns) or any(len(c) > _LONGEST_COLUMN_NAME for c in columns):
         raise UnanswerableQueryError("returns a field twice, or one with a very long name")
-    rows = page(select, _groups(select, rows) if select.summarises else rows)
+    rows = order_and_limit(select, _groups(select, rows) if select.summarises else rows)
     if not columns:
         for column in COLUMNS[select.entity]:
             # Parameters are what such a query is for, so they are never left out.
             if column == "parameters" or all(is_known(row, column) for row in rows):
                 columns.append(column)
-    return [{column: as_stored(_value(row, column)) for column in columns} for row in rows]
+    return [{column: in_postgres_order(_value(row, column)) for column in columns} for row in rows]
 
 
 def _named_columns(select: Select) -> list[str]:
     return [*select.fields, *(name for name, _ in select.functions)]
 
 
-def page(select: Select, rows: Sequence[Row]) -> Sequence[Row]:
+def order_and_limit(select: Select, rows: Sequence[Row]) -> Sequence[Row]:
     """Return the rows that `order by`, `offset` and `limit` leave. Ties stay in their order."""
     for field, descends in reversed(select.order_by):
         is_joined = field.endswith("environment") and select.entity != "resources"

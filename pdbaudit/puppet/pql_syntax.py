@@ -24,7 +24,7 @@ class UnanswerableQueryError(QueryError):
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
+class FieldTest:
     """A field is compared with a value. `in` has a tuple of values, and `is null` has none."""
 
     field: str
@@ -55,7 +55,7 @@ class Subquery:
     query: "Select"
 
 
-Filter = Test | Joined | Subquery
+Filter = FieldTest | Joined | Subquery
 EVERYTHING = Joined("and")
 
 
@@ -80,14 +80,14 @@ class Select:
         return self.limit is not None or self.offset > 0
 
     @property
-    def required(self) -> list[Test | Subquery]:
+    def required(self) -> list[FieldTest | Subquery]:
         """Return the conditions that every returned row must pass."""
         return self._conditions(below=("and",))
 
     @property
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[FieldTest]:
         """Return the comparisons of the query's own rows, in whichever branch."""
-        return [part for part in self._conditions() if isinstance(part, Test)]
+        return [part for part in self._conditions() if isinstance(part, FieldTest)]
 
     @property
     def entities(self) -> set[str]:
@@ -98,7 +98,9 @@ class Select:
                 found |= part.query.entities
         return found
 
-    def _conditions(self, below: tuple[str, ...] = ("and", "or", "not")) -> list[Test | Subquery]:
+    def _conditions(
+        self, below: tuple[str, ...] = ("and", "or", "not")
+    ) -> list[FieldTest | Subquery]:
         pending, found = [self.filter], []
         for part in pending:
             if not isinstance(part, Joined):
@@ -107,7 +109,7 @@ class Select:
                 pending += part.parts
         return found
 
-    def wanted(self, field: str, of_type: str = "") -> tuple[Value, ...] | None:
+    def allowed_values(self, field: str, of_type: str = "") -> tuple[Value, ...] | None:
         """Return the values to which the filter confines a field, or None if it allows any.
 
         With `of_type`, the branches about other types of resource are left out.
@@ -116,7 +118,7 @@ class Select:
 
 
 def _wanted(part: Filter, field: str, of_type: str) -> tuple[Value, ...] | None:
-    if isinstance(part, Test) and part.operator in ("=", "in"):
+    if isinstance(part, FieldTest) and part.operator in ("=", "in"):
         values = (part.value,) if part.operator == "=" else part.value
         if of_type and part.field == "type" and of_type not in values:
             return ()

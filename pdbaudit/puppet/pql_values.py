@@ -18,7 +18,7 @@ _STEP = re.compile(r'\.(?:"(.+?)"(?=\.|$)|([^.]+))')
 _INDEXED = re.compile(r"(.+)\[([0-9]{1,9})\]")
 
 
-class Partly(dict[str, Value]):
+class PartialHash(dict[str, Value]):
     """Only some keys of this hash were read, so a key that it lacks may yet exist."""
 
 
@@ -47,7 +47,7 @@ def follow(row: Row, path: Sequence[str | int], digits_index: bool = False) -> V
         if value is ABSENT or isinstance(value, Unknown):
             break
         if isinstance(value, Mapping):
-            value = value.get(step, UNKNOWN if isinstance(value, Partly) else ABSENT)
+            value = value.get(step, UNKNOWN if isinstance(value, PartialHash) else ABSENT)
         elif isinstance(step, int) or (digits_index and is_array(value) and step.isdecimal()):
             # To PostgreSQL, a scalar is its own first item.
             items = value if is_array(value) else [value]
@@ -59,7 +59,9 @@ def follow(row: Row, path: Sequence[str | int], digits_index: bool = False) -> V
 
 def is_known(row: Row, field: str) -> bool:
     value = value_at(row, field)
-    return not isinstance(value, Unknown | Partly) and not (field == "tags" and UNKNOWN in value)
+    return not isinstance(value, Unknown | PartialHash) and not (
+        field == "tags" and UNKNOWN in value
+    )
 
 
 def json_rank(value: Value) -> tuple[int, Value]:
@@ -71,14 +73,18 @@ def json_rank(value: Value) -> tuple[int, Value]:
     return 1 if isinstance(value, str) else 2 if is_number(value) else 3, value
 
 
-def as_stored(value: Value) -> Value:
+def in_postgres_order(value: Value) -> Value:
     """Return the value with the keys of its hashes in PostgreSQL's order, shortest first."""
     return _with_keys_sorted(value, lambda key: (len(key.encode()), key.encode()))
 
 
 def as_text(value: Value) -> str:
     """Return the text that PostgreSQL makes of a JSON value, to match a regex against."""
-    return value if isinstance(value, str) else json.dumps(as_stored(value), ensure_ascii=False)
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(in_postgres_order(value), ensure_ascii=False)
+    )
 
 
 def serialised(value: Value) -> str:

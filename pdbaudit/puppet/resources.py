@@ -105,7 +105,7 @@ def file_path(file: Resource) -> str:
     return next((name for name in names if name.startswith("/")), names[0])
 
 
-def references(resource: Resource) -> Iterator[tuple[str, Ref]]:
+def relationship_targets(resource: Resource) -> Iterator[tuple[str, Ref]]:
     """Each relationship parameter, with a resource that it names."""
     for parameter in RELATIONSHIPS:
         for text in strings(resource.parameters.get(parameter)):
@@ -114,13 +114,13 @@ def references(resource: Resource) -> Iterator[tuple[str, Ref]]:
                 yield parameter, Ref(type_, capitalised(title) if type_ == "Class" else title)
 
 
-def reference_refs(resource: Resource) -> set[Ref]:
+def refs_to(resource: Resource) -> set[Ref]:
     """Every reference by which a relationship finds this resource."""
     names = resource.names.union(strings(resource.parameters.get("name")))
-    return {comparable(Ref(resource.type, name)) for name in names}
+    return {normalise_ref(Ref(resource.type, name)) for name in names}
 
 
-def comparable(ref: Ref) -> Ref:
+def normalise_ref(ref: Ref) -> Ref:
     """A reference in the form in which `reference_refs` has it."""
     if ref.type == "File":
         return Ref("File", ref.title.rstrip("/") or ref.title)

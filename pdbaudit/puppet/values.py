@@ -151,7 +151,7 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
 _ESCAPES = {'"': r"\"", "\\": r"\\", "$": r"\$", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
-def for_double_quotes(text: str) -> str:
+def escape_for_double_quotes(text: str) -> str:
     """Escaped so that it stays on one line, and Puppet reads it as it is."""
     escaped = []
     for character in text:
@@ -160,16 +160,16 @@ def for_double_quotes(text: str) -> str:
     return "".join(escaped)
 
 
-def shown(value: Value) -> str:
+def as_puppet_code(value: Value) -> str:
     """The value as it would be written in a manifest."""
     if isinstance(value, str) and not value.isprintable():
-        return f'"{for_double_quotes(value)}"'
+        return f'"{escape_for_double_quotes(value)}"'
     if isinstance(value, str) or (isinstance(value, Unknown) and value.is_text):
         return "'" + re.sub(r"(['\\])", r"\\\1", str(value)) + "'"
     if isinstance(value, Reference):
-        return f"{value.type}[{shown(value.title)}]"
+        return f"{value.type}[{as_puppet_code(value.title)}]"
     if is_array(value):
-        return f"[{', '.join(map(shown, value))}]"
+        return f"[{', '.join(map(as_puppet_code, value))}]"
     if value is None:
         return "undef"
     return str(value).lower() if isinstance(value, int | float) else str(UNKNOWN)

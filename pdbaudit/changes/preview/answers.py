@@ -22,9 +22,9 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
 from pdbaudit.puppet.pql_ast import COLUMNS, parse_query
-from pdbaudit.puppet.pql_results import results
+from pdbaudit.puppet.pql_results import build_answer
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, Select, UnanswerableQueryError
-from pdbaudit.puppet.pql_values import as_stored
+from pdbaudit.puppet.pql_values import in_postgres_order
 from pdbaudit.sources.compiler.worker import Answer, Compiled
 
 
@@ -84,7 +84,7 @@ class Answers:
                 continue
             if verdict is not YES:
                 return _refusal(f"it is unknown what a collector of {type_} takes")
-            row = export.node.name, export.title, as_stored(export.parameters)
+            row = export.node.name, export.title, in_postgres_order(export.parameters)
             matches.append((export, msgspec.json.encode(row)))
         return sorted(matches, key=lambda match: match[1])
 
@@ -98,7 +98,7 @@ class Answers:
 
     def _answer_select(self, select: Select) -> Answer:
         try:
-            rows = results(select, self._rows.passing(select))
+            rows = build_answer(select, self._rows.passing(select))
         except UnanswerableQueryError as error:
             return _refusal(f"its puppetdb_query {error}")
         return Answer(msgspec.json.encode({"rows": rows}))

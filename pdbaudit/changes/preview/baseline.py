@@ -15,7 +15,7 @@ from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.classifier import Role, keeps_parameters, role_of
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.puppet.resources import Ref, Resource, comparable
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref
 from pdbaudit.sources.compiler.pool import Compilers, Job
 from pdbaudit.sources.compiler.worker import Compiled, KeyOrder
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireResource
@@ -115,7 +115,7 @@ class Baseline:
 
     def _is_due_anyway(self, copy: Ref) -> bool:
         """Tell whether the node's next run would bring or drop a copy, with the code unchanged."""
-        exports = self._fleet.exports.known_as(comparable(copy))
+        exports = self._fleet.exports.known_as(normalise_ref(copy))
         return not exports or not all(self._node.compiled_after(e.node) for e in exports)
 
     def values_that_vary(self, again: Compiled) -> set[Parameter]:

@@ -15,7 +15,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests import Collector
-from pdbaudit.puppet.resources import Ref, Resource, comparable
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +72,18 @@ def has_name(resource: Resource, name: Ref) -> bool:
 
 def _may_be_shared(fleet: Fleet, name: Ref) -> bool:
     """Return False, quickly, for the usual name that only one export has."""
-    if len(fleet.exports.known_as(comparable(name))) > 1:
+    if len(fleet.exports.known_as(normalise_ref(name))) > 1:
         return True
-    return bool(fleet.exports.defines_containing(name) or fleet.declared.known_as(comparable(name)))
+    return bool(
+        fleet.exports.defines_containing(name) or fleet.declared.known_as(normalise_ref(name))
+    )
 
 
 def _exports_named(fleet: Fleet, name: Ref) -> list[Export]:
     """Return the active exports that have the name, or expand to a resource that has it."""
     exports = set()
     exporting_code: set[str] = set()
-    for export in fleet.exports.known_as(comparable(name)):
+    for export in fleet.exports.known_as(normalise_ref(name)):
         if has_name(export, name):
             exports.add(export)
             exporting_code.update(export.containers)
@@ -95,7 +97,7 @@ def _exports_named(fleet: Fleet, name: Ref) -> list[Export]:
 def _declared_resources_named(fleet: Fleet, name: Ref) -> dict[Resource, set[Node]]:
     """Return the unexported resources that have the name, with the nodes that declare each."""
     declared = {}
-    for resource in fleet.declared.known_as(comparable(name)):
+    for resource in fleet.declared.known_as(normalise_ref(name)):
         if not has_name(resource, name):
             continue
         nodes = set(fleet.declared.nodes_with(resource))

@@ -18,7 +18,7 @@ from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector
-from pdbaudit.puppet.resources import Ref, Resource, comparable, references, strings
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, relationship_targets, strings
 from pdbaudit.puppet.values import as_stored
 
 
@@ -49,7 +49,7 @@ class DependencyPredictor:
         """Yield each relationship of these exports that will stop some node's compile."""
         for export in exports:
             yield from self._find_unmet_in_new_overrides(export)
-            for parameter, needed in references(export):
+            for parameter, needed in relationship_targets(export):
                 nodes = set()
                 for node in self._nodes_applying_without(export, needed):
                     if not self._is_overridden(node, export, parameter):
@@ -76,7 +76,9 @@ class DependencyPredictor:
         for node, runs in self._change.new_collectors.items():
             for run in runs:
                 overrides = {key: as_stored(value) for key, value in run.resolved.overrides.items()}
-                for parameter, needed in references(Resource(run.collector.type, "", overrides)):
+                for parameter, needed in relationship_targets(
+                    Resource(run.collector.type, "", overrides)
+                ):
                     if needed.code_name in run.collector.names_in_relationships:
                         relationships[node].append((run, parameter, needed))
         return relationships
@@ -119,7 +121,7 @@ class DependencyPredictor:
         """Return the active exports that are the resource, or are a define that declares it."""
         exports = self._fleet.exports
         defines = [define for define in exports.defines_containing(needed) if define.active]
-        return [*exports.known_as(comparable(needed)), *defines]
+        return [*exports.known_as(normalise_ref(needed)), *defines]
 
     def _find_nodes_losing(self, needed: Ref) -> set[Node]:
         """Return the nodes from which the change takes an export that supplies the resource."""
@@ -131,7 +133,7 @@ class DependencyPredictor:
     def _find_nodes_having(self, needed: Ref) -> set[Node]:
         """Return the nodes whose next catalog will hold the resource, declared or collected."""
         fleet, nodes = self._fleet, set()
-        for resource in fleet.declared.known_as(comparable(needed)):
+        for resource in fleet.declared.known_as(normalise_ref(needed)):
             declaring = set(fleet.declared.nodes_with(resource))
             for define in fleet.exports.defines_containing(resource.ref):
                 declaring -= self._change.nodes_losing(define)
@@ -140,7 +142,7 @@ class DependencyPredictor:
             nodes |= self._next_run.nodes_expanding(export)
             nodes |= fleet.copies.undecided_receivers(export)
         # A catalog seldom shows whether a node applies its own export. If unknown, assume it does.
-        for export in fleet.exports.known_as(comparable(needed)):
+        for export in fleet.exports.known_as(normalise_ref(needed)):
             is_known = fleet.has_manifests or fleet.exports.expands(export.type)
             if is_known and fleet.self_collection(export) is NO:
                 continue

@@ -22,7 +22,7 @@ from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.references import WrittenReference
 from pdbaudit.manifests.resolution import queries_sent
 from pdbaudit.manifests.syntax import ARROW_FROM, OVERRIDE, REALIZE
-from pdbaudit.puppet.resources import Ref, comparable, reference_refs, references
+from pdbaudit.puppet.resources import Ref, normalise_ref, refs_to, relationship_targets
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value, is_array
 
 # These uses work on a node's own export even if the node does not collect it. PuppetDB's terminus
@@ -104,14 +104,14 @@ class ReferencePredictor:
     def _exports_by_dependency(self) -> dict[Ref, list[Export]]:
         exports = defaultdict(list)
         for export in self._fleet.exports.active:
-            for _, needed in references(export):
-                exports[comparable(needed)].append(export)
+            for _, needed in relationship_targets(export):
+                exports[normalise_ref(needed)].append(export)
         return exports
 
     def _names_of(self, export: Export) -> list[Ref]:
         """Return the names by which a reference finds the export, or a resource inside it."""
-        inner = {comparable(ref) for ref in self._fleet.exports.expansion_of(export.ref)}
-        return sorted(inner.union(reference_refs(export)))
+        inner = {normalise_ref(ref) for ref in self._fleet.exports.expansion_of(export.ref)}
+        return sorted(inner.union(refs_to(export)))
 
     def _find_references_to(self, export: Export) -> Iterator[tuple[Ref, _Reference]]:
         """Yield each of the export's names with each reference, on any node, that may mean it."""
@@ -142,7 +142,10 @@ class ReferencePredictor:
     def _is_in_a_lost_define(self, reference: _Reference, lost: Flows) -> bool:
         """Return whether the reference stands in a collected define that its node loses too."""
         exports, container = self._fleet.exports, reference.container
-        defines = [*exports.known_as(comparable(container)), *exports.defines_containing(container)]
+        defines = [
+            *exports.known_as(normalise_ref(container)),
+            *exports.defines_containing(container),
+        ]
         return any(reference.node in lost.of_export(define).receivers for define in defines)
 
     def _describe(self, export: Export, name: Ref, reference: _Reference) -> BrokenReference:
@@ -159,7 +162,7 @@ class ReferencePredictor:
         for written in self._fleet.manifests.references.to(type_):
             for reference in self._evaluate(written):
                 if isinstance(reference.title, str):
-                    name = comparable(Ref(written.code.type, reference.title))
+                    name = normalise_ref(Ref(written.code.type, reference.title))
                     index.by_name[name].append(reference)
                 elif not written.is_declared_beside:
                     uncertain = reference._replace(applies=MAYBE)

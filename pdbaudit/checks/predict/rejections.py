@@ -20,9 +20,9 @@ from pdbaudit.puppet.concat import fragment_tags
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     Resource,
-    comparable,
     may_be_define,
     may_wrap,
+    normalise_ref,
     strings,
 )
 from pdbaudit.puppet.validation import (
@@ -207,7 +207,7 @@ class _RejectionPredictor:
         for ref in sorted(fleet.exports.expansion_of(export.ref)):
             if ref.type != "File" or is_absolute(ref.title):
                 continue
-            for file in fleet.declared.known_as(comparable(ref)):
+            for file in fleet.declared.known_as(normalise_ref(ref)):
                 # PuppetDB stores a path that differs from the title as an alias.
                 paths = [*file.names, *strings(file.parameters.get("name"))]
                 if file.ref == ref and not any(is_absolute(path) for path in paths):

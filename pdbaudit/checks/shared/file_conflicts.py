@@ -108,7 +108,7 @@ class FragmentConflicts:
         return self._target_at(fragment.addresses)
 
     def _find_target(self, addresses: tuple[Address, ...]) -> _Target:
-        files = self._concats.all_files.at(addresses)
+        files = self._concats.all_files.with_address(addresses)
         return min(((file.path, file.format) for file in files), default=(str(addresses[0]), ""))
 
     def _sibling_texts(self) -> dict[_Target, list[list[str | None]]]:

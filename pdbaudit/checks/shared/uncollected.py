@@ -21,7 +21,7 @@ from pdbaudit.fleet.export_index import ExportIndex, Queries, match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, without
+from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, ignore_comparisons
 from pdbaudit.puppet.resources import strings
 from pdbaudit.puppet.values import Unknown
 
@@ -55,7 +55,9 @@ def is_read_instead(fleet: Fleet, export: Export) -> bool:
 
 def excludes_own(run: CollectorRun, export: Export) -> bool:
     """Return whether a node's collector would take the node's own export, but for a `!=`."""
-    wider = tuple(without(query, lambda test: test.operator == "!=") for query in run.queries)
+    wider = tuple(
+        ignore_comparisons(query, lambda test: test.operator == "!=") for query in run.queries
+    )
     return wider != run.queries and match(wider, export) is not NO
 
 
@@ -124,7 +126,7 @@ class NearMissFinder:
         verdicts = self._index.matching(queries)
         matched = frozenset(export for export, verdict in verdicts if verdict is YES)
         for comparison in reversed(equality_tests(queries)[:_MOST_QUERIES]):
-            wider = tuple(without(query, comparison.__eq__) for query in queries)
+            wider = tuple(ignore_comparisons(query, comparison.__eq__) for query in queries)
             candidates = self._candidates(wider, comparison.field, matched)
             if not candidates.exports:
                 continue

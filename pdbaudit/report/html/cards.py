@@ -15,7 +15,7 @@ from pdbaudit.output.flows import (
     sample_exports,
     unexplained_containers,
 )
-from pdbaudit.puppet.names import readable
+from pdbaudit.puppet.names import hide_regex_node_titles
 from pdbaudit.report.comparison import Comparison, OpenFinding
 from pdbaudit.report.html.hosts import Hosts
 from pdbaudit.report.mail import why_accepted
@@ -45,7 +45,7 @@ class Card:
             self.extent = f"{count(len(rows), 'flow')}, {self.extent}"
         self.evidence = finding.all_evidence(show_values)[:MOST_EVIDENCE]
         self.exported_at = some(exporters_by_place(rows), MOST_PLACES)
-        unexplained = [(readable(name), "") for name in unexplained_containers(rows)]
+        unexplained = [(hide_regex_node_titles(name), "") for name in unexplained_containers(rows)]
         # The place, and the collector if it is known.
         self.collectors = (collectors_by_place(rows) + unexplained)[:MOST_PLACES]
 
@@ -110,5 +110,5 @@ def _where(finding: Finding) -> list[str]:
     if main.family and main.family.target:
         parts.append(f"for {main.family.target}")
     if main.collecting:
-        parts.append(f"collected in {readable(main.collecting)}")
+        parts.append(f"collected in {hide_regex_node_titles(main.collecting)}")
     return parts

@@ -32,10 +32,10 @@ from pdbaudit.puppet.resources import (
     LINE_EDITS,
     Ref,
     Resource,
-    comparable,
     may_wrap,
-    reference_refs,
-    references,
+    normalise_ref,
+    refs_to,
+    relationship_targets,
 )
 from pdbaudit.puppet.validation import is_absolute
 from pdbaudit.sources.numbering import Numbering
@@ -184,8 +184,8 @@ class DeclaredReader:
         session = self._session
         names: set[Ref] = set()
         for export in exports:
-            names |= reference_refs(export)
-            names.update(comparable(ref) for _, ref in references(export))
+            names |= refs_to(export)
+            names.update(normalise_ref(ref) for _, ref in relationship_targets(export))
         self.read_code(session.classes & {ref.title for ref in names if ref.type == "Class"})
 
         named_types = {ref.type for ref in names} - {"Class", *_CONCAT_TYPES}
@@ -196,7 +196,7 @@ class DeclaredReader:
             return
         type_by_hash = {}
         for row in session.ask("distinct-names", among("type", types)):
-            if not names.isdisjoint(reference_refs(_build_resource(row))):
+            if not names.isdisjoint(refs_to(_build_resource(row))):
                 type_by_hash[row.resource] = row.type
         listed = among("resource", type_by_hash) if len(type_by_hash) <= LONGEST_LIST else None
         self._read_types(set(type_by_hash.values()), listed)
