@@ -23,8 +23,8 @@ from pdbaudit.fleet.hiera_keys import hierarchy_facts
 from pdbaudit.fleet.pql_rows import is_read_for_queries
 from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
-from pdbaudit.manifests.callers import Callers
-from pdbaudit.manifests.origins import origins
+from pdbaudit.manifests.inputs import find_origins
+from pdbaudit.manifests.outline import Callers
 from pdbaudit.puppet.names import code_name
 from pdbaudit.puppet.resources import Resource, may_wrap
 
@@ -119,10 +119,10 @@ def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
             by_type[type_] |= code_needed(manifests, reference.code)
             facts |= reference.code.inputs.facts
 
-    for query_call in manifests.readers:
+    for query_call in manifests.query_calls:
         always |= code_needed(manifests, query_call)
     always.update(name for name in manifests.queried_names if is_read_for_queries(name))
-    facts |= manifests.facts_used(manifests.readers) | manifests.queried_names
+    facts |= manifests.facts_used(manifests.query_calls) | manifests.queried_names
 
     for type_, names in _code_for_advice(manifests):
         by_type[type_] |= names
@@ -158,7 +158,7 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
 
     statements: list[ExportDeclaration | Collector] = list(manifests.exports)
     statements += [collector for collector in manifests.collectors if collector.exported]
-    statements += manifests.readers
+    statements += manifests.query_calls
     exports_in = Counter((export.environment, export.container) for export in manifests.exports)
     for statement in statements:
         container, environment = statement.container, statement.environment
@@ -172,6 +172,6 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
             yield statement.type, {container.name}
         if isinstance(statement, ExportDeclaration) and autoloader.hiera:
             values = [attribute.expression for attribute in statement.attributes or ()]
-            for origin in origins([statement.title, *values], autoloader):
+            for origin in find_origins([statement.title, *values], autoloader):
                 if origin.body:
                     yield statement.type, {origin.body.container.name}

@@ -37,7 +37,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
-from pdbaudit.manifests.defaults import default_of
+from pdbaudit.manifests.defines import default_of
 from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
 from pdbaudit.puppet.resources import may_be_define, may_wrap
 

@@ -41,7 +41,7 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
-from pdbaudit.manifests.breadth import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
+from pdbaudit.manifests.collectors import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
 
 _WORDING = {
     EMPTY: "takes every export of its type",

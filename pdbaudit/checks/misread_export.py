@@ -59,9 +59,13 @@ from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.manifests.defines import METAPARAMETERS, Define
-from pdbaudit.manifests.own_name import own_name_defaults
-from pdbaudit.manifests.weeding import seems_to_drop_undef, type_allows_undef
+from pdbaudit.manifests.defines import (
+    METAPARAMETERS,
+    Define,
+    own_name_defaults,
+    seems_to_drop_undef,
+    type_allows_undef,
+)
 from pdbaudit.puppet.names import host_name
 from pdbaudit.puppet.resources import may_wrap, strings
 from pdbaudit.puppet.values import Value
@@ -228,7 +232,7 @@ class _ReceiverDefaults:
                 yield node, by_define[define]
 
     def _omitted_from_define(self, export: Export, define: Define) -> _Guesses:
-        with_defaults = define.completed(export.title, export.parameters)
+        with_defaults = define.with_defaults(export.title, export.parameters)
         guess = self._guess_from_other_parameters(export, with_defaults)
         omitted = {}
         for name, is_whole_value in self._own_name_defaults(define).items():
@@ -312,7 +316,7 @@ def _check_titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
         template = title_template(export.file, export.line, node.environment)
         if template is None or node.facts is None:
             continue
-        facts = template.gaps(export.title, node.name, node.fact)
+        facts = template.missing_facts(export.title, node.name, node.fact)
         if facts and next_run.nodes_collecting(export):
             missing_facts[export] = facts
     for family, rows in Flows.of_exports(missing_facts).by_family():

@@ -163,7 +163,9 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
 
     is_unknown = reason is RejectionReason.UNKNOWN_PARAMETER
     if define:
-        find_wrong_parameters = define.unknown if is_unknown else define.missing
+        find_wrong_parameters = (
+            define.unknown_parameters if is_unknown else define.missing_parameters
+        )
         if not find_wrong_parameters(export.parameters):
             return (
                 f"The export suits {export.type.lower()} in {export.node.environment}. Deploy one "

@@ -31,7 +31,7 @@ via_option = click.option(
 
 def _has_query_calls(inputs: Inputs) -> bool:
     """Return whether the manifests call puppetdb_query."""
-    return bool(inputs.manifests and inputs.manifests.readers)
+    return bool(inputs.manifests and inputs.manifests.query_calls)
 
 
 @click.command()

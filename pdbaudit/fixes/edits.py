@@ -57,7 +57,7 @@ def group_by_declaration(fleet: Fleet, exports: Iterable[Export]) -> list[Declar
 
 def _replace_span(span: Span, new: str) -> TextEdit:
     line_start = span.tokens.source.rfind("\n", 0, span.start) + 1
-    return TextEdit(span.tokens.line(span.first), span.start - line_start + 1, span.exact, new)
+    return TextEdit(span.line, span.start - line_start + 1, span.exact, new)
 
 
 def remove_at_signs(declaration: ExportDeclaration) -> TextEdit | None:

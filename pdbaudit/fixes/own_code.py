@@ -59,7 +59,7 @@ class OwnCode:
         self._chains = CallChains(fleet)
         self._hiera = HieraKeys(fleet, self._chains)
         self._tested_attributes = cache(self._find_tested_attributes)
-        collectors = (*self._manifests.collectors, *self._manifests.readers)
+        collectors = (*self._manifests.collectors, *self._manifests.query_calls)
         self._collectors = {(collector.at, collector.text): collector for collector in collectors}
 
     def lead_advice(self, finding: Finding) -> Finding:

@@ -35,7 +35,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.hiera_keys import variables_of
 from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, Manifests, parse_collector
-from pdbaudit.manifests.hiera_data import DataFile, read_data_files
+from pdbaudit.manifests.hiera import DataFile, read_data_files
 from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, refs_to
 
 # Puppet makes the first two classes itself, and what concat declares is known without its code.

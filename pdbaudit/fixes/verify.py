@@ -17,7 +17,7 @@ from pdbaudit.fixes.safety import describe_harm, name_flows
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.manifests import Manifests, read_manifests
-from pdbaudit.manifests.layout import setting_in, text_if_any
+from pdbaudit.manifests.layout import read_setting, read_text_or_empty
 from pdbaudit.sources.compiler.code import environments_in
 
 # The folder in each environment for the modules of the other --manifests.
@@ -152,8 +152,8 @@ def _add_modules(copy: _LinkedCopy, environment: Path, modules: Mapping[str, Pat
     """Link the modules into an environment, and put them on its module path."""
     for name, home in modules.items():
         copy.make_room(environment / _MORE_MODULES / name).symlink_to(home)
-    conf = text_if_any(environment / "environment.conf")
-    module_path = setting_in(conf, "modulepath") or "modules:$basemodulepath"
+    conf = read_text_or_empty(environment / "environment.conf")
+    module_path = read_setting(conf, "modulepath") or "modules:$basemodulepath"
     lines = [line for line in conf.splitlines() if line.partition("=")[0].strip() != "modulepath"]
     lines.insert(0, f"modulepath = {_MORE_MODULES}:{module_path}")
     copy.make_room(environment / "environment.conf").write_text("\n".join([*lines, ""]), "utf-8")

@@ -13,7 +13,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.locations import Location
-from pdbaudit.manifests.callers import Caller, Callers
+from pdbaudit.manifests.outline import Caller, Callers
 from pdbaudit.puppet.resources import Resource
 
 _WORD = re.compile(r"[^\W_]+")

@@ -22,8 +22,8 @@ from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.flows import CollectedAt
 from pdbaudit.fleet.locations import Locator
 from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
-from pdbaudit.manifests.breadth import breadth
-from pdbaudit.manifests.defaults import was_given
+from pdbaudit.manifests.collectors import why_broad
+from pdbaudit.manifests.defines import was_given
 from pdbaudit.puppet.matching import AnyOf, Perhaps, Query, comparisons
 from pdbaudit.puppet.resources import Ref, Resource, may_be_define
 from pdbaudit.puppet.values import Value
@@ -180,9 +180,8 @@ class CollectorIndex:
     def breadth(self, collector: Collector) -> str:
         """Return why a collector's query is too broad, or "" if it is not."""
         if not self._exports.of_type(collector.type):
-            return breadth(collector, self.manifests)
-        automatic_tags = self._automatic_tags(collector.type)
-        return breadth(collector, self.manifests, lambda tag: tag in automatic_tags)
+            return self.manifests.breadth(collector)
+        return why_broad(collector, self._automatic_tags(collector.type))
 
     def _find_automatic_tags(self, type_: str) -> set[str]:
         """Return the tags that exports of a type have, but that none of them sets with `tag`."""

@@ -19,9 +19,8 @@ from pdbaudit.fleet.catalogs import Node, fact_roots
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests.autoloader import Autoloader
 from pdbaudit.manifests.evaluation import Evaluation, Scope
-from pdbaudit.manifests.hiera_files import Setting, interpolated
-from pdbaudit.manifests.inputs import Inputs
-from pdbaudit.manifests.origins import Origin, origins
+from pdbaudit.manifests.hiera import HieraSetting, fill_in_variables
+from pdbaudit.manifests.inputs import ExpressionInputs, Origin, find_origins
 from pdbaudit.manifests.syntax import Expression, Variable
 from pdbaudit.puppet.resources import Resource
 
@@ -65,7 +64,7 @@ class HieraKeys:
         """Yield the keys that feed some expressions of the class or define instance `around`."""
         if depth > _MOST_DEPTH:
             return
-        for origin in origins(expressions, self._autoloader(node.environment)):
+        for origin in find_origins(expressions, self._autoloader(node.environment)):
             if origin.body is None:
                 yield HieraKey(origin.name, around.ref.code_name)
             else:
@@ -119,7 +118,7 @@ class HieraKeys:
         assigned = []
         for assignments in declared.caller.body.assignments.values():
             assigned += [assignment.value for assignment in assignments]
-        for origin in origins(assigned, self._autoloader(node.environment)):
+        for origin in find_origins(assigned, self._autoloader(node.environment)):
             if origin.body:
                 continue
             key = HieraKey(origin.name, code_name)
@@ -129,12 +128,12 @@ class HieraKeys:
 
     # Where a key is set.
 
-    def setting(self, node: Node, key: HieraKey) -> Setting | None:
+    def setting(self, node: Node, key: HieraKey) -> HieraSetting | None:
         """Return where a key is set for a node, or None if it is not, or if that is unsure."""
         settings = self._settings(node, key)
         return settings[0] if settings else None
 
-    def _find_settings(self, node: Node, key: HieraKey) -> list[Setting]:
+    def _find_settings(self, node: Node, key: HieraKey) -> list[HieraSetting]:
         """Return the setting that counts, and then those that it overrides. Unsure, return none."""
         hiera = self._autoloader(node.environment).hiera
         if hiera is None:
@@ -157,9 +156,9 @@ class HieraKeys:
         """Return a text with each `%{variable}` filled in, or None if one is not known."""
         value_of = variables_of(self._fleet, node)
         # An empty value counts as unknown: only the hierarchy's facts are sure to have been read.
-        return interpolated(text, lambda name: value_of(name) or None)
+        return fill_in_variables(text, lambda name: value_of(name) or None)
 
-    def _value(self, node: Node, setting: Setting) -> str:
+    def _value(self, node: Node, setting: HieraSetting) -> str:
         return self._interpolate(node, setting.written) or setting.written
 
     # Whose setting is unusual.
@@ -240,7 +239,7 @@ def hierarchy_facts(autoloader: Autoloader) -> set[str]:
         name = written.removeprefix("::")
         facts |= fact_roots(name)
         if variable := _top_scope_variable(autoloader, name):
-            facts |= Inputs([variable], [autoloader]).facts
+            facts |= ExpressionInputs([variable], [autoloader]).facts
     return facts
 
 
@@ -260,7 +259,7 @@ def _variable_text(autoloader: Autoloader, node: Node, scope: Scope, written: st
         return None
 
     # The main manifest may set the variable. Only a whole top-scope variable is worked out.
-    root, site = name.partition(".")[0], autoloader.site
+    root, site = name.partition(".")[0], autoloader.main_manifests
     if root in site.node_variables or (root in site.top_variables and root != name):
         return None
     if variable := _top_scope_variable(autoloader, name):
@@ -279,5 +278,5 @@ def _variable_text(autoloader: Autoloader, node: Node, scope: Scope, written: st
 
 def _top_scope_variable(autoloader: Autoloader, name: str) -> Variable | None:
     """Return a variable as it is at the end of the main manifest, or None if that never sets it."""
-    bodies = autoloader.site.top_variables.get(name)
+    bodies = autoloader.main_manifests.top_variables.get(name)
     return Variable(f"::{name}", bodies[0], sys.maxsize) if bodies else None

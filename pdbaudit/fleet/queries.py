@@ -21,7 +21,7 @@ from pdbaudit.fleet.locations import Location, Locator
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.manifests import Collector
-from pdbaudit.manifests.resolution import queries_sent
+from pdbaudit.manifests.collectors import queries_sent
 from pdbaudit.puppet.pql_ast import parse_query
 from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
 from pdbaudit.puppet.values import Value, as_puppet_code, is_array
@@ -56,7 +56,7 @@ class QueryIndex:
         self, collectors: CollectorIndex, exports: Exports, rows: StoredRows, locate: Locator
     ) -> None:
         self._collectors = collectors
-        self._calls = collectors.manifests.readers
+        self._calls = collectors.manifests.query_calls
         self._exports = exports
         self._locate = locate
         self.rows = rows

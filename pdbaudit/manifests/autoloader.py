@@ -1,4 +1,9 @@
-"""The modules that each environment sees, each manifest parsed when it is first needed."""
+"""Finds a class or define by its name, as Puppet's autoloader does.
+
+A `Deployment` holds the modules of all environments, and reads and parses each manifest when it is
+first needed. It has one `Autoloader` for each environment, which sees that environment's own
+modules first and the shared ones after them.
+"""
 
 import re
 from collections import defaultdict
@@ -6,11 +11,16 @@ from collections.abc import Iterator
 from functools import cache, cached_property, partial
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.manifests.hiera_files import HieraFiles
-from pdbaudit.manifests.layout import ManifestWarning, Module, read_text, text_if_any
+from pdbaudit.manifests.hiera import HieraFiles
+from pdbaudit.manifests.layout import (
+    ManifestWarning,
+    Module,
+    Puppetfile,
+    read_text,
+    read_text_or_empty,
+)
 from pdbaudit.manifests.lexer import ManifestError
 from pdbaudit.manifests.parser import parse
-from pdbaudit.manifests.puppetfile import Puppetfile
 from pdbaudit.manifests.syntax import QUERY_FUNCTION, Body, ParsedManifest, ResourceDefault
 
 _EMPTY = ParsedManifest()
@@ -28,44 +38,50 @@ class Deployment:
         self.environments = sorted(filter(None, self.by_environment))
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
-        self._holders: dict[str, dict[Module, set[str]]] = defaultdict(dict)  # by text
+        # Environments mostly hold the same files, so each text is parsed and searched once.
+        self._paths_by_text: dict[str, dict[Module, set[str]]] = defaultdict(dict)
         self.autoloader = cache(partial(Autoloader, self))
-        self.holding = cache(self._holding)
+        self.search = cache(self._search)
 
     @cached_property
     def modules_by_path(self) -> dict[str, list[Module]]:
-        """Paths are relative, so that several folders may hold the same one."""
-        found: dict[str, list[Module]] = {}
+        """Return the modules that hold each path. Several --manifests folders may hold one."""
+        modules: dict[str, list[Module]] = {}
         for module in self.modules:
             for path in module.files.values():
-                found.setdefault(path, []).append(module)
-        return found
+                modules.setdefault(path, []).append(module)
+        return modules
 
-    def mentioning(self, name: str) -> Iterator[dict[Module, set[str]]]:
-        """For each text that has this name in it, the manifests that hold that text."""
-        return map(self._holders.__getitem__, self._texts_by_name.get(name, ()))
+    def mentioning(self, name: str) -> list[dict[Module, set[str]]]:
+        """Return, for each text that mentions this name, the paths of its files by module."""
+        return [self._paths_by_text[text] for text in self._texts_by_name.get(name, ())]
 
-    def _holding(self, name: str, pattern: str) -> list[tuple[Module, str]]:
-        """The manifests that have this name in them, and a match for the pattern."""
-        found: list[tuple[Module, str]] = []
-        for text in filter(re.compile(pattern).search, self._texts_by_name.get(name, ())):
-            for module, paths in self._holders[text].items():
-                found += ((module, path) for path in sorted(paths))
-        return found
+    def _search(self, name: str, pattern: str) -> list[tuple[Module, str]]:
+        """Return the module and path of each manifest that has this name and fits the regex."""
+        manifests: list[tuple[Module, str]] = []
+        for text in self._texts_by_name.get(name, ()):
+            if re.search(pattern, text):
+                for module, paths in self._paths_by_text[text].items():
+                    manifests += [(module, path) for path in sorted(paths)]
+        return manifests
 
     @cached_property
     def _texts_by_name(self) -> dict[str, list[str]]:
-        """Every manifest has been read by now, in the search for collectors."""
-        found = defaultdict(list)
-        for text in self._holders:
+        """Index the manifests' texts by their words. `read_manifests` has read them all."""
+        texts = defaultdict(list)
+        for text in self._paths_by_text:
             for name in set(_NAME_OR_COMMENT.findall(text.lower())):
-                found[name].append(text)
-        return found
+                texts[name].append(text)
+        return texts
 
     def read(
-        self, module: Module, path: str, *, only_marked: bool = False
+        self, module: Module, path: str, *, only_if_sharing: bool = False
     ) -> ParsedManifest | ManifestWarning:
-        """With `only_marked`, a file with no collector, export or query passes as empty."""
+        """Return a parsed manifest, or a warning if it cannot be read.
+
+        With `only_if_sharing`, a file that has no collector, export or query call is not parsed,
+        and passes as empty.
+        """
         if (module, path) in self._by_path:
             return self._by_path[module, path]
         result: ParsedManifest | ManifestWarning
@@ -75,8 +91,8 @@ class Deployment:
                 raise OSError("not UTF-8 text")
             if "\r" in text and _has_code_in_a_comment(text):
                 raise OSError("its lines end in CR alone, which does not end a comment in Puppet")
-            self._holders[text].setdefault(module, set()).add(path)
-            if only_marked and not any(mark in text for mark in ("<|", "@@", QUERY_FUNCTION)):
+            self._paths_by_text[text].setdefault(module, set()).add(path)
+            if only_if_sharing and not any(sign in text for sign in ("<|", "@@", QUERY_FUNCTION)):
                 return _EMPTY
             if text not in self._by_text:
                 self._by_text[text] = parse(text)
@@ -91,10 +107,12 @@ class Deployment:
 
 
 def _has_code_in_a_comment(text: str) -> bool:
+    """Tell whether a comment runs on past a CR, which an editor shows as a line's end."""
     return any("\r" in line.partition("#")[2].rstrip() for line in text.split("\n"))
 
 
 def _file_of(segments: list[str]) -> str:
+    """Return the file in `manifests/` for the segments of a name after the module's."""
     return f"{'/'.join(segments) or 'init'}.pp"
 
 
@@ -103,7 +121,7 @@ def _with_main_manifests(modules: list[Module]) -> list[Module]:
 
 
 class MainManifests:
-    """What an environment's main manifests hold, taken together."""
+    """The definitions and variables of an environment's main manifests, taken together."""
 
     def __init__(self) -> None:
         self.files: list[ParsedManifest] = []
@@ -128,7 +146,7 @@ class Autoloader:
         self._deployment = deployment
         own = deployment.by_environment.get(environment, [])
         shared = deployment.by_environment.get(None, [])
-        self.main = _with_main_manifests(own) or _with_main_manifests(shared)
+        self.main_modules = _with_main_manifests(own) or _with_main_manifests(shared)
         self.modules: dict[str, Module] = {}
         self.repositories: list[Module] = []  # the environment, and the code directory around it
         for module in dict.fromkeys(own + shared):
@@ -136,7 +154,10 @@ class Autoloader:
                 self.modules.setdefault(module.name, module)
             else:
                 self.repositories.append(module)
-        self.seen = {*self.modules.values(), *self.main}
+        self.visible = {
+            *self.modules.values(),
+            *self.main_modules,
+        }  # not hidden by a module of that name
         self.definition = cache(self._definition)
         self.defaults = cache(self._defaults)
 
@@ -145,50 +166,56 @@ class Autoloader:
         return [Puppetfile(repository.home) for repository in self.repositories]
 
     def installs(self, module: Module) -> bool:
+        """Tell whether a Puppetfile of this environment installs the module."""
         return any(puppetfile.installs(module) for puppetfile in self.puppetfiles)
 
     @cached_property
     def hiera(self) -> HieraFiles | None:
-        """The environment's own data files."""
+        """Return the environment's own Hiera hierarchy, or None if it has no hiera.yaml."""
         for repository in self.repositories:
-            if text_if_any(repository.home / "hiera.yaml"):
+            if read_text_or_empty(repository.home / "hiera.yaml"):
                 return HieraFiles(repository.home)
         return None
 
     def mentioning(self, name: str) -> Iterator[tuple[Module, str, ParsedManifest]]:
-        """The readable manifests that have the name of this class or define in them."""
-        for holders in self._deployment.mentioning(name):
-            for module in sorted(holders.keys() & self.seen, key=lambda each: each.name):
-                for path in sorted(holders[module]):
+        """Yield the readable manifests of this environment that mention a name."""
+        for paths_by_module in self._deployment.mentioning(name):
+            for module in sorted(
+                paths_by_module.keys() & self.visible, key=lambda module: module.name
+            ):
+                for path in sorted(paths_by_module[module]):
                     parsed = self._deployment.read(module, path)
                     if isinstance(parsed, ParsedManifest):
                         yield module, path, parsed
 
     def _defaults(self, type_: str) -> list[ResourceDefault]:
-        """Anywhere in the environment, since a default reaches into what its class declares."""
-        found: list[ResourceDefault] = []
+        """Return the resource defaults and overrides for a type, anywhere in the environment.
+
+        A default reaches into whatever its class declares, so any of them may apply to an export.
+        """
+        defaults: list[ResourceDefault] = []
         for _, _, parsed in self.mentioning(type_.lower()):
-            found += (default for default in parsed.defaults if default.type == type_)
-        return found
+            defaults += (default for default in parsed.defaults if default.type == type_)
+        return defaults
 
     @cached_property
-    def site(self) -> MainManifests:
-        site = MainManifests()
-        for module in self.main:
+    def main_manifests(self) -> MainManifests:
+        main = MainManifests()
+        for module in self.main_modules:
             for path in module.files.values():
                 parsed = self._deployment.read(module, path)
                 if isinstance(parsed, ParsedManifest):
-                    site.add(parsed)
-        return site
+                    main.add(parsed)
+        return main
 
     def has(self, name: str) -> bool:
-        """Whether a class or define is here, readable or not."""
+        """Tell whether the manifest of a class or define is here, readable or not."""
         module_name, *rest = name.split("::")
         module = self.modules.get(module_name)
         return bool(module and _file_of(rest) in module.files) or self.definition(name) is not None
 
     def _definition(self, name: str) -> Body | None:
-        """Looks for a class or define where Puppet does, in the likeliest file first."""
+        """Return the body of a class or define, or None. It is looked for where Puppet does."""
         module_name, *rest = name.split("::")
         module = self.modules.get(module_name)
         for length in range(len(rest), -1, -1):
@@ -196,4 +223,4 @@ class Autoloader:
                 parsed = self._deployment.read(module, path)
                 if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
                     return parsed.definitions[name]
-        return self.site.definitions.get(name)
+        return self.main_manifests.definitions.get(name)

@@ -1,4 +1,8 @@
-"""Operators and pure functions. Whatever is not here, or not in a form known here, is unknown."""
+"""Puppet's operators, and those of its pure functions that collectors use, in Python.
+
+`_FUNCTIONS` at the end lists them. Each takes values that may be Unknown. Any other function, and
+any arguments that an implementation does not understand, give UNKNOWN.
+"""
 
 import operator
 import re
@@ -42,7 +46,7 @@ _OTHER_DATA_TYPES = frozenset(
 
 
 def apply(name: str, arguments: list[Value]) -> Value:
-    """Each function matches the arguments that it understands, and raises or declines on others."""
+    """Return the result of the named function or operator, or UNKNOWN."""
     function = _FUNCTIONS.get(name)
     if function is None:
         return UNKNOWN
@@ -54,7 +58,7 @@ def apply(name: str, arguments: list[Value]) -> Value:
 
 
 def _is_small(value: Value) -> bool:
-    """`$b = [$a, $a]`, repeated, would otherwise grow without bound."""
+    """Tell whether a value is within the size limits. `$b = [$a, $a]` doubles each time."""
     if isinstance(value, str):
         return len(value) <= MAX_TEXT
     pending, size = [(value, 0)], 0
@@ -65,16 +69,17 @@ def _is_small(value: Value) -> bool:
             if size > _MAX_ITEMS or depth > 20:
                 return False
             inside = item.values() if isinstance(item, dict) else item
-            pending += [(each, depth + 1) for each in inside]
+            pending += [(inner, depth + 1) for inner in inside]
     return True
 
 
 def as_value(verdict: Verdict) -> Value:
+    """Return YES, NO or MAYBE as the Puppet value true, false or UNKNOWN."""
     return UNKNOWN if verdict is MAYBE else verdict is YES
 
 
 def fits(value: Value, option: Value) -> Verdict:
-    """Whether a `case` on the value takes the option."""
+    """Return whether the option of a `case` or a selector matches the value."""
     if isinstance(option, Regex | TypeName) and isinstance(value, Unknown):
         return MAYBE
     if isinstance(option, Printed) and not option.text.isdecimal():
@@ -93,6 +98,7 @@ def fits(value: Value, option: Value) -> Verdict:
 
 
 def _match(value: Value, pattern: Value) -> Verdict:
+    """Return the result of `value =~ pattern`."""
     if isinstance(pattern, str):
         pattern = Regex(pattern)
     return fits(value, pattern) if isinstance(pattern, Regex | TypeName) else MAYBE
@@ -107,6 +113,7 @@ def _in(needle: Value, haystack: Value) -> Value:
 
 
 def _index(value: Value, key: Value) -> Value:
+    """Return the result of `value[key]`. For a resource type it is a reference."""
     if isinstance(value, Mapping) and isinstance(key, str | int):
         return UNKNOWN if _is_key_in_doubt(value, key) else value.get(key)
     if isinstance(value, Mapping) and isinstance(key, Printed):
@@ -121,6 +128,7 @@ def _index(value: Value, key: Value) -> Value:
 
 
 def _is_key_in_doubt(value: Mapping[Value, Value], key: str | int) -> bool:
+    """Tell whether the hash has a stored key that prints like `key`, of unknown type."""
     return Printed(text=str(interpolated([key]))) in value
 
 
@@ -132,13 +140,16 @@ def _dig(value: Value, *keys: Value) -> Value:
 
 
 def _get(value: Value, path: Value, default: Value = None) -> Value:
+    """Follow a dotted path such as "disks.0.size" into the value. Quoted keys are not read."""
     if not isinstance(path, str) or "'" in path or '"' in path:
         return UNKNOWN
-    found = _dig(value, *(int(key) if key.isdecimal() else key for key in path.split(".") if key))
-    return default if found is None else found
+    keys = [int(key) if key.isdecimal() else key for key in path.split(".") if key]
+    result = _dig(value, *keys)
+    return default if result is None else result
 
 
 def _hash(*items: Value) -> Value:
+    """Build a hash literal from alternating keys and values."""
     if not all(isinstance(key, str | int) for key in items[::2]):
         return UNKNOWN
     return dict(zip(items[::2], items[1::2], strict=True))
@@ -153,11 +164,13 @@ def _plus(left: Value, right: Value) -> Value:
 
 
 def _numeric(function: Callable[..., Value], *numbers: Value) -> Value:
+    """Apply an arithmetic function if all arguments are 64-bit numbers, or return UNKNOWN."""
     usable = all(is_number(number) and abs(number) < 2**63 for number in numbers)
     return function(*numbers) if usable else UNKNOWN
 
 
 def _textual(function: Callable[[str], str], value: Value) -> Value:
+    """Apply a string function to a string, or to each string of an array."""
     if isinstance(value, Unknown) and function in (str.lower, str.upper):
         return Unknown(tuple(map(function, value.pieces)))
     if is_array(value):
@@ -166,6 +179,7 @@ def _textual(function: Callable[[str], str], value: Value) -> Value:
 
 
 def _pick(*values: Value) -> Value:
+    """Return the first value that is neither undef nor empty, as stdlib's `pick` does."""
     for value in values:
         if isinstance(value, Unknown) and value.could_be(""):
             break
@@ -181,6 +195,7 @@ def _empty(value: Value) -> Value:
 
 
 def _flat(value: Value) -> Iterator[Value]:
+    """Yield the items of nested arrays."""
     if is_array(value):
         for item in value:
             yield from _flat(item)
@@ -203,7 +218,7 @@ def _join(items: Value, separator: Value = "") -> Value:
 
 
 def _sprintf(template: Value, *values: Value) -> Value:
-    """Only `%s`, and `%d` of an integer."""
+    """Format a string. Only `%s`, and `%d` of an integer, are known."""
     first, *rest = re.split(r"(%.?)", template)
     parts, unused = [first], list(values)
     for code, text in zip(rest[::2], rest[1::2], strict=True):
@@ -215,6 +230,7 @@ def _sprintf(template: Value, *values: Value) -> Value:
 
 
 def _split(text: Value, separator: Value) -> Value:
+    """Split a string as Ruby does. Patterns that Ruby treats specially give UNKNOWN."""
     pattern = _pattern(separator, text)
     if pattern is None or pattern.groups or pattern.match("") or pattern.pattern == " ":
         return UNKNOWN
@@ -225,6 +241,7 @@ def _split(text: Value, separator: Value) -> Value:
 
 
 def _pattern(pattern: Value, subject: Value, ignore_case: bool = False) -> re.Pattern[str] | None:
+    """Compile a Regexp or a string for use on `subject`, or return None if that cannot be done."""
     source = pattern.source if isinstance(pattern, Regex) else pattern
     if isinstance(source, str) and isinstance(subject, str):
         return regexes.compiled(source, subject, ignore_case)
@@ -238,10 +255,10 @@ def _regsubst(text: Value, regex: Value, replacement: Value, flags: Value = "") 
     if pattern is None or len(replacement) > 1000 or re.search(r"\\\D", replacement):
         return UNKNOWN
 
-    def replaced(found: re.Match[str]) -> str:
-        return re.sub(r"\\(\d)", lambda group: found[int(group[1])] or "", replacement)
+    def replace(match: re.Match[str]) -> str:
+        return re.sub(r"\\(\d)", lambda group: match[int(group[1])] or "", replacement)
 
-    return pattern.sub(replaced, text, count=0 if "G" in flags else 1)
+    return pattern.sub(replace, text, count=0 if "G" in flags else 1)
 
 
 def _str2bool(value: Value) -> Value:
@@ -252,7 +269,7 @@ def _str2bool(value: Value) -> Value:
 
 
 def _member(items: Value, item: Value) -> Value:
-    plain = is_array(items) and all(isinstance(each, str) for each in [*items, item])
+    plain = is_array(items) and all(isinstance(value, str) for value in [*items, item])
     return item in items if plain else UNKNOWN
 
 

@@ -1,7 +1,8 @@
-"""Whether Puppet would refuse a hiera.yaml or a data file that is valid YAML.
+"""Tells why Puppet would refuse a hiera.yaml or a data file that is valid YAML.
 
-The rules are those of Puppet's `hiera_config.rb` and `yaml_data` function. No reason quotes a
-value, since it may be a secret.
+The rules are those of Puppet's `hiera_config.rb` and `yaml_data` function. The Structs below are
+the schemas of hiera.yaml in versions 3, 4 and 5. No reason quotes a value, since it may be a
+secret.
 """
 
 import re

@@ -1,20 +1,30 @@
-"""Which manifests a folder holds, and to which module and environment each belongs."""
+"""Finds the manifests in a --manifests folder, and the module and environment of each.
+
+The folder may be a code directory, a folder of environments, a control repository, a module path or
+one module. `Layout` tells which from the names in it. `Puppetfile` tells which modules the site
+installs from elsewhere, and so does not own. No manifest is parsed here.
+"""
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from pdbaudit.common.files import note_read
 
 MAX_BYTES = 4 * 2**20
-MAX_FOLDER_DEPTH = 40
 
 _USUAL_MODULE_PATH = ("site-modules", "site", "modules")
 _NOT_CODE = frozenset({"examples", "files", "lib", "plans", "spec", "templates", "tests"})
-_SEARCH_DEPTH = 3
+_SEARCH_DEPTH = 3  # how far down to look for modules, if no modulepath says where they are
 _BROKEN_LINK = "a broken symbolic link"
 _DEFINITION = re.compile(r"^[ \t]*(?:class|define)\s+(?:::)?(\w+)[\w:]*\s*(?:[({#]|inherits)", re.M)
+
+_STRING_OR_COMMENT = re.compile(r"""('[^'\n]*'|"[^"\n]*")|#.*|^=begin(?s:.*?)(?:^=end|\Z)""", re.M)
+_STATEMENT = re.compile(r"""(?:^|;)[ \t]*(mod|moduledir)[\s(]*['"]([^'"\n]*)['"]""", re.M)
+_LOCAL = re.compile(r"\blocal(?::|\s*=>)\s*true\b")
+_INSTALL_PATH = re.compile(r"""\binstall_path(?::|\s*=>)\s*['"]([^'"\n]*)['"]""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,21 +51,22 @@ class Module:
 
     @property
     def home(self) -> Path:
+        """Return the absolute path of the module's or the environment's folder."""
         return absolute(self.root / self.folder)
 
     def short_path(self, path: str) -> str:
-        """One of its manifests from the module or environment down."""
+        """Return the path of one of its manifests from the module or environment down."""
         inside = path.removeprefix(self.folder)
         return f"{self.name}/{inside}" if self.name else inside
 
 
 def absolute(path: Path) -> Path:
-    """Without `..`, and with symbolic links left as they are."""
+    """Return the path as an absolute one without `..`, leaving symbolic links as they are."""
     return Path(os.path.normpath(path.absolute()))
 
 
-def text_if_any(path: Path) -> str:
-    """A file that only hints at the layout, so that it may be missing."""
+def read_text_or_empty(path: Path) -> str:
+    """Return a file's text, or "" if it is missing or cannot be read."""
     try:
         return read_text(path)
     except OSError:
@@ -63,7 +74,7 @@ def text_if_any(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Raises OSError. Bytes that are not UTF-8 are replaced: they are mostly in comments."""
+    """Return a file's text, or raise OSError. Bytes that are not UTF-8 are replaced."""
     if not path.is_file():
         raise OSError("not a regular file" if path.exists() else _BROKEN_LINK)
     note_read(path)
@@ -74,7 +85,10 @@ def read_text(path: Path) -> str:
 
 
 class Layout:
-    """The modules under one folder, in the order in which they hide each other."""
+    """Searches one folder, and lists its `modules` in order of precedence.
+
+    The methods take a folder as a path from `root` that is empty or ends in "/".
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -87,24 +101,28 @@ class Layout:
         elif named.parent.name == "environments":
             self._add_environment("", named.name)
         elif "manifests" in self._folders("") and not self._is_environment(""):
-            self._add_module(self._own_name(), None, "")
+            self._add_module(self._root_module_name(), None, "")
         else:
             if "environments" in self._folders(""):
                 self._add_environments("environments/")
             self._add_environment("", None)
         if not any(module.files for module in self.modules):
-            self.modules.append(Module("", None, root, "", self._manifests("", _NOT_CODE)))
+            self.modules.append(Module("", None, root, "", self._find_manifests("", _NOT_CODE)))
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
-        """The folders and the other entries in a folder, whose path is empty or ends in '/'."""
+        """Return the names of the folders and of the files in a folder, or warn if unreadable."""
         if folder not in self._listings:
             folders: list[str] = []
             files: list[str] = []
             try:
                 with os.scandir(f"{self.root}/{folder}") as entries:
                     for entry in entries:
-                        if not entry.name.startswith("."):
-                            (folders if _is_folder(entry) else files).append(entry.name)
+                        if entry.name.startswith("."):
+                            continue
+                        if _is_folder(entry):
+                            folders.append(entry.name)
+                        else:
+                            files.append(entry.name)
             except FileNotFoundError:
                 if (self.root / folder).is_symlink():
                     self.warnings.append(ManifestWarning(folder, 1, _BROKEN_LINK))
@@ -119,6 +137,7 @@ class Layout:
         return self._listing(folder)[0]
 
     def _is_environment(self, folder: str) -> bool:
+        """Tell whether a folder looks like an environment, rather than a module."""
         folders, files = self._listing(folder)
         if "environment.conf" in files:
             return True
@@ -126,24 +145,28 @@ class Layout:
         if "metadata.json" in files or "init.pp" in manifests:
             return False
         if "site.pp" in manifests:
-            site = text_if_any(self.root / f"{folder}manifests/site.pp")
+            site = read_text_or_empty(self.root / f"{folder}manifests/site.pp")
             return not re.search(r"^(class|define) +\w+::site\b", site, re.MULTILINE)
         return any(name in folders for name in (*_USUAL_MODULE_PATH, "environments"))
 
     def _holds_environments(self, folder: str, name: str) -> bool:
+        """Tell whether the folders inside this one are environments."""
         if name == "environments":
             return True
         if self._is_environment(folder) or "manifests" in self._folders(folder):
             return False
         children = self._folders(folder)
-        found = [child for child in children if self._is_environment(f"{folder}{child}/")]
-        return "production" in found or len(found) > max(1, len(children) // 2)
+        environments = [child for child in children if self._is_environment(f"{folder}{child}/")]
+        return "production" in environments or len(environments) > max(1, len(children) // 2)
 
-    def _own_name(self) -> str:
-        """A checkout of one module is seldom named after it. Without a class it is no module."""
-        for path in self._manifests("manifests/").values():
-            if found := _DEFINITION.search(text_if_any(self.root / path)):
-                return found[1]
+    def _root_module_name(self) -> str:
+        """Return the name of the module that the root folder is, or "" if it defines nothing.
+
+        The name comes from its first class or define: a checkout is seldom named after it.
+        """
+        for path in self._find_manifests("manifests/").values():
+            if match := _DEFINITION.search(read_text_or_empty(self.root / path)):
+                return match[1]
         return ""
 
     def _add_environments(self, folder: str) -> None:
@@ -151,23 +174,27 @@ class Layout:
             self._add_environment(f"{folder}{name}/", name)
 
     def _add_environment(self, folder: str, environment: str | None) -> None:
-        conf = text_if_any(self.root / f"{folder}environment.conf")
-        main = setting_in(conf, "manifest")
+        """Add an environment's main manifests and modules, as its environment.conf places them."""
+        conf = read_text_or_empty(self.root / f"{folder}environment.conf")
+        main = read_setting(conf, "manifest")
         main = os.path.normpath(main) if _is_inside(main) else "manifests"
-        files = (
-            {main: folder + main} if main.endswith(".pp") else self._manifests(f"{folder}{main}/")
-        )
+        if main.endswith(".pp"):
+            files = {main: folder + main}
+        else:
+            files = self._find_manifests(f"{folder}{main}/")
         self.modules.append(Module("", environment, self.root, folder, files))
-        entries = map(str.strip, setting_in(conf, "modulepath").split(":"))
-        module_path = list(filter(_is_inside, entries))
+
+        entries = [entry.strip() for entry in read_setting(conf, "modulepath").split(":")]
+        module_path = [entry for entry in entries if _is_inside(entry)]
         for entry in module_path or _USUAL_MODULE_PATH:
-            for parent in self._expanded(folder, entry):
+            for parent in self._module_path_folders(folder, entry):
                 self._add_modules(parent, environment, 0 if module_path else 1)
         if not module_path:
-            taken = frozenset({*_USUAL_MODULE_PATH, "environments", "manifests"})
-            self._add_modules(folder, environment, _SEARCH_DEPTH, taken)
+            searched = frozenset({*_USUAL_MODULE_PATH, "environments", "manifests"})
+            self._add_modules(folder, environment, _SEARCH_DEPTH, searched)
 
-    def _expanded(self, folder: str, entry: str) -> list[str]:
+    def _module_path_folders(self, folder: str, entry: str) -> list[str]:
+        """Return the folders that an entry of a modulepath names. It may end in `*`."""
         path = f"{os.path.normpath(folder + entry)}/".removeprefix("./")
         if path.endswith("*/"):
             return [f"{path[:-2]}{name}/" for name in self._folders(path[:-2])]
@@ -176,7 +203,7 @@ class Layout:
     def _add_modules(
         self, folder: str, environment: str | None, depth: int, skip: frozenset[str] = frozenset()
     ) -> None:
-        """The modules in a folder, and those up to `depth` folders further down."""
+        """Add the modules in a folder, and those up to `depth` folders further down."""
         for name in self._folders(folder):
             child = f"{folder}{name}/"
             if name in skip:
@@ -190,11 +217,12 @@ class Layout:
                 self._add_modules(child, environment, depth - 1)
 
     def _add_module(self, name: str, environment: str | None, folder: str) -> None:
-        files = self._manifests(f"{folder}manifests/")
+        files = self._find_manifests(f"{folder}manifests/")
         self.modules.append(Module(name, environment, self.root, folder, files))
 
-    def _manifests(self, top: str, skip: frozenset[str] = frozenset()) -> dict[str, str]:
-        found = {}
+    def _find_manifests(self, top: str, skip: frozenset[str] = frozenset()) -> dict[str, str]:
+        """Return the .pp files below `top`: the path from `root`, by the path from `top`."""
+        manifests = {}
         pending, seen = [top], set()
         while pending:
             folder = pending.pop()
@@ -206,28 +234,26 @@ class Layout:
             except OSError as error:
                 self.warnings.append(ManifestWarning(folder, 1, error.strerror or ""))
                 continue
+            # Symbolic links may lead in a circle.
             if (status.st_dev, status.st_ino) in seen:
                 continue
             seen.add((status.st_dev, status.st_ino))
-            if folder.count("/") > MAX_FOLDER_DEPTH:
-                reason = f"more than {MAX_FOLDER_DEPTH} folders deep"
-                self.warnings.append(ManifestWarning(folder, 1, reason))
-                continue
             for name in files:
                 if name.endswith(".pp"):
-                    found[(folder + name).removeprefix(top)] = folder + name
+                    manifests[(folder + name).removeprefix(top)] = folder + name
             pending += [f"{folder}{name}/" for name in reversed(folders) if name not in skip]
-        return found
+        return manifests
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """A broken link with no suffix may have been one, and is reported if it is opened."""
+    """Tell whether an entry is a folder. A broken link with no suffix may have been one."""
     if entry.is_symlink() and not Path(entry).exists():
         return "." not in entry.name
     return entry.is_dir()
 
 
-def setting_in(conf: str, name: str) -> str:
+def read_setting(conf: str, name: str) -> str:
+    """Return the value of a setting in the text of an environment.conf, or ""."""
     for line in conf.splitlines():
         key, _, value = line.partition("=")
         if key.strip() == name:
@@ -236,5 +262,45 @@ def setting_in(conf: str, name: str) -> str:
 
 
 def _is_inside(entry: str) -> bool:
-    """Absolute paths and `$basemodulepath` are the server's, not the checkout's."""
+    """Tell whether a path is in the checkout. `/...` and `$basemodulepath` are the server's."""
     return bool(entry) and not entry.startswith(("/", "$"))
+
+
+class Puppetfile:
+    """The modules that a control repository's Puppetfile installs, and their folders.
+
+    A Puppetfile is Ruby, but is never run here: only names and folders that are written out count.
+    """
+
+    def __init__(self, repository: Path) -> None:
+        self._repository = repository
+        self._folders: dict[str, Path] = {}
+        text = _STRING_OR_COMMENT.sub(r"\1", read_text_or_empty(repository / "Puppetfile"))
+        pieces = _STATEMENT.split(text)
+        moduledir = "modules"
+        for keyword, argument, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            if keyword == "moduledir":
+                moduledir = argument
+            elif not _LOCAL.search(rest):
+                name = re.split("[-/]", argument)[-1]
+                install_path = _INSTALL_PATH.search(rest)
+                parent = install_path[1] if install_path else moduledir
+                self._folders[name] = absolute(repository / parent / name)
+
+    def uninstalled(self, module_paths: Collection[Path]) -> list[str]:
+        """Return the modules that are neither in their folder nor in one of `module_paths`."""
+        absent = []
+        for name, folder in self._folders.items():
+            if not any((parent / name).is_dir() for parent in (folder.parent, *module_paths)):
+                absent.append(name)
+        return absent
+
+    def installs(self, module: Module) -> bool:
+        """Tell whether this module is one that the Puppetfile installs."""
+        folder = self._folders.get(module.name)
+        if folder is None:
+            return False
+        if module.home.parent == folder.parent:
+            return True
+        # Modules may have been installed apart from a checkout that lacks them.
+        return not module.home.is_relative_to(self._repository) and not os.path.isdir(folder)  # noqa: PTH112

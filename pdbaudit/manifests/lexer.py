@@ -1,4 +1,9 @@
-"""Puppet source as tokens."""
+"""Splits Puppet source into tokens, and turns a heredoc into an ordinary string.
+
+A string is one token, however much code it interpolates. Whether `/` divides or starts a regex
+depends on the token before it. A heredoc's token is its marker: the body starts on the next line,
+and is stored apart.
+"""
 
 import re
 from bisect import bisect_left
@@ -30,11 +35,15 @@ _TOKEN = re.compile(
 )
 _REGEX = re.compile(r"/[^/\\]*(?:\\.[^/\\]*)*/", re.DOTALL)
 _HEREDOC = re.compile(r"@\(([^:/\r\n)]+)(?:[:/][^\n)]*)?\)")
+_BRACE_DEPTH = {"{": 1, "}": -1}
 _IN_STRING = re.compile(r'\\.|"|\$\{', re.DOTALL)
+
+_HEREDOC_CLOSING = re.compile(r"(?P<margin>[ \t]*)(?P<bar>\|)?[ \t]*(?P<trim>-)?")
+_ALL_ESCAPES = "trnsuL$"
 
 
 class ManifestError(Exception):
-    """Source that cannot be read, and the offset at which that shows."""
+    """The source cannot be read. `offset` is the position in it at which that shows."""
 
     def __init__(self, reason: str, offset: int) -> None:
         super().__init__(reason)
@@ -44,7 +53,11 @@ class ManifestError(Exception):
 
 @dataclass(slots=True, eq=False)
 class Tokens:
-    """Parallel lists, which are cheaper than an object a token. A mark is its own kind."""
+    """The tokens of one source, as parallel lists, which are cheaper than an object a token.
+
+    The kind of a keyword or a punctuation mark is its own text. Any other kind is a name such as
+    "variable", "type", "single" or "double" (the last two are quoted strings).
+    """
 
     source: str
     kinds: list[str] = field(default_factory=list)
@@ -58,11 +71,11 @@ class Tokens:
 
     def line(self, index: int) -> int:
         if self._newlines is None:
-            self._newlines = [found.start() for found in re.finditer("\n", self.source)]
+            self._newlines = [match.start() for match in re.finditer("\n", self.source)]
         return bisect_left(self._newlines, self.starts[index]) + 1
 
     def folded(self, first: int, stop: int) -> str:
-        """These tokens as written, on one line and without comments."""
+        """Return the tokens from `first` up to `stop` as one line, without comments."""
         pieces = []
         for index in range(first, stop):
             if index > first and self.starts[index] > self.ends[index - 1]:
@@ -72,7 +85,10 @@ class Tokens:
 
 
 def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
-    """All the tokens or, at a depth, those of one `${...}` up to its closing brace."""
+    """Return the tokens of the source, or raise ManifestError.
+
+    With a `depth`, `start` is just inside a `${`, and only the tokens up to its `}` are returned.
+    """
     if depth > MAX_NESTING:
         raise ManifestError(f"nested more than {MAX_NESTING} deep", start)
     tokens = Tokens(source)
@@ -81,18 +97,19 @@ def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
     # After a heredoc's marker, code runs to `limit` and goes on at `resume`, past the bodies.
     limit, resume = len(source), None
     while True:
-        found = _TOKEN.match(source, position, limit)
-        assert found and found.lastgroup
-        kind = found.lastgroup
-        begin, position = found.span(kind)
+        match = _TOKEN.match(source, position, limit)
+        assert match and match.lastgroup
+        kind = match.lastgroup
+        begin, position = match.span(kind)
         if kind == "mark":
             kind = source[begin:position]
             if depth:
-                braces += (kind == "{") - (kind == "}")
+                braces += _BRACE_DEPTH.get(kind, 0)
                 if braces < 0:
                     break
         elif kind == "word":
-            if (word := source[begin:position]) in KEYWORDS:
+            word = source[begin:position]
+            if word in KEYWORDS:
                 kind = word
         elif kind == "other":
             character = source[begin]
@@ -137,12 +154,13 @@ def tokenize(source: str, start: int = 0, depth: int = 0) -> Tokens:
 
 
 def _string_end(source: str, begin: int, depth: int) -> int:
+    """Return the offset after the quote that closes the string that opens at `begin`."""
     position = begin + 1
-    while found := _IN_STRING.search(source, position):
-        position = found.end()
-        if found[0] == '"':
+    while match := _IN_STRING.search(source, position):
+        position = match.end()
+        if match[0] == '"':
             return position
-        if found[0] == "${":
+        if match[0] == "${":
             position = tokenize(source, position, depth + 1).ends[-1]
     raise ManifestError("a string is never closed", begin)
 
@@ -153,10 +171,37 @@ def _line_end(source: str, position: int) -> int:
 
 
 def _heredoc_end(source: str, marker: re.Match[str], position: int) -> int:
-    """The end of the line that closes the heredoc. Puppet takes any line that ends in the tag."""
+    """Return the end of the heredoc's closing line: the first that ends in its tag."""
     tag = marker[1].strip().strip('"').strip()
     while position < len(source):
         start, position = position + 1, _line_end(source, position + 1)
         if source[start:position].rstrip().endswith(tag):
             return position
     raise ManifestError("a heredoc is never closed", marker.start())
+
+
+def heredoc_as_string(marker: str, body: str) -> str:
+    """Return the inside of the double-quoted string that means the same as a heredoc.
+
+    `marker` is such as `@("END"/L)`, and `body` ends with the closing line.
+    """
+    tag, slash, escapes = marker[2:-1].partition("/")
+    text, newline, last = body.rpartition("\n")
+    closing = _HEREDOC_CLOSING.match(last)
+    assert closing
+    if closing["bar"]:
+        text = re.sub(f"(?m)^{closing['margin']}", "", text)
+    text = text.removesuffix("\r") if closing["trim"] else text + newline
+
+    enabled = ""  # the characters that a backslash escapes in this heredoc
+    if slash:
+        enabled = (escapes.strip() or _ALL_ESCAPES).replace("L", "\n") + "\\"
+    interpolates = tag.strip().startswith('"')
+
+    def escape(match: re.Match[str]) -> str:
+        if match[1] and match[1] in enabled:
+            return match[0]
+        literal = match[0].replace("\\", "\\\\")
+        return literal if interpolates else literal.replace("$", "\\$")
+
+    return re.sub(r"\\(.?)|\$", escape, text, flags=re.DOTALL)

@@ -1,10 +1,16 @@
-"""What a node would include and declare, judged from the manifests alone.
+"""Which code includes or declares which, judged from the manifests alone.
 
-It serves nodes that have never compiled, of which PuppetDB can say nothing.
+`Outlines` looks downwards: what a node block or class would include and declare. That serves nodes
+that have never compiled, of which PuppetDB knows nothing. `Callers` looks upwards: where a class is
+included or a define is declared, so that a finding can point at the site's own code.
 """
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
+from pdbaudit.common.grouping import grouped
 from pdbaudit.manifests.autoloader import Autoloader
 from pdbaudit.manifests.syntax import (
     DEFAULT,
@@ -28,35 +34,40 @@ _ALWAYS_STRINGS = ("title", "name", "certname", "clientcert", "fqdn", "hostname"
 
 @dataclass
 class Outline:
-    always_uses: set[str] = field(default_factory=set)  # classes and types, outside any condition
-    uses: set[str] = field(default_factory=set)
+    """The classes and resources that some code includes and declares."""
+
+    always_uses: set[str] = field(default_factory=set)  # those of `uses` under no condition
+    uses: set[str] = field(default_factory=set)  # classes and resource types, in lower case
     classes: set[str] = field(default_factory=set)
     # A type, and a name that a reference may find a resource of it by; None if it is computed.
     names: set[tuple[str, str | None]] = field(default_factory=set)
-    opaque: bool = False  # it includes or declares what only a compile can tell
+    is_incomplete: bool = False  # only a compile can tell all that it includes or declares
     makes_values: bool = False  # it calls a function, or reads another class's variable
 
     def may_declare(self, type_: str, title: str) -> bool:
-        if self.opaque:
+        """Tell whether the code may declare a resource that this reference would find."""
+        if self.is_incomplete:
             return True
         if type_.lower() == "class":
             return title.lower() in self.classes
-        return _name(type_, title) in self.names or _name(type_, None) in self.names
+        return _name_entry(type_, title) in self.names or _name_entry(type_, None) in self.names
 
     def add(self, other: "Outline") -> None:
+        """Add what other code may use and declare. `always_uses` stays as it is."""
         self.uses |= other.uses
         self.classes |= other.classes
         self.names |= other.names
-        self.opaque |= other.opaque
+        self.is_incomplete |= other.is_incomplete
 
     def add_body(self, body: Body) -> None:
+        """Add the declarations of a class, a define, a node block or top scope."""
         self.makes_values |= body.makes_values
         if body.inherits is not None:
             self._add_class(body.inherits, always=True)
         for declaration in body.declarations:
             titles = [title for title in flattened(declaration.titles) if title is not DEFAULT]
             if declaration.type is None:
-                self.opaque = True
+                self.is_incomplete = True
             elif declaration.type == "Class":
                 for title in titles:
                     self._add_class(constant_text(title), declaration.always)
@@ -65,7 +76,7 @@ class Outline:
 
     def _add_class(self, name: str | None, always: bool) -> None:
         if not name:
-            self.opaque = True
+            self.is_incomplete = True
             return
         self.classes.add(code_name(name))
         self._use(code_name(name), always)
@@ -73,16 +84,18 @@ class Outline:
     def _add_resources(
         self, type_: str, titles: list[Expression], declaration: Declaration
     ) -> None:
-        self._use(type_.lower(), declaration.always and any(map(_is_one_title, titles)))
+        has_title = any(_is_one_title(title) for title in titles)
+        self._use(type_.lower(), declaration.always and has_title)
         for title in titles:
-            self.names.add(_name(type_, constant_text(title)))
+            self.names.add(_name_entry(type_, constant_text(title)))
         for attribute in declaration.attributes:
             is_search_path = (type_, attribute.name) == ("Exec", "path")
             is_naming = attribute.name in _NAMING_ATTRIBUTES and not is_search_path
             for value in flattened([attribute.expression]):
                 # Any other attribute may be the namevar of a type that a module brings.
-                if (text := constant_text(value)) or is_naming:
-                    self.names.add(_name(type_, text))
+                text = constant_text(value)
+                if text or is_naming:
+                    self.names.add(_name_entry(type_, text))
 
     def _use(self, name: str, always: bool) -> None:
         self.uses.add(name)
@@ -98,13 +111,13 @@ class Outlines:
         self._definitions: dict[str, Outline] = {}
         self._top = Outline()
         self.nodes: dict[Container, Outline] = {}
-        for parsed in autoloader.site.files:
+        for parsed in autoloader.main_manifests.files:
             self._top.add_body(parsed.top)
             for node in parsed.nodes:
                 self.nodes.setdefault(node.container, Outline()).add_body(node)
 
     def roles(self) -> list[str]:
-        """The classes of the role module, which a classifier or a fact assigns."""
+        """Return the classes of the role module, which a classifier or a fact assigns."""
         roles = []
         for name in ("role", "roles"):
             module = self._autoloader.modules.get(name)
@@ -115,41 +128,44 @@ class Outlines:
                     roles.append(f"{name}::{path.removesuffix('.pp').replace('/', '::')}")
         return roles
 
-    def reach(self, start: Outline, *, is_assigned: bool = False) -> Outline:
-        """`start` with everything that it leads to. `always_uses` is what it surely leads to.
+    def expand(self, start: Outline, *, is_assigned: bool = False) -> Outline:
+        """Return the outline of top scope and `start`, with all that they include and declare.
 
-        If it `is_assigned`, it is what the main manifest's computed include stands for.
+        `is_assigned` says that `start` is what the main manifest's computed `include` stands for,
+        so that this `include` leaves nothing unknown.
         """
         whole = Outline(always_uses=self._top.always_uses | start.always_uses)
         whole.add(self._top)
         if is_assigned:
-            whole.opaque = False
+            whole.is_incomplete = False
         whole.add(start)
         pending = list(whole.uses)
         while pending:
-            if found := self.definition(pending.pop()):
-                pending += found.uses - whole.uses
-                whole.add(found)
+            if inner := self.definition(pending.pop()):
+                pending += inner.uses - whole.uses
+                whole.add(inner)
         pending = list(whole.always_uses)
         while pending:
-            if found := self.definition(pending.pop()):
-                pending += found.always_uses - whole.always_uses
-                whole.always_uses |= found.always_uses
+            if inner := self.definition(pending.pop()):
+                pending += inner.always_uses - whole.always_uses
+                whole.always_uses |= inner.always_uses
+        # Code that is not here may declare anything. Native types and concat do not.
         for name in whole.uses.difference(self._definitions):
             is_native = not (name in whole.classes or "::" in name or self._autoloader.has(name))
             if not is_native and name.partition("::")[0] != "concat":
-                whole.opaque = True
+                whole.is_incomplete = True
         return whole
 
     def definition(self, name: str) -> Outline | None:
-        if name not in self._definitions and (found := self._autoloader.definition(name)):
+        """Return the outline of one class or define alone, or None if its code is not here."""
+        if name not in self._definitions and (body := self._autoloader.definition(name)):
             self._definitions[name] = Outline()
-            self._definitions[name].add_body(found)
+            self._definitions[name].add_body(body)
         return self._definitions.get(name)
 
 
 def _is_one_title(title: Expression) -> bool:
-    """Anything else may be an empty array, which declares nothing."""
+    """Tell whether a title is surely a string, and not an empty array that declares nothing."""
     if isinstance(title, Call) and title.name == "[]":
         return constant_text(title.arguments[-1]) in _ALWAYS_STRINGS
     if isinstance(title, Variable | Fact):
@@ -157,5 +173,94 @@ def _is_one_title(title: Expression) -> bool:
     return isinstance(title, Quoted) or constant_text(title) is not None
 
 
-def _name(type_: str, name: str | None) -> tuple[str, str | None]:
+def _name_entry(type_: str, name: str | None) -> tuple[str, str | None]:
+    """Return the entry of `Outline.names` for a resource, in the form that Puppet compares."""
     return type_.lower(), name and normalise_ref(Ref(type_.capitalize(), name)).title
+
+
+@dataclass(frozen=True, eq=False)
+class Caller:
+    """A place that includes a class or declares a define.
+
+    If the declaration has no type and no line, it is a function such as `create_resources`, which
+    may declare anything.
+    """
+
+    body: Body
+    declaration: Declaration
+    file: str  # from its module or environment down
+    installed: bool  # by a Puppetfile, so that the site does not own it
+
+
+class Callers:
+    """Finds the callers of a class or define in one environment: `callers.of(name)`."""
+
+    def __init__(self, autoloader: Autoloader) -> None:
+        self.autoloader = autoloader
+        self.of = cache(self._find)
+        self._by_file = cache(self._group_by_file)
+        self._declarations = cache(_declarations_by_name)
+
+    def _find(self, name: str) -> list[Caller]:
+        """Return the callers of a name. Only the manifests that mention it are parsed."""
+        callers = []
+        for module, path, parsed in self.autoloader.mentioning(name):
+            file, installed = module.short_path(path), self.autoloader.installs(module)
+            for body in (*parsed.definitions.values(), *parsed.nodes, parsed.top):
+                if body.container.name == name:
+                    continue
+                by_name = self._declarations(body)
+                computed = by_name.get(None, [])[:1]  # One is enough to show that it may be here.
+                for declaration in [*by_name.get(name, ()), *computed]:
+                    callers.append(Caller(body, declaration, file, installed))
+        return callers
+
+    def at(self, name: str, file: str, line: int) -> Caller | None:
+        """Return the caller behind a resource that a catalog places at this file and line."""
+        callers = self._by_file(name).get(file, [])
+        position = bisect_right(callers, line, key=_line)
+        return callers[position - 1] if position else None
+
+    def _group_by_file(self, name: str) -> dict[str, list[Caller]]:
+        return grouped(sorted(self.of(name), key=_line), lambda caller: caller.file)
+
+    def leading_to(self, name: str, installed: bool) -> set[str]:
+        """Return this class or define, and the code through which the site gives it values.
+
+        That is each caller that may pass parameters, and each caller of installed code, repeatedly.
+        """
+        names, pending = {name}, [(name, installed)]
+        while pending:
+            inner, is_installed = pending.pop()
+            for caller in self.of(inner):
+                container, declaration = caller.body.container, caller.declaration
+                if not container.is_class_or_define or container.name in names:
+                    continue
+                # A plain `include` of the site's own class cannot change its values.
+                if is_installed or declaration.type != "Class" or declaration.attributes:
+                    names.add(container.name)
+                    pending.append((container.name, caller.installed))
+        return names
+
+
+def _line(caller: Caller) -> int:
+    return caller.declaration.line or 0
+
+
+def _declarations_by_name(body: Body) -> dict[str | None, list[Declaration]]:
+    """Group a body's declarations by the class or type that they declare; None if computed."""
+    by_name: dict[str | None, list[Declaration]] = {}
+    for declaration in body.declarations:
+        for name in _declared_names(declaration):
+            by_name.setdefault(name, []).append(declaration)
+    return by_name
+
+
+def _declared_names(declaration: Declaration) -> Iterator[str | None]:
+    """Yield the classes or the type that a declaration names; None for a computed type."""
+    if declaration.type != "Class":
+        yield declaration.type and code_name(declaration.type)
+        return
+    for title in flattened(declaration.titles):
+        if text := constant_text(title):
+            yield code_name(text)

@@ -1,4 +1,9 @@
-"""What the parser keeps of a manifest: enough to evaluate its collectors and to outline it."""
+"""The syntax tree: the data classes in which the parser stores a manifest.
+
+It is not a full tree. It keeps expressions, the conditions under which code runs, and the
+assignments and declarations of each body: enough to evaluate a collector, and to tell what a class
+declares.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +13,7 @@ from pdbaudit.manifests.lexer import Tokens
 from pdbaudit.puppet.values import UNKNOWN, Value
 
 QUERY_FUNCTION = "puppetdb_query"
-# Uses of a reference, besides the relationship parameters.
+# The ways to use a resource reference, besides the relationship parameters.
 REALIZE, OVERRIDE = "realize()", "an override"
 ARROW_FROM, ARROW_TO = "an arrow from it", "an arrow to it"
 _MAX_SHOWN_TOKENS = 200
@@ -16,11 +21,15 @@ _MAX_SHOWN_TOKENS = 200
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """The class, define or node block around something, or the top of a manifest."""
+    """A class, a define, a node block or top scope: the code in which a statement stands."""
 
     kind: Literal["class", "define", "node", "top"]
     name: str = ""
     node_titles: tuple[str, ...] = ()
+
+    @property
+    def is_class_or_define(self) -> bool:
+        return self.kind in ("class", "define")
 
     def __str__(self) -> str:
         return "top scope" if self.kind == "top" else f"{self.kind} {self.name}"
@@ -28,7 +37,7 @@ class Container:
 
 @dataclass(slots=True, eq=False)
 class Span:
-    """Source text, put together only if someone asks for it."""
+    """A run of tokens in a manifest. `str()` gives its text on one line, cut short if long."""
 
     tokens: Tokens
     first: int
@@ -37,6 +46,10 @@ class Span:
     def __str__(self) -> str:
         stop = min(self.stop, self.first + _MAX_SHOWN_TOKENS)
         return self.tokens.folded(self.first, stop) + (" ..." if stop < self.stop else "")
+
+    @property
+    def line(self) -> int:
+        return self.tokens.line(self.first)
 
     @property
     def start(self) -> int:
@@ -48,27 +61,33 @@ class Span:
 
     @property
     def exact(self) -> str:
-        """With its line breaks and comments."""
+        """Return the source text as written, with its line breaks and comments."""
         return self.tokens.source[self.start : self.end]
 
 
 class Expression:
+    """The base class of everything that has a value."""
+
     __slots__ = ()
 
 
 @dataclass(slots=True, eq=False)
 class Constant(Expression):
+    """A literal: a string, bare word, number, boolean, regex or type name."""
+
     value: Value
     single_quoted: bool = False
 
 
-OPAQUE = Constant(UNKNOWN)
-DEFAULT = Constant(UNKNOWN)
+OPAQUE = Constant(UNKNOWN)  # any expression that the parser does not keep
+DEFAULT = Constant(UNKNOWN)  # the keyword `default`
 UNDEF = Constant(None)
 
 
 @dataclass(slots=True, eq=False)
 class Variable(Expression):
+    """`$name`, as read in `body` at `offset`. It sees only the assignments before that."""
+
     name: str
     body: "Body"
     offset: int
@@ -76,14 +95,14 @@ class Variable(Expression):
 
 @dataclass(slots=True, eq=False)
 class Fact(Expression):
-    """A top-level fact, asked for by name."""
+    """A top-level fact that the code asks for by name, as in `$facts['os']`."""
 
     name: str
 
 
 @dataclass(slots=True, eq=False)
 class Quoted(Expression):
-    """The inside of a double-quoted string. Few are ever evaluated, so `parts` waits until then."""
+    """The inside of a double-quoted string. `string_parts` fills in `parts` on first use."""
 
     raw: str
     body: "Body"
@@ -93,7 +112,7 @@ class Quoted(Expression):
 
 @dataclass(slots=True, eq=False)
 class Call(Expression):
-    """A function or an operator; `[]` is indexing, `[,]` an array and `{,}` a hash."""
+    """A call of a function or an operator. `[]` is indexing, `[,]` an array and `{,}` a hash."""
 
     name: str
     arguments: list[Expression]
@@ -101,7 +120,10 @@ class Call(Expression):
 
 @dataclass(slots=True, eq=False)
 class Switch(Expression):
-    """A `case` or a selector; with no subject, an `if` and its `elsif`s."""
+    """A `case`, a selector or, with no subject, an `if` with its `elsif`s.
+
+    Branch number i is taken if one of `options[i]` matches, and has the value `results[i]`.
+    """
 
     subject: Expression | None
     options: list[list[Expression]] = field(default_factory=list)
@@ -121,13 +143,15 @@ class Condition:
 
 @dataclass(slots=True, eq=False)
 class Branch(Condition):
+    """The condition that branch number `index` of a Switch is taken."""
+
     switch: Switch
     index: int
 
 
 @dataclass(slots=True, eq=False)
 class Loop(Condition):
-    """A lambda, with the function that calls it and that function's first argument."""
+    """The condition of standing in a lambda, which `function` calls for the items of `over`."""
 
     function: str
     over: Expression
@@ -136,7 +160,7 @@ class Loop(Condition):
 
 @dataclass(slots=True, eq=False)
 class NoExit(Condition):
-    """None of the body's first `count` calls of `return` or `next` was reached."""
+    """The condition that none of the body's first `count` `return`s or `next`s was reached."""
 
     body: "Body"
     count: int
@@ -144,12 +168,16 @@ class NoExit(Condition):
 
 @dataclass(slots=True, eq=False)
 class Parameter:
+    """A parameter of a class, define or lambda. `type` is an empty span if it has none."""
+
     type: Span
     default: Expression | None
 
 
 @dataclass(slots=True, eq=False)
 class Assignment:
+    """The value given to a variable, under these conditions. It is visible from `offset`."""
+
     value: Expression
     conditions: tuple[Condition, ...]
     offset: int
@@ -164,11 +192,20 @@ class Body:
     inherits: str | None = None
     parameters: dict[str, Parameter] = field(default_factory=dict)
     assignments: dict[str, list[Assignment]] = field(default_factory=dict)
+    # For each `return`, `next` or `break`, the conditions under which it is reached.
     exits: list[tuple[Condition, ...]] = field(default_factory=list)
-    breaks: bool = False
+    breaks: bool = False  # the lambda may end its loop early
     # These two are noted on a container's own body, for its lambdas too.
     declarations: list["Declaration"] = field(default_factory=list)
     makes_values: bool = False  # it calls a function, or reads a qualified variable
+
+    @property
+    def outermost(self) -> "Body":
+        """Return the body of the container itself, outside any lambda."""
+        body = self
+        while body.outer:
+            body = body.outer
+        return body
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,8 +218,9 @@ class Link:
 
     @property
     def writes(self) -> str | None:
-        """The parameter that the arrow sets on what the collector matches, if it sets one."""
-        if (self.side == "left") != self.arrow.endswith(">"):
+        """Return "before" or "notify" if the arrow sets it on what is collected, or None."""
+        starts_at = "left" if self.arrow.endswith(">") else "right"
+        if self.side != starts_at:
             return None
         return "notify" if "~" in self.arrow else "before"
 
@@ -220,37 +258,38 @@ class ResourceDefault:
     attributes: tuple[Attribute, ...]
     is_override: bool
     container: Container
-    line: int
+    span: Span
 
     @property
     def names(self) -> set[str]:
-        """A splat is `*`."""
+        """Return the names of the attributes that it sets. A splat is `*`."""
         return {attribute.name for attribute in self.attributes}
 
 
 @dataclass(slots=True)
 class RowUse:
-    """What lambdas are seen to do with the rows that a reader gets."""
+    """What the manifest's lambdas do with the rows that a `puppetdb_query` call returns."""
 
     columns: set[str] = field(default_factory=set)
-    parameters: set[str] = field(default_factory=set)  # those that they count on
-    drops_repeats: bool = False
+    parameters: set[str] = field(default_factory=set)  # those read without a test for undef
+    drops_repeats: bool = False  # `.unique` follows the lambda
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CollectorSyntax(Expression):
     """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`.
 
-    A reader, which is a call of `puppetdb_query`, has no type, and its argument for a query.
+    A call of `puppetdb_query` is stored in this class too, with an empty `type` and with its
+    argument as `query_expression`.
     """
 
     type: str
     exported: bool
     line: int
     text: str
-    query_text: str
+    query_text: str = ""
     query_expression: Expression | None = field(repr=False)
-    overrides: tuple[Attribute, ...] = field(repr=False)
+    overrides: tuple[Attribute, ...] = field(default=(), repr=False)
     body: Body = field(repr=False)
     conditions: tuple[Condition, ...] = field(repr=False)
     offset: int
@@ -286,39 +325,41 @@ class ExportSyntax:
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)
     defaults: list[ResourceDefault] = field(repr=False)  # all those of its manifest
-    defaults_before: int
     span: Span = field(repr=False)
     colon: Span | None = field(repr=False)  # after the title; None where `attributes` is
 
     def late_default(self, name: str) -> ResourceDefault | None:
-        """A default for one of its attributes that comes after it, and so too late for it."""
-        for each in self.defaults[self.defaults_before :]:
-            is_for_it = (each.type, each.container) == (self.type, self.container)
-            if is_for_it and not each.is_override and name in each.names:
-                return each
+        """Return a resource default for this attribute that stands after the export, too late."""
+        for default in self.defaults:
+            if default.is_override or default.span.start < self.span.end:
+                continue
+            is_for_export = (default.type, default.container) == (self.type, self.container)
+            if is_for_export and name in default.names:
+                return default
         return None
 
 
 @dataclass(slots=True, eq=False)
 class ParsedManifest:
-    """One manifest. It holds no path, so that equal files in many environments share it."""
+    """All that is kept of one manifest. It has no path, so equal files share it."""
 
     top: Body = field(default_factory=lambda: Body(Container("top")))
     definitions: dict[str, Body] = field(default_factory=dict)
     nodes: list[Body] = field(default_factory=list)
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
-    readers: list[CollectorSyntax] = field(default_factory=list)
+    query_calls: list[CollectorSyntax] = field(default_factory=list)
     references: dict[Expression, ReferenceSyntax] = field(default_factory=dict)
     defaults: list[ResourceDefault] = field(default_factory=list)
 
 
 def is_facts(expression: Expression) -> bool:
+    """Tell whether the expression is the variable `$facts`."""
     return isinstance(expression, Variable) and expression.name in ("facts", "::facts")
 
 
 def constant_text(expression: Expression) -> str | None:
-    """The string that the expression is, if that takes no evaluation."""
+    """Return the string that the expression is, or None if that takes evaluation."""
     if isinstance(expression, Quoted) and "$" not in expression.raw and "\\" not in expression.raw:
         return expression.raw
     if isinstance(expression, Constant) and isinstance(expression.value, str):
@@ -327,7 +368,7 @@ def constant_text(expression: Expression) -> str | None:
 
 
 def flattened(expressions: Iterable[Expression]) -> Iterator[Expression]:
-    """The expressions, with each array's items in its place."""
+    """Yield the expressions, with each array literal replaced by its items."""
     for expression in expressions:
         if isinstance(expression, Call) and expression.name == "[,]":
             yield from flattened(expression.arguments)

@@ -14,7 +14,6 @@ from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.selection import Selection, refuse_unknown
 from pdbaudit.manifests import Collector, Manifests
-from pdbaudit.manifests.breadth import breadth
 from pdbaudit.output.terminal import Terminal, join_blocks
 from pdbaudit.output.writer import Cells, Listing, write_listing
 from pdbaudit.puppet.matching import unknown_fields
@@ -69,7 +68,7 @@ def select_collectors(manifests: Manifests, types: tuple[str, ...], via: str) ->
     collectors = []
     if via != "query":
         collectors = [collector for collector in manifests.collectors if collector.exported]
-    calls = [] if via == "collector" else manifests.readers
+    calls = [] if via == "collector" else manifests.query_calls
     known_types = {collector.type for collector in collectors}
     for call in calls:
         known_types.update(call.inputs.words)
@@ -90,7 +89,7 @@ def describe_collector(
     if collector.via == "query":
         return ListedCollector(collector, "", _use_of_query(fleet, collector) if fleet else None)
     if fleet is None:
-        return ListedCollector(collector, breadth(collector, manifests))
+        return ListedCollector(collector, manifests.breadth(collector))
     use = _use_of_collector(fleet, collector)
     return ListedCollector(collector, fleet.collectors.breadth(collector), use)
 

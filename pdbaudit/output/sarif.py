@@ -236,7 +236,7 @@ def _path_in_repository(fleet: Fleet, place: Location) -> str | None:
         return module.files.get(place.file.partition("/manifests/")[2])
     if place.file.startswith("/") or ".." in place.file.split("/"):
         return None
-    for code in autoloader.seen:
+    for code in autoloader.visible:
         # Code without a module name is the environment's own folder.
         if not code.name and (code.home / place.file).is_file():
             return code.folder + place.file

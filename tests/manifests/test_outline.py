@@ -9,7 +9,7 @@ OTHERS = "class a {} class b {} class c { include b } define d {}"
 def reached(root, body, others=None):
     outlines = read(root, f"{OTHERS} node n {{ {body} }}", others).outlines(None)
     (outline,) = outlines.nodes.values()
-    return outlines.reach(outline)
+    return outlines.expand(outline)
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,11 @@ def test_a_role_stands_for_the_computed_include(tmp_path):
     assert outlines is manifests.outlines("production")
     (role,) = outlines.roles()
     start = Outline({role}, {role}, {role})
-    assigned = outlines.reach(start, is_assigned=True)
+    assigned = outlines.expand(start, is_assigned=True)
     assert assigned.always_uses == {"role", "role::web", "role::inner", "file"}
     assert assigned.may_declare("Class", "Role::Inner")
     assert not assigned.may_declare("File", "/y")
-    assert outlines.reach(start).may_declare("File", "/y")
+    assert outlines.expand(start).may_declare("File", "/y")
 
 
 @pytest.mark.parametrize(

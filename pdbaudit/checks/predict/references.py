@@ -19,8 +19,8 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
+from pdbaudit.manifests.collectors import queries_sent
 from pdbaudit.manifests.references import WrittenReference
-from pdbaudit.manifests.resolution import queries_sent
 from pdbaudit.manifests.syntax import ARROW_FROM, OVERRIDE, REALIZE
 from pdbaudit.puppet.resources import Ref, normalise_ref, refs_to, relationship_targets
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value, is_array

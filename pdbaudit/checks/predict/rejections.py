@@ -135,9 +135,11 @@ class _RejectionPredictor:
         parameters = export.parameters | dict.fromkeys(overridden, UNKNOWN)
         resources = [Resource(export.type, export.title, parameters)]
         if define := self._fleet.manifests.define(environment, export.type):
-            if unknown := [name for name in define.unknown(parameters) if name not in overridden]:
+            if unknown := [
+                name for name in define.unknown_parameters(parameters) if name not in overridden
+            ]:
                 return Defect(RejectionReason.UNKNOWN_PARAMETER, ", ".join(unknown))
-            if missing := define.missing(parameters):
+            if missing := define.missing_parameters(parameters):
                 return Defect(RejectionReason.MISSING_PARAMETER, ", ".join(missing))
             if may_wrap(export.type):
                 resources += define.refusable_resources(export.title, parameters)

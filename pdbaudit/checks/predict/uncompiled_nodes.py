@@ -92,10 +92,10 @@ class UncompiledNodes:
             if without_catalog:
                 node = without_catalog[0]
                 scope = replace(fleet.collectors.scope_of(node), environment=environment)
-                yield UncompiledNode(node.name, node, scope, outlines.reach(outline), block)
+                yield UncompiledNode(node.name, node, scope, outlines.expand(outline), block)
             elif not known:
                 scope = Scope(None, environment)
-                yield UncompiledNode(str(block), None, scope, outlines.reach(outline), block)
+                yield UncompiledNode(str(block), None, scope, outlines.expand(outline), block)
 
     def _from_roles(self, environment: str | None) -> Iterator[UncompiledNode]:
         """Yield a node for each role that no catalog or node block uses. An ENC may assign it."""
@@ -105,7 +105,7 @@ class UncompiledNodes:
             used |= outline.uses
         for role in outlines.roles():
             if role not in used:
-                outline = outlines.reach(Outline({role}, {role}, {role}), is_assigned=True)
+                outline = outlines.expand(Outline({role}, {role}, {role}), is_assigned=True)
                 scope = Scope(None, environment)
                 yield UncompiledNode(f"any node with {role}", None, scope, outline, None)
 

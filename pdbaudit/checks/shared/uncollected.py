@@ -176,7 +176,7 @@ class _Candidates:
                 exports[0].file, at.line, at.environment
             )
             if declaration and (default := declaration.late_default(self._attribute)):
-                return replace(at, line=default.line), exports
+                return replace(at, line=default.span.line), exports
         return None
 
 

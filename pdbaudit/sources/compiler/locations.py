@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from pdbaudit.manifests.layout import absolute, text_if_any
+from pdbaudit.manifests.layout import absolute, read_text_or_empty
 from pdbaudit.sources.compiler.code import SHARED, Environment, differ
 from pdbaudit.sources.compiler.settings import MODULE_PATHS, PuppetSettings
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists
@@ -152,7 +152,9 @@ def _named_paths(environment: Environment) -> list[Path]:
     """Return the paths that the settings, environment.conf and Hiera name, as a server has them."""
     root, settings = _root(environment), environment.settings
     lists = [settings.get(name, "") for name in (*MODULE_PATHS, "default_manifest")]
-    lists += _ENVIRONMENT_CONF_PATHS.findall(text_if_any(environment.folder / "environment.conf"))
+    lists += _ENVIRONMENT_CONF_PATHS.findall(
+        read_text_or_empty(environment.folder / "environment.conf")
+    )
     paths = []
     for entry in ":".join(lists).split(":"):
         path = Template(entry.strip().strip("'\"")).safe_substitute(_variables(environment))
@@ -191,7 +193,7 @@ def _data_paths(environment: Environment, config: str) -> list[Path]:
 def _hiera_paths(config: Path) -> Iterator[str]:
     """Yield the data folders and files that a hiera.yaml names. Puppet reports a faulty one."""
     try:
-        document = _mapping(yaml.safe_load(text_if_any(config)))
+        document = _mapping(yaml.safe_load(read_text_or_empty(config)))
     except (yaml.YAMLError, RecursionError, ValueError):
         return
     if document.get("version") != 5:

@@ -1,11 +1,12 @@
-"""What a parameter was before PuppetDB stored it as JSON.
+"""Recovers what a class or define parameter was before PuppetDB stored it as JSON.
 
 Puppet stores as text whatever JSON lacks: a Regexp as `/^lb/`, the key 1 as `1`, a Binary as
-base64. The parameter's type tells some of them from strings; the rest are known only as printed.
+base64. The parameter's declared type tells some of these from real strings. The rest become
+`Printed`: a value of which only the text is known.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,14 +17,14 @@ from pdbaudit.puppet.values import UNKNOWN, Printed, Regex, Value, is_array
 _LITERAL = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|/(?:\\.|[^/\\])*+/|#.*""")
 _TYPE_NAME = re.compile(r"[A-Z][\w:]*")
 # Anything at all, a collection of anything, or an alias other than stdlib's strings and ports.
-_OPEN = re.compile(
+_OPEN_TYPE = re.compile(
     r"^\s*$|\b(Any|RichData|Scalar)\b|\b(Array|Collection|Hash|NotUndef|Tuple)\b(?!\s*\[)"
     r"|(?<![\w:])(?!Stdlib::)\w+::"
 )
 _KEY_TYPE = re.compile(r"\bHash\s*\[\s*([\w:]+)")
 _INTEGERS = re.compile(r"Integer|Stdlib::Port(::\w+)?")
 _STRINGS = re.compile(r"String|Enum|Pattern|Data|ScalarData|Stdlib::(?!Port).*")
-# Any text may be one of these.
+# A value of one of these types may be stored as any text.
 _FREE_FORM = frozenset({"Binary", "SemVer", "SemVerRange", "Timespan", "Type", "URI"})
 
 _REGEXP = re.compile(r"/((?:\\.|[^/\\])*+)/", re.DOTALL)
@@ -35,13 +36,13 @@ _OTHER_KEY = re.compile(r"true|false|-?[0-9]+\.[0-9]+")
 
 @dataclass(frozen=True)
 class _Allowed:
-    """What a type lets a value hold, at any depth."""
+    """What a declared data type lets a value hold, at any depth."""
 
-    names: frozenset[str]
+    names: frozenset[str]  # the type names in it
     anything: bool
     strings: bool
-    integer_keys: bool  # and no others
-    string_keys: bool  # the same
+    integer_keys: bool  # hash keys are all integers
+    string_keys: bool  # hash keys are all strings
 
     def may_be(self, type_name: str) -> bool:
         return self.anything or type_name in self.names
@@ -49,58 +50,59 @@ class _Allowed:
 
 @lru_cache(maxsize=4096)
 def _allowed_by(declared: str) -> _Allowed:
+    """Work out what a data type, such as `Hash[Integer, Regexp]`, allows, from its text."""
     declared = _LITERAL.sub("", declared)
     names, keys = frozenset(_TYPE_NAME.findall(declared)), _KEY_TYPE.findall(declared)
-    anything = _OPEN.search(declared) is not None
+    anything = _OPEN_TYPE.search(declared) is not None
     only_hashes = bool(keys) and not anything and names.isdisjoint(("Data", "Struct"))
     return _Allowed(
         names=names,
         anything=anything,
-        strings=anything or any(map(_STRINGS.fullmatch, names)),
-        integer_keys=only_hashes and all(map(_INTEGERS.fullmatch, keys)),
-        string_keys=not anything and all(map(_STRINGS.fullmatch, keys)),
+        strings=anything or any(_STRINGS.fullmatch(name) for name in names),
+        integer_keys=only_hashes and all(_INTEGERS.fullmatch(key) for key in keys),
+        string_keys=not anything and all(_STRINGS.fullmatch(key) for key in keys),
     )
 
 
-def restored(stored: Value, parameter: Parameter | None) -> Value:
-    """The value that the manifests saw, with `Printed` wherever its type is in doubt."""
+def restore_parameter(stored: Value, parameter: Parameter | None) -> Value:
+    """Return the value that the manifests saw, with `Printed` wherever its type is in doubt."""
     declared = str(parameter.type) if parameter else ""
     if parameter and parameter.default is DEFAULT:
         declared = f"Variant[Default, {declared or 'Any'}]"
-    return _value(stored, _allowed_by(declared))
+    return _restore_value(stored, _allowed_by(declared))
 
 
 def is_in_doubt(value: Value) -> bool:
-    return any(isinstance(each, Printed) for each in _scalars(value))
-
-
-def _scalars(value: Value) -> Iterator[Value]:
+    """Tell whether a restored value holds a `Printed` anywhere, even as a key."""
     if isinstance(value, Mapping):
         value = [*value, *value.values()]
     if is_array(value):
-        for item in value:
-            yield from _scalars(item)
-    else:
-        yield value
+        return any(is_in_doubt(item) for item in value)
+    return isinstance(value, Printed)
 
 
-def _value(stored: Value, allowed: _Allowed) -> Value:
+def _restore_value(stored: Value, allowed: _Allowed) -> Value:
     if isinstance(stored, list):
-        return [_value(item, allowed) for item in stored]
+        return [_restore_value(item, allowed) for item in stored]
     if isinstance(stored, dict):
-        return {_key(key, allowed): _value(item, allowed) for key, item in stored.items()}
-    return _text(stored, allowed) if isinstance(stored, str) else stored
+        return {
+            _restore_key(key, allowed): _restore_value(item, allowed)
+            for key, item in stored.items()
+        }
+    return _restore_text(stored, allowed) if isinstance(stored, str) else stored
 
 
-def _key(key: Value, allowed: _Allowed) -> Value:
+def _restore_key(key: Value, allowed: _Allowed) -> Value:
+    """Return a hash key as it was. JSON has made a string of every key."""
     if allowed.string_keys or not isinstance(key, str):
         return key
     if _INTEGER.fullmatch(key):
         return int(key) if allowed.integer_keys else Printed(text=key)
-    return Printed(text=key) if _OTHER_KEY.fullmatch(key) else _text(key, allowed)
+    return Printed(text=key) if _OTHER_KEY.fullmatch(key) else _restore_text(key, allowed)
 
 
-def _text(text: str, allowed: _Allowed) -> Value:
+def _restore_text(text: str, allowed: _Allowed) -> Value:
+    """Return what a stored string was: itself, a Regex, a `Printed`, or UNKNOWN if withheld."""
     if is_deferred(text) or _SENSITIVE.fullmatch(text):
         return UNKNOWN
     if allowed.may_be("Regexp") and (regexp := _REGEXP.fullmatch(text)):

@@ -1,7 +1,7 @@
 import pytest
 
 from pdbaudit.manifests import Scope, read_manifests
-from pdbaudit.manifests.resolution import queries_sent
+from pdbaudit.manifests.collectors import queries_sent
 
 
 @pytest.mark.parametrize(
@@ -20,5 +20,5 @@ from pdbaudit.manifests.resolution import queries_sent
 def test_a_heredoc_has_the_value_that_puppet_gives_it(tmp_path, heredoc, value):
     (tmp_path / "manifests").mkdir()
     (tmp_path / "manifests/site.pp").write_text(f"$x = 1\n$q = {heredoc}\npuppetdb_query($q)\n")
-    (reader,) = read_manifests([tmp_path]).readers
+    (reader,) = read_manifests([tmp_path]).query_calls
     assert [query for query, _ in queries_sent(reader, Scope())] == [value]
