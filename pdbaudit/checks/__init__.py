@@ -4,11 +4,11 @@ Each check is one file. Its docstring is the manual that `pdbaudit explain` prin
 (see contract.py) is all that the rest of the program knows about it.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from importlib import import_module
 
-from pdbaudit.checks.contract import Check, CheckResults, Result
+from pdbaudit.checks.contract import Check, CheckResults, Inputs
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
@@ -65,14 +65,11 @@ def checks_to_run(wanted: Collection[str]) -> dict[str, Check]:
 
 def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> CheckResults:
     """Run the checks on the fleet of `next_run`, and label each result with its check."""
-    fleet = next_run.fleet
+    inputs = Inputs(next_run.fleet, policy, next_run)
     results = CheckResults(next_run, occurrences=[], not_checked=[], notices=[])
     for name, check in checks_to_run(wanted).items():
-        if check.requires_manifests and not fleet.has_manifests:
-            yielded: Iterable[Result] = [_NO_MANIFESTS]
-        else:
-            yielded = check.find(fleet, policy, next_run)
-        for result in yielded:
+        can_run = inputs.fleet.has_manifests or not check.requires_manifests
+        for result in check.find(inputs) if can_run else [_NO_MANIFESTS]:
             if isinstance(result, Occurrence):
                 results.occurrences.append(result.labelled(name))
             elif name not in wanted:

@@ -53,10 +53,8 @@ from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Result, lowered
+from pdbaudit.checks.contract import Check, Inputs, Results, lowered
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
@@ -102,14 +100,15 @@ class _FailedExclusion(NamedTuple):
     tag: str
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     for type_ in fleet.exports.types:
         yield from _check_inherited_tags(fleet, type_)
         if "!=" in fleet.collectors.query_texts(type_):
             yield from _check_exclusions(fleet, type_)
 
 
-def _check_inherited_tags(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
+def _check_inherited_tags(fleet: Fleet, type_: str) -> Results:
     # The warnings come before the info.
     matches = sorted(_InheritedTagSearch(fleet, type_).matches(), key=lambda m: bool(m.guess))
     by_cause = grouped(matches, lambda m: (m.export.family, m.tag, bool(m.guess)))
@@ -243,7 +242,7 @@ def _destination(export: Export) -> str:
     return export.family.target if export.type in FRAGMENTS else ""
 
 
-def _check_exclusions(fleet: Fleet, type_: str) -> Iterator[Occurrence]:
+def _check_exclusions(fleet: Fleet, type_: str) -> Results:
     by_cause: dict[tuple[Family, str], list[_FailedExclusion]] = defaultdict(list)
     for export in fleet.exports.of_type(type_):
         if export.active and (failure := _find_failed_exclusion(fleet, export)):

@@ -31,15 +31,10 @@ A tag that is explicit, but that too many exports share.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cache
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
 from pdbaudit.manifests.collectors import AUTOMATIC_TAG, EMPTY, TARGET_ONLY
 
@@ -50,24 +45,21 @@ _WORDING = {
 }
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     collectors = defaultdict(list)
     for collector in fleet.manifests.collectors:
         runs = fleet.collectors.runs(collector) if collector.exported else []
         if runs and (breadth := fleet.collectors.breadth(collector)):
             collected_at = runs[0].collected_at
             collectors[collector.type, collected_at.code_name, breadth].append(collected_at)
-    exports_of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
     for (type_, collecting, breadth), places in sorted(collectors.items()):
-        yield describe_broad_collector(type_, collecting, breadth, places, exports_of_type(type_))
+        exports = frozenset(fleet.exports.of_type(type_))
+        yield describe_broad_collector(type_, collecting, breadth, places, exports)
 
 
 def describe_broad_collector(
-    type_: str,
-    collecting: str,
-    breadth: str,
-    places: list[CollectedAt],
-    exports: frozenset[Export],
+    type_: str, collecting: str, breadth: str, places: list[CollectedAt], exports: frozenset[Export]
 ) -> Occurrence:
     """Return the occurrence for the collectors of a type, in one class, that are broad in one way.
 

@@ -43,13 +43,10 @@ pdbaudit cannot answer, is listed as not checked.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence, Severity
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import did_you_mean, some
@@ -85,7 +82,8 @@ class _Mistake(NamedTuple):
     correction: str  # completes "Write ..."
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     flawed: dict[tuple[str, _Flaw], list[QueryRun]] = {}
     maybe_unchecked = []
     # Nodes that send the same query share one answer, so it is judged once.

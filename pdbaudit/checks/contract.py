@@ -13,7 +13,16 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 
-Result = Occurrence | NotChecked | Notice
+Results = Iterator[Occurrence | NotChecked | Notice]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What every check is given."""
+
+    fleet: Fleet
+    policy: Policy
+    next_run: NextRun
 
 
 def lowered(occurrence: Occurrence, guess: str) -> Occurrence:
@@ -54,11 +63,26 @@ class Consequences:
             getattr(self, name).update(members)
 
 
+def consequences_of_failure(error: Occurrence) -> Consequences:
+    """Return the effects of exports that stop their receivers compiling, and so never arrive."""
+    return Consequences(stopped=set(error.stops_compiling), uncollected=set(error.rows.exports))
+
+
+def without_stopped_receivers(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Return the rows, but for the receivers that another finding stops from compiling."""
+    return occurrence.rows.unless(receiver=lambda node: node in known.stopped)
+
+
+def without_uncollected(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Return the rows, but for the exports that go uncollected because of another finding."""
+    return occurrence.rows.unless(export=lambda export: export in known.uncollected)
+
+
 @dataclass(frozen=True)
 class Check:
     """All that the rest of the program knows about a check. Its name is that of its file."""
 
-    find: Callable[[Fleet, Policy, NextRun], Iterator[Result]]
+    find: Callable[[Inputs], Results]
     leak: bool = False  # `pdbaudit leaks` runs it
 
     # What it needs.

@@ -42,21 +42,18 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 Nodes without the fact. They are listed as not checked.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Inputs, Results
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite, Rule
-from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.shared.crossings import Sides, reword_for_query
+from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, reword_for_query
 from pdbaudit.checks.shared.rules import idle_rule_notice, selected_exports
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy = inputs.fleet, inputs.policy
     rules = [(rule, selected_exports(fleet, rule)) for rule in policy.boundary]
     for rule, exports in rules:
         if not exports:
@@ -74,7 +71,7 @@ def _boundary_facts(fleet: Fleet, policy: Policy) -> list[str]:
 
 def _check_boundary(
     fleet: Fleet, policy: Policy, fact: str, rules: list[tuple[Rule, set[Export]]]
-) -> Iterator[Result]:
+) -> Results:
     """Yield the crossings of one fact. `rules` has each [[boundary]], with what it selects."""
     collected, queried = fleet.copies.traced, fleet.queries.flows
     prerequisites = []
@@ -90,35 +87,26 @@ def _check_boundary(
         queried = queried.where(export=lambda export: export in selected)
 
     sides = Sides(lambda node: node.fact(fact))
-    yield from _occurrences(fact, sides, collected, prerequisites)
-    for occurrence in _occurrences(fact, sides, queried, prerequisites):
-        yield reword_for_query(occurrence)
+    for flows in (collected, queried):
+        for family, collecting, rows in sides.crossing(flows).by_route():
+            occurrence = Occurrence(
+                severity="error",
+                message=f"{family.heading} cross the boundary {fact}",
+                fix=f"Tag the export at {family.location} with the node's {fact}. {ASK_FOR_TAG}",
+                edits=BOTH_ENDS,
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                subject=fact,
+                evidence=(f"{fact} goes {sides.describe_directions(rows)}",),
+                prerequisites=tuple(prerequisites),
+                intent=Intent(same_facts=(fact,)),
+                inferred=False,
+            )
+            yield reword_for_query(occurrence)
     if nodes := sides.nodes_without_value(collected):
         reason = f"they lack the fact {fact}"
         yield NotChecked("lacks-fact", reason, fact, nodes, exports=tuple(sorted(selected)))
-
-
-def _occurrences(
-    fact: str, sides: Sides, flows: Flows, prerequisites: list[Prerequisite]
-) -> Iterator[Occurrence]:
-    for family, collecting, rows in sides.crossing(flows).by_route():
-        yield Occurrence(
-            severity="error",
-            message=f"{family.heading} cross the boundary {fact}",
-            fix=(
-                f"Tag the export at {family.location} with the node's {fact}. Once every "
-                "exporter has run, ask for that tag in the collector."
-            ),
-            edits=BOTH_ENDS,
-            rows=rows,
-            family=family,
-            collecting=collecting,
-            subject=fact,
-            evidence=(f"{fact} goes {sides.describe_directions(rows)}",),
-            prerequisites=tuple(prerequisites),
-            intent=Intent(same_facts=(fact,)),
-            inferred=False,
-        )
 
 
 def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:

@@ -50,15 +50,13 @@ pool. It compares environments as they are now, so a node that has just moved
 shows until its receivers have run.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
-from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.shared.crossings import Sides, purpose_of_export, reword_for_query
+from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, purpose_of_export, reword_for_query
 from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Node
@@ -73,7 +71,8 @@ _ENVIRONMENTS = Sides(lambda node: node.environment)
 _BOUNDARY = "--boundary or the policy makes the environment a boundary"
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     evidence = _LeakEvidence(fleet, policy, next_run.receivers.hosts)
     info_beside_warnings = []
     for family, collecting, rows in _crossing(fleet.copies.traced, policy).by_route():
@@ -178,10 +177,7 @@ def _warning(family: Family, collecting: str, rows: Flows, *evidence: str) -> Oc
     return Occurrence(
         severity="warning",
         message=f"{family.heading} reach other environments",
-        fix=(
-            f'Tag the export at {family.location} with "env_${{::environment}}". Once every '
-            "exporter has run, ask for that tag in the collector."
-        ),
+        fix=f'Tag the export at {family.location} with "env_${{::environment}}". {ASK_FOR_TAG}',
         edits=BOTH_ENDS,
         rows=rows,
         family=family,

@@ -43,15 +43,12 @@ and the inside of a define that has never been collected. Without manifests, a
 collector that selects by an unusual parameter may be misjudged.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.collisions import Collision, find_collisions
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
@@ -74,13 +71,14 @@ class _DefineCalls(NamedTuple):
     locations: tuple[Location, ...]
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, next_run = inputs.fleet, inputs.next_run
     collisions = list(find_collisions(next_run, fleet.exports.active))
     yield from _find_errors(fleet, collisions)
     yield from _find_uncollected_duplicates(fleet, collisions)
 
 
-def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Iterator[Occurrence]:
+def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Results:
     """Yield an error for each family whose collisions will stop a compile."""
     fatal = [collision for collision in collisions if collision.clashing_exports]
     fatal.sort(key=lambda collision: collision.clashing_exports[0])
@@ -104,7 +102,7 @@ def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Iterator[Occurren
             yield error
 
 
-def _find_uncollected_duplicates(fleet: Fleet, collisions: list[Collision]) -> Iterator[Occurrence]:
+def _find_uncollected_duplicates(fleet: Fleet, collisions: list[Collision]) -> Results:
     """Yield an info for each family with duplicates that no node collects yet."""
     collision_of: dict[Export, Collision] = {}
     clashing: set[Export] = set()
@@ -301,8 +299,4 @@ def _describe_collision(fleet: Fleet, collision: Collision) -> str:
     return text
 
 
-def _consequences(occurrence: Occurrence) -> Consequences:
-    return Consequences(stopped=set(occurrence.stops), uncollected=set(occurrence.rows.exports))
-
-
-CHECK = Check(find, compares_answers=True, explains=_consequences, fixed_by_retiring=True)
+CHECK = Check(find, compares_answers=True, explains=consequences_of_failure, fixed_by_retiring=True)

@@ -59,10 +59,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
-from pdbaudit.checks.contract import Check, Consequences, Result, lowered
+from pdbaudit.checks.contract import Check, Consequences, Inputs, Results, lowered
 from pdbaudit.checks.findings import Edits, End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.checks.shared.uncollected import (
     NearMiss,
@@ -117,7 +115,8 @@ class _Runs:
     families: list[Family]  # what the collector takes, in any environment
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     uncollected = _UncollectedExports(fleet)
     for runs in _find_empty_runs(fleet):
         for guess, empty in sorted(_group_by_guess(fleet, runs).items()):

@@ -41,13 +41,11 @@ it does not know. It goes by names and shapes, so a clean result is no proof.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
@@ -67,7 +65,8 @@ class _Secret(NamedTuple):
         return f"{self.kind} in its {where}"
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     own = {}
     for export in fleet.exports.active:
         if secret := _secret_in_title(export.title) or _secret(export.parameters):

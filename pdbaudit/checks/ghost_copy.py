@@ -32,30 +32,17 @@ An export archive does not record which nodes are inactive. A server and a
 snapshot do.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Inputs, Results, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    yield from _find_copies_from_inactive_nodes(fleet)
-    yield from _find_copies_without_export(fleet)
-    if not fleet.catalogs.has_node_states:
-        reason = "an export archive does not say which nodes are deactivated"
-        yield NotChecked("no-node-states", reason, routine=True)
-
-
-def _find_copies_from_inactive_nodes(fleet: Fleet) -> Iterator[Occurrence]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     ghosts = fleet.copies.traced.unless(export=lambda export: export.active)
     for family, collecting, rows in ghosts.by_route():
         yield Occurrence(
@@ -70,9 +57,7 @@ def _find_copies_from_inactive_nodes(fleet: Fleet) -> Iterator[Occurrence]:
             inferred=False,
         )
 
-
-def _find_copies_without_export(fleet: Fleet) -> Iterator[Occurrence]:
-    """Yield the copies whose exporter is unknown, and that no active node's export could be."""
+    # The exporter of these is unknown, and they could be no active node's export.
     ghosts = fleet.copies.untraced.unless(
         copy=lambda copy: any(export.active for export in copy.candidates)
     )
@@ -89,17 +74,15 @@ def _find_copies_without_export(fleet: Fleet) -> Iterator[Occurrence]:
                 collecting=collecting,
                 evidence=(f"no active node exports {example}",),
             )
-
-
-def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Leave out the receivers that another finding stops from compiling."""
-    return occurrence.rows.unless(receiver=lambda node: node in known.stopped)
+    if not fleet.catalogs.has_node_states:
+        reason = "an export archive does not say which nodes are deactivated"
+        yield NotChecked("no-node-states", reason, routine=True)
 
 
 CHECK = Check(
     find,
     compares_answers=True,
-    unexplained=_unexplained_rows,
+    unexplained=without_stopped_receivers,
     reports_gone_exports=True,
     fixed_by_retiring=True,
 )

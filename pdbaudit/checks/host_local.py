@@ -60,10 +60,9 @@ firewall rules. Declare those with `--local`.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import Intent, Occurrence
-from pdbaudit.checks.policy import Policy, Prerequisite
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.checks.shared.conflicting_values import (
     Conflict,
     GivenValue,
@@ -88,7 +87,8 @@ _USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 _ON_LOOPBACK = "each puts its exporter's name on a loopback address, which is the receiver itself"
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy = inputs.fleet, inputs.policy
     local_classes = [code_name(name) for name in policy.local]
     declared_local = {e for e in fleet.exports if local_classes and is_inside(e, local_classes)}
     fragments = FragmentConflicts(fleet, policy)

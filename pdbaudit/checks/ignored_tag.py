@@ -36,12 +36,10 @@ separates them with `--boundary`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import End, Intent, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
@@ -56,7 +54,8 @@ _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 GroupTags = frozenset[str]
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
         export_tags, guess = _find_group_tags(exports, flows, next_run.receivers.hosts)

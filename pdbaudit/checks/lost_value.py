@@ -43,12 +43,9 @@ that the define does no such thing.
 """
 
 import re
-from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import Occurrence, Severity
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
@@ -62,7 +59,8 @@ _REMNANTS = {
 }
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     lost: dict[Export, str] = {}
     perhaps_lost: dict[Export, str] = {}
     for export in fleet.exports.active:
@@ -112,7 +110,7 @@ def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:
     return define.uses <= {type_.lower() for type_ in FRAGMENTS}
 
 
-def _occurrences(losses: dict[Export, str], severity: Severity) -> Iterator[Occurrence]:
+def _occurrences(losses: dict[Export, str], severity: Severity) -> Results:
     verb = "lose" if severity == "error" else "may lose"
     for family, rows in Flows.of_exports(losses).by_family():
         first = rows.exports[0]

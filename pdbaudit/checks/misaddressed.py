@@ -40,12 +40,8 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 An addressee that is named only in a parameter, by its address or by an alias.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Data, Result, lowered
+from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
@@ -53,14 +49,12 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for family, flows in fleet.copies.by_family():
-        yield from _check_family(fleet, family, flows, next_run.receivers.hosts)
+def find(inputs: Inputs) -> Results:
+    for family, flows in inputs.fleet.copies.by_family():
+        yield from _check_family(inputs.fleet, family, flows, inputs.next_run.receivers.hosts)
 
 
-def _check_family(
-    fleet: Fleet, family: Family, flows: Flows, hosts: HostNames
-) -> Iterator[Occurrence]:
+def _check_family(fleet: Fleet, family: Family, flows: Flows, hosts: HostNames) -> Results:
     exports = fleet.exports.of_family(family)
     addressees = {}
     for export in exports:

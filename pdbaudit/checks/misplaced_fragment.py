@@ -46,10 +46,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Result, lowered
+from pdbaudit.checks.contract import Check, Inputs, Results, lowered
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.concats import Piece
@@ -89,7 +87,8 @@ class _MisplacedFragment(NamedTuple):
     guess: str  # why it may be meant for the other section, or ""
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     # One example is kept for each export, by family and collecting define.
     warnings: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
     infos: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)

@@ -50,9 +50,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Consequences, Result, lowered
+from pdbaudit.checks.contract import (
+    Check,
+    Inputs,
+    Results,
+    lowered,
+    without_uncollected,
+)
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
@@ -93,14 +98,15 @@ _IP_ADDRESS = re.compile(
 )
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, next_run = inputs.fleet, inputs.next_run
     yield from _check_undefs(fleet, next_run)
     yield from _check_defaults(fleet, next_run)
     if fleet.has_manifests:
         yield from _check_titles(fleet, next_run)
 
 
-def _check_undefs(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+def _check_undefs(fleet: Fleet, next_run: NextRun) -> Results:
     """Yield the occurrences of an undef inside an exported array."""
     with_undef: dict[Export, _Guesses] = defaultdict(dict)
     drops_undef = cache(seems_to_drop_undef)
@@ -159,7 +165,7 @@ def _receivers_keeping_undef(
             yield node
 
 
-def _check_defaults(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+def _check_defaults(fleet: Fleet, next_run: NextRun) -> Results:
     """Yield the occurrences of an omitted parameter whose default names the receiver."""
     defaults = _ReceiverDefaults(fleet, next_run)
     omitted = {export: defaults.omitted_by(export) for export in fleet.exports.active}
@@ -307,7 +313,7 @@ class _ReceiverDefaults:
         return any(export.node in nodes for nodes in named)
 
 
-def _check_titles(fleet: Fleet, next_run: NextRun) -> Iterator[Occurrence]:
+def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:
     """Yield the occurrences of a title that uses a fact which its exporter lacks."""
     title_template = cache(fleet.manifests.title_template)
     missing_facts = {}
@@ -366,9 +372,4 @@ def _list_names(names: dict[Export, list[str]], rows: Flows) -> str:
     return some(sorted(distinct))
 
 
-def _unexplained(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Return the rows without the exports that never arrive, being refused or duplicates."""
-    return occurrence.rows.unless(export=lambda export: export in known.uncollected)
-
-
-CHECK = Check(find, unexplained=_unexplained)
+CHECK = Check(find, unexplained=without_uncollected)

@@ -37,11 +37,9 @@ of a define that has never been collected.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
@@ -51,10 +49,10 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    unmet = DependencyPredictor(next_run).find_unmet(fleet.exports.active)
+def find(inputs: Inputs) -> Results:
+    unmet = DependencyPredictor(inputs.next_run).find_unmet(inputs.fleet.exports.active)
     for family, of_family in grouped(unmet, lambda dependency: dependency.export.family).items():
-        yield _describe_error(fleet, family, of_family)
+        yield _describe_error(inputs.fleet, family, of_family)
 
 
 def _describe_error(fleet: Fleet, family: Family, unmet: list[UnmetDependency]) -> Occurrence:

@@ -35,12 +35,9 @@ takes, is listed as not checked until the node has run.
 A node that exports nothing. With `to_facts`, nodes that have no stored facts.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Inputs, Results, without_stopped_receivers
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
-from pdbaudit.checks.policy import Policy, Rule
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.policy import Rule
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.checks.shared.uncollected import NearMissFinder
 from pdbaudit.common.grouping import grouped
@@ -51,7 +48,8 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     for rule in policy.require:
         destination = AppliedRule(fleet, rule, rule.destination)
         required = sorted(export for export in destination.exports if export.active)
@@ -106,16 +104,11 @@ def _consequences(error: Occurrence) -> Consequences:
     return Consequences(uncollected=set(error.rows.exports), lacking_exports=receivers)
 
 
-def _unexplained_rows(error: Occurrence, known: Consequences) -> Flows:
-    """Leave out the receivers that another finding stops from compiling."""
-    return error.rows.unless(receiver=lambda node: node in known.stopped)
-
-
 CHECK = Check(
     find,
     lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
     compares_answers=True,
     rows_are_missing=True,
     explains=_consequences,
-    unexplained=_unexplained_rows,
+    unexplained=without_stopped_receivers,
 )

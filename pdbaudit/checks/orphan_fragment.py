@@ -30,13 +30,10 @@ it. The nearest concat on that node is suggested.
 Orphans that a node declares for itself: they are no flow.
 """
 
-from collections.abc import Iterator
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Result
+from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
@@ -45,7 +42,8 @@ from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet = inputs.fleet
     paths_on = cache(lambda node: KnownNames(file.path for file in fleet.concats.files(node)))
     for family, collecting, rows in _find_orphans(fleet).by_route():
         node = rows.receivers[0]

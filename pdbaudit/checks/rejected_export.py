@@ -45,12 +45,8 @@ Ruby, and a define's own calls of `fail`. Until a node has collected a define,
 only what it declares under no condition is known.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.predict.rejections import Rejection, RejectionReason, find_rejections
 from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
@@ -71,7 +67,8 @@ _MESSAGES = {
 }
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, next_run = inputs.fleet, inputs.next_run
     by_cause = grouped(
         find_rejections(next_run, fleet.exports.active),
         lambda rejection: (rejection.export.family, rejection.defect.reason),
@@ -181,8 +178,4 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
     )
 
 
-def _consequences(error: Occurrence) -> Consequences:
-    return Consequences(stopped=set(error.stops_compiling), uncollected=set(error.rows.exports))
-
-
-CHECK = Check(find, compares_answers=True, explains=_consequences, fixed_by_retiring=True)
+CHECK = Check(find, compares_answers=True, explains=consequences_of_failure, fixed_by_retiring=True)

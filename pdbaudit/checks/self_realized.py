@@ -29,13 +29,10 @@ it anyway. The usual cause is a collector that was meant only for ordering.
 `realize()`, and collectors whose query or condition needs Hiera.
 """
 
-from collections.abc import Iterator
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Family
@@ -43,8 +40,8 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for family, collecting, rows in _find_realized(fleet).by_route():
+def find(inputs: Inputs) -> Results:
+    for family, collecting, rows in _find_realized(inputs.fleet).by_route():
         at = rows.first.collected_at
         yield Occurrence(
             severity="warning",

@@ -33,20 +33,15 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped: ages are measured against the newest catalog.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.staleness import Staleness
-from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    staleness = Staleness(fleet, policy.stale_after)
-    stale = fleet.copies.traced.where(export=lambda export: staleness.is_stale(export.node))
+def find(inputs: Inputs) -> Results:
+    staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
+    stale = inputs.fleet.copies.traced.where(export=lambda export: staleness.is_stale(export.node))
     for family, collecting, rows in stale.by_route():
         yield Occurrence(
             severity="warning",
@@ -60,7 +55,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             family=family,
             collecting=collecting,
             evidence=(staleness.describe(rows.exporters),),
-            prerequisites=(policy.age_prerequisite,),
+            prerequisites=(inputs.policy.age_prerequisite,),
         )
 
 

@@ -30,20 +30,14 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped, and a node that compiles but fails to apply.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Inputs, Results, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.policy import Policy
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.staleness import Staleness
-from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    staleness = Staleness(fleet, policy.stale_after)
-    if rows := fleet.copies.where(receiver=staleness.is_stale):
+def find(inputs: Inputs) -> Results:
+    staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
+    if rows := inputs.fleet.copies.where(receiver=staleness.is_stale):
         yield Occurrence(
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",
@@ -51,13 +45,10 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
             edits=(),
             rows=rows,
             evidence=(staleness.describe(rows.receivers),),
-            prerequisites=(policy.age_prerequisite,),
+            prerequisites=(inputs.policy.age_prerequisite,),
         )
 
 
-def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Leave out the receivers that another finding stops from compiling."""
-    return occurrence.rows.unless(receiver=lambda node: node in known.stopped)
-
-
-CHECK = Check(find, unexplained=_unexplained_rows, lists_receivers=True, fixed_by_retiring=True)
+CHECK = Check(
+    find, unexplained=without_stopped_receivers, lists_receivers=True, fixed_by_retiring=True
+)

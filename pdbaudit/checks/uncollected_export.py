@@ -47,12 +47,10 @@ is such a program, and a node that runs the collecting class is presumed to
 collect its own.
 """
 
-from collections.abc import Iterator
 from functools import cache, cached_property
 
-from pdbaudit.checks.contract import Check, Consequences, Result
+from pdbaudit.checks.contract import Check, Inputs, Results, without_uncollected
 from pdbaudit.checks.findings import End, Occurrence, Severity
-from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.uncollected import (
     NearMiss,
@@ -80,7 +78,8 @@ _MOST_FAMILIES_EXPLAINED = 50
 _MOST_EXPORTS_COMPARED = 20
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, next_run = inputs.fleet, inputs.next_run
     causes, families_without_receivers = _CauseFinder(next_run), 0
     uncollected = [
         export for export in find_uncollected(fleet) if not is_read_instead(fleet, export)
@@ -104,7 +103,7 @@ def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
 
 def _compare_with_siblings(
     next_run: NextRun, causes: "_CauseFinder", exports: list[Export], sibling_flows: Flows
-) -> Iterator[Result]:
+) -> Results:
     """Yield a warning for the exports that will stay uncollected, though their siblings are not.
 
     The others are listed as not checked, since their receivers may only have yet to run.
@@ -343,9 +342,6 @@ def _find_unset(export: Export, siblings: list[Export]) -> NearMiss | None:
     return NearMiss(why, fix, edits=(End.EXPORT,))
 
 
-def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Leave out the exports that go uncollected because of another finding."""
-    return occurrence.rows.unless(export=lambda export: export in known.uncollected)
-
-
-CHECK = Check(find, compares_answers=True, unexplained=_unexplained_rows, reports_uncollected=True)
+CHECK = Check(
+    find, compares_answers=True, unexplained=without_uncollected, reports_uncollected=True
+)

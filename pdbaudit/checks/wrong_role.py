@@ -39,60 +39,48 @@ With `to_facts`, receivers that have no stored facts. They are listed as not
 checked.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Inputs, Results
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.crossings import reword_for_query
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
+from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
+def find(inputs: Inputs) -> Results:
+    fleet, policy = inputs.fleet, inputs.policy
     for rule in _rules_with_destination(policy):
-        yield from _check_rule(fleet, rule)
+        applied = AppliedRule(fleet, rule, rule.destination)
+        receivers = []
+        for all_flows in (fleet.copies.traced, fleet.queries.flows):
+            flows = all_flows.where(export=applied.selects)
+            receivers += flows.receivers
+            for family, collecting, rows in flows.where(receiver=applied.forbids).by_route():
+                yield reword_for_query(_describe(rule, family, collecting, rows))
+        yield from applied.not_checked(receivers)
 
 
 def _rules_with_destination(policy: Policy) -> list[Rule]:
     return [rule for rule in policy.restrict if rule.destination]
 
 
-def _check_rule(fleet: Fleet, rule: Rule) -> Iterator[Result]:
-    applied = AppliedRule(fleet, rule, rule.destination)
-    collected = fleet.copies.traced.where(export=lambda export: export in applied.exports)
-    queried = fleet.queries.flows.where(export=lambda export: export in applied.exports)
-    yield from _occurrences(rule, applied, collected)
-    for occurrence in _occurrences(rule, applied, queried):
-        yield reword_for_query(occurrence)
-    receivers = collected.receivers + queried.receivers
-    yield from applied.not_checked(applied.without_facts.intersection(receivers))
-
-
-def _occurrences(rule: Rule, applied: AppliedRule, flows: Flows) -> Iterator[Occurrence]:
-    """Yield the occurrences among these flows that surely end outside the rule's destination."""
-    may_receive = applied.nodes | applied.without_facts
-    leaked = flows.where(receiver=lambda node: node not in may_receive)
-    for family, collecting, rows in leaked.by_route():
-        yield Occurrence(
-            severity="error",
-            message=f"{family.heading} reach nodes without {rule.destination}",
-            fix=(
-                f"Narrow the collector in {collecting or 'the receivers'}, or take it off "
-                "these nodes."
-            ),
-            edits=(End.COLLECTOR,),
-            rows=rows,
-            family=family,
-            collecting=collecting,
-            subject=str(rule.destination),
-            evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
-            prerequisites=(rule.prerequisite,),
-            intent=Intent(other_roles=True),
-            inferred=False,
-        )
+def _describe(rule: Rule, family: Family, collecting: str, rows: Flows) -> Occurrence:
+    return Occurrence(
+        severity="error",
+        message=f"{family.heading} reach nodes without {rule.destination}",
+        fix=f"Narrow the collector in {collecting or 'the receivers'}, or take it off these nodes.",
+        edits=(End.COLLECTOR,),
+        rows=rows,
+        family=family,
+        collecting=collecting,
+        subject=str(rule.destination),
+        evidence=(f"the policy's {rule.name} confines them to {rule.destination}",),
+        prerequisites=(rule.prerequisite,),
+        intent=Intent(other_roles=True),
+        inferred=False,
+    )
 
 
 def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:

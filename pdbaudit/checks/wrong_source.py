@@ -40,12 +40,9 @@ A node chooses its own facts, all but `trusted`. With `from_facts`, exporters
 that have no stored facts are listed as not checked.
 """
 
-from collections.abc import Iterator
-
-from pdbaudit.checks.contract import Check, Data, Result
+from pdbaudit.checks.contract import Check, Data, Inputs, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
-from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
@@ -54,15 +51,15 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(fleet: Fleet, policy: Policy, next_run: NextRun) -> Iterator[Result]:
-    for rule in _rules_with_source(policy):
-        applied = AppliedRule(fleet, rule, rule.source)
+def find(inputs: Inputs) -> Results:
+    for rule in _rules_with_source(inputs.policy):
+        applied = AppliedRule(inputs.fleet, rule, rule.source)
         exporters = {export.node for export in applied.exports if export.active}
-        not_allowed = exporters - applied.nodes - applied.without_facts
+        not_allowed = {node for node in exporters if applied.forbids(node)}
         unwanted = [export for export in applied.exports if export.node in not_allowed]
         for family, rows in Flows.of_exports(unwanted).by_family():
-            yield _occurrence(fleet, rule, family, set(rows.exports))
-        yield from applied.not_checked(applied.without_facts & exporters)
+            yield _occurrence(inputs.fleet, rule, family, set(rows.exports))
+        yield from applied.not_checked(exporters)
 
 
 def _rules_with_source(policy: Policy) -> list[Rule]:

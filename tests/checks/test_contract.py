@@ -17,8 +17,8 @@ from pdbaudit.checks.findings import Occurrence
 from pdbaudit.fleet.flows import Flows
 
 
-def find(fleet, policy, next_run):
-    bad = [export for export in fleet.exports.active if export.title == "bad"]
+def find(inputs):
+    bad = [export for export in inputs.fleet.exports.active if export.title == "bad"]
     for family, rows in Flows.of_exports(bad).by_family():
         yield Occurrence(
             severity="error", message="Bad", fix="Rename it.", rows=rows, family=family

@@ -15,6 +15,8 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.resources import CONCAT_FILE, file_path, strings
 
+ASK_FOR_TAG = "Once every exporter has run, ask for that tag in the collector."
+
 
 class Sides:
     """Divides nodes by one value, such as a fact. Nodes with equal values are on one side."""
@@ -48,7 +50,9 @@ class Sides:
 
 
 def reword_for_query(occurrence: Occurrence) -> Occurrence:
-    """Return the occurrence with a puppetdb_query, and not a collector, as the code to change."""
+    """If a puppetdb_query returns the rows, make that, and not a collector, the code to change."""
+    if occurrence.rows.first.collected_at.via != "query":
+        return occurrence
     query_at = occurrence.rows.first.collected_at.location
     return replace(
         occurrence,

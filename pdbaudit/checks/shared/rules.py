@@ -72,11 +72,20 @@ class AppliedRule:
         if wanted.classes:
             nodes &= _nodes_with_class(fleet, wanted.classes)
         self.without_facts = {node for node in nodes if wanted.facts and node.facts is None}
-        self.nodes = {node for node in nodes if _has_facts(node, wanted)}
+        for fact, patterns in wanted.facts.items():
+            nodes = {node for node in nodes if _any_matches(fact_texts(node.fact(fact)), patterns)}
+        self.nodes = nodes
 
-    def not_checked(self, without_facts: Iterable[Node]) -> Iterator[NotChecked | Notice]:
-        """Yield that these nodes could not be judged, and a notice if no export is selected."""
-        if names := certnames(without_facts):
+    def selects(self, export: Export) -> bool:
+        return export in self.exports
+
+    def forbids(self, node: Node) -> bool:
+        """Return whether the node surely lacks a class or fact that the rule asks for."""
+        return node not in self.nodes and node not in self.without_facts
+
+    def not_checked(self, involved: Iterable[Node]) -> Iterator[NotChecked | Notice]:
+        """Yield which of these nodes could not be judged, and a notice if no export is selected."""
+        if names := certnames(self.without_facts.intersection(involved)):
             reason = f"{self._rule.name} needs facts, and they have none stored"
             yield NotChecked("rule-needs-facts", reason, nodes=names)
         if not self.exports:
@@ -89,13 +98,6 @@ def _nodes_with_class(fleet: Fleet, patterns: Sequence[str]) -> set[Node]:
         if matches_any(name, patterns):
             nodes.update(fleet.instances.of(name))
     return nodes
-
-
-def _has_facts(node: Node, wanted: NodeKind) -> bool:
-    for fact, patterns in wanted.facts.items():
-        if not _any_matches(fact_texts(node.fact(fact)), patterns):
-            return False
-    return True
 
 
 def _any_matches(names: Iterable[str], patterns: Iterable[str]) -> bool:
