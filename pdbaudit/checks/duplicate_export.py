@@ -44,12 +44,13 @@ collector that selects by an unusual parameter may be misjudged.
 """
 
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.collisions import Collision, find_collisions
-from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
+from pdbaudit.checks.predict.next_run import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains
@@ -74,12 +75,6 @@ class _DefineCalls(NamedTuple):
 def find(inputs: Inputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     collisions = list(find_collisions(next_run, fleet.exports.active))
-    yield from _find_errors(fleet, collisions)
-    yield from _find_uncollected_duplicates(fleet, collisions)
-
-
-def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Results:
-    """Yield an error for each family whose collisions will stop a compile."""
     fatal = [collision for collision in collisions if collision.clashing_exports]
     fatal.sort(key=lambda collision: collision.clashing_exports[0])
     # A collision between two families counts as that of its first export.
@@ -98,8 +93,9 @@ def _find_errors(fleet: Fleet, collisions: list[Collision]) -> Results:
             # A lone export in one of the site's own defines is best mended where it stands.
             is_installed = group[0].clashing_exports[0].location.installed
             if isinstance(calls, _DefineCalls) and (len(groups) > 1 or is_installed):
-                error = _blame_define_calls(error, calls, groups)
+                error = _blame_define_calls(fleet, error, calls, groups)
             yield error
+    yield from _find_uncollected_duplicates(fleet, collisions)
 
 
 def _find_uncollected_duplicates(fleet: Fleet, collisions: list[Collision]) -> Results:
@@ -130,7 +126,7 @@ def _describe_error(fleet: Fleet, collisions: list[Collision]) -> Occurrence:
     exports: set[Export] = set()
     for collision in collisions:
         exports.update(collision.clashing_exports)
-    family, stopped = min(exports).family, _stopped_nodes(collisions)
+    family, stopped = min(exports).family, StoppedNodes(fleet, collisions)
 
     evidence = _describe_first_few(fleet, collisions)
     if stopped.nodes:
@@ -141,7 +137,7 @@ def _describe_error(fleet: Fleet, collisions: list[Collision]) -> Occurrence:
     name, clashing = collisions[0].name, collisions[0].clashing_exports
     # An export whose title names its own host has the better right to that title.
     culprit = min(clashing, key=lambda export: host_name(export.node.name) in name.title)
-    related = stopped.collector_locations(fleet)
+    related = stopped.collector_locations
     edited: Location | None
     if own_resource := _find_receivers_own(fleet, collisions[0]):
         ref, edited = own_resource
@@ -197,7 +193,7 @@ def _find_define_calls(
 
 
 def _blame_define_calls(
-    error: Occurrence, calls: _DefineCalls, by_family: list[list[Collision]]
+    fleet: Fleet, error: Occurrence, calls: _DefineCalls, by_family: list[list[Collision]]
 ) -> Occurrence:
     """Return the error with its fix moved to the lines that declare the define."""
     collisions = []
@@ -205,7 +201,7 @@ def _blame_define_calls(
         collisions += of_family
     message = error.message
     if len(by_family) > 1:
-        stopped = some(_stopped_nodes(collisions).names)
+        stopped = some(StoppedNodes(fleet, collisions).names)
         message = f"The exports of {some(calls.refs)} collide, and will stop {stopped} compiling"
     at = some(dict.fromkeys(str(location) for location in calls.locations))
     return replace(
@@ -224,7 +220,9 @@ def _advise_unique_name(name: str, at: str, collisions: list[Collision]) -> str:
     if not differing:
         return f"Make {name} unique at {at}: put the certname in it, or export it from one node."
     for collision in differing:
-        if lists := _differing_lists(collision):
+        lists = [key for key in _differing_parameters(collision) if key not in _METAPARAMETERS]
+        values = product(collision.clashing_exports, lists)
+        if lists and all(isinstance(e.parameters.get(key), list | dict) for e, key in values):
             return (
                 f"Each exporter lists only its own part of {some(lists)}. At {at}, export one "
                 "resource for each member instead, and have the receiver join them into "
@@ -248,24 +246,6 @@ def _differing_parameters(collision: Collision) -> list[str]:
             if export.parameters.get(name) != first.get(name):
                 differing.add(name)
     return sorted(differing)
-
-
-def _differing_lists(collision: Collision) -> list[str]:
-    """Return the differing parameters if all are arrays or hashes: each export then has a part."""
-    names = [name for name in _differing_parameters(collision) if name not in _METAPARAMETERS]
-    for export in collision.clashing_exports:
-        if not all(isinstance(export.parameters.get(name), list | dict) for name in names):
-            return []
-    return names
-
-
-def _stopped_nodes(collisions: list[Collision]) -> StoppedNodes:
-    stopped = StoppedNodes()
-    for collision in collisions:
-        stopped.nodes.update(collision.by_node)
-        for node, collectors in collision.by_uncompiled_node.items():
-            stopped.add_uncompiled(node, collectors.values())
-    return stopped
 
 
 def _find_receivers_own(fleet: Fleet, collision: Collision) -> tuple[Ref, Location] | None:

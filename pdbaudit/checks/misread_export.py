@@ -161,7 +161,7 @@ def _receivers_keeping_undef(
     without_undef = flows.unless(copy=lambda copy: _has_undef_item(copy.parameters.get(name)))
     overriding = {node for node in without_undef.receivers if node.compiled_after(export.node)}
     for node in next_run.nodes_collecting(export) - overriding:
-        if next_run.overrides.set_on(node, export).isdisjoint((name, "*")):
+        if next_run.overridden_on(node, export).isdisjoint((name, "*")):
             yield node
 
 
@@ -208,7 +208,7 @@ class _ReceiverDefaults:
         else:
             by_receiver = self._omitted_according_to_code(export)
         for node, omitted in by_receiver:
-            overridden = self._next_run.overrides.set_on(node, export)
+            overridden = self._next_run.overridden_on(node, export)
             remaining = {name: guess for name, guess in omitted.items() if name not in overridden}
             if remaining and "*" not in overridden:
                 return remaining

@@ -40,7 +40,7 @@ from collections.abc import Iterator
 from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
-from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
+from pdbaudit.checks.predict.next_run import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.exports import Family
@@ -57,18 +57,13 @@ def find(inputs: Inputs) -> Results:
 
 def _describe_error(fleet: Fleet, family: Family, unmet: list[UnmetDependency]) -> Occurrence:
     """Return the error for one family's unmet dependencies. The first of them decides the fix."""
-    stopped = StoppedNodes()
-    for dependency in unmet:
-        stopped.nodes.update(dependency.nodes)
-        for node, collector in dependency.uncompiled.items():
-            stopped.add_uncompiled(node, [collector])
-
+    stopped = StoppedNodes(fleet, unmet)
     first = unmet[0]
     evidence = [
         f"{first.export} has {first.parameter} => {first.needed}",
         f"these lack it, and will not compile: {some(stopped.names, 20)}",
     ]
-    related = stopped.collector_locations(fleet)
+    related = stopped.collector_locations
     edited: Location | None
     if first.override_at:
         edited = first.override_at

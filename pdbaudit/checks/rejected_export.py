@@ -47,8 +47,8 @@ only what it declares under no condition is known.
 
 from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.predict.next_run import StoppedNodes
 from pdbaudit.checks.predict.rejections import Rejection, RejectionReason, find_rejections
-from pdbaudit.checks.predict.uncompiled_nodes import StoppedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
@@ -83,12 +83,7 @@ def find(inputs: Inputs) -> Results:
 def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
     """Return the error for the exports of one family that are refused for one reason."""
     family, reason = rejections[0].export.family, rejections[0].defect.reason
-    stopped = StoppedNodes()
-    for rejection in rejections:
-        stopped.nodes.update(rejection.nodes)
-        for node, collector in rejection.uncompiled.items():
-            stopped.add_uncompiled(node, [collector])
-
+    stopped = StoppedNodes(fleet, rejections)
     evidence = [_describe_defect(rejection) for rejection in rejections[:3]]
     if reason.stops_compile:
         outcome = f"will stop {some(stopped.names)} compiling"
@@ -104,7 +99,7 @@ def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
         family=family,
         subject=reason.value,
         evidence=tuple(evidence),
-        related=stopped.collector_locations(fleet),
+        related=stopped.collector_locations,
         stops=frozenset(stopped.nodes),
         fails_in_agent=not reason.stops_compile,
     )
@@ -113,7 +108,7 @@ def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
 def _describe_defect(rejection: Rejection) -> str:
     export, (reason, detail) = rejection.export, rejection.defect
     environments = {node.environment for node in rejection.nodes}
-    environments.update(node.scope.environment for node in rejection.uncompiled)
+    environments.update(node.scope.environment for node, _ in rejection.uncompiled)
     define = export.type.lower()
     if known_environments := sorted(name for name in environments if name):
         define += f" in {some(known_environments)}"

@@ -7,9 +7,8 @@ that the receiver declares, or through a resource inside an exported define.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.next_run import Failure, NextRun
 from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
@@ -19,21 +18,13 @@ from pdbaudit.puppet.resources import Ref, Resource, normalise_ref
 
 
 @dataclass(frozen=True, eq=False)
-class Collision:
+class Collision(Failure):
     """Resources that share a name. This is harmless unless two of them reach one node."""
 
     name: Ref
     exports: list[Export]  # all that have the name, or expand to a resource that has it
+    clashing_exports: list[Export]  # those of them that stop some node's compile
     by_node: dict[Node, list[Resource]]  # the exports and own resources that clash on each node
-    by_uncompiled_node: dict[UncompiledNode, dict[Export, Collector]]
-
-    @cached_property
-    def clashing_exports(self) -> list[Export]:
-        """Return the exports that stop some node's compile."""
-        clashing: set[Resource] = set()
-        for resources in (*self.by_node.values(), *self.by_uncompiled_node.values()):
-            clashing.update(resources)
-        return [export for export in self.exports if export in clashing]
 
 
 def find_collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Collision]:
@@ -46,8 +37,6 @@ def find_collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Co
 
     shared_names = []
     for name in names:
-        if not _may_be_shared(fleet, name):
-            continue
         exported, declared = _exports_named(fleet, name), _declared_resources_named(fleet, name)
         if exported and len(exported) + len(declared) > 1:
             is_alias_or_inner = exported[0].ref != name
@@ -59,24 +48,12 @@ def find_collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Co
         resources = (*exported, *declared)
         if resources not in seen:
             seen.add(resources)
-            by_node = _clashes_by_node(next_run, name, exported, declared)
-            yield Collision(
-                name, exported, by_node, _clashes_by_uncompiled_node(next_run, exported)
-            )
+            yield _predict(next_run, name, exported, declared)
 
 
 def has_name(resource: Resource, name: Ref) -> bool:
     """Return whether the name is the resource's title or one of its aliases."""
     return resource.type == name.type and name.title in resource.names
-
-
-def _may_be_shared(fleet: Fleet, name: Ref) -> bool:
-    """Return False, quickly, for the usual name that only one export has."""
-    if len(fleet.exports.known_as(normalise_ref(name))) > 1:
-        return True
-    return bool(
-        fleet.exports.defines_containing(name) or fleet.declared.known_as(normalise_ref(name))
-    )
 
 
 def _exports_named(fleet: Fleet, name: Ref) -> list[Export]:
@@ -149,12 +126,22 @@ def _clashes_by_node(
     return {node: resources[node] for node in sorted(gaining) if len(resources[node]) > 1}
 
 
-def _clashes_by_uncompiled_node(
-    next_run: NextRun, exports: list[Export]
-) -> dict[UncompiledNode, dict[Export, Collector]]:
-    """Return the uncompiled nodes that would collect several of the exports, and how."""
+def _predict(
+    next_run: NextRun, name: Ref, exports: list[Export], declared: dict[Resource, set[Node]]
+) -> Collision:
+    """Return the collision, with the nodes, compiled or not, that would hold several resources."""
+    by_node = _clashes_by_node(next_run, name, exports, declared)
+    clashing: set[Resource] = set()
+    for resources in by_node.values():
+        clashing.update(resources)
     collected: dict[UncompiledNode, dict[Export, Collector]] = defaultdict(dict)
     for export in exports:
         for node, collector in next_run.uncompiled.collecting(export).items():
             collected[node][export] = collector
-    return {node: collectors for node, collectors in collected.items() if len(collectors) > 1}
+    uncompiled = []
+    for node, collectors in collected.items():
+        if len(collectors) > 1:
+            clashing.update(collectors)
+            uncompiled += [(node, collector) for collector in collectors.values()]
+    fatal = [export for export in exports if export in clashing]
+    return Collision(name, exports, fatal, by_node, nodes=set(by_node), uncompiled=uncompiled)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.predict.next_run import Failure, NextRun
 from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
@@ -23,14 +23,12 @@ from pdbaudit.puppet.values import as_stored
 
 
 @dataclass(frozen=True, eq=False)
-class UnmetDependency:
+class UnmetDependency(Failure):
     """An export's relationship to a resource, and the receivers that lack that resource."""
 
     export: Export
     parameter: str  # such as "require"
     needed: Ref
-    nodes: set[Node]
-    uncompiled: dict[UncompiledNode, Collector]
     override_at: Location | None = None  # the new collector, if its override adds the relationship
 
 
@@ -41,8 +39,10 @@ class DependencyPredictor:
         self._next_run, self._fleet, self._change = next_run, next_run.fleet, next_run.change
         self.nodes_losing = lru_cache(256)(self._find_nodes_losing)
         self._nodes_having = lru_cache(256)(self._find_nodes_having)
-        self._receivers_lacking = lru_cache(256)(self._find_receivers_lacking)
         self._possible_receivers = cache(self._find_possible_receivers)
+        self._receivers_lacking = lru_cache(256)(
+            lambda type_, needed: self._possible_receivers(type_) - self._nodes_having(needed)
+        )
         self._seen_overriding = cache(self._find_seen_overriding)
 
     def find_unmet(self, exports: Iterable[Export]) -> Iterator[UnmetDependency]:
@@ -54,9 +54,11 @@ class DependencyPredictor:
                 for node in self._nodes_applying_without(export, needed):
                     if not self._is_overridden(node, export, parameter):
                         nodes.add(node)
-                uncompiled = self._uncompiled_without(export, needed)
+                uncompiled = list(self._uncompiled_without(export, needed))
                 if nodes or uncompiled:
-                    yield UnmetDependency(export, parameter, needed, nodes, uncompiled)
+                    yield UnmetDependency(
+                        export, parameter, needed, nodes=nodes, uncompiled=uncompiled
+                    )
 
     def _find_unmet_in_new_overrides(self, export: Export) -> Iterator[UnmetDependency]:
         """Yield the unmet relationships that a changed collector's override gives the export."""
@@ -67,7 +69,7 @@ class DependencyPredictor:
                 is_collected = match(run.queries, export, own=node is export.node) is YES
                 if is_collected and node not in self._nodes_having(needed):
                     at = run.collected_at.location
-                    yield UnmetDependency(export, parameter, needed, {node}, {}, at)
+                    yield UnmetDependency(export, parameter, needed, at, nodes={node})
 
     @cached_property
     def _new_relationships(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
@@ -95,15 +97,10 @@ class DependencyPredictor:
         if not suspects:
             return set()
         applying = self._next_run.nodes_collecting(export)
-        if export.node in self.nodes_losing(needed) and self._keeps_applying_own(export):
+        loses_only_needed = self.nodes_losing(needed) - self._change.nodes_losing(export)
+        if export.node in loses_only_needed and self._fleet.self_collection(export) is not NO:
             applying.add(export.node)
         return suspects & applying
-
-    def _keeps_applying_own(self, export: Export) -> bool:
-        """Return whether the exporter may apply the export itself, also after the change."""
-        if self._fleet.self_collection(export) is NO:
-            return False
-        return export.node not in self._change.nodes_losing(export)
 
     def _find_possible_receivers(self, type_: str) -> set[Node]:
         """Return every node that may collect anything of a type."""
@@ -111,11 +108,6 @@ class DependencyPredictor:
         nodes.update(self._fleet.copies.of_type(type_).receivers)
         nodes.update(self._fleet.copies.untraced.receivers)
         return nodes
-
-    def _find_receivers_lacking(self, type_: str, needed: Ref) -> set[Node]:
-        """Return the nodes that may collect exports of a type, and will not have `needed`."""
-        receivers = self._possible_receivers(type_)
-        return receivers - self._nodes_having(needed) if receivers else set()
 
     def _exports_supplying(self, needed: Ref) -> list[Export]:
         """Return the active exports that are the resource, or are a define that declares it."""
@@ -179,14 +171,14 @@ class DependencyPredictor:
                     nodes.add(node)
         return nodes
 
-    def _uncompiled_without(self, export: Export, needed: Ref) -> dict[UncompiledNode, Collector]:
-        """Return the uncompiled nodes that would be first to collect it, and lack `needed`."""
+    def _uncompiled_without(
+        self, export: Export, needed: Ref
+    ) -> Iterator[tuple[UncompiledNode, Collector]]:
+        """Yield the uncompiled nodes that would be first to collect it, and lack `needed`."""
         if self._fleet.copies.is_received(export):
-            return {}
-        uncompiled, lacking = self._next_run.uncompiled, {}
-        for node, collector in uncompiled.collecting(export).items():
-            suppliers = self._exports_supplying(needed)
-            collects_it = any(node in uncompiled.collecting(supplier) for supplier in suppliers)
+            return
+        collecting = self._next_run.uncompiled.collecting
+        for node, collector in collecting(export).items():
+            collects_it = any(node in collecting(e) for e in self._exports_supplying(needed))
             if not (collects_it or node.outline.may_declare(*needed)):
-                lacking[node] = collector
-        return lacking
+                yield node, collector

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
 
 from pdbaudit.checks.predict.receivers import ReceiverPredictor
 from pdbaudit.checks.predict.references import ReferencePredictor
-from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNodes
-from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.collectors import CollectorRun, queries_of
-from pdbaudit.fleet.export_index import Queries
+from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode, UncompiledNodes
+from pdbaudit.common.verdict import NO
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests import Collector
@@ -54,10 +53,6 @@ class NextRun:
             change or PendingChange(),
         )
 
-    @cached_property
-    def overrides(self) -> "ReceiverOverrides":
-        return ReceiverOverrides(self.fleet, self.change)
-
     def nodes_collecting(self, export: Export, duplicates: Iterable[Export] = ()) -> set[Node]:
         """Return the nodes that will collect the export. Its own counts only if the change says so.
 
@@ -73,55 +68,56 @@ class NextRun:
             nodes.add(define.node)
         return nodes
 
-
-class ReceiverOverrides:
-    """The parameters of an export that its receiver may set for itself.
-
-    A receiver does so in a collector's override block, or with a resource default. The name `*`,
-    as in `{ * => $hash }`, stands for any parameter.
-    """
-
-    def __init__(self, fleet: Fleet, change: PendingChange) -> None:
-        self._fleet, self._change = fleet, change
-        self._defaults = cache(self._find_defaults)
-        self._overriding_collectors = cache(self._find_overriding_collectors)
-        self._matching_exports = cache(self._find_matching_exports)
-
-    def set_on(self, node: Node, export: Export) -> frozenset[str]:
-        """Return the names of the export's parameters that this node may set."""
+    def overridden_on(self, node: Node, export: Export) -> frozenset[str]:
+        """Return the names of the export's parameters that a receiver may set for itself."""
+        runs = list(self.change.new_collectors.get(node, ()))
+        for exported in (True, False):
+            runs += self.fleet.collectors.by_node(export.type, exported=exported).get(node, ())
         collectors = []
-        for collector, exports in self._overriding_collectors(node, export.type).items():
-            if export in exports:
-                collectors.append(collector)
-        return self.set_by(collectors, node.environment, export)
+        for run in runs:
+            may_override = run.collector.overrides and run.collector.type == export.type
+            if may_override and match(run.queries, export) is not NO:
+                collectors.append(run.collector)
+        return self.overridden_by(collectors, node.environment, export)
 
-    def set_by(
+    def overridden_by(
         self, collectors: Iterable[Collector], environment: str | None, export: Export
     ) -> frozenset[str]:
-        """Return the names of the parameters that these collectors, or a resource default, set."""
-        names = self._defaults(environment, export.type) - export.parameters.keys()
+        """Return the parameters that these collectors' overrides, or a resource default, set.
+
+        The name `*`, as in `{ * => $hash }`, stands for any parameter.
+        """
+        names: set[str] = set()
+        for default in self.fleet.manifests.autoloader(environment).defaults(export.type):
+            names |= default.names - export.parameters.keys()
         for collector in collectors:
             names.update(override.name for override in collector.overrides)
         return frozenset(names)
 
-    def _find_defaults(self, environment: str | None, type_: str) -> set[str]:
-        """Return the parameters that any resource default for the type sets in the environment."""
-        names: set[str] = set()
-        for default in self._fleet.manifests.autoloader(environment).defaults(type_):
-            names |= default.names
-        return names
 
-    def _find_overriding_collectors(self, node: Node, type_: str) -> dict[Collector, set[Export]]:
-        """Return the node's collectors that have an override, with the exports they may match."""
-        runs = list(self._change.new_collectors.get(node, ()))
-        for exported in (True, False):
-            runs += self._fleet.collectors.by_node(type_, exported=exported).get(node, ())
-        matched = {}
-        for collector, its_runs in grouped(runs, lambda run: run.collector).items():
-            if collector.overrides and collector.type == type_:
-                matched[collector] = self._matching_exports(type_, queries_of(its_runs))
-        return matched
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Failure:
+    """The nodes whose next run will fail for one reason. Each subclass adds the reason."""
 
-    def _find_matching_exports(self, type_: str, queries: Queries) -> set[Export]:
-        index = self._fleet.collectors.export_index(type_)
-        return {export for export, _ in index.matching(queries)}
+    nodes: set[Node] = field(default_factory=set)
+    # Those that have never compiled, each with the collector that would take the export.
+    uncompiled: list[tuple[UncompiledNode, Collector]] = field(default_factory=list)
+
+
+class StoppedNodes:
+    """The nodes of several failures together, as a finding names them."""
+
+    def __init__(self, fleet: Fleet, failures: Iterable[Failure]) -> None:
+        self.nodes: set[Node] = set()  # known to PuppetDB
+        self.never_seen: set[str] = set()  # the names of those that it does not know
+        collectors = set()
+        for failure in failures:
+            self.nodes |= failure.nodes
+            for receiver, collector in failure.uncompiled:
+                collectors.add(collector)
+                if receiver.node:
+                    self.nodes.add(receiver.node)
+                else:
+                    self.never_seen.add(receiver.name)
+        self.names = [*certnames(self.nodes), *sorted(self.never_seen)]
+        self.collector_locations = tuple(sorted(fleet.locate.collector(c) for c in collectors))

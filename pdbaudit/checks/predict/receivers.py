@@ -9,14 +9,13 @@ ones. Exports are "similar" if they have the same `SelectionKey`.
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.host_names import HostNames
 
 # What the collectors of widely used modules ask for, besides tags.
@@ -37,17 +36,18 @@ class ReceiverPredictor:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._copies = fleet, fleet.copies
+        self.hosts = HostNames(fleet.nodes)
         self.selection_key = cache(self._make_selection_key)
-        self._exports_by_key = cache(self._group_by_key)
+        self._exports_by_key = cache(
+            lambda type_: grouped(fleet.exports.of_type(type_), self.selection_key)
+        )
         self._received_keys_by_tag = cache(self._group_received_keys_by_tag)
         self._with_unknown_collector = cache(self._find_with_unknown_collector)
-        self._flows = lru_cache(64)(self._find_flows)
+        self._flows = lru_cache(64)(
+            lambda key: fleet.copies.of_exports(self._exports_by_key(key.type)[key])
+        )
         self._holding_several = lru_cache(64)(self._find_holding_several)
         self._selecting = lru_cache(256)(self._find_selecting)
-
-    @cached_property
-    def hosts(self) -> HostNames:
-        return HostNames(self._fleet.nodes)
 
     def predict(self, export: Export, duplicates: Iterable[Export] = ()) -> set[Node]:
         """Return the other nodes that hold a copy of the export, or will after their next run.
@@ -162,9 +162,6 @@ class ReceiverPredictor:
             nodes |= set(to_others.receivers).difference(inside.receivers, may_collect_all)
         return nodes
 
-    def _group_by_key(self, type_: str) -> dict[SelectionKey, list[Export]]:
-        return grouped(self._fleet.exports.of_type(type_), self.selection_key)
-
     def _group_received_keys_by_tag(
         self, type_: str
     ) -> dict[tuple[tuple[str, ...], str], list[SelectionKey]]:
@@ -175,7 +172,3 @@ class ReceiverPredictor:
                 for tag in key.tags:
                     keys[key.values, tag].append(key)
         return keys
-
-    def _find_flows(self, key: SelectionKey) -> Flows:
-        """Return the flows of all the exports with this key."""
-        return self._copies.of_exports(self._exports_by_key(key.type)[key])

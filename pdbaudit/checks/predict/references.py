@@ -116,8 +116,6 @@ class ReferencePredictor:
     def _find_references_to(self, export: Export) -> Iterator[tuple[Ref, _Reference]]:
         """Yield each of the export's names with each reference, on any node, that may mean it."""
         by_name, by_partial_name = self._references(export.type)
-        if not (by_name or by_partial_name):
-            return
         for name in self._names_of(export):
             for reference in by_name.get(name, ()):
                 yield name, reference

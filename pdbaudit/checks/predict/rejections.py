@@ -5,17 +5,14 @@ of the define. `RejectionReason` lists what is predicted here.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
-from pdbaudit.common.grouping import grouped
+from pdbaudit.checks.predict.next_run import Failure, NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
-from pdbaudit.manifests import Collector
 from pdbaudit.puppet.concat import fragment_tags
 from pdbaudit.puppet.resources import (
     FRAGMENT,
@@ -55,13 +52,11 @@ class Defect(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rejection:
+class Rejection(Failure):
     """One defect of an export, and the receivers that will refuse the export for it."""
 
     export: Export
     defect: Defect
-    nodes: set[Node] = field(default_factory=set)
-    uncompiled: dict[UncompiledNode, Collector] = field(default_factory=dict)
 
 
 def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Rejection]:
@@ -75,7 +70,7 @@ def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Re
 class _RejectionPredictor:
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet = next_run, next_run.fleet
-        self._one_environment_per_version = cache(self._find_one_environment_per_version)
+        self._environments = {node.environment for node in self._fleet.nodes if node.active}
         self._defect = lru_cache(256)(self._find_defect)
         self._fragment_receivers = cache(self._find_fragment_receivers)
 
@@ -92,14 +87,13 @@ class _RejectionPredictor:
             already_refusing.add(node)
 
         # Predicting the receivers is the slow step, so first see whether any could refuse it.
-        environments = self._one_environment_per_version(export.type)
-        if not any(self._defect(export, name, frozenset()) for name in environments):
+        if not any(self._defect(export, name, frozenset()) for name in self._environments):
             return list(rejections.values())
 
-        overrides = self._next_run.overrides
         holders = set(self._fleet.copies.of_export(export).receivers)
         for node in self._receivers(export):
-            defect = self._defect(export, node.environment, overrides.set_on(node, export))
+            overridden = self._next_run.overridden_on(node, export)
+            defect = self._defect(export, node.environment, overridden)
             if defect is None:
                 continue
             # A relative path compiles, so an up-to-date catalog has already given the answer.
@@ -109,19 +103,10 @@ class _RejectionPredictor:
 
         for uncompiled, collector in self._next_run.uncompiled.collecting(export).items():
             environment = uncompiled.scope.environment
-            overridden = overrides.set_by([collector], environment, export)
+            overridden = self._next_run.overridden_by([collector], environment, export)
             if defect := self._defect(export, environment, overridden):
-                rejection_for(defect).uncompiled[uncompiled] = collector
+                rejection_for(defect).uncompiled.append((uncompiled, collector))
         return list(rejections.values())
-
-    def _find_one_environment_per_version(self, type_: str) -> list[str | None]:
-        """Return one environment for each version of the define that is in use."""
-        environments = {node.environment for node in self._fleet.nodes if node.active}
-        by_version = {}
-        for environment in sorted(environments, key=str):
-            define = self._fleet.manifests.define(environment, type_)
-            by_version[define.body if define else None] = environment
-        return list(by_version.values())
 
     def _find_defect(
         self, export: Export, environment: str | None, overridden: frozenset[str]
@@ -177,13 +162,9 @@ class _RejectionPredictor:
 
     def _find_fragment_receivers(self, tags: frozenset[str]) -> list[Node]:
         """Return the nodes that hold a fragment with just these tags, whatever its target."""
-        if not tags:
-            return []
-        return self._fleet.copies.of_exports(self._fragments_by_tags.get(tags, [])).receivers
-
-    @cached_property
-    def _fragments_by_tags(self) -> dict[frozenset[str], list[Export]]:
-        return grouped(self._fleet.exports.of_type(FRAGMENT), self._tags)
+        fragments = self._fleet.exports.of_type(FRAGMENT) if tags else ()
+        tagged = [fragment for fragment in fragments if self._tags(fragment) == tags]
+        return self._fleet.copies.of_exports(tagged).receivers
 
     def _find_stored_relative_files(self, export: Export) -> Iterator[tuple[Resource, Node]]:
         """Yield each File with no absolute path that a node's catalog has from the export."""

@@ -4,16 +4,15 @@ A node whose very first compile fails has no catalog in PuppetDB. What gives it 
 block, or a role class, that no stored catalog uses.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from pdbaudit.common.verdict import YES
-from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector, Container, Scope, resolve
 from pdbaudit.manifests.outline import Outline
 
@@ -108,27 +107,3 @@ class UncompiledNodes:
                 outline = outlines.expand(Outline({role}, {role}, {role}), is_assigned=True)
                 scope = Scope(None, environment)
                 yield UncompiledNode(f"any node with {role}", None, scope, outline, None)
-
-
-@dataclass
-class StoppedNodes:
-    """The nodes, compiled before or not, whose next run a finding will stop."""
-
-    nodes: set[Node] = field(default_factory=set)  # known to PuppetDB
-    never_seen: set[str] = field(default_factory=set)  # the names of those that it does not know
-    _collectors: set[Collector] = field(default_factory=set)
-
-    def add_uncompiled(self, receiver: UncompiledNode, collectors: Iterable[Collector]) -> None:
-        self._collectors.update(collectors)
-        if receiver.node:
-            self.nodes.add(receiver.node)
-        else:
-            self.never_seen.add(receiver.name)
-
-    @property
-    def names(self) -> list[str]:
-        return [*certnames(self.nodes), *sorted(self.never_seen)]
-
-    def collector_locations(self, fleet: Fleet) -> tuple[Location, ...]:
-        """Return where the uncompiled nodes among them would collect the exports."""
-        return tuple(sorted(fleet.locate.collector(collector) for collector in self._collectors))
