@@ -49,7 +49,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -90,14 +90,6 @@ class _IntendedExports(NamedTuple):
     first_of_family: dict[Family, Export]
     explicit_tags: set[str]
     destinations: set[str]
-
-
-class _FailedExclusion(NamedTuple):
-    """An export that its own node collects, although the collector has `tag != ...` against it."""
-
-    export: Export
-    run: CollectorRun
-    tag: str
 
 
 def find(inputs: Inputs) -> Results:
@@ -152,18 +144,13 @@ class _InheritedTagSearch:
         explicit_tags: set[str] = set()
         for export in exports:
             explicit_tags |= export.explicit_tags
+        asked_for = set()
+        for runs in self._fleet.collectors.by_node(self._type).values():
+            asked_for |= _tags_compared(queries_of(runs), "==")
         for export in exports:
             for tag in sorted((export.tags & explicit_tags) - export.explicit_tags):
-                if tag in self._collected_tags and (source := self._inherited_from(export, tag)):
+                if tag in asked_for and (source := self._inherited_from(export, tag)):
                     yield from self._matches_by_tag(export, tag, source)
-
-    @cached_property
-    def _collected_tags(self) -> set[str]:
-        """Return the tags that any collector of the type asks for."""
-        tags = set()
-        for runs in self._fleet.collectors.by_node(self._type).values():
-            tags |= _tags_compared(queries_of(runs), "==")
-        return tags
 
     def _inherited_from(self, export: Export, tag: str) -> str | Ref:
         """Return the class, define or instance whose name gives the export this tag.
@@ -243,23 +230,24 @@ def _destination(export: Export) -> str:
 
 
 def _check_exclusions(fleet: Fleet, type_: str) -> Results:
-    by_cause: dict[tuple[Family, str], list[_FailedExclusion]] = defaultdict(list)
+    tags, failures = {}, []
     for export in fleet.exports.of_type(type_):
         if export.active and (failure := _find_failed_exclusion(fleet, export)):
-            by_cause[export.family, failure.run.collected_at.code_name].append(failure)
-    for (family, collecting), failures in by_cause.items():
-        rows = [Flow(f.export, f.export.node, collected_at=f.run.collected_at) for f in failures]
-        export, run, tag = failures[0]
+            run, tags[export] = failure
+            failures.append(Flow(export, export.node, collected_at=run.collected_at))
+    for family, collecting, rows in Flows.of(failures).by_route():
+        export = rows.exports[0]
+        tag = tags[export]
         why = "is only one of its tags" if tag in export.explicit_tags else "is an automatic tag"
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} are collected by their own node, in spite of `tag !=`",
             fix=(
-                f"At {run.collected_at.location}, leave out the node's own export with "
+                f"At {rows.first.collected_at.location}, leave out the node's own export with "
                 f"`title !=` and the title that it has at {family.location}."
             ),
             edits=(End.COLLECTOR,),
-            rows=Flows.of(rows),
+            rows=rows,
             family=family,
             collecting=collecting,
             subject="negated tag",
@@ -270,8 +258,8 @@ def _check_exclusions(fleet: Fleet, type_: str) -> Results:
         )
 
 
-def _find_failed_exclusion(fleet: Fleet, export: Export) -> _FailedExclusion | None:
-    """Return how the export's own node collects it in spite of `tag !=`, or None if it does not."""
+def _find_failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, str] | None:
+    """Return the run that collects its node's own export in spite of `tag !=`, and that tag."""
     runs = fleet.collectors.self_collectors(export, exported=True)
     # The author had PuppetDB's way of matching in mind. If that matches too, nothing has failed.
     if not runs or any(_may_match(run.queries, export) for run in runs):
@@ -284,7 +272,7 @@ def _find_failed_exclusion(fleet: Fleet, export: Export) -> _FailedExclusion | N
         excluded = _tags_compared(run.queries, "!=") & export.tags
         without_tags = replace(export, tags=export.tags - excluded)
         if verdict is YES and excluded and _may_match(run.queries, without_tags):
-            return _FailedExclusion(export, run, min(excluded))
+            return run, min(excluded)
     return None
 
 

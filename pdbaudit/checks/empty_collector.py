@@ -57,7 +57,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 from pdbaudit.checks.contract import Check, Consequences, Inputs, Results, lowered
 from pdbaudit.checks.findings import Edits, End, Occurrence
@@ -117,8 +117,9 @@ class _Runs:
 
 def find(inputs: Inputs) -> Results:
     fleet = inputs.fleet
-    uncollected = _UncollectedExports(fleet)
+    uncollected = None
     for runs in _find_empty_runs(fleet):
+        uncollected = uncollected or _UncollectedExports(fleet)
         for guess, empty in sorted(_group_by_guess(fleet, runs).items()):
             if occurrence := _judge(fleet, replace(runs, empty=empty), guess, uncollected):
                 yield occurrence
@@ -230,14 +231,9 @@ class _CollectorResults:
             held = self._flows.to(run.node).exports
             if any(match(run.queries, export) is not NO for export in held):
                 return False
-        return not self._is_lone_peer(run)
-
-    def _is_lone_peer(self, run: CollectorRun) -> bool:
-        """Return whether only a `!=` keeps the run from taking its own node's export."""
-        if not run.excludes:
-            return False
-        exports = self._fleet.exports.of_node(run.node)
-        return any(export.type == self._type and excludes_own(run, export) for export in exports)
+        # A lone peer would take its own node's export, but for a `!=`.
+        own = self._fleet.exports.of_node(run.node) if run.excludes else ()
+        return not any(export.type == self._type and excludes_own(run, export) for export in own)
 
     def _find_nodes_declaring(self, queries: Queries) -> set[Node]:
         """Return the nodes that declare an unexported resource which the queries would match."""
@@ -265,45 +261,28 @@ class _CollectorResults:
         return sure, max(possible, key=lambda node: node.compile_time, default=None)
 
 
-# An environment, and in it either a family, or a type and a fragment's target.
-_Group = tuple[str | None, Family | tuple[str, str]]
-
-
 class _UncollectedExports:
     """Searches the exports that reach nobody for those that an empty collector was meant for."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self._exports = set()  # those that no collector is sure to take on its next run
+        for export in find_uncollected(fleet):
+            sure, _ = fleet.collectors.collecting_nodes(export, {export.node})
+            if not sure:
+                self._exports.add(export)
+        self._by_type = grouped(sorted(self._exports), lambda export: export.type)
+        unread = [export for export in sorted(self._exports) if not is_read_instead(fleet, export)]
+        self._by_group = grouped(unread, self._group_of)
         self._finder_for_type = cache(lambda type_: NearMissFinder(fleet, self._by_type[type_]))
         self._finder_for_group = cache(lambda group: NearMissFinder(fleet, self._by_group[group]))
 
-    @cached_property
-    def _exports(self) -> set[Export]:
-        """Return the uncollected exports that no collector is sure to take on its next run."""
-        exports = set()
-        for export in find_uncollected(self._fleet):
-            sure, _ = self._fleet.collectors.collecting_nodes(export, {export.node})
-            if not sure:
-                exports.add(export)
-        return exports
-
-    @cached_property
-    def _by_type(self) -> dict[str, list[Export]]:
-        return grouped(sorted(self._exports), lambda export: export.type)
-
-    @cached_property
-    def _by_group(self) -> dict[_Group, list[Export]]:
-        """Group the exports by family if a known collector takes their siblings, else by type."""
-        groups: dict[_Group, list[Export]] = {}
-        for export in sorted(self._exports):
-            if is_read_instead(self._fleet, export):
-                continue
-            family, environment = export.family, export.node.environment
-            if any(at.collector for at in self._fleet.copies.where_collected(family)):
-                groups.setdefault((environment, family), []).append(export)
-            else:
-                groups.setdefault((environment, (export.type, family.target)), []).append(export)
-        return groups
+    def _group_of(self, export: Export) -> tuple[str | None, Family | tuple[str, str]]:
+        """Return its environment, and its family if a known collector takes it, or its type."""
+        family = export.family
+        if any(at.collector for at in self._fleet.copies.where_collected(family)):
+            return export.node.environment, family
+        return export.node.environment, (export.type, family.target)
 
     def find_near_miss(self, runs: _Runs, by_type_alone: bool) -> NearMiss | None:
         """Return why the empty runs take nothing, if some uncollected exports show it.
@@ -417,13 +396,13 @@ def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
     """Return the warning for the empty runs. With no served run and no miss, they are pools."""
     first, where = runs.empty[0], _describe_where(runs.empty)
     at, collecting = first.collected_at.location, first.collected_at.code_name
-    asked = f"{first.node.name} asks for {first.resolved.text}"
     evidence, values = [], list(miss.values if miss else ())
+    if runs.served or not miss:
+        values.append(f"{first.node.name} asks for {first.resolved.text}")
     edits: Edits = (End.COLLECTOR,)
     if runs.served:
         served_where = _describe_where(runs.served)
         evidence.append(f"it takes nothing {where}, but does take exports {served_where}")
-        values.append(asked)
         fix = (
             f"The query at {at} works elsewhere. Correct the value that it is given {where}, or "
             "export something for it."
@@ -432,7 +411,6 @@ def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
         fix, edits = miss.fix, miss.edits
     else:
         evidence.append(f"it collects the members of a pool, and takes none {where}")
-        values.append(asked)
         fix = f"Export a member for each pool that {at} collects for, or remove the pool."
 
     missed = miss.exports if miss else frozenset()
@@ -445,16 +423,14 @@ def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
             concerns.update(fleet.exports.of_family(family))
     evidence.append(miss.why if miss else _describe_missing_export(first))
 
-    by_node = grouped(runs.empty, lambda run: run.node)
-    rows = [
-        Flow(receiver=node, collected_at=by_node[node][0].collected_at) for node in sorted(by_node)
-    ]
+    by_node = sorted(runs.empty, key=lambda run: run.node)
+    rows = [Flow(receiver=run.node, collected_at=run.collected_at) for run in by_node]
     return Occurrence(
         severity="warning",
         message=f"A collector of {first.collector.type} in {collecting} takes nothing",
         fix=fix,
         edits=edits,
-        rows=Flows.of(rows),
+        rows=Flows.of(rows).each_once(),
         type=first.collector.type,
         collecting=collecting,
         evidence=tuple(evidence),

@@ -62,9 +62,7 @@ from collections.abc import Iterator
 
 from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import Intent, Occurrence
-from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.checks.shared.conflicting_values import (
-    Conflict,
     GivenValue,
     SettingOnNode,
     find_peers,
@@ -99,8 +97,8 @@ def find(inputs: Inputs) -> Results:
     # Each export that seems to describe one host has a guess that this is meant, or "".
     guesses = {export: conflict.guess for export, conflict in conflicts.items()} | loopbacks
     errors = declared_local | {export for export, guess in loopbacks.items() if not guess}
-    for export, conflict in conflicts.items():
-        if conflict.with_own_value and not conflict.guess:
+    for export in conflicts:
+        if conflicts[export].with_own_value and not conflicts[export].guess:
             errors.add(export)
 
     for family, flows in fleet.copies.by_family():
@@ -113,14 +111,30 @@ def find(inputs: Inputs) -> Results:
             continue
         for collecting, rows in fleet.copies.of_exports(sorted(leaking)).by_collecting_code():
             is_declared = not declared_local.isdisjoint(rows.exports)
-            occurrence = _occurrence(
-                family,
-                collecting,
-                rows,
-                conflict=next((conflicts[e] for e in rows.exports if e in conflicts), None),
-                declared_by=policy.local_prerequisites if is_declared else (),
-                on_loopback=not loopbacks.keys().isdisjoint(rows.exports),
-                whole_family=leaking.issuperset(flows.exports),
+            on_loopback = not loopbacks.keys().isdisjoint(rows.exports)
+            evidence, to_split = [], None
+            if is_declared:
+                evidence.append("--local or the policy declares it host-local")
+            if on_loopback:
+                evidence.append(_ON_LOOPBACK)
+            conflict = next((conflicts[e] for e in rows.exports if e in conflicts), None)
+            is_error = is_declared or on_loopback or (conflict and conflict.with_own_value)
+            if conflict:
+                evidence.append(_describe_conflict(conflict.setting))
+                if conflict.with_own_value and conflict.has_shared_text and not is_declared:
+                    to_split = conflict.setting
+            occurrence = Occurrence(
+                severity="error" if is_error else "info",
+                message=f"{family.heading} describe one host, but reach others",
+                fix=_advise(family, to_split, leaking.issuperset(flows.exports)),
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                evidence=tuple(evidence),
+                values=(_quote_values(conflict.setting),) if conflict else (),
+                prerequisites=policy.local_prerequisites if is_declared else (),
+                intent=Intent(own_host=True, separable=not to_split),
+                inferred=not is_declared,
             )
             first = rows.exports[0]
             yield lowered(occurrence, "" if first in errors else guesses[first])
@@ -155,59 +169,21 @@ def _names_its_exporter(entry: Export) -> bool:
     return any(name.lower().partition(".")[0] == own_name for name in names)
 
 
-def _occurrence(
-    family: Family,
-    collecting: str,
-    rows: Flows,
-    *,
-    conflict: Conflict | None,
-    declared_by: tuple[Prerequisite, ...],
-    on_loopback: bool,
-    whole_family: bool,
-) -> Occurrence:
-    """Return the occurrence for leaked flows. `declared_by` has the `local` settings, if any."""
-    evidence = []
-    if declared_by:
-        evidence.append("--local or the policy declares it host-local")
-    if on_loopback:
-        evidence.append(_ON_LOOPBACK)
-    if conflict:
-        evidence.append(_describe_conflict(conflict.setting))
-
-    with_own_value = conflict is not None and conflict.with_own_value
-    must_split = False
-    if conflict and with_own_value and conflict.has_shared_text and not declared_by:
-        must_split = True
-        fix = _advice_to_split(family, conflict.setting)
-    elif whole_family:
-        fix = f"Remove @@ at {family.location}, so that each host applies only its own."
-    else:
-        fix = (
-            f"Declare these without @@, apart from the other exports at {family.location}, "
-            "which other hosts need."
+def _advise(family: Family, to_split: SettingOnNode | None, is_whole_family: bool) -> str:
+    """Return the fix. `to_split` is the leaking setting, if it comes with text that is shared."""
+    if to_split:
+        part = f"[{to_split.section}]" if to_split.opening_count > 1 else f'"{to_split.key}"'
+        unit = "file" if family.type == "File" else "fragment"
+        return (
+            f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
+            "not exported, and go on exporting the rest, which other hosts need. No collector can "
+            f"separate the two while they share a {unit}."
         )
-    return Occurrence(
-        severity="error" if declared_by or on_loopback or with_own_value else "info",
-        message=f"{family.heading} describe one host, but reach others",
-        fix=fix,
-        rows=rows,
-        family=family,
-        collecting=collecting,
-        evidence=tuple(evidence),
-        values=(_quote_values(conflict.setting),) if conflict else (),
-        prerequisites=declared_by,
-        intent=Intent(own_host=True, separable=not must_split),
-        inferred=not declared_by,
-    )
-
-
-def _advice_to_split(family: Family, setting: SettingOnNode) -> str:
-    part = f"[{setting.section}]" if setting.opening_count > 1 else f'"{setting.key}"'
-    unit = "file" if family.type == "File" else "fragment"
+    if is_whole_family:
+        return f"Remove @@ at {family.location}, so that each host applies only its own."
     return (
-        f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
-        "not exported, and go on exporting the rest, which other hosts need. No collector can "
-        f"separate the two while they share a {unit}."
+        f"Declare these without @@, apart from the other exports at {family.location}, "
+        "which other hosts need."
     )
 
 

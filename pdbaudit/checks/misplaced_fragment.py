@@ -92,7 +92,9 @@ def find(inputs: Inputs) -> Results:
     # One example is kept for each export, by family and collecting define.
     warnings: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
     infos: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
-    in_defines = fleet.copies.traced.where(collected_at=_is_in_a_define)
+    in_defines = fleet.copies.traced.where(
+        collected_at=lambda at: at.container and at.container.type not in SCAFFOLDING
+    )
     for define, flows in in_defines.where(copy=fleet.concats.fragments_in).by_collecting_code():
         for node in flows.receivers:
             for misplaced in _misplaced_on_node(fleet, node, define, flows.to(node)):
@@ -101,11 +103,6 @@ def find(inputs: Inputs) -> Results:
                 examples[export.family, define].setdefault(export, misplaced)
     for (family, define), by_export in (*warnings.items(), *infos.items()):
         yield _occurrence(fleet, family, define, by_export)
-
-
-def _is_in_a_define(collected_at: CollectedAt) -> bool:
-    container = collected_at.container
-    return container is not None and container.type not in SCAFFOLDING
 
 
 def _misplaced_on_node(
@@ -173,12 +170,8 @@ def _sections_by_title(local: Sequence[Piece], known: Collection[str]) -> dict[R
         titles = [piece.resource.title for piece in pieces]
         if len(titles) < 2:
             continue
-        best: list[str] = []
-        best_score = 0
-        for names in (*_trim_shared_ends(titles), _known_names_within(titles, known)):
-            score = len([name for name in names if name in known])
-            if score > best_score:
-                best, best_score = names, score
+        choices = [[], *_trim_shared_ends(titles), _known_names_within(titles, known)]
+        best = max(choices, key=lambda names: len([name for name in names if name in known]))
         for piece, name in zip(pieces, best, strict=False):
             sections[piece.resource] = name
     return sections

@@ -48,7 +48,7 @@ A fact that a template reads on the receiver, a default that comes from
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from pdbaudit.checks.contract import (
     Check,
@@ -193,20 +193,21 @@ class _ReceiverDefaults:
     def __init__(self, fleet: Fleet, next_run: NextRun) -> None:
         self._fleet, self._next_run = fleet, next_run
         self._own_name_defaults = cache(own_name_defaults)
-        self._candidates = cache(self._find_candidates)
+        self._omitted_from_define = lru_cache(16)(self._find_omitted_from_define)
         self._others_set_own_name = cache(self._find_whether_others_set_own_name)
 
     def omitted_by(self, export: Export) -> _Guesses:
         """Return the parameters that some receiver of the export fills in with its own name."""
         if not may_wrap(export.type):
             return {}
-        candidates = self._candidates(export.type)
-        if candidates is None:
+        fleet, given = self._fleet, export.parameters.keys()
+        defines = {fleet.manifests.define(env, export.type) for env in fleet.environments}
+        if not any(defines):
             by_receiver = self._omitted_according_to_copy(export)
-        elif candidates <= export.parameters.keys():
-            return {}
-        else:
+        elif any(define and self._own_name_defaults(define).keys() - given for define in defines):
             by_receiver = self._omitted_according_to_code(export)
+        else:
+            return {}  # Predicting the receivers is slow, and most exports omit no such default.
         for node, omitted in by_receiver:
             overridden = self._next_run.overridden_on(node, export)
             remaining = {name: guess for name, guess in omitted.items() if name not in overridden}
@@ -214,30 +215,13 @@ class _ReceiverDefaults:
                 return remaining
         return {}
 
-    def _find_candidates(self, type_: str) -> set[str] | None:
-        """Return the define's parameters with such a default, or None without the define's code."""
-        defines = {self._fleet.manifests.define(env, type_) for env in self._fleet.environments}
-        if not any(defines):
-            return None
-        names: set[str] = set()
-        for define in defines:
-            if define:
-                names.update(self._own_name_defaults(define))
-        return names
-
     def _omitted_according_to_code(self, export: Export) -> Iterator[tuple[Node, _Guesses]]:
         """Yield each receiver, with the parameters that its own version of the define fills in."""
-        by_define: dict[Define, _Guesses] = {}
         for node in sorted(self._next_run.nodes_collecting(export)):
-            define = self._fleet.manifests.define(node.environment, export.type)
-            if define is None:
-                continue
-            if define not in by_define:
-                by_define[define] = self._omitted_from_define(export, define)
-            if by_define[define]:
-                yield node, by_define[define]
+            if define := self._fleet.manifests.define(node.environment, export.type):
+                yield node, self._omitted_from_define(export, define)
 
-    def _omitted_from_define(self, export: Export, define: Define) -> _Guesses:
+    def _find_omitted_from_define(self, export: Export, define: Define) -> _Guesses:
         with_defaults = define.with_defaults(export.title, export.parameters)
         guess = self._guess_from_other_parameters(export, with_defaults)
         omitted = {}
@@ -255,8 +239,7 @@ class _ReceiverDefaults:
         if not flows:
             return
         _, node, copy, _ = flows.first
-        assert node
-        assert copy
+        assert node and copy
         added = {k: v for k, v in copy.parameters.items() if k not in export.parameters}
         omitted = {}
         for name, value in sorted(added.items()):
@@ -305,12 +288,10 @@ class _ReceiverDefaults:
         return False
 
     def _names_exporter(self, export: Export, value: Value) -> bool:
-        hosts = self._next_run.receivers.hosts
-        texts = [str(value)] if isinstance(value, dict) else strings(value)
-        named: list[set[Node]] = []
-        for text in texts:
-            named += hosts.named_in(text)
-        return any(export.node in nodes for nodes in named)
+        for text in [str(value)] if isinstance(value, dict) else strings(value):
+            if any(export.node in nodes for nodes in self._next_run.receivers.hosts.named_in(text)):
+                return True
+        return False
 
 
 def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:

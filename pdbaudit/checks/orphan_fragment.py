@@ -36,18 +36,20 @@ from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
 
 def find(inputs: Inputs) -> Results:
-    fleet = inputs.fleet
-    paths_on = cache(lambda node: KnownNames(file.path for file in fleet.concats.files(node)))
-    for family, collecting, rows in _find_orphans(fleet).by_route():
+    concats = inputs.fleet.concats
+    paths_on = cache(lambda node: KnownNames(file.path for file in concats.files(node)))
+    for family, collecting, rows in _find_orphans(concats).by_route():
         node = rows.receivers[0]
-        target = _missing_targets(fleet, node, rows.to(node).copy.distinct[0])[0]
+        resources = concats.fragments_in(rows.to(node).copy.distinct[0])
+        fragments = [concats.fragment(resource) for resource in resources]
+        target = next(f.target for f in fragments if not concats.files(node).targeted_by(f))
         evidence = f"{node.name} has no concat {target}"
         fix = f"Declare concat {{ '{target}': }} there, or narrow the collector to leave these."
         if close := paths_on(node).nearest(target, 0.8):
@@ -68,9 +70,8 @@ def find(inputs: Inputs) -> Results:
         )
 
 
-def _find_orphans(fleet: Fleet) -> Flows:
+def _find_orphans(concats: Concats) -> Flows:
     """Return the flows whose copy is, or declares, a fragment that no concat on the node takes."""
-    concats = fleet.concats
 
     def addresses_in(copy: Copy) -> frozenset[tuple[Address, ...]]:
         """Return, for each fragment in the copy, the target and tags by which it finds a file."""
@@ -91,16 +92,6 @@ def _find_orphans(fleet: Fleet) -> Flows:
                 orphans.add((piece.export, node))
     cleared = Flows.of(flow for flow in defines if (flow.export, flow.receiver) not in orphans)
     return suspects.without(cleared)
-
-
-def _missing_targets(fleet: Fleet, node: Node, copy: Copy) -> list[str]:
-    """Return the targets of the copy's fragments for which the node has no concat."""
-    targets = []
-    for resource in fleet.concats.fragments_in(copy):
-        fragment = fleet.concats.fragment(resource)
-        if not fleet.concats.files(node).targeted_by(fragment):
-            targets.append(fragment.target)
-    return targets
 
 
 CHECK = Check(find, compares_answers=True, flows_should_end=True)

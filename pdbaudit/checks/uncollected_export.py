@@ -81,14 +81,15 @@ _MOST_EXPORTS_COMPARED = 20
 def find(inputs: Inputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     causes, families_without_receivers = _CauseFinder(next_run), 0
-    uncollected = [
-        export for export in find_uncollected(fleet) if not is_read_instead(fleet, export)
-    ]
+    queried = fleet.queries.flows
+    uncollected = [e for e in find_uncollected(fleet) if not is_read_instead(fleet, e)]
     for family, exports in grouped(uncollected, lambda export: export.family).items():
         if flows := fleet.copies.of_family(family):
             yield from _compare_with_siblings(next_run, causes, exports, flows)
-        elif occurrence := _find_left_out_by_query(fleet, exports):
-            yield occurrence
+        elif read := [e for e in fleet.exports.of_family(family) if e in queried.export.groups]:
+            at = queried.of_export(read[0]).first.collected_at.location
+            why = f"the puppetdb_query at {at} returns its siblings, not it"
+            yield _describe(exports, f"Some {family}", why, _find_mistyped_tag(exports, read))
         else:
             families_without_receivers += 1
             miss = None
@@ -96,9 +97,8 @@ def find(inputs: Inputs) -> Results:
                 miss = causes.find_near_miss(exports)
             unused = None if miss else causes.find_unused_collector(exports[0])
             why = "no node holds any of this family"
-            yield _describe(
-                exports, family.heading, why, miss or unused, "warning" if unused else "info"
-            )
+            severity: Severity = "warning" if unused else "info"
+            yield _describe(exports, family.heading, why, miss or unused, severity)
 
 
 def _compare_with_siblings(
@@ -186,18 +186,6 @@ def _collects_any_tag(next_run: NextRun, flows: Flows) -> bool:
         if not all(common_tags.values()):
             return True
     return False
-
-
-def _find_left_out_by_query(fleet: Fleet, exports: list[Export]) -> Occurrence | None:
-    """Return a warning if a puppetdb_query returns siblings of these exports."""
-    family, query_flows = exports[0].family, fleet.queries.flows
-    siblings = fleet.exports.of_family(family)
-    read = [sibling for sibling in siblings if sibling in query_flows.export.groups]
-    if not read:
-        return None
-    at = query_flows.of_export(read[0]).first.collected_at.location
-    why = f"the puppetdb_query at {at} returns its siblings, not it"
-    return _describe(exports, f"Some {family}", why, _find_mistyped_tag(exports, read))
 
 
 def _describe(

@@ -9,6 +9,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from xml.parsers import expat
@@ -26,7 +27,7 @@ from pdbaudit.formats.steps import (
     UnreadableError,
 )
 
-_JSON_FILLER = re.compile(r"(?:[\s,]++|(?://|#)[^\n]*+)*+")
+_JSON_FILLER = re.compile(r"[\s,]++|(?://|#)[^\n]*+")
 _JSON_COLON = re.compile(r"\s*+:")
 _JSON_DECODER = json.JSONDecoder(strict=False)
 _TOML_HEADER = re.compile(r"^[ \t]*+(\[\[?)([^\[\],\n]++)\]\]?[ \t\r]*+(?:#.*)?$", re.MULTILINE)
@@ -42,42 +43,30 @@ _XML_TAG = re.compile(r"<!--.*?(?:-->|\Z)|<(?P<slash>/?)(?P<name>[\w:.-]++)[^<>]
 def read_json(text: str) -> Iterator[Step]:
     """Read JSON one bracket or scalar at a time. Commas and comments are skipped."""
     key: str | None = None  # the key that awaits its value
-    position = _skip_json_filler(text, 0)
+    position = 0
     while position < len(text):
         character = text[position]
-        if character in "{[]}":
-            yield _json_bracket(character, key)
+        if filler := _JSON_FILLER.match(text, position):
+            position = filler.end()
+        elif character in "{[]}":
+            if character in "]}":
+                yield CloseBlock()
+            elif key is None:
+                yield OpenBlock(DOCUMENT if character == "{" else "", BlockKind.ITEM)
+            else:
+                yield OpenBlock(key, BlockKind.SECTION if character == "{" else BlockKind.ITEM)
             key, position = None, position + 1
         else:
-            scalar, position = _read_json_scalar(text, position)
+            try:
+                value, position = _JSON_DECODER.raw_decode(text, position)
+            except ValueError:
+                raise UnreadableError from None
+            scalar = value if isinstance(value, str) else json.dumps(value)
             if colon := _JSON_COLON.match(text, position):
                 key, position = scalar, colon.end()
             else:
                 yield BareWord(scalar) if key is None else KeyValue(key, scalar)
                 key = None
-        position = _skip_json_filler(text, position)
-
-
-def _skip_json_filler(text: str, position: int) -> int:
-    filler = _JSON_FILLER.match(text, position)
-    return filler.end() if filler else position
-
-
-def _json_bracket(bracket: str, key: str | None) -> Step:
-    if bracket in "]}":
-        return CloseBlock()
-    if key is None:
-        return OpenBlock(DOCUMENT if bracket == "{" else "", BlockKind.ITEM)
-    return OpenBlock(key, BlockKind.SECTION if bracket == "{" else BlockKind.ITEM)
-
-
-def _read_json_scalar(text: str, position: int) -> tuple[str, int]:
-    """Return the scalar at this position, as text, and the position after it."""
-    try:
-        value, end = _JSON_DECODER.raw_decode(text, position)
-    except ValueError:
-        raise UnreadableError from None
-    return (value if isinstance(value, str) else json.dumps(value)), end
 
 
 def read_toml(text: str) -> Iterator[Step]:
@@ -90,12 +79,17 @@ def read_toml(text: str) -> Iterator[Step]:
 
 
 def _read_toml_table(body: str) -> list[Step]:
-    if LONG_DOTTED_KEY.search(body):
-        return _read_broken_toml(body)
-    try:
-        return list(_flatten_toml(tomllib.loads(body), ()))
-    except (ValueError, RecursionError):
-        return _read_broken_toml(body)
+    if not LONG_DOTTED_KEY.search(body):
+        with suppress(ValueError, RecursionError):
+            return list(_flatten_toml(tomllib.loads(body), ()))
+    # What tomllib refuses, such as a part of an array that spans fragments, is read by line.
+    unclosed = body.count("[") - body.count("]")
+    steps: list[Step] = [CloseBlock()] if unclosed < 0 else []
+    if "{" not in body:
+        steps += [step for step in read_lines(body) if isinstance(step, KeyValue | BareWord)]
+    if unclosed > 0:
+        steps.append(OpenBlock("", BlockKind.TEXT))
+    return steps
 
 
 def _flatten_toml(table: dict[str, Any], outer_keys: tuple[str, ...]) -> Iterator[Step]:
@@ -105,17 +99,6 @@ def _flatten_toml(table: dict[str, Any], outer_keys: tuple[str, ...]) -> Iterato
             yield from _flatten_toml(value, (*outer_keys, key))
         else:
             yield KeyValue(".".join((*outer_keys, key)), str(value))
-
-
-def _read_broken_toml(body: str) -> list[Step]:
-    """Read by line what tomllib refuses, such as a part of an array that spans fragments."""
-    unclosed = body.count("[") - body.count("]")
-    steps: list[Step] = [CloseBlock()] if unclosed < 0 else []
-    if "{" not in body:
-        steps += [step for step in read_lines(body) if isinstance(step, KeyValue | BareWord)]
-    if unclosed > 0:
-        steps.append(OpenBlock("", BlockKind.TEXT))
-    return steps
 
 
 def read_xml(text: str) -> Iterator[Step]:

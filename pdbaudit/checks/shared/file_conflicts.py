@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.shared.conflicting_values import (
@@ -33,6 +33,7 @@ from pdbaudit.puppet.concat import Address, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource, file_path, known_text
 
 Place = TypeVar("Place")
+_Setting = tuple[str, str, str]  # a path, a section and a key
 _Target = tuple[str, str]  # a concat file's path and format
 # In a regular expression, this skips escapes and character classes, and captures plain words.
 _LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|([A-Za-z]{2,})")
@@ -104,12 +105,12 @@ class FragmentConflicts:
             file = self._files[self._target(suspect.fragment)]
             yield from file.conflicts_on(node, concat.path, texts)
 
-    def _target(self, fragment: Fragment) -> _Target:
-        return self._target_at(fragment.addresses)
-
     def _find_target(self, addresses: tuple[Address, ...]) -> _Target:
         files = self._concats.all_files.with_address(addresses)
         return min(((file.path, file.format) for file in files), default=(str(addresses[0]), ""))
+
+    def _target(self, fragment: Fragment) -> _Target:
+        return self._target_at(fragment.addresses)
 
     def _sibling_texts(self) -> dict[_Target, list[list[str | None]]]:
         """Return, for each file, the lists of texts that one declaration exports from one host."""
@@ -144,14 +145,6 @@ class FragmentConflicts:
             if fragment not in self._collected:
                 nodes[fragment] += self._fleet.declared.nodes_with(resource)
         return nodes
-
-
-class _OverwrittenSetting(NamedTuple):
-    """The place that an Ini_setting, or a File_line with a `match`, overwrites."""
-
-    path: str
-    section: str
-    key: str
 
 
 class _Writers:
@@ -237,16 +230,32 @@ def find_resource_conflicts(
 
     The second result says why a family's Files could not be checked, and has "" if they could.
     """
+    drop_ins: dict[str, dict[Resource, str]] = defaultdict(dict)  # by folder
+    appended: dict[str, dict[Resource, str]] = defaultdict(dict)  # by file
+    overwritten: dict[_Setting, dict[Resource, str]] = defaultdict(dict)
+    for resource in _present_resources(fleet, "File"):
+        content = known_text(resource.parameters.get("content"))
+        if content is not None and (folder := drop_in_folder(file_path(resource), policy.program)):
+            drop_ins[folder][resource] = content
+    for resource in _present_resources(fleet, "File_line"):
+        path, line, pattern, after = _parameters(resource, "path", "line", "match", "after")
+        if _matches_own_line(pattern, line):
+            overwritten[path, "", pattern][resource] = line
+        elif line and not after:
+            appended[path][resource] = line
+    for resource in _present_resources(fleet, "Ini_setting"):
+        path, section, key, value = _parameters(resource, "path", "section", "setting", "value")
+        if key:
+            overwritten[path, section, key][resource] = value
+
     conflicts: dict[Export, Conflict] = {}
     not_checked: dict[Family, str] = {}
-    for folder, writers in _places_that_differ(fleet, _drop_in_files(fleet, policy)):
+    for folder, writers in _places_that_differ(fleet, drop_ins):
         file = _read_as_one_file(policy, folder, writers)
         conflicts |= _text_conflicts(file, folder, writers)
         for export, texts in writers.texts_by_export.items():
             if not not_checked.get(export.family):
                 not_checked[export.family] = file.why_not_checked(texts[0])
-
-    appended, overwritten = _edited_lines(fleet)
     for path, writers in _places_that_differ(fleet, appended):
         conflicts |= _text_conflicts(_read_as_one_file(policy, path, writers), path, writers)
     for place, writers in _places_that_differ(fleet, overwritten):
@@ -263,35 +272,6 @@ def _places_that_differ(
             writers = _Writers(fleet, texts)
             if writers.texts_by_export:
                 yield place, writers
-
-
-def _drop_in_files(fleet: Fleet, policy: Policy) -> dict[str, dict[Resource, str]]:
-    """Return each drop-in folder's Files, with their content."""
-    folders: dict[str, dict[Resource, str]] = defaultdict(dict)
-    for file in _present_resources(fleet, "File"):
-        content = known_text(file.parameters.get("content"))
-        if content is not None and (folder := drop_in_folder(file_path(file), policy.program)):
-            folders[folder][file] = content
-    return folders
-
-
-def _edited_lines(
-    fleet: Fleet,
-) -> tuple[dict[str, dict[Resource, str]], dict[_OverwrittenSetting, dict[Resource, str]]]:
-    """Return the lines that are appended to each file, and the values that overwrite a setting."""
-    appended: dict[str, dict[Resource, str]] = defaultdict(dict)
-    overwritten: dict[_OverwrittenSetting, dict[Resource, str]] = defaultdict(dict)
-    for resource in _present_resources(fleet, "File_line"):
-        path, line, pattern, after = _parameters(resource, "path", "line", "match", "after")
-        if _matches_own_line(pattern, line):
-            overwritten[_OverwrittenSetting(path, "", pattern)][resource] = line
-        elif line and not after:
-            appended[path][resource] = line
-    for resource in _present_resources(fleet, "Ini_setting"):
-        path, section, key, value = _parameters(resource, "path", "section", "setting", "value")
-        if key:
-            overwritten[_OverwrittenSetting(path, section, key)][resource] = value
-    return appended, overwritten
 
 
 def _present_resources(fleet: Fleet, type_: str) -> list[Resource]:
@@ -361,7 +341,7 @@ def _text_conflicts(file: SharedFile, path: str, writers: _Writers) -> dict[Expo
     return {export: conflict._replace(guess=guess) for export, conflict in conflicts.items()}
 
 
-def _overwrite_conflicts(place: _OverwrittenSetting, writers: _Writers) -> dict[Export, Conflict]:
+def _overwrite_conflicts(place: _Setting, writers: _Writers) -> dict[Export, Conflict]:
     """Return the conflicts among resources that each overwrite the same setting."""
 
     def conflicts_on(node: Node) -> Iterator[tuple[Export, Conflict]]:
