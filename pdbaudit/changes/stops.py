@@ -108,9 +108,10 @@ def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
 def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
     """Yield a stop wherever the manifests show that a node names a copy which it would lose."""
     for kind in (LOSES, MAY_LOSE):
-        for node, export, reason, certain in next_run.references.find_broken(flows.moves[kind]):
-            if not _is_replaced(next_run.fleet, flows, node, export):
-                yield Stop(node, export, reason, certain and kind == LOSES)
+        for broken in next_run.references.find_broken(flows.moves[kind]):
+            node, export = broken.node, broken.export
+            if broken.is_likely and not _is_replaced(next_run.fleet, flows, node, export):
+                yield Stop(node, export, broken.reason, broken.certain and kind == LOSES)
 
 
 def _is_replaced(fleet: Fleet, flows: PredictedFlows, node: Node, lost: Export) -> bool:
@@ -137,9 +138,10 @@ class ComputedReferences:
         suspects: dict[tuple[Node, Export], dict[str, set[Location]]] = defaultdict(dict)
         wanted: dict[str, set[Ref]] = defaultdict(set)
         for kind in (LOSES, MAY_LOSE):
-            for node, export, use, place in next_run.references.find_unresolved(flows.moves[kind]):
-                if not _is_replaced(self._fleet, flows, node, export):
-                    suspects[node, export].setdefault(use, set()).add(place)
+            for broken in next_run.references.find_broken(flows.moves[kind]):
+                node, export = broken.node, broken.export
+                if not (broken.is_likely or _is_replaced(self._fleet, flows, node, export)):
+                    suspects[node, export].setdefault(broken.use, set()).add(broken.at)
                     wanted[node.name].update(self._resources_of(export))
 
         stored = None
@@ -219,7 +221,7 @@ def describe_stop_without(next_run: NextRun, lost: Flows) -> str:
 
     The node may name a lost copy in its own code, or in an export that it keeps.
     """
-    for node, _, reason, certain in next_run.references.find_possibly_broken(lost):
+    for node, _, reason, certain, *_ in next_run.references.find_broken(lost):
         return f"{'stop' if certain else 'perhaps stop'} {node.name} compiling ({reason})"
     fleet = next_run.fleet
     for export in lost.exports:

@@ -37,6 +37,9 @@ class BrokenReference(NamedTuple):
     export: Export
     reason: str
     certain: bool  # the compile surely fails
+    is_likely: bool  # False: its title could be anything, and nothing ties it to the export
+    use: str  # such as "require"
+    at: Location
 
 
 class _Reference(NamedTuple):
@@ -63,26 +66,24 @@ class ReferencePredictor:
         self._fleet = fleet
         self._references = cache(self._evaluate_references)
 
-    def find_possibly_broken(self, lost: Flows) -> Iterator[BrokenReference]:
-        """Yield every reference that names, or might name, a resource that its node loses."""
-        for export, name, reference in self._find_references_to_lost(lost):
-            yield self._describe(export, name, reference)
-
     def find_broken(self, lost: Flows) -> Iterator[BrokenReference]:
-        """Yield the references whose title or place shows that they mean a lost resource."""
-        for export, name, reference in self._find_references_to_lost(lost):
-            if _is_likely_about(reference, export, name, lost):
-                yield self._describe(export, name, reference)
-
-    def find_unresolved(self, lost: Flows) -> Iterator[tuple[Node, Export, str, Location]]:
-        """Yield the references that `find_broken` leaves out, whose titles could be anything.
-
-        Each comes as its node, the lost export, its use (such as "require") and its line.
-        """
-        for export, name, reference in self._find_references_to_lost(lost):
-            if not _is_likely_about(reference, export, name, lost):
+        """Yield every reference that names, or might name, a resource that its node loses."""
+        for export in lost.exports:
+            losing = set(lost.of_export(export).receiver.distinct)
+            for name, reference in self._find_references_to(export):
+                node, use = reference.node, reference.written.use
+                if node not in losing or self._is_in_a_lost_define(reference, lost):
+                    continue
+                is_to_own_export = node is export.node and name.type == export.type
+                if is_to_own_export and use in _USES_THAT_NEED_NO_COLLECTING:
+                    continue
                 at = self._fleet.locate.collector(reference.written.code)
-                yield reference.node, export, reference.written.use, at
+                verb = "names" if reference.applies is YES else "may name"
+                in_use = f" in {use}" if use else ""
+                reason = f"{at} {verb} {name}{in_use}, which the node would lack"
+                is_certain = reference.applies is YES and bool(use)
+                is_likely = _is_likely_about(reference, export, name, lost)
+                yield BrokenReference(node, export, reason, is_certain, is_likely, use, at)
 
     def realizes(self, export: Export) -> Verdict:
         """Return whether the export's own node applies it with `realize()`."""
@@ -124,19 +125,6 @@ class ReferencePredictor:
                     for reference in with_this_title:
                         yield name, reference
 
-    def _find_references_to_lost(self, lost: Flows) -> Iterator[tuple[Export, Ref, _Reference]]:
-        """Yield each lost export with a name of it that a node which loses it may still use."""
-        for export in lost.exports:
-            matches = list(self._find_references_to(export))
-            losing = set(lost.of_export(export).receivers) if matches else set()
-            for name, reference in matches:
-                if reference.node not in losing or self._is_in_a_lost_define(reference, lost):
-                    continue
-                is_to_own_export = reference.node is export.node and name.type == export.type
-                if is_to_own_export and reference.written.use in _USES_THAT_NEED_NO_COLLECTING:
-                    continue
-                yield export, name, reference
-
     def _is_in_a_lost_define(self, reference: _Reference, lost: Flows) -> bool:
         """Return whether the reference stands in a collected define that its node loses too."""
         exports, container = self._fleet.exports, reference.container
@@ -145,14 +133,6 @@ class ReferencePredictor:
             *exports.defines_containing(container),
         ]
         return any(reference.node in lost.of_export(define).receivers for define in defines)
-
-    def _describe(self, export: Export, name: Ref, reference: _Reference) -> BrokenReference:
-        at, use = self._fleet.locate.collector(reference.written.code), reference.written.use
-        verb = "names" if reference.applies is YES else "may name"
-        in_use = f" in {use}" if use else ""
-        reason = f"{at} {verb} {name}{in_use}, which the node would lack"
-        is_certain = reference.applies is YES and bool(use)
-        return BrokenReference(reference.node, export, reason, is_certain)
 
     def _evaluate_references(self, type_: str) -> _References:
         """Return the manifests' references that concern an exported type, for every node."""
