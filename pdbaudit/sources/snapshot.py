@@ -50,13 +50,13 @@ class TarMember(NamedTuple):
     content: bytes
 
 
-class _Versioned(Struct):
+class _FormatVersion(Struct):
     """The only field that the header of a later format is sure to have."""
 
     format_version: int
 
 
-class _Layout(_Versioned):
+class _Layout(_FormatVersion):
     """The fields of the header that describe the file."""
 
     clock: str  # when the data was read from PuppetDB
@@ -130,7 +130,7 @@ _to_json = json.JSONEncoder(default=_as_json_value).encode
 
 def read_snapshot(path: Path, header: TarMember, members: Iterable[TarMember]) -> Catalogs:
     """Return the catalogs in a snapshot, given the first file of its tar and then the others."""
-    version = decode(header.content, _Versioned, header.path).format_version
+    version = decode(header.content, _FormatVersion, header.path).format_version
     if not 1 <= version <= FORMAT_VERSION:
         raise CannotAuditError(
             f"{path} is a snapshot of format {version}, and this pdbaudit reads up to format "

@@ -167,7 +167,10 @@ class CatalogsBuilder:
         return self._resources.code(key, Resource(*values))
 
     def build(self, origin: str, clock: datetime, doubt: str = "") -> Catalogs:
-        """Return the fleet of all that was added, which must include at least one catalog."""
+        """Return the fleet of all that was added, which must include at least one catalog.
+
+        `doubt` says why the source may be incomplete, and is empty if it is whole.
+        """
         nodes, exports = [], []
         with_catalog, copies, collected_in, declared = [], [], [], []
         for code, name in enumerate(sorted({*self.catalogs, *self.facts})):

@@ -69,7 +69,10 @@ def find_collected_in(
 
 
 class CollectedIn:
-    """The container of each row of `copies`. Making it reads the edges, or a sample of them."""
+    """The container of each row of `copies`. Making it reads the edges, or a sample of them.
+
+    Containers are proven by `CopyGroup`: all the copies of one type on one node.
+    """
 
     def __init__(self, downloader: CopyDownloader, copies: Copies) -> None:
         self.downloader, self._session, self.copies = downloader, downloader.session, copies
@@ -175,6 +178,7 @@ class CollectedIn:
         return is_changed
 
     def _copy_groups(self, rows: Mask) -> frozenset[CopyGroup]:
+        """Return each node and type that occurs in these rows."""
         nodes, types = self._session.nodes, self._types.values
         row_types = self._type_of_group[self.copies.tag_group[rows]]
         pairs = distinct_pairs(self.copies.node[rows], row_types)
