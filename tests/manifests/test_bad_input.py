@@ -1,3 +1,5 @@
+"""Damaged, random and huge manifests give a warning or an unknown value, never a crash."""
+
 import os
 import re
 import tempfile
@@ -13,12 +15,12 @@ from pdbaudit.manifests import Scope, parse_collector, read_manifests, resolve
 from pdbaudit.manifests.functions import _FUNCTIONS
 from pdbaudit.manifests.layout import MAX_BYTES
 from pdbaudit.puppet.matching import matches
-from tests.manifests.helpers import places, read, write
+from tests.manifests.helpers import locations, read_site, write_files
 from tests.manifests.test_parsing import TRAPS
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 PIECES = sorted(set(re.findall(r"[\w$]+|[<|>=~@-]+|.", TRAPS, re.DOTALL)) | {"if", "else", "?"})
-soup = st.lists(st.sampled_from(PIECES), max_size=25).map(" ".join)
+random_tokens = st.lists(st.sampled_from(PIECES), max_size=25).map(" ".join)
 edits = st.lists(st.tuples(st.integers(0, len(TRAPS)), st.integers(0, 9), st.sampled_from(PIECES)))
 atoms = st.sampled_from(
     ["1", "-1.5", "''", "'(a'", "undef", "true", "/a*/", "$v", "$facts", "$os", "String", '"a$x"']
@@ -43,10 +45,10 @@ expressions = st.recursive(
 )
 
 
-def survives(source):
-    """Either one warning with a line in the file, or collectors that all resolve and match."""
+def read_and_resolve(source):
+    """Read a site.pp, which must give one warning, or else collectors that resolve and match."""
     with tempfile.TemporaryDirectory() as folder:
-        manifests = read(Path(folder), source)
+        manifests = read_site(Path(folder), source)
         assert len(manifests.warnings) <= 1
         for warning in manifests.warnings:
             assert 1 <= warning.line <= len(source.splitlines())
@@ -63,9 +65,9 @@ def survives(source):
 
 
 @seeded
-@given(st.binary() | st.text().map(str.encode) | soup.map(str.encode))
+@given(st.binary() | st.text().map(str.encode) | random_tokens.map(str.encode))
 def test_any_bytes(data):
-    survives(data + b" File <<| |>>")
+    read_and_resolve(data + b" File <<| |>>")
 
 
 @seeded
@@ -74,18 +76,18 @@ def test_any_damage_to_a_manifest(changes):
     source = TRAPS
     for position, length, piece in changes[:3]:
         source = source[:position] + piece + source[position + length :]
-    survives(source)
+    read_and_resolve(source)
 
 
 @seeded
 @given(expressions)
 def test_any_expression(expression):
     source = f"$v = {expression} if $v {{ File <<| p == $v or tag != $v |>> }} Host <| p == $v |>"
-    assert len(survives(source).collectors) == 2
+    assert len(read_and_resolve(source).collectors) == 2
 
 
 @seeded
-@given(soup)
+@given(random_tokens)
 def test_any_typed_query(text):
     try:
         assert parse_collector(f"File <<| {text} |>>").type == "File"
@@ -94,6 +96,7 @@ def test_any_typed_query(text):
 
 
 def doubling(template):
+    """Return a manifest in which each variable holds the one before it twice, at each `%`."""
     steps = "".join(f"$v{n + 1} = {template.replace('%', f'$v{n}')}\n" for n in range(45))
     return f"$v0 = 'ab' {steps} File <<| p == $v45 |>>"
 
@@ -113,7 +116,7 @@ def doubling(template):
     ids=["text", "array", "cycle", "loops", "sum", "long query", "regex", "number"],
 )
 def test_evaluation_is_bounded(source):
-    assert len(survives(source).collectors) == 1
+    assert len(read_and_resolve(source).collectors) == 1
 
 
 @pytest.mark.parametrize(
@@ -136,13 +139,13 @@ def test_evaluation_is_bounded(source):
     ids=lambda value: str(value)[:12],
 )
 def test_an_unreadable_manifest_is_one_warning(tmp_path, source, line, reason):
-    manifests = read(tmp_path, "File <<| |>>", {"manifests/bad.pp": f"{source} # <<|"})
+    manifests = read_site(tmp_path, "File <<| |>>", {"manifests/bad.pp": f"{source} # <<|"})
     assert list(map(str, manifests.warnings)) == [f"manifests/bad.pp:{line}: {reason}"]
-    assert places(manifests.collectors) == ["manifests/site.pp:1"]
+    assert locations(manifests.collectors) == ["manifests/site.pp:1"]
 
 
 def test_a_pipe_and_a_broken_link_are_warnings(tmp_path):
-    write(tmp_path, {"manifests/init.pp": "class m {}"})
+    write_files(tmp_path, {"manifests/init.pp": "class m {}"})
     os.mkfifo(tmp_path / "manifests/pipe.pp")
     (tmp_path / "manifests/loop.pp").symlink_to("loop.pp")
     assert list(map(str, read_manifests([tmp_path]).warnings)) == [

@@ -1,13 +1,16 @@
+"""What a node block would include and declare, judged from the manifests alone."""
+
 import pytest
 
 from pdbaudit.manifests.outline import Outline
-from tests.manifests.helpers import read
+from tests.manifests.helpers import read_site
 
 OTHERS = "class a {} class b {} class c { include b } define d {}"
 
 
-def reached(root, body, others=None):
-    outlines = read(root, f"{OTHERS} node n {{ {body} }}", others).outlines(None)
+def outline_of_node(root, body, others=None):
+    """Return all that a node block with this body includes and declares."""
+    outlines = read_site(root, f"{OTHERS} node n {{ {body} }}", others).outlines(None)
     (outline,) = outlines.nodes.values()
     return outlines.expand(outline)
 
@@ -35,7 +38,7 @@ def reached(root, body, others=None):
     ],
 )
 def test_what_a_node_uses(tmp_path, body, always, perhaps):
-    outline = reached(tmp_path, body)
+    outline = outline_of_node(tmp_path, body)
     assert outline.always_uses == set(always.split())
     assert outline.uses - outline.always_uses == set(perhaps.split())
 
@@ -67,7 +70,7 @@ def test_what_a_node_uses(tmp_path, body, always, perhaps):
 )
 def test_whether_a_node_may_declare_a_file(tmp_path, body, may):
     broken = {"modules/broken/manifests/init.pp": "define broken {"}
-    assert reached(tmp_path, body, broken).may_declare("File", "/x") is may
+    assert outline_of_node(tmp_path, body, broken).may_declare("File", "/x") is may
 
 
 def test_a_role_stands_for_the_computed_include(tmp_path):
@@ -75,7 +78,7 @@ def test_a_role_stands_for_the_computed_include(tmp_path):
         "modules/role/manifests/init.pp": "class role { class inner { file { '/x': } } }",
         "modules/role/manifests/web.pp": "class role::web inherits role { include role::inner }",
     }
-    manifests = read(tmp_path, "include $facts['role']", files)
+    manifests = read_site(tmp_path, "include $facts['role']", files)
     outlines = manifests.outlines("production")
     assert outlines is manifests.outlines("production")
     (role,) = outlines.roles()
@@ -98,4 +101,6 @@ def test_a_role_stands_for_the_computed_include(tmp_path):
     ],
 )
 def test_whether_a_define_makes_values(tmp_path, rest, makes):
-    assert read(tmp_path, f"define d {rest}").outlines(None).definition("d").makes_values is makes
+    assert (
+        read_site(tmp_path, f"define d {rest}").outlines(None).definition("d").makes_values is makes
+    )

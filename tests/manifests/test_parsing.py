@@ -1,12 +1,15 @@
+"""The collectors, exports and strings that the parser finds in a manifest."""
+
 from pathlib import Path
 
 import pytest
 
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.verdict import NO
-from pdbaudit.manifests import Scope, parse_collector, resolve
+from pdbaudit.manifests import Scope, parse_collector, read_manifests, resolve
+from pdbaudit.manifests.collectors import queries_sent
 from pdbaudit.puppet.matching import comparisons
-from tests.manifests.helpers import read
+from tests.manifests.helpers import read_site
 
 TRAPS = (Path(__file__).parent / "traps.pp").read_text()
 
@@ -23,7 +26,7 @@ TRAPS = (Path(__file__).parent / "traps.pp").read_text()
     ids=["clean", "crlf", "bom", "latin-1", "stray spaces"],
 )
 def test_finds_what_puppet_finds_among_the_traps(tmp_path, saved):
-    manifests = read(tmp_path, saved)
+    manifests = read_site(tmp_path, saved)
     assert manifests.warnings == []
     assert [(c.line, c.type, c.exported, c.container.kind) for c in manifests.collectors] == [
         (16, "File", True, "class"),
@@ -44,7 +47,7 @@ def test_finds_what_puppet_finds_among_the_traps(tmp_path, saved):
 
 def test_text_is_one_line_without_comments_or_override(tmp_path):
     source = "::concat::fragment { 'x': }\nFile <<| tag == 'a  b' # why\n  or x == 1 |>> {"
-    (collector,) = read(tmp_path, source + " mode => '0600', tag +> [$t] }").collectors
+    (collector,) = read_site(tmp_path, source + " mode => '0600', tag +> [$t] }").collectors
     assert collector.text == "File <<| tag == 'a  b' or x == 1 |>>"
     assert collector.query_text == "tag == 'a  b' or x == 1"
     assert [(o.name, o.text, o.appends) for o in collector.overrides] == [
@@ -64,20 +67,20 @@ def test_text_is_one_line_without_comments_or_override(tmp_path):
     ],
 )
 def test_chains_say_what_they_write(tmp_path, source, links):
-    (collector,) = read(tmp_path, source).collectors
+    (collector,) = read_site(tmp_path, source).collectors
     assert [(link.writes, link.neighbour) for link in collector.chain] == links
 
 
 def test_an_export_has_its_lines_and_tag(tmp_path):
     source = "class a {\nif $x { } else {\n@@file {\n'f':\ntag => ['a', $b],\n}\n} }"
-    (export,) = read(tmp_path, source).exports
+    (export,) = read_site(tmp_path, source).exports
     assert (export.first_line, export.last_line) == (3, 6)
     assert export.tag_text == "['a', $b]"
 
 
 def test_node_blocks_know_their_resources(tmp_path):
     source = r"node 'A.example', b.example, /^.db\d+\.x$/, default { Host <<| |>> }"
-    container = read(tmp_path, source).collectors[0].container
+    container = read_site(tmp_path, source).collectors[0].container
     for title in ("a.example", "b.example", "__node_regexp__dbd.x", "default"):
         assert title.lower() in container.node_titles
     assert "db1.x" not in container.node_titles
@@ -94,7 +97,7 @@ def test_node_blocks_know_their_resources(tmp_path):
     ],
 )
 def test_other_code_does_not_hide_a_collector(tmp_path, code):
-    manifests = read(tmp_path, f"{code}\nFile <<| |>>")
+    manifests = read_site(tmp_path, f"{code}\nFile <<| |>>")
     assert [(c.line, c.container.kind, c.conditions) for c in manifests.collectors] == [
         (2, "top", ())
     ]
@@ -107,7 +110,7 @@ def test_a_typed_collector_reads_facts_and_class_parameters():
 
 
 def test_a_replacement_has_the_variables_and_conditions_of_its_place(tmp_path):
-    (old,) = read(tmp_path, "class a ($on) { $t = 'x' if $on { File <<| |>> } }").collectors
+    (old,) = read_site(tmp_path, "class a ($on) { $t = 'x' if $on { File <<| |>> } }").collectors
     new = parse_collector("File <<| tag == $t |>>", replacing=old)
     assert new.at == old.at
     assert resolve(new, Scope(classes={"a": {"on": True}})).text == "File <<| tag == 'x' |>>"
@@ -137,3 +140,23 @@ def test_comparisons_show_a_variable_in_single_quotes():
     query = parse_collector("File <<| tag == 'a_${b}' and (p != 1 or q == \"\\$c\") |>>").query
     found = [(c.field, c.operator, c.value, c.single_quoted_variable) for c in comparisons(query)]
     assert found == [("tag", "==", "a_${b}", True), ("p", "!=", 1, False), ("q", "==", "$c", False)]
+
+
+@pytest.mark.parametrize(
+    ("heredoc", "value"),
+    [
+        ("@(END)\n  a $x \\n\n  END", "  a $x \\n\n"),
+        ("@(END)\n  a\n    b\n  | END", "a\n  b\n"),
+        ("@(END)\n  a\n  |- END", "a"),
+        ('@("END")\n"${x}" \\t $x\n-END', '"1" \\t 1'),
+        ('@("END"/t$)\n\\$x\\t\\n\\\\\n-END', "$x\t\\n\\"),
+        ("@(END:json/L)\n  a \\\n  b\n  |-END", "a b"),
+        ("@(END/)\na\\nb$x\n-END", "a\nb$x"),
+        ("@(END)\nEND", ""),
+    ],
+)
+def test_a_heredoc_has_the_value_that_puppet_gives_it(tmp_path, heredoc, value):
+    (tmp_path / "manifests").mkdir()
+    (tmp_path / "manifests/site.pp").write_text(f"$x = 1\n$q = {heredoc}\npuppetdb_query($q)\n")
+    (call,) = read_manifests([tmp_path]).query_calls
+    assert [query for query, _ in queries_sent(call, Scope())] == [value]

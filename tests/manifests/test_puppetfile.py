@@ -1,7 +1,9 @@
+"""Which modules a Puppetfile installs."""
+
 import pytest
 
 from pdbaudit.manifests import read_manifests
-from tests.manifests.helpers import read, write
+from tests.manifests.helpers import read_site, write_files
 
 INIT = "m/manifests/init.pp"
 MODULE = "class m {}"
@@ -28,7 +30,7 @@ MODULE = "class m {}"
     ],
 )
 def test_forms_of_a_puppetfile(tmp_path, puppetfile, folder, installed):
-    manifests = read(tmp_path, "", {"Puppetfile": puppetfile, f"{folder}/{INIT}": MODULE})
+    manifests = read_site(tmp_path, "", {"Puppetfile": puppetfile, f"{folder}/{INIT}": MODULE})
     assert manifests.defines("production", "m")
     assert manifests.is_installed(f"{folder}/{INIT}", "production") is installed
     assert not manifests.is_installed("manifests/site.pp", "production")
@@ -37,7 +39,7 @@ def test_forms_of_a_puppetfile(tmp_path, puppetfile, folder, installed):
 
 def test_a_site_module_that_hides_an_installed_one_is_the_sites_own(tmp_path):
     files = {"Puppetfile": "mod 'm'", f"site/{INIT}": MODULE, f"modules/{INIT}": MODULE}
-    manifests = read(tmp_path, "", files)
+    manifests = read_site(tmp_path, "", files)
     assert not manifests.is_installed(manifests.locate(f"/code/modules/{INIT}", None), None)
     assert manifests.is_installed(f"modules/{INIT}", None)
 
@@ -45,16 +47,16 @@ def test_a_site_module_that_hides_an_installed_one_is_the_sites_own(tmp_path):
 def test_each_environment_has_its_own_puppetfile(tmp_path):
     paths = {name: f"environments/{name}/modules/{INIT}" for name in ("production", "test")}
     files = {"environments/test/Puppetfile": "mod 'm'", **dict.fromkeys(paths.values(), MODULE)}
-    manifests = read_manifests([write(tmp_path, files)])
+    manifests = read_manifests([write_files(tmp_path, files)])
     assert manifests.is_installed(paths["test"], "test")
     assert manifests.is_installed(paths["test"], None)
     assert not manifests.is_installed(paths["production"], "production")
 
 
 def test_modules_may_be_installed_apart_from_the_checkout(tmp_path):
-    control = write(tmp_path / "control", {"environment.conf": "", "manifests/site.pp": ""})
-    apart = write(tmp_path / "apart", {INIT: MODULE})
-    write(control, {"Puppetfile": "mod 'm'"})
+    control = write_files(tmp_path / "control", {"environment.conf": "", "manifests/site.pp": ""})
+    apart = write_files(tmp_path / "apart", {INIT: MODULE})
+    write_files(control, {"Puppetfile": "mod 'm'"})
     assert read_manifests([apart, control]).is_installed(INIT, "production")
-    write(control, {f"modules/{INIT}": MODULE})
+    write_files(control, {f"modules/{INIT}": MODULE})
     assert not read_manifests([apart, control]).is_installed(INIT, "production")

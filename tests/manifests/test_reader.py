@@ -1,5 +1,7 @@
+"""Looking up collectors and exports, before and after a simulated change."""
+
 from pdbaudit.manifests import parse_collector
-from tests.manifests.helpers import read
+from tests.manifests.helpers import read_site
 
 
 def lines(items):
@@ -7,7 +9,7 @@ def lines(items):
 
 
 def test_collectors_of_a_type_follow_a_change(tmp_path):
-    manifests = read(tmp_path, "File <<| |>>\nFile <| |>\nHost <<| |>>\nFile <<| |>>")
+    manifests = read_site(tmp_path, "File <<| |>>\nFile <| |>\nHost <<| |>>\nFile <<| |>>")
     first, last = manifests.collectors_of("File")
     assert lines(manifests.collectors_of("File", exported=False)) == [2]
     new = parse_collector("Host <<| |>>", replacing=first)
@@ -19,7 +21,7 @@ def test_collectors_of_a_type_follow_a_change(tmp_path):
 
 
 def test_a_declaration_is_found_by_any_of_its_lines_until_it_is_removed(tmp_path):
-    manifests = read(tmp_path, "@@file {\n'a':\n}\n\n@@host { 'b': }")
+    manifests = read_site(tmp_path, "@@file {\n'a':\n}\n\n@@host { 'b': }")
     server_path = "/etc/puppet/code/environments/production/manifests/site.pp"
     file, host = manifests.exports
     found = [manifests.declaration(server_path, line, "production") for line in range(7)]

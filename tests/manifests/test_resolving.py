@@ -1,3 +1,5 @@
+"""What a collector asks for on one node, once its variables and conditions are evaluated."""
+
 from dataclasses import replace
 
 import pytest
@@ -6,7 +8,7 @@ from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.manifests import Scope, resolve
 from pdbaudit.puppet.matching import matches
 from pdbaudit.puppet.values import UNKNOWN
-from tests.manifests.helpers import read
+from tests.manifests.helpers import read_site
 
 FACTS = {
     "zone": "Red/1",
@@ -24,9 +26,10 @@ OTHERS = {
 HEAD = "class m ($p, $unset = undef, $password = undef, $d = 'x', Sensitive $s) inherits m::params"
 
 
-def resolved(root, body):
+def resolve_in_class(root, body):
+    """Resolve, for NODE, the one collector in `body`, which stands in class m."""
     files = {**OTHERS, "modules/m/manifests/init.pp": f"{HEAD} {{ {body} }}"}
-    manifests = read(root, "$top = $::zone $both = 1 node default { $both = 2 }", files)
+    manifests = read_site(root, "$top = $::zone $both = 1 node default { $both = 2 }", files)
     (collector,) = manifests.collectors
     result = resolve(collector, NODE)
     # What the reader says it needs is always enough.
@@ -69,7 +72,7 @@ def resolved(root, body):
     ],
 )
 def test_values(tmp_path, expression, value):
-    result = resolved(tmp_path, f"$v = {expression} File <<| x == $v |>>")
+    result = resolve_in_class(tmp_path, f"$v = {expression} File <<| x == $v |>>")
     assert result.text == f"File <<| x == {value} |>>"
 
 
@@ -95,7 +98,7 @@ def test_values(tmp_path, expression, value):
     ],
 )
 def test_conditions(tmp_path, code, runs):
-    result = resolved(tmp_path, code.replace("%", "File <<| |>>"))
+    result = resolve_in_class(tmp_path, code.replace("%", "File <<| |>>"))
     assert result.runs is runs
     assert bool(result.queries) == (runs is not NO)
 
@@ -114,32 +117,34 @@ def test_conditions(tmp_path, code, runs):
     ],
 )
 def test_assignments_and_loops(tmp_path, code, tags):
-    result = resolved(tmp_path, code.replace("%", "File <<| tag == $t |>>"))
+    result = resolve_in_class(tmp_path, code.replace("%", "File <<| tag == $t |>>"))
     assert [str(query) for query in result.queries] == [f"tag == {tag}" for tag in tags]
 
 
 def test_a_turn_that_may_not_run_is_never_a_sure_match(tmp_path):
     code = "$disks.each |$t| { if $t == a or lookup('x') { File <<| tag == $t |>> } }"
-    queries = resolved(tmp_path, code).queries
+    queries = resolve_in_class(tmp_path, code).queries
     answers = [matches(q, title="", tags=["a", "b"], parameters={}, own=False) for q in queries]
     assert answers == [YES, MAYBE]
 
 
 def test_overrides(tmp_path):
-    result = resolved(tmp_path, "$disks.each |$t| { File <<| |>> { owner => $p, group => $t } }")
+    result = resolve_in_class(
+        tmp_path, "$disks.each |$t| { File <<| |>> { owner => $p, group => $t } }"
+    )
     assert result.overrides == {"owner": "given", "group": UNKNOWN}
 
 
 def test_a_define_reads_its_instance(tmp_path):
     source = 'define d ($p) { File <<| tag == "$title $name $p ${trusted[hostname]}" |>> }'
-    (collector,) = read(tmp_path, source).collectors
+    (collector,) = read_site(tmp_path, source).collectors
     scope = Scope("web1.example", title="t", parameters={"name": "n", "p": 1})
     assert str(resolve(collector, scope).queries[0]) == "tag == 't n 1 web1'"
     assert str(collector.query) == "tag == '<unknown> <unknown> <unknown> <unknown>'"
 
 
 def test_unknown_facts_are_not_absent_facts(tmp_path):
-    (collector,) = read(tmp_path, "if $facts['x'] { File <<| |>> }").collectors
+    (collector,) = read_site(tmp_path, "if $facts['x'] { File <<| |>> }").collectors
     assert resolve(collector, Scope(facts={}, fleet_facts={"x"})).runs is NO
     assert resolve(collector, Scope(facts={})).runs is MAYBE
     assert resolve(collector, Scope(facts=None)).runs is MAYBE
@@ -190,13 +195,13 @@ def test_a_parameter_is_read_as_it_was_before_it_was_stored(
     tmp_path, parameter, stored, condition, runs
 ):
     source = f"class m ({parameter}) {{ if ({condition}) {{ File <<| |>> }} }}"
-    (collector,) = read(tmp_path, source).collectors
+    (collector,) = read_site(tmp_path, source).collectors
     assert resolve(collector, Scope(classes={"m": {"p": stored}})).runs is runs
 
 
 def test_a_key_of_unknown_type_may_match_only_what_prints_alike(tmp_path):
     source = "class m ($p) { $p.each |$port, $_| { File <<| port == $port |>> } }"
-    (collector,) = read(tmp_path, source).collectors
+    (collector,) = read_site(tmp_path, source).collectors
     (query,) = resolve(collector, Scope(classes={"m": {"p": {"80": "a"}}})).queries
     for port, verdict in ((80, MAYBE), ("80", MAYBE), (81, NO)):
         assert matches(query, title="t", tags=(), parameters={"port": port}, own=False) is verdict
