@@ -25,8 +25,7 @@ from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
 from pdbaudit.manifests.inputs import find_origins
 from pdbaudit.manifests.outline import Callers
-from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import Resource, may_wrap
+from pdbaudit.puppet.resources import Resource, code_name, may_wrap
 
 
 def needs_for(

@@ -25,7 +25,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.data_syntaxes import LONG_DOTTED_KEY
 from pdbaudit.formats.dialect import SYNTAXES
 from pdbaudit.formats.programs import Program
-from pdbaudit.puppet.names import capitalised, code_name
+from pdbaudit.puppet.resources import capitalised, code_name
 
 _Table = dict[str, Any]
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]

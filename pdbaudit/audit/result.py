@@ -10,7 +10,7 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import UsageError
 from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.not_checked import NotChecked, Notice, blind_spots_in
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 # For each value of --fail-on, the severities that make the exit code 1.
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}

@@ -27,7 +27,7 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.selection import Needs, Selection, require_nodes, selected_nodes
 from pdbaudit.manifests import Collector, Container, Manifests, no_manifests, parse_collector
-from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.resources import code_name
 
 _FILE_AND_LINE = re.compile(r"(.+):(\d{1,9})")
 

@@ -12,7 +12,7 @@ from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 
 class Pool(NamedTuple):

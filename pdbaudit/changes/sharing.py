@@ -19,8 +19,12 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.names import code_name_of_manifest, hide_regex_node_titles
-from pdbaudit.puppet.resources import CONCAT_FILE, Ref
+from pdbaudit.puppet.resources import (
+    CONCAT_FILE,
+    Ref,
+    code_name_of_manifest,
+    hide_regex_node_titles,
+)
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"
 OWN = "own"  # the `via` of an export that its own node applies

@@ -64,8 +64,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.puppet.matching import AnyOf, comparisons
-from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.resources import FRAGMENTS, Ref
+from pdbaudit.puppet.resources import FRAGMENTS, Ref, capitalised
 from pdbaudit.puppet.values import as_puppet_code
 
 

@@ -56,10 +56,9 @@ from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse
 from pdbaudit.puppet import regexes
-from pdbaudit.puppet.name_patterns import fails_by_case
-from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql_syntax import FieldTest, Filter, Select, Subquery, UnanswerableQueryError
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.puppet.regexes import fails_by_case
+from pdbaudit.puppet.resources import Ref, capitalised
 
 _VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
 _MAIN_CLASS = "main"  # the one title of a class that is stored in lower case

@@ -59,8 +59,7 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import RELATIONSHIPS, Ref
+from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, host_name
 
 _METAPARAMETERS = ("tag", "alias", *RELATIONSHIPS)
 

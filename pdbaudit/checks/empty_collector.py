@@ -90,8 +90,7 @@ from pdbaudit.puppet.matching import (
     matches,
     unknown_fields,
 )
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import FRAGMENTS
+from pdbaudit.puppet.resources import FRAGMENTS, host_name
 from pdbaudit.puppet.values import Unknown
 
 # These words are guesses, so they only lower a finding to info.

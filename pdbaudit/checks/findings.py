@@ -19,7 +19,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.fleet.locations import Location
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")

@@ -78,8 +78,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.puppet.names import code_name, host_name
-from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.resources import code_name, host_name, strings
 
 _USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 _ON_LOOPBACK = "each puts its exporter's name on a loopback address, which is the receiver itself"

@@ -71,8 +71,7 @@ from pdbaudit.manifests.defines import (
     seems_to_drop_undef,
     type_allows_undef,
 )
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import may_wrap, strings
+from pdbaudit.puppet.resources import host_name, may_wrap, strings
 from pdbaudit.puppet.values import Value
 
 # An export's wrong parameters. Each has a guess that it is meant, or "" if there is none.

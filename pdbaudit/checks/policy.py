@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pdbaudit.common.arguments import as_duration, as_list, as_names
 from pdbaudit.formats.programs import Program
-from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.resources import code_name
 
 DEFAULT_STALE_AFTER = timedelta(days=3)
 

@@ -21,8 +21,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests.lexer import ManifestError, tokenize
 from pdbaudit.puppet.matching import Comparison
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import NATIVE_FRAGMENT
+from pdbaudit.puppet.resources import NATIVE_FRAGMENT, host_name
 from pdbaudit.puppet.values import as_puppet_code, escape_for_double_quotes
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"

@@ -13,8 +13,15 @@ from functools import cached_property
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
 from pdbaudit.fleet.locations import Location, Locator
-from pdbaudit.puppet.names import hide_regex_node_titles, host_name
-from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, Ref, Resource, refs_to
+from pdbaudit.puppet.resources import (
+    FRAGMENT,
+    FRAGMENTS,
+    Ref,
+    Resource,
+    hide_regex_node_titles,
+    host_name,
+    refs_to,
+)
 
 FamilyKey = tuple[str, str, str]  # type, declared_in and target
 

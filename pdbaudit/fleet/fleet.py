@@ -23,8 +23,7 @@ from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.queries import QueryIndex
 from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
 from pdbaudit.manifests import Collector, Manifests, no_manifests
-from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.puppet.resources import Ref, code_name
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from functools import cache
 
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
-from pdbaudit.puppet.names import host_name
+from pdbaudit.puppet.resources import host_name
 
 
 class HostNames:

@@ -6,8 +6,7 @@ from functools import cache
 
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.manifests import Collector, Manifests
-from pdbaudit.puppet.names import short_path
-from pdbaudit.puppet.resources import Resource
+from pdbaudit.puppet.resources import Resource, short_path
 
 
 @dataclass(frozen=True, slots=True)

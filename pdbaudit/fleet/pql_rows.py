@@ -18,17 +18,24 @@ from pdbaudit.fleet.declared import DeclaredResources
 from pdbaudit.fleet.exports import Export, Exports
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.puppet.matching import AllOf, Comparison
-from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.pql_ast import COLUMNS
-from pdbaudit.puppet.pql_matching import RowMatcher
-from pdbaudit.puppet.pql_results import order_and_limit
+from pdbaudit.puppet.pql_answering import (
+    ABSENT,
+    PartialHash,
+    Row,
+    RowMatcher,
+    is_known,
+    order_and_limit,
+    resource_hash,
+    value_at,
+)
+from pdbaudit.puppet.pql_checking import COLUMNS
 from pdbaudit.puppet.pql_syntax import FieldTest, Select, UnanswerableQueryError
-from pdbaudit.puppet.pql_values import ABSENT, PartialHash, Row, is_known, resource_hash, value_at
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     NATIVE_FRAGMENT,
     SCAFFOLDING,
     Resource,
+    capitalised,
     may_be_define,
 )
 from pdbaudit.puppet.values import UNKNOWN, Value

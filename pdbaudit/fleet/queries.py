@@ -22,7 +22,7 @@ from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.manifests import Collector
 from pdbaudit.manifests.collectors import queries_sent
-from pdbaudit.puppet.pql_ast import parse_query
+from pdbaudit.puppet.pql_checking import parse_query
 from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
 from pdbaudit.puppet.values import Value, as_puppet_code, is_array
 

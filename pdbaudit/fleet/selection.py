@@ -14,8 +14,7 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import matches_any
 from pdbaudit.common.wording import did_you_mean, some
 from pdbaudit.formats.programs import Program
-from pdbaudit.puppet.names import code_name, host_name
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.puppet.resources import Ref, code_name, host_name
 
 if TYPE_CHECKING:
     from pdbaudit.fleet.catalogs import Catalogs, Node

@@ -11,7 +11,7 @@ from functools import partial
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of, known, negated
 from pdbaudit.puppet import regexes
-from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.resources import capitalised
 from pdbaudit.puppet.values import (
     MAX_TEXT,
     UNKNOWN,

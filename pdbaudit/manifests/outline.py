@@ -25,8 +25,7 @@ from pdbaudit.manifests.syntax import (
     constant_text,
     flattened,
 )
-from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import Ref, normalise_ref
+from pdbaudit.puppet.resources import Ref, code_name, normalise_ref
 
 _NAMING_ATTRIBUTES = ("*", "alias", "name", "path")
 _ALWAYS_STRINGS = ("title", "name", "certname", "clientcert", "fqdn", "hostname")

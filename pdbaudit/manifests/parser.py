@@ -42,7 +42,7 @@ from pdbaudit.manifests.syntax import (
     constant_text,
     is_facts,
 )
-from pdbaudit.puppet.names import capitalised
+from pdbaudit.puppet.resources import capitalised
 from pdbaudit.puppet.values import Regex, TypeName
 
 _LOOSEST_FIRST = ["or", "and", "?", "< <= > >=", "== !=", "<< >>", "+ -", "* / %", "=~ !~", "in"]

@@ -32,8 +32,7 @@ from pdbaudit.manifests.outline import Outlines
 from pdbaudit.manifests.references import References
 from pdbaudit.manifests.syntax import Body, Container, Parameter
 from pdbaudit.manifests.titles import TitleTemplate
-from pdbaudit.puppet.names import code_name
-from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.resources import code_name, strings
 
 
 def read_manifests(

@@ -36,8 +36,7 @@ from pdbaudit.manifests.syntax import (
     constant_text,
     flattened,
 )
-from pdbaudit.puppet.names import capitalised
-from pdbaudit.puppet.resources import RELATIONSHIPS
+from pdbaudit.puppet.resources import RELATIONSHIPS, capitalised
 from pdbaudit.puppet.values import TypeName
 
 EXITS = frozenset({"return", "next", "break"})

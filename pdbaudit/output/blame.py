@@ -27,8 +27,15 @@ from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Listing, write_listing
 from pdbaudit.puppet.concat import ConcatFile
 from pdbaudit.puppet.entries import ENTRY_TYPES, Purging, entry_text, written_path
-from pdbaudit.puppet.names import hide_regex_node_titles, host_name, short_path
-from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, strings
+from pdbaudit.puppet.resources import (
+    Ref,
+    Resource,
+    hide_regex_node_titles,
+    host_name,
+    normalise_ref,
+    short_path,
+    strings,
+)
 
 _COLUMNS = (
     *("line", "text", "host", "declared_at", "fragment"),

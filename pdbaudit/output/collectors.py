@@ -17,7 +17,7 @@ from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.output.terminal import Terminal, join_blocks
 from pdbaudit.output.writer import Cells, Listing, write_listing
 from pdbaudit.puppet.matching import unknown_fields
-from pdbaudit.puppet.names import code_name
+from pdbaudit.puppet.resources import code_name
 
 # Without a fleet, the command should not wait for numpy to load.
 if TYPE_CHECKING:

@@ -18,8 +18,7 @@ from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.fleet.locations import with_environments
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Cells, Listing, RowGroup, as_one_cell, write_listing
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import Resource
+from pdbaudit.puppet.resources import Resource, host_name
 
 FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),

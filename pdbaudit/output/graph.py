@@ -21,7 +21,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.output.writer import Listing, write_json
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 if TYPE_CHECKING:
     import pandas as pd

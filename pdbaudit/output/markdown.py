@@ -28,7 +28,7 @@ from pdbaudit.output.findings import (
 )
 from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 # GitHub takes 65,536 characters. The rest is for the closing note, and for what a CI job adds.
 _BYTES_IN_A_COMMENT = 60_000

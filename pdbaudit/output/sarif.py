@@ -32,7 +32,7 @@ from pdbaudit.output import differences
 from pdbaudit.output.differences import ShortNames
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 _RELATED_PLACES_SHOWN = 100
 _EVIDENCE_SHOWN = 10

@@ -14,7 +14,7 @@ from typing import Self, TextIO
 from tabulate import tabulate
 
 from pdbaudit.common.escaping import for_message, paragraph, printable
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 
 LABEL_WIDTH = 16
 SECONDS_BEFORE_PROGRESS = 1.0

@@ -1,1 +1,1 @@
-"""What Puppet and PuppetDB do. Nothing here knows of a fleet."""
+"""This package models what Puppet and PuppetDB do. Nothing here knows of a fleet."""

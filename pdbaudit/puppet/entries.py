@@ -1,4 +1,7 @@
-"""The resource types that write one entry of a file, and where."""
+"""The resource types that write one entry of a file, such as Host and Sshkey.
+
+For a resource of such a type, this module tells which file it writes, and roughly what text.
+"""
 
 import re
 from enum import Enum, auto
@@ -8,19 +11,21 @@ from pdbaudit.puppet.resources import Resource, file_path, known_text, strings
 
 
 class Purging(Enum):
-    """What removes an entry once its resource is gone."""
+    """The ways in which Puppet can remove an entry once its resource is gone."""
 
     BY_TYPE = auto()  # resources { TYPE: purge => true }
-    BY_OWNER = auto()  # a parameter of its folder or its user, which is not read
+    BY_OWNER = auto()  # a parameter of the entry's directory or user, which pdbaudit does not read
     NEVER = auto()
 
 
 class EntryType(NamedTuple):
+    """Where a resource type writes its entry, and in what form."""
+
     path_parameter: str
     usual_path: str  # on Linux, if the parameter is not given
-    form: str  # the entry, with parameters in braces; those in one pair make one list
+    form: str  # parameters are in braces, and several in one pair of braces are joined as a list
     purging: Purging = Purging.BY_TYPE
-    separator: str = ","  # in a list
+    separator: str = ","  # between the items of a list
 
 
 _NAGIOS_OBJECTS = """command contact contactgroup host hostdependency hostescalation hostextinfo
@@ -46,29 +51,33 @@ ENTRY_TYPES = {
 
 
 def written_path(resource: Resource) -> str:
-    """Nothing, if it writes no file that can be named."""
-    if (kind := ENTRY_TYPES.get(resource.type)) is None:
+    """Return the path of the file that a resource writes, or "" if no such file is known."""
+    if resource.type not in ENTRY_TYPES:
         return ""
-    given = resource.parameters
     if resource.type == "File":
         return file_path(resource)
-    if path := known_text(given.get(kind.path_parameter)):
+    entry_type = ENTRY_TYPES[resource.type]
+    if path := known_text(resource.parameters.get(entry_type.path_parameter)):
         return path
-    if resource.type == "Ssh_authorized_key" and (user := known_text(given.get("user"))):
-        return f"{'/root' if user == 'root' else f'/home/{user}'}/.ssh/authorized_keys"
-    return kind.usual_path
+    user = known_text(resource.parameters.get("user"))
+    if resource.type == "Ssh_authorized_key" and user:
+        home = "/root" if user == "root" else f"/home/{user}"
+        return f"{home}/.ssh/authorized_keys"
+    return entry_type.usual_path
 
 
 def entry_text(resource: Resource) -> str | None:
-    """Its values in the file's order, if not quite as the provider spells them. None: unknown."""
+    """Return roughly the text that a resource writes, or None for a File of unknown content."""
     if resource.type == "File":
         return known_text(resource.parameters.get("content"))
-    kind, given = ENTRY_TYPES[resource.type], {"name": resource.title} | resource.parameters
+    entry_type = ENTRY_TYPES[resource.type]
+    parameters = {"name": resource.title} | resource.parameters
 
-    def listed(names: re.Match[str]) -> str:
+    def fill_in(braces: re.Match[str]) -> str:
         words = []
-        for value in map(given.get, names[1].split()):
-            words += strings(value) if isinstance(value, list) or value is None else [str(value)]
-        return kind.separator.join(words)
+        for name in braces[1].split():
+            value = parameters.get(name)
+            words += strings(value) if isinstance(value, list | None) else [str(value)]
+        return entry_type.separator.join(words)
 
-    return re.sub(r"\{(.*?)\}", listed, kind.form).strip(" ") + "\n"
+    return re.sub(r"\{(.*?)\}", fill_in, entry_type.form).strip(" ") + "\n"

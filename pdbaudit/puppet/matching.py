@@ -1,10 +1,15 @@
-"""A collector's query with its values filled in, and Puppet's two ways of matching it."""
+"""A collector's query, with its variables filled in, and whether it matches a resource.
 
-import re
+Puppet matches in two ways. Other nodes' exports are matched by PuppetDB, which compares exactly.
+The node's own resources are matched by the compiler, which ignores case and looks inside arrays.
+A verdict is MAYBE if it depends on a value that is not known.
+"""
+
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, any_of, known, negated
+from pdbaudit.puppet.resources import REFERENCE
 from pdbaudit.puppet.values import (
     UNKNOWN,
     Printed,
@@ -20,29 +25,28 @@ from pdbaudit.puppet.values import (
 )
 
 UNKNOWN_FIELD = str(UNKNOWN)
-_REFERENCE = re.compile(r"[A-Z][\w:]*\[.*\]")
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """`field == value` or `field != value`. An array is a tuple, and undef is None."""
+    """A test such as `tag == 'web'` or `ensure != absent`. An array value is held as a tuple."""
 
     field: str
     operator: str
     value: Value
-    single_quoted_variable: bool = False
+    single_quoted_variable: bool = False  # as in '$name', which Puppet does not interpolate
 
     def __str__(self) -> str:
         return f"{self.field} {self.operator} {as_puppet_code(self.value)}"
 
     def __eq__(self, other: object) -> bool:
-        """As written, since to Python 1, 1.0 and True are one value."""
+        # Compare the text, because Python holds 1, 1.0 and True to be equal.
         return isinstance(other, Comparison) and repr(self) == repr(other)
 
 
 @dataclass(frozen=True, slots=True)
 class AllOf:
-    """`and`. With no parts it is the empty query, which takes everything."""
+    """Queries joined by `and`. With no parts this is the empty query, which matches everything."""
 
     parts: tuple["Query", ...] = ()
 
@@ -52,6 +56,8 @@ class AllOf:
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
+    """Queries joined by `or`."""
+
     parts: tuple["Query", ...]
 
     def __str__(self) -> str:
@@ -60,7 +66,7 @@ class AnyOf:
 
 @dataclass(frozen=True, slots=True)
 class Perhaps:
-    """The query of one turn of a loop that may not run, where another turn surely does."""
+    """A query from an iteration of a loop that may not run. At best it matches with MAYBE."""
 
     query: "Query"
 
@@ -81,55 +87,44 @@ def comparisons(query: Query) -> Iterator[Comparison]:
             yield from comparisons(part)
 
 
-def ignore_comparisons(query: Query, is_left_out: Callable[[Comparison], bool]) -> Query:
-    """The query as if some of its comparisons always held."""
+def ignore_comparisons(query: Query, is_ignored: Callable[[Comparison], bool]) -> Query:
+    """Return the query with the chosen comparisons replaced by a query that always matches."""
     if isinstance(query, Comparison):
-        return AllOf() if is_left_out(query) else query
+        return AllOf() if is_ignored(query) else query
     if isinstance(query, Perhaps):
-        return Perhaps(ignore_comparisons(query.query, is_left_out))
-    return type(query)(tuple(ignore_comparisons(part, is_left_out) for part in query.parts))
+        return Perhaps(ignore_comparisons(query.query, is_ignored))
+    return type(query)(tuple(ignore_comparisons(part, is_ignored) for part in query.parts))
 
 
 def compile_error(query: Query) -> str | None:
-    """Why Puppet fails on an exported collector with this query, if it does."""
-    for each in comparisons(query):
-        if _is_refused(each):
-            return f"{each}: an exported collector's {each.field} must be a string"
+    """Return why Puppet fails on an exported collector with this query, or None if it does not."""
+    for comparison in comparisons(query):
+        if _fails_to_compile(comparison):
+            return f"{comparison}: an exported collector's {comparison.field} must be a string"
     return None
 
 
-def unknown_fields(queries: Iterable[Query]) -> set[str]:
-    """The attributes that are compared with a value that is not known."""
-    fields = set()
-    for comparison in comparisons(AnyOf(tuple(queries))):
-        if isinstance(comparison.value, Unknown):
-            fields.add(comparison.field)
-    return fields
-
-
-def _is_refused(comparison: Comparison) -> bool:
+def _fails_to_compile(comparison: Comparison) -> bool:
     field, value = comparison.field, comparison.value
     must_be_string = field == "tag" or (field == "title" and value is not None)
     return must_be_string and not isinstance(value, str | Unknown)
 
 
-def matches(
-    query: Query,
-    *,
-    title: str,
-    tags: Collection[str],
-    parameters: Mapping[str, Value],
-    own: bool,
-) -> Verdict:
-    """Whether the query takes a resource, given as PuppetDB stores it.
+def unknown_fields(queries: Iterable[Query]) -> set[str]:
+    """Return the fields that the queries compare with a value that is not known."""
+    tests = comparisons(AnyOf(tuple(queries)))
+    return {test.field for test in tests if isinstance(test.value, Unknown)}
 
-    `own` is the compiler's matching of the node's own resources, in memory. Otherwise it is
-    PuppetDB's matching of other nodes' exports.
-    """
+
+def matches(
+    query: Query, *, title: str, tags: Collection[str], parameters: Mapping[str, Value], own: bool
+) -> Verdict:
+    """Return whether a query matches a resource. `own` means it is the collecting node's."""
     if isinstance(query, Comparison):
         if query.field == UNKNOWN_FIELD:
             return MAYBE
-        verdict = (_in_memory if own else _in_puppetdb)(query, title, tags, parameters)
+        is_equal = _is_equal_in_compiler if own else _is_equal_in_puppetdb
+        verdict = is_equal(query, title, tags, parameters)
         return verdict if query.operator == "==" else negated(verdict)
     if isinstance(query, Perhaps):
         verdict = matches(query.query, title=title, tags=tags, parameters=parameters, own=own)
@@ -141,58 +136,61 @@ def matches(
     return all_of(verdicts) if isinstance(query, AllOf) else any_of(verdicts)
 
 
-def _in_puppetdb(
+def _is_equal_in_puppetdb(
     comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
 ) -> Verdict:
     field, wanted = comparison.field, comparison.value
-    if _is_refused(comparison):
+    if _fails_to_compile(comparison):
         return MAYBE
     if field == "tag":
-        return _tagged(wanted, tags)
+        return _has_tag(wanted, tags)
     if field == "title":
-        return _same_json(title, wanted)
-    return _same_json(parameters[field], wanted) if field in parameters else NO
+        return _is_same_json(title, wanted)
+    return _is_same_json(parameters[field], wanted) if field in parameters else NO
 
 
-def _same_json(stored: Value, wanted: Value) -> Verdict:
+def _is_same_json(stored: Value, wanted: Value) -> Verdict:
     if isinstance(wanted, Printed):
         return equals(stored, wanted)
     if isinstance(wanted, Unknown):
         possible = not wanted.is_text or (isinstance(stored, str) and wanted.could_be(stored))
         return MAYBE if possible else NO
     if is_array(stored) and is_array(wanted):
-        return all_of(map(_same_json, stored, wanted)) if len(stored) == len(wanted) else NO
+        return all_of(map(_is_same_json, stored, wanted)) if len(stored) == len(wanted) else NO
     return known(type(stored) is type(wanted) and stored == wanted)
 
 
-def _in_memory(
+def _is_equal_in_compiler(
     comparison: Comparison, title: str, tags: Collection[str], parameters: Mapping[str, Value]
 ) -> Verdict:
     field, wanted = comparison.field, comparison.value
     # Only `==` knows about tags and arrays: `tag != x` looks at the `tag` parameter as a whole.
-    searching = comparison.operator == "=="
-    if searching and field == "tag":
-        return _tagged(wanted, tags)
+    is_search = comparison.operator == "=="
+    if is_search and field == "tag":
+        return _has_tag(wanted, tags)
     stored: Value = title if field == "title" else parameters.get(field)
-    candidates = stored if searching and is_array(stored) else [stored]
+    candidates = stored if is_search and is_array(stored) else [stored]
     if isinstance(wanted, Reference):
         return known(str(wanted) in candidates)
     if isinstance(wanted, Regex):
         return MAYBE if as_stored(wanted) in candidates else NO
     verdict = any_of(equals(candidate, wanted) for candidate in candidates)
-    # A reference equals no string in memory, but PuppetDB stores the two alike.
-    if verdict is YES and isinstance(wanted, str) and _REFERENCE.fullmatch(wanted):
+    # What is stored as this string may have been a reference, which equals no string.
+    if verdict is YES and isinstance(wanted, str) and REFERENCE.fullmatch(wanted):
         return MAYBE
     return verdict
 
 
-def _tagged(wanted: Value, tags: Collection[str]) -> Verdict:
+def _has_tag(wanted: Value, tags: Collection[str]) -> Verdict:
     if isinstance(wanted, str):
         return known(wanted.lower() in tags)
     if isinstance(wanted, Printed):
         return MAYBE if wanted.text.lower() in tags else NO
     if isinstance(wanted, Unknown):
-        return MAYBE if not wanted.is_text or any(map(wanted.lower().could_be, tags)) else NO
+        pattern = wanted.lower()
+        return MAYBE if not wanted.is_text or any(pattern.could_be(tag) for tag in tags) else NO
     if is_array(wanted):
-        return any_of(_tagged(tag, tags) for tag in wanted)
-    return MAYBE if is_number(wanted) else known(wanted is not None and str(wanted).lower() in tags)
+        return any_of(_has_tag(tag, tags) for tag in wanted)
+    if is_number(wanted):
+        return MAYBE
+    return known(wanted is not None and str(wanted).lower() in tags)

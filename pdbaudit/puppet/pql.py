@@ -1,4 +1,7 @@
-"""PQL templates from queries/, and the one place where values are quoted into them."""
+"""Builds the PQL that pdbaudit sends, by quoting values into the templates in queries/.
+
+The `pql_*` modules go the other way: they read and answer the queries that manifests send.
+"""
 
 import json
 import re
@@ -11,24 +14,26 @@ from pdbaudit.common.files import QUERIES
 
 # Longer literals overflow the stack of PuppetDB's parser.
 LONGEST_LITERAL = 1000
+# PostgreSQL cannot store NUL or half of a surrogate pair.
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Clause:
-    """PQL that this module built, which goes into a template as it is."""
+    """A piece of finished PQL, which goes into a template without being quoted."""
 
     text: str
 
 
-Value = str | Clause | Sequence[str]
+Quotable = str | Clause | Sequence[str]
 
 
 def fits(text: str) -> bool:
-    """Whether PuppetDB can take `text` as a literal."""
-    return len(json.dumps(text)) <= LONGEST_LITERAL and not re.search("[\0\ud800-\udfff]", text)
+    """Return whether PuppetDB accepts the text as a string literal."""
+    return len(json.dumps(text)) <= LONGEST_LITERAL and not UNSTORABLE.search(text)
 
 
-def quote(value: Value) -> str:
+def quote(value: Quotable) -> str:
     if isinstance(value, Clause):
         return value.text
     if not isinstance(value, str):
@@ -42,16 +47,18 @@ def quote(value: Value) -> str:
     return json.dumps(value)
 
 
-def clause(template: str, **values: Value) -> Clause:
-    return Clause(Template(template).substitute({k: quote(v) for k, v in values.items()}))
+def clause(template: str, **values: Quotable) -> Clause:
+    """Return the template with each `$placeholder` replaced by its quoted value."""
+    quoted = {name: quote(value) for name, value in values.items()}
+    return Clause(Template(template).substitute(quoted))
 
 
 def strip_comments(text: str) -> str:
-    """PQL has no comments, so a .pql file's `#` lines are removed before it is sent."""
+    """Remove the `#` lines of a .pql file, because PQL has no comments."""
     return "\n".join(line for line in text.split("\n") if not line.lstrip().startswith("#")).strip()
 
 
-def render(name: str, /, **values: Value) -> str:
-    """queries/NAME.pql, with each `$placeholder` replaced by its quoted value."""
+def render(name: str, /, **values: Quotable) -> str:
+    """Return the query in queries/NAME.pql, with its placeholders filled in."""
     template = strip_comments((QUERIES / f"{name}.pql").read_text(encoding="utf-8"))
     return clause(template, **values).text

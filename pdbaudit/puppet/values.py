@@ -1,4 +1,8 @@
-"""Puppet's values: JSON's, with None for undef, and the few kinds below."""
+"""Puppet's values, and how Puppet compares them, interpolates them and writes them out.
+
+A value is held as JSON would hold it, with None for undef, or as one of the classes below.
+pdbaudit cannot work out every value of a manifest, so a comparison gives YES, NO or MAYBE.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,14 +12,15 @@ from typing import Any
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, all_of, known
 
 Value = Any
-MAX_TEXT = 10_000
+MAX_TEXT = 10_000  # A longer string is treated as unknown.
+_ESCAPES = {'"': r"\"", "\\": r"\\", "$": r"\$", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """A value that cannot be worked out. Of a string, `pieces` is the text around its gaps."""
+    """A value that cannot be worked out, or a string of which only some pieces are known."""
 
-    pieces: tuple[str, ...] = ()
+    pieces: tuple[str, ...] = ()  # ("web-", ".conf") for "web-${unknown}.conf"
 
     @property
     def is_text(self) -> bool:
@@ -55,11 +60,6 @@ class Printed(Unknown):
     def lower(self) -> "Printed":
         return Printed(text=self.text.lower())
 
-    def could_equal(self, other: Value) -> bool:
-        """In any case, and whichever type it has."""
-        text = interpolated([other])
-        return not isinstance(text, str) or text.lower() == self.text.lower()
-
 
 @dataclass(frozen=True, slots=True)
 class Regex:
@@ -68,12 +68,14 @@ class Regex:
 
 @dataclass(frozen=True, slots=True)
 class TypeName:
+    """A data type or a resource type that is used as a value, such as `String`."""
+
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """`File['/etc/motd']`, which PuppetDB stores as the string `File[/etc/motd]`."""
+    """A value such as `File['/etc/motd']`. PuppetDB stores it as the string `File[/etc/motd]`."""
 
     type: str
     title: str
@@ -90,11 +92,12 @@ def is_array(value: Value) -> bool:
     return isinstance(value, list | tuple)
 
 
-def has_doubtful_keys(value: Value) -> bool:
+def _has_unknown_keys(value: Value) -> bool:
     return isinstance(value, Mapping) and any(isinstance(key, Unknown) for key in value)
 
 
 def truth(value: Value) -> Verdict:
+    """Return whether an `if` takes the value as true, as it does all but undef and false."""
     if isinstance(value, Printed):
         return MAYBE if value.text == "false" else YES
     if isinstance(value, Unknown):
@@ -103,11 +106,12 @@ def truth(value: Value) -> Verdict:
 
 
 def equals(left: Value, right: Value) -> Verdict:
-    """Puppet's `==`: it ignores the case of ASCII letters, and no number equals a string."""
+    """Return Puppet's `==`, which ignores the case of ASCII letters and converts no types."""
     if isinstance(right, Unknown):
         left, right = right, left
     if isinstance(left, Printed):
-        return MAYBE if left.could_equal(right) else NO
+        text = interpolated([right])
+        return NO if isinstance(text, str) and text.lower() != left.text.lower() else MAYBE
     if isinstance(left, Unknown):
         if not left.is_text or isinstance(right, Unknown):
             return MAYBE
@@ -118,7 +122,7 @@ def equals(left: Value, right: Value) -> Verdict:
         return all_of(map(equals, left, right)) if len(left) == len(right) else NO
     if isinstance(left, Mapping) and isinstance(right, Mapping) and left.keys() == right.keys():
         return all_of(equals(left[key], right[key]) for key in left)
-    if any(map(has_doubtful_keys, (left, right))):
+    if _has_unknown_keys(left) or _has_unknown_keys(right):
         return MAYBE
     return known(isinstance(left, bool) == isinstance(right, bool) and left == right)
 
@@ -128,7 +132,7 @@ def _ascii_lower(text: str) -> bytes:
 
 
 def interpolated(parts: Iterable[Value]) -> str | Unknown:
-    """The values as one string, with a gap for each that is unknown or not plain."""
+    """Join values as a double-quoted string does. If some are not known, return an Unknown."""
     pieces, length = [""], 0
     for part in parts:
         if isinstance(part, bool):
@@ -137,8 +141,10 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
             part = part.text
         if part is None:
             continue
-        added: tuple[str, ...] = (str(part),) if isinstance(part, str | int) else ("", "")
-        if isinstance(part, Unknown) and part.is_text:
+        added: tuple[str, ...] = ("", "")  # Unknown text lies between any two pieces.
+        if isinstance(part, str | int):
+            added = (str(part),)
+        elif isinstance(part, Unknown) and part.is_text:
             added = part.pieces
         length += len(added) + sum(map(len, added))
         if length > MAX_TEXT:
@@ -148,11 +154,7 @@ def interpolated(parts: Iterable[Value]) -> str | Unknown:
     return pieces[0] if len(pieces) == 1 else Unknown(tuple(pieces))
 
 
-_ESCAPES = {'"': r"\"", "\\": r"\\", "$": r"\$", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
-
-
 def escape_for_double_quotes(text: str) -> str:
-    """Escaped so that it stays on one line, and Puppet reads it as it is."""
     escaped = []
     for character in text:
         plain = character if character.isprintable() else f"\\u{{{ord(character):x}}}"
@@ -161,7 +163,6 @@ def escape_for_double_quotes(text: str) -> str:
 
 
 def as_puppet_code(value: Value) -> str:
-    """The value as it would be written in a manifest."""
     if isinstance(value, str) and not value.isprintable():
         return f'"{escape_for_double_quotes(value)}"'
     if isinstance(value, str) or (isinstance(value, Unknown) and value.is_text):
@@ -176,7 +177,7 @@ def as_puppet_code(value: Value) -> str:
 
 
 def as_stored(value: Value) -> object:
-    """A value as PuppetDB would store it."""
+    """Return the JSON value that PuppetDB would store for a Puppet value."""
     if is_array(value):
         return [as_stored(item) for item in value]
     if isinstance(value, Mapping):

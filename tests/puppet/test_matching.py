@@ -1,3 +1,5 @@
+"""A collector matches other nodes' exports as PuppetDB does, and its own as the compiler does."""
+
 import pytest
 
 from pdbaudit.common.verdict import MAYBE, NO, YES

@@ -21,10 +21,9 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.puppet.matching import AllOf, AnyOf, Comparison, Query, compile_error
-from pdbaudit.puppet.pql_ast import COLUMNS, parse_query
-from pdbaudit.puppet.pql_results import build_answer
+from pdbaudit.puppet.pql_answering import build_answer, in_postgres_order
+from pdbaudit.puppet.pql_checking import COLUMNS, parse_query
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, Select, UnanswerableQueryError
-from pdbaudit.puppet.pql_values import in_postgres_order
 from pdbaudit.sources.compiler.worker import Answer, Compiled
 
 

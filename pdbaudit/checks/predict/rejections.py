@@ -13,20 +13,17 @@ from typing import NamedTuple
 from pdbaudit.checks.predict.next_run import Failure, NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
-from pdbaudit.puppet.concat import fragment_tags
+from pdbaudit.puppet.concat import fragment_tags, makes_invalid_tag
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     Resource,
+    has_invalid_tag,
+    has_relative_path,
+    is_absolute,
     may_be_define,
     may_wrap,
     normalise_ref,
     strings,
-)
-from pdbaudit.puppet.validation import (
-    has_invalid_tag,
-    has_relative_path,
-    is_absolute,
-    makes_invalid_tag,
 )
 from pdbaudit.puppet.values import UNKNOWN
 

@@ -15,7 +15,7 @@ from pdbaudit.output.flows import (
     sample_exports,
     unexplained_containers,
 )
-from pdbaudit.puppet.names import hide_regex_node_titles
+from pdbaudit.puppet.resources import hide_regex_node_titles
 from pdbaudit.report.comparison import Comparison, OpenFinding
 from pdbaudit.report.html.hosts import Hosts
 from pdbaudit.report.mail import why_accepted

@@ -25,19 +25,20 @@ from pdbaudit.fleet.codes import Codes, codes, each_once, no_codes, pair_keys
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.entries import ENTRY_TYPES
-from pdbaudit.puppet.names import capitalised, code_name_of_manifest
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,
     LINE_EDITS,
     Ref,
     Resource,
+    capitalised,
+    code_name_of_manifest,
+    is_absolute,
     may_wrap,
     normalise_ref,
     refs_to,
     relationship_targets,
 )
-from pdbaudit.puppet.validation import is_absolute
 from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.session import (
     LONGEST_LIST,

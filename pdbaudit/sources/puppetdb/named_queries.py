@@ -12,8 +12,8 @@ from itertools import takewhile
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import QUERIES
 from pdbaudit.common.wording import did_you_mean
-from pdbaudit.puppet.names import capitalised
 from pdbaudit.puppet.pql import quote, strip_comments
+from pdbaudit.puppet.resources import capitalised
 from pdbaudit.sources.records import parse_time
 
 # The audit's own queries, whose placeholders take clauses and not values.

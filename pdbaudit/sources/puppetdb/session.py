@@ -17,8 +17,7 @@ import msgspec
 from pdbaudit.fleet import classifier
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.names import host_name
-from pdbaudit.puppet.resources import SCAFFOLDING
+from pdbaudit.puppet.resources import SCAFFOLDING, host_name
 from pdbaudit.sources.records import parse_time
 
 # The most entries in one list of a query. PuppetDB takes about 3 ms to parse each.

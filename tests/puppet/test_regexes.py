@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pdbaudit.puppet.name_patterns import fails_by_case
+from pdbaudit.puppet.regexes import fails_by_case
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_a_pattern_in_the_wrong_case_fails(pattern):
         *("^(role::)?Web", r"^web|\bDb", "^[[:alpha:]]", "^(web", "", "^$", "^w{0,1}Eb", "^[^a]b"),
     ],
 )
-def test_one_that_may_match_or_is_not_understood_does_not(pattern):
+def test_a_pattern_that_may_match_or_is_not_understood_does_not_fail(pattern):
     assert not fails_by_case(pattern)
 
 
