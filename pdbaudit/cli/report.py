@@ -17,8 +17,6 @@ from pdbaudit.output.terminal import Terminal
 if TYPE_CHECKING:
     from pdbaudit.checks.policy import Policy
 
-STATE = "state.json"
-
 
 @click.command()
 @click.option(
@@ -78,23 +76,18 @@ def report(
     from pdbaudit.audit.run import run_audit
     from pdbaudit.fixes.search import add_fixes
     from pdbaudit.fleet.not_checked import exit_code
-    from pdbaudit.output.findings import audit_document, write_findings
     from pdbaudit.output.graph import facts_for
-    from pdbaudit.output.writer import write_json
-    from pdbaudit.report.comparison import compare
-    from pdbaudit.report.folder import HISTORY, locked_folder, next_stem, prune
-    from pdbaudit.report.html.page import write_page
-    from pdbaudit.report.key import ReportKey
-    from pdbaudit.report.mail import Mail, flow_keys
-    from pdbaudit.report.prometheus import write_metrics
+    from pdbaudit.report.comparison import Report
+    from pdbaudit.report.folder import locked_folder, next_stem, prune
+    from pdbaudit.report.mail import Mail
     from pdbaudit.report.sharing_changes import code_that_collected
-    from pdbaudit.report.state_file import read_state, write_state
+    from pdbaudit.report.state import read_state
 
     by = (by or "").strip()
     facts, optional_facts = facts_for(by)
     options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
-        before = read_state(directory / STATE)
+        before = read_state(folder.state_file)
         started = time.monotonic()
         # Where nothing is collected any more, a server would not say who still runs the class.
         collecting = code_that_collected(before.sharing, selection)
@@ -112,35 +105,20 @@ def report(
             )
             audit = add_fixes(audit, source)
         seconds = time.monotonic() - started
-        key = ReportKey(directory)
-        changes = compare(audit, before, datetime.now(UTC), key.value)
+        result = Report(audit, before, datetime.now(UTC), folder.key)
         # This raises if the audit saw too little, before the metrics can call the run a success.
-        code = exit_code(changes.fails(fail_on), audit.not_checked)
-
-        # Files are staged under temporary names, and published together at the end.
-        folder.stage(
-            "summary.csv", lambda out: write_findings(out, audit, "summary-csv", show_values)
-        )
-        folder.stage("latest.csv", lambda out: write_findings(out, audit, "csv", show_values))
-        document = audit_document(audit, show_values, **flow_keys(changes))
-        folder.stage("latest.json", lambda out: write_json(out, document))
-        folder.stage("latest.html", lambda out: write_page(out, changes, show_values, by))
-        stem = next_stem(directory / HISTORY, changes.now)
-        if keep:
-            for kind in ("csv", "json", "html"):
-                folder.stage_dated_copy(stem, f"latest.{kind}")
-        folder.stage("metrics.prom", lambda out: write_metrics(out, changes, seconds))
-        folder.stage(STATE, lambda out: write_state(out, changes.state))
+        code = exit_code(result.fails(fail_on), audit.not_checked)
+        dated_stem = next_stem(folder.history, result.now) if keep else ""
+        folder.stage_report(result, seconds, show_values, by, dated_stem)
 
         # The news is printed before the state is saved, so a crash repeats a mail, and loses none.
         info = info or len(audit.checks) == 1
-        mail = Mail(Terminal(sys.stdout), changes, everything, info, show_values, fail_on == "loss")
+        mail = Mail(Terminal(sys.stdout), result, everything, info, show_values, fail_on == "loss")
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))
         sys.stdout.flush()
-        key.save()
         folder.publish()
         try:
-            prune(directory / HISTORY, keep, stem)
+            prune(folder.history, keep, dated_stem)
         except OSError as error:
             warn(f"Cannot delete the old report {error.filename}: {error.strerror}.")
     exit_with(code)

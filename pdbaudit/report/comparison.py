@@ -1,34 +1,47 @@
-"""An audit held against the state that the last one left."""
+"""Compares an audit with the state that the last run of `report` left, and makes the next state.
 
-from dataclasses import dataclass, field
+Findings are matched by id. One that is no longer listed is accepted if the policy now covers it,
+resolved if this audit could have seen it, and otherwise "not rechecked", and kept in the state.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.findings import Difference, Extent, differences
+from pdbaudit.audit.run import accept_and_select
+from pdbaudit.changes.findings import Difference, Extent
 from pdbaudit.changes.losses import change_fails
-from pdbaudit.changes.senders import NewSender
-from pdbaudit.checks.findings import MOST_PLACES_NAMED, SEVERITIES, Finding
+from pdbaudit.changes.senders import NewSender, Pool, new_senders, senders_in
+from pdbaudit.checks import BY_NAME, run_checks
+from pdbaudit.checks.findings import MOST_PLACES_NAMED, SEVERITIES, Finding, Occurrence, findings_of
+from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import masker
+from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked, Notice
-from pdbaudit.report.accepted import Accepted, accepted_in
-from pdbaudit.report.known_senders import senders_since
 from pdbaudit.report.scope import AuditScope, covers, name_of
-from pdbaudit.report.sharing_changes import Collapse, SharingChanges
-from pdbaudit.report.state import Caveat, CaveatName, RememberedFinding, State
+from pdbaudit.report.sharing_changes import SharingChanges
+from pdbaudit.report.state import (
+    KnownSenders,
+    RemarkName,
+    RememberedFinding,
+    RememberedRemark,
+    State,
+)
 
 Change = Literal["new", "grown", "eased", ""]
 
 
 @dataclass(frozen=True)
 class OpenFinding:
-    """A finding of this audit, with its past."""
-
     finding: Finding
     first_seen: datetime
-    difference: Difference
+    difference: Difference  # from the last run
 
     @property
     def change(self) -> Change:
@@ -41,146 +54,221 @@ class OpenFinding:
 
     @property
     def is_news(self) -> bool:
-        """An info note is none."""
         return self.change in ("new", "grown") and self.finding.severity != "info"
 
+    def describe_change(self) -> str:
+        difference, clauses = self.difference, []
+        if difference.before and difference.rise:
+            clauses.append(f"from {difference.before.severity} to {self.finding.severity}")
+        if difference.added_places:
+            clauses.append(f"at {count(difference.added_places, 'more place')}")
+        if added := difference.added_nodes:
+            clauses.append(f"on {count(len(added), 'more node')}: {some(added, 8)}")
+        return "; ".join(clauses)
 
-@dataclass
-class Comparison:
-    audit: Audit
-    now: datetime
-    previous: datetime | None  # None on the first run
-    state: State
-    flows: SharingChanges
-    new_senders: list[NewSender]
-    accepted: dict[str, Accepted]  # by id
-    open: list[OpenFinding] = field(default_factory=list)
-    resolved: list[RememberedFinding] = field(default_factory=list)
-    newly_accepted: list[RememberedFinding] = field(default_factory=list)
-    unseen: list[tuple[RememberedFinding, str]] = field(default_factory=list)  # with the reason
-    collapsed: list[Collapse] = field(default_factory=list)
-    recovered: list[str] = field(default_factory=list)
-    partial_losses: list[str] = field(default_factory=list)  # of wanted flows, where others stay
-    new_gaps: list[NotChecked] = field(default_factory=list)
-    new_notices: list[Notice] = field(default_factory=list)
+
+class Report:
+    """A Report holds what one run has to say, and the next `state`. `key` is for its digests."""
+
+    def __init__(self, audit: Audit, before: State, now: datetime, key: bytes) -> None:
+        self.audit, self.now = audit, now
+        self.previous = before.last_success  # None on the first run
+        self._scope = AuditScope(audit, now)
+        self.sharing = SharingChanges(audit, before.sharing, key, now)
+        self.state = State(now, findings=[], caveats=[], sharing=self.sharing.records)
+        self.new_senders = self._compare_senders(before.senders)
+
+        self.accepted = _find_accepted(audit)
+        self.open: list[OpenFinding] = []
+        self.resolved: list[RememberedFinding] = []
+        self.newly_accepted: list[tuple[RememberedFinding, str]] = []  # each with the reason
+        self.not_rechecked: list[tuple[RememberedFinding, str]] = []  # the same
+        self._compare_findings(before.findings)
+
+        self.new_not_checked: list[NotChecked] = []
+        self.new_notices: list[Notice] = []
+        self._compare_remarks(before.caveats)
 
     def changed(self, change: Change) -> list[OpenFinding]:
-        return [each for each in self.open if each.change == change]
+        return [item for item in self.open if item.change == change]
 
     def fails(self, fail_on: str) -> bool:
-        """A collapse counts as a warning, on the run that first sees it."""
-        worse = [each.finding.severity for each in self.changed("new") + self.changed("grown")]
-        has_collapsed = any(each.is_new for each in self.collapsed)
-        return change_fails(fail_on, worse, has_collapsed, bool(self.partial_losses))
+        """Return whether the exit code is 1. A new collapse counts as a warning."""
+        worse = [item.finding.severity for item in self.changed("new") + self.changed("grown")]
+        has_collapsed = any(collapse.is_new for collapse in self.sharing.collapses)
+        return change_fails(fail_on, worse, has_collapsed, bool(self.sharing.partial_losses))
 
+    def json_keys(self) -> dict[str, object]:
+        """Return what latest.json has besides the audit."""
+        keys: dict[str, object] = {}
+        since, changes = self.sharing.since, self.sharing.changes
+        if since and changes:
+            keys["flows_since"] = since.isoformat()
+            keys["flow_changes"] = [vars(change) for change in changes]
+        if self.new_senders:
+            keys["new_senders"] = [sender.record() for sender in self.new_senders]
+        return keys
 
-def compare(audit: Audit, before: State, now: datetime, key: bytes) -> Comparison:
-    """`key` is that of the digests in the state."""
-    flows = SharingChanges(audit, before.sharing, key, now)
-    new_senders, senders = senders_since(before.senders, audit.selected)
-    state = State(now, [], [], senders, flows.records)
-    result = Comparison(
-        audit, now, before.last_success, state, flows, new_senders, accepted_in(audit)
-    )
-    scope = AuditScope(audit, now)
-    pasts = grouped(before.findings, lambda known: known.finding_id)
-    were_open = {id_: extent for id_, past in pasts.items() if (extent := _extent(past))}
-    changes = differences(were_open, {each.id: Extent.of(each) for each in audit.findings})
-    for finding in audit.findings:
-        known = _remembered(result, scope, finding, pasts.pop(finding.id, []), False)
-        result.state.findings.append(known)
-        result.open.append(OpenFinding(finding, known.first_seen, changes[finding.id]))
-    partly_open = audit.withheld.union(finding.id for finding in audit.findings)
-    for id_, accepted in result.accepted.items():
-        if id_ in partly_open:
-            continue
-        past = pasts.pop(id_, [])
-        result.state.findings.append(_remembered(result, scope, accepted.finding, past, True))
-        result.newly_accepted += (known for known in past if not known.accepted)
-    for known in chain.from_iterable(pasts.values()):
-        _not_listed(result, scope, known)
+    def _compare_findings(self, before: list[RememberedFinding]) -> None:
+        # A state of version 1 may have several entries for one finding.
+        entries_of = grouped(before, lambda known: known.finding_id)
+        for finding in self.audit.findings:
+            entries = entries_of.pop(finding.id, [])
+            first_seen = self._remember(finding, entries, is_accepted=False).first_seen
+            difference = Difference(_extent_while_open(entries), Extent.of(finding))
+            self.open.append(OpenFinding(finding, first_seen, difference))
 
-    result.collapsed, result.recovered = flows.collapses, flows.recovered
-    result.partial_losses = flows.partial_losses
-    _note_caveats(result, before.caveats)
-    return result
+        partly_open = self.audit.withheld.union(finding.id for finding in self.audit.findings)
+        for finding, reasons in self.accepted.values():
+            if finding.id not in partly_open:
+                entries = entries_of.pop(finding.id, [])
+                self._remember(finding, entries, is_accepted=True)
+                why = "; ".join(reasons)
+                self.newly_accepted += [(known, why) for known in entries if not known.accepted]
 
+        for entries in entries_of.values():
+            for known in entries:
+                if why := self._scope.why_not_rechecked(known):
+                    self.not_rechecked.append((known, why))
+                    self.state.findings.append(self._scope.with_missing_nodes_dated(known))
+                else:
+                    self.resolved.append(known)
 
-def _extent(past: list[RememberedFinding]) -> Extent | None:
-    """What was accepted is new when it returns."""
-    if not (unaccepted := [known for known in past if not known.accepted]):
-        return None
-    return Extent(
-        min((known.severity for known in unaccepted), key=SEVERITIES.index),
-        frozenset().union(*(known.places for known in unaccepted)),
-        frozenset().union(*(known.nodes for known in unaccepted)),
-    )
-
-
-def _remembered(
-    result: Comparison,
-    scope: AuditScope,
-    finding: Finding,
-    past: list[RememberedFinding],
-    is_accepted: bool,
-) -> RememberedFinding:
-    """Return what the state is to keep of a finding that this audit has seen."""
-    fleet, extent = result.audit.fleet, Extent.of(finding)
-    nodes, places = set(extent.nodes), set(extent.places)
-    for known in past:
-        # Purged nodes are forgotten, or a fleet that replaces its nodes would grow this.
-        nodes.update(
-            scope.certnames.intersection(known.nodes)
-            if fleet.catalogs.has_node_states
-            else known.nodes
+    def _remember(
+        self, finding: Finding, earlier: list[RememberedFinding], is_accepted: bool
+    ) -> RememberedFinding:
+        """Add a finding of this audit to the state, with all the nodes that it has been seen on."""
+        extent = Extent.of(finding)
+        nodes, places = set(extent.nodes), set(extent.places)
+        for known in earlier:
+            nodes.update(known.nodes)
+            if any(known.places) and self._scope.why_not_rechecked(known):
+                places.update(place for place in known.places if place)
+        if self.audit.fleet.catalogs.has_node_states:
+            # Purged nodes are forgotten, or a fleet that replaces its nodes would grow the state.
+            nodes &= self._scope.certnames | extent.nodes
+        remembered = RememberedFinding(
+            id=finding.id,
+            check=finding.check,
+            severity=finding.severity,
+            message=masker().mask(finding.message),  # even with --show-values
+            family=finding.main.family.key if finding.main.family else (),
+            first_seen=min((known.first_seen for known in earlier), default=self.now),
+            last_seen=self.now,
+            nodes=tuple(sorted(nodes)),
+            accepted=is_accepted,
+            places=tuple(sorted(places)),
+            conditions=self._scope.conditions_of(finding, extent.nodes),
+            locations=tuple(str(location) for location in finding.locations[:MOST_PLACES_NAMED]),
         )
-        if any(known.places) and scope.why_unseen(known):
-            places.update(filter(None, known.places))
-    return RememberedFinding(
-        id=finding.id,
-        check=finding.check,
-        severity=finding.severity,
-        message=masker().mask(finding.message),
-        family=finding.main.family.key if finding.main.family else (),
-        first_seen=min((known.first_seen for known in past), default=result.now),
-        last_seen=result.now,
-        nodes=tuple(sorted(nodes)),
-        accepted=is_accepted,
-        places=tuple(sorted(places)),
-        conditions=scope.conditions_of(finding, extent.nodes),
-        locations=tuple(map(str, finding.locations[:MOST_PLACES_NAMED])),
-    )
+        self.state.findings.append(remembered)
+        return remembered
+
+    def _compare_senders(self, before: list[KnownSenders]) -> list[NewSender]:
+        """Return the classes that are new to a pool, and add to the state all that ever sent."""
+        senders, selection = senders_in(self.audit.selected.traced), self.audit.selected.selection
+        ever_seen: dict[Pool, set[str]] = defaultdict(set)
+        for known in before:
+            ever_seen[Pool(*known.pool)].update(known.classes)
+        # What a narrower run or a cut-off source did not show may have been there all along.
+        watched = {Pool(*known.pool) for known in before if covers(known.selection, selection)}
+        remembered = {(known.pool, known.selection): known for known in before}
+        for pool in sorted(senders):
+            if pool in watched or not self.audit.fleet.catalogs.doubt:
+                classes = tuple(sorted(ever_seen[pool].union(senders[pool])))
+                remembered[pool, selection] = KnownSenders((*pool,), selection, classes)
+        self.state.senders.extend(remembered.values())
+        return new_senders({pool: ever_seen[pool] for pool in watched}, senders)
+
+    def _compare_remarks(self, before: list[RememberedRemark]) -> None:
+        """Find the blind spots and notices that are new, and add to the state all that may hold."""
+        audit, selection = self.audit, self.audit.selected.selection
+        printed = {remark.name: remark for remark in before}
+        kept = {}
+        for name, remark in printed.items():
+            if name.check not in ("", *audit.checks) or not covers(selection, remark.selection):
+                kept[name] = remark
+
+        def keep_and_tell_if_new(name: RemarkName, nodes: tuple[str, ...] = ()) -> bool:
+            other = kept.get(name, RememberedRemark(name, (), selection))
+            all_nodes = tuple(sorted({*other.nodes, *nodes}))
+            kept[name] = RememberedRemark(name, all_nodes, other.selection)
+            return name not in printed or not set(nodes) <= set(printed[name].nodes)
+
+        has_news = self.fails("warning")
+        for skipped in audit.unchecked:
+            is_new = keep_and_tell_if_new(name_of(skipped), skipped.nodes)
+            if is_new and (has_news or not skipped.routine):
+                self.new_not_checked.append(skipped)
+        for notice in audit.noted:
+            are_new = [keep_and_tell_if_new(RemarkName(notice.kind, s)) for s in notice.subjects]
+            if any(are_new):
+                self.new_notices.append(notice)
+        self.state.caveats.extend(kept.values())
 
 
-def _not_listed(result: Comparison, scope: AuditScope, known: RememberedFinding) -> None:
-    """Call an earlier finding resolved, if this audit could have seen it."""
-    known = scope.with_missing_nodes_dated(known)
-    if why := scope.why_unseen(known):
-        result.state.findings.append(known)
-        result.unseen.append((known, why))
-    else:
-        result.resolved.append(known)
+def _extent_while_open(entries: list[RememberedFinding]) -> Extent | None:
+    """Return how far a finding reached at the last run, or None if it was absent or accepted."""
+    severities, places, nodes = [], set[str](), set[str]()
+    for known in entries:
+        if not known.accepted:
+            severities.append(known.severity)
+            places.update(known.places)
+            nodes.update(known.nodes)
+    if not severities:
+        return None
+    return Extent(min(severities, key=SEVERITIES.index), frozenset(places), frozenset(nodes))
 
 
-def _note_caveats(result: Comparison, before: list[Caveat]) -> None:
-    """Note the blind spots and notices that are new, and remember all that may still hold."""
-    audit, selection = result.audit, result.audit.selected.selection
-    said = {caveat.name: caveat for caveat in before}
-    kept = {}
-    for name, caveat in said.items():
-        if name.check not in ("", *audit.checks) or not covers(selection, caveat.selection):
-            kept[name] = caveat
+class Accepted(NamedTuple):
+    finding: Finding  # with only the accepted rows; the rest may still be open
+    reasons: list[str]  # each names a rule or settings of the policy, and the expiry
 
-    def is_new(name: CaveatName, nodes: tuple[str, ...] = ()) -> bool:
-        other = kept.get(name, Caveat(name, (), selection))
-        kept[name] = Caveat(name, tuple(sorted({*other.nodes, *nodes})), other.selection)
-        return name not in said or not set(nodes) <= set(said[name].nodes)
 
-    has_news = result.fails("warning")
-    for gap in audit.unchecked:
-        if is_new(name_of(gap), gap.nodes) and (has_news or not gap.routine):
-            result.new_gaps.append(gap)
-    for notice in audit.noted:
-        if sum(is_new(CaveatName(notice.kind, subject)) for subject in notice.subjects):
-            result.new_notices.append(notice)
-    result.state.caveats.extend(kept.values())
+def _find_accepted(audit: Audit) -> dict[str, Accepted]:
+    """Return by id what [[allow]] rules, and settings such as `same_environment`, accept."""
+    excused = list(_find_excused_by_settings(audit))
+    excused_ids = {occurrence.id for occurrence in excused}
+    allowed: list[Occurrence] = []
+    for finding in audit.allowed:
+        allowed += finding.occurrences
+    accepted = {}
+    for finding in findings_of(allowed + excused):
+        reasons = []
+        for rule in audit.accepted_by.get(finding.id, []):
+            expiry = f"until {rule.until}" if rule.until else "with no expiry"
+            reasons.append(f'{rule.name} ("{rule.reason}"), {expiry}')
+        if finding.id in excused_ids:
+            settings = _excusing_settings(audit.policy, finding.check).values()
+            reasons.append(f"the policy's {' or '.join(settings)}, with no expiry")
+        accepted[finding.id] = Accepted(finding, reasons)
+    return accepted
+
+
+def _excusing_settings(policy: Policy, check: str) -> dict[str, str]:
+    """Return the settings in use that can excuse the check's findings, each as it is written."""
+    settings = {}
+    for name in BY_NAME[check].excused_by:
+        value = getattr(policy, name)
+        if value and name == "program":
+            settings[name] = "[[program]]"
+        elif value:
+            settings[name] = f"{name} = {json.dumps(value, ensure_ascii=False)}"
+    return settings
+
+
+def _find_excused_by_settings(audit: Audit) -> Iterator[Occurrence]:
+    """Run each check again without its settings, and yield what it finds only then."""
+    for check in audit.checks:
+        settings = _excusing_settings(audit.policy, check)
+        if not settings:
+            continue
+        emptied: dict[str, Any] = dict.fromkeys(["allow", *settings], ())
+        policy = replace(audit.policy, **emptied)
+        results = run_checks(audit.next_run, policy, [check])
+        known = [finding for finding in audit.findings + audit.allowed if finding.check == check]
+        known_rows = Flows.joined(finding.rows for finding in known)
+        for finding in accept_and_select(results, audit.selected, policy, [check]).findings:
+            for occurrence in finding.occurrences:
+                if rows := occurrence.rows.without(known_rows):
+                    yield replace(occurrence, rows=rows)

@@ -1,11 +1,16 @@
-"""The folder of reports: one run at a time, and no file replaced until all are written."""
+"""The folder that `report --dir` names: its lock, its files, and their dated copies in history/.
+
+Files are first staged, which means written in a hidden subfolder. Once all are whole, `publish`
+renames them into place, so a run that fails leaves the folder as it was.
+"""
 
 import fcntl
 import filecmp
 import os
 import re
+import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,51 +18,90 @@ from typing import TextIO
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.files import refuse_to_replace_an_input, was_read
-from pdbaudit.output.destination import refuse_link_loop, writing
+from pdbaudit.output.destination import atomic_file, refuse_link_loop, writing
+from pdbaudit.output.findings import audit_document, write_findings
+from pdbaudit.output.writer import write_json
+from pdbaudit.report.comparison import Report
+from pdbaudit.report.metrics import write_metrics
+from pdbaudit.report.page import write_page
+from pdbaudit.report.state import write_state
 
-HISTORY = "history"
-LOCK = ".pdbaudit-lock"
-STAGING = ".pdbaudit-staging"
-_DATED = re.compile(r"pdbaudit-(\d{8}T\d{6}Z)(?:-(\d+))?\.(?:csv|json|html)")
+_STAGING = ".pdbaudit-staging"
+_KEY_BYTES = 32
+_DATED_COPY = re.compile(r"pdbaudit-(\d{8}T\d{6}Z)(?:-(\d+))?\.(?:csv|json|html)")
 
 
-class Folder:
+class ReportFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._staged: dict[Path, Path] = {}
+        self.path, self.history, self.state_file = path, path / "history", path / "state.json"
+        self._staged: dict[Path, Path] = {}  # by where each is to go
+        # Without the key of the state's digests, nobody can test a guessed password against them.
+        self._key_file, self.key = path / ".pdbaudit-key", b""
+        with suppress(OSError):
+            if self._key_file.is_file():
+                self.key = self._key_file.read_bytes()
+        self._is_key_new = len(self.key) != _KEY_BYTES
+        if self._is_key_new:
+            self.key = secrets.token_bytes(_KEY_BYTES)
 
-    def stage(self, name: str, write: Callable[[TextIO], object]) -> None:
-        """Write a file to the disk, where nothing reads it until `publish`."""
+    def stage_report(
+        self, report: Report, audit_seconds: float, show_values: bool, by: str, dated_stem: str
+    ) -> None:
+        """Stage all files, the state last. With an empty `dated_stem`, make no dated copies."""
+        with self._stage("summary.csv") as stream:
+            write_findings(stream, report.audit, "summary-csv", show_values)
+        with self._stage("latest.csv") as stream:
+            write_findings(stream, report.audit, "csv", show_values)
+        with self._stage("latest.json") as stream:
+            write_json(stream, audit_document(report.audit, show_values, **report.json_keys()))
+        with self._stage("latest.html") as stream:
+            write_page(stream, report, show_values, by)
+        if dated_stem:
+            for kind in ("csv", "json", "html"):
+                self._stage_dated_copy(f"latest.{kind}", self.history / f"{dated_stem}.{kind}")
+        with self._stage("metrics.prom") as stream:
+            write_metrics(stream, report, audit_seconds)
+        with self._stage(self.state_file.name) as stream:
+            write_state(stream, report.state)
+
+    def publish(self) -> None:
+        if self._is_key_new:
+            with atomic_file(self._key_file, private=True) as stream:
+                stream.write(self.key)
+        for target, staged in self._staged.items():
+            with writing(target):
+                staged.replace(target)
+
+    def clear_staging(self) -> None:
+        for folder in (self.path, self.history):
+            shutil.rmtree(folder / _STAGING, ignore_errors=True)
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[TextIO]:
         target = self.path / name
-        staged = self._aside(target)
+        staged = self._add_staged_path(target)
         with (
             writing(target),
-            staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as out,
+            staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
         ):
             if target.exists():
                 shutil.copymode(target, staged)
-            write(out)
-            out.flush()
-            os.fsync(out.fileno())
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
 
-    def stage_dated_copy(self, stem: str, original: str) -> None:
-        """One that is the same as the last is a hard link to that, never to `original`."""
-        source = self._staged[self.path / original]
-        target = self.path / HISTORY / f"{stem}{source.suffix}"
-        staged = self._aside(target)
+    def _stage_dated_copy(self, name: str, target: Path) -> None:
+        source, staged = self._staged[self.path / name], self._add_staged_path(target)
         with writing(target):
-            if _link_to_last_copy(source, staged, target.parent):
-                return
-            with source.open("rb") as content, staged.open("wb") as out:
-                shutil.copymode(source, staged)
-                shutil.copyfileobj(content, out)
-                out.flush()
-                os.fsync(out.fileno())
+            if not _link_to_last_copy(source, staged, self.history):
+                shutil.copy(source, staged)
+                with staged.open("rb") as stream:
+                    os.fsync(stream.fileno())
 
-    def _aside(self, target: Path) -> Path:
-        """Where to stage it: beside it, since a rename cannot cross to another filesystem."""
+    def _add_staged_path(self, target: Path) -> Path:
+        """Return where to stage a file: beside it, since a rename cannot cross filesystems."""
         refuse_to_replace_an_input(target)
-        staging = target.parent / STAGING
+        staging = target.parent / _STAGING
         with writing(target.parent):
             refuse_link_loop(target.parent)
             staging.mkdir(parents=True, exist_ok=True)
@@ -67,22 +111,16 @@ class Folder:
         self._staged[target] = staging / target.name
         return self._staged[target]
 
-    def publish(self) -> None:
-        """Put the files in place, in the order in which they were staged."""
-        for target, staged in self._staged.items():
-            with writing(target):
-                staged.replace(target)
-
 
 @contextmanager
-def locked_folder(path: Path) -> Iterator[Folder]:
-    """The kernel holds the lock, so a run that is killed leaves none behind."""
+def locked_folder(path: Path) -> Iterator[ReportFolder]:
+    """Create and lock the folder. The kernel holds the lock, so a killed run leaves none."""
     with writing(path):
         refuse_link_loop(path)
         if path.exists() and not path.is_dir():
             raise CannotAuditError(f"{path} is not a directory. Give --dir a directory.")
         path.mkdir(parents=True, exist_ok=True)
-        lock = (path / LOCK).open("a")
+        lock = (path / ".pdbaudit-lock").open("a")
     with lock:
         with writing(path):
             try:
@@ -92,22 +130,18 @@ def locked_folder(path: Path) -> Iterator[Folder]:
                     f"Another pdbaudit report is still running, and holds the lock on {path}. "
                     "This run did nothing."
                 ) from None
-            _clear_staging(path)
-            (path / STAGING).mkdir()
+            folder = ReportFolder(path)
+            folder.clear_staging()
+            (path / _STAGING).mkdir()  # A read-only folder fails here, before the audit.
         try:
-            yield Folder(path)
+            yield folder
         finally:
-            _clear_staging(path)
-
-
-def _clear_staging(path: Path) -> None:
-    for folder in (path, path / HISTORY):
-        shutil.rmtree(folder / STAGING, ignore_errors=True)
+            folder.clear_staging()
 
 
 def _link_to_last_copy(source: Path, link: Path, history: Path) -> bool:
-    """False if the last dated copy of this kind differs, or the filesystem has no hard links."""
-    runs = _runs(history)
+    """Hard-link to the last dated copy if it equals `source`. Return whether that was done."""
+    runs = _dated_copies(history)
     if not runs:
         return False
     last = runs[max(runs)][0].with_suffix(source.suffix)
@@ -120,26 +154,28 @@ def _link_to_last_copy(source: Path, link: Path, history: Path) -> bool:
     return False
 
 
-def next_stem(folder: Path, now: datetime) -> str:
-    """The name of this run's dated copies. Later runs within one second are numbered from 2."""
+def next_stem(history: Path, now: datetime) -> str:
+    """Return the name of this run's dated copies. Later runs in one second are numbered from 2."""
     stamp = f"{now:%Y%m%dT%H%M%SZ}"
-    last = max((number for second, number in _runs(folder) if second == stamp), default=0)
-    return f"pdbaudit-{stamp}-{last + 1}" if last else f"pdbaudit-{stamp}"
+    numbers = [number for second, number in _dated_copies(history) if second == stamp]
+    return f"pdbaudit-{stamp}-{max(numbers) + 1}" if numbers else f"pdbaudit-{stamp}"
 
 
-def prune(folder: Path, keep: int, newest: str) -> None:
-    """Keep the files of `keep` runs. `newest` is one of them even if the clock was set back."""
-    runs = _runs(folder)
-    order = sorted(runs, key=lambda run: (runs[run][0].stem == newest, run), reverse=True)
+def prune(history: Path, keep: int, newest_stem: str) -> None:
+    """Delete the copies of all but `keep` runs. The newest stays even if the clock was set back."""
+    runs = _dated_copies(history)
+    order = sorted(runs, key=lambda run: (runs[run][0].stem == newest_stem, run), reverse=True)
     for run in order[keep:]:
         for path in runs[run]:
             if not was_read(path):
                 path.unlink()
 
 
-def _runs(folder: Path) -> dict[tuple[str, int], list[Path]]:
+def _dated_copies(history: Path) -> dict[tuple[str, int], list[Path]]:
+    """Return the files of each run, by its time and its number within that second."""
     runs: dict[tuple[str, int], list[Path]] = {}
-    for path in folder.glob("pdbaudit-*"):
-        if (found := _DATED.fullmatch(path.name)) and path.is_file() and not path.is_symlink():
-            runs.setdefault((found[1], int(found[2] or 1)), []).append(path)
+    for path in history.glob("pdbaudit-*"):
+        match = _DATED_COPY.fullmatch(path.name)
+        if match and path.is_file() and not path.is_symlink():
+            runs.setdefault((match[1], int(match[2] or 1)), []).append(path)
     return runs

@@ -1,4 +1,8 @@
-"""Whether an audit could have seen a finding. If it could not, its absence proves nothing."""
+"""Decides whether an audit could have seen an earlier finding. Only then may it be called resolved.
+
+With each finding the state keeps the conditions under which it was last seen: the selection, the
+inputs and settings that it needed, and the blind spots that did not hide it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,13 +19,12 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.selection import Selection
-from pdbaudit.report.state import CaveatName, Conditions, RememberedFinding
+from pdbaudit.report.state import Conditions, RemarkName, RememberedFinding
 
 # PuppetDB itself waits this long, by default, before it expires a silent node.
-RETIRED_AFTER = timedelta(days=7)
+_RETIRED_AFTER = timedelta(days=7)
 
-_EDGES, _NODE_STATES, _MANIFESTS = map(Prerequisite, ("catalog-edges", "node-states", "manifests"))
-_WORDING = {
+_PREREQUISITE_WORDING = {
     "catalog-edges": "catalog edges",
     "node-states": "node states",
     "module": "the module {} in --manifests",
@@ -32,65 +35,66 @@ _WORDING = {
 }
 
 
-def covers(now: Selection, then: Selection) -> bool:
-    """Whether `now` is sure to select all that `then` did."""
-    pairs = zip(vars(now).values(), vars(then).values(), strict=True)
-    return all(not wide or (narrow and set(narrow) <= set(wide)) for wide, narrow in pairs)
+def covers(wide: Selection, narrow: Selection) -> bool:
+    """Return whether `wide` is sure to select all that `narrow` does."""
+    for wide_values, values in zip(vars(wide).values(), vars(narrow).values(), strict=True):
+        if wide_values and not (values and set(values) <= set(wide_values)):
+            return False
+    return True
 
 
-def name_of(gap: NotChecked) -> CaveatName:
-    return CaveatName(gap.kind, gap.subject, gap.check, gap.family.key if gap.family else None)
+def name_of(skipped: NotChecked) -> RemarkName:
+    family = skipped.family.key if skipped.family else None
+    return RemarkName(skipped.kind, skipped.subject, skipped.check, family)
 
 
 class AuditScope:
     """What one audit was able to see."""
 
     def __init__(self, audit: Audit, now: datetime) -> None:
-        self._now = now
-        self._audit, fleet = audit, audit.fleet
+        self._audit, self._now, fleet = audit, now, audit.fleet
         self.certnames = set(certnames(fleet.nodes))
-        self._modules = fleet.manifests.names
+        self._modules = fleet.manifests.names  # "" stands for the main manifests
         self._modules_in_use = {name.partition("::")[0] for name in fleet.catalogs.code_names}
-        self._gaps: dict[tuple[str, ...], list[NotChecked]] = grouped(
-            audit.unchecked, lambda gap: gap.family.key if gap.family else ()
+        self._skipped_by_family: dict[tuple[str, ...], list[NotChecked]] = grouped(
+            audit.unchecked, lambda skipped: skipped.family.key if skipped.family else ()
         )
-        held = {
-            _EDGES: fleet.catalogs.has_edges,
-            _NODE_STATES: fleet.catalogs.has_node_states,
-            _MANIFESTS: fleet.has_manifests,
-            Prerequisite("main-manifests"): "" in self._modules,
+        self._has_input = {
+            "catalog-edges": fleet.catalogs.has_edges,
+            "node-states": fleet.catalogs.has_node_states,
+            "manifests": fleet.has_manifests,
+            "main-manifests": "" in self._modules,
         }
-        self._premises = audit.policy.prerequisites.union(filter(held.get, held))
 
     def conditions_of(self, finding: Finding, nodes: frozenset[str]) -> Conditions:
-        despite: dict[CaveatName, set[str]] = defaultdict(set)
-        for gap in self._gaps_of(finding.check, ()):
-            shared = nodes.intersection(gap.nodes)
-            # The same words about a family may come to cover the very part that is at fault.
-            if not gap.family and (shared or not gap.nodes):
-                despite[name_of(gap)] |= shared
+        # A blind spot of one family is never harmless, since it may come to cover the faulty part.
+        harmless: dict[RemarkName, set[str]] = defaultdict(set)
+        for skipped in self._blind_spots(finding.check, family=()):
+            shared = nodes.intersection(skipped.nodes)
+            if shared or not skipped.nodes:
+                harmless[name_of(skipped)] |= shared
         return Conditions(
             selection=self._audit.selected.selection,
-            premises=tuple(dict.fromkeys(self._premises_of(finding))),
-            despite=tuple((name, tuple(sorted(on))) for name, on in despite.items()),
+            premises=tuple(dict.fromkeys(self._prerequisites_of(finding))),
+            despite=tuple((name, tuple(sorted(on))) for name, on in harmless.items()),
         )
 
-    def _premises_of(self, finding: Finding) -> Iterator[Prerequisite]:
-        reads, data = BY_NAME[finding.check].reads, [_EDGES]
-        if Data.NODE_STATES in reads:
-            data.append(_NODE_STATES)
-        if Data.MANIFESTS in reads:
-            data.append(_MANIFESTS)
-        yield from filter(self._premises.__contains__, data)
-        if Data.MANIFESTS in reads:
-            # By name, so that it does not matter where the folders stand.
-            for module in sorted({each.module for each in finding.locations} & self._modules):
+    def _prerequisites_of(self, finding: Finding) -> Iterator[Prerequisite]:
+        reads = BY_NAME[finding.check].reads
+        if self._has_input["catalog-edges"]:
+            yield Prerequisite("catalog-edges")
+        if Data.NODE_STATES in reads and self._has_input["node-states"]:
+            yield Prerequisite("node-states")
+        if Data.MANIFESTS in reads and self._has_input["manifests"]:
+            yield Prerequisite("manifests")
+            # Modules go by name, so that it does not matter where their folders stand.
+            for module in sorted({at.module for at in finding.locations} & self._modules):
                 yield Prerequisite("module", module) if module else Prerequisite("main-manifests")
-        for fault in finding.occurrences:
-            yield from fault.prerequisites
+        for occurrence in finding.occurrences:
+            yield from occurrence.prerequisites
 
-    def why_unseen(self, known: RememberedFinding) -> str:
-        """Why the finding may still hold although the audit does not list it, or nothing."""
+    def why_not_rechecked(self, known: RememberedFinding) -> str:
+        """Return why this audit could have missed the finding, or "" if it could not."""
         audit = self._audit
         if known.check not in audit.checks:
             return f"{known.check} was left out"
@@ -98,54 +102,58 @@ class AuditScope:
             return "the selection has changed"
         if known.finding_id in audit.withheld:
             return "it still holds, outside the selection or as part of another finding"
-        for premise in known.conditions.premises:
-            if why := self._why_lacking(premise):
+        for prerequisite in known.conditions.premises:
+            if why := self._why_unmet(prerequisite):
                 return why
-        return audit.fleet.catalogs.doubt or self._blind_spot(known) or self._missing_nodes(known)
+        if why := audit.fleet.catalogs.doubt or self._why_hidden(known):
+            return why
+        # A PuppetDB that is being refilled has only forgotten the nodes.
+        since = self._nodes_missing_since(known)
+        if since and self._now - since < _RETIRED_AFTER:
+            return "half or more of its nodes are missing from the source"
+        return ""
 
     def with_missing_nodes_dated(self, known: RememberedFinding) -> RememberedFinding:
         return replace(known, nodes_missing_since=self._nodes_missing_since(known))
 
-    def _why_lacking(self, premise: Prerequisite) -> str:
-        kind, subject = premise
-        if kind == self._audit.policy.age_prerequisite.kind:
-            limit = int(self._audit.policy.age_prerequisite.subject)
-            is_longer = subject.isdecimal() and limit > int(subject)
+    def _why_unmet(self, prerequisite: Prerequisite) -> str:
+        (kind, subject), policy = prerequisite, self._audit.policy
+        if kind == policy.age_prerequisite.kind:
+            is_longer = subject.isdecimal() and int(policy.age_prerequisite.subject) > int(subject)
             return "it was found with a shorter --stale-after" if is_longer else ""
-        # Deleting a module that no node uses any more is a fix, and no loss of sight.
-        has_module = subject in self._modules or subject not in self._modules_in_use
-        if premise in self._premises or (kind == "module" and has_module):
+        if self._has_input.get(kind) or prerequisite in policy.prerequisites:
             return ""
-        setting = _WORDING.get(kind, f"--{kind} {{}}").format(subject).strip()
+        # To delete a module that no node uses any more is a fix.
+        if kind == "module" and (subject in self._modules or subject not in self._modules_in_use):
+            return ""
+        setting = _PREREQUISITE_WORDING.get(kind, f"--{kind} {{}}").format(subject).strip()
         return f"it was found with {setting}, which this run lacked"
 
-    def _blind_spot(self, known: RememberedFinding) -> str:
-        despite = dict(known.conditions.despite)
-        for gap in self._gaps_of(known.check, known.family):
-            harmless = despite.get(name_of(gap))
-            if not gap.nodes and harmless is None:
-                return gap.reason
-            if hidden := set(known.nodes).intersection(gap.nodes).difference(harmless or ()):
-                return f"some nodes, such as {min(hidden)}, were not checked: {gap.reason}"
-        return ""
-
-    def _missing_nodes(self, known: RememberedFinding) -> str:
-        """A PuppetDB that is being refilled has forgotten the nodes, not seen them fixed."""
-        since = self._nodes_missing_since(known)
-        if since and self._now - since < RETIRED_AFTER:
-            return "half or more of its nodes are missing from the source"
+    def _why_hidden(self, known: RememberedFinding) -> str:
+        """Return the reason of a blind spot that has come to cover the finding, or ""."""
+        harmless_on = dict(known.conditions.despite)
+        for skipped in self._blind_spots(known.check, known.family):
+            name = name_of(skipped)
+            if not skipped.nodes and name not in harmless_on:
+                return skipped.reason
+            hidden = set(known.nodes).intersection(skipped.nodes) - set(harmless_on.get(name, ()))
+            if hidden:
+                return f"some nodes, such as {min(hidden)}, were not checked: {skipped.reason}"
         return ""
 
     def _nodes_missing_since(self, known: RememberedFinding) -> datetime | None:
+        """Return since when the source has lacked half of the finding's nodes, if that matters."""
         missing = len(set(known.nodes) - self.certnames)
         if not BY_NAME[known.check].fixed_by_retiring and 2 * missing >= len(known.nodes) > 0:
             return known.nodes_missing_since or self._now
         return None
 
-    def _gaps_of(self, check: str, family: tuple[str, ...]) -> Iterator[NotChecked]:
-        """The general ones, and those about the family."""
+    def _blind_spots(self, check: str, family: tuple[str, ...]) -> Iterator[NotChecked]:
+        """Yield what the check could not look at, in general or in this family."""
         for key in dict.fromkeys([(), family]):
-            yield from (gap for gap in self._gaps.get(key, ()) if gap.check in ("", check))
+            for skipped in self._skipped_by_family.get(key, ()):
+                if skipped.check in ("", check):
+                    yield skipped
         if BY_NAME[check].requires_manifests:
             for notice in self._audit.fleet.notices:
                 for subject in notice.subjects:

@@ -8,7 +8,7 @@ import hmac
 import json
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pdbaudit.audit.result import Audit
@@ -28,8 +28,13 @@ from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.selection import Selection
-from pdbaudit.report.state import RememberedCollapse, RememberedSharing, SharingBasis
-from pdbaudit.report.stored_sharing import load_sharing, store_sharing
+from pdbaudit.report.state import (
+    RememberedCollapse,
+    RememberedSharing,
+    SharingBasis,
+    load_sharing,
+    store_sharing,
+)
 
 MEMORY = timedelta(days=30)
 
@@ -43,8 +48,8 @@ class FlowChange:
     gained: int = 0
     lost: int = 0
     changed: int = 0
-    exporters: set[str] = field(default_factory=set)
-    receivers: list[str] = field(default_factory=list)
+    exporters: tuple[str, ...] = ()
+    receivers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,7 @@ class SharingChanges:
         unknown = sharing.node_set([*old.without_catalog, *without_catalog])
         changes: dict[tuple[str, str], FlowChange] = {}
         affected: dict[tuple[str, str], int] = defaultdict(int)
+        exporters: dict[tuple[str, str], set[str]] = defaultdict(set)
         for change in compare_sharing(load_sharing(old.held, sharing.nodes), sharing):
             delivery, nodes = change.delivery, change.nodes & ~unknown
             if delivery.via != "collector" or not nodes:
@@ -183,10 +189,11 @@ class SharingChanges:
             else:
                 counts.changed += nodes.bit_count()
             if delivery.exporter:
-                counts.exporters.add(delivery.exporter)
+                exporters[subject].add(delivery.exporter)
             affected[subject] |= nodes
         for subject, counts in changes.items():
-            counts.receivers = list(sharing.certnames(affected[subject]))
+            counts.exporters = tuple(sorted(exporters[subject]))
+            counts.receivers = sharing.certnames(affected[subject])
         return [changes[subject] for subject in sorted(changes)]
 
     def _find_collapses(self, known: dict[Route, RememberedCollapse]) -> None:

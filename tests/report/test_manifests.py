@@ -13,10 +13,10 @@ SENDER = "class sender { @@host { 'a': tag => 'shop' } }"
 def report(fleet, reports):
     """Runs `report` on a collector that asks for `tag`, with its module in a folder of its own."""
     fleet.host("a").export("Host", "a", tag="shop")
-    taker = fleet.host("b")
-    taker.include("taker")
+    receiver = fleet.host("b")
+    receiver.include("receiver")
 
-    def run(folder, tag, module="taker"):
+    def run(folder, tag, module="receiver"):
         shutil.rmtree(reports.scratch / "code", ignore_errors=True)
         manifests = reports.scratch / "code" / folder / module / "manifests"
         manifests.mkdir(parents=True)
@@ -44,5 +44,5 @@ def test_manifests_that_lack_the_module_resolve_nothing(report):
 
 
 def test_deleting_a_module_that_no_node_uses_is_a_fix(fleet, report):
-    fleet.hosts[1].remove("Class", "Taker")
+    fleet.hosts[1].remove("Class", "Receiver")
     assert report("old", "shop", module="other") == (0, "1 resolved")

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdbaudit import api
-from pdbaudit.report.comparison import compare
-from pdbaudit.report.html.page import write_page
+from pdbaudit.report.comparison import Report
+from pdbaudit.report.page import write_page
 from pdbaudit.report.state import State
 from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
@@ -73,10 +73,10 @@ def test_routes_are_by_class_with_the_leaks_first(reports):
 )
 def test_boxes_never_overlap_or_leave_the_drawing(tmp_path_factory, pairs):
     fleet = FleetBuilder(tmp_path_factory.mktemp("drawing"))
-    sender, taker = fleet.host("sender"), fleet.host("taker")
+    sender, receiver = fleet.host("sender"), fleet.host("receiver")
     for number, (exporting, collecting) in enumerate(pairs):
         export = sender.export("Host", f"h{number}", inside=exporting, line=number + 1)
-        taker.collect([export], inside=collecting)
+        receiver.collect([export], inside=collecting)
     page = drawing(page_of(Reports(fleet.folder), fleet.archive()), "class")
     height = float(re.search(r'<svg viewBox="0 0 \d+ ([\d.]+)"', page)[1])
     columns = {}
@@ -99,7 +99,7 @@ def test_values_are_written_only_on_request(reports):
 def test_markup_and_broken_text_stay_text(reports):
     reports.run(Keys(staging=(0,), titles={0: "<script>alert(1)</script>\x1b\ud800"}))
     page = reports.files()["latest.html"].decode()
-    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\x1b\ud800" in page.replace("<wbr>", "")
+    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\x1b\ud800" in page
     assert page.count("<script") == 1
 
 
@@ -109,9 +109,9 @@ def test_a_page_with_blind_spots_does_not_say_clean(reports):
 
 
 def test_the_page_is_bounded_and_says_what_it_left_out(reports, fleet):
-    sender, taker = fleet.host("sender"), fleet.host("taker")
+    sender, receiver = fleet.host("sender"), fleet.host("receiver")
     for number in range(2_000):
-        taker.collect([sender.export("User", f"u{number}", f"c{number}", password="hunter2")])
+        receiver.collect([sender.export("User", f"u{number}", f"c{number}", password="hunter2")])
     page = page_of(reports, fleet.archive(), "--check", "exposed-secret")
     assert "And 1,500 more findings, in the CSV." in page
     assert len(page) < 1_500_000
@@ -165,12 +165,15 @@ def test_a_fix_is_resolved_though_a_setting_came_with_it(reports, group):
 
 
 def test_a_setting_that_excuses_a_part_says_which(reports, fleet):
-    taker = fleet.host("taker")
+    receiver = fleet.host("receiver")
     for environment in "qa", "dev":
-        taker.collect([fleet.host(environment, environment).export("Host", environment, "hosts")])
+        receiver.collect(
+            [fleet.host(environment, environment).export("Host", environment, "hosts")]
+        )
     policy = reports.policy('same_environment = [["production", "qa"]]')
     page = page_of(reports, fleet.archive(), *policy)
-    assert "That covers 1 flow from qa on taker" in text_of(page, "findings")
+    assert "partly accepted" in text_of(page, "findings")
+    assert text_of(page, "accepted").endswith(" qa, receiver")
 
 
 def test_a_setting_does_not_accept_what_could_not_be_looked_for(reports):
@@ -200,15 +203,16 @@ def test_accepted_and_resolved_entries_say_which_where_and_why(reports):
 def test_a_partly_accepted_finding_says_so(reports):
     assert "partly accepted" not in page_of(reports, Keys(staging=(0,)))
     page = page_of(reports, Keys(staging=(0,)), *reports.policy(ALLOW + 'exporter = "n1*"'))
-    assert 'Partly accepted [[allow]] 1 ("on purpose")' in text_of(page, "findings")
-    assert "That covers 1 flow from n1 on n0" in text_of(page, "findings")
+    assert "partly accepted" in text_of(page, "findings")
+    assert 'Accepted: [[allow]] 1 ("on purpose")' in text_of(page, "accepted")
+    assert text_of(page, "accepted").endswith(" n0.example.com, n1.example.com")
     assert "The rest of it is open" in text_of(page, "accepted")
 
 
 def test_closed_findings_are_told_apart(reports, fleet):
-    sender, taker = fleet.host("sender", "staging"), fleet.host("taker")
+    sender, receiver = fleet.host("sender", "staging"), fleet.host("receiver")
     for name in "one", "other":
-        taker.collect([sender.export("Host", name, "hosts")], inside=name)
+        receiver.collect([sender.export("Host", name, "hosts")], inside=name)
     text = text_of(page_of(reports, fleet.archive()), "findings")
     assert "collected in one" in text and "collected in other" in text
 
@@ -287,5 +291,5 @@ def test_the_age_of_the_data_is_always_said(hours, said, look):
     audit = api.run_audit(api.SavedFile(LEAK))
     now = audit.fleet.catalogs.clock + timedelta(hours=hours)
     page = io.StringIO()
-    write_page(page, compare(audit, State(None, [], [], []), now, b"key"), show_values=False)
+    write_page(page, Report(audit, State(None, [], [], []), now, b"key"), show_values=False)
     assert re.search(f'id="age" class="{look}">[^<]*, {said} before this report', page.getvalue())

@@ -241,19 +241,19 @@ def said(result):
 
 def send_fragments(fleet, parameters, inside="sender", path="/f"):
     """The hosts a and b each send the third host a fragment. `{}` stands for the sender."""
-    *senders, taker = fleet.hosts[:3]
-    taker.concat(path)
+    *senders, receiver = fleet.hosts[:3]
+    receiver.concat(path)
     for host in senders:
-        given = {key: text.format(host.name) for key, text in parameters.items()}
-        export = host.export(FRAGMENT, f"{inside} {host.name}", inside, target=path, **given)
-        taker.collect([export])
+        values = {key: text.format(host.name) for key, text in parameters.items()}
+        export = host.export(FRAGMENT, f"{inside} {host.name}", inside, target=path, **values)
+        receiver.collect([export])
 
 
 def three_hosts(fleet, first_in="production"):
     fleet.hosts.clear()
     fleet.host("a", first_in)
     fleet.host("b")
-    fleet.host("taker")
+    fleet.host("receiver")
     return fleet
 
 
@@ -333,14 +333,14 @@ def test_a_family_that_was_retired_is_forgotten_but_an_uncollected_one_is_not(
 
 
 def test_a_blind_spot_keeps_its_name_when_its_count_changes(reports, fleet):
-    first, second, taker = three_hosts(fleet).hosts
+    first, second, receiver = three_hosts(fleet).hosts
 
     def add_untraceable_copies(numbers):
         for number in numbers:
             second.export("Notify", f"leader {number}")
-            taker.collect([first.export("Notify", f"leader {number}")])
+            receiver.collect([first.export("Notify", f"leader {number}")])
 
-    taker.compiled = first.compiled = second.compiled
+    receiver.compiled = first.compiled = second.compiled
     add_untraceable_copies([0])
     assert "they hold 1 copy" in said(reports.run(fleet.archive()))
     add_untraceable_copies(range(1, 1_200))
@@ -348,7 +348,7 @@ def test_a_blind_spot_keeps_its_name_when_its_count_changes(reports, fleet):
     assert b"they hold 1,200 copies" in reports.files()["latest.json"]
 
 
-def test_a_leak_has_not_grown_when_its_namesake_in_the_class_is_fixed(reports, fleet):
+def test_a_leak_has_not_grown_when_its_sibling_in_the_class_is_fixed(reports, fleet):
     sender = fleet.host("a", "staging")
     for line, receiver in enumerate([fleet.host("b"), fleet.host("c")], 1):
         receiver.collect([sender.export("User", f"key {line}", line=line)])

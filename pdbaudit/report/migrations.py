@@ -1,7 +1,7 @@
-"""The upgrade of states that earlier releases wrote.
+"""Upgrades a state.json that an earlier release wrote.
 
 Versions 1 and 2 counted each family's flows, and did not know which nodes had them. Version 1 also
-named blind spots, notices and premises by their sentences.
+named blind spots, notices and prerequisites by their sentences, which are matched here.
 """
 
 import re
@@ -16,25 +16,23 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.exports import FamilyKey
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.report.state import (
-    Caveat,
-    CaveatName,
     Conditions,
+    DeliveryGroup,
     Moment,
+    RemarkName,
     RememberedCollapse,
     RememberedFinding,
+    RememberedRemark,
     RememberedSharing,
+    SeenFinding,
     SharingBasis,
-    Sighting,
     State,
-)
-from pdbaudit.report.stored_sharing import (
-    DeliveryGroup,
     StoredDelivery,
     StoredSharing,
     encode_node_set,
 )
 
-# A group holds the subject, or for a notice the list of them. A number read as "some".
+# Version 1's sentences by kind. A group holds the subjects. Numbers were stored as "some".
 _BLIND_SPOTS = {
     "no-catalog": "PuppetDB holds no catalog for them",
     "no-facts": "PuppetDB holds no facts for them",
@@ -64,27 +62,27 @@ _NOTICES = {
 }
 
 
-class _Sight(Struct):
+class _V1Conditions(Struct):
     selection: Selection
     premises: tuple[str, ...]
     stale_after: int
     despite: dict[str, tuple[str, ...]]
 
 
-class _Finding(Sighting, frozen=True):
-    sight: _Sight
+class _V1Finding(SeenFinding, frozen=True):
+    sight: _V1Conditions
 
 
-class _Caveat(Struct):
+class _V1Remark(Struct):
     key: str
     selection: Selection
     nodes: tuple[str, ...]
 
 
-class _State(Struct):
+class _V1State(Struct):
     last_success: Moment
-    findings: list[_Finding]
-    caveats: list[_Caveat]
+    findings: list[_V1Finding]
+    caveats: list[_V1Remark]
 
 
 class _CountedFamily(Struct):
@@ -118,21 +116,21 @@ class _Counts(Struct):
     flows: list[_FlowRecord] = []
 
 
-def upgraded(stored: object, version: int) -> State:
-    """Return a state of version 1 or 2 as today's."""
+def upgrade_state(stored: object, version: int) -> State:
     state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
     counts = msgspec.convert(stored, _Counts)
     state.sharing.extend(_upgrade_flows(record) for record in counts.flows)
     leaked: Counter[tuple[str, ...]] = Counter()
     for finding in counts.findings:
         leaked[finding.family] += finding.unwanted_flows
-    for selection, families in grouped(counts.families, lambda each: each.selection).items():
+    for selection, families in grouped(counts.families, lambda old: old.selection).items():
         collapses = []
-        for each in families:
-            if each.collapsed_at or each.peak > leaked[each.family]:
-                type_, declared_in, target = each.family
+        for old in families:
+            # A family that had wanted flows is left for the next run to judge.
+            if old.collapsed_at or old.peak > leaked[old.family]:
+                type_, declared_in, target = old.family
                 route = Route(type_, target, declared_in, None, "", "collector")
-                collapses.append(RememberedCollapse(route, (), each.collapsed_at))
+                collapses.append(RememberedCollapse(route, (), old.collapsed_at))
         # No key has this id, so no run counts its flows against this record, which has none.
         basis = SharingBasis(selection, has_edges=False, has_node_states=False, key_id="")
         state.sharing.append(RememberedSharing(basis, counts.last_success, collapses=collapses))
@@ -150,44 +148,47 @@ def _upgrade_flows(old: _FlowRecord) -> RememberedSharing:
 
 
 def _from_version_1(stored: object) -> State:
-    old = msgspec.convert(stored, _State)
-    caveats: list[Caveat] = []
+    old = msgspec.convert(stored, _V1State)
+    caveats: list[RememberedRemark] = []
     for caveat in old.caveats:
-        caveats += (Caveat(name, caveat.nodes, caveat.selection) for name in _names(caveat.key))
-    return State(old.last_success, list(map(_finding, old.findings)), caveats)
+        for name in _parse_remark(caveat.key):
+            caveats.append(RememberedRemark(name, caveat.nodes, caveat.selection))
+    return State(old.last_success, [_upgrade_finding(known) for known in old.findings], caveats)
 
 
-def _finding(old: _Finding) -> RememberedFinding:
+def _upgrade_finding(old: _V1Finding) -> RememberedFinding:
     fields = msgspec.structs.asdict(old)
-    sight: _Sight = fields.pop("sight")
+    sight: _V1Conditions = fields.pop("sight")
     # Where the manifests stood says nothing of what they held.
-    premises = [_premise(text) for text in sight.premises if not text.startswith("--manifests ")]
+    texts = [text for text in sight.premises if not text.startswith("--manifests ")]
+    premises = [_parse_prerequisite(text) for text in texts]
     if sight.stale_after:
         premises.append(Prerequisite("stale-after", str(sight.stale_after)))
-    despite: list[tuple[CaveatName, tuple[str, ...]]] = []
+    despite: list[tuple[RemarkName, tuple[str, ...]]] = []
     for key, nodes in sight.despite.items():
-        despite += ((name, nodes) for name in _names(key))
+        despite += ((name, nodes) for name in _parse_remark(key))
     conditions = Conditions(sight.selection, tuple(premises), tuple(despite))
     return RememberedFinding(**fields, places=(old.id.partition("-")[2],), conditions=conditions)
 
 
-def _premise(text: str) -> Prerequisite:
+def _parse_prerequisite(text: str) -> Prerequisite:
     if text in ("catalog edges", "node states"):
         return Prerequisite(text.replace(" ", "-"))
     kind, _, subject = text.partition(" ")
     return Prerequisite(kind.strip("-[]"), subject)
 
 
-def _names(key: str) -> list[CaveatName]:
+def _parse_remark(key: str) -> list[RemarkName]:
+    """Return a name for each subject of a version 1 sentence, or none for an unknown one."""
     for kind, pattern in _NOTICES.items():
-        if found := re.fullmatch(pattern, key.removesuffix("."), re.DOTALL):
-            listed = re.sub(r" and (some|[\d,]+ more)", "", ", ".join(filter(None, found.groups())))
-            return [CaveatName(kind, subject) for subject in listed.split(", ")]
+        if match := re.fullmatch(pattern, key.removesuffix("."), re.DOTALL):
+            listed = re.sub(r" and (some|[\d,]+ more)", "", ", ".join(filter(None, match.groups())))
+            return [RemarkName(kind, subject) for subject in listed.split(", ")]
     for kind, pattern in _BLIND_SPOTS.items():
-        if found := re.fullmatch(f"(?:(.*?) / )?{pattern}", key, re.DOTALL):
-            about, *subject = found.groups("")
+        if match := re.fullmatch(f"(?:(.*?) / )?{pattern}", key, re.DOTALL):
+            about, *subject = match.groups("")
             check, *family = about.split(" / ", 3)
             type_, declared_in, target, *_ = *family, "", "", ""
             family_key = (type_, declared_in, target) if family else None
-            return [CaveatName(kind, "".join(subject), check, family_key)]
+            return [RemarkName(kind, "".join(subject), check, family_key)]
     return []

@@ -12,7 +12,7 @@ function sayAge() {
   const seconds = (Date.now() - Date.parse(document.getElementById("written").dateTime)) / 1000;
   const days = Math.floor(seconds / 86400);
   notice.querySelector("b").textContent = new Intl.RelativeTimeFormat("en").format(-days, "day");
-  notice.hidden = seconds < Number(notice.dataset.after);
+  notice.hidden = days < 1;
 }
 
 // "0-2,7" stands for the first three certnames and the eighth.

@@ -13,8 +13,8 @@ INTRUDED = WEB | {"c": {"inside": "bastion"}}
 
 def run(reports, members, *args, edges=True, ghosts=()):
     fleet, exports = FleetBuilder(reports.scratch), []
-    for name, given in members.items():
-        exports.append(fleet.host(name).export("Sshkey", name, **{"inside": "web", **given}))
+    for name, values in members.items():
+        exports.append(fleet.host(name).export("Sshkey", name, **{"inside": "web", **values}))
         if name in ghosts:
             fleet.hosts[-1].remove("Sshkey", name)
     fleet.host("lb").collect(exports)
@@ -23,16 +23,16 @@ def run(reports, members, *args, edges=True, ghosts=()):
     return reports.run(fleet.archive(), "--check", "cross-environment", *args)
 
 
-def account(reports):
+def flow_changes(reports):
     changes = json.loads((reports.folder / "latest.json").read_text()).get("flow_changes", [])
     return [(c["gained"], c["lost"], c["changed"], c["exporters"], c["receivers"]) for c in changes]
 
 
-def test_the_account_is_kept_without_a_mail_or_a_value(reports):
+def test_flow_changes_are_counted_without_a_mail_or_a_value(reports):
     run(reports, {"a": {}, "b": {"key": "hunter2"}, "c": {}})
-    assert account(reports) == []
+    assert flow_changes(reports) == []
     assert headline(run(reports, {"b": {"key": "hunter3"}, "c": {}, "d": {}})) == SILENT
-    assert account(reports) == [(1, 1, 1, ["a", "b", "d"], ["lb"])]
+    assert flow_changes(reports) == [(1, 1, 1, ["a", "b", "d"], ["lb"])]
     assert "1 gained" in (reports.folder / "latest.html").read_text()
     assert "hunter" not in str(reports.state())
     assert (reports.folder / ".pdbaudit-key").stat().st_mode & 0o077 == 0
@@ -41,9 +41,9 @@ def test_the_account_is_kept_without_a_mail_or_a_value(reports):
 def test_a_copy_is_not_lost_while_its_receiver_holds_it(reports):
     run(reports, WEB)
     run(reports, WEB, ghosts=["a"])
-    assert account(reports) == []
+    assert flow_changes(reports) == []
     run(reports, {"b": {}})
-    assert account(reports) == [(0, 1, 0, [], ["lb"])]
+    assert flow_changes(reports) == [(0, 1, 0, [], ["lb"])]
 
 
 def test_a_class_is_a_new_sender_once_and_for_good(reports):
@@ -61,29 +61,29 @@ def test_what_an_earlier_run_did_not_see_is_no_news(reports, first):
         state = {k: v for k, v in reports.state().items() if k not in ("senders", "sharing")}
         (reports.folder / "state.json").write_text(json.dumps(state))
     assert "sender" not in run(reports, INTRUDED).stdout
-    assert account(reports) == []
+    assert flow_changes(reports) == []
 
 
 def test_a_narrower_run_neither_loses_flows_nor_uses_up_the_news(reports):
     run(reports, WEB)
     assert headline(run(reports, INTRUDED, "--node", "a")) == SILENT
-    assert account(reports) == []
+    assert flow_changes(reports) == []
     assert headline(run(reports, INTRUDED)) == (0, "1 new sender")
-    assert account(reports) == [(1, 0, 0, ["c"], ["lb"])]
+    assert flow_changes(reports) == [(1, 0, 0, ["c"], ["lb"])]
 
 
 def test_a_lost_key_changes_no_flow(reports):
     run(reports, WEB)
     (reports.folder / ".pdbaudit-key").unlink()
     assert headline(run(reports, WEB)) == SILENT
-    assert account(reports) == []
+    assert flow_changes(reports) == []
 
 
 def test_peers_share_one_set_of_receivers(reports):
     reports.run(Keys(30))
     assert len(reports.state()["sharing"][0]["held"]["node_sets"]) == 2  # all nodes, and none
     reports.run(Keys(31))
-    assert account(reports)[0][:3] == (60, 0, 0)
+    assert flow_changes(reports)[0][:3] == (60, 0, 0)
 
 
 @pytest.mark.parametrize("node_sets", [[], ["nonsense"]])

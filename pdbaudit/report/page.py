@@ -1,0 +1,224 @@
+"""Writes latest.html, one file that needs no network, from the Jinja templates beside this module.
+
+All text is escaped and has its secrets masked, and the page may run only its own script.
+Every list is cut at some length, since the CSV has the rest.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import TextIO
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from pdbaudit.audit.coverage import idle_checks
+from pdbaudit.checks import BY_NAME, CHECKS
+from pdbaudit.checks.findings import SEVERITIES
+from pdbaudit.common.escaping import printable
+from pdbaudit.common.masking import mask
+from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Copy
+from pdbaudit.output.findings import count_errors_and_warnings
+from pdbaudit.output.flows import (
+    collectors_by_place,
+    exporters_by_place,
+    sample_exports,
+    short_names,
+    unexplained_containers,
+)
+from pdbaudit.puppet.resources import hide_regex_node_titles
+from pdbaudit.report.comparison import OpenFinding, Report
+from pdbaudit.report.mail import format_time
+from pdbaudit.report.routes import COLUMNS, groupings_for
+
+_MOST_FINDINGS = 500
+_MOST_LIST_ITEMS = 300
+_MOST_EXPORTS = 10  # of one finding
+_MOST_NODES = 2_000  # in one list of one finding
+_NODES_PER_PAGE = 20_000  # the findings share this, and the next
+_FILTER_TEXT_PER_PAGE = 1_000_000
+_LONGEST_TITLE = 300
+_LONGEST_TEXT = 4_000
+
+
+def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") -> None:
+    """Write the page. `by` is what the drawing groups nodes by at first, if not their role."""
+    loader = PackageLoader("pdbaudit.report")
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_make_printable,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        certnames=certnames,
+        counted=count,
+        number="{:,}".format,
+        hide_regex_node_titles=hide_regex_node_titles,
+        shorten=_shorten,
+        some=some,
+        time=format_time,
+    )
+    environment.globals.update(most=_MOST_LIST_ITEMS, columns=COLUMNS)
+    style = loader.get_source(environment, "report.css")[0]
+    script = loader.get_source(environment, "report.js")[0]
+    security_policy = (
+        f"default-src 'none'; style-src {_policy_hash(style)}; script-src {_policy_hash(script)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+
+    hosts = PageHosts(report.audit.fleet.nodes)
+    worst_first = sorted(
+        report.open, key=lambda item: (SEVERITIES.index(item.finding.severity), not item.is_news)
+    )
+    shown = worst_first[:_MOST_FINDINGS]
+    page = environment.get_template("report.html").generate(
+        security_policy=Markup(security_policy),
+        style=Markup(style),
+        script=Markup(script),
+        report=report,
+        audit=report.audit,
+        overview=Overview(report),
+        hosts=hosts,
+        cards=[FindingCard(item, hosts, show_values, len(shown)) for item in shown],
+        ids_of_cards={item.finding.id for item in shown},
+        open_ids={item.finding.id for item in report.open},
+        groupings=groupings_for(report.audit, by),
+    )
+    stream.writelines(page)
+
+
+class Overview:
+    """The top of the page: what needs attention, what was not checked, and how old the data is."""
+
+    def __init__(self, report: Report) -> None:
+        self._report, audit = report, report.audit
+        self.left_out = [check for check in CHECKS if check not in audit.checks]
+        idle = dict(idle_checks(audit.fleet, audit.policy, audit.checks))  # had nothing to test
+        self.checks_run, self.all_checks = len(audit.checks) - len(idle), len(CHECKS)
+        listed = {(skipped.check, skipped.reason) for skipped in audit.unchecked}
+        self.idle = {check: why for check, why in idle.items() if (check, why) not in listed}
+        missed = len(self.left_out) + len(audit.unchecked) + len(report.not_rechecked)
+        self.is_incomplete, self.not_checked = missed > 0, missed + len(self.idle)
+        self.age = report.now - audit.fleet.catalogs.clock
+        self.selection_flags = []
+        for name, values in vars(audit.selected.selection).items():
+            self.selection_flags += [f"--{name.removesuffix('s')} {value}" for value in values]
+
+    @property
+    def headline(self) -> str:
+        report, clauses = self._report, []
+        if alarms := count_errors_and_warnings(report.audit):
+            numbers = report.audit.severities
+            verb = "needs" if numbers["error"] + numbers["warning"] == 1 else "need"
+            clauses.append(f"{' and '.join(alarms)} {verb} attention")
+        if collapses := report.sharing.collapses:
+            clauses.append(f"sharing has collapsed in {count(len(collapses), 'place')}")
+        if report.new_senders:
+            clauses.append(f"{count(len(report.new_senders), 'sender is', 'senders are')} new")
+        if serious := [known for known, _ in report.not_rechecked if known.severity != "info"]:
+            earlier = count(len(serious), "earlier finding was", "earlier findings were")
+            clauses.append(f"{earlier} not rechecked")
+        if clauses:
+            return "; ".join(clauses).capitalize()
+        if self.is_incomplete or self.selection_flags:
+            return "No errors or warnings in what was checked"
+        return "No errors or warnings"
+
+    @property
+    def age_in_words(self) -> str:
+        for unit in ("day", "hour", "minute"):
+            if (number := self.age // timedelta(**{f"{unit}s": 1})) > 0:
+                return count(number, unit)
+        return ""
+
+
+class PageHosts:
+    """The page lists each certname once, and its host filter refers to them by their positions."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.certnames = certnames(nodes)
+        self.short_names = short_names(nodes)
+        self.positions = {name: position for position, name in enumerate(self.certnames)}
+
+    def ranges_of(self, nodes: Iterable[Node]) -> str:
+        return _format_ranges(sum(1 << self.positions[name] for name in certnames(nodes)))
+
+
+class FindingCard:
+    """What the page shows of one open finding. The more cards there are, the shorter its lists."""
+
+    def __init__(self, item: OpenFinding, hosts: PageHosts, show_values: bool, cards: int) -> None:
+        self.open, self._hosts = item, hosts
+        finding, rows = item.finding, item.finding.rows
+        self.rows_are_missing = BY_NAME[finding.check].rows_are_missing
+        self.evidence = finding.all_evidence(show_values)
+        self.exported_at = list(exporters_by_place(rows))
+        self.collectors = collectors_by_place(rows)  # pairs of a place and the collector's code
+        self.collectors += [
+            (hide_regex_node_titles(name), "") for name in unexplained_containers(rows)
+        ]
+        types = {occurrence.export_type for occurrence in finding.occurrences}
+        self.type = types.pop() if len(types) == 1 else ""
+        self.most_nodes = min(_MOST_NODES, _NODES_PER_PAGE // cards)
+
+        samples, total = sample_exports(rows, hosts.short_names, _MOST_EXPORTS)
+        self.exports_left_out = total - len(samples)
+        self.exports = []
+        rows_by_origin = rows.origin.groups
+        for origin, exporter, _ in samples:
+            receivers = [hosts.short_names[node] for node in rows[rows_by_origin[origin]].receivers]
+            self.exports.append((self._title(origin), exporter, receivers))
+        self.filter_json, self.filter_is_cut = self._filter_rows(_FILTER_TEXT_PER_PAGE // cards)
+
+    def _title(self, origin: Export | Copy) -> str:
+        return _shorten(origin.title if self.type else str(origin.ref), _LONGEST_TITLE)
+
+    def _filter_rows(self, most_characters: int) -> tuple[str, bool]:
+        """Return each export's title, exporter and receivers as JSON, and whether that was cut."""
+        flows, hosts = self.open.finding.rows, self._hosts
+        receivers = dict(flows.where(receiver=bool).receiver_bits(hosts.certnames))
+        origins, texts = flows.origin.distinct, []
+        for origin in origins:
+            exporter = hosts.positions[origin.node.name] if isinstance(origin, Export) else None
+            row = printable(self._title(origin)), exporter, _format_ranges(receivers.get(origin, 0))
+            text = json.dumps(row, separators=(",", ":"))
+            most_characters -= len(text)
+            if most_characters < 0:
+                break
+            texts.append(text)
+        return f"[{','.join(texts)}]", len(texts) < len(origins)
+
+
+def _format_ranges(bits: int) -> str:
+    """Return the positions of the bits that are set, as in `0-4,7`."""
+    ranges = []
+    for run in re.finditer("1+", f"{bits:b}"[::-1]):
+        first, last = run.start(), run.end() - 1
+        ranges.append(f"{first}-{last}" if last > first else str(first))
+    return ",".join(ranges)
+
+
+def _make_printable(value: object) -> str:
+    if isinstance(value, Markup):
+        return value
+    return _shorten(printable(str(value), keep="\n\t"), _LONGEST_TEXT)
+
+
+def _shorten(text: str, length: int) -> str:
+    """Mask secrets, and cut out a long text's middle: names in one module differ at the end."""
+    text, half = mask(text), (length - 1) // 2
+    return text if len(text) <= length else f"{text[:half]}…{text[-half:]}"
+
+
+def _policy_hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
