@@ -96,6 +96,12 @@ def test_values_are_written_only_on_request(reports):
     assert b"rack RA" not in reports.files()["state.json"]
 
 
+def test_a_secret_in_a_message_never_reaches_the_state(reports):
+    fleet = Keys(staging=(0,), module="amqp://me:s3cret@mq/x")
+    assert "s3cret" in reports.run(fleet, "--show-values").stdout
+    assert "me:********@mq" in reports.state()["findings"][0]["message"]
+
+
 def test_markup_and_broken_text_stay_text(reports):
     reports.run(Keys(staging=(0,), titles={0: "<script>alert(1)</script>\x1b\ud800"}))
     page = reports.files()["latest.html"].decode()
