@@ -195,7 +195,7 @@ def _levels_of(entry: dict[str, yaml.Node], defaults: dict[str, yaml.Node]) -> l
         paths = [f"{stem.removesuffix(f'.{backend}')}.{backend}" for stem in stems]
     folder = _first_text(entry.get("datadir") or defaults.get("datadir"), "data")
     levels = [_Level(folder, path) for path in paths]
-    for pattern in _texts(entry.get("pattern")) + _texts(entry.get("globs")):
+    for pattern in _texts(entry.get("glob")) + _texts(entry.get("globs")):
         levels.append(_Level(folder, pattern, is_glob=True))
     return levels or [_Level()]
 
