@@ -47,7 +47,7 @@ class Attribution:
         self._inferred = inferred
         self._place_codes: dict[CollectedAt, int] = {}  # the table of the new column
         self._contradicted: set[str] = set()  # code that holds a copy, and no collector for it
-        self._runs_by_container = cache(self._group_runs_by_container)
+        self._runs_by_container = cache(self._group_runs)
         self.disputed: set[CopyGroup] = set()
 
         # The traced flows are sorted by type, so the types' results line up with their rows.
@@ -72,9 +72,7 @@ class Attribution:
             return self._collectors.by_node(type_).get(node, [])
         return self._runs_by_container(node, type_).get(container, [])
 
-    def _group_runs_by_container(
-        self, node: Node, type_: str
-    ) -> dict[Ref | None, list[CollectorRun]]:
+    def _group_runs(self, node: Node, type_: str) -> dict[Ref | None, list[CollectorRun]]:
         return grouped(self._runs_at(node, type_, None), lambda run: run.collected_at.container)
 
     def _attribute_type(self, flows: Flows, type_: str) -> Codes:

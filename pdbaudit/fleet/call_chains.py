@@ -16,9 +16,6 @@ from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.outline import Caller, Callers
 from pdbaudit.puppet.resources import Resource
 
-_WORD = re.compile(r"[^\W_]+")
-_MOST_WORDS = 20  # of a title; its phrases grow with the square of this
-
 
 @dataclass(frozen=True, eq=False)
 class Instantiation:
@@ -35,7 +32,6 @@ class CallChains:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
-        self._instances_by_title = cache(self._index_titles)
 
     def define_around(self, export: Export) -> Resource | None:
         """Return the instance of the define that declares an export, or None if no define does."""
@@ -49,21 +45,18 @@ class CallChains:
 
         That is the node's only instance, or else the one whose title is part of `inner_title`.
         """
-        by_title = self._instances_by_title(node, code_name)
+        instances = self._fleet.instances.of(code_name).get(node, ())
+        by_title = {instance.title: instance for instance in instances}
         if len(by_title) == 1:
-            return next(iter(by_title.values()))
+            return instances[-1]
         if inner_title in by_title:
             return by_title[inner_title]
-        titles = by_title.keys() & _phrases(inner_title)
+        titles = [title for title in by_title if _is_phrase_of(title, inner_title)]
         longest = max(titles, key=len, default="")
         # "web 1" beats "web", but "web" and "db" leave a choice.
         if titles and all(title in longest for title in titles):
             return by_title[longest]
         return None
-
-    def _index_titles(self, node: Node, code_name: str) -> dict[str, Resource]:
-        instances = self._fleet.instances.of(code_name).get(node, ())
-        return {instance.title: instance for instance in instances}
 
     def declarations(self, node: Node, instance: Resource) -> list[Instantiation]:
         """Return the line that declares an instance or, for an included class, each that may."""
@@ -108,11 +101,8 @@ class CallChains:
         return None
 
 
-def _phrases(title: str) -> set[str]:
-    """Return every run of whole words in a title: "a", "b" and "a-b" for "a-b"."""
-    words = list(_WORD.finditer(title))[:_MOST_WORDS]
-    phrases = set()
-    for number, first in enumerate(words):
-        for last in words[number:]:
-            phrases.add(title[first.start() : last.end()])
-    return phrases
+def _is_phrase_of(part: str, title: str) -> bool:
+    """Return whether `part` is whole words of a title, as "a-b" is of "a-b-c" but not of "a-bc"."""
+    if not (part in title and part[:1].isalnum() and part[-1:].isalnum()):
+        return False
+    return bool(re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", title))

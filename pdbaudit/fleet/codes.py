@@ -30,8 +30,7 @@ def no_codes() -> Codes:
 def marked(rows: Codes, size: int) -> Mask:
     """Return a mask that says, for each code below `size`, whether it occurs in the rows."""
     occurs = np.zeros(size + 1, np.bool_)  # NONE lands in the extra cell at the end
-    for start in range(0, len(rows), CHUNK):
-        occurs[rows[start : start + CHUNK].astype(np.intp)] = True
+    occurs[rows] = True
     return occurs[:size]
 
 
@@ -45,8 +44,7 @@ def distinct(rows: Codes) -> list[int]:
 def tally(rows: Codes, size: int) -> NDArray[np.int64]:
     """Return how often each code below `size` occurs in the rows."""
     counts = np.zeros(size, np.int64)
-    for start in range(0, len(rows), CHUNK):
-        counts += np.bincount(rows[start : start + CHUNK], minlength=size)
+    np.add.at(counts, rows, 1)
     return counts
 
 

@@ -65,6 +65,9 @@ class CollectorRun:
         return any(test.operator == "!=" for test in comparisons(AnyOf(self.queries)))
 
 
+_RunsByNode = dict[Node, list[CollectorRun]]
+
+
 def queries_of(runs: Iterable[CollectorRun]) -> Queries:
     """Return the queries of all the runs together."""
     queries: list[Query] = []
@@ -203,8 +206,8 @@ class CollectorIndex:
     def that_may_collect(self, exports: Sequence[Export]) -> dict[Node, list[CollectorRun]]:
         """Return, by node, at least the runs that match any of these exports of one type."""
         candidates: dict[Node, list[CollectorRun]] = defaultdict(list)
-        for group in self._runs_of_type(exports[0].type, True).candidates(exports):
-            for node, runs in group.by_node.items():
+        for _, by_node in self._runs_of_type(exports[0].type, True).candidates(exports):
+            for node, runs in by_node.items():
                 candidates[node] += runs
         return candidates
 
@@ -215,9 +218,9 @@ class CollectorIndex:
         """
         sure: set[Node] = set()
         possible: set[Node] = set()
-        for group in self._runs_of_type(export.type, True).candidates([export]):
-            nodes = group.by_node.keys() - known
-            verdict = match(group.queries, export) if nodes else NO
+        for queries, by_node in self._runs_of_type(export.type, True).candidates([export]):
+            nodes = by_node.keys() - known
+            verdict = match(queries, export) if nodes else NO
             if verdict is YES:
                 sure |= nodes
             elif verdict is MAYBE:
@@ -235,8 +238,8 @@ class CollectorIndex:
         runs = runs_of_type.by_node.get(export.node, [])
         if len(runs) > _FEW_RUNS:
             runs = []
-            for group in runs_of_type.candidates([export]):
-                runs += group.by_node.get(export.node, ())
+            for _, by_node in runs_of_type.candidates([export]):
+                runs += by_node.get(export.node, ())
         verdicts = {run: self.collects_own(run, export) for run in runs}
         return {run: verdict for run, verdict in verdicts.items() if verdict is not NO}
 
@@ -291,13 +294,6 @@ class CollectorIndex:
         return was_given(export.type, parameter, stored, declaration, signature)
 
 
-@dataclass(frozen=True, eq=False)
-class _RunsWithSameQueries:
-    queries: Queries
-    by_node: dict[Node, list[CollectorRun]]
-    order: int  # of first appearance
-
-
 class _RunsOfType:
     """The runs of one type's collectors, indexed by a value that a matching export must have.
 
@@ -305,37 +301,28 @@ class _RunsOfType:
     """
 
     def __init__(self, runs: list[CollectorRun], exports: ExportIndex) -> None:
-        self._runs = runs
-        self._exports = exports
         self.by_node = grouped(runs, lambda run: run.node)
+        self.excluding = grouped((run for run in runs if run.excludes), lambda run: run.node)
+        self._groups: list[tuple[Queries, _RunsByNode]] = []
+        # The groups' numbers by (field, value). Those that may match any export are under None.
+        self._by_value: dict[tuple[str, object] | None, list[int]] = defaultdict(list)
+        for number, (queries, group) in enumerate(grouped(runs, lambda run: run.queries).items()):
+            self._groups.append((queries, grouped(group, lambda run: run.node)))
+            terms = exports.narrowest_terms(AnyOf(queries))
+            if terms is None:
+                self._by_value[None].append(number)
+            for field, _, value in terms or ():
+                self._by_value[field, _folded(value)].append(number)
 
-    @cached_property
-    def excluding(self) -> dict[Node, list[CollectorRun]]:
-        return grouped((run for run in self._runs if run.excludes), lambda run: run.node)
-
-    def candidates(self, exports: Iterable[Export]) -> list[_RunsWithSameQueries]:
-        """Return at least the groups of runs that match any of the exports."""
-        groups = set(self._by_value.get(None, ()))
+    def candidates(self, exports: Iterable[Export]) -> list[tuple[Queries, _RunsByNode]]:
+        """Return at least the queries that match any of the exports, each with its runs."""
+        numbers = set(self._by_value.get(None, ()))
         for export in exports:
             attributes = {**export.parameters, "title": export.title, "tag": list(export.tags)}
             for field, value in attributes.items():
                 for item in value if isinstance(value, list) else [value]:
-                    groups.update(self._by_value.get((field, _folded(item)), ()))
-        return sorted(groups, key=lambda group: group.order)
-
-    @cached_property
-    def _by_value(self) -> dict[tuple[str, object] | None, list[_RunsWithSameQueries]]:
-        """The groups by (field, value). Those that may match any export are under None."""
-        by_value: dict[tuple[str, object] | None, list[_RunsWithSameQueries]] = defaultdict(list)
-        by_queries = grouped(self._runs, lambda run: run.queries)
-        for order, (queries, runs) in enumerate(by_queries.items()):
-            group = _RunsWithSameQueries(queries, grouped(runs, lambda run: run.node), order)
-            terms = self._exports.narrowest_terms(AnyOf(queries))
-            if terms is None:
-                by_value[None].append(group)
-            for field, _, value in terms or ():
-                by_value[field, _folded(value)].append(group)
-        return by_value
+                    numbers.update(self._by_value.get((field, _folded(item)), ()))
+        return [self._groups[number] for number in sorted(numbers)]
 
 
 def _folded(value: object) -> object:

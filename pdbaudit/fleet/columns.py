@@ -29,7 +29,6 @@ L = TypeVar("L")
 Rows = slice | Mask | NDArray[np.integer]  # any of numpy's ways to choose rows
 
 _FEW_ROWS = 256  # up to this many, a Python set is quicker than numpy
-_ROWS_AT_A_TIME = 1 << 14  # when iterating
 
 
 class Column(Generic[T]):
@@ -77,9 +76,8 @@ class Column(Generic[T]):
         return Column(self.table, self.codes[rows])
 
     def __iter__(self) -> Iterator[T | None]:
-        for start in range(0, len(self), _ROWS_AT_A_TIME):
-            part = self.codes[start : start + _ROWS_AT_A_TIME].tolist()
-            yield from [self.table[code] for code in part]
+        # A memoryview gives Python integers one by one, without a list of them all.
+        return (self.table[code] for code in self.codes.data)
 
     @cached_property
     def _used_codes(self) -> list[int]:
@@ -157,7 +155,7 @@ class Column(Generic[T]):
     def paired_with(self, other: "Column[K]") -> list[tuple[T, K]]:
         """Return the distinct pairs of values that share a row. Pairs with a None are left out."""
         pairs = []
-        for code, other_code in self._code_pairs(other):
+        for code, other_code in distinct_pairs(self.codes, other.codes):
             value, other_value = self.table[code], other.table[other_code]
             if value is not None and other_value is not None:
                 pairs.append((value, other_value))
@@ -166,17 +164,12 @@ class Column(Generic[T]):
     def passes_with(self, other: "Column[K]", test: Callable[[T, K], object]) -> Mask:
         """Return a mask of the rows whose two values pass the test. A row with a None fails."""
         by_codes = np.zeros((len(self.table), len(other.table)), np.bool_)
-        for code, other_code in self._code_pairs(other):
+        for code, other_code in distinct_pairs(self.codes, other.codes):
             value, other_value = self.table[code], other.table[other_code]
             if value is not None and other_value is not None and test(value, other_value):
                 by_codes[code, other_code] = True
         by_row: Mask = by_codes[self.codes, other.codes]
         return by_row
-
-    def _code_pairs(self, other: "Column[K]") -> list[tuple[int, int]]:
-        if len(self) <= _FEW_ROWS:
-            return sorted(set(zip(self.codes.tolist(), other.codes.tolist(), strict=True)))
-        return distinct_pairs(self.codes, other.codes)
 
     def combined(self, other: "Column[K]", function: Callable[[T, K], L | None]) -> "Column[L]":
         """Return a column of the function's result for each row's two values, which must exist."""

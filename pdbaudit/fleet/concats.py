@@ -50,9 +50,8 @@ class Concats:
         self.fragment = cache(Fragment.of)
         self.files = cache(self._find_files)
         self._shared_files = cache(ConcatFiles)  # nodes with the same files get the same object
-        self._matches_any_tag = cache(self._has_tagging_parameter)
         self._wrapped_fragments = cache(self._find_wrapped_fragments)
-        self._family_targets = cache(self._find_family_targets)
+        self._family_targets = cache(lambda family: self._file_names(exports.of_family(family)))
 
     # The files.
 
@@ -69,7 +68,7 @@ class Concats:
         by_any_tag = any(self._matches_any_tag(name) for name in environments)
         return ConcatFiles(self._declared.of_type(CONCAT_FILE), by_any_tag=by_any_tag)
 
-    def _has_tagging_parameter(self, environment: str | None) -> bool:
+    def _matches_any_tag(self, environment: str | None) -> bool:
         """Return whether concat is version 10 or later, where any one of a file's tags will do.
 
         An unseen concat is taken to be that new, since a list of tags has no use before.
@@ -178,9 +177,6 @@ class Concats:
             return names | self._file_names(self._copies.of_export(resource).copy.distinct)
         # A define that nobody collects shows no target, so the rest of its family stands in.
         return names or self._family_targets(resource.family)
-
-    def _find_family_targets(self, family: Family) -> set[str]:
-        return self._file_names(self._exports.of_family(family))
 
     def _file_names(self, resources: Iterable[Resource]) -> set[str]:
         """Return the targets of these resources' fragments, and the files' titles and paths."""

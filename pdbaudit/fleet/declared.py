@@ -18,16 +18,7 @@ from pdbaudit.fleet.exports import Exports
 from pdbaudit.puppet.resources import Ref, Resource, refs_to
 
 
-class ResourcesByNode:
-    """`resources[node]` lists a node's resources, in the order in which they were read."""
-
-    def __init__(self, node: Column[Node], resource: Column[Resource]) -> None:
-        self._node = node
-        self._resource = resource
-
-    def __getitem__(self, node: Node) -> list[Resource]:
-        rows = self._node.groups.get(node, slice(0))
-        return [resource for resource in self._resource[rows] if resource]
+ResourcesByNode = defaultdict[Node, list[Resource]]
 
 
 class DeclaredResources:
@@ -37,21 +28,16 @@ class DeclaredResources:
         self._node = Column(catalogs.nodes, catalogs.declared.node)
         self._resource = Column(catalogs.resources, catalogs.declared.resource)
         self._by_reference = cache(self._index_references)
+        resources = self._resource.distinct
+        self._by_type = grouped(resources, lambda resource: resource.type)
+        self._by_code_name = grouped(resources, lambda resource: resource.ref.code_name)
 
     def of_type(self, type_: str) -> Sequence[Resource]:
         return self._by_type.get(type_, ())
 
-    @cached_property
-    def _by_type(self) -> dict[str, list[Resource]]:
-        return grouped(self._resource.distinct, lambda resource: resource.type)
-
     def instances_of(self, code_name: str) -> Sequence[Resource]:
         """Return the resources that stand for a class, a define or a node block."""
         return self._by_code_name.get(code_name, ())
-
-    @cached_property
-    def _by_code_name(self) -> dict[str, list[Resource]]:
-        return grouped(self._resource.distinct, lambda resource: resource.ref.code_name)
 
     def known_as(self, reference: Ref) -> Sequence[Resource]:
         """Return the resources that a reference such as `File['/a']` finds, by any name."""
@@ -70,12 +56,17 @@ class DeclaredResources:
 
     def on(self, node: Node) -> list[Resource]:
         """Return the resources that a node declares."""
-        return ResourcesByNode(self._node, self._resource)[node]
+        rows = self._node.groups.get(node, slice(0))
+        return [resource for resource in self._resource[rows] if resource]
 
     def by_node(self, types: Collection[str]) -> ResourcesByNode:
-        """Return a lookup of each node's resources of these types."""
-        rows = np.flatnonzero(self._resource.passes(lambda resource: resource.type in types))
-        return ResourcesByNode(self._node[rows], self._resource[rows])
+        """Return each node's resources of these types, in the order in which they were read."""
+        rows = self._resource.passes(lambda resource: resource.type in types)
+        by_node: ResourcesByNode = defaultdict(list)
+        for node, resource in zip(self._node[rows], self._resource[rows], strict=True):
+            assert node and resource
+            by_node[node].append(resource)
+        return by_node
 
 
 class Instances:

@@ -194,15 +194,6 @@ def _split_into_families(
             yield key, members
 
 
-@dataclass
-class _SameDeclaration:
-    """The exports that are taken to come from one declaration."""
-
-    exports: list[StoredExport] = field(default_factory=list)
-    environments: set[str | None] = field(default_factory=set)
-    title_shapes: set[str] = field(default_factory=set)
-
-
 def _split_by_declaration(
     exports: list[StoredExport], nodes: Sequence[Node]
 ) -> list[list[StoredExport]]:
@@ -214,20 +205,20 @@ def _split_by_declaration(
     by_line = grouped(exports, lambda export: export.line or 0)
     if len(by_line) == 1:
         return [exports]
-    declarations: list[_SameDeclaration] = []
+    # For each declaration so far: its exports, their environments, and their titles' shapes.
+    declarations: list[tuple[list[StoredExport], set[str | None], set[str]]] = []
     for _, on_line in sorted(by_line.items()):
         environments = {nodes[export.node].environment for export in on_line}
         shapes = {title_shape(export.title, nodes[export.node]) for export in on_line}
-        for same in declarations:
-            if same.environments.isdisjoint(environments) and same.title_shapes & shapes:
+        for members, known_environments, known_shapes in declarations:
+            if known_environments.isdisjoint(environments) and known_shapes & shapes:
+                members += on_line
+                known_environments |= environments
+                known_shapes |= shapes
                 break
         else:
-            same = _SameDeclaration()
-            declarations.append(same)
-        same.exports += on_line
-        same.environments |= environments
-        same.title_shapes |= shapes
-    return [declaration.exports for declaration in declarations]
+            declarations.append((on_line, environments, shapes))
+    return [members for members, _, _ in declarations]
 
 
 def title_shape(title: str, exporter: Node) -> str:

@@ -3,7 +3,7 @@
 `SelectedFleet` is the part of a fleet that a command's --tag, --node and the like select.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,7 +43,7 @@ class Fleet:
     locate: Locator
     has_manifests: bool
     notices: tuple[Notice, ...]  # where the manifests do not fit the catalogs
-    disputed: frozenset[CopyGroup]  # their inferred container is not confirmed by the manifests
+    disputed: Set[CopyGroup]  # their inferred container is not confirmed by the manifests
 
     @property
     def manifests(self) -> Manifests:
@@ -75,12 +75,12 @@ def build_fleet(
     instances = Instances(declared, exports, copies)
     collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {})
     notices: tuple[Notice, ...] = ()
-    disputed: frozenset[CopyGroup] = frozenset()
+    disputed: set[CopyGroup] = set()
     if manifests:
         attribution = Attribution(copies, exports, collectors, catalogs.inferred)
         copies = attribution.copies
         notices = tuple(attribution.notices())
-        disputed = frozenset(attribution.disputed)
+        disputed = attribution.disputed
     self_collection = SelfCollection(exports, copies, instances, collectors, self_collected or {})
     stored_rows = StoredRows(catalogs, exports, declared, copies, collectors)
     return Fleet(
@@ -123,10 +123,9 @@ class SelectedFleet:
 
     def _select_exports(self) -> set[Export]:
         fleet, selection = self.fleet, self.selection
-        selects_tags = selection.tag_test(export.tags for export in fleet.exports)
         exports = set()
         for export in fleet.exports:
-            if not (selection.selects_type(export.type) and selects_tags(export.tags)):
+            if not (selection.selects_type(export.type) and selection.selects_tags(export.tags)):
                 continue
             if not selection.targets or selection.selects_targets(fleet.concats.targets(export)):
                 exports.add(export)

@@ -5,11 +5,12 @@ An expression is followed back through variables, parameters and declarations un
 about where to look first: it decides no finding.
 """
 
+import math
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -36,16 +37,6 @@ class HieraKey(NamedTuple):
     parameter: str = ""  # the parameter of that class that it sets; "" for a `lookup`
 
 
-@dataclass(frozen=True)
-class _KeyUsage:
-    """How many of some nodes get a key from each file, from each level, and with each value."""
-
-    nodes: set[Node]
-    files: Counter[str] = field(default_factory=Counter)
-    levels: Counter[int | None] = field(default_factory=Counter)  # None: no file sets the key
-    values: Counter[str] = field(default_factory=Counter)
-
-
 class HieraKeys:
     """The keys that feed a fleet's code, and their settings on each node."""
 
@@ -54,7 +45,6 @@ class HieraKeys:
         self._chains = chains
         self._autoloader = fleet.manifests.autoloader
         self._settings = cache(self._find_settings)
-        self._usage_in_environment = cache(self._count_usage_in_environment)
 
     # Which keys feed an expression.
 
@@ -134,13 +124,20 @@ class HieraKeys:
         return settings[0] if settings else None
 
     def _find_settings(self, node: Node, key: HieraKey) -> list[HieraSetting]:
-        """Return the setting that counts, and then those that it overrides. Unsure, return none."""
+        """Return the setting that counts, then those that it overrides, or none if that is unsure.
+
+        The variables in each setting's `written` are filled in, if they are known.
+        """
         hiera = self._autoloader(node.environment).hiera
         if hiera is None:
             return []
         # A None stands for a level that cannot be read, and may set the key.
         by_level = list(hiera.settings(key.name, variables_of(self._fleet, node)))
-        settings = [setting for setting in by_level if setting]
+        settings = []
+        for setting in by_level:
+            if setting:
+                value = self._interpolate(node, setting.written) or setting.written
+                settings.append(replace(setting, written=value))
         if not settings:
             return []
         # Where the catalog holds the value, it shows whether the first setting is what counted.
@@ -158,63 +155,59 @@ class HieraKeys:
         # An empty value counts as unknown: only the hierarchy's facts are sure to have been read.
         return fill_in_variables(text, lambda name: value_of(name) or None)
 
-    def _value(self, node: Node, setting: HieraSetting) -> str:
-        return self._interpolate(node, setting.written) or setting.written
-
     # Whose setting is unusual.
 
     def nodes_set_apart(
         self, key: HieraKey, rows_of: Mapping[Node, int], *, by_value: bool
     ) -> list[Node]:
-        """Return the nodes of a finding that get a key from a file that no unaffected node uses.
+        """Return the nodes of a finding whose setting of a key may be what causes the finding.
 
-        `rows_of` has each affected node's number of rows in the finding. Such a file counts if it
-        overrides the level from which unaffected nodes get the key; or if it is for one node,
-        whose rows differ from the rest; or, with `by_value`, if no unaffected node has its value.
+        `rows_of` has each affected node's number of rows in the finding. A node is compared with
+        the others in its environment. With `by_value`, an unusual value is enough to set it apart.
         """
         set_apart = []
-        for environment, nodes in grouped(rows_of, lambda node: node.environment).items():
-            everyone = self._usage_in_environment(key, environment)
-            affected = self._count_usage(key, everyone.nodes.intersection(nodes))
-            other_levels = everyone.levels - affected.levels
-            usual_rows = {rows_of[node] for node in nodes if not self._has_own_file(node, key)}
-            for node in nodes:
-                if not self._settings(node, key):
+        running = self._fleet.instances.of(key.looked_up_in)
+        for environment, affected in grouped(rows_of, lambda node: node.environment).items():
+            peers = [node for node in running if node.audited and node.environment == environment]
+            unaffected = [self.setting(node, key) for node in peers if node not in rows_of]
+            usual_files = {setting.file for setting in unaffected if setting}
+            usual_values = {setting.written for setting in unaffected if setting}
+            # Level 0 overrides level 1, and every level overrides a key that is not set.
+            levels = [setting.level if setting else math.inf for setting in unaffected]
+            most_general_level = max(levels, default=0)
+            odd_nodes = self._odd_nodes(key, {node: rows_of[node] for node in affected})
+
+            for node in affected:
+                if not self.setting(node, key):
                     continue
                 setting, *overridden = self._settings(node, key)
-                value = self._value(node, setting)
-                is_shared_file = everyone.files[setting.file] > affected.files[setting.file]
-                if is_shared_file or (overridden and self._value(node, overridden[0]) == value):
+                changes_nothing = overridden and overridden[0].written == setting.written
+                if changes_nothing or setting.file in usual_files:
                     continue
-
-                overrides = any(level is None or level > setting.level for level in other_levels)
-                has_own_value = other_levels and everyone.values[value] == affected.values[value]
-                has_odd_rows = rows_of[node] not in usual_rows if usual_rows else len(nodes) == 1
-                has_no_peer = by_value and len(everyone.nodes) == 1
-                is_alone = setting.is_for_one_node and has_odd_rows and (overridden or has_no_peer)
-                if overrides or is_alone or (by_value and has_own_value):
+                overrides_usual_level = setting.level < most_general_level
+                is_odd_override = overridden and node in odd_nodes
+                has_unusual_value = unaffected and setting.written not in usual_values
+                is_only_node = len(peers) == 1 and node in odd_nodes
+                stands_out_by_value = by_value and (has_unusual_value or is_only_node)
+                if overrides_usual_level or is_odd_override or stands_out_by_value:
                     set_apart.append(node)
         return set_apart
 
-    def _has_own_file(self, node: Node, key: HieraKey) -> bool:
-        setting = self.setting(node, key)
-        return setting is not None and setting.is_for_one_node
+    def _odd_nodes(self, key: HieraKey, rows_of: Mapping[Node, int]) -> set[Node]:
+        """Return the nodes that get a key from a file of their own, and whose row count is unusual.
 
-    def _count_usage_in_environment(self, key: HieraKey, environment: str | None) -> _KeyUsage:
-        """Count the usage of all the nodes in an environment that look a key up."""
-        running = self._fleet.instances.of(key.looked_up_in)
-        nodes = {node for node in running if node.audited and node.environment == environment}
-        return self._count_usage(key, nodes)
-
-    def _count_usage(self, key: HieraKey, nodes: set[Node]) -> _KeyUsage:
-        usage = _KeyUsage(nodes)
-        for node in nodes:
+        The usual counts are those of the nodes without such a file. A lone node is unusual too.
+        """
+        with_own_file, usual_counts = set(), set()
+        for node, rows in rows_of.items():
             setting = self.setting(node, key)
-            usage.levels[setting.level if setting else None] += 1
-            if setting:
-                usage.files[setting.file] += 1
-                usage.values[self._value(node, setting)] += 1
-        return usage
+            if setting and setting.is_for_one_node:
+                with_own_file.add(node)
+            else:
+                usual_counts.add(rows)
+        if not usual_counts and len(rows_of) > 1:
+            return set()
+        return {node for node in with_own_file if rows_of[node] not in usual_counts}
 
 
 def _arguments_for(declared: Instantiation, parameter: str) -> list[Expression]:

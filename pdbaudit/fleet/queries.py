@@ -33,7 +33,7 @@ class QueryAnswer:
 
     text: str
     select: Select | None  # the parsed query, or None if it cannot be parsed
-    exports: Mapping[Export, Verdict] = field(default_factory=dict)
+    exports: Mapping[Export, Verdict]  # YES or MAYBE
     refusal: str = ""  # why the answer is not known in full; "" if it is
     is_rejected: bool = False  # PuppetDB answers with an error, for the reason in `refusal`
 
@@ -60,7 +60,6 @@ class QueryIndex:
         self._exports = exports
         self._locate = locate
         self.rows = rows
-        self._answers: dict[tuple[str, str], QueryAnswer] = {}
         self.runs_of = cache(self._find_runs)
 
     @cached_property
@@ -72,15 +71,15 @@ class QueryIndex:
 
     def _find_runs(self, call: Collector) -> list[QueryRun]:
         location = self._locate.collector(call)
+        answers: dict[str, QueryAnswer] = {}  # by query, since many nodes send the same one
         runs = []
         for node, container, scope in self._collectors.scopes(call):
             collected_at = CollectedAt(container, call.text, call.at, location, call.via)
             for query, is_sent in queries_sent(call, scope):
-                # The answer to a query that is not known depends on the text of its call.
-                key = repr(query), call.at
-                if key not in self._answers:
-                    self._answers[key] = self._answer(call, query)
-                runs.append(QueryRun(call, node, collected_at, self._answers[key], is_sent is YES))
+                key = repr(query)
+                if key not in answers:
+                    answers[key] = self._answer(call, query)
+                runs.append(QueryRun(call, node, collected_at, answers[key], is_sent is YES))
         return runs
 
     def _answer(self, call: Collector, query: Value) -> QueryAnswer:
@@ -147,9 +146,8 @@ class QueryIndex:
         node_sets = defaultdict(list)
         for answer, runs in grouped(self.runs, lambda run: run.answer).items():
             nodes = {run.node for run in runs}
-            for export, verdict in answer.exports.items():
-                if verdict is not NO:
-                    node_sets[export].append(nodes)
+            for export in answer.exports:
+                node_sets[export].append(nodes)
         return node_sets
 
     def unresolved(self, among: Iterable[QueryRun] | None = None) -> Iterator[NotChecked]:

@@ -52,16 +52,6 @@ class Selection:
         patterns = [tag.strip().lower() for tag in self.tags]
         return not patterns or any(matches_any(tag, patterns) for tag in tags)
 
-    def tag_test(self, tag_sets: Iterable[frozenset[str]]) -> Callable[[frozenset[str]], bool]:
-        """Return a quicker `selects_tags` for these sets, which matches each distinct tag once."""
-        if not self.tags:
-            return lambda tags: True
-        all_tags: set[str] = set()
-        for tags in tag_sets:
-            all_tags |= tags
-        selected = {tag for tag in all_tags if self.selects_tags([tag])}
-        return lambda tags: not selected.isdisjoint(tags)
-
 
 def is_named(node: "Node", patterns: Iterable[str]) -> bool:
     """Return whether a node's certname or host name matches any of the patterns."""

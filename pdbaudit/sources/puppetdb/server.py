@@ -300,10 +300,9 @@ def _wanted_types(exports: list[StoredExport], needs: Needs) -> set[str] | None:
         return concat_parts | {CONCAT_FILE} | exported.intersection(ENTRY_TYPES)
 
     selection = needs.selection
-    selects_tags = selection.tag_test(export.tags for export in exports)
     types = set()
     for export in exports:
-        if selection.selects_type(export.type) and selects_tags(export.tags):
+        if selection.selects_type(export.type) and selection.selects_tags(export.tags):
             types.add(export.type)
     if selection.targets:
         types &= concat_parts
