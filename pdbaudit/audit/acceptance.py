@@ -7,18 +7,17 @@ the same when lines move. A number is added where several occurrences have the s
 """
 
 import hashlib
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cache
 
-from pdbaudit.checks import BY_NAME, CHECKS, broad_collector
+from pdbaudit.checks import CHECKS, broad_collector
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import selects
-from pdbaudit.common.grouping import grouped, matches_any
+from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.exports import Export, Family, title_shape
 from pdbaudit.fleet.fleet import Fleet, build_fleet
@@ -34,7 +33,6 @@ class OccurrenceIds:
     def __init__(self, fleet: Fleet) -> None:
         self._exports = fleet.exports
         self._shape = cache(self._usual_title_shape)
-        self._by_shape = cache(self._group_by_shape)
         self._counts: Counter[tuple[str, str]] = Counter()  # of occurrences, by id and hash
 
     def with_suffix(self, occurrence: Occurrence) -> Occurrence:
@@ -72,11 +70,8 @@ class OccurrenceIds:
 
     def _position(self, family: Family) -> int:
         """Return the family's number, from 1, among those with the same id and the same hash."""
-        by_shape = self._by_shape(self._exports.with_same_key(family)[0])
-        return bisect_left(by_shape[self._shape(family)], family) + 1
-
-    def _group_by_shape(self, family: Family) -> Mapping[str, list[Family]]:
-        return grouped(self._exports.with_same_key(family), self._shape)
+        shape, siblings = self._shape(family), self._exports.with_same_key(family)
+        return [other for other in siblings if self._shape(other) == shape].index(family) + 1
 
     def _usual_title_shape(self, family: Family) -> str:
         """Return the family's commonest title, with host names as * and numbers as 0."""
@@ -204,14 +199,13 @@ def find_unaccepted_collectors(
     Return the finding id of each collector that no rule accepts, and notices of expired rules.
     """
     fleet = fleet or build_fleet(Catalogs("", datetime.now(UTC), []), manifests)
-    check = next(name for name in CHECKS if BY_NAME[name] is broad_collector.CHECK)
     acceptance = Acceptance(fleet, policy.allow)
     ids = {}
     for collector, breadth in breadths.items():
         exports = frozenset(fleet.exports.of_type(collector.type))
         occurrence = broad_collector.describe_broad_collector(
             collector.type, _collecting_code(fleet, collector), breadth, [CollectedAt()], exports
-        ).labelled(check)
+        ).labelled("broad-collector")
         if acceptance.remainder(occurrence).rows:
             ids[collector] = occurrence.id
     return ids, list(acceptance.notices(checks=()))

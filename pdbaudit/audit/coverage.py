@@ -12,11 +12,11 @@ from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import Catalogs, certnames
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
 
@@ -31,8 +31,11 @@ def find_not_checked(
 ) -> list[NotChecked]:
     """Return all that the audit could not check, given what the checks themselves reported."""
     fleet = selected.fleet
-    from_checks = _without_blocked_exports(from_checks, causes)
-    from_checks = [item for item in from_checks if _is_selected(item, selected)]
+    blocked: set[Export] = set()
+    for cause in causes:
+        if cause.stops_compiling:
+            blocked.update(cause.rows.exports)
+    from_checks = [item for item in from_checks if _is_relevant(item, selected, blocked)]
     not_checked = [*_find_missing_data(selected, checks), *from_checks]
     not_checked += find_incomplete_source(fleet.catalogs)
     if any(BY_NAME[check].requires_manifests for check in checks):
@@ -41,18 +44,10 @@ def find_not_checked(
     return not_checked
 
 
-def _without_blocked_exports(items: list[NotChecked], causes: list[Occurrence]) -> list[NotChecked]:
-    """Drop "waiting for the receiver's next run" for exports that stop that run from compiling."""
-    blocked: set[Export] = set()
-    for cause in causes:
-        if cause.stops_compiling:
-            blocked.update(cause.rows.exports)
-    return [item for item in items if not (item.exports and blocked.issuperset(item.exports))]
-
-
-def _is_selected(item: NotChecked, selected: SelectedFleet) -> bool:
+def _is_relevant(item: NotChecked, selected: SelectedFleet, blocked: set[Export]) -> bool:
+    """Return whether an item is selected, and is not waiting for a run that cannot compile."""
     if item.exports:
-        return not selected.exports.isdisjoint(item.exports)
+        return not (selected.exports.isdisjoint(item.exports) or blocked.issuperset(item.exports))
     return item.family is None or item.family in selected.families
 
 
@@ -84,13 +79,6 @@ def _find_missing_data(selected: SelectedFleet, checks: Sequence[str]) -> Iterat
 def _untraced_copies(kind: str, rows: Flows, why: str) -> NotChecked:
     reason = f"they hold {count(len(rows), 'copy', 'copies')} whose export {why}"
     return NotChecked(kind, reason, nodes=certnames(rows.receivers))
-
-
-def find_incomplete_source(catalogs: Catalogs) -> list[NotChecked]:
-    """Return one NotChecked if the source seems to be cut off or inconsistent, and else none."""
-    if not catalogs.doubt:
-        return []
-    return [NotChecked("incomplete-source", catalogs.doubt, forbids_exit_0=True)]
 
 
 def find_unreadable_code(fleet: Fleet) -> list[NotChecked]:

@@ -150,11 +150,6 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
     there to an export, a collector or a query.
     """
     callers_in = cache(lambda environment: Callers(manifests.autoloader(environment)))
-
-    @cache
-    def code_leading_to(environment: str | None, name: str, is_installed: bool) -> set[str]:
-        return callers_in(environment).leading_to(name, is_installed)
-
     statements: list[ExportDeclaration | Collector] = list(manifests.exports)
     statements += [collector for collector in manifests.collectors if collector.exported]
     statements += manifests.query_calls
@@ -166,7 +161,7 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
         autoloader = manifests.autoloader(environment)
         is_installed = manifests.is_installed(statement.path, environment)
         if is_installed or autoloader.hiera:
-            yield statement.type, code_leading_to(environment, container.name, is_installed)
+            yield statement.type, callers_in(environment).leading_to(container.name, is_installed)
         elif container.kind == "define" and exports_in[environment, container] > 1:
             yield statement.type, {container.name}
         if isinstance(statement, ExportDeclaration) and autoloader.hiera:

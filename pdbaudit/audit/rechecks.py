@@ -39,8 +39,7 @@ def confirm_collecting_classes(
         groups = _quick_to_read(fleet, alarms)
 
     confirmed = with_edges_read(fleet, groups)
-    was_rebuilt = confirmed.copies is not fleet.copies
-    if was_rebuilt:
+    if confirmed.copies is not fleet.copies:  # The fleet was built again.
         results = run_checks(NextRun.of(confirmed), policy, checks)
     return confirmed, results
 
@@ -104,12 +103,8 @@ def without_new_suspects(
 ) -> CheckResults:
     """Return the second read's results, without the suspect rows that the first did not show."""
     replaced = _replaced_nodes(second)
-    changing = NotChecked(
-        "catalogs-changing",
-        "their catalogs were being replaced during the audit",
-        nodes=certnames(replaced),
-        routine=True,
-    )
+    reason = "their catalogs were being replaced during the audit"
+    changing = NotChecked("catalogs-changing", reason, nodes=certnames(replaced), routine=True)
     kept, not_checked = [], list(second.not_checked)
     for occurrence in second.occurrences:
         suspects = _suspect_rows(occurrence, replaced)

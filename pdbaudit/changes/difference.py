@@ -12,7 +12,7 @@ from difflib import unified_diff
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
+from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.result import Audit
@@ -42,7 +42,7 @@ from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy, Flow, Flows
-from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in
+from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in, find_incomplete_source
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.puppet.resources import normalise_ref

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
+from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.rechecks import inferred_of_types, notices_of_inferred, with_edges_read
@@ -35,6 +35,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import find_incomplete_source
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.defines import default_of
@@ -107,7 +108,7 @@ def _as_pending(fleet: Fleet, change: AppliedChange, gained: Flows) -> PendingCh
 def _find_stops(today: NextRun, change: AppliedChange) -> set[Stop]:
     """Return the compiles that would or might fail, as far as the manifests show."""
     fleet, moves = today.fleet, change.flows.moves
-    collectors = fleet.collectors.changed(change.manifests, change.only_on)
+    collectors = replace(fleet.collectors, manifests=change.manifests, only_on=change.only_on)
     pending = _as_pending(fleet, change, moves[GAINS])
     next_run = NextRun.of(replace(fleet, collectors=collectors), pending)
     gained = [*moves[GAINS].exports, *change.flows.collected_anew.exports]

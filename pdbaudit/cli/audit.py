@@ -11,12 +11,12 @@ import click
 from pdbaudit.cli import options
 from pdbaudit.cli.inputs import Inputs, input_options
 from pdbaudit.cli.options import ChosenChecks, Output, exit_with, remark
+from pdbaudit.fleet.not_checked import exit_code
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output import nagios
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
-    from pdbaudit.audit.result import Audit
     from pdbaudit.checks.policy import Policy
 
 _info_option = click.option("--info", is_flag=True, help="Show findings of severity info too.")
@@ -78,7 +78,7 @@ def _run(
 ) -> None:
     from pdbaudit.audit.run import run_audit
     from pdbaudit.fixes.search import add_fixes
-    from pdbaudit.fleet.not_checked import exit_code
+    from pdbaudit.output import findings, markdown, sarif
 
     with inputs.source() as source:
         audit = run_audit(
@@ -87,16 +87,15 @@ def _run(
         audit = add_fixes(audit, source)
 
     if output.format == "nagios":
-        _write_nagios_line(audit, output, fail_on)
+        line = nagios.audit_line(audit, fail_on)
+        if output.path:
+            with output.open() as stream:
+                stream.write(f"{line}\n")
+        click.echo(line)  # Nagios reads standard output, so the line goes there even with --output.
         exit_with(int(nagios.status_of(audit, fail_on)))
+
     # Asking for one check by name is asking to see its findings, even if they are only info.
-    _write_audit(audit, output, info or len(audit.checks) == 1, show_values)
-    exit_with(exit_code(audit.fails(fail_on), audit.not_checked))
-
-
-def _write_audit(audit: "Audit", output: Output, show_info: bool, show_values: bool) -> None:
-    from pdbaudit.output import findings, markdown, sarif
-
+    show_info = info or len(audit.checks) == 1
     with output.open() as stream:
         if output.format == "markdown":
             markdown.write_audit(stream, audit, show_info, show_values)
@@ -107,15 +106,7 @@ def _write_audit(audit: "Audit", output: Output, show_info: bool, show_values: b
     if output.hides_remarks:
         remarks = findings.format_audit_remarks(Terminal(sys.stderr), audit)
         remark(remarks, findings.summarize_audit(audit))
-
-
-def _write_nagios_line(audit: "Audit", output: Output, fail_on: str) -> None:
-    """Print the status line. Nagios reads standard output, so it goes there even with --output."""
-    line = nagios.audit_line(audit, fail_on)
-    if output.path:
-        with output.open() as stream:
-            stream.write(f"{line}\n")
-    click.echo(line)
+    exit_with(exit_code(audit.fails(fail_on), audit.not_checked))
 
 
 @click.command()
@@ -138,7 +129,7 @@ def explain(check: str | None) -> None:
         for name in CHECKS:
             click.echo(terminal.paragraph(meaning(name), name.ljust(20)))
         return
-    name = options.known_check(check)
+    name = options.known_check(check, CHECKS)
     click.echo(terminal.paint(name, "bold") + "\n")
     for line in manual(name).split("\n"):
         if line.startswith("## "):

@@ -6,6 +6,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from pdbaudit.cli.inputs import (
 )
 from pdbaudit.cli.options import PATH, Output, exit_with, remark, repeating
 from pdbaudit.common.errors import UsageError
+from pdbaudit.fleet.not_checked import exit_code
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -56,7 +58,6 @@ showing_options = options.option_group(
 
 
 def _show_and_exit(difference: "FleetDifference", showing: DifferenceOptions) -> None:
-    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output import differences, markdown, sarif
 
     output, show_values = showing.output, showing.show_values
@@ -75,10 +76,7 @@ def _show_and_exit(difference: "FleetDifference", showing: DifferenceOptions) ->
 
 @dataclass(frozen=True)
 class EditOptions:
-    """The options of `simulate` that describe the edit to try.
-
-    Most are lists though they take one value, so that a second is refused rather than ignored.
-    """
+    """The options of `simulate` that describe the edit to try."""
 
     add: tuple[str, ...]
     node: tuple[str, ...]
@@ -118,26 +116,23 @@ class EditOptions:
         return edits.made_local(self.make_local[0], manifests)
 
 
+# These take one value, but are lists so that a second is refused rather than ignored.
+_once = partial(click.option, multiple=True)
+
+
 @click.command()
 @options.option_group(
     "edit",
     EditOptions,
-    click.option("--add", multiple=True, metavar="COLLECTOR", help="Try a new collector."),
+    _once("--add", metavar="COLLECTOR", help="Try a new collector."),
     repeating("--node", "node", "NAME", "Add it on this node."),
     repeating("--environment", "environment", "NAME", "Change the collector only here."),
     click.option("--class", "inside", metavar="CLASS", help="Add it to this class."),
-    click.option(
-        "--replace", multiple=True, metavar="FILE:LINE", help="Try replacing the collector here."
-    ),
-    click.option(
-        "--with", "replacement", multiple=True, metavar="COLLECTOR", help="Its replacement."
-    ),
-    click.option(
-        "--remove", multiple=True, metavar="FILE:LINE", help="Try removing the collector here."
-    ),
-    click.option(
+    _once("--replace", metavar="FILE:LINE", help="Try replacing the collector here."),
+    _once("--with", "replacement", metavar="COLLECTOR", help="Its replacement."),
+    _once("--remove", metavar="FILE:LINE", help="Try removing the collector here."),
+    _once(
         "--make-local",
-        multiple=True,
         metavar="PLACE",
         help="Try removing the @@ at FILE:LINE, or each one in a class or define.",
     ),

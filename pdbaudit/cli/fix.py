@@ -14,6 +14,7 @@ from pdbaudit.cli.options import exit_with, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
+from pdbaudit.fleet.not_checked import require_complete
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.destination import atomic_file
 
@@ -70,14 +71,7 @@ def fix(
     from pdbaudit.audit.coverage import find_unreadable_code
     from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import LEAK_CHECKS
-    from pdbaudit.fixes.patch import (
-        base_folder,
-        choose_fixes,
-        files_before_and_after,
-        lines_of_context,
-        unified_diff,
-    )
-    from pdbaudit.fleet.not_checked import require_complete
+    from pdbaudit.fixes import patch as patching
     from pdbaudit.output import fix_notes
 
     if step == 2:
@@ -91,7 +85,7 @@ def fix(
     with inputs.source() as source:
         audit = run_audit(source, LEAK_CHECKS, selection, policy, inputs.manifests)
         require_complete([*audit.not_checked, *find_unreadable_code(audit.fleet)])
-        choice = choose_fixes(audit, source, ids)
+        choice = patching.choose_fixes(audit, source, ids)
 
     warn(*audit.notices, *fix_notes.describe_left_out(choice))
     if not choice.findings:
@@ -99,16 +93,16 @@ def fix(
         return
     if not choice.fixes:
         _refuse(f"no fix is offered for the {count(len(choice.findings), 'leak')} above.")
-    old, new = files_before_and_after(choice.fixes, step)
-    base = base_folder(inputs.code_folders, old)
-    patch = unified_diff(base, old, new)
+    old, new = patching.files_before_and_after(choice.fixes, step)
+    base = patching.base_folder(inputs.code_folders, old)
+    patch = patching.unified_diff(base, old, new)
     if not patch:
         _refuse("the code has step 1 already. Go on to --step 3 once the exporters have run.")
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
     _write_patch(patch, destination)
     warn(*fix_notes.describe_patch(choice, step, base))
-    if any(lines_of_context(old[path], new[path]) == 0 for path in new):
+    if any(patching.lines_of_context(old[path], new[path]) == 0 for path in new):
         warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
 
 
@@ -124,7 +118,6 @@ def _verify(
     from pdbaudit.changes.preview.preview import Proposal, preview, read_for_preview
     from pdbaudit.fixes.patch import edited_files
     from pdbaudit.fixes.verify import find_objections, patched_copy, steps_to_verify
-    from pdbaudit.fleet.not_checked import require_complete
 
     assert inputs.manifests
     folders, names = inputs.code_folders, compiler.environments

@@ -14,6 +14,7 @@ import click
 from pdbaudit.cli.options import PATH, option_group, repeating
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import SAMPLE_DATA
+from pdbaudit.fleet.not_checked import find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Source
 from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
@@ -82,26 +83,23 @@ class Inputs:
     @contextmanager
     def listing(self, needs: Needs) -> Iterator["Fleet"]:
         """Yield the fleet to be listed. If the source was cut off, fail after the listing."""
-        from pdbaudit.audit.coverage import find_incomplete_source
-        from pdbaudit.fleet.not_checked import require_complete
-
         fleet = self.fleet(needs)
         yield fleet
         require_complete(find_incomplete_source(fleet.catalogs))
 
 
-# click does not check these files: load_settings does, wherever their paths come from.
-_FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
+# click does not check these files: the code that opens them does, wherever their paths come from.
+FILE: dict[str, Any] = {"type": click.Path(readable=False), "metavar": "FILE"}
 # The flags have the same names as those of `puppet query`.
 connection_options = option_group(
     "connection",
     ConnectionOptions,
     click.option("-u", "--urls", metavar="URL,...", help="PuppetDB's URLs, tried in order."),
-    click.option("--cacert", **_FILE, help="The certificate of the Puppet CA."),
-    click.option("--cert", **_FILE, help="The client certificate."),
-    click.option("--key", **_FILE, help="The client certificate's private key."),
-    click.option("--token", **_FILE, help="A file that holds a Puppet Enterprise token."),
-    click.option("-c", "--config", **_FILE, help="A JSON puppetdb.conf to use instead of yours."),
+    click.option("--cacert", **FILE, help="The certificate of the Puppet CA."),
+    click.option("--cert", **FILE, help="The client certificate."),
+    click.option("--key", **FILE, help="The client certificate's private key."),
+    click.option("--token", **FILE, help="A file that holds a Puppet Enterprise token."),
+    click.option("-c", "--config", **FILE, help="A JSON puppetdb.conf to use instead of yours."),
     click.option(
         "--timeout",
         type=float,

@@ -12,6 +12,7 @@ from pdbaudit.cli.options import Output, exit_with, remark, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.masking import mask, show_secrets
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.not_checked import exit_code, find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Selection
 from pdbaudit.output.terminal import Terminal
 
@@ -170,7 +171,6 @@ def graph(by: str, selection: Selection, policy: "Policy", output: Output, input
     """
     from pdbaudit.audit.run import run_audit
     from pdbaudit.checks import DRAWN_CHECKS
-    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output.findings import format_audit_remarks
     from pdbaudit.output.graph import CLASS, build_graph, facts_for, write_graph
 
@@ -235,9 +235,8 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.audit.acceptance import find_unaccepted_collectors
-    from pdbaudit.audit.coverage import find_incomplete_source, find_missing_code
+    from pdbaudit.audit.coverage import find_missing_code
     from pdbaudit.audit.policy_file import load_policy
-    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
 
     if live and (inputs.demo or inputs.file):

@@ -5,7 +5,7 @@ and the like arrive as one `selection`.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -84,16 +84,11 @@ selection_options = option_group(
 )
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """A length of time on the command line, such as 3d or 12h."""
-
-    name = "duration"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> timedelta:
-        try:
-            return parse_duration(str(value))
-        except UsageError as error:
-            self.fail(str(error), param, ctx)
+def _parse_stale_after(text: str) -> timedelta:
+    try:
+        return parse_duration(text)
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _build_policy(
@@ -126,7 +121,7 @@ _INTENT_OPTIONS = (
 )
 _STALE_AFTER = click.option(
     "--stale-after",
-    type=Duration(),
+    type=_parse_stale_after,
     metavar="TIME",
     help="How far behind the newest a catalog may be, as 3d or 12h.  [default: 3d]",
 )
@@ -134,22 +129,19 @@ intent_options = option_group("policy", _build_policy, *_INTENT_OPTIONS)
 audit_policy_options = option_group("policy", _build_policy, *_INTENT_OPTIONS, _STALE_AFTER)
 
 
-def _check_names(leaks_only: bool = False) -> tuple[str, ...]:
-    from pdbaudit.checks import CHECKS, LEAK_CHECKS
-
-    return LEAK_CHECKS if leaks_only else CHECKS
-
-
 def complete_check(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     """Return the names of checks for the shell to complete."""
-    return [check for check in _check_names() if check.startswith(start)]
+    from pdbaudit.checks import CHECKS
+
+    return [check for check in CHECKS if check.startswith(start)]
 
 
-def known_check(name: str, leaks_only: bool = False) -> str:
+def known_check(name: str, among: Sequence[str]) -> str:
     """Return a check's name in its proper spelling. Raise UsageError if there is no such check."""
+    from pdbaudit.checks import CHECKS
+
     check = name.strip().lower().replace("_", "-")
-    among = _check_names(leaks_only)
-    if check in _check_names() and check not in among:
+    if check in CHECKS and check not in among:
         raise UsageError(f"'{check}' is not a leak check. `pdbaudit audit` runs it.")
     if check not in among:
         hint = did_you_mean(check, among) or " `pdbaudit explain` lists them."
@@ -168,13 +160,15 @@ class ChosenChecks:
 def check_options(leaks_only: bool = False) -> Decorator:
     """Add --check and --skip, which reach the command as `checks`."""
 
-    def parse(values: tuple[str, ...]) -> set[str]:
+    def parse(values: tuple[str, ...], among: Sequence[str]) -> set[str]:
         names = ",".join(values).split(",") if values else []
-        return {known_check(name, leaks_only) for name in names}
+        return {known_check(name, among) for name in names}
 
     def choose(check: tuple[str, ...], skip: tuple[str, ...]) -> ChosenChecks:
-        available = _check_names(leaks_only)
-        wanted = (parse(check) or set(available)) - parse(skip)
+        from pdbaudit.checks import CHECKS, LEAK_CHECKS
+
+        available = LEAK_CHECKS if leaks_only else CHECKS
+        wanted = (parse(check, available) or set(available)) - parse(skip, available)
         if not wanted:
             raise UsageError("--check and --skip leave no check to run.")
         return ChosenChecks(tuple(sorted(wanted, key=available.index)), named=bool(check))

@@ -9,6 +9,7 @@ from pdbaudit.cli.options import PATH, STANDARD_OUTPUT, note_named_inputs
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.escaping import for_message, printable
 from pdbaudit.common.wording import count
+from pdbaudit.fleet.not_checked import find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.output.destination import atomic_file, destination
 
@@ -26,9 +27,7 @@ def snapshot(path: Path, inputs: Inputs) -> None:
       pdbaudit snapshot fleet.snapshot
       pdbaudit audit --from fleet.snapshot
     """
-    from pdbaudit.audit.coverage import find_incomplete_source
     from pdbaudit.audit.loading import read_catalogs
-    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.sources.snapshot import write_snapshot
 
     if path == STANDARD_OUTPUT:
@@ -70,8 +69,6 @@ def init(path: Path | None, output: Path | None, inputs: Inputs) -> None:
       pdbaudit policy init
       pdbaudit policy init - --demo
     """
-    from pdbaudit.audit.coverage import find_incomplete_source
-    from pdbaudit.fleet.not_checked import require_complete
     from pdbaudit.output.starter_policy import starter_policy
 
     path = path or output or Path("policy.toml")

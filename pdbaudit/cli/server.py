@@ -7,7 +7,7 @@ from functools import partial
 
 import click
 
-from pdbaudit.cli.inputs import connection_options
+from pdbaudit.cli.inputs import FILE, connection_options
 from pdbaudit.cli.options import Output, output_options, remark
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.escaping import for_message
@@ -26,13 +26,7 @@ def _complete_query_name(ctx: click.Context, param: click.Parameter, start: str)
 
 @click.command()
 @click.argument("text", metavar="[QUERY]", required=False, shell_complete=_complete_query_name)
-@click.option(
-    "-f",
-    "--file",
-    type=click.Path(readable=False),
-    metavar="FILE",
-    help="Read the query from a file.",
-)
+@click.option("-f", "--file", **FILE, help="Read the query from a file.")
 @click.option(
     "-p",
     "--param",

@@ -45,7 +45,7 @@ def find_objections(difference: FleetDifference, fixes: Sequence[Fix], step: int
         return harm
 
     should_end = Flows.joined(fix.leak.flows for fix in fixes if last_step_of(fix) <= step)
-    staying, *_ = should_end.paired_by_name(difference.after.copies.where(), _name_in_any_fleet)
+    staying = should_end.also_in(difference.after.copies.where(), _name_in_any_fleet)
     staying = staying.unless(either_end=lambda node: node.name in difference.unchecked_nodes)
     return [f"still leak {name_flows(staying)}"] if staying else []
 

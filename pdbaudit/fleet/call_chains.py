@@ -45,7 +45,7 @@ class CallChains:
 
         That is the node's only instance, or else the one whose title is part of `inner_title`.
         """
-        instances = self._fleet.instances.of(code_name).get(node, ())
+        instances = self._fleet.instances.of(code_name).get(node, [])
         by_title = {instance.title: instance for instance in instances}
         if len(by_title) == 1:
             return instances[-1]

@@ -76,35 +76,24 @@ def queries_of(runs: Iterable[CollectorRun]) -> Queries:
     return tuple(queries)
 
 
+@dataclass(eq=False)
 class CollectorIndex:
     """The runs of every collector on a fleet's nodes. They are worked out when first asked for."""
 
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        exports: Exports,
-        instances: Instances,
-        manifests: Manifests,
-        only_on: Mapping[Collector, Collection[Node]],
-    ) -> None:
-        """A simulation passes `only_on` to confine some collectors to some nodes."""
-        self._nodes = nodes
-        self._exports = exports
-        self._instances = instances
-        self.manifests = manifests
-        self._locate = Locator(manifests)
-        self.runs = cache(lambda collector: self.runs_on(collector, only_on.get(collector)))
-        self.export_index = cache(lambda type_: ExportIndex(exports.of_type(type_)))
+    _nodes: Sequence[Node]
+    _exports: Exports
+    _instances: Instances
+    manifests: Manifests
+    only_on: Mapping[Collector, Collection[Node]]  # a simulation confines collectors to some nodes
+
+    def __post_init__(self) -> None:
+        self._locate = Locator(self.manifests)
+        self.runs = cache(lambda collector: self.runs_on(collector, self.only_on.get(collector)))
+        self.export_index = cache(lambda type_: ExportIndex(self._exports.of_type(type_)))
         self.query_texts = cache(self._join_query_texts)
         self._runs_of_type = cache(self._find_runs_of_type)
         self._own_exports = cache(self._find_own_exports)
         self._automatic_tags = cache(self._find_automatic_tags)
-
-    def changed(
-        self, manifests: Manifests, only_on: Mapping[Collector, Collection[Node]]
-    ) -> "CollectorIndex":
-        """Return the index of other manifests' collectors on the same nodes."""
-        return CollectorIndex(self._nodes, self._exports, self._instances, manifests, only_on)
 
     # Where collectors run.
 
@@ -340,6 +329,7 @@ class _FamilyCollection(NamedTuple):
     all_collectors_known: bool  # the manifests have the collector behind every copy
 
 
+@dataclass(eq=False)
 class SelfCollection:
     """Call it with an export, to learn whether its own node collects it. MAYBE is "presumably".
 
@@ -348,20 +338,13 @@ class SelfCollection:
     is presumed if the node collects that family from others, or runs the code that does so.
     """
 
-    def __init__(
-        self,
-        exports: Exports,
-        copies: CopyIndex,
-        instances: Instances,
-        collectors: CollectorIndex,
-        simulated: Mapping[tuple[Node, Ref], Verdict],
-    ) -> None:
-        """`simulated` holds the answers that a simulation knows, and its catalogs cannot show."""
-        self._exports = exports
-        self._copies = copies
-        self._instances = instances
-        self._collectors = collectors
-        self._simulated = simulated
+    _exports: Exports
+    _copies: CopyIndex
+    _instances: Instances
+    _collectors: CollectorIndex
+    _simulated: Mapping[tuple[Node, Ref], Verdict]  # what a simulation knows and no catalog shows
+
+    def __post_init__(self) -> None:
         self._verdict = cache(self._judge_native_export)
         self._collection = cache(self._find_collection)
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdbaudit.fleet.codes import (
+    CHUNK,
     Codes,
     Mask,
     codes,
@@ -76,8 +77,8 @@ class Column(Generic[T]):
         return Column(self.table, self.codes[rows])
 
     def __iter__(self) -> Iterator[T | None]:
-        # A memoryview gives Python integers one by one, without a list of them all.
-        return (self.table[code] for code in self.codes.data)
+        for start in range(0, len(self), CHUNK):
+            yield from [self.table[code] for code in self.codes[start : start + CHUNK].tolist()]
 
     @cached_property
     def _used_codes(self) -> list[int]:

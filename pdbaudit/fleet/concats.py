@@ -5,6 +5,7 @@ export, or applies an exported define that declares ("wraps") it.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -31,27 +32,22 @@ class Piece(NamedTuple):
     presumed: bool = False  # it is the node's own export, which the node is presumed to collect
 
 
+@dataclass(eq=False)
 class Concats:
     """The concat files and fragments of a whole fleet."""
 
-    def __init__(
-        self,
-        exports: Exports,
-        declared: DeclaredResources,
-        copies: CopyIndex,
-        self_collection: SelfCollection,
-        manifests: Manifests,
-    ) -> None:
-        self._exports = exports
-        self._declared = declared
-        self._copies = copies
-        self._self_collection = self_collection
-        self._manifests = manifests
+    _exports: Exports
+    _declared: DeclaredResources
+    _copies: CopyIndex
+    _self_collection: SelfCollection
+    _manifests: Manifests
+
+    def __post_init__(self) -> None:
         self.fragment = cache(Fragment.of)
         self.files = cache(self._find_files)
         self._shared_files = cache(ConcatFiles)  # nodes with the same files get the same object
         self._wrapped_fragments = cache(self._find_wrapped_fragments)
-        self._family_targets = cache(lambda family: self._file_names(exports.of_family(family)))
+        self._family_targets = cache(self._find_family_targets)
 
     # The files.
 
@@ -177,6 +173,9 @@ class Concats:
             return names | self._file_names(self._copies.of_export(resource).copy.distinct)
         # A define that nobody collects shows no target, so the rest of its family stands in.
         return names or self._family_targets(resource.family)
+
+    def _find_family_targets(self, family: Family) -> set[str]:
+        return self._file_names(self._exports.of_family(family))
 
     def _file_names(self, resources: Iterable[Resource]) -> set[str]:
         """Return the targets of these resources' fragments, and the files' titles and paths."""

@@ -6,9 +6,7 @@ Nodes that have the very same resource share one `Resource` object.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache, cached_property
-
-import numpy as np
+from functools import cache
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node
@@ -16,7 +14,6 @@ from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.exports import Exports
 from pdbaudit.puppet.resources import Ref, Resource, refs_to
-
 
 ResourcesByNode = defaultdict[Node, list[Resource]]
 

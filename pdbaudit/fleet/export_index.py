@@ -81,9 +81,12 @@ class ExportIndex:
     def unmatched(self, flows: Flows, queries_of: Callable[[Node], Queries]) -> tuple[Flows, Flows]:
         """Return the flows that their receiver's queries do not match, and those that they may."""
         verdicts = np.empty(len(flows), np.int8)
-        positions = flows.export.numbers(lambda export: export.position)
-        for queries, rows in flows.receiver.mapped(queries_of).groups.items():
-            verdicts[rows] = self.matches(queries or ()).verdicts_on(positions[rows])
+        queries_of = cache(queries_of)
+        for start in range(0, len(flows), 4 * CHUNK):
+            part = slice(start, start + 4 * CHUNK)
+            positions = flows.export[part].numbers(lambda export: export.position)
+            for queries, rows in flows.receiver[part].mapped(queries_of).groups.items():
+                verdicts[part][rows] = self.matches(queries or ()).verdicts_on(positions[rows])
         return flows[verdicts == NO], flows[verdicts == MAYBE]
 
     def _matches(self, queries: Queries) -> Matches:

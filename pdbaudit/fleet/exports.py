@@ -7,7 +7,7 @@ Findings are about families, so that one wrong line is reported once and not for
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from pdbaudit.common.grouping import grouped

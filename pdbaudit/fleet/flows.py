@@ -223,13 +223,8 @@ class Flows:
 
         A flow that is labelled None at either end is left out.
         """
-        label_codes: dict[K | None, int] = {None: 0}
-
-        def code_of(label: K | None) -> int:
-            return label_codes.setdefault(label, len(label_codes))
-
-        starts = self.export.numbers(lambda export: code_of(of_export(export)))
-        ends = self.receiver.numbers(lambda node: code_of(of_receiver(node)))
+        labels = self.export.mapped(of_export), self.receiver.mapped(of_receiver)
+        _, (starts, ends) = Column.with_one_table(*labels)
         return self[(starts != ends) & (starts != 0) & (ends != 0)]
 
     def where_pair(self, labels: Column[K], test: Callable[[K, Node], object]) -> "Flows":
@@ -238,25 +233,20 @@ class Flows:
 
     def between_nodes(self) -> "Flows":
         """Return the rows whose receiver is not their exporter."""
-        return self[~self._is_received_by_exporter()]
+        _, (exporters, receivers) = Column.with_one_table(self.exporter, self.receiver)
+        return self[np.not_equal(exporters, receivers)]
 
     def within_a_node(self) -> "Flows":
         """Return the rows in which a node applies its own export."""
-        return self[self._is_received_by_exporter()]
-
-    def _is_received_by_exporter(self) -> Mask:
         _, (exporters, receivers) = Column.with_one_table(self.exporter, self.receiver)
-        return np.asarray(exporters == receivers)
+        return self[np.equal(exporters, receivers)]
 
     def where_receiver_ran_since(self) -> "Flows":
         """Return the flows whose receiver was compiled later than their exporter."""
         times = sorted({node.compile_time for node in self.exporters + self.receivers})
-
-        def rank(node: Node) -> int:
-            return bisect_left(times, node.compile_time)
-
-        exporter_ranks = self.export.numbers(lambda export: rank(export.node))
-        return self[exporter_ranks < self.receiver.numbers(rank)]
+        exported = self.export.numbers(lambda export: bisect_left(times, export.node.compile_time))
+        received = self.receiver.numbers(lambda node: bisect_left(times, node.compile_time))
+        return self[exported < received]
 
     def without(self, other: "Flows") -> "Flows":
         """Return the flows whose pair of export and receiver is not in `other`."""
@@ -273,22 +263,14 @@ class Flows:
         _, first_rows = np.unique(keys, return_index=True)
         return self[np.sort(first_rows)]
 
-    def paired_by_name(
-        self, other: "Flows", name_of: Callable[[Export | Copy], Hashable]
-    ) -> tuple["Flows", "Flows", "Flows", "Flows"]:
-        """Match these flows with another fleet's, by `name_of(origin)` and the receiver's name.
-
-        Return four tables: the flows that are in both, as they are here; the same flows, row for
-        row, as they are in `other`; the flows that are only here; and those only in `other`.
-        """
+    def also_in(self, other: "Flows", name_of: Callable[[Export | Copy], Hashable]) -> "Flows":
+        """Return the flows that another fleet has too, going by `name_of(origin)` and certname."""
         keys, other_keys = _comparable_keys(
             (self.origin.mapped(name_of), other.origin.mapped(name_of)),
             (self.receiver.mapped(_certname), other.receiver.mapped(_certname)),
         )
-        _, rows, other_rows = np.intersect1d(keys, other_keys, return_indices=True)
-        only_here = self[~np.isin(keys, other_keys)]
-        only_there = other[~np.isin(other_keys, keys)]
-        return self[rows], other[other_rows], only_here, only_there
+        _, rows, _ = np.intersect1d(keys, other_keys, return_indices=True)
+        return self[rows]
 
     # Grouping and sorting it.
 

@@ -5,9 +5,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.exports import Export, Family
+
+if TYPE_CHECKING:  # Every command imports this module at start-up, so it must not import numpy.
+    from pdbaudit.fleet.catalogs import Catalogs
+    from pdbaudit.fleet.exports import Export, Family
 
 
 @dataclass(frozen=True)
@@ -18,8 +22,8 @@ class NotChecked:
     reason: str
     subject: str = ""  # the fact, file or other thing that it is about
     nodes: tuple[str, ...] = ()  # certnames
-    family: Family | None = None
-    exports: tuple[Export, ...] = ()  # if it is about only some exports of the family
+    family: "Family | None" = None
+    exports: tuple["Export", ...] = ()  # if it is about only some exports of the family
     routine: bool = False  # it follows from the command line or passes by itself, so it is no news
     check: str = ""  # empty if it holds for every check
     forbids_exit_0: bool = False  # so much is unseen that finding nothing would prove nothing
@@ -32,6 +36,13 @@ class Notice:
     kind: str
     text: str
     subjects: tuple[str, ...]
+
+
+def find_incomplete_source(catalogs: "Catalogs") -> list[NotChecked]:
+    """Return one NotChecked if the source seems to be cut off or inconsistent, and else none."""
+    if not catalogs.doubt:
+        return []
+    return [NotChecked("incomplete-source", catalogs.doubt, forbids_exit_0=True)]
 
 
 def exit_code(fails: bool, not_checked: Iterable[NotChecked]) -> int:

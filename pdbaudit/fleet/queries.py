@@ -7,11 +7,11 @@ cannot be answered, it may return any export of the types that it names.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
+from pdbaudit.common.verdict import MAYBE, YES, Verdict
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.columns import Column

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pdbaudit.audit.coverage import find_incomplete_source, find_unreadable_code
+from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.loading import learn_secrets, read_catalogs
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.run import audit_fleet
@@ -27,7 +27,7 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.not_checked import NotChecked, require_complete
+from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Selection, Source, selected_nodes
 from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.compiler import code, locations
