@@ -17,9 +17,9 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret, secrets_in, secrets_in_text
+from pdbaudit.fleet.call_chains import hierarchy_facts
 from pdbaudit.fleet.catalogs import Catalogs, fact_roots
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.hiera_keys import hierarchy_facts
 from pdbaudit.fleet.pql_rows import is_read_for_queries
 from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, ExportDeclaration, Manifests

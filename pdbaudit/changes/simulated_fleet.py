@@ -14,9 +14,8 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.fleet import Fleet, build_fleet, deactivated, rewritten
 from pdbaudit.fleet.flows import Copy, Flow, Flows
-from pdbaudit.fleet.rewriting import deactivated, rewritten
 from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, normalise_ref, strings
 from pdbaudit.puppet.values import Unknown, as_stored

@@ -60,10 +60,9 @@ from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, purpose_of_expo
 from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, HostNames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.host_names import HostNames
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.formats.programs import Purpose
 

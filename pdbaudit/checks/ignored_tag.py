@@ -43,10 +43,9 @@ from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.exports import Export, HostNames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.host_names import HostNames
 
 _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 

@@ -43,10 +43,9 @@ An addressee that is named only in a parameter, by its address or by an alias.
 from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, HostNames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.host_names import HostNames
 
 
 def find(inputs: Inputs) -> Results:

@@ -15,12 +15,11 @@ from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import Advice, Finding, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.call_chains import CallChains
+from pdbaudit.fleet.call_chains import CallChains, HieraKey, HieraKeys
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flows
-from pdbaudit.fleet.hiera_keys import HieraKey, HieraKeys
 from pdbaudit.fleet.locations import Location, with_environments
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons

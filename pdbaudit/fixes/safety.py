@@ -27,12 +27,12 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.edits import narrowed_on_one_line
 from pdbaudit.fixes.proof import Fix
+from pdbaudit.fleet.call_chains import variables_of
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.declared import ResourcesByNode
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.hiera_keys import variables_of
 from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, Manifests, parse_collector
 from pdbaudit.manifests.hiera import DataFile, read_data_files

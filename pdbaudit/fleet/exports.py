@@ -2,13 +2,14 @@
 
 A family is all the exports that one `@@` declaration makes, on any node, for one concat target.
 Findings are about families, so that one wrong line is reported once and not for every node.
+`HostNames` finds the nodes that an export's title or tag names.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Catalogs, Node, StoredExport
@@ -225,3 +226,44 @@ def title_shape(title: str, exporter: Node) -> str:
     """Return a title with `*` for its exporter's name and `0` for each number."""
     nameless = title.replace(exporter.name, "*").replace(host_name(exporter.name), "*")
     return re.sub(r"\d+", "0", nameless)
+
+
+class HostNames:
+    """Finds the nodes that a title or a tag names, by certname or by host name.
+
+    Text is compared as a sequence of words, because a tag often has a certname with `_` for dots.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes: dict[tuple[str, ...], set[Node]] = defaultdict(set)
+        for node in nodes:
+            for name in (node.name, host_name(node.name)):
+                self._nodes[_words(name)].add(node)
+        self._most_words = max((len(words) for words in self._nodes), default=0)
+        self.named_in = cache(self._find_names)
+
+    def _find_names(self, text: str) -> list[set[Node]]:
+        """Return, for each name in a text, the nodes that go by it. The longest name wins."""
+        words = _words(text)
+        named = []
+        start = 0
+        while start < len(words):
+            name = words[start : start + self._most_words]
+            while name and name not in self._nodes:
+                name = name[:-1]
+            if name:
+                named.append(self._nodes[name])
+            start += len(name) or 1
+        return named
+
+    def shared_tags(self, export: Export) -> frozenset[str]:
+        """Return an export's explicit tags, without those that name its own node."""
+        shared = set()
+        for tag in export.explicit_tags:
+            if not any(export.node in nodes for nodes in self.named_in(tag)):
+                shared.add(tag)
+        return frozenset(shared)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[a-z0-9]+", text.lower()))

@@ -1,16 +1,20 @@
 """`Fleet` is what the checks read: built once from the catalogs and the manifests, never changed.
 
 `SelectedFleet` is the part of a fleet that a command's --tag, --node and the like select.
+`rewritten` and `deactivated` go the other way, and make the catalogs that a simulation audits.
 """
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.verdict import Verdict
 from pdbaudit.fleet.attribution import Attribution
-from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources
+from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
+from pdbaudit.fleet.codes import NONE, codes, pair_keys
 from pdbaudit.fleet.collectors import CollectorIndex, SelfCollection
 from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.copies import CopyIndex, trace_copies
@@ -23,7 +27,7 @@ from pdbaudit.fleet.pql_rows import StoredRows
 from pdbaudit.fleet.queries import QueryIndex
 from pdbaudit.fleet.selection import Selection, refuse_unknown, selected_nodes
 from pdbaudit.manifests import Collector, Manifests, no_manifests
-from pdbaudit.puppet.resources import Ref, code_name
+from pdbaudit.puppet.resources import Ref, Resource, code_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,3 +222,76 @@ class SelectedFleet:
         if self.selection.receivers:
             return [export for export in exports if export in flowing]
         return [export for export in exports if export in flowing or self.has_node(export.node)]
+
+
+def rewritten(
+    catalogs: Catalogs,
+    exports: Iterable[Export],
+    copies: Flows,
+    no_longer_declared: Collection[tuple[Node, Resource]],
+    newly_declared: Collection[tuple[Node, Resource]],
+) -> Catalogs:
+    """Return the catalogs with all exports and copies replaced, and some declared resources."""
+    nodes = {node: code for code, node in enumerate(catalogs.nodes)}
+    resources = {resource: code for code, resource in enumerate(catalogs.resources)}
+    containers: dict[Ref, int] = {}
+
+    def resource_code(resource: Resource) -> int:
+        return resources.setdefault(resource, len(resources))
+
+    def container_code(container: Ref | None) -> int:
+        return containers.setdefault(container, len(containers)) if container else NONE
+
+    def as_codes(pairs: Collection[tuple[Node, Resource]]) -> NodeResources:
+        node_codes = codes(nodes[node] for node, _ in pairs)
+        return NodeResources(node_codes, codes(resource_code(resource) for _, resource in pairs))
+
+    old, removed, added = catalogs.declared, as_codes(no_longer_declared), as_codes(newly_declared)
+    kept = ~np.isin(pair_keys(old.node, old.resource), pair_keys(removed.node, removed.resource))
+    new_declared = NodeResources(
+        np.concatenate([old.node[kept], added.node]),
+        np.concatenate([old.resource[kept], added.resource]),
+    )
+    new_copies = NodeResources(
+        copies.receiver.numbers(lambda node: nodes[node]),
+        copies.copy.numbers(resource_code),
+        copies.collected_at.numbers(lambda at: container_code(at.container)),
+    )
+    return replace(
+        catalogs,
+        exports=[_as_stored(export, nodes[export.node]) for export in exports],
+        copies=new_copies,
+        declared=new_declared,
+        resources=list(resources),
+        containers=list(containers),
+    )
+
+
+def _as_stored(export: Export, node: int) -> StoredExport:
+    return StoredExport(
+        *(export.type, export.title, export.parameters, export.file, export.line),
+        node=node,
+        tags=export.tags,
+        containers=export.containers,
+        expanded=export.expanded,
+    )
+
+
+def deactivated(catalogs: Catalogs, retired: Collection[Node]) -> Catalogs:
+    """Return the catalogs with these nodes inactive, and all their resources gone."""
+    if not retired:
+        return catalogs
+    is_retired = np.array([node in retired for node in catalogs.nodes])
+
+    def remaining(rows: NodeResources) -> NodeResources:
+        kept = ~is_retired[rows.node]
+        containers = rows.container[kept] if len(rows.container) else rows.container
+        return NodeResources(rows.node[kept], rows.resource[kept], containers)
+
+    return replace(
+        catalogs,
+        nodes=[replace(node, active=False) if node in retired else node for node in catalogs.nodes],
+        exports=[export for export in catalogs.exports if not is_retired[export.node]],
+        copies=remaining(catalogs.copies),
+        declared=remaining(catalogs.declared),
+    )

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, HostNames
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.host_names import HostNames
 
 # What the collectors of widely used modules ask for, besides tags.
 _SELECTING_PARAMETERS = ("target", "listening_service")
