@@ -1,19 +1,19 @@
 """What `simulate`, `diff` and `preview` print: the difference between two fleets.
 
 A difference has *moves* (flows that are gained, lost or changed), *shifts* (findings that begin,
-grow, shrink or end) and *stops* (compiles that fail). This file makes rows, JSON and a table of
-them. The `describe_` functions return sentences, which Markdown and SARIF use too.
+grow, shrink or end) and *stops* (compiles that fail). The moves become one DataFrame, from which
+all the totals and tables come. `describe_difference` has the sentences that every format shows.
 """
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, AlteredCopy, FleetDifference, Move, Stop
+from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, AlteredCopy, FleetDifference, Stop
 from pdbaudit.changes.findings import FindingShift
-from pdbaudit.changes.losses import Loss
 from pdbaudit.changes.sharing import CHANGES, GAINS, LOSES, OWN
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
@@ -21,10 +21,15 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.own_code import OwnCode
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.output.flows import origin_cells, short_names
+from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.terminal import Terminal, join_blocks
 from pdbaudit.output.writer import Cells, Listing, write_csv, write_json
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 _NODE_COLUMNS = ("node", "change", "type", "title", "exporter", "own", "exported_at", "reason")
@@ -36,7 +41,11 @@ _PAST_TENSE = {
     MAY_GAIN: "perhaps gained",
     MAY_LOSE: "perhaps lost",
 }
-ShortNames = dict[str, str]  # by certname
+_ROUTES = {OWN: " its own", "collector": "", "query": " by query"}
+# The headings of the lists that `describe_difference` returns.
+STOPS, LOSSES, SENDERS = "Compiles that fail", "Left with nothing", "New senders"
+PAUSES = "Compiles that fail only until the exporters have run"
+PARAMETERS, NOT_CHECKED = "Changed parameters", "Not checked"
 
 
 def write_difference(
@@ -54,6 +63,26 @@ def write_difference(
     else:
         rows = Listing([*_NODE_COLUMNS, *via], _node_rows(difference, show_values))
         write_json(stream, {**_json_members(difference), "rows": rows})
+
+
+def move_table(difference: FleetDifference) -> "pd.DataFrame":
+    """Return a row for each flow of each move, in their order. Its `route` is a key of _ROUTES."""
+    flows = Flows.joined(flows for _, flows in difference.moves)
+    changes = [Column.repeated(change, len(flows)) for change, flows in difference.moves]
+    # Each fleet has its own Node for a certname, so nodes are matched by name.
+    moves = frame_of(
+        change=Column.joined([Column.of([]), *changes]),
+        node=flows.receiver.mapped(lambda node: node.name),
+        exporter=flows.exporter.mapped(lambda node: node.name, ""),
+        type=flows.origin.mapped(lambda origin: origin.type),
+        title=flows.origin.mapped(lambda origin: origin.title),
+        route=flows.collected_at.mapped(lambda at: "query" if at.via == "query" else "collector"),
+    )
+    nodes = moves["node"].cat.categories.sort_values()
+    moves["node"] = moves["node"].cat.set_categories(nodes)
+    is_own = moves["exporter"].cat.set_categories(nodes) == moves["node"]
+    moves["route"] = moves["route"].cat.set_categories(list(_ROUTES)).mask(is_own, OWN)
+    return moves
 
 
 # Rows and JSON
@@ -83,17 +112,17 @@ def _node_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells
                 "reason": loss.reason,
                 "via": "query" if loss.route.via == "query" else "collector",
             }
-    for _, moves in moves_by_node(difference):
-        for change, flows in moves:
-            leaks = set(difference.leaks.to(flows.receivers[0]).exports) if change == LOSES else ()
-            for flow in flows:
-                if flow.export in leaks:
-                    reason = "it was a leak"
-                elif flow.collected_at.via == "query" and not difference.is_observed:
-                    reason = "read by a query"
-                else:
-                    reason = _describe_alteration(flow.copy, show_values)
-                yield _flow_row(flow, change, reason)
+    leaks_to = cache(lambda node: set(difference.leaks.to(node).exports))
+    flows = Flows.joined(flows for _, flows in difference.moves)
+    moves = move_table(difference).sort_values("node", kind="stable")
+    for change, flow in zip(moves["change"], flows[moves.index.to_numpy()], strict=True):
+        if change == LOSES and flow.export in leaks_to(flow.receiver):
+            reason = "it was a leak"
+        elif flow.collected_at.via == "query" and not difference.is_observed:
+            reason = "read by a query"
+        else:
+            reason = _describe_alteration(flow.copy, show_values)
+        yield _flow_row(flow, change, reason)
 
 
 def _flow_row(flow: Flow, change: str, reason: str) -> dict[str, Any]:
@@ -106,17 +135,6 @@ def _flow_row(flow: Flow, change: str, reason: str) -> dict[str, Any]:
         "reason": reason,
         "via": flow.collected_at.via,
     }
-
-
-def moves_by_node(difference: FleetDifference) -> Iterator[tuple[str, list[Move]]]:
-    """Yield each certname, in order, with the moves of the flows to that node."""
-    # Each fleet has its own Node for a certname, so the moves are matched by name.
-    by_certname = defaultdict(list)
-    for change, flows in difference.moves:
-        for node in flows.receivers:
-            by_certname[node.name].append((change, flows, node))
-    for certname in sorted(by_certname):
-        yield certname, [(change, flows.to(node)) for change, flows, node in by_certname[certname]]
 
 
 def _json_members(difference: FleetDifference) -> Cells:
@@ -165,18 +183,14 @@ def _count_totals(difference: FleetDifference) -> Counter[str]:
 
     For each kind, "gains" counts flows between nodes, and "gains_own" a node's own exports.
     """
-    totals = Counter(nodes=0)
-    if difference.is_observed:
-        for change in (GAINS, LOSES, CHANGES):
-            totals[change] = totals[f"{change}_own"] = 0
-    changed_nodes = {node.name for node in difference.edited}
-    for change, flows in difference.moves:
+    moves = move_table(difference)
+    sizes = count_by(moves, "change", "route")
+    totals = Counter(nodes=len({*moves["node"].unique(), *certnames(difference.edited)}))
+    always_counted = [GAINS, LOSES, CHANGES] if difference.is_observed else []
+    for change in always_counted + [change for change, _ in difference.moves]:
         key = change.replace(" ", "_")
-        own = len(flows.within_a_node())
-        totals[key] += len(flows) - own
-        totals[f"{key}_own"] += own
-        changed_nodes.update(node.name for node in flows.receivers)
-    totals["nodes"] = len(changed_nodes)
+        totals[key] = sizes[change, "collector"] + sizes[change, "query"]
+        totals[f"{key}_own"] = sizes[change, OWN]
     totals["stops"] = len({stop.node for stop in difference.stops if stop.certain})
     totals["leaks_ended"] = totals[LOSES] + totals[f"{LOSES}_own"] - len(difference.wanted_lost)
     return totals
@@ -191,45 +205,46 @@ def worse_findings(difference: FleetDifference) -> list[Finding]:
     return [own_code.lead_advice(shift.finding) for shift in difference.shifts if shift.is_worse]
 
 
-def short_names_in(difference: FleetDifference) -> ShortNames:
-    """Return the name to show for each node of either fleet."""
+def short_names_in(difference: FleetDifference) -> dict[str, str]:
+    """Return, by certname, the name to show for each node of either fleet."""
     nodes = {node.name: node for node in (*difference.before.nodes, *difference.after.nodes)}
     return {node.name: name for node, name in short_names(list(nodes.values())).items()}
 
 
-def describe_stops(stops: Sequence[Stop], names: ShortNames) -> list[str]:
-    """Return a sentence for each reason why compiles fail, with the nodes that it stops."""
-    sentences = []
-    for (certain, reason), group in grouped(stops, lambda s: (s.certain, s.reason)).items():
-        nodes = some([names[stop.node.name] for stop in group])
-        sentences.append(f"{nodes} {'would' if certain else 'may'} stop: {reason.rstrip('.')}.")
-    return sentences
+def group_stops(stops: Sequence[Stop]) -> list[list[Stop]]:
+    """Return the stops in groups that have the same reason and are equally certain."""
+    return list(grouped(stops, lambda stop: (stop.certain, stop.reason)).values())
 
 
-def describe_loss(loss: Loss, names: ShortNames) -> str:
-    return f"{some([names[certname] for certname in loss.nodes])}: {loss.reason}."
+def describe_difference(difference: FleetDifference, show_values: bool) -> dict[str, list[str]]:
+    """Return lists of sentences by heading: one for each group of stops, each loss, and so on."""
+    names = short_names_in(difference)
 
+    def name(certnames: Iterable[str]) -> str:
+        return some(names[certname] for certname in certnames)
 
-def describe_unchecked_nodes(difference: FleetDifference, names: ShortNames) -> list[str]:
+    def describe(stops: list[Stop]) -> str:
+        verb, reason = "would" if stops[0].certain else "may", stops[0].reason.rstrip(".")
+        return f"{name(stop.node.name for stop in stops)} {verb} stop: {reason}."
+
     reasons = difference.unchecked_nodes
-    sentences = []
-    for reason, nodes in grouped(reasons, lambda certname: reasons[certname]).items():
-        sentences.append(f"{some([names[certname] for certname in nodes])}: {reason}.")
-    return sentences
-
-
-def describe_new_senders(difference: FleetDifference, names: ShortNames) -> list[str]:
-    return [sender.sentence(lambda certname: names[certname]) for sender in difference.new_senders]
-
-
-def describe_changed_parameters(difference: FleetDifference, show_values: bool) -> list[str]:
-    """Return a line such as "Host[a, b]: ip" for the copies of a type that change in one way."""
-    titles = defaultdict(set)
+    unchecked = grouped(reasons, lambda certname: reasons[certname])
+    altered = defaultdict(set)
     for change, flows in difference.moves:
         if change == CHANGES:
             for copy in flows.copy.distinct:
-                titles[copy.type, _describe_alteration(copy, show_values)].add(copy.title)
-    return [f"{type_}[{some(sorted(names))}]: {how}" for (type_, how), names in titles.items()]
+                altered[copy.type, _describe_alteration(copy, show_values)].add(copy.title)
+    parameters = []
+    for (type_, how), titles in altered.items():
+        parameters.append(f"{type_}[{some(sorted(titles))}]: {how}")
+    return {
+        NOT_CHECKED: [f"{name(nodes)}: {reason}." for reason, nodes in unchecked.items()],
+        STOPS: [describe(stops) for stops in group_stops(difference.stops)],
+        PAUSES: [describe(stops) for stops in group_stops(difference.pauses)],
+        LOSSES: [f"{name(loss.nodes)}: {loss.reason}." for loss in difference.left_with_nothing],
+        SENDERS: [new.sentence(lambda node: names[node]) for new in difference.new_senders],
+        PARAMETERS: parameters,
+    }
 
 
 def _describe_alteration(copy: Copy | None, show_values: bool) -> str:
@@ -249,26 +264,13 @@ def _format_value(value: Any) -> str:
     return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
-def summarize_moves(moves: list[Move]) -> Iterator[tuple[str, int, str]]:
-    """Yield each way in which one node's flows change, how many do, and a few of their titles."""
-    for change, flows in _join_by_change(moves).items():
-        from_others = flows.between_nodes()
-        parts = {
-            f"{change} its own": flows.within_a_node(),
-            change: from_others.unless(collected_at=lambda at: at.via == "query"),
-            f"{change} by query": from_others.where(collected_at=lambda at: at.via == "query"),
-        }
-        for label, part in parts.items():
-            if part:
-                yield label, len(part), some([origin.title for origin in part.origin if origin])
-
-
-def _join_by_change(moves: list[Move]) -> dict[str, Flows]:
-    """Return all the gained flows together, all the lost flows, and so on."""
-    joined = {}
-    for change, group in grouped(moves, lambda move: move[0]).items():
-        joined[change] = Flows.joined(flows for _, flows in group)
-    return joined
+def summarize_nodes(moves: "pd.DataFrame") -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
+    """Yield each certname with the ways in which its flows change, their counts and some titles."""
+    for certname, rows in moves.groupby("node", observed=True):
+        ways = []
+        for (change, route), titles in rows.groupby(["change", "route"], observed=True)["title"]:
+            ways.append((f"{change}{_ROUTES[str(route)]}", len(titles), some(titles)))
+        yield str(certname), ways
 
 
 def summarize_difference(difference: FleetDifference) -> str:
@@ -305,11 +307,8 @@ def summarize_difference(difference: FleetDifference) -> str:
 
 def _count_moved(flows: int, own: int, verb: str) -> str:
     """Return a clause such as "2 flows and 1 own export lost", or "" if both numbers are 0."""
-    counted = []
-    if flows:
-        counted.append(count(flows, "flow"))
-    if own:
-        counted.append(count(own, "own export"))
+    numbers = {"flow": flows, "own export": own}
+    counted = [count(number, noun) for noun, number in numbers.items() if number]
     return f"{' and '.join(counted)} {verb}" if counted else ""
 
 
@@ -334,17 +333,14 @@ def count_nodes_left_with_nothing(difference: FleetDifference) -> str:
 
 
 def _format_table(terminal: Terminal, difference: FleetDifference, show_values: bool) -> str:
-    names = short_names_in(difference)
-    losses = [describe_loss(loss, names) for loss in difference.left_with_nothing]
-    changed_parameters = describe_changed_parameters(difference, show_values)
+    names, moves = short_names_in(difference), move_table(difference)
+    lists = describe_difference(difference, show_values)
     return join_blocks(
         terminal.paragraph(difference.description),
-        _format_list(terminal, "Compiles that fail", describe_stops(difference.stops, names)),
-        _format_list(terminal, "Left with nothing", losses),
-        _format_moves_by_type(terminal, difference, names),
-        _format_moves_by_node(terminal, difference, names),
-        _format_list(terminal, "Changed parameters", changed_parameters),
-        _format_list(terminal, "New senders", describe_new_senders(difference, names)),
+        _format_lists(terminal, lists, STOPS, LOSSES),
+        _format_moves_by_type(terminal, moves, names),
+        _format_moves_by_node(terminal, moves, names),
+        _format_lists(terminal, lists, PARAMETERS, SENDERS),
         _format_shifts(terminal, difference.shifts),
         _format_file_diffs(terminal, difference, names),
         format_difference_remarks(terminal, difference),
@@ -352,49 +348,38 @@ def _format_table(terminal: Terminal, difference: FleetDifference, show_values: 
     )
 
 
-def _format_list(terminal: Terminal, heading: str, items: Sequence[str]) -> str:
-    text = terminal.bullets(heading, items[:_ITEMS_SHOWN])
-    if len(items) > _ITEMS_SHOWN:
-        text += f"\n  ... and {len(items) - _ITEMS_SHOWN:,} more; --format json lists them."
-    return text
+def _format_lists(terminal: Terminal, lists: dict[str, list[str]], *headings: str) -> str:
+    blocks = []
+    for heading in headings:
+        blocks.append(terminal.bullets(heading, lists[heading][:_ITEMS_SHOWN]))
+        if (more := len(lists[heading]) - _ITEMS_SHOWN) > 0:
+            blocks[-1] += f"\n  ... and {more:,} more; --format json lists them."
+    return join_blocks(*blocks)
 
 
-def _format_moves_by_type(
-    terminal: Terminal, difference: FleetDifference, names: ShortNames
-) -> str:
+def _format_moves_by_type(terminal: Terminal, moves: "pd.DataFrame", names: dict[str, str]) -> str:
     """Return a table of the moves of each resource type, if there are several types.
 
     The rarest come first: among a thousand lost host keys, one lost pool member matters.
     """
-    lines = []
-    for change, flows in _join_by_change(difference.moves).items():
-        for type_, of_type in flows.grouped(flows.origin.mapped(lambda origin: origin.type)):
-            receivers = sorted(names[node.name] for node in of_type.receivers)
-            lines.append((len(of_type), type_, _PAST_TENSE[change], some(receivers, 6)))
-    if len({type_ for _, type_, _, _ in lines}) < 2:
+    if moves["type"].nunique() < 2:
         return ""
+    lines = []
+    for (type_, change), nodes in moves.groupby(["type", "change"], observed=True)["node"]:
+        receivers = sorted(names[certname] for certname in nodes.unique())
+        lines.append((len(nodes), type_, _PAST_TENSE[str(change)], some(receivers, 6)))
     body = [(type_, f"{number:,} {verb}", nodes) for number, type_, verb, nodes in sorted(lines)]
     return terminal.table(["type", "change", "on"], body)
 
 
-def _format_moves_by_node(
-    terminal: Terminal, difference: FleetDifference, names: ShortNames
-) -> str:
+def _format_moves_by_node(terminal: Terminal, moves: "pd.DataFrame", names: dict[str, str]) -> str:
     body = []
-    for certname, moves in islice(moves_by_node(difference), _ITEMS_SHOWN):
-        name = names[certname]
-        for change, number, titles in summarize_moves(moves):
-            body.append([name, change, number, titles])
-            name = ""
+    for certname, (first, *others) in islice(summarize_nodes(moves), _ITEMS_SHOWN):
+        body += [(names[certname], *first), *(("", *way) for way in others)]
     text = terminal.table(["node", "change", "count", "titles"], body) if body else ""
-    if (more := count_receivers(difference) - _ITEMS_SHOWN) > 0:
+    if (more := moves["node"].nunique() - _ITEMS_SHOWN) > 0:
         text += f"\n  ... and {count(more, 'more node')}; --format csv lists them."
     return text
-
-
-def count_receivers(difference: FleetDifference) -> int:
-    """Return the number of nodes whose flows change."""
-    return len({node.name for _, flows in difference.moves for node in flows.receivers})
 
 
 def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
@@ -409,7 +394,9 @@ def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
     return "\n".join(["Findings", *lines]) if lines else ""
 
 
-def _format_file_diffs(terminal: Terminal, difference: FleetDifference, names: ShortNames) -> str:
+def _format_file_diffs(
+    terminal: Terminal, difference: FleetDifference, names: dict[str, str]
+) -> str:
     """Return how the text of concat files changes, if --diff asked for that."""
     if difference.diffs is None:
         return ""
@@ -425,10 +412,5 @@ def _format_file_diffs(terminal: Terminal, difference: FleetDifference, names: S
 
 def format_difference_remarks(terminal: Terminal, difference: FleetDifference) -> str:
     """Return the lists of passing failures, of nodes that were not checked, and of notices."""
-    names = short_names_in(difference)
-    pauses = describe_stops(difference.pauses, names)
-    return join_blocks(
-        _format_list(terminal, "Compiles that fail only until the exporters have run", pauses),
-        _format_list(terminal, "Not checked", describe_unchecked_nodes(difference, names)),
-        terminal.bullets("Notices", difference.caveats),
-    )
+    lists = _format_lists(terminal, describe_difference(difference, False), PAUSES, NOT_CHECKED)
+    return join_blocks(lists, terminal.bullets("Notices", difference.caveats))

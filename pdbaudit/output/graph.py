@@ -20,6 +20,7 @@ from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
+from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.writer import Listing, write_json
 from pdbaudit.puppet.resources import hide_regex_node_titles
 
@@ -42,7 +43,7 @@ class Edge:
     target: str
     type: str
     via: str  # "collector" or "query"
-    flows: int
+    flows: int = 0
     leaked: int = 0
     findings: dict[str, str] = field(default_factory=dict)  # the check of each leak, by its id
     files: list[str] = field(default_factory=list)  # the targets, if the type is a fragment
@@ -66,12 +67,10 @@ def facts_for(by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 def role_fact(nodes: Sequence[Node]) -> str | None:
     """Return the one of ROLE_FACTS that most nodes have, or None if no node has any."""
-
-    def count_nodes(fact: str) -> int:
-        return len([node for node in nodes if node.fact(fact) is not None])
-
-    commonest = max(ROLE_FACTS, key=count_nodes)
-    return commonest if count_nodes(commonest) else None
+    sizes = Counter[str]()
+    for fact in ROLE_FACTS:
+        sizes[fact] = len([node for node in nodes if node.fact(fact) is not None])
+    return sizes.most_common(1)[0][0] if sizes.total() else None
 
 
 def build_graph(audit: Audit, by: str) -> Graph:
@@ -81,18 +80,16 @@ def build_graph(audit: Audit, by: str) -> Graph:
         if not by:
             facts = " or ".join(repr(fact) for fact in ROLE_FACTS)
             raise CannotAuditError(f"No node has the fact {facts}.")
-    flows = audit.selected.flows("all").where(export=bool)
-    frame = _flow_frame(flows, by)
-    edges = {}
-    for key, number in _count_by(frame, _EDGE_KEY).items():
-        source, target, type_, via = key
-        edges[key] = Edge(source, target, type_, via, number)
-    for *ends_and_type, file in _count_by(frame, [*_EDGE_KEY, "file"]):
+    frame = _flow_frame(audit.selected.flows("all").where(export=bool), by)
+    edges: dict[tuple[str, ...], Edge] = {}
+    for (*key, file), number in count_by(frame, *_EDGE_KEY, "file").items():
+        edge = edges.setdefault(tuple(key), Edge(*key))
+        edge.flows += number
         if file:
-            edges[tuple(ends_and_type)].files.append(file)
+            edge.files.append(file)
     _mark_leaks(edges, audit, by)
 
-    members = {*_count_by(frame, ["source", "exporter"]), *_count_by(frame, ["target", "receiver"])}
+    members = {*count_by(frame, "source", "exporter"), *count_by(frame, "target", "receiver")}
     sizes = Counter(group for group, _ in members)
     return Graph(by, dict(sorted(sizes.items())), [edges[key] for key in sorted(edges)])
 
@@ -108,21 +105,16 @@ def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> No
     if not leaks:
         return
     flows = Flows.joined(leaks)
-    finding_column = Column.joined(findings)
-    ids = finding_column.mapped(lambda finding: finding.id)
-    checks = finding_column.mapped(lambda finding: finding.check)
-    frame = _flow_frame(flows, by, id=ids, check=checks)
-    for *key, finding_id, check in _count_by(frame, [*_EDGE_KEY, "id", "check"]):
-        edges[tuple(key)].findings[finding_id] = check
+    frame = _flow_frame(flows, by, finding=Column.joined(findings))
+    for *key, finding in count_by(frame, *_EDGE_KEY, "finding"):
+        edges[tuple(key)].findings[finding.id] = finding.check
     # A flow that two findings share is one leaked flow.
-    for edge_key, number in _count_by(_flow_frame(flows.each_once(), by), _EDGE_KEY).items():
+    for edge_key, number in count_by(_flow_frame(flows.each_once(), by), *_EDGE_KEY).items():
         edges[edge_key].leaked = number
 
 
-def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataFrame":
+def _flow_frame(flows: Flows, by: str, **more_columns: Column[Any]) -> "pd.DataFrame":
     """Return a row for each flow, with the groups and the nodes at its two ends."""
-    import pandas as pd
-
     if by == CLASS:
         # The outermost class counts, since a module's define exports for whoever calls it.
         outermost = flows.export.mapped(lambda export: (export.containers or (_UNKNOWN,))[-1])
@@ -134,28 +126,16 @@ def _flow_frame(flows: Flows, by: str, **more_columns: Column[str]) -> "pd.DataF
         sides = Sides(lambda node: node.environment if by == ENVIRONMENT else node.fact(by))
         sources = flows.exporter.mapped(lambda node: sides.of(node) or _UNKNOWN)
         targets = flows.receiver.mapped(lambda node: sides.of(node) or _UNKNOWN)
-    columns = {
-        "source": sources,
-        "target": targets,
-        "type": flows.export.mapped(lambda export: export.type),
-        "via": flows.collected_at.mapped(lambda at: at.via),
-        "file": flows.export.mapped(lambda export: export.family.target),
-        "exporter": flows.exporter.mapped(lambda node: node.name),
-        "receiver": flows.receiver.mapped(lambda node: node.name),
+    return frame_of(
+        source=sources,
+        target=targets,
+        type=flows.export.mapped(lambda export: export.type),
+        via=flows.collected_at.mapped(lambda at: at.via),
+        file=flows.export.mapped(lambda export: export.family.target),
+        exporter=flows.exporter.mapped(lambda node: node.name),
+        receiver=flows.receiver.mapped(lambda node: node.name),
         **more_columns,
-    }
-    frame = pd.DataFrame()
-    for name, column in columns.items():
-        # As objects, strings keep the odd characters that pandas' own string type may refuse.
-        values: pd.Index[Any] = pd.Index(list(column.table), dtype="object")
-        frame[name] = pd.Categorical.from_codes(column.codes, values)
-    return frame
-
-
-def _count_by(frame: "pd.DataFrame", columns: list[str]) -> dict[tuple[str, ...], int]:
-    """Return the number of rows for each combination of values, in order of first appearance."""
-    sizes = frame.groupby(columns, observed=True, sort=False).size()
-    return dict(zip(sizes.index.tolist(), sizes.tolist(), strict=True))
+    )
 
 
 def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:

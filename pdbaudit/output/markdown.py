@@ -7,7 +7,7 @@ and leave only code alone. So whatever is not a plain word is written as code.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from io import StringIO
 from itertools import groupby
 from typing import TextIO
@@ -19,6 +19,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.output import differences
+from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PARAMETERS, PAUSES, SENDERS, STOPS
 from pdbaudit.output.findings import (
     count_errors_and_warnings,
     describe_not_checked,
@@ -30,7 +31,7 @@ from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.resources import hide_regex_node_titles
 
-# GitHub takes 65,536 characters. The rest is for the closing note, and for what a CI job adds.
+# GitHub takes 65,536 characters. The rest is for headings, the closing note and a CI job's text.
 _BYTES_IN_A_COMMENT = 60_000
 _BULLETS_SHOWN = 8
 _LONGEST_BULLET = 400
@@ -62,19 +63,12 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 
 
 def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
-    names = differences.short_names_in(difference)
-    stops = differences.describe_stops(difference.stops, names)
-    pauses = differences.describe_stops(difference.pauses, names)
-    senders = differences.describe_new_senders(difference, names)
-    changed_parameters = differences.describe_changed_parameters(difference, show_values)
-    not_checked = differences.describe_unchecked_nodes(difference, names)
-    not_checked += describe_not_checked(difference.unchecked)
-
+    lists = differences.describe_difference(difference, show_values)
+    lists[NOT_CHECKED] += describe_not_checked(difference.unchecked)
     bullets = [("Compared:", difference.description)]
     bullets += [("Could not see:", reason) for reason in difference.blind_spots]
-    bullets += [("Compile fails:", sentence) for sentence in stops]
-    for loss in difference.left_with_nothing:
-        bullets.append(("Left with nothing:", differences.describe_loss(loss, names)))
+    bullets += [("Compile fails:", sentence) for sentence in lists[STOPS]]
+    bullets += [("Left with nothing:", sentence) for sentence in lists[LOSSES]]
     improvements = []
     for shift in difference.shifts:
         finding = shift.finding
@@ -82,23 +76,23 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
             bullets.append((f"{finding.severity}, {finding.check}, {shift.verb}:", finding.message))
         else:
             improvements.append(f"{shift.verb}: {finding.check}: {finding.message}")
-    bullets += [("New sender:", sentence) for sentence in senders]
-    file_diffs = []
+    bullets += [("New sender:", sentence) for sentence in lists[SENDERS]]
+    names, file_diffs = differences.short_names_in(difference), []
     for diff in difference.diffs or ():
         file_diffs.append(f"on {some([names[node.name] for node in diff.nodes])}\n{diff.text}")
 
-    headline = _difference_headline(difference, bool(not_checked))
+    headline = _difference_headline(difference, bool(lists[NOT_CHECKED]))
     comment = Comment(headline, differences.summarize_difference(difference))
     comment.add_bullets(bullets)
-    comment.add_sentences("Not checked", not_checked)
-    comment.add_sentences("Compiles that fail", stops)
-    comment.add_sentences("Compiles that fail only until the exporters have run", pauses)
+    for heading in (NOT_CHECKED, STOPS, PAUSES):
+        comment.add_sentences(heading, lists[heading])
     worse = differences.worse_findings(difference)
     _add_findings(comment, difference.after, worse, show_info=True, show_values=show_values)
-    comment.add_sentences("New senders", senders)
-    receivers = differences.count_receivers(difference)
-    comment.add_section("Nodes whose flows change", receivers, _format_nodes(difference))
-    comment.add_sentences("Changed parameters", changed_parameters)
+    comment.add_sentences(SENDERS, lists[SENDERS])
+    moves = differences.move_table(difference)
+    nodes = (_format_node(*node) for node in differences.summarize_nodes(moves))
+    comment.add_section("Nodes whose flows change", moves["node"].nunique(), nodes)
+    comment.add_sentences(PARAMETERS, lists[PARAMETERS])
     comment.add_sentences("Findings that end or shrink", improvements)
     comment.add_sentences("Notices", difference.caveats)
     comment.add_section("Concat files", len(file_diffs), file_diffs, language="diff")
@@ -145,13 +139,9 @@ def _add_findings(
     comment.add_section("Findings, with evidence and fixes", len(findings), blocks)
 
 
-def _format_nodes(difference: FleetDifference) -> Iterator[str]:
-    """Yield a block for each node, which says what it gains and loses."""
-    for certname, moves in differences.moves_by_node(difference):
-        lines = [_PLAIN_TEXT.paragraph(certname)]
-        for change, number, titles in differences.summarize_moves(moves):
-            lines.append(_PLAIN_TEXT.paragraph(titles, f"  {change} {number:,}: "))
-        yield "\n".join(lines)
+def _format_node(certname: str, ways: list[tuple[str, int, str]]) -> str:
+    lines = [_PLAIN_TEXT.paragraph(titles, f"  {way} {number:,}: ") for way, number, titles in ways]
+    return "\n".join([_PLAIN_TEXT.paragraph(certname), *lines])
 
 
 class Comment:
@@ -161,18 +151,16 @@ class Comment:
     """
 
     def __init__(self, headline: str, summary: str) -> None:
-        self._parts: list[str] = []
-        self._bytes_left = _BYTES_IN_A_COMMENT
+        self._parts = [f"### pdbaudit: {headline}", summary]
         self._left_out: list[str] = []
-        self._add_if_it_fits(f"### pdbaudit: {headline}\n\n{summary}")
 
     def add_bullets(self, items: Sequence[tuple[str, str]]) -> None:
         """Add a list of the first few items, each a label and a text."""
         lines = [f"- **{label}** {_escape_line(text)}" for label, text in items[:_BULLETS_SHOWN]]
         if len(items) > _BULLETS_SHOWN:
             lines.append(f"- and {len(items) - _BULLETS_SHOWN:,} more")
-        if lines and not self._add_if_it_fits("\n".join(lines)):
-            self._left_out.append(f"a list of {len(items):,}")
+        if lines:
+            self._parts.append("\n".join(lines))
 
     def add_sentences(self, heading: str, sentences: Sequence[str]) -> None:
         """Add a folded section of wrapped sentences."""
@@ -186,7 +174,7 @@ class Comment:
 
         A section takes at most half of the remaining room, so that later ones get some too.
         """
-        room = self._bytes_left // 2
+        room = (_BYTES_IN_A_COMMENT - sum(_size_in_bytes(part) for part in self._parts)) // 2
         blocks = []
         for text in texts:
             block = _code_block(text, language)
@@ -194,9 +182,9 @@ class Comment:
             if room < 0:
                 break
             blocks.append(block)
-        opening = f"<details><summary>{heading} ({total:,})</summary>"
-        if blocks and not self._add_if_it_fits("\n\n".join([opening, *blocks, "</details>"])):
-            blocks = []
+        if blocks:
+            opening = f"<details><summary>{heading} ({total:,})</summary>"
+            self._parts += [opening, *blocks, "</details>"]
         if len(blocks) < total:
             self._left_out.append(f'{total - len(blocks):,} of {total:,} under "{heading}"')
 
@@ -207,13 +195,6 @@ class Comment:
             left_out = "; ".join(self._left_out)
             parts.append(f"**Cut to fit a comment:** {left_out}. `--format json` has everything.")
         return "\n\n".join(parts) + "\n"
-
-    def _add_if_it_fits(self, part: str) -> bool:
-        if _size_in_bytes(part) > self._bytes_left:
-            return False
-        self._bytes_left -= _size_in_bytes(part)
-        self._parts.append(part)
-        return True
 
 
 def _size_in_bytes(part: str) -> int:
@@ -230,20 +211,15 @@ def _escape_line(text: str) -> str:
         phrase = " ".join(words)
         if is_plain:
             parts.append(phrase)
-        elif len(phrase) > 1 and phrase[-1] in _PUNCTUATION:
-            parts.append(_code_span(phrase[:-1]) + phrase[-1])
-        else:
-            parts.append(_code_span(phrase))
+            continue
+        end = phrase[-1] if len(phrase) > 1 and phrase[-1] in _PUNCTUATION else ""
+        code, fence = phrase.removesuffix(end), _fence_for(phrase, shortest=1)
+        parts.append(f"{fence} {code} {fence}{end}" if "`" in code else f"`{code}`{end}")
     return " ".join(parts)
 
 
 def _is_plain_word(word: str) -> bool:
     return bool(_PLAIN_WORD.fullmatch(word[:-1] if word[-1] in _PUNCTUATION else word))
-
-
-def _code_span(text: str) -> str:
-    fence = _fence_for(text, shortest=1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def _code_block(text: str, language: str) -> str:

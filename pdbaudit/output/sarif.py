@@ -21,7 +21,6 @@ from pdbaudit.changes.senders import senders_of
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
-from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
@@ -29,7 +28,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.locations import Location
 from pdbaudit.output import differences
-from pdbaudit.output.differences import ShortNames
+from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -65,33 +64,33 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
     manuals = {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES
     log = _SarifLog(difference.after, manuals)
-    names = differences.short_names_in(difference)
-    _add_stops(log, difference, names)
+    lists = differences.describe_difference(difference, show_values)
+    for stops, text in zip(differences.group_stops(difference.stops), lists[STOPS], strict=True):
+        places = _places_in_error(difference.after, stops[0].reason, stops[0].node.environment)
+        places += [stop.export.location for stop in stops if stop.export]
+        # The error itself would make a poor fingerprint: it has line numbers, and may have values.
+        fingerprint = _digest(*sorted({place.file for place in places}))
+        log.add_result(_STOP, "error" if stops[0].certain else "warning", text, places, fingerprint)
     for finding in differences.worse_findings(difference):
         log.add_finding(finding, show_values)
     _add_lost_flows(log, difference)
-    _add_nodes_left_with_nothing(log, difference, names)
-    _add_new_senders(log, difference, names)
+    for loss, text in zip(difference.left_with_nothing, lists[LOSSES], strict=True):
+        places = [loss.location] if loss.location else []
+        # The line is one of the old code, which only a simulation leaves as it is.
+        if difference.is_observed:
+            places = [replace(place, line=None) for place in places]
+        log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
+    exports = senders_of(difference.after) if difference.new_senders else {}
+    for sender, text in zip(difference.new_senders, lists[SENDERS], strict=True):
+        places = sorted({export.location for export in exports[sender.pool][sender.name]})
+        log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool, sender.name))
 
     log.notify("error", difference.blind_spots, "Could not see: ")
-    log.notify("warning", differences.describe_unchecked_nodes(difference, names), "Not checked: ")
-    log.notify("warning", describe_not_checked(difference.unchecked), "Not checked: ")
-    pauses = differences.describe_stops(difference.pauses, names)
-    log.notify("warning", pauses, "Until the exporters have run: ")
+    not_checked = lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)
+    log.notify("warning", not_checked, "Not checked: ")
+    log.notify("warning", lists[PAUSES], "Until the exporters have run: ")
     log.notify("warning" if difference.is_partial else "note", difference.caveats)
     log.write(stream, is_complete=not (difference.blind_spots or difference.is_partial))
-
-
-def _add_stops(log: "_SarifLog", difference: FleetDifference, names: ShortNames) -> None:
-    """Add a result for each reason why compiles fail."""
-    by_reason = grouped(difference.stops, lambda stop: (stop.certain, stop.reason))
-    for (certain, reason), stops in by_reason.items():
-        places = _places_in_error(difference.after, reason, stops[0].node.environment)
-        places += [stop.export.location for stop in stops if stop.export]
-        (text,) = differences.describe_stops(stops, names)
-        # The error itself would make a poor fingerprint: it has line numbers, and may have values.
-        fingerprint = _digest(*sorted({place.file for place in places}))
-        log.add_result(_STOP, "error" if certain else "warning", text, places, fingerprint)
 
 
 def _add_lost_flows(log: "_SarifLog", difference: FleetDifference) -> None:
@@ -116,26 +115,6 @@ def _add_lost_flows(log: "_SarifLog", difference: FleetDifference) -> None:
         nodes = some(certnames(flows.receivers))
         text = f"Lost on {nodes}: {count(len(flows), 'flow')} of {subject}."
         log.add_result(_LOSS, "warning", text, places, _digest(*key))
-
-
-def _add_nodes_left_with_nothing(
-    log: "_SarifLog", difference: FleetDifference, names: ShortNames
-) -> None:
-    for loss in difference.left_with_nothing:
-        places = [loss.location] if loss.location else []
-        # The line is one of the old code, which only a simulation leaves as it is.
-        if difference.is_observed:
-            places = [replace(place, line=None) for place in places]
-        text = differences.describe_loss(loss, names)
-        log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
-
-
-def _add_new_senders(log: "_SarifLog", difference: FleetDifference, names: ShortNames) -> None:
-    exports = senders_of(difference.after) if difference.new_senders else {}
-    texts = differences.describe_new_senders(difference, names)
-    for sender, text in zip(difference.new_senders, texts, strict=True):
-        places = sorted({export.location for export in exports[sender.pool][sender.name]})
-        log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool, sender.name))
 
 
 def _digest(*names: str) -> str:
