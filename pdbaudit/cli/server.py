@@ -67,22 +67,17 @@ def query(
     pql = _find_pql(text, file, _parse_params(params))
     show_secrets()
 
-    from pdbaudit.output.query import spool_rows, write_query_rows
+    from pdbaudit.output.query import write_query_rows
     from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 
     # Rows are printed as they are, so an integer of thousands of digits must stay a number.
     restore = partial(sys.set_int_max_str_digits, sys.get_int_max_str_digits())
     click.get_current_context().call_on_close(restore)
     sys.set_int_max_str_digits(0)
-    flat = flatten or output.format in ("table", "csv")
-    with (
-        PuppetDB(load_settings(connection)) as puppetdb,
-        spool_rows(puppetdb.rows(pql), flat=flat) as answer,
-        output.open() as stream,
-    ):
-        write_query_rows(stream, answer, output.format)
+    with PuppetDB(load_settings(connection)) as puppetdb, output.open() as stream:
+        size = write_query_rows(stream, puppetdb.rows(pql), output.format, flatten)
     if output.format == "table":
-        remark(f"{count(answer.size, 'row')}.")
+        remark(f"{count(size, 'row')}.")
 
 
 def _parse_params(params: tuple[str, ...]) -> dict[str, str]:

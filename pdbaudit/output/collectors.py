@@ -6,8 +6,7 @@ author may think). With a fleet, the list also says where each one runs and what
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.verdict import YES
@@ -21,8 +20,9 @@ from pdbaudit.puppet.resources import code_name
 
 # Without a fleet, the command should not wait for numpy to load.
 if TYPE_CHECKING:
+    from pdbaudit.fleet.exports import Export
     from pdbaudit.fleet.fleet import Fleet
-    from pdbaudit.fleet.flows import CollectedAt
+    from pdbaudit.fleet.flows import CollectedAt, Flows
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),
@@ -36,28 +36,12 @@ _BREADTHS = {
 }
 
 
-@dataclass(frozen=True)
-class CollectorUse:
-    """A CollectorUse says what one collector or query call does in the fleet today."""
-
-    nodes: int  # on which it surely runs
-    may_run_on: int  # further nodes, on which a condition around it is unknown
-    receivers: int
-    exports: int
-    flows: int
-    own: int  # exports that their own exporter takes with it
-    takes: list[str]  # the families of all those exports
-    unknown: list[str]  # what could not be worked out on some node
-    resolved: list[str]  # its query with each node's values filled in, the commonest first
-
-
-@dataclass(frozen=True)
-class ListedCollector:
+class ListedCollector(NamedTuple):
     """A ListedCollector is one entry of the list."""
 
     collector: Collector
     breadth: str  # a key of _BREADTHS, or empty if it is not broad
-    use: CollectorUse | None = None  # None: no fleet was read
+    use: Cells  # what it does in the fleet today; empty if no fleet was read
 
 
 def select_collectors(manifests: Manifests, types: tuple[str, ...], via: str) -> list[Collector]:
@@ -87,67 +71,63 @@ def describe_collector(
 ) -> ListedCollector:
     """Return the entry of a collector or query call, with its use if there is a fleet."""
     if collector.via == "query":
-        return ListedCollector(collector, "", _use_of_query(fleet, collector) if fleet else None)
+        return ListedCollector(collector, "", _use_of_query(fleet, collector) if fleet else {})
     if fleet is None:
-        return ListedCollector(collector, manifests.breadth(collector))
+        return ListedCollector(collector, manifests.breadth(collector), {})
     use = _use_of_collector(fleet, collector)
     return ListedCollector(collector, fleet.collectors.breadth(collector), use)
 
 
-def _use_of_collector(fleet: "Fleet", collector: Collector) -> CollectorUse:
+def _use_of_collector(fleet: "Fleet", collector: Collector) -> Cells:
     def is_this_collector(at: "CollectedAt") -> bool:
         return (at.collector_at, at.collector) == (collector.at, collector.text)
 
     families = fleet.copies.families_collected_by(collector.at)
     candidates = [fleet.copies.untraced, *(fleet.copies.of_family(family) for family in families)]
-    flows, exports, receivers = 0, set(), set()
-    for candidate_flows in candidates:
-        collected = candidate_flows.where(collected_at=is_this_collector)
-        flows += len(collected)
-        exports.update(collected.exports)
-        receivers.update(collected.receivers)
+    collected = [flows.where(collected_at=is_this_collector) for flows in candidates]
     verdicts = fleet.collectors.own_exports(collector)
     own = {export for export, verdict in verdicts.items() if verdict is YES}
     runs = fleet.collectors.runs(collector)
-    certain_nodes = {run.node for run in runs if run.is_certain}
-    queries = [query for run in runs for query in run.queries]
-    return CollectorUse(
-        nodes=len(certain_nodes),
-        may_run_on=len({run.node for run in runs} - certain_nodes),
-        receivers=len(receivers),
-        exports=len(exports),
-        flows=flows,
-        own=len(own),
-        takes=sorted({str(export.family) for export in exports | own}),
-        unknown=sorted(unknown_fields(queries)),
-        resolved=_commonest_first(run.resolved.text for run in runs),
-    )
+    unknown = unknown_fields([query for run in runs for query in run.queries])
+    return _use_cells(runs, collected, own, unknown, [run.resolved.text for run in runs])
 
 
-def _use_of_query(fleet: "Fleet", call: Collector) -> CollectorUse:
+def _use_of_query(fleet: "Fleet", call: Collector) -> Cells:
     reads = fleet.queries.runs_of(call)
-    certain_nodes = {read.node for read in reads if read.is_certain}
     flows = fleet.queries.flows.where(collected_at=lambda at: at.collector_at == call.at)
     own = set()
     for read in reads:
         for export in fleet.exports.of_node(read.node):
             if read.is_certain and read.answer.exports.get(export) is YES:
                 own.add(export)
-    return CollectorUse(
-        nodes=len(certain_nodes),
-        may_run_on=len({read.node for read in reads} - certain_nodes),
-        receivers=len(flows.receivers),
-        exports=len(flows.exports),
-        flows=len(flows),
-        own=len(own),
-        takes=sorted({str(export.family) for export in own.union(flows.exports)}),
-        unknown=sorted({f"it {read.answer.refusal}" for read in reads if read.answer.refusal}),
-        resolved=_commonest_first(read.answer.text for read in reads),
-    )
+    unknown = {f"it {read.answer.refusal}" for read in reads if read.answer.refusal}
+    return _use_cells(reads, [flows], own, unknown, [read.answer.text for read in reads])
 
 
-def _commonest_first(texts: Iterable[str]) -> list[str]:
-    return [text for text, _ in Counter(texts).most_common()]
+def _use_cells(
+    runs: Sequence[Any],
+    taken: "list[Flows]",
+    own: "set[Export]",
+    unknown: Iterable[str],
+    queries: list[str],
+) -> Cells:
+    """Count a collector's or a query's runs, what it takes from other nodes, and their own."""
+    certain_nodes = {run.node for run in runs if run.is_certain}
+    exports, receivers = set(), set()
+    for flows in taken:
+        exports.update(flows.exports)
+        receivers.update(flows.receivers)
+    return {
+        "nodes": len(certain_nodes),
+        "may_run_on": len({run.node for run in runs} - certain_nodes),
+        "receivers": len(receivers),
+        "exports": len(exports),
+        "flows": sum(len(flows) for flows in taken),
+        "own": len(own),
+        "takes": sorted({str(export.family) for export in exports | own}),
+        "unknown": sorted(unknown),  # what could not be worked out on some node
+        "resolved": [text for text, _ in Counter(queries).most_common()],  # with nodes' values
+    }
 
 
 def write_collectors(
@@ -185,7 +165,7 @@ def _collector_row(entry: ListedCollector) -> Cells:
         "overrides": [override.name for override in collector.overrides],
         "breadth": entry.breadth,
         "via": collector.via,
-        **(asdict(entry.use) if entry.use else {}),
+        **entry.use,
     }
 
 
@@ -198,31 +178,28 @@ def _format_entry(terminal: Terminal, entry: ListedCollector, show_values: bool)
         "broad": _BREADTHS.get(entry.breadth, ""),
     }
     if entry.use:
-        facts["runs on"] = _describe_nodes(entry.use)
-        facts["takes"] = _describe_what_is_taken(entry.use)
-        facts["unknown"] = some(entry.use.unknown)
-        facts["asks for"] = some(entry.use.resolved) if show_values else ""
+        facts["runs on"] = count(row["nodes"], "node") if row["nodes"] else "no node"
+        if row["may_run_on"]:
+            facts["runs on"] += f", and perhaps {row['may_run_on']:,} more"
+        facts["takes"] = _describe_what_is_taken(row)
+        facts["unknown"] = some(row["unknown"])
+        facts["asks for"] = some(row["resolved"]) if show_values else ""
     heading = terminal.paint(printable(row["collector_at"]), "bold")
     code = terminal.paragraph(row["collector"], "  ", "    ")
     return "\n".join([heading, code, *terminal.facts(facts)])
 
 
-def _describe_nodes(use: CollectorUse) -> str:
-    certain = count(use.nodes, "node") if use.nodes else "no node"
-    return f"{certain}, and perhaps {use.may_run_on:,} more" if use.may_run_on else certain
-
-
-def _describe_what_is_taken(use: CollectorUse) -> str:
+def _describe_what_is_taken(use: Cells) -> str:
     """Return the counts and families that it takes, or an empty string if it runs nowhere."""
     clauses = []
-    if use.flows:
-        flows = f"{count(use.flows, 'flow')} to {count(use.receivers, 'node')}"
-        clauses.append(f"{count(use.exports, 'export')} in {flows}")
-    if use.own:
-        clauses.append(f"{use.own:,} of the nodes' own")
+    if use["flows"]:
+        flows = f"{count(use['flows'], 'flow')} to {count(use['receivers'], 'node')}"
+        clauses.append(f"{count(use['exports'], 'export')} in {flows}")
+    if use["own"]:
+        clauses.append(f"{use['own']:,} of the nodes' own")
     if clauses:
-        return f"{', and '.join(clauses)}: {some(use.takes)}"
-    return "nothing" if use.nodes or use.may_run_on else ""
+        return f"{', and '.join(clauses)}: {some(use['takes'])}"
+    return "nothing" if use["nodes"] or use["may_run_on"] else ""
 
 
 def _summarize(entries: Sequence[ListedCollector]) -> str:

@@ -57,19 +57,15 @@ def exports_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
 
 def nodes_table(audit: Audit) -> pd.DataFrame:
     """Return one row for each node that PuppetDB knows."""
-    _require_audit(audit)
+    as_instance(audit, Audit, "A table", "what run_audit() returns")
     rows = [(node.name, node.environment, node.active, node.compiled) for node in audit.fleet.nodes]
     return pd.DataFrame(rows, columns=["certname", "environment", "active", "compiled"])
-
-
-def _require_audit(argument: object) -> None:
-    as_instance(argument, Audit, "A table", "what run_audit() returns")
 
 
 @contextmanager
 def _masking_secrets(audit: Audit, show_values: bool) -> Iterator[None]:
     """Check the arguments, and mask the audit's secrets in this block as a command would."""
-    _require_audit(audit)
+    as_instance(audit, Audit, "A table", "what run_audit() returns")
     with masking():
         if as_switch(show_values, "show_values"):
             show_secrets()

@@ -19,7 +19,6 @@ from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.output.flows import (
     FLOW_COLUMNS,
-    SampleExport,
     collectors_by_place,
     exporters_by_place,
     flow_rows,
@@ -200,23 +199,19 @@ def format_finding(
             occurrence for occurrence in finding.occurrences if occurrence.severity != "info"
         ]
         finding = replace(finding, occurrences=tuple(serious))
-    details = _format_places(terminal, finding)
-    details += _format_evidence(terminal, finding.all_evidence(show_values))
-    fix = terminal.labelled("fix", *finding.fix.split("\n"))
-    return join_blocks(
-        _format_heading(terminal, finding),
-        "\n".join(details),
-        _format_rows(terminal, finding, names),
-        f"{fix}\n{terminal.labelled('id', finding.id)}",
-    )
-
-
-def _format_heading(terminal: Terminal, finding: Finding) -> str:
     severity, check = finding.severity, finding.check
     # The colours are added after wrapping, since their escape codes take no room on the screen.
     plain = f"{severity}  {check}  "
     coloured = f"{terminal.paint(severity, severity)}  {terminal.paint(check, 'bold')}  "
-    return coloured + terminal.paragraph(finding.message, plain).removeprefix(plain)
+    details = _format_places(terminal, finding)
+    details += _format_evidence(terminal, finding.all_evidence(show_values))
+    fix = terminal.labelled("fix", *finding.fix.split("\n"))
+    return join_blocks(
+        coloured + terminal.paragraph(finding.message, plain).removeprefix(plain),
+        "\n".join(details),
+        _format_rows(terminal, finding, names),
+        f"{fix}\n{terminal.labelled('id', finding.id)}",
+    )
 
 
 def _format_places(terminal: Terminal, finding: Finding) -> list[str]:
@@ -277,33 +272,23 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
 
     if any(sample.exporter for sample in samples):
         noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
-        table = _format_exports(terminal, finding, samples, noun)
-        in_all = count(total, noun)
+        in_all, headers = count(total, noun), [noun, "from"]
         if receivers:
             flows = count(len(finding.rows), "flow")
             in_all = f"{flows} of {in_all} to {count(len(receivers), 'node')}"
+            headers.append("misses" if BY_NAME[finding.check].rows_are_missing else "reaches")
+        types = {occurrence.export_type for occurrence in finding.occurrences}
+        body = []
+        for origin, *nodes_at_the_ends in samples:
+            name = origin.title if len(types) == 1 else str(origin.ref)
+            body.append([name, *nodes_at_the_ends][: len(headers)])
     else:
+        in_all, headers = count(total, "title"), ["title", "read by"]
         body = [[sample.origin.title, sample.receivers] for sample in samples]
-        table = terminal.table(["title", "read by"], body)
-        in_all = count(total, "title")
+    table = terminal.table(headers, body)
     if total > len(samples) or any(" more" in sample.receivers for sample in samples):
         table += "\n" + terminal.paragraph(f"In all {in_all}; --format csv lists them.", "  ")
     return table
-
-
-def _format_exports(
-    terminal: Terminal, finding: Finding, samples: list[SampleExport], noun: str
-) -> str:
-    """Return a table of the samples. It has a column of receivers if the finding has any."""
-    headers = [noun, "from"]
-    if finding.rows.receivers:
-        headers.append("misses" if BY_NAME[finding.check].rows_are_missing else "reaches")
-    types = {occurrence.export_type for occurrence in finding.occurrences}
-    body = []
-    for origin, exporter, receivers in samples:
-        name = origin.title if len(types) == 1 else str(origin.ref)
-        body.append([name, exporter, receivers][: len(headers)])
-    return terminal.table(headers, body)
 
 
 def format_audit_remarks(terminal: Terminal, audit: Audit) -> str:

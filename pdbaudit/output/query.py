@@ -6,10 +6,9 @@ nothing, and a column that only the last row has is still in the header.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TextIO
+from typing import Any, TextIO
 
 from pdbaudit.output.terminal import plain_table
 from pdbaudit.output.writer import Cells, Listing, write_csv, write_json, write_json_lines
@@ -18,31 +17,33 @@ _BYTES_IN_MEMORY = 16 * 1024 * 1024
 _KEY_NEEDS_QUOTES = re.compile(r'[."]|^$')
 
 
-class SpooledRows:
-    """SpooledRows holds all the rows of a query in a file, and knows their number and columns."""
-
-    def __init__(self, rows: Iterable[Cells], spool: IO[bytes]) -> None:
-        self._spool = spool
-        self.size = 0
-        columns: dict[str, Any] = {}
-        for row in rows:
-            columns.update(row)
-            spool.write(f"{json.dumps(row)}\n".encode())
-            self.size += 1
-        self.columns = list(columns)
-
-    def __iter__(self) -> Iterator[Cells]:
-        self._spool.seek(0)
-        return (json.loads(line) for line in self._spool)
-
-
-@contextmanager
-def spool_rows(rows: Iterable[Cells], *, flat: bool) -> Iterator[SpooledRows]:
-    """Read all the rows, flattened if `flat`, and keep them for the length of the block."""
-    if flat:
-        rows = (_flatten(row) for row in rows)
+def write_query_rows(
+    stream: TextIO, answer: Iterable[Cells], output_format: str, flatten: bool
+) -> int:
+    """Write the rows, and return their number. With none, CSV and the table have no header."""
     with SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
-        yield SpooledRows(rows, spool)
+        columns: dict[str, Any] = {}
+        size = 0
+        for row in answer:
+            cells = _flatten(row) if flatten or output_format in ("table", "csv") else row
+            columns.update(cells)
+            spool.write(f"{json.dumps(cells)}\n".encode())
+            size += 1
+        spool.seek(0)
+        rows = (json.loads(line) for line in spool)
+        if output_format == "json":
+            write_json(stream, Listing((), rows), ascii_only=stream.isatty())
+        elif output_format == "jsonl":
+            write_json_lines(stream, rows, ascii_only=stream.isatty())
+        elif size and output_format == "csv":
+            write_csv(stream, Listing(list(columns), (_scalar_cells(row) for row in rows)))
+        elif size:
+            body = []
+            for row in rows:
+                cells = _scalar_cells(row)
+                body.append([str(cells.get(column, "")) for column in columns])
+            stream.write(plain_table(columns, body) + "\n")
+    return size
 
 
 def _flatten(row: Cells) -> Cells:
@@ -59,22 +60,6 @@ def _flatten(row: Cells) -> Cells:
 def _quote_key(key: str) -> str:
     """Quote a key as PQL does, so that {"a.b": 1} and {"a": {"b": 2}} do not share a column."""
     return json.dumps(key, ensure_ascii=False) if _KEY_NEEDS_QUOTES.search(key) else key
-
-
-def write_query_rows(stream: TextIO, rows: SpooledRows, output_format: str) -> None:
-    """Write the rows. With no rows, the columns are unknown, so CSV and the table are empty."""
-    if output_format == "json":
-        write_json(stream, Listing((), rows), ascii_only=stream.isatty())
-    elif output_format == "jsonl":
-        write_json_lines(stream, rows, ascii_only=stream.isatty())
-    elif rows.size and output_format == "csv":
-        write_csv(stream, Listing(rows.columns, (_scalar_cells(row) for row in rows)))
-    elif rows.size:
-        body = []
-        for row in rows:
-            cells = _scalar_cells(row)
-            body.append([str(cells.get(column, "")) for column in rows.columns])
-        stream.write(plain_table(rows.columns, body) + "\n")
 
 
 def _scalar_cells(row: Cells) -> Cells:

@@ -6,15 +6,18 @@ from pathlib import Path
 import pytest
 
 from pdbaudit.api import CHECKS, Policy, load_policy
-from pdbaudit.output.manual import checks_page, manual
+from pdbaudit.checks import LEAK_CHECKS
+from pdbaudit.output.manual import manual, meaning
 from tests.support.machine import pdbaudit
 
 PAGE = Path(__file__).parents[2] / "docs/checks.md"
 
 
 def test_the_page_of_checks_lists_them_in_their_own_words():
-    remedy = "python -m pdbaudit.output.manual > docs/checks.md"
-    assert PAGE.read_text("utf-8") == checks_page(), remedy
+    rows = []
+    for check in CHECKS:
+        rows.append(f"| `{check}` | {'yes' if check in LEAK_CHECKS else ''} | {meaning(check)} |")
+    assert re.findall(r"(?m)^\| `.*", PAGE.read_text("utf-8")) == rows
 
 
 @pytest.mark.parametrize("check", CHECKS)
