@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fixes import edits
 from pdbaudit.fixes.candidates import Leak
 from pdbaudit.fixes.edits import DeclaredExports, TextEdit
-from pdbaudit.fixes.proof import Fix, FixEffect, Prover
+from pdbaudit.fixes.proof import Fix, Prover
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Family
 from pdbaudit.fleet.fleet import Fleet
@@ -83,21 +83,9 @@ def suggest_no_fix(prover: Prover, leak: Leak, why_not_local: str, reason: str) 
 
 def suggest_making_local(fix: Fix) -> Suggestion:
     """Advise to remove the `@@`."""
-    prover, leak, effect = fix.prover, fix.leak, fix.effect
-    results = [_describe_ended(effect)]
-    if effect.flows_kept:
-        results.append(f"keeps the {effect.flows_kept:,} from {_name_kept_families(fix)}")
-    if effect.own_gained:
-        gained = count(effect.own_gained, "export")
-        results.append(f"applies {gained} on a host that now only exports it")
-    elif effect.own_presumed:
-        results.append("leaves each host its own, which it is presumed to apply")
-    else:
-        results.append("leaves each host its own")
-    text = f"Remove @@ at {_name_declarations(leak.families)}. That {_join(results)}."
-    if effect.own_kept and prover.sample_wanted_flow(leak):
+    text = f"Remove @@ at {_name_declarations(fix.leak.families)}. {_describe_effect(fix)}"
+    if fix.effect.own_kept and fix.prover.sample_wanted_flow(fix.leak):
         text += " Do not just narrow the collector: it is also how each host gets its own."
-
     json_edits = []
     for file, line, code, _ in fix.made_local:
         patch = _as_json(edits.remove_at_signs(code) if code else None)
@@ -105,6 +93,27 @@ def suggest_making_local(fix: Fix) -> Suggestion:
             {"step": 1, "action": "remove-@@", "file": file, "line": line, "patch": patch}
         )
     return _suggest(fix, text, json_edits)
+
+
+def _describe_effect(fix: Fix) -> str:
+    """Return the sentence on what a fix ends, what it keeps, and what each host has of its own."""
+    effect = fix.effect
+    results = [f"ends {count(effect.flows_ended, 'leaked flow')}"]
+    if effect.other_leaks_ended:
+        results[0] += f" (and {effect.other_leaks_ended:,} of other findings)"
+    if effect.flows_kept and fix.made_local:
+        results.append(f"keeps the {effect.flows_kept:,} from {_name_kept_families(fix)}")
+    elif effect.flows_kept:
+        results.append(f"keeps the other {effect.flows_kept:,}")
+    if effect.own_gained:
+        gained = count(effect.own_gained, "export")
+        results.append(f"applies {gained} on a host that now only exports it")
+    elif effect.own_kept:
+        presumed = ", which it is presumed to apply" if effect.own_presumed else ""
+        results.append(f"leaves each host its own{presumed}")
+    if len(results) == 3:
+        return f"That {results[0]}, {results[1]}, and {results[2]}."
+    return f"That {' and '.join(results)}."
 
 
 def _name_kept_families(fix: Fix) -> str:
@@ -119,15 +128,14 @@ def _name_kept_families(fix: Fix) -> str:
 
 def suggest_narrowing(fix: Fix, why_not_local: str) -> Suggestion:
     """Advise to narrow the collectors. With a new tag: to tag the exports and wait, first."""
-    effect, steps = fix.effect, []
+    steps = []
     tag_edits = [_tag_edit_as_json(declared, fix.candidate.tag) for declared in fix.tagged]
     if tag_edits:
         steps.append(_describe_tagging(fix, {edit["new"] for edit in tag_edits}))
     if query := untagged_exporters_query(fix):
-        nodes = len({export.node for export in fix.candidate.retagged})
-        exporters = "the exporter has" if nodes == 1 else f"all {nodes:,} exporters have"
+        exporters = count(len({export.node for export in fix.candidate.retagged}), "exporter")
         steps.append(
-            f"Wait until {exporters} run, or the receivers will lose what they should keep. "
+            f"Wait for {exporters} to run, or the receivers will lose what they should keep. "
             f"This lists those still to run:\n   pdbaudit query {shlex.quote(query)}"
         )
     if narrowing := _describe_narrowing(fix):
@@ -135,12 +143,7 @@ def suggest_narrowing(fix: Fix, why_not_local: str) -> Suggestion:
     if len(steps) > 1:
         steps = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
 
-    results = [_describe_ended(effect)]
-    if effect.flows_kept:
-        results.append(f"keeps the other {effect.flows_kept:,}")
-    if effect.own_kept:
-        results.append("leaves each node the exports of its own that it takes today")
-    lines = [*steps, f"That {_join(results)}."]
+    lines = [*steps, _describe_effect(fix)]
     if why_not_local:
         lines.append(f"Removing the @@ instead would {why_not_local}.")
     if fix.reach_nobody:
@@ -194,13 +197,9 @@ def _offer_the_policy(fix: Fix) -> str:
 
 def _describe_tagging(fix: Fix, new_values: set[str | None]) -> str:
     """Return the step that tags the exports. `new_values` are their `tag` attributes afterwards."""
-    families, tag = fix.tagged_families, fix.candidate.tag
-    exports = "export" if len(families) == 1 else "exports"
-    text = f"Tag the {exports} at {_name_declarations(families)} with {tag}"
-    if new_values == {tag}:
-        return f"{text}, and deploy that alone."
+    text = f"Tag the exports at {_name_declarations(fix.tagged_families)} with {fix.candidate.tag}"
     if len(new_values) == 1 and (value := new_values.pop()):
-        return f"{text} too, and deploy that alone:\n   tag => {value},"
+        return f"{text}, and deploy that alone:\n   tag => {value},"
     return f"{text}, beside any tags from the code or from a default, and deploy that alone."
 
 
@@ -242,8 +241,7 @@ def _describe_narrowing(fix: Fix) -> str:
     statements = {_narrowed_statement(collector, addition) for collector in fix.narrowed}
     if len(statements) == 1 and (statement := statements.pop()):
         return f"Change the collector at {places} to:\n{textwrap.indent(statement, '   ')}"
-    queries = "query" if len(fix.narrowed) == 1 else "queries"
-    text = f"Join this with `and` to the {queries} at {places}, with any `or` in brackets:"
+    text = f"Join this with `and` to the query at {places}, with any `or` in brackets:"
     return f"{text}\n   {addition}"
 
 
@@ -288,20 +286,9 @@ def _as_json(edit: TextEdit | None) -> _Json | None:
     return edit._asdict() if edit else None
 
 
-def _describe_ended(effect: FixEffect) -> str:
-    text = f"ends {count(effect.flows_ended, 'leaked flow')}"
-    others = effect.other_leaks_ended
-    return f"{text} (and {others:,} of other findings)" if others else text
-
-
 def _name_declarations(families: Iterable[Family]) -> str:
     return some(dict.fromkeys(str(family.location) for family in families), MOST_PLACES_NAMED)
 
 
 def _name_collectors(fleet: Fleet, collectors: Iterable[Collector]) -> str:
     return some(with_environments([fleet.locate.collector(collector) for collector in collectors]))
-
-
-def _join(parts: Sequence[str]) -> str:
-    """Return "a and b", or "a, b, and c"."""
-    return " and ".join(parts) if len(parts) < 3 else f"{', '.join(parts[:-1])}, and {parts[-1]}"

@@ -122,76 +122,62 @@ def installed_modules(fixes: Iterable[Fix]) -> list[str]:
 
 def _combine(choice: Choice, offered: dict[Finding, Fix], harm_check: HarmCheck | None) -> Choice:
     """Add each offered fix to the choice if it agrees with those before it. Return the choice."""
-    chosen = _ChosenFixes(offered.values())
+    lost: dict[Family, list[Flows]] = defaultdict(list)
+    relying_on_others: list[Fix] = []  # their proofs need a collector that may yet be narrowed
     # Those that remove an @@ come first: that may end other leaks, and so spare their edits.
     for finding, fix in sorted(offered.items(), key=lambda item: not item[1].made_local):
-        if chosen.end_the_leak_of(fix):
+        ended = [Flows.joined(lost[family]) for family in fix.leak.families]
+        if not fix.leak.flows.without(Flows.joined(ended)):
             choice.covered.append(finding)
             continue
-        conflict = chosen.conflict_with(fix)
+        conflict = _find_conflict(fix, choice.fixes, relying_on_others)
         if harm_check and not conflict and (harm := harm_check.harm_of_all([*choice.fixes, fix])):
             conflict = f"with the other fixes, {harm}"
         if conflict:
             choice.left_out[finding] = f"{conflict}. Deploy this patch, and then ask again"
-        else:
-            chosen.add(fix)
-            choice.fix_of[finding] = fix
+            continue
+        choice.fix_of[finding] = fix
+        for family, flows in fix.lost.by_family():
+            lost[family].append(flows)
+        if not fix.holds_without(_narrowed_by(offered.values(), fix.leak.type)):
+            relying_on_others.append(fix)
     return choice
 
 
-class _ChosenFixes:
-    """The fixes chosen so far, against which each further one is checked."""
-
-    def __init__(self, offered: Iterable[Fix]) -> None:
-        # These two hold collectors by their type.
-        self._narrowed: dict[str, set[Collector]] = defaultdict(set)
-        self._may_be_narrowed: dict[str, set[Collector]] = defaultdict(set)
-        for fix in offered:
-            self._may_be_narrowed[fix.leak.type].update(fix.narrowed)
-        self._relying_on_others: list[Fix] = []  # their proofs need a collector that may change
-        self._lost: dict[Family, list[Flows]] = defaultdict(list)
-        self._tags: dict[tuple[str, str], str] = {}  # by the exports' type and the tag's prefix
-        self._newly_applied: list[Export] = []
-
-    def add(self, fix: Fix) -> None:
-        type_ = fix.leak.type
-        self._narrowed[type_].update(fix.narrowed)
-        if not fix.holds_without(self._may_be_narrowed[type_]):
-            self._relying_on_others.append(fix)
-        for family, flows in fix.lost.by_family():
-            self._lost[family].append(flows)
-        if fix.candidate.tag:
-            self._tags[type_, fix.candidate.tag_prefix] = fix.candidate.tag
-        self._newly_applied += _newly_applied(fix)
-
-    def end_the_leak_of(self, fix: Fix) -> bool:
-        """Tell whether the chosen fixes already end every leaked flow that this one is for."""
-        lost: list[Flows] = []
-        for family in fix.leak.families:
-            lost += self._lost[family]
-        return not fix.leak.flows.without(Flows.joined(lost))
-
-    def conflict_with(self, fix: Fix) -> str:
-        """Return why a fix cannot be deployed together with the chosen ones, or ""."""
-        other_tag = self._tags.get((fix.leak.type, fix.candidate.tag_prefix))
-        if other_tag and other_tag != fix.candidate.tag:
-            return f"its tag could not be told from {other_tag}, which another fix adds"
-        applied = _newly_applied(fix)
-        if applied and (reason := fix.prover.why_not_to_apply(self._newly_applied + applied)):
-            return f"with the other fixes, removing its @@ would {reason}"
-        if not fix.narrowed:
-            return ""
-        narrowed = self._narrowed[fix.leak.type]
-        for proven in (fix, *self._relying_on_others):
-            if not proven.holds_without(narrowed.union(fix.narrowed)):
-                places = some(sorted({collector.at for collector in narrowed}))
-                return f"with {places} narrowed too, no collector may be left to take what is meant"
+def _find_conflict(fix: Fix, chosen: list[Fix], relying_on_others: list[Fix]) -> str:
+    """Return why a fix cannot be deployed together with the chosen ones, or ""."""
+    for other in chosen:
+        tag, prefix = other.candidate.tag, other.candidate.tag_prefix
+        has_same_prefix = other.leak.type == fix.leak.type and prefix == fix.candidate.tag_prefix
+        if has_same_prefix and tag != fix.candidate.tag:
+            return f"its tag could not be told from {tag}, which another fix adds"
+    applied = _newly_applied([fix])
+    if applied and (reason := fix.prover.why_not_to_apply(_newly_applied(chosen) + applied)):
+        return f"with the other fixes, removing its @@ would {reason}"
+    if not fix.narrowed:
         return ""
+    narrowed = _narrowed_by(chosen, fix.leak.type)
+    for proven in (fix, *relying_on_others):
+        if not proven.holds_without(narrowed.union(fix.narrowed)):
+            places = some(sorted({collector.at for collector in narrowed}))
+            return f"with {places} narrowed too, no collector may be left to take what is meant"
+    return ""
 
 
-def _newly_applied(fix: Fix) -> list[Export]:
-    """Return the exports that their own nodes begin to apply once the fix removes their `@@`."""
-    return [e for e in fix.local_exports if fix.prover.fleet.self_collection(e) is NO]
+def _narrowed_by(fixes: Iterable[Fix], type_: str) -> set[Collector]:
+    collectors: set[Collector] = set()
+    for fix in fixes:
+        if fix.leak.type == type_:
+            collectors.update(fix.narrowed)
+    return collectors
+
+
+def _newly_applied(fixes: list[Fix]) -> list[Export]:
+    """Return the exports that their own nodes begin to apply once the fixes remove their `@@`."""
+    exports = []
+    for fix in fixes:
+        exports += [e for e in fix.local_exports if fix.prover.fleet.self_collection(e) is NO]
+    return exports
 
 
 def files_before_and_after(fixes: Sequence[Fix], step: int) -> tuple[Files, Files]:
