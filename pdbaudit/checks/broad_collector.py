@@ -31,6 +31,7 @@ A tag that is explicit, but that too many exports share.
 """
 
 from collections import defaultdict
+from functools import cache
 
 from pdbaudit.checks.contract import Check, Inputs, Results
 from pdbaudit.checks.findings import End, Occurrence
@@ -53,9 +54,9 @@ def find(inputs: Inputs) -> Results:
         if runs and (breadth := fleet.collectors.breadth(collector)):
             collected_at = runs[0].collected_at
             collectors[collector.type, collected_at.code_name, breadth].append(collected_at)
+    exports_of_type = cache(lambda type_: frozenset(fleet.exports.of_type(type_)))
     for (type_, collecting, breadth), places in sorted(collectors.items()):
-        exports = frozenset(fleet.exports.of_type(type_))
-        yield describe_broad_collector(type_, collecting, breadth, places, exports)
+        yield describe_broad_collector(type_, collecting, breadth, places, exports_of_type(type_))
 
 
 def describe_broad_collector(

@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pdbaudit.checks.predict.next_run import Failure, NextRun
-from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
+from pdbaudit.checks.predict.next_run import Failure, NextRun, UncompiledNode
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from pdbaudit.checks.predict.next_run import Failure, NextRun
-from pdbaudit.checks.predict.uncompiled_nodes import UncompiledNode
+from pdbaudit.checks.predict.next_run import Failure, NextRun, UncompiledNode
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun

@@ -117,22 +117,26 @@ def find_conflicts(
     family with the same settings form a group, and one conflict stands for the whole group. So a
     node is skipped once it can add nothing about the groups that it receives.
     """
-    group_of = {export: (export.family, settings) for export, settings in suspects.items()}
+    # Groups are numbered from 1, as large sets of settings are slow to compare. 0 is no suspect.
+    numbers: dict[Hashable, int] = {}
+    group_of: dict[Export, int] = {}
+    for export, settings in suspects.items():
+        group_of[export] = numbers.setdefault((export.family, settings), len(numbers) + 1)
     flows = flows.where(export=group_of.get)
-    groups_on: dict[Node, set[Hashable]] = defaultdict(set)
+    groups_on: dict[Node, set[int]] = defaultdict(set)
     for node, group in flows.receiver.paired_with(flows.export.mapped(group_of.get)):
         groups_on[node].add(group)
 
-    best: dict[Hashable, Conflict] = {}
+    best: dict[int, Conflict] = {}
     for node, groups in sorted(groups_on.items()):
         if groups <= best.keys():
             is_settled = all(best[group].with_own_value for group in groups)
             if is_settled or not may_have_own_value(node):
                 continue
         for export, conflict in conflicts_on(node):
-            earlier = best.get(group_of.get(export))
-            if not earlier or (conflict.with_own_value and not earlier.with_own_value):
-                best[group_of.get(export)] = conflict
+            group = group_of.get(export, 0)
+            if group not in best or (conflict.with_own_value and not best[group].with_own_value):
+                best[group] = conflict
     return {export: best[group] for export, group in group_of.items() if group in best}
 
 
