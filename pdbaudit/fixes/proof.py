@@ -290,13 +290,12 @@ class Prover:
 
         pairs = zip(self.replaced.collectors, additions, strict=False)
         narrowed = [old for old, addition in pairs if not self._has_addition(old, addition)]
-        own = Counter(self.fleet.self_collection(export) for export in self.replaced.own_exports)
         effect = FixEffect(
             flows_ended=len(leak.flows),
             other_leaks_ended=sum(part.of_other_leaks for part in ended),
             flows_kept=self._flows_today - len(lost),
-            own_kept=own.total(),
-            own_presumed=own[MAYBE],
+            own_kept=self._own_today.total(),
+            own_presumed=self._own_today[MAYBE],
         )
         return Fix(self, leak, effect, lost, (), candidate, untagged, narrowed)
 
@@ -408,6 +407,11 @@ class Prover:
     @cached_property
     def _flows_today(self) -> int:
         return sum(len(self._collected(family)) for family in self._families)
+
+    @cached_property
+    def _own_today(self) -> Counter[Verdict]:
+        """How many of their nodes' own exports the collectors surely take, and how many perhaps."""
+        return Counter(self.fleet.self_collection(export) for export in self.replaced.own_exports)
 
 
 def _as_container(ref: Ref | None) -> Container:

@@ -81,14 +81,10 @@ class _Search:
         """Return the suggestion for a finding, or None if it is no leak."""
         if finding.id not in self._whole_leaks:
             return None
-        separable, mixed = [], []
-        for occurrence in self._whole_leaks[finding.id].occurrences:
-            if occurrence.severity != finding.severity:
-                continue
-            if _is_separable(occurrence):
-                separable.append(occurrence)
-            else:
-                mixed.append(occurrence)
+        occurrences = self._whole_leaks[finding.id].occurrences
+        same_severity = [part for part in occurrences if part.severity == finding.severity]
+        separable = [part for part in same_severity if _is_separable(part)]
+        mixed = [part for part in same_severity if not _is_separable(part)]
         suggestion = self._try_changes(Leak(Finding(tuple(separable)))) if separable else None
         return advice.suggest_splitting(Finding(tuple(mixed)), suggestion) if mixed else suggestion
 

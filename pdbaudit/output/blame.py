@@ -263,14 +263,11 @@ def _entries_by_path(fleet: Fleet, node: Node) -> dict[str, list[_FileEntry]]:
             applied.append(_FileEntry(export, export, presumed=collects_own is MAYBE))
     entries = []
     for entry in applied:
-        entries.append(entry)
-        for inner in _resources_inside(fleet, node, entry.resource.ref):
-            entries.append(entry._replace(resource=inner))
-    by_path: dict[str, list[_FileEntry]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.resource.ref):
-        if path := written_path(entry.resource):
-            by_path.setdefault(path, []).append(entry)
-    return by_path
+        for resource in (entry.resource, *_resources_inside(fleet, node, entry.resource.ref)):
+            entries.append(entry._replace(resource=resource))
+    entries.sort(key=lambda entry: entry.resource.ref)
+    by_path = grouped(entries, lambda entry: written_path(entry.resource))
+    return {path: writers for path, writers in by_path.items() if path}
 
 
 def _resources_inside(fleet: Fleet, node: Node, define: Ref) -> Iterator[Resource]:

@@ -52,12 +52,11 @@ def write_difference(
     stream: TextIO, difference: FleetDifference, output_format: str, show_values: bool
 ) -> None:
     """Write the difference as "table", "csv" or "json"."""
-    if output_format == "table":
-        stream.write(_format_table(Terminal(stream), difference, show_values) + "\n")
-        return
     # A simulation changes only collectors, so it has no column `via`.
     via = ["via"] if difference.is_observed else []
-    if output_format == "csv":
+    if output_format == "table":
+        stream.write(_format_table(Terminal(stream), difference, show_values) + "\n")
+    elif output_format == "csv":
         columns = [*_NODE_COLUMNS, "id", "check", "severity", *via]
         write_csv(stream, Listing(columns, _csv_rows(difference, show_values)))
     else:

@@ -220,12 +220,10 @@ def _format_places(terminal: Terminal, finding: Finding) -> list[str]:
     at_fault = []
     for occurrence in finding.occurrences:
         at_fault += [str(at.location) for at in occurrence.blamed_collectors if at.location]
-    exported = []
-    for place, nodes in exporters_by_place(finding.rows).items():
-        exported.append(f"{place}  on {count(len(nodes), 'node')}")
-    collected = []
-    for place, code in collectors_by_place(finding.rows):
-        collected.append(f"{printable(place)}\n{printable(code)}")
+    exporters = exporters_by_place(finding.rows)
+    exported = [f"{place}  on {count(len(nodes), 'node')}" for place, nodes in exporters.items()]
+    collectors = collectors_by_place(finding.rows)
+    collected = [f"{printable(place)}\n{printable(code)}" for place, code in collectors]
 
     entries = []
     if at_fault:

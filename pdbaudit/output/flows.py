@@ -193,10 +193,8 @@ def _describe_parameters(flows: Flows, samples: list[SampleExport]) -> list[tupl
     """Return a label and a text with the parameters of each distinct copy of the samples."""
     origins = {sample.origin for sample in samples}
     shown = flows.where(origin=lambda origin: origin in origins)
-    details = []
-    for resource in shown.copy.distinct or shown.origin.distinct:
-        details.append(("parameters", f"{resource.title}: {as_one_cell(resource.parameters)}"))
-    return details
+    resources = shown.copy.distinct or shown.origin.distinct
+    return [("parameters", f"{copy.title}: {as_one_cell(copy.parameters)}") for copy in resources]
 
 
 def format_family(

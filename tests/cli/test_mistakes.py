@@ -44,8 +44,7 @@ def test_a_file_that_a_variable_names_is_an_input_too(monkeypatch):
     settings = f'{{"puppetdb": {{"server_urls": "{NOWHERE}"}}}}'
     Path("mine.conf").write_text(settings)
     monkeypatch.setenv("PDBAUDIT_CONFIG", "mine.conf")
-    with responses.RequestsMock() as server:
-        server.post(f"{NOWHERE}/pdb/query/v4", json=[])
+    with responses.RequestsMock():  # It is refused before any request.
         result = pdbaudit("query", "nodes {}", "-o", "mine.conf")
     assert (result.exit_code, Path("mine.conf").read_text()) == (2, settings)
 
