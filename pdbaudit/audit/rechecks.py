@@ -28,10 +28,8 @@ def confirm_collecting_classes(
     fleet: Fleet, results: CheckResults, policy: Policy, checks: Collection[str]
 ) -> tuple[Fleet, CheckResults]:
     """Read the edges that errors and warnings depend on. Check again if an inference was wrong."""
-    alarms = []
-    for occurrence in results.occurrences:
-        if occurrence.check in checks and occurrence.severity != "info":
-            alarms.append(occurrence)
+    reported = [occurrence for occurrence in results.occurrences if occurrence.check in checks]
+    alarms = [occurrence for occurrence in reported if occurrence.severity != "info"]
     if fleet.has_manifests:
         # The proof of a fix may depend on any copy of the same type.
         groups = inferred_of_types(fleet, {alarm.export_type for alarm in alarms})

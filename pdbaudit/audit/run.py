@@ -48,7 +48,11 @@ def run_audit(
     `checks_are_named` means that the user asked for each check, so each must have something to
     test. The other keywords name facts and classes to read besides what the checks need.
     """
-    _require_known_checks(checks)
+    if not checks:
+        raise UsageError("There is no check to run.")
+    if unknown := sorted(set(checks).difference(CHECKS)):
+        hint = did_you_mean(unknown[0], CHECKS)
+        raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
     needs = needs_for(policy, selection, checks, (*facts, *optional_facts))
     needs = replace(needs, code_names=needs.code_names.union(code_names))
 
@@ -77,14 +81,6 @@ def audit_fleet(next_run: NextRun, policy: Policy) -> Audit:
     """Run every check on the whole of a fleet that is already loaded."""
     everything = SelectedFleet(next_run.fleet, Selection())
     return accept_and_select(run_checks(next_run, policy, CHECKS), everything, policy, CHECKS)
-
-
-def _require_known_checks(checks: Sequence[str]) -> None:
-    if not checks:
-        raise UsageError("There is no check to run.")
-    if unknown := sorted(set(checks).difference(CHECKS)):
-        hint = did_you_mean(unknown[0], CHECKS)
-        raise UsageError(f"There is no check called '{unknown[0]}'.{hint}")
 
 
 class _Judged(NamedTuple):

@@ -111,7 +111,8 @@ class SelectedFleet:
     def __init__(self, fleet: Fleet, selection: Selection) -> None:
         self.fleet = fleet
         self.selection = selection
-        self.exports = self._select_exports()  # by type, tag and target, whatever their node
+        # By type, tag and target, whatever their node.
+        self.exports = {export for export in fleet.exports if self._is_selected(export)}
         self.families = {export.family for export in self.exports}
         self._types = {family.type for family in self.families}
         self._refuse_what_no_export_has()
@@ -125,15 +126,11 @@ class SelectedFleet:
         self._exporters = selected_nodes(fleet.nodes, Selection(nodes=selection.exporters))
         self._receivers = selected_nodes(fleet.nodes, Selection(nodes=selection.receivers))
 
-    def _select_exports(self) -> set[Export]:
-        fleet, selection = self.fleet, self.selection
-        exports = set()
-        for export in fleet.exports:
-            if not (selection.selects_type(export.type) and selection.selects_tags(export.tags)):
-                continue
-            if not selection.targets or selection.selects_targets(fleet.concats.targets(export)):
-                exports.add(export)
-        return exports
+    def _is_selected(self, export: Export) -> bool:
+        selection, concats = self.selection, self.fleet.concats
+        if not (selection.selects_type(export.type) and selection.selects_tags(export.tags)):
+            return False
+        return not selection.targets or selection.selects_targets(concats.targets(export))
 
     def _refuse_what_no_export_has(self) -> None:
         fleet, selection = self.fleet, self.selection
