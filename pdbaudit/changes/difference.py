@@ -19,7 +19,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.findings import FindingShift, shifts
 from pdbaudit.changes.losses import Loss, Losses, change_fails, find_leaked_flows
-from pdbaudit.changes.senders import NewSender, new_senders, senders_of
+from pdbaudit.changes.senders import NewSender, new_senders, senders_in
 from pdbaudit.changes.sharing import (
     CHANGES,
     GAINS,
@@ -214,7 +214,7 @@ def compare_fleets(
         difference,
         moves=_find_moves(old, old_sharing, new, new_sharing, frozen),
         caveats=[*_new_and_gone_nodes(old, new), *_notices(old, new, bool(frozen))],
-        new_senders=new_senders(senders_of(old), senders_of(new)),
+        new_senders=new_senders(senders_in(old.copies.traced), senders_in(new.copies.traced)),
         not_checked=after.unchecked,
     )
 

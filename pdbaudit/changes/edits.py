@@ -88,7 +88,6 @@ class MadeLocal:
     """The removal of `@@` from one declaration, or from each one in a class or define."""
 
     place: str  # FILE:LINE, or the name of a class or define
-    manifests: Manifests
 
     @property
     def description(self) -> str:
@@ -100,13 +99,13 @@ class MadeLocal:
     def apply(self, today: NextRun) -> AppliedChange:
         exports = self._find_exports(today.fleet)
         flows = predict_made_local(today.fleet, exports)
-        return AppliedChange(flows, self.manifests, made_local=exports)
+        return AppliedChange(flows, today.fleet.manifests, made_local=exports)
 
     def _find_exports(self, fleet: Fleet) -> list[Export]:
         declarations = grouped(fleet.exports, lambda e: (e.file, e.location, e.containers[:1]))
         meant = []
         for exports in declarations.values():
-            if self._is_at_place(exports[0]):
+            if self._is_at_place(exports[0], fleet.manifests):
                 meant += exports
         if meant:
             return sorted(meant)
@@ -116,12 +115,12 @@ class MadeLocal:
         hint = did_you_mean(self.place, known) or " `pdbaudit exports` lists their places."
         raise CannotAuditError(f"No export is declared at '{self.place}'.{hint}")
 
-    def _is_at_place(self, export: Export) -> bool:
+    def _is_at_place(self, export: Export, manifests: Manifests) -> bool:
         parts = _FILE_AND_LINE.fullmatch(self.place)
         if not parts:
             return export.containers[:1] == (code_name(self.place),)
         file, line = parts[1], int(parts[2])
-        declared = self.manifests.declaration(export.file, export.line, export.node.environment)
+        declared = manifests.declaration(export.file, export.line, export.node.environment)
         if declared and _is_same_file(declared.path, file):
             return declared.first_line <= line <= declared.last_line
         return export.line == line and _is_same_file(export.file or "", file)
@@ -132,7 +131,6 @@ class Retirement:
     """The deactivation of some nodes."""
 
     names: tuple[str, ...]  # shell patterns
-    manifests: Manifests
 
     @property
     def description(self) -> str:
@@ -143,8 +141,8 @@ class Retirement:
         return {export.type for export in fleet.exports if export.node in nodes}
 
     def apply(self, today: NextRun) -> AppliedChange:
-        nodes = self._find_nodes(today.fleet)
-        return AppliedChange(predict_retirement(today.fleet, nodes), self.manifests, retired=nodes)
+        fleet, nodes = today.fleet, self._find_nodes(today.fleet)
+        return AppliedChange(predict_retirement(fleet, nodes), fleet.manifests, retired=nodes)
 
     def _find_nodes(self, fleet: Fleet) -> set[Node]:
         nodes: set[Node] = set()
@@ -156,16 +154,6 @@ class Retirement:
 
 
 Change = CollectorChange | MadeLocal | Retirement
-
-
-def retired(names: Sequence[str], manifests: Manifests | None) -> Retirement:
-    """Return the change for `--retire`."""
-    return Retirement(tuple(names), manifests or no_manifests())
-
-
-def made_local(place: str, manifests: Manifests | None) -> MadeLocal:
-    """Return the change for `--make-local`."""
-    return MadeLocal(place.strip(), manifests or no_manifests())
 
 
 def added(

@@ -89,17 +89,15 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     """
     old = _by_id_and_severity(before.findings)
     new = _by_id_and_severity(_without_ended_leaks(before, after))
-    old_extents = {key: Extent.of(finding) for key, finding in old.items()}
-    new_extents = {key: Extent.of(finding) for key, finding in new.items()}
     unreadable = find_unreadable_code(after.fleet)
     is_code_unreadable = unreadable and unreadable != find_unreadable_code(before.fleet)
 
-    for key, difference in differences(old_extents, new_extents).items():
-        finding = new.get(key) or old[key]
-        rows_before = difference.before.rows if difference.before else 0
-        rows_after = difference.after.rows if difference.after else 0
-        stops_more = key in old and len(finding.stops) > len(old[key].stops)
-        if rows_after > rows_before or difference.added_places or stops_more:
+    for key, finding in (old | new).items():
+        was = old.get(key, finding)
+        rows_before = len(was.rows) if key in old else 0
+        rows_after = len(finding.rows) if key in new else 0
+        has_spread = Difference(Extent.of(was), Extent.of(finding)).added_places
+        if rows_after > rows_before or has_spread or len(finding.stops) > len(was.stops):
             verb = "grows" if rows_before else "begins"
         elif rows_after == rows_before or finding.id in after.withheld:
             continue

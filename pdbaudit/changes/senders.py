@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.puppet.resources import hide_regex_node_titles
 
@@ -46,10 +45,6 @@ class NewSender(NamedTuple):
 
 
 Senders = dict[Pool, dict[str, set[Export]]]  # each pool's exports, by the class that sends them
-
-
-def senders_of(fleet: Fleet) -> Senders:
-    return senders_in(fleet.copies.traced)
 
 
 def senders_in(flows: Flows) -> Senders:

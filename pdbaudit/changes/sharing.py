@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node, certnames
@@ -31,6 +32,8 @@ OWN = "own"  # the `via` of an export that its own node applies
 _NO_COPY = Copy("", "", {})
 
 Digest = Callable[..., str]  # a keyed hash of its arguments
+# Sets of nodes by (via, type, title), then by exporter, then by content.
+_Contents = dict[object, dict[str, dict[str, int]]]
 
 
 class Route(NamedTuple):
@@ -113,11 +116,8 @@ class Sharing:
 
     def by_route(self) -> dict[Route, list[Delivery]]:
         """Return the deliveries of each route. Those without a route are left out."""
-        by_route = defaultdict(list)
-        for delivery in self.deliveries:
-            if delivery.route:
-                by_route[delivery.route].append(delivery)
-        return dict(by_route)
+        by_route = grouped(self.deliveries, lambda delivery: delivery.route)
+        return {route: deliveries for route, deliveries in by_route.items() if route}
 
     def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> dict[object, int]:
         """Return, for each `export_name`, the nodes that `nodes_of` picks from its deliveries."""
@@ -167,10 +167,10 @@ class SharingChange(NamedTuple):
 
 def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
     """Yield every gain, loss and change. Both sharings must number their nodes alike."""
-    had, has = _ContentIndex(before), _ContentIndex(after)
+    had, has = _index_contents(before), _index_contents(after)
     for delivery in after.deliveries:
         gained = delivery.receivers
-        for content, nodes in had.versions_of(delivery):
+        for content, nodes in _versions_of(delivery, had):
             gained &= ~nodes
             is_changed = content and delivery.content and content != delivery.content
             if is_changed and nodes & delivery.receivers:
@@ -178,31 +178,26 @@ def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
         if gained:
             yield SharingChange(GAINS, delivery, gained)
     for delivery in before.deliveries:
-        kept = union(nodes for _, nodes in has.versions_of(delivery))
+        kept = union(nodes for _, nodes in _versions_of(delivery, has))
         if lost := delivery.receivers & ~kept:
             yield SharingChange(LOSES, delivery, lost)
 
 
-class _ContentIndex:
-    """Finds the nodes that have a resource in one sharing, given a delivery of the other."""
+def _index_contents(sharing: Sharing) -> _Contents:
+    contents: _Contents = defaultdict(dict)
+    for delivery in sharing.deliveries:
+        by_exporter = contents[delivery.via, delivery.type, delivery.title]
+        by_content = by_exporter.setdefault(delivery.exporter, defaultdict(int))
+        by_content[delivery.content] |= delivery.receivers
+    return contents
 
-    def __init__(self, sharing: Sharing) -> None:
-        # The keys are (via, type, title), then the exporter, then the content.
-        self._nodes: dict[object, dict[str, dict[str, int]]] = defaultdict(dict)
-        for delivery in sharing.deliveries:
-            by_exporter = self._nodes[delivery.via, delivery.type, delivery.title]
-            by_content = by_exporter.setdefault(delivery.exporter, defaultdict(int))
-            by_content[delivery.content] |= delivery.receivers
 
-    def versions_of(self, delivery: Delivery) -> Iterator[tuple[str, int]]:
-        """Yield each content of the same resource, with the nodes that have it.
-
-        A copy whose export is gone, or has come back, is still the same copy.
-        """
-        by_exporter = self._nodes.get((delivery.via, delivery.type, delivery.title), {})
-        exporters = [delivery.exporter, ""] if delivery.exporter else list(by_exporter)
-        for exporter in exporters:
-            yield from by_exporter.get(exporter, {}).items()
+def _versions_of(delivery: Delivery, contents: _Contents) -> Iterator[tuple[str, int]]:
+    """Yield each content that a resource has in another sharing, with the nodes that have it."""
+    by_exporter = contents.get((delivery.via, delivery.type, delivery.title), {})
+    # A copy whose export is gone, or has come back, is still the same copy.
+    for exporter in [delivery.exporter, ""] if delivery.exporter else by_exporter:
+        yield from by_exporter.get(exporter, {}).items()
 
 
 def describe_sharing(

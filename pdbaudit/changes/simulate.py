@@ -19,10 +19,9 @@ from pdbaudit.changes.prediction import CollectorEdit, PredictedFlows, sent_by
 from pdbaudit.changes.sharing import GAINS, LOSES
 from pdbaudit.changes.simulated_fleet import AppliedChange, build_changed_fleet
 from pdbaudit.changes.stops import (
-    ComputedReferences,
+    LostReferences,
     describe_reliance_on_export,
     invalid_query_stops,
-    reference_stops,
     stops_after,
 )
 from pdbaudit.checks import CHECKS
@@ -57,8 +56,8 @@ def simulate(
 
     today = NextRun.of(fleet)
     applied = change.apply(today)
-    computed = ComputedReferences(source, today, applied.flows)
-    stops = sorted({*_find_stops(today, applied), *computed.stops}, key=_stop_order)
+    references = LostReferences(source, today, applied.flows)
+    stops = sorted({*_find_stops(fleet, applied), *references.stops}, key=_stop_order)
     stopped = {stop.node for stop in stops if stop.certain}
     # A node that stops has its old catalog, so the checks must be told of the change too.
     pending = _as_pending(fleet, applied, applied.flows.moves[GAINS])
@@ -75,7 +74,7 @@ def simulate(
     return replace(
         difference,
         caveats=[*(notice.text for notice in notices), *_describe_unfollowed(fleet, applied)],
-        not_checked=not_checked + computed.not_checked,
+        not_checked=not_checked + references.not_checked,
         edited=applied.flows.nodes,
         stops=stops,
     )
@@ -105,9 +104,9 @@ def _as_pending(fleet: Fleet, change: AppliedChange, gained: Flows) -> PendingCh
     return PendingChange(nodes_gaining, nodes_losing, change.new_collectors)
 
 
-def _find_stops(today: NextRun, change: AppliedChange) -> set[Stop]:
-    """Return the compiles that would or might fail, as far as the manifests show."""
-    fleet, moves = today.fleet, change.flows.moves
+def _find_stops(fleet: Fleet, change: AppliedChange) -> set[Stop]:
+    """Return the compiles that would or might fail on what their node collects."""
+    moves = change.flows.moves
     collectors = replace(fleet.collectors, manifests=change.manifests, only_on=change.only_on)
     pending = _as_pending(fleet, change, moves[GAINS])
     next_run = NextRun.of(replace(fleet, collectors=collectors), pending)
@@ -117,7 +116,6 @@ def _find_stops(today: NextRun, change: AppliedChange) -> set[Stop]:
         pending = _as_pending(fleet, change, Flows.joined([moves[GAINS], moves[MAY_GAIN]]))
         possible = stops_after(replace(next_run, change=pending), gained + moves[MAY_GAIN].exports)
         stops |= {stop._replace(certain=False) for stop in possible - stops}
-    stops.update(reference_stops(today, change.flows))
     if change.edit:
         stops.update(invalid_query_stops(change.edit))
     return stops

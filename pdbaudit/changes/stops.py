@@ -40,9 +40,20 @@ def stops_after(next_run: NextRun, gained: Sequence[Export]) -> set[Stop]:
 
     `gained` are the exports that the change brings to some node.
     """
-    stops = set(collision_stops(next_run, gained))
-    stops.update(_dependency_stops(next_run))
-    stops.update(_rejection_stops(next_run, gained))
+    stops, nodes_gaining = set(collision_stops(next_run, gained)), next_run.change.nodes_gaining
+    for rejection in find_rejections(next_run, gained):
+        export, (ground, about) = rejection.export, rejection.defect
+        if ground.stops_compile:
+            for node in rejection.nodes & nodes_gaining(export):
+                stops.add(Stop(node, export, f"{export} is refused: {ground.value} ({about})"))
+
+    predictor = DependencyPredictor(next_run)
+    for unmet in predictor.find_unmet(next_run.fleet.exports.active):
+        export, needed = unmet.export, unmet.needed
+        subject = "the override" if unmet.override_at else export
+        reason = f"{subject} names {needed} in {unmet.parameter}, which the node would lack"
+        for node in unmet.nodes & (nodes_gaining(export) | predictor.nodes_losing(needed)):
+            stops.add(Stop(node, export, reason))
     return stops
 
 
@@ -76,26 +87,6 @@ def _describe_duplicate(
     return f"{what}: it is inside {other.ref} too"
 
 
-def _rejection_stops(next_run: NextRun, gained: Iterable[Export]) -> Iterator[Stop]:
-    for rejection in find_rejections(next_run, gained):
-        export, (ground, about) = rejection.export, rejection.defect
-        if ground.stops_compile:
-            for node in rejection.nodes & next_run.change.nodes_gaining(export):
-                yield Stop(node, export, f"{export} is refused: {ground.value} ({about})")
-
-
-def _dependency_stops(next_run: NextRun) -> Iterator[Stop]:
-    predictor = DependencyPredictor(next_run)
-    for unmet in predictor.find_unmet(next_run.fleet.exports.active):
-        export, needed = unmet.export, unmet.needed
-        subject = "the override" if unmet.override_at else export
-        reason = f"{subject} names {needed} in {unmet.parameter}, which the node would lack"
-        for node in unmet.nodes & (
-            next_run.change.nodes_gaining(export) | predictor.nodes_losing(needed)
-        ):
-            yield Stop(node, export, reason)
-
-
 def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
     """Yield a stop for each node on which Puppet would refuse a new collector's query."""
     reason = "the query compares tag or title with something that is not a string"
@@ -105,27 +96,11 @@ def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
                 yield Stop(run.node, None, reason, run.is_certain)
 
 
-def reference_stops(next_run: NextRun, flows: PredictedFlows) -> Iterator[Stop]:
-    """Yield a stop wherever the manifests show that a node names a copy which it would lose."""
-    for kind in (LOSES, MAY_LOSE):
-        for broken in next_run.references.find_broken(flows.moves[kind]):
-            node, export = broken.node, broken.export
-            if broken.is_likely and not _is_replaced(next_run.fleet, flows, node, export):
-                yield Stop(node, export, broken.reason, broken.certain and kind == LOSES)
+class LostReferences:
+    """Finds the nodes whose own code names a copy that they would lose, and lists their `stops`.
 
-
-def _is_replaced(fleet: Fleet, flows: PredictedFlows, node: Node, lost: Export) -> bool:
-    """Tell whether a node gains an export with the same name as one that it loses."""
-    same_name = fleet.exports.known_as(normalise_ref(lost.ref))
-    return any(node in flows.moves[GAINS].of_export(export).receivers for export in same_name)
-
-
-class ComputedReferences:
-    """Finds out whether references such as `File[$seed]` name a copy that their node would lose.
-
-    The manifests do not show such a title, but the node's stored catalog has the relationship that
-    it came to. `stops` are the failures that this proves. `not_checked` names the references
-    that the catalogs cannot settle.
+    The manifests do not show the title in a reference such as `File[$seed]`, but the node's stored
+    catalog has the relationship that it came to. `not_checked` names those that neither settles.
     """
 
     def __init__(self, source: Source, next_run: NextRun, flows: PredictedFlows) -> None:
@@ -140,7 +115,13 @@ class ComputedReferences:
         for kind in (LOSES, MAY_LOSE):
             for broken in next_run.references.find_broken(flows.moves[kind]):
                 node, export = broken.node, broken.export
-                if not (broken.is_likely or _is_replaced(self._fleet, flows, node, export)):
+                same_name = self._fleet.exports.known_as(normalise_ref(export.ref))
+                if self._moves_any(GAINS, node, same_name):
+                    continue
+                if broken.is_likely:
+                    is_certain = broken.certain and kind == LOSES
+                    self.stops.append(Stop(node, export, broken.reason, is_certain))
+                else:
                     suspects[node, export].setdefault(broken.use, set()).add(broken.at)
                     wanted[node.name].update(self._resources_of(export))
 
@@ -187,7 +168,7 @@ class ComputedReferences:
                 return False
             reason = f"{resource} names {named} in {parameter}, which the node would lack"
             # A title that comes from a puppetdb_query may go together with the export.
-            is_lost = node in self._flows.moves[LOSES].of_export(export).receivers
+            is_lost = self._moves_any(LOSES, node, [export])
             self.stops.append(Stop(node, export, reason, is_lost and node not in self._querying))
         return True
 
@@ -198,9 +179,8 @@ class ComputedReferences:
         explained = {named for _, named in relationship_targets(export)}
         for run in self._collectors(node, export):
             values = {name: as_stored(value) for name, value in run.resolved.overrides.items()}
-            explained.update(
-                named for _, named in relationship_targets(Resource(export.type, "", values))
-            )
+            overrides = Resource(export.type, "", values)
+            explained.update(named for _, named in relationship_targets(overrides))
         for _, resource, parameter, named in stored:
             if resource == export.ref and parameter in _ARROW_PARAMETERS and named not in explained:
                 return True
@@ -211,9 +191,14 @@ class ComputedReferences:
 
     def _is_lost(self, node: Node, ref: Ref) -> bool:
         """Tell whether a node would lose a resource, or the define that declares it."""
-        exports, lost = self._fleet.exports, self._flows.moves[LOSES]
+        exports = self._fleet.exports
         suppliers = [*exports.known_as(normalise_ref(ref)), *exports.defines_containing(ref)]
-        return any(node in lost.of_export(export).receivers for export in suppliers)
+        return self._moves_any(LOSES, node, suppliers)
+
+    def _moves_any(self, kind: str, node: Node, exports: Iterable[Export]) -> bool:
+        """Tell whether a node gains or loses, as `kind` says, any of these exports."""
+        flows = self._flows.moves[kind]
+        return any(node in flows.of_export(export).receivers for export in exports)
 
 
 def describe_stop_without(next_run: NextRun, lost: Flows) -> str:

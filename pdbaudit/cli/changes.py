@@ -106,14 +106,14 @@ class EditOptions:
         from pdbaudit.changes import edits
 
         if self.retire:
-            return edits.retired(self.retire, manifests)
+            return edits.Retirement(self.retire)
         if self.add:
             return edits.added(self.add[0], manifests, self.node, self.environment, self.inside)
         if self.replace:
             return edits.replaced(self.replace[0], self.replacement[0], manifests, self.environment)
         if self.remove:
             return edits.replaced(self.remove[0], None, manifests, self.environment)
-        return edits.made_local(self.make_local[0], manifests)
+        return edits.MadeLocal(self.make_local[0].strip())
 
 
 # These take one value, but are lists so that a second is refused rather than ignored.

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.difference import FleetDifference
-from pdbaudit.changes.senders import senders_of
+from pdbaudit.changes.senders import senders_in
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
@@ -80,7 +80,7 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
         if difference.is_observed:
             places = [replace(place, line=None) for place in places]
         log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
-    exports = senders_of(difference.after) if difference.new_senders else {}
+    exports = senders_in(difference.after.copies.traced) if difference.new_senders else {}
     for sender, text in zip(difference.new_senders, lists[SENDERS], strict=True):
         places = sorted({export.location for export in exports[sender.pool][sender.name]})
         log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool, sender.name))
