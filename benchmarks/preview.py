@@ -23,9 +23,9 @@ from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import build_fleet
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import environments_in
-from pdbaudit.sources.compiler.pool import Compilers, Job
-from pdbaudit.sources.compiler.ruby import find_ruby
-from pdbaudit.sources.compiler.worker import PuppetSetup
+from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.sandbox import find_ruby
+from pdbaudit.sources.compiler.worker import Job, PuppetSetup
 from pdbaudit.sources.snapshot import write_snapshot
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 

@@ -1,8 +1,8 @@
 """Compares findings by their ids: between two reports, or before and after a change."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.result import Audit
@@ -13,8 +13,6 @@ from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.formats.programs import Purpose
 
-K = TypeVar("K")
-
 
 @dataclass(frozen=True)
 class Extent:
@@ -23,32 +21,31 @@ class Extent:
     severity: Severity
     places: frozenset[str]  # the suffix that tells each occurrence from the finding's others
     nodes: frozenset[str]
-    rows: int = 0
 
     @classmethod
     def of(cls, finding: Finding) -> "Extent":
         places = frozenset(occurrence.label.suffix for occurrence in finding.occurrences)
-        return cls(finding.severity, places, frozenset(certnames(finding.nodes)), len(finding.rows))
+        return cls(finding.severity, places, frozenset(certnames(finding.nodes)))
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The extent of one finding at two times. None means that the finding did not exist."""
+    """The extent of one finding at two times. `before` is None if it did not exist then."""
 
     before: Extent | None
-    after: Extent | None
+    after: Extent
 
     @property
     def added_nodes(self) -> tuple[str, ...]:
         """Return the nodes to which an existing finding has spread."""
-        if not (self.before and self.after):
+        if not self.before:
             return ()
         return tuple(sorted(self.after.nodes - self.before.nodes))
 
     @property
     def added_places(self) -> int:
         """Return how many occurrences an existing finding has gained."""
-        if not (self.before and self.after):
+        if not self.before:
             return 0
         new, gone = self.after.places - self.before.places, self.before.places - self.after.places
         # A declaration has a suffix only while its class has another one, so it may be renamed.
@@ -58,14 +55,9 @@ class Difference:
     @property
     def rise(self) -> int:
         """Return by how many levels the severity has risen. It is negative if that has fallen."""
-        if not (self.before and self.after):
+        if not self.before:
             return 0
         return SEVERITIES.index(self.before.severity) - SEVERITIES.index(self.after.severity)
-
-
-def differences(before: Mapping[K, Extent], after: Mapping[K, Extent]) -> dict[K, Difference]:
-    """Return the earlier and the later extent of every finding that either mapping has."""
-    return {key: Difference(before.get(key), after.get(key)) for key in {**before, **after}}
 
 
 class FindingShift(NamedTuple):

@@ -249,6 +249,6 @@ def preview(
     setup = compiler.setup()
     with inputs.source() as source:
         stored = previewing.read_for_preview(source, proposal)
-    with compiler.compiling(setup) as compiling:
-        difference = previewing.preview(stored, proposal, compiling, policy, showing.diff)
+    with compiler.compiling(setup) as compilers:
+        difference = previewing.preview(stored, proposal, compilers, policy, showing.diff)
     _show_and_exit(difference, showing)

@@ -130,10 +130,10 @@ def _verify(
         with (
             copy_with({}) if len(folders) > 1 else nullcontext(folders[0]) as deployed,
             copy_with(edited_files(fixes, deploy)) as patched,
-            compiler.compiling(setup) as compiling,
+            compiler.compiling(setup) as compilers,
         ):
             proposal = Proposal(deployed, patched, names)
-            difference = preview(stored, proposal, compiling, policy, False)
+            difference = preview(stored, proposal, compilers, policy, False)
         when = f" after step {deploy}" if len(steps) > 1 else ""
         warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked_nodes.items()))
         if harms := find_objections(difference, fixes, deploy):

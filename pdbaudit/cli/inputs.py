@@ -20,9 +20,9 @@ from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
 
 if TYPE_CHECKING:
-    from pdbaudit.changes.preview.preview import Compiling
     from pdbaudit.fleet.fleet import Fleet
     from pdbaudit.manifests import Manifests
+    from pdbaudit.sources.compiler.pool import Compilers
     from pdbaudit.sources.compiler.worker import PuppetSetup
 
 
@@ -155,8 +155,7 @@ class CompilerOptions:
 
     def setup(self) -> "PuppetSetup":
         """Find Puppet and open the sandbox. Raise UsageError if either is not available."""
-        from pdbaudit.sources.compiler.ruby import find_ruby
-        from pdbaudit.sources.compiler.sandbox import open_sandbox
+        from pdbaudit.sources.compiler.sandbox import find_ruby, open_sandbox
         from pdbaudit.sources.compiler.settings import read_settings
         from pdbaudit.sources.compiler.worker import PuppetSetup
 
@@ -167,12 +166,12 @@ class CompilerOptions:
         return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox)
 
     @contextmanager
-    def compiling(self, setup: "PuppetSetup") -> Iterator["Compiling"]:
+    def compiling(self, setup: "PuppetSetup") -> Iterator["Compilers"]:
         """Yield what `preview` needs to compile, and show progress on a terminal meanwhile."""
-        from pdbaudit.changes.preview.preview import Compiling
+        from pdbaudit.sources.compiler.pool import Compilers
 
         with Progress(sys.stderr, "Compiling") as progress:
-            yield Compiling(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
+            yield Compilers(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
 
 
 compiler_options = option_group(

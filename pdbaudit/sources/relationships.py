@@ -15,7 +15,7 @@ from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.records import decode
 from pdbaudit.sources.snapshot import TarMember
-from pdbaudit.sources.whole_catalogs import WireEdge
+from pdbaudit.sources.whole_catalogs import WireCatalog
 
 _PARAMETER_OF_EDGE = {
     "required-by": "require",
@@ -25,11 +25,6 @@ _PARAMETER_OF_EDGE = {
 }
 _NODES_PER_QUERY = 50
 _MOST_TITLES_IN_A_QUERY = 200
-
-
-class _CatalogEdges(Struct):
-    certname: str
-    edges: list[WireEdge] | None = None
 
 
 class _EdgeRow(Struct):
@@ -49,7 +44,7 @@ def relationships_in_archive(
     for name, content in members:
         if name.parent.name != "catalogs" or name.suffix != ".json" or name.name.startswith("._"):
             continue
-        catalog = decode(content, _CatalogEdges, name)
+        catalog = decode(content, WireCatalog, name)
         for edge in catalog.edges or ():
             ends = edge.source.ref, edge.target.ref
             relationships.update(_if_wanted(wanted, catalog.certname, edge.relationship, *ends))

@@ -12,7 +12,7 @@ Where PuppetDB's real answer is not known, the answer is a refusal, and the node
 import threading
 from collections.abc import Iterator, Set
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -58,10 +58,8 @@ class Answers:
 
     def differ_from_those_of(self, certname: str, compiled: Compiled) -> bool:
         """Tell whether any question that a compile asked now has another answer."""
-        for question, digest in compiled.asked.items():
-            if self.answer(certname, question).digest != digest:
-                return True
-        return False
+        now = {question: hash(self.answer(certname, question).line) for question in compiled.asked}
+        return now != compiled.asked
 
     def exports_asked_for(self, compiled: Compiled) -> Iterator[Export]:
         """Yield the exports that match a compile's collectors."""
@@ -101,16 +99,6 @@ class Answers:
         except UnanswerableQueryError as error:
             return _refusal(f"its puppetdb_query {error}")
         return Answer(msgspec.json.encode({"rows": rows}))
-
-
-class AnswersWithout(NamedTuple):
-    """The same answers, except that collectors get nothing from the `exporters`."""
-
-    answers: Answers
-    exporters: frozenset[str]
-
-    def answer(self, certname: str, question: bytes) -> Answer:
-        return self.answers.answer(certname, question, self.exporters)
 
 
 def _answer_missing_column(query: Any, column: str) -> Answer:

@@ -16,8 +16,8 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.classifier import Role, keeps_parameters, role_of
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.puppet.resources import Ref, Resource, normalise_ref
-from pdbaudit.sources.compiler.pool import Compilers, Job
-from pdbaudit.sources.compiler.worker import Compiled, KeyOrder
+from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.worker import Compiled, Job, KeyOrder
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireResource
 
 Parameter = tuple[Ref, str]  # a resource, and the name of one of its parameters

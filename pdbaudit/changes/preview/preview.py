@@ -6,7 +6,7 @@ stop compiling is "frozen": it keeps its catalog, and nothing about it is blamed
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,7 +30,7 @@ from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Selection, Source, selected_nodes
 from pdbaudit.manifests import read_manifests
-from pdbaudit.sources.compiler import code, locations
+from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.pool import Compilers
 from pdbaudit.sources.compiler.worker import PuppetSetup
 
@@ -57,15 +57,6 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Compiling:
-    """How to run Puppet, and how many compiles at once."""
-
-    setup: PuppetSetup
-    jobs: int
-    progress: Callable[[int, int], None] = lambda done, begun: None
-
-
-@dataclass(frozen=True)
 class _Environments:
     """The deployed and the proposed environments by name, and the names of some of them."""
 
@@ -85,10 +76,10 @@ def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
 
 
 def preview(
-    stored: Catalogs, proposal: Proposal, compiling: Compiling, policy: Policy, with_diffs: bool
+    stored: Catalogs, proposal: Proposal, compilers: Compilers, policy: Policy, with_diffs: bool
 ) -> FleetDifference:
     """Compile the fleet with both versions of the code, and return how the results differ."""
-    environments = _find_environments(stored, proposal, compiling.setup)
+    environments = _find_environments(stored, proposal, compilers.setup)
     old_manifests = read_manifests([proposal.deployed])
     new_manifests = read_manifests([proposal.proposed], "--proposed")
     fleet = build_fleet(stored, old_manifests)
@@ -102,7 +93,7 @@ def preview(
             f"--node names no node in {some(sorted(environments.changed))}, where the code differs."
         )
 
-    with Compilers(compiling.setup, compiling.jobs, compiling.progress) as compilers:
+    with compilers:
         rounds = Rounds(stored, fleet, environments.deployed, environments.proposed, compilers)
         outcome = rounds.settle(edited, eligible)
     learn_secrets(outcome.before)
@@ -121,7 +112,7 @@ def preview(
         losses += _find_passing_losses(difference, first_run, waiting)
 
     caveats = [*_compile_notices(outcome), *difference.caveats]
-    caveats += _environment_notices(environments, compiling.setup)
+    caveats += _environment_notices(environments, compilers.setup)
     if left_out:
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
     not_checked = [*difference.not_checked, *_find_unchecked_nodes(outcome)]
@@ -143,7 +134,7 @@ def _find_environments(stored: Catalogs, proposal: Proposal, setup: PuppetSetup)
     names, on_server = proposal.environments, _servers_code_directory(stored)
     deployed = code.environments_in(proposal.deployed, "--manifests", names, on_server)
     proposed = code.environments_in(proposal.proposed, "--proposed", names, on_server)
-    deployed, proposed = locations.configure(deployed, proposed, setup.settings)
+    deployed, proposed = settings.configure(deployed, proposed, setup.settings)
     if setup.sandbox:
         deployed, proposed = setup.sandbox.confine(deployed, proposed, setup.settings.private)
     in_use = {node.environment or "" for node in stored.nodes if node.audited}
@@ -242,7 +233,7 @@ def _environment_notices(environments: _Environments, setup: PuppetSetup) -> Ite
     """Yield notices of the server's settings that were used, and of code that was not compiled."""
     deployed, changed = environments.deployed, environments.changed
     if changed:
-        yield from locations.describe_what_was_taken(deployed, setup.settings)
+        yield from settings.describe_what_was_taken(deployed, setup.settings)
         if setup.settings.classifier and not setup.enc:
             yield "puppet.conf names a classifier, which was not run. Give it with --enc."
     added = environments.proposed.keys() - deployed.keys()
@@ -269,5 +260,5 @@ def _find_unread_data(environments: _Environments) -> Iterator[NotChecked]:
     """Yield the changed folders of Hiera data that no compile on this machine would read."""
     deployed, proposed = environments.deployed, environments.proposed
     for name in sorted(environments.changed & environments.in_use & proposed.keys()):
-        for folder in locations.unread_data(deployed[name], proposed[name]):
+        for folder in settings.unread_data(deployed[name], proposed[name]):
             yield NotChecked("unread-data", _UNREAD_DATA.format(folder, name), forbids_exit_0=True)

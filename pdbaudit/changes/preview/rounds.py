@@ -8,7 +8,7 @@ PuppetDB. Within a round every node sees the same fleet, as if no other had run 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pdbaudit.changes.preview.answers import Answers, AnswersWithout
+from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.changes.preview.baseline import Baseline, find_baselines, name_parameters
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
@@ -19,8 +19,8 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.pool import Compilers, Job
-from pdbaudit.sources.compiler.worker import Answerer, Compiled
+from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.worker import Compiled, Job
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
 MOST_ROUNDS = 10
@@ -139,9 +139,9 @@ class Rounds:
                 self._after.add_catalog(catalog)
             self._record(node, proposed)
 
-    def _proposed_job(self, node: Node, answerer: Answerer) -> Job:
+    def _proposed_job(self, node: Node, answers: Answers) -> Job:
         key_order = self._outcome.baselines[node].job.key_order
-        return Job(self._proposed[node.environment or ""], node, answerer, key_order=key_order)
+        return Job(self._proposed[node.environment or ""], node, answers, key_order=key_order)
 
     def _record(self, node: Node, compiled: Compiled) -> None:
         """Take in a compile of the proposed code. A node that fails keeps its last good catalog."""
@@ -158,20 +158,18 @@ class Rounds:
         are the cause.
         """
         recompiled = {node.name for node, compiled in self._latest.items() if not compiled.unknown}
-        outdated_exporters = {}
+        jobs = []
         for node, compiled in self._latest.items():
             if not compiled.error:
                 continue
             exporters = {export.node for export in answers.exports_asked_for(compiled)}
             edited = {exporter.name for exporter in exporters if self._has_new_code(exporter)}
             if outdated := frozenset(edited - recompiled):
-                job = self._proposed_job(node, AnswersWithout(answers, outdated))
-                outdated_exporters[job] = outdated
-        jobs = list(outdated_exporters)
+                jobs.append(self._proposed_job(node, answers)._replace(withheld=outdated))
         for job, without in zip(jobs, self._compilers.run(jobs), strict=True):
             error = self._latest[job.node].error
             if without.error != error:
-                names = some(sorted(outdated_exporters[job]))
+                names = some(sorted(job.withheld))
                 why = f"it fails on exports that were not compiled anew, of {names}: {error}"
                 self._latest[job.node] = Compiled(unknown=why)
 

@@ -30,7 +30,7 @@ class Environment:
     tree: Path  # the folder that the user named
     code_directory: Path | None  # None: it is a checkout that stands alone
     on_server: str = USUAL_CODE_DIRECTORY  # where the server keeps its code directory
-    # `locations.configure` fills these in.
+    # `settings.configure` fills these in.
     settings: Mapping[str, str] = field(default_factory=dict)
     moves: Mapping[Path, Path] = field(default_factory=dict)  # from deployed paths to its own
     named_paths: Sequence[Path] = ()  # of its modules and Hiera data, before any move

@@ -8,34 +8,23 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import NamedTuple, Self
+from typing import Self
 
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret
-from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.worker import Answerer, Compiled, KeyOrder, PuppetSetup, Worker
+from pdbaudit.sources.compiler.worker import Compiled, Job, PuppetSetup, Worker
 
 # Starting Ruby and loading the code cost about as much as this many compiles.
 _WORTH_A_WORKER = 6
 _SPARE_WORKERS = 2
 
 
-class Job(NamedTuple):
-    """One compile of one node."""
-
-    environment: Environment
-    node: Node
-    answerer: Answerer
-    chance: int = 0  # compiles with one number see the same time and random values
-    key_order: KeyOrder = KeyOrder()
-
-
 class Compilers:
     """The pool of workers. They stay between runs, and all end when the `with` block does."""
 
     def __init__(self, setup: PuppetSetup, jobs: int, progress: Callable[[int, int], None]) -> None:
-        self._setup, self._jobs, self._progress = setup, jobs, progress
+        self.setup, self._jobs, self._progress = setup, jobs, progress
         self._lock, self._is_closing = threading.Lock(), False
         self._threads = ThreadPoolExecutor(jobs)
         self._idle: dict[Worker, Environment] = {}  # the longest idle first
@@ -73,7 +62,7 @@ class Compilers:
         """Compile waiting jobs in this thread, until none is left for it."""
         while taken := self._take():
             worker, job = taken
-            results[job] = worker.compile(job.node, job.answerer, job.chance, job.key_order)
+            results[job] = worker.compile(job)
             with self._lock:
                 del self._busy[worker]
                 self._secrets.update(worker.secrets)
@@ -118,6 +107,6 @@ class Compilers:
             oldest = next(iter(self._idle))
             del self._idle[oldest]
             oldest.close()
-        worker = Worker(self._setup, environment)
+        worker = Worker(self.setup, environment)
         self._idle[worker] = environment
         return worker

@@ -1,7 +1,7 @@
-"""The bubblewrap sandbox in which Puppet compiles: what it shows, and the command that starts it.
+"""Finds a Ruby that has Puppet, and builds the bubblewrap sandbox in which that compiles.
 
-It shows the system's programs, Ruby, the code, and whatever the deployed code's links and settings
-lead to. The proposed code is not trusted, so it can add nothing outside its own folder.
+The sandbox shows the system's programs, Ruby, the code, and what the deployed code's links and
+settings lead to. The proposed code is not trusted, so it can add nothing outside its own folder.
 """
 
 import os
@@ -10,11 +10,13 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.sources.compiler.code import SHARED, Environment
-from pdbaudit.sources.compiler.locations import Version
-from pdbaudit.sources.compiler.ruby import RubyProcess, inspect_ruby
+from pdbaudit.sources.compiler.settings import Version
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists, expand
 
 _SYSTEM = (
@@ -33,6 +35,91 @@ _ISOLATION = (
     *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--dir", "/tmp"),
 )
 _WAY_OUT = "--no-sandbox runs the code without one, where it can read and send whatever you can."
+
+# Puppet's and OpenVox's packages share the first. Debian's use the system's Ruby.
+_USUAL_RUBIES = ("/opt/puppetlabs/puppet/bin/ruby", "/usr/bin/ruby", "ruby")
+# Only what Ruby needs. The rest may hold PuppetDB's address, or a CI job's secrets.
+_PASSED_ON = ("PATH", "TZ", "RUBYLIB", "GEM_HOME", "GEM_PATH", "BUNDLE_GEMFILE", "LD_LIBRARY_PATH")
+_HAS_PUPPET = "exit(Gem.find_files('puppet.rb').any?)"
+_DESCRIBE_ITSELF = r"""
+require 'json'
+command = [File.readlink('/proc/self/exe'), *File.read('/proc/self/cmdline').split("\0")[1...-2]]
+libraries = File.read('/proc/self/maps').scan(%r{ (/.*)/[^/\n]*\.so[.\d]*$}).flatten
+gemfiles = [*ENV['BUNDLE_GEMFILE']].flat_map { |file| [file, "#{file}.lock"] }
+paths = [command[0], *RbConfig::CONFIG.values_at('bindir', 'libdir'), *libraries, *gemfiles]
+paths += $LOAD_PATH.map(&:to_s) + $LOADED_FEATURES + Gem.path
+paths.select! { |path| path.start_with?('/') && File.exist?(path) }
+puts "", JSON.generate(command: command, variables: ENV.to_h, files: paths.uniq)
+"""
+_WHAT_TO_INSTALL = (
+    "Install puppet-agent or openvox-agent, in the major version of your Puppet server, or name "
+    "a Ruby that has Puppet with --ruby."
+)
+
+
+class RubyProcess(msgspec.Struct):
+    """How Ruby really runs, once any wrapper script, such as rbenv's, has started it."""
+
+    command: list[str]
+    variables: dict[str, str]
+    files: list[str]  # those that a sandbox must show
+
+
+def find_ruby(given: Path | None) -> str:
+    """Return the path of a Ruby that can load Puppet. `given` is --ruby."""
+    if given:
+        # A Path drops the `./` of ./ruby8, so a file here goes before one on PATH.
+        ruby = shutil.which(given.absolute()) or shutil.which(given)
+        if not ruby:
+            raise UsageError(f"--ruby {given} is not a program. {_WHAT_TO_INSTALL}")
+        ruby = str(Path(ruby).absolute())
+        if _run(ruby, _HAS_PUPPET) is None:
+            raise UsageError(f"--ruby {given} cannot load Puppet. {_WHAT_TO_INSTALL}")
+        return ruby
+    for name in _USUAL_RUBIES:
+        ruby = shutil.which(name)
+        if ruby and _run(ruby, _HAS_PUPPET) is not None:
+            return ruby
+    raise UsageError(f"This compiles your code, and so needs Puppet. {_WHAT_TO_INSTALL}")
+
+
+def _inspect_ruby(ruby: str) -> RubyProcess:
+    """Run a Ruby once, and return the command, variables and files that it uses."""
+    output = (_run(ruby, _DESCRIBE_ITSELF) or b"").strip()
+    try:
+        return msgspec.json.decode(output.rpartition(b"\n")[2], type=RubyProcess)
+    except msgspec.DecodeError:
+        raise UsageError(
+            f"{ruby} does not say which files it needs, so it cannot run in a sandbox. Name "
+            "another with --ruby, or give --no-sandbox."
+        ) from None
+
+
+def variables_for_ruby(home: Path, from_wrapper: dict[str, str] | None = None) -> dict[str, str]:
+    """Return the environment variables for a Ruby that runs in the scratch folder `home`."""
+    passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    folders = dict.fromkeys(("HOME", "TMPDIR", "PWD"), str(home))
+    return passed_on | (from_wrapper or {}) | folders | {"LANG": "C.UTF-8"}
+
+
+def _run(ruby: str, script: str) -> bytes | None:
+    """Return what the script prints, or None if it fails.
+
+    It runs in an empty folder: the current one may be the proposed code, with a Gemfile of its own.
+    """
+    with TemporaryDirectory(prefix="pdbaudit-") as home:
+        try:
+            return subprocess.run(
+                [ruby, "-e", script],
+                input=b"",
+                capture_output=True,
+                cwd=home,
+                env=variables_for_ruby(Path(home)),
+                timeout=60,
+                check=True,
+            ).stdout
+        except (OSError, subprocess.SubprocessError):
+            return None
 
 
 @dataclass(frozen=True)
@@ -109,8 +196,8 @@ def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandb
     program = shutil.which("bwrap")
     if not program:
         raise UsageError(f"The code is compiled in a sandbox: install bubblewrap. {_WAY_OUT}")
-    process = inspect_ruby(ruby)
-    system = [*map(Path, _SYSTEM), *process.paths, Path(__file__).parent]
+    process = _inspect_ruby(ruby)
+    system = [*map(Path, [*_SYSTEM, *process.files]), Path(__file__).parent]
     if has_network:
         system += map(Path, _NETWORK)
 

@@ -1,11 +1,22 @@
-"""Gathers the Puppet settings for a compile, from --setting and this machine's puppet.conf."""
+"""Gathers a compile's settings from --setting and puppet.conf, and the paths that they lead to.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+A server's settings often name the deployed Hiera data and modules by their absolute paths. The
+deployed and the proposed code must each read its own files in place of those.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
 
 from pdbaudit.common.errors import UsageError
-from pdbaudit.manifests.layout import absolute
+from pdbaudit.manifests.layout import absolute, read_text_or_empty
+from pdbaudit.sources.compiler.code import SHARED, Environment, differ
 from pdbaudit.sources.puppetdb.connection.puppet_files import (
     Install,
     exists,
@@ -27,7 +38,12 @@ _COMPILE_SETTINGS = (
     "strict_variables",
     "vendormoduledir",
 )
-MODULE_PATHS = ("basemodulepath", "vendormoduledir")
+_MODULE_PATHS = ("basemodulepath", "vendormoduledir")
+Version = Mapping[str, Environment]  # the deployed or the proposed code: environments by name
+
+_ENVIRONMENT_CONF_PATHS = re.compile(r"^[ \t]*(?:modulepath|manifest)[ \t]*=(.*)$", re.MULTILINE)
+_HIERA_VARIABLE = re.compile(r"%\{(?:::)?(?:server_facts\.|settings::)?(\w+)\}")
+_VARYING_PART = re.compile(r"[^/]*(%\{|[$*?\[{]).*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,7 @@ def read_settings(options: Sequence[str]) -> PuppetSettings:
         if not equals:
             raise UsageError(f"--setting takes NAME=VALUE, and not '{option}'.")
         given[name] = value
-    for name in given.keys() & {"confdir", "hiera_config", *MODULE_PATHS}:
+    for name in given.keys() & {"confdir", "hiera_config", *_MODULE_PATHS}:
         given[name] = ":".join(_from_current_folder(path) for path in given[name].split(":"))
     for name in given.keys() & {"confdir", "hiera_config"}:
         if given[name].startswith("/") and not exists(Path(given[name])):
@@ -93,12 +109,205 @@ def _from_current_folder(path: str) -> str:
 
 def _server_values(install: Install) -> dict[str, str]:
     """Return puppet.conf as the server reads it, with every variable but `$codedir` filled in."""
-    values = {
-        "confdir": str(install.confdir),
-        "vardir": str(install.vardir),
-        "ssldir": install.ssldir,
-        "environmentpath": "$codedir/environments",
-    }
-    values |= install.settings("master", "server")
+    values = {"environmentpath": "$codedir/environments"} | install.settings("master", "server")
     variables = values | {"codedir": "$codedir", "environment": "$environment"}
     return {name: interpolate(value, variables) for name, value in values.items()}
+
+
+def configure(
+    deployed: Version, proposed: Version, settings: PuppetSettings
+) -> tuple[dict[str, Environment], dict[str, Environment]]:
+    """Return both versions, with the settings and the paths of each environment filled in."""
+    # A checkout that stands alone borrows the code directory around the deployed code.
+    around = _code_directory(deployed) or settings.code_directory
+    configured = []
+    for version in (deployed, proposed):
+        code_directory = _code_directory(version) or around
+        moves = _moves(version, deployed, proposed, settings)
+        environments = {}
+        for name, environment in version.items():
+            environment = replace(environment, code_directory=code_directory, moves=moves)
+            environment = replace(environment, settings=_settings_of(environment, settings))
+            environments[name] = replace(environment, named_paths=_named_paths(environment))
+        configured.append(environments)
+    return configured[0], configured[1]
+
+
+def describe_what_was_taken(deployed: Version, settings: PuppetSettings) -> list[str]:
+    """Return the notices that say which of this machine's settings the compiles use."""
+    environment = next(iter(deployed.values()))
+    taken = [f"{name} = {value}" for name, value in settings.taken.items()]
+    if "hiera_config" not in {**settings.given, **settings.taken}:
+        config = environment.own_path(Path(environment.settings.get("hiera_config", "/")))
+        if not config.is_relative_to(environment.tree) and any(_hiera_paths(config)):
+            taken.append(f"the global Hiera of {config}")
+    if settings.code_directory and environment.code_directory == settings.code_directory:
+        modules = settings.code_directory / "modules"
+        if exists(modules) and not modules.is_relative_to(environment.tree):
+            taken.append(f"the modules in {modules}")
+    notices = []
+    if taken:
+        notices.append(f"Taken from Puppet's settings in {settings.confdir}: {'; '.join(taken)}.")
+    if settings.confdir:
+        conf = settings.confdir / "puppet.conf"
+        if exists(conf) and not os.access(conf, os.R_OK):
+            notices.append(f"{conf} cannot be read, so none of its settings were taken.")
+    return notices
+
+
+def unread_data(deployed: Environment, proposed: Environment) -> list[str]:
+    """Return the folders of Hiera data that differ, and that no known hiera.yaml leads into.
+
+    The server may read them all the same: its global Hiera is unknown, or names another copy.
+    """
+    config = proposed.settings.get("hiera_config")
+    global_paths = _data_paths(proposed, config) if config else []
+    read = []
+    for path in (*global_paths, *_data_paths(proposed, "hiera.yaml")):
+        read.append(proposed.own_path(path).resolve())
+
+    unread = []
+    for name in sorted({path.name for path in global_paths} or {"data", "hieradata"}):
+        folder = (proposed.folder / name).resolve()
+        if any(path.is_relative_to(folder) or folder.is_relative_to(path) for path in read):
+            continue
+        has_data = any(folder.rglob("*.*yaml"))
+        if has_data and differ(deployed.folder / name, folder):
+            unread.append(name)
+    return unread
+
+
+def fixed_part(pattern: Path) -> Path:
+    """Return the path up to its first part that has a variable or a wildcard."""
+    return Path(_VARYING_PART.sub("", str(pattern)))
+
+
+def _code_directory(version: Version) -> Path | None:
+    """Return the code directory that all of a version's environments share, if it has one."""
+    return next((environment.code_directory for environment in version.values()), None)
+
+
+def _moves(
+    version: Version, deployed: Version, proposed: Version, settings: PuppetSettings
+) -> dict[Path, Path]:
+    """Map the paths of the deployed code, here and on the server, to those of `version`."""
+    own = _code_directory(version)
+    directories = {Path(environment.on_server) for environment in deployed.values()}
+    directories.update(filter(None, [settings.code_directory, _code_directory(deployed)]))
+
+    moves = {}
+    if own:
+        for name in _shared_names(deployed) | _shared_names(proposed):
+            for directory in directories:
+                moves[directory / name] = own / name
+    holders = [*settings.environment_path, *(path / "environments" for path in directories)]
+    for name, environment in version.items():
+        for holder in holders:
+            moves[holder / name] = moves[(holder / name).resolve()] = environment.folder
+        if name in deployed:
+            moves[deployed[name].folder] = environment.folder
+    # One version may lie inside the other, and its own paths must stay as they are.
+    for target in list(moves.values()):
+        moves[target] = target
+    return moves
+
+
+def _shared_names(version: Version) -> set[str]:
+    """Return what a version's code directory holds beside the environments."""
+    environment = next(iter(version.values()), None)
+    if not environment or not environment.code_directory:
+        return set()
+    names = {path.name for path in environment.code_directory.glob("*")}
+    if environment.tree == environment.code_directory:
+        return names - {"environments"}
+    # The folder above an `environments/` may be anything, even a home.
+    return names.intersection(SHARED)
+
+
+def _settings_of(environment: Environment, settings: PuppetSettings) -> dict[str, str]:
+    """Return the settings for one environment, with `$codedir` and the global Hiera filled in."""
+    values = {**settings.taken, **settings.given}
+    if environment.code_directory:
+        for name, value in values.items():
+            values[name] = Template(value).safe_substitute(codedir=environment.code_directory)
+    for folder in filter(None, [environment.code_directory, settings.confdir]):
+        if exists(environment.own_path(folder / "hiera.yaml")):
+            values.setdefault("hiera_config", str(folder / "hiera.yaml"))
+    return values
+
+
+def _named_paths(environment: Environment) -> list[Path]:
+    """Return the paths that the settings, environment.conf and Hiera name, as a server has them."""
+    root, settings = _root(environment), environment.settings
+    lists = [settings.get(name, "") for name in (*_MODULE_PATHS, "default_manifest")]
+    lists += _ENVIRONMENT_CONF_PATHS.findall(
+        read_text_or_empty(environment.folder / "environment.conf")
+    )
+    paths = []
+    for entry in ":".join(lists).split(":"):
+        path = Template(entry.strip().strip("'\"")).safe_substitute(_variables(environment))
+        paths.append(absolute(fixed_part(root / path)))
+    for config in ("hiera.yaml", settings.get("hiera_config", "hiera.yaml")):
+        paths += [absolute(root / config), *_data_paths(environment, config)]
+
+    # A path such as environments/%{team}/data may lead into any of the environments.
+    named = set(paths)
+    paths += [old for old in environment.moves if not named.isdisjoint(old.parents)]
+    return list(dict.fromkeys(paths))
+
+
+def _root(environment: Environment) -> Path:
+    """Return where a server has the environment."""
+    codedir = environment.code_directory or Path(environment.on_server)
+    return codedir / "environments" / environment.name
+
+
+def _variables(environment: Environment) -> dict[str, object]:
+    """Return the variables that a path in a setting or in hiera.yaml may use."""
+    holder = _root(environment).parent
+    return {"environment": environment.name, "environmentpath": holder, "codedir": holder.parent}
+
+
+def _data_paths(environment: Environment, config: str) -> list[Path]:
+    """Return where a hiera.yaml keeps its data, as a server has it."""
+    file, variables = _root(environment) / config, _variables(environment)
+    paths = []
+    for pattern in _hiera_paths(environment.own_path(file)):
+        path = _HIERA_VARIABLE.sub(lambda match: str(variables.get(match[1], match[0])), pattern)
+        paths.append(absolute(fixed_part(file.parent / path)))
+    return paths
+
+
+def _hiera_paths(config: Path) -> Iterator[str]:
+    """Yield the data folders and files that a hiera.yaml names. Puppet reports a faulty one."""
+    try:
+        document = _mapping(yaml.safe_load(read_text_or_empty(config)))
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return
+    if document.get("version") != 5:
+        # Version 3 has a datadir for each backend, and version 4 one for the file.
+        for section in (document, *map(_mapping, document.values())):
+            yield from _texts(section.get("datadir"))
+        if "backends" in document:
+            yield "%{settings::environmentpath}/%{environment}/hieradata"  # the default
+        return
+    levels = document.get("hierarchy", [{}])
+    for level in levels if isinstance(levels, list) else ():
+        level = {"datadir": "data"} | _mapping(document.get("defaults")) | _mapping(level)
+        for datadir in _texts(level["datadir"]):
+            yield datadir
+            for key in ("path", "paths", "glob", "globs"):
+                yield from (str(Path(datadir, path)) for path in _texts(level.get(key)))
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    """Return a YAML hash without the colons of Ruby's symbols, or nothing for another value."""
+    if not isinstance(value, dict):
+        return {}
+    return {str(key).removeprefix(":"): item for key, item in value.items()}
+
+
+def _texts(value: Any) -> list[str]:
+    """Return the usable strings in a YAML value, which may be one string or a list."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, str) and "\0" not in item]

@@ -24,10 +24,8 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.locations import fixed_part
-from pdbaudit.sources.compiler.ruby import variables_for_ruby
-from pdbaudit.sources.compiler.sandbox import Sandbox
-from pdbaudit.sources.compiler.settings import PuppetSettings
+from pdbaudit.sources.compiler.sandbox import Sandbox, variables_for_ruby
+from pdbaudit.sources.compiler.settings import PuppetSettings, fixed_part
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
 
 _SCRIPT = Path(__file__).with_suffix(".rb")
@@ -77,15 +75,22 @@ class Answer(NamedTuple):
     line: bytes  # JSON with `rows`, or with the `error` that PuppetDB would give
     refusal: str = ""  # why it is not known what PuppetDB would say
 
-    @property
-    def digest(self) -> int:
-        return hash(self.line)
-
 
 class Answerer(Protocol):
     """Stands in for PuppetDB: it answers the collectors and queries of a node that compiles."""
 
-    def answer(self, certname: str, question: bytes) -> Answer: ...
+    def answer(self, certname: str, question: bytes, withheld: frozenset[str]) -> Answer: ...
+
+
+class Job(NamedTuple):
+    """One compile of one node."""
+
+    environment: Environment
+    node: Node
+    answerer: Answerer
+    chance: int = 0  # compiles with one number see the same time and random values
+    key_order: KeyOrder = KeyOrder()
+    withheld: frozenset[str] = frozenset()  # the nodes from which its collectors get nothing
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,7 @@ class _ResourcesAndEdges(msgspec.Struct):
 class Compiled:
     """The result of one compile. One of `packed`, `error` and `unknown` is set."""
 
-    asked: Mapping[bytes, int] = field(default_factory=dict)  # the digest of each answer
+    asked: Mapping[bytes, int] = field(default_factory=dict)  # the hash of each question's answer
     packed: bytes = b""  # the resources and edges as JSON, compressed
     error: str = ""  # Puppet's own
     unknown: str = ""  # why it cannot be said whether the node compiles
@@ -178,13 +183,13 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.returncode is None
 
-    def compile(self, node: Node, answerer: Answerer, chance: int, key_order: KeyOrder) -> Compiled:
-        """Compile a node within the time limit. `_request` says what `chance` does."""
+    def compile(self, job: Job) -> Compiled:
+        """Compile a node within the time limit."""
         watchdog = threading.Timer(self._setup.time_limit, self._time_out)
         watchdog.daemon = True
         watchdog.start()
         try:
-            return self._run_compile(node, answerer, chance, key_order)
+            return self._run_compile(job)
         except (EOFError, BrokenPipeError):
             said = self._log.read_text(errors="replace").strip().partition("\n")[0][:300]
             self.close()
@@ -196,13 +201,11 @@ class Worker:
         finally:
             watchdog.cancel()
 
-    def _run_compile(
-        self, node: Node, answerer: Answerer, chance: int, key_order: KeyOrder
-    ) -> Compiled:
+    def _run_compile(self, job: Job) -> Compiled:
         """Send the node to Ruby, and answer its questions until it gives a result."""
         if not self._is_ready:
             self._is_ready = self._read_line().startswith(b"ready ")
-        self._write_line(msgspec.json.encode(_request(node, chance, key_order)))
+        self._write_line(msgspec.json.encode(_request(job.node, job.chance, job.key_order)))
         asked, refusal, wanted = {}, "", _Wanted()
         while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
             word, _, content = line.partition(b" ")
@@ -217,16 +220,16 @@ class Worker:
             if word == b"path":
                 answer = self._locate(Path(msgspec.json.decode(content, type=str)))
             elif word == b"classify":
-                answer = self._classify(node)
+                answer = self._classify(job.node)
             else:
-                answer = answerer.answer(node.name, line)
-                asked[line] = answer.digest
+                answer = job.answerer.answer(job.node.name, line, job.withheld)
+                asked[line] = hash(answer.line)
             refusal = refusal or answer.refusal
             self._write_line(answer.line)
         if refusal:
             return Compiled(asked, unknown=refusal)
 
-        word, _, content = self._as_on_the_server(line, chance).partition(b" ")
+        word, _, content = self._as_on_the_server(line, job.chance).partition(b" ")
         if word == b"catalog":
             return Compiled(asked, packed=zlib.compress(content, 1), denied=self._denied(wanted))
         error = msgspec.json.decode(content, type=str) or "an unnamed error"

@@ -7,8 +7,7 @@ import zlib
 import pytest
 
 from pdbaudit.changes.preview.baseline import apply_edit, find_baselines
-from pdbaudit.sources.compiler.pool import Job
-from pdbaudit.sources.compiler.worker import Compiled
+from pdbaudit.sources.compiler.worker import Compiled, Job
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pdbaudit.sources.compiler import ruby
+from pdbaudit.sources.compiler import sandbox
 from tests.support.machine import pdbaudit
 
 STAND_IN = Path(__file__).parents[2] / "support/stand_in_ruby.py"
@@ -173,7 +173,7 @@ def test_the_worker_gets_few_variables(site, monkeypatch):
 
 
 def test_without_puppet_it_says_what_to_install(site, monkeypatch):
-    monkeypatch.setattr(ruby, "_USUAL_RUBIES", ("/no/ruby", str(site.program("exit 1"))))
+    monkeypatch.setattr(sandbox, "_USUAL_RUBIES", ("/no/ruby", str(site.program("exit 1"))))
     for given in (None, site.folder / "ruby", site.folder / "none"):
         site.ruby = given
         result = site.run()

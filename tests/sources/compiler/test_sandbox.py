@@ -8,7 +8,7 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.sources.compiler.sandbox import Sandbox
 from pdbaudit.sources.compiler.settings import read_settings
 from tests.sources.compiler.test_code import code
-from tests.sources.compiler.test_locations import CONFDIR, hiera, versions
+from tests.sources.compiler.test_settings import CONFDIR, hiera, versions
 from tests.support.machine import Machine
 
 LIVE = "environments/live"

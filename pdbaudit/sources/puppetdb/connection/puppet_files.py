@@ -128,9 +128,6 @@ class Install:
     def agent_files(self) -> tuple[Path, Path, Path]:
         """Return the paths of the CA's certificate, the agent's certificate, and its key."""
         values = {
-            "confdir": str(self.confdir),
-            "vardir": str(self.vardir),
-            "ssldir": self.ssldir,
             "certdir": "$ssldir/certs",
             "privatekeydir": "$ssldir/private_keys",
             "localcacert": "$certdir/ca.pem",
@@ -149,11 +146,12 @@ class Install:
         return path("localcacert"), path("hostcert"), path("hostprivkey")
 
     def settings(self, *sections: str) -> dict[str, str]:
-        """Return what puppet.conf sets in [main], and then in these sections."""
+        """Return the folders, and what puppet.conf sets in [main] and then in these sections."""
+        settings = {"confdir": str(self.confdir), "vardir": str(self.vardir), "ssldir": self.ssldir}
         path = self.confdir / "puppet.conf"
         if not os.access(path, os.R_OK):
-            return {}
-        parser, settings = _read_ini(path), {}
+            return settings
+        parser = _read_ini(path)
         for section in ("main", *sections):
             if not parser.has_section(section):
                 continue

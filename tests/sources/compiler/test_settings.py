@@ -5,8 +5,12 @@ from pathlib import Path
 import pytest
 
 from pdbaudit.sources.compiler.code import changed_environments, environments_in
-from pdbaudit.sources.compiler.locations import configure, describe_what_was_taken, unread_data
-from pdbaudit.sources.compiler.settings import read_settings
+from pdbaudit.sources.compiler.settings import (
+    configure,
+    describe_what_was_taken,
+    read_settings,
+    unread_data,
+)
 from tests.sources.compiler.test_code import code
 from tests.support.machine import Machine
 
