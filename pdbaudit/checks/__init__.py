@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from importlib import import_module
 
-from pdbaudit.checks.contract import Check, CheckResults, Inputs
+from pdbaudit.checks.contract import Check, CheckInputs, CheckResults
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
@@ -65,7 +65,7 @@ def checks_to_run(wanted: Collection[str]) -> dict[str, Check]:
 
 def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> CheckResults:
     """Run the checks on the fleet of `next_run`, and label each result with its check."""
-    inputs = Inputs(next_run.fleet, policy, next_run)
+    inputs = CheckInputs(next_run.fleet, policy, next_run)
     results = CheckResults(next_run, occurrences=[], not_checked=[], notices=[])
     for name, check in checks_to_run(wanted).items():
         can_run = inputs.fleet.has_manifests or not check.requires_manifests

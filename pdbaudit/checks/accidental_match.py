@@ -53,7 +53,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
@@ -91,7 +91,7 @@ class _IntendedExports(NamedTuple):
     destinations: set[str]
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     for type_ in fleet.exports.types:
         yield from _check_inherited_tags(fleet, type_)
@@ -190,7 +190,7 @@ class _InheritedTagSearch:
             other = next((first for first in firsts if first.family != export.family), None)
             if other is None:
                 continue
-            has_own_collector = not all(_may_match(q, other) for q in needing_no_tag)
+            has_own_collector = any(not _may_match(query, other) for query in needing_no_tag)
             guess = _why_it_may_belong(export, source, intended, has_own_collector)
             yield _InheritedMatch(export, tag, source, other, receivers, guess)
 
@@ -232,7 +232,8 @@ def _check_exclusions(fleet: Fleet, type_: str) -> Results:
     tags, failures = {}, []
     for export in fleet.exports.of_type(type_):
         if export.active and (failure := _find_failed_exclusion(fleet, export)):
-            run, tags[export] = failure
+            run, tag = failure
+            tags[export] = tag
             failures.append(Flow(export, export.node, collected_at=run.collected_at))
     for family, collecting, rows in Flows.of(failures).by_route():
         export = rows.exports[0]
@@ -258,7 +259,7 @@ def _check_exclusions(fleet: Fleet, type_: str) -> Results:
 
 
 def _find_failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, str] | None:
-    """Return the run that collects its node's own export in spite of `tag !=`, and that tag."""
+    """Return the collector that takes its node's own export in spite of `tag !=`, and that tag."""
     runs = fleet.collectors.self_collectors(export, exported=True)
     # The author had PuppetDB's way of matching in mind. If that matches too, nothing has failed.
     if not runs or any(_may_match(run.queries, export) for run in runs):

@@ -33,7 +33,7 @@ A tag that is explicit, but that too many exports share.
 from collections import defaultdict
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
@@ -46,7 +46,7 @@ _WORDING = {
 }
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     collectors = defaultdict(list)
     for collector in fleet.manifests.collectors:

@@ -45,7 +45,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results
 from pdbaudit.checks.findings import End, Occurrence, Severity
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
@@ -81,7 +81,7 @@ class _Mistake(NamedTuple):
     correction: str  # completes "Write ..."
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     flawed: dict[tuple[str, _Flaw], list[QueryRun]] = {}
     maybe_unchecked = []

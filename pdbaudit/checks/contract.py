@@ -17,7 +17,7 @@ Results = Iterator[Occurrence | NotChecked | Notice]
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CheckInputs:
     """What every check is given."""
 
     fleet: Fleet
@@ -82,7 +82,7 @@ def without_uncollected(occurrence: Occurrence, known: Consequences) -> Flows:
 class Check:
     """All that the rest of the program knows about a check. Its name is that of its file."""
 
-    find: Callable[[Inputs], Results]
+    find: Callable[[CheckInputs], Results]
     leak: bool = False  # `pdbaudit leaks` runs it
 
     # What it needs.

@@ -42,7 +42,7 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 Nodes without the fact. They are listed as not checked.
 """
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite, Rule
 from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, reword_for_query
@@ -52,7 +52,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.not_checked import NotChecked
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy = inputs.fleet, inputs.policy
     rules = [(rule, selected_exports(fleet, rule)) for rule in policy.boundary]
     for rule, exports in rules:

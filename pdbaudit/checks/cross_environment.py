@@ -53,7 +53,7 @@ shows until its receivers have run.
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, purpose_of_export, reword_for_query
@@ -70,7 +70,7 @@ _ENVIRONMENTS = Sides(lambda node: node.environment)
 _BOUNDARY = "--boundary or the policy makes the environment a boundary"
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     evidence = _LeakEvidence(fleet, policy, next_run.receivers.hosts)
     info_beside_warnings = []

@@ -47,7 +47,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
+from pdbaudit.checks.contract import Check, CheckInputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.collisions import Collision, find_collisions
 from pdbaudit.checks.predict.next_run import StoppedNodes
@@ -71,7 +71,7 @@ class _DefineCalls(NamedTuple):
     locations: tuple[Location, ...]
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     collisions = list(find_collisions(next_run, fleet.exports.active))
     fatal = [collision for collision in collisions if collision.clashing_exports]

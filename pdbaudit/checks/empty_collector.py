@@ -59,7 +59,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Consequences, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, lowered
 from pdbaudit.checks.findings import Edits, End, Occurrence
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.checks.shared.uncollected import (
@@ -114,7 +114,7 @@ class _Runs:
     families: list[Family]  # what the collector takes, in any environment
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     uncollected = None
     for runs in _find_empty_runs(fleet):

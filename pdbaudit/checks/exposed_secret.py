@@ -44,7 +44,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pdbaudit.checks.contract import Check, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.secrets import secrets_in, secrets_in_text
 from pdbaudit.common.verdict import YES
@@ -65,7 +65,7 @@ class _Secret(NamedTuple):
         return f"{self.kind} in its {where}"
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     own = {}
     for export in fleet.exports.active:

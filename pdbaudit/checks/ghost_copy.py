@@ -32,7 +32,7 @@ An export archive does not record which nodes are inactive. A server and a
 snapshot do.
 """
 
-from pdbaudit.checks.contract import Check, Inputs, Results, without_stopped_receivers
+from pdbaudit.checks.contract import Check, CheckInputs, Results, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
@@ -41,7 +41,7 @@ from pdbaudit.fleet.not_checked import NotChecked
 _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing."
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     ghosts = fleet.copies.traced.unless(export=lambda export: export.active)
     for family, collecting, rows in ghosts.by_route():

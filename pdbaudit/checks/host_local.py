@@ -60,7 +60,7 @@ firewall rules. Declare those with `--local`.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import Intent, Occurrence
 from pdbaudit.checks.shared.conflicting_values import (
     GivenValue,
@@ -84,7 +84,7 @@ _USUAL_LOOPBACKS = ("127.0.0.1", "127.0.1.1", "::1")
 _ON_LOOPBACK = "each puts its exporter's name on a loopback address, which is the receiver itself"
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy = inputs.fleet, inputs.policy
     local_classes = [code_name(name) for name in policy.local]
     declared_local = {e for e in fleet.exports if local_classes and is_inside(e, local_classes)}

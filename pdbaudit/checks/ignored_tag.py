@@ -38,7 +38,7 @@ separates them with `--boundary`.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -53,7 +53,7 @@ _OFTEN_FLEET_WIDE = ("Sshkey", "Host")
 GroupTags = frozenset[str]
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
@@ -90,9 +90,11 @@ def find(inputs: Inputs) -> Results:
 def _find_group_tags(
     exports: Sequence[Export], flows: Flows, hosts: HostNames
 ) -> tuple[dict[Export, GroupTags], str]:
-    """Return the group tags of one family's exports, and a guess that they mean nothing, or "".
+    """Return the group tags of one declaration's exports, and why ignoring them may be meant.
 
-    No tags are returned unless two exporters share a group, and some exporter also receives.
+    A group tag is one that does not name its own exporter, and that some exporters lack.
+    The reason may be "". No tags are returned unless two exporters share a group, and some
+    exporter also receives.
     """
     tags_of = {export: hosts.shared_tags(export) for export in exports}
     nodes_with: dict[str, set[Node]] = defaultdict(set)
@@ -127,6 +129,7 @@ def _flows_across_groups(
     node_tags: dict[Node, GroupTags],
 ) -> Flows:
     """Return the flows from other groups to the nodes that also collect from their own group."""
+    # Each compares the tags of a flow's export with those of its receiver.
     across = flows.where_ends(export_tags.get, node_tags.get, frozenset.isdisjoint)
     within = flows.where_ends(export_tags.get, node_tags.get, frozenset.intersection)
     collect_own_group = set(within.receivers)

@@ -44,7 +44,7 @@ that the define does no such thing.
 
 import re
 
-from pdbaudit.checks.contract import Check, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results
 from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
@@ -59,7 +59,7 @@ _REMNANTS = {
 }
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     lost: dict[Export, str] = {}
     perhaps_lost: dict[Export, str] = {}

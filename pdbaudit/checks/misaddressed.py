@@ -40,7 +40,7 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 An addressee that is named only in a parameter, by its address or by an alias.
 """
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family, HostNames
@@ -48,7 +48,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     for family, flows in inputs.fleet.copies.by_family():
         yield from _check_family(inputs.fleet, family, flows, inputs.next_run.receivers.hosts)
 

@@ -46,7 +46,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, Inputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
@@ -87,7 +87,7 @@ class _MisplacedFragment(NamedTuple):
     guess: str  # why it may be meant for the other section, or ""
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     # One example is kept for each export, by family and collecting define.
     warnings: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)

@@ -52,7 +52,7 @@ from functools import cache, lru_cache
 
 from pdbaudit.checks.contract import (
     Check,
-    Inputs,
+    CheckInputs,
     Results,
     lowered,
     without_uncollected,
@@ -97,7 +97,7 @@ _IP_ADDRESS = re.compile(
 )
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     yield from _check_undefs(fleet, next_run)
     yield from _check_defaults(fleet, next_run)

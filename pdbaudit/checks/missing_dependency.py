@@ -37,7 +37,7 @@ of a define that has never been collected.
 
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
 from pdbaudit.checks.predict.next_run import StoppedNodes
@@ -49,7 +49,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     unmet = DependencyPredictor(inputs.next_run).find_unmet(inputs.fleet.exports.active)
     for family, of_family in grouped(unmet, lambda dependency: dependency.export.family).items():
         yield _describe_error(inputs.fleet, family, of_family)

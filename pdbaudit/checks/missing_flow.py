@@ -35,7 +35,13 @@ takes, is listed as not checked until the node has run.
 A node that exports nothing. With `to_facts`, nodes that have no stored facts.
 """
 
-from pdbaudit.checks.contract import Check, Consequences, Inputs, Results, without_stopped_receivers
+from pdbaudit.checks.contract import (
+    Check,
+    CheckInputs,
+    Consequences,
+    Results,
+    without_stopped_receivers,
+)
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
 from pdbaudit.checks.policy import Rule
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
@@ -48,7 +54,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     for rule in policy.require:
         destination = AppliedRule(fleet, rule, rule.destination)

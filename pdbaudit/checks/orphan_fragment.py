@@ -32,7 +32,7 @@ Orphans that a node declares for itself: they are no flow.
 
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node
@@ -42,7 +42,7 @@ from pdbaudit.puppet.concat import Address
 from pdbaudit.puppet.resources import FRAGMENTS
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     concats = inputs.fleet.concats
     paths_on = cache(lambda node: KnownNames(file.path for file in concats.files(node)))
     for family, collecting, rows in _find_orphans(concats).by_route():

@@ -45,7 +45,7 @@ Ruby, and a define's own calls of `fail`. Until a node has collected a define,
 only what it declares under no condition is known.
 """
 
-from pdbaudit.checks.contract import Check, Inputs, Results, consequences_of_failure
+from pdbaudit.checks.contract import Check, CheckInputs, Results, consequences_of_failure
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import StoppedNodes
 from pdbaudit.checks.predict.rejections import Rejection, RejectionReason, find_rejections
@@ -67,7 +67,7 @@ _MESSAGES = {
 }
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     by_cause = grouped(
         find_rejections(next_run, fleet.exports.active),

@@ -31,7 +31,7 @@ it anyway. The usual cause is a collector that was meant only for ordering.
 
 from functools import cache
 
-from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
@@ -40,7 +40,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     for family, collecting, rows in _find_realized(inputs.fleet).by_route():
         at = rows.first.collected_at
         yield Occurrence(

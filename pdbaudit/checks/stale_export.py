@@ -33,13 +33,13 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped: ages are measured against the newest catalog.
 """
 
-from pdbaudit.checks.contract import Check, Consequences, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.shared.staleness import Staleness
 from pdbaudit.fleet.flows import Flows
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
     stale = inputs.fleet.copies.traced.where(export=lambda export: staleness.is_stale(export.node))
     for family, collecting, rows in stale.by_route():

@@ -30,12 +30,12 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped, and a node that compiles but fails to apply.
 """
 
-from pdbaudit.checks.contract import Check, Inputs, Results, without_stopped_receivers
+from pdbaudit.checks.contract import Check, CheckInputs, Results, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.shared.staleness import Staleness
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
     if rows := inputs.fleet.copies.where(receiver=staleness.is_stale):
         yield Occurrence(

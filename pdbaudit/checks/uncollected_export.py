@@ -49,7 +49,7 @@ collect its own.
 
 from functools import cache, cached_property
 
-from pdbaudit.checks.contract import Check, Inputs, Results, without_uncollected
+from pdbaudit.checks.contract import Check, CheckInputs, Results, without_uncollected
 from pdbaudit.checks.findings import End, Occurrence, Severity
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.uncollected import (
@@ -78,7 +78,7 @@ _MOST_FAMILIES_EXPLAINED = 50
 _MOST_EXPORTS_COMPARED = 20
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, next_run = inputs.fleet, inputs.next_run
     causes, families_without_receivers = _CauseFinder(next_run), 0
     queried = fleet.queries.flows

@@ -39,7 +39,7 @@ With `to_facts`, receivers that have no stored facts. They are listed as not
 checked.
 """
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.crossings import reword_for_query
@@ -49,7 +49,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     fleet, policy = inputs.fleet, inputs.policy
     for rule in _rules_with_destination(policy):
         applied = AppliedRule(fleet, rule, rule.destination)

@@ -40,7 +40,7 @@ A node chooses its own facts, all but `trusted`. With `from_facts`, exporters
 that have no stored facts are listed as not checked.
 """
 
-from pdbaudit.checks.contract import Check, Data, Inputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
@@ -51,7 +51,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 
-def find(inputs: Inputs) -> Results:
+def find(inputs: CheckInputs) -> Results:
     for rule in _rules_with_source(inputs.policy):
         applied = AppliedRule(inputs.fleet, rule, rule.source)
         exporters = {export.node for export in applied.exports if export.active}

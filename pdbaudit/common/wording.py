@@ -60,7 +60,7 @@ class KnownNames:
         for known in self._candidates(name):
             if known != name and _without_leading_zeros(known) == _without_leading_zeros(name):
                 return known
-            if _without_numbers(known) != _without_numbers(name):
+            if _with_numbers_as_zero(known) != _with_numbers_as_zero(name):
                 others.append(known)
         same_letters = [known for known in others if sorted(known) == sorted(name)]
         return nearest(name, others, cutoff) or min(same_letters, default=None)
@@ -98,5 +98,5 @@ def _without_leading_zeros(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name)
 
 
-def _without_numbers(name: str) -> str:
+def _with_numbers_as_zero(name: str) -> str:
     return re.sub(r"\d+", "0", name)

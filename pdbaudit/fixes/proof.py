@@ -1,7 +1,7 @@
 """The proof that a change to the code ends a leak and loses nothing else.
 
-The change removes an `@@`, or narrows some collectors by a candidate. It is tried on the catalogs
-in PuppetDB, and whatever is unknown counts against it. It is proven if:
+The change removes an `@@`, or adds a condition, the *candidate*, to the queries of some collectors.
+It is tried on the catalogs in PuppetDB, and whatever is unknown counts against it. It is proven if:
 
 1. Every leaked flow of the finding ends.
 2. Every other flow stays, unless it is a leak too, and each node keeps its own exports.
@@ -9,7 +9,7 @@ in PuppetDB, and whatever is unknown counts against it. It is proven if:
 4. The edit does only that. A new tag hides no other. An export that loses its `@@` loses no
    collector's overrides, and is safe to apply on its own node.
 5. All the code and Hiera data of the nodes that lose a flow could be read.
-6. The fleet, built as the fix would leave it, passes the rule that judges every change.
+6. The fleet, built as the fix would leave it, passes as it would in `simulate`.
 
 Steps 1 to 4 are here, and a change that fails them makes way for the next candidate. Steps 5 and 6
 are in `safety`. Step 6 cannot replace the others, for it starts from the flows that they predict.
@@ -70,7 +70,7 @@ class Fix:
     lost: Flows  # all that it ends, those of other leaks too
     made_local: Sequence[DeclaredExports] = ()  # the declarations that lose their @@
     candidate: Candidate = _NO_CANDIDATE
-    # These two leave out what a rollout under way has edited already.
+    # If part of the fix has been deployed already, these two hold only what is left to edit.
     tagged: Sequence[DeclaredExports] = ()
     narrowed: Sequence[Collector] = ()
 
@@ -150,6 +150,7 @@ class Prover:
         unreliable: Collection[Collector] = (),
     ) -> None:
         self.fleet, self.next_run, self.known_leaks = next_run.fleet, next_run, known_leaks
+        # The collectors to be narrowed, with all that they take today.
         self.replaced = ReplacedCollectors(next_run, type_, collectors, unseen_in, unreliable)
         # The leaks through one collector have most of their candidates in common.
         self._additions = cache(self._parse_addition)
@@ -187,14 +188,16 @@ class Prover:
         """Return the fix that removes a leak's `@@`, or the harm, as words that follow "would"."""
         fleet, families = self.fleet, self.families_declared_with(leak)
         lost = fleet.copies.of_exports(sorted(exports_of(fleet, families)))
-        wanted = len(lost)
+        # Step 2: every flow of these declarations ends, so each must be a leak.
+        wanted_count = len(lost)
         for family in families:
             for occurrence in self._leaks_of(family, leak.occurrences.get(family, ())):
                 if occurrence.check == leak.finding.check:
-                    wanted -= len(occurrence.rows)
-        if wanted > 0:
-            return f"also end {wanted:,} of its flows that are meant"
+                    wanted_count -= len(occurrence.rows)
+        if wanted_count > 0:
+            return f"also end {wanted_count:,} of its flows that are meant"
 
+        # Steps 3 and 4.
         exports = self._active_exports(families)
         newly_applied = [export for export in exports if fleet.self_collection(export) is NO]
         if reason := (
@@ -221,7 +224,8 @@ class Prover:
             families.update(exports.declared_with(family))
         # In a declaration with several bodies, each body has its own line, and so its own family.
         for declared in group_by_declaration(self.fleet, self._active_exports(leak.families)):
-            if declared.code is None or declared.code.colon:
+            has_one_body = declared.code is None or declared.code.colon is not None
+            if has_one_body:
                 continue
             sample = declared.exports[0]
             for family in exports.declared_in_file(sample.type, sample.location.file):
@@ -278,9 +282,11 @@ class Prover:
         if ended is None:
             return ""
 
+        # Step 3.
         lost = Flows.joined(part.flows for part in ended)
         if stop := describe_stop_without(self.next_run, lost):
             return f"ending these flows would {stop}"
+        # Step 4.
         declarations = group_by_declaration(self.fleet, candidate.retagged)
         untagged = [declared for declared in declarations if not has_tag(declared, candidate.tag)]
         for declared in untagged:
@@ -339,6 +345,7 @@ class Prover:
             if not (part := self._find_ended(edit, family, leak.occurrences.get(family, ()))):
                 return None
             ended[family] = part
+        # Some candidates cannot change what the collectors take of any other family.
         for family in () if candidate.spares_others else self._families:
             if not (part := ended.get(family) or self._ended_in_unedited_family(narrowing, family)):
                 return None
@@ -368,8 +375,9 @@ class Prover:
             return None
 
         surely_ended, perhaps_ended = edit.no_longer_collected(self._collected(family))
-        ended = wanted = Flows.joined([surely_ended, perhaps_ended])
+        ended = Flows.joined([surely_ended, perhaps_ended])
         if len(ended) > len(leaked):
+            wanted = ended
             for occurrence in self._leaks_of(family, to_end):
                 wanted = wanted.without(occurrence.rows)
             if wanted:

@@ -4,6 +4,9 @@ PuppetDB does not record who exported a copy, and the two often differ in their 
 the receiver adds defaults, overrides and relationships. So a copy belongs to the export of the
 same type and title. Of several such exports, the one whose parameters differ least wins. A copy
 that has no export, or several that fit equally well, is "untraced".
+
+There can be millions of copies, so they are held in arrays of *codes*: each is the position of a
+node, a resource or an export in a table that lists it once.
 """
 
 import json
@@ -48,8 +51,8 @@ class CopyIndex:
 
     def of_exports(self, exports: Sequence[Export]) -> Flows:
         """Return the flows of these exports, which must be sorted."""
-        has_gaps = not exports or exports[-1].position - exports[0].position >= len(exports)
-        if has_gaps:
+        are_adjacent = exports and exports[-1].position - exports[0].position < len(exports)
+        if not are_adjacent:
             return Flows.joined(self.of_export(export) for export in exports)
         # Adjacent exports have adjacent flows, and a slice takes no memory.
         bounds = codes([exports[0].position, exports[-1].position + 1])

@@ -1,7 +1,8 @@
 """Readers for the syntaxes that have no standard: INI and its like, properties, braces and shell.
 
-Each `read_` function turns the text of one fragment or file into steps (see `steps.py`). These
-syntaxes differ from program to program, so the readers accept any text.
+Each `read_` function turns the text of one fragment or file into steps: a block opens, a block
+closes, a key is set, or a bare word stands alone. These syntaxes differ from program to program, so
+the readers accept any text.
 """
 
 import re
@@ -19,8 +20,11 @@ from pdbaudit.formats.steps import (
 
 _INI_HEADER = re.compile(r"(\[\[?)([^\[\]]++)\]\]?\s*+(?:[#;].*)?")
 _APACHE_TAG = re.compile(r"<(/?)([^<>]++)>")
+# As in `port = 80`, `port: 80` and `export PORT=80`.
 _ASSIGNMENT = re.compile(r"""(?:export\s++)?([\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
+# As in `Port 22` and `timeout client 30s`: up to three words, and a value.
 _KEYWORDS = re.compile(r"([$-]?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2})\s++(.+)")
+# The rest of a line such as `a=1 b=2`.
 _ANOTHER_ASSIGNMENT = re.compile(r"""[^\s"']*+\s++\w++=""")
 _TRAILING_COMMENT = re.compile(r"\s[#;]")
 _PROPERTY = re.compile(r"((?:\\.|[^\s=:\\])++)\s*+[=:]?\s*+(.*)")
@@ -33,6 +37,7 @@ _BRACES_TOKEN = re.compile(
       | [^\s{};"$%\[\]()]++ | .""",
     re.VERBOSE | re.DOTALL,
 )
+# A comment, an assignment such as `A=1` or `A+=(b)`, a bare `export`, or any other command.
 _SHELL_STATEMENT = re.compile(
     r"""\#[^\n]*+
       | (?:(?:export|readonly|declare(?:\ -\w++)?)[ \t]++)?
@@ -61,6 +66,7 @@ def read_lines(text: str) -> Iterator[Step]:
         elif line.startswith("}"):
             yield CloseBlock()
         elif line.startswith(("+", "- ")):
+            # A plus opens one of Smokeping's targets, and a dash an item of a list.
             yield OpenBlock(line, BlockKind.ITEM, 1 if line[0] == "+" else level)
         else:
             step = _read_statement(line, level)

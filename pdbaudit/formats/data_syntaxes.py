@@ -1,8 +1,11 @@
 """Readers for the data formats: JSON, TOML, XML and YAML.
 
-Each `read_` function turns the text of one fragment or file into steps (see `steps.py`), or raises
-UnreadableError. A fragment is seldom a whole document, and a loader would hide repeated keys, so
-each reader gives its library a piece at a time, or follows the parser's events.
+Each `read_` function turns the text of one fragment or file into steps, or raises UnreadableError.
+A step is that a block opens, a block closes, a key is set, or a bare word stands alone. A block
+with a level needs no closing: it ends at the next step of its own level or a lower one.
+
+A fragment is seldom a whole document, and a loader would hide repeated keys, so each reader gives
+its library a piece at a time, or follows the parser's events.
 """
 
 import json
@@ -197,7 +200,8 @@ def _split_at_outdents(text: str) -> Iterator[str]:
         content = line.lstrip(" ")
         if content.strip() and not content.startswith(("#", "%")):
             # A list may stand in the column of its key, and is then the inner of the two.
-            depth = len(line) - len(content), content.split()[0] == "-"
+            indent, is_list_item = len(line) - len(content), content.split()[0] == "-"
+            depth = (indent, is_list_item)
             if outermost and depth < outermost:
                 yield "\n".join(part)
                 part = []

@@ -13,7 +13,7 @@ import msgspec
 
 from pdbaudit.common.errors import CannotAuditError
 
-# Puppet itself refuses JSON that is nested more than 100 deep.
+# This leaves room to spare: Puppet itself refuses JSON that is nested more than 100 deep.
 DEEPEST_NESTING = 200
 
 T = TypeVar("T")
