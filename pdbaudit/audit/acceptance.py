@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cache
 
-from pdbaudit.checks import CHECKS, broad_collector
+from pdbaudit.checks import BY_NAME, CHECKS, broad_collector
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import selects
@@ -200,12 +200,13 @@ def find_unaccepted_collectors(
     """
     fleet = fleet or build_fleet(Catalogs("", datetime.now(UTC), []), manifests)
     acceptance = Acceptance(fleet, policy.allow)
+    (check,) = [name for name in BY_NAME if BY_NAME[name] is broad_collector.CHECK]
     ids = {}
     for collector, breadth in breadths.items():
         exports = frozenset(fleet.exports.of_type(collector.type))
         occurrence = broad_collector.describe_broad_collector(
             collector.type, _collecting_code(fleet, collector), breadth, [CollectedAt()], exports
-        ).labelled("broad-collector")
+        ).labelled(check)
         if acceptance.remainder(occurrence).rows:
             ids[collector] = occurrence.id
     return ids, list(acceptance.notices(checks=()))

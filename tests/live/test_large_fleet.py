@@ -104,7 +104,7 @@ def test_inactive_nodes_read_the_same_with_and_without_shortcuts(lab, monkeypatc
 
 
 def test_an_audit_is_a_good_guest(lab, monkeypatch):
-    as_if_too_large_to_prove(monkeypatch)
+    as_if_too_large_to_prove(monkeypatch, by_tags=20)
     asked = []
     for fleet in (Fleet(25, 15, files=1), Fleet(105, 62, files=1)):
         lab.reset()

@@ -5,8 +5,9 @@ In a large one:
 
 1. A copy inherits its container's tags, so a few edges are read for each group of copies with the
    same tags. If they agree, the group's container is inferred. If not, all its edges are read.
-2. Inferred containers are proven or corrected by counting edges: all of them if few nodes are
-   concerned, and otherwise those on unusual nodes. The rest stay marked as inferred.
+2. Most inferred classes are proven by tags alone (see `proof_by_tags.py`).
+3. Other inferred containers are proven or corrected by counting edges: all of them if few nodes
+   are concerned, and otherwise those on unusual nodes. The rest stay marked as inferred.
 """
 
 from collections import Counter, defaultdict
@@ -33,6 +34,7 @@ from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb import edges
 from pdbaudit.sources.puppetdb.copies import Copies, CopyDownloader, TagGroup, first_and_last_rows
 from pdbaudit.sources.puppetdb.counting import correct_tags
+from pdbaudit.sources.puppetdb.proof_by_tags import proven_by_tags
 from pdbaudit.sources.puppetdb.session import batches
 
 # A snapshot cannot ask later, so up to this many copies it proves every container.
@@ -48,9 +50,13 @@ def find_collected_in(
     downloader: CopyDownloader, copies: Copies, counted_types: Set[str], for_snapshot: bool
 ) -> "CollectedIn":
     """Return the container of each copy. The copies of `counted_types` have only sampled tags."""
+    if not edges.are_few(copies.node):
+        # The proof by tags will need the types, and they take a while to list.
+        downloader.session.pool.submit(downloader.session.types)
     collected = CollectedIn(downloader, copies)
 
     # A counted copy that was inferred to be in a class must have that class's tag.
+    counted_tags: dict[str, set[str]] = {type_: set() for type_ in counted_types}
     if counted_types:
         types_and_tags = []
         for (type_, container), _ in collected.count_copies().most_common():
@@ -59,6 +65,9 @@ def find_collected_in(
         corrected = correct_tags(downloader, copies, types_and_tags[:_MOST_CLASSES_TESTED])
         if corrected is not None:
             collected = CollectedIn(downloader, corrected)
+        for type_, tag in types_and_tags[:_MOST_CLASSES_TESTED]:
+            counted_tags[type_].add(tag)
+    collected.prove_by_tags(counted_tags)
 
     is_quick = len({copy_group.certname for copy_group in collected.inferred}) <= QUICKLY_PROVEN
     if is_quick or (for_snapshot and len(copies.node) <= MOST_PROVEN_FOR_A_SNAPSHOT):
@@ -115,14 +124,9 @@ class CollectedIn:
 
         An included class hands on the same tag, so it may be a collector that the sample missed.
         """
-        containers = self.containers.values
-        sizes = tally(self.container[self._was_inferred], len(containers)).tolist()
-        classes = [code for code, ref in enumerate(containers) if ref.type == "Class"]
-        largest = sorted((code for code in classes if sizes[code]), key=lambda code: -sizes[code])
-
         rarity: dict[CopyGroup, int] = {}
-        for code in largest[:_MOST_CLASSES_TESTED]:
-            tagged = pql.clause("tag = $tag", tag=containers[code].code_name)
+        for code, class_ in list(self._inferred_classes().items())[:_MOST_CLASSES_TESTED]:
+            tagged = pql.clause("tag = $tag", tag=class_.code_name)
             rows = self._session.ask("classes-by-node", tagged)
             class_counts = {row.certname: row.count for row in rows}
             by_class_count = defaultdict(list)
@@ -133,6 +137,24 @@ class CollectedIn:
             for group in sorted(by_class_count.values(), key=len)[:-1]:
                 rarity |= dict.fromkeys(group, len(group))
         return sorted(rarity, key=lambda copy_group: rarity[copy_group])
+
+    def prove_by_tags(self, counted_tags: dict[str, set[str]]) -> None:
+        """Stop marking as inferred the containers that the copies' tags leave no doubt about."""
+        if classes := self._inferred_classes():
+            self._was_inferred &= ~proven_by_tags(
+                self.downloader, self.copies, self.container, classes, counted_tags
+            )
+            self.inferred = self._copy_groups(self._was_inferred)
+
+    def _inferred_classes(self) -> dict[int, Ref]:
+        """Return the classes that copies are inferred to be in, by code, the largest first."""
+        containers = self.containers.values
+        sizes = tally(self.container[self._was_inferred], len(containers)).tolist()
+        classes = {}
+        for code in sorted(range(len(containers)), key=lambda code: -sizes[code]):
+            if sizes[code] and containers[code].type == "Class":
+                classes[code] = containers[code]
+        return classes
 
     def prove(self, wanted: Set[CopyGroup]) -> bool:
         """Take the containers of these nodes and types from the edges. Return whether any changed.

@@ -80,7 +80,8 @@ class Session:
         self.node_codes = {node.name: code for code, node in enumerate(self.nodes)}
 
         rows = list(self.ask("classes"))
-        self.classes = frozenset(row.title.lower() for row in rows if row.type == "Class")
+        self.class_titles = [row.title for row in rows if row.type == "Class"]
+        self.classes = frozenset(title.lower() for title in self.class_titles)
         self.node_block_count = len(rows) - len(self.classes)
         host_names = {host_name(certname) for certname in self.node_codes}
         self._host_tags = {*self.node_codes, *host_names} - self.classes - {"node"}

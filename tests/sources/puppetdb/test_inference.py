@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pdbaudit.api import ConnectionOptions, Policy, Server, flows_table, run_audit
+from pdbaudit.sources.puppetdb import counting
 from tests.sources.puppetdb.irregular import as_if_large, as_if_too_large_to_prove
 from tests.sources.puppetdb.replay import IRREGULAR, URL
 from tests.support.files import csv_rows, read_tar
@@ -53,12 +54,29 @@ def test_nodes_whose_classes_stand_out_are_proven_unasked(site, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["same-tags", *IRREGULAR])
-def test_a_row_that_is_not_marked_is_what_the_edges_say(replay, monkeypatch, name):
+def test_what_tags_prove_is_what_the_edges_say(replay, monkeypatch, name):
     fleet = replay(name)
-    as_if_too_large_to_prove(monkeypatch)
+    as_if_too_large_to_prove(monkeypatch, by_tags=20)
     true = rows("flows", "--from", fleet.archive)
     for found, expected in zip(rows("flows", *fleet.source), true, strict=True):
         assert found["containment"] == "inferred" or found == expected
+
+
+def test_a_class_that_alone_has_its_tag_is_proven_without_edges(replay, monkeypatch):
+    fleet = replay("exceptions")
+    as_if_too_large_to_prove(monkeypatch)
+    keys = "flows", "--type", "sshkey", *fleet.source
+    assert {row["containment"] for row in rows(*keys)} == {"inferred"}
+    as_if_too_large_to_prove(monkeypatch, by_tags=20)
+    monkeypatch.setattr(counting, "WORTH_COUNTING", 10**6)
+    assert {row["containment"] for row in rows(*keys)} == {""}
+    assert not any("target_type, count()" in query for query in fleet.queries)
+
+
+def test_tags_prove_nothing_where_two_classes_hand_on_the_same(site, monkeypatch):
+    as_if_too_large_to_prove(monkeypatch, by_tags=20)
+    keys = rows("flows", "--type", "sshkey", *site.source)
+    assert {row["containment"] for row in keys if row["receiver"] == ODD[0]} == {"inferred"}
 
 
 def test_every_wrong_inference_is_marked(site, monkeypatch):

@@ -194,8 +194,9 @@ def test_any_damaged_answer_ends_in_exit_3_and_is_not_quoted(replay, monkeypatch
                 assert (result.exit_code, result.stdout) == (3, ""), (name, kind)
                 assert "answer" in result.stderr and "hunter2" not in result.stderr, (name, kind)
                 assert list(tmp_path.iterdir()) == []
-    # `status` and `simulate` ask the first two, and the last needs a class that collects.
-    left = {"fleet-catalog-count", "fleet-relationships", "fleet-classes-by-node"}
+    # `status` and `simulate` ask the first two, and the others need a class that collects.
+    left = {"fleet-catalog-count", "fleet-relationships"}
+    left |= {"fleet-classes-by-node", "fleet-tag-carriers"}
     assert {path.stem for path in QUERIES.glob("fleet-*")} - tried == left
 
 
