@@ -15,7 +15,7 @@ from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.attribution import inferred_groups, notice_of
-from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, CopyGroup, Node, certnames
+from pdbaudit.fleet.catalogs import MOST_NODES_PROVEN, CopyGroup, Node, certnames
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.not_checked import NotChecked, Notice
@@ -49,7 +49,7 @@ def _quick_to_read(fleet: Fleet, alarms: list[Occurrence]) -> set[CopyGroup]:
     by_alarm = [inferred_groups(fleet.catalogs, alarm.rows) for alarm in alarms]
     for groups in sorted(by_alarm, key=len):
         new_nodes = {group.certname for group in groups} - nodes
-        if len(nodes) + len(new_nodes) <= QUICKLY_PROVEN:
+        if len(nodes) + len(new_nodes) <= MOST_NODES_PROVEN:
             chosen |= groups
             nodes |= new_nodes
     return chosen

@@ -27,7 +27,7 @@ from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import Flows, is_present
 from pdbaudit.fleet.locations import Location
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.resources import Ref
@@ -69,7 +69,7 @@ def find_leaked_flows(audit: Audit) -> Flows:
         for occurrence in finding.occurrences:
             if occurrence.severity != "info":
                 leaks.append(occurrence.rows)
-    return Flows.joined(leaks).where(export=bool, receiver=bool)
+    return Flows.joined(leaks).where(export=is_present, receiver=is_present)
 
 
 class Losses:

@@ -15,7 +15,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet, deactivated, rewritten
-from pdbaudit.fleet.flows import Copy, Flow, Flows
+from pdbaudit.fleet.flows import Copy, Flow, Flows, is_present
 from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.puppet.resources import CONCAT_FILE, Ref, Resource, normalise_ref, strings
 from pdbaudit.puppet.values import Unknown, as_stored
@@ -115,7 +115,7 @@ def _changed_copies(
 ) -> Flows:
     """Return every copy that the nodes would hold."""
     # A flow without a copy only perhaps exists today. Its untraced copy stays as it is.
-    anew = _not_on(stopped, change.flows.collected_anew).where(copy=bool)
+    anew = _not_on(stopped, change.flows.collected_anew).where(copy=is_present)
     kept = fleet.copies.traced.without(lost).without(anew)
 
     def with_new_tags(export: Export, copy: Copy) -> Copy:

@@ -43,7 +43,7 @@ class Data(Flag):
     RELATED_RESOURCES = auto()  # the nodes' own resources that exports collide with or depend on
     NODE_STATES = auto()  # which nodes are deactivated or expired
     MANIFESTS = auto()
-    ALL = RELATED_RESOURCES | NODE_STATES | MANIFESTS
+    USUAL = RELATED_RESOURCES | NODE_STATES | MANIFESTS
     FILE_TEXTS = auto()  # what the nodes' own resources write into the files that exports write
 
 
@@ -86,7 +86,7 @@ class Check:
     leak: bool = False  # `pdbaudit leaks` runs it
 
     # What it needs.
-    reads: Data = Data.ALL
+    reads: Data = Data.USUAL
     requires_manifests: bool = False
     # Returns why the policy gives the check nothing to test, or "" if it has something.
     lacks: Callable[[Fleet, Policy], str] = lambda fleet, policy: ""

@@ -1,4 +1,7 @@
-"""The `pdbaudit` command: its subcommands, and how errors become messages and exit codes."""
+"""The `pdbaudit` command: its subcommands, and how errors become messages and exit codes.
+
+The installed program starts in `process.py`, which calls `main` here.
+"""
 
 import sys
 from collections import Counter

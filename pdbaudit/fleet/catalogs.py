@@ -16,7 +16,7 @@ from pdbaudit.fleet.codes import Codes, no_codes
 from pdbaudit.puppet.resources import Ref, Resource
 
 # Reading the edges of this many nodes is so quick that their containers are not left inferred.
-QUICKLY_PROVEN = 200
+MOST_NODES_PROVEN = 200
 
 
 @dataclass(frozen=True, eq=False, slots=True)

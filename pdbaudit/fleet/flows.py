@@ -343,3 +343,8 @@ def _comparable_keys(
     _, (origin, other_origin) = Column.with_one_table(*origins)
     _, (receiver, other_receiver) = Column.with_one_table(*receivers)
     return pair_keys(origin, receiver), pair_keys(other_origin, other_receiver)
+
+
+def is_present(value: object) -> bool:
+    """Pass any value. `where(export=is_present)` thus keeps the rows that name an export."""
+    return value is not None

@@ -2,7 +2,8 @@
 
 A `Deployment` holds the modules of all environments, and reads and parses each manifest when it is
 first needed. It has one `Autoloader` for each environment, which sees that environment's own
-modules first and the shared ones after them.
+modules first and the shared ones after them. An environment's own `manifests/` folder counts as a
+module with no name.
 """
 
 import re

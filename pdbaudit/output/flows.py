@@ -14,7 +14,7 @@ from pdbaudit.fleet.attribution import inferred_groups, mark_inferred, notice_of
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
+from pdbaudit.fleet.flows import CollectedAt, Copy, Flows, is_present
 from pdbaudit.fleet.locations import with_environments
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Cells, Listing, RowGroup, as_one_cell, write_listing
@@ -158,7 +158,7 @@ def _write_table(stream: TextIO, fleet: Fleet, flows: Flows, show_values: bool) 
     terminal = Terminal(stream)
     names = short_names(fleet.nodes)
     families: list[tuple[Family | None, Flows]] = list(flows.by_family())
-    if untraced := flows.unless(export=bool):
+    if untraced := flows.unless(export=is_present):
         families.insert(0, (None, untraced))
     for family, family_flows in families[:FAMILIES_SHOWN]:
         samples, total = sample_exports(family_flows, names, ROWS_SHOWN_PER_FAMILY)

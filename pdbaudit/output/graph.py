@@ -19,7 +19,7 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import Flows, is_present
 from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.writer import Listing, write_json
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -80,7 +80,7 @@ def build_graph(audit: Audit, by: str) -> Graph:
         if not by:
             facts = " or ".join(repr(fact) for fact in ROLE_FACTS)
             raise CannotAuditError(f"No node has the fact {facts}.")
-    frame = _flow_frame(audit.selected.flows("all").where(export=bool), by)
+    frame = _flow_frame(audit.selected.flows("all").where(export=is_present), by)
     edges: dict[tuple[str, ...], Edge] = {}
     for (*key, file), number in count_by(frame, *_EDGE_KEY, "file").items():
         edge = edges.setdefault(tuple(key), Edge(*key))
@@ -100,7 +100,7 @@ def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> No
     for finding in audit.findings:
         for occurrence in finding.occurrences:
             if finding.check in DRAWN_CHECKS and occurrence.severity != "info":
-                leaks.append(occurrence.rows.where(receiver=bool))
+                leaks.append(occurrence.rows.where(receiver=is_present))
                 findings.append(Column.repeated(finding, len(leaks[-1])))
     if not leaks:
         return

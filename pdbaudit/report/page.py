@@ -23,7 +23,7 @@ from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.flows import Copy
+from pdbaudit.fleet.flows import Copy, is_present
 from pdbaudit.output.findings import count_errors_and_warnings
 from pdbaudit.output.flows import (
     collectors_by_place,
@@ -186,7 +186,7 @@ class FindingCard:
     def _filter_rows(self, most_characters: int) -> tuple[str, bool]:
         """Return each export's title, exporter and receivers as JSON, and whether that was cut."""
         flows, hosts = self.open.finding.rows, self._hosts
-        receivers = dict(flows.where(receiver=bool).receiver_bits(hosts.certnames))
+        receivers = dict(flows.where(receiver=is_present).receiver_bits(hosts.certnames))
         origins, texts = flows.origin.distinct, []
         for origin in origins:
             exporter = hosts.positions[origin.node.name] if isinstance(origin, Export) else None

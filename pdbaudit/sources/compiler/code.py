@@ -32,8 +32,8 @@ class Environment:
     on_server: str = USUAL_CODE_DIRECTORY  # where the server keeps its code directory
     # `settings.configure` fills these in.
     settings: Mapping[str, str] = field(default_factory=dict)
-    moves: Mapping[Path, Path] = field(default_factory=dict)  # from deployed paths to its own
-    named_paths: Sequence[Path] = ()  # of its modules and Hiera data, before any move
+    redirects: Mapping[Path, Path] = field(default_factory=dict)  # from deployed paths to its own
+    named_paths: Sequence[Path] = ()  # of its modules and Hiera data, before any redirect
     # `Sandbox.confine` fills these in.
     visible: Set[Path] = frozenset()
     covered: Set[Path] = frozenset()  # inside the visible folders, and hidden all the same
@@ -50,8 +50,8 @@ class Environment:
         """Return this version's counterpart of a path into the deployed code, or else the path."""
         for spelling in (path, Path(os.path.realpath(path))):
             for folder in (spelling, *spelling.parents):
-                if folder in self.moves:
-                    return self.moves[folder] / spelling.relative_to(folder)
+                if folder in self.redirects:
+                    return self.redirects[folder] / spelling.relative_to(folder)
         return path
 
     def as_on_the_server(self, json: bytes, scratch: Path) -> bytes:

@@ -1,7 +1,8 @@
 """Gathers a compile's settings from --setting and puppet.conf, and the paths that they lead to.
 
 A server's settings often name the deployed Hiera data and modules by their absolute paths. The
-deployed and the proposed code must each read its own files in place of those.
+deployed and the proposed code must each read its own files in place of those. So each gets
+*redirects*, such as from /etc/puppetlabs/code/environments/production to /home/me/branch.
 """
 
 import os
@@ -117,16 +118,20 @@ def _server_values(install: Install) -> dict[str, str]:
 def configure(
     deployed: Version, proposed: Version, settings: PuppetSettings
 ) -> tuple[dict[str, Environment], dict[str, Environment]]:
-    """Return both versions, with the settings and the paths of each environment filled in."""
+    """Return the deployed and the proposed environments, ready to be compiled.
+
+    Each gains its Puppet `settings`, the `redirects` that lead it to its own files, and the
+    `named_paths` of its modules and Hiera data, which the sandbox must let it read.
+    """
     # A checkout that stands alone borrows the code directory around the deployed code.
-    around = _code_directory(deployed) or settings.code_directory
+    borrowed = _code_directory(deployed) or settings.code_directory
     configured = []
     for version in (deployed, proposed):
-        code_directory = _code_directory(version) or around
-        moves = _moves(version, deployed, proposed, settings)
+        code_directory = _code_directory(version) or borrowed
+        redirects = _find_redirects(version, deployed, proposed, settings)
         environments = {}
         for name, environment in version.items():
-            environment = replace(environment, code_directory=code_directory, moves=moves)
+            environment = replace(environment, code_directory=code_directory, redirects=redirects)
             environment = replace(environment, settings=_settings_of(environment, settings))
             environments[name] = replace(environment, named_paths=_named_paths(environment))
         configured.append(environments)
@@ -187,29 +192,33 @@ def _code_directory(version: Version) -> Path | None:
     return next((environment.code_directory for environment in version.values()), None)
 
 
-def _moves(
+def _find_redirects(
     version: Version, deployed: Version, proposed: Version, settings: PuppetSettings
 ) -> dict[Path, Path]:
-    """Map the paths of the deployed code, here and on the server, to those of `version`."""
+    """Return, for each path under which the deployed code may be named, the path in `version`."""
     own = _code_directory(version)
+    # The deployed code directory has one path on the server, and may have others on this machine.
     directories = {Path(environment.on_server) for environment in deployed.values()}
     directories.update(filter(None, [settings.code_directory, _code_directory(deployed)]))
 
-    moves = {}
+    redirects = {}
+    # What the environments share, such as modules/ and the global hiera.yaml.
     if own:
         for name in _shared_names(deployed) | _shared_names(proposed):
             for directory in directories:
-                moves[directory / name] = own / name
-    holders = [*settings.environment_path, *(path / "environments" for path in directories)]
+                redirects[directory / name] = own / name
+    # Each environment, by its path and by where that leads if it is a link.
+    parents = [*settings.environment_path, *(path / "environments" for path in directories)]
     for name, environment in version.items():
-        for holder in holders:
-            moves[holder / name] = moves[(holder / name).resolve()] = environment.folder
+        for parent in parents:
+            redirects[parent / name] = environment.folder
+            redirects[(parent / name).resolve()] = environment.folder
         if name in deployed:
-            moves[deployed[name].folder] = environment.folder
+            redirects[deployed[name].folder] = environment.folder
     # One version may lie inside the other, and its own paths must stay as they are.
-    for target in list(moves.values()):
-        moves[target] = target
-    return moves
+    for target in list(redirects.values()):
+        redirects[target] = target
+    return redirects
 
 
 def _shared_names(version: Version) -> set[str]:
@@ -238,7 +247,7 @@ def _settings_of(environment: Environment, settings: PuppetSettings) -> dict[str
 
 def _named_paths(environment: Environment) -> list[Path]:
     """Return the paths that the settings, environment.conf and Hiera name, as a server has them."""
-    root, settings = _root(environment), environment.settings
+    root, settings = _folder_on_server(environment), environment.settings
     lists = [settings.get(name, "") for name in (*_MODULE_PATHS, "default_manifest")]
     lists += _ENVIRONMENT_CONF_PATHS.findall(
         read_text_or_empty(environment.folder / "environment.conf")
@@ -252,11 +261,11 @@ def _named_paths(environment: Environment) -> list[Path]:
 
     # A path such as environments/%{team}/data may lead into any of the environments.
     named = set(paths)
-    paths += [old for old in environment.moves if not named.isdisjoint(old.parents)]
+    paths += [old for old in environment.redirects if not named.isdisjoint(old.parents)]
     return list(dict.fromkeys(paths))
 
 
-def _root(environment: Environment) -> Path:
+def _folder_on_server(environment: Environment) -> Path:
     """Return where a server has the environment."""
     codedir = environment.code_directory or Path(environment.on_server)
     return codedir / "environments" / environment.name
@@ -264,13 +273,17 @@ def _root(environment: Environment) -> Path:
 
 def _variables(environment: Environment) -> dict[str, object]:
     """Return the variables that a path in a setting or in hiera.yaml may use."""
-    holder = _root(environment).parent
-    return {"environment": environment.name, "environmentpath": holder, "codedir": holder.parent}
+    environments = _folder_on_server(environment).parent
+    return {
+        "environment": environment.name,
+        "environmentpath": environments,
+        "codedir": environments.parent,
+    }
 
 
 def _data_paths(environment: Environment, config: str) -> list[Path]:
     """Return where a hiera.yaml keeps its data, as a server has it."""
-    file, variables = _root(environment) / config, _variables(environment)
+    file, variables = _folder_on_server(environment) / config, _variables(environment)
     paths = []
     for pattern in _hiera_paths(environment.own_path(file)):
         path = _HIERA_VARIABLE.sub(lambda match: str(variables.get(match[1], match[0])), pattern)

@@ -16,7 +16,7 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from pdbaudit.common.grouping import grouped
-from pdbaudit.fleet.catalogs import QUICKLY_PROVEN, CopyGroup
+from pdbaudit.fleet.catalogs import MOST_NODES_PROVEN, CopyGroup
 from pdbaudit.fleet.codes import (
     NONE,
     Codes,
@@ -49,13 +49,18 @@ _EXTRA_SAMPLES = 16
 def find_collected_in(
     downloader: CopyDownloader, copies: Copies, counted_types: Set[str], for_snapshot: bool
 ) -> "CollectedIn":
-    """Return the container of each copy. The copies of `counted_types` have only sampled tags."""
+    """Return the container of each copy.
+
+    The copies of `counted_types` were too many to download, and were worked out from counts (see
+    `counting.py`). So their tags are known only from samples.
+    """
     if not edges.are_few(copies.node):
         # The proof by tags will need the types, and they take a while to list.
         downloader.session.pool.submit(downloader.session.types)
     collected = CollectedIn(downloader, copies)
 
-    # A counted copy that was inferred to be in a class must have that class's tag.
+    # A copy in a class has that class's tag. Where tags were only sampled, count the copies that
+    # lack it, and download again the nodes on which the sample turns out to be wrong.
     counted_tags: dict[str, set[str]] = {type_: set() for type_ in counted_types}
     if counted_types:
         types_and_tags = []
@@ -69,7 +74,8 @@ def find_collected_in(
             counted_tags[type_].add(tag)
     collected.prove_by_tags(counted_tags)
 
-    is_quick = len({copy_group.certname for copy_group in collected.inferred}) <= QUICKLY_PROVEN
+    nodes_to_prove = {copy_group.certname for copy_group in collected.inferred}
+    is_quick = len(nodes_to_prove) <= MOST_NODES_PROVEN
     if is_quick or (for_snapshot and len(copies.node) <= MOST_PROVEN_FOR_A_SNAPSHOT):
         collected.prove(collected.inferred)
     else:
@@ -96,6 +102,7 @@ class CollectedIn:
 
         is_sampled = not edges.are_few(copies.node)
         has_edges = self._infer_from_samples() if is_sampled else True
+        # The rows whose container rests on a sample, and on no proof by tags.
         self._was_inferred: Mask = self.container != NONE
         if not has_edges:
             return
@@ -133,9 +140,9 @@ class CollectedIn:
             in_class = self._copy_groups(self._was_inferred & (self.container == code))
             for copy_group in sorted(in_class):
                 by_class_count[class_counts.get(copy_group.certname)].append(copy_group)
-            # The largest group is the usual case.
-            for group in sorted(by_class_count.values(), key=len)[:-1]:
-                rarity |= dict.fromkeys(group, len(group))
+            # The commonest count is the usual case.
+            for alike in sorted(by_class_count.values(), key=len)[:-1]:
+                rarity |= dict.fromkeys(alike, len(alike))
         return sorted(rarity, key=lambda copy_group: rarity[copy_group])
 
     def prove_by_tags(self, counted_tags: dict[str, set[str]]) -> None:

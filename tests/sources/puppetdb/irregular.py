@@ -41,11 +41,11 @@ def as_if_large(monkeypatch):
 def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0, by_tags=0):
     """Infer the containers of copies, and prove them only on demand."""
     as_if_large(monkeypatch)
-    monkeypatch.setattr(collected_in, "QUICKLY_PROVEN", 0)
+    monkeypatch.setattr(collected_in, "MOST_NODES_PROVEN", 0)
     monkeypatch.setattr(collected_in, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
     monkeypatch.setattr(collected_in, "MOST_UNUSUAL", unusual)
     monkeypatch.setattr(proof_by_tags, "MOST_CLASSES_ASKED", by_tags)
-    monkeypatch.setattr(rechecks, "QUICKLY_PROVEN", for_findings)
+    monkeypatch.setattr(rechecks, "MOST_NODES_PROVEN", for_findings)
 
 
 def certname(node):
