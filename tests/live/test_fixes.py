@@ -141,6 +141,7 @@ def test_one_fix_ends_the_leak_of_five_declarations(lab, tmp_path):
     assert deployment.collected() == before - flows_of(finding)
 
 
+@pytest.mark.thorough
 def test_a_fact_that_is_no_valid_tag_is_made_into_one(lab, tmp_path):
     deployment = Deployment(lab, "clusters", tmp_path)
     manifest = deployment.site / "modules/ring/manifests/init.pp"
@@ -165,6 +166,7 @@ def test_a_fact_that_is_no_valid_tag_is_made_into_one(lab, tmp_path):
         ("proof-variants", (), {"arrowed", "defaulted", "listed", "maybe", "shadowed"}),
     ],
 )
+@pytest.mark.thorough
 def test_whatever_is_proven_among_the_traps_holds(lab, tmp_path, site, args, proven):
     deployment = Deployment(lab, site, tmp_path)
     before, texts, chosen = deployment.collected(), deployment.record, {}
@@ -205,6 +207,7 @@ def test_a_node_stops_where_simulate_says(lab, tmp_path, name):
     assert stopped == {row["node"] for row in rows if row["change"] == "stops"} != set()
 
 
+@pytest.mark.thorough
 def test_verify_compiles_and_patches_the_modules_of_every_folder(lab, tmp_path):
     deployment = Deployment(lab, "demo", tmp_path)
     more = tmp_path / "more"

@@ -147,6 +147,7 @@ def predicted_and_true(lab, folder, trials):
         yield trial, said, gains | losses
 
 
+@pytest.mark.thorough
 def test_seeded_queries_take_what_puppet_takes(lab, tmp_path):
     disagreements, moves = [], set()
     for first in range(0, TRIALS, TRIALS_IN_A_SITE):
@@ -181,6 +182,7 @@ def test_a_compile_stops_where_puppet_stops(lab, tmp_path):
         assert (predicted, failed) == (stops, stops), name
 
 
+@pytest.mark.thorough
 def test_an_override_of_a_dependency_decides_whether_the_compile_stops(lab, tmp_path):
     site = shutil.copytree(SITES / "broken-exports" / "site", tmp_path / "site")
     original, node = (site / MAIN).read_text(), "alerts.example.com"
