@@ -298,7 +298,7 @@ def read_data_files(folder: Path, environment: Path, code_directory: Path) -> li
         # The server's own hiera.yaml is not here, and this is where it usually leads.
         paths.append(("hieradata", "*yaml"))
 
-    data_files, files_below = [], cache(_files_below)
+    data_files, list_files = [], cache(files_below)
     for datadir, pattern in paths:
         start, written = folder, posixpath.join(datadir, pattern)
         if _ENVIRONMENT_FOLDER.match(written):
@@ -310,7 +310,7 @@ def read_data_files(folder: Path, environment: Path, code_directory: Path) -> li
             data_files.append(DataFile(Path(datadir), None, "it is not on this machine"))
         fixed = _fixed_part(written)
         level = HierarchyPath(absolute(start / fixed), written.removeprefix(fixed))
-        files, unreadable = files_below(level.folder)
+        files, unreadable = list_files(level.folder)
         data_files += unreadable
         data_files += [_read_file(path, level) for path in files if level.may_name(path)]
     return [file for file in data_files if file.problem or file.references]
@@ -321,7 +321,7 @@ def _fixed_part(pattern: str) -> str:
     return pattern[: _VARYING.split(pattern)[0].rfind("/") + 1]
 
 
-def _files_below(top: Path) -> tuple[list[Path], list[DataFile]]:
+def files_below(top: Path) -> tuple[list[Path], list[DataFile]]:
     """Return the files below a folder, and the folders on the way that cannot be read."""
     files, unreadable, seen = [], [], set()
 

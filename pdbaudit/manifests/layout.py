@@ -19,6 +19,7 @@ _USUAL_MODULE_PATH = ("site-modules", "site", "modules")
 _NOT_CODE = frozenset({"examples", "files", "lib", "plans", "spec", "templates", "tests"})
 _SEARCH_DEPTH = 3  # how far down to look for modules, if no modulepath says where they are
 _BROKEN_LINK = "a broken symbolic link"
+_MODULE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _DEFINITION = re.compile(r"^[ \t]*(?:class|define)\s+(?:::)?(\w+)[\w:]*\s*(?:[({#]|inherits)", re.M)
 
 _STRING_OR_COMMENT = re.compile(r"""('[^'\n]*'|"[^"\n]*")|#.*|^=begin(?s:.*?)(?:^=end|\Z)""", re.M)
@@ -93,6 +94,7 @@ class Layout:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.modules: list[Module] = []
+        self.modules_without_manifests: list[Module] = []  # they may hold functions or templates
         self.warnings: list[ManifestWarning] = []
         self._listings: dict[str, tuple[list[str], list[str]]] = {}
         named = absolute(root)
@@ -123,10 +125,7 @@ class Layout:
                             folders.append(entry.name)
                         else:
                             files.append(entry.name)
-            except FileNotFoundError:
-                if (self.root / folder).is_symlink():
-                    self.warnings.append(ManifestWarning(folder, 1, _BROKEN_LINK))
-            except (NotADirectoryError, ValueError):
+            except (FileNotFoundError, NotADirectoryError, ValueError):
                 pass
             except OSError as error:
                 self.warnings.append(ManifestWarning(folder or ".", 1, error.strerror or ""))
@@ -135,6 +134,12 @@ class Layout:
 
     def _folders(self, folder: str) -> list[str]:
         return self._listing(folder)[0]
+
+    def _warn_if_broken_link(self, folder: str) -> None:
+        """Warn of a link that leads nowhere, in a place where Puppet would look for code."""
+        path = self.root / folder
+        if os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
+            self.warnings.append(ManifestWarning(folder, 1, _BROKEN_LINK))
 
     def _is_environment(self, folder: str) -> bool:
         """Tell whether a folder looks like an environment, rather than a module."""
@@ -170,7 +175,9 @@ class Layout:
         return ""
 
     def _add_environments(self, folder: str) -> None:
+        self._warn_if_broken_link(folder)
         for name in self._folders(folder):
+            self._warn_if_broken_link(f"{folder}{name}/")
             self._add_environment(f"{folder}{name}/", name)
 
     def _add_environment(self, folder: str, environment: str | None) -> None:
@@ -188,7 +195,8 @@ class Layout:
         module_path = [entry for entry in entries if _is_inside(entry)]
         for entry in module_path or _USUAL_MODULE_PATH:
             for parent in self._module_path_folders(folder, entry):
-                self._add_modules(parent, environment, 0 if module_path else 1)
+                self._warn_if_broken_link(parent)
+                self._add_modules(parent, environment, 0 if module_path else 1, is_module_path=True)
         if not module_path:
             searched = frozenset({*_USUAL_MODULE_PATH, "environments", "manifests"})
             self._add_modules(folder, environment, _SEARCH_DEPTH, searched)
@@ -201,20 +209,34 @@ class Layout:
         return [path]
 
     def _add_modules(
-        self, folder: str, environment: str | None, depth: int, skip: frozenset[str] = frozenset()
+        self,
+        folder: str,
+        environment: str | None,
+        depth: int,
+        skip: frozenset[str] = frozenset(),
+        is_module_path: bool = False,
     ) -> None:
         """Add the modules in a folder, and those up to `depth` folders further down."""
-        for name in self._folders(folder):
-            child = f"{folder}{name}/"
-            if name in skip:
-                continue
+        names = [name for name in self._folders(folder) if name not in skip]
+        if not self._is_environment(folder):
+            is_module_path |= any("manifests" in self._folders(f"{folder}{n}/") for n in names)
+        for name in names:
+            child, module_name = f"{folder}{name}/", name.rpartition("-")[2]
+            if is_module_path and _MODULE_NAME.fullmatch(module_name):
+                self._warn_if_broken_link(child)
             searching = depth > 1 and name not in _NOT_CODE
             if searching and self._is_environment(child) and not folder:
                 self._add_environment(child, environment)
             elif "manifests" in self._folders(child):
-                self._add_module(name.rpartition("-")[2], environment, child)
-            elif depth and name not in _NOT_CODE:
-                self._add_modules(child, environment, depth - 1)
+                self._add_module(module_name, environment, child)
+            else:
+                if is_module_path or (
+                    "functions" in self._folders(child) and name not in _NOT_CODE
+                ):
+                    module = Module(module_name, environment, self.root, child, {})
+                    self.modules_without_manifests.append(module)
+                if depth and name not in _NOT_CODE:
+                    self._add_modules(child, environment, depth - 1)
 
     def _add_module(self, name: str, environment: str | None, folder: str) -> None:
         files = self._find_manifests(f"{folder}manifests/")
@@ -228,6 +250,7 @@ class Layout:
             folder = pending.pop()
             folders, files = self._listing(folder)
             if not (folders or files):
+                self._warn_if_broken_link(folder)
                 continue
             try:
                 status = (self.root / folder).stat()

@@ -32,6 +32,12 @@ from pdbaudit.manifests.outline import Outlines
 from pdbaudit.manifests.references import References
 from pdbaudit.manifests.syntax import Body, Container, Parameter
 from pdbaudit.manifests.titles import TitleTemplate
+from pdbaudit.manifests.unseen_queries import (
+    SourceFile,
+    UnseenQuery,
+    find_unseen_queries,
+    read_source_files,
+)
 from pdbaudit.puppet.resources import code_name, strings
 
 
@@ -40,10 +46,12 @@ def read_manifests(
 ) -> "Manifests":
     """Read the manifests in these folders. A UsageError names the `flag` that gave them."""
     modules: list[Module] = []
+    without_manifests: list[Module] = []
     warnings: list[ManifestWarning] = []
     for folder in dict.fromkeys(Path(path) for path in as_paths(folders, "manifests")):
         layout = _read_layout(folder, flag)
         modules += layout.modules
+        without_manifests += layout.modules_without_manifests
         warnings += dict.fromkeys(layout.warnings)
 
     deployment = Deployment(modules)
@@ -60,7 +68,7 @@ def read_manifests(
                 exports.append(ExportDeclaration(path, module, **vars(export)))
             for call in parsed.query_calls:
                 query_calls.append(Collector(path, module, deployment, **vars(call)))
-    return Manifests(deployment, collectors, exports, query_calls, warnings)
+    return Manifests(deployment, collectors, exports, query_calls, warnings, without_manifests)
 
 
 def no_manifests() -> "Manifests":
@@ -102,6 +110,7 @@ class Manifests:
     exports: list[ExportDeclaration]
     query_calls: list[Collector]  # the calls of puppetdb_query
     warnings: list[ManifestWarning]
+    _modules_without_manifests: list[Module]
     _outlines: dict[str | None, Outlines] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -142,6 +151,16 @@ class Manifests:
         for call in self.query_calls:
             words |= call.inputs.words
         return words
+
+    @cached_property
+    def source_files(self) -> list[SourceFile]:
+        """Return the text of every manifest, function, template and file of Hiera data."""
+        return read_source_files([*self._deployment.modules, *self._modules_without_manifests])
+
+    @cached_property
+    def unseen_queries(self) -> list[UnseenQuery]:
+        """Return the lines that send a query, other than `query_calls`, by file and line."""
+        return find_unseen_queries(self.source_files, self.query_calls)
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
         """Tell whether an environment loads this collector. All load one that is in no file."""

@@ -108,3 +108,23 @@ def test_a_folder_without_manifests_is_refused(tmp_path, name, cause):
 def test_names_do_not_depend_on_where_the_folder_stands(tmp_path, files, names):
     for place in ("here", "some/where-else"):
         assert read_manifests([write_files(tmp_path / place, files)]).names == names
+
+
+@pytest.mark.parametrize(
+    ("link", "is_code"),
+    [
+        ("modules/gone", True),
+        ("site-modules", True),
+        ("modules/m/manifests/more", True),
+        ("private", False),
+        ("hieradata/private", False),
+        ("modules/README", False),
+        ("modules/functions_only/files", False),
+    ],
+)
+def test_a_broken_link_is_a_warning_only_where_code_would_be(tmp_path, link, is_code):
+    write_files(tmp_path, {"manifests/site.pp": "", "modules/m/manifests/init.pp": ""})
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to("nowhere")
+    paths = [warning.path for warning in read_manifests([tmp_path]).warnings]
+    assert paths == [f"{link}/"] * is_code

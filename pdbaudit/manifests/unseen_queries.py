@@ -1,0 +1,304 @@
+"""Finds the PuppetDB queries that the manifest reader cannot follow, by searching the text.
+
+These are sent from functions, templates and `lib/`, or through the puppetdbquery module. Nothing is
+parsed or run. The search also follows the names of functions and templates back to the manifests
+that use them, and notes the resource types that the query's text names. Where the text does not
+tell, it answers "any node" and "any type".
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pdbaudit.manifests.collectors import Collector
+from pdbaudit.manifests.hiera import files_below
+from pdbaudit.manifests.layout import Module, read_text_or_empty
+
+_CODE_FOLDERS = ("functions", "templates", "lib")
+_DATA_FOLDERS = ("data", "hieradata", "hiera")
+_DATA_SUFFIXES = (".yaml", ".yml", ".eyaml", ".json")
+# A module with one of these files is puppetdbquery or the terminus, which only passes calls on.
+_LIBRARY_FILES = ("lib/puppetdb/connection.rb", "lib/puppet/util/puppetdb.rb")
+
+_NODE_FUNCTIONS = "(?:puppetdbquery::)?query_(?:nodes|facts)|pdb(?:node|fact|status)query"
+_QUERY_FUNCTIONS = (
+    f"puppetdb_query|{_NODE_FUNCTIONS}|(?:puppetdbquery::)?query_resources|pdb(?:resource)?query"
+)
+_LIBRARY_CALL = r"\.query_puppetdb\b|Puppetdb::Http\.action|PuppetDB::(?:Connection|Client)\.new"
+_QUERY_URL = r"/pdb/query\b"
+_NODE_QUERY_KEY = "::_nodequery"  # puppetdbquery's Hiera backend answers the key before it
+
+_STRING_OR_COMMENT = re.compile(
+    r"""(?P<string>'[^'\n]*'|"[^"\n]*")|\#(?!\{).*|(?<!\S)/\*(?s:.*?)\*/|^=begin(?s:.*?)^=end""",
+    re.MULTILINE,
+)
+_TEMPLATE_CODE = re.compile(r"<%(?![%#])(.*?)%>", re.DOTALL)
+_DEFINITION = re.compile(r"^[ \t]*(class|define|function|node)\s+(?:::)?([\w:]*)", re.MULTILINE)
+
+# Parts of a query, in PQL and as an array.
+_ENTITY = re.compile(r"""\b(\w+)\s*(?:\[[^\]]*\]\s*)?\{|['"](?:from['"],\s*['"]|select_)(\w+)""")
+_ENTITIES_WITH_EXPORTS = ("resources", "catalogs", "edges")
+_OTHER_ENTITIES = ("nodes", "facts", "fact_contents", "factsets", "inventory", "reports")
+_TYPE_TEST = re.compile(r"""(?<![\w$.])type\s*(?:=(?!>)|~|in\b)|[=~n]['"],\s*['"]type['"]""")
+_NAMED_TYPE = re.compile(
+    r"""(?:(?<![\w$.])type\s*=|=['"],\s*['"]type['"],)[\s\\]*['"]([\w:]+)\\?['"]"""
+)
+_PARENTHESES_WITHOUT_TYPE = re.compile(r"(?<=\s)\((?:(?!\btype\b)[^()])*\)")
+_REFERENCE = re.compile(r"\b([A-Z][\w:]*)\[")  # as puppetdbquery writes a resource
+
+
+class QueryUse(NamedTuple):
+    """A line of a manifest or of Hiera data that leads to an unseen query."""
+
+    at: str
+    code_name: str  # the class or define around the line; "" if any node may reach it
+    types: frozenset[str] | None  # in lower case, the resource types that it may read; None: any
+
+
+@dataclass(frozen=True)
+class UnseenQuery:
+    """A line that sends a query which only the real compiler can work out."""
+
+    file: str  # the path from its module or environment down
+    line: int
+    environment: str | None
+    uses: tuple[QueryUse, ...]  # empty if nothing names its function
+
+    @property
+    def at(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(eq=False)
+class SourceFile:
+    """A manifest, function, template, Ruby file or file of Hiera data."""
+
+    module: Module
+    path: str  # from the --manifests folder
+    text: str
+
+    @cached_property
+    def inside(self) -> PurePosixPath:
+        """The path from the folder of the module or environment."""
+        return PurePosixPath(self.path.removeprefix(self.module.folder))
+
+    @property
+    def is_data(self) -> bool:
+        return self.inside.parts[0] != "templates" and self.inside.suffix in _DATA_SUFFIXES
+
+    @cached_property
+    def code(self) -> str:
+        """The text less its comments and a template's literal text. Lines keep their numbers."""
+        if self.inside.parts[0] != "templates":
+            return _without_comments(self.text)
+        pieces = _TEMPLATE_CODE.split(self.text)
+        pieces[::2] = [" " + "\n" * text.count("\n") for text in pieces[::2]]
+        pieces[1::2] = [_without_comments(code) for code in pieces[1::2]]
+        return "".join(pieces)
+
+    def line_of(self, offset: int) -> int:
+        """Return the line of a position in `code`."""
+        return self.code.count("\n", 0, offset) + 1
+
+    def definition_around(self, offset: int) -> tuple[str, str]:
+        """Return the keyword and name of the last definition that begins before a position."""
+        definitions = _DEFINITION.findall(self.code, 0, offset)
+        return definitions[-1] if definitions else ("", "")
+
+    def code_name_at(self, offset: int) -> str:
+        """Return the class or define at a position, or "" if it is in neither."""
+        keyword, name = self.definition_around(offset)
+        if keyword not in ("class", "define"):
+            return ""
+        # In a main manifest, code at top scope may follow a class.
+        since = self.code[self.code.rfind(f"{keyword} {name}", 0, offset) : offset]
+        return name if self.module.name or since.count("{") > since.count("}") else ""
+
+    def calls_of(self, functions: str) -> Iterator[re.Match[str]]:
+        """Yield each call of the functions whose names match a regular expression."""
+        from_ruby = r"""\b(?:call_function|call|Deferred)[\s(]*['":]+|\bfunction_"""
+        pattern = rf"(?:{from_ruby})(?:{functions})\b(?!:)"
+        if self.inside.suffix in (".pp", ".epp"):
+            pattern += rf"|(?<![\w$:])(?<!function )(?:::)?(?:{functions})(?=\s*\()"
+            pattern += rf"|\.(?:{functions})\b(?!:)"
+        return re.finditer(pattern, self.code)
+
+
+def _without_comments(text: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda hit: hit["string"] or "\n" * hit[0].count("\n"), text)
+
+
+def read_source_files(modules: Sequence[Module]) -> list[SourceFile]:
+    """Return the manifests, functions, templates, Ruby files and Hiera data of these modules."""
+    sources = []
+    for module in modules:
+        home = module.root / module.folder
+        is_library = any((home / file).exists() for file in _LIBRARY_FILES)
+        paths = [*module.files.values(), f"{module.folder}hiera.yaml"]
+        for folder in () if is_library else _CODE_FOLDERS + _DATA_FOLDERS:
+            for file in files_below(home / folder)[0]:
+                if folder == "templates" or file.suffix in (".pp", ".rb", *_DATA_SUFFIXES):
+                    paths.append(module.folder + file.relative_to(home).as_posix())
+        for path in dict.fromkeys(paths):
+            if text := read_text_or_empty(module.root / path):
+                sources.append(SourceFile(module, path, text))
+    return sources
+
+
+def find_unseen_queries(
+    sources: Sequence[SourceFile], seen_calls: Sequence[Collector]
+) -> list[UnseenQuery]:
+    """Return the lines that send a query, other than the calls that the manifest reader found."""
+    seen_lines: set[tuple[Module | None, str, int]] = set()
+    for call in seen_calls:
+        last_line = call.line + call.span.exact.count("\n")
+        seen_lines.update((call.module, call.path, n) for n in range(call.line, last_line + 1))
+
+    search = _CallerSearch(sources)
+    queries: dict[tuple[SourceFile, int], UnseenQuery] = {}
+    for source in sources:
+        module = source.module
+        for match in _find_sending_calls(source):
+            line = source.line_of(match.start())
+            is_seen = "puppetdb_query" in match[0] and (module, source.path, line) in seen_lines
+            if is_seen and source.definition_around(match.start())[0] != "function":
+                continue
+            uses = tuple(dict.fromkeys(search.find_uses(source, match)))
+            query = UnseenQuery(module.short_path(source.path), line, module.environment, uses)
+            queries.setdefault((source, line), query)
+    return sorted(queries.values(), key=lambda query: (query.file, query.line))
+
+
+def _find_sending_calls(source: SourceFile) -> Iterator[re.Match[str]]:
+    """Yield each place in a file that sends a query."""
+    if "query" not in source.text and "PuppetDB::" not in source.text:
+        return
+    if source.is_data:
+        yield from re.finditer(_NODE_QUERY_KEY, source.code)
+    elif not re.fullmatch(_QUERY_FUNCTIONS, _function_name(source)):
+        yield from source.calls_of(_QUERY_FUNCTIONS)
+        yield from re.finditer(_LIBRARY_CALL, source.code)
+        if source.inside.suffix == ".rb":
+            yield from re.finditer(_QUERY_URL, source.code)
+
+
+def _function_name(source: SourceFile) -> str:
+    """Return the name of the function that a file is for, or "" if it is for none."""
+    path = str(source.inside.with_suffix(""))
+    if match := re.fullmatch("lib/puppet/(?:parser/)?functions/(.+)", path):
+        return match[1].replace("/", "::")
+    if path.startswith("functions/"):
+        return source.definition_around(len(source.code))[1]
+    return ""
+
+
+class _CallerSearch:
+    """Follows a call back through the functions and templates around it, by their names."""
+
+    def __init__(self, sources: Sequence[SourceFile]) -> None:
+        self._sources = sources
+        self._mentioning = cache(lambda word: [file for file in sources if word in file.text])
+
+    def find_uses(self, source: SourceFile, call: re.Match[str]) -> Iterator[QueryUse]:
+        """Yield the lines of manifests and data that lead to a call."""
+        # Each entry has the text of the query so far: a caller may supply more of it.
+        pending = [(source, call, "")]
+        visited = set()
+        for file, match, query_text in pending:
+            if (file, match.start()) in visited:
+                continue
+            visited.add((file, match.start()))
+            text = f"{query_text}\n{_call_text(file, match)}"
+            callers = self._find_callers(file, match.start())
+            if callers is not None:
+                pending += [(caller, found, text) for caller, found in callers]
+                continue
+            at = f"{file.module.short_path(file.path)}:{file.line_of(match.start())}"
+            yield QueryUse(at, file.code_name_at(match.end()), _types_read(call[0], text))
+
+    def _find_callers(
+        self, source: SourceFile, offset: int
+    ) -> list[tuple[SourceFile, re.Match[str]]] | None:
+        """Return the calls of the function or template at a position, or None if it is neither."""
+        folder = source.inside.parts[0]
+        keyword, name = source.definition_around(offset)
+        function = _function_name(source) or (name if keyword == "function" else "")
+        # A Hiera backend may be named in the server's own hiera.yaml, which is not here.
+        if "LookupContext" in source.code or source.inside.match("lib/hiera/backend/*"):
+            return None
+        if function:
+            return self._search(source, function, None)
+        if folder == "templates":
+            callers = self._search(source, source.inside.name, re.escape(source.inside.name))
+        elif folder == "lib":
+            stem = source.inside.stem
+            callers = self._search(source, stem, rf"\brequire.*\b{re.escape(stem)}\b")
+        else:
+            return None
+        # A template's name may be computed, and Puppet loads providers and facts unasked.
+        return callers or self._definitions_in(source.module) or None
+
+    def _search(
+        self, called: SourceFile, word: str, pattern: str | None
+    ) -> list[tuple[SourceFile, re.Match[str]]]:
+        """Return the matches of a pattern, or else the calls of `word`, in the same environment."""
+        callers = []
+        for source in self._mentioning(word):
+            environments = {called.module.environment, source.module.environment}
+            if len(environments - {None}) > 1:
+                continue
+            if pattern or source.is_data:
+                matches = re.finditer(pattern or rf"\b{re.escape(word)}\b", source.code)
+            else:
+                matches = source.calls_of(re.escape(word))
+            callers += [(source, match) for match in matches]
+        return callers
+
+    def _definitions_in(self, module: Module) -> list[tuple[SourceFile, re.Match[str]]]:
+        """Return the head of each class and define in a module."""
+        heads = []
+        for source in self._sources:
+            if source.module is module and source.inside.parts[0] == "manifests":
+                heads += [(source, match) for match in _DEFINITION.finditer(source.code)]
+        return heads
+
+
+def _call_text(source: SourceFile, call: re.Match[str]) -> str:
+    """Return a call with its arguments, and the earlier assignments of the variables in them."""
+    before, rest = source.code[: call.start()], source.code[call.start() :]
+    text, depth = rest.partition("\n")[0], 0
+    if "(" in text:
+        for parenthesis in re.finditer("[()]", rest):
+            depth += 1 if parenthesis[0] == "(" else -1
+            if depth <= 0:
+                text = rest[: parenthesis.end()]
+                break
+    # An assignment goes on for as long as its lines are indented, or close a bracket or a heredoc.
+    names = "|".join(re.findall(r"\w+", text))
+    assignment = rf"(?m)^([ \t]*)[$@]?(?:{names})\s*=(?![>=~]).*(?:\n\1[ \t\]}})|].*)*"
+    return "\n".join([text, *(match[0] for match in re.finditer(assignment, before))])
+
+
+def _types_read(function: str, text: str) -> frozenset[str] | None:
+    """Return the resource types that a query with this text may read, or None for any type."""
+    types = _NAMED_TYPE.findall(text)
+    if re.search(_NODE_FUNCTIONS, function) or function == _NODE_QUERY_KEY:
+        # These return nodes and facts, but may choose them by an export.
+        types += re.findall(f"@@{_REFERENCE.pattern}", text)
+    elif "resource" in function:
+        types += _REFERENCE.findall(text)
+        if "$" in text or not types:
+            return None
+    else:
+        entities = [in_pql or in_array for in_pql, in_array in _ENTITY.findall(text)]
+        with_exports = sum(entity in _ENTITIES_WITH_EXPORTS for entity in entities)
+        if not with_exports and set(entities).isdisjoint(_OTHER_ENTITIES):
+            return None
+        # Each test of the type must name one, and each query and branch must have such a test.
+        branches = 1 + len(re.findall(r"\bor\b", _PARENTHESES_WITHOUT_TYPE.sub("", text)))
+        if with_exports and len(types) < max(with_exports, branches, len(_TYPE_TEST.findall(text))):
+            return None
+    return frozenset(name.lower() for name in types)
