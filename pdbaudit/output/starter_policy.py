@@ -1,16 +1,17 @@
 """This module writes the policy file of `pdbaudit policy init`, from the fleet as it is today.
 
 The whole file is comments, so it accepts nothing until it is edited. Lines with `##` explain.
-Lines with one `#` are rules that hold today: a fact that no flow crosses, the classes that
-collect each family of exports, and the classes that export each type.
+Lines with one `#` are rules that hold today: a fact that no flow crosses, and for each type
+of export, or each file that fragments go into, the classes that export and that collect.
 """
 
 import glob
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from pdbaudit.checks.policy import Rule
@@ -19,13 +20,13 @@ from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.escaping import paragraph, printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 _BOUNDARIES_SHOWN = 8
-_FAMILIES_SHOWN = 200
+_POOLS_SHOWN = 200
+_TARGETS_NAMED = 3  # of one declaration; a pattern stands for more
 # Facts are ranked on about this many flows, and only the best are then counted on all.
 _SAMPLE_SIZE = 20_000
 _DEEPEST_FACT = 3
@@ -48,6 +49,11 @@ _OTHER_SETTINGS = """\
 ## Sections and keys that your files repeat by design.
 ## For example: repeatable_sections = ["upstream"]
 ## For example: repeatable_keys = ["seed"]"""
+_RESTRICTIONS = (
+    "Any node can export anything, and any node can collect it. Each rule below keeps some "
+    "exports to the nodes with the classes that export them (from_class) and that take them "
+    "(to_class) today. `pdbaudit flows --type TYPE` shows who they are."
+)
 _CLOSING = (
     "To accept a finding, write an [[allow]]: `pdbaudit explain CHECK` has examples. To "
     "demand that exports reach every such node, write a [[require]] like a [[restrict]]."
@@ -57,16 +63,12 @@ _CLOSING = (
 def starter_policy(fleet: Fleet) -> str:
     """Return the text of the file."""
     sections = [_OPENING, _boundaries_section(fleet), _environments_section(fleet), _OTHER_SETTINGS]
-    exports = grouped(fleet.exports.active, lambda export: export.family)
-    families = list(exports)[:_FAMILIES_SHOWN]
-    for (type_, declared_in), group in groupby(families, lambda f: (f.type, f.declared_in)):
-        lines = [_describe_family(fleet, family, exports[family]) for family in group]
-        sections.append("\n".join(lines + _restrict_receivers(fleet, type_, declared_in)))
-    for type_, target in dict.fromkeys((family.type, family.target) for family in families):
-        if lines := _restrict_exporters(fleet, type_, target):
-            sections.append("\n".join(lines))
-    if len(exports) > _FAMILIES_SHOWN:
-        sections.append(_comment(f"`pdbaudit exports` lists all {len(exports):,} families."))
+    pools = _find_pools(fleet)
+    if pools:
+        sections.append(_comment(_RESTRICTIONS))
+    sections += [_restrict_pool(fleet, *pool) for pool in pools[:_POOLS_SHOWN]]
+    if len(pools) > _POOLS_SHOWN:
+        sections.append(_comment("There are more exports: `pdbaudit exports` lists them all."))
     sections.append(_comment(_CLOSING))
     return "\n\n".join(sections) + "\n"
 
@@ -161,59 +163,82 @@ def _environments_section(fleet: Fleet) -> str:
     return f'{explanation}\n## For example: same_environment = [["production", "feature_*"]]'
 
 
-def _describe_family(fleet: Fleet, family: Family, exports: list[Export]) -> str:
-    """Return a comment that says who exports the family, and who collects or queries it."""
-    receivers = []
-    for code, flows in fleet.copies.of_family(family).by_collecting_code():
-        receivers.append(f"{code or 'unknown code'} on {some(certnames(flows.receivers))}")
-    queried = fleet.queries.flows.where(export=lambda e: e.family is family and e.active)
-    for code, flows in queried.by_collecting_code():
-        receivers.append(f"a query in {code} on {some(certnames(flows.receivers))}")
-    target = f" for {family.target}" if family.target else ""
-    exporters = count(len({export.node for export in exports}), "node")
-    origin = f"{family.heading}{target}: {len(exports):,} from {exporters}, at {family.location}."
-    if not receivers:
-        return _comment(f"{origin} No other node collects them.")
-    return _comment(f"{origin} Collected by {'; '.join(receivers)}.")
+def _find_pools(fleet: Fleet) -> list[tuple[str, str]]:
+    """Return each type that is exported, with a pattern for each target, or "" if it has none."""
+    families = list(dict.fromkeys(export.family for export in fleet.exports.active))
+    patterns = {family.target: glob.escape(family.target) for family in families}
+    for declared in grouped(families, lambda family: str(family.location)).values():
+        targets = {family.target for family in declared}
+        if len(targets) > _TARGETS_NAMED:
+            # As a rule that is a file for each host, and the pattern covers the next host's too.
+            pattern = _pattern_for(targets)
+            if not any(fnmatchcase(other, pattern) for other in patterns.keys() - targets):
+                patterns |= dict.fromkeys(targets, pattern)
+    return sorted({(family.type, patterns[family.target]) for family in families})
 
 
-def _restrict_receivers(fleet: Fleet, type_: str, declared_in: str) -> list[str]:
-    """Return the lines of a rule that keeps these exports to the classes that take them today."""
+def _pattern_for(targets: set[str]) -> str:
+    """Return what all the targets begin and end with, and a star between."""
+    start = commonprefix(list(targets))  # noqa: RUF071 (part of a file's name is meant)
+    backwards = [target.removeprefix(start)[::-1] for target in targets]
+    end = commonprefix(backwards)[::-1]  # noqa: RUF071
+    return f"{glob.escape(start)}*{glob.escape(end)}"
 
-    def is_covered(export: Export) -> bool:
-        return export.type == type_ and declared_in in export.containers
 
+def _restrict_pool(fleet: Fleet, type_: str, target: str) -> str:
+    """Return a comment that counts these exports, and the rules that hold for them today."""
+    rule = Rule("", type=(type_.lower(),), target=(target,) if target else ())
+    exports = {export for export in fleet.exports.of_type(type_) if selects(fleet, rule, export)}
     flows = Flows.joined([fleet.copies.of_type(type_), fleet.queries.flows])
-    collected_at = flows.where(export=is_covered).collected_at.distinct
-    classes = {at.code_name for at in collected_at if at.container}
-    if not _are_all_classes(classes):
-        return []
-    return [
-        "# [[restrict]]",
-        f"# type = {_as_toml(type_)}",
-        f"# exported_by = {_as_toml(declared_in)}",
-        f"# to_class = {_as_toml(sorted(classes))}",
-    ]
+    flows = flows.where(export=lambda export: export in exports)
+    active = [export for export in exports if export.active]
+    exporters = count(len({export.node for export in active}), "node")
+    receivers = count(len(flows.receivers), "node") if flows else "no other node"
+    summary = f"{type_}: {len(active):,} from {exporters}, taken by {receivers}."
+
+    selector = {"type": [type_], "target": list(rule.target)}
+    senders = {export.containers[-1] if export.containers else "main" for export in active}
+    from_class = _as_classes(senders)
+    to_class = _as_classes({at.code_name for at in flows.collected_at.distinct if at.container})
+    by_receivers = _declarations_by_receivers(flows)
+    if by_receivers.keys() <= {to_class}:
+        rules = [_format_rule(selector, from_class=from_class, to_class=to_class)]
+    else:
+        rules = [_format_rule(selector, from_class=from_class)]
+        for classes, declared_in in by_receivers.items():
+            rules.append(_format_rule(selector | {"exported_by": declared_in}, to_class=classes))
+    return "\n".join([_comment(summary), *filter(None, rules)])
 
 
-def _restrict_exporters(fleet: Fleet, type_: str, target: str) -> list[str]:
-    """Return the lines of a rule that lets only today's classes export this type to this target."""
-    rule = Rule("", type=(type_.lower(),), target=(glob.escape(target),) if target else ())
-    classes = set()
-    for export in fleet.exports.of_type(type_):
-        if export.active and selects(fleet, rule, export):
-            classes.add(export.containers[-1] if export.containers else "main")
-    if not _are_all_classes(classes):
-        return []
-    return [
-        _comment(f"Any node can export {type_} resources. Today these classes do."),
-        "# [[restrict]]",
-        f"# type = {_as_toml(type_)}",
-        *(f"# target = {_as_toml(pattern)}" for pattern in rule.target),
-        f"# from_class = {_as_toml(sorted(classes))}",
-    ]
+def _declarations_by_receivers(flows: Flows) -> dict[tuple[str, ...], list[str]]:
+    """Return the classes and defines that export, by the classes that take their exports."""
+    receiving: dict[str, set[str]] = defaultdict(set)
+    for export, collected_at in flows.export.paired_with(flows.collected_at):
+        # A rule's `exported_by` selects what is declared at any depth within the class.
+        for name in export.containers if collected_at.container else ():
+            receiving[name].add(collected_at.code_name)
+    declarations = defaultdict(list)
+    for name in sorted(receiving.keys() & {export.family.declared_in for export in flows.exports}):
+        declarations[_as_classes(receiving[name])].append(name)
+    return declarations
 
 
-def _are_all_classes(names: set[str]) -> bool:
-    """Tell whether there are names, and none is top scope or a node block, which name no role."""
-    return bool(names) and not any(name == "main" or name.startswith("node ") for name in names)
+def _format_rule(selector: Mapping[str, Sequence[str]], **demands: Sequence[str]) -> str:
+    """Return a [[restrict]] with the keys that have values, or "" if it would demand nothing."""
+    if not any(demands.values()):
+        return ""
+    lines = ["# [[restrict]]"]
+    for key, values in {**selector, **demands}.items():
+        if len(values) == 1:
+            lines.append(f"# {key} = {_as_toml(values[0])}")
+        elif values:
+            items = ", ".join(_as_toml(value) for value in values)
+            lines.append(paragraph(items, 79, f"# {key} = [", "#   ") + "]")
+    return "\n".join(lines)
+
+
+def _as_classes(names: set[str]) -> tuple[str, ...]:
+    """Return the names in order, or none if one is top scope or a node block, which is no role."""
+    if any(name == "main" or name.startswith("node ") for name in names):
+        return ()
+    return tuple(sorted(names))
