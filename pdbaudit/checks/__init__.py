@@ -14,28 +14,29 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.not_checked import NotChecked
 
-# In the order in which to fix them: what stops a compile, what is exposed, what is missing.
+# In the order of what they cost: a stopped run, something that does not arrive, something
+# exposed, a wrong file, a crossing, and last what is only left over or may go wrong later.
 _FILES = (
     "duplicate_export",
     "missing_dependency",
     "rejected_export",
+    "empty_collector",
+    "missing_flow",
+    "broken_query",
+    "uncollected_export",
+    "orphan_fragment",
+    "lost_value",
     "exposed_secret",
     "wrong_source",
     "host_local",
+    "misread_export",
+    "misplaced_fragment",
     "cross_boundary",
     "wrong_role",
     "misaddressed",
     "ignored_tag",
     "cross_environment",
     "accidental_match",
-    "lost_value",
-    "misread_export",
-    "misplaced_fragment",
-    "orphan_fragment",
-    "missing_flow",
-    "empty_collector",
-    "broken_query",
-    "uncollected_export",
     "self_realized",
     "ghost_copy",
     "stale_export",

@@ -26,6 +26,7 @@ from pdbaudit.output.flows import (
     short_names,
     unexplained_containers,
 )
+from pdbaudit.output.manual import meaning
 from pdbaudit.output.terminal import LABEL_WIDTH, Terminal, join_blocks
 from pdbaudit.output.writer import Cells, Listing, RowGroup, write_csv, write_json
 from pdbaudit.puppet.resources import FRAGMENTS
@@ -42,7 +43,9 @@ _SUMMARY_COLUMNS = (
 _JSON_ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "severity")
 _NAMES_IN_A_CELL = 100  # a spreadsheet limits the length of a cell
 
-FINDINGS_SHOWN = 25
+FINDINGS_SHOWN = 25  # in full
+_INFO_SHOWN = 5  # if there are more, they are only listed
+_LISTED_PER_CHECK = 15
 _ROWS_SHOWN = 5
 _PLACES_SHOWN = 5
 _EVIDENCE_SHOWN = 15
@@ -172,18 +175,50 @@ def shown_findings(audit: Audit, show_info: bool) -> list[Finding]:
     return [finding for finding in audit.findings if show_info or finding.severity != "info"]
 
 
+def ids_before_the_cut(findings: Sequence[Finding], limit: int) -> set[str]:
+    """Return the ids of the first finding of every check, and of the first others up to `limit`."""
+    ids = {same[0].id for same in grouped(findings, lambda finding: finding.check).values()}
+    for finding in findings:
+        if len(ids) < limit:
+            ids.add(finding.id)
+    return ids
+
+
 def _write_table(stream: TextIO, audit: Audit, show_info: bool, show_values: bool) -> None:
     terminal = Terminal(stream)
     names = short_names(audit.fleet.nodes)
-    findings = shown_findings(audit, show_info)
-    for finding in findings[:FINDINGS_SHOWN]:
-        stream.write(format_finding(terminal, names, finding, show_info, show_values) + "\n\n")
-    if rest := findings[FINDINGS_SHOWN:]:
-        checks = some(dict.fromkeys(finding.check for finding in rest))
-        more = f"... and {count(len(rest), 'more finding')} ({checks}). --format csv has them all."
-        stream.write(terminal.paragraph(more) + "\n\n")
+    is_one_check = len(audit.checks) == 1
+    info_in_full = show_info and (is_one_check or audit.severities["info"] <= _INFO_SHOWN)
+    in_full = ids_before_the_cut(shown_findings(audit, info_in_full), FINDINGS_SHOWN)
+    blocks, rest = [], []
+    for finding in shown_findings(audit, show_info):
+        if finding.id in in_full:
+            blocks.append(format_finding(terminal, names, finding, show_info, show_values))
+        else:
+            rest.append(finding)
+    for alike in grouped(rest, lambda finding: (finding.severity, finding.check)).values():
+        blocks.append(_list_briefly(terminal, alike, is_one_check))
     summary = terminal.paragraph(summarize_audit(audit, hint_info=not show_info))
-    stream.write(join_blocks(format_audit_remarks(terminal, audit), summary) + "\n")
+    stream.write(join_blocks(*blocks, format_audit_remarks(terminal, audit), summary) + "\n")
+
+
+def _list_briefly(terminal: Terminal, findings: list[Finding], is_one_check: bool) -> str:
+    """Return the message, place and id of findings that have one check and one severity."""
+    lines = []
+    for finding in findings:
+        place = f" at {finding.locations[0]}," if finding.locations else ""
+        lines.append(f"{finding.message};{place} id {finding.id}")
+    option = "--format csv" if is_one_check else f"--check {findings[0].check}"
+    heading = _format_heading(terminal, findings[0], f"In brief; `{option}` has more")
+    return terminal.bullets(heading, _first_few(lines, _LISTED_PER_CHECK))
+
+
+def _format_heading(terminal: Terminal, finding: Finding, text: str) -> str:
+    severity, check = finding.severity, finding.check
+    # The colours are added after wrapping, since their escape codes take no room on the screen.
+    plain = f"{severity}  {check}  "
+    coloured = f"{terminal.paint(severity, severity)}  {terminal.paint(check, 'bold')}  "
+    return coloured + terminal.paragraph(text, plain).removeprefix(plain)
 
 
 def format_finding(
@@ -199,15 +234,11 @@ def format_finding(
             occurrence for occurrence in finding.occurrences if occurrence.severity != "info"
         ]
         finding = replace(finding, occurrences=tuple(serious))
-    severity, check = finding.severity, finding.check
-    # The colours are added after wrapping, since their escape codes take no room on the screen.
-    plain = f"{severity}  {check}  "
-    coloured = f"{terminal.paint(severity, severity)}  {terminal.paint(check, 'bold')}  "
     details = _format_places(terminal, finding)
     details += _format_evidence(terminal, finding.all_evidence(show_values))
     fix = terminal.labelled("fix", *finding.fix.split("\n"))
     return join_blocks(
-        coloured + terminal.paragraph(finding.message, plain).removeprefix(plain),
+        _format_heading(terminal, finding, finding.message),
         "\n".join(details),
         _format_rows(terminal, finding, names),
         f"{fix}\n{terminal.labelled('id', finding.id)}",
@@ -290,28 +321,35 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
 
 
 def format_audit_remarks(terminal: Terminal, audit: Audit) -> str:
-    """Return the lists "Not checked" and "Notices", or an empty string if both are empty."""
-    not_checked = terminal.bullets("Not checked", describe_not_checked(audit.unchecked))
+    """Return the lists of what was not checked and of notices. It is empty if both are."""
+    heading = "Not checked: what could have been missed"
+    not_checked = terminal.bullets(heading, describe_not_checked(audit.unchecked))
     notices = terminal.bullets("Notices", audit.notices)
     return "\n".join(text for text in (not_checked, notices) if text)
 
 
 def describe_not_checked(not_checked: Sequence[NotChecked]) -> list[str]:
-    """Return a sentence for each reason, which names the checks, families and nodes it affects."""
+    """Return a sentence for each reason, which says what could have been missed, and where."""
     sentences = []
     by_reason = grouped(not_checked, lambda skipped: (skipped.reason, skipped.nodes))
     for (reason, nodes), group in by_reason.items():
-        checks = dict.fromkeys(skipped.check for skipped in group if skipped.check)
-        families = dict.fromkeys(str(skipped.family) for skipped in group if skipped.family)
-        scope = []
-        if checks:
-            scope.append(", ".join(checks))
-        if families:
-            scope.append(f"for {some(families, 2)}")
+        checks = dict.fromkeys(skipped.check for skipped in group)
+        if "" in checks:
+            risk = "Could have missed faults"
+        else:
+            risk = "Could not tell " + ", or ".join(_question_of(check) for check in checks)
+        if families := dict.fromkeys(str(skipped.family) for skipped in group if skipped.family):
+            risk += f" for {some(families, 2)}"
         if nodes:
-            scope.append(f"on {count(len(nodes), 'node')} ({some(nodes, 2)})")
-        sentences.append(f"{' '.join(scope)}: {reason}." if scope else f"{reason}.")
+            risk += f" on {count(len(nodes), 'node')} ({some(nodes, 2)})"
+        sentences.append(f"{risk}: {reason}.")
     return sentences
+
+
+def _question_of(check: str) -> str:
+    """Return the first sentence of the check's manual, as a clause that begins with "whether"."""
+    fault = meaning(check).removesuffix(".")
+    return f"whether {fault[:1].lower()}{fault[1:]} ({check})"
 
 
 def count_errors_and_warnings(audit: Audit) -> list[str]:

@@ -24,6 +24,7 @@ from pdbaudit.output.findings import (
     count_errors_and_warnings,
     describe_not_checked,
     format_finding,
+    ids_before_the_cut,
     shown_findings,
     summarize_audit,
 )
@@ -51,11 +52,14 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
         scope = " in what was checked" if not_checked else ""
         headline = ", ".join(problems) or f"no errors or warnings{scope}"
     findings = shown_findings(audit, show_info)
+    # The bullets and the folded section are both cut at the end, so every check goes early.
+    first = ids_before_the_cut(findings, _BULLETS_SHOWN)
+    findings.sort(key=lambda finding: finding.id not in first)
     bullets = [("Could not see:", reason) for reason in audit.blind_spots]
     bullets += [(f"{finding.severity}, {finding.check}:", finding.message) for finding in findings]
 
     comment = Comment(headline, summarize_audit(audit, hint_info=not show_info))
-    comment.add_bullets(bullets)
+    comment.add_bullets(bullets, limit=len(audit.blind_spots) + len(first))
     comment.add_sentences("Not checked", not_checked)
     _add_findings(comment, audit.fleet, findings, show_info, show_values)
     comment.add_sentences("Notices", audit.notices)
@@ -154,11 +158,11 @@ class Comment:
         self._parts = [f"### pdbaudit: {headline}", summary]
         self._left_out: list[str] = []
 
-    def add_bullets(self, items: Sequence[tuple[str, str]]) -> None:
+    def add_bullets(self, items: Sequence[tuple[str, str]], limit: int = _BULLETS_SHOWN) -> None:
         """Add a list of the first few items, each a label and a text."""
-        lines = [f"- **{label}** {_escape_line(text)}" for label, text in items[:_BULLETS_SHOWN]]
-        if len(items) > _BULLETS_SHOWN:
-            lines.append(f"- and {len(items) - _BULLETS_SHOWN:,} more")
+        lines = [f"- **{label}** {_escape_line(text)}" for label, text in items[:limit]]
+        if len(items) > limit:
+            lines.append(f"- and {len(items) - limit:,} more")
         if lines:
             self._parts.append("\n".join(lines))
 

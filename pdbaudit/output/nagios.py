@@ -44,11 +44,12 @@ def status_line(status: Status, text: str) -> str:
 
 
 def audit_line(audit: "Audit", fail_on: str) -> str:
-    """Return the status, the summary and the first three findings, and then performance data."""
-    from pdbaudit.output.findings import shown_findings, summarize_audit
+    """Return the status, the summary and the first few findings, and then performance data."""
+    from pdbaudit.output.findings import ids_before_the_cut, shown_findings, summarize_audit
 
     findings = shown_findings(audit, show_info=False)
-    messages = [f"{finding.check}: {finding.message}." for finding in findings[:3]]
+    first = ids_before_the_cut(findings, 3)
+    messages = [f"{found.check}: {found.message}." for found in findings if found.id in first]
     numbers = {
         "errors": audit.severities["error"],
         "warnings": audit.severities["warning"],

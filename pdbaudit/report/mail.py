@@ -1,5 +1,6 @@
 """The text that `report` prints for cron to mail: the changes since the last run, or a digest."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -10,8 +11,10 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count, some
 from pdbaudit.output.findings import (
     FINDINGS_SHOWN,
+    describe_not_checked,
     format_audit_remarks,
     format_finding,
+    ids_before_the_cut,
     summarize_audit,
 )
 from pdbaudit.output.flows import short_names
@@ -34,7 +37,6 @@ class Mail:
     show_info: bool
     show_values: bool
     show_losses: bool
-    _findings_printed: int = 0
 
     def text(self, page: Path) -> str:
         """Return the mail, or an empty string if there is nothing to say."""
@@ -51,8 +53,8 @@ class Mail:
             blocks.append(remarks)
         if not (blocks or self.is_digest):
             return ""
-        if blind_spots := {(skipped.reason, skipped.nodes) for skipped in audit.unchecked}:
-            counts.append(count(len(blind_spots), "blind spot"))
+        if not_checked := describe_not_checked(audit.unchecked):
+            counts.append(f"{count(len(not_checked), 'thing')} not checked")
         if audit.notices:
             counts.append(count(len(audit.notices), "notice"))
 
@@ -66,41 +68,47 @@ class Mail:
     def _sections(self) -> Iterator[tuple[str, list[str]]]:
         """Yield each heading with its entries."""
         report, paragraph = self.report, self.terminal.paragraph
-        yield "New", self._format_open("new")
-        yield "Grown", self._format_open("grown")
         collapses = []
         for collapse in report.sharing.collapses:
             if collapse.is_new or self.is_digest:
                 heading = paragraph(collapse.message, "warning  ")
                 collapses.append(self._add_facts(heading, collapse.since, next=collapse.advice))
         yield "Collapsed", collapses
+        open_findings = self._format_open()
+        yield "New", open_findings["new"]
+        yield "Grown", open_findings["grown"]
         if self.show_losses:
             yield "Losses", [paragraph(f"{text}.") for text in report.sharing.partial_losses]
         yield "New senders", [paragraph(sender.sentence()) for sender in report.new_senders]
-        yield "Eased", self._format_open("eased")
+        yield "Eased", open_findings["eased"]
         if self.is_digest:
-            yield "Still open", self._format_open("")
+            yield "Still open", open_findings[""]
             yield "Not rechecked", self._format_earlier(report.not_rechecked)
         yield "Resolved", self._format_earlier((known, "") for known in report.resolved)
         yield "Accepted by the policy", self._format_earlier(report.newly_accepted)
         yield "Recovered", [paragraph(f"{text}.") for text in report.sharing.recovered]
 
-    def _format_open(self, change: Change) -> list[str]:
+    def _format_open(self) -> dict[Change, list[str]]:
+        """Return the entries of the open findings that the mail lists, by how they changed."""
+        listed = []
+        for item in sorted(self.report.open, key=lambda item: not item.change):
+            is_shown = self.show_info or item.finding.severity != "info" or item.difference.rise
+            if is_shown and (item.change or self.is_digest):
+                listed.append(item)
+        in_full = ids_before_the_cut([item.finding for item in listed], FINDINGS_SHOWN)
+
         names = short_names(self.report.audit.fleet.nodes)
-        entries = []
-        for item in self.report.changed(change):
-            finding = item.finding
-            if finding.severity == "info" and not (self.show_info or item.difference.rise):
-                continue
-            self._findings_printed += 1
-            # Past the limit a finding is still named, since the next run will not mention it.
-            if self._findings_printed > FINDINGS_SHOWN:
-                text = self._format_briefly(finding)
-            else:
+        entries = defaultdict(list)
+        for item in listed:
+            if item.finding.id in in_full:
                 text = format_finding(
-                    self.terminal, names, finding, self.show_info, self.show_values
+                    self.terminal, names, item.finding, self.show_info, self.show_values
                 )
-            entries.append(self._add_facts(text, item.first_seen, change=item.describe_change()))
+            else:
+                # It is still named, since the next run will not mention it.
+                text = self._format_briefly(item.finding)
+            text = self._add_facts(text, item.first_seen, change=item.describe_change())
+            entries[item.change].append(text)
         return entries
 
     def _format_earlier(self, with_reasons: Iterable[tuple[RememberedFinding, str]]) -> list[str]:

@@ -89,7 +89,7 @@ def test_only_a_selection_as_wide_as_the_last_can_resolve(reports):
 def test_a_blind_spot_is_said_once_and_resolves_nothing(reports, blinded):
     reports.run(SPLIT, "--boundary", "dc")
     blind = reports.run(replace(SPLIT, **blinded), "--boundary", "dc")
-    assert headline(blind) in [(0, "1 blind spot"), (0, "2 blind spots")]
+    assert headline(blind) in [(0, "1 thing not checked"), (0, "2 things not checked")]
     assert "Not checked" in blind.stdout
     assert reports.run(replace(SPLIT, **blinded), "--boundary", "dc").output == ""
     assert headline(reports.run(SPLIT, "--boundary", "dc")) == SILENT
@@ -315,7 +315,7 @@ def test_only_a_blind_spot_that_bears_on_a_finding_keeps_it_open(
     assert check in reports.run(fleet.archive(), "--info").stdout
     hide(three_hosts(fleet))
     _, changes = headline(reports.run(fleet.archive(), "--info", "--all"))
-    assert "blind spot" in changes
+    assert "not checked" in changes
     assert ("1 resolved" in changes, "1 not rechecked" in changes) == (is_resolved, not is_resolved)
 
 
