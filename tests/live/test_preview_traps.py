@@ -32,7 +32,7 @@ VARYING = {
 }
 NODES = (
     *("varied", "taker", "classified", "keyless", "curious", "noisy", "typed", "ping", "pong"),
-    *("commanding", "ordered", "digested"),
+    *("commanding", "ordered", "digested", "lucky"),
 )
 # In neither the alphabet's order nor PostgreSQL's, forwards or backwards.
 FACTS = {"disks": {"sdb": 1, "a": 2, "nvme10": 3, "zz": 4}}
@@ -57,7 +57,8 @@ SERVER = {
               message => $facts['disks'].keys.join(','), tag => 'varied',
             }
           }
-          'digested': { @@notify { 'digest': message => md5($facts['disks'].keys.join) } }
+          'digested': { @@notify { md5($facts['disks'].keys.join): } }
+          'lucky': { @@notify { 'id': message => inline_template('<%= SecureRandom.hex %>') } }
           'curious': { puppetdb_query('reports { status = "failed" }') }
           'typed': { gadget { 'one': size => 1 } }
           'noisy': {
@@ -143,7 +144,7 @@ def said(lab, site, tmp_path_factory):
 def test_values_that_vary_are_no_changes_and_noise_disturbs_nothing(said):
     assert said.moves == {("gains", "taker", "Notify[news]", "noisy", "")}
     assert "varied" not in said.unchecked
-    assert said.json["notices"] == []
+    assert "not the server's" in said.json["notices"][0]
 
 
 def test_an_edit_beside_a_varying_value_is_shown(lab, site, tmp_path):
@@ -173,7 +174,9 @@ def test_a_mistyped_setting_is_named(lab, site, tmp_path, setting, message):
 
 def test_a_node_that_is_not_reproduced_is_neither_clean_nor_blamed(said):
     assert (said.exit_code, said.stops, said.json["findings"]) == (3, {}, [])
-    assert sorted(said.unchecked) == ["classified", "commanding", "curious", "digested", "keyless"]
+    assert (
+        " ".join(sorted(said.unchecked)) == "classified commanding curious digested keyless lucky"
+    )
     assert "no two compiles agree on message of Notify[ns]" in said.unchecked["commanding"]
     assert "the order of keys in a hash of facts" in said.unchecked["digested"]
     assert "--enc" in said.unchecked["classified"]

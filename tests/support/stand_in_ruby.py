@@ -24,7 +24,7 @@ def compile_node(plan):
         return "error", plan
     resources = list(plan["resources"])
     if type_ := plan.get("collects"):
-        say("search", [type_, None])
+        say("search", [type_, plan.get("condition")])
         for _, title, parameters in json.loads(input())["rows"]:
             if title == plan.get("refuses"):
                 return "error", f"{title} has no such parameter"

@@ -1,16 +1,20 @@
-"""Checks that a compile of the deployed code reproduces a node's stored catalog.
+"""Compares a compile of the deployed code with a node's stored catalog.
 
-Unless the two agree, a difference under the proposed code says nothing about the change. They must
-have the same classes, exports and copies. A value may differ if further compiles show that it
-varies with the clock, the random seed or the server's name (a `Job`'s "chance"). If the order of
-keys in the facts matters, which PuppetDB does not keep, other orders are tried.
+Unless the two have the same resources, exports and copies, a difference under the proposed code
+says nothing about the change. Their values may differ: this machine lacks the server's secrets,
+and a snapshot may have them masked. So the edit between the two compiles is applied to the stored
+values, and other nodes go on collecting those.
 """
 
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Set
 from difflib import SequenceMatcher
 from typing import Any
 
+from pdbaudit.common.masking import masker
+from pdbaudit.common.secrets import MASK, PASSWORD, Secret
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.classifier import Role, keeps_parameters, role_of
@@ -22,9 +26,11 @@ from pdbaudit.sources.whole_catalogs import WireCatalog, WireResource
 
 Parameter = tuple[Ref, str]  # a resource, and the name of one of its parameters
 
-# A random value can come out the same twice, so it gets this many chances to differ.
-_MOST_CHANCES = 4
-_WORD = re.compile(r"\w+\W?|\W")
+# What eyaml.rb puts in the place of a value that it cannot decrypt. In a tag it is in lower case.
+ENCRYPTED = re.compile(r"(?i:ENC)_[0-9a-f]{28}")
+_UNKNOWN_SECRET = re.compile(f"{ENCRYPTED.pattern}|{re.escape(MASK)}")
+_WORD = re.compile(rf"{_UNKNOWN_SECRET.pattern}|[^\W_]+|.", re.DOTALL)
+_BETWEEN_QUOTES = re.compile(r"""[^"'\\]+""")
 _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep"
 
 
@@ -37,26 +43,23 @@ class Baseline:
         self.depends_on_key_order = False
         # The compiled and the stored value, wherever they differ. None is no value.
         self.other_values: dict[Parameter, tuple[Any, Any]] = {}
-        # Those of them that matter, and that the time, chance or the server's name must explain.
-        self.unexplained: set[Parameter] = set()
-        self.unsteady: set[Parameter] = set()  # they differ even with the same clock and seed
-        self.shared: set[Ref] = set()  # the node's exports and copies
-        self._stored_only: list[Ref] = []  # the resources that the compile lacks
+        self.unsteady: set[Parameter] = set()  # they differ between two like compiles
+        self.exports: set[Ref] = set()
+        self.copies: set[Ref] = set()
+        # The stored spelling of each compiled title and tag that has a secret in it.
+        self._stored_names: dict[str, str] = {}
+        self._stored_only: list[str] = []  # the titles and tags that the compile lacks
 
         # Why the compile is unlike the stored catalog in more than its values.
         if compiled.error:
-            self._mismatch = f"the deployed code fails here: {compiled.error}"
+            self.mismatch = f"the deployed code fails here: {compiled.error}"
         else:
-            self._mismatch = compiled.unknown or self._compare(compiled.catalog(job.node))
-        if self._mismatch:
-            self.other_values, self.unexplained = {}, set()
+            self.mismatch = compiled.unknown or self._compare(compiled.catalog(job.node))
 
     @property
     def why_not_reproduced(self) -> str:
         """Return why the deployed code does not reproduce the node, or "" if it does."""
-        why = self._mismatch
-        if self.unexplained:
-            why = f"its stored catalog has another value for {name_parameters(self.unexplained)}"
+        why = self.mismatch
         if why and self.depends_on_key_order:
             why += f"; that depends on {_KEY_ORDER}"
         if why and self.compiled.denied:
@@ -73,80 +76,106 @@ class Baseline:
             Role.COPY: {copy.ref: copy for copy in copies},
             Role.OWN: {resource.ref: resource for resource in fleet.declared.on(node)},
         }
+        stored_titles, titles = defaultdict(set), defaultdict(set)
+        for resources in stored.values():
+            for ref in resources:
+                stored_titles[ref.type].add(ref.title)
+        for resource in catalog.resources:
+            titles[resource.type].add(resource.title)
+        for type_ in titles:
+            self._stored_names |= _pair_by_secrets(titles[type_], stored_titles[type_])
+
         compiled: dict[Role, dict[Ref, WireResource]] = {role: {} for role in Role}
         for resource in catalog.resources:
             role = role_of(resource.type, resource.exported, resource.file, resource.tags or ())
-            compiled[role][resource.ref] = resource
-        self.shared = {*compiled[Role.EXPORT], *compiled[Role.COPY]}
-
+            compiled[role][self._stored_ref(resource.ref)] = resource
+        self.exports, self.copies = set(compiled[Role.EXPORT]), set(compiled[Role.COPY])
         unmatched = {}
         for role in stored:
             self._note_other_values(role, compiled[role], stored[role])
-            self._stored_only += sorted(stored[role].keys() - compiled[role].keys())
-            unmatched[role] = sorted(stored[role].keys() ^ compiled[role].keys())
-        for export in fleet.exports.of_node(node):
-            same = compiled[Role.EXPORT].get(export.ref)
-            if same and export.tags != {tag.lower() for tag in same.tags or ()}:
-                unmatched[Role.EXPORT].append(export.ref)
+            lacking = sorted(stored[role].keys() - compiled[role].keys())
+            unmatched[role] = lacking + [ref for ref in compiled[role] if ref not in stored[role]]
+            self._stored_only += [ref.title for ref in lacking]
 
-        if classes := [ref.title.lower() for ref in unmatched[Role.OWN] if ref.type == "Class"]:
-            return f"its stored catalog differs in the classes {some(classes)} (see --enc)"
+        odd_own = unmatched[Role.OWN]
+        if classes := [ref for ref in odd_own if ref.type == "Class"]:
+            return f"{_describe_mismatch('classes', classes, stored[Role.OWN])} (see --enc)"
         if unmatched[Role.EXPORT]:
-            return f"its stored catalog differs in the exports {some(unmatched[Role.EXPORT], 2)}"
+            return _describe_mismatch("exports", unmatched[Role.EXPORT], stored[Role.EXPORT])
+        if retagged := self._find_other_tags(compiled[Role.EXPORT]):
+            return f"its stored catalog has other tags on the exports {some(retagged, 2)}"
         if odd_copies := [ref for ref in unmatched[Role.COPY] if not self._is_due_anyway(ref)]:
-            return f"its stored catalog differs in the copies {some(odd_copies, 2)}"
+            return _describe_mismatch("copies", odd_copies, stored[Role.COPY])
+        # Resources also follow from what a node collects and queries, which may have changed since
+        # its last run.
+        has_new_copies = unmatched[Role.COPY] or any(
+            ref in self.copies and self._is_due_anyway(ref) for ref, _ in self.other_values
+        )
+        if odd_own and not (has_new_copies or self.compiled.has_queried):
+            return _describe_mismatch("resources", odd_own, stored[Role.OWN])
         return ""
+
+    def _stored_ref(self, ref: Ref) -> Ref:
+        return Ref(ref.type, self._stored_names.get(ref.title, ref.title))
 
     def _note_other_values(
         self, role: Role, compiled: Mapping[Ref, WireResource], stored: Mapping[Ref, Resource]
     ) -> None:
-        # A class's parameter may come from a query, whose answer at the node's last run is unknown.
-        classes_matter = not self.compiled.has_queried
         for ref in stored.keys() & compiled.keys():
             ours, theirs = compiled[ref].parameters, stored[ref].parameters
             if ours == theirs or (role is Role.OWN and not keeps_parameters(ref.type)):
                 continue
             for name in ours.keys() | theirs.keys():
-                if ours.get(name) == theirs.get(name):
-                    continue
-                self.other_values[ref, name] = ours.get(name), theirs.get(name)
-                if role is Role.EXPORT or (ref.type == "Class" and classes_matter):
-                    self.unexplained.add((ref, name))
+                if ours.get(name) != theirs.get(name):
+                    self.other_values[ref, name] = ours.get(name), theirs.get(name)
+
+    def _find_other_tags(self, compiled: Mapping[Ref, WireResource]) -> list[Ref]:
+        """Return the exports whose tags differ from the stored ones, in more than a secret."""
+        retagged = []
+        for export in self._fleet.exports.of_node(self._node):
+            tags = {tag.lower() for tag in compiled[export.ref].tags or ()}
+            self._stored_names |= _pair_by_secrets(tags, export.tags)
+            if export.tags != {self._stored_names.get(tag, tag).lower() for tag in tags}:
+                retagged.append(export.ref)
+                self._stored_only += sorted(export.tags - tags)
+        return retagged
 
     def _is_due_anyway(self, copy: Ref) -> bool:
         """Tell whether the node's next run would bring or drop a copy, with the code unchanged."""
         exports = self._fleet.exports.known_as(normalise_ref(copy))
         return not exports or not all(self._node.compiled_after(e.node) for e in exports)
 
-    def values_that_vary(self, again: Compiled) -> set[Parameter]:
-        """Return those of `other_values` that come out differently in another compile."""
-        varying = set()
-        if again.packed:
-            for (ref, name), parameters in self._find_other_values(again.catalog(self._node)):
-                compiled_value, _ = self.other_values[ref, name]
-                if parameters.get(name) != compiled_value:
-                    varying.add((ref, name))
-        return varying
-
-    def differs_from(self, other: Compiled) -> bool:
-        """Tell whether another compile fails to reproduce the node in another way, or succeeds."""
-        if self._mismatch != Baseline(self._fleet, self.job, other)._mismatch:
-            return True
-        return bool(self.unexplained & self.values_that_vary(other))
-
     def stored_text(self) -> str:
         """Return the stored titles and values that the compile did not reproduce, as one text."""
-        texts = [ref.title for ref in self._stored_only]
-        for parameter in sorted(self.unexplained):
+        texts = list(self._stored_only)
+        for parameter in sorted(self.other_values):
             _, stored_value = self.other_values[parameter]
             texts.append(str(stored_value))
         return " ".join(texts).replace("\\n", " ").replace("\\t", " ")
 
+    def note_unsteady_values(self, again: Compiled) -> None:
+        """Note the values that come out differently in a second compile of the same."""
+        first = {each.ref: each.parameters for each in self.compiled.catalog(self._node).resources}
+        for resource in again.catalog(self._node).resources:
+            for name, value in first.get(resource.ref, {}).items():
+                if resource.parameters.get(name) != value:
+                    parameter = self._stored_ref(resource.ref), name
+                    self.unsteady.add(parameter)
+                    self.other_values.setdefault(parameter, (value, value))
+
     def with_stored_values(self, compiled: Compiled) -> WireCatalog:
         """Return a compile's catalog, with the stored values wherever the code made no change."""
         catalog = compiled.catalog(self._node)
-        for (ref, name), parameters in self._find_other_values(catalog):
-            deployed, stored = self.other_values[ref, name]
+        if names := self._stored_names:
+            for resource in catalog.resources:
+                resource.title = names.get(resource.title, resource.title)
+                resource.tags = [names.get(tag.lower(), tag) for tag in resource.tags or ()]
+            for edge in catalog.edges or ():
+                for end in (edge.source, edge.target):
+                    end.title = names.get(end.title, end.title)
+        by_ref = {resource.ref: resource.parameters for resource in catalog.resources}
+        for (ref, name), (deployed, stored) in self.other_values.items():
+            parameters = by_ref.get(ref, {})
             is_unsteady = name in parameters and (ref, name) in self.unsteady
             value = stored if is_unsteady else apply_edit(deployed, parameters.get(name), stored)
             parameters.pop(name, None)
@@ -154,69 +183,142 @@ class Baseline:
                 parameters[name] = value
         return catalog
 
-    def _find_other_values(
-        self, catalog: WireCatalog
-    ) -> Iterator[tuple[Parameter, dict[str, Any]]]:
-        """Yield each key of `other_values`, with its resource's parameters in this catalog."""
-        by_ref = {resource.ref: resource.parameters for resource in catalog.resources}
-        for ref, name in self.other_values:
-            if ref in by_ref:
-                yield (ref, name), by_ref[ref]
+    def stand_ins(self) -> Iterator[tuple[str, str]]:
+        """Yield each string that the server compiles as another, with its parameter's name."""
+        for name in self._stored_names:
+            yield from ((name, "title"), (name, "tag"))
+        for (ref, name), (deployed, stored) in self.other_values.items():
+            if ref not in self.copies:
+                for text in _strings_in(deployed) - _strings_in(stored):
+                    yield text, name
+
+    def stored_secrets(self) -> Iterator[Secret]:
+        """Yield what the stored catalog has where the compile has a secret, or a stand-in for one.
+
+        No name or shape need give the stored one away, and other nodes' compiles are handed it.
+        """
+        for deployed, stored in (*self.other_values.values(), *self._stored_names.items()):
+            for text in _text_in_place_of_secrets(deployed, stored):
+                yield Secret(PASSWORD, text, 0)
+
+
+def _describe_mismatch(noun: str, refs: list[Ref], stored: Collection[Ref]) -> str:
+    def describe(ref: Ref) -> str:
+        return f"{ref} ({'only stored' if ref in stored else 'only compiled here'})"
+
+    return f"its stored catalog differs in the {noun} {some(refs, 2, describe)}"
+
+
+def _pair_by_secrets(compiled: Set[str], stored: Set[str]) -> dict[str, str]:
+    """Return the stored name for each compiled title or tag that differs only in a secret."""
+    ours, theirs = compiled - stored, stored - compiled
+    pairs: set[tuple[str, str]] = set()
+    for name in ours:
+        pairs.update((name, other) for other in _same_but_for_secrets(name, theirs))
+    for name in theirs:
+        pairs.update((other, name) for other in _same_but_for_secrets(name, ours))
+    # A name that fits several is paired with none.
+    uses = Counter(name for pair in pairs for name in pair)
+    return {here: there for here, there in pairs if uses[here] == uses[there] == 1}
+
+
+def _same_but_for_secrets(name: str, others: Set[str]) -> list[str]:
+    parts = _UNKNOWN_SECRET.split(masker().mask(name))
+    if len(parts) == 1:
+        return []
+    pattern = re.compile(".+".join(map(re.escape, parts)), re.DOTALL)
+    return [other for other in others if pattern.fullmatch(other)]
+
+
+def _strings_in(value: Any) -> set[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return set().union(*map(_strings_in, value))
+    return {value} if isinstance(value, str) else set()
+
+
+def _text_in_place_of_secrets(compiled: Any, stored: Any) -> Iterator[str]:
+    """Yield the parts of a stored value that stand where the compiled one has a secret."""
+    if isinstance(compiled, dict) and isinstance(stored, dict):
+        for key in compiled.keys() & stored.keys():
+            yield from _text_in_place_of_secrets(compiled[key], stored[key])
+    elif isinstance(compiled, list) and isinstance(stored, list):
+        for items in zip(compiled, stored, strict=False):
+            yield from _text_in_place_of_secrets(*items)
+    elif isinstance(compiled, str) and isinstance(stored, str):
+        masked = masker().mask(compiled)
+        if not _UNKNOWN_SECRET.search(masked):
+            return
+        ours, theirs = _WORD.findall(masked), _WORD.findall(stored)
+        differences = SequenceMatcher(None, ours, theirs).get_opcodes()
+        for kind, start, end, their_start, their_end in differences:
+            if kind == "replace" and _UNKNOWN_SECRET.search("".join(ours[start:end])):
+                yield "".join(theirs[their_start:their_end])
 
 
 def find_baselines(
     fleet: Fleet, compilers: Compilers, first: Mapping[Job, Compiled]
 ) -> dict[Node, Baseline]:
-    """Return each node's baseline. Where its `first` compile is not as stored, more show why."""
+    """Return each node's baseline. Few nodes need more than their `first` compile."""
     baselines = {job.node: Baseline(fleet, job, compiled) for job, compiled in first.items()}
 
-    # A compile with the facts' keys reversed shows whether their order matters.
-    reversed_jobs = []
+    # Other resources may be due to the order of keys in the facts. A guess at the agent's order
+    # counts only if it reproduces the node.
+    for is_reversed in (False, True):
+        jobs = []
+        for baseline in baselines.values():
+            if baseline.compiled.packed and baseline.mismatch:
+                order = KeyOrder("" if is_reversed else baseline.stored_text(), is_reversed)
+                jobs.append(baseline.job._replace(key_order=order))
+        for job, compiled in zip(jobs, compilers.run(jobs), strict=True):
+            guess = Baseline(fleet, job, compiled)
+            if not guess.mismatch:
+                baselines[job.node] = guess
+            elif guess.mismatch != baselines[job.node].mismatch:
+                baselines[job.node].depends_on_key_order = True
+
+    jobs = []
     for baseline in baselines.values():
-        if baseline.compiled.packed and baseline.why_not_reproduced:
-            reversed_jobs.append(baseline.job._replace(key_order=KeyOrder(is_reversed=True)))
-    order_matters = {}
-    for job, compiled in zip(reversed_jobs, compilers.run(reversed_jobs), strict=True):
-        if baselines[job.node].differs_from(compiled):
-            order_matters[job] = compiled
-
-    # A guess at the agent's order counts only if it reproduces the node.
-    like_stored = []
-    for job in order_matters:
-        like_stored.append(job._replace(key_order=KeyOrder(like=baselines[job.node].stored_text())))
-    reproduced: dict[Node, Baseline] = {}
-    for guesses in (like_stored, list(order_matters)):
-        jobs = [job for job in guesses if job.node not in reproduced]
-        tried = [Baseline(fleet, *pair) for pair in zip(jobs, compilers.run(jobs), strict=True)]
-        _find_varying_values(compilers, tried)
-        reproduced |= {guess.job.node: guess for guess in tried if not guess.why_not_reproduced}
-
-    others = [baseline for node, baseline in baselines.items() if node not in reproduced]
-    _find_varying_values(compilers, others)
-    # Chance may by now have explained what seemed to depend on the order.
-    for job, compiled in order_matters.items():
-        baselines[job.node].depends_on_key_order = baselines[job.node].differs_from(compiled)
-    return baselines | reproduced
+        if not baseline.mismatch and baseline.compiled.may_vary:
+            jobs.append(baseline.job._replace(is_repeat=True))
+    for job, again in zip(jobs, compilers.run(jobs), strict=True):
+        if again.packed:
+            baselines[job.node].note_unsteady_values(again)
+    return baselines
 
 
-def _find_varying_values(compilers: Compilers, baselines: Sequence[Baseline]) -> None:
-    """Tell each baseline which of its values vary by chance, and which cannot be repeated."""
-    baselines = [baseline for baseline in baselines if baseline.other_values]
-    # Chance 0 repeats the first compile's clock and seed.
-    for chance in range(_MOST_CHANCES + 1):
-        results = compilers.run([baseline.job._replace(chance=chance) for baseline in baselines])
-        for baseline, again in zip(baselines, results, strict=True):
-            varying = baseline.values_that_vary(again)
-            baseline.unexplained -= varying
-            if chance == 0:
-                baseline.unsteady = varying
-        baselines = [baseline for baseline in baselines if baseline.unexplained]
+def find_nodes_that_ask_by_stand_ins(
+    baselines: Mapping[Node, Baseline], proposed: Mapping[Node, Compiled]
+) -> dict[Node, str]:
+    """Return why each node is not checked whose collector or query tests a stand-in for a secret.
+
+    The stored fleet answers, and it has the real secret. So the server would get another answer.
+    """
+    parameters = defaultdict(set)
+    for baseline in baselines.values():
+        for text, name in baseline.stand_ins():
+            parameters[text.lower()].add(name)
+    reasons = {}
+    for node, baseline in baselines.items():
+        own = {text.lower() for text, _ in baseline.stand_ins()}
+        for line in (*baseline.compiled.asked, *proposed[node].asked):
+            question = line.decode(errors="replace").lower()
+            for text in _BETWEEN_QUOTES.findall(question):
+                is_tested = any(name in question for name in parameters.get(text, ()))
+                if is_tested or text in own or ENCRYPTED.search(text):
+                    asker = "query" if question.startswith("query") else "collector"
+                    reasons[node] = (
+                        f"a {asker} tests a value that is not the server's, such as a secret "
+                        "that this machine lacks"
+                    )
+    return reasons
 
 
 def apply_edit(deployed: Any, proposed: Any, stored: Any) -> Any:
     """Return the stored value, with the edit that leads from `deployed` to `proposed`.
 
-    This is a three-way merge, of text word by word. So a timestamp that the edit does not touch
+    This is a three-way merge, of text word by word. So a secret that the edit does not touch
     stays as it is stored. Where both differ from the deployed value, the proposed one wins.
     """
     if proposed == deployed:
@@ -227,8 +329,11 @@ def apply_edit(deployed: Any, proposed: Any, stored: Any) -> Any:
         for key in deployed.keys() & proposed.keys() & stored.keys():
             merged[key] = apply_edit(deployed[key], proposed[key], stored[key])
         return merged
-    if all(isinstance(value, list) and len(value) == len(deployed) for value in versions):
-        return [apply_edit(*items) for items in zip(*versions, strict=True)]
+    if all(isinstance(value, list) for value in versions):
+        if len(deployed) == len(proposed) == len(stored):
+            return [apply_edit(*items) for items in zip(*versions, strict=True)]
+        as_words = [list(map(json.dumps, value)) for value in versions]
+        return [json.loads(item) for item in _merge_words(*as_words)]
     if all(isinstance(value, str) for value in versions):
         return "".join(_merge_words(*(_WORD.findall(text) for text in versions)))
     return proposed

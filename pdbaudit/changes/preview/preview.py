@@ -24,6 +24,7 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.grouping import grouped
+from pdbaudit.common.masking import masker
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import Fleet, build_fleet
@@ -41,6 +42,10 @@ _PARTIAL = (
 _UNREAD_DATA = (
     "the change to {}/ in {} is not checked, since no hiera.yaml here leads into it (give "
     "--setting hiera_config=FILE, with a datadir inside --manifests)"
+)
+_OTHER_VALUES = (
+    "Some values here are not the server's, as with dummy secrets. Only an edit to them counts as "
+    "a change: {}."
 )
 _UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
 
@@ -98,6 +103,8 @@ def preview(
         outcome = rounds.settle(edited, eligible)
     learn_secrets(outcome.before)
     learn_secrets(outcome.after)
+    baselines = outcome.baselines.values()
+    masker().learn(secret for baseline in baselines for secret in baseline.stored_secrets())
 
     before = audit_fleet(NextRun.of(build_fleet(outcome.before, old_manifests)), policy)
     after = audit_fleet(NextRun.of(build_fleet(outcome.after, new_manifests)), policy)
@@ -216,14 +223,19 @@ def _as_stops(errors: dict[Node, str]) -> list[Stop]:
 
 
 def _compile_notices(outcome: Outcome) -> Iterator[str]:
-    """Yield notices of unshared values that cannot be compared, and of what the sandbox denied."""
-    unsteady = set()
+    """Yield notices of values that are not the server's, and of what the sandbox denied."""
+    unsteady, unlike_stored = set(), set()
     for node, baseline in outcome.baselines.items():
         if node not in outcome.partly_checked:
             unsteady |= baseline.unsteady
+        for ref, name in baseline.other_values.keys() - baseline.unsteady:
+            if ref.type == "Class" or ref in baseline.exports:
+                unlike_stored.add((ref, name))
     if unsteady:
         named = name_parameters(unsteady)
         yield f"Not checked, since no two compiles agree on them, and in no flow: {named}."
+    if unlike_stored:
+        yield _OTHER_VALUES.format(name_parameters(unlike_stored))
     for denied, nodes in grouped(sorted(outcome.denied), lambda n: outcome.denied[n]).items():
         names = some([node.name for node in nodes])
         yield f"The compile of {names} went on, though {denied}. The server's may differ."

@@ -9,7 +9,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pdbaudit.changes.preview.answers import Answers
-from pdbaudit.changes.preview.baseline import Baseline, find_baselines, name_parameters
+from pdbaudit.changes.preview.baseline import (
+    ENCRYPTED,
+    Baseline,
+    find_baselines,
+    find_nodes_that_ask_by_stand_ins,
+    name_parameters,
+)
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -145,6 +151,9 @@ class Rounds:
 
     def _record(self, node: Node, compiled: Compiled) -> None:
         """Take in a compile of the proposed code. A node that fails keeps its last good catalog."""
+        if ENCRYPTED.search(compiled.error):
+            why = f"it fails on an eyaml value that cannot be decrypted here: {compiled.error}"
+            compiled = replace(compiled, error="", unknown=why)
         self._latest[node] = compiled
         if compiled.packed:
             self._after.add_catalog(self._outcome.baselines[node].with_stored_values(compiled))
@@ -180,13 +189,20 @@ class Rounds:
     def _finish(self, answers: Answers) -> Outcome:
         """Sort each node's last compile into the outcome, and return that."""
         outcome = self._outcome
+        for node, why in find_nodes_that_ask_by_stand_ins(outcome.baselines, self._latest).items():
+            outcome.unchecked[node] = why
+            outcome.pauses.pop(node, None)
+            baseline = outcome.baselines[node]
+            self._after.add_catalog(baseline.with_stored_values(baseline.compiled))
+            del self._latest[node]
         # A query can read any parameter. Without one, only exports and copies reach other nodes.
         has_queries = any(compiled.has_queried for compiled in self._latest.values())
         for node, compiled in self._latest.items():
             baseline = outcome.baselines[node]
             unsteady = baseline.unsteady
             if not has_queries:
-                unsteady = {(ref, name) for ref, name in unsteady if ref in baseline.shared}
+                shared = baseline.exports | baseline.copies
+                unsteady = {(ref, name) for ref, name in unsteady if ref in shared}
             if unsteady and compiled.packed:
                 outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
             if denied := compiled.denied or baseline.compiled.denied:

@@ -33,8 +33,6 @@ _SCRIPT = Path(__file__).with_suffix(".rb")
 _REDACTED = re.compile(rb"(?<=#<Sensitive \[value redacted\]:)\d+")
 # How Ruby, a shell and most commands say that they lack a file.
 _NO_SUCH_FILE = re.compile(r"No such file[^/\n]* - (/[^\s'\",]+)|(/[^\s'\",:]+)'?: No such file")
-# In seconds: each new chance alters the year, month, day, hour, minute and second.
-_CLOCK_SHIFT = ((400 * 24 + 1) * 60 + 1) * 60 + 1
 
 
 class KeyOrder(NamedTuple):
@@ -88,7 +86,7 @@ class Job(NamedTuple):
     environment: Environment
     node: Node
     answerer: Answerer
-    chance: int = 0  # compiles with one number see the same time and random values
+    is_repeat: bool = False  # it is run again to see what varies, so no earlier result will do
     key_order: KeyOrder = KeyOrder()
     withheld: frozenset[str] = frozenset()  # the nodes from which its collectors get nothing
 
@@ -109,6 +107,10 @@ class _ResourcesAndEdges(msgspec.Struct):
     edges: list[WireEdge]
 
 
+class _Chance(msgspec.Struct):
+    may_vary: bool = False
+
+
 @dataclass(frozen=True)
 class Compiled:
     """The result of one compile. One of `packed`, `error` and `unknown` is set."""
@@ -123,6 +125,11 @@ class Compiled:
     def has_queried(self) -> bool:
         """This is true if the code asked a PuppetDB query, and not only collectors."""
         return any(question.startswith(b"query") for question in self.asked)
+
+    @property
+    def may_vary(self) -> bool:
+        """This is true if the code ran a command, or used the network or true random numbers."""
+        return msgspec.json.decode(zlib.decompress(self.packed), type=_Chance).may_vary
 
     def catalog(self, node: Node) -> WireCatalog:
         """Return the catalog, dated as the stored one is, since checks of staleness go by that."""
@@ -205,7 +212,7 @@ class Worker:
         """Send the node to Ruby, and answer its questions until it gives a result."""
         if not self._is_ready:
             self._is_ready = self._read_line().startswith(b"ready ")
-        self._write_line(msgspec.json.encode(_request(job.node, job.chance, job.key_order)))
+        self._write_line(msgspec.json.encode(_request(job.node, job.key_order)))
         asked, refusal, wanted = {}, "", _Wanted()
         while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
             word, _, content = line.partition(b" ")
@@ -229,7 +236,7 @@ class Worker:
         if refusal:
             return Compiled(asked, unknown=refusal)
 
-        word, _, content = self._as_on_the_server(line, job.chance).partition(b" ")
+        word, _, content = self._as_on_the_server(line).partition(b" ")
         if word == b"catalog":
             return Compiled(asked, packed=zlib.compress(content, 1), denied=self._denied(wanted))
         error = msgspec.json.decode(content, type=str) or "an unnamed error"
@@ -238,12 +245,11 @@ class Worker:
             return Compiled(asked, unknown=f"{denied}, and its compile fails: {error}")
         return Compiled(asked, error=error)
 
-    def _as_on_the_server(self, line: bytes, chance: int) -> bytes:
+    def _as_on_the_server(self, line: bytes) -> bytes:
         """Return Ruby's result without the paths and object numbers of this process."""
         line = self._environment.as_on_the_server(line, self._home)
-        # Where the server keeps its own files is unknown, so it must vary as a random value does.
-        line = line.replace(bytes(self._home), b"/unknown-%d" % chance)
-        return _REDACTED.sub(b"%d" % chance, line)
+        line = line.replace(bytes(self._home), b"/unknown")
+        return _REDACTED.sub(b"0", line)
 
     def _locate(self, path: Path) -> Answer:
         """Answer where this version has a path, and whether the sandbox hides it.
@@ -323,23 +329,18 @@ class Worker:
         self._folder.cleanup()
 
 
-def _request(node: Node, chance: int, key_order: KeyOrder) -> dict[str, Any]:
-    """Return what Ruby needs to compile a node.
-
-    Chance 0 is as near to the stored compile as is known. Each other one has another time, seed
-    and server, which shows the values that depend on them.
-    """
+def _request(node: Node, key_order: KeyOrder) -> dict[str, Any]:
+    """Return what Ruby needs to compile a node, as near to its stored compile as is known."""
     assert node.compiled
     facts = key_order.applied_to(dict(node.facts or {}))
     trusted = facts.pop("trusted", None)
-    # The producer is the server's certname, which need not be its name. So it varies too, but
-    # later, since code that knows its servers may fail on another.
-    server = node.producer if node.producer and chance < 2 else f"unknown-{chance}.invalid"
+    # The producer is the server's certname, which as a rule is its name too.
+    server = node.producer or "unknown.invalid"
     return {
         "certname": node.name,
         "facts": facts,
         "trusted": trusted if isinstance(trusted, dict) else {},
-        "server_facts": {"servername": server, "serverip": f"192.0.2.{chance}"},
-        "time": int(node.compiled.timestamp()) + chance * _CLOCK_SHIFT,
-        "seed": zlib.crc32(node.name.encode()) + chance,
+        "server_facts": {"servername": server, "serverip": "192.0.2.0"},
+        "time": int(node.compiled.timestamp()),
+        "seed": zlib.crc32(node.name.encode()),
     }

@@ -20,6 +20,8 @@ environment_name, *options = ARGV
 Puppet.initialize_settings(options.map { |option| as_puppet_takes_it(option) })
 Puppet::Util::Log.newdestination(:console)
 
+require_relative 'chance'
+require_relative 'eyaml'
 require_relative 'files'
 require_relative 'lookups'
 require_relative 'questions'

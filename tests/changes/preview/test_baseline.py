@@ -13,17 +13,18 @@ from pdbaudit.sources.compiler.worker import Compiled, Job
 @pytest.fixture
 def web(fleet):
     host = fleet.host("web")
+    host.include("local")
     host.export("Notify", "hello", message="stored", loglevel="info")
     return host
 
 
-def compiled(host, edit=None, **values):
+def compiled(host, edit=None, may_vary=False, **values):
     """The host's stored catalog, after `edit`, with other values in its export."""
     host = copy.deepcopy(host)
     host.find("Notify", "hello")["parameters"].update(values)
     if edit:
         edit(host)
-    made = {"resources": host.resources, "edges": host.edges}
+    made = {"resources": host.resources, "edges": host.edges, "may_vary": may_vary}
     return Compiled(packed=zlib.compress(json.dumps(made).encode()))
 
 
@@ -55,12 +56,13 @@ def test_the_same_catalog_needs_one_compile(fleet, web):
 @pytest.mark.parametrize(
     ("edit", "named"),
     [
-        (lambda host: host.include("extra"), "the classes extra"),
+        (lambda host: host.include("extra"), "the classes Class[Extra] (only compiled here)"),
         (lambda host: host.export("Notify", "more"), "the exports Notify[more]"),
-        (lambda host: host.remove("Notify", "hello"), "the exports Notify[hello]"),
+        (lambda host: host.remove("Notify", "hello"), "the exports Notify[hello] (only stored)"),
+        (lambda host: host.declare("File", "/a"), "the resources File[/a]"),
         (
             lambda host: host.find("Notify", "hello")["tags"].append("x"),
-            "the exports Notify[hello]",
+            "other tags on the exports Notify[hello]",
         ),
     ],
 )
@@ -68,21 +70,40 @@ def test_another_catalog_is_no_baseline(fleet, web, edit, named):
     assert named in baseline_of(fleet, compiled(web, edit)).why_not_reproduced
 
 
-def test_a_value_that_is_steadily_wrong_is_named_and_not_shown(fleet, web):
-    baseline = baseline_of(fleet, compiled(web, message="other"))
-    assert (
-        baseline.why_not_reproduced
-        == "its stored catalog has another value for message of Notify[hello]"
-    )
-
-
-def test_a_value_that_varies_by_chance_is_still_compared(fleet, web):
-    compilers = StandInCompilers(lambda job: compiled(web, message=f"at {job.chance}"))
-    baseline = baseline_of(fleet, compiled(web, message="at 0"), compilers)
-    assert (baseline.why_not_reproduced, baseline.unsteady) == ("", set())
-    for made, shown in (("at 0", "stored"), ("at 1", "at 1")):
+def test_another_value_costs_no_compile_and_only_its_edit_counts(fleet, web):
+    compilers = StandInCompilers(None)
+    baseline = baseline_of(fleet, compiled(web, message="dummy"), compilers)
+    assert (baseline.why_not_reproduced, compilers.jobs) == ("", [])
+    for made, shown in (("dummy", "stored"), ("a dummy", "a stored"), ("other", "other")):
         catalog = baseline.with_stored_values(compiled(web, message=made))
         assert catalog.resources[-1].parameters["message"] == shown
+
+
+@pytest.mark.parametrize(
+    ("stored", "here", "is_reproduced"),
+    [
+        ("login --password=********", "login --password=dummy", True),
+        ("login --password=invented-1", "login --password=dummy", True),
+        ("user ann", f"user ENC_{'0' * 28}", True),
+        ("login --password=********", "logout --password=dummy", False),
+        ("user ann", "user bob", False),
+    ],
+)
+def test_a_title_may_differ_in_a_secret_alone(fleet, web, stored, here, is_reproduced):
+    def retitle(host):
+        host.find("Exec", stored)["title"] = here
+
+    web.export("Exec", stored)
+    baseline = baseline_of(fleet, compiled(web, retitle))
+    assert (not baseline.why_not_reproduced) == is_reproduced
+    if is_reproduced:
+        assert baseline.with_stored_values(baseline.compiled).resources[-1].title == stored
+
+
+def test_what_is_stored_in_the_place_of_a_stand_in_is_a_secret(fleet, web):
+    web.find("Notify", "hello")["parameters"]["message"] = "at 12:00 say open se-same!, twice"
+    baseline = baseline_of(fleet, compiled(web, message=f"at 13:00 say ENC_{'0' * 28}, twice"))
+    assert [secret.value for secret in baseline.stored_secrets()] == ["open se-same!"]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +120,8 @@ def test_a_value_that_varies_by_chance_is_still_compared(fleet, web):
             {"at": 3, "port": 81},
         ),
         ([5, 80], [5, 81], [3, 80], [3, 81]),
+        (["dummy"], ["dummy", "b"], ["real"], ["real", "b"]),
+        ("key=dummy;port=1", "key=dummy;port=2", "key=********;port=1", "key=********;port=2"),
         ("at 5", None, "at 3", None),
     ],
 )
@@ -108,7 +131,7 @@ def test_an_edit_leaves_the_stored_time_beside_it_alone(deployed, proposed, stor
 
 def test_a_value_that_cannot_be_repeated_stays_as_stored_while_the_others_change(fleet, web):
     compilers = StandInCompilers(lambda job: compiled(web, message="two"))
-    baseline = baseline_of(fleet, compiled(web, message="one"), compilers)
+    baseline = baseline_of(fleet, compiled(web, may_vary=True, message="one"), compilers)
     assert (baseline.why_not_reproduced, baseline.unsteady) == (
         "",
         {(("Notify", "hello"), "message")},
@@ -130,9 +153,10 @@ def test_the_order_of_a_hash_of_facts_is_recovered_or_named(
 ):
     def compile_job(job):
         addresses = {"lo": "::1", "eth1": "10.0.0.1", "eth10": "10.0.0.10"}
-        return compiled(web, message=text_of(job.key_order.applied_to(addresses)))
+        title = text_of(job.key_order.applied_to(addresses))
+        return compiled(web, lambda host: host.find("Exec", stored).update(title=title))
 
-    web.find("Notify", "hello")["parameters"]["message"] = stored
+    web.export("Exec", stored)
     first = compile_job(Job(None, None, None))
     reason = baseline_of(fleet, first, StandInCompilers(compile_job)).why_not_reproduced
     assert (reason == "") if is_reproduced else ("the order of keys" in reason)

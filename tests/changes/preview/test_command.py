@@ -85,6 +85,24 @@ def test_only_a_node_with_a_new_answer_is_compiled_again(site, jobs):
     assert compiled == ["alone"] * 2 + ["lb"] * 3 + ["web1"] * 2 + ["web2"] * 2
 
 
+def test_a_dummy_is_no_change_and_a_collector_that_tests_it_is_not_checked(site):
+    for plans in (site.deployed, site.proposed):
+        exported(plans["web1"])["message"] = "dummy"
+    site.code["new"] += "# a comment"
+    assert site.preview() == (0, [], {})
+    site.proposed["lb"]["condition"] = ["message", "==", "dummy"]
+    code, rows, unchecked = site.preview()
+    assert (code, rows, list(unchecked)) == (3, [], ["lb"])
+    site.proposed["lb"]["condition"] = ["message", "==", "other"]
+    assert site.preview()[0] == 1
+
+
+def test_a_failure_on_a_value_that_cannot_be_decrypted_is_not_blamed(site):
+    site.proposed["alone"] = f"'ENC_{'0' * 28}' is no JSON"
+    code, rows, unchecked = site.preview()
+    assert (code, rows, list(unchecked)) == (3, [], ["alone"])
+
+
 def test_the_same_code_is_not_compiled(site):
     assert site.preview() == (0, [], {})
     assert not (site.folder / "diary").exists()

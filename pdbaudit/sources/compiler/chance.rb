@@ -1,0 +1,41 @@
+require 'openssl'
+require 'socket'
+
+# Notices when a compile uses what the worker's fixed clock and seed do not govern: a command, the
+# system's random numbers, or the network. Only then can a second compile give another catalog.
+module Chance
+  SOURCES = {
+    Random => %i[urandom new_seed],
+    OpenSSL::Random => %i[random_bytes],
+    OpenSSL::PKey => %i[generate_key],
+    OpenSSL::PKey::RSA => %i[new generate],
+    Socket => %i[new],
+    TCPSocket => %i[new open],
+    UDPSocket => %i[new]
+  }.freeze
+
+  class << self
+    attr_accessor :was_used
+  end
+
+  trap('CHLD') { Chance.was_used = true }
+  SOURCES.each do |owner, names|
+    owner.singleton_class.prepend(Module.new do
+      names.select { |name| owner.respond_to?(name) }.each do |name|
+        define_method(name) do |*arguments, &block|
+          Chance.was_used = true
+          super(*arguments, &block)
+        end
+        ruby2_keywords name
+      end
+    end)
+  end
+
+  # A compile begins once its catalog has drawn a random id.
+  Puppet::Parser::Compiler.prepend(Module.new do
+    def compile
+      Chance.was_used = false
+      super
+    end
+  end)
+end
