@@ -4,7 +4,10 @@
 `preview` compiles changed code with Puppet. Each makes a FleetDifference, and shows it alike.
 """
 
+import os
 import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,53 +25,102 @@ from pdbaudit.cli.inputs import (
 )
 from pdbaudit.cli.options import PATH, Output, exit_with, remark, repeating
 from pdbaudit.common.errors import UsageError
+from pdbaudit.common.files import note_code_folder, refuse_to_replace_code
 from pdbaudit.fleet.not_checked import exit_code
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
     from pdbaudit.changes.difference import FleetDifference
     from pdbaudit.changes.edits import Change
+    from pdbaudit.changes.preview.edited_lines import Hunk
     from pdbaudit.checks.policy import Policy
     from pdbaudit.manifests import Manifests
+
+_FORMATS = ("table", "csv", "json", "markdown", "sarif")
 
 
 @dataclass(frozen=True)
 class DifferenceOptions:
     """The options that say how a difference is shown, and when it is a failure."""
 
-    output: Output
+    outputs: Sequence[Output]  # that of --format and --output, and then those of --also
     fail_on: str
     diff: bool
     show_values: bool
 
-    def __post_init__(self) -> None:
-        if self.diff and self.output.format in ("csv", "sarif"):
-            name = self.output.format.upper()
-            raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
+    def require_writable(self, *code_folders: Path) -> None:
+        """Raise UsageError for a file that cannot or must not be written, before the long work."""
+        for folder in code_folders:
+            note_code_folder(folder)
+        for path in filter(None, (output.path for output in self.outputs)):
+            refuse_to_replace_code(path)
+        for path in filter(None, (output.path for output in self.outputs[1:])):
+            if path.is_dir():
+                raise UsageError(f"--also cannot write {path}: it is a folder.")
+            # A file is written beside its place and then renamed, but a device is written itself.
+            is_device = path.exists() and not path.is_file()
+            folder = Path(os.path.realpath(path)).parent
+            if not (is_device or (folder.is_dir() and os.access(folder, os.W_OK))):
+                raise UsageError(f"--also cannot write {path}: {folder} is no writable folder.")
+
+
+def _choose_showing(
+    output: Output, also: tuple[str, ...], fail_on: str, diff: bool, show_values: bool
+) -> DifferenceOptions:
+    outputs = [output]
+    for value in also:
+        name, _, file = value.partition("=")
+        if name.lower() not in _FORMATS or not file:
+            raise UsageError(
+                f"--also takes FORMAT=FILE, and not '{value}'. The formats are "
+                f"{', '.join(_FORMATS)}."
+            )
+        # The shell leaves a ~ as it is after `sarif=`, unless it is bash.
+        extra = options.chosen_output(name.lower(), Path(os.path.expanduser(file)))  # noqa: PTH111
+        if any(_real_path(extra) == _real_path(other) for other in outputs):
+            raise UsageError(f"--also {value} would write where another format is written.")
+        outputs.append(extra)
+    if diff and all(each.format in ("csv", "sarif") for each in outputs):
+        name = output.format.upper()
+        raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
+    return DifferenceOptions(outputs, fail_on, diff, show_values)
+
+
+def _real_path(output: Output) -> str:
+    return os.path.realpath(output.path or "/dev/stdout")
 
 
 showing_options = options.option_group(
     "showing",
-    DifferenceOptions,
+    _choose_showing,
     click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
     options.show_values_option,
-    options.output_options("markdown", "sarif"),
+    options.formats_option(*_FORMATS),
+    repeating("--also", "also", "FORMAT=FILE", "Write this format too, to this file."),
     options.fail_on_change_option,
 )
 
 
-def _show_and_exit(difference: "FleetDifference", showing: DifferenceOptions) -> None:
+def _show_and_exit(
+    difference: "FleetDifference",
+    showing: DifferenceOptions,
+    hunks: Sequence["Hunk"] = (),
+    code_folder: Path = Path(),
+) -> None:
+    """Write each output. SARIF alone uses the `hunks`, and the code's folder in its repository."""
     from pdbaudit.output import differences, markdown, sarif
 
-    output, show_values = showing.output, showing.show_values
-    with output.open() as stream:
-        if output.format == "markdown":
-            markdown.write_difference(stream, difference, show_values)
-        elif output.format == "sarif":
-            sarif.write_difference(stream, difference, show_values)
-        else:
-            differences.write_difference(stream, difference, output.format, show_values)
-    if output.hides_remarks:
+    show_values = showing.show_values
+    # Standard output comes last, since a pipe that closes early ends the command.
+    for output in sorted(showing.outputs, key=lambda output: output.path is None):
+        with output.open() as stream:
+            if output.format == "markdown":
+                markdown.write_difference(stream, difference, show_values)
+            elif output.format == "sarif":
+                sarif.write_difference(stream, difference, show_values, hunks, code_folder)
+            else:
+                differences.write_difference(stream, difference, output.format, show_values)
+    if all(output.hides_remarks for output in showing.outputs):
         remarks = differences.format_difference_remarks(Terminal(sys.stderr), difference)
         remark(remarks, differences.summarize_difference(difference))
     exit_with(exit_code(difference.fails(showing.fail_on), difference.not_checked))
@@ -159,6 +211,7 @@ def simulate(
     """
     from pdbaudit.changes import simulate as simulation
 
+    showing.require_writable(*inputs.code_folders)
     change = edit.to_change(inputs.manifests)
     with inputs.source() as source:
         difference = simulation.simulate(source, change, inputs.manifests, policy, showing.diff)
@@ -200,6 +253,7 @@ def diff(
         raise UsageError("Give NEW or another source, not both.")
     if old_folders and not inputs.manifests:
         raise UsageError("--old-manifests needs --manifests, the code of NEW.")
+    showing.require_writable(*inputs.code_folders, *old_folders)
     if new:
         inputs = replace(inputs, file=new)
     old_manifests = read_manifests(old_folders, "--old-manifests") if old_folders else None
@@ -210,10 +264,9 @@ def diff(
 
 
 @click.command()
-@click.option(
-    "--manifests", "deployed", type=PATH, required=True, metavar="DIR", help="The deployed code."
-)
-@click.option("--proposed", type=PATH, required=True, metavar="DIR", help="The changed code.")
+@click.option("--base", metavar="REF", help="Preview this git checkout's changes since REF.")
+@click.option("--manifests", "deployed", type=PATH, metavar="DIR", help="The deployed code.")
+@click.option("--proposed", type=PATH, metavar="DIR", help="The changed code.")
 @repeating("--node", "nodes", "NAME", "Compile only this node.")
 @click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
 @compiler_options
@@ -221,8 +274,9 @@ def diff(
 @options.audit_policy_options
 @source_options
 def preview(
-    deployed: Path,
-    proposed: Path,
+    base: str | None,
+    deployed: Path | None,
+    proposed: Path | None,
     nodes: tuple[str, ...],
     sample: bool,
     compiler: CompilerOptions,
@@ -232,6 +286,10 @@ def preview(
 ) -> None:
     """Compile a change, and show what it would do to the fleet.
 
+    With --base, the change is all that differs from the merge base, committed or not, in the
+    checkout around the current folder or around --proposed. Ignored files and installed modules
+    serve both sides. If the Puppetfile differs, r10k installs the old modules apart.
+
     It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
     other files. It never writes to PuppetDB.
 
@@ -239,16 +297,39 @@ def preview(
 
     \b
     Examples:
+      pdbaudit preview --base origin/production --as production
       pdbaudit preview --manifests /etc/puppetlabs/code --proposed /tmp/code
       pdbaudit preview --manifests main --proposed branch --as production \\
-        --from fleet.snapshot --fail-on loss
+        --from fleet.snapshot --fail-on loss --also markdown=comment.md
     """
     from pdbaudit.changes.preview import preview as previewing
+    from pdbaudit.changes.preview.edited_lines import find_hunks
+    from pdbaudit.sources.checkout import deployed_code, find_checkout
+    from pdbaudit.sources.compiler.code import environments_in
 
-    proposal = previewing.Proposal(deployed, proposed, compiler.environments, nodes, sample)
-    setup = compiler.setup()
-    with inputs.source() as source:
-        stored = previewing.read_for_preview(source, proposal)
-    with compiler.compiling(setup) as compilers:
-        difference = previewing.preview(stored, proposal, compilers, policy, showing.diff)
-    _show_and_exit(difference, showing)
+    if base is not None and deployed:
+        raise UsageError("Give --base or --manifests, not both: each names the deployed code.")
+    with ExitStack() as cleanup:
+        if base is not None:
+            checkout = find_checkout(base, proposed)
+            environments_in(checkout.code, "The checkout", compiler.environments)
+            showing.require_writable(checkout.code)
+            old = cleanup.enter_context(deployed_code(checkout))
+            deployed, proposed, notices = old.code, checkout.code, old.notices
+            old_top, top = old.top, checkout.top
+        elif deployed and proposed:
+            showing.require_writable(deployed, proposed)
+            old_top, top, notices = deployed, proposed, []
+        else:
+            raise UsageError("Give --base REF in a git checkout, or --manifests and --proposed.")
+
+        proposal = previewing.Proposal(deployed, proposed, compiler.environments, nodes, sample)
+        setup = compiler.setup()
+        with inputs.source() as source:
+            stored = previewing.read_for_preview(source, proposal)
+        with compiler.compiling(setup) as compilers:
+            difference = previewing.preview(stored, proposal, compilers, policy, showing.diff)
+        difference = replace(difference, caveats=[*notices, *difference.caveats])
+        has_sarif = any(output.format == "sarif" for output in showing.outputs)
+        hunks = list(find_hunks(old_top, top)) if has_sarif else []
+        _show_and_exit(difference, showing, hunks, proposed.relative_to(top))

@@ -297,7 +297,7 @@ class Puppetfile:
 
     def __init__(self, repository: Path) -> None:
         self._repository = repository
-        self._folders: dict[str, Path] = {}
+        self.folders: dict[str, Path] = {}
         text = _STRING_OR_COMMENT.sub(r"\1", read_text_or_empty(repository / "Puppetfile"))
         pieces = _STATEMENT.split(text)
         moduledir = "modules"
@@ -308,19 +308,19 @@ class Puppetfile:
                 name = re.split("[-/]", argument)[-1]
                 install_path = _INSTALL_PATH.search(rest)
                 parent = install_path[1] if install_path else moduledir
-                self._folders[name] = absolute(repository / parent / name)
+                self.folders[name] = absolute(repository / parent / name)
 
     def uninstalled(self, module_paths: Collection[Path]) -> list[str]:
         """Return the modules that are neither in their folder nor in one of `module_paths`."""
         absent = []
-        for name, folder in self._folders.items():
+        for name, folder in self.folders.items():
             if not any((parent / name).is_dir() for parent in (folder.parent, *module_paths)):
                 absent.append(name)
         return absent
 
     def installs(self, module: Module) -> bool:
         """Tell whether this module is one that the Puppetfile installs."""
-        folder = self._folders.get(module.name)
+        folder = self.folders.get(module.name)
         if folder is None:
             return False
         if module.home.parent == folder.parent:

@@ -1,22 +1,24 @@
 """An audit, or a difference between two fleets, as SARIF 2.1.0 for code scanning.
 
 Each finding becomes a result, which GitHub shows on a line of a pull request. For that, the
-places that catalogs name must become paths in the repository: the folder that --manifests or
---proposed names. What could not be checked becomes a notification.
+places that catalogs name must become paths in the repository, and a preview's results must stand on
+lines that the change edits. What could not be checked becomes a notification.
 """
 
 import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TextIO
 from urllib.parse import quote
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.difference import FleetDifference
+from pdbaudit.changes.preview.edited_lines import Hunk
 from pdbaudit.changes.senders import senders_in
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Finding
@@ -33,6 +35,7 @@ from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
 from pdbaudit.puppet.resources import hide_regex_node_titles
 
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _RELATED_PLACES_SHOWN = 100
 _EVIDENCE_SHOWN = 10
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
@@ -49,6 +52,7 @@ _ENVIRONMENT_FOLDER = re.compile(r".*?/environments/[^/]+/")
 # A path and perhaps a line, as Puppet, Ruby and the YAML parser each write them in an error.
 _PLACE_IN_ERROR = re.compile(r"(/[^\s,():'\"]+)(?:(?:, line: |:|\): [^()]* at line )(\d+))?")
 _FALLBACK_FILES = ("manifests/site.pp", "environment.conf", "Puppetfile")
+_CODE_OR_DATA = (".pp", "yaml", ".yml", ".json", ".epp", ".erb", ".rb", ".conf", "Puppetfile")
 
 
 def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool) -> None:
@@ -58,12 +62,19 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
     log.notify("error", audit.blind_spots, "Could not see: ")
     log.notify("warning", describe_not_checked(audit.unchecked), "Not checked: ")
     log.notify("note", audit.notices)
-    log.write(stream, is_complete=not audit.blind_spots)
+    log.write(stream)
 
 
-def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
+def write_difference(
+    stream: TextIO,
+    difference: FleetDifference,
+    show_values: bool,
+    hunks: Sequence[Hunk] = (),
+    code_folder: Path = Path(),
+) -> None:
+    """Write the difference. `code_folder` is where the repository has the manifests."""
     manuals = {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES
-    log = _SarifLog(difference.after, manuals)
+    log = _SarifLog(difference.after, manuals, hunks, code_folder)
     lists = differences.describe_difference(difference, show_values)
     for stops, text in zip(differences.group_stops(difference.stops), lists[STOPS], strict=True):
         places = _places_in_error(difference.after, stops[0].reason, stops[0].node.environment)
@@ -90,7 +101,7 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
     log.notify("warning", not_checked, "Not checked: ")
     log.notify("warning", lists[PAUSES], "Until the exporters have run: ")
     log.notify("warning" if difference.is_partial else "note", difference.caveats)
-    log.write(stream, is_complete=not (difference.blind_spots or difference.is_partial))
+    log.write(stream)
 
 
 def _add_lost_flows(log: "_SarifLog", difference: FleetDifference) -> None:
@@ -124,9 +135,17 @@ def _digest(*names: str) -> str:
 class _SarifLog:
     """A _SarifLog collects results and notifications. Each of the `manuals` becomes a rule."""
 
-    def __init__(self, fleet: Fleet, manuals: dict[str, str]) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        manuals: dict[str, str],
+        hunks: Sequence[Hunk] = (),
+        code_folder: Path = Path(),
+    ) -> None:
         self._fleet = fleet
         self._manuals = manuals
+        self._hunks = [(hunk, _words(f"{hunk.file} {hunk.text}")) for hunk in hunks]
+        self._code_folder = code_folder
         self._results: list[dict[str, Any]] = []
         self._notifications: list[dict[str, Any]] = []
         self._times_used: Counter[tuple[str, str]] = Counter()
@@ -149,9 +168,15 @@ class _SarifLog:
     ) -> None:
         """Add a result. By its fingerprint, GitHub knows it again after its line has moved."""
         places = _places_in_repository(self._fleet, places)
-        if not places:
+        if not (places or self._hunks):
             places = [Location(_fallback_file(self._fleet), None)]
             text += "\nNo line of code is known for this, so it is shown at the top of this file."
+        places = [replace(place, file=str(self._code_folder / place.file)) for place in places]
+        if self._hunks:
+            edited = self._edited_line(places, text)
+            if edited not in places:
+                text += "\nThis is shown on the edited line that seems nearest to its cause."
+            places = [edited, *(place for place in places if place != edited)]
         related = places[1 : _RELATED_PLACES_SHOWN + 1]
         self._times_used[rule, fingerprint] += 1
         unique_fingerprint = f"{fingerprint}:{self._times_used[rule, fingerprint]}"
@@ -164,24 +189,55 @@ class _SarifLog:
             "relatedLocations": [
                 {"id": number, **_location_object(place)} for number, place in enumerate(related, 1)
             ],
-            "partialFingerprints": {"pdbaudit/v1": unique_fingerprint},
+            # GitHub reads only the first.
+            "partialFingerprints": {
+                "primaryLocationLineHash": unique_fingerprint,
+                "pdbaudit/v1": unique_fingerprint,
+            },
         }
         self._results.append(result)
+
+    def _edited_line(self, places: list[Location], text: str) -> Location:
+        """Return the first of the places that the change edits, or else the likeliest edit."""
+        for place in places:
+            for hunk, _ in self._hunks:
+                if hunk.file == place.file and place.line in hunk.lines:
+                    return place
+        for place in places:
+            lines = [hunk.lines[0] for hunk, _ in self._hunks if hunk.file == place.file]
+            if lines and (wanted := place.line):
+                return Location(place.file, min((abs(line - wanted), line) for line in lines)[1])
+
+        # The cause is in another file, as a rule of Hiera data, whose keys are named after classes.
+        files = {place.file for place in places}
+        words = _words(" ".join([text, *files]))
+
+        def likelihood(candidate: tuple[Hunk, set[str]]) -> tuple[bool, bool, int]:
+            hunk, its_words = candidate
+            return hunk.file in files, hunk.file.endswith(_CODE_OR_DATA), len(words & its_words)
+
+        hunk, _ = max(self._hunks, key=likelihood)
+        return Location(hunk.file, hunk.lines[0])
 
     def notify(self, level: str, texts: Iterable[str], prefix: str = "") -> None:
         for text in texts:
             self._notifications.append({"level": level, "message": _message_object(prefix + text)})
 
-    def write(self, stream: TextIO, is_complete: bool) -> None:
+    def write(self, stream: TextIO) -> None:
         rules = [_rule_object(name, text) for name, text in self._manuals.items()]
         driver = {"name": "pdbaudit", "version": version("pdbaudit"), "rules": rules}
+        # GitHub may fail a whole upload that says false, so only notifications tell of gaps.
         invocation = {
-            "executionSuccessful": is_complete,
+            "executionSuccessful": True,
             "toolExecutionNotifications": self._notifications,
         }
         run = {"tool": {"driver": driver}, "invocations": [invocation], "results": self._results}
-        json.dump({"version": "2.1.0", "runs": [run]}, stream, indent=1)
+        json.dump({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, stream, indent=1)
         stream.write("\n")
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", text.lower()))
 
 
 def _rule_object(name: str, manual_text: str) -> dict[str, Any]:

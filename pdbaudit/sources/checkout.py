@@ -1,0 +1,365 @@
+"""Rebuilds the deployed code from a git checkout, for `preview --base`.
+
+The deployed code is put in a temporary folder. It has the files of the merge base, and links to
+what git ignores in the checkout, such as installed modules and private data. The checkout is only
+read: git writes no index, and runs no hook and no filter that `git status` would not.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from pdbaudit.common.errors import CannotAuditError, UsageError
+from pdbaudit.common.wording import count
+from pdbaudit.manifests.layout import Puppetfile, absolute
+from pdbaudit.sources.compiler.code import SHARED, differ
+
+# git's modes.
+_LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
+_SIGNS_OF_CODE = (
+    *("environment.conf", "Puppetfile", "manifests/*.pp"),
+    *("environments/*/environment.conf", "environments/*/manifests/*.pp"),
+)
+# In a hook, these would lead git to the hook's repository from a submodule or from r10k's clones.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_WAY_OUT = "Or compare two folders, with --manifests and --proposed."
+_BEHIND = (
+    "{} has {} that the checkout lacks, so this compares with their merge base, {}. If nodes "
+    "that run the later code are not checked, merge or rebase."
+)
+_SAME_MODULES = (
+    "{} differs, but the installed modules are those of the old one. Unless that is right, run "
+    "`r10k puppetfile install` and preview again."
+)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A git checkout that holds the proposed code, and the commit to compare it with."""
+
+    top: Path
+    code: Path  # the folder of Puppet code: `top`, or one inside it
+    merge_base: str
+    notices: list[str]
+
+
+class DeployedCode(NamedTuple):
+    """The temporary counterparts of a checkout's folders, and what the user should know of them."""
+
+    top: Path
+    code: Path
+    notices: list[str]
+
+
+def find_checkout(base: str, code: Path | None) -> Checkout:
+    """Return the checkout around the folder `code`, or else around the current folder."""
+    if not shutil.which("git"):
+        raise UsageError(f"--base needs git. Install it. {_WAY_OUT}")
+    if code and not code.is_dir():
+        raise UsageError(f"--proposed {code} is not a folder.")
+    start = (code or Path()).resolve()
+    found = _run_git(start, "rev-parse", "--show-toplevel")
+    if found.returncode:
+        raise UsageError(f"--base is for a git checkout, and in {start} git says: {_said(found)}")
+    top = Path(os.fsdecode(found.stdout).removesuffix("\n")).resolve()
+
+    commit = _find_commit(top, base)
+    if not commit:
+        raise UsageError(
+            f"--base {base} is no branch, tag or commit in {top}. In CI, fetch it first, and name "
+            "it with its remote, as in origin/production."
+        )
+    # Until a merge is committed, the files have two parents.
+    heads = ["HEAD", *filter(None, [_find_commit(top, "MERGE_HEAD")])]
+    merge_base = _run_git(top, "merge-base", commit, *heads).stdout.decode().strip()
+    if not merge_base and _git(top, "rev-parse", "--is-shallow-repository").strip() == b"true":
+        raise UsageError(
+            f"This clone is too shallow to tell where it left {base}. Run `git fetch --unshallow`, "
+            "or set fetch-depth: 0 on GitHub or GIT_DEPTH: 0 on GitLab."
+        )
+    if not merge_base:
+        raise UsageError(f"--base {base} and the checkout have no commit in common.")
+
+    notices = []
+    if behind := int(_git(top, "rev-list", "--count", f"{merge_base}..{commit}")):
+        notices.append(_BEHIND.format(base, count(behind, "commit"), merge_base[:10]))
+    return Checkout(top, start if code else _find_code(top, start), merge_base, notices)
+
+
+def _find_commit(repository: Path, name: str) -> str:
+    """Return the id of the commit with this name, or "" if there is none."""
+    if name.startswith("-"):
+        return ""
+    found = _run_git(repository, "rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+    return "" if found.returncode else found.stdout.decode().strip()
+
+
+def _find_code(top: Path, start: Path) -> Path:
+    """Return the outermost folder of Puppet code on the way from `top` down to `start`."""
+    for folder in reversed([start, *start.parents]):
+        if folder.is_relative_to(top) and any(any(folder.glob(sign)) for sign in _SIGNS_OF_CODE):
+            return folder
+    return top
+
+
+@contextmanager
+def deployed_code(checkout: Checkout) -> Iterator[DeployedCode]:
+    """Yield the checkout as it would be with git's changes since the merge base undone."""
+    with TemporaryDirectory(prefix="pdbaudit-base-") as scratch:
+        # The names are kept, since a folder in `environments` is named after its environment.
+        top = Path(scratch).resolve() / checkout.top.parent.name / checkout.top.name
+        old = _OldTree(checkout.top, top)
+        old.add_repository(checkout.top, checkout.merge_base)
+        code = old.counterpart(checkout.code)
+        if not code.is_dir():
+            raise UsageError(f"The merge base has no file in {checkout.code}.")
+        notices = list(checkout.notices)
+        for folder in (checkout.code, *sorted(checkout.code.glob("environments/*"))):
+            notices += old.add_modules(folder)
+        # r10k has finished, and so cannot write through a link into the checkout.
+        old.add_links()
+        yield DeployedCode(top, code, notices)
+
+
+class _OldTree:
+    """An _OldTree fills the folder `old`. Its methods take paths in the checkout, `new`."""
+
+    def __init__(self, new: Path, old: Path) -> None:
+        self._new, self._old = new, old
+        self._links: dict[Path, Path] = {}  # the merge base's symbolic links, and what they say
+        self._tracked: set[Path] = set()  # the files that git tracks, and their folders
+        self._shared: list[Path] = []  # what serves both sides
+        self._reinstalled: set[Path] = set()  # the modules of a Puppetfile that differs
+
+    def counterpart(self, path: Path) -> Path:
+        return self._old / path.relative_to(self._new)
+
+    def add_repository(self, repository: Path, commit: str) -> None:
+        """Write the commit's files. One that has not changed is copied from the checkout."""
+        changed, ignored = _read_changes(repository, commit)
+        if repository != self._new and not changed:
+            self._shared.append(repository)
+            return
+        self._shared += ignored
+        files = _read_tree(repository, commit)
+        _refuse_filters(repository, changed & files.keys())
+        for name in _names(_git(repository, "ls-files", "-z")):
+            self._note_tracked(repository / name)
+        for name, (mode, object_id) in files.items():
+            path = repository / name
+            old = self.counterpart(path)
+            self._note_tracked(path)
+            if mode == _SUBMODULE:
+                self._add_submodule(repository, name, object_id, name in changed)
+            elif mode == _LINK and name not in changed and path.is_symlink():
+                self._links[path] = path.readlink()
+            elif mode == _LINK:
+                self._links[path] = Path(os.fsdecode(_git(repository, "cat-file", "-p", object_id)))
+            elif name in changed:
+                old.parent.mkdir(parents=True, exist_ok=True)
+                # What is left for --filters to do is built into git, such as line ends.
+                content = _git(repository, "cat-file", "--filters", f"--path={name}", object_id)
+                old.write_bytes(content)
+                old.chmod(0o755 if mode == _EXECUTABLE else 0o644)
+            elif path.is_file():  # A sparse checkout lacks some.
+                old.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, old)
+
+    def _note_tracked(self, file: Path) -> None:
+        self._tracked.add(file)
+        if file.parent not in self._tracked:
+            self._tracked.update(file.parents)
+
+    def _add_submodule(self, repository: Path, name: str, commit: str, has_changed: bool) -> None:
+        folder = repository / name
+        is_present = (folder / ".git").exists()
+        if not (is_present or has_changed):
+            self._shared.append(folder)
+            return
+        if not (is_present and _find_commit(folder, commit)):
+            raise UsageError(
+                f"The merge base has the submodule {folder} at {commit[:10]}, which the checkout "
+                f"lacks. Run `git submodule update --init`, and `git fetch` in it. {_WAY_OUT}"
+            )
+        proposed = _git(repository, "ls-files", "--stage", "--", name).decode(errors="replace")
+        if proposed and commit not in proposed and _find_commit(folder, "HEAD") == commit:
+            raise UsageError(
+                f"The change moves the submodule {folder}, but its files are still the old ones. "
+                "Run `git submodule update`."
+            )
+        self.add_repository(folder, commit)
+
+    def add_modules(self, folder: Path) -> list[str]:
+        """Share the modules of the folder's Puppetfile, or install the old ones. Return notices."""
+        old = self.counterpart(folder)
+        file, old_file = folder / "Puppetfile", old / "Puppetfile"
+        if file in self._links:
+            self._link(file, self._old_target(file, self._links[file]))
+        modules = {
+            path for path in Puppetfile(folder).folders.values() if self._new in path.parents
+        }
+        if not differ(old_file, file):
+            # They are no part of the change, even if .gitignore does not list them.
+            for module in modules:
+                link = next((path for path in module.parents[::-1] if path.is_symlink()), None)
+                if (link or module) not in self._tracked:
+                    self._shared.insert(0, link or module)
+            return []
+        self._reinstalled |= modules
+        if not old_file.is_file():
+            return []
+        old_modules = Puppetfile(old).folders.values()
+        if not all(self._old in module.parents for module in old_modules):
+            raise UsageError(f"{file} differs, and installs outside the checkout. {_WAY_OUT}")
+        _install_modules(old, file)
+        both = modules | {self._new / module.relative_to(self._old) for module in old_modules}
+        self._reinstalled |= both
+        if any(differ(self.counterpart(module), module) for module in both):
+            return []
+        return [_SAME_MODULES.format(file.relative_to(self._new))]
+
+    def add_links(self) -> None:
+        """Add the merge base's own links, and links to what serves both sides."""
+        for path, text in self._links.items():
+            self._link(path, self._old_target(path, text))
+        # These folders cannot be linked whole, since something in them must differ.
+        split = {path.parent for path in self._tracked}
+        for path in (*self._reinstalled, *self._links_back_into_the_checkout()):
+            split.update(path.parents)
+        waiting = self._shared[::-1]
+        while waiting:
+            path = waiting.pop()
+            if path in self._reinstalled or not self._reinstalled.isdisjoint(path.parents):
+                continue
+            if path.is_symlink():
+                self._link(path, self._old_target(path, path.readlink()))
+            elif path in split and path.is_dir():
+                waiting += [inner for inner in path.iterdir() if inner.name != ".git"]
+            elif path.exists():
+                self._link(path, path)
+
+        # A checkout in a code directory has that directory's modules and Hiera around it.
+        for new, old in ((self._new, self._old), (self._new.parent, self._old.parent)):
+            if new.name == "environments":
+                for name in SHARED:
+                    if (new.parent / name).exists():
+                        (old.parent / name).symlink_to(new.parent / name)
+                break
+
+    def _links_back_into_the_checkout(self) -> Iterator[Path]:
+        """Yield the links in shared folders that lead out of them, such as modules/role."""
+        for shared in self._shared:
+            for link in _links_below(shared):
+                target = absolute(link.parent / link.readlink())
+                if target.is_relative_to(self._new) and not target.is_relative_to(shared):
+                    yield link
+
+    def _old_target(self, link: Path, text: Path) -> Path:
+        """Return where the link must lead on the old side, which is in another place."""
+        target = absolute(link.parent / text)
+        return self.counterpart(target) if target.is_relative_to(self._new) else target
+
+    def _link(self, path: Path, target: Path) -> None:
+        """Make the path's counterpart a link, unless it exists or a file or link is in the way."""
+        link = self.counterpart(path)
+        nearest = next(each for each in (link, *link.parents) if os.path.lexists(each))
+        if nearest != link and nearest.is_dir() and nearest.resolve() == nearest:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+
+
+def _links_below(folder: Path) -> Iterator[Path]:
+    if folder.is_symlink() or not (folder.is_dir() and os.access(folder, os.R_OK)):
+        return
+    for entry in list(os.scandir(folder)):
+        if entry.is_symlink():
+            yield Path(entry)
+        elif entry.is_dir() and entry.name != ".git":
+            yield from _links_below(Path(entry))
+
+
+def _install_modules(folder: Path, proposed_file: Path) -> None:
+    """Run r10k on the old Puppetfile in the folder. The proposed one is Ruby, and is never run."""
+    if not shutil.which("r10k"):
+        raise UsageError(
+            f"{proposed_file} differs from that of the merge base, so the installed modules cannot "
+            f"serve both sides. Install r10k, which then installs the old ones. {_WAY_OUT}"
+        )
+    done = _run(folder, "r10k", "puppetfile", "install")
+    if done.returncode:
+        raise CannotAuditError(f"r10k could not install the merge base's modules: {_said(done)}")
+
+
+# Asking git
+
+
+def _read_changes(repository: Path, commit: str) -> tuple[set[str], list[Path]]:
+    """Return the names of the files that may differ from the commit's, and the ignored paths."""
+    options = "-z", "--no-renames", "--ignore-submodules=none"
+    committed = _git(repository, "diff-tree", *options, "-r", "--name-only", commit, "HEAD", "--")
+    changed = set(_names(committed))
+    ignored = []
+    status = _git(repository, "status", *options, "--porcelain", "-uall", "--ignored=matching")
+    for line in _names(status):
+        if line.startswith("!! "):
+            ignored.append(repository / line[3:])
+        else:
+            changed.add(line[3:])
+    return changed, ignored
+
+
+def _read_tree(repository: Path, commit: str) -> dict[str, tuple[str, str]]:
+    """Return the mode and the object's id of each file in the commit, by its name."""
+    files = {}
+    for line in _names(_git(repository, "ls-tree", "-r", "-z", commit)):
+        details, _, name = line.partition("\t")
+        mode, _, object_id = details.split()
+        files[name] = mode, object_id
+    return files
+
+
+def _refuse_filters(repository: Path, names: Iterable[str]) -> None:
+    """Raise UsageError if only a program, such as git-crypt, could give a file's old text."""
+    asked = b"".join(os.fsencode(name) + b"\0" for name in sorted(names))
+    answer = _names(_git(repository, "check-attr", "-z", "--stdin", "filter", given=asked))
+    settings = _names(_git(repository, "config", "--list", "--name-only", "-z"))
+    for name, driver in zip(answer[::3], answer[2::3], strict=True):
+        if f"filter.{driver}.smudge" in settings or f"filter.{driver}.process" in settings:
+            raise UsageError(
+                f"{repository / name} has changed, and git keeps it through the filter {driver}, "
+                f"which is not run here. Use a clone that does not set that filter up. {_WAY_OUT}"
+            )
+
+
+def _names(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def _git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
+    """Return what git prints, or raise CannotAuditError."""
+    done = _run_git(repository, *arguments, given=given)
+    if done.returncode:
+        raise CannotAuditError(f"git {arguments[0]} failed in {repository}: {_said(done)}")
+    return done.stdout
+
+
+def _run_git(
+    repository: Path, *arguments: str, given: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    only_reading = "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor="
+    return _run(repository, "git", *only_reading, *arguments, given=given)
+
+
+def _run(folder: Path, *command: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    variables = {name: os.environ[name] for name in os.environ.keys() - _REPOSITORY_VARIABLES}
+    return subprocess.run(command, cwd=folder, env=variables, input=given, capture_output=True)
+
+
+def _said(done: subprocess.CompletedProcess[bytes]) -> str:
+    return " ".join(done.stderr.decode(errors="replace").split())[:500]
