@@ -3,7 +3,8 @@
 A rule covers rows by their check, exports or nodes, or by id. A plain id, such as `a593d70ed438`,
 names a whole finding. An id with a suffix, such as `a593d70ed438-6848`, names one occurrence of a
 finding that has several. The suffix is a hash of the form of the exports' titles, so that it stays
-the same when lines move. A number is added where several occurrences have the same hash.
+the same when lines move. A number is added where several occurrences have the same hash. A joint id
+names all the occurrences with one cause, and each of their own ids still names only its part.
 """
 
 import hashlib
@@ -14,7 +15,7 @@ from datetime import UTC, date, datetime
 from functools import cache
 
 from pdbaudit.checks import BY_NAME, CHECKS, broad_collector
-from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.findings import Occurrence, hashed_id
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import selects
 from pdbaudit.common.grouping import matches_any
@@ -28,21 +29,34 @@ from pdbaudit.manifests import Collector, Manifests
 
 
 class OccurrenceIds:
-    """Gives occurrences their suffixes, and knows every id by which a rule may name one."""
+    """Gives occurrences suffixes and joint ids, and knows every id that may name one."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._exports = fleet.exports
         self._shape = cache(self._usual_title_shape)
         self._counts: Counter[tuple[str, str]] = Counter()  # of occurrences, by id and hash
 
-    def with_suffix(self, occurrence: Occurrence) -> Occurrence:
-        """Return the occurrence with its suffix. Call this once for each occurrence, in order."""
+    def completed(self, occurrence: Occurrence) -> Occurrence:
+        """Return the occurrence with its whole label. Call this once for each, in order."""
         family, title_hash = occurrence.family, ""
         if family and len(self._exports.with_same_key(family)) > 1:
             title_hash = self._hash(family)
         self._counts[occurrence.id, title_hash] += 1
         suffix = _suffix(title_hash, self._counts[occurrence.id, title_hash])
-        return replace(occurrence, label=replace(occurrence.label, suffix=suffix))
+        label = replace(occurrence.label, suffix=suffix, joint_id=self._joint_id(occurrence))
+        return replace(occurrence, label=label)
+
+    def _joint_id(self, occurrence: Occurrence) -> str:
+        """Return the id of the occurrence's cause, or "" if that cannot show under another id."""
+        if occurrence.joint_name:
+            return hashed_id(occurrence.joint_name)
+        family = occurrence.family
+        if not family or family.key not in self._exports.target_patterns:
+            return ""
+        declaration = family.type, family.declared_in, self._exports.target_patterns[family.key]
+        return hashed_id(
+            "any target", occurrence.check, *declaration, occurrence.collecting, occurrence.subject
+        )
 
     def names(self, occurrence: Occurrence) -> dict[str, bool]:
         """Return each id that may name the occurrence, with False if it may also mean another.
@@ -62,7 +76,7 @@ class OccurrenceIds:
             position_is_free = position > self._counts[occurrence.id, title_hash]
             is_sure.setdefault(_suffix(title_hash, position), position_is_free)
 
-        names = {occurrence.id: True}
+        names = {occurrence.id: True, occurrence.label.joint_id or occurrence.id: True}
         for known_suffix, sure in is_sure.items():
             if known_suffix:
                 names[f"{occurrence.id}-{known_suffix}"] = sure

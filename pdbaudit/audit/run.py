@@ -6,7 +6,7 @@
 4. Select: keep the rows that --tag, --node and the like ask for, and group them into findings.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -88,7 +88,7 @@ class _Judged(NamedTuple):
 
     whole: Occurrence  # with all the rows that no other finding explains
     unaccepted: Occurrence  # with those of them that no rule covers, which may be none
-    own_id: str  # its id before it joined another finding with the same cause
+    first_id: str  # its id before it joined another finding with the same cause
 
 
 def accept_and_select(
@@ -102,7 +102,7 @@ def accept_and_select(
     fleet = selected.fleet
     checks = tuple(name for name in CHECKS if name in checks)
     acceptance = Acceptance(fleet, policy.allow)
-    occurrences = [acceptance.ids.with_suffix(occurrence) for occurrence in results.occurrences]
+    occurrences = [acceptance.ids.completed(occurrence) for occurrence in results.occurrences]
     # What is accepted is not going to be fixed, so it must not hide its consequences.
     causes = [acceptance.remainder(cause) for cause in occurrences if BY_NAME[cause.check].explains]
     judged = _accept(occurrences, _consequences_of(causes, checks), acceptance, checks)
@@ -110,10 +110,10 @@ def accept_and_select(
     shown, accepted, accepted_in_part = [], [], []
     withheld: set[str] = set()
     known_as: dict[str, set[str]] = defaultdict(set)
-    for whole, unaccepted, own_id in judged:
-        known_as[whole.id] |= {whole.id, own_id}
-        if own_id != whole.id:
-            withheld.add(own_id)
+    for whole, unaccepted, first_id in judged:
+        known_as[whole.id] |= {whole.own_id, first_id}
+        if first_id != whole.own_id:
+            withheld.add(first_id)
         to_show = _select(selected, unaccepted)
         if to_show.rows:
             shown.append(to_show)
@@ -122,7 +122,7 @@ def accept_and_select(
         elif _select(selected, whole).rows:
             accepted.append(whole)
         else:
-            withheld.add(whole.id)
+            withheld.update((whole.id, whole.own_id, whole.label.joint_id or whole.id))
 
     if selected.selection.narrows_exports:
         # A rule that matches nothing here may match exports that the selection left unread.
@@ -188,7 +188,22 @@ def _accept(
                 # A rule may name it by either id, so the rules are applied again.
                 unaccepted = acceptance.remainder(replace(unaccepted, label=whole.label))
         judged.append(_Judged(whole, unaccepted, occurrence.id))
-    return judged
+    return _with_joint_ids(judged)
+
+
+def _with_joint_ids(judged: list[_Judged]) -> list[_Judged]:
+    """Give the occurrences their joint ids, but not where their own id names just the same ones."""
+    pairs = {(item.whole.id, item.whole.label.joint_id) for item in judged if item.whole.rows}
+    causes_of_id = Counter(id_ for id_, _ in pairs)
+    ids_of_cause = Counter(joint_id for _, joint_id in pairs)
+    joined = []
+    for whole, unaccepted, first_id in judged:
+        label = whole.label
+        if label.joint_id and (causes_of_id[label.id] > 1 or ids_of_cause[label.joint_id] > 1):
+            label = replace(label, id=label.joint_id, own_id=label.id)
+            whole, unaccepted = replace(whole, label=label), replace(unaccepted, label=label)
+        joined.append(_Judged(whole, unaccepted, first_id))
+    return joined
 
 
 def _select(selected: SelectedFleet, occurrence: Occurrence) -> Occurrence:

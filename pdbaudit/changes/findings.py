@@ -1,6 +1,6 @@
 """Compares findings by their ids: between two reports, or before and after a change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,13 +19,26 @@ class Extent:
     """How grave a finding is and how far it reaches, in names that can be stored."""
 
     severity: Severity
-    places: frozenset[str]  # the suffix that tells each occurrence from the finding's others
+    places: frozenset[str]  # each occurrence's own id and suffix, joined by "-"
     nodes: frozenset[str]
 
     @classmethod
     def of(cls, finding: Finding) -> "Extent":
-        places = frozenset(occurrence.label.suffix for occurrence in finding.occurrences)
+        places = frozenset(f"{part.own_id}-{part.label.suffix}" for part in finding.occurrences)
         return cls(finding.severity, places, frozenset(certnames(finding.nodes)))
+
+
+def ids_in(places: Iterable[str]) -> set[str]:
+    """Return the ids, without suffixes, in the places of an Extent."""
+    return {place.partition("-")[0] for place in places}
+
+
+def keys_of(finding: Finding) -> list[tuple[str, str]]:
+    """Return the keys of a finding. Findings of two audits are the same if they share one.
+
+    Any id in common will do, but two silent nodes are two findings, though they share families.
+    """
+    return [(id_, finding.main.joint_name) for id_ in sorted(finding.ids)]
 
 
 @dataclass(frozen=True)
@@ -49,8 +62,8 @@ class Difference:
             return 0
         new, gone = self.after.places - self.before.places, self.before.places - self.after.places
         # A declaration has a suffix only while its class has another one, so it may be renamed.
-        is_renamed = new and gone and "" in new | gone
-        return len(new) - 1 if is_renamed else len(new)
+        without_suffix = {place.removesuffix("-") for place in new | gone if place.endswith("-")}
+        return len(new) - len(without_suffix & ids_in(new) & ids_in(gone))
 
     @property
     def rise(self) -> int:
@@ -79,8 +92,11 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     A finding that changes severity ends and begins anew. A finding has not ended if it is withheld
     because another one explains it, or if its manifest can no longer be read.
     """
-    old = _by_id_and_severity(before.findings)
-    new = _by_id_and_severity(_without_ended_leaks(before, after))
+    old_ids = {}
+    for finding in before.findings:
+        old_ids.update(dict.fromkeys(keys_of(finding), finding.id))
+    old = _by_id_and_severity(before.findings, {})
+    new = _by_id_and_severity(_without_ended_leaks(before, after), old_ids)
     unreadable = find_unreadable_code(after.fleet)
     is_code_unreadable = unreadable and unreadable != find_unreadable_code(before.fleet)
 
@@ -122,10 +138,14 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     return findings_of(occurrences)
 
 
-def _by_id_and_severity(findings: list[Finding]) -> dict[tuple[str, Severity], Finding]:
-    """Return the findings, each split into one part for each severity among its occurrences."""
+def _by_id_and_severity(
+    findings: list[Finding], old_ids: Mapping[tuple[str, str], str]
+) -> dict[tuple[str, Severity], Finding]:
+    """Return the findings, split by severity, under the ids that they had before the change."""
     parts = {}
     for finding in findings:
+        id_ = next((old_ids[key] for key in keys_of(finding) if key in old_ids), finding.id)
         for part in finding.by_severity():
-            parts[part.id, part.severity] = part
+            is_taken = (id_, part.severity) in parts
+            parts[part.id if is_taken else id_, part.severity] = part
     return parts

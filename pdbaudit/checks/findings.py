@@ -2,6 +2,10 @@
 
 A check yields an Occurrence for each place in the code where it finds something wrong. The audit
 gives each one an id, and the occurrences that share an id make one Finding.
+
+One cause can show under several such ids: a silent node in every family that it exports, or one
+declaration in a target for each host. These occurrences are shown together, under a joint id. Each
+keeps its own id too, so that a policy or a report's state which holds that id means the same rows.
 """
 
 import hashlib
@@ -55,6 +59,13 @@ class Label:
     check: str = ""
     id: str = ""  # of the finding
     suffix: str = ""  # tells the occurrence from the finding's others, as in a593d70ed438-6848
+    joint_id: str = ""  # of all the occurrences with its cause, if that can span several ids
+    own_id: str = ""  # what `id` was, if the audit has replaced that with `joint_id`
+
+
+def hashed_id(*names: str) -> str:
+    """Return an id made of names alone, which stays when lines move or nodes come and go."""
+    return hashlib.sha256("\0".join(names).encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +102,8 @@ class Occurrence:
     explains: frozenset[Export] = frozenset()  # the exports that go uncollected because of it
 
     concerns: frozenset[Export] = frozenset()  # the exports it is about, if its rows name none
-    cause: Hashable = None  # occurrences with the same cause are joined into one finding
+    cause: Hashable = None  # a check's occurrences with the same cause take the first one's id
+    joint_name: str = ""  # the occurrences of any checks with this name share a joint id
     prerequisites: tuple[Prerequisite, ...] = ()  # the settings and inputs needed to find it
 
     label: Label = Label()  # The audit sets this. A check never does.
@@ -106,13 +118,9 @@ class Occurrence:
         object.__setattr__(self, "fix", hide_regex_node_titles(self.fix).replace("\n", "\\n"))
 
     def labelled(self, check: str) -> "Occurrence":
-        """Return the occurrence with the name of its check, and with its id.
-
-        The id is a hash of names alone, so it stays the same when lines move or nodes come and go.
-        """
+        """Return the occurrence with the name of its check, and with its id."""
         family = self.family.key if self.family else (self.type, "", "")
-        names = "\0".join((check, *family, self.collecting, self.subject))
-        id_ = hashlib.sha256(names.encode(errors="backslashreplace")).hexdigest()[:12]
+        id_ = hashed_id(check, *family, self.collecting, self.subject)
         return replace(self, label=Label(check, id_))
 
     @property
@@ -122,6 +130,10 @@ class Occurrence:
     @property
     def id(self) -> str:
         return self.label.id
+
+    @property
+    def own_id(self) -> str:
+        return self.label.own_id or self.label.id
 
     @property
     def export_type(self) -> str:
@@ -191,6 +203,18 @@ class Finding:
         return self.main.id
 
     @property
+    def ids(self) -> set[str]:
+        """Return every id by which the finding, or a part of it, may have been shown before."""
+        own_ids = {occurrence.own_id for occurrence in self.occurrences}
+        return own_ids | {self.main.label.joint_id or self.id}
+
+    @property
+    def target(self) -> str:
+        """Return the target of its fragments, or "" unless they all have the same one."""
+        targets = {part.family.target if part.family else "" for part in self.occurrences}
+        return targets.pop() if len(targets) == 1 else ""
+
+    @property
     def check(self) -> str:
         return self.main.check
 
@@ -211,15 +235,27 @@ class Finding:
     def evidence(self) -> tuple[str, ...]:
         return self.all_evidence(with_values=False)
 
+    @cached_property
+    def _examples(self) -> list[Occurrence]:
+        """Return the occurrences to describe. A declaration's first target stands for the rest."""
+        examples = []
+        first_targets: dict[tuple[str, Severity], str] = {}
+        for occurrence in self.occurrences:
+            target = occurrence.family.target if occurrence.family else ""
+            place = _name_places([occurrence]), occurrence.severity
+            if first_targets.setdefault(place, target) == target:
+                examples.append(occurrence)
+        return examples
+
     def all_evidence(self, with_values: bool) -> tuple[str, ...]:
         """Return each line of evidence once. One that holds for only some places names them."""
         by_line: dict[str, list[Occurrence]] = defaultdict(list)
-        for occurrence in self.occurrences:
+        for occurrence in self._examples:
             for line in occurrence.evidence + (occurrence.values if with_values else ()):
                 by_line[line].append(occurrence)
         lines = []
         for line, occurrences in by_line.items():
-            places = _name_places(occurrences) if len(occurrences) < len(self.occurrences) else ""
+            places = _name_places(occurrences) if len(occurrences) < len(self._examples) else ""
             lines.append(f"at {places}: {line}" if places else line)
         return tuple(lines)
 
@@ -229,7 +265,7 @@ class Finding:
         if self.advice.text:
             return hide_regex_node_titles(self.advice.text)
         by_wording: dict[tuple[str, ...], list[Occurrence]] = defaultdict(list)
-        for occurrence in self.occurrences:
+        for occurrence in self._examples:
             place = _name_places([occurrence])
             around_the_place = occurrence.fix.split(place) if place else [occurrence.fix]
             by_wording[tuple(around_the_place)].append(occurrence)

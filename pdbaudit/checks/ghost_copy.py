@@ -44,16 +44,18 @@ _FIX = "Run Puppet on the receivers. If the copy stays, their compile is failing
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     ghosts = fleet.copies.traced.unless(export=lambda export: export.active)
+    inactive = some(certnames(ghosts.exporters))
     for family, collecting, rows in ghosts.by_route():
         yield Occurrence(
             severity="warning",
-            message=f"{family.heading} outlive their exporter",
+            message="Copies outlive their exporter, which is deactivated or expired",
             fix=_FIX,
             edits=(),
             rows=rows,
             family=family,
             collecting=collecting,
-            evidence=(f"deactivated or expired: {some(certnames(rows.exporters))}",),
+            joint_name="inactive exporters",
+            evidence=(f"deactivated or expired: {inactive}",),
             inferred=False,
         )
 

@@ -6,7 +6,8 @@ Severity: warning.
 
 The exporter is active, but its catalog is older than the fleet's newest by
 `--stale-after` (3 days). Collectors go on taking its exports until it is
-deactivated or expires, so a dead server stays in the pool.
+deactivated or expires, so a dead server stays in the pool. Each silent node is
+one finding, whatever it exports.
 
 ## Before
 
@@ -33,6 +34,8 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped: ages are measured against the newest catalog.
 """
 
+from dataclasses import replace
+
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.shared.staleness import Staleness
@@ -40,23 +43,11 @@ from pdbaudit.fleet.flows import Flows
 
 
 def find(inputs: CheckInputs) -> Results:
-    staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
-    stale = inputs.fleet.copies.traced.where(export=lambda export: staleness.is_stale(export.node))
-    for family, collecting, rows in stale.by_route():
-        yield Occurrence(
-            severity="warning",
-            message=f"{family.heading} come from nodes that have gone silent",
-            fix=(
-                "Get Puppet running there again. If the node is retired: "
-                f"puppet node deactivate {rows.exporters[0].name}"
-            ),
-            edits=(),
-            rows=rows,
-            family=family,
-            collecting=collecting,
-            evidence=(staleness.describe(rows.exporters),),
-            prerequisites=(inputs.policy.age_prerequisite,),
-        )
+    staleness = Staleness(inputs)
+    for family, collecting, flows in staleness.exported.by_route():
+        for node, rows in flows.grouped(flows.exporter):
+            occurrence = staleness.describe_silent_node(node, rows)
+            yield replace(occurrence, family=family, collecting=collecting)
 
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:

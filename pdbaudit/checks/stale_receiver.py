@@ -6,7 +6,8 @@ Severity: warning.
 
 The receiver's own catalog is older than the fleet's newest by `--stale-after`
 (3 days). It has missed every export that was added, changed or withdrawn since.
-Often its compile fails, which PuppetDB does not record.
+Often its compile fails, which PuppetDB does not record. If others collect its
+exports too, this is a part of that node's `stale-export` finding.
 
 ## Before
 
@@ -36,14 +37,19 @@ from pdbaudit.checks.shared.staleness import Staleness
 
 
 def find(inputs: CheckInputs) -> Results:
-    staleness = Staleness(inputs.fleet, inputs.policy.stale_after)
-    if rows := inputs.fleet.copies.where(receiver=staleness.is_stale):
+    staleness = Staleness(inputs)
+    flows = inputs.fleet.copies.where(receiver=staleness.is_stale)
+    exporters = set(staleness.exported.exporters)
+    for node in sorted(exporters.intersection(flows.receivers)):
+        yield staleness.describe_silent_node(node, flows.to(node))
+    if rows := flows.unless(receiver=lambda node: node in exporters):
         yield Occurrence(
             severity="warning",
             message="Nodes that collect exports have not compiled for a long time",
             fix="Run `puppet agent --test` there to see why, or deactivate a node that is retired.",
             edits=(),
             rows=rows,
+            joint_name="stale receivers",
             evidence=(staleness.describe(rows.receivers),),
             prerequisites=(inputs.policy.age_prerequisite,),
         )

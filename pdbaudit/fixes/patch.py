@@ -76,15 +76,17 @@ def choose_fixes(audit: Audit, source: Source, ids: Sequence[str]) -> Choice:
 def _select_findings(audit: Audit, ids: Sequence[str]) -> list[Finding]:
     if not ids:
         return [finding for finding in audit.findings if reaches(finding.severity, "warning")]
-    known = {finding.id for finding in audit.findings}
+    known: set[str] = set()
+    for finding in audit.findings:
+        known |= finding.ids
     for name in ids:
         if name in known:
             continue
-        if any(finding.id == name for finding in audit.accepted):
+        if any(name in finding.ids for finding in audit.accepted):
             raise CannotAuditError(f"The policy accepts the finding {name}, so it needs no fix.")
         hint = did_you_mean(name, known) or " `pdbaudit leaks` with the same options lists them."
         raise CannotAuditError(f"No leak has the id '{name}'.{hint}")
-    return [finding for finding in audit.findings if finding.id in ids]
+    return [finding for finding in audit.findings if not finding.ids.isdisjoint(ids)]
 
 
 def _why_left_out(suggestion: Suggestion | None, is_named: bool) -> str:

@@ -96,6 +96,7 @@ class Exports:
         self._by_node = grouped(self._all, lambda export: export.node)
         self._by_key = grouped(self.families, lambda family: family.key)
         self._by_file = grouped(self.families, lambda family: (family.type, family.location.file))
+        self._by_line = grouped(self.families, _declaration_of)
 
     def _add_family(
         self, key: FamilyKey, members: list[StoredExport], nodes: Sequence[Node], locate: Locator
@@ -137,8 +138,26 @@ class Exports:
 
     def declared_with(self, family: Family) -> list[Family]:
         """Return the families, itself included, that a family's line declares for any target."""
-        in_file = self.declared_in_file(family.type, family.location.file)
-        return [other for other in in_file if other.location.line == family.location.line]
+        return self._by_line[_declaration_of(family)]
+
+    @cached_property
+    def target_patterns(self) -> Mapping[FamilyKey, str]:
+        """For each family whose declaration has several targets, a name for all of those targets.
+
+        It is like `/etc/hosts.d/*` if they differ only in their exporter's name, and else `*`.
+        """
+        patterns: dict[FamilyKey, str] = {}
+        for families in self._by_line.values():
+            if len({family.target for family in families}) == 1:
+                continue
+            nameless = set()
+            for family in families:
+                certname = self._all[family.positions.start].node.name
+                name = f"{re.escape(certname)}|{re.escape(host_name(certname))}"
+                nameless.add(re.sub(rf"(?<![a-z0-9])({name})(?![a-z0-9])", "*", family.target))
+            for family in families:
+                patterns.setdefault(family.key, min(nameless) if len(nameless) == 1 else "*")
+        return patterns
 
     def expands(self, type_: str) -> bool:
         """Return whether a type is known to be a define, which has children where it is applied."""
@@ -177,6 +196,10 @@ class Exports:
             for reference in refs_to(export):
                 exports[reference].append(export)
         return exports
+
+
+def _declaration_of(family: Family) -> tuple[str, str, int | None]:
+    return family.type, family.location.file, family.location.line
 
 
 def _split_into_families(
@@ -238,13 +261,13 @@ class HostNames:
         self._nodes: dict[tuple[str, ...], set[Node]] = defaultdict(set)
         for node in nodes:
             for name in (node.name, host_name(node.name)):
-                self._nodes[_words(name)].add(node)
+                self._nodes[words_in(name)].add(node)
         self._most_words = max((len(words) for words in self._nodes), default=0)
         self.named_in = cache(self._find_names)
 
     def _find_names(self, text: str) -> list[set[Node]]:
         """Return, for each name in a text, the nodes that go by it. The longest name wins."""
-        words = _words(text)
+        words = words_in(text)
         named = []
         start = 0
         while start < len(words):
@@ -265,5 +288,6 @@ class HostNames:
         return frozenset(shared)
 
 
-def _words(text: str) -> tuple[str, ...]:
+def words_in(text: str) -> tuple[str, ...]:
+    """Return the runs of letters and digits in a text, in lower case."""
     return tuple(re.findall(r"[a-z0-9]+", text.lower()))

@@ -144,7 +144,7 @@ def _finding_object(audit: Audit, finding: Finding, show_values: bool) -> Cells:
         "fix": finding.fix,
         "inferred": any(occurrence.inferred for occurrence in finding.occurrences),
         "declared_in": family.declared_in if family else "",
-        "target": family.target if family else "",
+        "target": finding.target,
         "collected_by": finding.main.collecting,
         "stops_compiling": certnames(finding.stops_compiling),
         "stops_applying": certnames(finding.stops - finding.stops_compiling),

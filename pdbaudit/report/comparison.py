@@ -13,13 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import accept_and_select
-from pdbaudit.changes.findings import Difference, Extent
+from pdbaudit.changes.findings import Difference, Extent, ids_in, keys_of
 from pdbaudit.changes.losses import change_fails
 from pdbaudit.changes.senders import NewSender, Pool, new_senders, senders_in
 from pdbaudit.checks import BY_NAME, run_checks
 from pdbaudit.checks.findings import MOST_PLACES_NAMED, SEVERITIES, Finding, Occurrence, findings_of
 from pdbaudit.checks.policy import Policy
-from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import masker
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.flows import Flows
@@ -110,29 +109,43 @@ class Report:
         return keys
 
     def _compare_findings(self, before: list[RememberedFinding]) -> None:
-        # A state of version 1 may have several entries for one finding.
-        entries_of = grouped(before, lambda known: known.finding_id)
+        positions_by_key = defaultdict(set)
+        for position, known in enumerate(before):
+            for id_ in ids_in(known.places) | {known.finding_id}:
+                positions_by_key[id_, known.joint_name].add(position)
+        unmatched = dict(enumerate(before))
+
+        def take_entries(finding: Finding) -> list[RememberedFinding]:
+            """Return the finding's entries. An older state has several, and names no cause."""
+            positions: set[int] = set()
+            for id_, joint_name in keys_of(finding):
+                positions.update(positions_by_key[id_, joint_name], positions_by_key[id_, ""])
+            for position in positions:
+                unmatched.pop(position, None)
+            return [before[position] for position in sorted(positions)]
+
         for finding in self.audit.findings:
-            entries = entries_of.pop(finding.id, [])
+            entries = take_entries(finding)
             first_seen = self._remember(finding, entries, is_accepted=False).first_seen
             difference = Difference(_extent_while_open(entries), Extent.of(finding))
             self.open.append(OpenFinding(finding, first_seen, difference))
 
-        partly_open = self.audit.withheld.union(finding.id for finding in self.audit.findings)
+        open_ids = {finding.id for finding in self.audit.findings}
         for finding, reasons in self.accepted.values():
-            if finding.id not in partly_open:
-                entries = entries_of.pop(finding.id, [])
+            if finding.id in open_ids:
+                take_entries(finding)  # What an older state has of the accepted part is not fixed.
+            elif finding.id not in self.audit.withheld:
+                entries = take_entries(finding)
                 self._remember(finding, entries, is_accepted=True)
                 why = "; ".join(reasons)
                 self.newly_accepted += [(known, why) for known in entries if not known.accepted]
 
-        for entries in entries_of.values():
-            for known in entries:
-                if why := self._scope.why_not_rechecked(known):
-                    self.not_rechecked.append((known, why))
-                    self.state.findings.append(self._scope.with_missing_nodes_dated(known))
-                else:
-                    self.resolved.append(known)
+        for known in unmatched.values():
+            if why := self._scope.why_not_rechecked(known):
+                self.not_rechecked.append((known, why))
+                self.state.findings.append(self._scope.with_missing_nodes_dated(known))
+            else:
+                self.resolved.append(known)
 
     def _remember(
         self, finding: Finding, earlier: list[RememberedFinding], is_accepted: bool
@@ -142,8 +155,10 @@ class Report:
         nodes, places = set(extent.nodes), set(extent.places)
         for known in earlier:
             nodes.update(known.nodes)
-            if any(known.places) and self._scope.why_not_rechecked(known):
-                places.update(place for place in known.places if place)
+            unseen = set(known.places) - extent.places
+            unseen -= {f"{id_}-" for id_ in ids_in(extent.places)}  # It has gained a suffix.
+            if unseen and self._scope.why_not_rechecked(known):
+                places |= unseen
         if self.audit.fleet.catalogs.has_node_states:
             # Purged nodes are forgotten, or a fleet that replaces its nodes would grow the state.
             nodes &= self._scope.certnames | extent.nodes
@@ -160,6 +175,7 @@ class Report:
             places=tuple(sorted(places)),
             conditions=self._scope.conditions_of(finding, extent.nodes),
             locations=tuple(str(location) for location in finding.locations[:MOST_PLACES_NAMED]),
+            joint_name=finding.main.joint_name,
         )
         self.state.findings.append(remembered)
         return remembered

@@ -118,6 +118,10 @@ class _Counts(Struct):
 
 def upgrade_state(stored: object, version: int) -> State:
     state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
+    # Their places were suffixes alone.
+    for position, known in enumerate(state.findings):
+        places = tuple(f"{known.finding_id}-{suffix}" for suffix in known.places)
+        state.findings[position] = msgspec.structs.replace(known, places=places)
     counts = msgspec.convert(stored, _Counts)
     state.sharing.extend(_upgrade_flows(record) for record in counts.flows)
     leaked: Counter[tuple[str, ...]] = Counter()

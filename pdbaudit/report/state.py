@@ -70,10 +70,11 @@ class SeenFinding(Struct, frozen=True):
 class RememberedFinding(SeenFinding, frozen=True):
     """A finding that has been seen, and not yet seen to end."""
 
-    places: tuple[str, ...]  # the suffix of each occurrence
+    places: tuple[str, ...]  # each occurrence's own id and suffix, joined by "-"
     conditions: Conditions
     nodes_missing_since: Moment | None = None  # half or more of them, at every run
     locations: tuple[str, ...] = ()  # its first few lines of code, when it was last seen
+    joint_name: str = ""  # the name of its cause, such as a silent node, if its check gave one
 
     @property
     def finding_id(self) -> str:

@@ -110,8 +110,12 @@ def test_a_state_with_blind_spots_says_none_of_them_again(fleet, reports):
 
 
 def first_seen(state):
-    findings = state["findings"]
-    return {each["id"][:12]: datetime.fromisoformat(each["first_seen"]) for each in findings}
+    """Return when each id was first seen. A finding's places begin with the ids of its parts."""
+    times = {}
+    for finding in state["findings"]:
+        for name in finding.get("places", [finding["id"]]):
+            times[name[:12]] = datetime.fromisoformat(finding["first_seen"])
+    return times
 
 
 def test_what_a_state_rested_on_is_still_needed_to_resolve_it(fleet, reports):

@@ -1,22 +1,26 @@
 """Tells which nodes' catalogs are far older than the fleet's newest one."""
 
 from collections.abc import Iterable
-from datetime import timedelta
 
+from pdbaudit.checks.contract import CheckInputs
+from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 
 
 class Staleness:
     """Measures age against the newest catalog, not the clock, so old snapshots audit alike."""
 
-    def __init__(self, fleet: Fleet, limit: timedelta) -> None:
-        self._newest = max(node.compile_time for node in fleet.nodes if node.audited)
-        self._limit = limit.total_seconds()
+    def __init__(self, inputs: CheckInputs) -> None:
+        self._policy = inputs.policy
+        self._newest = max(node.compile_time for node in inputs.fleet.nodes if node.audited)
+        # The flows whose exporter has gone silent.
+        self.exported = inputs.fleet.copies.traced.where(exporter=self.is_stale)
 
     def is_stale(self, node: Node) -> bool:
-        return node.audited and self._newest - node.compile_time > self._limit
+        lag = self._newest - node.compile_time
+        return node.audited and lag > self._policy.stale_after.total_seconds()
 
     def describe(self, nodes: Iterable[Node]) -> str:
         """Return a line of evidence that says how far behind these nodes are, the oldest first."""
@@ -24,6 +28,22 @@ class Staleness:
         for node in sorted(nodes, key=lambda node: node.compile_time):
             lags.append(f"{node.name} by {_describe_duration(self._newest - node.compile_time)}")
         return f"behind the fleet's newest catalog: {some(lags)}"
+
+    def describe_silent_node(self, node: Node, rows: Flows) -> Occurrence:
+        """Return a part of the one finding about an exporter that has gone silent."""
+        return Occurrence(
+            severity="warning",
+            message=f"{node.name} has gone silent, and other nodes still collect its exports",
+            fix=(
+                "Get Puppet running there again. If the node is retired: "
+                f"puppet node deactivate {node.name}"
+            ),
+            edits=(),
+            rows=rows,
+            joint_name=f"silent {node.name}",
+            evidence=(self.describe([node]),),
+            prerequisites=(self._policy.age_prerequisite,),
+        )
 
 
 def _describe_duration(seconds: float) -> str:
