@@ -18,10 +18,10 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.fleet import build_fleet
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.sources.compiler.answers import Answers
 from pdbaudit.sources.compiler.code import environments_in
 from pdbaudit.sources.compiler.pool import Compilers
 from pdbaudit.sources.compiler.sandbox import find_ruby

@@ -91,7 +91,7 @@ class OccurrenceIds:
         """Return the family's commonest title, with host names as * and numbers as 0."""
         exports = self._exports.of_family(family)
         shapes = Counter(title_shape(export.title, export.node) for export in exports)
-        return min(shapes, key=lambda shape: (-shapes[shape], shape))
+        return min(shapes, key=lambda shape: (-shapes[shape], shape), default="")
 
     def _hash(self, family: Family) -> str:
         return hashlib.sha256(self._shape(family).encode(errors="backslashreplace")).hexdigest()[:4]

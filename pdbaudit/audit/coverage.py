@@ -17,6 +17,7 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source
+from pdbaudit.fleet.questions import find_uncompiled
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
 
@@ -61,6 +62,8 @@ def _find_missing_data(selected: SelectedFleet, checks: Sequence[str]) -> Iterat
         yield NotChecked("no-catalog", "PuppetDB holds no catalog for them", nodes=names)
     if names := certnames(node for node in nodes if node.audited and node.facts is None):
         yield NotChecked("no-facts", "PuppetDB holds no facts for them", nodes=names)
+
+    yield from find_uncompiled(fleet.catalogs.recordings, certnames(nodes))
 
     effect = "so collecting classes and the fragments inside exported defines are unknown"
     if not fleet.catalogs.has_edges:

@@ -38,10 +38,15 @@ def needs_for(
     top_level_facts: set[str] = set()
     for fact in (*policy.facts, *facts):
         top_level_facts.update(fact_roots(fact))
+    code_names = [*policy.local, *policy.classes]
+    for rule in (*policy.restrict, *policy.require, *policy.boundary, *policy.allow):
+        # Such a rule selects the rows of queries by the classes of their nodes.
+        if "node" in rule.type or "class" in rule.type:
+            code_names += [*rule.exported_by, *(rule.title if "class" in rule.type else ())]
     return Needs(
         selection=selection,
         facts=frozenset(top_level_facts),
-        code_names=frozenset(code_name(name) for name in (*policy.local, *policy.classes)),
+        code_names=frozenset(code_name(name) for name in code_names),
         related_resources=Data.RELATED_RESOURCES in reads,
         file_texts=Data.FILE_TEXTS in reads,
         programs=policy.program,

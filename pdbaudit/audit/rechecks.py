@@ -63,6 +63,7 @@ def with_edges_read(fleet: Fleet, groups: Set[CopyGroup]) -> Fleet:
     catalogs, is_corrected = server.read_edges(groups)
     # Copies whose inferred class the manifests disputed must be traced again in any case.
     if is_corrected or fleet.disputed:
+        catalogs = replace(catalogs, recordings=fleet.catalogs.recordings)
         return build_fleet(catalogs, fleet.manifests if fleet.has_manifests else None)
     return replace(fleet, catalogs=replace(fleet.catalogs, inferred=catalogs.inferred))
 

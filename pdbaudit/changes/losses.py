@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.changes.sharing import (
     OWN,
+    Counterparts,
     Delivery,
     Route,
     Sharing,
@@ -23,12 +24,15 @@ from pdbaudit.changes.sharing import (
     where_self_collected,
 )
 from pdbaudit.checks import BY_NAME
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import NO
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, is_present
 from pdbaudit.fleet.locations import Location
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.puppet.resources import Ref
 
@@ -86,7 +90,10 @@ class Losses:
         self._before, self._fleet, self._frozen = before, fleet, frozen
         self._old_routes = before.by_route()
         self._active = {node.name: node for node in fleet.nodes if node.active}
-        self._still_has = after.nodes_by_export(lambda delivery: delivery.receivers)
+        self._after = after
+        self._in_before, self._in_after = Counterparts(after, before), Counterparts(before, after)
+        self._holders = after.nodes_by_export(lambda delivery: delivery.receivers)
+        self._collectors = after.nodes_by_export(lambda d: 0 if d.query else d.receivers)
         self._find_supplied_nodes(after)
 
         self.left_with_nothing: list[Loss] = []
@@ -102,12 +109,19 @@ class Losses:
         for route, deliveries in self._old_routes.items():
             lost = 0
             for delivery in deliveries:
-                lost |= delivery.wanted & ~self._still_has.get(delivery.export_name, 0)
+                lost |= delivery.wanted & ~self._still_has(delivery)
             certnames = set()
             for node in self._active_nodes(lost):
                 if self._can_judge(route, node) and self._is_missed(route, node):
                     certnames.add(node.name)
             yield route, certnames
+
+    def _still_has(self, delivery: Delivery) -> int:
+        """Return the nodes that still have an earlier delivery, by whichever way."""
+        if delivery.query:
+            collected = self._collectors.get(delivery.export_name, 0)
+            return collected | self._in_after.nodes_with(delivery)
+        return self._holders.get(delivery.export_name, 0)
 
     def _find_supplied_nodes(self, after: Sharing) -> None:
         """Note which nodes now get anything that is no leak, and which get something new."""
@@ -122,9 +136,14 @@ class Losses:
             for delivery in deliveries:
                 supplied = delivery.receivers & ~leaked.get(delivery.export_name, 0)
                 gained = supplied & ~had.get(delivery.export_name, 0)
+                if route.has_node_rows:
+                    gained = supplied & ~self._in_before.nodes_with(delivery)
                 self._supplied_by_route[route] |= supplied
                 self._supplied_by_collector[_collector_key(route)] |= supplied
-                self._gained_from_exporter[route.type, route.target, delivery.exporter] |= gained
+                if not route.has_node_rows:
+                    self._gained_from_exporter[route.type, route.target, delivery.exporter] |= (
+                        gained
+                    )
                 self._gained_by_new_route[_successor_key(route)] |= gained & ~had_route
 
     def _find_nodes_with_nothing(
@@ -136,10 +155,13 @@ class Losses:
         if not lacking:
             return
         # A class, a title or a collector may only have been renamed or moved.
-        lacking &= ~self._gained_by_new_route[_successor_key(route)]
+        with_successor = self._gained_by_new_route[_successor_key(route)]
+        if route.has_node_rows:
+            with_successor &= ~self._after.nodes_by_query[route.query]
+        lacking &= ~with_successor
         with_active_exporter = 0
         for delivery in deliveries:
-            kept = self._still_has.get(delivery.export_name, 0)
+            kept = self._still_has(delivery)
             renamed = self._gained_from_exporter[route.type, route.target, delivery.exporter]
             lacking &= ~(delivery.wanted & (kept | renamed))
             if delivery.exporter in self._active:
@@ -184,12 +206,18 @@ class Losses:
             # A copy whose export is gone or renamed stays until the node's next run.
             return (node, route.type, route.container) not in self._untraced_copies
         assert route.container
-        name = route.container.code_name
-        if not fleet.manifests.shows(node.environment, name):
+        name, is_compiled = route.container.code_name, node in fleet.collectors.compiled
+        if is_compiled != bool(self._before.compiled & self._before.node_set([node.name])):
             return False
-        if fleet.manifests.unreadable_in([node.environment], [name]):
+        if not (is_compiled or fleet.manifests.shows(node.environment, name)):
             return False
-        return (node, route.container) not in self._unanswered_queries
+        if not is_compiled and fleet.manifests.unreadable_in([node.environment], [name]):
+            return False
+        for run in self._query_runs.get((node, route.container), ()):
+            is_known = not run.answer.refusal if route.has_node_rows else run.answer.knows_exports
+            if not (is_known and run.is_certain):
+                return False
+        return True
 
     @cached_property
     def _untraced_copies(self) -> set[tuple[Node | None, str, Ref | None]]:
@@ -201,13 +229,9 @@ class Losses:
         return untraced
 
     @cached_property
-    def _unanswered_queries(self) -> set[tuple[Node, Ref | None]]:
-        """Return the node and container of each query whose answer is not known."""
-        unanswered = set()
-        for run in self._fleet.queries.runs:
-            if run.answer.refusal or not run.is_certain:
-                unanswered.add((run.node, masked_container(run.collected_at.container)))
-        return unanswered
+    def _query_runs(self) -> dict[tuple[Node, Ref | None], list[QueryRun]]:
+        runs = self._fleet.queries.runs
+        return grouped(runs, lambda run: (run.node, masked_container(run.collected_at.container)))
 
     def _is_missed(self, route: Route, node: Node) -> bool:
         """Tell whether a loss matters. That of an own export does only while it is exported."""
@@ -220,7 +244,15 @@ class Losses:
         return verdicts == {NO}
 
     def _collects_its_own(self, route: Route, node: Node) -> bool:
-        """Tell whether the collector takes an export of its own node, as a lone peer's does."""
+        """Tell whether the collector or query gets its own node's export, as a lone peer's does."""
+        if route.via == "query":
+            for run in self._query_runs.get((node, route.container), ()):
+                is_this_query = route.collector.startswith(
+                    masker().mask(run.collected_at.collector)
+                )
+                if is_this_query and any(export.node is node for export in run.answer.exports):
+                    return True
+            return False
         for export in self._own_exports_like(route, node):
             if self._fleet.self_collection(export) is NO:
                 continue

@@ -32,8 +32,8 @@ OWN = "own"  # the `via` of an export that its own node applies
 _NO_COPY = Copy("", "", {})
 
 Digest = Callable[..., str]  # a keyed hash of its arguments
-# Sets of nodes by (via, type, title), then by exporter, then by content.
-_Contents = dict[object, dict[str, dict[str, int]]]
+# What names a query from one version of the code to the next: its container and its code.
+_Query = tuple[Ref | None, str] | None
 
 
 class Route(NamedTuple):
@@ -43,7 +43,7 @@ class Route(NamedTuple):
     target: str
     declared_in: str
     container: Ref | None  # the class, define instance or node block that collects
-    collector: str  # its text, where the manifests show it
+    collector: str  # its text, where the manifests show it; and which query, if it sends several
     via: str  # "collector", "query" or OWN
 
     @property
@@ -51,8 +51,21 @@ class Route(NamedTuple):
         return self.type, self.target, self.declared_in
 
     @property
+    def has_node_rows(self) -> bool:
+        """Return whether it brings what a query returns of nodes, and not their exports."""
+        return self.via == "query" and not self.declared_in
+
+    @property
+    def query(self) -> "_Query":
+        return (self.container, self.collector) if self.via == "query" else None
+
+    @property
     def exports(self) -> str:
         """Return the exports' name in a sentence, such as "Host from profile::web"."""
+        if self.has_node_rows:
+            return (
+                "rows about other nodes" if self.type == "Node" else f"{self.type} of other nodes"
+            )
         target = f" for {self.target}" if self.target else ""
         return f"{self.type}{target} from {hide_regex_node_titles(self.declared_in)}"
 
@@ -83,6 +96,10 @@ class Delivery(NamedTuple):
         return self.route.via if self.route else "collector"
 
     @property
+    def query(self) -> _Query:
+        return self.route.query if self.route else None
+
+    @property
     def export_name(self) -> tuple[str, str, str]:
         return self.type, self.title, self.exporter
 
@@ -100,7 +117,9 @@ class Sharing:
     deliveries: list[Delivery] = field(default_factory=list)
     # Where a define collects: each class around its instance, with the nodes where that holds.
     classes_around: dict[Route, dict[str, int]] = field(default_factory=dict)
-    # A state does not keep these two.
+    compiled: int = 0  # the nodes whose questions were recorded, so that all their queries show
+    # A state does not keep these.
+    senders: dict[_Query, int] = field(default_factory=dict)  # of each query, answered or not
     collector_locations: dict[Route, Location | None] = field(default_factory=dict)
     flows: Flows = field(default_factory=Flows.of)
 
@@ -118,6 +137,15 @@ class Sharing:
         """Return the deliveries of each route. Those without a route are left out."""
         by_route = grouped(self.deliveries, lambda delivery: delivery.route)
         return {route: deliveries for route, deliveries in by_route.items() if route}
+
+    @cached_property
+    def nodes_by_query(self) -> dict[_Query, int]:
+        """Return the nodes that are known to send each query."""
+        nodes = defaultdict(int, self.senders)
+        for delivery in self.deliveries:
+            if delivery.query:
+                nodes[delivery.query] |= delivery.receivers
+        return nodes
 
     def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> dict[object, int]:
         """Return, for each `export_name`, the nodes that `nodes_of` picks from its deliveries."""
@@ -167,10 +195,10 @@ class SharingChange(NamedTuple):
 
 def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
     """Yield every gain, loss and change. Both sharings must number their nodes alike."""
-    had, has = _index_contents(before), _index_contents(after)
+    had, has = Counterparts(after, before), Counterparts(before, after)
     for delivery in after.deliveries:
-        gained = delivery.receivers
-        for content, nodes in _versions_of(delivery, had):
+        gained = had.comparable(delivery)
+        for content, nodes in had.versions_of(delivery):
             gained &= ~nodes
             is_changed = content and delivery.content and content != delivery.content
             if is_changed and nodes & delivery.receivers:
@@ -178,26 +206,49 @@ def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
         if gained:
             yield SharingChange(GAINS, delivery, gained)
     for delivery in before.deliveries:
-        kept = union(nodes for _, nodes in _versions_of(delivery, has))
-        if lost := delivery.receivers & ~kept:
+        if lost := has.comparable(delivery) & ~has.nodes_with(delivery):
             yield SharingChange(LOSES, delivery, lost)
 
 
-def _index_contents(sharing: Sharing) -> _Contents:
-    contents: _Contents = defaultdict(dict)
-    for delivery in sharing.deliveries:
-        by_exporter = contents[delivery.via, delivery.type, delivery.title]
-        by_content = by_exporter.setdefault(delivery.exporter, defaultdict(int))
-        by_content[delivery.content] |= delivery.receivers
-    return contents
+class Counterparts:
+    """Finds what stands for a delivery of one sharing in the `other` sharing.
 
+    A node has one copy of an export, whichever collector takes it. But each query is used for
+    something else, so only the same query stands for it, or one that has taken its place.
+    """
 
-def _versions_of(delivery: Delivery, contents: _Contents) -> Iterator[tuple[str, int]]:
-    """Yield each content that a resource has in another sharing, with the nodes that have it."""
-    by_exporter = contents.get((delivery.via, delivery.type, delivery.title), {})
-    # A copy whose export is gone, or has come back, is still the same copy.
-    for exporter in [delivery.exporter, ""] if delivery.exporter else by_exporter:
-        yield from by_exporter.get(exporter, {}).items()
+    def __init__(self, own: Sharing, other: Sharing) -> None:
+        self._own, self._other = own, other
+        # Sets of nodes by (via, type, title), then by exporter, by query and by content.
+        self._index: dict[object, dict[str, dict[_Query, dict[str, int]]]] = defaultdict(dict)
+        for delivery in other.deliveries:
+            by_exporter = self._index[delivery.via, delivery.type, delivery.title]
+            by_query = by_exporter.setdefault(delivery.exporter, {})
+            by_content = by_query.setdefault(delivery.query, defaultdict(int))
+            by_content[delivery.content] |= delivery.receivers
+
+    def comparable(self, delivery: Delivery) -> int:
+        """Return the receivers for which the other sharing would show such a delivery."""
+        if delivery.query:
+            return delivery.receivers & ~(self._own.compiled ^ self._other.compiled)
+        return delivery.receivers
+
+    def nodes_with(self, delivery: Delivery) -> int:
+        return union(nodes for _, nodes in self.versions_of(delivery))
+
+    def versions_of(self, delivery: Delivery) -> Iterator[tuple[str, int]]:
+        """Yield each content that the other sharing has for it, with the nodes that have that."""
+        by_exporter = self._index.get((delivery.via, delivery.type, delivery.title), {})
+        # A copy whose export is gone, or has come back, is still the same copy.
+        for exporter in [delivery.exporter, ""] if delivery.exporter else by_exporter:
+            by_query = by_exporter.get(exporter, {})
+            yield from by_query.get(delivery.query, {}).items()
+            if not delivery.query:
+                continue
+            without_query = delivery.receivers & ~self._other.nodes_by_query[delivery.query]
+            for query, by_content in by_query.items() if without_query else ():
+                for content, nodes in by_content.items():
+                    yield content, nodes & without_query & ~self._own.nodes_by_query[query]
 
 
 def describe_sharing(
@@ -218,6 +269,12 @@ def describe_sharing(
         own = own_flows(fleet, fleet.exports.active)
         flows = Flows.joined([fleet.copies.traced, fleet.copies.untraced, fleet.queries.flows, own])
     sharing = Sharing(list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)])), flows=flows)
+    sharing.compiled = sharing.node_set(certnames(fleet.collectors.compiled))
+    code_at = cache(lambda collected_at: name_code(collected_at, digest))
+    for collected_at, runs in grouped(fleet.queries.runs, lambda run: run.collected_at).items():
+        senders = sharing.node_set(run.node.name for run in runs)
+        query = code_at(collected_at)
+        sharing.senders[query] = sharing.senders.get(query, 0) | senders
     leaked_now = dict(leaks.receiver_bits(sharing.nodes)) if leaks else {}
     leaked_before = earlier.nodes_by_export(lambda delivery: delivery.leaked)
     lasting_target = cache(lambda family: _lasting_target(fleet, family))
@@ -231,14 +288,8 @@ def describe_sharing(
             sharing.deliveries.append(untraced)
             continue
         family, exporter = origin.family, origin.node.name
-        route = Route(
-            origin.type,
-            lasting_target(family),
-            family.declared_in,
-            masked_container(collected_at.container),
-            masker().mask(collected_at.collector),
-            collected_at.via,
-        )
+        declaration = origin.type, lasting_target(family), family.declared_in
+        route = Route(*declaration, *code_at(collected_at), collected_at.via)
         leaked = leaked_now.get(origin, 0) | leaked_before.get((origin.type, title, exporter), 0)
         names = origin.type, family.target, title, exporter
         content = "" if route.via == OWN else content
@@ -270,6 +321,14 @@ def _label_flows(
     labels = contents.combined(flows.collected_at, lambda content, place: (*content, place))
     # `combined` can list one label twice, and `mapped` merges those.
     return labels.mapped(lambda label: label)
+
+
+def name_code(collected_at: CollectedAt, digest: Digest | None = None) -> tuple[Ref | None, str]:
+    """Return a collector's or a query's container and code, as a route names them."""
+    code = masker().mask(collected_at.collector)
+    if collected_at.query:
+        code += f" {digest(collected_at.query) if digest else collected_at.query}"
+    return masked_container(collected_at.container), code
 
 
 def masked_container(container: Ref | None) -> Ref | None:

@@ -34,12 +34,14 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import find_incomplete_source
+from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source
+from pdbaudit.fleet.questions import find_uncompiled
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.defines import default_of
 from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
 from pdbaudit.puppet.resources import may_be_define, may_wrap
+from pdbaudit.sources.compiler.source import CompilingSource
 
 
 def simulate(
@@ -62,6 +64,12 @@ def simulate(
     # A node that stops has its old catalog, so the checks must be told of the change too.
     pending = _as_pending(fleet, applied, applied.flows.moves[GAINS])
     afterwards = NextRun.of(build_changed_fleet(fleet, applied, stopped), pending)
+    not_checked = list(find_uncompiled(fleet.catalogs.recordings, certnames(fleet.nodes)))
+    for result in _compile_again(source, afterwards.fleet, stopped):
+        if isinstance(result, Stop):
+            stops.append(result)
+        else:
+            not_checked.append(result)
 
     moves = [*applied.flows.moves.items(), (LOSES, applied.flows.lost_untraced)]
     if applied.retired:
@@ -70,10 +78,14 @@ def simulate(
     difference = compare_fleets(change.description, *audits, with_diffs, certnames(stopped), moves)
 
     notices = [*fleet.notices, *notices_of_inferred(fleet, inferred_of_types(fleet, types))]
-    not_checked = find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
+    not_checked += find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
+    caveats = [*(notice.text for notice in notices), *_describe_unfollowed(fleet, applied)]
+    for item in not_checked:
+        if item.nodes:
+            caveats.append(f"Not checked on {some(item.nodes)}: {item.reason}.")
     return replace(
         difference,
-        caveats=[*(notice.text for notice in notices), *_describe_unfollowed(fleet, applied)],
+        caveats=caveats,
         not_checked=not_checked + references.not_checked,
         edited=applied.flows.nodes,
         stops=stops,
@@ -204,19 +216,31 @@ def _describe_stored_defaults(
 
 
 def _describe_unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Iterator[str]:
-    """Yield a notice for each query that may return a retired node's facts, classes or the like.
-
-    Only the exports that a query returns are flows, and so listed as lost.
-    """
-    names = set(certnames(retired))
-    staying = [run for run in fleet.queries.runs if run.node not in retired]
-    affected = []
-    for answer, runs in grouped(staying, lambda run: run.answer).items():
-        select = answer.select
-        if select is None or answer.refusal or fleet.queries.rows.may_tell_of(select, names):
-            affected += runs
-    for place, runs in grouped(affected, lambda run: str(run.collected_at.location)).items():
+    """Yield a notice for each query that may lose rows which are no flows, or are not known."""
+    unfollowed = []
+    for run in fleet.queries.runs:
+        answer = run.answer
+        is_unknown = answer.refusal or not run.is_certain or not answer.select
+        if run.node not in retired and (
+            is_unknown or (answer.select and answer.select.only_counts)
+        ):
+            unfollowed.append(run)
+    for place, runs in grouped(unfollowed, lambda run: str(run.collected_at.location)).items():
         yield (
-            f"On {some(certnames(run.node for run in runs))}, the puppetdb_query at {place} may "
+            f"On {some(certnames(run.node for run in runs))}, the query at {place} may "
             "lose rows too. What the code makes of them is not followed."
         )
+
+
+def _compile_again(
+    source: Source, changed: Fleet, stopped: Collection[Node]
+) -> Iterator[Stop | NotChecked]:
+    """With --compile, yield the nodes that fail on the answers of the changed fleet."""
+    if not isinstance(source, CompilingSource):
+        return
+    for node, compiled in source.compile_again(changed):
+        if compiled.error and node not in stopped:
+            yield Stop(node, None, compiled.error.removesuffix(f" on node {node.name}"))
+        elif compiled.unknown:
+            reason = f"{node.name} could not be compiled again, since {compiled.unknown}"
+            yield NotChecked("uncompiled-nodes", reason, forbids_exit_0=True)

@@ -20,6 +20,7 @@ _FILES = (
     "duplicate_export",
     "missing_dependency",
     "rejected_export",
+    "failing_compile",
     "empty_collector",
     "missing_flow",
     "broken_query",

@@ -109,7 +109,7 @@ def _find_flaw(fleet: Fleet, run: QueryRun) -> _Flaw | None:
         return None
 
     # Only the manifest's own text can hold a variable. A parameter's dollar may be in a secret.
-    manifest_text = "" if run.answer.exports else run.call.inputs.literal_text
+    manifest_text = run.call.inputs.literal_text if run.call and not run.answer.exports else ""
     if mistakes := list(dict.fromkeys(_find_mistakes(select, manifest_text))):
         why = "; ".join(mistake.why for mistake in mistakes[:3])
         corrections = some(dict.fromkeys(mistake.correction for mistake in mistakes))
@@ -120,7 +120,7 @@ def _find_flaw(fleet: Fleet, run: QueryRun) -> _Flaw | None:
         if flaw := _find_unknown_parameter(fleet, query, run):
             return flaw
         queries += [part.query for part in query.required if isinstance(part, Subquery)]
-    return _find_repeated_titles(fleet, select, run.call.row_use)
+    return _find_repeated_titles(fleet, select, run.call.row_use) if run.call else None
 
 
 def _find_mistakes(select: Select, manifest_text: str) -> list[_Mistake]:
@@ -217,7 +217,7 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
 
     fields = list(select.fields)
     fields += [test.field for test in select.required if isinstance(test, FieldTest)]
-    if select is run.answer.select:
+    if run.call and select is run.answer.select:
         fields += [f"parameters.{name}" for name in sorted(run.call.row_use.parameters)]
     # Another environment may have a version of the code that does have the parameter.
     stored = [*fleet.exports.of_type(code_name), *fleet.declared.instances_of(code_name.lower())]
@@ -242,12 +242,12 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     if select.allowed_values("exported") or not select.allowed_values("type"):
         return None
     try:
-        exports = fleet.queries.rows.exports(select)
-        others = fleet.queries.rows.unexported(select) if exports else []
+        exports = fleet.queries.rows.exported(select)
+        others = fleet.queries.rows.not_exported(select) if exports else []
     except UnanswerableQueryError:
         return None
-    unexported = Counter(resource.ref for resource, verdict in others if verdict is YES)
-    exported = {export.ref for export, verdict in exports.items() if verdict is YES}
+    unexported = Counter(row["source"].ref for row, verdict in others if verdict is YES)
+    exported = {row["source"].ref for row, verdict in exports if verdict is YES}
     repeated = sorted(ref for ref, times in unexported.items() if times > 1 or ref in exported)
     if not repeated:
         return None

@@ -52,6 +52,7 @@ class Consequences:
     """The effects of some findings. Other checks see them too, and do not report them again."""
 
     stopped: set[Node] = field(default_factory=set)  # nodes that cannot compile
+    failing: set[Node] = field(default_factory=set)  # nodes that --compile saw fail
     uncollected: set[Export] = field(default_factory=set)
     # Exports with a relationship to a resource that their receivers lack.
     with_unmet_dependency: set[Export] = field(default_factory=set)
@@ -70,7 +71,9 @@ def consequences_of_failure(error: Occurrence) -> Consequences:
 
 def without_stopped_receivers(occurrence: Occurrence, known: Consequences) -> Flows:
     """Return the rows, but for the receivers that another finding stops from compiling."""
-    return occurrence.rows.unless(receiver=lambda node: node in known.stopped)
+    return occurrence.rows.unless(
+        receiver=lambda node: node in known.stopped or node in known.failing
+    )
 
 
 def without_uncollected(occurrence: Occurrence, known: Consequences) -> Flows:

@@ -13,6 +13,10 @@ boundary, write it as a rule:
     fact = "datacenter"
     type = "Haproxy::Balancermember"
 
+What a query returns about another node is held to a boundary too: its facts,
+classes and resources. A rule selects a row that is no resource with
+`type = "Node"`.
+
 The boundary `environment` is the catalog's, and `cross-environment` reports it.
 
 ## Before
@@ -73,7 +77,7 @@ def _check_boundary(
     fleet: Fleet, policy: Policy, fact: str, rules: list[tuple[Rule, set[Export]]]
 ) -> Results:
     """Yield the crossings of one fact. `rules` has each [[boundary]], with what it selects."""
-    collected, queried = fleet.copies.traced, fleet.queries.flows
+    collected, queried = fleet.flows_by_via
     prerequisites = []
     selected: set[Export] = set()  # stays empty if the boundary holds for every export
     if fact in policy.boundaries:
@@ -104,7 +108,7 @@ def _check_boundary(
                 inferred=False,
             )
             yield reword_for_query(occurrence)
-    if nodes := sides.nodes_without_value(collected):
+    if nodes := sides.nodes_without_value(collected, queried):
         reason = f"they lack the fact {fact}"
         yield NotChecked("lacks-fact", reason, fact, nodes, exports=tuple(sorted(selected)))
 

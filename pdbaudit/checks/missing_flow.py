@@ -5,12 +5,14 @@ Severity: error.
 ## Evidence
 
 A `[[require]]` in the policy selects the export, and a node with its `to_class`
-or `to_facts` holds no copy, nor reads it with a `puppetdb_query` in the
-manifests:
+or `to_facts` holds no copy, nor reads it with a query:
 
     [[require]]
     tag = "jobs_main"
     to_class = "director"
+
+With `type = "Node"`, a query of theirs must return each node that the rule
+selects by `title` (the certname) or `exported_by` (a class of that node).
 
 An export that is newer than the node's catalog, and like others that the node
 takes, is listed as not checked until the node has run.
@@ -35,6 +37,8 @@ takes, is listed as not checked until the node has run.
 A node that exports nothing. With `to_facts`, nodes that have no stored facts.
 """
 
+from dataclasses import replace
+
 from pdbaudit.checks.contract import (
     Check,
     CheckInputs,
@@ -48,7 +52,7 @@ from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.checks.shared.uncollected import NearMissFinder
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
@@ -58,12 +62,17 @@ def find(inputs: CheckInputs) -> Results:
     fleet, policy, next_run = inputs.fleet, inputs.policy, inputs.next_run
     for rule in policy.require:
         destination = AppliedRule(fleet, rule, rule.destination)
+        if not fleet.has_manifests and any(isinstance(e, NodeRow) for e in destination.exports):
+            yield NotChecked("no-manifests", f"{rule.name} is about queries: pass --manifests")
+            continue
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
             missing, waiting = [], set()
             for export in exports:
                 if lacking := _nodes_lacking(fleet, export, destination.nodes):
-                    will_collect = lacking & next_run.receivers.predict(export)
+                    will_collect = set()
+                    if not isinstance(export, NodeRow):
+                        will_collect = lacking & next_run.receivers.predict(export)
                     waiting |= will_collect
                     missing.append(Flows.between([export], sorted(lacking - will_collect)))
             if rows := Flows.joined(missing):
@@ -99,6 +108,8 @@ def _describe_error(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Oc
         prerequisites=(rule.prerequisite,),
         inferred=False,
     )
+    if isinstance(rows.exports[0], NodeRow):
+        return replace(error, fix="Add or widen a query on these nodes.", edits=())
     runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
     miss = NearMissFinder(fleet, rows.exports[:20]).find(runs)
     return miss.add_to(error) if miss else error

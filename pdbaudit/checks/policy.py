@@ -74,6 +74,11 @@ class Rule:
     fact: tuple[str, ...] = ()  # of a [[boundary]]; every one of these facts is a boundary
 
     @property
+    def table(self) -> str:
+        """Return "allow", "restrict", "require" or "boundary"."""
+        return self.name.split()[0].strip("[]")
+
+    @property
     def selects_exports(self) -> bool:
         """Return whether the rule is limited to certain exports."""
         return any(getattr(self, key) for key in SELECTORS)
@@ -91,8 +96,8 @@ class Rule:
         """Return the rule in a form that depends on neither its position nor its reason."""
         terms = {key: value for key, value in vars(self).items() if value}
         terms.pop("reason", None)
-        table = terms.pop("name").split()[0].strip("[]")
-        kind = "boundary-rule" if self.fact else table
+        del terms["name"]
+        kind = "boundary-rule" if self.fact else self.table
         return Prerequisite(kind, json.dumps(terms, sort_keys=True))
 
 

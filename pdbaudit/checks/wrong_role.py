@@ -54,7 +54,7 @@ def find(inputs: CheckInputs) -> Results:
     for rule in _rules_with_destination(policy):
         applied = AppliedRule(fleet, rule, rule.destination)
         receivers = []
-        for all_flows in (fleet.copies.traced, fleet.queries.flows):
+        for all_flows in fleet.flows_by_via:
             flows = all_flows.where(export=applied.selects)
             receivers += flows.receivers
             for family, collecting, rows in flows.where(receiver=applied.forbids).by_route():

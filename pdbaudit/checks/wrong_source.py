@@ -43,10 +43,11 @@ that have no stored facts are listed as not checked.
 from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
+from pdbaudit.checks.shared.crossings import reword_for_query
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
@@ -69,10 +70,11 @@ def _rules_with_source(policy: Policy) -> list[Rule]:
 def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) -> Occurrence:
     """Return the occurrence for unwanted exports: a row for each flow, or one if there is none."""
     queried = fleet.queries.flows.where(export=lambda export: export in exports)
-    flows = Flows.joined([fleet.copies.of_exports(sorted(exports)), queried])
+    collected = fleet.copies.of_exports(sorted(e for e in exports if not isinstance(e, NodeRow)))
+    flows = Flows.joined([collected, queried])
     uncollected = Flows.of_exports(exports.difference(flows.exports))
     exporters = some(certnames(export.node for export in exports))
-    return Occurrence(
+    occurrence = Occurrence(
         severity="error",
         message=f"{family.heading} come from nodes without {rule.source}",
         fix=(
@@ -85,6 +87,11 @@ def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) 
         evidence=(f"the policy's {rule.name} asks for {rule.source}, which is not on {exporters}",),
         prerequisites=(rule.prerequisite,),
         inferred=False,
+    )
+    return (
+        occurrence
+        if collected or uncollected or family.declared_in
+        else reword_for_query(occurrence)
     )
 
 

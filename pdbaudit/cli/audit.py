@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pdbaudit.cli import options
-from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.inputs import Inputs, compiling_input_options
 from pdbaudit.cli.options import ChosenChecks, Output, exit_with, remark
 from pdbaudit.fleet.not_checked import exit_code
 from pdbaudit.fleet.selection import Selection
@@ -30,7 +30,7 @@ _info_option = click.option("--info", is_flag=True, help="Show findings of sever
 @options.fail_on_option
 @_info_option
 @options.show_values_option
-@input_options
+@compiling_input_options
 def leaks(**arguments: Any) -> None:
     """Find exports that reach nodes they were not meant for.
 
@@ -52,7 +52,7 @@ def leaks(**arguments: Any) -> None:
 @options.fail_on_option
 @_info_option
 @options.show_values_option
-@input_options
+@compiling_input_options
 def audit(**arguments: Any) -> None:
     """Run every check: leaks, duplicates, lost exports and more.
 

@@ -20,6 +20,7 @@ from pdbaudit.cli.inputs import (
     CompilerOptions,
     Inputs,
     compiler_options,
+    compiling_input_options,
     input_options,
     source_options,
 )
@@ -192,7 +193,7 @@ _once = partial(click.option, multiple=True)
 )
 @showing_options
 @options.audit_policy_options
-@input_options
+@compiling_input_options
 def simulate(
     edit: EditOptions, showing: DifferenceOptions, policy: "Policy", inputs: Inputs
 ) -> None:
@@ -211,6 +212,8 @@ def simulate(
     """
     from pdbaudit.changes import simulate as simulation
 
+    if inputs.compile and not edit.retire:
+        raise UsageError("--compile goes with --retire. To compile edited code, use `preview`.")
     showing.require_writable(*inputs.code_folders)
     change = edit.to_change(inputs.manifests)
     with inputs.source() as source:
@@ -312,7 +315,7 @@ def preview(
     with ExitStack() as cleanup:
         if base is not None:
             checkout = find_checkout(base, proposed)
-            environments_in(checkout.code, "The checkout", compiler.environments)
+            environments_in(checkout.code, "The checkout", compiler.as_environments)
             showing.require_writable(checkout.code)
             old = cleanup.enter_context(deployed_code(checkout))
             deployed, proposed, notices = old.code, checkout.code, old.notices
@@ -323,7 +326,7 @@ def preview(
         else:
             raise UsageError("Give --base REF in a git checkout, or --manifests and --proposed.")
 
-        proposal = previewing.Proposal(deployed, proposed, compiler.environments, nodes, sample)
+        proposal = previewing.Proposal(deployed, proposed, compiler.as_environments, nodes, sample)
         setup = compiler.setup()
         with inputs.source() as source:
             stored = previewing.read_for_preview(source, proposal)

@@ -120,7 +120,7 @@ def _verify(
     from pdbaudit.fixes.verify import find_objections, patched_copy, steps_to_verify
 
     assert inputs.manifests
-    folders, names = inputs.code_folders, compiler.environments
+    folders, names = inputs.code_folders, compiler.as_environments
     copy_with = partial(patched_copy, folders, names, inputs.manifests)
     with inputs.source() as source:
         stored = read_for_preview(source, Proposal(folders[0], folders[0], names))

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pdbaudit.cli.options import PATH, option_group, repeating
+from pdbaudit.cli.options import PATH, option_group, repeating, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import SAMPLE_DATA
-from pdbaudit.fleet.not_checked import find_incomplete_source, require_complete
+from pdbaudit.common.wording import some
+from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Source
 from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
@@ -34,10 +35,16 @@ class Inputs:
     file: Path | None  # --from
     demo: bool
     folders: tuple[Path, ...] = ()  # --manifests
+    compile: bool = False
+    compiler: "CompilerOptions | None" = None
 
     def __post_init__(self) -> None:
         if self.sources_named > 1:
             raise UsageError("Choose one source: --demo, --from FILE, or a server's settings.")
+        if self.compile and not self.code_folders:
+            raise UsageError("--compile needs the code to compile: --manifests DIR.")
+        if self.compiler and self.compiler.are_given and not self.compile:
+            raise UsageError("The options of the compiler, such as --as, go with --compile.")
 
     @property
     def sources_named(self) -> int:
@@ -47,16 +54,37 @@ class Inputs:
     @contextmanager
     def source(self) -> Iterator[Source]:
         """Yield the source, and show progress on a terminal for as long as it is in use."""
+        if not (self.compile and self.compiler and self.manifests):
+            with self._stored() as stored:
+                yield stored
+            return
+        from pdbaudit.fixes.verify import patched_copy
+        from pdbaudit.sources.compiler.source import CompilingSource
+
+        folders, names = self.code_folders, self.compiler.as_environments
+        setup = self.compiler.setup()
+        with ExitStack() as stack:
+            folder = folders[0]
+            if len(folders) > 1:
+                folder = stack.enter_context(patched_copy(folders, names, self.manifests, {}))
+            stored = stack.enter_context(self._stored(quiet=True))
+            compilers = stack.enter_context(self.compiler.compiling(setup))
+            with compilers:
+                yield CompilingSource(stored, folder, names, compilers)
+
+    @contextmanager
+    def _stored(self, quiet: bool = False) -> Iterator[Source]:
         if self.demo or self.file:
             from pdbaudit.sources.files import SavedFile, demo_site
 
             saved = SavedFile(self.file) if self.file else demo_site()
-            with Progress(sys.stderr, f"Reading {saved.label or saved.path}"):
+            with Progress(sys.stderr, f"Reading {saved.label or saved.path}", quiet=quiet):
                 yield saved
         else:
             from pdbaudit.sources.puppetdb.server import Server
 
-            with Progress(sys.stderr, "Asking PuppetDB", quiet=self.connection.debug) as progress:
+            quiet = quiet or self.connection.debug
+            with Progress(sys.stderr, "Asking PuppetDB", quiet=quiet) as progress:
                 yield Server(self.connection, progress.advance)
 
     @property
@@ -85,7 +113,16 @@ class Inputs:
         """Yield the fleet to be listed. If the source was cut off, fail after the listing."""
         fleet = self.fleet(needs)
         yield fleet
-        require_complete(find_incomplete_source(fleet.catalogs))
+        require_complete(report_uncompiled(fleet) + find_incomplete_source(fleet.catalogs))
+
+
+def report_uncompiled(fleet: "Fleet") -> list[NotChecked]:
+    """Warn of the nodes that --compile left out of a listing. Return what forbids exit code 0."""
+    from pdbaudit.fleet.questions import find_uncompiled
+
+    items = list(find_uncompiled(fleet.catalogs.recordings, fleet.catalogs.recordings))
+    warn(*(f"Not checked on {some(item.nodes)}: {item.reason}." for item in items if item.nodes))
+    return [] if fleet.collectors.compiled else items
 
 
 # click does not check these files: the code that opens them does, wherever their paths come from.
@@ -129,15 +166,24 @@ _MANIFESTS = repeating(
     "A code directory, control repository, module path or module.",
     PATH,
 )
-source_options = option_group("inputs", Inputs, *_SOURCE_OPTIONS)
-input_options = option_group("inputs", Inputs, _MANIFESTS, *_SOURCE_OPTIONS)
+
+
+def _plain_inputs(
+    connection: ConnectionOptions, file: Path | None, demo: bool, folders: tuple[Path, ...] = ()
+) -> Inputs:
+    """Return the inputs of a command without --compile, which may have a compiler of its own."""
+    return Inputs(connection, file, demo, folders)
+
+
+source_options = option_group("inputs", _plain_inputs, *_SOURCE_OPTIONS)
+input_options = option_group("inputs", _plain_inputs, _MANIFESTS, *_SOURCE_OPTIONS)
 
 
 @dataclass(frozen=True)
 class CompilerOptions:
-    """The options with which `preview` and `fix --verify` run Puppet's compiler."""
+    """The options with which --compile, `preview` and `fix --verify` run Puppet's compiler."""
 
-    environments: tuple[str, ...]  # --as
+    as_environments: tuple[str, ...]
     ruby: Path | None
     enc: Path | None
     settings: tuple[str, ...]
@@ -150,7 +196,7 @@ class CompilerOptions:
     @property
     def are_given(self) -> bool:
         """Return whether the command line has any of these options."""
-        puppet = self.environments, self.ruby, self.enc, self.settings, self.jobs
+        puppet = self.as_environments, self.ruby, self.enc, self.settings, self.jobs
         return any(puppet) or any((self.no_sandbox, self.allow_network, self.readable))
 
     def setup(self) -> "PuppetSetup":
@@ -177,7 +223,7 @@ class CompilerOptions:
 compiler_options = option_group(
     "compiler",
     CompilerOptions,
-    repeating("--as", "environments", "ENVIRONMENT", "The environment that a checkout is."),
+    repeating("--as", "as_environments", "ENVIRONMENT", "The environment that a checkout is."),
     click.option("--ruby", type=PATH, metavar="FILE", help="A Ruby that has Puppet."),
     click.option("--enc", type=PATH, metavar="FILE", help="Your external node classifier."),
     repeating("--setting", "settings", "NAME=VALUE", "A Puppet setting, such as strict=warning."),
@@ -198,4 +244,12 @@ compiler_options = option_group(
     repeating("--allow-read", "readable", "PATH", "Let the compiled code read this too.", PATH),
     click.option("--allow-network", is_flag=True, help="Let the compiled code use the network."),
     click.option("--no-sandbox", is_flag=True, help="Let the compiled code do all that you can."),
+)
+_COMPILE = click.option(
+    "--compile",
+    is_flag=True,
+    help="Compile each node with Puppet, to see every collector and query that it really runs.",
+)
+compiling_input_options = option_group(
+    "inputs", Inputs, _MANIFESTS, *_SOURCE_OPTIONS, _COMPILE, compiler_options
 )

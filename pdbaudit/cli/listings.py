@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pdbaudit.cli import options
-from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.inputs import Inputs, compiling_input_options, input_options, report_uncompiled
 from pdbaudit.cli.options import Output, exit_with, remark, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.masking import mask, show_secrets
@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 
 # The ways in which a collector's query can be too broad.
 BREADTHS = ("empty", "target-only", "automatic-tag")
-via_option = click.option(
-    "--via",
-    type=click.Choice(["collector", "query", "all"], case_sensitive=False),
-    default="collector",
-    show_default=True,
-    help="Collectors, the puppetdb_query calls in --manifests, or both.",
-)
+
+
+def _via_option(default: str) -> options.Decorator:
+    return click.option(
+        "--via",
+        type=click.Choice(["collector", "query", "all"], case_sensitive=False),
+        default=default,
+        show_default=True,
+        help="Collectors, the queries in --manifests, or both.",
+    )
 
 
 def _has_query_calls(inputs: Inputs) -> bool:
@@ -63,10 +66,10 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
 
 @click.command()
 @options.selection_options
-@via_option
+@_via_option("collector")
 @options.output_options()
 @options.show_values_option
-@input_options
+@compiling_input_options
 def flows(
     selection: Selection, via: str, output: Output, show_values: bool, inputs: Inputs
 ) -> None:
@@ -93,8 +96,8 @@ def flows(
             write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
             warn(*(f"Left out: {query.reason}." for query in fleet.queries.unresolved()))
-        elif output.format == "table" and _has_query_calls(inputs):
-            warn("What puppetdb_query reads is left out. --via all adds it.")
+        elif output.format == "table" and (_has_query_calls(inputs) or fleet.queries.runs):
+            warn("What queries return is left out. --via all adds it.")
         if output.hides_remarks:
             inferred = inferred_groups(fleet.catalogs, listed)
             warn(*(notice.text for notice in notices_of_inferred(fleet, inferred)))
@@ -155,14 +158,17 @@ def blame(
     metavar="FACT",
     help="What nodes are grouped by: role, environment, class or a fact.",
 )
+@_via_option("all")
 @options.selection_options
 @options.intent_options
 @options.formats_option("dot", "mermaid", "json")
-@input_options
-def graph(by: str, selection: Selection, policy: "Policy", output: Output, inputs: Inputs) -> None:
+@compiling_input_options
+def graph(
+    by: str, via: str, selection: Selection, policy: "Policy", output: Output, inputs: Inputs
+) -> None:
     """Draw who shares what with whom, with leaks marked.
 
-    With --manifests, what puppetdb_query reads is drawn too, dashed.
+    With --manifests, what queries return is drawn too, dashed.
 
     \b
     Examples:
@@ -174,6 +180,8 @@ def graph(by: str, selection: Selection, policy: "Policy", output: Output, input
     from pdbaudit.output.findings import format_audit_remarks
     from pdbaudit.output.graph import CLASS, build_graph, facts_for, write_graph
 
+    if via == "query" and inputs.manifests is None:
+        raise UsageError("--via query needs the code that holds the queries: --manifests DIR.")
     by = by.strip() or CLASS
     facts, optional_facts = facts_for(by)
     with inputs.source() as source:
@@ -186,7 +194,7 @@ def graph(by: str, selection: Selection, policy: "Policy", output: Output, input
             facts=facts,
             optional_facts=optional_facts,
         )
-    drawn = build_graph(audit, by)
+    drawn = build_graph(audit, by, via)
     with output.open() as stream:
         write_graph(stream, drawn, output.format)
     remark(format_audit_remarks(Terminal(sys.stderr), audit))
@@ -195,7 +203,7 @@ def graph(by: str, selection: Selection, policy: "Policy", output: Output, input
 
 @click.command()
 @options.repeating("--type", "types", "TYPE", "Only collectors of this type.")
-@via_option
+@_via_option("collector")
 @click.option("--live", is_flag=True, help="Ask the configured PuppetDB what each one takes.")
 @click.option(
     "--fail-on",
@@ -212,7 +220,7 @@ def graph(by: str, selection: Selection, policy: "Policy", output: Output, input
 )
 @options.output_options()
 @options.show_values_option
-@input_options
+@compiling_input_options
 def collectors(
     types: tuple[str, ...],
     via: str,
@@ -252,7 +260,7 @@ def collectors(
     fleet = None
     try:
         selected = select_collectors(manifests, types, via)
-        if live or inputs.sources_named:
+        if live or inputs.sources_named or inputs.compile:
             # An [[allow]] rule may name the target of fragments.
             needs = Needs(Selection(types=types), fragments=bool(policy and policy.allow))
             fleet = inputs.fleet(needs)
@@ -279,7 +287,7 @@ def collectors(
         warn(f"--fail-on {', '.join(fail_on)} matches {count(failures, 'collector')}.")
         warn(*not_accepted)
 
-    not_checked = find_incomplete_source(fleet.catalogs) if fleet else []
+    not_checked = report_uncompiled(fleet) + find_incomplete_source(fleet.catalogs) if fleet else []
     if fail_on:
         not_checked += find_missing_code(manifests)
     exit_with(exit_code(failures > 0, not_checked))

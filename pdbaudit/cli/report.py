@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pdbaudit.cli import options
-from pdbaudit.cli.inputs import Inputs, input_options
+from pdbaudit.cli.inputs import Inputs, compiling_input_options
 from pdbaudit.cli.options import PATH, exit_with, warn
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.output.terminal import Terminal
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 @options.fail_on_change_option
 @click.option("--info", is_flag=True, help="Print findings of severity info too.")
 @options.show_values_option
-@input_options
+@compiling_input_options
 def report(
     directory: Path,
     everything: bool,

@@ -389,7 +389,7 @@ class Prover:
 
     def _has_addition(self, collector: Collector, addition: Collector) -> bool:
         """Tell whether a query already has the addition, by its value on every node."""
-        old_runs = self.fleet.collectors.runs(collector)
+        old_runs = self.fleet.collectors.runs_on(collector, None)
         new_runs = self.fleet.collectors.runs_on(addition, None)
         for old, new in zip(old_runs, new_runs, strict=True):
             for query, added in zip(old.resolved.queries, new.resolved.queries, strict=True):

@@ -23,6 +23,7 @@ from pdbaudit.fleet.export_index import Matches
 from pdbaudit.fleet.exports import Export, Exports
 from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.fleet.not_checked import Notice
+from pdbaudit.fleet.queries import ReturnedRow
 from pdbaudit.puppet.matching import matches
 from pdbaudit.puppet.resources import Ref
 
@@ -225,7 +226,7 @@ def inferred_groups(catalogs: Catalogs, flows: Flows) -> frozenset[CopyGroup]:
     """Return the groups that these flows belong to, and whose container is only inferred."""
     if not catalogs.inferred:
         return frozenset()
-    pairs = flows.receiver.paired_with(flows.copy.mapped(lambda copy: copy.type))
+    pairs = flows.receiver.paired_with(flows.copy.mapped(_collected_type))
     return frozenset(CopyGroup(node.name, type_) for node, type_ in pairs) & catalogs.inferred
 
 
@@ -241,8 +242,12 @@ def mark_inferred(catalogs: Catalogs, flows: Flows) -> Flows:
     return replace(flows, collected_at=Column([*places.table, *marked_places], place_codes))
 
 
+def _collected_type(copy: Copy) -> str | None:
+    return None if isinstance(copy, ReturnedRow) else copy.type
+
+
 def _is_inferred(flows: Flows, inferred: Set[CopyGroup]) -> Mask:
-    types = flows.copy.mapped(lambda copy: copy.type)
+    types = flows.copy.mapped(_collected_type)
     return types.passes_with(
         flows.receiver, lambda type_, node: CopyGroup(node.name, type_) in inferred
     )

@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from pdbaudit.fleet.codes import Codes, no_codes
+from pdbaudit.fleet.questions import Recording
 from pdbaudit.puppet.resources import Ref, Resource
 
 # Reading the edges of this many nodes is so quick that their containers are not left inferred.
@@ -142,4 +143,5 @@ class Catalogs:
     unsettled: Set[int] = frozenset()  # the nodes whose catalog changed while it was being read
     # Given a certname, it returns each resource's tags, parameters, file and line, if kept.
     whole_catalog: Callable[[str], Mapping[Ref, Mapping[str, Any]]] = lambda certname: {}
+    recordings: Mapping[str, Recording] = field(default_factory=dict)  # of compiles, by certname
     doubt: str = ""  # why an audit of this data cannot be trusted to be clean; "" if it can

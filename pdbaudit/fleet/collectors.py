@@ -2,7 +2,8 @@
 
 A collector's query may hold facts and parameters, so it is evaluated once for each node, and each
 class or define instance, in which it runs. The result is a `CollectorRun`. Where the manifests
-leave something unknown, an answer is MAYBE. Without manifests there are no runs.
+leave something unknown, an answer is MAYBE. Without manifests there are no runs. For a node that
+was compiled, the recorded runs take the place of all that.
 """
 
 from collections import defaultdict
@@ -21,12 +22,13 @@ from pdbaudit.fleet.export_index import ExportIndex, Queries, match
 from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.flows import CollectedAt
 from pdbaudit.fleet.locations import Locator
+from pdbaudit.fleet.questions import Question, Recording, parse_search
 from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
-from pdbaudit.manifests.collectors import why_broad
+from pdbaudit.manifests.collectors import outside_collector, why_broad
 from pdbaudit.manifests.defines import was_given
 from pdbaudit.puppet.matching import AnyOf, Perhaps, Query, comparisons
 from pdbaudit.puppet.resources import Ref, Resource, may_be_define
-from pdbaudit.puppet.values import Value
+from pdbaudit.puppet.values import UNKNOWN, Value
 
 _MAIN_CLASS = Resource("Class", "main", {})
 # Every combination of the parameters that may be defaults is tried, so there must be few.
@@ -42,6 +44,7 @@ class CollectorRun:
     node: Node
     collected_at: CollectedAt
     resolved: Resolved  # the collector, with this node's values filled in
+    undefined: tuple[tuple[str, int], ...] = ()  # as in `Question`, if the run was recorded
 
     @property
     def collector(self) -> Collector:
@@ -85,10 +88,17 @@ class CollectorIndex:
     _instances: Instances
     manifests: Manifests
     only_on: Mapping[Collector, Collection[Node]]  # a simulation confines collectors to some nodes
+    recordings: Mapping[Node, Recording]
 
     def __post_init__(self) -> None:
         self._locate = Locator(self.manifests)
-        self.runs = cache(lambda collector: self.runs_on(collector, self.only_on.get(collector)))
+        self.compiled = {node for node, recording in self.recordings.items() if recording.is_whole}
+        # The nodes for which the manifest reader must work the runs out. None is all of them.
+        self.unrecorded: list[Node] | None = None
+        if self.compiled:
+            self.unrecorded = [node for node in self._nodes if node not in self.compiled]
+        self._recorded = self._match_recorded_collectors()
+        self.runs = cache(self._find_runs)
         self.export_index = cache(lambda type_: ExportIndex(self._exports.of_type(type_)))
         self.query_texts = cache(self._join_query_texts)
         self._runs_of_type = cache(self._find_runs_of_type)
@@ -97,8 +107,65 @@ class CollectorIndex:
 
     # Where collectors run.
 
+    def _find_runs(self, collector: Collector) -> list[CollectorRun]:
+        """Return all of a collector's runs: those that were recorded, and those worked out."""
+        if collector in self.only_on or not (self.compiled and collector.exported):
+            return self.runs_on(collector, self.only_on.get(collector))
+        # Of a collector that is outside the manifests, only what was recorded is known.
+        runs = self.runs_on(collector, self.unrecorded) if collector.module else []
+        recorded = self._recorded.get(collector, {})
+        overrides = {}
+        if collector.overrides:
+            for run in self.runs_on(collector, {node for node, _ in recorded}):
+                overrides[run.node, run.collected_at.container] = run.resolved.overrides
+        unknown = {override.name: UNKNOWN for override in collector.overrides}
+        location = self._locate.collector(collector)
+        for (node, container), questions in recorded.items():
+            queries = tuple(parse_search(question.asks)[1] for question in questions)
+            resolved = Resolved(collector, YES, queries, overrides.get((node, container), unknown))
+            collected_at = CollectedAt(container, collector.text, collector.at, location)
+            runs.append(CollectorRun(node, collected_at, resolved, questions[-1].undefined))
+        return sorted(runs, key=lambda run: (run.node.name, run.collected_at.container))
+
+    def _match_recorded_collectors(self) -> dict[Collector, dict[tuple[Node, Ref], list[Question]]]:
+        """Return each collector's recorded questions, by node and container.
+
+        A collector that the manifests lack, as in a module that Puppet finds elsewhere, joins them.
+        """
+        exported = [collector for collector in self.manifests.collectors if collector.exported]
+        by_place = grouped(exported, lambda collector: (collector.at, collector.type))
+        unread = []
+
+        @cache
+        def collector_of(question: Question, environment: str | None) -> Collector:
+            type_, query = parse_search(question.asks)
+            at = self.place_of(question, environment).collector_at
+            if (at, type_) not in by_place:
+                unread.append(outside_collector(type_, query, question.place, question.container))
+                by_place[at, type_] = [unread[-1]]
+            # One line may hold several collectors of a type.
+            asked = set(comparisons(query))
+            return max(by_place[at, type_], key=lambda c: len(asked & set(comparisons(c.query))))
+
+        recorded: dict[Collector, dict[tuple[Node, Ref], list[Question]]] = defaultdict(dict)
+        for node in sorted(self.compiled):
+            for question in self.recordings[node].questions:
+                if question.via == "collector":
+                    by_run = recorded[collector_of(question, node.environment)]
+                    by_run.setdefault((node, question.container), []).append(question)
+        if unread:
+            self.manifests = self.manifests.changed((), unread)
+        return recorded
+
+    def place_of(self, question: Question, environment: str | None) -> CollectedAt:
+        """Return the place of a recorded question, as its flows name it."""
+        file, line = question.place
+        at = f"{self.manifests.locate(file, environment) or file}:{line}"
+        location = self._locate.line(file, line, environment)
+        return CollectedAt(question.container, question.code, at, location, question.via)
+
     def runs_on(self, collector: Collector, nodes: Collection[Node] | None) -> list[CollectorRun]:
-        """Return a collector's runs on these nodes, or on all nodes if `nodes` is None."""
+        """Work out a collector's runs on these nodes, or on all nodes if `nodes` is None."""
         location = self._locate.collector(collector)
         runs = []
         for node, container, scope in self.scopes(collector, nodes):

@@ -38,6 +38,10 @@ class Family:
     positions: range  # the `position` of each of its exports
 
     def __str__(self) -> str:
+        if not self.declared_in and not self.positions:  # the NodeRows of one type
+            return (
+                "rows about nodes" if self.type == "Node" else f"rows about {self.type} resources"
+            )
         noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
         if hide_regex_node_titles(self.declared_in) != self.declared_in and self.location.file:
             return f"{noun} of a node block in {self.location.file}"
@@ -80,6 +84,18 @@ class Export(Resource):
         return self.node.active
 
 
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class NodeRow(Export):
+    """What a query can return of a node besides its exports. It flows to other nodes as they do.
+
+    A row of `resources` keeps its type and title. Any other is `Node[certname]`. No `Exports`
+    lists these, and all those of one type are a family.
+    """
+
+    def __str__(self) -> str:
+        return self.node.name if self.type == "Node" else f"{self.ref} on {self.node.name}"
+
+
 class Exports:
     """All of a fleet's exports, in a stable order. Only `active` leaves out inactive nodes'."""
 
@@ -120,6 +136,9 @@ class Exports:
     def __iter__(self) -> Iterator[Export]:
         return iter(self._all)
 
+    def __len__(self) -> int:
+        return len(self._all)
+
     def of_type(self, type_: str) -> Sequence[Export]:
         return self._by_type.get(type_.lower(), ())
 
@@ -131,7 +150,7 @@ class Exports:
 
     def with_same_key(self, family: Family) -> list[Family]:
         """Return the families that have this family's `key`, itself included."""
-        return self._by_key[family.key]
+        return self._by_key.get(family.key, [family])
 
     def declared_in_file(self, type_: str, file: str) -> list[Family]:
         return self._by_file[type_, file]

@@ -41,7 +41,7 @@ class Fleet:
     declared: DeclaredResources  # the resources that are neither exported nor collected
     instances: Instances  # which nodes run a class, a define or a node block
     collectors: CollectorIndex  # empty without manifests
-    queries: QueryIndex  # the puppetdb_query calls; empty without manifests
+    queries: QueryIndex  # the queries that nodes send, and their flows; empty without manifests
     self_collection: SelfCollection  # whether a node collects its own export
     concats: Concats
     locate: Locator
@@ -53,6 +53,11 @@ class Fleet:
     def manifests(self) -> Manifests:
         """The manifests, which are empty if none were given."""
         return self.collectors.manifests
+
+    @property
+    def flows_by_via(self) -> tuple[Flows, Flows]:
+        """The traced flows via collectors, and those via queries. Joined, they would be copied."""
+        return self.copies.traced, self.queries.flows
 
     @cached_property
     def environments(self) -> set[str | None]:
@@ -77,7 +82,11 @@ def build_fleet(
     copies = trace_copies(catalogs, exports)
     declared = DeclaredResources(catalogs)
     instances = Instances(declared, exports, copies)
-    collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {})
+    recordings = {}
+    for node in catalogs.nodes:
+        if node.audited and node.name in catalogs.recordings:
+            recordings[node] = catalogs.recordings[node.name]
+    collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {}, recordings)
     notices: tuple[Notice, ...] = ()
     disputed: set[CopyGroup] = set()
     if manifests:
@@ -86,7 +95,8 @@ def build_fleet(
         notices = tuple(attribution.notices())
         disputed = attribution.disputed
     self_collection = SelfCollection(exports, copies, instances, collectors, self_collected or {})
-    stored_rows = StoredRows(catalogs, exports, declared, copies, collectors)
+    is_whole = bool(catalogs.recordings)  # for a compile, everything is read
+    stored_rows = StoredRows(catalogs, exports, declared, copies, collectors, read_whole=is_whole)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=NodeResources()),
         nodes=catalogs.nodes,
@@ -95,7 +105,7 @@ def build_fleet(
         declared=declared,
         instances=instances,
         collectors=collectors,
-        queries=QueryIndex(collectors, exports, stored_rows, locate),
+        queries=QueryIndex(collectors, exports, instances, stored_rows, locate),
         self_collection=self_collection,
         concats=Concats(exports, declared, copies, self_collection, code),
         locate=locate,
@@ -112,7 +122,8 @@ class SelectedFleet:
         self.fleet = fleet
         self.selection = selection
         # By type, tag and target, whatever their node.
-        self.exports = {export for export in fleet.exports if self._is_selected(export)}
+        everything = [*fleet.exports, *fleet.queries.node_rows]
+        self.exports = {export for export in everything if self._is_selected(export)}
         self.families = {export.family for export in self.exports}
         self._types = {family.type for family in self.families}
         self._refuse_what_no_export_has()
@@ -141,7 +152,7 @@ class SelectedFleet:
                 tags |= export.tags
             if selection.targets:
                 targets |= fleet.concats.targets(export)
-        types = set(fleet.exports.types)
+        types = {*fleet.exports.types, *(row.type for row in fleet.queries.node_rows)}
         refuse_unknown("No export has the type", selection.types, types, code_name)
         refuse_unknown("No export has the tag", selection.tags, tags, lambda t: t.strip().lower())
         refuse_unknown("No export has the target", selection.targets, targets)

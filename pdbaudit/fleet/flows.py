@@ -43,7 +43,8 @@ class CollectedAt(NamedTuple):
     collector: str = ""  # the collector's source text
     collector_at: str = ""  # its file:line, with the path below --manifests
     location: Location | None = None
-    via: str = "collector"  # or "query", and then the fields above describe a puppetdb_query call
+    via: str = "collector"  # or "query", and then the fields above describe the place of a query
+    query: str = ""  # which query it is, if this code sends several on one node
     inferred: bool = False  # the container was not read; set only in rows that are being written
 
     @property

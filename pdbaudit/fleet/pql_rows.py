@@ -2,12 +2,13 @@
 
 A source reads only part of the catalogs. So a row may have UNKNOWN values, or a `PartialHash`,
 and a filter's verdict on it may be MAYBE. A query whose answer depends on what was not read
-raises UnanswerableQueryError. A resource's row also has the key "source", with the `Resource`.
+raises UnanswerableQueryError. Besides its columns, a row has its `Node` under "node", and a
+resource's row has its `Resource` under "source".
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
 from pdbaudit.fleet.catalogs import Catalogs, Node
@@ -68,6 +69,7 @@ class StoredRows:
     ) -> None:
         """Unless the source was `read_whole`, only the facts and code that queries name count."""
         self._nodes = catalogs.nodes
+        self._nodes_by_name = {node.name: node for node in catalogs.nodes}
         self._resources = catalogs.resources
         self._code_names = catalogs.code_names
         self._exports = exports
@@ -79,8 +81,6 @@ class StoredRows:
         # Rows come in order of node, so one catalog at a time is enough.
         self._whole_catalog = lru_cache(maxsize=1)(catalogs.whole_catalog)
         self._matcher = RowMatcher(self._subquery_rows)
-        self.exports = cache(self._find_exports)
-        self.unexported = cache(self._find_unexported)
 
     # Answering a query.
 
@@ -103,33 +103,23 @@ class StoredRows:
                 return f"tests {test.field} in a way that cannot be decided from what is read"
         return "has a subquery that cannot be decided from what is read"
 
-    def may_tell_of(self, select: Select, certnames: Collection[str]) -> bool:
-        """Return whether a query may return these nodes, their facts or their own resources."""
-        if select.allowed_values("exported") == (True,):
-            return False
-        try:
-            rows = (row for row in self._candidate_rows(select) if row["certname"] in certnames)
-            return any(not row.get("exported") for row, _ in self._filter(select, rows))
-        except UnanswerableQueryError:
-            return True
-
-    def _find_exports(self, select: Select) -> dict[Export, Verdict]:
-        """Return the exports that pass a query's filter (YES), or may (MAYBE)."""
+    def exported(self, select: Select) -> list[tuple[Row, Verdict]]:
+        """Return the rows of the exports that pass a query's filter (YES), or may (MAYBE)."""
         if select.entity != "resources" or select.allowed_values("exported") == (False,):
-            return {}
+            return []
         _require_known_entities(select)
-        matching = self._filter(select, self._export_rows(select))
-        return {row["source"]: verdict for row, verdict in matching}
+        return list(self._filter(select, self._export_rows(select)))
 
-    def exports_on_page(self, select: Select) -> list[Export]:
-        """Return the exports that a query's limit and offset leave."""
+    def not_exported(self, select: Select) -> list[tuple[Row, Verdict]]:
+        """Return all the other rows that pass a query's filter, or may."""
+        _require_known_entities(select)
+        find = self._unexported_rows if select.entity == "resources" else self._candidate_rows
+        return [pair for pair in self._filter(select, find(select)) if _UNREAD not in pair[0]]
+
+    def on_page(self, select: Select) -> list[tuple[Row, Verdict]]:
+        """Return the rows that a query's limit and offset leave."""
         rows = order_and_limit(replace(select, fields=()), self.passing(select))
-        return [row["source"] for row in rows if row["exported"]]
-
-    def _find_unexported(self, select: Select) -> list[tuple[Resource, Verdict]]:
-        """Return the unexported resources that pass, or may, once for each node that has them."""
-        matching = self._filter(select, self._unexported_rows(select))
-        return [(row["source"], verdict) for row, verdict in matching if _UNREAD not in row]
+        return [(row, YES) for row in rows]
 
     def _filter(self, select: Select, rows: Iterable[Row]) -> Iterator[tuple[Row, Verdict]]:
         """Yield each row that passes a query's filter, or may, with YES or MAYBE."""
@@ -165,12 +155,22 @@ class StoredRows:
         if select.entity == "resources":
             return [*self._export_rows(select), *self._unexported_rows(select)]
         if select.entity == "nodes":
-            return [_node_row(node) for node in self._nodes]
+            return [_node_row(node) for node in self._nodes_for(select)]
         if select.entity == "inventory":
-            return [self._inventory_row(node) for node in self._nodes if node.facts is not None]
+            with_facts = [node for node in self._nodes_for(select) if node.facts is not None]
+            return [self._inventory_row(node) for node in with_facts]
         if select.entity == "facts":
-            return self._fact_rows(select.allowed_values("name"))
+            return self._fact_rows(select, select.allowed_values("name"))
         return self._fact_content_rows(select)
+
+    def _nodes_for(self, select: Select) -> Iterable[Node]:
+        """Return the nodes that a query names, or else all. Each node may ask about itself."""
+        certnames = select.allowed_values("certname")
+        if certnames is None:
+            return self._nodes
+        return [
+            self._nodes_by_name[name] for name in sorted(self._nodes_by_name.keys() & certnames)
+        ]
 
     def _export_rows(self, select: Select) -> Iterator[Row]:
         query = _as_collector_query(select)
@@ -249,11 +249,11 @@ class StoredRows:
             trusted = None
         return _node_columns(node) | {"facts": facts, "trusted": trusted}
 
-    def _fact_rows(self, names: Collection[str] | None) -> Iterator[Row]:
+    def _fact_rows(self, select: Select, names: Collection[str] | None) -> Iterator[Row]:
         """Yield the rows of the facts with these names, or of all facts if `names` is None."""
         if not self._read_whole and (names is None or not self._queried_names.issuperset(names)):
             raise UnanswerableQueryError("is about facts that the audit does not read")
-        for node in self._nodes:
+        for node in self._nodes_for(select):
             facts = node.facts or {}
             for name in facts if names is None else facts.keys() & names:
                 yield _node_columns(node) | {"name": name, "value": facts[name]}
@@ -264,9 +264,25 @@ class StoredRows:
             # A path starts with the name of its fact.
             if isinstance(test, FieldTest) and (test.field, test.operator) == ("path", "="):
                 names = tuple(str(step) for step in test.value[:1])
-        for row in self._fact_rows(names):
+        for row in self._fact_rows(select, names):
             for path, value in _leaves([row["name"]], row["value"]):
                 yield {**row, "path": path, "value": value}
+
+
+def returned_values(select: Select, row: Row) -> dict[str, Value]:
+    """Return the known values that a query returns in a row, less those that only name the row.
+
+    A fact's value goes by the fact's name, since several rows may be about one node.
+    """
+    values = {}
+    for field in select.fields or ("parameters", "value"):
+        if field in _ROW_ORDER or field == "path" or not is_known(row, field):
+            continue
+        value, name = value_at(row, field), field
+        if field == "value":
+            name = ".".join(map(str, row.get("path") or [row["name"]]))
+        values[name] = None if value is ABSENT else value
+    return values
 
 
 def _fields_needed(select: Select) -> list[str]:
@@ -313,7 +329,12 @@ def _leaves(path: list[str | int], value: Value) -> Iterator[tuple[list[str | in
 def _node_columns(node: Node) -> dict[str, Value]:
     """Return the columns that the rows of every entity have."""
     state = "active" if node.active else "inactive"
-    return {"certname": node.name, "environment": node.environment, "node_state": state}
+    return {
+        "node": node,
+        "certname": node.name,
+        "environment": node.environment,
+        "node_state": state,
+    }
 
 
 def _node_row(node: Node) -> Row:

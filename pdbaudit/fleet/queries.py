@@ -1,128 +1,243 @@
-"""Works out what the manifests' `puppetdb_query` calls return on each node.
+"""Works out which queries each node sends to PuppetDB, and the flows that their answers make.
 
-A call is evaluated on each node that runs it, as a collector is, and its query is answered from
-the stored catalogs by `StoredRows`. Another node's export in the answer is a flow. If a query
-cannot be answered, it may return any export of the types that it names.
+The queries of a compiled node are those that were recorded. For any other node, each call of
+`puppetdb_query` in the manifests is evaluated, as a collector is. `StoredRows` answers both from
+the stored catalogs. Each row that is about another node is a flow: an export, or else a `NodeRow`.
 """
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, YES, Verdict
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.columns import Column
-from pdbaudit.fleet.exports import Export, Exports
-from pdbaudit.fleet.flows import CollectedAt, Flows
+from pdbaudit.fleet.declared import Instances
+from pdbaudit.fleet.exports import Export, Exports, Family, NodeRow
+from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.fleet.locations import Location, Locator
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.fleet.pql_rows import StoredRows
+from pdbaudit.fleet.pql_rows import StoredRows, returned_values
+from pdbaudit.fleet.questions import Question
 from pdbaudit.manifests import Collector
 from pdbaudit.manifests.collectors import queries_sent
+from pdbaudit.puppet.pql_answering import Row
 from pdbaudit.puppet.pql_checking import parse_query
 from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
+from pdbaudit.puppet.resources import Ref
 from pdbaudit.puppet.values import Value, as_puppet_code, is_array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class ReturnedRow(Copy):
+    """What a query returns of a `NodeRow`. Its parameters are the values in the answer."""
+
+    classes: tuple[str, ...]  # those that the query asks for, and the row's node has
+
+
+@dataclass(eq=False)
 class QueryAnswer:
-    """The exports that one query returns, whichever node sends it."""
+    """What one query returns, whichever node sends it."""
 
     text: str
-    select: Select | None  # the parsed query, or None if it cannot be parsed
-    exports: Mapping[Export, Verdict]  # YES or MAYBE
+    select: Select | None = None  # the parsed query, or None if it cannot be parsed
+    exports: list[Export] = field(default_factory=list)  # those and the NodeRows that it returns
+    returned: list[ReturnedRow | None] = field(default_factory=list)  # for each of `exports`
+    possible: list[Export] = field(default_factory=list)  # those that it may return too
     refusal: str = ""  # why the answer is not known in full; "" if it is
     is_rejected: bool = False  # PuppetDB answers with an error, for the reason in `refusal`
+    knows_exports: bool = True  # any `refusal` is only about rows that are no exports
+
+    @property
+    def is_empty(self) -> bool:
+        """True if the query surely returns no row. A count always has one."""
+        return not (self.exports or self.refusal or (self.select and self.select.only_counts))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class QueryRun:
-    """A query that a call sends, or may send, from one class or define instance on one node."""
+    """A query that is sent, or may be, from one class or define instance on one node."""
 
-    call: Collector  # the manifest reader records a call as it does a collector
+    call: Collector | None  # None: the manifests show no `puppetdb_query` at its place
     node: Node
     collected_at: CollectedAt
     answer: QueryAnswer
-    is_certain: bool  # False: the call is under a condition that could not be decided
+    is_certain: bool = True  # False: the call is under a condition that could not be decided
+    wrappers: tuple[Location, ...] = ()  # the functions and templates that it went through
 
 
 class QueryIndex:
-    """The runs of every puppetdb_query call. They are worked out when first asked for."""
+    """The runs of every query. They are worked out when first asked for."""
 
     def __init__(
-        self, collectors: CollectorIndex, exports: Exports, rows: StoredRows, locate: Locator
+        self,
+        collectors: CollectorIndex,
+        exports: Exports,
+        instances: Instances,
+        rows: StoredRows,
+        locate: Locator,
     ) -> None:
-        self._collectors = collectors
+        self._collectors, self._exports, self._instances = collectors, exports, instances
         self._calls = collectors.manifests.query_calls
-        self._exports = exports
         self._locate = locate
         self.rows = rows
-        self.runs_of = cache(self._find_runs)
+        self._answers: dict[str, QueryAnswer] = {}  # by query, since many nodes send the same one
+        self._node_rows: dict[tuple[Node, Ref], NodeRow] = {}
+        self._families: dict[str, Family] = {}
+        self._returned: dict[object, ReturnedRow] = {}
+
+    # Who asks what, and where.
 
     @cached_property
     def runs(self) -> list[QueryRun]:
-        runs = []
+        runs = list(self._recorded_runs())
+        recorded = {(run.node, run.call) for run in runs}
         for call in self._calls:
-            runs += self.runs_of(call)
-        return runs
+            runs += [run for run in self._runs_of(call) if (run.node, call) not in recorded]
+        return _tell_apart(runs)
 
-    def _find_runs(self, call: Collector) -> list[QueryRun]:
+    def _recorded_runs(self) -> Iterator[QueryRun]:
+        calls = {call.at: call for call in self._calls}
+        # Many nodes ask the same question, and share all of its run but the node.
+        alike: dict[tuple[Question, str | None], QueryRun] = {}
+        for node, recording in self._collectors.recordings.items():
+            for question in recording.questions:
+                if question.via != "query":
+                    continue
+                key = question, node.environment
+                if key not in alike:
+                    at = self._collectors.place_of(*key)
+                    if call := calls.get(at.collector_at):
+                        at = at._replace(collector=call.text, location=self._locate.collector(call))
+                    answer = self._answer_once(json.loads(question.asks), "")
+                    wrappers = tuple(self._locate.line(*w, key[1]) for w in question.wrappers)
+                    alike[key] = QueryRun(call, node, at, answer, wrappers=wrappers)
+                yield replace(alike[key], node=node)
+
+    def _runs_of(self, call: Collector) -> Iterator[QueryRun]:
+        """Yield the runs that the manifest reader works out, on the nodes that need it."""
         location = self._locate.collector(call)
-        answers: dict[str, QueryAnswer] = {}  # by query, since many nodes send the same one
-        runs = []
-        for node, container, scope in self._collectors.scopes(call):
+        for node, container, scope in self._collectors.scopes(call, self._collectors.unrecorded):
             collected_at = CollectedAt(container, call.text, call.at, location, call.via)
             for query, is_sent in queries_sent(call, scope):
-                key = repr(query)
-                if key not in answers:
-                    answers[key] = self._answer(call, query)
-                runs.append(QueryRun(call, node, collected_at, answers[key], is_sent is YES))
-        return runs
+                answer = self._answer_once(query, call.inputs.literal_text)
+                yield QueryRun(call, node, collected_at, answer, is_sent is YES)
 
-    def _answer(self, call: Collector, query: Value) -> QueryAnswer:
-        text = as_puppet_code(query) if is_array(query) else str(query)
-        select = None
-        try:
-            select = parse_query(query)
-            exports = {} if select.summarises else self.rows.exports(select)
-        except QueryError as error:
-            exports = self._exports_of_named_types(call, select)
-            is_rejected = isinstance(error, RejectedQueryError)
-            return QueryAnswer(text, select, exports, str(error), is_rejected)
-        if exports and select.is_paged:
+    # What comes back.
+
+    def _answer_once(self, query: Value, code: str) -> QueryAnswer:
+        """Return a query's answer. If it cannot be parsed, `code` may name the types it is for."""
+        key = repr((query, code))
+        if key not in self._answers:
+            text = as_puppet_code(query) if is_array(query) else str(query)
+            answer = self._answers[key] = QueryAnswer(text)
             try:
-                exports = dict.fromkeys(self.rows.exports_on_page(select), YES)
+                answer.select = parse_query(query)
+                self._fill(answer, answer.select)
             except QueryError as error:
-                return QueryAnswer(text, select, dict.fromkeys(exports, MAYBE), str(error))
-        refusal = "tests what the audit does not know" if MAYBE in exports.values() else ""
-        return QueryAnswer(text, select, exports, refusal)
+                answer.refusal, answer.knows_exports = str(error), False
+                answer.is_rejected = isinstance(error, RejectedQueryError)
+                answer.possible = answer.possible or self._exports_named(answer.select, code)
+        return self._answers[key]
 
-    def _exports_of_named_types(
-        self, call: Collector, select: Select | None
-    ) -> dict[Export, Verdict]:
-        """Return MAYBE for every export of the types that a query, or else its call, names."""
-        types_in_query = select.allowed_values("type") if select else None
-        types_in_call = [name for name in self._exports.types if name in call.inputs.literal_text]
-        exports: dict[Export, Verdict] = {}
-        for type_ in types_in_query or types_in_call:
-            exports |= dict.fromkeys(self._exports.of_type(str(type_)), MAYBE)
+    def _find_rows(self, answer: QueryAnswer, select: Select) -> list[tuple[Row, Verdict]]:
+        """Return a query's rows, sure or not. Raise QueryError if even its exports are unknown."""
+        exported = self.rows.exported(select)
+        if select.is_paged and exported:
+            answer.possible = [row["source"] for row, _ in exported]
+            return self.rows.on_page(select)
+        answer.knows_exports = all(verdict is YES for _, verdict in exported)
+        find_others = self.rows.on_page if select.is_paged else self.rows.not_exported
+        try:
+            return [*exported, *find_others(select)]
+        except QueryError as error:
+            answer.refusal = str(error)
+            return exported
+
+    def _fill(self, answer: QueryAnswer, select: Select) -> None:
+        """Add a query's rows to its answer."""
+        rows = [] if select.only_counts else self._find_rows(answer, select)
+        # The rows of several facts of one node are one flow.
+        values: dict[Export, dict[str, Value]] = defaultdict(dict)
+        answer.possible = []
+        for row, verdict in rows:
+            export = row["source"] if row.get("exported") else self._node_row_of(row)
+            if verdict is MAYBE:
+                answer.possible.append(export)
+                answer.refusal = answer.refusal or "tests what the audit does not know"
+            else:
+                values[export] |= {} if row.get("exported") else returned_values(select, row)
+        classes = select.classes_asked_for
+        answer.exports = list(values)
+        answer.returned = [self._returned_row(e, values[e], classes) for e in answer.exports]
+
+    def _exports_named(self, select: Select | None, code: str) -> list[Export]:
+        """Return every export of the types that a query, or else the code around it, names."""
+        in_query = select.allowed_values("type") if select else None
+        exports: list[Export] = []
+        for type_ in in_query or [name for name in self._exports.types if name in code]:
+            exports += self._exports.of_type(str(type_))
         return exports
+
+    def _node_row_of(self, row: Row) -> NodeRow:
+        node = row["node"]
+        return self.node_row(node, row["source"].ref if "source" in row else Ref("Node", node.name))
+
+    def node_row(self, node: Node, ref: Ref) -> NodeRow:
+        """Return the one object that stands for a node's resource, or for `Node[certname]`."""
+        if (node, ref) not in self._node_rows:
+            position = len(self._exports) + len(self._node_rows)
+            nowhere = Location("", None)
+            if ref.type not in self._families:
+                self._families[ref.type] = Family(ref.type, "", "", nowhere, range(position, 0))
+            self._node_rows[node, ref] = NodeRow(
+                *(ref.type, ref.title, {}),
+                node=node,
+                tags=frozenset(),
+                containers=(),
+                expanded=False,
+                location=nowhere,
+                family=self._families[ref.type],
+                position=position,
+            )
+        return self._node_rows[node, ref]
+
+    def _returned_row(
+        self, export: Export, values: dict[str, Value], classes: Sequence[str]
+    ) -> ReturnedRow | None:
+        if not isinstance(export, NodeRow):
+            return None
+        held = tuple(name for name in classes if export.node in self._instances.of(name))
+        # Where each node sends a query of its own, they all share these objects.
+        key = export, held, repr(values)
+        if key not in self._returned:
+            self._returned[key] = ReturnedRow(export.type, export.title, values, classes=held)
+        return self._returned[key]
+
+    # The flows.
 
     @cached_property
     def flows(self) -> Flows:
-        """The flows of the exports that other nodes' queries surely return."""
+        """The flows of what other nodes' queries surely return."""
         certain = [run for run in self.runs if run.is_certain]
         by_answer = grouped(certain, lambda run: (run.collected_at, run.answer))
         parts = []
         for (collected_at, answer), runs in by_answer.items():
-            exports = [export for export, verdict in answer.exports.items() if verdict is YES]
             nodes = list(dict.fromkeys(run.node for run in runs))
-            part = Flows.between(exports, nodes)
-            parts.append(replace(part, collected_at=Column.repeated(collected_at, len(part))))
+            part = Flows.between(answer.exports, nodes)
+            returned = Column[Copy](answer.returned, part.export.codes)
+            place = Column.repeated(collected_at, len(part))
+            parts.append(replace(part, copy=returned, collected_at=place))
         return Flows.joined(parts).between_nodes().in_order()
+
+    @cached_property
+    def node_rows(self) -> list[NodeRow]:
+        """All that the flows carry besides exports."""
+        return [export for export in self.flows.exports if isinstance(export, NodeRow)]
 
     @cached_property
     def reader_counts(self) -> Counter[Export]:
@@ -138,7 +253,13 @@ class QueryIndex:
         nodes: set[Node] = set()
         for node_set in self._node_sets_by_export.get(export, ()):
             nodes |= node_set
+        if isinstance(export, NodeRow):
+            nodes |= self._with_unknown_answers
         return nodes
+
+    @cached_property
+    def _with_unknown_answers(self) -> set[Node]:
+        return {run.node for run in self.runs if run.answer.refusal}
 
     @cached_property
     def _node_sets_by_export(self) -> Mapping[Export, list[set[Node]]]:
@@ -146,7 +267,7 @@ class QueryIndex:
         node_sets = defaultdict(list)
         for answer, runs in grouped(self.runs, lambda run: run.answer).items():
             nodes = {run.node for run in runs}
-            for export in answer.exports:
+            for export in (*answer.exports, *answer.possible):
                 node_sets[export].append(nodes)
         return node_sets
 
@@ -175,3 +296,17 @@ class QueryIndex:
                 for test in answer.select.tests:
                     names.add(test.field.removeprefix("parameters.").partition(".")[0])
         return names
+
+
+def _tell_apart(runs: list[QueryRun]) -> list[QueryRun]:
+    """Note the query of each run whose code sends several on one node, as in a loop."""
+    texts = defaultdict(set)
+    for run in runs:
+        texts[run.node, run.collected_at.container, run.collected_at.collector].add(run.answer.text)
+    told_apart = []
+    for run in runs:
+        at = run.collected_at
+        if len(texts[run.node, at.container, at.collector]) > 1:
+            run = replace(run, collected_at=at._replace(query=run.answer.text))
+        told_apart.append(run)
+    return told_apart

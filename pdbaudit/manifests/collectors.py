@@ -47,7 +47,7 @@ from pdbaudit.puppet.matching import (
     Query,
     comparisons,
 )
-from pdbaudit.puppet.resources import RELATIONSHIPS
+from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, short_path
 from pdbaudit.puppet.values import UNKNOWN, Reference, Unknown, Value, is_array
 
 MAX_ITERATIONS = 1000  # longer loops around a collector count as unknown
@@ -84,7 +84,7 @@ class Collector(CollectorSyntax):
     @cached_property
     def short_path(self) -> str:
         """Return the path from the module or environment down, whatever --manifests names."""
-        return self.module.short_path(self.path) if self.module else self.path
+        return self.module.short_path(self.path) if self.module else short_path(self.path)
 
     @property
     def container(self) -> Container:
@@ -205,6 +205,14 @@ def parse_collector(
     return replace(replacing, **vars(typed))
 
 
+def outside_collector(type_: str, query: Query, place: tuple[str, int], inside: Ref) -> Collector:
+    """Return a collector that Puppet ran in a file which the manifests lack, with no values."""
+    tests = [f"{test.field} {test.operator} $unknown" for test in comparisons(query)]
+    body = Body(Container("class" if inside.type == "Class" else "define", inside.code_name))
+    collector = parse_collector(f"{type_} <<| {' and '.join(tests)} |>>", body=body)
+    return replace(collector, path=place[0], line=place[1])
+
+
 def _why_refused(collector: CollectorSyntax) -> str:
     """Return why Puppet would refuse a collector that parses, or "" if it would not."""
     if collector.type == "Class":
@@ -243,7 +251,7 @@ class Resolved:
 
     @property
     def text(self) -> str:
-        """Return the collector's text with its values _evaluate_query in, or `<unknown>`."""
+        """Return the collector's text with its values filled in, or `<unknown>`."""
         opener, closer = ("<<|", "|>>") if self.collector.exported else ("<|", "|>")
         written = []
         for query in self.queries:

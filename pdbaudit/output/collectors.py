@@ -93,13 +93,12 @@ def _use_of_collector(fleet: "Fleet", collector: Collector) -> Cells:
 
 
 def _use_of_query(fleet: "Fleet", call: Collector) -> Cells:
-    reads = fleet.queries.runs_of(call)
+    reads = [run for run in fleet.queries.runs if run.collected_at.collector_at == call.at]
     flows = fleet.queries.flows.where(collected_at=lambda at: at.collector_at == call.at)
-    own = set()
+    own: set[Export] = set()
     for read in reads:
-        for export in fleet.exports.of_node(read.node):
-            if read.is_certain and read.answer.exports.get(export) is YES:
-                own.add(export)
+        if read.is_certain:
+            own.update(export for export in read.answer.exports if export.node is read.node)
     unknown = {f"it {read.answer.refusal}" for read in reads if read.answer.refusal}
     return _use_cells(reads, [flows], own, unknown, [read.answer.text for read in reads])
 

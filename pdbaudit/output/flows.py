@@ -208,7 +208,8 @@ def format_family(
     heading = "Copies that cannot be traced to one export"
     if family:
         heading = family.heading + (f", for {family.target}" if family.target else "")
-        details = [("exported at", str(family.location)), *details]
+        if family.location.file:
+            details = [("exported at", str(family.location)), *details]
     lines = [terminal.paint(terminal.paragraph(heading), "bold")]
     lines += [terminal.labelled(label, text) for label, text in details]
     lines += ["", table]

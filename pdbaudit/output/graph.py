@@ -19,7 +19,9 @@ from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
+from pdbaudit.fleet.exports import Export, NodeRow
 from pdbaudit.fleet.flows import Flows, is_present
+from pdbaudit.fleet.queries import ReturnedRow
 from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.writer import Listing, write_json
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -73,34 +75,35 @@ def role_fact(nodes: Sequence[Node]) -> str | None:
     return sizes.most_common(1)[0][0] if sizes.total() else None
 
 
-def build_graph(audit: Audit, by: str) -> Graph:
+def build_graph(audit: Audit, by: str, via: str = "all") -> Graph:
     """Return the graph of the audit's selected flows, with its edges in order of their groups."""
     if by == ROLE:
         by = role_fact(audit.fleet.nodes) or ""
         if not by:
             facts = " or ".join(repr(fact) for fact in ROLE_FACTS)
             raise CannotAuditError(f"No node has the fact {facts}.")
-    frame = _flow_frame(audit.selected.flows("all").where(export=is_present), by)
+    frame = _flow_frame(audit.selected.flows(via).where(export=is_present), by)
     edges: dict[tuple[str, ...], Edge] = {}
     for (*key, file), number in count_by(frame, *_EDGE_KEY, "file").items():
         edge = edges.setdefault(tuple(key), Edge(*key))
         edge.flows += number
         if file:
             edge.files.append(file)
-    _mark_leaks(edges, audit, by)
+    _mark_leaks(edges, audit, by, via)
 
     members = {*count_by(frame, "source", "exporter"), *count_by(frame, "target", "receiver")}
     sizes = Counter(group for group, _ in members)
     return Graph(by, dict(sorted(sizes.items())), [edges[key] for key in sorted(edges)])
 
 
-def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> None:
+def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str, via: str) -> None:
     """Record on each edge the errors and warnings about its flows, and how many flows leak."""
     leaks, findings = [], []
     for finding in audit.findings:
         for occurrence in finding.occurrences:
             if finding.check in DRAWN_CHECKS and occurrence.severity != "info":
-                leaks.append(occurrence.rows.where(receiver=is_present))
+                rows = occurrence.rows.where(receiver=is_present)
+                leaks.append(rows.where(collected_at=lambda at: via in ("all", at.via)))
                 findings.append(Column.repeated(finding, len(leaks[-1])))
     if not leaks:
         return
@@ -116,9 +119,10 @@ def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str) -> No
 def _flow_frame(flows: Flows, by: str, **more_columns: Column[Any]) -> "pd.DataFrame":
     """Return a row for each flow, with the groups and the nodes at its two ends."""
     if by == CLASS:
-        # The outermost class counts, since a module's define exports for whoever calls it.
-        outermost = flows.export.mapped(lambda export: (export.containers or (_UNKNOWN,))[-1])
-        sources = outermost.mapped(hide_regex_node_titles)
+        asked_for: Column[tuple[str, ...]] = flows.copy.mapped(
+            lambda copy: copy.classes if isinstance(copy, ReturnedRow) else (), missing=()
+        )
+        sources = flows.export.combined(asked_for, _sending_class).mapped(hide_regex_node_titles)
         targets = flows.collected_at.mapped(
             lambda at: hide_regex_node_titles(at.code_name) or _UNKNOWN
         )
@@ -136,6 +140,14 @@ def _flow_frame(flows: Flows, by: str, **more_columns: Column[Any]) -> "pd.DataF
         receiver=flows.receiver.mapped(lambda node: node.name),
         **more_columns,
     )
+
+
+def _sending_class(export: Export, asked_for: tuple[str, ...]) -> str:
+    """Return the class that sends an export, or that for which a query returns a node."""
+    if isinstance(export, NodeRow):
+        return asked_for[0] if asked_for else "(any class)"
+    # The outermost class counts, since a module's define exports for whoever calls it.
+    return export.containers[-1] if export.containers else _UNKNOWN
 
 
 def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:

@@ -92,6 +92,22 @@ class Select:
         return bool(self.group_by or self.functions)
 
     @property
+    def only_counts(self) -> bool:
+        """Return whether the answer is only a number, and holds nothing of any one row."""
+        return bool(self.functions and not self.fields)
+
+    @property
+    def classes_asked_for(self) -> list[str]:
+        """Return, in lower case, the classes that this query and its subqueries select by title."""
+        names = []
+        if "Class" in (self.allowed_values("type") or ()):
+            names += [str(title).lower() for title in self.allowed_values("title", "Class") or ()]
+        for part in self._conditions(below=("and", "or")):
+            if isinstance(part, Subquery):
+                names += part.query.classes_asked_for
+        return list(dict.fromkeys(names))
+
+    @property
     def is_paged(self) -> bool:
         return self.limit is not None or self.offset > 0
 

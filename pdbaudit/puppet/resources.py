@@ -30,6 +30,7 @@ _NATIVE_TYPES = frozenset(
 )
 _DEFERRED = re.compile(r"""Deferred\(\{['"]name['"] => """)
 _MODULE_FILE = re.compile(r"(?:^|/)([^/]+/manifests/.*)")
+_MODULE_CODE = re.compile(r"/([^/]+/(?:functions|templates|lib/(?:puppet|puppet_x|hiera))/.*)")
 _ENVIRONMENT_ROOT = re.compile(r".*/environments/[^/]+/(?=manifests/)")
 _REGEX_NODE = re.compile(
     r"Node\[__node_regexp__[^\]]*\]|(?:node )?__node_regexp__(?:[\w:.-]*[\w-])?"
@@ -114,10 +115,10 @@ def code_name_of_manifest(path: str) -> str:
 
 
 def short_path(path: str, environment: str | None = None) -> str:
-    """Return a manifest's path from its module or its environment down."""
+    """Return the path of a manifest, function or template from its module or environment down."""
     if root := _ENVIRONMENT_ROOT.match(path):
         return path[root.end() :]
-    in_module = _MODULE_FILE.search(path)
+    in_module = _MODULE_FILE.search(path) or _MODULE_CODE.search(path)
     return in_module[1].removeprefix(f"{environment}/") if in_module else path
 
 

@@ -63,6 +63,7 @@ class AuditScope:
             "catalog-edges": fleet.catalogs.has_edges,
             "node-states": fleet.catalogs.has_node_states,
             "manifests": fleet.has_manifests,
+            "compile": bool(fleet.catalogs.recordings),
             "main-manifests": "" in self._modules,
         }
 
@@ -87,6 +88,8 @@ class AuditScope:
             yield Prerequisite("node-states")
         if Data.MANIFESTS in reads and self._has_input["manifests"]:
             yield Prerequisite("manifests")
+            if self._has_input["compile"]:
+                yield Prerequisite("compile")
             # Modules go by name, so that it does not matter where their folders stand.
             for module in sorted({at.module for at in finding.locations} & self._modules):
                 yield Prerequisite("module", module) if module else Prerequisite("main-manifests")

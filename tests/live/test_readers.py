@@ -7,8 +7,8 @@ import random
 import pytest
 
 from pdbaudit.audit.loading import load_fleet
-from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.sources.compiler.answers import Answers
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
 from tests.lab import LabError

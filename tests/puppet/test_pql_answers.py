@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.fleet.fleet import build_fleet
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.sources.compiler.answers import Answers
 from pdbaudit.sources.files import SavedFile
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog
 from tests.support.fleet_builder import FleetBuilder

@@ -5,7 +5,6 @@ and compares the two fleets that result. A node that was left out, could not be 
 stop compiling is "frozen": it keeps its catalog, and nothing about it is blamed on the change.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +32,7 @@ from pdbaudit.fleet.selection import Needs, Selection, Source, selected_nodes
 from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.source import prepare_environments
 from pdbaudit.sources.compiler.worker import PuppetSetup
 
 _PARTIAL = (
@@ -138,32 +138,13 @@ def preview(
 
 def _find_environments(stored: Catalogs, proposal: Proposal, setup: PuppetSetup) -> _Environments:
     """Find both versions' environments and check them, before any of their manifests is read."""
-    names, on_server = proposal.environments, _servers_code_directory(stored)
-    deployed = code.environments_in(proposal.deployed, "--manifests", names, on_server)
-    proposed = code.environments_in(proposal.proposed, "--proposed", names, on_server)
-    deployed, proposed = settings.configure(deployed, proposed, setup.settings)
-    if setup.sandbox:
-        deployed, proposed = setup.sandbox.confine(deployed, proposed, setup.settings.private)
+    folders = proposal.deployed, proposal.proposed
+    deployed, proposed = prepare_environments(stored, *folders, proposal.environments, setup)
     in_use = {node.environment or "" for node in stored.nodes if node.audited}
-    if in_use.isdisjoint(deployed):
-        raise CannotAuditError(
-            f"No node is in the environment {some(list(deployed)) or 'of --manifests'}. They are "
-            f"in {some(sorted(in_use))}; --as says which of those a checkout is."
-        )
     changed = code.changed_environments(deployed, proposed)
     # Where the code is the same, one Ruby serves both versions.
     proposed |= {name: deployed[name] for name in deployed.keys() - changed}
     return _Environments(deployed, proposed, changed, in_use)
-
-
-def _servers_code_directory(stored: Catalogs) -> str:
-    """Return the Puppet server's code directory, going by the paths at which exports stand."""
-    directories: Counter[str] = Counter()
-    for export in stored.exports:
-        directory, separator, _ = (export.file or "").partition("/environments/")
-        if separator:
-            directories[directory] += 1
-    return directories.most_common(1)[0][0] if directories else code.USUAL_CODE_DIRECTORY
 
 
 def _find_eligible_nodes(fleet: Fleet, audited: Sequence[Node], proposal: Proposal) -> list[Node]:

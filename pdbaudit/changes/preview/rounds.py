@@ -16,6 +16,7 @@ from pdbaudit.changes.preview.baseline import (
     find_nodes_that_ask_by_stand_ins,
     name_parameters,
 )
+from pdbaudit.changes.preview.baseline import Baseline, find_baselines, name_parameters
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -23,9 +24,13 @@ from pdbaudit.fleet.catalogs import Catalogs, Node
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
+from pdbaudit.fleet.questions import Recording
 from pdbaudit.fleet.selection import Needs
+from pdbaudit.puppet.pql_syntax import Select, UnanswerableQueryError
+from pdbaudit.sources.compiler.answers import Answers
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.source import why_not_compilable
 from pdbaudit.sources.compiler.worker import Compiled, Job
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
@@ -74,7 +79,8 @@ class Rounds:
         """Compile the `edited` nodes, and any other `eligible` one that may be affected."""
         outcome, answers = self._outcome, self._todays_answers
         self._compile_first(edited)
-        outcome.first_run = replace(self._after.over(self._stored), exports=self._stored.exports)
+        first_run = _with_questions(self._after.over(self._stored), self._latest_good())
+        outcome.first_run = replace(first_run, exports=self._stored.exports)
         for number in range(1, MOST_ROUNDS + 1):
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
             changed_exports = _find_changed_exports(earlier.fleet, answers.fleet)
@@ -110,10 +116,8 @@ class Rounds:
         old_jobs, new_jobs = {}, {}
         for node in nodes:
             name = node.environment or ""
-            if node.facts is None:
-                self._outcome.unchecked[node] = "PuppetDB holds no facts for it"
-            elif name not in self._deployed:
-                self._outcome.unchecked[node] = f"--manifests lacks its environment, {name}"
+            if why := why_not_compilable(node, self._deployed):
+                self._outcome.unchecked[node] = why
             else:
                 old_jobs[node] = Job(self._deployed[name], node, self._todays_answers)
                 if name in self._proposed:
@@ -217,9 +221,24 @@ class Rounds:
                 outcome.pauses.pop(node, None)
         settled = {node.name for node, compiled in self._latest.items() if compiled.packed}
         reproduced = {node.name for node in outcome.baselines}
-        outcome.before = self._before.over(self._stored, settled=reproduced)
-        outcome.after = self._after.over(self._stored, settled=settled)
+        deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
+        outcome.before = _with_questions(self._before.over(self._stored, reproduced), deployed)
+        outcome.after = _with_questions(
+            self._after.over(self._stored, settled), self._latest_good()
+        )
         return outcome
+
+    def _latest_good(self) -> dict[Node, Compiled]:
+        """Return each node's last compile, or that of the deployed code if the last one failed."""
+        compiles = {}
+        for node, compiled in self._latest.items():
+            compiles[node] = compiled if compiled.packed else self._outcome.baselines[node].compiled
+        return compiles
+
+
+def _with_questions(catalogs: Catalogs, compiles: Mapping[Node, Compiled]) -> Catalogs:
+    recordings = {node.name: Recording(compiled.questions) for node, compiled in compiles.items()}
+    return replace(catalogs, recordings=recordings)
 
 
 def _find_changed_exports(before: Fleet, after: Fleet) -> list[Export]:
@@ -257,9 +276,14 @@ def _find_affected_nodes(
             )
             nodes.update(unexplained.receivers)
 
-    for query_run in stored.queries.runs:
-        select = query_run.answer.select
-        is_unknown = not select or after.selected(select).refusal
-        if is_unknown or after.selected(select) != before.selected(select):
-            nodes.add(query_run.node)
+    for answer, query_runs in grouped(stored.queries.runs, lambda run: run.answer).items():
+        if not (answer.select and _is_answered_alike(answer.select, before, after)):
+            nodes.update(run.node for run in query_runs)
     return nodes
+
+
+def _is_answered_alike(select: Select, before: Answers, after: Answers) -> bool:
+    try:
+        return after.selected(select) == before.selected(select)
+    except UnanswerableQueryError:
+        return False

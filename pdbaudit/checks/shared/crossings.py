@@ -43,22 +43,24 @@ class Sides:
         pairs = flows.export.mapped(self.of_exporter).paired_with(flows.receiver.mapped(self.of))
         return some(f"from {start} to {end}" for start, end in sorted(pairs))
 
-    def nodes_without_value(self, flows: Flows) -> tuple[str, ...]:
+    def nodes_without_value(self, *tables: Flows) -> tuple[str, ...]:
         """Return the certnames of the flows' exporters and receivers that are on no side."""
-        involved = {*flows.exporters, *flows.receivers}
+        involved: set[Node] = set()
+        for flows in tables:
+            involved.update(flows.exporters, flows.receivers)
         return tuple(node.name for node in sorted(involved) if self.of(node) is None)
 
 
 def reword_for_query(occurrence: Occurrence) -> Occurrence:
-    """If a puppetdb_query returns the rows, make that, and not a collector, the code to change."""
+    """If a query returns the rows, make that, and not a collector, the code to change."""
     if occurrence.rows.first.collected_at.via != "query":
         return occurrence
     query_at = occurrence.rows.first.collected_at.location
     return replace(
         occurrence,
         subject=f"{occurrence.subject} by query",
-        evidence=(*occurrence.evidence, f"the puppetdb_query at {query_at} returns them"),
-        fix=f"Narrow the query at {query_at}, so that it leaves these exports out.",
+        evidence=(*occurrence.evidence, f"the query at {query_at} returns them"),
+        fix=f"Narrow the query at {query_at}, so that it leaves these rows out.",
         edits=(End.COLLECTOR,),
         prerequisites=(*occurrence.prerequisites, Prerequisite("manifests")),
         intent=None,

@@ -1,7 +1,8 @@
 """Applies the policy's rules, such as [[restrict]] and [[require]], to a fleet.
 
-A rule selects exports by type, title, tag, target or declaring class. It may also ask that the
-nodes which send or receive them have some classes or facts.
+A rule selects exports by type, title, tag, target or declaring class. If it names their type, it
+selects the rows of queries too, and `exported_by` is then a class of the row's node. It may also
+ask that the nodes which send or receive them have some classes or facts.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,10 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pdbaudit.checks.policy import NodeKind, Rule, fact_texts
 from pdbaudit.common.grouping import matches_any
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.exports import Export, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.not_checked import NotChecked, Notice
+from pdbaudit.puppet.resources import Ref
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -35,20 +37,41 @@ def selects(fleet: Fleet, rule: Rule, resource: Export | Copy) -> bool:
         return False
     if rule.target and not _any_matches(fleet.concats.targets(resource), rule.target):
         return False
+    if rule.exported_by and isinstance(resource, NodeRow):
+        names = [name for name in fleet.catalogs.code_names if matches_any(name, rule.exported_by)]
+        return any(resource.node in fleet.instances.of(name) for name in names)
     if rule.exported_by:
         return isinstance(resource, Export) and is_inside(resource, rule.exported_by)
     return True
 
 
 def selected_exports(fleet: Fleet, rule: Rule) -> set[Export]:
-    return {export for export in fleet.exports if selects(fleet, rule, export)}
+    """Return the exports that a rule selects and, if it names their type, the rows of queries."""
+    candidates = list(fleet.exports)
+    if rule.table == "require":
+        candidates += _rows_to_require(fleet, rule)
+    elif rule.type:
+        candidates += fleet.queries.node_rows
+    return {export for export in candidates if selects(fleet, rule, export)}
+
+
+def _rows_to_require(fleet: Fleet, rule: Rule) -> Iterator[NodeRow]:
+    """Yield the nodes or classes that a [[require]] names, though no query may return them."""
+    if "node" in rule.type:
+        for node in fleet.nodes:
+            if node.audited:
+                yield fleet.queries.node_row(node, Ref("Node", node.name))
+    if "class" in rule.type:
+        for resource in fleet.declared.of_type("Class"):
+            if matches_any(resource.title, rule.title):
+                for node in fleet.declared.nodes_with(resource):
+                    yield fleet.queries.node_row(node, resource.ref)
 
 
 def why_nothing_is_selected(fleet: Fleet, rules: Sequence[Rule], table: str) -> str:
     """Return why the rules of this policy table leave nothing to check, or "" if they do not."""
-    for rule in rules:
-        if any(selects(fleet, rule, export) for export in fleet.exports):
-            return ""
+    if any(selected_exports(fleet, rule) for rule in rules):
+        return ""
     return f"no {table} selects an export" if rules else f"no --policy has a {table}"
 
 

@@ -46,12 +46,15 @@ class Compilers:
             worker.close()
         masker().learn(self._secrets)
 
-    def run(self, jobs: Sequence[Job]) -> list[Compiled]:
-        """Compile the jobs, and return their results in the same order."""
+    def run(self, jobs: Sequence[Job], more_to_come: int = 0) -> list[Compiled]:
+        """Compile the jobs, and return their results in the same order.
+
+        `more_to_come` is the number of jobs in later calls, which the progress shown includes.
+        """
         results: dict[Job, Compiled] = {}
         for job in jobs:
             self._waiting.setdefault(job.environment, deque()).append(job)
-        self.begun += len(jobs)
+        self.begun = self.done + len(jobs) + more_to_come
         self._progress(self.done, self.begun)
         threads = [self._threads.submit(self._work, results) for _ in range(self._jobs)]
         for thread in wait(threads, return_when=FIRST_EXCEPTION).done:

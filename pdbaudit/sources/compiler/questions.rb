@@ -8,7 +8,7 @@ require 'uri'
 class Puppet::Resource::Pdbaudit < Puppet::Indirector::Code
   def search(request)
     scope = request.options[:scope]
-    Channel.ask('search', [request.key, request.options[:filter]]).map do |certname, title, values|
+    Channel.ask('collector', [request.key, request.options[:filter]]).map do |certname, title, values|
       type = Puppet::Pops::Evaluator::Runtime3ResourceSupport.find_resource_type(scope, request.key)
       parameters = values.map { |name, value| Puppet::Parser::Resource::Param.new(name: name, value: value) }
       copy = Puppet::Parser::Resource.new(type, title, parameters: parameters, scope: scope)
@@ -23,6 +23,7 @@ Puppet::Resource.indirection.terminus_class = :pdbaudit
 # A row lacks the columns that pdbaudit does not know, so it reports a look for a missing key.
 module QueryRow
   def self.all(query)
+    Places.tell_query(query)
     Channel.ask('query', query).each { |row| row.extend(self).instance_variable_set(:@query, query) }
   end
 
@@ -84,7 +85,9 @@ module Puppet::Util::Puppetdb
     private
 
     def respond(path, arguments)
-      body = JSON.generate(Channel.ask('query', whole_query(path, arguments)), max_nesting: false)
+      query = whole_query(path, arguments)
+      Places.tell_query(query)
+      body = JSON.generate(Channel.ask('query', query), max_nesting: false)
       Net::HTTPOK.new('1.1', '200', 'OK').tap do |response|
         response.define_singleton_method(:body) { body }
         response.define_singleton_method(:success?) { true }

@@ -5,6 +5,7 @@ Python answers in the place of PuppetDB and the classifier, and at last `catalog
 Ruby types and libraries leak between environments, so no process serves two.
 """
 
+import hashlib
 import os
 import re
 import signal
@@ -13,7 +14,8 @@ import threading
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Protocol
@@ -23,6 +25,7 @@ import msgspec
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.questions import Question
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.sandbox import Sandbox, variables_for_ruby
 from pdbaudit.sources.compiler.settings import PuppetSettings, fixed_part
@@ -73,6 +76,20 @@ class Answer(NamedTuple):
     line: bytes  # JSON with `rows`, or with the `error` that PuppetDB would give
     refusal: str = ""  # why it is not known what PuppetDB would say
 
+    @property
+    def digest(self) -> bytes:
+        return _digest(self.line)
+
+
+@lru_cache(maxsize=16)  # A long answer goes to many nodes.
+def _digest(line: bytes) -> bytes:
+    return hashlib.blake2b(line, digest_size=12).digest()
+
+
+def as_asked(question: Question) -> bytes:
+    """Return the line with which Ruby asks for a question's answer."""
+    return f"{question.via} {question.asks}".encode()
+
 
 class Answerer(Protocol):
     """Stands in for PuppetDB: it answers the collectors and queries of a node that compiles."""
@@ -115,7 +132,9 @@ class _Chance(msgspec.Struct):
 class Compiled:
     """The result of one compile. One of `packed`, `error` and `unknown` is set."""
 
-    asked: Mapping[bytes, int] = field(default_factory=dict)  # the hash of each question's answer
+    asked: Mapping[bytes, bytes] = field(default_factory=dict)  # the digest of each line's answer
+    questions: tuple[Question, ...] = ()  # the collectors and queries, with their places
+    containers_begun: int = 0  # how many classes, defines and node blocks it came to
     packed: bytes = b""  # the resources and edges as JSON, compressed
     error: str = ""  # Puppet's own
     unknown: str = ""  # why it cannot be said whether the node compiles
@@ -214,10 +233,18 @@ class Worker:
             self._is_ready = self._read_line().startswith(b"ready ")
         self._write_line(msgspec.json.encode(_request(job.node, job.key_order)))
         asked, refusal, wanted = {}, "", _Wanted()
+        questions: dict[Question, None] = {}
+        containers = 0
         while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
-            word, _, content = line.partition(b" ")
+            word, _, content = line.rstrip().partition(b" ")
             if word == b"wanted":
                 wanted = msgspec.json.decode(content, type=_Wanted)
+                continue
+            if word == b"containers":
+                containers = int(content)
+                continue
+            if word == b"question":
+                questions[_parse_question(self._as_on_the_server(content))] = None
                 continue
             if word == b"looked-up":
                 for *keys, value in msgspec.json.decode(content, type=list[list[str]]):
@@ -229,21 +256,22 @@ class Worker:
             elif word == b"classify":
                 answer = self._classify(job.node)
             else:
-                answer = job.answerer.answer(job.node.name, line, job.withheld)
-                asked[line] = hash(answer.line)
+                answer = job.answerer.answer(job.node.name, line.rstrip(), job.withheld)
+                asked[line.rstrip()] = answer.digest
             refusal = refusal or answer.refusal
             self._write_line(answer.line)
+        compiled = Compiled(asked, tuple(questions), containers)
         if refusal:
-            return Compiled(asked, unknown=refusal)
+            return replace(compiled, unknown=refusal)
 
         word, _, content = self._as_on_the_server(line).partition(b" ")
         if word == b"catalog":
-            return Compiled(asked, packed=zlib.compress(content, 1), denied=self._denied(wanted))
+            return replace(compiled, packed=zlib.compress(content, 1), denied=self._denied(wanted))
         error = msgspec.json.decode(content, type=str) or "an unnamed error"
         wanted.files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(error)]
         if denied := self._denied(wanted):
-            return Compiled(asked, unknown=f"{denied}, and its compile fails: {error}")
-        return Compiled(asked, error=error)
+            return replace(compiled, unknown=f"{denied}, and its compile fails: {error}")
+        return replace(compiled, error=error)
 
     def _as_on_the_server(self, line: bytes) -> bytes:
         """Return Ruby's result without the paths and object numbers of this process."""
@@ -327,6 +355,11 @@ class Worker:
             pass
         self._process.wait()
         self._folder.cleanup()
+
+
+@lru_cache(maxsize=4096)  # The nodes that ask the same question share one object.
+def _parse_question(content: bytes) -> Question:
+    return msgspec.json.decode(content, type=Question)
 
 
 def _request(node: Node, key_order: KeyOrder) -> dict[str, Any]:

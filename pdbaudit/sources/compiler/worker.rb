@@ -1,4 +1,4 @@
-# Compiles nodes of one environment, one at a time, for `pdbaudit preview`. It talks to no server.
+# Compiles nodes of one environment, one at a time, for `preview` and `--compile`.
 #
 #   worker.rb ENVIRONMENT [--SETTING=VALUE...]
 require_relative 'channel'
@@ -24,6 +24,7 @@ require_relative 'chance'
 require_relative 'eyaml'
 require_relative 'files'
 require_relative 'lookups'
+require_relative 'places'
 require_relative 'questions'
 require_relative 'stored_form'
 
@@ -97,13 +98,16 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
   Channel.say('ready', Puppet.version)
   loop do
     request = Channel.hear
+    Places.containers_begun = 0
     catalog = Files.watch(File.join(Puppet[:environmentpath], environment_name)) do
       compile(request, Puppet.lookup(:environments).get!(environment_name))
     end
     Lookups.tell
+    Channel.say('containers', Places.containers_begun)
     Channel.say('catalog', catalog)
   rescue StandardError, ScriptError, SystemExit, SystemStackError => e
     Lookups.tell
+    Channel.say('containers', Places.containers_begun)
     Channel.say('error', e.message.dup.force_encoding('UTF-8').scrub)
   end
 end
