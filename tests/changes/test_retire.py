@@ -56,13 +56,20 @@ def test_what_a_query_reads_is_lost_too(pools):
     ]
 
 
-@pytest.mark.parametrize(("retired", "is_noted"), [("a", True), ("b", False)])
-def test_a_query_of_facts_is_noted_where_it_returns_the_node(pools, retired, is_noted):
+@pytest.mark.parametrize(("retired", "is_lost"), [("a", True), ("b", False)])
+def test_a_query_of_facts_loses_the_node_that_it_returns(pools, retired, is_lost):
     pools.host("monitor").include("reader")
     query = 'inventory[certname] { certname = "a" }'
     pools.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
-    notices = pools.json("simulate", "--retire", retired)["notices"]
-    assert any("On monitor, the puppetdb_query" in notice for notice in notices) == is_noted
+    lost = [change for change in changes(pools, "--retire", retired) if change[0] == "monitor"]
+    assert lost == [("monitor", "left with nothing", ""), ("monitor", "loses", "a")] * is_lost
+
+
+def test_a_count_is_no_flow_and_is_noted(pools):
+    pools.host("monitor").include("reader")
+    pools.manifest("reader", "class reader { $rows = puppetdb_query('nodes[count()] {}') }")
+    notices = pools.json("simulate", "--retire", "a")["notices"]
+    assert any("On monitor, the query at" in notice for notice in notices)
 
 
 def test_the_rarest_loss_is_shown_first_among_many(pools):

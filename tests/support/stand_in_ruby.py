@@ -1,6 +1,7 @@
 """Speaks as the compiler's worker does, and gives each node what its environment's plan.json says.
 
 A node's plan is a catalog, with perhaps a type that it `collects` and a title that it `refuses`.
+It may have a query that it `queries`, that it `needs_a_row`, and an error that it `then_fails` on.
 Or it is `hang`, `crash`, or the text of an error.
 """
 
@@ -15,6 +16,15 @@ def say(word, value):
     print(word, json.dumps(value), flush=True)
 
 
+def ask(via, asks):
+    """Asks from the first line of site.pp, in the class taker."""
+    place = ["/etc/puppetlabs/code/environments/production/manifests/site.pp", 1]
+    where = {"container": ["Class", "Taker"], "place": place, "code": "ask()"}
+    say("question", {"via": via, "asks": json.dumps(asks), **where})
+    say(via, asks)
+    return json.loads(input()).get("rows", [])
+
+
 def compile_node(plan):
     if plan == "hang":
         time.sleep(600)
@@ -23,9 +33,12 @@ def compile_node(plan):
     if isinstance(plan, str):
         return "error", plan
     resources = list(plan["resources"])
+    if (query := plan.get("queries")) and not ask("query", query) and plan.get("needs_a_row"):
+        return "error", "there is no first row"
+    if plan.get("then_fails"):
+        return "error", plan["then_fails"]
     if type_ := plan.get("collects"):
-        say("search", [type_, plan.get("condition")])
-        for _, title, parameters in json.loads(input())["rows"]:
+        for _, title, parameters in ask("collector", [type_, plan.get("condition")]):
             if title == plan.get("refuses"):
                 return "error", f"{title} has no such parameter"
             copy = {"type": type_, "title": title, "parameters": parameters}

@@ -8,7 +8,6 @@ PuppetDB. Within a round every node sees the same fleet, as if no other had run 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pdbaudit.changes.preview.answers import Answers
 from pdbaudit.changes.preview.baseline import (
     ENCRYPTED,
     Baseline,
@@ -16,7 +15,6 @@ from pdbaudit.changes.preview.baseline import (
     find_nodes_that_ask_by_stand_ins,
     name_parameters,
 )
-from pdbaudit.changes.preview.baseline import Baseline, find_baselines, name_parameters
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -79,7 +77,7 @@ class Rounds:
         """Compile the `edited` nodes, and any other `eligible` one that may be affected."""
         outcome, answers = self._outcome, self._todays_answers
         self._compile_first(edited)
-        first_run = _with_questions(self._after.over(self._stored), self._latest_good())
+        first_run = _with_questions(self._after.over(self._stored), self._latest)
         outcome.first_run = replace(first_run, exports=self._stored.exports)
         for number in range(1, MOST_ROUNDS + 1):
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
@@ -223,21 +221,16 @@ class Rounds:
         reproduced = {node.name for node in outcome.baselines}
         deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
         outcome.before = _with_questions(self._before.over(self._stored, reproduced), deployed)
-        outcome.after = _with_questions(
-            self._after.over(self._stored, settled), self._latest_good()
-        )
+        outcome.after = _with_questions(self._after.over(self._stored, settled), self._latest)
         return outcome
-
-    def _latest_good(self) -> dict[Node, Compiled]:
-        """Return each node's last compile, or that of the deployed code if the last one failed."""
-        compiles = {}
-        for node, compiled in self._latest.items():
-            compiles[node] = compiled if compiled.packed else self._outcome.baselines[node].compiled
-        return compiles
 
 
 def _with_questions(catalogs: Catalogs, compiles: Mapping[Node, Compiled]) -> Catalogs:
-    recordings = {node.name: Recording(compiled.questions) for node, compiled in compiles.items()}
+    """Return the catalogs with the questions of those compiles that succeeded."""
+    recordings = {}
+    for node, compiled in compiles.items():
+        if compiled.packed:
+            recordings[node.name] = Recording(compiled.questions)
     return replace(catalogs, recordings=recordings)
 
 
