@@ -25,7 +25,7 @@ from pdbaudit.fleet.selection import Needs, Selection, Source
 from pdbaudit.manifests import Collector, ExportDeclaration, Manifests
 from pdbaudit.manifests.inputs import find_origins
 from pdbaudit.manifests.outline import Callers
-from pdbaudit.puppet.resources import Resource, code_name, may_wrap
+from pdbaudit.puppet.resources import FRAGMENTS, Resource, code_name, may_wrap
 
 
 def needs_for(
@@ -114,11 +114,15 @@ def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
             by_type[collector.type] |= code_needed(manifests, collector)
             continue
         always |= code_needed(manifests, collector)
-        # An instance of the define may declare such resources itself, and so need no exports.
-        if collector.container.kind == "define" and may_wrap(collector.type):
-            by_type[collector.type].add(collector.type.lower())
 
     for type_ in {collector.type for collector in manifests.collectors if collector.exported}:
+        # A node's own such resources may stand in for exports, or have lost their `@@`.
+        if may_wrap(type_):
+            always.add(type_.lower())
+        elif type_ not in FRAGMENTS:
+            always.update(
+                body.container.name for *_, body, _ in manifests.tagged_declarations(type_)
+            )
         for reference in manifests.references.to(type_):
             by_type[type_] |= code_needed(manifests, reference.code)
             facts |= reference.code.inputs.facts

@@ -11,6 +11,10 @@ Severity: warning, or info where it may be meant. It needs `--manifests`.
   is info if it goes to the same file or folder as the tagged ones, or has the
   tag from the title of a define's instance. With neither, it is also info if it
   has the tag from its own class.
+- The export has a tag of its own, such as `internal`, and inherits another,
+  such as `public`, from an instance of the define around it. That define gives
+  the second tag to other exports in place of the first. Or else the first has
+  a collector of its own, and the define's other instances lack the second.
 - The collector has `tag != ...` to leave out the node's own export, and takes
   it all the same. For a node's own resources, `!=` compares the `tag` parameter
   as a whole, so it fails on an array of tags, and on an automatic tag.
@@ -42,10 +46,9 @@ Severity: warning, or info where it may be meant. It needs `--manifests`.
 ## What it cannot see
 
 A tag whose value the manifests do not show, and one that is inherited from a
-node block, or from a title that is not written out in a class or define.
+node block.
 """
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -55,6 +58,7 @@ from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
 from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.shared.uncollected import destination_of
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
@@ -64,7 +68,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.puppet.matching import AnyOf, comparisons
-from pdbaudit.puppet.resources import FRAGMENTS, Ref, capitalised
+from pdbaudit.puppet.resources import Ref, capitalised
 from pdbaudit.puppet.values import as_puppet_code
 
 
@@ -73,7 +77,7 @@ class _InheritedMatch(NamedTuple):
 
     export: Export
     tag: str
-    source: str | Ref  # the class, define or instance whose name gives it the tag
+    source: str  # where it has the tag from, in words
     intended: Export  # an export of another family, which is given the tag explicitly
     receivers: set[Node]
     guess: str  # why its author may rely on the automatic tag, or ""
@@ -114,7 +118,7 @@ def _check_inherited_tags(fleet: Fleet, type_: str) -> Results:
                 message=f"{family.heading} are collected by the tag '{tag}', which they inherit",
                 fix=(
                     f"Replace the tag '{tag}', at {intended.location} and in the collector, with "
-                    "one that is no part of a class's name, and no title."
+                    "one that no class or instance has as its name or tag."
                 ),
                 edits=(intended.location, End.COLLECTOR),
                 rows=rows,
@@ -122,7 +126,7 @@ def _check_inherited_tags(fleet: Fleet, type_: str) -> Results:
                 collecting=collecting,
                 subject="inherited tag",
                 evidence=(
-                    f"{first.export} has the tag '{tag}' only from the name of {first.source}",
+                    f"{first.export} has the tag '{tag}' only from {first.source}",
                     f"{intended} are given that tag explicitly, at {intended.location}",
                 ),
                 related=(intended.location,),
@@ -136,6 +140,8 @@ class _InheritedTagSearch:
     def __init__(self, fleet: Fleet, type_: str) -> None:
         self._fleet, self._type = fleet, type_
         self._intended = cache(self._find_intended)
+        self._opposite = cache(self._find_opposite)
+        self._is_odd = cache(self._find_whether_odd)
         self._untagged_titles = cache(fleet.manifests.untagged_titles)
 
     def matches(self) -> Iterator[_InheritedMatch]:
@@ -148,16 +154,15 @@ class _InheritedTagSearch:
             asked_for |= _tags_compared(queries_of(runs), "==")
         for export in exports:
             for tag in sorted((export.tags & explicit_tags) - export.explicit_tags):
-                if tag in asked_for and (source := self._inherited_from(export, tag)):
-                    yield from self._matches_by_tag(export, tag, source)
+                is_written = any(tag in own.split("::") for own in export.explicit_tags)
+                if tag in asked_for and not is_written:
+                    yield from self._matches_by_tag(export, tag)
 
     def _inherited_from(self, export: Export, tag: str) -> str | Ref:
         """Return the class, define or instance whose name gives the export this tag.
 
-        Return "" if somebody wrote the tag, on a resource around the export or as `tag::more`.
+        Return "" if no name does, as when somebody wrote the tag on a resource around the export.
         """
-        if any(tag in explicit.split("::") for explicit in export.explicit_tags):
-            return ""
         classes = export.tags & self._fleet.catalogs.code_names
         longest_first = sorted(classes, key=lambda name: (-len(name), name))
         for name in (*export.containers, *longest_first):
@@ -169,10 +174,14 @@ class _InheritedTagSearch:
                     return Ref(capitalised(define), title)
         return ""
 
-    def _matches_by_tag(
-        self, export: Export, tag: str, source: str | Ref
-    ) -> Iterator[_InheritedMatch]:
+    def _matches_by_tag(self, export: Export, tag: str) -> Iterator[_InheritedMatch]:
         """Yield a match for each set of collectors that takes the export only by this tag."""
+        name = self._inherited_from(export, tag)
+        is_in_a_define = len(export.containers) > 1
+        if not (name or (is_in_a_define and export.explicit_tags)):
+            return
+        source = f"the name of {name}" if name else f"an instance of {export.family.declared_in}"
+        opposite = self._opposite(export.family.declared_in, export.explicit_tags, tag)
         without_tag = replace(export, tags=export.tags - {tag})
         all_receivers = set(self._fleet.copies.of_export(export).receivers)
         nodes_asking: dict[Queries, set[Node]] = defaultdict(set)
@@ -184,6 +193,9 @@ class _InheritedTagSearch:
             receivers = nodes & all_receivers
             if not receivers or _may_match(queries, without_tag):
                 continue
+            if opposite and is_in_a_define:
+                yield _InheritedMatch(export, tag, source, opposite, receivers, "")
+                continue
             matching = tuple(query for query in queries if _may_match((query,), export))
             intended = self._intended(matching, tag)
             firsts = intended.first_of_family.values()
@@ -191,8 +203,29 @@ class _InheritedTagSearch:
             if other is None:
                 continue
             has_own_collector = any(not _may_match(query, other) for query in needing_no_tag)
-            guess = _why_it_may_belong(export, source, intended, has_own_collector)
-            yield _InheritedMatch(export, tag, source, other, receivers, guess)
+            guess = _why_it_may_belong(export, name, intended, has_own_collector)
+            # A tag that somebody wrote on the instance is meant, unless it contradicts its own.
+            is_odd = has_own_collector and self._is_odd(export.family, export.explicit_tags, tag)
+            if name or (is_odd and not guess):
+                yield _InheritedMatch(export, tag, source, other, receivers, guess)
+
+    def _find_opposite(self, define: str, own_tags: frozenset[str], tag: str) -> Export | None:
+        """Return an export to which a define gives the tag in place of one of `own_tags`.
+
+        There is none if the define also gives both tags to one export, since they then go together.
+        """
+        tagged = []
+        for export in self._fleet.exports.of_type(self._type):
+            if export.family.declared_in == define and tag in export.explicit_tags:
+                tagged.append(export)
+        if any(own_tags <= export.explicit_tags for export in tagged):
+            return None
+        return tagged[0] if tagged else None
+
+    def _find_whether_odd(self, family: Family, own_tags: frozenset[str], tag: str) -> bool:
+        """Return whether other exports of the family have these tags, and do not inherit `tag`."""
+        exports = self._fleet.exports.of_family(family)
+        return any(other.explicit_tags == own_tags and tag not in other.tags for other in exports)
 
     def _find_intended(self, queries: Queries, tag: str) -> _IntendedExports:
         intended = _IntendedExports({}, set(), set())
@@ -200,7 +233,7 @@ class _InheritedTagSearch:
             if verdict is YES and export.active and tag in export.explicit_tags:
                 intended.first_of_family.setdefault(export.family, export)
                 intended.explicit_tags.update(export.explicit_tags)
-                intended.destinations.add(_destination(export))
+                intended.destinations.add(destination_of(export))
         return intended
 
 
@@ -211,7 +244,7 @@ def _why_it_may_belong(
     has_own_tags = not export.explicit_tags <= intended.explicit_tags
     if has_own_tags and has_own_collector:
         return ""
-    destination = _destination(export)
+    destination = destination_of(export)
     if destination and destination in intended.destinations:
         return f"they go to {destination}, as the tagged ones do"
     if isinstance(source, Ref):
@@ -219,13 +252,6 @@ def _why_it_may_belong(
     if source == export.family.declared_in and not (has_own_tags or has_own_collector):
         return "they have the tag from their own class, and nothing sets them apart"
     return ""
-
-
-def _destination(export: Export) -> str:
-    """Return a File's folder or a fragment's target, and "" for any other type."""
-    if export.type == "File":
-        return posixpath.dirname(str(export.parameters.get("path", export.title)))
-    return export.family.target if export.type in FRAGMENTS else ""
 
 
 def _check_exclusions(fleet: Fleet, type_: str) -> Results:

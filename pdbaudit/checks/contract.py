@@ -56,6 +56,7 @@ class Consequences:
     uncollected: set[Export] = field(default_factory=set)
     # Exports with a relationship to a resource that their receivers lack.
     with_unmet_dependency: set[Export] = field(default_factory=set)
+    meant_for_virtual: set[Export] = field(default_factory=set)  # a `<| |>` was to collect them
     # Each pair is a resource type, and a node that gets no export of that type.
     lacking_exports: set[tuple[str, Node]] = field(default_factory=set)
 

@@ -16,6 +16,9 @@ in single quotes, a value that is in another parameter, a query that fits
 another type, a resource default that stands after the export, or a filter on a
 parameter that the exports leave at its default, which is not stored.
 
+A `<| |>` is reported in the same way, if it fits other nodes' exports and has
+nothing on its own node to act on: it should be `<<| |>>`.
+
 A lone peer that only excludes its own export is no fault, nor is an instance
 whose members are declared on the node.
 
@@ -57,17 +60,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, lowered
 from pdbaudit.checks.findings import Edits, End, Occurrence
 from pdbaudit.checks.shared.crossings import purpose_of_export
+from pdbaudit.checks.shared.local_ends import VIRTUAL, find_nodes_declaring, find_single_angles
 from pdbaudit.checks.shared.uncollected import (
+    AskedValues,
     NearMiss,
     NearMissFinder,
     equality_tests,
     excludes_own,
     find_uncollected,
+    find_unused_variants,
     is_read_instead,
 )
 from pdbaudit.common.grouping import grouped
@@ -87,7 +93,6 @@ from pdbaudit.puppet.matching import (
     Perhaps,
     Query,
     comparisons,
-    matches,
     unknown_fields,
 )
 from pdbaudit.puppet.resources import FRAGMENTS, host_name
@@ -116,6 +121,7 @@ class _Runs:
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
+    yield from find_single_angles(fleet)
     uncollected = None
     for runs in _find_empty_runs(fleet):
         uncollected = uncollected or _UncollectedExports(fleet)
@@ -191,7 +197,7 @@ class _CollectorResults:
 
     def __init__(self, fleet: Fleet, type_: str) -> None:
         self._fleet, self._type = fleet, type_
-        self._nodes_declaring = cache(self._find_nodes_declaring)
+        self._nodes_declaring = cache(partial(find_nodes_declaring, fleet, type_))
         self._exporters = cache(self._find_exporters)
         self._flows = fleet.copies.of_type(type_)
         untraced = fleet.copies.untraced.where(copy=lambda copy: copy.type == type_)
@@ -234,18 +240,6 @@ class _CollectorResults:
         own = self._fleet.exports.of_node(run.node) if run.excludes else ()
         return not any(export.type == self._type and excludes_own(run, export) for export in own)
 
-    def _find_nodes_declaring(self, queries: Queries) -> set[Node]:
-        """Return the nodes that declare an unexported resource which the queries would match."""
-        nodes = set()
-        for resource in self._fleet.declared.of_type(self._type):
-            title, tags, parameters = resource.title, resource.explicit_tags, resource.parameters
-            verdict = matches(
-                AnyOf(queries), title=title, tags=tags, parameters=parameters, own=True
-            )
-            if verdict is YES:
-                nodes.update(self._fleet.declared.nodes_with(resource))
-        return nodes
-
     def _find_exporters(self, queries: Queries) -> tuple[set[Node], Node | None]:
         """Return the nodes whose exports surely match the queries.
 
@@ -270,11 +264,13 @@ class _UncollectedExports:
             sure, _ = fleet.collectors.collecting_nodes(export, {export.node})
             if not sure:
                 self._exports.add(export)
+        self._exports -= find_unused_variants(fleet, self._exports)
         self._by_type = grouped(sorted(self._exports), lambda export: export.type)
         unread = [export for export in sorted(self._exports) if not is_read_instead(fleet, export)]
         self._by_group = grouped(unread, self._group_of)
-        self._finder_for_type = cache(lambda type_: NearMissFinder(fleet, self._by_type[type_]))
-        self._finder_for_group = cache(lambda group: NearMissFinder(fleet, self._by_group[group]))
+        finder = partial(NearMissFinder, fleet, asked_for=AskedValues(fleet))
+        self._finder_for_type = cache(lambda type_: finder(self._by_type[type_]))
+        self._finder_for_group = cache(lambda group: finder(self._by_group[group]))
 
     def _group_of(self, export: Export) -> tuple[str | None, Family | tuple[str, str]]:
         """Return its environment, and its family if a known collector takes it, or its type."""
@@ -402,15 +398,12 @@ def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
     if runs.served:
         served_where = _describe_where(runs.served)
         evidence.append(f"it takes nothing {where}, but does take exports {served_where}")
-        fix = (
-            f"The query at {at} works elsewhere. Correct the value that it is given {where}, or "
-            "export something for it."
-        )
+        fix = f"Correct the value that {at} is given {where}: its query works elsewhere."
     elif miss:
         fix, edits = miss.fix, miss.edits
     else:
         evidence.append(f"it collects the members of a pool, and takes none {where}")
-        fix = f"Export a member for each pool that {at} collects for, or remove the pool."
+        fix = f"Export a member for each pool that {at} collects for."
 
     missed = miss.exports if miss else frozenset()
     concerns = set(missed)
@@ -457,6 +450,12 @@ def _describe_missing_export(run: CollectorRun) -> str:
     return f"no other node exports one with that {' and '.join(fields) or 'type'}"
 
 
+def _consequences(occurrence: Occurrence) -> Consequences:
+    missed = set(occurrence.explains)
+    is_virtual = occurrence.subject == VIRTUAL
+    return Consequences(uncollected=missed, meant_for_virtual=missed if is_virtual else set())
+
+
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
     """Leave out the nodes for which a graver finding says that they get nothing of this type."""
     return occurrence.rows.unless(
@@ -468,6 +467,6 @@ CHECK = Check(
     find,
     requires_manifests=True,
     compares_answers=True,
-    explains=lambda occurrence: Consequences(uncollected=set(occurrence.explains)),
+    explains=_consequences,
     unexplained=_unexplained_rows,
 )

@@ -6,11 +6,11 @@ Severity: warning, or info where it may be meant.
 
 - It omits a parameter whose default is the node's name or address. A define's
   defaults are worked out where it is collected, so the export describes the
-  receiver. That is info if another parameter names the exporter. Unless other
-  exporters put their own name in the parameter, it is also info if that is
-  named like `local_address`, `poller` or `db_host`, or if the name is only a
-  part of a text, or if the title is the exporter's name. A parameter named like
-  `host` or `url` has none of these three excuses.
+  receiver. That is a warning if similar exports put their own node's name or
+  address in it. Otherwise it is info if another parameter names the exporter,
+  if it is named like `local_address`, `poller` or `db_host`, if the name is
+  only a part of a text, or if the title is the exporter's name. A parameter
+  named like `host` or `url` has only the first of these excuses.
 - An array in it holds an undef, as a rule from a fact that the exporter lacks.
   The receiver writes it as an empty item. A define whose type allows for undef
   there is left alone. It is info if the define seems to filter the array, or
@@ -193,7 +193,7 @@ class _ReceiverDefaults:
         self._fleet, self._next_run = fleet, next_run
         self._own_name_defaults = cache(own_name_defaults)
         self._omitted_from_define = lru_cache(16)(self._find_omitted_from_define)
-        self._others_set_own_name = cache(self._find_whether_others_set_own_name)
+        self._set_by_siblings = cache(self._find_set_by_siblings)
 
     def omitted_by(self, export: Export) -> _Guesses:
         """Return the parameters that some receiver of the export fills in with its own name."""
@@ -222,10 +222,10 @@ class _ReceiverDefaults:
 
     def _find_omitted_from_define(self, export: Export, define: Define) -> _Guesses:
         with_defaults = define.with_defaults(export.title, export.parameters)
-        guess = self._guess_from_other_parameters(export, with_defaults)
         omitted = {}
         for name, is_whole_value in self._own_name_defaults(define).items():
             if name not in export.parameters:
+                guess = self._guess_from_other_parameters(export, name, with_defaults)
                 omitted[name] = guess or self._guess_from_names(export, name, is_whole_value)
         return omitted
 
@@ -243,11 +243,12 @@ class _ReceiverDefaults:
         omitted = {}
         for name, value in sorted(added.items()):
             names_receiver = strings(value) in ([node.name], [host_name(node.name)])
-            if name in METAPARAMETERS or not names_receiver:
+            is_its_address = _IP_ADDRESS.fullmatch(str(value)) and repr(value) in str(node.facts)
+            if name in METAPARAMETERS or not (names_receiver or is_its_address):
                 continue
-            guess = self._guess_from_other_parameters(export, added)
+            guess = self._guess_from_other_parameters(export, name, added)
             is_about_host = self._fleet.has_manifests and _HOST_PARAMETER.fullmatch(name)
-            if not (guess or is_about_host or self._others_set_own_name(export.type, name)):
+            if not (guess or is_about_host or self._set_by_siblings(export.type, name)):
                 guess = f"the receiver's own code may put its name in {name} on purpose"
             omitted[name] = guess
         if omitted:
@@ -255,7 +256,7 @@ class _ReceiverDefaults:
 
     def _guess_from_names(self, export: Export, name: str, is_whole_value: bool) -> str:
         """Return a guess that this parameter is meant to name the receiver, or ""."""
-        if _HOST_PARAMETER.fullmatch(name) or self._others_set_own_name(export.type, name):
+        if _HOST_PARAMETER.fullmatch(name) or self._set_by_siblings(export.type, name):
             return ""
         if _RECEIVER_PARAMETER.search(name):
             return f"the name {name} suggests the receiver, or a service that it runs"
@@ -266,25 +267,42 @@ class _ReceiverDefaults:
             return "the define may take the exporter from the title"
         return ""
 
-    def _guess_from_other_parameters(self, export: Export, defaults: Mapping[str, Value]) -> str:
-        """Return a guess that another parameter stands for the exporter, or ""."""
+    def _guess_from_other_parameters(
+        self, export: Export, omitted: str, defaults: Mapping[str, Value]
+    ) -> str:
+        """Return a guess that another parameter stands in for the omitted one, or ""."""
+        # What the siblings set besides the omitted parameter is no substitute for it.
+        beside = self._set_by_siblings(export.type, omitted)
         # A default counts as in `$address = $title`, but not as in `$comment = $title`.
         host_defaults = [item for item in defaults.items() if _HOST_PARAMETER.fullmatch(item[0])]
-        for name, value in (*export.parameters.items(), *host_defaults):
-            if name in METAPARAMETERS:
+        for name, value in (*export.parameters.items(), *(() if beside else host_defaults)):
+            if name in METAPARAMETERS or name in beside:
                 continue
             # A node has more addresses than its facts show, so any address may be its own.
             if self._names_exporter(export, value) or _IP_ADDRESS.search(str(value)):
                 return f"{name} holds the exporter's name, or an address"
         return ""
 
-    def _find_whether_others_set_own_name(self, type_: str, name: str) -> bool:
-        """Return whether any exporter of the type puts its own name in this parameter."""
+    def _find_set_by_siblings(self, type_: str, name: str) -> set[str]:
+        """Return the parameters of the exports that put their own name or address in this one."""
+        parameters: set[str] = set()
+        by_address = defaultdict(list)
         for export in self._fleet.exports.of_type(type_):
             # An export that its own node applies is stored with that node's defaults.
-            if not export.expanded and self._names_exporter(export, export.parameters.get(name)):
-                return True
-        return False
+            if export.expanded:
+                continue
+            value = export.parameters.get(name)
+            if self._names_exporter(export, value):
+                parameters.update(export.parameters)
+            elif address := _IP_ADDRESS.search(str(value)):
+                by_address[address[0]].append(export)
+        # Addresses are the exporters' own if there are several, and no two nodes give the same.
+        givers = [{export.node for export in exports} for exports in by_address.values()]
+        are_several = len(givers) > 1 or not _RECEIVER_PARAMETER.search(name)
+        if are_several and all(len(nodes) == 1 for nodes in givers):
+            for exports in by_address.values():
+                parameters.update(exports[0].parameters)
+        return parameters
 
     def _names_exporter(self, export: Export, value: Value) -> bool:
         for text in [str(value)] if isinstance(value, dict) else strings(value):
@@ -311,10 +329,7 @@ def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} have a gap in their title, for want of the fact {listed}",
-            fix=(
-                f"Give the exporters the fact {listed}, or make the title at {family.location} "
-                "from what every node has, such as its certname."
-            ),
+            fix=f"Make the title at {family.location} from what every node has: its certname.",
             rows=rows,
             family=family,
             subject="title",

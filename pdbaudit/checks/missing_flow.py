@@ -49,7 +49,7 @@ from pdbaudit.checks.contract import (
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
 from pdbaudit.checks.policy import Rule
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
-from pdbaudit.checks.shared.uncollected import NearMissFinder
+from pdbaudit.checks.shared.uncollected import AskedValues, NearMissFinder
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family, NodeRow
@@ -111,7 +111,7 @@ def _describe_error(fleet: Fleet, rule: Rule, family: Family, rows: Flows) -> Oc
     if isinstance(rows.exports[0], NodeRow):
         return replace(error, fix="Add or widen a query on these nodes.", edits=())
     runs = fleet.collectors.by_node(family.type).get(rows[:1].receivers[0], [])
-    miss = NearMissFinder(fleet, rows.exports[:20]).find(runs)
+    miss = NearMissFinder(fleet, rows.exports[:20], AskedValues(fleet)).find(runs)
     return miss.add_to(error) if miss else error
 
 

@@ -13,13 +13,21 @@ siblings are received, and one of these holds:
 - Every receiver of its family has compiled since it was exported.
 
 Otherwise it is listed as not checked until its receivers have run. A family
-that nobody collects is a warning if a collector would match it, but runs on no
-node. What a `puppetdb_query` in the manifests returns counts as received, and
+that nobody collects is a warning if a collector would match it but runs on no
+node, or if it lacks the tag or parameter that gets similar exports collected.
+What a `puppetdb_query` in the manifests returns counts as received, and
 an export that it leaves out of a family is a warning.
 
 The near miss is suggested: a mistyped tag or target, a value in another
 parameter, or a filter on a parameter that the export leaves at its default. A
 default is not stored, so no filter matches it.
+
+With `--manifests`, a resource that has lost its `@@` is a warning too: another
+node's collector would take it, and either it has the tag that is asked for, or
+its fragment has no file on its own node.
+
+It is info if each receiver takes one of a node's variants, such as a public or
+a private address, and none needs this one.
 
 Exports with `ensure => absent` are left out, and so is that of a lone peer,
 which its own node's collector would take but for a `!=`.
@@ -47,16 +55,22 @@ is such a program, and a node that runs the collecting class is presumed to
 collect its own.
 """
 
+from collections import defaultdict
+from dataclasses import replace
 from functools import cache, cached_property
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, without_uncollected
+from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered, without_uncollected
 from pdbaudit.checks.findings import End, Occurrence, Severity
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.checks.shared.local_ends import find_lost_exports
 from pdbaudit.checks.shared.uncollected import (
+    AskedValues,
     NearMiss,
     NearMissFinder,
+    destination_of,
     equality_tests,
     find_uncollected,
+    find_unused_variants,
     is_read_instead,
     sample_runs,
 )
@@ -72,6 +86,7 @@ from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
+from pdbaudit.puppet.resources import may_wrap
 
 # A target for each host makes thousands of families, and looking for near misses is slow.
 _MOST_FAMILIES_EXPLAINED = 50
@@ -83,22 +98,32 @@ def find(inputs: CheckInputs) -> Results:
     causes, families_without_receivers = _CauseFinder(next_run), 0
     queried = fleet.queries.flows
     uncollected = [e for e in find_uncollected(fleet) if not is_read_instead(fleet, e)]
-    for family, exports in grouped(uncollected, lambda export: export.family).items():
-        if flows := fleet.copies.of_family(family):
+    variants = find_unused_variants(fleet, uncollected)
+    by_family = grouped(uncollected, lambda export: (export.family, export in variants))
+    for (family, is_variant), exports in by_family.items():
+        if is_variant:
+            why = f"{exports[0]} is not asked for, but another export of that node is"
+            occurrence = _describe(fleet, exports, f"Some {family}", why, None)
+            occurrence = replace(occurrence, fix="Nothing needs to change.", edits=())
+            yield lowered(occurrence, "each receiver takes one variant, and none needs this one")
+        elif flows := fleet.copies.of_family(family):
             yield from _compare_with_siblings(next_run, causes, exports, flows)
         elif read := [e for e in fleet.exports.of_family(family) if e in queried.export.groups]:
             at = queried.of_export(read[0]).first.collected_at.location
             why = f"the puppetdb_query at {at} returns its siblings, not it"
-            yield _describe(exports, f"Some {family}", why, _find_mistyped_tag(exports, read))
+            miss = _find_mistyped_tag(exports, read)
+            yield _describe(fleet, exports, f"Some {family}", why, miss)
         else:
             families_without_receivers += 1
             miss = None
             if families_without_receivers <= _MOST_FAMILIES_EXPLAINED:
                 miss = causes.find_near_miss(exports)
-            unused = None if miss else causes.find_unused_collector(exports[0])
+            cause = None if miss else causes.find_unused_collector(exports[0])
+            cause = cause or causes.find_difference_from_other_declarations(exports)
             why = "no node holds any of this family"
-            severity: Severity = "warning" if unused else "info"
-            yield _describe(exports, family.heading, why, miss or unused, severity)
+            severity: Severity = "warning" if cause else "info"
+            yield _describe(fleet, exports, family.heading, why, cause or miss, severity)
+    yield from find_lost_exports(fleet)
 
 
 def _compare_with_siblings(
@@ -112,13 +137,7 @@ def _compare_with_siblings(
     oldest_receiver = min(sibling_flows.receivers, key=lambda node: node.compile_time)
     skipped = {export for export in exports if oldest_receiver.compiled_after(export.node)}
     mistagged = _find_tagged_differently(next_run, set(exports) - skipped, sibling_flows)
-    unmatched = set()
-    # The manifests can tell only if they show every collector that takes the family.
-    if all(at.collector for at in sibling_flows.collected_at.distinct):
-        for export in exports:
-            _, possible = fleet.collectors.collecting_nodes(export, {export.node})
-            if not possible:
-                unmatched.add(export)
+    unmatched = _find_unmatched(fleet, exports, sibling_flows)
 
     if lost := sorted(skipped | mistagged | unmatched):
         if lost[0] in unmatched:
@@ -127,7 +146,8 @@ def _compare_with_siblings(
             why = "was left by every receiver of its siblings, though all have compiled since"
         else:
             why = "is tagged like none of the siblings that are received"
-        yield _describe(lost, f"Some {family}", f"{lost[0]} {why}", causes.find_near_miss(lost))
+        miss = causes.find_near_miss(lost)
+        yield _describe(fleet, lost, f"Some {family}", f"{lost[0]} {why}", miss)
     if waiting := sorted(set(exports).difference(lost)):
         yield NotChecked(
             "receivers-due",
@@ -137,6 +157,17 @@ def _compare_with_siblings(
             exports=tuple(waiting),
             routine=True,
         )
+
+
+def _find_unmatched(fleet: Fleet, exports: list[Export], sibling_flows: Flows) -> set[Export]:
+    """Return the exports that no collector matches, if the manifests show those of the siblings."""
+    unmatched = set()
+    if all(at.collector for at in sibling_flows.collected_at.distinct):
+        for export in exports:
+            _, possible = fleet.collectors.collecting_nodes(export, {export.node})
+            if not possible:
+                unmatched.add(export)
+    return unmatched
 
 
 def _find_tagged_differently(
@@ -189,6 +220,7 @@ def _collects_any_tag(next_run: NextRun, flows: Flows) -> bool:
 
 
 def _describe(
+    fleet: Fleet,
     exports: list[Export],
     subject: str,
     why: str,
@@ -197,7 +229,10 @@ def _describe(
 ) -> Occurrence:
     """Return the occurrence for some exports of one family, with the message's `subject`."""
     family = exports[0].family
-    fix = f"Collect it, or remove the export at {family.location} if nothing reads it."
+    if fleet.copies.of_type(family.type) or fleet.collectors.by_node(family.type):
+        fix = f"Make the export at {family.location} match the collector that is meant to take it."
+    else:
+        fix = f"Collect {family.type} on the node that needs the exports of {family.location}."
     occurrence = Occurrence(
         severity=severity,
         message=f"{subject} reach nobody",
@@ -214,16 +249,21 @@ class _CauseFinder:
 
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet = next_run, next_run.fleet
+        self._asked_for = AskedValues(self._fleet)
+        self._collected = cache(self._group_collected)
         self._sample_runs = cache(self._find_sample_runs)
         self._unused_collectors = cache(self._find_unused_collectors)
 
     def find_near_miss(self, exports: list[Export]) -> NearMiss | None:
         """Return a mistake that the collectors, the siblings or the concat files show, if any."""
         family, exports = exports[0].family, exports[:_MOST_EXPORTS_COMPARED]
-        if miss := NearMissFinder(self._fleet, exports).find(self._sample_runs(family.type)):
+        finder = NearMissFinder(self._fleet, exports, self._asked_for)
+        if miss := finder.find(self._sample_runs(family.type)):
             return miss
         if siblings := self._fleet.copies.of_family(family).exports:
-            return _find_mistyped_tag(exports, siblings) or _find_unset(exports[0], siblings)
+            miss = _find_mistyped_tag(exports, siblings)
+            miss = miss or _find_missing_tag(self._next_run, exports[0], siblings)
+            return miss or _find_unset(exports[0], siblings, set(siblings[0].parameters))
         if not family.target or family.target in self._concat_names:
             return None
         if close := self._concat_names.mistyped_as(family.target, 0.85):
@@ -231,6 +271,39 @@ class _CauseFinder:
             fix = f"Change the target at {family.location} to {close}."
             return NearMiss(why, fix, edits=(End.EXPORT,))
         return None
+
+    def find_difference_from_other_declarations(self, exports: list[Export]) -> NearMiss | None:
+        """Return what an uncollected family lacks of that which gets similar exports collected."""
+        fleet, export = self._fleet, exports[0]
+        collected, place = self._collected(export.type), self._place_of(export)
+        siblings = collected.get((*place, export.family.declared_in))
+        # The exports of a type such as Exec or Host serve many ends, so only the class's count.
+        if may_wrap(export.type) or export.type.startswith("Nagios_") or destination_of(export):
+            siblings = siblings or collected.get((*place, None))
+        if not siblings:
+            return None
+        is_skipped = all(node.compiled_after(export.node) for node in siblings.receivers)
+        if not (is_skipped or _find_unmatched(fleet, [export], siblings)):
+            return None
+        tested: set[str] = set()
+        for run in self._sample_runs(export.type):
+            tested.update(test.field for test in equality_tests(run.queries))
+        miss = _find_mistyped_tag([export], siblings.exports, is_strict=True)
+        miss = miss or _find_missing_tag(self._next_run, export, siblings.exports)
+        return miss or _find_unset(export, siblings.exports, tested - {"tag"})
+
+    def _place_of(self, export: Export) -> tuple[str | None, str]:
+        """Return the export's environment and its folder or target, without any host's name."""
+        pattern = self._fleet.exports.target_patterns.get(export.family.key, "*")
+        return export.node.environment, destination_of(export) if pattern == "*" else pattern
+
+    def _group_collected(self, type_: str) -> dict[tuple[str | None, ...], Flows]:
+        """Return a type's flows by `_place_of` their export, and its class or None for any."""
+        flows, groups = self._fleet.copies.of_type(type_), defaultdict(list)
+        for export in flows.exports:
+            for declared_in in (export.family.declared_in, None):
+                groups[*self._place_of(export), declared_in].append(export)
+        return {key: self._fleet.copies.of_exports(exports) for key, exports in groups.items()}
 
     def _find_sample_runs(self, type_: str) -> list[CollectorRun]:
         runs = []
@@ -291,7 +364,7 @@ def _describe_unused_collector(fleet: Fleet, collector: Collector) -> NearMiss:
         fix = f"Make that condition hold on the node that should collect these (see {at})."
     elif container.kind == "node":
         reason = f"no node uses the block {container}"
-        fix = "Have the node that should collect these run, or mend the block's name."
+        fix = f"Give the block at {at} the name of the node that should collect these."
     else:
         reason = f"{container} is on no node"
         fix = f"Put {container} on the node that should collect these. Its query is right."
@@ -299,24 +372,45 @@ def _describe_unused_collector(fleet: Fleet, collector: Collector) -> NearMiss:
     return NearMiss(why, fix, edits=(), related=(at,))
 
 
-def _find_mistyped_tag(exports: list[Export], siblings: list[Export]) -> NearMiss | None:
-    """Return a near miss if an export's tag looks like a typo of a received sibling's."""
+def _find_mistyped_tag(
+    exports: list[Export], siblings: list[Export], is_strict: bool = False
+) -> NearMiss | None:
+    """Return a near miss if an export's tag looks like a typo of a received sibling's.
+
+    Another declaration may well have another tag, such as `unwatched`, so there it `is_strict`.
+    """
     sibling_tags: set[str] = set()
     for sibling in siblings:
         sibling_tags |= sibling.explicit_tags
     known_tags = KnownNames(sibling_tags)
     for export in exports:
         for tag in sorted(export.explicit_tags - sibling_tags):
-            if close := known_tags.mistyped_as(tag):
+            close = known_tags.mistyped_as(tag, 0.85 if is_strict else 0.7)
+            if close and not (is_strict and close in tag and len(tag) > len(close) + 1):
                 why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
                 fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
                 return NearMiss(why, fix, edits=(End.EXPORT,))
     return None
 
 
-def _find_unset(export: Export, siblings: list[Export]) -> NearMiss | None:
-    """Return a near miss if the export omits parameters that every received sibling sets."""
-    unset = siblings[0].parameters.keys() - export.parameters.keys()
+def _find_missing_tag(next_run: NextRun, export: Export, siblings: list[Export]) -> NearMiss | None:
+    """Return a near miss if the export has fewer tags than each received sibling."""
+    own = _selecting_tags(next_run, export)
+    tags_of_each = [_selecting_tags(next_run, sibling) for sibling in siblings]
+    if any(len(tags) <= len(own) for tags in tags_of_each):
+        return None
+    # A tag may differ from node to node, so a sibling on the same node is the best example.
+    example = next((sibling for sibling in siblings if sibling.node is export.node), siblings[0])
+    missing = frozenset.intersection(*tags_of_each) - own
+    tags = some(f"'{tag}'" for tag in sorted(missing or _selecting_tags(next_run, example) - own))
+    why = f"it lacks the tag {tags} of the siblings that are collected, such as {example.ref}"
+    fix = f"Add the tag {tags} to the export at {export.family.location}."
+    return NearMiss(why, fix, edits=(End.EXPORT,), related=(example.location,))
+
+
+def _find_unset(export: Export, siblings: list[Export], among: set[str]) -> NearMiss | None:
+    """Return a near miss if the export omits some of these parameters, and no sibling does."""
+    unset = among - export.parameters.keys()
     for sibling in siblings:
         unset &= sibling.parameters.keys()
     if not unset:

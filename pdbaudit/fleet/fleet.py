@@ -189,7 +189,8 @@ class SelectedFleet:
 
     def _has_origin(self, origin: Export | Copy) -> bool:
         if isinstance(origin, Export):
-            return origin in self.exports
+            # A finding may be about an export that is not in the fleet, having lost its `@@`.
+            return origin in self.exports if origin.position >= 0 else self._is_selected(origin)
         if origin.candidates:
             return not self.exports.isdisjoint(origin.candidates)
         # The copy's export is gone, so its own values must do.

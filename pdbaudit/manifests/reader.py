@@ -5,7 +5,7 @@ calls, and the way in to the rest of this package.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -30,7 +30,7 @@ from pdbaudit.manifests.inputs import ExpressionInputs
 from pdbaudit.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.manifests.outline import Outlines
 from pdbaudit.manifests.references import References
-from pdbaudit.manifests.syntax import Body, Container, Parameter
+from pdbaudit.manifests.syntax import Body, Container, Declaration, Parameter
 from pdbaudit.manifests.titles import TitleTemplate
 from pdbaudit.manifests.unseen_queries import (
     SourceFile,
@@ -203,6 +203,27 @@ class Manifests:
         """Tell whether a define uses `$tag`, so that one more tag may change what it declares."""
         using = rf"(?ms)^\s*define\s+{re.escape(define.lower())}[\s({{].*^[^#\n]*\$\{{?tag\b"
         return bool(self._deployment.search(define.lower(), using))
+
+    def may_declare(self, type_: str, *, only_virtual: bool) -> bool:
+        """Tell whether a manifest seems to declare a virtual, or any unexported, such resource."""
+        name = re.escape(type_.lower())
+        prefix = "@" if only_virtual else "@?"
+        declaring = rf"""(?<![@\w:$]){prefix}(::)?{name}\s*\{{|\(\s*['"]?{prefix}{name}['"]?\s*,"""
+        return bool(self._deployment.search(type_.lower(), declaring))
+
+    def tagged_declarations(self, type_: str) -> Iterator[tuple[Module, str, Body, Declaration]]:
+        """Yield the module, path, class and statement that declare a type with a tag and no `@`."""
+        declaring = rf"(?s)(?<![@\w:]){re.escape(type_.lower())}\s*\{{.*\btag\s*=>"
+        for module, path in self._deployment.search(type_.lower(), declaring):
+            parsed = self._deployment.read(module, path)
+            if isinstance(parsed, ManifestWarning):
+                continue
+            for body in parsed.definitions.values():
+                for declaration in body.declarations if body.container.kind == "class" else ():
+                    is_tagged = any(item.name == "tag" for item in declaration.attributes)
+                    is_single = declaration.always and len(declaration.titles) == 1
+                    if declaration.type == type_ and is_tagged and is_single:
+                        yield module, path, body, declaration
 
     def untagged_titles(self, environment: str | None, inside: str, define: str) -> list[str]:
         """Return the constant titles with which the code `inside` declares `define` untagged."""

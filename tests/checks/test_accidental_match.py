@@ -84,3 +84,39 @@ def test_a_tag_from_the_title_of_an_instance(fleet, declared, other_query, fires
     fleet.host("vault").collect([other] if "admin" in other_query else [], "vault")
     alarms = fleet.alarms("--check", "accidental-match")
     assert alarms == ([("accidental-match", "a-admin", "a", "peer")] if fires else [])
+
+
+def add_endpoint(fleet, name, inherited, line=1, **parameters):
+    """Add a host whose instance of a define, which has the `inherited` tags, exports a Host."""
+    host = fleet.host(name)
+    at = "base/manifests/init.pp", 1
+    instance = host.add(host.include("base"), "Endpoint", name, {"tag": inherited}, at)
+    at = "endpoint/manifests/init.pp", line
+    return host.add(instance, "Host", name, parameters, at, exported=True)
+
+
+@pytest.mark.parametrize(
+    ("public_tags", "in_define", "has_plain_instance", "fires"),
+    [
+        (["public"], True, False, True),
+        (["public"], False, True, True),
+        (["public"], False, False, False),
+        (["public", "internal"], True, False, False),
+    ],
+)
+def test_an_instances_tag_contradicts_the_exports_own(
+    fleet, public_tags, in_define, has_plain_instance, fires
+):
+    fleet.manifest("taker", "class taker { Host <<| tag == 'public' |>> }")
+    fleet.manifest("vault", "class vault { Host <<| tag == 'internal' |>> }")
+    internal = [add_endpoint(fleet, "admin", ["public"], tag="internal")]
+    if has_plain_instance:
+        internal.append(add_endpoint(fleet, "db", [], tag="internal"))
+    if in_define:
+        public = add_endpoint(fleet, "shop", [], tag=public_tags)
+    else:
+        public = fleet.host("shop").export("Host", "shop", tag=public_tags)
+    fleet.host("edge").collect([public, internal[0]])
+    fleet.host("inner").collect(internal, "vault")
+    alarms = fleet.alarms("--check", "accidental-match")
+    assert alarms == [("accidental-match", "admin", "admin", "edge")] * fires

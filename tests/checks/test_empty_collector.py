@@ -255,3 +255,13 @@ def test_an_optional_collector_is_blamed_only_for_exports_meant_for_it(fleet, ta
     add_zones(fleet, "extra-rules")
     fleet.host("stray", minute=-5).export("Notify", "stray", inside, tag=tag)
     assert warned_nodes(fleet) == nodes
+
+
+@pytest.mark.parametrize(("tag", "is_cited"), [("shop_fr", False), ("shop_frankfrut", True)])
+def test_a_typo_for_another_pool_is_no_near_miss(fleet, tag, is_cited):
+    write_classes(fleet, BY_FACT)
+    fleet.host("stray").export("Notify", "stray", tag=tag)
+    add_pool(fleet, "shop_fra")
+    fleet.host("odd", facts={"pool": "shop_frankfurt"}).include("taker")
+    (finding,) = fleet.json("audit", "--check", "empty-collector")["findings"]
+    assert ("stray" in str(finding["evidence"])) == is_cited

@@ -113,3 +113,24 @@ def test_other_exporters_show_that_the_service_is_their_own(fleet):
     careful = fleet.host("b").export("Entry", "wiki", line=2, db_host="b")
     fleet.host("hub").collect([forgetful, careful])
     assert fleet.alarms() == [("misread-export", "shop", "a", "")]
+
+
+@pytest.mark.parametrize(
+    ("siblings", "parameters", "fires"),
+    [
+        ([{"server": "192.0.2.1"}, {"server": "192.0.2.2"}], {}, True),
+        ([{"server": "192.0.2.1", "label": "n0"}, {"server": "192.0.2.2"}], {"label": "a"}, True),
+        ([{"server": "192.0.2.1"}, {"server": "192.0.2.2"}], {"label": "a"}, False),
+        ([{"server": "192.0.2.9"}, {"server": "192.0.2.9"}], {}, False),
+    ],
+)
+def test_siblings_that_give_their_own_address_outweigh_a_title_that_names_the_exporter(
+    fleet, siblings, parameters, fires
+):
+    fleet.manifest("entry", "define entry ($server = $::ipaddress, $host = $title, $label = '') {}")
+    fleet.manifest("taker", "class taker { Entry <<| |>> }")
+    exports = [fleet.host("a").export("Entry", "a", **parameters)]
+    for number, given in enumerate(siblings):
+        exports.append(fleet.host(f"n{number}").export("Entry", f"n{number}", line=2, **given))
+    fleet.host("hub").collect(exports)
+    assert fleet.alarms() == [("misread-export", "a", "a", "")] * fires

@@ -59,3 +59,58 @@ def test_a_collector_that_runs_nowhere_is_named(fleet, collector, has_class, cau
 def test_what_only_removes_something_need_reach_nobody(fleet, ensure, notes):
     fleet.host("a").export("Sshkey", "a_dsa", ensure=ensure)
     assert len(fleet.json("audit")["findings"]) == notes
+
+
+def with_three_probes(fleet, inside="sender", type_="Probe", **parameters):
+    """Return the last finding, when two declarations are collected and a third has these values."""
+    fleet.manifest("taker", f"class taker {{ {type_} <<| tag == 'watched' and kind == 'tcp' |>> }}")
+    shop = fleet.host("shop")
+    monitor = fleet.host("monitor")
+    for line, title in enumerate(["front", "admin"], 1):
+        monitor.collect([shop.export(type_, title, line=line, tag="watched", kind="tcp")])
+    shop.export(type_, "queue", inside, line=3, **parameters)
+    (finding,) = fleet.json("audit", "--check", "uncollected-export")["findings"]
+    assert "remove" not in finding["fix"].lower()
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("parameters", "fix"),
+    [
+        ({"kind": "tcp"}, "Add the tag 'watched'"),
+        ({"kind": "tcp", "inside": "other"}, "Add the tag 'watched'"),
+        ({"kind": "tcp", "tag": "wached"}, "Change the tag 'wached' to 'watched'"),
+        ({"tag": "watched"}, "Set kind"),
+    ],
+)
+def test_one_declaration_lacks_what_gets_its_siblings_collected(fleet, parameters, fix):
+    finding = with_three_probes(fleet, **parameters)
+    assert finding["severity"] == "warning"
+    assert finding["fix"].startswith(fix)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"tag": "unwatched"}, {"tag": "inventory"}, {"inside": "other", "type_": "Exec"}]
+)
+def test_a_declaration_that_seems_meant_for_something_else_is_info(fleet, parameters):
+    assert with_three_probes(fleet, kind="tcp", **parameters)["severity"] == "info"
+
+
+@pytest.mark.parametrize(
+    ("spare", "takes_both", "is_fault"),
+    [("private", False, False), ("privat", False, True), ("private", True, True)],
+)
+@pytest.mark.parametrize("has_manifests", [False, True])
+def test_a_variant_that_no_node_needs(fleet, spare, takes_both, is_fault, has_manifests):
+    if has_manifests:
+        write_collector(fleet, "Notify <<| title == \"url ${facts['wants']}\" |>>")
+    east, west = fleet.host("m1"), fleet.host("m2")
+    exports = {}
+    for host, wants in [(east, "public east"), (east, "private east"), (west, "public west")]:
+        exports[wants] = host.export("Notify", f"url {wants}")
+    west.export("Notify", f"url {spare} west")
+    for number, (wants, export) in enumerate(exports.items()):
+        fleet.host(f"app{number}", facts={"wants": wants}).collect([export])
+    if takes_both:
+        fleet.hosts[2].collect([exports["private east"]])
+    assert fleet.alarms() == [("uncollected-export", f"url {spare} west", "m2", "")] * is_fault

@@ -5,24 +5,26 @@ rest of the query then matches some of the exports, that comparison is what fail
 values for its attribute are searched for a known mistake, such as a typo.
 """
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from pdbaudit.checks.findings import Edits, Occurrence
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import KnownNames, some
-from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import ExportIndex, Queries, match
-from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.exports import Export, Family, words_in
 from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.puppet.matching import AnyOf, Comparison, comparisons, ignore_comparisons
-from pdbaudit.puppet.resources import strings
+from pdbaudit.puppet.resources import FRAGMENTS, strings
 from pdbaudit.puppet.values import Unknown
 
 # The values of other attributes may be secret, and are shown only with --show-values.
@@ -46,6 +48,59 @@ def find_uncollected(fleet: Fleet) -> list[Export]:
         if not any(excludes_own(run, export) for run in fleet.collectors.excluding(export)):
             uncollected.append(export)
     return uncollected
+
+
+def find_unused_variants(fleet: Fleet, uncollected: Iterable[Export]) -> set[Export]:
+    """Return those of the exports that are an alternative which no node happens to need.
+
+    A node may export a public and a private address, of which each receiver takes one. Such an
+    export is selected by words that are all in use, so it is no typo.
+    """
+    variants = set()
+    for same_key in grouped(uncollected, lambda export: export.family.key).values():
+        families = fleet.exports.with_same_key(same_key[0].family)
+        flows = Flows.joined(fleet.copies.of_family(family) for family in families)
+        exporters = set(flows.exporters)
+        candidates = [export for export in same_key if export.node in exporters]
+        # Receivers choose only if none of them takes two exports of one node.
+        if not candidates or len(list(flows.exporter.paired_with(flows.receiver))) < len(flows):
+            continue
+        collectors = fleet.manifests.collectors_of(same_key[0].type)
+        fields = {test.field for code in collectors for test in comparisons(code.query)}
+        in_use = set(words_in(" ".join(code.inputs.literal_text for code in collectors)))
+        for sibling in flows.exports:
+            in_use |= _selecting_words(sibling, fields)
+        taken_from = grouped(flows.exports, lambda export: export.node)
+        for export in candidates:
+            taken, words = taken_from[export.node][0], _selecting_words(export, fields)
+            is_other_choice = words - _selecting_words(taken, fields) and words <= in_use
+            if is_other_choice and _share_collecting_code(fleet, export, taken.family):
+                variants.add(export)
+    return variants
+
+
+def _selecting_words(export: Export, fields: set[str]) -> set[str]:
+    """Return the words in these attributes of an export, or with none in all but its content."""
+    words: set[str] = set()
+    for field in fields or {"title", *export.parameters} - {"content"}:
+        words.update(words_in(" ".join(_values(export, field))))
+    return {word for word in words if not word.isdecimal()}
+
+
+def _share_collecting_code(fleet: Fleet, export: Export, other: Family) -> bool:
+    """Return whether the code that collects the other family has a collector for the export."""
+    names = {at.code_name for at in fleet.copies.where_collected(export.family)}
+    for collector in fleet.manifests.collectors_of(export.type):
+        if match((collector.query,), export) is not NO:
+            names.add(collector.container.name)
+    return any(at.code_name in names for at in fleet.copies.where_collected(other))
+
+
+def destination_of(export: Export) -> str:
+    """Return a File's folder or a fragment's target, and "" for any other type."""
+    if export.type == "File":
+        return posixpath.dirname(str(export.parameters.get("path", export.title)))
+    return export.family.target if export.type in FRAGMENTS else ""
 
 
 def is_read_instead(fleet: Fleet, export: Export) -> bool:
@@ -95,13 +150,38 @@ class NearMiss(NamedTuple):
         )
 
 
+class AskedValues:
+    """The values that the fleet's collectors ask for, by type and attribute."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._values = cache(self._find_values)
+        self._meant = cache(
+            lambda type_, field, value: self._values(type_, field).mistyped_as(value)
+        )
+
+    def is_nearer_another(self, type_: str, comparison: Comparison, value: str) -> bool:
+        """Return whether an export's value is rather a typo of what another query asks for."""
+        meant = self._meant(type_, comparison.field, value)
+        return meant is not None and meant.lower() != str(comparison.value).lower()
+
+    def _find_values(self, type_: str, field: str) -> KnownNames:
+        values = set()
+        for runs in self._fleet.collectors.by_node(type_).values():
+            for test in equality_tests(queries_of(runs)):
+                if test.field == field and isinstance(test.value, str):
+                    values.add(test.value)
+        return KnownNames(values)
+
+
 class NearMissFinder:
     """Compares some exports of one type with the collectors that do not take them."""
 
-    def __init__(self, fleet: Fleet, exports: Sequence[Export]) -> None:
+    def __init__(self, fleet: Fleet, exports: Sequence[Export], asked_for: "AskedValues") -> None:
         self._fleet, self._index = fleet, ExportIndex(exports)
         # The queries of many nodes differ only in the comparison that is left out.
         self._candidates = cache(self._find_candidates)
+        self._asked_for = asked_for
 
     def find(self, runs: Iterable[CollectorRun], any_value: bool = False) -> NearMiss | None:
         """Return the likeliest near miss between these collector runs and the exports.
@@ -130,9 +210,12 @@ class NearMissFinder:
             candidates = self._candidates(wider, comparison.field, matched)
             if not candidates.exports:
                 continue
-            miss = _find_known_mistake(comparison, candidates, at)
+            is_for_another = partial(
+                self._asked_for.is_nearer_another, run.collector.type, comparison
+            )
+            miss = _find_known_mistake(comparison, candidates, at, is_for_another)
             if not miss and any_value:
-                miss = _describe_other_value(comparison, candidates, at)
+                miss = _describe_other_value(comparison, candidates, at, is_for_another)
             if miss:
                 yield miss._replace(related=(*miss.related, at)) if at else miss
 
@@ -189,7 +272,10 @@ def _values(export: Export, attribute: str) -> list[str]:
 
 
 def _find_known_mistake(
-    comparison: Comparison, candidates: _Candidates, at: Location | None
+    comparison: Comparison,
+    candidates: _Candidates,
+    at: Location | None,
+    is_for_another: Callable[[str], bool],
 ) -> NearMiss | None:
     """Return the first known mistake that explains why the comparison, made at `at`, fails."""
     field, wanted = comparison.field, comparison.value
@@ -199,7 +285,7 @@ def _find_known_mistake(
         return NearMiss(
             f"no export has the {field} asked for at {at}: the resource default at {default} "
             "stands after the export, and so does not apply to it",
-            f"Move the default at {default} above the export at {export_at}, or set {field} there.",
+            f"Move the default at {default} above the export at {export_at}.",
             edits=(default, export_at),
             exports=frozenset(exports),
             related=(default, export_at),
@@ -228,7 +314,7 @@ def _find_known_mistake(
         reason = "does not look inside an array" if isinstance(stored, list) else "goes by type"
         return NearMiss(
             f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
-            f"Give {field} the same form in the export and the collector, or select by a tag.",
+            f"Give {field} the same form in the export and the collector.",
             edits=(exports[0].location, at),
             exports=frozenset(exports),
             rank=1,
@@ -239,13 +325,14 @@ def _find_known_mistake(
         exports = by_attribute[other]
         return NearMiss(
             f'the value that {at} asks for in {field} is in {other} of "{exports[0].title}"',
-            f"Compare {other} instead of {field} at {at}, or put it in the export's {field}.",
+            f"Compare {other} instead of {field} at {at}.",
             edits=(at,),
             exports=frozenset(exports),
             rank=2,
         )
 
-    if close := candidates.known_values.mistyped_as(text):
+    close = candidates.known_values.mistyped_as(text)
+    if close and not is_for_another(close):
         exports = candidates.by_value[close]
         title, is_public = exports[0].title, field in _PUBLIC_ATTRIBUTES
         quoted = f"the collector at {at} asks for {field} '{wanted}', and \"{title}\" has '{close}'"
@@ -272,10 +359,19 @@ def _find_known_mistake(
 
 
 def _describe_other_value(
-    comparison: Comparison, candidates: _Candidates, at: Location | None
-) -> NearMiss:
+    comparison: Comparison,
+    candidates: _Candidates,
+    at: Location | None,
+    is_for_another: Callable[[str], bool],
+) -> NearMiss | None:
     """Return a near miss that only says that the exports have another value, or none."""
-    field, example = comparison.field, candidates.exports[0]
+    field, exports = comparison.field, []
+    for export in candidates.exports:
+        if not any(is_for_another(value) for value in _values(export, field)):
+            exports.append(export)
+    if not exports:
+        return None
+    example = exports[0]
     edits: Edits
     if candidates.by_value:
         fix = f"Give {field} the same value in the export at {example.location} and the collector."
@@ -291,7 +387,7 @@ def _describe_other_value(
         f"{why}: {quoted}" if is_public else why,
         fix,
         edits,
-        exports=frozenset(candidates.exports),
+        exports=frozenset(exports),
         values=() if is_public else (quoted,),
         related=(example.location,),
         rank=5,

@@ -1,0 +1,285 @@
+"""Finds sharing of which one end is local by mistake: a lost `@@`, or `<| |>` for `<<| |>>`.
+
+Puppet complains of neither. The evidence is that the local end does nothing on its own node, and
+fits the other end on another node.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.shared.uncollected import equality_tests
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO, YES
+from pdbaudit.common.wording import some
+from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.locations import Location
+from pdbaudit.manifests.evaluation import Evaluation
+from pdbaudit.puppet.matching import AnyOf, matches
+from pdbaudit.puppet.resources import (
+    FRAGMENTS,
+    Resource,
+    code_name_of_manifest,
+    host_name,
+    may_wrap,
+)
+
+VIRTUAL = "virtual"  # the subject of an occurrence about a `<| |>`
+
+
+def find_nodes_declaring(fleet: Fleet, type_: str, queries: Queries) -> set[Node]:
+    """Return the nodes that declare an unexported resource which the queries would match."""
+    nodes = set()
+    for resource in fleet.declared.of_type(type_):
+        title, tags, parameters = resource.title, resource.explicit_tags, resource.parameters
+        if matches(AnyOf(queries), title=title, tags=tags, parameters=parameters, own=True) is YES:
+            nodes.update(fleet.declared.nodes_with(resource))
+    return nodes
+
+
+def find_single_angles(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield an occurrence for each class whose `<| |>` can only have been meant for exports."""
+    for type_ in fleet.exports.types:
+        missed: dict[CollectorRun, list[Export]] = {}
+        runs = []
+        for collector in fleet.manifests.collectors_of(type_, exported=False):
+            runs += [run for run in fleet.collectors.runs(collector) if run.is_certain]
+        for alike in grouped(runs, lambda run: (run.collector, run.queries)).values():
+            missed |= _find_missed_exports(fleet, alike)
+        for same_code in grouped(missed, lambda run: run.collected_at.code_name).values():
+            yield _describe_single_angle(same_code, missed)
+
+
+def _find_missed_exports(
+    fleet: Fleet, runs: list[CollectorRun]
+) -> dict[CollectorRun, list[Export]]:
+    """Return the exports that each of these runs, of one query, would take with `<<| |>>`."""
+    collector, queries = runs[0].collector, runs[0].queries
+    type_ = collector.type
+    # With an override or an arrow, it also acts on resources that are not virtual.
+    only_realizes = not (collector.overrides or collector.chain)
+    has_other_use = fleet.manifests.may_declare(type_, only_virtual=only_realizes)
+    if has_other_use and fleet.collectors.breadth(collector):
+        return {}
+    verdicts = fleet.collectors.export_index(type_).matching(queries)
+    exports = [export for export, verdict in verdicts if verdict is YES and export.active]
+    exporters = {export.node for export in exports}
+    is_received = any(fleet.copies.is_received(export) for export in exports)
+    if not exports or (is_received and (has_other_use or not only_realizes)):
+        return {}
+    declaring, missed = find_nodes_declaring(fleet, type_, queries), {}
+    for run in runs:
+        if run.node in declaring or exporters == {run.node}:
+            continue
+        # Where others collect the exports, an exporter may well mean to apply just its own.
+        if is_received and run.node in exporters:
+            continue
+        exported_runs = fleet.collectors.by_node(type_).get(run.node, [])
+        if all(match(other.queries, exports[0]) is NO for other in exported_runs):
+            missed[run] = exports
+    return missed
+
+
+def _describe_single_angle(
+    runs: list[CollectorRun], missed: dict[CollectorRun, list[Export]]
+) -> Occurrence:
+    first, at = runs[0], runs[0].collected_at
+    exports: set[Export] = set()
+    for run in runs:
+        exports.update(missed[run])
+    example = next(export for export in missed[first] if export.node is not first.node)
+    rows = Flows.of(Flow(receiver=run.node, collected_at=run.collected_at) for run in runs)
+    return Occurrence(
+        severity="warning",
+        message=f"A collector of {example.type} in {at.code_name} has <| |>, and takes no exports",
+        fix=f"Write <<| |>> in place of <| |> at {at.location}.",
+        edits=(End.COLLECTOR,),
+        rows=rows.each_once(),
+        type=example.type,
+        collecting=at.code_name,
+        subject=VIRTUAL,
+        evidence=(f"it fits {example}, but <| |> looks only at its own node's resources",),
+        concerns=frozenset(exports),
+        explains=frozenset(exports),
+    )
+
+
+class _LostExport(NamedTuple):
+    """A node's own resource that other nodes would collect, if it were exported."""
+
+    resource: Export
+    takers: list[CollectorRun]
+    why: str
+
+
+def find_lost_exports(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield an occurrence for each declaration that seems to have lost its `@@`."""
+    types = {collector.type for collector in fleet.manifests.collectors if collector.exported}
+    search = _LostExportSearch(fleet)
+    for type_ in sorted(types):
+        by_line = grouped(search.find(type_), lambda lost: str(lost.resource.location))
+        for same_line in by_line.values():
+            yield _describe_lost_exports(same_line)
+
+
+class _LostExportSearch:
+    """Tries the nodes' own resources on the other nodes' collectors."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._fragments = cache(self._find_own_fragments)
+        self._exporters = cache(self._find_exporters)
+
+    def find(self, type_: str) -> Iterator[_LostExport]:
+        fleet = self._fleet
+        if not fleet.collectors.by_node(type_):
+            return
+        has_parameters = may_wrap(type_) or type_ in FRAGMENTS
+        for resource in self._in_catalogs(type_) if has_parameters else self._in_manifests(type_):
+            if lost := self._judge(resource):
+                yield lost
+
+    def _in_catalogs(self, type_: str) -> Iterator[Export]:
+        """Yield the nodes' own fragments, or instances of a define."""
+        fleet = self._fleet
+        for resource in fleet.declared.of_type(type_):
+            if not fleet.exports.defines_containing(resource.ref):
+                for node in fleet.declared.nodes_with(resource):
+                    yield _as_export(resource, node, fleet.locate(resource, node))
+
+    def _in_manifests(self, type_: str) -> Iterator[Export]:
+        """Yield the tagged resources of a native type, whose parameters no source keeps."""
+        fleet = self._fleet
+        for module, path, body, declaration in fleet.manifests.tagged_declarations(type_):
+            for node, (instance, *_) in fleet.instances.of(body.container.name).items():
+                autoloader = fleet.manifests.autoloader(node.environment)
+                if module not in autoloader.visible:
+                    continue
+                scope = fleet.collectors.scope_of(node, {body.container.name: instance.parameters})
+                value = Evaluation(scope, autoloader, body, module.name).value
+                parameters = {item.name: value(item.expression) for item in declaration.attributes}
+                title = str(value(declaration.titles[0]))
+                resource = Resource(type_, title, parameters, path, declaration.line)
+                installed = fleet.manifests.is_installed(path, node.environment)
+                at = Location(
+                    module.short_path(path), declaration.line, node.environment, installed
+                )
+                yield _as_export(resource, node, at)
+
+    def _judge(self, resource: Export) -> _LostExport | None:
+        """Return who would collect the resource, unless it may be meant to stay on its node."""
+        fleet, node = self._fleet, resource.node
+        fragments = [resource] if resource.type in FRAGMENTS else self._fragments_of(resource)
+        parsed = [fleet.concats.fragment(fragment) for fragment in fragments]
+        if any(fleet.concats.files(node).targeted_by(fragment) for fragment in parsed):
+            return None
+        # A module may tag what it declares in the same way, whether or not it exports it.
+        if not parsed and (not resource.explicit_tags or resource.location.installed):
+            return None
+        if fleet.collectors.self_collectors(resource, exported=False):
+            return None
+        for export in fleet.exports.of_node(node):
+            if (export.type, export.parameters) == (resource.type, resource.parameters):
+                return None
+
+        takers = []
+        for other, runs in fleet.collectors.that_may_collect([resource]).items():
+            if other is not node:
+                takers += [run for run in runs if match(run.queries, resource) is YES]
+        if parsed:
+            target = parsed[0].target
+            takers = [run for run in takers if fleet.concats.files(run.node).targeted_by(parsed[0])]
+            why = f"its fragment ends up in no file, since {node.name} has no concat {target}"
+            return _LostExport(resource, takers, why) if takers else None
+        takers = [run for run in takers if _tags_asked(run) & resource.explicit_tags]
+        if not takers or not self._is_meant_to_export(resource, takers):
+            return None
+        tag = min(_tags_asked(takers[0]) & resource.explicit_tags)
+        return _LostExport(
+            resource, takers, f"it has the tag '{tag}', which that collector asks for"
+        )
+
+    def _is_meant_to_export(self, resource: Export, takers: list[CollectorRun]) -> bool:
+        """Return whether a node has no use for the resource's tag but to send it to the takers.
+
+        A node that collects the type may tag its own like the rest. Only among peers, which each
+        export one that is named after them, is such a node expected to export.
+        """
+        node, collecting = resource.node, self._fleet.collectors.by_node(resource.type)
+        if node not in collecting:
+            return True
+        exporters = self._exporters(resource.type, takers[0].queries)
+        is_named = host_name(node.name) in resource.title
+        return is_named and node not in exporters and exporters <= collecting.keys()
+
+    def _find_exporters(self, type_: str, queries: Queries) -> set[Node]:
+        verdicts = self._fleet.collectors.export_index(type_).matching(queries)
+        return {export.node for export, _ in verdicts}
+
+    def _fragments_of(self, define: Export) -> list[Resource]:
+        """Return the node's fragments that an instance of a define seems to declare.
+
+        The edges of a node's own defines are not read, so this goes by title and by manifest.
+        """
+        fragments = self._fragments().get(define.node, []) if may_wrap(define.type) else []
+        in_its_file = []
+        for fragment in fragments:
+            if code_name_of_manifest(fragment.file or "") == define.type.lower():
+                in_its_file.append(fragment)
+        named = [item for item in in_its_file or fragments if define.title in item.title]
+        return named or in_its_file
+
+    def _find_own_fragments(self) -> dict[Node, list[Resource]]:
+        fragments = defaultdict(list)
+        for fragment in self._fleet.concats.local:
+            if not self._fleet.exports.defines_containing(fragment.ref):
+                for node in self._fleet.declared.nodes_with(fragment):
+                    fragments[node].append(fragment)
+        return fragments
+
+
+def _as_export(resource: Resource, node: Node, at: Location) -> Export:
+    """Return the export that a node's own resource would be. It is in no fleet's exports."""
+    return Export(
+        *(resource.type, resource.title, resource.parameters, resource.file, resource.line),
+        node=node,
+        tags=resource.explicit_tags,
+        containers=(),
+        expanded=False,
+        location=at,
+        family=Family(resource.type, "", "", at, range(0)),
+        position=-1,
+    )
+
+
+def _tags_asked(run: CollectorRun) -> set[str]:
+    tests = equality_tests(run.queries)
+    return {str(test.value).lower() for test in tests if test.field == "tag"}
+
+
+def _describe_lost_exports(lost: list[_LostExport]) -> Occurrence:
+    first, takers, why = lost[0]
+    at, collector = first.location, takers[0].collected_at
+    return Occurrence(
+        severity="warning",
+        message=f"{first.type} resources at {at} seem meant for other nodes, but are not exported",
+        fix=f"Write @@ before {first.type.lower()} at {at}.",
+        edits=(at,),
+        rows=Flows.of_exports(item.resource for item in lost),
+        type=first.type,
+        collecting=collector.code_name,
+        subject=f"not exported in {at.file}",
+        evidence=(
+            f"{first.ref} stays on {first.node.name}, and the collector at {collector.location} "
+            f"would take it to {some(certnames(run.node for run in takers))}",
+            why,
+        ),
+        related=(at, collector.location) if collector.location else (at,),
+    )
