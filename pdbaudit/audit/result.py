@@ -60,7 +60,7 @@ class Audit:
         return {
             "nodes": len(nodes),
             "exports": len(selected.listed_exports()),
-            "flows": len(selected.traced) + len(selected.untraced),
+            "flows": len(selected.traced) + len(selected.untraced) + len(selected.flows("query")),
         }
 
     @property

@@ -76,7 +76,7 @@ def report(
     from pdbaudit.audit.run import run_audit
     from pdbaudit.fixes.search import add_fixes
     from pdbaudit.fleet.not_checked import exit_code
-    from pdbaudit.output.graph import facts_for
+    from pdbaudit.output.graph import ROLE_FACTS, facts_for
     from pdbaudit.report.comparison import Report
     from pdbaudit.report.folder import locked_folder, next_stem, prune
     from pdbaudit.report.mail import Mail
@@ -84,7 +84,7 @@ def report(
     from pdbaudit.report.state import read_state
 
     by = (by or "").strip()
-    facts, optional_facts = facts_for(by)
+    facts, _ = facts_for(by)
     options.note_named_inputs(output="directory")
     with locked_folder(directory) as folder:
         before = read_state(folder.state_file)
@@ -100,7 +100,7 @@ def report(
                 inputs.manifests,
                 checks_are_named=checks.named,
                 facts=facts,
-                optional_facts=optional_facts,
+                optional_facts=ROLE_FACTS,  # The page offers the role, whatever --by says.
                 code_names=collecting,
             )
             audit = add_fixes(audit, source)

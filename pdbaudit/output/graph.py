@@ -7,7 +7,7 @@ In a drawing, what puppetdb_query reads has a dashed arrow, and a leak has a red
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
@@ -16,6 +16,7 @@ from pdbaudit.checks import DRAWN_CHECKS
 from pdbaudit.checks.shared.crossings import Sides
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.columns import Column
@@ -50,12 +51,29 @@ class Edge:
     findings: dict[str, str] = field(default_factory=dict)  # the check of each leak, by its id
     files: list[str] = field(default_factory=list)  # the targets, if the type is a fragment
 
+    @property
+    def way(self) -> tuple[str, str, str, str]:
+        return self.source, self.target, self.type, self.via
+
 
 @dataclass(frozen=True)
 class Graph:
     by: str  # what the nodes are grouped by
     groups: dict[str, int]  # how many nodes of each group send or receive something
-    edges: list[Edge]
+    edges_by_file: list[Edge]  # the fragments of each file have an edge of their own
+
+    def edges(self, apart_by: Callable[[Edge], Hashable] = lambda edge: None) -> list[Edge]:
+        """Return one edge for all the files of a type, or one for each value of `apart_by`."""
+        joined = []
+        for parts in grouped(self.edges_by_file, lambda e: (e.way, apart_by(e))).values():
+            edge = Edge(*parts[0].way)
+            for part in parts:
+                edge.flows += part.flows
+                edge.leaked += part.leaked
+                edge.findings |= part.findings
+                edge.files += part.files
+            joined.append(edge)
+        return joined
 
 
 def facts_for(by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -84,11 +102,9 @@ def build_graph(audit: Audit, by: str, via: str = "all") -> Graph:
             raise CannotAuditError(f"No node has the fact {facts}.")
     frame = _flow_frame(audit.selected.flows(via).where(export=is_present), by)
     edges: dict[tuple[str, ...], Edge] = {}
-    for (*key, file), number in count_by(frame, *_EDGE_KEY, "file").items():
-        edge = edges.setdefault(tuple(key), Edge(*key))
-        edge.flows += number
-        if file:
-            edge.files.append(file)
+    for (*way, file), number in count_by(frame, *_EDGE_KEY, "file").items():
+        edge = edges[*way, file] = Edge(*way)
+        edge.flows, edge.files = number, [file] if file else []
     _mark_leaks(edges, audit, by, via)
 
     members = {*count_by(frame, "source", "exporter"), *count_by(frame, "target", "receiver")}
@@ -109,10 +125,11 @@ def _mark_leaks(edges: dict[tuple[str, ...], Edge], audit: Audit, by: str, via: 
         return
     flows = Flows.joined(leaks)
     frame = _flow_frame(flows, by, finding=Column.joined(findings))
-    for *key, finding in count_by(frame, *_EDGE_KEY, "finding"):
+    for *key, finding in count_by(frame, *_EDGE_KEY, "file", "finding"):
         edges[tuple(key)].findings[finding.id] = finding.check
     # A flow that two findings share is one leaked flow.
-    for edge_key, number in count_by(_flow_frame(flows.each_once(), by), *_EDGE_KEY).items():
+    distinct = _flow_frame(flows.each_once(), by)
+    for edge_key, number in count_by(distinct, *_EDGE_KEY, "file").items():
         edges[edge_key].leaked = number
 
 
@@ -152,7 +169,7 @@ def _sending_class(export: Export, asked_for: tuple[str, ...]) -> str:
 
 def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:
     if output_format == "json":
-        rows = (vars(edge) | {"findings": sorted(edge.findings)} for edge in graph.edges)
+        rows = (vars(edge) | {"findings": sorted(edge.findings)} for edge in graph.edges())
         document = {
             "format_version": FORMAT_VERSION,
             "by": graph.by,
@@ -179,7 +196,7 @@ def _boxes_and_arrows(graph: Graph) -> tuple[dict[str, list[str]], dict[_Arrow, 
     ids = {name: f"n{number}" for number, name in enumerate(graph.groups)}
     boxes = {ids[name]: [name, count(nodes, "node")] for name, nodes in graph.groups.items()}
     arrows: dict[_Arrow, list[str]] = {}
-    for edge in graph.edges:
+    for edge in graph.edges():
         arrow = _Arrow(ids[edge.source], ids[edge.target], edge.via == "query", edge.leaked > 0)
         label = arrows.setdefault(arrow, [])
         label.append(f"{edge.type}: {edge.flows:,}{' by query' if arrow.is_query else ''}")

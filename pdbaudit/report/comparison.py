@@ -103,7 +103,9 @@ class Report:
         since, changes = self.sharing.since, self.sharing.changes
         if since and changes:
             keys["flows_since"] = since.isoformat()
-            keys["flow_changes"] = [vars(change) for change in changes]
+            keys["flow_changes"] = [change.record() for change in changes]
+        if self.sharing.not_compared:
+            keys["flows_not_compared"] = self.sharing.not_compared
         if self.new_senders:
             keys["new_senders"] = [sender.record() for sender in self.new_senders]
         return keys
@@ -162,6 +164,7 @@ class Report:
         if self.audit.fleet.catalogs.has_node_states:
             # Purged nodes are forgotten, or a fleet that replaces its nodes would grow the state.
             nodes &= self._scope.certnames | extent.nodes
+        lines = dict.fromkeys(str(location) for location in finding.locations)
         remembered = RememberedFinding(
             id=finding.id,
             check=finding.check,
@@ -174,7 +177,7 @@ class Report:
             accepted=is_accepted,
             places=tuple(sorted(places)),
             conditions=self._scope.conditions_of(finding, extent.nodes),
-            locations=tuple(str(location) for location in finding.locations[:MOST_PLACES_NAMED]),
+            locations=tuple(lines)[:MOST_PLACES_NAMED],
             joint_name=finding.main.joint_name,
         )
         self.state.findings.append(remembered)

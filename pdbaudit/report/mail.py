@@ -53,6 +53,8 @@ class Mail:
             blocks.append(remarks)
         if not (blocks or self.is_digest):
             return ""
+        if report.sharing.not_compared:
+            blocks.append(terminal.paragraph(report.sharing.not_compared))
         if not_checked := describe_not_checked(audit.unchecked):
             counts.append(f"{count(len(not_checked), 'thing')} not checked")
         if audit.notices:

@@ -8,7 +8,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import TextIO
 
@@ -17,14 +17,18 @@ from markupsafe import Markup
 
 from pdbaudit.audit.coverage import idle_checks
 from pdbaudit.checks import BY_NAME, CHECKS
-from pdbaudit.checks.findings import SEVERITIES
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Copy, is_present
-from pdbaudit.output.findings import count_errors_and_warnings
+from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.output.findings import (
+    count_errors_and_warnings,
+    describe_not_checked,
+    ids_before_the_cut,
+)
 from pdbaudit.output.flows import (
     collectors_by_place,
     exporters_by_place,
@@ -36,6 +40,7 @@ from pdbaudit.puppet.resources import hide_regex_node_titles
 from pdbaudit.report.comparison import OpenFinding, Report
 from pdbaudit.report.mail import format_time
 from pdbaudit.report.routes import COLUMNS, groupings_for
+from pdbaudit.report.sharing_changes import FlowChange, SharingChanges
 
 _MOST_FINDINGS = 500
 _MOST_LIST_ITEMS = 300
@@ -76,11 +81,10 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
 
-    hosts = PageHosts(report.audit.fleet.nodes)
-    worst_first = sorted(
-        report.open, key=lambda item: (SEVERITIES.index(item.finding.severity), not item.is_news)
-    )
-    shown = worst_first[:_MOST_FINDINGS]
+    hosts = PageHosts(report)
+    news_first = sorted(report.open, key=lambda item: not item.is_news)
+    ids_of_cards = ids_before_the_cut([item.finding for item in news_first], _MOST_FINDINGS)
+    shown = [item for item in report.open if item.finding.id in ids_of_cards]
     page = environment.get_template("report.html").generate(
         security_policy=Markup(security_policy),
         style=Markup(style),
@@ -90,11 +94,22 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
         overview=Overview(report),
         hosts=hosts,
         cards=[FindingCard(item, hosts, show_values, len(shown)) for item in shown],
-        ids_of_cards={item.finding.id for item in shown},
+        ids_of_cards=ids_of_cards,
+        checks_listed=sorted({known.check for known in report.state.findings + report.resolved}),
+        flow_changes=_new_nodes_first(report.sharing),
         open_ids={item.finding.id for item in report.open},
         groupings=groupings_for(report.audit, by),
     )
     stream.writelines(page)
+
+
+def _new_nodes_first(sharing: SharingChanges) -> list[FlowChange]:
+    """Return the changes, starting with those of new nodes, so that no cut hides them."""
+
+    def has_no_new_node(change: FlowChange) -> bool:
+        return sharing.new_nodes.isdisjoint(change.exporters | change.receivers)
+
+    return sorted(sharing.changes, key=has_no_new_node)
 
 
 class Overview:
@@ -102,13 +117,17 @@ class Overview:
 
     def __init__(self, report: Report) -> None:
         self._report, audit = report, report.audit
-        self.left_out = [check for check in CHECKS if check not in audit.checks]
         idle = dict(idle_checks(audit.fleet, audit.policy, audit.checks))  # had nothing to test
-        self.checks_run, self.all_checks = len(audit.checks) - len(idle), len(CHECKS)
-        listed = {(skipped.check, skipped.reason) for skipped in audit.unchecked}
-        self.idle = {check: why for check, why in idle.items() if (check, why) not in listed}
-        missed = len(self.left_out) + len(audit.unchecked) + len(report.not_rechecked)
-        self.is_incomplete, self.not_checked = missed > 0, missed + len(self.idle)
+        left_out = [check for check in CHECKS if check not in audit.checks]
+        self.checks_not_run = []  # a sentence for each
+        for check, why in (idle | dict.fromkeys(left_out, "this check was left out")).items():
+            self.checks_not_run += describe_not_checked([NotChecked("", why, check=check)])
+        self.checks_run, self.all_checks = len(CHECKS) - len(self.checks_not_run), len(CHECKS)
+        others = [item for item in audit.unchecked if idle.get(item.check) != item.reason]
+        self.not_checked = describe_not_checked(others)
+        self.is_incomplete = bool(
+            left_out or audit.unchecked or report.not_rechecked or report.sharing.not_compared
+        )
         self.age = report.now - audit.fleet.catalogs.clock
         self.selection_flags = []
         for name, values in vars(audit.selected.selection).items():
@@ -145,13 +164,18 @@ class Overview:
 class PageHosts:
     """The page lists each certname once, and its host filter refers to them by their positions."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.certnames = certnames(nodes)
+    def __init__(self, report: Report) -> None:
+        nodes = report.audit.fleet.nodes
         self.short_names = short_names(nodes)
+        names = set(certnames(nodes))
+        # An earlier finding may be of nodes that are gone.
+        for known in [*report.resolved, *(known for known, _ in report.not_rechecked)]:
+            names.update(known.nodes)
+        self.certnames = sorted(names)
         self.positions = {name: position for position, name in enumerate(self.certnames)}
 
-    def ranges_of(self, nodes: Iterable[Node]) -> str:
-        return _format_ranges(sum(1 << self.positions[name] for name in certnames(nodes)))
+    def ranges_of(self, names: Iterable[str]) -> str:
+        return _format_ranges(sum(1 << self.positions[name] for name in names))
 
 
 class FindingCard:

@@ -16,7 +16,6 @@ from pdbaudit.output.graph import (
     CLASS,
     ENVIRONMENT,
     ROLE,
-    ROLE_FACTS,
     Edge,
     Graph,
     build_graph,
@@ -55,7 +54,7 @@ class Grouping:
 
     def __init__(self, audit: Audit, by: str) -> None:
         graph = build_graph(audit, by)
-        self.name = ROLE if by in ROLE_FACTS else by
+        self.name = by
         self._groups = graph.groups
         findings = {finding.id: finding for finding in audit.findings}
         self.routes = [RouteRow(edges, findings) for edges in _join_edges(graph)]
@@ -71,9 +70,11 @@ class Grouping:
 
 
 def groupings_for(audit: Audit, by: str) -> list[Grouping]:
-    """Return the groupings that the page offers, starting with `by` or else the role."""
-    first = by or role_fact(audit.fleet.nodes) or CLASS
-    return [Grouping(audit, name) for name in dict.fromkeys([first, ENVIRONMENT, CLASS])]
+    """Return the groupings that the page offers, starting with `by` if that is given."""
+    role = role_fact(audit.fleet.nodes)
+    usual = [ROLE, ENVIRONMENT, CLASS] if role else [CLASS, ENVIRONMENT]
+    first = ROLE if by == role else by
+    return [Grouping(audit, name) for name in dict.fromkeys([first, *usual]) if name]
 
 
 def _join_edges(graph: Graph) -> Iterator[list[Edge]]:
@@ -82,7 +83,9 @@ def _join_edges(graph: Graph) -> Iterator[list[Edge]]:
     def what_is_sent(edge: Edge) -> tuple[object, ...]:
         return edge.type, edge.via, frozenset(edge.files), frozenset(edge.findings)
 
-    for same_thing in grouped(graph.edges, what_is_sent).values():
+    # Files with different findings stay apart, so that a box names only files that have its leaks.
+    all_edges = graph.edges(apart_by=lambda edge: frozenset(edge.findings))
+    for same_thing in grouped(all_edges, what_is_sent).values():
         by_targets: dict[frozenset[str], list[Edge]] = {}
         for source, edges in grouped(same_thing, lambda edge: edge.source).items():
             targets = frozenset(edge.target for edge in edges)

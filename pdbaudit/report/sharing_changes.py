@@ -7,13 +7,14 @@ No single audit can see a collapse, since every catalog is valid.
 import hmac
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import Losses, find_leaked_flows
 from pdbaudit.changes.sharing import (
+    CHANGES,
     GAINS,
     LOSES,
     OWN,
@@ -26,6 +27,7 @@ from pdbaudit.changes.sharing import (
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.report.state import (
@@ -37,19 +39,44 @@ from pdbaudit.report.state import (
 )
 
 MEMORY = timedelta(days=30)
+_VIAS = ("collector", "query", OWN)
+_CHANGE_NAMES = {GAINS: "gained", LOSES: "lost", CHANGES: "changed"}
+
+
+@dataclass
+class MovedFlows:
+    """Some flows that were all gained, all lost or all changed, and the nodes at their ends."""
+
+    flows: int = 0
+    exporters: set[str] = field(default_factory=set)
+    receivers: set[str] = field(default_factory=set)
 
 
 @dataclass
 class FlowChange:
-    """What happened to the flows of one type and target."""
+    """What happened to the flows of one type and target, by collectors or by queries."""
 
     type: str
     target: str
-    gained: int = 0
-    lost: int = 0
-    changed: int = 0
-    exporters: tuple[str, ...] = ()
-    receivers: tuple[str, ...] = ()
+    via: str
+    moves: dict[str, MovedFlows]  # under "gained", "lost" and "changed"
+
+    @property
+    def exporters(self) -> set[str]:
+        return set().union(*(moved.exporters for moved in self.moves.values()))
+
+    @property
+    def receivers(self) -> set[str]:
+        return set().union(*(moved.receivers for moved in self.moves.values()))
+
+    def record(self) -> dict[str, object]:
+        """Return the change as an object for JSON."""
+        record: dict[str, object] = {"type": self.type, "target": self.target, "via": self.via}
+        for name, moved in self.moves.items():
+            record[name] = moved.flows
+            record[f"{name}_from"] = sorted(moved.exporters)
+            record[f"{name}_on"] = sorted(moved.receivers)
+        return record | {"exporters": sorted(self.exporters), "receivers": sorted(self.receivers)}
 
 
 @dataclass(frozen=True)
@@ -76,41 +103,84 @@ class Collapse:
 
 
 def code_that_collected(records: Sequence[RememberedSharing], selection: Selection) -> set[str]:
-    """Return the classes, defines and node blocks that collected something at the last run."""
-    last = _last_record(records, selection)
-    return _expected_sharing(last, _nodes_in([last])).collecting_code() if last else set()
+    """Return the classes, defines and node blocks that collected something at the last runs."""
+    names = set()
+    for record in records:
+        if record.basis.selection == selection:
+            last = dict.fromkeys(_VIAS, record)
+            names |= _expected_sharing(last, _nodes_in([record])).collecting_code()
+    return names
 
 
-def _last_record(
-    records: Sequence[RememberedSharing], selection: Selection
-) -> RememberedSharing | None:
-    return next((old for old in reversed(records) if old.basis.selection == selection), None)
-
-
-def _nodes_in(records: Sequence[RememberedSharing]) -> list[str]:
+def _nodes_in(records: Iterable[RememberedSharing]) -> list[str]:
     nodes: set[str] = set()
     for record in records:
-        nodes.update(record.held.nodes, record.missed.nodes, record.without_catalog)
+        nodes.update(record.held.nodes, record.missed.nodes)
+        nodes.update(record.without_catalog, record.without_answers)
     return sorted(nodes)
 
 
-def _expected_sharing(record: RememberedSharing, nodes: list[str]) -> Sharing:
-    """Return what the nodes had at a run, together with what they already missed then."""
-    sharing, missed = load_sharing(record.held, nodes), load_sharing(record.missed, nodes)
-    sharing.deliveries += missed.deliveries
-    for route, nodes_by_class in missed.classes_around.items():
-        held = sharing.classes_around.setdefault(route, {})
-        for name, missing in nodes_by_class.items():
-            held[name] = held.get(name, 0) | missing
-    return sharing
+def _last_by_via(
+    records: Iterable[RememberedSharing], basis: SharingBasis
+) -> dict[str, RememberedSharing]:
+    """Return the last record that can speak for each `via`.
+
+    The compiler finds queries that the manifest reader does not, and names their places otherwise.
+    So flows via a query are held only against a run that learnt of queries in the same way.
+    """
+    last = {}
+    for record in records:
+        last["collector"] = last[OWN] = record
+        if record.basis.queries_from == basis.queries_from:
+            last["query"] = record
+    return last
+
+
+def _expected_sharing(last: Mapping[str, RememberedSharing], nodes: list[str]) -> Sharing:
+    """Return what the nodes had at the last run, together with what they already missed then."""
+    expected = Sharing(nodes)
+    for via, record in last.items():
+        for stored in (record.held, record.missed):
+            part = load_sharing(stored, nodes, via)
+            expected.deliveries += part.deliveries
+            for route, nodes_by_class in part.classes_around.items():
+                held = expected.classes_around.setdefault(route, {})
+                for name, on_nodes in nodes_by_class.items():
+                    held[name] = held.get(name, 0) | on_nodes
+    return expected
+
+
+def _why_not_alike(then: SharingBasis, now: SharingBasis) -> str:
+    """Return why flows cannot be counted between two runs, or "" if they can."""
+    if not (then.is_complete and now.is_complete):
+        return f"the source of {'the last' if now.is_complete else 'this'} run was incomplete"
+    if not then.key_id:
+        return "the last run was of an earlier release, which kept no record of them"
+    if then.selection != now.selection:
+        return "the last run selected other nodes or exports"
+    if (then.has_edges, then.has_node_states) != (now.has_edges, now.has_node_states):
+        return "the last run read another kind of source"
+    if then.key_id != now.key_id:
+        return "the folder's .pdbaudit-key, by which exports are recognised, was lost or replaced"
+    return ""
+
+
+def _how_queries_are_known(fleet: Fleet) -> str:
+    return "--manifests" if fleet.has_manifests else ""
+
+
+def _nodes_without_answers(fleet: Fleet) -> tuple[str, ...]:
+    """Return the nodes that may get more from their queries than the flows show."""
+    runs = fleet.queries.runs
+    return certnames(run.node for run in runs if run.answer.refusal or not run.is_certain)
 
 
 class SharingChanges:
     """An audit's sharing, compared with what earlier runs recorded.
 
-    `changes` count the flows that changed `since` the last run with the same basis; `since` is None
-    if there was no such run. `collapses`, `recovered` and `partial_losses` go by the last run with
-    the same selection. `records` are what the state is to keep.
+    `changes` count the flows that changed `since` the last run with the same basis. If there was no
+    such run, `since` is None, and `not_compared` says why. `collapses`, `recovered` and
+    `partial_losses` go by the last run with the same selection. `records` are for the state.
     """
 
     def __init__(
@@ -124,35 +194,59 @@ class SharingChanges:
             catalogs.has_node_states,
             key_id=self._digest("key"),
             is_complete=not catalogs.doubt,
+            queries_from=_how_queries_are_known(audit.fleet),
         )
-        last = _last_record(records, selection) or RememberedSharing(basis, now)
-        alike = [old for old in records if old.basis == basis and basis.is_complete]
-        self._expected = _expected_sharing(last, _nodes_in([last, *alike]))
+        last = _last_by_via((old for old in records if old.basis.selection == selection), basis)
+        alike = _last_by_via((o for o in records if not _why_not_alike(o.basis, basis)), basis)
+        self._expected = _expected_sharing(last, _nodes_in([*last.values(), *alike.values()]))
         self._sharing = self._describe_selected(audit)
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
+        without_answers = _nodes_without_answers(audit.fleet)
 
-        self.since = alike[-1].at if alike else None
-        self.changes = self._count_changes(alike[-1], without_catalog) if alike else []
+        self.since = alike["collector"].at if alike else None
+        self.queries_since = alike["query"].at if "query" in alike else None
+        self.not_compared = self._explain_no_comparison(records, alike, basis)
+        self.changes: list[FlowChange] = []
+        # The nodes that shared nothing then, and those that share nothing now.
+        self.new_nodes: set[str] = set()
+        self.gone_nodes: set[str] = set()
+        held = store_sharing(self._sharing)
+        if old := alike.get("collector"):
+            self._count_changes(old, "collector", without_catalog)
+            self.new_nodes = set(held.nodes) - set(old.held.nodes)
+            self.gone_nodes = set(old.held.nodes) - set(held.nodes)
+        if old := alike.get("query"):
+            unknown = [*without_catalog, *without_answers, *old.without_answers]
+            self._count_changes(old, "query", unknown)
 
         self._losses = Losses(self._expected, self._sharing, audit.fleet)
         self.collapses: list[Collapse] = []
         self.recovered: list[str] = []
-        known = {collapse.route: collapse for collapse in last.collapses}
+        known: dict[Route, RememberedCollapse] = {}
+        for via, old in last.items():
+            known |= {each.route: each for each in old.collapses if each.route.via == via}
         self._find_collapses(known)
         # Under another key no title matches, and every flow would seem to be lost.
-        has_same_key = last.basis.key_id == basis.key_id
+        has_same_key = all(old.basis.key_id == basis.key_id for old in last.values())
         self.partial_losses = self._describe_partial_losses(known) if has_same_key else []
 
         record = RememberedSharing(
             basis,
             now,
-            held=store_sharing(self._sharing),
+            held=held,
             missed=store_sharing(self._still_missed()),
             without_catalog=without_catalog,
+            without_answers=without_answers,
             collapses=[RememberedCollapse(c.route, c.nodes, c.since) for c in self.collapses],
         )
         self.records = [old for old in records if old.basis != basis and now - old.at < MEMORY]
         self.records.append(record)
+
+    def name_nodes(self, nodes: set[str]) -> list[str]:
+        """Return the certnames, first those that came or went, so that no cut hides them."""
+        new = [f"{name} (new)" for name in sorted(nodes & self.new_nodes)]
+        gone = [f"{name} (shares nothing now)" for name in sorted(nodes & self.gone_nodes)]
+        return new + gone + sorted(nodes - self.new_nodes - self.gone_nodes)
 
     def _digest(self, *parts: object) -> str:
         text = json.dumps(parts, sort_keys=True, default=str)
@@ -166,35 +260,50 @@ class SharingChanges:
         leaks = find_leaked_flows(audit)
         return describe_sharing(self._fleet, leaks, self._expected, flows, self._digest)
 
-    def _count_changes(
-        self, old: RememberedSharing, without_catalog: Collection[str]
-    ) -> list[FlowChange]:
-        """Return the collected flows that were gained, lost or changed, by type and target."""
+    def _explain_no_comparison(
+        self,
+        records: Sequence[RememberedSharing],
+        alike: Mapping[str, RememberedSharing],
+        basis: SharingBasis,
+    ) -> str:
+        """Return a sentence that says which flows could not be compared, or "" if all were."""
+        if not records or "query" in alike:
+            return ""
+        if not alike:
+            return f"Flows could not be compared: {_why_not_alike(records[-1].basis, basis)}."
+        old = alike["collector"]
+        routes = [*self._sharing.by_route(), *(group.route for group in old.held.groups)]
+        if not any(route and route.via == "query" for route in routes):
+            return ""
+        then = f"by {old.basis.queries_from}" if old.basis.queries_from else "not at all"
+        now = f"by {basis.queries_from}" if basis.queries_from else "not at all"
+        return (
+            "What queries return could not be compared: the last run read another kind of "
+            f"source. It knew the queries {then}, and this one knows them {now}."
+        )
+
+    def _count_changes(self, old: RememberedSharing, via: str, unknown: Iterable[str]) -> None:
+        """Add to `changes` the flows by this `via`, but for those to the `unknown` nodes."""
         sharing = self._sharing
-        # What a node without a catalog holds is unknown.
-        unknown = sharing.node_set([*old.without_catalog, *without_catalog])
+        left_out = sharing.node_set([*old.without_catalog, *unknown])
         changes: dict[tuple[str, str], FlowChange] = {}
-        affected: dict[tuple[str, str], int] = defaultdict(int)
-        exporters: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for change in compare_sharing(load_sharing(old.held, sharing.nodes), sharing):
-            delivery, nodes = change.delivery, change.nodes & ~unknown
-            if delivery.via != "collector" or not nodes:
+        receivers: dict[tuple[tuple[str, str], str], int] = defaultdict(int)
+        for change in compare_sharing(load_sharing(old.held, sharing.nodes, via), sharing):
+            delivery, nodes = change.delivery, change.nodes & ~left_out
+            if delivery.via != via or not nodes:
                 continue
-            subject = delivery.type, delivery.target
-            counts = changes.setdefault(subject, FlowChange(*subject))
-            if change.kind == GAINS:
-                counts.gained += nodes.bit_count()
-            elif change.kind == LOSES:
-                counts.lost += nodes.bit_count()
-            else:
-                counts.changed += nodes.bit_count()
+            subject, name = (delivery.type, delivery.target), _CHANGE_NAMES[change.kind]
+            if subject not in changes:
+                moves = {each: MovedFlows() for each in _CHANGE_NAMES.values()}
+                changes[subject] = FlowChange(*subject, via, moves)
+            moved = changes[subject].moves[name]
+            moved.flows += nodes.bit_count()
             if delivery.exporter:
-                exporters[subject].add(delivery.exporter)
-            affected[subject] |= nodes
-        for subject, counts in changes.items():
-            counts.exporters = tuple(sorted(exporters[subject]))
-            counts.receivers = sharing.certnames(affected[subject])
-        return [changes[subject] for subject in sorted(changes)]
+                moved.exporters.add(delivery.exporter)
+            receivers[subject, name] |= nodes
+        for (subject, name), nodes in receivers.items():
+            changes[subject].moves[name].receivers.update(sharing.certnames(nodes))
+        self.changes += [changes[subject] for subject in sorted(changes)]
 
     def _find_collapses(self, known: dict[Route, RememberedCollapse]) -> None:
         """Fill `collapses` and `recovered`, given the collapses that were open at the last run."""

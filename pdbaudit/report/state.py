@@ -98,6 +98,9 @@ class SharingBasis(Struct, frozen=True):
     has_node_states: bool
     key_id: str  # a digest that tells whether the key is still the same
     is_complete: bool = True  # False if the source was cut off
+    # How it learnt of queries: "--compile", "--manifests", or "" if it did not.
+    # This one matters only to the flows via a query.
+    queries_from: str = ""
 
 
 class StoredDelivery(NamedTuple):
@@ -153,6 +156,7 @@ class RememberedSharing(Struct, frozen=True):
     missed: StoredSharing = field(default_factory=StoredSharing)
     without_catalog: tuple[str, ...] = ()  # active nodes whose copies are unknown
     collapses: list[RememberedCollapse] = field(default_factory=list)
+    without_answers: tuple[str, ...] = ()  # nodes of which some queries or answers are unknown
 
 
 class KnownSenders(Struct, frozen=True):
@@ -244,12 +248,14 @@ def store_sharing(sharing: Sharing) -> StoredSharing:
     return StoredSharing(list(positions), texts, groups, classes_around)
 
 
-def load_sharing(stored: StoredSharing, certnames: list[str]) -> Sharing:
-    """Return a stored sharing with its nodes numbered as in `certnames`, which has them all."""
+def load_sharing(stored: StoredSharing, certnames: list[str], via: str) -> Sharing:
+    """Return what is stored of one `via`, with the nodes numbered as in `certnames`."""
     sharing = Sharing(certnames)
     new_numbers = [sharing.bit_numbers[certname] for certname in stored.nodes]
     node_sets = [_renumber(_decode_node_set(text), new_numbers) for text in stored.node_sets]
     for group in stored.groups:
+        if via != (group.route.via if group.route else "collector"):
+            continue
         for row in group.rows:
             exporter = "" if row.exporter is None else stored.nodes[row.exporter]
             valid = _possible_receivers(sharing, group.route, exporter)
@@ -257,7 +263,8 @@ def load_sharing(stored: StoredSharing, certnames: list[str]) -> Sharing:
             export = group.type, group.target, row.title, exporter, row.content
             sharing.deliveries.append(Delivery(*export, group.route, receivers, leaked))
     for route, name, position in stored.classes_around:
-        sharing.classes_around.setdefault(route, {})[name] = node_sets[position]
+        if route.via == via:
+            sharing.classes_around.setdefault(route, {})[name] = node_sets[position]
     return sharing
 
 

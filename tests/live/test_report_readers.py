@@ -74,6 +74,23 @@ def test_findings_are_filtered_and_opened_from_the_keyboard(visit):
     expect(page.locator(".fix:visible")).to_contain_text("env_${::environment}")
 
 
+def test_the_text_filter_passes_over_the_pages_own_words(visit):
+    page = two_findings(visit)
+    for word in "fix", "evidence", "first seen", "explain":
+        page.get_by_label("Text").fill(word)
+        expect(page.locator("output")).to_have_text("0 of 2 shown")
+
+
+def test_the_host_filter_applies_to_accepted_findings(visit, tmp_path):
+    rule = '[[allow]]\ncheck = "cross-environment"\nreason = "on purpose"'
+    page = visit(Keys(staging=(3,), collecting=1), *Reports(tmp_path).policy(rule))
+    page.get_by_label("Host").fill("n1")
+    expect(page.locator("#accepted .entry")).to_be_hidden()
+    page.get_by_label("Host").fill("n3")
+    expect(page.locator("#accepted .entry")).to_be_visible()
+    expect(page.locator("output")).to_have_text("0 of 0 shown, and 1 further down")
+
+
 def test_a_leak_in_the_drawing_opens_its_finding_though_a_filter_hid_it(visit):
     page = two_findings(visit)
     page.get_by_label("Severity").select_option("warning")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.fleet_builder import FleetBuilder
-from tests.support.reports import SILENT, Keys, headline
+from tests.support.reports import SILENT, Keys, headline, text_of
 
 WEB = {"a": {}, "b": {}}
 INTRUDED = WEB | {"c": {"inside": "bastion"}}
@@ -94,3 +94,37 @@ def test_a_damaged_record_is_refused(reports, node_sets):
     (reports.folder / "state.json").write_text(json.dumps(state))
     result = run(reports, WEB)
     assert (result.exit_code, "is damaged" in result.stderr) == (3, True)
+
+
+def changes_on_page(reports):
+    return text_of((reports.folder / "latest.html").read_text(), "flow-changes")
+
+
+def test_the_page_says_which_hosts_gained_and_which_lost(reports):
+    reports.run(Keys(3, collecting=2))
+    reports.run(Keys(3, titles={0: "other"}))
+    on = "On n1.example.com"
+    assert f"3 gained {on}, n2.example.com From n0.example.com, n1" in changes_on_page(reports)
+    assert changes_on_page(reports).endswith(f"1 lost {on} From n0.example.com")
+
+
+def test_a_list_that_is_cut_keeps_the_new_node_and_says_where_the_rest_is(reports):
+    reports.run(Keys(69))
+    reports.run(Keys(70))
+    assert "On n69.example.com (new), n0" in changes_on_page(reports)
+    assert "and 17 more, in latest.json" in changes_on_page(reports)
+    (change,) = json.loads(reports.files()["latest.json"])["flow_changes"]
+    assert (len(change["gained_on"]), change["lost_on"]) == (70, [])
+
+
+@pytest.mark.parametrize("cause", ["selected other", "another kind of source", "key"])
+def test_flows_that_could_not_be_compared_are_not_passed_over(reports, cause):
+    run(reports, WEB, *["--node", "a"] * ("selected" in cause), edges="source" not in cause)
+    assert 'id="flow-changes"' not in (reports.folder / "latest.html").read_text()
+    if cause == "key":
+        (reports.folder / ".pdbaudit-key").unlink()
+    digest = " ".join(run(reports, WEB, "--all").stdout.split())
+    said = json.loads(reports.files()["latest.json"])["flows_not_compared"]
+    assert cause in said and said in changes_on_page(reports) and said in digest
+    run(reports, WEB)
+    assert changes_on_page(reports).endswith("None.")

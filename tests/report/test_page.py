@@ -1,6 +1,5 @@
 """The HTML report's content. tests/live/test_report_readers.py tries it in a browser."""
 
-import html
 import io
 import json
 import re
@@ -17,7 +16,7 @@ from pdbaudit.report.page import write_page
 from pdbaudit.report.state import State
 from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
-from tests.support.reports import Keys, Reports, headline
+from tests.support.reports import Keys, Reports, headline, text_of
 from tests.support.site_case import SITE_NAMES, SITES
 
 LEAK = SITES / "daemon-leak" / "puppetdb.tgz"
@@ -35,11 +34,6 @@ def drawing(page, by):
 
 def routes(page, by):
     return re.findall(r"<title>(.* sends .*)</title>", drawing(page, by))
-
-
-def text_of(page, section):
-    markup = re.search(f'(?s)<section id="{section}">.*?</section>', page)[0]
-    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
 
 
 def tile(page, label):
@@ -186,7 +180,7 @@ def test_a_setting_does_not_accept_what_could_not_be_looked_for(reports):
     demo(reports)
     policy = reports.policy('repeatable_sections = ["B"]')
     _, page = demo(reports, *policy, "--skip", "host-local")
-    assert "Not rechecked: host-local was left out" in text_of(page, "gaps")
+    assert "earlier finding still holds: host-local was left out" in text_of(page, "gaps")
     assert 'id="accepted"' not in page
     assert "attention; 1 earlier finding was not rechecked</h1>" in page
 
@@ -272,9 +266,9 @@ def test_no_role_is_no_error_but_a_mistyped_fact_is(reports):
 def test_checks_that_were_left_out_or_had_nothing_to_test_are_named(reports):
     _, page = demo(reports, "--check", "exposed-secret")
     assert "<h1>No errors or warnings in what was checked</h1>" in page
-    assert "host-local" in text_of(page, "gaps") and tile(page, "Not checked") > 20
+    assert "yet reaches others (host-local): this check was left out" in text_of(page, "gaps")
     gaps = text_of(demo(reports)[1], "gaps")
-    assert "cross-boundary had nothing to test" in gaps and "left out" not in gaps
+    assert "named as a boundary (cross-boundary): no " in gaps and "left out" not in gaps
     assert "cross-boundary" not in text_of(demo(reports, "--boundary", "hostgroup")[1], "gaps")
 
 
@@ -299,3 +293,39 @@ def test_the_age_of_the_data_is_always_said(hours, said, look):
     page = io.StringIO()
     write_page(page, Report(audit, State(None, [], [], []), now, b"key"), show_values=False)
     assert re.search(f'id="age" class="{look}">[^<]*, {said} before this report', page.getvalue())
+
+
+@pytest.mark.parametrize("args", [[], ["--skip", "host-local"], ["--check", "ghost-copy"]])
+def test_the_counts_of_what_was_not_checked_agree(reports, args):
+    pdbaudit("report", "--dir", reports.folder, "--from", LEAK, *args)
+    page = reports.files()["latest.html"].decode()
+    run, in_all = map(int, re.search(r"with (\d+) of (\d+) checks", page).groups())
+    others, not_run = text_of(page, "gaps").split(f"{in_all - run} of the {in_all} checks")
+    assert tile(page, "Checks not run") == not_run.count("Could not tell") == in_all - run
+    assert tile(page, "Other things not checked") == others.count("Could ") > 0
+
+
+def test_the_role_is_offered_whatever_the_drawing_starts_with(reports):
+    _, page = demo(reports, "--by", "environment")
+    assert re.findall('"Flows by (.*?)"', page) == ["environment", "role", "class"]
+
+
+def test_a_box_names_only_files_that_have_the_finding_it_opens(reports, fleet):
+    sender, receiver = fleet.host("sender"), fleet.host("receiver")
+    for name in "abc":
+        export = sender.export("Concat::Fragment", name, f"conf::{name}", target=f"/etc/{name}")
+        receiver.concat(f"/etc/{name}")
+        receiver.collect([export])
+    page = page_of(reports, fleet.archive(), "--local", "conf::b", "--local", "conf::c")
+    findings = json.loads(reports.files()["latest.json"])["findings"]
+    links = re.findall(r'#finding-(\w+)">\s*<title>.*Fragment (\S+)', drawing(page, "environment"))
+    assert sorted(links) == sorted((each["id"], each["target"]) for each in findings)
+    assert len(links) == 2 and "/etc/a to production: 1 flow" in routes(page, "environment")[2]
+    assert all(each["message"] in text_of(page, "routes") for each in findings)
+
+
+def test_info_is_no_leak_in_the_drawing_or_the_graph(reports, fleet):
+    fleet.host("live").collect([fleet.host("trial", "staging").export("Sshkey", "trial")])
+    page = page_of(reports, fleet.archive())
+    assert 'class="finding info"' in page and "leak" not in drawing(page, "class")
+    assert "color" not in fleet.run("graph").stdout

@@ -1,5 +1,6 @@
 """A folder that `report` runs in again and again, and a fleet that is easy to vary."""
 
+import html
 import json
 import re
 from dataclasses import dataclass, field
@@ -91,6 +92,11 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def text_of(page, section):
+    markup = re.search(f'(?s)<section id="{section}">.*?</section>', page)[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup)).split())
 
 
 def headline(result):

@@ -2,10 +2,19 @@
 
 // The page reads in full without this script, which adds the filters and the page's own age.
 const form = document.getElementById("filters");
-const findings = [...document.querySelectorAll(".finding")];
-const texts = findings.map((finding) => finding.textContent.toLowerCase());
+// An entry is a finding that is accepted, resolved or not rechecked.
+const findings = [...document.querySelectorAll(".finding, .entry")];
+const texts = findings.map(textWithoutLabels);
 const certnames = [...document.querySelectorAll("#hosts option")].map((option) => option.value);
 const openedForHost = new Set();
+
+// The page's own words, and those of advice, stand in every finding, and so would match them all.
+function textWithoutLabels(finding) {
+  const copy = finding.cloneNode(true);
+  const labels = copy.querySelectorAll("dt, th, .label, .cut, .badge, .change, .fix p");
+  for (const label of labels) label.remove();
+  return copy.textContent.toLowerCase();
+}
 
 function sayAge() {
   const notice = document.getElementById("outdated");
@@ -83,15 +92,17 @@ function filter() {
       (!news.checked || "news" in data) &&
       wanted.every((word) => texts[index].includes(word))
     );
+    if (finding.matches(".entry")) return;
     const table = finding.querySelector(".exports");
     finding.classList.toggle("of-one-host", Boolean(involvesHost && table && showRowsOf(hosts, table)));
     if (involvesHost && !finding.open) openedForHost.add(finding);
     if (involvesHost) finding.open = true;
     else if (openedForHost.delete(finding)) finding.open = false;
   });
-  const visible = findings.filter((finding) => !finding.hidden).length;
-  const isUnknown = name && !hosts.length;
-  shown.value = isUnknown ? `No host is called ${name}` : `${visible} of ${findings.length} shown`;
+  const visible = (kind) => document.querySelectorAll(`${kind}:not([hidden])`).length;
+  const further = visible(".entry") ? `, and ${visible(".entry")} further down` : "";
+  const counts = `${visible(".finding")} of ${document.querySelectorAll(".finding").length} shown`;
+  shown.value = name && !hosts.length ? `No host is called ${name}` : counts + further;
   document.getElementById("partial").hidden = !(wanted.length && document.querySelector(".cut"));
   history.replaceState(String(new URLSearchParams(new FormData(form))), "");
 }
@@ -116,12 +127,12 @@ function reveal(hash) {
   notice.hidden = Boolean(target) || !id.startsWith("finding-");
   notice.querySelector("code").textContent = id.replace("finding-", "");
   if (!notice.hidden) notice.scrollIntoView();
-  const finding = target?.closest(".finding");
+  const finding = target?.closest(".finding, .entry");
   if (!finding) return;
   if (finding.hidden) setFilters("");
   finding.open = true;
   finding.scrollIntoView();
-  finding.querySelector("summary").focus();
+  finding.querySelector("summary, a").focus();
 }
 
 if (form) {
