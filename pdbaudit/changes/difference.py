@@ -45,7 +45,7 @@ from pdbaudit.fleet.flows import Copy, Flow, Flows
 from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in, find_incomplete_source
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
-from pdbaudit.puppet.resources import normalise_ref
+from pdbaudit.puppet.resources import Ref, normalise_ref
 
 MAY_GAIN, MAY_LOSE = "may gain", "may lose"  # only in a simulation
 # What happens, and to which flows. Lost flows are the earlier fleet's, and others the later one's.
@@ -72,6 +72,40 @@ class FileDiff(NamedTuple):
     path: str
     nodes: list[Node]
     text: str
+
+
+class ParameterChange(NamedTuple):
+    """One parameter that differs between two compiles, with as much as is to be shown of it."""
+
+    name: str
+    values: tuple[Any, Any] | None = None  # the old and the new one, if they were asked for
+    diff: str = ""  # of its text, if that was asked for
+    is_sensitive: bool = False  # it has neither values nor a diff
+
+
+class Cause(NamedTuple):
+    """Why a query has another answer: a sentence, split after the node that it starts with."""
+
+    certname: str
+    predicate: str
+
+
+class ResourceChange(NamedTuple):
+    """A resource that differs between two compiles, and the nodes on which it does so alike."""
+
+    kind: str  # "added", "removed" or "changed"
+    ref: Ref
+    parameters: list[ParameterChange]
+    has_new_answer: bool  # a query of these nodes has another answer
+    because: tuple[Cause, ...] | None  # None unless that answer is known to be why it differs
+    nodes: list[str]
+
+
+class ResourceChanges(NamedTuple):
+    """How the catalogs of a preview differ."""
+
+    listed: list[ResourceChange]
+    counts: dict[str, int]  # how many resources differ on each node, listed or not
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
@@ -111,6 +145,7 @@ class FleetDifference:
     new_senders: Sequence[NewSender] = ()
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
     is_partial: bool = False  # `preview` was told to leave some nodes out
+    resources: ResourceChanges | None = None  # only `preview` compares whole catalogs
     policy: Policy = field(default_factory=Policy)
 
     @property
@@ -298,7 +333,7 @@ def _notices(before: Fleet, after: Fleet, has_frozen_nodes: bool) -> list[str]:
 
 def _diff_concat_files(before: Fleet, after: Fleet, certnames: Collection[str]) -> list[FileDiff]:
     """Return the diffs of these nodes' concat files. Nodes with the same diff share an entry."""
-    diff_once = cache(_unified_diff)
+    diff_once = cache(diff_texts)
     later_nodes = {node.name: node for node in after.nodes}
     nodes_by_diff = defaultdict(list)
     for node in before.nodes:
@@ -326,7 +361,7 @@ def _concat_texts(fleet: Fleet, node: Node) -> dict[str, str]:
     return texts
 
 
-def _unified_diff(path: str, old: str | None, new: str | None) -> str:
+def diff_texts(path: str, old: str | None, new: str | None) -> str:
     """Return the diff of two texts of a file. None means that the file does not exist."""
     old_name = "/dev/null" if old is None else printable(path)
     new_name = "/dev/null" if new is None else printable(path)

@@ -94,7 +94,7 @@ def _real_path(output: Output) -> str:
 showing_options = options.option_group(
     "showing",
     _choose_showing,
-    click.option("--diff", is_flag=True, help="Show how concat files change, with their text."),
+    click.option("--diff", is_flag=True, help="Show how the text of files changes."),
     options.show_values_option,
     options.formats_option(*_FORMATS),
     repeating("--also", "also", "FORMAT=FILE", "Write this format too, to this file."),
@@ -272,6 +272,7 @@ def diff(
 @click.option("--proposed", type=PATH, metavar="DIR", help="The changed code.")
 @repeating("--node", "nodes", "NAME", "Compile only this node.")
 @click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
+@click.option("--resources", is_flag=True, help="List every resource that differs.")
 @compiler_options
 @showing_options
 @options.audit_policy_options
@@ -282,6 +283,7 @@ def preview(
     proposed: Path | None,
     nodes: tuple[str, ...],
     sample: bool,
+    resources: bool,
     compiler: CompilerOptions,
     showing: DifferenceOptions,
     policy: "Policy",
@@ -292,6 +294,10 @@ def preview(
     With --base, the change is all that differs from the merge base, committed or not, in the
     checkout around the current folder or around --proposed. Ignored files and installed modules
     serve both sides. If the Puppetfile differs, r10k installs the old modules apart.
+
+    It lists the flows that change, and the resources of nodes whose query gets another answer.
+    --resources lists all that differ, --diff adds their text, and --show-values their values.
+    No secrets are needed: dummy values, and eyaml without its key, are no change.
 
     It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
     other files. It never writes to PuppetDB.
@@ -307,6 +313,7 @@ def preview(
     """
     from pdbaudit.changes.preview import preview as previewing
     from pdbaudit.changes.preview.edited_lines import find_hunks
+    from pdbaudit.changes.preview.resources import Detail
     from pdbaudit.sources.checkout import deployed_code, find_checkout
     from pdbaudit.sources.compiler.code import environments_in
 
@@ -330,8 +337,9 @@ def preview(
         setup = compiler.setup()
         with inputs.source() as source:
             stored = previewing.read_for_preview(source, proposal)
+        detail = Detail(resources, showing.show_values, showing.diff)
         with compiler.compiling(setup) as compilers:
-            difference = previewing.preview(stored, proposal, compilers, policy, showing.diff)
+            difference = previewing.preview(stored, proposal, compilers, policy, detail)
         difference = replace(difference, caveats=[*notices, *difference.caveats])
         has_sarif = any(output.format == "sarif" for output in showing.outputs)
         hunks = list(find_hunks(old_top, top)) if has_sarif else []

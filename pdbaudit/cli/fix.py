@@ -116,6 +116,7 @@ def _verify(
 ) -> None:
     """Preview each step with Puppet, and exit unless it ends the leaks and does no harm."""
     from pdbaudit.changes.preview.preview import Proposal, preview, read_for_preview
+    from pdbaudit.changes.preview.resources import Detail
     from pdbaudit.fixes.patch import edited_files
     from pdbaudit.fixes.verify import find_objections, patched_copy, steps_to_verify
 
@@ -133,7 +134,7 @@ def _verify(
             compiler.compiling(setup) as compilers,
         ):
             proposal = Proposal(deployed, patched, names)
-            difference = preview(stored, proposal, compilers, policy, False)
+            difference = preview(stored, proposal, compilers, policy, Detail())
         when = f" after step {deploy}" if len(steps) > 1 else ""
         warn(*(f"{name} is not checked: {why}" for name, why in difference.unchecked_nodes.items()))
         if harms := find_objections(difference, fixes, deploy):

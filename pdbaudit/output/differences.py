@@ -7,12 +7,20 @@ all the totals and tables come. `describe_difference` has the sentences that eve
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
-from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, AlteredCopy, FleetDifference, Stop
+from pdbaudit.changes.difference import (
+    MAY_GAIN,
+    MAY_LOSE,
+    AlteredCopy,
+    FleetDifference,
+    ParameterChange,
+    ResourceChange,
+    Stop,
+)
 from pdbaudit.changes.findings import FindingShift
 from pdbaudit.changes.sharing import CHANGES, GAINS, LOSES, OWN
 from pdbaudit.checks.findings import Finding
@@ -46,6 +54,8 @@ _ROUTES = {OWN: " its own", "collector": "", "query": " by query"}
 STOPS, LOSSES, SENDERS = "Compiles that fail", "Left with nothing", "New senders"
 PAUSES = "Compiles that fail only until the exporters have run"
 PARAMETERS, NOT_CHECKED = "Changed parameters", "Not checked"
+RESOURCES = "Resources that differ"
+_RESOURCE_VERBS = {"added": "is added", "removed": "is removed", "changed": "changes"}
 
 
 def write_difference(
@@ -97,7 +107,7 @@ def _csv_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells]
 
 
 def _node_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells]:
-    """Yield the compiles that fail, the nodes left with nothing, and then each node's moves."""
+    """Yield the compiles that fail, the nodes left with nothing, the moves and the resources."""
     for stop in difference.stops:
         change = "stops" if stop.certain else "may stop"
         yield _flow_row(Flow(stop.export, stop.node), change, stop.reason) | {"via": ""}
@@ -122,6 +132,18 @@ def _node_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells
         else:
             reason = _describe_alteration(flow.copy, show_values)
         yield _flow_row(flow, change, reason)
+    for resource in listed_resources(difference):
+        reasons = [*_describe_parameters(resource), _describe_causes(resource, str)]
+        for certname in resource.nodes:
+            yield {
+                "node": certname,
+                "change": f"resource {resource.kind}",
+                "type": resource.ref.type,
+                "title": resource.ref.title,
+                "own": False,
+                "reason": "; ".join(filter(None, reasons)),
+                "via": "query" if resource.has_new_answer else "",
+            }
 
 
 def _flow_row(flow: Flow, change: str, reason: str) -> dict[str, Any]:
@@ -155,12 +177,34 @@ def _json_members(difference: FleetDifference) -> Cells:
         members["not_checked"] = [
             {"node": name, "reason": reason} for name, reason in difference.unchecked_nodes.items()
         ]
+    if difference.resources:
+        members["resources"] = Listing([], map(_resource_object, difference.resources.listed))
     if difference.diffs is not None:
         members["diffs"] = [
             {"path": path, "nodes": certnames(nodes), "diff": text}
             for path, nodes, text in difference.diffs
         ]
     return members
+
+
+def _resource_object(resource: ResourceChange) -> Cells:
+    parameters = []
+    for parameter in resource.parameters:
+        members = {"name": parameter.name, "sensitive": parameter.is_sensitive}
+        if parameter.values:
+            members["old"], members["new"] = parameter.values
+        if parameter.diff:
+            members["diff"] = parameter.diff
+        parameters.append(members)
+    return {
+        "change": resource.kind,
+        "type": resource.ref.type,
+        "title": resource.ref.title,
+        "nodes": resource.nodes,
+        "via": "query" if resource.has_new_answer else "",
+        "because": [" ".join(cause) for cause in resource.because or ()],
+        "parameters": parameters,
+    }
 
 
 def _shift_object(shift: FindingShift) -> Cells:
@@ -190,6 +234,8 @@ def _count_totals(difference: FleetDifference) -> Counter[str]:
         key = change.replace(" ", "_")
         totals[key] = sizes[change, "collector"] + sizes[change, "query"]
         totals[f"{key}_own"] = sizes[change, OWN]
+    if difference.resources:
+        totals["resources"] = sum(difference.resources.counts.values())
     totals["stops"] = len({stop.node for stop in difference.stops if stop.certain})
     totals["leaks_ended"] = totals[LOSES] + totals[f"{LOSES}_own"] - len(difference.wanted_lost)
     return totals
@@ -263,6 +309,52 @@ def _format_value(value: Any) -> str:
     return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
+def listed_resources(difference: FleetDifference) -> list[ResourceChange]:
+    return difference.resources.listed if difference.resources else []
+
+
+def format_resource(terminal: Terminal, resource: ResourceChange, names: dict[str, str]) -> str:
+    """Return a sentence on a resource that differs, and below it its parameters and diffs."""
+    nodes = some([names[certname] for certname in resource.nodes])
+    if len(resource.nodes) > 1:
+        nodes = f"{count(len(resource.nodes), 'node')} ({nodes})"
+    sentence = f"{resource.ref} {_RESOURCE_VERBS[resource.kind]} on {nodes}"
+    if causes := _describe_causes(resource, lambda certname: names[certname]):
+        sentence += f", {causes}"
+    lines = [terminal.paragraph(sentence, "  ", "    ")]
+    lines += [terminal.paragraph(text, " " * 6, " " * 8) for text in _describe_parameters(resource)]
+    for parameter in resource.parameters:
+        if parameter.diff:
+            lines.append(printable(parameter.diff, keep="\n\t").removesuffix("\n"))
+    return "\n".join(lines)
+
+
+def _describe_causes(resource: ResourceChange, name_of: Callable[[str], str]) -> str:
+    """Return a clause that starts with "because", or "" if no query is known to be the cause."""
+    if resource.because is None:
+        return ""
+    causes = some(resource.because, 3, lambda cause: f"{name_of(cause.certname)} {cause.predicate}")
+    return f"because {causes or 'a query has another answer'}"
+
+
+def _describe_parameters(resource: ResourceChange) -> list[str]:
+    """Return a line for each parameter with its values, or one line with only their names."""
+
+    def describe(parameter: ParameterChange) -> str:
+        if parameter.is_sensitive:
+            return f"{parameter.name} (Sensitive)"
+        if not parameter.values:
+            return parameter.name
+        old, new = map(_format_value, parameter.values)
+        shown = {"added": new, "removed": old, "changed": f"{old} -> {new}"}
+        return f"{parameter.name}: {shown[resource.kind]}"
+
+    texts = [describe(parameter) for parameter in resource.parameters]
+    if any(parameter.values for parameter in resource.parameters):
+        return texts
+    return [", ".join(texts)] if resource.kind == "changed" else []
+
+
 def summarize_nodes(moves: "pd.DataFrame") -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
     """Yield each certname with the ways in which its flows change, their counts and some titles."""
     for certname, rows in moves.groupby("node", observed=True):
@@ -289,6 +381,8 @@ def summarize_difference(difference: FleetDifference) -> str:
     sentences = [f"Changed on {count(totals['nodes'], 'node')}: {moves}."]
     if not totals["nodes"] and difference.is_observed:
         sentences = ["No flow changes."]
+    if totals["resources"]:
+        sentences.append(_count_resources(difference))
     if totals["stops"]:
         sentences.append(f"{count(totals['stops'], 'node')} would not compile.")
     if left_with_nothing := count_nodes_left_with_nothing(difference):
@@ -302,6 +396,15 @@ def summarize_difference(difference: FleetDifference) -> str:
     if difference.is_partial:
         sentences.append("This is partial.")
     return " ".join(sentences)
+
+
+def _count_resources(difference: FleetDifference) -> str:
+    assert difference.resources
+    listed, counts = difference.resources
+    total = sum(counts.values())
+    resources = count(total, "resource differs", "resources differ")
+    hint = "; --resources lists them" if total > sum(len(each.nodes) for each in listed) else ""
+    return f"{resources} on {count(len(counts), 'node')}{hint}."
 
 
 def _count_moved(flows: int, own: int, verb: str) -> str:
@@ -341,6 +444,7 @@ def _format_table(terminal: Terminal, difference: FleetDifference, show_values: 
         _format_moves_by_node(terminal, moves, names),
         _format_lists(terminal, lists, PARAMETERS, SENDERS),
         _format_shifts(terminal, difference.shifts),
+        _format_resources(terminal, difference, names),
         _format_file_diffs(terminal, difference, names),
         format_difference_remarks(terminal, difference),
         terminal.paragraph(summarize_difference(difference)),
@@ -393,6 +497,13 @@ def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
     return "\n".join(["Findings", *lines]) if lines else ""
 
 
+def _format_resources(
+    terminal: Terminal, difference: FleetDifference, names: dict[str, str]
+) -> str:
+    blocks = [format_resource(terminal, each, names) for each in listed_resources(difference)]
+    return "\n".join([RESOURCES, *blocks]) if blocks else ""
+
+
 def _format_file_diffs(
     terminal: Terminal, difference: FleetDifference, names: dict[str, str]
 ) -> str:
@@ -406,7 +517,9 @@ def _format_file_diffs(
         blocks.append(heading + "\n" + printable(text, keep="\n\t").removesuffix("\n"))
     if (more := len(difference.diffs) - _ITEMS_SHOWN) > 0:
         blocks.append(f"... and {count(more, 'more diff')}; --format json has them all.")
-    return join_blocks(*blocks) or "No concat file would change."
+    if blocks or listed_resources(difference):
+        return join_blocks(*blocks)
+    return "No concat file would change."
 
 
 def format_difference_remarks(terminal: Terminal, difference: FleetDifference) -> str:

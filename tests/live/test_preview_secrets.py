@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.live.previewing import edited, puppet_options, write_files
+from tests.live.previewing import Preview, edited, puppet_options, write_files
 from tests.support.machine import pdbaudit
 
 pytestmark = pytest.mark.live
@@ -49,3 +49,76 @@ def test_no_error_quotes_a_secret_unless_values_are_asked_for(lab, tmp_path):
     assert "no such mode as sideways" in reasons["harmless"]
     shown = pdbaudit(*preview, "--format=json", "--show-values").stdout
     assert all(f"{word}-invented" in shown for word in ("first", "third", "fourth"))
+
+
+PRODUCTION = "environments/production"
+EYAML = f"{PRODUCTION}/data/secrets.yaml"
+FILES = f"{PRODUCTION}/modules/app/files"
+VAULT = {
+    "nodes.yaml": "[{certname: web}, {certname: keeper}]",
+    MAIN: """
+        class inner { notify { 'inner': } }
+        class old_name { notify { 'kept': } }
+        node 'web' {
+          $phrase = lookup('phrase')
+          @@file { '/backup/app': content => "port 80\\nsay ${phrase}\\n" }
+          file { '/etc/hidden': content => Sensitive(lookup('hidden')) }
+          notify { 'nested': message => { 'a' => Sensitive(lookup('hidden')) } }
+          file { '/etc/one': source => ['puppet:///modules/app/no', 'puppet:///modules/app/one'] }
+          file { '/etc/tree': source => 'puppet:///modules/app/tree', recurse => true }
+          notify { 'where': message => "${settings::codedir} ${module_directory('app')}" }
+          file { '/etc/id': content => Sensitive(inline_template('<%= SecureRandom.hex %>')) }
+          include inner, old_name
+        }
+        node 'keeper' { File <<| |>> }
+    """,
+    f"{PRODUCTION}/hiera.yaml": "{version: 5, hierarchy: [{name: a, path: secrets.yaml}]}",
+    EYAML: "phrase: first-invented-1\nhidden: second-invented-2\n",
+    f"{FILES}/one": "old text\n",
+    f"{FILES}/tree/deep/two": "same text\n",
+}
+
+
+def test_eyaml_needs_no_key_and_whole_catalogs_are_compared(lab, tmp_path):
+    server = write_files(tmp_path / "server", VAULT)
+    lab.reset()
+    lab.compile(server, passes=2)
+    lab.export(tmp_path / "fleet.tgz")
+    encrypted = (
+        (f"{PRODUCTION}/hiera.yaml", "name: a", "name: a, lookup_key: eyaml_lookup_key"),
+        (EYAML, "first-invented-1", "ENC[PKCS7,Zmlyc3Q=]"),
+        (EYAML, "second-invented-2", "ENC[PKCS7,c2Vjb25k]"),
+    )
+    deployed = edited(server, tmp_path / "deployed", *encrypted)
+    edits = (
+        (MAIN, "port 80", "port 81"),
+        (MAIN, "old_name", "new_name"),
+        (MAIN, "include inner,", "contain inner include"),
+        (EYAML, "c2Vjb25k", "b3RoZXI="),
+        (f"{FILES}/one", "old", "new"),
+    )
+    proposed = edited(deployed, tmp_path / "proposed", *edits)
+    write_files(proposed, {f"{FILES}/tree/deep/three": "more text\n"})
+    options = "--from", tmp_path / "fleet.tgz", "--resources", "--diff"
+    said = Preview(lab, deployed, proposed, *options)
+
+    assert (said.exit_code, said.unchecked) == (0, {})
+    assert "invented" not in str(said.json)
+    changes, diffs = set(), {}
+    for change in said.json["resources"]:
+        names = [each["name"] for each in change["parameters"] if change["change"] == "changed"]
+        changes.add((*change["nodes"], change["change"], change["title"], *names))
+        diffs[change["title"]] = "".join(each.get("diff", "") for each in change["parameters"])
+    assert changes == {
+        ("keeper", "web", "changed", "/backup/app", "content"),
+        ("web", "changed", "/etc/hidden", "content"),
+        ("web", "changed", "nested", "message"),
+        ("web", "changed", "/etc/one", "file at source"),
+        ("web", "changed", "/etc/tree", "file at source/deep/three"),
+        ("web", "changed", "Inner", "contained in"),
+        ("web", "removed", "Old_name"),
+        ("web", "added", "New_name"),
+    }
+    assert diffs["/etc/one"].endswith("-old text\n+new text\n")
+    assert diffs["/etc/hidden"] == ""
+    assert diffs["/backup/app"].endswith("+port 81\n say ********\n")

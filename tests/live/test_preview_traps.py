@@ -180,7 +180,7 @@ def test_a_node_that_is_not_reproduced_is_neither_clean_nor_blamed(said):
     assert "no two compiles agree on message of Notify[ns]" in said.unchecked["commanding"]
     assert "the order of keys in a hash of facts" in said.unchecked["digested"]
     assert "--enc" in said.unchecked["classified"]
-    assert "puppetdb_query" in said.unchecked["curious"]
+    assert "rows of reports" in said.unchecked["curious"]
     assert "the deployed code fails" in said.unchecked["keyless"]
 
 

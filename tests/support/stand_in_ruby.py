@@ -2,6 +2,7 @@
 
 A node's plan is a catalog, with perhaps a type that it `collects` and a title that it `refuses`.
 It may have a query that it `queries`, that it `needs_a_row`, and an error that it `then_fails` on.
+It `writes` the query's rows to a file.
 Or it is `hang`, `crash`, or the text of an error.
 """
 
@@ -33,8 +34,12 @@ def compile_node(plan):
     if isinstance(plan, str):
         return "error", plan
     resources = list(plan["resources"])
-    if (query := plan.get("queries")) and not ask("query", query) and plan.get("needs_a_row"):
+    rows = ask("query", plan["queries"]) if plan.get("queries") else []
+    if not rows and plan.get("needs_a_row"):
         return "error", "there is no first row"
+    if path := plan.get("writes"):
+        file = {"type": "File", "title": path, "parameters": {"content": json.dumps(rows)}}
+        resources.append(file | {"exported": False, "file": "site.pp"})
     if plan.get("then_fails"):
         return "error", plan["then_fails"]
     if type_ := plan.get("collects"):

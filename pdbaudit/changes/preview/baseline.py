@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Set
 from difflib import SequenceMatcher
 from typing import Any
 
+from pdbaudit.changes.preview.resources import ComparedCatalog
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import MASK, PASSWORD, Secret
 from pdbaudit.common.wording import some
@@ -155,13 +156,20 @@ class Baseline:
 
     def note_unsteady_values(self, again: Compiled) -> None:
         """Note the values that come out differently in a second compile of the same."""
-        first = {each.ref: each.parameters for each in self.compiled.catalog(self._node).resources}
-        for resource in again.catalog(self._node).resources:
-            for name, value in first.get(resource.ref, {}).items():
-                if resource.parameters.get(name) != value:
+        first, second = ComparedCatalog(self.compiled).values, ComparedCatalog(again).values
+        for ref in first.keys() & second.keys():
+            for name, value in first[ref].items():
+                if second[ref].get(name) != value:
+                    self.unsteady.add((self._stored_ref(ref), name))
+        # One that came out as stored did so by luck.
+        for resource in self.compiled.catalog(self._node).resources:
+            for name, value in resource.parameters.items():
+                if self.is_unsteady(resource.ref, name):
                     parameter = self._stored_ref(resource.ref), name
-                    self.unsteady.add(parameter)
                     self.other_values.setdefault(parameter, (value, value))
+
+    def is_unsteady(self, compiled: Ref, name: str) -> bool:
+        return (self._stored_ref(compiled), name) in self.unsteady
 
     def with_stored_values(self, compiled: Compiled) -> WireCatalog:
         """Return a compile's catalog, with the stored values wherever the code made no change."""

@@ -17,6 +17,7 @@ from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, c
 from pdbaudit.changes.findings import FindingShift
 from pdbaudit.changes.losses import Loss, Losses
 from pdbaudit.changes.preview.baseline import name_parameters
+from pdbaudit.changes.preview.resources import Detail, compare_catalogs
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
 from pdbaudit.changes.sharing import OWN, describe_sharing
 from pdbaudit.checks.policy import Policy
@@ -81,7 +82,7 @@ def read_for_preview(source: Source, proposal: Proposal) -> Catalogs:
 
 
 def preview(
-    stored: Catalogs, proposal: Proposal, compilers: Compilers, policy: Policy, with_diffs: bool
+    stored: Catalogs, proposal: Proposal, compilers: Compilers, policy: Policy, detail: Detail
 ) -> FleetDifference:
     """Compile the fleet with both versions of the code, and return how the results differ."""
     environments = _find_environments(stored, proposal, compilers.setup)
@@ -110,7 +111,7 @@ def preview(
     after = audit_fleet(NextRun.of(build_fleet(outcome.after, new_manifests)), policy)
     frozen = {node.name for node in (*left_out, *outcome.unchecked, *outcome.stops)}
     description = _describe(environments.changed, len(outcome.baselines), compilers.done)
-    difference = compare_fleets(description, before, after, with_diffs, frozen)
+    difference = compare_fleets(description, before, after, detail.diffs, frozen)
     losses = list(difference.left_with_nothing)
     if outcome.baselines:
         # A node whose first compile fails keeps what it has.
@@ -133,6 +134,7 @@ def preview(
         stops=_as_stops(outcome.stops),
         pauses=_as_stops(outcome.pauses),
         is_partial=bool(left_out),
+        resources=compare_catalogs(outcome.compiles, difference, detail),
     )
 
 

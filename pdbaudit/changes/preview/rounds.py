@@ -15,10 +15,12 @@ from pdbaudit.changes.preview.baseline import (
     find_nodes_that_ask_by_stand_ins,
     name_parameters,
 )
+from pdbaudit.changes.preview.resources import NodeCompiles
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.classifier import keeps_parameters
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
@@ -51,6 +53,7 @@ class Outcome:
     partly_checked: dict[Node, str] = field(default_factory=dict)
     denied: dict[Node, str] = field(default_factory=dict)  # what the sandbox kept from a compile
     asked_for_by_stopped: set[str] = field(default_factory=set)  # the names of exports
+    compiles: list[NodeCompiles] = field(default_factory=list)  # of the nodes that are compared
     moving: list[str] = field(default_factory=list)  # what still changes in the last round
 
 
@@ -71,6 +74,7 @@ class Rounds:
         self._before = CatalogsBuilder(Needs(everything=True))
         self._after = CatalogsBuilder(Needs(everything=True))
         self._latest: dict[Node, Compiled] = {}  # each node's last compile of the proposed code
+        self._first: dict[Node, Compiled] = {}  # and its first
         self._outcome = Outcome(stored, stored, stored)
 
     def settle(self, edited: Sequence[Node], eligible: Collection[Node]) -> Outcome:
@@ -156,6 +160,7 @@ class Rounds:
         if ENCRYPTED.search(compiled.error):
             why = f"it fails on an eyaml value that cannot be decrypted here: {compiled.error}"
             compiled = replace(compiled, error="", unknown=why)
+        self._first.setdefault(node, compiled)
         self._latest[node] = compiled
         if compiled.packed:
             self._after.add_catalog(self._outcome.baselines[node].with_stored_values(compiled))
@@ -197,14 +202,14 @@ class Rounds:
             baseline = outcome.baselines[node]
             self._after.add_catalog(baseline.with_stored_values(baseline.compiled))
             del self._latest[node]
-        # A query can read any parameter. Without one, only exports and copies reach other nodes.
+        # Exports and copies reach other nodes, and by queries the values of classes and defines.
         has_queries = any(compiled.has_queried for compiled in self._latest.values())
         for node, compiled in self._latest.items():
             baseline = outcome.baselines[node]
-            unsteady = baseline.unsteady
-            if not has_queries:
-                shared = baseline.exports | baseline.copies
-                unsteady = {(ref, name) for ref, name in unsteady if ref in shared}
+            shared, unsteady = baseline.exports | baseline.copies, set()
+            for ref, name in baseline.unsteady:
+                if ref in shared or (has_queries and keeps_parameters(ref.type)):
+                    unsteady.add((ref, name))
             if unsteady and compiled.packed:
                 outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
             if denied := compiled.denied or baseline.compiled.denied:
@@ -215,7 +220,13 @@ class Rounds:
                 outcome.asked_for_by_stopped.update(str(export) for export in exports)
             elif compiled.unknown:
                 outcome.unchecked[node] = f"with the proposed code, {compiled.unknown}"
-            if not compiled.packed:
+            if compiled.packed:
+                environments = baseline.job.environment, self._proposed[node.environment or ""]
+                versions = baseline.compiled, self._first[node], compiled
+                outcome.compiles.append(
+                    NodeCompiles(node.name, *versions, environments, baseline.is_unsteady)
+                )
+            else:
                 outcome.pauses.pop(node, None)
         settled = {node.name for node, compiled in self._latest.items() if compiled.packed}
         reproduced = {node.name for node in outcome.baselines}

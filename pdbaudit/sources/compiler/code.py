@@ -5,6 +5,7 @@ A preview has two versions of the code: the deployed one and the proposed one.
 
 import filecmp
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
@@ -61,8 +62,18 @@ class Environment:
         if self.code_directory:
             places[self.code_directory] = self.on_server
         for here, path in places.items():
-            json = json.replace(_escaped(f"{here}/"), _escaped(f"{path}/"))
+            whole_name = re.compile(re.escape(_escaped(str(here))) + rb"(?![\w.-])")
+            json = _escaped(path).join(whole_name.split(json))
         return json
+
+    def on_this_machine(self, path: Path) -> Path:
+        """Return where this version has a file that `as_on_the_server` has renamed."""
+        there = Path(self.on_server, "environments", self.name)
+        if path.is_relative_to(there):
+            return self.folder / path.relative_to(there)
+        if self.code_directory and path.is_relative_to(self.on_server):
+            return self.code_directory / path.relative_to(self.on_server)
+        return path
 
 
 def _escaped(text: str) -> bytes:

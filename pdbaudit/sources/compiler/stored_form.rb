@@ -1,3 +1,5 @@
+require_relative 'unstored'
+
 # A compiled catalog as PuppetDB would store it. It fails where storing it would.
 module StoredForm
   RELATIONSHIPS = %w[before notify require subscribe].freeze
@@ -28,6 +30,7 @@ module StoredForm
       Array(record['sensitive_parameters']).each { |name| values.delete(name) }
       record.slice('type', 'file', 'line', 'exported')
             .merge('title' => record['title'].to_s, 'tags' => record['tags'].to_a, 'parameters' => values)
+            .merge(Unstored.of(resource))
     end
 
     # A namevar that differs from the title is one more alias, unless the type lets names repeat.
