@@ -16,7 +16,8 @@ from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source
+from pdbaudit.fleet.locations import Location, with_environments
+from pdbaudit.fleet.not_checked import UNSEEN_QUERIES, NotChecked, find_incomplete_source
 from pdbaudit.fleet.questions import find_uncompiled
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
@@ -39,6 +40,7 @@ def find_not_checked(
     from_checks = [item for item in from_checks if _is_relevant(item, selected, blocked)]
     not_checked = [*_find_missing_data(selected, checks), *from_checks]
     not_checked += find_incomplete_source(fleet.catalogs)
+    not_checked += find_unseen_queries(fleet.manifests, fleet)
     if any(BY_NAME[check].requires_manifests for check in checks):
         not_checked += find_unreadable_code(fleet)
     not_checked += _find_untested(selected, policy, checks, checks_are_named, from_checks)
@@ -90,16 +92,41 @@ def find_unreadable_code(fleet: Fleet) -> list[NotChecked]:
     return _unreadable(fleet.manifests.unreadable_in(environments, fleet.catalogs.code_names))
 
 
+def find_unseen_queries(manifests: Manifests, fleet: Fleet | None) -> list[NotChecked]:
+    """Return one NotChecked for all the queries that only --compile can follow, or else none."""
+    if fleet and fleet.catalogs.recordings:
+        return []  # `find_uncompiled` lists the nodes whose queries are still unknown.
+    queries = manifests.unseen_queries
+    if fleet:
+        queries = [query for query in queries if query.environment in (None, *fleet.environments)]
+    if not queries:
+        return []
+    lines, uses = [], []
+    for query in queries:
+        lines.append(Location(query.file, query.line, query.environment))
+        uses += [use.at for use in query.uses if use.at != query.at]
+    places, uses = with_environments(lines), list(dict.fromkeys(uses))
+    reason = f"what nodes read with the PuppetDB queries at {some(places)}"
+    if uses:
+        reason += f", which are used at {some(uses, 1)}"
+    reason += ". Only --compile can follow these"
+    return [NotChecked(UNSEEN_QUERIES, reason, places=(*places, *uses))]
+
+
 def find_missing_code(manifests: Manifests) -> list[NotChecked]:
     """Return the unreadable manifests and the uninstalled modules, whether or not they are used."""
-    not_checked = _unreadable(manifests.warnings)
-    if absent := manifests.uninstalled_modules():
-        reason = (
-            f"the Puppetfile names {count(len(absent), 'module')} that the folders lack "
-            f"({some(absent)}). Install them, or name only your own modules' folder"
-        )
-        not_checked.append(NotChecked("uninstalled-modules", reason, forbids_exit_0=True))
-    return not_checked
+    return _unreadable(manifests.warnings) + find_uninstalled_modules(manifests)
+
+
+def find_uninstalled_modules(manifests: Manifests) -> list[NotChecked]:
+    """Return one NotChecked if the folders lack modules that a Puppetfile names, and else none."""
+    if not (absent := manifests.uninstalled_modules()):
+        return []
+    reason = (
+        f"the Puppetfile names {count(len(absent), 'module')} that the folders lack "
+        f"({some(absent)}). Install them, or name only your own modules' folder"
+    )
+    return [NotChecked("uninstalled-modules", reason, forbids_exit_0=True)]
 
 
 def _unreadable(warnings: Sequence[ManifestWarning]) -> list[NotChecked]:

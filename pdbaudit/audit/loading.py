@@ -129,6 +129,8 @@ def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
 
     for query_call in manifests.query_calls:
         always |= code_needed(manifests, query_call)
+    for unseen in manifests.unseen_queries:
+        always.update(use.code_name for use in unseen.uses if use.code_name)
     always.update(name for name in manifests.queried_names if is_read_for_queries(name))
     facts |= manifests.facts_used(manifests.query_calls) | manifests.queried_names
 

@@ -12,7 +12,7 @@ from difflib import unified_diff
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from pdbaudit.audit.coverage import find_unreadable_code
+from pdbaudit.audit.coverage import find_unreadable_code, find_unseen_queries
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.result import Audit
@@ -42,7 +42,12 @@ from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy, Flow, Flows
-from pdbaudit.fleet.not_checked import NotChecked, blind_spots_in, find_incomplete_source
+from pdbaudit.fleet.not_checked import (
+    UNSEEN_QUERIES,
+    NotChecked,
+    blind_spots_in,
+    find_incomplete_source,
+)
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.puppet.resources import Ref, normalise_ref
@@ -206,6 +211,10 @@ def diff(
     for fleet in (before, after):
         not_checked += find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
     caveats = list(difference.caveats)
+    # Every format shows the notices.
+    not_checked = [item for item in not_checked if item.kind != UNSEEN_QUERIES]
+    for item in find_unseen_queries(after.manifests, after):
+        caveats.append(f"Not checked: {item.reason}.")
     if before.catalogs.clock > after.catalogs.clock:
         caveats.insert(0, "OLD is the newer of the two, so this is the change in reverse.")
     return replace(difference, caveats=caveats, not_checked=not_checked)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from pdbaudit.audit.coverage import find_unreadable_code
+from pdbaudit.audit.coverage import find_unreadable_code, find_unseen_queries
 from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.rechecks import inferred_of_types, notices_of_inferred, with_edges_read
@@ -158,6 +158,8 @@ def _describe_unfollowed(fleet: Fleet, change: AppliedChange) -> Iterator[str]:
         yield f"Without its @@ the resource would {effect}. That is not followed."
     if change.retired:
         yield from _describe_unfollowed_queries(fleet, change.retired)
+        for item in find_unseen_queries(fleet.manifests, fleet):
+            yield f"Not checked: {item.reason}."
 
 
 def _describe_unfollowed_defines(fleet: Fleet, flows: PredictedFlows) -> Iterator[str]:

@@ -169,7 +169,8 @@ class LostReferences:
             reason = f"{resource} names {named} in {parameter}, which the node would lack"
             # A title that comes from a puppetdb_query may go together with the export.
             is_lost = self._moves_any(LOSES, node, [export])
-            self.stops.append(Stop(node, export, reason, is_lost and node not in self._querying))
+            may_query = node in self._querying or node in self._fleet.queries.unseen_readers(export)
+            self.stops.append(Stop(node, export, reason, is_lost and not may_query))
         return True
 
     def _has_unexplained_arrow(

@@ -1,6 +1,7 @@
-"""A `puppetdb_query` cannot return what it is meant to.
+"""A PuppetDB query cannot return what it is meant to.
 
-Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`.
+Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`, and
+`--compile` for a query that is sent from a function or a template.
 
 ## Evidence
 
@@ -10,15 +11,17 @@ The query is worked out for each node that sends it, and one of these holds:
   for a field that does not exist or a value of the wrong type, or for a regex.
 - It asks for a type or a class in another case than PuppetDB stores, which is
   `Profile::Web`, or by a regex that no such name can match.
+- It asks for a class or a define that neither the code nor any catalog has.
 - It compares with a variable that was not expanded, as in single quotes.
 - It, or a lambda over its rows, reads a parameter that the define or class does
   not have.
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
-A wrong case and a variable count only if they close every way through the
-query: each branch of an `or`, and each item of an `in` list. A query that is
-right, and returns nothing today, is no fault.
+Each branch of an `or` is judged, and each item of an `in` list, but nothing
+under a `!`. A name that is tried as a class or as a type is no fault, nor is a
+query that is right and returns nothing today. The finding points at the line
+where the wrong value is written, which may be in a Hiera file.
 
 ## Before
 
@@ -37,171 +40,97 @@ right, and returns nothing today, is no fault.
 
 ## What it cannot see
 
-What a template does with the answer. A query that holds a `lookup()`, or that
-pdbaudit cannot answer, is listed as not checked.
+What a template does with the answer. Without `--compile`, a query that holds a
+`lookup()` is listed as not checked. So is a class that may be in code which the
+folders lack.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results
-from pdbaudit.checks.findings import End, Occurrence, Severity
+from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
+from pdbaudit.checks.findings import Occurrence, Severity
+from pdbaudit.checks.shared.query_mistakes import KnownCode, Mistake, QueryMistakes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import did_you_mean, some
+from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy, Flow, Flows
+from pdbaudit.fleet.locations import Location
+from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.queries import QueryRun
+from pdbaudit.fleet.written_values import WrittenValues
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse
-from pdbaudit.puppet import regexes
-from pdbaudit.puppet.pql_syntax import FieldTest, Filter, Select, Subquery, UnanswerableQueryError
-from pdbaudit.puppet.regexes import fails_by_case
-from pdbaudit.puppet.resources import Ref, capitalised
-
-_VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
-_MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
+from pdbaudit.puppet.pql_syntax import FieldTest, Select, Subquery, UnanswerableQueryError
+from pdbaudit.puppet.resources import Ref
 
 
 class _Flaw(NamedTuple):
     """What is wrong with a query."""
 
     what: str  # completes "A query in CLASS ..."
-    why: str
-    fix: str
+    mistakes: tuple[Mistake, ...]
     repeated: tuple[Ref, ...] = ()  # the resources that it returns more than once
     severity: Severity = "warning"
 
 
-class _Mistake(NamedTuple):
-    """A comparison that no row can pass."""
-
-    why: str
-    correction: str  # completes "Write ..."
-
-
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    flawed: dict[tuple[str, _Flaw], list[QueryRun]] = {}
-    maybe_unchecked = []
-    # Nodes that send the same query share one answer, so it is judged once.
-    for answer, runs in grouped(fleet.queries.runs, lambda run: run.answer).items():
-        certain = [run for run in runs if run.is_certain]
-        if certain and (flaw := _find_flaw(fleet, certain[0])):
-            location = str(certain[0].collected_at.location)
-            flawed.setdefault((location, flaw), []).extend(certain)
-        # A query that is reported as refused is not listed as not checked too.
-        if not (certain and answer.is_rejected):
-            maybe_unchecked += runs
+    known, written = KnownCode(fleet), WrittenValues(fleet)
+    flawed: dict[tuple[str, _Flaw], list[QueryRun]] = defaultdict(list)
+    doubted: dict[tuple[str, str], list[QueryRun]] = defaultdict(list)
+    certain = [run for run in fleet.queries.runs if run.is_certain]
+    # Nodes that send the same query from the same line share one answer, so it is judged once.
+    by_query = grouped(certain, lambda run: (run.answer, run.collected_at.location))
+    for (answer, at), runs in by_query.items():
+        flaw = None
+        if answer.is_rejected:
+            what = "is refused by PuppetDB, which stops the compile"
+            refusal = Mistake(f"it {answer.refusal}", "Correct the query")
+            flaw = _Flaw(what, (refusal,), severity="error")
+        elif answer.select:
+            code = written.code_of(runs[0])
+            judged = QueryMistakes(answer.select, known, code, bool(answer.exports))
+            flaw = _find_flaw(fleet, runs[0], answer.select, judged, code)
+            for name, doubt in judged.doubts.items():
+                doubted[name, doubt] += runs
+        if flaw:
+            flawed[str(at), flaw] += runs
+
     for (_, flaw), runs in flawed.items():
-        yield _describe(flaw, runs)
-    yield from fleet.queries.unresolved(maybe_unchecked)
+        # Nodes may get the same wrong value from different lines.
+        lines = {run: [written.find(run, each.value) for each in flaw.mistakes] for run in runs}
+        for same in grouped(lines.items(), lambda item: tuple(map(str, item[1]))).values():
+            yield _describe(flaw, [run for run, _ in same], same[0][1])
+    for (name, doubt), runs in doubted.items():
+        places = some(sorted({str(run.collected_at.location) for run in runs}))
+        reason = f'no catalog has "{name}", which {places} asks for, but it may exist: {doubt}'
+        yield NotChecked("unknown-class", reason, name, nodes=certnames(run.node for run in runs))
+    # A query that is reported as refused is not listed as not checked too.
+    refused = {run.answer for run in certain if run.answer.is_rejected}
+    yield from fleet.queries.unresolved(r for r in fleet.queries.runs if r.answer not in refused)
 
 
-def _find_flaw(fleet: Fleet, run: QueryRun) -> _Flaw | None:
-    """Return the first flaw of the query that this node sends, or None if it seems right."""
-    if run.answer.is_rejected:
-        what = "is refused by PuppetDB, which stops the compile"
-        return _Flaw(what, f"it {run.answer.refusal}", "Correct the query", severity="error")
-    select = run.answer.select
-    if select is None:
-        return None
-
-    # Only the manifest's own text can hold a variable. A parameter's dollar may be in a secret.
-    manifest_text = run.call.inputs.literal_text if run.call and not run.answer.exports else ""
-    if mistakes := list(dict.fromkeys(_find_mistakes(select, manifest_text))):
-        why = "; ".join(mistake.why for mistake in mistakes[:3])
-        corrections = some(dict.fromkeys(mistake.correction for mistake in mistakes))
-        return _Flaw("can never match", why, f"Write {corrections}")
-
+def _find_flaw(
+    fleet: Fleet, run: QueryRun, select: Select, judged: QueryMistakes, code: str
+) -> _Flaw | None:
+    """Return the first flaw of a query that PuppetDB accepts, or None if it seems right."""
+    if not judged.may_match:
+        return _Flaw("can never match", judged.mistakes)
     queries = [select]
     for query in queries:  # the list grows by the subqueries
         if flaw := _find_unknown_parameter(fleet, query, run):
             return flaw
         queries += [part.query for part in query.required if isinstance(part, Subquery)]
-    return _find_repeated_titles(fleet, select, run.call.row_use) if run.call else None
 
-
-def _find_mistakes(select: Select, manifest_text: str) -> list[_Mistake]:
-    """Return the mistakes that keep every row from passing the filter, or [] if one may pass."""
-    capitalised_fields = {"type"} if select.entity == "resources" else set()
-    return _find_mistakes_in(select.filter, manifest_text, capitalised_fields, is_negated=False)
-
-
-def _find_mistakes_in(
-    condition: Filter, manifest_text: str, capitalised_fields: set[str], is_negated: bool
-) -> list[_Mistake]:
-    """Return the mistakes that make one part of a filter always fail, or [] if it may pass.
-
-    `capitalised_fields` are those that hold names such as `Profile::Web` in this part.
-    """
-    if isinstance(condition, Subquery | FieldTest) and is_negated:
-        return []  # the opposite of a comparison that always fails passes
-    if isinstance(condition, Subquery):
-        return _find_mistakes(condition.query, manifest_text)
-    if isinstance(condition, FieldTest):
-        mistakes, is_name = [], condition.field in capitalised_fields
-        for value in condition.value if condition.operator == "in" else [condition.value]:
-            if not (mistake := _find_mistake_in_value(condition, value, is_name, manifest_text)):
-                return []
-            mistakes.append(mistake)
-        return mistakes
-
-    if condition.operator == "not":
-        is_negated = not is_negated
-    # Under a negation, `or` acts as `and` does, and the other way round.
-    needs_all_parts = (condition.operator == "or") == is_negated
-    is_about_classes = any(_selects_only_classes(part) for part in condition.parts)
-    if is_about_classes and capitalised_fields and needs_all_parts and not is_negated:
-        capitalised_fields = {"type", "title"}
-    mistakes = []
-    for part in condition.parts:
-        in_part = _find_mistakes_in(part, manifest_text, capitalised_fields, is_negated)
-        if needs_all_parts and in_part:
-            return in_part
-        if not needs_all_parts and not in_part:
-            return []
-        mistakes += in_part
-    return mistakes
-
-
-def _selects_only_classes(condition: Filter) -> bool:
-    """Return whether only resources of the type Class can pass the condition."""
-    if isinstance(condition, FieldTest):
-        spellings = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
-        return condition.field == "type" and (condition.operator, condition.value) in spellings
-    if isinstance(condition, Subquery) or condition.operator == "not":
-        return False
-    parts = [_selects_only_classes(part) for part in condition.parts]
-    return any(parts) if condition.operator == "and" else all(parts)
-
-
-def _find_mistake_in_value(
-    test: FieldTest, value: object, is_name: bool, manifest_text: str
-) -> _Mistake | None:
-    """Return the mistake if the value is an unexpanded variable, or a name in the wrong case."""
-    if not isinstance(value, str):
-        return None
-    if (variable := _VARIABLE.search(value)) and variable[0] in manifest_text:
-        why = f"{variable[0]} is in single quotes, so the variable is not expanded"
-        return _Mistake(why, "the query in double quotes")
-    if not is_name:
-        return None
-    if test.operator != "~":
-        if value == capitalised(value) or (test.field, value) == ("title", _MAIN_CLASS):
-            return None
-        stored = f'"{capitalised(value)}"'
-        why = f'it asks for the {test.field} "{value}", and PuppetDB stores {stored}'
-        return _Mistake(why, stored)
-
-    if not fails_by_case(value):
-        return None
-    pattern = regexes.compiled(value, _MAIN_CLASS)
-    if test.field == "title" and (pattern is None or pattern.search(_MAIN_CLASS)):
-        return None
-    why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
-    return _Mistake(why, "each part of the name with only its first letter in capitals")
+    # What a wrapper does with the rows is not read. It may use any column that it gets.
+    in_wrapper = RowUse(set(select.fields or ["certname"]), drops_repeats="uniq" in code)
+    if flaw := _find_repeated_titles(fleet, select, run.call.row_use if run.call else in_wrapper):
+        return flaw
+    return _Flaw("has a branch that can never match", judged.mistakes) if judged.mistakes else None
 
 
 def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Flaw | None:
@@ -228,7 +157,8 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
             continue
         if not any(name in resource.parameters for resource in stored):
             why = f"{code_name} has no parameter {name}.{did_you_mean(name, declared)}"
-            return _Flaw("reads a parameter that is not there", why, "Name one that it has")
+            mistake = Mistake(why, "Name one that it has", name)
+            return _Flaw("reads a parameter that is not there", (mistake,))
     return None
 
 
@@ -252,10 +182,11 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     if not repeated:
         return None
     why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
-    return _Flaw("returns a title twice", why, "Add `and exported = true`", tuple(repeated))
+    mistake = Mistake(why, "Add `and exported = true`")
+    return _Flaw("returns a title twice", (mistake,), tuple(repeated))
 
 
-def _describe(flaw: _Flaw, runs: list[QueryRun]) -> Occurrence:
+def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occurrence:
     """Return the occurrence, with a row for each node, or for each repeated title and node."""
     by_node = grouped(runs, lambda run: run.node)
     copies: list[Copy | None] = [Copy(ref.type, ref.title, {}) for ref in flaw.repeated]
@@ -263,17 +194,25 @@ def _describe(flaw: _Flaw, runs: list[QueryRun]) -> Occurrence:
     for copy in copies or [None]:
         for node in sorted(by_node):
             rows.append(Flow(None, node, copy, by_node[node][0].collected_at))
-    call = runs[0].collected_at
-    return Occurrence(
+    steps, may_be_optional = [], True
+    for mistake, line in zip(flaw.mistakes, lines, strict=True):
+        steps.append(f"{mistake.fix} at {line}.")
+        may_be_optional &= mistake.is_absent and line.installed
+    code_name = runs[0].collected_at.code_name
+    occurrence = Occurrence(
         severity=flaw.severity,
-        message=f"A query in {call.code_name} {flaw.what}",
-        fix=f"{flaw.fix} at {call.location}.",
-        edits=(End.COLLECTOR,),
+        message=f"A query in {code_name} {flaw.what}",
+        fix=" ".join(dict.fromkeys(steps)),
+        edits=tuple(lines),
+        written_at=lines[0],
+        related=(*lines, *runs[0].wrappers),
         rows=Flows.of(rows),
-        collecting=call.code_name,
+        collecting=code_name,
         subject=flaw.what,
-        evidence=(flaw.why,),
+        evidence=tuple(dict.fromkeys(mistake.why for mistake in flaw.mistakes)),
     )
+    guess = "an installed module may look for code that only other sites have"
+    return lowered(occurrence, guess if may_be_optional else "")
 
 
 CHECK = Check(find, requires_manifests=True)

@@ -122,10 +122,11 @@ def find(inputs: CheckInputs) -> Results:
                 evidence.append(_describe_conflict(conflict.setting))
                 if conflict.with_own_value and conflict.has_shared_text and not is_declared:
                     to_split = conflict.setting
+            is_read = any(fleet.queries.is_read(export) for export in flows.exports)
             occurrence = Occurrence(
                 severity="error" if is_error else "info",
                 message=f"{family.heading} describe one host, but reach others",
-                fix=_advise(family, to_split, leaking.issuperset(flows.exports)),
+                fix=_advise(family, to_split, leaking.issuperset(flows.exports), is_read),
                 rows=rows,
                 family=family,
                 collecting=collecting,
@@ -168,7 +169,9 @@ def _names_its_exporter(entry: Export) -> bool:
     return any(name.lower().partition(".")[0] == own_name for name in names)
 
 
-def _advise(family: Family, to_split: SettingOnNode | None, is_whole_family: bool) -> str:
+def _advise(
+    family: Family, to_split: SettingOnNode | None, is_whole_family: bool, is_read: bool
+) -> str:
     """Return the fix. `to_split` is the leaking setting, if it comes with text that is shared."""
     if to_split:
         part = f"[{to_split.section}]" if to_split.opening_count > 1 else f'"{to_split.key}"'
@@ -177,6 +180,11 @@ def _advise(family: Family, to_split: SettingOnNode | None, is_whole_family: boo
             f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
             "not exported, and go on exporting the rest, which other hosts need. No collector can "
             f"separate the two while they share a {unit}."
+        )
+    if is_read:
+        return (
+            "Narrow the collector, so that each host takes only its own. Keep the @@ at "
+            f"{family.location}, since a query may read these exports."
         )
     if is_whole_family:
         return f"Remove @@ at {family.location}, so that each host applies only its own."

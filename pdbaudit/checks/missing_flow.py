@@ -15,7 +15,8 @@ With `type = "Node"`, a query of theirs must return each node that the rule
 selects by `title` (the certname) or `exported_by` (a class of that node).
 
 An export that is newer than the node's catalog, and like others that the node
-takes, is listed as not checked until the node has run.
+takes, is listed as not checked until the node has run. So is, without
+`--compile`, one that the node may read from a function or a template.
 
 ## Before
 
@@ -55,7 +56,7 @@ from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.fleet.not_checked import NotChecked, may_be_read_unseen
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -68,8 +69,12 @@ def find(inputs: CheckInputs) -> Results:
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
             missing, waiting = [], set()
+            unseen: dict[Node, str] = {}
+            readers = fleet.queries.unseen_readers(exports[0])
             for export in exports:
-                if lacking := _nodes_lacking(fleet, export, destination.nodes):
+                lacking = _nodes_lacking(fleet, export, destination.nodes)
+                unseen |= {node: readers[node] for node in lacking if node in readers}
+                if lacking := lacking - unseen.keys():
                     will_collect = set()
                     if not isinstance(export, NodeRow):
                         will_collect = lacking & next_run.receivers.predict(export)
@@ -77,6 +82,8 @@ def find(inputs: CheckInputs) -> Results:
                     missing.append(Flows.between([export], sorted(lacking - will_collect)))
             if rows := Flows.joined(missing):
                 yield _describe_error(fleet, rule, family, rows)
+            if unseen:
+                yield may_be_read_unseen(unseen, family, certnames(unseen))
             if waiting:
                 reason = "they have not compiled since the newest of these exports"
                 nodes = certnames(waiting)
@@ -85,7 +92,7 @@ def find(inputs: CheckInputs) -> Results:
 
 
 def _nodes_lacking(fleet: Fleet, export: Export, nodes: set[Node]) -> set[Node]:
-    """Return those of the nodes that surely neither hold the export nor read it with a query."""
+    """Return those of the nodes that neither hold the export nor read it with a known query."""
     return nodes.difference(
         [export.node],
         fleet.copies.of_export(export).receiver.distinct,

@@ -52,7 +52,8 @@ which its own node's collector would take but for a `!=`.
 
 Whether another program reads the export. Without manifests, `puppetdb_query`
 is such a program, and a node that runs the collecting class is presumed to
-collect its own.
+collect its own. Without `--compile`, an export that a function or a template
+may read is listed as not checked.
 """
 
 from collections import defaultdict
@@ -83,7 +84,7 @@ from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.fleet.not_checked import NotChecked, may_be_read_unseen
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import may_wrap
@@ -101,7 +102,9 @@ def find(inputs: CheckInputs) -> Results:
     variants = find_unused_variants(fleet, uncollected)
     by_family = grouped(uncollected, lambda export: (export.family, export in variants))
     for (family, is_variant), exports in by_family.items():
-        if is_variant:
+        if readers := fleet.queries.unseen_readers(exports[0]):
+            yield may_be_read_unseen(readers, family, certnames(e.node for e in exports))
+        elif is_variant:
             why = f"{exports[0]} is not asked for, but another export of that node is"
             occurrence = _describe(fleet, exports, f"Some {family}", why, None)
             occurrence = replace(occurrence, fix="Nothing needs to change.", edits=())

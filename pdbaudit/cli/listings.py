@@ -12,7 +12,12 @@ from pdbaudit.cli.options import Output, exit_with, remark, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.masking import mask, show_secrets
 from pdbaudit.common.wording import count, some
-from pdbaudit.fleet.not_checked import exit_code, find_incomplete_source, require_complete
+from pdbaudit.fleet.not_checked import (
+    NotChecked,
+    exit_code,
+    find_incomplete_source,
+    require_complete,
+)
 from pdbaudit.fleet.selection import Needs, Selection
 from pdbaudit.output.terminal import Terminal
 
@@ -34,8 +39,13 @@ def _via_option(default: str) -> options.Decorator:
 
 
 def _has_query_calls(inputs: Inputs) -> bool:
-    """Return whether the manifests call puppetdb_query."""
-    return bool(inputs.manifests and inputs.manifests.query_calls)
+    """Return whether the code sends any query to PuppetDB."""
+    manifests = inputs.manifests
+    return bool(manifests and (manifests.query_calls or manifests.unseen_queries))
+
+
+def _warn_of(not_checked: list[NotChecked]) -> None:
+    warn(*(f"Not checked: {item.reason}." for item in not_checked))
 
 
 @click.command()
@@ -81,6 +91,7 @@ def flows(
       pdbaudit flows --node lb.example.com --manifests /etc/puppetlabs/code
       pdbaudit flows --target /etc/daemon/config --format csv
     """
+    from pdbaudit.audit.coverage import find_unseen_queries
     from pdbaudit.audit.rechecks import notices_of_inferred
     from pdbaudit.fleet.attribution import inferred_groups
     from pdbaudit.fleet.fleet import SelectedFleet
@@ -96,6 +107,7 @@ def flows(
             write_flows(stream, fleet, listed, output.format, show_values)
         if via != "collector":
             warn(*(f"Left out: {query.reason}." for query in fleet.queries.unresolved()))
+            _warn_of(find_unseen_queries(fleet.manifests, fleet))
         elif output.format == "table" and (_has_query_calls(inputs) or fleet.queries.runs):
             warn("What queries return is left out. --via all adds it.")
         if output.hides_remarks:
@@ -243,7 +255,11 @@ def collectors(
       pdbaudit collectors --manifests /etc/puppetlabs/code --live --format json
     """
     from pdbaudit.audit.acceptance import find_unaccepted_collectors
-    from pdbaudit.audit.coverage import find_missing_code
+    from pdbaudit.audit.coverage import (
+        find_missing_code,
+        find_uninstalled_modules,
+        find_unseen_queries,
+    )
     from pdbaudit.audit.policy_file import load_policy
     from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
 
@@ -270,6 +286,8 @@ def collectors(
             write_collectors(stream, entries, output.format, fleet is not None, show_values)
     finally:
         warn(*notices)  # An unreadable manifest may be the cause of an error above.
+        _warn_of(find_uninstalled_modules(manifests))
+        _warn_of([] if via == "collector" else find_unseen_queries(manifests, fleet))
 
     failing = BREADTHS if "broad" in fail_on else fail_on
     broad = {entry.collector: entry.breadth for entry in entries if entry.breadth in failing}

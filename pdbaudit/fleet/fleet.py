@@ -105,7 +105,7 @@ def build_fleet(
         declared=declared,
         instances=instances,
         collectors=collectors,
-        queries=QueryIndex(collectors, exports, instances, stored_rows, locate),
+        queries=QueryIndex(catalogs.nodes, collectors, exports, instances, stored_rows, locate),
         self_collection=self_collection,
         concats=Concats(exports, declared, copies, self_collection, code),
         locate=locate,

@@ -3,15 +3,18 @@
 `report` remembers a NotChecked or a Notice by its kind and subject, so its wording may change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.common.wording import some
 
 if TYPE_CHECKING:  # Every command imports this module at start-up, so it must not import numpy.
-    from pdbaudit.fleet.catalogs import Catalogs
+    from pdbaudit.fleet.catalogs import Catalogs, Node
     from pdbaudit.fleet.exports import Export, Family
+
+UNSEEN_QUERIES = "unseen-queries"  # the kind that lists the queries in functions and templates
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class NotChecked:
     routine: bool = False  # it follows from the command line or passes by itself, so it is no news
     check: str = ""  # empty if it holds for every check
     forbids_exit_0: bool = False  # so much is unseen that finding nothing would prove nothing
+    places: tuple[str, ...] = ()  # every line of code, if the reason names only a few
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,15 @@ def find_incomplete_source(catalogs: "Catalogs") -> list[NotChecked]:
     if not catalogs.doubt:
         return []
     return [NotChecked("incomplete-source", catalogs.doubt, forbids_exit_0=True)]
+
+
+def may_be_read_unseen(
+    readers: Mapping["Node", str], family: "Family", nodes: tuple[str, ...]
+) -> NotChecked:
+    """Return the item for exports that `readers` may read with unseen queries at these lines."""
+    places = some(sorted(set(readers.values())), 2)
+    reason = f"a query at {places} may read them. Pass --compile to find out"
+    return NotChecked("unseen-reader", reason, nodes=nodes, family=family)
 
 
 def exit_code(fails: bool, not_checked: Iterable[NotChecked]) -> int:

@@ -9,7 +9,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, YES, Verdict
@@ -75,6 +75,7 @@ class QueryIndex:
 
     def __init__(
         self,
+        nodes: Sequence[Node],
         collectors: CollectorIndex,
         exports: Exports,
         instances: Instances,
@@ -83,12 +84,13 @@ class QueryIndex:
     ) -> None:
         self._collectors, self._exports, self._instances = collectors, exports, instances
         self._calls = collectors.manifests.query_calls
-        self._locate = locate
+        self._nodes, self._locate = nodes, locate
         self.rows = rows
         self._answers: dict[str, QueryAnswer] = {}  # by query, since many nodes send the same one
         self._node_rows: dict[tuple[Node, Ref], NodeRow] = {}
         self._families: dict[str, Family] = {}
         self._returned: dict[object, ReturnedRow] = {}
+        self._unseen_readers = cache(self._find_unseen_readers)
 
     # Who asks what, and where.
 
@@ -245,8 +247,27 @@ class QueryIndex:
         return self.flows.each_once().export.counts()
 
     def is_read(self, export: Export) -> bool:
-        """Return whether some query returns this export, or may."""
+        """Return whether some query returns this export, or may, even an unseen one."""
+        return self.is_in_an_answer(export) or bool(self.unseen_readers(export))
+
+    def is_in_an_answer(self, export: Export) -> bool:
+        """Return whether the query of some run returns this export, or may."""
         return export in self._node_sets_by_export
+
+    def unseen_readers(self, export: Export) -> Mapping[Node, str]:
+        """Return the nodes that may read an export with a query that is no run, and its line."""
+        return self._unseen_readers("" if isinstance(export, NodeRow) else export.type.lower())
+
+    def _find_unseen_readers(self, type_: str) -> dict[Node, str]:
+        readers: dict[Node, str] = {}
+        for query in self._collectors.manifests.unseen_queries:
+            uses = [u for u in query.uses if not type_ or u.types is None or type_ in u.types]
+            for code_name in {use.code_name for use in uses}:
+                for node in self._instances.of(code_name) if code_name else self._nodes:
+                    is_unseen = node.audited and node not in self._collectors.compiled
+                    if is_unseen and query.environment in (None, node.environment):
+                        readers.setdefault(node, query.at)
+        return readers
 
     def nodes_that_may_read(self, export: Export) -> set[Node]:
         """Return the nodes whose queries return an export, or may. Its own node can be one."""

@@ -37,6 +37,8 @@ _STRING_OR_COMMENT = re.compile(
 )
 _TEMPLATE_CODE = re.compile(r"<%(?![%#])(.*?)%>", re.DOTALL)
 _DEFINITION = re.compile(r"^[ \t]*(class|define|function|node)\s+(?:::)?([\w:]*)", re.MULTILINE)
+# A statement goes on while its lines are indented beyond group 1, or close a bracket or a heredoc.
+_REST_OF_STATEMENT = r".*(?:\n\1[ \t\]})|].*)*"
 
 # Parts of a query, in PQL and as an array.
 _ENTITY = re.compile(r"""\b(\w+)\s*(?:\[[^\]]*\]\s*)?\{|['"](?:from['"],\s*['"]|select_)(\w+)""")
@@ -72,6 +74,14 @@ class UnseenQuery:
         return f"{self.file}:{self.line}"
 
 
+class Definition(NamedTuple):
+    """The head of a class, define, function or node block."""
+
+    keyword: str = ""
+    name: str = ""
+    offset: int = 0
+
+
 @dataclass(eq=False)
 class SourceFile:
     """A manifest, function, template, Ruby file or file of Hiera data."""
@@ -103,18 +113,30 @@ class SourceFile:
         """Return the line of a position in `code`."""
         return self.code.count("\n", 0, offset) + 1
 
-    def definition_around(self, offset: int) -> tuple[str, str]:
-        """Return the keyword and name of the last definition that begins before a position."""
-        definitions = _DEFINITION.findall(self.code, 0, offset)
-        return definitions[-1] if definitions else ("", "")
+    def statement_at(self, line: int) -> tuple[int, int]:
+        """Return the start and the end of a line, with the lines that its statement goes on in."""
+        start = sum(len(text) + 1 for text in self.code.split("\n")[: line - 1])
+        statement = re.compile(rf"([ \t]*){_REST_OF_STATEMENT}").match(self.code, start)
+        return statement.span() if statement else (start, start)
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        return [
+            Definition(head[1], head[2], head.start()) for head in _DEFINITION.finditer(self.code)
+        ]
+
+    def definition_around(self, offset: int) -> Definition:
+        """Return the last definition that begins before a position, or an empty one."""
+        earlier = [definition for definition in self.definitions if definition.offset < offset]
+        return earlier[-1] if earlier else Definition()
 
     def code_name_at(self, offset: int) -> str:
         """Return the class or define at a position, or "" if it is in neither."""
-        keyword, name = self.definition_around(offset)
+        keyword, name, start = self.definition_around(offset)
         if keyword not in ("class", "define"):
             return ""
         # In a main manifest, code at top scope may follow a class.
-        since = self.code[self.code.rfind(f"{keyword} {name}", 0, offset) : offset]
+        since = self.code[start:offset]
         return name if self.module.name or since.count("{") > since.count("}") else ""
 
     def calls_of(self, functions: str) -> Iterator[re.Match[str]]:
@@ -164,7 +186,7 @@ def find_unseen_queries(
         for match in _find_sending_calls(source):
             line = source.line_of(match.start())
             is_seen = "puppetdb_query" in match[0] and (module, source.path, line) in seen_lines
-            if is_seen and source.definition_around(match.start())[0] != "function":
+            if is_seen and source.definition_around(match.start()).keyword != "function":
                 continue
             uses = tuple(dict.fromkeys(search.find_uses(source, match)))
             query = UnseenQuery(module.short_path(source.path), line, module.environment, uses)
@@ -191,7 +213,7 @@ def _function_name(source: SourceFile) -> str:
     if match := re.fullmatch("lib/puppet/(?:parser/)?functions/(.+)", path):
         return match[1].replace("/", "::")
     if path.startswith("functions/"):
-        return source.definition_around(len(source.code))[1]
+        return source.definition_around(len(source.code)).name
     return ""
 
 
@@ -224,7 +246,7 @@ class _CallerSearch:
     ) -> list[tuple[SourceFile, re.Match[str]]] | None:
         """Return the calls of the function or template at a position, or None if it is neither."""
         folder = source.inside.parts[0]
-        keyword, name = source.definition_around(offset)
+        keyword, name, _ = source.definition_around(offset)
         function = _function_name(source) or (name if keyword == "function" else "")
         # A Hiera backend may be named in the server's own hiera.yaml, which is not here.
         if "LookupContext" in source.code or source.inside.match("lib/hiera/backend/*"):
@@ -276,9 +298,8 @@ def _call_text(source: SourceFile, call: re.Match[str]) -> str:
             if depth <= 0:
                 text = rest[: parenthesis.end()]
                 break
-    # An assignment goes on for as long as its lines are indented, or close a bracket or a heredoc.
     names = "|".join(re.findall(r"\w+", text))
-    assignment = rf"(?m)^([ \t]*)[$@]?(?:{names})\s*=(?![>=~]).*(?:\n\1[ \t\]}})|].*)*"
+    assignment = rf"(?m)^([ \t]*)[$@]?(?:{names})\s*=(?![>=~]){_REST_OF_STATEMENT}"
     return "\n".join([text, *(match[0] for match in re.finditer(assignment, before))])
 
 

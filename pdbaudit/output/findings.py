@@ -133,6 +133,7 @@ def _not_checked_object(skipped: NotChecked) -> Cells:
         "reason": skipped.reason,
         "family": str(skipped.family or ""),
         "nodes": skipped.nodes,
+        "places": skipped.places,
     }
 
 

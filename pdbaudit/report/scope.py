@@ -17,7 +17,7 @@ from pdbaudit.checks.findings import Finding
 from pdbaudit.checks.policy import Prerequisite
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import certnames
-from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.fleet.not_checked import UNSEEN_QUERIES, NotChecked
 from pdbaudit.fleet.selection import Selection
 from pdbaudit.report.state import Conditions, RemarkName, RememberedFinding
 
@@ -155,7 +155,10 @@ class AuditScope:
         """Yield what the check could not look at, in general or in this family."""
         for key in dict.fromkeys([(), family]):
             for skipped in self._skipped_by_family.get(key, ()):
-                if skipped.check in ("", check):
+                is_harmless = (
+                    skipped.kind == UNSEEN_QUERIES and not BY_NAME[check].requires_manifests
+                )
+                if skipped.check in ("", check) and not is_harmless:
                     yield skipped
         if BY_NAME[check].requires_manifests:
             for notice in self._audit.fleet.notices:

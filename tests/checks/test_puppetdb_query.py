@@ -114,7 +114,7 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
     ("query", "evidence"),
     [
         ('resources { type = "watch" }', 'PuppetDB stores "Watch"'),
-        ('resources { type = "Class" and title = "a::b" }', 'PuppetDB stores "A::B"'),
+        ('resources { type = "Class" and title = "a::b" }', "first letters in capitals"),
         ('nodes { resources { type = "Class" and title = "east" } }', 'stores "East"'),
         ('nodes { certname = "${facts[fqdn]}" }', "single quotes"),
         (f"resources[parameters.prot] {{ {CHECKS} }}", "Did you mean 'port'"),
@@ -124,9 +124,9 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
         ('resources { type = "Class" and (title = "east" or title = "East") }', None),
         ('resources { type = "Class" and (title = "east" or title = "west") }', 'stores "West"'),
         ('resources { type = "watch" or (type = "Class" and title = "east") }', 'stores "East"'),
-        ('resources { type = "Watch" and exported = true or type = "host" }', None),
+        ('resources { type = "Watch" and exported = true or type = "host" }', '"Host"'),
         ('resources { type = "Class" and title in ["east", "west"] }', 'stores "West"'),
-        ('resources { type = "Class" and title in ["east", "West"] }', None),
+        ('resources { type = "Class" and title in ["east", "West"] }', 'stores "East"'),
         ('resources { type = "Class" and title in [] }', "lacks a value at character 42"),
         ('resources { exported = "true" }', "compares exported with a string"),
         (r'nodes { certname ~ "^a\d" }', "a backslash must be doubled"),
@@ -142,10 +142,10 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
         ('resources { type = "Class" and title ~ "^Role::" }', None),
         ('resources { type ~ "^watch" }', "no type can match"),
         ('nodes { resources { type = "watch" } or resources { type = "host" } }', '"Host"'),
-        ('nodes { resources { type = "watch" } or certname = "a" }', None),
+        ('nodes { resources { type = "watch" } or certname = "a" }', 'stores "Watch"'),
         ('nodes { !(resources { type = "watch" }) }', None),
         ('nodes { certname = "$one" or certname = "$two" }', "single quotes"),
-        ('nodes { certname in ["$one", "a"] }', None),
+        ('nodes { certname in ["$one", "a"] }', "single quotes"),
         ('nodes { certname ~ "^a$" }', None),
         ('resources { tag = "pool_$pool" }', "single quotes"),
         ('resources { parameters.command = "echo ${HOME}" }', None),
@@ -155,7 +155,9 @@ def test_a_query_does_not_make_up_for_a_collector_that_misses(fleet):
 def test_a_broken_query_is_told_from_one_that_is_right(fleet, query, evidence):
     add_querying_node(fleet, f"puppetdb_query('{query}')").declare("Watch", "a")
     found = fleet.json("audit", "--check", "broken-query")["findings"]
-    assert [evidence in each["evidence"][0] for each in found] == ([True] if evidence else [])
+    assert [evidence in " ".join(each["evidence"]) for each in found] == (
+        [True] if evidence else []
+    )
 
 
 @pytest.mark.parametrize(

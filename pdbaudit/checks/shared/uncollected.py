@@ -105,7 +105,8 @@ def destination_of(export: Export) -> str:
 
 def is_read_instead(fleet: Fleet, export: Export) -> bool:
     """Return whether a puppetdb_query reads the export, and no collector takes its siblings."""
-    return fleet.queries.is_read(export) and not fleet.copies.where_collected(export.family)
+    is_read = fleet.queries.is_in_an_answer(export)
+    return is_read and not fleet.copies.where_collected(export.family)
 
 
 def excludes_own(run: CollectorRun, export: Export) -> bool:

@@ -1,0 +1,171 @@
+"""Names in a query that do not exist, and the line at which a wrong value is written."""
+
+import pytest
+
+from tests.manifests.helpers import write_files
+from tests.support.catalog import manifest_path
+
+NEVER, BRANCH = "can never match", "has a branch that can never match"
+HIERARCHY = "version: 5\nhierarchy: [{name: a, paths: ['%{trusted.certname}.yaml', common.yaml]}]"
+
+
+def running(title):
+    return f'resources {{ type = "Class" and title = "{title}" }}'
+
+
+def class_or_type(name):
+    return f'resources {{ (type = "Class" and title = "{name}") or type = "{name}" }}'
+
+
+def add_site(fleet, code, files=None):
+    """Add a whole site, in which the class `reader` has this code. Return the node that runs it."""
+    fleet.main_manifest("node default {}")
+    fleet.manifest("role::web", "class role::web {}")
+    fleet.manifest("role::standby", "class role::standby { class inner {} }")
+    fleet.manifest("role::site", "define role::site {}")
+    fleet.manifest("reader", f"class reader ($wanted = undef) {{\n{code}\n}}")
+    fleet.host("web").include("role::web")
+    reader = fleet.host("db")
+    reader.include("reader")
+    write_files(fleet.folder / "code/environments/production", files or {})
+    return reader
+
+
+def audit(fleet):
+    return fleet.json("audit", "--check", "broken-query")
+
+
+def ask(query):
+    return f"puppetdb_query('{query}')"
+
+
+@pytest.mark.parametrize(
+    ("query", "what", "fix"),
+    [
+        (running("Role::Standby"), None, None),
+        (running("Role::Standby::Inner"), None, None),
+        (running("Settings"), None, None),
+        (running("Poller"), NEVER, "Name a class that exists"),
+        (running("poller"), NEVER, "Name a class that exists"),
+        (running("Role::Site"), NEVER, "Name a class that exists"),
+        (running("Role::Wbe"), NEVER, 'Name a class that exists, such as "Role::Web",'),
+        (running("Role:Web"), NEVER, 'Name a class that exists, such as "Role::Web",'),
+        (running("::role::web"), NEVER, 'Write "Role::Web"'),
+        (
+            'resources { type = "Role::Sites" }',
+            NEVER,
+            'Name a type that exists, such as "Role::Site",',
+        ),
+        ('resources { type = "Some_ruby_type" }', None, None),
+        (
+            f"nodes {{ {running('Role::Web')} or {running('Old')} }}",
+            BRANCH,
+            "Name a class that exists",
+        ),
+        (
+            'resources { type = "Class" and title in ["Role::Web", "Old"] }',
+            BRANCH,
+            "Name a class that exists",
+        ),
+        ('resources { type = "Class" and title in ["Role::Web", "role::web"] }', None, None),
+        (f"nodes {{ !({running('Old')}) }}", None, None),
+        (class_or_type("Role::Web"), None, None),
+        (class_or_type("Role::Site"), None, None),
+        (class_or_type("Some_ruby_type"), None, None),
+        (class_or_type("Gone::Away"), NEVER, "Name a class or type that exists"),
+    ],
+)
+def test_a_name_must_exist_and_so_must_what_is_suggested(fleet, query, what, fix):
+    add_site(fleet, ask(query))
+    found = [(finding["message"], finding["fix"]) for finding in audit(fleet)["findings"]]
+    expected = (f"A query in reader {what}", f"{fix} at reader/manifests/init.pp:2.")
+    assert found == ([expected] if what else [])
+
+
+def test_a_query_as_puppetdbquery_writes_it_is_judged_too(fleet):
+    def having(title):
+        test = ["and", ["=", "type", "Class"], ["=", "title", title], ["=", "exported", "FALSE"]]
+        return ["in", "certname", ["extract", "certname", ["select_resources", test]]]
+
+    ast = ["from", "nodes", ["extract", ["certname"], ["or", having("Role::Web"), having("Old")]]]
+    add_site(fleet, f"puppetdb_query({ast})".replace("'FALSE'", "false"))
+    assert [finding["message"] for finding in audit(fleet)["findings"]] == [
+        f"A query in reader {BRANCH}"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        ({"Puppetfile": "mod 'acme-poller'"}, "the Puppetfile's module poller"),
+        ({"manifests/more.pp": "File <<| "}, "could not be read"),
+    ],
+)
+def test_a_class_that_may_be_in_missing_code_is_not_checked(fleet, files, why):
+    add_site(fleet, ask(running("Poller")), files)
+    result = fleet.run("audit", "--check", "broken-query")
+    assert "can never match" not in result.stdout
+    assert why in " ".join((result.stdout + result.stderr).split())
+
+
+def test_nor_is_one_where_the_nodes_run_code_that_the_folders_lack(fleet):
+    add_site(fleet, f"{ask(running('Poller'))}\n{ask(running('Role::Gone'))}").include("ntp")
+    answer = audit(fleet)
+    assert ["Role::Gone" in finding["evidence"][0] for finding in answer["findings"]] == [True]
+    assert any(
+        "lack some of the code, such as ntp" in gap["reason"] for gap in answer["not_checked"]
+    )
+
+
+def test_a_class_of_another_environment_exists(fleet):
+    add_site(fleet, ask(running("Poller")))
+    fleet.manifest("poller", "class poller {}", environment="staging")
+    assert audit(fleet)["findings"] == []
+
+
+def test_an_installed_module_may_look_for_a_class_of_other_sites(fleet):
+    add_site(fleet, ask(running("Poller")), {"Puppetfile": "mod 'reader'"})
+    assert fleet.alarms() == []
+    assert len(fleet.guesses("broken-query")) == 1
+
+
+def places(fleet):
+    """Return the main line of each finding, and then its related lines."""
+    lines = []
+    for finding in audit(fleet)["findings"]:
+        for place in finding["places"]:
+            lines.append(
+                [f"{at['file']}:{at['line']}" for at in (place["location"], *place["related"])]
+            )
+    return lines
+
+
+ASK_FOR_WANTED = """puppetdb_query("resources { type = 'Class' and title = '${wanted}' }")"""
+
+
+def test_the_finding_points_into_a_heredoc(fleet):
+    add_site(
+        fleet, f"# 'Old'\n$q = @(PQL)\n  {running('Old')}\n  | PQL\npuppetdb_query($q)\n$a = 'Old'"
+    )
+    assert places(fleet) == [["reader/manifests/init.pp:4", "reader/manifests/init.pp:6"]]
+
+
+def test_the_finding_points_at_the_caller_of_a_define(fleet):
+    code = "peers { 'a':\n  wanted => 'Role::Web',\n}\npeers { 'b':\n  wanted => 'Old',\n}"
+    node = add_site(fleet, code)
+    fleet.manifest("peers", f"define peers ($wanted) {{\n{ASK_FOR_WANTED} }}")
+    for title, wanted, line in (("a", "Role::Web", 2), ("b", "Old", 5)):
+        at = manifest_path("reader"), line
+        node.add(node.include("reader"), "Peers", title, {"wanted": wanted}, at)
+    assert places(fleet) == [["reader/manifests/init.pp:6", "peers/manifests/init.pp:2"]]
+
+
+def test_the_finding_points_at_the_node_s_own_hiera_file(fleet):
+    files = {
+        "hiera.yaml": HIERARCHY,
+        "data/another.yaml": "reader::wanted: Old",
+        "data/common.yaml": "unrelated: Old\nreader::wanted: Role::Web",
+        "data/db.yaml": "---\nreader::wanted: Old",
+    }
+    add_site(fleet, ASK_FOR_WANTED, files).include("reader")["parameters"] = {"wanted": "Old"}
+    assert places(fleet) == [["data/db.yaml:2", "reader/manifests/init.pp:2"]]
