@@ -88,7 +88,8 @@ def find_uncompiled(
         name for name in sorted(recordings.keys() & among) if recordings[name].why_unchecked
     ]
     for why, names in grouped(unchecked, lambda name: recordings[name].why_unchecked).items():
-        yield NotChecked("uncompiled", f"what they ask PuppetDB, since {why}", nodes=tuple(names))
+        reason = f"their collectors and queries may be unseen, since {why}"
+        yield NotChecked("uncompiled", reason, nodes=tuple(names))
     if failed := [name for name in unchecked if recordings[name].was_tried]:
         reason = f"--compile could not check {count(len(failed), 'node')} ({some(failed)})"
         yield NotChecked("uncompiled-nodes", reason, forbids_exit_0=True)

@@ -369,7 +369,10 @@ def summarize_audit(audit: Audit, *, hint_info: bool = False) -> str:
     if audit.accepted:
         clauses.append(f"{len(audit.accepted):,} accepted by the policy")
     totals = audit.totals
+    flows = count(totals["flows"], "flow")
+    if queried := len(audit.selected.flows("query")):
+        flows += f" (and {queried:,} by query)"
     return (
         f"{', '.join(clauses)}. Audited {count(totals['nodes'], 'node')}, "
-        f"{count(totals['exports'], 'export')} and {count(totals['flows'], 'flow')}."
+        f"{count(totals['exports'], 'export')} and {flows}."
     )

@@ -89,12 +89,17 @@ def is_known(row: Row, field: str) -> bool:
     return field != "tags" or UNKNOWN not in value
 
 
-def _json_rank(value: Value) -> tuple[int, Value]:
-    """Return a key by which JSON scalars sort as in PostgreSQL. Lists and hashes only by type."""
-    if value == [] or value is None:
+def _json_rank(value: Value, is_outermost: bool = True) -> tuple[int, Value]:
+    """Return a key by which JSON values sort as in PostgreSQL: by type, then size, then content."""
+    if isinstance(value, Mapping):
+        pairs = [(key, _json_rank(item, False)) for key, item in in_postgres_order(value).items()]
+        return 5, (len(pairs), pairs)
+    if value == [] and is_outermost:
+        return -1, 0
+    if isinstance(value, list):
+        return 4, (len(value), [_json_rank(item, False) for item in value])
+    if value is None:
         return 0, 0
-    if isinstance(value, list | Mapping):
-        return 4, 0
     if isinstance(value, str):
         return 1, value
     return (2 if is_number(value) else 3), value
@@ -392,7 +397,7 @@ def _count_groups(select: Select, rows: Sequence[Row]) -> list[Row]:
 def _sort_key(field: str, row: Row) -> tuple[bool, Value]:
     """Return a key to sort by. SQL's null comes last, and JSON's, in `value`, comes first."""
     value = _known_value(row, field)
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict) and field not in ("parameters", "value"):
         raise UnanswerableQueryError(f"is ordered by {field}, which holds a list or a hash")
     return value is None and field != "value", _json_rank(value)
 

@@ -106,6 +106,8 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
     Channel.say('containers', Places.containers_begun)
     Channel.say('catalog', catalog)
   rescue StandardError, ScriptError, SystemExit, SystemStackError => e
+    # The next compile must not go on with a main manifest that was only half loaded.
+    Puppet.lookup(:environments).clear(environment_name) if Places.containers_begun.zero?
     Lookups.tell
     Channel.say('containers', Places.containers_begun)
     Channel.say('error', e.message.dup.force_encoding('UTF-8').scrub)
