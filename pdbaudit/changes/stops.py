@@ -42,7 +42,7 @@ def stops_after(next_run: NextRun, gained: Sequence[Export]) -> set[Stop]:
     """
     stops, nodes_gaining = set(collision_stops(next_run, gained)), next_run.change.nodes_gaining
     for rejection in find_rejections(next_run, gained):
-        export, (ground, about) = rejection.export, rejection.defect
+        export, (ground, about, _) = rejection.export, rejection.defect
         if ground.stops_compile:
             for node in rejection.nodes & nodes_gaining(export):
                 stops.add(Stop(node, export, f"{export} is refused: {ground.value} ({about})"))

@@ -15,6 +15,10 @@ stores nothing, so this is predicted for the nodes that take the export:
   a slash or another mark that no tag may have.
 - It is, or declares, a `File` with no absolute path. That compiles, but the
   agent refuses the catalog and applies nothing.
+- It is, or declares, a core type with a value that the type refuses, to the
+  same effect: an `sshkey` of type `ecdsa`, a `host` whose `ip` is a name, a
+  `cron` at minute 60, a `file` whose `mode` is a number. A value that Puppet 7
+  or 8 accepts is never reported.
 
 A parameter that the collector overrides, or that a resource default may
 supply, is not held against the export.
@@ -29,7 +33,10 @@ supply, is not held against the export.
     @@share::mount { "homes from ${host}": mountpoint => '/mnt/homes' }
 
 If the code is right and the export is old, run the agent on its exporter, or
-`puppet node deactivate` an exporter that is retired.
+`puppet node deactivate` an exporter that is retired. If two environments have
+different versions of the define, you can also keep the collector to its own.
+A required parameter is missing too if it is undef or `Sensitive`, since
+PuppetDB drops those.
 
 ## How to accept it
 
@@ -40,9 +47,10 @@ If the code is right and the export is old, run the agent on its exporter, or
 
 ## What it cannot see
 
-A value of the wrong data type, the parameters of a type that is written in
-Ruby, and a define's own calls of `fail`. Until a node has collected a define,
-only what it declares under no condition is known.
+A define's data types and its calls of `fail`, the types that modules write in
+Ruby, and two values of a core type that exclude each other. Inside a define,
+only what it declares under no condition is known, and only with `--manifests`.
+A relative path is also seen once a node has collected it.
 """
 
 from pdbaudit.checks.contract import Check, CheckInputs, Results, consequences_of_failure
@@ -64,6 +72,7 @@ _MESSAGES = {
     RejectionReason.INVALID_TAG: "have a concat target that makes an invalid tag",
     RejectionReason.INVALID_TAG_PARAMETER: "give a resource an invalid tag",
     RejectionReason.RELATIVE_PATH: "make a File whose path is not absolute",
+    RejectionReason.REFUSED_VALUE: "have a value that Puppet refuses",
 }
 
 
@@ -91,11 +100,16 @@ def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
     else:
         outcome = f"will stop the agent on {some(stopped.names)}"
         evidence.append(f"these compile, but refuse their catalog: {some(stopped.names, 20)}")
+    exports = sorted({rejection.export for rejection in rejections})
+    rows = Flows.of_exports(exports)
+    if reason is RejectionReason.REFUSED_VALUE:
+        held = fleet.copies.of_exports(exports).where(receiver=lambda node: node in stopped.nodes)
+        rows = Flows.joined([held, Flows.of_exports(set(exports).difference(held.exports))])
     return Occurrence(
         severity="error",
         message=f"{family.heading} {_MESSAGES[reason]}, and {outcome}",
         fix=_advise(fleet, rejections),
-        rows=Flows.of_exports({rejection.export for rejection in rejections}),
+        rows=rows,
         family=family,
         subject=reason.value,
         evidence=tuple(evidence),
@@ -106,7 +120,7 @@ def _describe_error(fleet: Fleet, rejections: list[Rejection]) -> Occurrence:
 
 
 def _describe_defect(rejection: Rejection) -> str:
-    export, (reason, detail) = rejection.export, rejection.defect
+    export, (reason, detail, value) = rejection.export, rejection.defect
     environments = {node.environment for node in rejection.nodes}
     environments.update(node.scope.environment for node, _ in rejection.uncompiled)
     define = export.type.lower()
@@ -118,6 +132,13 @@ def _describe_defect(rejection: Rejection) -> str:
         return f"{export} has no {detail}, which {define} requires"
 
     subject = str(export) if detail == str(export.ref) else f"{export} declares {detail}, which"
+    if value:
+        given = (
+            f"{value.parameter} => {value.shown}"
+            if value.shown
+            else f"a value in {value.parameter}"
+        )
+        return f"{subject} has {given}, and its type refuses that"
     if reason is RejectionReason.INVALID_TAG:
         return f"{subject} has a target that concat cannot turn into a valid tag"
     if reason is RejectionReason.INVALID_TAG_PARAMETER:
@@ -127,8 +148,11 @@ def _describe_defect(rejection: Rejection) -> str:
 
 def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
     """Return the fix for the first of these rejections, which share their family and reason."""
-    export, (reason, detail) = rejections[0].export, rejections[0].defect
+    export, (reason, detail, value) = rejections[0].export, rejections[0].defect
     at = export.family.location
+    if value:
+        owner = "" if detail == str(export.ref) else f" of {detail}"
+        return f"At {at}, see that the {value.parameter}{owner} is {value.must_be}."
     if reason is RejectionReason.INVALID_TAG:
         return (
             f"At {at}, use a target of letters, digits and / _ . - that starts with neither . "
@@ -161,16 +185,11 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
         if not find_wrong_parameters(export.parameters):
             return (
                 f"The export suits {export.type.lower()} in {export.node.environment}. Deploy one "
-                "version of the define in both environments, or keep the collector to its own."
+                "version of the define in both environments."
             )
     exporters = some(certnames(rejection.export.node for rejection in rejections))
-    rerun = f"run the agent on {exporters}, or deactivate a node that is retired"
-    if is_unknown:
-        return f"See that the export at {at} no longer sets {detail}. Then {rerun}."
-    return (
-        f"See that the export at {at} sets {detail}, and not to undef or a Sensitive value, which "
-        f"PuppetDB drops. Then {rerun}."
-    )
+    change = "no longer sets" if is_unknown else "sets"
+    return f"See that the export at {at} {change} {detail}. Then run the agent on {exporters}."
 
 
 CHECK = Check(find, compares_answers=True, explains=consequences_of_failure, fixed_by_retiring=True)

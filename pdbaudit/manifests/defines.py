@@ -28,6 +28,7 @@ from pdbaudit.manifests.syntax import (
     Span,
     Variable,
 )
+from pdbaudit.puppet.core_types import checked_parameters
 from pdbaudit.puppet.resources import FRAGMENT, RELATIONSHIPS, Resource, may_wrap, strings
 from pdbaudit.puppet.values import UNKNOWN, Unknown, Value
 
@@ -94,9 +95,9 @@ class Define(NamedTuple):
     def refusable_resources(
         self, title: str, given: Mapping[str, Value], depth: int = _MAX_DEFINE_DEPTH
     ) -> Iterator[Resource]:
-        """Yield the Files, fragments and tagged resources that the define surely declares.
+        """Yield the core types, fragments and tagged resources that the define surely declares.
 
-        Puppet may refuse these for a bad path, target or tag. Inner defines are yielded and
+        Puppet may refuse these for a bad value, path, target or tag. Inner defines are yielded and
         followed too.
         """
         evaluation = None
@@ -106,7 +107,7 @@ class Define(NamedTuple):
                 continue
             inner = Define.find(self.autoloader, type_) if depth and may_wrap(type_) else None
             is_tagged = any(item.name == "tag" for item in declaration.attributes)
-            if not (inner or is_tagged or type_ in ("File", FRAGMENT)):
+            if not (inner or is_tagged or type_ == FRAGMENT or checked_parameters(type_)):
                 continue
             if evaluation is None:
                 scope = Scope(title=title, parameters=self.with_defaults(title, given))
@@ -129,8 +130,9 @@ def _declared_resources(
     if len(declaration.titles) != 1 or any(item.name == "*" for item in declaration.attributes):
         return
     parameters = {}
+    wanted = {"name", "path", "target", "tag", "tagging", *checked_parameters(type_)}
     for attribute in declaration.attributes:
-        if whole or attribute.name in ("name", "path", "target", "tag", "tagging"):
+        if whole or attribute.name in wanted:
             parameters[attribute.name] = evaluation.value(attribute.expression)
     titles = evaluation.value(declaration.titles[0])
     known_titles = list(strings(titles))

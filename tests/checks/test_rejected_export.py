@@ -130,3 +130,51 @@ def test_the_fix_names_the_parameter_that_fell_back_on_the_title(fleet):
 def test_a_define_may_make_an_invalid_tag_of_what_it_is_given(fleet, body, team, alarms):
     add_exported_job(fleet, "$team", body=body, team=team)
     assert rejected(fleet) == alarms
+
+
+@pytest.mark.parametrize(
+    ("type_", "title", "good", "bad"),
+    [
+        ("Sshkey", "a", {"type": "rsa"}, {"type": "ecdsa"}),
+        ("Host", "a", {"ip": "192.0.2.1"}, {"ip": "192.0.2.1/24"}),
+        ("Cron", "a", {"minute": [0, 30]}, {"minute": "0,30"}),
+        ("File", "/a", {"mode": "0644"}, {"mode": 420}),
+        ("Nagios_host", "a", {"ensure": "absent"}, {"ensure": "disabled"}),
+    ],
+)
+def test_a_core_type_refuses_a_value(fleet, type_, title, good, bad):
+    fine = fleet.host("b").export(type_, f"{title}2", **good)
+    refused = fleet.host("a").export(type_, title, **bad)
+    fleet.host("server").collect([fine, refused])
+    assert fleet.alarms() == [("rejected-export", title, "a", "server")]
+    (finding,) = fleet.json("audit", "--check", "rejected-export")["findings"]
+    assert finding["stops_compiling"] == [] and finding["stops_applying"] == ["server"]
+    assert repr(*bad.values()) in finding["evidence"][0]
+
+
+def test_a_refused_value_is_foreseen_before_the_receiver_runs(fleet):
+    fine = fleet.host("b").export("Sshkey", "b", type="rsa")
+    fleet.host("server").collect([fine])
+    fleet.host("a").export("Sshkey", "a", type="ecdsa")
+    assert rejected(fleet) == REJECTED
+    assert "ecdsa-sha2-nistp256" in fleet.rows("audit")[0]["fix"]
+
+
+def test_a_refused_value_does_no_harm_if_overridden_or_never_collected(fleet):
+    sender = fleet.host("a")
+    sender.export("Host", "a", ip="unknown")
+    fleet.host("server").collect([sender.export("File", "/a", mode=420)], mode="0644")
+    assert rejected(fleet) == []
+
+
+@pytest.mark.parametrize(("hour", "alarms"), [(24, REJECTED), (23, [])])
+def test_a_define_passes_a_refused_value_on(fleet, hour, alarms):
+    add_exported_job(fleet, "$hour", body="cron { $title: hour => $hour }", hour=hour)
+    assert rejected(fleet) == alarms
+
+
+def test_a_refused_password_is_not_printed(fleet):
+    user = fleet.host("a").export("User", "a", password="one:two")
+    fleet.host("server").collect([user])
+    output = fleet.run("audit", "--check", "rejected-export").stdout
+    assert "a value in password" in output and "one:two" not in output

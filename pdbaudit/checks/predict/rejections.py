@@ -11,9 +11,11 @@ from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from pdbaudit.checks.predict.next_run import Failure, NextRun
+from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.puppet.concat import fragment_tags, makes_invalid_tag
+from pdbaudit.puppet.core_types import RefusedValue, checked_parameters, find_refused_value
 from pdbaudit.puppet.resources import (
     FRAGMENT,
     Resource,
@@ -34,11 +36,12 @@ class RejectionReason(Enum):
     INVALID_TAG = "invalid tag"  # which concat makes of a fragment's target
     INVALID_TAG_PARAMETER = "invalid tag parameter"
     RELATIVE_PATH = "relative path"
+    REFUSED_VALUE = "refused value"  # by a core type
 
     @property
     def stops_compile(self) -> bool:
         """Return False if the catalog compiles and is stored, and only the agent refuses it."""
-        return self is not RejectionReason.RELATIVE_PATH
+        return self not in (RejectionReason.RELATIVE_PATH, RejectionReason.REFUSED_VALUE)
 
 
 class Defect(NamedTuple):
@@ -46,6 +49,7 @@ class Defect(NamedTuple):
 
     reason: RejectionReason
     detail: str  # the names of the parameters at fault, or else the resource at fault
+    value: RefusedValue | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +64,13 @@ def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Re
     """Yield a rejection for each defect of these exports that some receiver will fail on."""
     predictor = _RejectionPredictor(next_run)
     for export in exports:
-        if export.type == "File" or may_be_define(export.type):
+        if may_be_define(export.type) or checked_parameters(export.type):
             yield from predictor.predict(export)
+
+
+def _is_overridden(export: Export, copy: Resource, defect: Defect) -> bool:
+    """Return whether a receiver's copy shows that it replaces the value that a type refuses."""
+    return defect.detail == str(export.ref) and find_refused_value(copy) is None
 
 
 class _RejectionPredictor:
@@ -87,16 +96,27 @@ class _RejectionPredictor:
         if not any(self._defect(export, name, frozenset()) for name in self._environments):
             return list(rejections.values())
 
-        holders = set(self._fleet.copies.of_export(export).receivers)
+        flows = self._fleet.copies.of_export(export)
+        copy_on = dict(flows.receiver.paired_with(flows.copy))
         for node in self._receivers(export):
             overridden = self._next_run.overridden_on(node, export)
             defect = self._defect(export, node.environment, overridden)
             if defect is None:
                 continue
-            # A relative path compiles, so an up-to-date catalog has already given the answer.
-            is_up_to_date = node in holders and node.compiled_after(export.node)
-            if defect.reason.stops_compile or not (is_up_to_date or node in already_refusing):
-                rejection_for(defect).nodes.add(node)
+            # What only the agent refuses is stored, so an up-to-date catalog has the answer.
+            is_up_to_date = node in copy_on and node.compiled_after(export.node)
+            if defect.reason is RejectionReason.RELATIVE_PATH:
+                if is_up_to_date or node in already_refusing:
+                    continue
+            elif defect.value and is_up_to_date and _is_overridden(export, copy_on[node], defect):
+                continue
+            rejection_for(defect).nodes.add(node)
+
+        if export.expanded or self._fleet.self_collection(export) is YES:
+            overridden = self._next_run.overridden_on(export.node, export)
+            defect = self._defect(export, export.node.environment, overridden)
+            if defect and defect.value:
+                rejection_for(defect).nodes.add(export.node)
 
         for uncompiled, collector in self._next_run.uncompiled.collecting(export).items():
             environment = uncompiled.scope.environment
@@ -133,6 +153,8 @@ class _RejectionPredictor:
         for resource in resources:
             if has_relative_path(resource):
                 return Defect(RejectionReason.RELATIVE_PATH, str(resource.ref))
+            if value := find_refused_value(resource):
+                return Defect(RejectionReason.REFUSED_VALUE, str(resource.ref), value)
         return None
 
     @cached_property
