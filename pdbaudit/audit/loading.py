@@ -49,6 +49,7 @@ def needs_for(
         code_names=frozenset(code_name(name) for name in code_names),
         related_resources=Data.RELATED_RESOURCES in reads,
         file_texts=Data.FILE_TEXTS in reads,
+        network_facts=Data.NETWORK_FACTS in reads,
         programs=policy.program,
     )
 

@@ -31,6 +31,7 @@ _FILES = (
     "wrong_source",
     "host_local",
     "misread_export",
+    "wrong_address",
     "misplaced_fragment",
     "cross_boundary",
     "wrong_role",

@@ -45,6 +45,7 @@ class Data(Flag):
     MANIFESTS = auto()
     USUAL = RELATED_RESOURCES | NODE_STATES | MANIFESTS
     FILE_TEXTS = auto()  # what the nodes' own resources write into the files that exports write
+    NETWORK_FACTS = auto()  # of the nodes that export a suspect address
 
 
 @dataclass

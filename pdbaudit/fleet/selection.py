@@ -108,6 +108,7 @@ class Needs:
     fragments: bool = True  # the nodes' own concat files and fragments
     related_resources: bool = False  # local resources that exports collide with or depend on
     file_texts: bool = False  # what nodes write beside exports, in drop-in folders and line edits
+    network_facts: bool = False  # of the nodes that export a suspect address
     programs: tuple[Program, ...] = ()  # those that a policy adds, for their drop-in folders
     only_node: str | None = None  # only this node's copies are needed
     with_diffs: bool = False  # the text of concat files will be printed

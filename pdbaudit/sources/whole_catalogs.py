@@ -5,6 +5,7 @@ is sorted into an export, a copy (collected from another node), or one that the 
 """
 
 import json
+import re
 import zlib
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, fields, replace
@@ -17,6 +18,7 @@ import numpy as np
 from msgspec import Struct
 
 from pdbaudit.fleet import classifier
+from pdbaudit.fleet.addresses import NETWORK_FACTS
 from pdbaudit.fleet.catalogs import Catalogs, Node, NodeResources, SettledNode, StoredExport
 from pdbaudit.fleet.classifier import Containment, Expansions, Role
 from pdbaudit.fleet.codes import NONE, Codes, codes, marked
@@ -102,7 +104,10 @@ class CatalogsBuilder:
         self._fact_names.update(facts.values)
         kept = facts.values
         if self._wanted_facts is not None:
-            kept = {name: kept[name] for name in kept.keys() & self._wanted_facts}
+            names = kept.keys() & self._wanted_facts
+            if self._needs.network_facts:
+                names.update(name for name in kept if re.match(NETWORK_FACTS, name))
+            kept = {name: kept[name] for name in names}
         require_shallow(kept.values())
         self.facts[facts.certname] = Node(facts.certname, facts.environment, facts=kept)
 

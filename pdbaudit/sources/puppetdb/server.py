@@ -16,6 +16,7 @@ from typing import Any
 
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
+from pdbaudit.fleet.addresses import NETWORK_FACTS, find_suspect_addresses
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
 from pdbaudit.fleet.selection import Needs, Relationship, require_nodes
 from pdbaudit.puppet import pql
@@ -174,6 +175,8 @@ class _FleetReader:
         declared.read_for_masking(completed.values())
 
         nodes, fact_names = facts.result()
+        if needs.network_facts and needs.facts is not None and not needs.everything:
+            _add_network_facts(session, nodes, active_exports)
         unsettled: frozenset[int] = frozenset()
         if needs.related_resources or needs.everything:
             # This comes last, so that it covers every other query.
@@ -245,6 +248,18 @@ def _read_facts(session: Session, needs: Needs) -> tuple[list[Node], frozenset[s
     for node, values in facts.items():
         nodes[node] = replace(nodes[node], facts=values)
     return nodes, frozenset(names)
+
+
+def _add_network_facts(session: Session, nodes: list[Node], exports: list[StoredExport]) -> None:
+    """Give their network facts to the nodes that show whether a suspect address is wrong."""
+    certnames: set[str] = set()
+    for suspect in find_suspect_addresses((nodes[export.node].name, export) for export in exports):
+        certnames.update(suspect.sampled, suspect.siblings)
+    is_network_fact = pql.clause("name ~ $pattern", pattern=NETWORK_FACTS)
+    for batch in batches(sorted(certnames)):
+        for node, row in session.ask_by_node("facts", among("certname", batch), is_network_fact):
+            facts = {**(nodes[node].facts or {}), row.name: row.value}
+            nodes[node] = replace(nodes[node], facts=facts)
 
 
 def _read_exports(

@@ -1,0 +1,224 @@
+"""An exported address is not the exporter's own.
+
+Severity: warning. It is info if the address is another exporter's, and no more
+hosts give their own than give that one.
+
+## Evidence
+
+The exports of one declaration hold an IP address, in a parameter or in their
+text. The facts `networking` and `ipaddress*` show that hosts give their own
+there, as a rule. But one of these holds:
+
+- Several hosts have one address in the very fact from which the others take
+  theirs, as cloned machines do.
+- The address is on a bridge for containers or virtual machines, such as
+  `docker0`, which no other host can reach.
+- A host gives the address of another exporter, and does not have it itself, as
+  happens when Hiera data is copied.
+
+A floating address is no fault: it is on no interface, or is an extra one.
+Nor is an export that also gives another address of its host.
+
+## Before
+
+    @@nagios_host { $trusted['certname']: address => $facts['ipaddress'] }
+
+## After
+
+    @@nagios_host { $trusted['certname']:
+      address => $facts['networking']['interfaces']['eth0']['ip'],
+    }
+
+If a clone really has the address of its original, give it a new one. If one of
+the two is retired, `puppet node deactivate` it.
+
+## How to accept it
+
+    [[allow]]
+    check = "wrong-address"
+    exporter = "standby*"
+    reason = "it takes over the primary's address"
+
+## What it cannot see
+
+An address that only a custom fact shows, a host name that resolves wrongly,
+and a wrong address that only one host gives, unless it is a bridge's and ends
+in `.1`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
+from pdbaudit.checks.findings import Occurrence
+from pdbaudit.common.wording import some
+from pdbaudit.fleet.addresses import (
+    NETWORK_FACTS,
+    SuspectAddress,
+    addresses_in,
+    find_suspect_addresses,
+)
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.puppet.resources import Resource
+
+# The bridges of Docker, Podman, Kubernetes, LXC, libvirt and desktop hypervisors.
+_BRIDGE = re.compile(
+    r"docker\w+|br[-_][\da-f]{12}|(cni[-_])?podman\d+|cni\d+"
+    r"|(lxc|lxd|incus|vir)br\d+|(vbox|vm)net\d+"
+)
+_MAIN_ADDRESS_FACTS = ("networking.ip", "networking.ip6", "ipaddress", "ipaddress6")
+_FIX_THE_FACT = "At {at}, take the address from the interface that other hosts can reach."
+
+
+class _Fault(NamedTuple):
+    """Why a suspect address is wrong, and for which of the hosts that give it."""
+
+    certnames: list[str]
+    evidence: str
+    fix: str  # with {at} for the declaration
+    guess: str = ""
+
+
+def find(inputs: CheckInputs) -> Results:
+    fleet = inputs.fleet
+    nodes = {node.name: node for node in fleet.nodes}
+    exports = [(export.node.name, export) for export in fleet.exports.active]
+    without_facts: set[str] = set()
+    for suspect in find_suspect_addresses(exports):
+        fault = _judge(suspect, nodes)
+        if fault is None:
+            if suspect.siblings and len(suspect.exports) > 1:
+                without_facts.update(n for n in suspect.sampled if not _addresses_of(nodes[n]))
+            continue
+        wrong: set[Resource] = set()
+        for certname in fault.certnames:
+            wrong.update(suspect.exports[certname])
+        copied = fleet.copies.of_exports(sorted(e for e in wrong if isinstance(e, Export)))
+        queried = fleet.queries.flows.where(export=wrong.__contains__)
+        flows = Flows.joined([copied, queried.between_nodes()])
+        for family, rows in flows.by_family():
+            occurrence = Occurrence(
+                severity="warning",
+                message=f"{family.heading} give an address that is not their host's own",
+                fix=fault.fix.format(at=family.location),
+                rows=rows,
+                family=family,
+                evidence=(fault.evidence, *_describe_siblings(suspect, nodes)),
+                parameters=(suspect.parameter,),
+            )
+            yield lowered(occurrence, fault.guess)
+    if without_facts:
+        reason = "they export the same address as another host, and no fact shows their interfaces"
+        names = tuple(sorted(without_facts))
+        yield NotChecked("no-network-facts", reason, nodes=names, routine=True)
+
+
+def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _Fault | None:
+    """Return why the address is wrong, or None if it may be a floating or a shared one."""
+    if _lists_all_addresses(suspect, nodes):
+        return None
+    address, certnames = suspect.address, list(suspect.exports)
+    usual_facts = set()
+    for certname, own_address in suspect.siblings.items():
+        usual_facts |= _facts_with(nodes[certname], own_address)
+    facts_on = {name: _facts_with(nodes[name], address) for name in suspect.sampled}
+    given = f"the parameter {suspect.parameter} of {some(certnames)} has {address}"
+
+    bridges = [_bridge_in(facts) for facts in facts_on.values()]
+    is_main_address = all(facts.intersection(_MAIN_ADDRESS_FACTS) for facts in facts_on.values())
+    # Where all hosts give a bridge that is not their main address, they have chosen it.
+    if all(bridges) and (is_main_address or (usual_facts and not _bridge_in(usual_facts))):
+        evidence = f"{given}, which the facts show on the bridge {some(sorted(set(bridges)))}"
+        return _Fault(certnames, evidence, _FIX_THE_FACT)
+
+    owners = [name for name, facts in facts_on.items() if facts & usual_facts]
+    if len(owners) > 1:
+        fact = min(facts_on[owners[0]] & usual_facts, key=len)
+        fix = (
+            f"Give each of {some(owners)} an address of its own in {fact}, which the export at "
+            "{at} gives to others."
+        )
+        return _Fault(certnames, f"{given}, which is the fact {fact} of {some(owners)}", fix)
+
+    borrowers = []
+    for name in suspect.sampled:
+        own_addresses = _addresses_of(nodes[name])
+        if own_addresses and address not in own_addresses:
+            borrowers.append(name)
+    if not owners or len(borrowers) != len(certnames) - 1 or _differ_in_port(suspect):
+        return None
+    if len(_siblings_giving_own(suspect, nodes)) < len(suspect.siblings):
+        return None
+    evidence = f"{given}, which the facts show only on {owners[0]}"
+    fix = f"Correct the address that the export at {{at}} is given on {some(borrowers)}."
+    is_rare = len(suspect.siblings) > len(borrowers)
+    guess = "" if is_rare else f"they may point at {owners[0]}, as few hosts give their own"
+    return _Fault(borrowers, evidence, fix, guess) if borrowers else None
+
+
+def _network_facts(node: Node) -> dict[str, object]:
+    facts = node.facts or {}
+    return {name: facts[name] for name in facts if re.match(NETWORK_FACTS, name)}
+
+
+def _addresses_of(node: Node) -> list[str]:
+    """Return every address in the node's network facts, with the extra ones of each interface."""
+    return addresses_in(_network_facts(node))
+
+
+def _facts_with(node: Node, address: str) -> set[str]:
+    """Return the facts that give this as the main address of the node or of an interface."""
+    facts = _network_facts(node)
+    facts.pop("networking", None)
+    facts |= {name: node.fact(name) for name in _MAIN_ADDRESS_FACTS}
+    interfaces = node.fact("networking.interfaces")
+    for name, interface in interfaces.items() if isinstance(interfaces, dict) else ():
+        if isinstance(interface, dict):
+            facts[f"networking.interfaces.{name}.ip"] = interface.get("ip")
+            facts[f"networking.interfaces.{name}.ip6"] = interface.get("ip6")
+    return {name for name, value in facts.items() if addresses_in(value) == [address]}
+
+
+def _bridge_in(fact_names: set[str]) -> str:
+    """Return the bridge that one of these facts is about, or ""."""
+    for fact in sorted(fact_names):
+        interface = re.sub(r"^networking\.interfaces\.|^ipaddress6?_|\.ip6?$", "", fact)
+        if _BRIDGE.fullmatch(interface):
+            return interface
+    return ""
+
+
+def _lists_all_addresses(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> bool:
+    """Return whether a host gives another of its addresses too, so that one may be of no use."""
+    for certname in suspect.sampled:
+        given = addresses_in(suspect.exports[certname][0].parameters[suspect.parameter])
+        for address in set(given) - {suspect.address}:
+            if _facts_with(nodes[certname], address):
+                return True
+    return False
+
+
+def _differ_in_port(suspect: SuspectAddress) -> bool:
+    """Return whether each host gives a port of its own, as those behind one gateway do."""
+    ports = set()
+    for export, *_ in suspect.exports.values():
+        given = [value for name, value in sorted(export.parameters.items()) if "port" in name]
+        text = str(export.parameters[suspect.parameter])
+        ports.add(str([given, re.findall(rf"{re.escape(suspect.address)}\]?[: ](\d+)", text)]))
+    return len(ports) == len(suspect.exports)
+
+
+def _siblings_giving_own(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:
+    return [name for name, own in suspect.siblings.items() if _facts_with(nodes[name], own)]
+
+
+def _describe_siblings(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:
+    siblings = _siblings_giving_own(suspect, nodes)
+    return [f"other hosts give their own, as {siblings[0]} does"] if siblings else []
+
+
+CHECK = Check(find, reads=Data.MANIFESTS | Data.NETWORK_FACTS, fixed_by_retiring=True)
