@@ -28,6 +28,9 @@ the fix names the line that declares the define.
 If one of the exporters is retired, `puppet node deactivate` it instead.
 If the name stands for a group, such as a zone, and each exporter lists only
 itself, export one resource for each member and join them on the receiver.
+A certname in its title would split the group, and a single exporter would drop
+a member. Exports that are identical can instead come from just one node. If the
+receiver declares the name itself, its collector can leave that title out.
 
 ## How to accept it
 
@@ -141,10 +144,7 @@ def _describe_error(fleet: Fleet, collisions: list[Collision]) -> Occurrence:
     if own_resource := _find_receivers_own(fleet, collisions[0]):
         ref, edited = own_resource
         related += (edited,)
-        fix = (
-            f"Remove the receiver's own {ref} at {edited}, or have its collector leave that "
-            "title out."
-        )
+        fix = f"Remove the receiver's own {ref} at {edited}."
     elif name.type != family.type:
         edited = fleet.locate.define(family.type, culprit.node.environment)
         fix = f"In the define {family.type.lower()}, put $title in the title of {name}."
@@ -214,24 +214,17 @@ def _blame_define_calls(
 
 
 def _advise_unique_name(name: str, at: str, collisions: list[Collision]) -> str:
-    """Return the fix. It suggests a single exporter only if the duplicates are identical."""
-    differing = [collision for collision in collisions if _differing_parameters(collision)]
-    if not differing:
-        return f"Make {name} unique at {at}: put the certname in it, or export it from one node."
-    for collision in differing:
+    """Return the fix: a certname in the name, unless each exporter has a part of one group."""
+    for collision in collisions:
         lists = [key for key in _differing_parameters(collision) if key not in _METAPARAMETERS]
         values = product(collision.clashing_exports, lists)
         if lists and all(isinstance(e.parameters.get(key), list | dict) for e, key in values):
             return (
                 f"Each exporter lists only its own part of {some(lists)}. At {at}, export one "
                 "resource for each member instead, and have the receiver join them into "
-                f"{differing[0].name}. A certname in this title would split it, and a single "
-                "exporter would drop a member."
+                f"{collision.name}."
             )
-    return (
-        f"Make {name} unique at {at}: put the certname in it. If the name stands for a group, "
-        "export one resource for each member instead, and have the receiver join them."
-    )
+    return f"Make {name} unique at {at}: put the certname in it."
 
 
 def _differing_parameters(collision: Collision) -> list[str]:

@@ -1,7 +1,9 @@
 """A family describes only its own host, yet reaches others.
 
-Severity: error. These are info: a clash only on nodes with no value of their
-own; an unknown program's drop-in files, if no more than half of their exporters
+Severity: error. It is a warning where several hosts write a setting that their
+receiver is known to keep only one value of. These are info: any other clash on
+nodes with no value of their own; a single value that follows a node's default;
+an unknown program's drop-in files, if no more than half of their exporters
 receive them; and an unusual loopback address that only one exporter uses.
 
 ## Evidence
@@ -10,14 +12,19 @@ On one node, two hosts give one setting different values, at the same place in
 a file's structure. It counts where the format lets the setting or its block
 stand once, or where the key names one host: `server_id`, `node.name`,
 `bind_addr` and the like. INI, TOML, YAML, JSON, XML, properties, shell
-variables, brace blocks and `keyword value` lines are read.
+variables, brace blocks and `keyword value` lines are read, and so
+are commands and bracketed pairs as in Erlang, Lisp and PHP.
+
+In an unknown program's file it also counts if peers' values differ only in
+their own name or an address, and set something that a host has once: its name,
+the address of an interface, or where it listens.
 
 The same holds for the `File`s of one drop-in folder, for `file_line`s with one
 `path` and `match`, and for `ini_setting`s of one setting, also inside an
 exported define. A `Host` entry that puts its exporter's name on a loopback
-address needs no rival. Only the exports that carry the setting are leaks. Or
-you declare a class host-local, with `--local` or `local` in the policy, and all
-its flows are.
+address needs no rival. Every export of the declaration that carries the setting
+is a leak, also in a file where it is the only one. Or you declare a class
+host-local, with `--local` or `local` in the policy, and all its flows are.
 
 List items never count. Nor do blocks and keys that repeat by design in that
 program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
@@ -40,6 +47,11 @@ program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
 If the fragment also holds text that is meant to be shared, split it in two
 first, and keep `@@` on the shared part.
 
+Some programs keep only the last line of a setting that lists hosts, as with
+Zabbix's `Server` and Dovecot's `director_servers`. Those values are wanted, so
+join them on the receiver: export a define that adds only the value to one line,
+or get the hosts with `puppetdb_query`.
+
 ## How to accept it
 
 If the file's format repeats the section or key on purpose, say so:
@@ -52,9 +64,9 @@ what stands once.
 
 ## What it cannot see
 
-Text behind `source =>`. Whether a key of an unknown program is a list: where
-peers exchange such text, it is listed as not checked. Other types, such as
-firewall rules. Declare those with `--local`.
+Text behind `source =>`. Whether a key of an unknown program is a list, and text
+in no known syntax: where peers exchange these, they are listed as not checked.
+Other types, such as firewall rules. Declare those with `--local`.
 """
 
 from collections import defaultdict
@@ -63,6 +75,7 @@ from collections.abc import Iterator
 from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import Intent, Occurrence
 from pdbaudit.checks.shared.conflicting_values import (
+    Conflict,
     GivenValue,
     SettingOnNode,
     find_peers,
@@ -73,6 +86,7 @@ from pdbaudit.checks.shared.file_conflicts import (
     find_resource_conflicts,
 )
 from pdbaudit.checks.shared.rules import is_inside
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
@@ -92,13 +106,16 @@ def find(inputs: CheckInputs) -> Results:
     conflicts, unchecked_files = find_resource_conflicts(fleet, policy)
     conflicts |= fragments.find()
     loopbacks = _find_loopback_entries(fleet)
+    lost = {}
+    for export in conflicts.keys() - declared_local:
+        if conflicts[export].setting.loses_values and not conflicts[export].guess:
+            lost[export] = conflicts.pop(export)
+    yield from _report_lost_values(fleet, lost)
 
     # Each export that seems to describe one host has a guess that this is meant, or "".
     guesses = {export: conflict.guess for export, conflict in conflicts.items()} | loopbacks
     errors = declared_local | {export for export, guess in loopbacks.items() if not guess}
-    for export in conflicts:
-        if conflicts[export].with_own_value and not conflicts[export].guess:
-            errors.add(export)
+    errors.update(export for export, conflict in conflicts.items() if conflict.is_about_one_host)
 
     for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
@@ -140,6 +157,39 @@ def find(inputs: CheckInputs) -> Results:
             yield lowered(occurrence, "" if first in errors else guesses[first])
 
 
+def _report_lost_values(fleet: Fleet, conflicts: dict[Export, Conflict]) -> Iterator[Occurrence]:
+    """Yield an occurrence where several hosts write a setting of which a node keeps one value."""
+    by_setting = grouped(
+        sorted(conflicts), lambda e: (conflicts[e].setting.path, conflicts[e].setting.key)
+    )
+    for exports in by_setting.values():
+        setting = conflicts[exports[0]].setting
+        flows = fleet.copies.of_exports(exports)
+        # A node that has no value of its own, and is sent just one, loses nothing.
+        if all(given.source.export for given in setting.values):
+            with_several = find_peers(flows)
+            with_several.update(node for node in flows.receivers if len(flows.to(node)) > 1)
+            flows = flows.where(receiver=with_several.__contains__)
+        for family, collecting, rows in flows.by_route():
+            if setting.holds_a_list:
+                fix = (
+                    f"At {family.location}, export only the host's value, and have the receiver "
+                    f'join all the values into one "{setting.key}" line.'
+                )
+            else:
+                fix = f"See that each receiver gets the export at {family.location} from one host."
+            yield Occurrence(
+                severity="error" if setting.own_values else "warning",
+                message=f"{family.heading} each write one setting, and only one value counts",
+                fix=fix,
+                rows=rows,
+                family=family,
+                collecting=collecting,
+                evidence=(_describe_conflict(setting),),
+                values=(_quote_values(setting),),
+            )
+
+
 def _find_loopback_entries(fleet: Fleet) -> dict[Export, str]:
     """Return the Host entries that put their exporter's name on a loopback address.
 
@@ -178,8 +228,7 @@ def _advise(
         unit = "file" if family.type == "File" else "fragment"
         return (
             f"Split the text at {family.location}: move {part} into a {unit} of its own that is "
-            "not exported, and go on exporting the rest, which other hosts need. No collector can "
-            f"separate the two while they share a {unit}."
+            "not exported, and go on exporting the rest, which other hosts need."
         )
     if is_read:
         return (

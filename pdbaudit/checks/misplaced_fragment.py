@@ -21,7 +21,8 @@ next. A header that is only a comment opens nothing.
 
 ## After
 
-End the name with a mark that sorts before anything in a name:
+Rename one of the two. Or, where the orders are yours to change, end the name
+with a mark that sorts before anything in a name:
 
     order => "20-${pool} 0"
     order => "20-${pool} 1 ${title}"
@@ -314,10 +315,7 @@ def _occurrence(
     # A copy has no file. A fragment inside an exported define has that of the define.
     order_at = fleet.locate(piece.resource, first.node) if piece.resource.file else family.location
     if other.startswith(own) or own.startswith(other):
-        fix = (
-            f"Rename {own} or {other}, so that neither begins with the other. "
-            f"Or put a space after the name in the orders at {header_at} and {order_at}."
-        )
+        fix = f"Rename {own} or {other}, so that neither begins with the other."
     else:
         fix = (
             f"Start the order at {order_at} as that of its section's header, at {header_at}, and "

@@ -22,8 +22,20 @@ _INI_HEADER = re.compile(r"(\[\[?)([^\[\]]++)\]\]?\s*+(?:[#;].*)?")
 _APACHE_TAG = re.compile(r"<(/?)([^<>]++)>")
 # As in `port = 80`, `port: 80` and `export PORT=80`.
 _ASSIGNMENT = re.compile(r"""(?:export\s++)?([\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
-# As in `Port 22` and `timeout client 30s`: up to three words, and a value.
-_KEYWORDS = re.compile(r"([$-]?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2})\s++(.+)")
+# As in `Port 22` and `timeout client 30s`: up to three words, and a value. A command's folder is
+# left out, and a loopback address is the keyword of its line in a hosts file.
+_KEYWORDS = re.compile(
+    r"(?:(?:/usr)?/s?bin/)?"
+    r"([$-]?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2}|127\.0\.[01]\.1)\s++(.+)"
+)
+# As in Erlang's `{port, 80}.`, Lisp's `(setq port 80)`, PHP's `define('PORT', 80);` and `port(80)`.
+_BRACKETED = re.compile(
+    r"""(?: (?:\((?:setq|set!?|define|defvar)\s | (?:define|set)\( | [({]) \s*+
+            ["':]?(?=[A-Za-z][\w.-]*+["']?[\s,])
+          | (?=[A-Za-z][\w.-]*+\() )
+        ([\w.-]++) ["']?[\s,(]++ (?:\.\s++)? ([^=:{\[()}][^()}]*+) [)}][\s)}\],;.]*+""",
+    re.VERBOSE,
+)
 # The rest of a line such as `a=1 b=2`.
 _ANOTHER_ASSIGNMENT = re.compile(r"""[^\s"']*+\s++\w++=""")
 _TRAILING_COMMENT = re.compile(r"\s[#;]")
@@ -124,7 +136,8 @@ def read_shell(text: str) -> Iterator[Step]:
     """Read the variables of a shell script or an EnvironmentFile.
 
     An assignment is a KeyValue only if a later one would make it useless. It would not if the text
-    uses the variable, as in A="$A more", or runs any command, which might use it.
+    uses the variable, as in A="$A more", or runs any command, which might use it. A command is read
+    as a keyword and its value.
     """
     statements = list(_SHELL_STATEMENT.finditer(text))
     runs_commands = any(statement["command"] for statement in statements)
@@ -137,8 +150,12 @@ def read_shell(text: str) -> Iterator[Step]:
             yield CloseBlock()
         elif name and not (runs_commands or statement["appends"] or name in used):
             yield KeyValue(name, statement["value"].strip("\"'"))
-        elif name or statement["command"]:
-            yield BareWord(name or statement["command"])
+        elif name:
+            yield BareWord(name)
+        elif statement["command"]:
+            step = _read_statement(statement[0][:MAX_LINE_LENGTH])
+            is_keyword = isinstance(step, KeyValue) and step.is_keyword
+            yield step if is_keyword else BareWord(statement["command"])
 
 
 def _is_unclosed(value: str) -> bool:
@@ -148,13 +165,13 @@ def _is_unclosed(value: str) -> bool:
 
 
 def _read_statement(line: str, level: int | None = None) -> KeyValue | BareWord:
-    """Read `key = value`, `key: value` or `keyword value`. Anything else is a BareWord."""
-    parsed = _ASSIGNMENT.fullmatch(line) or _KEYWORDS.fullmatch(line)
+    """Read `key = value`, `keyword value`, `{key, value}` and the like, or else a BareWord."""
+    parsed = _ASSIGNMENT.fullmatch(line) or _KEYWORDS.fullmatch(line) or _BRACKETED.fullmatch(line)
     if not parsed:
         return BareWord(line.split()[0])
     key = parsed[1].strip()
     value = _TRAILING_COMMENT.split(parsed[2].strip(), 1)[0]
-    appends = key.endswith(("+", "[]")) or line.endswith("\\")
+    appends = key.endswith("+") or "[]" in key or line.endswith("\\") or f"${key}" in value.split()
     # A line of several assignments is one item of a list, as each of Slurm's nodes is.
     if not value or appends or _ANOTHER_ASSIGNMENT.match(value):
         return BareWord(line.split()[0])

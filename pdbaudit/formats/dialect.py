@@ -1,7 +1,7 @@
 """Decides how one file is read: its syntax, and which of its blocks and keys may repeat.
 
 The answers come first from the policy and from the programs that `programs.toml` knows, then from
-what one host's own text is seen to repeat, and last from what is usual in any file.
+what the hosts' texts show, and last from what is usual in any file.
 """
 
 import re
@@ -117,6 +117,7 @@ class Dialect:
         self._table_arrays: set[str] = set()  # the [[tables]] in the texts that were read
         self._repeated_blocks: set[str] = set()
         self._repeated_keys: set[KeyPath] = set()
+        self.own_keys: frozenset[str] = frozenset()  # peers each give their own name or address
         # Many nodes hold the same texts.
         self.read = cache(self._read)
         self.block_rule = cache(self._block_rule)
@@ -129,12 +130,21 @@ class Dialect:
         self.block_rule.cache_clear()
         self.key_rule.cache_clear()
 
+    def note_own_keys(self, keys: Iterable[str]) -> None:
+        """Note the keys to which peers each give their own name or address."""
+        self.own_keys = frozenset(keys)
+        self.key_rule.cache_clear()
+
+    def holds_a_list(self, names: KeyPath) -> bool:
+        """Return whether the key stands once, with a value that lists several hosts."""
+        return matches_place(names, self._program.list_keys)
+
     def _read(self, text: str | None) -> list[Step] | None:
         """Return the steps of a text, or None if it is unknown or not in the file's syntax."""
         if text is None:
             return None
-        host_keys = load_knowledge().anywhere.host_keys
-        if text.strip().isalnum() and matches_place([self._file_name], host_keys):
+        host_keys = load_knowledge().anywhere.host_keys + load_knowledge().once_per_host
+        if re.fullmatch(r"[\w.-]+", text.strip()) and matches_place([self._file_name], host_keys):
             # ZooKeeper's myid holds only the value, and the file's name is the key.
             return [KeyValue(self._file_name, text.strip())]
         try:
@@ -144,7 +154,17 @@ class Dialect:
         for step in steps:
             if isinstance(step, OpenBlock) and step.kind is BlockKind.ITEM and step.level == 0:
                 self._table_arrays.add(step.name)
-        return list(self._open_headings(steps))
+        return list(self._open_headings([self._with_known_key(step) for step in steps]))
+
+    def _with_known_key(self, step: Step) -> Step:
+        """Return the step with only a known keyword as its key, as in `replicaof db 6379`."""
+        if not (isinstance(step, KeyValue) and step.is_keyword and " " in step.key):
+            return step
+        keyword, _, rest = step.key.partition(" ")
+        patterns = self._program.single_keys + self._program.host_keys
+        if matches_place([keyword], tuple(key for key in patterns if "*" not in key)):
+            return step._replace(key=keyword, value=f"{rest} {step.value}")
+        return step
 
     def _open_headings(self, steps: list[Step]) -> Iterator[Step]:
         """Yield the steps, with each heading such as HAProxy's `backend web` made into a block."""
@@ -202,13 +222,13 @@ class Dialect:
         if matches_place(names, usual.single_blocks):
             return BlockRule.SINGLE
         # Two blocks with one label are about one thing, but may both be allowed.
-        has_label = " " in names[-1]
+        has_label = " " in names[-1].strip("[({, ")
         if kind is BlockKind.SECTION or has_label or matches_place(names, knowledge.aspects):
             return BlockRule.ADDITIVE
         is_xml_root = self.syntax is SYNTAXES["xml"] and len(names) == 1
         return BlockRule.ADDITIVE if is_xml_root and self._may_be_read_apart else BlockRule.RECORD
 
-    def _key_rule(self, names: KeyPath, has_several_words: bool) -> KeyRule:
+    def _key_rule(self, names: KeyPath, has_several_words: bool, is_keyword: bool) -> KeyRule:
         """Return the rule for the key that ends `names`. A value of several words is no host."""
         program, knowledge = self._program, load_knowledge()
         usual = knowledge.anywhere
@@ -220,15 +240,29 @@ class Dialect:
             return KeyRule.HOST
         if names[-2:] in self._repeated_keys:
             return KeyRule.LIST
+        if names[-1] in self.own_keys and self._host_has_once(names):
+            return KeyRule.HOST
+        if is_keyword and self.syntax is SYNTAXES["shell"]:
+            return KeyRule.LIST  # It is a command.
         keys_are_unique = self.syntax.unique_keys and not self._may_be_read_apart
         if not keys_are_unique and matches_place(names, usual.repeatable_keys):
             return KeyRule.LIST
         names_a_host = matches_place(names, usual.host_keys) and not has_several_words
         if names_a_host and not matches_place(names, knowledge.rosters):
             return KeyRule.HOST
-        if keys_are_unique or matches_place(names, program.single_keys):
+        if keys_are_unique or matches_place(names, program.single_keys + program.list_keys):
             return KeyRule.SINGLE
         return KeyRule.UNKNOWN
+
+    def _host_has_once(self, names: KeyPath) -> bool:
+        """Return whether the key sets something that a host has once, such as its name."""
+        knowledge = load_knowledge()
+        if len(names) == 1 and self._file_name.startswith("*"):
+            return False  # Each file of a folder may describe another host.
+        about_this_host = knowledge.aspects + knowledge.anywhere.single_blocks
+        if len(names) == 2 and matches_place(names[:1], about_this_host):
+            names = names[1:]
+        return matches_place(names, knowledge.once_per_host)
 
 
 def _combine(programs: Sequence[Program]) -> Program:

@@ -32,6 +32,7 @@ class Program:
     single_blocks: tuple[str, ...] = ()
     repeatable_blocks: tuple[str, ...] = ()
     single_keys: tuple[str, ...] = ()
+    list_keys: tuple[str, ...] = ()  # single keys whose one value lists several hosts
     repeatable_keys: tuple[str, ...] = ()
     host_keys: tuple[str, ...] = ()
     additive_blocks: tuple[str, ...] = ()
@@ -65,6 +66,7 @@ class Knowledge:
     members: tuple[str, ...]  # names of blocks that are about one of several hosts
     aspects: tuple[str, ...]  # blocks that are about the program itself
     rosters: tuple[str, ...]  # blocks and keys that list other hosts
+    once_per_host: tuple[str, ...]  # keys that name one host, if peers each give their own value
     anywhere: Program  # what holds in any file, unless its program says otherwise
     program: tuple[Program, ...]
 
@@ -156,7 +158,7 @@ def _compile_places(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 def _normalise(name: str) -> str:
     """Return one spelling for `server-id`, `server_id` and `ServerID`."""
-    return re.sub(r"[\s._\"'-]", "", name[:_MAX_NAME_LENGTH].lower()) or name
+    return re.sub(r"[\s._\"'\[\](){},-]", "", name[:_MAX_NAME_LENGTH].lower()) or name
 
 
 def _matches(name: str, shell_patterns: tuple[str, ...]) -> bool:

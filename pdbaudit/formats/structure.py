@@ -25,6 +25,12 @@ class PlacedSetting(NamedTuple):
     key: str
     value: str
     path: KeyPath  # the block's names, and then the key in lower case with `_` for `-`
+    is_keyword: bool
+
+
+def normal_key(key: str) -> str:
+    """Return one spelling for `Server-ID` and `server_id`."""
+    return key.lower().replace("-", "_")
 
 
 class FileStructure:
@@ -48,8 +54,8 @@ class FileStructure:
                 self._close_from(step.level)
                 block = self._stack[-1]
                 if not block.in_text:
-                    path = (*block.names, step.key.lower().replace("-", "_"))
-                    yield PlacedSetting(block, step.key, step.value, path)
+                    path = (*block.names, normal_key(step.key))
+                    yield PlacedSetting(block, step.key, step.value, path, step.is_keyword)
             elif isinstance(step, OpenBlock):
                 self._open(step)
             elif isinstance(step, CloseBlock):

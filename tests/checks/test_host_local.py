@@ -283,3 +283,111 @@ def test_a_plain_list_of_members_counts_as_checked(fleet):
 def test_a_mistaken_program_is_refused(fleet, table):
     fleet.sharing(numbered("a\n"))
     assert fleet.run("leaks", policy=f"[[program]]\n{table}\n").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("template", "leak"),
+    [
+        ("iface eth1 inet static\n  address 192.0.2.@/24\n", True),
+        ("iface tun@ inet static\n  address 192.0.2.@/24\n", False),
+    ],
+)
+def test_stanzas_in_a_folder_of_interfaces(fleet, template, leak):
+    exchange_resources(fleet, "File", "/etc/network/interfaces.d/n@", content=template)
+    assert host_local_leaks(fleet) == (BOTH_WAYS if leak else [])
+
+
+def test_a_server_may_list_its_clients_names_and_its_own(fleet):
+    hosts, exports = [fleet.host(name) for name in ("server", "a1", "b1")], []
+    for host in hosts:
+        text = f"hostname {host.name}\n"
+        exports.append(host.export("Concat::Fragment", host.name, target="/f", content=text))
+    hosts[0].concat("/f")
+    hosts[0].collect(exports)
+    assert fleet.alarms() == []
+
+
+@pytest.mark.parametrize(("template", "listed"), [("%% <n@>\n", True), ("192.0.2.@ n@\n", False)])
+def test_text_in_no_known_syntax_is_not_checked_but_a_plain_list_is(fleet, template, listed):
+    fleet.sharing(numbered(template))
+    assert ("--local sender" in " ".join(fleet.run("leaks").stdout.split())) == listed
+
+
+def add_clusters(fleet, export_from, lone_path):
+    """Hosts a1 and a2 exchange their exports. In another cluster, only b1 exports."""
+    for names, path in ((["a1", "a2"], "a"), (["b1", "b2"], lone_path)):
+        hosts = [fleet.host(name) for name in names]
+        exports = [export_from(host, path) for host in hosts if host.name != "b2"]
+        for host in hosts:
+            host.concat(f"/etc/{path}.conf")
+            host.collect(exports)
+
+
+def fragment_from(host, path, text="[B]\nloc = @\n", **more):
+    given = {"target": f"/etc/{path}.conf", "content": text.replace("@", host.name)}
+    return host.export("Concat::Fragment", host.name, **given, **more)
+
+
+def drop_in_from(host, path):
+    text = f"node_id = {host.name}\n"
+    return host.export("File", f"/etc/{path}/conf.d/{host.name}.conf", content=text)
+
+
+def setting_from(host, path):
+    given = {"path": f"/etc/{path}.ini", "setting": "Zone", "value": host.name}
+    return host.export("Ini_setting", host.name, **given)
+
+
+@pytest.mark.parametrize("export_from", [fragment_from, drop_in_from, setting_from])
+@pytest.mark.parametrize("lone_path", ["a", "b"])
+def test_a_setting_of_one_host_leaks_also_where_it_has_no_rival(fleet, export_from, lone_path):
+    add_clusters(fleet, export_from, lone_path)
+    assert host_local_leaks(fleet) == [("a1", "a2"), ("a2", "a1"), ("b1", "b2")]
+
+
+@pytest.mark.parametrize("difference", [{"text": "[C]\nloc = @\n"}, {"line": 9}])
+def test_another_setting_or_declaration_with_no_rival_is_no_leak(fleet, difference):
+    def export_from(host, path):
+        return fragment_from(host, path, **(difference if path == "b" else {}))
+
+    add_clusters(fleet, export_from, "b")
+    assert host_local_leaks(fleet) == [("a1", "a2"), ("a2", "a1")]
+
+
+def send_to_agent(fleet, path, texts, agent="agent", default=""):
+    """Have a host for each text send it to one node, which has a default before them."""
+    exports = []
+    for text in texts:
+        host = fleet.host(f"s{len(fleet.hosts)}")
+        exports.append(host.export("Concat::Fragment", host.name, target=path, content=text))
+    receiver = fleet.host(agent)
+    receiver.concat(path)
+    receiver.declare("Concat::Fragment", "head", target=path, content=default, order="01")
+    receiver.collect(exports)
+
+
+@pytest.mark.parametrize(
+    ("path", "template", "advice"),
+    [
+        ("/etc/zabbix/zabbix_agentd.conf", "Server=@\n", "join all the values"),
+        ("/etc/dovecot/conf.d/10-director.conf", "director_servers = @\n", "join all the values"),
+        ("/etc/redis/redis.conf", "replicaof @ 6379\n", "from one host"),
+    ],
+)
+def test_a_program_keeps_only_the_last_of_two_values(fleet, path, template, advice):
+    send_to_agent(fleet, path, [template.replace("@", name) for name in ("ash", "elm")])
+    send_to_agent(fleet, path, [template.replace("@", "oak")], agent="agent of one server")
+    assert host_local_leaks(fleet) == [("s0", "agent"), ("s1", "agent")]
+    assert advice in fleet.rows("leaks")[0]["fix"]
+
+
+def test_one_export_may_override_a_default(fleet):
+    send_to_agent(fleet, "/etc/zabbix_agentd.conf", ["Server=ash\n"], default="Server=127.0.0.1\n")
+    assert fleet.alarms() == []
+    assert "overrides" in fleet.guesses("host-local")[0]
+
+
+def test_peers_that_must_all_be_in_one_line_are_not_told_to_stop_exporting(fleet):
+    fleet.sharing(numbered("director_servers = n@\n"), path="/etc/dovecot/dovecot.conf")
+    assert fleet.alarms() == FRAGMENTS_LEAK
+    assert "@@" not in fleet.rows("leaks")[0]["fix"]

@@ -8,19 +8,22 @@ so there are two steps:
 2. `find_conflicts` then reads whole files, on just enough nodes to settle each suspect.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from pdbaudit.checks.policy import Policy
+from pdbaudit.fleet.addresses import addresses_in, mask_addresses
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.formats.dialect import Dialect, KeyPath, KeyRule
+from pdbaudit.formats.dialect import SYNTAXES, Dialect, KeyPath, KeyRule
+from pdbaudit.formats.programs import load_knowledge, matches_place
 from pdbaudit.formats.steps import BareWord, KeyValue, OpenBlock
 from pdbaudit.formats.structure import FileStructure, PlacedSetting, find_repeats
+from pdbaudit.puppet.resources import host_name
 
 _WHY_ONE_VALUE = {KeyRule.HOST: "names one host", KeyRule.SINGLE: "can stand only once"}
 # A file may have a value from every host, and to compare all pairs would cost their square.
@@ -54,6 +57,8 @@ class SettingOnNode:
     key: str
     values: list[GivenValue]
     why_one_value: str  # "" if the key may repeat, and only its block must stand once
+    one_value_wins: bool = False  # the program or the type is known to keep only one of them
+    holds_a_list: bool = False  # that one value is meant to list several hosts
 
     @cached_property
     def opening_count(self) -> int:
@@ -66,6 +71,18 @@ class SettingOnNode:
     @cached_property
     def own_values(self) -> list[GivenValue]:
         return [given for given in self.values if not given.source.foreign]
+
+    @property
+    def loses_values(self) -> bool:
+        """Return whether the values are meant for this node, which can keep only one of them."""
+        return self.one_value_wins and (self.holds_a_list or not self.own_values)
+
+    @cached_property
+    def seems_overridden(self) -> bool:
+        """Return whether a single collected value follows what the node declares itself."""
+        *earlier, last = self.values
+        is_declared = not any(given.source.export or given.source.foreign for given in earlier)
+        return self.one_value_wins and last.source.foreign and is_declared
 
     def conflicting_exports(self) -> Iterator[Export]:
         """Yield the exports whose value conflicts with the node's own, or else with another's."""
@@ -99,10 +116,20 @@ class Conflict(NamedTuple):
         """Return whether the node has a value of its own, and not only those of other hosts."""
         return bool(self.setting.own_values)
 
+    @property
+    def is_about_one_host(self) -> bool:
+        """Return whether this proves that the setting should have stayed on its exporter."""
+        return self.with_own_value and not (self.guess or self.setting.loses_values)
+
 
 def find_peers(flows: Flows) -> set[Node]:
     """Return the exporters that also receive."""
     return set(flows.exporters).intersection(flows.receivers)
+
+
+def is_among_peers(flows: Flows) -> bool:
+    """Return whether most exporters also receive, unlike the clients of one server."""
+    return 2 * len(find_peers(flows)) > len(flows.exporters)
 
 
 def find_conflicts(
@@ -145,6 +172,7 @@ class SharedFile:
 
     Each list in `siblings` has the texts that one declaration exports from one host. `defaults` are
     texts that an export may be meant to override, except in a key that names one host.
+    `from_peers` has the texts that peers exchange, each with its exporter.
     """
 
     def __init__(
@@ -152,6 +180,7 @@ class SharedFile:
         path: str,
         texts: Collection[str],
         siblings: Sequence[Sequence[str | None]],
+        from_peers: Mapping[str, Node],
         policy: Policy,
         *,
         merged_as: str = "",
@@ -169,6 +198,40 @@ class SharedFile:
             for setting in settings:
                 if text not in defaults or self._key_rule(setting) is KeyRule.HOST:
                     self._values[setting.path].add(setting.value)
+        if not self.has_known_program:
+            self._dialect.note_own_keys(self._find_own_keys(from_peers))
+
+    def _find_own_keys(self, from_peers: Mapping[str, Node]) -> set[str]:
+        """Return the keys whose values differ among peers only in their own name or an address."""
+        values: dict[tuple[KeyPath, str], set[str]] = defaultdict(set)
+        for text, node in from_peers.items():
+            if self._is_entry_of_a_directory(text):
+                continue
+            for setting in self._settings_in[text]:
+                masked = setting.value.replace(node.name, "*").replace(host_name(node.name), "*")
+                path = (*setting.block.names, setting.key)
+                values[path, mask_addresses(masked)].add(setting.value)
+        keys = {path[-1] for (path, _), unmasked in values.items() if len(unmasked) > 1}
+        last_names = tuple(key.rpartition("/")[2] for key in load_knowledge().once_per_host)
+        return {key for key in keys if matches_place([key], last_names)}
+
+    def _is_entry_of_a_directory(self, text: str) -> bool:
+        """Return whether the text names a host and tells more of it, outside any block.
+
+        `hostname a` and `address 192.0.2.1` are then one record of a list.
+        """
+        once_per_host = load_knowledge().once_per_host
+        steps = self._dialect.read(text) or ()
+        names_host = False
+        tells_more = any(isinstance(step, BareWord) for step in steps)
+        for setting in self._settings_in[text]:
+            if setting.block.names or len(self._values[setting.path]) < 2:
+                continue
+            if matches_place([setting.key], once_per_host):
+                names_host = names_host or not addresses_in(setting.value)
+            elif self._key_rule(setting) is KeyRule.UNKNOWN:
+                tells_more = True
+        return names_host and tells_more and self._dialect.syntax is not SYNTAXES["shell"]
 
     def _allow_own_repeats(
         self, texts: Collection[str], siblings: Sequence[Sequence[str | None]]
@@ -189,7 +252,16 @@ class SharedFile:
         self._dialect.allow_repeats(repeated_blocks, repeated_keys)
 
     def _key_rule(self, setting: PlacedSetting) -> KeyRule:
-        return self._dialect.key_rule((*setting.block.names, setting.key), " " in setting.value)
+        names = (*setting.block.names, setting.key)
+        return self._dialect.key_rule(names, " " in setting.value, setting.is_keyword)
+
+    def settings_in(self, text: str) -> set[KeyPath]:
+        """Return the settings in one of the texts, other than lists and their records."""
+        paths = set()
+        for setting in self._settings_in.get(text, ()):
+            if not setting.block.record and self._key_rule(setting) is not KeyRule.LIST:
+                paths.add(setting.path)
+        return paths
 
     def find_suspects(self, may_meet: Callable[[set[str]], bool]) -> dict[str, frozenset[KeyPath]]:
         """Return the texts that could conflict on some node, each with the settings that would.
@@ -241,6 +313,8 @@ class SharedFile:
             return False
         if rule is not KeyRule.UNKNOWN or self.has_known_program:
             return True
+        if setting.key in self._dialect.own_keys:
+            return True
         return block.names[-1] in reopened if block.names else bool(reopened)
 
     def why_not_checked(self, text: str) -> str:
@@ -249,6 +323,8 @@ class SharedFile:
             return "peers exchange text that could not be parsed"
         if self.has_known_program:
             return ""
+        if not self._settings_in[text] and self._starts_as_others_do(text):
+            return "peers exchange text in a syntax that is not known"
         for setting in self._settings_in[text]:
             if setting.block.in_list or len(self._values[setting.path]) < 2:
                 continue
@@ -258,6 +334,20 @@ class SharedFile:
                 key = setting.key.partition(" ")[0]
                 return f'peers give "{key}" different values, which may be a list'
         return ""
+
+    def _starts_as_others_do(self, text: str) -> bool:
+        """Return whether a line starts as one of another text does, unlike a plain list's items."""
+        return any(self._texts_with_word[word] > 1 for word in self._bare_words(text))
+
+    @cached_property
+    def _texts_with_word(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for text in self._settings_in:
+            counts.update(self._bare_words(text))
+        return counts
+
+    def _bare_words(self, text: str) -> set[str]:
+        return {step.word for step in self._dialect.read(text) or () if isinstance(step, BareWord)}
 
     def conflicts_on(
         self, node: Node, path: str, contributions: list[Contribution]
@@ -276,8 +366,9 @@ class SharedFile:
             return not all(own_content.issuperset(self._content_of(text)) for text in texts)
 
         for setting in self._settings_given_twice(node, path, contributions):
+            guess = "it overrides the node's own value" if setting.seems_overridden else ""
             for export in setting.conflicting_exports():
-                yield export, Conflict(setting, has_shared_text(export))
+                yield export, Conflict(setting, has_shared_text(export), guess)
 
     def _settings_given_twice(
         self, node: Node, path: str, contributions: list[Contribution]
@@ -296,9 +387,17 @@ class SharedFile:
                 values[place].append(GivenValue(setting.value, contribution, setting.block.opening))
         for place, first in first_seen.items():
             if len(values[place]) > 1:
-                section = " > ".join(first.block.names)
-                why_one_value = _WHY_ONE_VALUE.get(self._key_rule(first), "")
-                yield SettingOnNode(node, path, section, first.key, values[place], why_one_value)
+                rule = self._key_rule(first)
+                yield SettingOnNode(
+                    node,
+                    path,
+                    section=" > ".join(first.block.names),
+                    key=first.key,
+                    values=values[place],
+                    why_one_value=_WHY_ONE_VALUE.get(rule, ""),
+                    one_value_wins=rule is KeyRule.SINGLE and self.has_known_program,
+                    holds_a_list=self._dialect.holds_a_list(first.path),
+                )
 
     def _content_of(self, text: str | None) -> Iterator[str]:
         """Yield a string for each key, block and list member in a text, but for no other value.

@@ -7,7 +7,7 @@ suspect is a text, fragment or export that could conflict, judging by its text a
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from pdbaudit.checks.shared.conflicting_values import (
     SharedFile,
     find_conflicts,
     find_peers,
+    is_among_peers,
 )
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO
@@ -29,6 +30,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.formats.dialect import KeyPath
 from pdbaudit.formats.programs import drop_in_folder
+from pdbaudit.formats.structure import normal_key
 from pdbaudit.puppet.concat import Address, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource, file_path, known_text
 
@@ -59,7 +61,7 @@ class FragmentConflicts:
         self._suspects: dict[Fragment, frozenset[KeyPath]] = {}
 
         declared = map(self._concats.fragment, self._concats.local + self._exported)
-        siblings = self._sibling_texts()
+        siblings, from_peers = self._sibling_texts(), self._peers_texts()
         for target, fragments in grouped(self._collected.union(declared), self._target).items():
             path, concat_format = target
             # Each fragment of a JSON array is an item, and items never conflict.
@@ -67,7 +69,9 @@ class FragmentConflicts:
                 continue
             by_text = grouped(fragments, lambda fragment: fragment.text or "")
             merged_as = next((name for name in ("json", "yaml") if name in concat_format), "")
-            file = SharedFile(path, by_text, siblings[target], policy, merged_as=merged_as)
+            file = SharedFile(
+                path, by_text, siblings[target], from_peers[target], policy, merged_as=merged_as
+            )
             self._files[target] = file
             for text, settings in file.find_suspects(partial(self._may_meet, by_text)).items():
                 self._suspects |= dict.fromkeys(by_text[text], settings)
@@ -78,7 +82,15 @@ class FragmentConflicts:
         suspects = {}
         for export, copy in flows.export.paired_with(flows.copy):
             suspects[export] = self._suspect_settings(copy)
-        return find_conflicts(flows, suspects, self._conflicts_on, self._has_own_suspect)
+        conflicts = find_conflicts(flows, suspects, self._conflicts_on, self._has_own_suspect)
+        return _with_same_setting(self._fleet, conflicts, self._settings_of)
+
+    def _settings_of(self, export: Export) -> set[KeyPath]:
+        settings: set[KeyPath] = set()
+        for fragment in map(self._concats.fragment, self._concats.fragments_in(export)):
+            if file := self._files.get(self._target(fragment)):
+                settings |= file.settings_in(fragment.text or "")
+        return settings
 
     def why_not_checked(self, fragment: Fragment) -> str:
         """Return why it cannot be told whether the fragment is about one host, or "" if it can."""
@@ -121,6 +133,15 @@ class FragmentConflicts:
                 siblings[self._target(fragments[0])].append([f.text for f in fragments])
         return siblings
 
+    def _peers_texts(self) -> dict[_Target, dict[str, Node]]:
+        """Return, for each file, the texts that peers exchange, each with its exporter."""
+        texts: dict[_Target, dict[str, Node]] = defaultdict(dict)
+        for _, flows in self._concats.flows.by_family():
+            for export in flows.exports if is_among_peers(flows) else ():
+                for fragment in map(self._concats.fragment, self._concats.fragments_in(export)):
+                    texts[self._target(fragment)][fragment.text or ""] = export.node
+        return texts
+
     def _may_meet(self, by_text: dict[str, list[Fragment]], texts: set[str]) -> bool:
         """Return whether one node may hold two of the fragments that have these texts."""
         fragments = []
@@ -145,6 +166,46 @@ class FragmentConflicts:
             if fragment not in self._collected:
                 nodes[fragment] += self._fleet.declared.nodes_with(resource)
         return nodes
+
+
+def _with_same_setting(
+    fleet: Fleet, conflicts: dict[Export, Conflict], settings_of: Callable[[Export], set[KeyPath]]
+) -> dict[Export, Conflict]:
+    """Return the conflicts, and one for each other export with a setting that describes one host.
+
+    A conflict shows that for the whole declaration, also in a file where an export has no rival.
+    A define's callers count as declarations of their own, as each may give it any text.
+    """
+    proven: dict[tuple[object, ...], Conflict] = {}
+    families = set()
+    for export, conflict in conflicts.items():
+        if not conflict.is_about_one_host:
+            continue
+        families.add(export.family)
+        key = normal_key(conflict.setting.key)
+        for path in settings_of(export):
+            if path[-1] == key and conflict.setting.section.endswith(" > ".join(path[:-1])):
+                proven.setdefault((_declaration(export), path), conflict)
+
+    same_line: set[Family] = set()
+    for family in families:
+        if family not in same_line:
+            same_line.update(fleet.exports.declared_with(family))
+    widened = dict(conflicts)
+    for family in sorted(same_line):
+        for export in fleet.exports.of_family(family):
+            if export in conflicts and conflicts[export].is_about_one_host:
+                continue
+            for path in sorted(settings_of(export)):
+                if example := proven.get((_declaration(export), path)):
+                    widened[export] = example
+    return widened
+
+
+def _declaration(export: Export) -> tuple[object, ...]:
+    """Return the line that declares an export, and the classes and defines that lead there."""
+    location = export.family.location
+    return location.file, location.line, export.containers
 
 
 class _Writers:
@@ -250,28 +311,29 @@ def find_resource_conflicts(
 
     conflicts: dict[Export, Conflict] = {}
     not_checked: dict[Family, str] = {}
-    for folder, writers in _places_that_differ(fleet, drop_ins):
-        file = _read_as_one_file(policy, folder, writers)
-        conflicts |= _text_conflicts(file, folder, writers)
+    settings: dict[Export, set[KeyPath]] = defaultdict(set)
+    for path, writers in _places_with_exports(fleet, drop_ins | appended):
+        file = _read_as_one_file(policy, path, writers)
+        conflicts |= _text_conflicts(file, path, writers)
         for export, texts in writers.texts_by_export.items():
-            if not not_checked.get(export.family):
+            settings[export].update(*map(file.settings_in, texts))
+            if path in drop_ins and not not_checked.get(export.family):
                 not_checked[export.family] = file.why_not_checked(texts[0])
-    for path, writers in _places_that_differ(fleet, appended):
-        conflicts |= _text_conflicts(_read_as_one_file(policy, path, writers), path, writers)
-    for place, writers in _places_that_differ(fleet, overwritten):
+    for place, writers in _places_with_exports(fleet, overwritten):
         conflicts |= _overwrite_conflicts(place, writers)
-    return conflicts, not_checked
+        for export in writers.texts_by_export:
+            settings[export].add((place[1], normal_key(place[2])))
+    return _with_same_setting(fleet, conflicts, settings.__getitem__), not_checked
 
 
-def _places_that_differ(
+def _places_with_exports(
     fleet: Fleet, texts_by_place: Mapping[Place, Mapping[Resource, str]]
 ) -> Iterator[tuple[Place, _Writers]]:
-    """Yield the places that are given different texts, at least one of them by an export."""
+    """Yield the places to which an export writes."""
     for place, texts in texts_by_place.items():
-        if len(set(texts.values())) > 1:
-            writers = _Writers(fleet, texts)
-            if writers.texts_by_export:
-                yield place, writers
+        writers = _Writers(fleet, texts)
+        if writers.texts_by_export:
+            yield place, writers
 
 
 def _present_resources(fleet: Fleet, type_: str) -> list[Resource]:
@@ -310,7 +372,11 @@ def _read_as_one_file(policy: Policy, path: str, writers: _Writers) -> SharedFil
             siblings.append([writers.texts_by_export[export][0] for export in exports])
     texts = set(writers.texts.values())
     defaults = writers.unexported_texts.difference(*writers.texts_by_export.values())
-    return SharedFile(path, texts, siblings, policy, drop_in=True, defaults=defaults)
+    from_peers: dict[str, Node] = {}
+    if len(texts) > 1 and is_among_peers(writers.flows):
+        for export, its_texts in writers.texts_by_export.items():
+            from_peers |= dict.fromkeys(its_texts, export.node)
+    return SharedFile(path, texts, siblings, from_peers, policy, drop_in=True, defaults=defaults)
 
 
 def _text_conflicts(file: SharedFile, path: str, writers: _Writers) -> dict[Export, Conflict]:
@@ -330,9 +396,9 @@ def _text_conflicts(file: SharedFile, path: str, writers: _Writers) -> dict[Expo
         return file.conflicts_on(node, path, writers.contributions_on(node))
 
     conflicts = find_conflicts(writers.flows, suspects, conflicts_on, writers.may_have_own_value)
-    peers, exporters = len(find_peers(writers.flows)), len(writers.flows.exporters)
-    if file.has_known_program or 2 * peers > exporters:
+    if file.has_known_program or is_among_peers(writers.flows):
         return conflicts
+    peers, exporters = len(find_peers(writers.flows)), len(writers.flows.exporters)
     # This looks like a server with one file from each client.
     guess = (
         f"the program may read each file alone, and {peers:,} of {exporters:,} exporters "
@@ -346,9 +412,13 @@ def _overwrite_conflicts(place: _Setting, writers: _Writers) -> dict[Export, Con
 
     def conflicts_on(node: Node) -> Iterator[tuple[Export, Conflict]]:
         values = [GivenValue(c.text or "", c) for c in writers.contributions_on(node)]
-        setting = SettingOnNode(node, *place, values, "each resource overwrites")
+        setting = SettingOnNode(
+            node, *place, values, "each resource overwrites", one_value_wins=True
+        )
         for export in setting.conflicting_exports():
             yield export, Conflict(setting)
 
+    if len(set(writers.texts.values())) < 2:
+        return {}
     suspects = dict.fromkeys(writers.texts_by_export, place)
     return find_conflicts(writers.flows, suspects, conflicts_on, writers.may_have_own_value)
