@@ -158,8 +158,10 @@ def _consequences_of(causes: list[Occurrence], checks: Collection[str]) -> Conse
             continue
         effects = explains(cause)
         if cause.check not in checks:
-            # A missing flow and an empty collector are one problem, and one of them must be shown.
+            # These and an empty collector are one problem, and one of them must be shown.
             effects.lacking_exports.clear()
+            effects.broken_queries.clear()
+            effects.failing.clear()
         consequences.add(effects)
     return consequences
 

@@ -49,7 +49,13 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
+from pdbaudit.checks.contract import (
+    Check,
+    CheckInputs,
+    Results,
+    consequences_of_broken_query,
+    lowered,
+)
 from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.checks.shared.query_mistakes import KnownCode, Mistake, QueryMistakes
 from pdbaudit.common.grouping import grouped
@@ -215,4 +221,4 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
     return lowered(occurrence, guess if may_be_optional else "")
 
 
-CHECK = Check(find, requires_manifests=True)
+CHECK = Check(find, requires_manifests=True, explains=consequences_of_broken_query)

@@ -60,6 +60,8 @@ class Consequences:
     meant_for_virtual: set[Export] = field(default_factory=set)  # a `<| |>` was to collect them
     # Each pair is a resource type, and a node that gets no export of that type.
     lacking_exports: set[tuple[str, Node]] = field(default_factory=set)
+    # Each pair is the file:line of a query that cannot work, and a node that sends it.
+    broken_queries: set[tuple[str, Node]] = field(default_factory=set)
 
     def add(self, other: "Consequences") -> None:
         for name, members in vars(other).items():
@@ -69,6 +71,12 @@ class Consequences:
 def consequences_of_failure(error: Occurrence) -> Consequences:
     """Return the effects of exports that stop their receivers compiling, and so never arrive."""
     return Consequences(stopped=set(error.stops_compiling), uncollected=set(error.rows.exports))
+
+
+def consequences_of_broken_query(occurrence: Occurrence) -> Consequences:
+    """Return that the query's answer is known to be wrong, on the nodes that send it."""
+    places = occurrence.rows.collected_at.mapped(lambda at: at.collector_at)
+    return Consequences(broken_queries=set(places.paired_with(occurrence.rows.receiver)))
 
 
 def without_stopped_receivers(occurrence: Occurrence, known: Consequences) -> Flows:

@@ -1,4 +1,4 @@
-"""A collector takes nothing on a node where it is meant to.
+"""A collector or a query gets nothing on a node where it is meant to.
 
 Severity: warning, or info where it may be meant to be empty. Needs
 `--manifests`.
@@ -15,6 +15,13 @@ The cause is named where the data shows it: a mistyped tag or target, a variable
 in single quotes, a value that is in another parameter, a query that fits
 another type, a resource default that stands after the export, or a filter on a
 parameter that the exports leave at its default, which is not stored.
+
+With `--compile`, an undefined variable in the collector's query is named too.
+
+A query to PuppetDB is reported if it returns nothing on some nodes, and the
+same line gets rows on others of that environment. One that is empty everywhere
+is no fault. It is info if the others ask for another class, or ask from
+another instance of a define.
 
 A `<| |>` is reported in the same way, if it fits other nodes' exports and has
 nothing on its own node to act on: it should be `<<| |>>`.
@@ -57,35 +64,42 @@ is idle in a whole environment while no export is astray.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, lowered
-from pdbaudit.checks.findings import Edits, End, Occurrence
+from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.shared.crossings import purpose_of_export
-from pdbaudit.checks.shared.local_ends import VIRTUAL, find_nodes_declaring, find_single_angles
+from pdbaudit.checks.shared.empty_answers import (
+    CollectorRuns,
+    Run,
+    Runs,
+    find_empty_collectors,
+    find_empty_queries,
+)
+from pdbaudit.checks.shared.local_ends import VIRTUAL, find_single_angles
 from pdbaudit.checks.shared.uncollected import (
     AskedValues,
     NearMiss,
     NearMissFinder,
     equality_tests,
-    excludes_own,
     find_uncollected,
     find_unused_variants,
     is_read_instead,
 )
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO, YES
+from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
-from pdbaudit.fleet.export_index import Queries, match
+from pdbaudit.fleet.export_index import Queries
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
+from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.formats.programs import Purpose, purpose_of
+from pdbaudit.manifests.inputs import variables_in
 from pdbaudit.puppet.matching import (
     AllOf,
     AnyOf,
@@ -95,7 +109,8 @@ from pdbaudit.puppet.matching import (
     comparisons,
     unknown_fields,
 )
-from pdbaudit.puppet.resources import FRAGMENTS, host_name
+from pdbaudit.puppet.pql_syntax import FieldTest
+from pdbaudit.puppet.resources import FRAGMENTS, SCAFFOLDING, host_name
 from pdbaudit.puppet.values import Unknown
 
 # These words are guesses, so they only lower a finding to info.
@@ -107,56 +122,35 @@ _PROXY_LISTENER = re.compile(
     r"(?<![a-z])(stats|statistics|redirect|(metrics|healthz?(.?check)?)[^a-z]*$)(?![a-z])"
 )
 _IS_A_LISTENER = "it is named like a listener that the proxy answers by itself"
+_IS_OPTIONAL = "a word in its query suggests that what it takes is optional"
+_IS_FOR_ITSELF = "it asks only for what is addressed to its own node"
 _NO_MEMBERS_YET = "no export seems meant for it, so the pool may have no members yet"
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """The runs of one collector in one environment: one for each node, or instance of a define."""
-
-    empty: list[CollectorRun]  # those that take nothing
-    served: list[CollectorRun]  # those that take something
-    families: list[Family]  # what the collector takes, in any environment
 
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     yield from find_single_angles(fleet)
     uncollected = None
-    for runs in _find_empty_runs(fleet):
+    for runs in find_empty_collectors(fleet):
         uncollected = uncollected or _UncollectedExports(fleet)
         for guess, empty in sorted(_group_by_guess(fleet, runs).items()):
             if occurrence := _judge(fleet, replace(runs, empty=empty), guess, uncollected):
                 yield occurrence
-
-
-def _find_empty_runs(fleet: Fleet) -> Iterator[_Runs]:
-    """Yield the runs of each collector, in each environment where one of them takes nothing."""
-    results_of_type = cache(lambda type_: _CollectorResults(fleet, type_))
-    exported = [collector for collector in fleet.manifests.collectors if collector.exported]
-    # The same code in another environment is the same collector.
-    by_code = grouped(exported, lambda code: (code.short_path, code.container, code.text))
-    for versions in by_code.values():
-        all_runs: list[CollectorRun] = []
-        families: set[Family] = set()
-        for collector in versions:
-            all_runs += fleet.collectors.runs(collector)
-            families.update(fleet.copies.families_collected_by(collector.at))
-        for runs in grouped(all_runs, lambda run: run.node.environment).values():
-            results = results_of_type(versions[0].type)
-            if empty := [run for run in runs if results.is_empty(run)]:
-                served = [run for run in runs if results.is_served(run)]
-                yield _Runs(empty, served, sorted(families))
+    for queries in find_empty_queries(fleet):
+        for guess, unanswered in sorted(_group_queries_by_guess(queries).items()):
+            yield lowered(_describe_query(replace(queries, empty=unanswered)), guess)
 
 
 def _judge(
-    fleet: Fleet, runs: _Runs, guess: str, uncollected: "_UncollectedExports"
+    fleet: Fleet, runs: CollectorRuns, guess: str, uncollected: "_UncollectedExports"
 ) -> Occurrence | None:
     """Return an occurrence for the empty runs, or None if nothing shows that they should take any.
 
     `guess` says why they may be meant to be empty, or is "".
     """
     miss = uncollected.find_near_miss(runs, by_type_alone=not guess)
+    if cause := _find_undefined_variable(runs, miss):
+        return _describe(fleet, runs, cause)
     # An export that was meant for it outweighs a guess, but no member is meant for `stats`.
     if miss and guess != _IS_A_LISTENER:
         return _describe(fleet, runs, miss)
@@ -169,7 +163,32 @@ def _judge(
     return None
 
 
-def _find_empty_pools(fleet: Fleet, runs: _Runs) -> list[CollectorRun]:
+def _find_undefined_variable(runs: CollectorRuns, miss: NearMiss | None) -> NearMiss | None:
+    """Return as the cause a variable in the query that the compiler found undefined, if any.
+
+    It explains the exports of `miss` too.
+    """
+    run = runs.empty[0]
+    if not (run.undefined and run.collected_at.location):
+        return None
+    in_query = variables_in(run.collector.query_expression)
+    for served in runs.served:
+        in_query -= {name.removeprefix("::") for name, _ in served.undefined}
+    for name, line in run.undefined:
+        if name.removeprefix("::") in in_query:
+            at = replace(run.collected_at.location, line=line)
+            return NearMiss(
+                f"${name} is undefined at {at} on {run.node.name}, and its query is made from it",
+                f"Correct the name ${name} at {at}, or give that variable a value.",
+                edits=(at,),
+                exports=miss.exports if miss else frozenset(),
+                related=(at,),
+                is_certain=True,
+            )
+    return None
+
+
+def _find_empty_pools(fleet: Fleet, runs: CollectorRuns) -> list[CollectorRun]:
     """Return the empty runs that collect a pool's members, by their type, file or text."""
     for family in runs.families:
         if purpose_of_export(fleet, fleet.exports.of_family(family)[0]) is Purpose.POOL:
@@ -190,68 +209,6 @@ def _find_empty_pools(fleet: Fleet, runs: _Runs) -> list[CollectorRun]:
         if purpose_of(run.collector.type, paths) is Purpose.POOL:
             pools.append(run)
     return pools
-
-
-class _CollectorResults:
-    """Tells whether each run of a collector of one type takes anything."""
-
-    def __init__(self, fleet: Fleet, type_: str) -> None:
-        self._fleet, self._type = fleet, type_
-        self._nodes_declaring = cache(partial(find_nodes_declaring, fleet, type_))
-        self._exporters = cache(self._find_exporters)
-        self._flows = fleet.copies.of_type(type_)
-        untraced = fleet.copies.untraced.where(copy=lambda copy: copy.type == type_)
-        self._with_copies: set[tuple[Node, CollectedAt]] = set()
-        for flows in (self._flows, untraced):
-            self._with_copies.update(flows.receiver.paired_with(flows.collected_at))
-        self._own_exports: dict[CollectorRun, list[Export]] = defaultdict(list)
-        for export in fleet.exports.of_type(type_):
-            if fleet.self_collection(export) is not NO:
-                for run in fleet.collectors.self_collectors(export, exported=True):
-                    self._own_exports[run].append(export)
-
-    def is_served(self, run: CollectorRun) -> bool:
-        """Return whether the run surely took something: a copy, or its node's own export."""
-        if (run.node, run.collected_at) in self._with_copies:
-            return True
-        own_exports = self._own_exports.get(run, ())
-        return any(self._fleet.self_collection(export) is YES for export in own_exports)
-
-    def is_empty(self, run: CollectorRun) -> bool:
-        """Return whether it surely runs, took nothing, and will take nothing on the next run."""
-        if not run.is_certain or self.is_served(run) or run in self._own_exports:
-            return False
-        # Modules collect in every instance of a define, even one whose members the node declares.
-        is_in_a_define = run.collector.container.kind == "define"
-        if is_in_a_define and run.node in self._nodes_declaring(run.queries):
-            return False
-        sure_exporters, last_possible = self._exporters(run.queries)
-        if any(node is not run.node for node in sure_exporters):
-            return False
-        # Where the query is partly unknown, a new export may be just what it waits for.
-        if last_possible and not run.node.compiled_after(last_possible):
-            return False
-        # Or another collector on the node may have been first to take what it asks for.
-        if unknown_fields(run.queries):
-            held = self._flows.to(run.node).exports
-            if any(match(run.queries, export) is not NO for export in held):
-                return False
-        # A lone peer would take its own node's export, but for a `!=`.
-        own = self._fleet.exports.of_node(run.node) if run.excludes else ()
-        return not any(export.type == self._type and excludes_own(run, export) for export in own)
-
-    def _find_exporters(self, queries: Queries) -> tuple[set[Node], Node | None]:
-        """Return the nodes whose exports surely match the queries.
-
-        Also return the last-compiled node with an uncollected export that might match, if any.
-        """
-        sure, possible = set(), []
-        for export, verdict in self._fleet.collectors.export_index(self._type).matching(queries):
-            if export.active and verdict is YES:
-                sure.add(export.node)
-            elif export.active and not self._fleet.copies.is_received(export):
-                possible.append(export.node)
-        return sure, max(possible, key=lambda node: node.compile_time, default=None)
 
 
 class _UncollectedExports:
@@ -279,7 +236,7 @@ class _UncollectedExports:
             return export.node.environment, family
         return export.node.environment, (export.type, family.target)
 
-    def find_near_miss(self, runs: _Runs, by_type_alone: bool) -> NearMiss | None:
+    def find_near_miss(self, runs: CollectorRuns, by_type_alone: bool) -> NearMiss | None:
         """Return why the empty runs take nothing, if some uncollected exports show it.
 
         A known mistake, such as a typo, counts with any export of the collector's type. Any other
@@ -337,7 +294,7 @@ def _module(type_: str) -> str:
     return re.split("::|_", type_)[0]
 
 
-def _group_by_guess(fleet: Fleet, runs: _Runs) -> dict[str, list[CollectorRun]]:
+def _group_by_guess(fleet: Fleet, runs: CollectorRuns) -> dict[str, list[CollectorRun]]:
     """Group the empty runs by why they may be meant to be empty. The others are under ""."""
     is_base_profile = bool(runs.served) and _runs_on_all_exporters(fleet, runs)
 
@@ -346,9 +303,10 @@ def _group_by_guess(fleet: Fleet, runs: _Runs) -> dict[str, list[CollectorRun]]:
         if instance and _PROXY_LISTENER.search(instance.title.lower()):
             return _IS_A_LISTENER
         if _is_optional(run.collector.query):
-            return "a word in its query suggests that what it takes is optional"
-        if runs.served and _asks_for_own_name(run):
-            return "it asks only for what is addressed to its own node"
+            return _IS_OPTIONAL
+        asked = [test.value for test in comparisons(AnyOf(run.queries))]
+        if runs.served and _has_own_name(run.node, asked):
+            return _IS_FOR_ITSELF
         if is_base_profile and not instance:
             return "the nodes that send to it run it too, as they would a base profile"
         return ""
@@ -356,7 +314,32 @@ def _group_by_guess(fleet: Fleet, runs: _Runs) -> dict[str, list[CollectorRun]]:
     return grouped(runs.empty, guess)
 
 
-def _runs_on_all_exporters(fleet: Fleet, runs: _Runs) -> bool:
+def _group_queries_by_guess(runs: Runs[QueryRun]) -> dict[str, list[QueryRun]]:
+    """Group the empty runs of a query as `_group_by_guess` does those of a collector."""
+
+    def subject_of(run: QueryRun) -> object:
+        select = run.answer.select
+        assert select
+        return select.entity, select.allowed_values("type"), *select.classes_asked_for
+
+    containers = {run.collected_at.container for run in runs.served}
+    subjects = {subject_of(run) for run in runs.served}
+
+    def guess(run: QueryRun) -> str:
+        assert run.answer.select
+        asked = [test.value for test in run.answer.select.required if isinstance(test, FieldTest)]
+        if run.collected_at.container not in containers:
+            return "only other instances get rows, and each instance has a query of its own"
+        if subject_of(run) not in subjects:
+            return "the nodes that get rows ask for another class or type"
+        if any(_OPTIONAL.search(str(value).lower()) for value in asked):
+            return _IS_OPTIONAL
+        return _IS_FOR_ITSELF if _has_own_name(run.node, asked) else ""
+
+    return grouped(runs.empty, guess)
+
+
+def _runs_on_all_exporters(fleet: Fleet, runs: CollectorRuns) -> bool:
     """Return whether the exporters run the collector too, though another class of theirs exports.
 
     Where one class both exports and collects, its nodes are peers, and each expects the others.
@@ -382,65 +365,86 @@ def _is_optional(query: Query) -> bool:
     return any(parts) if isinstance(query, AllOf) else all(parts)
 
 
-def _asks_for_own_name(run: CollectorRun) -> bool:
-    name = re.compile(rf"(?<![a-z0-9]){re.escape(host_name(run.node.name))}(?![a-z0-9])")
-    return any(name.search(str(test.value).lower()) for test in comparisons(AnyOf(run.queries)))
+def _has_own_name(node: Node, values: Iterable[object]) -> bool:
+    name = re.compile(rf"(?<![a-z0-9]){re.escape(host_name(node.name))}(?![a-z0-9])")
+    return any(name.search(str(value).lower()) for value in values)
 
 
-def _describe(fleet: Fleet, runs: _Runs, miss: NearMiss | None) -> Occurrence:
-    """Return the warning for the empty runs. With no served run and no miss, they are pools."""
-    first, where = runs.empty[0], _describe_where(runs.empty)
-    at, collecting = first.collected_at.location, first.collected_at.code_name
-    evidence, values = [], list(miss.values if miss else ())
+def _describe_runs(runs: Runs[Run], message: str) -> Occurrence:
+    """Return what the warnings of a collector and of a query have in common."""
+    at, where = runs.empty[0].collected_at, _describe_where(runs.empty)
+    by_node = sorted(runs.empty, key=lambda run: run.node)
+    rows = [Flow(receiver=run.node, collected_at=run.collected_at) for run in by_node]
+    evidence = f"it takes nothing {where}, but does take something {_describe_where(runs.served)}"
+    return Occurrence(
+        severity="warning",
+        message=message,
+        fix=f"Correct the value that {at.location} is given {where}: its query works elsewhere.",
+        edits=(End.COLLECTOR,),
+        rows=Flows.of(rows).each_once(),
+        collecting=at.code_name,
+        evidence=(evidence,) if runs.served else (),
+    )
+
+
+def _describe_query(runs: Runs[QueryRun]) -> Occurrence:
+    first, returned = runs.empty[0], set[Export]()
+    for answer in {run.answer for run in runs.served}:
+        returned.update(answer.exports)
+    return replace(
+        _describe_runs(runs, f"A query in {first.collected_at.code_name} returns nothing"),
+        subject="query",
+        values=(f"{first.node.name} asks for {first.answer.text}",),
+        related=first.wrappers,
+        concerns=frozenset(returned),
+    )
+
+
+def _describe(fleet: Fleet, runs: CollectorRuns, miss: NearMiss | None) -> Occurrence:
+    """Return the warning for a collector. With no served run and no miss, its runs are pools."""
+    first = runs.empty[0]
+    type_, at = first.collector.type, first.collected_at
+    occurrence = _describe_runs(runs, f"A collector of {type_} in {at.code_name} takes nothing")
+    evidence, values = list(occurrence.evidence), list(miss.values if miss else ())
     if runs.served or not miss:
         values.append(f"{first.node.name} asks for {first.resolved.text}")
-    edits: Edits = (End.COLLECTOR,)
-    if runs.served:
-        served_where = _describe_where(runs.served)
-        evidence.append(f"it takes nothing {where}, but does take exports {served_where}")
-        fix = f"Correct the value that {at} is given {where}: its query works elsewhere."
-    elif miss:
-        fix, edits = miss.fix, miss.edits
-    else:
+    # If the collector works on other nodes, a missed export may be a mistake of its own.
+    is_explained = miss and (miss.is_certain or not runs.served)
+    if miss and is_explained:
+        occurrence = replace(occurrence, fix=miss.fix, edits=miss.edits, explains=miss.exports)
+    elif not runs.served:
+        where = _describe_where(runs.empty)
         evidence.append(f"it collects the members of a pool, and takes none {where}")
-        fix = f"Export a member for each pool that {at} collects for."
+        fix = f"Export a member for each pool that {at.location} collects for."
+        occurrence = replace(occurrence, fix=fix)
 
-    missed = miss.exports if miss else frozenset()
-    concerns = set(missed)
-    if missed:
-        number = count(len(missed), "export")
-        evidence.append(f"nobody takes {number} that it nearly matches, such as {min(missed)}")
+    concerns = set(miss.exports if miss else ())
+    if concerns:
+        number = count(len(concerns), "export")
+        evidence.append(f"nobody takes {number} that it nearly matches, such as {min(concerns)}")
     else:
         for family in runs.families:
             concerns.update(fleet.exports.of_family(family))
     evidence.append(miss.why if miss else _describe_missing_export(first))
-
-    by_node = sorted(runs.empty, key=lambda run: run.node)
-    rows = [Flow(receiver=run.node, collected_at=run.collected_at) for run in by_node]
-    return Occurrence(
-        severity="warning",
-        message=f"A collector of {first.collector.type} in {collecting} takes nothing",
-        fix=fix,
-        edits=edits,
-        rows=Flows.of(rows).each_once(),
-        type=first.collector.type,
-        collecting=collecting,
+    return replace(
+        occurrence,
+        type=type_,
         evidence=tuple(evidence),
         values=tuple(values),
         related=miss.related if miss else (),
         concerns=frozenset(concerns),
-        # If the collector works on other nodes, a missed export may be a mistake of its own.
-        explains=frozenset() if runs.served else missed,
     )
 
 
-def _describe_where(runs: list[CollectorRun]) -> str:
-    """Return "on lb1, lb2", or for a collector in a define "for shop, blog on lb1"."""
+def _describe_where(runs: list[Run]) -> str:
+    """Return "on lb1, lb2", or for code in a define "for shop, blog on lb1"."""
     nodes = f"on {some(certnames(run.node for run in runs))}"
-    if runs[0].collector.container.kind != "define":
-        return nodes
-    titles = {run.collected_at.container.title for run in runs if run.collected_at.container}
-    return f"for {some(sorted(titles))} {nodes}"
+    titles = set()
+    for run in runs:
+        container = run.collected_at.container
+        if container and container.type not in SCAFFOLDING:
+            titles.add(container.title)
+    return f"for {some(sorted(titles))} {nodes}" if titles else nodes
 
 
 def _describe_missing_export(run: CollectorRun) -> str:
@@ -457,10 +461,14 @@ def _consequences(occurrence: Occurrence) -> Consequences:
 
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Leave out the nodes for which a graver finding says that they get nothing of this type."""
-    return occurrence.rows.unless(
-        receiver=lambda node: (occurrence.type, node) in known.lacking_exports
+    """Leave out the nodes that fail to compile, or of which a graver finding says the same."""
+    rows = occurrence.rows.unless(
+        receiver=lambda node: (
+            (occurrence.type, node) in known.lacking_exports or node in known.failing
+        )
     )
+    places = rows.collected_at.mapped(lambda at: at.collector_at)
+    return rows.where_pair(places, lambda at, node: (at, node) not in known.broken_queries)
 
 
 CHECK = Check(

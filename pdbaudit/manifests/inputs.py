@@ -211,3 +211,21 @@ def _variable_sources(variable: Variable, autoloader: Autoloader) -> Iterator[Or
             yield Origin("title", body)
             return
         body = body.outer or (autoloader.definition(body.inherits) if body.inherits else None)
+
+
+def variables_in(query: Expression | None) -> set[str]:
+    """Return the variables whose text a collector's query holds, also by way of assignments.
+
+    One that only passes through a function or a condition is left out: that may cope with undef.
+    """
+    names, pending = set(), [query]
+    for expression in pending:  # the list grows as the loop goes
+        if isinstance(expression, Call) and expression.name in ("and", "or", "==", "!="):
+            pending += expression.arguments
+        elif isinstance(expression, Quoted):
+            pending += string_parts(expression)
+        elif isinstance(expression, Variable) and expression.name not in names:
+            names.add(expression.name)
+            for body in (expression.body, expression.body.outermost):
+                pending += [item.value for item in body.assignments.get(expression.name, ())]
+    return {name.removeprefix("::") for name in names}

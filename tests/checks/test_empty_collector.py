@@ -1,6 +1,18 @@
 """empty-collector: a collector that takes nothing, and look-alikes that are meant to be empty."""
 
+from dataclasses import replace
+
 import pytest
+
+from pdbaudit.audit.run import audit_fleet
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.fleet import build_fleet
+from pdbaudit.fleet.questions import Question, Recording
+from pdbaudit.fleet.selection import Needs
+from pdbaudit.manifests import read_manifests
+from pdbaudit.puppet.resources import Ref
+from pdbaudit.sources.files import SavedFile
 
 BY_FACT = "Notify <<| tag == $facts['pool'] |>>"
 BY_HIERA = "$pool = lookup('pool') Notify <<| tag == $pool |>>"
@@ -265,3 +277,82 @@ def test_a_typo_for_another_pool_is_no_near_miss(fleet, tag, is_cited):
     fleet.host("odd", facts={"pool": "shop_frankfurt"}).include("taker")
     (finding,) = fleet.json("audit", "--check", "empty-collector")["findings"]
     assert ("stray" in str(finding["evidence"])) == is_cited
+
+
+MEMBERS = "inventory[certname] { facts.member_of = '${facts['pool']}' }"
+
+
+def add_askers(fleet, code, asked="blog"):
+    """Add a member of the pool `shop`, a node that asks for it, and `odd`, which does not."""
+    fleet.manifest("taker", f"class taker {{ {code} }}")
+    fleet.host("member", facts={"member_of": "shop"}).include("shop")
+    fleet.host("lb", facts={"pool": "shop"}).include("taker")
+    odd = fleet.host("odd", facts={"pool": asked})
+    odd.include("taker")
+    return odd
+
+
+def test_a_query_that_is_empty_here_and_not_there(fleet):
+    odd = add_askers(fleet, f'puppetdb_query("{MEMBERS}")')
+    assert fleet.alarms() == [("empty-collector", "", "", "odd")]
+    assert only_alarm(fleet)["message"] == "A query in taker returns nothing"
+    odd.environment = "staging"
+    assert fleet.rows("audit") == []
+
+
+def test_a_query_that_is_empty_everywhere_is_no_fault(fleet):
+    add_askers(fleet, f'puppetdb_query("{MEMBERS}")')
+    del fleet.hosts[0].facts["member_of"]
+    assert fleet.rows("audit") == []
+
+
+@pytest.mark.parametrize(("own_pool", "nodes"), [("blog", []), ("other", ["odd"])])
+def test_a_lone_node_whose_query_only_excludes_itself(fleet, own_pool, nodes):
+    query = MEMBERS.removesuffix("}") + "and certname != '${trusted['certname']}' }"
+    add_askers(fleet, f'puppetdb_query("{query}")').facts["member_of"] = own_pool
+    assert warned_nodes(fleet) == nodes
+
+
+def test_one_query_of_a_loop_may_be_empty(fleet):
+    query = "inventory[certname] { facts.member_of = '${pool}' }"
+    add_askers(fleet, f"['shop', 'spare'].each |$pool| {{ puppetdb_query(\"{query}\") }}")
+    assert fleet.rows("audit") == []
+
+
+def test_each_instance_of_a_wrapper_has_its_own_query(fleet):
+    query = "inventory[certname] { facts.member_of = '${title}' }"
+    fleet.manifest("job", f'define job {{ puppetdb_query("{query}") }}')
+    add_askers(fleet, "").declare("Job", "spare")
+    fleet.hosts[1].declare("Job", "shop")
+    assert fleet.alarms() == []
+    assert "each instance" in fleet.guesses("empty-collector")[0]
+
+
+def test_a_broken_query_is_not_reported_as_empty_too(fleet):
+    query = "resources[certname] { type = 'Class' and title = '${role}' }"
+    role = "$role = $facts['pool'] ? { 'shop' => 'Shop', default => 'shop' }"
+    add_askers(fleet, f'{role} puppetdb_query("{query}")')
+    assert fleet.alarms() == [("broken-query", "", "", "odd")]
+    assert fleet.alarms("--check", "empty-collector") == [("empty-collector", "", "", "odd")]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_named"),
+    [
+        ('Notify <<| tag == "pool_${clustr}" |>>', True),
+        ('$wanted = "pool_${::clustr}" Notify <<| tag == $wanted |>>', True),
+        ("if $clustr { notice(1) } Notify <<| tag == 'pool_' |>>", False),
+        ("$wanted = pick($clustr, 'pool_') Notify <<| tag == $wanted |>>", False),
+    ],
+)
+def test_an_undefined_variable_that_the_compiler_recorded(fleet, code, is_named):
+    write_classes(fleet, code)
+    fleet.host("lb").include("taker")
+    place = "/etc/puppetlabs/code/environments/production/modules/taker/manifests/init.pp", 1
+    asks, container = '["Notify", ["tag", "==", "pool_"]]', Ref("Class", "Taker")
+    question = Question("collector", asks, container, place, code, undefined=(("clustr", 1),))
+    catalogs = SavedFile(fleet.archive()).read(Needs(everything=True))
+    catalogs = replace(catalogs, recordings={"lb": Recording((question,))})
+    whole = build_fleet(catalogs, read_manifests(fleet.code()))
+    fixes = [finding.fix for finding in audit_fleet(NextRun.of(whole), Policy()).findings]
+    assert ["$clustr at taker/manifests/init.pp:1" in fix for fix in fixes] == [True] * is_named

@@ -138,6 +138,7 @@ class NearMiss(NamedTuple):
     values: tuple[str, ...] = ()
     related: tuple[Location, ...] = ()
     rank: int = 0  # of several near misses, the one with the lowest rank is reported
+    is_certain: bool = False  # the compiler showed it
 
     def add_to(self, occurrence: Occurrence) -> Occurrence:
         """Return the occurrence with this reason as more evidence, and with this fix."""
