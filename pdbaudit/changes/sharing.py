@@ -16,7 +16,7 @@ from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.columns import Column, Rows
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
@@ -313,7 +313,8 @@ def _label_flows(
             return origin, json.dumps(parameters, sort_keys=True, default=str)
         if isinstance(origin, Export):
             title = digest(origin.type, origin.title)
-            return origin, digest(title, origin.node.name, origin.parameters)
+            values = copy.parameters if isinstance(origin, NodeRow) else origin.parameters
+            return origin, digest(title, origin.node.name, values)
         return origin, ""
 
     copies = flows.copy.mapped(lambda copy: copy, missing=_NO_COPY)

@@ -261,7 +261,7 @@ def collectors(
         find_unseen_queries,
     )
     from pdbaudit.audit.policy_file import load_policy
-    from pdbaudit.output.collectors import describe_collector, select_collectors, write_collectors
+    from pdbaudit.output.collectors import list_collectors, write_collectors
 
     if live and (inputs.demo or inputs.file):
         raise UsageError("Choose one source: --demo, --from FILE, or --live.")
@@ -275,22 +275,21 @@ def collectors(
     notices = [f"Cannot read {warning}" for warning in manifests.warnings]
     fleet = None
     try:
-        selected = select_collectors(manifests, types, via)
         if live or inputs.sources_named or inputs.compile:
             # An [[allow]] rule may name the target of fragments.
             needs = Needs(Selection(types=types), fragments=bool(policy and policy.allow))
             fleet = inputs.fleet(needs)
             notices = [notice.text for notice in fleet.notices]
-        entries = [describe_collector(manifests, collector, fleet) for collector in selected]
+        entries = list_collectors(manifests, fleet, types, via)
         with output.open() as stream:
-            write_collectors(stream, entries, output.format, fleet is not None, show_values)
+            write_collectors(stream, entries, output.format, fleet, show_values)
     finally:
         warn(*notices)  # An unreadable manifest may be the cause of an error above.
         _warn_of(find_uninstalled_modules(manifests))
         _warn_of([] if via == "collector" else find_unseen_queries(manifests, fleet))
 
     failing = BREADTHS if "broad" in fail_on else fail_on
-    broad = {entry.collector: entry.breadth for entry in entries if entry.breadth in failing}
+    broad = {e.collector: e.breadth for e in entries if e.collector and e.breadth in failing}
     failures = len(broad)
     not_accepted = []
     if policy:

@@ -188,7 +188,8 @@ def _pattern_for(targets: set[str]) -> str:
 def _restrict_pool(fleet: Fleet, type_: str, target: str) -> str:
     """Return a comment that counts these exports, and the rules that hold for them today."""
     rule = Rule("", type=(type_.lower(),), target=(target,) if target else ())
-    exports = {export for export in fleet.exports.of_type(type_) if selects(fleet, rule, export)}
+    candidates = [*fleet.exports.of_type(type_), *fleet.queries.node_rows]
+    exports = {export for export in candidates if selects(fleet, rule, export)}
     flows = Flows.joined([fleet.copies.of_type(type_), fleet.queries.flows])
     flows = flows.where(export=lambda export: export in exports)
     active = [export for export in exports if export.active]

@@ -86,7 +86,8 @@ class AuditScope:
             yield Prerequisite("catalog-edges")
         if Data.NODE_STATES in reads and self._has_input["node-states"]:
             yield Prerequisite("node-states")
-        if Data.MANIFESTS in reads and self._has_input["manifests"]:
+        is_of_a_query = any(at.via == "query" for at in finding.rows.collected_at.distinct)
+        if (Data.MANIFESTS in reads or is_of_a_query) and self._has_input["manifests"]:
             yield Prerequisite("manifests")
             if self._has_input["compile"]:
                 yield Prerequisite("compile")

@@ -34,11 +34,13 @@ from pdbaudit.report.state import (
     RememberedCollapse,
     RememberedSharing,
     SharingBasis,
+    StoredSharing,
     load_sharing,
     store_sharing,
 )
 
 MEMORY = timedelta(days=30)
+_COMPILE = "--compile"
 _VIAS = ("collector", "query", OWN)
 _CHANGE_NAMES = {GAINS: "gained", LOSES: "lost", CHANGES: "changed"}
 
@@ -97,6 +99,8 @@ class Collapse:
 
     @property
     def advice(self) -> str:
+        if self.route.has_node_rows:
+            return "Look for a class or a fact that was renamed, or a query that was changed."
         if self.is_exported:
             return "They are still exported. Look for a collector that was removed or narrowed."
         return "No active node exports them now. Look for a class or an @@ that was removed."
@@ -136,12 +140,21 @@ def _last_by_via(
     return last
 
 
+def _load(record: RememberedSharing, stored: StoredSharing, nodes: list[str], via: str) -> Sharing:
+    sharing = load_sharing(stored, nodes, via)
+    if via == "query" and record.basis.queries_from == _COMPILE:
+        # Such a record holds no query but those that the compiler saw.
+        sharing.compiled = sharing.node_set(nodes)
+    return sharing
+
+
 def _expected_sharing(last: Mapping[str, RememberedSharing], nodes: list[str]) -> Sharing:
     """Return what the nodes had at the last run, together with what they already missed then."""
     expected = Sharing(nodes)
     for via, record in last.items():
         for stored in (record.held, record.missed):
-            part = load_sharing(stored, nodes, via)
+            part = _load(record, stored, nodes, via)
+            expected.compiled |= part.compiled
             expected.deliveries += part.deliveries
             for route, nodes_by_class in part.classes_around.items():
                 held = expected.classes_around.setdefault(route, {})
@@ -166,13 +179,15 @@ def _why_not_alike(then: SharingBasis, now: SharingBasis) -> str:
 
 
 def _how_queries_are_known(fleet: Fleet) -> str:
-    return "--manifests" if fleet.has_manifests else ""
+    if fleet.catalogs.recordings:
+        return _COMPILE
+    return "--manifests alone" if fleet.has_manifests else ""
 
 
 def _nodes_without_answers(fleet: Fleet) -> tuple[str, ...]:
     """Return the nodes that may get more from their queries than the flows show."""
-    runs = fleet.queries.runs
-    return certnames(run.node for run in runs if run.answer.refusal or not run.is_certain)
+    nodes = {run.node for run in fleet.queries.runs if run.answer.refusal or not run.is_certain}
+    return certnames(nodes.union(fleet.collectors.unrecorded or ()))
 
 
 class SharingChanges:
@@ -256,7 +271,11 @@ class SharingChanges:
         selected = audit.selected
         exports = [own for own in selected.listed_exports() if selected.has_receiver(own.node)]
         own = own_flows(self._fleet, exports)
-        flows = Flows.joined([selected.traced, selected.untraced, selected.flows("query"), own])
+        queried = selected.flows("query")
+        if self._fleet.catalogs.recordings:
+            # Where a compile failed the manifest reader steps in, which no later run could match.
+            queried = queried.where(receiver=lambda node: node in self._fleet.collectors.compiled)
+        flows = Flows.joined([selected.traced, selected.untraced, queried, own])
         leaks = find_leaked_flows(audit)
         return describe_sharing(self._fleet, leaks, self._expected, flows, self._digest)
 
@@ -275,11 +294,13 @@ class SharingChanges:
         routes = [*self._sharing.by_route(), *(group.route for group in old.held.groups)]
         if not any(route and route.via == "query" for route in routes):
             return ""
-        then = f"by {old.basis.queries_from}" if old.basis.queries_from else "not at all"
-        now = f"by {basis.queries_from}" if basis.queries_from else "not at all"
+        then = f"with {old.basis.queries_from}"
+        if not old.basis.queries_from:
+            then = "without --manifests, or by an earlier release"
+        now = f"with {basis.queries_from}" if basis.queries_from else "without --manifests"
         return (
-            "What queries return could not be compared: the last run read another kind of "
-            f"source. It knew the queries {then}, and this one knows them {now}."
+            "What queries return could not be compared, since it comes from another kind of "
+            f"source: the last run was made {then}, and this one {now}."
         )
 
     def _count_changes(self, old: RememberedSharing, via: str, unknown: Iterable[str]) -> None:
@@ -288,7 +309,7 @@ class SharingChanges:
         left_out = sharing.node_set([*old.without_catalog, *unknown])
         changes: dict[tuple[str, str], FlowChange] = {}
         receivers: dict[tuple[tuple[str, str], str], int] = defaultdict(int)
-        for change in compare_sharing(load_sharing(old.held, sharing.nodes, via), sharing):
+        for change in compare_sharing(_load(old, old.held, sharing.nodes, via), sharing):
             delivery, nodes = change.delivery, change.nodes & ~left_out
             if delivery.via != via or not nodes:
                 continue

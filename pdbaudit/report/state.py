@@ -98,7 +98,7 @@ class SharingBasis(Struct, frozen=True):
     has_node_states: bool
     key_id: str  # a digest that tells whether the key is still the same
     is_complete: bool = True  # False if the source was cut off
-    # How it learnt of queries: "--compile", "--manifests", or "" if it did not.
+    # How it learnt of queries: "--compile", "--manifests alone", or "" if it did not.
     # This one matters only to the flows via a query.
     queries_from: str = ""
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
+from tests.support.querying_site import MAIN_MANIFEST, QueryingSite
 from tests.support.site_case import SiteCase
 
 EXPORTER = "class app::web { @@file { 'a': tag => ['web', 'page'] } }\n"
@@ -113,3 +114,41 @@ def test_an_unreadable_manifest_warns_and_never_passes_a_gate(tmp_path):
 def test_it_asks_for_manifests():
     result = run()
     assert (result.exit_code, "--manifests" in result.stderr) == (2, True)
+
+
+def test_the_table_has_a_collector_once_for_all_environments(fleet):
+    export = fleet.host("sender").export("Host", "a")
+    for environment, padding in ("production", ""), ("staging", "\n"):
+        fleet.host(environment, environment).collect([export], inside="hosts")
+        fleet.manifest("hosts", padding + "class hosts { Host <<| |>> }", environment)
+    table = " ".join(fleet.run("collectors").stdout.split())
+    assert table.count("Host <<| |>>") == 1 and "environments production, staging" in table
+    assert "runs on 2 nodes takes 1 export in 2 flows" in table
+    assert table.endswith("1 exported collector, 1 of them broad.")
+    assert [row["flows"] for row in fleet.json("collectors")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("code", "takes"),
+    [
+        ("puppetdb_query('nodes[certname] {}')", "1 row in 1 flow to 1 node, and 1 of the nodes'"),
+        ("puppetdb_query('nodes[count()] {}')", "a count"),
+        ("puppetdb_query('reports {}')", "perhaps rows"),
+        ("if unknown() { puppetdb_query('nodes {}') }", "perhaps rows"),
+        ("puppetdb_query('nodes { certname = \"none\" }')", "nothing"),
+    ],
+)
+def test_only_a_query_that_returns_no_row_takes_nothing(fleet, code, takes):
+    fleet.host("other").export("Host", "other")
+    fleet.host("reader").include("reader")
+    fleet.manifest("reader", f"class reader {{ {code} }}")
+    assert f"takes {takes}" in " ".join(fleet.run("collectors", "--via", "query").stdout.split())
+
+
+def test_a_query_that_only_the_compiler_saw_is_listed_at_its_place(fleet):
+    site = QueryingSite(fleet)
+    (row,) = json.loads(site.run("collectors", "--via=query", "--format=json", "--compile").stdout)
+    assert (row["collector_at"], row["container"]) == (f"{MAIN_MANIFEST}:1", "class taker")
+    assert (row["flows"], row["wrappers"]) == (2, ["lookups/functions/peers.pp:3"])
+    table = site.run("collectors", "--via=query", "--type=Node", "--compile").stdout
+    assert "through       lookups/functions/peers.pp:3" in table

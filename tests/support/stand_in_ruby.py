@@ -21,6 +21,8 @@ def ask(via, asks):
     """Asks from the first line of site.pp, in the class taker."""
     place = ["/etc/puppetlabs/code/environments/production/manifests/site.pp", 1]
     where = {"container": ["Class", "Taker"], "place": place, "code": "ask()"}
+    if via == "query":
+        where["wrappers"] = [["/etc/puppetlabs/code/modules/lookups/functions/peers.pp", 3]]
     say("question", {"via": via, "asks": json.dumps(asks), **where})
     say(via, asks)
     return json.loads(input()).get("rows", [])
