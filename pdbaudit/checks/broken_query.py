@@ -95,7 +95,7 @@ def find(inputs: CheckInputs) -> Results:
         flaw = None
         if answer.is_rejected:
             what = "is refused by PuppetDB, which stops the compile"
-            refusal = Mistake(f"it {answer.refusal}", "Correct the query")
+            refusal = Mistake(f"it {answer.refusal}", "correct the query")
             flaw = _Flaw(what, (refusal,), severity="error")
         elif answer.select:
             code = written.code_of(runs[0])
@@ -163,7 +163,7 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
             continue
         if not any(name in resource.parameters for resource in stored):
             why = f"{code_name} has no parameter {name}.{did_you_mean(name, declared)}"
-            mistake = Mistake(why, "Name one that it has", name)
+            mistake = Mistake(why, "name one that it has", name)
             return _Flaw("reads a parameter that is not there", (mistake,))
     return None
 
@@ -188,7 +188,7 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     if not repeated:
         return None
     why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
-    mistake = Mistake(why, "Add `and exported = true`")
+    mistake = Mistake(why, "add `and exported = true`")
     return _Flaw("returns a title twice", (mistake,), tuple(repeated))
 
 
@@ -202,7 +202,7 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
             rows.append(Flow(None, node, copy, by_node[node][0].collected_at))
     steps, may_be_optional = [], True
     for mistake, line in zip(flaw.mistakes, lines, strict=True):
-        steps.append(f"{mistake.fix} at {line}.")
+        steps.append(f"At {line}, {mistake.fix}.")
         may_be_optional &= mistake.is_absent and line.installed
     code_name = runs[0].collected_at.code_name
     occurrence = Occurrence(

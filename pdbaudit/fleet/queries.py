@@ -97,9 +97,12 @@ class QueryIndex:
     @cached_property
     def runs(self) -> list[QueryRun]:
         runs = list(self._recorded_runs())
-        recorded = {(run.node, run.call) for run in runs}
+        # A compile that stopped early has recorded only some instances of a define.
+        recorded = {(run.node, run.call, run.collected_at.container) for run in runs}
         for call in self._calls:
-            runs += [run for run in self._runs_of(call) if (run.node, call) not in recorded]
+            for run in self._runs_of(call):
+                if (run.node, call, run.collected_at.container) not in recorded:
+                    runs.append(run)
         return _tell_apart(runs)
 
     def _recorded_runs(self) -> Iterator[QueryRun]:

@@ -13,6 +13,7 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.locations import Location
 from pdbaudit.fleet.queries import QueryRun
+from pdbaudit.manifests.outline import Callers
 from pdbaudit.manifests.unseen_queries import SourceFile
 from pdbaudit.puppet.resources import capitalised
 
@@ -25,6 +26,7 @@ class WrittenValues:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._chains = CallChains(fleet)
+        self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
         self._in_data = cache(self._find_in_data)
 
     def code_of(self, run: QueryRun) -> str:
@@ -62,6 +64,11 @@ class WrittenValues:
         places, code_names = [at.location], [at.code_name]
         title = at.container.title if at.container else ""
         instance = self._chains.instance(node, at.code_name, title)
+        if instance is None and at.container and at.container.type not in ("Class", "Node"):
+            # The stored catalog may be older than the code that was compiled.
+            for caller in self._callers(node.environment).of(at.code_name):
+                line = caller.declaration.line
+                places.append(Location(caller.file, line, node.environment, caller.installed))
         while instance and instance.file and self._fleet.locate(instance, node) not in places:
             places.append(self._fleet.locate(instance, node))
             declarations = self._chains.declarations(node, instance)
@@ -78,7 +85,7 @@ class WrittenValues:
             if file is None or not place.line:
                 continue
             start, end = file.statement_at(place.line)
-            definition_start = file.definition_around(end).offset
+            definition_start = file.definition_around(start + 1).offset
             match = pattern.search(file.code, start, end)
             above = list(pattern.finditer(file.code, definition_start, start))
             if match := match or (above[-1] if above else None):

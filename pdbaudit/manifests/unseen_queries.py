@@ -126,18 +126,14 @@ class SourceFile:
         ]
 
     def definition_around(self, offset: int) -> Definition:
-        """Return the last definition that begins before a position, or an empty one."""
+        """Return the definition that a position is in, or an empty one."""
         earlier = [definition for definition in self.definitions if definition.offset < offset]
-        return earlier[-1] if earlier else Definition()
-
-    def code_name_at(self, offset: int) -> str:
-        """Return the class or define at a position, or "" if it is in neither."""
-        keyword, name, start = self.definition_around(offset)
-        if keyword not in ("class", "define"):
-            return ""
-        # In a main manifest, code at top scope may follow a class.
-        since = self.code[start:offset]
-        return name if self.module.name or since.count("{") > since.count("}") else ""
+        if not earlier:
+            return Definition()
+        # In a main manifest, code at top scope may follow a definition.
+        since = self.code[earlier[-1].offset : offset]
+        has_ended = not self.module.name and 0 < since.count("{") <= since.count("}")
+        return Definition() if has_ended else earlier[-1]
 
     def calls_of(self, functions: str) -> Iterator[re.Match[str]]:
         """Yield each call of the functions whose names match a regular expression."""
@@ -212,8 +208,8 @@ def _function_name(source: SourceFile) -> str:
     path = str(source.inside.with_suffix(""))
     if match := re.fullmatch("lib/puppet/(?:parser/)?functions/(.+)", path):
         return match[1].replace("/", "::")
-    if path.startswith("functions/"):
-        return source.definition_around(len(source.code)).name
+    if path.startswith("functions/") and source.definitions:
+        return source.definitions[0].name
     return ""
 
 
@@ -239,7 +235,9 @@ class _CallerSearch:
                 pending += [(caller, found, text) for caller, found in callers]
                 continue
             at = f"{file.module.short_path(file.path)}:{file.line_of(match.start())}"
-            yield QueryUse(at, file.code_name_at(match.end()), _types_read(call[0], text))
+            keyword, name, _ = file.definition_around(match.end())
+            code_name = name if keyword in ("class", "define") else ""
+            yield QueryUse(at, code_name, _types_read(call[0], text))
 
     def _find_callers(
         self, source: SourceFile, offset: int

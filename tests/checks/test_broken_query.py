@@ -45,40 +45,40 @@ def ask(query):
         (running("Role::Standby"), None, None),
         (running("Role::Standby::Inner"), None, None),
         (running("Settings"), None, None),
-        (running("Poller"), NEVER, "Name a class that exists"),
-        (running("poller"), NEVER, "Name a class that exists"),
-        (running("Role::Site"), NEVER, "Name a class that exists"),
-        (running("Role::Wbe"), NEVER, 'Name a class that exists, such as "Role::Web",'),
-        (running("Role:Web"), NEVER, 'Name a class that exists, such as "Role::Web",'),
-        (running("::role::web"), NEVER, 'Write "Role::Web"'),
+        (running("Poller"), NEVER, "name a class that exists"),
+        (running("poller"), NEVER, "name a class that exists"),
+        (running("Role::Site"), NEVER, "name a class that exists"),
+        (running("Role::Wbe"), NEVER, 'name a class that exists, such as "Role::Web"'),
+        (running("Role:Web"), NEVER, 'name a class that exists, such as "Role::Web"'),
+        (running("::role::web"), NEVER, 'write "Role::Web"'),
         (
             'resources { type = "Role::Sites" }',
             NEVER,
-            'Name a type that exists, such as "Role::Site",',
+            'name a type that exists, such as "Role::Site"',
         ),
         ('resources { type = "Some_ruby_type" }', None, None),
         (
             f"nodes {{ {running('Role::Web')} or {running('Old')} }}",
             BRANCH,
-            "Name a class that exists",
+            "name a class that exists",
         ),
         (
             'resources { type = "Class" and title in ["Role::Web", "Old"] }',
             BRANCH,
-            "Name a class that exists",
+            "name a class that exists",
         ),
         ('resources { type = "Class" and title in ["Role::Web", "role::web"] }', None, None),
         (f"nodes {{ !({running('Old')}) }}", None, None),
         (class_or_type("Role::Web"), None, None),
         (class_or_type("Role::Site"), None, None),
         (class_or_type("Some_ruby_type"), None, None),
-        (class_or_type("Gone::Away"), NEVER, "Name a class or type that exists"),
+        (class_or_type("Gone::Away"), NEVER, "name a class or type that exists"),
     ],
 )
 def test_a_name_must_exist_and_so_must_what_is_suggested(fleet, query, what, fix):
     add_site(fleet, ask(query))
     found = [(finding["message"], finding["fix"]) for finding in audit(fleet)["findings"]]
-    expected = (f"A query in reader {what}", f"{fix} at reader/manifests/init.pp:2.")
+    expected = (f"A query in reader {what}", f"At reader/manifests/init.pp:2, {fix}.")
     assert found == ([expected] if what else [])
 
 

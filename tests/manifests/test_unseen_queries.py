@@ -123,3 +123,8 @@ def test_any_node_may_use_a_hiera_backend(tmp_path):
 def test_the_text_of_a_query_may_tell_which_types_it_reads(tmp_path, code, types):
     queries = unseen(tmp_path, {ASK_FILE: ASK}, code)
     assert [use.types for query in queries for use in query.uses] == [types]
+
+
+def test_top_scope_code_after_a_function_of_the_main_manifest_runs_on_any_node(tmp_path):
+    [query] = unseen(tmp_path, {}, "function ask($q) {\n  puppetdb_query($q)\n}\n$a = ask($q)")
+    assert (query.line, [use.code_name for use in query.uses]) == (2, [""])

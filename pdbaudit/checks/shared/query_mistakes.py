@@ -26,7 +26,7 @@ class Mistake(NamedTuple):
     """One thing that is wrong in a query."""
 
     why: str
-    fix: str  # "at FILE:LINE" follows it
+    fix: str  # completes "At FILE:LINE, ..."
     value: str = ""  # the wrong value, if there is one to look for in the code
     is_absent: bool = False  # the value is a well-formed name that the site does not have
 
@@ -86,7 +86,7 @@ class QueryMistakes:
         variable = _VARIABLE.search(value)
         if variable and variable[0] in self._code and not may_be_meant:
             why = f"{variable[0]} is in single quotes, so the variable is not expanded"
-            return Mistake(why, "Write the query in double quotes", value)
+            return Mistake(why, "write the query in double quotes", value)
         if not is_name or (test.field, value) == ("title", _MAIN_CLASS):
             return None
         if test.operator != "~":
@@ -97,7 +97,7 @@ class QueryMistakes:
         if may_be_main or not regexes.fails_by_case(value):
             return None
         why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
-        fix = "Write each part of the name with only its first letter in capitals"
+        fix = "write each part of the name with only its first letter in capitals"
         return Mistake(why, fix, value)
 
     def _judge_name(self, field: str, name: str) -> Mistake | None:
@@ -109,7 +109,7 @@ class QueryMistakes:
         asks = f'it asks for the {field if len(nouns) == 1 else noun} "{name}"'
         if self._known.has(stored, nouns):
             why = f'{asks}, and PuppetDB stores "{stored}"'
-            return None if name == stored else Mistake(why, f'Write "{stored}"', name)
+            return None if name == stored else Mistake(why, f'write "{stored}"', name)
 
         is_absent = False
         if not _VALID_NAME.fullmatch(name):
@@ -123,9 +123,9 @@ class QueryMistakes:
             return None
         else:
             why, is_absent = f"{asks}, and neither the code nor any catalog has that {noun}", True
-        fix = f"Name a {noun} that exists"
+        fix = f"name a {noun} that exists"
         if close := self._known.nearest(name, nouns):
-            fix += f', such as "{close}",'
+            fix += f', such as "{close}"'
         return Mistake(why, fix, name, is_absent)
 
 

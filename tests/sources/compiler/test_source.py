@@ -107,3 +107,20 @@ def test_options_that_do_not_go_together_are_refused(fleet, args, says):
     fleet.host("a")
     result = fleet.run(*args)
     assert (result.exit_code, says in result.stderr) == (2, True)
+
+
+def test_nothing_is_unseen_on_compiled_nodes(fleet):
+    site = Site(fleet)
+    fleet.main_manifest("class taker { query_resources($a, $b) }\nclass head {}")
+    assert fleet.json("audit")["findings"] == []
+    answer = json.loads(site.run("audit", "--format=json").stdout)
+    assert [finding["check"] for finding in answer["findings"]] == ["uncollected-export"]
+    assert not any("--compile" in item["reason"] for item in answer["not_checked"])
+
+
+def test_a_broken_query_behind_a_wrapper_is_shown_where_its_value_is_written(fleet):
+    site = Site(fleet)
+    fleet.main_manifest("class taker { ask(\n  'Class[haed]') }\nclass head {}")
+    site.worker["queries"] = HEADS.replace("Head", "Haed")
+    finding, _ = json.loads(site.run("audit", "--format=json").stdout)["findings"]
+    assert finding["fix"].startswith("At manifests/site.pp:2, name a class that exists")
