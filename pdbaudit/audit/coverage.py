@@ -60,6 +60,9 @@ def _find_missing_data(selected: SelectedFleet, checks: Sequence[str]) -> Iterat
     nodes = [node for node in fleet.nodes if node.active and selected.has_node(node)]
     if fleet.catalogs.doubt:
         yield NotChecked("doubt", fleet.catalogs.doubt)
+    if fleet.catalogs.masked_with:
+        reason = "the snapshot's secrets are masked, so a fault in a secret's own text is not seen"
+        yield NotChecked("masked-secrets", reason, routine=True)
     if names := certnames(node for node in nodes if node.compiled is None):
         yield NotChecked("no-catalog", "PuppetDB holds no catalog for them", nodes=names)
     if names := certnames(node for node in nodes if node.audited and node.facts is None):

@@ -33,6 +33,7 @@ from pdbaudit.changes.sharing import (
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
@@ -196,6 +197,12 @@ def diff(
     code_names = needs.code_names | describe_sharing(before).collecting_code()
     after = load_fleet(new[0], replace(needs, code_names=code_names), new[1])
     require_known_names(after, policy)
+    if before.catalogs.masked_with != after.catalogs.masked_with:
+        raise CannotAuditError(
+            f"The secrets of {before.catalogs.origin} and of {after.catalogs.origin} are not "
+            "masked alike, so each would seem to change. Compare two snapshots that one user made "
+            "with --mask-secrets on one machine, or two states that are not masked."
+        )
     difference = compare_fleets(
         f"From {before.catalogs.origin} to {after.catalogs.origin}.",
         audit_fleet(NextRun.of(before), policy),

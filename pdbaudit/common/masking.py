@@ -8,7 +8,7 @@ a text, since a secret could not be recognised afterwards.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -63,6 +63,11 @@ class Masker:
         # Values come first: a shape would take the bracket after `Exec[login --password=x` too.
         text = _without(text, self._known_values_in(text))
         return _without(text, secrets_in_text(text))
+
+    def replace(self, text: str, secrets: Iterable[Secret], stand_in: Callable[[str], str]) -> str:
+        """Return the text with a stand-in for each line of these secrets and of the known ones."""
+        found = [*secrets, *self._known_values_in(text)]
+        return _without(text, found, lambda line: stand_in(line[0]))
 
     def _known_values_in(self, text: str) -> Iterator[Secret]:
         if not self._values:
@@ -125,14 +130,21 @@ def spellings(value: str) -> set[str]:
     }
 
 
+def is_mistakable(value: str) -> bool:
+    """Tell whether a secret is so short or so plain that a text may hold it by chance."""
+    return len(value) < _UNMISTAKABLE or (value.isalpha() and value.islower())
+
+
 def _is_inside_a_word(value: str, text: str, start: int) -> bool:
-    if len(value) >= _UNMISTAKABLE and not (value.isalpha() and value.islower()):
+    if not is_mistakable(value):
         return False
     end = start + len(value)
     return text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
 
 
-def _without(text: str, secrets: Iterable[Secret]) -> str:
+def _without(
+    text: str, secrets: Iterable[Secret], mask: str | Callable[[re.Match[str]], str] = MASK
+) -> str:
     """Return the text with a mask for each secret. Every line keeps its number."""
     spans: list[list[int]] = []
     for start, end in sorted((each.start, each.start + len(each.value)) for each in secrets):
@@ -143,6 +155,6 @@ def _without(text: str, secrets: Iterable[Secret]) -> str:
     pieces: list[str] = []
     shown_from = 0
     for start, end in spans:
-        pieces += text[shown_from:start], re.sub(r"\S[^\r\n]*", MASK, text[start:end])
+        pieces += text[shown_from:start], re.sub(r"\S[^\r\n]*", mask, text[start:end])
         shown_from = end
     return "".join(pieces) + text[shown_from:]

@@ -50,7 +50,10 @@ _PASSWORD_IN_COMMAND = re.compile(
 _PASSWORD_IN_PGPASS = re.compile(
     r"^[-+]?[\w.*-]+:(?:5\d{3}|6432|\*):[\w*-]+:[\w*-]+:([^\s:]+)$", re.MULTILINE
 )
+# A masked snapshot keeps the kind of a secret that had a shape. See `stand_in_prefix`.
+_STAND_INS = {KEY: "maskedkey", TOKEN: "maskedtoken", PASSWORD: "maskedpassword"}
 _SHAPES = (
+    *((kind, re.compile(f"{prefix}[0-9a-f]{{20}}")) for kind, prefix in _STAND_INS.items()),
     (KEY, _PRIVATE_KEY),
     (TOKEN, _KNOWN_TOKEN),
     (PASSWORD, _PASSWORD_IN_URL),
@@ -127,7 +130,8 @@ _NOT_A_SECRET = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _HASH_OR_PLACEHOLDER = re.compile(
-    r"[/$<@].*|!+\$.*|\{\w+\}.*|\*[0-9a-f]{40}|md5[0-9a-f]{32}|scram-sha-\d+\$.*|pbkdf2.*",
+    r"[/$<@].*|!+\$.*|\{\w+\}.*|\*[0-9a-f]{40}|md5[0-9a-f]{32}|scram-sha-\d+\$.*|pbkdf2.*"
+    r"|maskedhash.*",
     re.IGNORECASE | re.DOTALL,
 )
 # In these languages a string has quotes, so a bare word names a constant or a variable.
@@ -139,26 +143,41 @@ _REFERENCE = re.compile(r"(?:var|local|data|process\.env|os\.environ)(?:\.\w++)+
 
 
 def secrets_in(value: Any, name: str, outer_name: str = "") -> Iterator[Secret]:
-    """Yield the secrets in a parameter.
+    """Yield the secrets in a parameter."""
+    if isinstance(value, dict | list):
+        for item in named_items(value, name, outer_name):
+            yield from secrets_in(*item)
+    elif type(value) in (str, int):
+        yield from _secrets_in_string(str(value), name, outer_name)
 
-    A string in a hash goes by the key that it stands under, and by the `outer_name` of a hash
-    around it, such as `passwords`.
+
+def named_items(value: Any, name: str, outer_name: str) -> Iterator[tuple[Any, str, str]]:
+    """Yield each value in a hash or an array, with the two names that it goes by.
+
+    Those are the key that it stands under, and the `outer_name` of a hash around it, such as
+    `passwords`.
     """
     if isinstance(value, dict):
         if _may_name_a_secret(name):
             outer_name = name
         for key, inner in value.items():
-            yield from secrets_in(inner, str(key), outer_name)
-    elif isinstance(value, list):
-        for before, item in pairwise(["", *value]):
-            # In the arguments of a command, an option names the value after it.
-            follows_option = isinstance(before, str) and before.startswith("--")
-            if follows_option and not str(item).startswith("-"):
-                yield from secrets_in(item, before.lstrip("-"), outer_name)
-            else:
-                yield from secrets_in(item, name, outer_name)
-    elif type(value) in (str, int):
-        yield from _secrets_in_string(str(value), name, outer_name)
+            yield inner, str(key), outer_name
+        return
+    for before, item in pairwise(["", *value]):
+        # In the arguments of a command, an option names the value after it.
+        follows_option = isinstance(before, str) and before.startswith("--")
+        if follows_option and not str(item).startswith("-"):
+            yield item, before.lstrip("-"), outer_name
+        else:
+            yield item, name, outer_name
+
+
+def stand_in_prefix(secret: str) -> str:
+    """Return how a secret's stand-in must begin, to be judged by its shape as the secret is."""
+    for inner in secrets_in_text(secret):
+        if inner.is_certain:
+            return _STAND_INS[inner.kind]
+    return "maskedhash" if _HASH_OR_PLACEHOLDER.fullmatch(secret) else "masked"
 
 
 # The exports of one declaration have most values in common.
@@ -168,13 +187,14 @@ def _secrets_in_string(text: str, name: str, outer_name: str) -> tuple[Secret, .
     if text.startswith("Deferred("):
         return tuple(_secrets_by_shape(text))
     value = text.strip()
-    secrets = [*_secret_of_setting(name, value, 0), *secrets_in_text(text + "\n")]
+    start = text.index(value)
+    secrets = [*_secret_of_setting(name, value, start), *secrets_in_text(text + "\n")]
     if outer_name and not _ABOUT_A_SECRET.search(_words(name)):
-        for secret in _secret_of_setting(outer_name, value, 0):
+        for secret in _secret_of_setting(outer_name, value, start):
             secrets.append(secret._replace(is_certain=False))
     # In a file this would be a variable, but Puppet has expanded its own in a stored parameter.
     if value.startswith("$") and _may_name_a_secret(name):
-        secrets.append(Secret(PASSWORD, value, 0, is_certain=False))
+        secrets.append(Secret(PASSWORD, value, start, is_certain=False))
     return tuple(secrets)
 
 
@@ -260,6 +280,11 @@ def _secret_of_setting(name: str, value: str, start: int) -> Iterator[Secret]:
         return
     kind = {"key": KEY, "token": TOKEN}.get(clear_name.lastgroup or "", PASSWORD)
     yield Secret(kind, value, start, not _HASH_OR_PLACEHOLDER.fullmatch(value))
+
+
+def holds_a_name(parameter: str) -> bool:
+    """Tell whether a parameter is named like those that hold a user, a host, a path and so on."""
+    return bool(_ABOUT_A_SECRET.search(_words(parameter))) and not _may_name_a_secret(parameter)
 
 
 def _may_name_a_secret(name: str) -> bool:

@@ -144,4 +144,5 @@ class Catalogs:
     # Given a certname, it returns each resource's tags, parameters, file and line, if kept.
     whole_catalog: Callable[[str], Mapping[Ref, Mapping[str, Any]]] = lambda certname: {}
     recordings: Mapping[str, Recording] = field(default_factory=dict)  # of compiles, by certname
+    masked_with: str = ""  # names the key, if stand-ins have replaced the secrets
     doubt: str = ""  # why an audit of this data cannot be trusted to be clean; "" if it can

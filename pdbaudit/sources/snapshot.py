@@ -27,7 +27,7 @@ from pdbaudit.fleet.codes import NONE, Codes
 from pdbaudit.puppet.resources import Ref, Resource
 from pdbaudit.sources.records import ShapeError, decode, parse_time, require_shallow
 
-# Format 2 added `inferred` to the header, and format 3 `producer` to the nodes.
+# Format 2 added `inferred` to the header, and format 3 `masked_with`, and `producer` to the nodes.
 FORMAT_VERSION = 3
 HEADER_PATH = PurePosixPath("pdbaudit-snapshot/header.json")
 MIB = 1 << 20
@@ -73,6 +73,7 @@ class _Summary(Struct):
     unsettled: frozenset[int]
     doubt: str
     inferred: frozenset[CopyGroup] = frozenset()
+    masked_with: str = ""
 
 
 def write_snapshot(catalogs: Catalogs, stream: BinaryIO) -> None:
