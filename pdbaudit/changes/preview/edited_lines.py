@@ -1,6 +1,7 @@
 """Finds the lines that a change edits, since GitHub annotates a pull request only on those."""
 
 import filecmp
+import os
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -27,6 +28,8 @@ def _hunks_in_folder(old: Path, new: Path, prefix: str, installed: set[Path]) ->
     for path in sorted(new.iterdir()):
         before, name = old / path.name, prefix + path.name
         if path.name == ".git" or path.is_symlink() or before.resolve() == path:
+            continue
+        if not os.access(path, os.R_OK):
             continue
         if path.is_dir():
             # The files of a submodule are not in the repository's diff either.
