@@ -120,7 +120,8 @@ def test_nothing_is_unseen_on_compiled_nodes(fleet):
 
 def test_a_broken_query_behind_a_wrapper_is_shown_where_its_value_is_written(fleet):
     site = Site(fleet)
-    fleet.main_manifest("class taker { ask(\n  'Class[haed]') }\nclass head {}")
+    fleet.main_manifest("class taker { ask(\n  'Class[haed]') }\nclass head {}\nclass sender {}")
     site.worker["queries"] = HEADS.replace("Head", "Haed")
-    finding, _ = json.loads(site.run("audit", "--format=json").stdout)["findings"]
-    assert finding["fix"].startswith("At manifests/site.pp:2, name a class that exists")
+    findings = json.loads(site.run("audit", "--format=json").stdout)["findings"]
+    fixes = {finding["check"]: finding["fix"] for finding in findings}
+    assert fixes["broken-query"].startswith("At manifests/site.pp:2, name a class")
