@@ -64,7 +64,7 @@ from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun, queries_of
 from pdbaudit.fleet.export_index import Queries, match
-from pdbaudit.fleet.exports import Export, Family
+from pdbaudit.fleet.exports import Export, Family, HostNames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.puppet.matching import AnyOf, comparisons
@@ -98,14 +98,16 @@ class _IntendedExports(NamedTuple):
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     for type_ in fleet.exports.types:
-        yield from _check_inherited_tags(fleet, type_)
+        yield from _check_inherited_tags(fleet, inputs.next_run.receivers.hosts, type_)
         if "!=" in fleet.collectors.query_texts(type_):
             yield from _check_exclusions(fleet, type_)
 
 
-def _check_inherited_tags(fleet: Fleet, type_: str) -> Results:
+def _check_inherited_tags(fleet: Fleet, hosts: HostNames, type_: str) -> Results:
     # The warnings come before the info.
-    matches = sorted(_InheritedTagSearch(fleet, type_).matches(), key=lambda m: bool(m.guess))
+    matches = sorted(
+        _InheritedTagSearch(fleet, hosts, type_).matches(), key=lambda m: bool(m.guess)
+    )
     by_cause = grouped(matches, lambda m: (m.export.family, m.tag, bool(m.guess)))
     for (family, tag, _), same_cause in by_cause.items():
         flows = Flows.joined(inherited.flows(fleet) for inherited in same_cause)
@@ -137,11 +139,12 @@ def _check_inherited_tags(fleet: Fleet, type_: str) -> Results:
 class _InheritedTagSearch:
     """Finds the exports of one type that are collected by a tag which they only inherit."""
 
-    def __init__(self, fleet: Fleet, type_: str) -> None:
+    def __init__(self, fleet: Fleet, hosts: HostNames, type_: str) -> None:
         self._fleet, self._type = fleet, type_
         self._intended = cache(self._find_intended)
-        self._opposite = cache(self._find_opposite)
-        self._is_odd = cache(self._find_whether_odd)
+        self._own_tags = hosts.shared_tags
+        self._tagged_in = cache(self._find_tagged_in)
+        self._not_inheriting = cache(self._find_not_inheriting)
         self._untagged_titles = cache(fleet.manifests.untagged_titles)
 
     def matches(self) -> Iterator[_InheritedMatch]:
@@ -177,11 +180,13 @@ class _InheritedTagSearch:
     def _matches_by_tag(self, export: Export, tag: str) -> Iterator[_InheritedMatch]:
         """Yield a match for each set of collectors that takes the export only by this tag."""
         name = self._inherited_from(export, tag)
-        is_in_a_define = len(export.containers) > 1
-        if not (name or (is_in_a_define and export.explicit_tags)):
+        opposite, is_odd = None, False
+        if len(export.containers) > 1 and self._own_tags(export):  # It is in a define.
+            opposite = self._find_opposite(export, tag)
+            is_odd = self._own_tags(export) in self._not_inheriting(export.family, tag)
+        if not (name or opposite or is_odd):
             return
         source = f"the name of {name}" if name else f"an instance of {export.family.declared_in}"
-        opposite = self._opposite(export.family.declared_in, export.explicit_tags, tag)
         without_tag = replace(export, tags=export.tags - {tag})
         all_receivers = set(self._fleet.copies.of_export(export).receivers)
         nodes_asking: dict[Queries, set[Node]] = defaultdict(set)
@@ -193,7 +198,7 @@ class _InheritedTagSearch:
             receivers = nodes & all_receivers
             if not receivers or _may_match(queries, without_tag):
                 continue
-            if opposite and is_in_a_define:
+            if opposite:
                 yield _InheritedMatch(export, tag, source, opposite, receivers, "")
                 continue
             matching = tuple(query for query in queries if _may_match((query,), export))
@@ -205,27 +210,31 @@ class _InheritedTagSearch:
             has_own_collector = any(not _may_match(query, other) for query in needing_no_tag)
             guess = _why_it_may_belong(export, name, intended, has_own_collector)
             # A tag that somebody wrote on the instance is meant, unless it contradicts its own.
-            is_odd = has_own_collector and self._is_odd(export.family, export.explicit_tags, tag)
-            if name or (is_odd and not guess):
+            if name or (has_own_collector and not guess):
                 yield _InheritedMatch(export, tag, source, other, receivers, guess)
 
-    def _find_opposite(self, define: str, own_tags: frozenset[str], tag: str) -> Export | None:
-        """Return an export to which a define gives the tag in place of one of `own_tags`.
+    def _find_opposite(self, export: Export, tag: str) -> Export | None:
+        """Return an export to which the same define gives the tag, in place of this one's own.
 
         There is none if the define also gives both tags to one export, since they then go together.
         """
-        tagged = []
+        own_tags, tagged = self._own_tags(export), self._tagged_in(export.family.declared_in, tag)
+        if any(own_tags <= tags for tags in tagged):
+            return None
+        return next(iter(tagged.values()), None)
+
+    def _find_tagged_in(self, define: str, tag: str) -> dict[frozenset[str], Export]:
+        """Return an export for each set of tags, with this one, that a define gives."""
+        tagged: dict[frozenset[str], Export] = {}
         for export in self._fleet.exports.of_type(self._type):
             if export.family.declared_in == define and tag in export.explicit_tags:
-                tagged.append(export)
-        if any(own_tags <= export.explicit_tags for export in tagged):
-            return None
-        return tagged[0] if tagged else None
+                tagged.setdefault(self._own_tags(export), export)
+        return tagged
 
-    def _find_whether_odd(self, family: Family, own_tags: frozenset[str], tag: str) -> bool:
-        """Return whether other exports of the family have these tags, and do not inherit `tag`."""
+    def _find_not_inheriting(self, family: Family, tag: str) -> set[frozenset[str]]:
+        """Return the own tags of each export of the family that does not have this tag."""
         exports = self._fleet.exports.of_family(family)
-        return any(other.explicit_tags == own_tags and tag not in other.tags for other in exports)
+        return {self._own_tags(export) for export in exports if tag not in export.tags}
 
     def _find_intended(self, queries: Queries, tag: str) -> _IntendedExports:
         intended = _IntendedExports({}, set(), set())

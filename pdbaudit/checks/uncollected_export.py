@@ -50,7 +50,8 @@ which its own node's collector would take but for a `!=`.
 
 ## What it cannot see
 
-Whether another program reads the export. Without manifests, `puppetdb_query`
+A lost `@@` on a native type with no `tag`, or outside a class or under a
+condition. Whether another program reads the export. Without manifests, `puppetdb_query`
 is such a program, and a node that runs the collecting class is presumed to
 collect its own. Without `--compile`, an export that a function or a template
 may read is listed as not checked.

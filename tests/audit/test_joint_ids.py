@@ -1,9 +1,16 @@
 """One cause is one finding, and each id that a release gave to a part of it keeps its meaning."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from pdbaudit.audit.run import audit_fleet
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.fleet import build_fleet
+from pdbaudit.fleet.selection import Needs
+from pdbaudit.sources.files import SavedFile
 from tests.support.catalog import FRAGMENT
 from tests.support.machine import pdbaudit
 from tests.support.reports import SILENT, headline
@@ -99,6 +106,14 @@ def test_a_second_silent_node_is_news(fleet, reports):
         return headline(reports.run(with_silent(fleet, silent).archive(), *STALE))
 
     assert [said("a"), said("ab"), said("b")] == [(1, "1 new"), (1, "1 new"), (0, "1 resolved")]
+
+
+def test_the_copies_of_an_inactive_node_are_one_finding(fleet):
+    catalogs = SavedFile(with_silent(fleet, "").archive()).read(Needs(everything=True))
+    nodes = [replace(node, active=node.name != "a") for node in catalogs.nodes]
+    whole = build_fleet(replace(catalogs, nodes=nodes))
+    (finding,) = audit_fleet(NextRun.of(whole), Policy()).findings
+    assert (finding.check, len(finding.occurrences)) == ("ghost-copy", 3)
 
 
 def as_released(reports):

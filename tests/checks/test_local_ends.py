@@ -105,3 +105,11 @@ def test_single_angles_among_peers_are_one_finding(fleet):
         fleet.host(name).export("Sshkey", name, "keys")
     (finding,) = fleet.json("audit")["findings"]
     assert finding["fix"] == "Write <<| |>> in place of <| |> at keys/manifests/init.pp:1."
+
+
+def test_an_override_is_not_blamed_for_a_collector_that_runs_nowhere(fleet):
+    fleet.manifest("vault", "class vault { host { 'a': } Host <| tag == 'x' |> { ip => '::1' } }")
+    fleet.manifest("taker", "class taker { Host <<| tag == 'x' |>> }")
+    fleet.host("app").export("Host", "app", tag="x")
+    fleet.host("vault").include("vault")
+    assert fleet.alarms() == [("uncollected-export", "app", "app", "")]

@@ -6,7 +6,7 @@ fits the other end on another node.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from pdbaudit.checks.findings import End, Occurrence
@@ -22,6 +22,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.evaluation import Evaluation
+from pdbaudit.puppet.concat import Fragment
 from pdbaudit.puppet.matching import AnyOf, matches
 from pdbaudit.puppet.resources import (
     FRAGMENTS,
@@ -73,6 +74,10 @@ def _find_missed_exports(
     exporters = {export.node for export in exports}
     is_received = any(fleet.copies.is_received(export) for export in exports)
     if not exports or (is_received and (has_other_use or not only_realizes)):
+        return {}
+    # If it may have a use, and other code asks for these exports, the mistake is rather there.
+    others = tuple(other.query for other in fleet.manifests.collectors_of(type_))
+    if has_other_use and match(others, exports[0]) is not NO:
         return {}
     declaring, missed = find_nodes_declaring(fleet, type_, queries), {}
     for run in runs:
@@ -134,7 +139,6 @@ class _LostExportSearch:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._fragments = cache(self._find_own_fragments)
         self._exporters = cache(self._find_exporters)
 
     def find(self, type_: str) -> Iterator[_LostExport]:
@@ -176,12 +180,12 @@ class _LostExportSearch:
     def _judge(self, resource: Export) -> _LostExport | None:
         """Return who would collect the resource, unless it may be meant to stay on its node."""
         fleet, node = self._fleet, resource.node
-        fragments = [resource] if resource.type in FRAGMENTS else self._fragments_of(resource)
-        parsed = [fleet.concats.fragment(fragment) for fragment in fragments]
-        if any(fleet.concats.files(node).targeted_by(fragment) for fragment in parsed):
+        inner = resource if resource.type in FRAGMENTS else self._fragment_of(resource)
+        fragment = Fragment.of(inner) if inner else None
+        if fragment and fleet.concats.files(node).targeted_by(fragment):
             return None
         # A module may tag what it declares in the same way, whether or not it exports it.
-        if not parsed and (not resource.explicit_tags or resource.location.installed):
+        if not fragment and (resource.location.installed or not self._has_idle_tag(resource)):
             return None
         if fleet.collectors.self_collectors(resource, exported=False):
             return None
@@ -193,55 +197,65 @@ class _LostExportSearch:
         for other, runs in fleet.collectors.that_may_collect([resource]).items():
             if other is not node:
                 takers += [run for run in runs if match(run.queries, resource) is YES]
-        if parsed:
-            target = parsed[0].target
-            takers = [run for run in takers if fleet.concats.files(run.node).targeted_by(parsed[0])]
-            why = f"its fragment ends up in no file, since {node.name} has no concat {target}"
+        if fragment:
+            takers = [run for run in takers if fleet.concats.files(run.node).targeted_by(fragment)]
+            why = f"its fragment ends up in no file: {node.name} has no concat {fragment.target}"
             return _LostExport(resource, takers, why) if takers else None
         takers = [run for run in takers if _tags_asked(run) & resource.explicit_tags]
-        if not takers or not self._is_meant_to_export(resource, takers):
+        if not takers:
+            return None
+        # A node that collects the type is expected to export it only if the exporters are peers.
+        collecting = fleet.collectors.by_node(resource.type).keys()
+        if (
+            node in collecting
+            and not self._exporters(resource.type, takers[0].queries) <= collecting
+        ):
             return None
         tag = min(_tags_asked(takers[0]) & resource.explicit_tags)
         return _LostExport(
             resource, takers, f"it has the tag '{tag}', which that collector asks for"
         )
 
-    def _is_meant_to_export(self, resource: Export, takers: list[CollectorRun]) -> bool:
-        """Return whether a node has no use for the resource's tag but to send it to the takers.
+    def _has_idle_tag(self, resource: Export) -> bool:
+        """Return whether the resource has a tag that its own node may have no use for.
 
-        A node that collects the type may tag its own like the rest. Only among peers, which each
-        export one that is named after them, is such a node expected to export.
+        A node that collects the type may tag its own like the rest, unless it is a peer that
+        should export one which is named after it, and does not.
         """
-        node, collecting = resource.node, self._fleet.collectors.by_node(resource.type)
-        if node not in collecting:
-            return True
-        exporters = self._exporters(resource.type, takers[0].queries)
-        is_named = host_name(node.name) in resource.title
-        return is_named and node not in exporters and exporters <= collecting.keys()
+        fleet, node = self._fleet, resource.node
+        if not resource.explicit_tags or node not in fleet.collectors.by_node(resource.type):
+            return bool(resource.explicit_tags)
+        for export in fleet.exports.of_node(node):
+            if export.type == resource.type and export.explicit_tags & resource.explicit_tags:
+                return False
+        return host_name(node.name) in resource.title
 
     def _find_exporters(self, type_: str, queries: Queries) -> set[Node]:
         verdicts = self._fleet.collectors.export_index(type_).matching(queries)
         return {export.node for export, _ in verdicts}
 
-    def _fragments_of(self, define: Export) -> list[Resource]:
-        """Return the node's fragments that an instance of a define seems to declare.
+    def _fragment_of(self, define: Export) -> Resource | None:
+        """Return a fragment that an instance of a define seems to declare on its node, if any.
 
         The edges of a node's own defines are not read, so this goes by title and by manifest.
         """
-        fragments = self._fragments().get(define.node, []) if may_wrap(define.type) else []
-        in_its_file = []
-        for fragment in fragments:
-            if code_name_of_manifest(fragment.file or "") == define.type.lower():
-                in_its_file.append(fragment)
-        named = [item for item in in_its_file or fragments if define.title in item.title]
-        return named or in_its_file
+        if not may_wrap(define.type):
+            return None
+        in_its_file = self._fragments.get((define.node, define.type.lower()), [])
+        # A define in a main manifest is not known by its file.
+        fragments = in_its_file or self._fragments.get((define.node, ""), [])
+        named = next((item for item in fragments if define.title in item.title), None)
+        return named or next(iter(in_its_file), None)
 
-    def _find_own_fragments(self) -> dict[Node, list[Resource]]:
+    @cached_property
+    def _fragments(self) -> dict[tuple[Node, str], list[Resource]]:
+        """The nodes' own fragments, by node and by the class or define of their manifest."""
         fragments = defaultdict(list)
         for fragment in self._fleet.concats.local:
             if not self._fleet.exports.defines_containing(fragment.ref):
+                code_name = code_name_of_manifest(fragment.file or "")
                 for node in self._fleet.declared.nodes_with(fragment):
-                    fragments[node].append(fragment)
+                    fragments[node, code_name].append(fragment)
         return fragments
 
 
