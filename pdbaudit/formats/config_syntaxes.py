@@ -21,12 +21,12 @@ from pdbaudit.formats.steps import (
 _INI_HEADER = re.compile(r"(\[\[?)([^\[\]]++)\]\]?\s*+(?:[#;].*)?")
 _APACHE_TAG = re.compile(r"<(/?)([^<>]++)>")
 # As in `port = 80`, `port: 80` and `export PORT=80`.
-_ASSIGNMENT = re.compile(r"""(?:export\s++)?([\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
+_ASSIGNMENT = re.compile(r"""(?:export\s++)?((?:--)?[\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
 # As in `Port 22` and `timeout client 30s`: up to three words, and a value. A command's folder is
 # left out, and a loopback address is the keyword of its line in a hosts file.
 _KEYWORDS = re.compile(
     r"(?:(?:/usr)?/s?bin/)?"
-    r"([$-]?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2}|127\.0\.[01]\.1)\s++(.+)"
+    r"((?:\$|--?)?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2}|127\.0\.[01]\.1)\s++(.+)"
 )
 # As in Erlang's `{port, 80}.`, Lisp's `(setq port 80)`, PHP's `define('PORT', 80);` and `port(80)`.
 _BRACKETED = re.compile(
