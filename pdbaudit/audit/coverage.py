@@ -109,7 +109,7 @@ def find_unseen_queries(manifests: Manifests, fleet: Fleet | None) -> list[NotCh
         lines.append(Location(query.file, query.line, query.environment))
         uses += [use.at for use in query.uses if use.at != query.at]
     places, uses = with_environments(lines), list(dict.fromkeys(uses))
-    reason = f"what nodes read with the PuppetDB queries at {some(places)}"
+    reason = f"it is not known what nodes read with the PuppetDB queries at {some(places)}"
     if uses:
         reason += f", which are used at {some(uses, 1)}"
     reason += ". Only --compile can follow these"

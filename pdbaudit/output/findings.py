@@ -45,7 +45,7 @@ _NAMES_IN_A_CELL = 100  # a spreadsheet limits the length of a cell
 
 FINDINGS_SHOWN = 25  # in full
 _INFO_SHOWN = 5  # if there are more, they are only listed
-_LISTED_PER_CHECK = 15
+_LISTED_PER_CHECK = 10
 _ROWS_SHOWN = 5
 _PLACES_SHOWN = 5
 _EVIDENCE_SHOWN = 15
@@ -371,7 +371,7 @@ def summarize_audit(audit: Audit, *, hint_info: bool = False) -> str:
     totals = audit.totals
     flows = count(totals["flows"], "flow")
     if queried := len(audit.selected.flows("query")):
-        flows += f" (and {queried:,} by query)"
+        flows += f" ({queried:,} by query)"
     return (
         f"{', '.join(clauses)}. Audited {count(totals['nodes'], 'node')}, "
         f"{count(totals['exports'], 'export')} and {flows}."

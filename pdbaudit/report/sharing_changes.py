@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import Losses, find_leaked_flows
@@ -22,6 +23,7 @@ from pdbaudit.changes.sharing import (
     Sharing,
     compare_sharing,
     describe_sharing,
+    name_code,
     own_flows,
 )
 from pdbaudit.common.grouping import grouped
@@ -90,6 +92,7 @@ class Collapse:
     since: datetime
     is_new: bool
     is_exported: bool  # some active node still exports what the route brought
+    query_at: str  # the place of the route's query, if it has one that is still sent
 
     @property
     def message(self) -> str:
@@ -99,8 +102,10 @@ class Collapse:
 
     @property
     def advice(self) -> str:
+        if self.route.has_node_rows and self.query_at:
+            return f"Look for a class or a fact that the query at {self.query_at} no longer finds."
         if self.route.has_node_rows:
-            return "Look for a class or a fact that was renamed, or a query that was changed."
+            return "Look for a query that was removed or changed."
         if self.is_exported:
             return "They are still exported. Look for a collector that was removed or narrowed."
         return "No active node exports them now. Look for a class or an @@ that was removed."
@@ -267,6 +272,12 @@ class SharingChanges:
         text = json.dumps(parts, sort_keys=True, default=str)
         return hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
 
+    @cached_property
+    def _query_places(self) -> dict[object, str]:
+        """The file and line of each query that is sent today, by `Route.query`."""
+        places = dict.fromkeys(run.collected_at for run in self._fleet.queries.runs)
+        return {name_code(at, self._digest): str(at.location) for at in places}
+
     def _describe_selected(self, audit: Audit) -> Sharing:
         selected = audit.selected
         exports = [own for own in selected.listed_exports() if selected.has_receiver(own.node)]
@@ -343,7 +354,10 @@ class SharingChanges:
             if nodes or (not old.nodes and _reaches_nobody(old, collected)):
                 is_new = old.since is None or not nodes.issubset(old.nodes)
                 since = old.since or self._now
-                collapse = Collapse(route, tuple(sorted(nodes)), since, is_new, is_exported)
+                query_at = self._query_places.get(route.query, "")
+                collapse = Collapse(
+                    route, tuple(sorted(nodes)), since, is_new, is_exported, query_at
+                )
                 self.collapses.append(collapse)
             elif old.since and route.declaration in collected:
                 self.recovered.append(f"{route.exports} is collected again")
@@ -356,7 +370,10 @@ class SharingChanges:
         sentences = []
         for route, nodes in self._losses.wanted_lost():
             if others := sorted(nodes - collapsed.get(route, set())):
-                sentences.append(f"{some(others)} lost some {route.exports}")
+                sentence = f"{some(others)} lost some {route.exports}"
+                if query_at := self._query_places.get(route.query):
+                    sentence += f", from the query at {query_at}"
+                sentences.append(sentence)
         return sentences
 
     def _still_missed(self) -> Sharing:

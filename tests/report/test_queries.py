@@ -34,7 +34,7 @@ def test_rows_are_gained_changed_and_lost_as_other_flows_are(site, report, repor
     (change,) = document["flow_changes"]
     moved = [change[f"{name}_from"] for name in ("gained", "changed", "lost")]
     assert (change["type"], change["via"], moved) == ("Node", "query", [["c"], ["b"], ["a"]])
-    assert code == 1 and "lb lost some rows about other nodes" in mail
+    assert code == 1 and "lb lost some rows about other nodes, from the query at manifests/" in mail
     assert "From c (new)" in text_of(reports.files()["latest.html"].decode(), "flow-changes")
     assert "moved" not in str(reports.state())
 
@@ -49,6 +49,7 @@ def test_an_emptied_answer_is_a_collapse_though_a_run_without_compile_came_betwe
         host.facts["role"] = "frontend"
     code, mail, _ = report("--compile")
     assert code == 1 and "On lb, the query in Class[Taker] gets no rows about other nodes" in mail
+    assert "the query at manifests/site.pp:1 no longer finds" in mail
     assert [report(*args)[:2] for args in ([], ["--compile"])] == [(0, "")] * 2
 
 
