@@ -112,6 +112,7 @@ class ResourceChanges(NamedTuple):
 
     listed: list[ResourceChange]
     counts: dict[str, int]  # how many resources differ on each node, listed or not
+    lists_all: bool  # --resources was given
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)

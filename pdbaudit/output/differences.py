@@ -400,7 +400,7 @@ def summarize_difference(difference: FleetDifference) -> str:
 
 def _count_resources(difference: FleetDifference) -> str:
     assert difference.resources
-    listed, counts = difference.resources
+    listed, counts, _ = difference.resources
     total = sum(counts.values())
     resources = count(total, "resource differs", "resources differ")
     hint = "; --resources lists them" if total > sum(len(each.nodes) for each in listed) else ""
@@ -500,7 +500,12 @@ def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
 def _format_resources(
     terminal: Terminal, difference: FleetDifference, names: dict[str, str]
 ) -> str:
-    blocks = [format_resource(terminal, each, names) for each in listed_resources(difference)]
+    listed = shown = listed_resources(difference)
+    if difference.resources and not difference.resources.lists_all:
+        shown = listed[:_ITEMS_SHOWN]
+    blocks = [format_resource(terminal, each, names) for each in shown]
+    if more := len(listed) - len(shown):
+        blocks.append(f"  ... and {more:,} more; --resources lists them.")
     return "\n".join([RESOURCES, *blocks]) if blocks else ""
 
 

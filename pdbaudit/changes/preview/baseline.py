@@ -30,6 +30,11 @@ Parameter = tuple[Ref, str]  # a resource, and the name of one of its parameters
 # What eyaml.rb puts in the place of a value that it cannot decrypt. In a tag it is in lower case.
 ENCRYPTED = re.compile(r"(?i:ENC)_[0-9a-f]{28}")
 _UNKNOWN_SECRET = re.compile(f"{ENCRYPTED.pattern}|{re.escape(MASK)}")
+# In a name, any text may stand for these: also for the hash in a masked snapshot, and for what the
+# worker puts in the place of the server's own folders and name.
+_UNKNOWN_PART = re.compile(
+    rf"{_UNKNOWN_SECRET.pattern}|masked[a-z]{{0,8}}[0-9a-f]{{20}}|/unknown/\w+|unknown\.invalid"
+)
 _WORD = re.compile(rf"{_UNKNOWN_SECRET.pattern}|[^\W_]+|.", re.DOTALL)
 _BETWEEN_QUOTES = re.compile(r"""[^"'\\]+""")
 _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep"
@@ -231,7 +236,7 @@ def _pair_by_secrets(compiled: Set[str], stored: Set[str]) -> dict[str, str]:
 
 
 def _same_but_for_secrets(name: str, others: Set[str]) -> list[str]:
-    parts = _UNKNOWN_SECRET.split(masker().mask(name))
+    parts = _UNKNOWN_PART.split(masker().mask(name))
     if len(parts) == 1:
         return []
     pattern = re.compile(".+".join(map(re.escape, parts)), re.DOTALL)

@@ -179,8 +179,8 @@ def compare_catalogs(
             listed.setdefault(_likeness(change), change).nodes.append(node.certname)
     # A diff may show the middle of a key, without the line by which that is known for one.
     masker().learn(secrets)
-    changes = sorted(listed.values(), key=lambda change: (change.because is None, change.ref))
-    return ResourceChanges(changes, counts)
+    changes = sorted(listed.values(), key=lambda c: (c.because is None, -len(c.nodes), c.ref))
+    return ResourceChanges(changes, counts, detail.all_resources)
 
 
 class _Difference(NamedTuple):

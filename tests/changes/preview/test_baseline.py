@@ -86,10 +86,14 @@ def test_another_value_costs_no_compile_and_only_its_edit_counts(fleet, web):
         ("login --password=invented-1", "login --password=dummy", True),
         ("user ann", f"user ENC_{'0' * 28}", True),
         ("login --password=********", "logout --password=dummy", False),
+        (f"user masked{'a' * 20}", "user dummy", True),
+        ("/etc/puppet/routes.yaml", "/unknown/confdir/routes.yaml", True),
         ("user ann", "user bob", False),
     ],
 )
-def test_a_title_may_differ_in_a_secret_alone(fleet, web, stored, here, is_reproduced):
+def test_a_title_may_differ_only_in_what_this_machine_cannot_know(
+    fleet, web, stored, here, is_reproduced
+):
     def retitle(host):
         host.find("Exec", stored)["title"] = here
 
