@@ -375,11 +375,12 @@ def _describe_runs(runs: Runs[Run], message: str) -> Occurrence:
     at, where = runs.empty[0].collected_at, _describe_where(runs.empty)
     by_node = sorted(runs.empty, key=lambda run: run.node)
     rows = [Flow(receiver=run.node, collected_at=run.collected_at) for run in by_node]
-    evidence = f"it takes nothing {where}, but does take something {_describe_where(runs.served)}"
+    what = "rows" if at.via == "query" else "exports"
+    evidence = f"it takes nothing {where}, but does take {what} {_describe_where(runs.served)}"
     return Occurrence(
         severity="warning",
         message=message,
-        fix=f"Correct the value that {at.location} is given {where}: its query works elsewhere.",
+        fix=f"Correct the value that {at.location} is given on these nodes: it works elsewhere.",
         edits=(End.COLLECTOR,),
         rows=Flows.of(rows).each_once(),
         collecting=at.code_name,

@@ -276,7 +276,7 @@ class _ReceiverDefaults:
         # A default counts as in `$address = $title`, but not as in `$comment = $title`.
         host_defaults = [item for item in defaults.items() if _HOST_PARAMETER.fullmatch(item[0])]
         for name, value in (*export.parameters.items(), *(() if beside else host_defaults)):
-            if name in METAPARAMETERS or name in beside:
+            if name in METAPARAMETERS or name in beside or name == omitted:
                 continue
             # A node has more addresses than its facts show, so any address may be its own.
             if self._names_exporter(export, value) or _IP_ADDRESS.search(str(value)):

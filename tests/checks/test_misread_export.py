@@ -76,8 +76,8 @@ def test_an_undef_inside_an_array(fleet, define, names, alarms):
     ],
 )
 def test_a_title_with_a_gap(fleet, written, stored, facts, fires):
-    fleet.manifest("sender", f'class sender {{ @@host {{ "{written}": }} }}')
-    export = fleet.host("web", facts=facts).export("Host", stored)
+    fleet.manifest("sender", f'class sender {{ @@notify {{ "{written}": }} }}')
+    export = fleet.host("web", facts=facts).export("Notify", stored)
     fleet.host("monitor").collect([export])
     assert fleet.alarms() == ([("misread-export", stored, "web", "")] if fires else [])
 
@@ -134,3 +134,11 @@ def test_siblings_that_give_their_own_address_outweigh_a_title_that_names_the_ex
         exports.append(fleet.host(f"n{number}").export("Entry", f"n{number}", line=2, **given))
     fleet.host("hub").collect(exports)
     assert fleet.alarms() == [("misread-export", "a", "a", "")] * fires
+
+
+@pytest.mark.parametrize(("address", "alarms"), [("192.0.2.7", MISREAD), ("192.0.2.8", [])])
+def test_the_copy_shows_that_a_default_is_the_receivers_address(fleet, address, alarms):
+    fleet.manifest("taker", "class taker { Check <<| |>> }")
+    export = fleet.host("web").export("Check", "http_web")
+    fleet.host("monitor", facts={"ipaddress": "192.0.2.7"}).collect([export], address=address)
+    assert fleet.alarms() == alarms
