@@ -64,21 +64,20 @@ def measure(folder, size, *arguments):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compile", description=__doc__)
     parser.add_argument("nodes", type=int, nargs="?", default=2000, help="a multiple of ten")
-    size, rows = parser.parse_args().nodes, []
+    size = parser.parse_args().nodes
     with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as scratch:
         folder = Path(scratch)
         manifests = folder / "code/environments/production/manifests"
         manifests.mkdir(parents=True)
         (manifests / "site.pp").write_text(SITE)
         save_fleet(folder / "fleet.snapshot", size)
-        for arguments in (["audit"], ["report", "--all", "--dir", folder / "report"]):
-            own, rubies, mib = measure(folder, size, *arguments)
-            rows.append([arguments[0], rubies, own, 1 + own / rubies, mib])
-    missed = any(row[3] > MOST_CPU or row[4] > MOST_MIB for row in rows)
-    rows.append(["limit", None, None, MOST_CPU, MOST_MIB])
-    headers = ["Command", "Ruby's CPU, s", "Own CPU, s", "CPU x Ruby's", "Peak MiB"]
+        # `report` does all that `audit` does, and compares and draws the flows too.
+        own, rubies, mib = measure(folder, size, "report", "--all", "--dir", folder / "report")
+    cpu = 1 + own / rubies
+    rows = [[size, rubies, own, cpu, mib], ["limit", None, None, MOST_CPU, MOST_MIB]]
+    headers = ["Nodes", "Ruby's CPU, s", "Own CPU, s", "CPU x Ruby's", "Peak MiB"]
     print(tabulate(rows, headers, floatfmt=".2f"))
-    sys.exit(missed)
+    sys.exit(cpu > MOST_CPU or mib > MOST_MIB)
 
 
 if __name__ == "__main__":

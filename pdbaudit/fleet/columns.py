@@ -20,7 +20,6 @@ from pdbaudit.fleet.codes import (
     distinct,
     distinct_pairs,
     pair_keys,
-    split_pair_key,
     tally,
 )
 
@@ -174,11 +173,14 @@ class Column(Generic[T]):
 
     def combined(self, other: "Column[K]", function: Callable[[T, K], L | None]) -> "Column[L]":
         """Return a column of the function's result for each row's two values, which must exist."""
-        keys, row_codes = np.unique(pair_keys(self.codes, other.codes), return_inverse=True)
-        table = []
-        for key in keys.tolist():
-            code, other_code = split_pair_key(key)
+        pairs, table = distinct_pairs(self.codes, other.codes), []
+        for code, other_code in pairs:
             value, other_value = self.table[code], other.table[other_code]
             assert value is not None and other_value is not None
             table.append(function(value, other_value))
-        return Column(table, codes(row_codes))
+        keys = pair_keys(codes(pair[0] for pair in pairs), codes(pair[1] for pair in pairs))
+        row_codes = np.empty(len(self), np.int32)
+        for start in range(0, len(self), CHUNK):
+            rows = slice(start, start + CHUNK)
+            row_codes[rows] = np.searchsorted(keys, pair_keys(self.codes[rows], other.codes[rows]))
+        return Column(table, row_codes)

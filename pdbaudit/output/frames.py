@@ -11,6 +11,8 @@ from pdbaudit.fleet.columns import Column
 if TYPE_CHECKING:
     import pandas as pd
 
+_ROWS_AT_A_TIME = 500_000  # grouping takes several times the memory of the rows
+
 
 def frame_of(**columns: Column[Any]) -> "pd.DataFrame":
     """Return the columns as categoricals, which keep millions of rows small."""
@@ -27,5 +29,9 @@ def frame_of(**columns: Column[Any]) -> "pd.DataFrame":
 
 def count_by(frame: "pd.DataFrame", *columns: str) -> Counter[tuple[Any, ...]]:
     """Count the rows with each combination of values, in order of first appearance."""
-    sizes = frame.groupby(list(columns), observed=True, sort=False).size()
-    return Counter(dict(zip(sizes.index.tolist(), sizes.tolist(), strict=True)))
+    counts: Counter[tuple[Any, ...]] = Counter()
+    for start in range(0, len(frame), _ROWS_AT_A_TIME):
+        rows = frame.iloc[start : start + _ROWS_AT_A_TIME]
+        sizes = rows.groupby(list(columns), observed=True, sort=False).size()
+        counts.update(dict(zip(sizes.index.tolist(), sizes.tolist(), strict=True)))
+    return counts
