@@ -113,7 +113,7 @@ def first_seen(state):
     """Return when each id was first seen. A finding's places begin with the ids of its parts."""
     times = {}
     for finding in state["findings"]:
-        for name in finding.get("places", [finding["id"]]):
+        for name in finding["places"] if state["version"] >= 3 else [finding["id"]]:
             times[name[:12]] = datetime.fromisoformat(finding["first_seen"])
     return times
 
