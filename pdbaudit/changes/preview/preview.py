@@ -45,8 +45,8 @@ _UNREAD_DATA = (
     "--setting hiera_config=FILE, with a datadir inside --manifests)"
 )
 _OTHER_VALUES = (
-    "Some values here are not the server's, as with dummy secrets. Only an edit to them counts as "
-    "a change: {}."
+    "Some values here are not the server's, as where its secrets are missing. Only an edit to "
+    "them counts as a change: {}."
 )
 _UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
 
