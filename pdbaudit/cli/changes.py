@@ -293,7 +293,8 @@ def preview(
 
     With --base, the change is all that differs from the merge base, committed or not, in the
     checkout around the current folder or around --proposed. Ignored files and installed modules
-    serve both sides. If the Puppetfile differs, r10k installs the old modules apart.
+    serve both sides. If the Puppetfile differs, install its modules first: r10k then installs the
+    old ones apart.
 
     It lists the flows that change, and the resources of nodes whose query gets another answer.
     --resources lists all that differ, --diff adds their text, and --show-values their values.

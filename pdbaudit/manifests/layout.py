@@ -24,6 +24,8 @@ _DEFINITION = re.compile(r"^[ \t]*(?:class|define)\s+(?:::)?(\w+)[\w:]*\s*(?:[({
 
 _STRING_OR_COMMENT = re.compile(r"""('[^'\n]*'|"[^"\n]*")|#.*|^=begin(?s:.*?)(?:^=end|\Z)""", re.M)
 _STATEMENT = re.compile(r"""(?:^|;)[ \t]*(mod|moduledir)[\s(]*['"]([^'"\n]*)['"]""", re.M)
+# A module's options go on for as long as each line ends in a comma or an arrow.
+_OPTIONS = re.compile(r"(?:[^\n;]*(?:,|=>)\s*\n)*[^\n;]*")
 _LOCAL = re.compile(r"\blocal(?::|\s*=>)\s*true\b")
 _INSTALL_PATH = re.compile(r"""\binstall_path(?::|\s*=>)\s*['"]([^'"\n]*)['"]""")
 
@@ -300,15 +302,21 @@ class Puppetfile:
         self.folders: dict[str, Path] = {}
         text = _STRING_OR_COMMENT.sub(r"\1", read_text_or_empty(repository / "Puppetfile"))
         pieces = _STATEMENT.split(text)
+        self.declarations: dict[str, str] = {}  # by module: its full name and its options
+        self.other_code = re.sub(r"(?m)^[ \t]*forge\b.*", "", pieces[0]).split()  # as words
         moduledir = "modules"
         for keyword, argument, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            self.other_code += _OPTIONS.sub("", rest, count=1).split()
             if keyword == "moduledir":
                 moduledir = argument
+                self.other_code.append(argument)
             elif not _LOCAL.search(rest):
                 name = re.split("[-/]", argument)[-1]
                 install_path = _INSTALL_PATH.search(rest)
                 parent = install_path[1] if install_path else moduledir
                 self.folders[name] = absolute(repository / parent / name)
+                options = _OPTIONS.findall(rest)[0].replace('"', "'")
+                self.declarations[name] = " ".join(f"'{argument}'{options}".split())
 
     def uninstalled(self, module_paths: Collection[Path]) -> list[str]:
         """Return the modules that are neither in their folder nor in one of `module_paths`."""

@@ -5,19 +5,20 @@ what git ignores in the checkout, such as installed modules and private data. Th
 read: git writes no index, and runs no hook and no filter that `git status` would not.
 """
 
+import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.common.wording import count
-from pdbaudit.manifests.layout import Puppetfile, absolute
+from pdbaudit.common.wording import count, some
+from pdbaudit.manifests.layout import Puppetfile, absolute, read_text_or_empty
 from pdbaudit.sources.compiler.code import SHARED, differ
 
 # git's modes.
@@ -33,10 +34,10 @@ _BEHIND = (
     "{} has {} that the checkout lacks, so this compares with their merge base, {}. If nodes "
     "that run the later code are not checked, merge or rebase."
 )
-_SAME_MODULES = (
-    "{} differs, but the installed modules are those of the old one. Unless that is right, run "
-    "`r10k puppetfile install` and preview again."
-)
+# What a declaration in a Puppetfile says outright, with no Ruby to work out.
+_FORGE_RELEASE = re.compile(r"'([\w/-]+)' ?, ?(?::?version(?::| ?=>) ?)?'(\d[\w.+-]*)'")
+_GIT_URL = re.compile(r"\bgit(?::| ?=>) ?'([^'#]+)'")
+_GIT_REF = re.compile(r"\b(?:commit|tag|ref|branch)(?::| ?=>) ?'([^'#]+)'")
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,6 @@ class Checkout:
     top: Path
     code: Path  # the folder of Puppet code: `top`, or one inside it
     merge_base: str
-    notices: list[str]
-
-
-class DeployedCode(NamedTuple):
-    """The temporary counterparts of a checkout's folders, and what the user should know of them."""
-
-    top: Path
-    code: Path
     notices: list[str]
 
 
@@ -109,7 +102,7 @@ def _find_code(top: Path, start: Path) -> Path:
 
 
 @contextmanager
-def deployed_code(checkout: Checkout) -> Iterator[DeployedCode]:
+def deployed_code(checkout: Checkout) -> Iterator[Checkout]:
     """Yield the checkout as it would be with git's changes since the merge base undone."""
     with TemporaryDirectory(prefix="pdbaudit-base-") as scratch:
         # The names are kept, since a folder in `environments` is named after its environment.
@@ -119,12 +112,11 @@ def deployed_code(checkout: Checkout) -> Iterator[DeployedCode]:
         code = old.counterpart(checkout.code)
         if not code.is_dir():
             raise UsageError(f"The merge base has no file in {checkout.code}.")
-        notices = list(checkout.notices)
         for folder in (checkout.code, *sorted(checkout.code.glob("environments/*"))):
-            notices += old.add_modules(folder)
+            old.add_modules(folder)
         # r10k has finished, and so cannot write through a link into the checkout.
         old.add_links()
-        yield DeployedCode(top, code, notices)
+        yield replace(checkout, top=top, code=code)
 
 
 class _OldTree:
@@ -195,34 +187,68 @@ class _OldTree:
             )
         self.add_repository(folder, commit)
 
-    def add_modules(self, folder: Path) -> list[str]:
-        """Share the modules of the folder's Puppetfile, or install the old ones. Return notices."""
-        old = self.counterpart(folder)
-        file, old_file = folder / "Puppetfile", old / "Puppetfile"
+    def add_modules(self, folder: Path) -> None:
+        """Share the modules of the folder's Puppetfile, or else install the old ones."""
+        file = folder / "Puppetfile"
+        if not {file, *file.parents}.isdisjoint(self._shared):
+            old_folder = folder  # The Puppetfile itself serves both sides.
+        else:
+            old_folder = self.counterpart(folder)
         if file in self._links:
             self._link(file, self._old_target(file, self._links[file]))
-        modules = {
-            path for path in Puppetfile(folder).folders.values() if self._new in path.parents
-        }
-        if not differ(old_file, file):
-            # They are no part of the change, even if .gitignore does not list them.
-            for module in modules:
-                link = next((path for path in module.parents[::-1] if path.is_symlink()), None)
-                if (link or module) not in self._tracked:
-                    self._shared.insert(0, link or module)
-            return []
-        self._reinstalled |= modules
-        if not old_file.is_file():
-            return []
-        old_modules = Puppetfile(old).folders.values()
-        if not all(self._old in module.parents for module in old_modules):
+        old, new = Puppetfile(old_folder), Puppetfile(folder)
+        modules = set(new.folders.values())
+        if (old.declarations, old.other_code) == (new.declarations, new.other_code):
+            self._share_modules(modules)
+            return
+        # r10k must write nothing outside the temporary folder.
+        stays_inside = all(self._old in module.parents for module in old.folders.values())
+        if not (stays_inside and all(self._new in module.parents for module in modules)):
             raise UsageError(f"{file} differs, and installs outside the checkout. {_WAY_OUT}")
-        _install_modules(old, file)
-        both = modules | {self._new / module.relative_to(self._old) for module in old_modules}
-        self._reinstalled |= both
-        if any(differ(self.counterpart(module), module) for module in both):
-            return []
-        return [_SAME_MODULES.format(file.relative_to(self._new))]
+        self._reinstalled |= modules
+        self._reinstalled |= {_moved(path, self._old, self._new) for path in old.folders.values()}
+        if (old_folder / "Puppetfile").is_file():
+            _install_modules(old_folder, file)
+        if stale := self._find_stale_modules(old, new):
+            raise UsageError(
+                f"{file} differs, but the installed modules do not show the change: {some(stale)}. "
+                f"Run `r10k puppetfile install`, and preview again. {_WAY_OUT}"
+            )
+
+    def _share_modules(self, modules: Iterable[Path]) -> None:
+        """Let installed modules serve both sides, even if .gitignore does not list them."""
+        for module in modules:
+            if self._new not in module.parents:
+                continue
+            link = next((path for path in module.parents[::-1] if path.is_symlink()), None)
+            if (link or module) not in self._tracked:
+                self._shared.insert(0, link or module)
+
+    def _find_stale_modules(self, old: Puppetfile, new: Puppetfile) -> list[str]:
+        """Return the modules that the change concerns, and that the checkout has not followed."""
+
+        def has_changed(name: str) -> bool:
+            return differ(self.counterpart(new.folders[name]), new.folders[name])
+
+        stale = []
+        for name, module in new.folders.items():
+            declaration = new.declarations[name]
+            if declaration == old.declarations.get(name):
+                is_followed = module.is_dir() or not has_changed(name)
+            elif (is_as_declared := _is_as_declared(module, declaration)) is not None:
+                is_followed = is_as_declared
+            else:
+                is_followed = module.is_dir() and has_changed(name)
+            if not is_followed:
+                stale.append(name)
+        for name in old.folders.keys() - new.folders.keys():
+            removed = _moved(old.folders[name], self._old, self._new)
+            if removed.exists() and removed not in self._tracked:
+                stale.append(name)
+        # If only other Ruby has changed, such as a variable, it may concern any module.
+        if old.declarations == new.declarations and not any(map(has_changed, new.folders)):
+            return sorted(new.folders) or ["those that its Ruby names"]
+        return sorted(stale)
 
     def add_links(self) -> None:
         """Add the merge base's own links, and links to what serves both sides."""
@@ -262,8 +288,7 @@ class _OldTree:
 
     def _old_target(self, link: Path, text: Path) -> Path:
         """Return where the link must lead on the old side, which is in another place."""
-        target = absolute(link.parent / text)
-        return self.counterpart(target) if target.is_relative_to(self._new) else target
+        return _moved(absolute(link.parent / text), self._new, self._old)
 
     def _link(self, path: Path, target: Path) -> None:
         """Make the path's counterpart a link, unless it exists or a file or link is in the way."""
@@ -272,6 +297,11 @@ class _OldTree:
         if nearest != link and nearest.is_dir() and nearest.resolve() == nearest:
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(target)
+
+
+def _moved(path: Path, top: Path, other_top: Path) -> Path:
+    """Return the path's like below `other_top`, or the path itself if it is not below `top`."""
+    return other_top / path.relative_to(top) if path.is_relative_to(top) else path
 
 
 def _links_below(folder: Path) -> Iterator[Path]:
@@ -294,6 +324,24 @@ def _install_modules(folder: Path, proposed_file: Path) -> None:
     done = _run(folder, "r10k", "puppetfile", "install")
     if done.returncode:
         raise CannotAuditError(f"r10k could not install the merge base's modules: {_said(done)}")
+
+
+def _is_as_declared(module: Path, declaration: str) -> bool | None:
+    """Return whether an installed module is the declared release or commit. None: cannot tell."""
+    url, ref = _GIT_URL.search(declaration), _GIT_REF.search(declaration)
+    if ref and "default_branch" not in declaration and (module / ".git").exists():
+        origin = _run_git(module, "config", "remote.origin.url").stdout
+        if url and url[1] != os.fsdecode(origin).strip():
+            return False
+        # r10k fetches from its cache, which is a second remote.
+        commits = {_find_commit(module, remote + ref[1]) for remote in ("", "origin/", "cache/")}
+        return _find_commit(module, "HEAD") in commits
+    if release := _FORGE_RELEASE.match(declaration):
+        with suppress(ValueError, LookupError, TypeError):
+            metadata = json.loads(read_text_or_empty(module / "metadata.json"))
+            installed = f"{metadata['name']} {metadata['version']}".replace("/", "-")
+            return installed.lower() == " ".join(release.groups()).replace("/", "-").lower()
+    return None
 
 
 # Asking git

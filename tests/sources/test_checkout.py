@@ -1,5 +1,6 @@
 """The deployed code that `preview --base` rebuilds from a git checkout."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -220,15 +221,72 @@ def test_r10k_installs_the_old_modules(repository, tmp_path, monkeypatch):
     assert old_side() == SITE | old | installed
 
 
-@pytest.mark.parametrize(("installed", "notices"), [("1", 1), ("2", 0)])
-def test_modules_that_were_not_installed_anew_are_noticed(
-    repository, tmp_path, monkeypatch, installed, notices
+def release(version, owner="us"):
+    metadata = json.dumps({"name": f"{owner}-a", "version": version})
+    return {"modules/a/metadata.json": metadata, "modules/a/version": version}
+
+
+A_AND_B = "mod 'us/a', '1'\nv = '1'\nmod 'b', v\n"
+B = {"modules/b/version": "v"}
+
+
+@pytest.mark.parametrize(
+    ("puppetfile", "installed", "stale"),
+    [
+        (A_AND_B.replace("a', '1", "a', '2"), release("2") | B, None),
+        (A_AND_B.replace("a', '1", "a', '2"), release("1") | B, "a"),
+        (A_AND_B.replace("a', '1", "a', '2"), release("0") | B, "a"),
+        (A_AND_B.replace("a', '1", "a', '2"), release("2"), "b"),
+        (A_AND_B.replace("us/", "fork/"), release("1") | B, "a"),
+        (A_AND_B.replace("a', '1'", "a',\n  version: '1'"), release("1") | B, None),
+        ("mod 'us/a', '2'\nmod 'b', :latest", release("2") | B, "b"),
+        ("mod 'us/a', '2'\nmod 'b', :latest", release("2") | {"modules/b/version": "2"}, None),
+        (A_AND_B + "mod 'c'", release("1") | B, "c"),
+        ("mod 'us/a', '1'", release("1") | B, "b"),
+        ("mod 'us/a', '1'", release("1"), None),
+        (None, release("1") | B, "a, b"),
+        (A_AND_B.replace("v = '1", "v = '2"), {"modules/a/version": "1"} | B, "a, b"),
+        (A_AND_B.replace("v = '1", "v = '2"), release("1") | {"modules/b/version": "2"}, None),
+    ],
+)
+def test_the_installed_modules_must_follow_the_puppetfile(
+    repository, tmp_path, monkeypatch, puppetfile, installed, stale
 ):
-    put_on_path(monkeypatch, tmp_path / "bin", r10k=R10K)
-    in_production(repository, {"Puppetfile": "mod 'a', '1'\n"})
-    repository.write({"Puppetfile": "mod 'a', '2'\n", "modules/a/version": installed})
-    with deployed_code(find_checkout("production", None)) as old:
-        assert len(old.notices) == notices
+    old = "mkdir -p modules/a modules/b; printf 1 >modules/a/version; printf v >modules/b/version"
+    put_on_path(monkeypatch, tmp_path / "bin", r10k=old)
+    in_production(repository, {"Puppetfile": A_AND_B, ".gitignore": "/modules"})
+    repository.write({"Puppetfile": puppetfile} | installed)
+    if stale:
+        assert f"do not show the change: {stale}. Run `r10k" in refusal()
+    else:
+        assert old_side()["modules/a/version"] == "1"
+
+
+def test_a_module_from_git_must_be_at_the_declared_commit(repository, tmp_path, monkeypatch):
+    put_on_path(monkeypatch, tmp_path / "bin", r10k="true")
+    upstream = Repository(tmp_path / "upstream", {"version": "1"})
+    upstream.git("tag", "v1")
+    upstream.commit({"version": "2"})
+    url = upstream.folder.as_uri()
+    in_production(repository, {"Puppetfile": f"mod 'a', git: '{url}'", ".gitignore": "/modules"})
+    module = upstream.clone(repository.folder / "modules/a")
+    repository.write({"Puppetfile": f"mod 'a',\n  :git => '{url}',\n  :tag => 'v1'"})
+    assert "do not show the change: a." in refusal()
+    module.git("checkout", "v1")
+    assert "modules/a/version" not in old_side()
+    repository.write({"Puppetfile": f"mod 'a', git: '{url}-fork', tag: 'v1'"})
+    assert "do not show the change: a." in refusal()
+
+
+@pytest.mark.parametrize("ignored", ["/modules", "/modules\n/Puppetfile"])
+def test_a_puppetfile_that_means_the_same_installs_nothing(
+    repository, tmp_path, monkeypatch, ignored
+):
+    put_on_path(monkeypatch, tmp_path / "bin", r10k="exit 1")
+    in_production(repository, {"Puppetfile": "mod 'a', '1'", ".gitignore": ignored})
+    reworded = "forge 'https://forge.test'\n# Ours\nmod \"a\",\n  '1' # the last\n"
+    repository.write({"Puppetfile": reworded, "modules/a/version": "1"})
+    assert old_side()["modules/a/version"] == "1"
 
 
 def test_a_puppetfile_that_cannot_be_installed_is_refused(repository, tmp_path, monkeypatch):
