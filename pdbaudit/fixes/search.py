@@ -129,6 +129,8 @@ class _CollectorsOfType:
         for runs in fleet.collectors.by_node(type_).values():
             for run in runs:
                 collector, at = run.collector, run.collected_at
+                if collector.module is None:
+                    continue  # A compile ran it outside the manifests, so its text is not known.
                 self._by_class[at.code_name].add(collector)
                 self._by_line_and_text[at.collector_at, at.collector].add(collector)
                 self._by_real_position[collector.real_path, collector.span.start].add(collector)
@@ -147,7 +149,7 @@ class _CollectorsOfType:
         collectors = set(narrowed)
         for node, runs in self._fleet.collectors.that_may_collect(leak.flows.exports).items():
             for run in runs:
-                if run.collector in collectors:
+                if run.collector in collectors or run.collector.module is None:
                     continue
                 leaked = leak.flows.to(node).exports
                 if any(match(run.queries, export) is not NO for export in leaked):

@@ -105,7 +105,7 @@ class StoredRows:
 
     def exported(self, select: Select) -> list[tuple[Row, Verdict]]:
         """Return the rows of the exports that pass a query's filter (YES), or may (MAYBE)."""
-        if select.entity != "resources" or select.allowed_values("exported") == (False,):
+        if not select.may_return_exports:
             return []
         _require_known_entities(select)
         return list(self._filter(select, self._export_rows(select)))
@@ -172,12 +172,18 @@ class StoredRows:
             self._nodes_by_name[name] for name in sorted(self._nodes_by_name.keys() & certnames)
         ]
 
+    def candidate_exports(self, select: Select) -> Iterator[Export]:
+        """Yield at least the exports that pass a query's filter, even if it cannot be answered."""
+        query, types = _as_collector_query(select), select.allowed_values("type")
+        for type_ in self._exports.types if select.may_return_exports else ():
+            if types is None or type_ in types:
+                for export, _ in self._collectors.export_index(type_).matching((query,)):
+                    yield export
+
     def _export_rows(self, select: Select) -> Iterator[Row]:
-        query = _as_collector_query(select)
-        for type_ in select.allowed_values("type") or self._exports.types:
-            for export, _ in self._collectors.export_index(type_).matching((query,)):
-                row = _resource_row(export, export.node)
-                yield row | {"exported": True, "tags": sorted(export.tags)}
+        for export in self.candidate_exports(select):
+            row = _resource_row(export, export.node)
+            yield row | {"exported": True, "tags": sorted(export.tags)}
 
     def _unexported_rows(self, select: Select) -> list[Row]:
         if select.allowed_values("exported") == (True,):
@@ -215,9 +221,9 @@ class StoredRows:
         pairs: list[tuple[Node, Resource]] = []
         for resource in declared:
             pairs += [(node, resource) for node in self._declared.nodes_with(resource)]
-        untraced = self._copies.untraced.where(copy=lambda copy: copy.type == type_)
-        for flows in (self._copies.of_type(type_), untraced):
-            pairs += flows.receiver.paired_with(flows.copy)
+        for flows in (self._copies.of_type(type_), self._copies.untraced):
+            of_type = flows.where(copy=lambda copy: copy.type == type_)
+            pairs += of_type.receiver.paired_with(of_type.copy)
         return pairs
 
     def _was_read(self, type_: str, titles: Collection[str] | None) -> bool:
@@ -313,7 +319,7 @@ def _as_collector_query(select: Select) -> AllOf:
 
 
 def _require_known_entities(select: Select) -> None:
-    if lacking := select.entities - COLUMNS.keys():
+    if lacking := {query.entity for query in (select, *select.subqueries)} - COLUMNS.keys():
         raise UnanswerableQueryError(f"needs rows of {min(lacking)}, which are not read")
 
 
@@ -348,6 +354,7 @@ def _node_row(node: Node) -> Row:
 
 def _resource_row(resource: Resource, node: Node) -> dict[str, Value]:
     has_all_parameters = isinstance(resource, Export | Copy) or keeps_parameters(resource.type)
+    parameters = resource.parameters if has_all_parameters else PartialHash(resource.parameters)
     return _node_columns(node) | {
         "source": resource,
         "type": resource.type,
@@ -356,7 +363,5 @@ def _resource_row(resource: Resource, node: Node) -> dict[str, Value]:
         "tags": [resource.type.lower(), *resource.explicit_tags, UNKNOWN],
         "file": resource.file,
         "line": resource.line,
-        "parameters": resource.parameters
-        if has_all_parameters
-        else PartialHash(resource.parameters),
+        "parameters": parameters,
     }

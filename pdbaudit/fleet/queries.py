@@ -181,11 +181,13 @@ class QueryIndex:
         answer.returned = [self._returned_row(e, values[e], classes) for e in answer.exports]
 
     def _exports_named(self, select: Select | None, code: str) -> list[Export]:
-        """Return every export of the types that a query, or else the code around it, names."""
+        """Return the exports of the types that a query or its code names, or all that may pass."""
         in_query = select.allowed_values("type") if select else None
         exports: list[Export] = []
         for type_ in in_query or [name for name in self._exports.types if name in code]:
             exports += self._exports.of_type(str(type_))
+        if select and not exports:
+            exports += self.rows.candidate_exports(select)
         return exports
 
     def _node_row_of(self, row: Row) -> NodeRow:
@@ -254,8 +256,23 @@ class QueryIndex:
         return self.is_in_an_answer(export) or bool(self.unseen_readers(export))
 
     def is_in_an_answer(self, export: Export) -> bool:
-        """Return whether the query of some run returns this export, or may."""
-        return export in self._node_sets_by_export
+        """Return whether some run's query returns, counts or chooses by this export, or may."""
+        return export in self._node_sets_by_export or export in self._consulted
+
+    @cached_property
+    def _consulted(self) -> set[Export]:
+        """The exports that a query counts, or by which a subquery chooses other rows."""
+        selects: set[Select] = set()
+        for answer in {run.answer for run in self.runs}:
+            if select := answer.select:
+                selects.update(select.subqueries, [select] if select.only_counts else [])
+        exports: set[Export] = set()
+        for select in selects:
+            try:
+                exports.update(row["source"] for row, _ in self.rows.exported(select))
+            except QueryError:
+                exports.update(self.rows.candidate_exports(select))
+        return exports
 
     def unseen_readers(self, export: Export) -> Mapping[Node, str]:
         """Return the nodes that may read an export with a query that is no run, and its line."""

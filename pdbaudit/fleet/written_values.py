@@ -85,7 +85,7 @@ class WrittenValues:
             if file is None or not place.line:
                 continue
             start, end = file.statement_at(place.line)
-            definition_start = file.definition_around(start + 1).offset
+            definition_start = file.definition_around(start).offset
             match = pattern.search(file.code, start, end)
             above = list(pattern.finditer(file.code, definition_start, start))
             if match := match or (above[-1] if above else None):

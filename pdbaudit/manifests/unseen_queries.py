@@ -36,7 +36,7 @@ _STRING_OR_COMMENT = re.compile(
     re.MULTILINE,
 )
 _TEMPLATE_CODE = re.compile(r"<%(?![%#])(.*?)%>", re.DOTALL)
-_DEFINITION = re.compile(r"^[ \t]*(class|define|function|node)\s+(?:::)?([\w:]*)", re.MULTILINE)
+_DEFINITION = re.compile(r"(?m)^[ \t]*(class|define|function|node)\s+(?![\s{=])(?:::)?([\w:]*)")
 # A statement goes on while its lines are indented beyond group 1, or close a bracket or a heredoc.
 _REST_OF_STATEMENT = r".*(?:\n\1[ \t\]})|].*)*"
 
@@ -45,6 +45,7 @@ _ENTITY = re.compile(r"""\b(\w+)\s*(?:\[[^\]]*\]\s*)?\{|['"](?:from['"],\s*['"]|
 _ENTITIES_WITH_EXPORTS = ("resources", "catalogs", "edges")
 _OTHER_ENTITIES = ("nodes", "facts", "fact_contents", "factsets", "inventory", "reports")
 _TYPE_TEST = re.compile(r"""(?<![\w$.])type\s*(?:=(?!>)|~|in\b)|[=~n]['"],\s*['"]type['"]""")
+_NEGATED_TYPE = re.compile(r"""(?:!|\bnot['"],)\W*type\b""")
 _NAMED_TYPE = re.compile(
     r"""(?:(?<![\w$.])type\s*=|=['"],\s*['"]type['"],)[\s\\]*['"]([\w:]+)\\?['"]"""
 )
@@ -121,13 +122,17 @@ class SourceFile:
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        return [
-            Definition(head[1], head[2], head.start()) for head in _DEFINITION.finditer(self.code)
-        ]
+        """The definitions in Puppet code. A module's are in its namespace: the rest is text."""
+        definitions = []
+        for head in _DEFINITION.finditer(self.code) if self.inside.suffix == ".pp" else ():
+            keyword, name = head.groups()
+            if keyword == "function" or self.module.name in ("", name.partition("::")[0]):
+                definitions.append(Definition(keyword, name, head.start()))
+        return definitions
 
     def definition_around(self, offset: int) -> Definition:
         """Return the definition that a position is in, or an empty one."""
-        earlier = [definition for definition in self.definitions if definition.offset < offset]
+        earlier = [definition for definition in self.definitions if definition.offset <= offset]
         if not earlier:
             return Definition()
         # In a main manifest, code at top scope may follow a definition.
@@ -213,6 +218,9 @@ def _function_name(source: SourceFile) -> str:
     return ""
 
 
+_Position = tuple[SourceFile, int]  # with an offset in the file's `code`
+
+
 class _CallerSearch:
     """Follows a call back through the functions and templates around it, by their names."""
 
@@ -223,27 +231,25 @@ class _CallerSearch:
     def find_uses(self, source: SourceFile, call: re.Match[str]) -> Iterator[QueryUse]:
         """Yield the lines of manifests and data that lead to a call."""
         # Each entry has the text of the query so far: a caller may supply more of it.
-        pending = [(source, call, "")]
+        pending = [(source, call.start(), "")]
         visited = set()
-        for file, match, query_text in pending:
-            if (file, match.start()) in visited:
+        for file, offset, query_text in pending:
+            if (file, offset) in visited:
                 continue
-            visited.add((file, match.start()))
-            text = f"{query_text}\n{_call_text(file, match)}"
-            callers = self._find_callers(file, match.start())
+            visited.add((file, offset))
+            text = f"{query_text}\n{_call_text(file, offset)}"
+            callers = self._find_callers(file, offset)
             if callers is not None:
-                pending += [(caller, found, text) for caller, found in callers]
+                pending += [(*caller, text) for caller in callers]
                 continue
-            at = f"{file.module.short_path(file.path)}:{file.line_of(match.start())}"
-            keyword, name, _ = file.definition_around(match.end())
+            at = f"{file.module.short_path(file.path)}:{file.line_of(offset)}"
+            keyword, name, _ = file.definition_around(offset)
             code_name = name if keyword in ("class", "define") else ""
             yield QueryUse(at, code_name, _types_read(call[0], text))
 
-    def _find_callers(
-        self, source: SourceFile, offset: int
-    ) -> list[tuple[SourceFile, re.Match[str]]] | None:
+    def _find_callers(self, source: SourceFile, offset: int) -> list[_Position] | None:
         """Return the calls of the function or template at a position, or None if it is neither."""
-        folder = source.inside.parts[0]
+        folder, stem = source.inside.parts[0], source.inside.stem
         keyword, name, _ = source.definition_around(offset)
         function = _function_name(source) or (name if keyword == "function" else "")
         # A Hiera backend may be named in the server's own hiera.yaml, which is not here.
@@ -252,18 +258,16 @@ class _CallerSearch:
         if function:
             return self._search(source, function, None)
         if folder == "templates":
-            callers = self._search(source, source.inside.name, re.escape(source.inside.name))
+            # `epp()` adds the suffix if it is left out.
+            naming = rf"""{re.escape(source.inside.name)}|/{re.escape(stem)}['"]"""
         elif folder == "lib":
-            stem = source.inside.stem
-            callers = self._search(source, stem, rf"\brequire.*\b{re.escape(stem)}\b")
+            naming = rf"\brequire.*\b{re.escape(stem)}\b"
         else:
             return None
         # A template's name may be computed, and Puppet loads providers and facts unasked.
-        return callers or self._definitions_in(source.module) or None
+        return self._search(source, stem, naming) or self._definitions_in(source.module) or None
 
-    def _search(
-        self, called: SourceFile, word: str, pattern: str | None
-    ) -> list[tuple[SourceFile, re.Match[str]]]:
+    def _search(self, called: SourceFile, word: str, pattern: str | None) -> list[_Position]:
         """Return the matches of a pattern, or else the calls of `word`, in the same environment."""
         callers = []
         for source in self._mentioning(word):
@@ -274,21 +278,21 @@ class _CallerSearch:
                 matches = re.finditer(pattern or rf"\b{re.escape(word)}\b", source.code)
             else:
                 matches = source.calls_of(re.escape(word))
-            callers += [(source, match) for match in matches]
+            callers += [(source, match.start()) for match in matches]
         return callers
 
-    def _definitions_in(self, module: Module) -> list[tuple[SourceFile, re.Match[str]]]:
+    def _definitions_in(self, module: Module) -> list[_Position]:
         """Return the head of each class and define in a module."""
         heads = []
         for source in self._sources:
             if source.module is module and source.inside.parts[0] == "manifests":
-                heads += [(source, match) for match in _DEFINITION.finditer(source.code)]
+                heads += [(source, definition.offset) for definition in source.definitions]
         return heads
 
 
-def _call_text(source: SourceFile, call: re.Match[str]) -> str:
+def _call_text(source: SourceFile, offset: int) -> str:
     """Return a call with its arguments, and the earlier assignments of the variables in them."""
-    before, rest = source.code[: call.start()], source.code[call.start() :]
+    before, rest = source.code[:offset], source.code[offset:]
     text, depth = rest.partition("\n")[0], 0
     if "(" in text:
         for parenthesis in re.finditer("[()]", rest):
@@ -318,6 +322,7 @@ def _types_read(function: str, text: str) -> frozenset[str] | None:
             return None
         # Each test of the type must name one, and each query and branch must have such a test.
         branches = 1 + len(re.findall(r"\bor\b", _PARENTHESES_WITHOUT_TYPE.sub("", text)))
-        if with_exports and len(types) < max(with_exports, branches, len(_TYPE_TEST.findall(text))):
+        needed = max(with_exports, branches, len(_TYPE_TEST.findall(text)))
+        if with_exports and (len(types) < needed or _NEGATED_TYPE.search(text)):
             return None
     return frozenset(name.lower() for name in types)

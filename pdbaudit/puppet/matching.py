@@ -43,6 +43,9 @@ class Comparison:
         # Compare the text, because Python holds 1, 1.0 and True to be equal.
         return isinstance(other, Comparison) and repr(self) == repr(other)
 
+    def __hash__(self) -> int:
+        return hash((self.field, repr(self.value)))  # The value may be a hash.
+
 
 @dataclass(frozen=True, slots=True)
 class AllOf:

@@ -73,7 +73,7 @@ _TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list"}
 
 
 def parse_query(query: Value) -> Select:
-    """Read what `puppetdb_query` was type_name, or raise a QueryError."""
+    """Read the argument of `puppetdb_query`, or raise a QueryError."""
     if isinstance(query, str) and query.startswith("["):
         try:
             query = json.loads(query, strict=False)

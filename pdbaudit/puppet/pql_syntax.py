@@ -108,6 +108,10 @@ class Select:
         return list(dict.fromkeys(names))
 
     @property
+    def may_return_exports(self) -> bool:
+        return self.entity == "resources" and self.allowed_values("exported") != (False,)
+
+    @property
     def is_paged(self) -> bool:
         return self.limit is not None or self.offset > 0
 
@@ -122,13 +126,13 @@ class Select:
         return [part for part in self._conditions() if isinstance(part, FieldTest)]
 
     @property
-    def entities(self) -> set[str]:
-        """Return the entities of this query and of all its subqueries."""
-        entities = {self.entity}
+    def subqueries(self) -> list["Select"]:
+        """Return the subqueries at any depth, in whichever branch."""
+        queries = []
         for part in self._conditions():
             if isinstance(part, Subquery):
-                entities |= part.query.entities
-        return entities
+                queries += [part.query, *part.query.subqueries]
+        return queries
 
     def _conditions(
         self, below: tuple[str, ...] = ("and", "or", "not")

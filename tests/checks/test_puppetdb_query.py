@@ -213,3 +213,21 @@ def test_blame_doubts_a_fragment_beside_a_query(fleet):
         monitor.declare("Concat::Fragment", inside, inside, target="/etc/checks", content="x\n")
     lines = csv_rows(fleet.run("blame", "monitor", "/etc/checks", "--format", "csv").stdout)
     assert ["puppetdb_query at reader/" in line["note"] for line in lines] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"resources[count()] {{ {CHECKS} }}",
+        f"nodes[certname] {{ resources {{ {CHECKS} }} }}",
+        f"nodes {{ resources {{ {CHECKS} }} and certname in {REPORTS} }}",
+        f'resources {{ tag = "main" and certname in {REPORTS} }}',
+    ],
+)
+@pytest.mark.parametrize("is_about_them", [True, False])
+def test_an_export_that_an_answer_depends_on_is_in_use(fleet, query, is_about_them):
+    if not is_about_them:
+        query = query.replace("Watch", "Host").replace("main", "other")
+    add_querying_node(fleet, f"puppetdb_query('{query}')")
+    rows = fleet.rows("audit", "--check", "uncollected-export")
+    assert [row["title"] for row in rows] == ([] if is_about_them else ["a", "b"])

@@ -1,6 +1,19 @@
 """What a collector matches on a node: its own exports, and queries on facts that are absent."""
 
+from dataclasses import replace
+
 import pytest
+
+from pdbaudit.audit.run import audit_fleet
+from pdbaudit.checks.policy import Policy
+from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fixes.search import add_fixes
+from pdbaudit.fleet.fleet import build_fleet
+from pdbaudit.fleet.questions import Question, Recording
+from pdbaudit.fleet.selection import Needs
+from pdbaudit.manifests import read_manifests
+from pdbaudit.puppet.resources import Ref
+from pdbaudit.sources.files import SavedFile
 
 COLLECTING_CLASS = "class taker { Host <<| tag == \"zone_${facts['%s']}\" |>> }"
 
@@ -46,3 +59,29 @@ def test_a_collector_that_lacks_its_fact_is_still_found_empty(fleet, fact):
     export_to_red_zone(fleet, {"zone": "red"}, collected=False)
     fleet.manifest("taker", COLLECTING_CLASS % fact)
     assert ("empty-collector", "", "", "c") in fleet.alarms()
+
+
+def audit_with_recorded_collector(fleet, condition):
+    """Return the findings, with advice, if `lb` ran a collector that the manifests lack."""
+    exports = [
+        fleet.host(name, environment=name).export("Host", name, tag="web")
+        for name in ("production", "staging")
+    ]
+    fleet.host("lb").collect(exports)
+    fleet.manifest("other", "class other {}")
+    place = "/usr/share/puppet/modules/taker/manifests/init.pp", 1
+    question = Question("collector", f'["Host", {condition}]', Ref("Class", "Taker"), place, "")
+    source = SavedFile(fleet.archive())
+    catalogs = replace(
+        source.read(Needs(everything=True)), recordings={"lb": Recording((question,))}
+    )
+    next_run = NextRun.of(build_fleet(catalogs, read_manifests(fleet.code())))
+    return add_fixes(audit_fleet(next_run, Policy(boundaries=("environment",))), source).findings
+
+
+@pytest.mark.parametrize("condition", ['["tag", "==", "web"]', '["comment", "!=", {"a": 1}]'])
+def test_a_recorded_collector_outside_the_manifests_gets_no_proven_fix(fleet, condition):
+    findings = audit_with_recorded_collector(fleet, condition)
+    [leak] = [finding for finding in findings if finding.check == "cross-environment"]
+    assert leak.advice.remedy["proven"] is False
+    assert "With the collector's code in --manifests" in leak.fix

@@ -118,6 +118,8 @@ def test_any_node_may_use_a_hiera_backend(tmp_path):
         ("""fleet::ask('resources { type = "Host" or tag = "a" }')""", None),
         ("""fleet::ask('resources { parameters.type = "rsa" }')""", None),
         ("""fleet::ask('resources { type ~ "^Nagios" }')""", None),
+        ("""fleet::ask('resources { !(type = "Host") }')""", None),
+        ("fleet::ask(['from', 'resources', ['not', ['=', 'type', 'Host']]])", None),
     ],
 )
 def test_the_text_of_a_query_may_tell_which_types_it_reads(tmp_path, code, types):
@@ -128,3 +130,29 @@ def test_the_text_of_a_query_may_tell_which_types_it_reads(tmp_path, code, types
 def test_top_scope_code_after_a_function_of_the_main_manifest_runs_on_any_node(tmp_path):
     [query] = unseen(tmp_path, {}, "function ask($q) {\n  puppetdb_query($q)\n}\n$a = ask($q)")
     assert (query.line, [use.code_name for use in query.uses]) == (2, [""])
+
+
+def test_a_ruby_class_is_not_taken_for_the_puppet_class_that_asks(tmp_path):
+    files = {"modules/m/lib/hiera/backend/a.rb": "class Backend\n  db.query_puppetdb(q)\nend"}
+    [query] = unseen(tmp_path, files, "include m")
+    assert [use.code_name for use in query.uses] == [""]
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "$text = @(END)\n  define host {\n  }\n  END",
+        "class { 'other': }",
+        "thing { 'a':\n  function => 1,\n  node => 2,\n}",
+    ],
+)
+def test_what_only_looks_like_a_definition_does_not_hide_the_class(tmp_path, above):
+    text = f"class m {{\n{above}\npuppetdb_query('nodes {{}}')\nquery_nodes($q)\n}}"
+    [query] = unseen(tmp_path, {"modules/m/manifests/init.pp": text})
+    assert [use.code_name for use in query.uses] == ["m"]
+
+
+def test_an_epp_template_may_be_named_without_its_suffix(tmp_path):
+    files = {"modules/m/templates/a.epp": "<%= puppetdb_query($q) %>"}
+    [query] = unseen(tmp_path, files, "class user { epp('m/a') }")
+    assert [use.code_name for use in query.uses] == ["user"]

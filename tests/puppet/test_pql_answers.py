@@ -67,3 +67,10 @@ def test_a_fresh_catalog_replaces_the_stored_tags(fleet):
     answers = Answers(build_fleet(fresh.over(stored)))
     assert local_answer(answers, 'resources[certname] { tag = "new" }') == [{"certname": "a"}]
     assert local_answer(answers, 'resources[certname] { tag = "old" }') == [{"certname": "b"}]
+
+
+@pytest.mark.parametrize("exported", ["true", "false"])
+def test_a_type_that_is_tried_in_two_spellings_gives_each_row_once(fleet, exported):
+    fleet.host("b").collect([fleet.host("a").export("Host", "a")])
+    query = f'resources[title] {{ type in ["Host", "host"] and exported = {exported} }}'
+    assert local_answer(Answers(fleet.whole()), query) == [{"title": "a"}]
