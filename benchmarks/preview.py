@@ -2,12 +2,14 @@
 
 Nodes stand in clusters of ten: a balancer, and nine members that export themselves to it. All
 swap host entries. The change alters the members' port, so each balancer compiles a second time.
+
+The first table is of `--all`. The second holds smaller edits against it, with a cold and a warm
+cache, and octocatalog-diff if that is installed.
 """
 
 import argparse
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +31,8 @@ from pdbaudit.sources.compiler.worker import Job, PuppetSetup
 from pdbaudit.sources.snapshot import write_snapshot
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
+MOST_SHARE_COLD, MOST_SHARE_WARM = 1, 1 / 20  # of the time of --all
+OCTOCATALOG_NODES = 3
 MOST_CPU, LEAST_SPEED_UP, MOST_MIB = 1.2, 1.6, 250
 CLUSTER, SERVICES, SETTINGS = 10, 40, 25
 
@@ -110,47 +114,109 @@ def save_fleet(path, code, size):
         write_snapshot(catalogs, stream)
 
 
-def run_preview(folder, size, jobs):
+def run_preview(folder, proposed, jobs, *options):
     command = [sys.executable, "-c", MEASURED, "preview", "--from", folder / "fleet.snapshot"]
-    command += ["--manifests", folder / "old", "--proposed", folder / "new", "--format", "json"]
+    command += ["--manifests", folder / "old", "--proposed", folder / proposed, "--format", "json"]
+    variables = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     started = time.monotonic()
-    done = subprocess.run([*command, f"--jobs={jobs}"], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*command, f"--jobs={jobs}", *options], capture_output=True, text=True, env=variables
+    )
     seconds = time.monotonic() - started
     if done.returncode:
         sys.exit(done.stderr)
-    result, balancers = json.loads(done.stdout), len(range(0, size, CLUSTER))
-    compiles = int(re.search(r"([\d,]+) compiles", result["change"])[1].replace(",", ""))
-    if (result["totals"]["changes"], compiles) != (size - balancers, 2 * size + balancers):
-        sys.exit(f"Unexpected work or result: {result['change']} {result['totals']}")
+    result = json.loads(done.stdout)
     own, rubies, kib = map(float, done.stderr.splitlines()[-1].split())
-    return {"compiles": compiles, "seconds": seconds, "ruby": rubies, "own": own, "mib": kib / 1024}
+    work = {"changes": result["totals"]["changes"], "compiles": result["compiled"]["compiles"]}
+    return work | {"seconds": seconds, "ruby": rubies, "own": own, "mib": kib / 1024}
 
 
-def quickest(folder, size, jobs, runs):
-    return min((run_preview(folder, size, jobs) for _ in range(runs)), key=lambda r: r["seconds"])
+def quickest(runs, folder, proposed, jobs, *options, is_cold=False, changes, compiles):
+    results = []
+    for _ in range(runs):
+        if is_cold:
+            shutil.rmtree(folder / "cache", ignore_errors=True)
+        results.append(run_preview(folder, proposed, jobs, *options))
+        if (results[-1]["changes"], results[-1]["compiles"]) != (changes, compiles):
+            sys.exit(f"Unexpected work or result for {proposed}: {results[-1]}")
+    return min(results, key=lambda result: result["seconds"])
+
+
+def time_all(folder, size, runs):
+    """Return the first table's row, the seconds with two jobs, and whether a limit is missed."""
+    balancers = len(range(0, size, CLUSTER))
+    expected = {"changes": size - balancers, "compiles": 2 * size + balancers}
+    one, two = (quickest(runs, folder, "new", jobs, "--all", **expected) for jobs in (1, 2))
+    cpu = max(1 + run["own"] / run["ruby"] for run in (one, two))
+    speed_up, mib = one["seconds"] / two["seconds"], max(one["mib"], two["mib"])
+    row = [size, two["compiles"], one["seconds"], two["seconds"], speed_up, cpu, mib]
+    return row, two["seconds"], cpu > MOST_CPU or speed_up < LEAST_SPEED_UP or mib > MOST_MIB
+
+
+def time_edits(folder, size, runs):
+    """Yield each case's name, compiles, seconds, and limit as a share of the time of --all."""
+    members = size - len(range(0, size, CLUSTER))
+    edits = {"readme": ("README.md", "Read me\n")}
+    edits["one"] = "data/node00001.example.com.yaml", "port: 81\n"
+    for name, (file, text) in edits.items():
+        shutil.copytree(folder / "old", folder / name)
+        (folder / name / "environments/production" / file).write_text(text)
+    for case, proposed, changes, compiles, limit in (
+        ("cold: every member's port", "new", members, 2 * size, None),
+        ("cold: one node's Hiera file", "one", 1, size + 2, MOST_SHARE_COLD),
+        ("warm: a README", "readme", 0, 0, None),
+        # Only a large fleet outweighs the start of Ruby.
+        ("warm: one node's Hiera file", "one", 1, 2, MOST_SHARE_WARM if size >= 200 else None),
+    ):
+        expected = {"changes": changes, "compiles": compiles}
+        run = quickest(runs, folder, proposed, 2, is_cold=case.startswith("cold"), **expected)
+        yield case, compiles, run["seconds"], limit
+
+
+def time_octocatalog_diff(folder):
+    """Return its seconds for one node. It runs `puppet catalog compile`, here with no network."""
+    command = ["unshare", "--map-root-user", "--net", "octocatalog-diff", "--no-storeconfigs"]
+    command += ["--puppet-binary", shutil.which("puppet"), "--fact-file", folder / "facts.yaml"]
+    for side, name in (("from", "old"), ("to", "one")):
+        command += [f"--bootstrapped-{side}-dir", folder / name / "environments/production"]
+    started = time.monotonic()
+    for number in range(1, OCTOCATALOG_NODES + 1):
+        name = f"node{number:05}.example.com"
+        facts = {"name": name, "values": {"cluster": 0, "is_balancer": False}}
+        (folder / "facts.yaml").write_text(json.dumps(facts))
+        done = subprocess.run([*command, "-n", name], capture_output=True, text=True, cwd=folder)
+        if done.returncode not in (0, 2):  # 2: the catalogs differ
+            sys.exit(done.stdout + done.stderr)
+    return (time.monotonic() - started) / OCTOCATALOG_NODES
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.preview", description=__doc__)
     parser.add_argument("nodes", type=int, nargs="*", default=[26, 200], help="default: 26 200")
     parser.add_argument("--runs", type=int, default=3, help="the quickest counts; default: 3")
-    options, rows, missed = parser.parse_args(), [], False
+    options, rows, edit_rows, missed = parser.parse_args(), [], [], False
     for size in options.nodes:
-        folder = Path(tempfile.mkdtemp(prefix="pdbaudit-benchmark-"))
-        try:
+        with tempfile.TemporaryDirectory(prefix="pdbaudit-benchmark-") as scratch:
+            folder = Path(scratch)
             write_site(folder / "old", port=80)
             write_site(folder / "new", port=8080)
             save_fleet(folder / "fleet.snapshot", folder / "old", size)
-            one, two = (quickest(folder, size, jobs, options.runs) for jobs in (1, 2))
-        finally:
-            shutil.rmtree(folder)
-        cpu = max(1 + run["own"] / run["ruby"] for run in (one, two))
-        speed_up, mib = one["seconds"] / two["seconds"], max(one["mib"], two["mib"])
-        missed |= cpu > MOST_CPU or speed_up < LEAST_SPEED_UP or mib > MOST_MIB
-        rows.append([size, two["compiles"], one["seconds"], two["seconds"], speed_up, cpu, mib])
+            row, whole, is_missed = time_all(folder, size, options.runs)
+            rows.append(row)
+            missed |= is_missed
+            cases = [("--all", row[1], whole, None), *time_edits(folder, size, options.runs)]
+            if shutil.which("octocatalog-diff"):
+                case = f"octocatalog-diff, reckoned from {OCTOCATALOG_NODES} nodes"
+                cases.append((case, 2 * size, size * time_octocatalog_diff(folder), None))
+        for case, compiles, seconds, limit in cases:
+            missed |= bool(limit) and seconds > limit * whole
+            shares = seconds / size, seconds / whole
+            edit_rows.append([size, case, compiles, seconds, *shares, limit])
     rows.append(["limit", None, None, None, LEAST_SPEED_UP, MOST_CPU, MOST_MIB])
     headers = ["Nodes", "Compiles", "1 job, s", "2 jobs, s", "Speed-up", "CPU x Ruby's", "Peak MiB"]
-    print(tabulate(rows, headers, floatfmt=".2f"))
+    print(tabulate(rows, headers, floatfmt=".2f"), end="\n\n")
+    headers = ["Nodes", "With 2 jobs", "Compiles", "Seconds", "For a node", "Of --all", "Limit"]
+    print(tabulate(edit_rows, headers, floatfmt=".3f"))
     sys.exit(missed)
 
 

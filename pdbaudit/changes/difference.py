@@ -72,6 +72,14 @@ class Stop(NamedTuple):
     certain: bool = True
 
 
+class Work(NamedTuple):
+    """How much `preview` compiled."""
+
+    nodes: int  # for which Puppet ran
+    compiles: int
+    not_compiled: dict[str, int]  # the numbers of the other nodes, by a word for the reason
+
+
 class FileDiff(NamedTuple):
     """A unified diff of a concat file, with the nodes on which the file changes in that way."""
 
@@ -151,6 +159,7 @@ class FleetDifference:
     is_observed: bool = True  # False if the later fleet is simulated, and not compiled
     new_senders: Sequence[NewSender] = ()
     pauses: Sequence[Stop] = ()  # failures that last only until the exporters have run
+    work: Work | None = None  # of a preview
     is_partial: bool = False  # `preview` was told to leave some nodes out
     resources: ResourceChanges | None = None  # only `preview` compares whole catalogs
     policy: Policy = field(default_factory=Policy)

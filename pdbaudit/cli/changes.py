@@ -272,6 +272,7 @@ def diff(
 @click.option("--proposed", type=PATH, metavar="DIR", help="The changed code.")
 @repeating("--node", "nodes", "NAME", "Compile only this node.")
 @click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
+@click.option("--all", "all_nodes", is_flag=True, help="Compile every node, and use no cache.")
 @click.option("--resources", is_flag=True, help="List every resource that differs.")
 @compiler_options
 @showing_options
@@ -283,6 +284,7 @@ def preview(
     proposed: Path | None,
     nodes: tuple[str, ...],
     sample: bool,
+    all_nodes: bool,
     resources: bool,
     compiler: CompilerOptions,
     showing: DifferenceOptions,
@@ -299,6 +301,9 @@ def preview(
     It lists the flows that change, and the resources of nodes whose query gets another answer.
     --resources lists all that differ, --diff adds their text, and --show-values their values.
     No secrets are needed: dummy values, and eyaml without its key, are no change.
+
+    It compiles only the nodes that the change can touch. What each node's compile used is kept
+    in $XDG_CACHE_HOME/pdbaudit, or else in ~/.cache/pdbaudit.
 
     It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
     other files. It never writes to PuppetDB.
@@ -334,8 +339,9 @@ def preview(
         else:
             raise UsageError("Give --base REF in a git checkout, or --manifests and --proposed.")
 
-        proposal = previewing.Proposal(deployed, proposed, compiler.as_environments, nodes, sample)
-        setup = compiler.setup()
+        names = compiler.as_environments
+        proposal = previewing.Proposal(deployed, proposed, names, nodes, sample, all_nodes)
+        setup = compiler.setup(uses_cache=not all_nodes)
         with inputs.source() as source:
             stored = previewing.read_for_preview(source, proposal)
         detail = Detail(resources, showing.show_values, showing.diff)

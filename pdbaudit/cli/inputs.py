@@ -199,17 +199,19 @@ class CompilerOptions:
         puppet = self.as_environments, self.ruby, self.enc, self.settings, self.jobs
         return any(puppet) or any((self.no_sandbox, self.allow_network, self.readable))
 
-    def setup(self) -> "PuppetSetup":
+    def setup(self, uses_cache: bool = True) -> "PuppetSetup":
         """Find Puppet and open the sandbox. Raise UsageError if either is not available."""
         from pdbaudit.sources.compiler.sandbox import find_ruby, open_sandbox
         from pdbaudit.sources.compiler.settings import read_settings
+        from pdbaudit.sources.compiler.store import Store
         from pdbaudit.sources.compiler.worker import PuppetSetup
 
         if self.enc and not (self.enc.is_file() and os.access(self.enc, os.X_OK)):
             raise UsageError(f"--enc {self.enc} is not a program.")
-        settings, ruby = read_settings(self.settings), find_ruby(self.ruby)
+        store = Store() if uses_cache else None
+        settings, ruby = read_settings(self.settings), find_ruby(self.ruby, store)
         sandbox = None if self.no_sandbox else open_sandbox(ruby, self.readable, self.allow_network)
-        return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox)
+        return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox, store)
 
     @contextmanager
     def compiling(self, setup: "PuppetSetup") -> Iterator["Compilers"]:

@@ -177,6 +177,8 @@ def _json_members(difference: FleetDifference) -> Cells:
         members["not_checked"] = [
             {"node": name, "reason": reason} for name, reason in difference.unchecked_nodes.items()
         ]
+    if difference.work:
+        members["compiled"] = difference.work._asdict()
     if difference.resources:
         members["resources"] = Listing([], map(_resource_object, difference.resources.listed))
     if difference.diffs is not None:

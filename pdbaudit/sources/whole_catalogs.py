@@ -218,8 +218,9 @@ class CatalogsBuilder:
 
         The nodes whose certnames are in `settled` become `SettledNode`s.
         """
+        nodes = [_as_settled(node) if node.name in settled else node for node in stored.nodes]
         if not self.catalogs:
-            return stored
+            return replace(stored, nodes=nodes)
         fresh = self.build(stored.origin, stored.clock)
         code_by_name = {node.name: code for code, node in enumerate(stored.nodes)}
         stored_codes = [code_by_name[node.name] for node in fresh.nodes]
@@ -242,7 +243,7 @@ class CatalogsBuilder:
         inferred = [group for group in stored.inferred if group.certname not in self.catalogs]
         return replace(
             stored,
-            nodes=[_as_settled(node) if node.name in settled else node for node in stored.nodes],
+            nodes=nodes,
             exports=exports,
             resources=[*stored.resources, *fresh.resources],
             containers=[*stored.containers, *fresh.containers],

@@ -142,9 +142,9 @@ def test_a_renamed_parameter_fails_receivers_only_for_a_while(lab, shop, tmp_pat
 def test_a_node_is_compiled_again_only_for_a_new_answer(lab, shop, tmp_path):
     proposed = edited(shop.site, tmp_path / "proposed", NEW_TAG)
     said = Preview(lab, shop.site, proposed, "--from", shop.archive)
-    # Production's five with each version, and `watcher` as it is. Then `watcher` with the new
-    # tag, `lb` without its members, and `sink` without their news.
-    assert f"6 nodes in {5 * 2 + 1 + 3} compiles" in said.json["change"]
+    # Production's five and `watcher` as they are, and the two that export the tag. Then `watcher`
+    # with the new tag, `lb` without its members, and `sink` without their news.
+    assert f"6 nodes in {6 + 2 + 3} compiles" in said.json["change"]
     assert {move[1] for move in said.moves} == {"watcher", "lb", "sink"}
 
 

@@ -13,6 +13,7 @@ class Machine:
         self.root = folder
         monkeypatch.setattr(puppet_files, "ROOT", folder)
         monkeypatch.setenv("HOME", str(folder / "home"))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         monkeypatch.delenv("XDG_STATE_HOME", raising=False)
         for name in list(os.environ):
             if name.startswith("PDBAUDIT_") or name.lower().endswith("_proxy"):

@@ -3,6 +3,7 @@
 A node's plan is a catalog, with perhaps a type that it `collects` and a title that it `refuses`.
 It may have a query that it `queries`, that it `needs_a_row`, and an error that it `then_fails` on.
 It `writes` the query's rows to a file.
+It tells what it `used` as its trace, and the strings that it `looked_up` in Hiera.
 Or it is `hang`, `crash`, or the text of an error.
 """
 
@@ -50,6 +51,10 @@ def compile_node(plan):
                 return "error", f"{title} has no such parameter"
             copy = {"type": type_, "title": title, "parameters": parameters}
             resources.append(copy | {"exported": False, "tags": []})
+    if "used" in plan:
+        say("used", plan["used"])
+    if strings := plan.get("looked_up"):
+        say("looked-up", [strings, list(range(len(strings)))])
     return "catalog", {"resources": resources, "edges": plan["edges"]}
 
 

@@ -9,9 +9,9 @@ values, and other nodes go on collecting those.
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, NamedTuple
 
 from pdbaudit.changes.preview.resources import ComparedCatalog
 from pdbaudit.common.masking import masker
@@ -40,6 +40,15 @@ _BETWEEN_QUOTES = re.compile(r"""[^"'\\]+""")
 _KEY_ORDER = "the order of keys in a hash of facts, which PuppetDB does not keep"
 
 
+class StandIn(NamedTuple):
+    """A value of a compile on this machine, in whose place the stored catalog has another."""
+
+    parameter: str
+    compiled: Any
+    stored: Any
+    is_in_copy: bool = False
+
+
 class Baseline:
     """One node's compile of the deployed code, compared with its stored catalog."""
 
@@ -47,6 +56,7 @@ class Baseline:
         self._fleet, self._node = fleet, job.node
         self.job, self.compiled = job, compiled
         self.depends_on_key_order = False
+        self.has_stored_resources = False  # exactly, with none that its next run would bring
         # The compiled and the stored value, wherever they differ. None is no value.
         self.other_values: dict[Parameter, tuple[Any, Any]] = {}
         self.unsteady: set[Parameter] = set()  # they differ between two like compiles
@@ -103,6 +113,7 @@ class Baseline:
             unmatched[role] = lacking + [ref for ref in compiled[role] if ref not in stored[role]]
             self._stored_only += [ref.title for ref in lacking]
 
+        self.has_stored_resources = not any(unmatched.values())
         odd_own = unmatched[Role.OWN]
         if classes := [ref for ref in odd_own if ref.type == "Class"]:
             return f"{_describe_mismatch('classes', classes, stored[Role.OWN])} (see --enc)"
@@ -196,23 +207,24 @@ class Baseline:
                 parameters[name] = value
         return catalog
 
-    def stand_ins(self) -> Iterator[tuple[str, str]]:
-        """Yield each string that the server compiles as another, with its parameter's name."""
-        for name in self._stored_names:
-            yield from ((name, "title"), (name, "tag"))
-        for (ref, name), (deployed, stored) in self.other_values.items():
-            if ref not in self.copies:
-                for text in _strings_in(deployed) - _strings_in(stored):
-                    yield text, name
+    def stand_ins(self) -> list[StandIn]:
+        """Return the titles, tags and values that the server compiles as others."""
+        found = []
+        for names in self._stored_names.items():
+            found += [StandIn("title", *names), StandIn("tag", *names)]
+        for (ref, name), values in self.other_values.items():
+            found.append(StandIn(name, *values, is_in_copy=ref in self.copies))
+        return found
 
-    def stored_secrets(self) -> Iterator[Secret]:
-        """Yield what the stored catalog has where the compile has a secret, or a stand-in for one.
 
-        No name or shape need give the stored one away, and other nodes' compiles are handed it.
-        """
-        for deployed, stored in (*self.other_values.values(), *self._stored_names.items()):
-            for text in _text_in_place_of_secrets(deployed, stored):
-                yield Secret(PASSWORD, text, 0)
+def find_stored_secrets(stand_ins: Iterable[StandIn]) -> Iterator[Secret]:
+    """Yield what the stored catalogs have where a compile has a secret, or a stand-in for one.
+
+    No name or shape need give the stored one away, and other nodes' compiles are handed it.
+    """
+    for stand_in in stand_ins:
+        for text in _text_in_place_of_secrets(stand_in.compiled, stand_in.stored):
+            yield Secret(PASSWORD, text, 0)
 
 
 def _describe_mismatch(noun: str, refs: list[Ref], stored: Collection[Ref]) -> str:
@@ -302,24 +314,25 @@ def find_baselines(
 
 
 def find_nodes_that_ask_by_stand_ins(
-    baselines: Mapping[Node, Baseline], proposed: Mapping[Node, Compiled]
+    stand_ins: Mapping[Node, list[StandIn]], compiles: Iterable[tuple[Node, Compiled]]
 ) -> dict[Node, str]:
     """Return why each node is not checked whose collector or query tests a stand-in for a secret.
 
     The stored fleet answers, and it has the real secret. So the server would get another answer.
     """
-    parameters = defaultdict(set)
-    for baseline in baselines.values():
-        for text, name in baseline.stand_ins():
-            parameters[text.lower()].add(name)
+    parameters, own = defaultdict(set), defaultdict(set)
+    for node, of_node in stand_ins.items():
+        for name, here, stored, is_in_copy in of_node:
+            for text in () if is_in_copy else _strings_in(here) - _strings_in(stored):
+                parameters[text.lower()].add(name)
+                own[node].add(text.lower())
     reasons = {}
-    for node, baseline in baselines.items():
-        own = {text.lower() for text, _ in baseline.stand_ins()}
-        for line in (*baseline.compiled.asked, *proposed[node].asked):
+    for node, compiled in compiles:
+        for line in compiled.asked:
             question = line.decode(errors="replace").lower()
             for text in _BETWEEN_QUOTES.findall(question):
                 is_tested = any(name in question for name in parameters.get(text, ()))
-                if is_tested or text in own or ENCRYPTED.search(text):
+                if is_tested or text in own[node] or ENCRYPTED.search(text):
                     asker = "query" if question.startswith("query") else "collector"
                     reasons[node] = (
                         f"a {asker} tests a value that is not the server's, such as a secret "

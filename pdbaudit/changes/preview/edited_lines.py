@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pdbaudit.manifests.layout import Puppetfile, read_text_or_empty
+from pdbaudit.sources.compiler.store import cache_folder
 
 
 class Hunk(NamedTuple):
@@ -33,7 +34,7 @@ def _hunks_in_folder(old: Path, new: Path, prefix: str, installed: set[Path]) ->
             continue
         if path.is_dir():
             # The files of a submodule are not in the repository's diff either.
-            if path not in installed and not (path / ".git").exists():
+            if path not in installed and path != cache_folder() and not (path / ".git").exists():
                 yield from _hunks_in_folder(before, path, f"{name}/", installed)
         elif not (before.is_file() and filecmp.cmp(before, path, shallow=False)):
             yield from _hunks_in_file(read_text_or_empty(before), read_text_or_empty(path), name)

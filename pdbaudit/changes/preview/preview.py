@@ -5,18 +5,20 @@ and compares the two fleets that result. A node that was left out, could not be 
 stop compiling is "frozen": it keeps its catalog, and nothing about it is blamed on the change.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.loading import learn_secrets, read_catalogs
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.run import audit_fleet
-from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, compare_fleets
+from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, Work, compare_fleets
 from pdbaudit.changes.findings import FindingShift
 from pdbaudit.changes.losses import Loss, Losses
-from pdbaudit.changes.preview.baseline import name_parameters
+from pdbaudit.changes.preview.baseline import find_stored_secrets, name_parameters
 from pdbaudit.changes.preview.resources import Detail, compare_catalogs
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
 from pdbaudit.changes.sharing import OWN, describe_sharing
@@ -49,6 +51,12 @@ _OTHER_VALUES = (
     "them counts as a change: {}."
 )
 _UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
+_NOT_COMPILED = {
+    "untouched": "whose last compile used nothing that changes",
+    "same_code": "in other environments, with no collector or query that is affected",
+    "left_out": "left out by --node or --sample",
+    "not_checked": "that could not be checked",
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Proposal:
     environments: Sequence[str] = ()  # those that two checkouts stand for
     nodes: tuple[str, ...] = ()  # compile only these; shell patterns
     sample: bool = False  # compile only one node for each set of classes
+    all_nodes: bool = False  # compile those whose code is the same, too
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,8 @@ def preview(
     eligible = _find_eligible_nodes(fleet, audited, proposal)
     left_out = set(audited).difference(eligible)
     edited = [node for node in eligible if node.environment in environments.changed]
+    if proposal.all_nodes:
+        edited = [node for node in eligible if node.environment in environments.deployed]
     if not edited and left_out and environments.changed & environments.in_use:
         raise CannotAuditError(
             f"--node names no node in {some(sorted(environments.changed))}, where the code differs."
@@ -104,13 +115,13 @@ def preview(
         outcome = rounds.settle(edited, eligible)
     learn_secrets(outcome.before)
     learn_secrets(outcome.after)
-    baselines = outcome.baselines.values()
-    masker().learn(secret for baseline in baselines for secret in baseline.stored_secrets())
+    masker().learn(find_stored_secrets(chain(*outcome.stand_ins.values())))
 
     before = audit_fleet(NextRun.of(build_fleet(outcome.before, old_manifests)), policy)
     after = audit_fleet(NextRun.of(build_fleet(outcome.after, new_manifests)), policy)
     frozen = {node.name for node in (*left_out, *outcome.unchecked, *outcome.stops)}
-    description = _describe(environments.changed, len(outcome.baselines), compilers.done)
+    work = _count_work(audited, left_out, outcome, compilers)
+    description = _describe(environments.changed, work)
     difference = compare_fleets(description, before, after, detail.diffs, frozen)
     losses = list(difference.left_with_nothing)
     if outcome.baselines:
@@ -133,6 +144,7 @@ def preview(
         not_checked=not_checked,
         stops=_as_stops(outcome.stops),
         pauses=_as_stops(outcome.pauses),
+        work=work,
         is_partial=bool(left_out),
         resources=compare_catalogs(outcome.compiles, difference, detail),
     )
@@ -163,11 +175,36 @@ def _find_eligible_nodes(fleet: Fleet, audited: Sequence[Node], proposal: Propos
     return list(samples.values())
 
 
-def _describe(changed: Collection[str], nodes: int, compiles: int) -> str:
+def _count_work(
+    audited: Sequence[Node], left_out: set[Node], outcome: Outcome, compilers: Compilers
+) -> Work:
+    """Return how many nodes were compiled, and how many were not for each reason."""
+    others: Counter[str] = Counter()
+    for node in audited:
+        if node.name in compilers.compiled_nodes:
+            continue
+        if node in left_out:
+            others["left_out"] += 1
+        elif node in outcome.unchecked:
+            others["not_checked"] += 1
+        elif node in outcome.untouched or node in outcome.baselines:
+            others["untouched"] += 1
+        else:
+            others["same_code"] += 1
+    by_reason = {reason: others[reason] for reason in _NOT_COMPILED}
+    return Work(len(compilers.compiled_nodes), compilers.done, by_reason)
+
+
+def _describe(changed: Collection[str], work: Work) -> str:
     if not changed:
         return "The deployed and the proposed code are the same."
-    work = f"{count(nodes, 'node')} in {count(compiles, 'compile')}"
-    return f"The proposed code of {some(sorted(changed))}, tried on {work}."
+    tried = f"{count(work.nodes, 'node')} in {count(work.compiles, 'compile')}"
+    description = f"The proposed code of {some(sorted(changed))}, tried on {tried}."
+    reasons = []
+    for reason, number in work.not_compiled.items():
+        if number:
+            reasons.append(f"{count(number, 'node')} {_NOT_COMPILED[reason]}")
+    return f"{description} Not compiled: {'; '.join(reasons)}." if reasons else description
 
 
 def _find_passing_losses(

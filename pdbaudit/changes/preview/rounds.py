@@ -1,8 +1,8 @@
 """Compiles the fleet with the proposed code, round after round, until nothing changes any more.
 
-First the nodes with new code compile against today's exports. Their new exports may change what
-others collect or query. So each round compiles again the nodes that would get another answer from
-PuppetDB. Within a round every node sees the same fleet, as if no other had run yet.
+First the nodes that the change touches compile against today's exports. Their new exports may
+change what others collect or query. So each round compiles again the nodes that would get another
+answer from PuppetDB. Within a round every node sees the same fleet, as if no other had run yet.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -11,11 +11,13 @@ from dataclasses import dataclass, field, replace
 from pdbaudit.changes.preview.baseline import (
     ENCRYPTED,
     Baseline,
+    StandIn,
     find_baselines,
     find_nodes_that_ask_by_stand_ins,
     name_parameters,
 )
 from pdbaudit.changes.preview.resources import NodeCompiles
+from pdbaudit.changes.preview.untouched import UntouchedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -46,6 +48,8 @@ class Outcome:
     after: Catalogs
     first_run: Catalogs  # each node with new code has run once, before its exporters did
     baselines: dict[Node, Baseline] = field(default_factory=dict)  # of the reproduced nodes
+    untouched: set[Node] = field(default_factory=set)  # known from the cache to stay as they are
+    stand_ins: dict[Node, list[StandIn]] = field(default_factory=dict)  # of both kinds of node
     stops: dict[Node, str] = field(default_factory=dict)  # with Puppet's error
     pauses: dict[Node, str] = field(default_factory=dict)  # they fail until the exporters have run
     unchecked: dict[Node, str] = field(default_factory=dict)  # with the reason
@@ -75,22 +79,37 @@ class Rounds:
         self._after = CatalogsBuilder(Needs(everything=True))
         self._latest: dict[Node, Compiled] = {}  # each node's last compile of the proposed code
         self._first: dict[Node, Compiled] = {}  # and its first
+        self._cached = UntouchedNodes(fleet, compilers)
+        self._untouched: dict[Node, Compiled] = {}  # the same in both versions, less its catalog
         self._outcome = Outcome(stored, stored, stored)
 
     def settle(self, edited: Sequence[Node], eligible: Collection[Node]) -> Outcome:
-        """Compile the `edited` nodes, and any other `eligible` one that may be affected."""
+        """Compile the `edited` nodes and any other `eligible` one, where they may be affected."""
         outcome, answers = self._outcome, self._todays_answers
-        self._compile_first(edited)
-        first_run = _with_questions(self._after.over(self._stored), self._latest)
+        if edited:
+            jobs = []
+            for node in eligible:
+                if not why_not_compilable(node, self._deployed):
+                    jobs.append(Job(self._deployed[node.environment or ""], node, answers))
+            for node, compiled, stand_ins in self._cached.find(jobs, self._proposed):
+                self._untouched[node], outcome.stand_ins[node] = compiled, stand_ins
+        self._compile_first([node for node in edited if node not in self._untouched])
+        first_run = self._with_questions(self._after.over(self._stored), self._latest)
         outcome.first_run = replace(first_run, exports=self._stored.exports)
         for number in range(1, MOST_ROUNDS + 1):
+            if not outcome.baselines:
+                break
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
             changed_exports = _find_changed_exports(earlier.fleet, answers.fleet)
             untried = set(eligible) - outcome.baselines.keys() - outcome.unchecked.keys()
-            if untried and not self._has_queries_in_ruby():
-                untried &= _find_affected_nodes(self._fleet, changed_exports, earlier, answers)
+            untried -= self._untouched.keys()
             if untried:
-                self._compile_first(sorted(untried))
+                untried &= _find_affected_nodes(self._fleet, changed_exports, earlier, answers)
+            for node, compiled in list(self._untouched.items()):
+                if answers.differ_from_those_of(node.name, compiled):
+                    untried.add(node)
+                    del self._untouched[node]
+            self._compile_first(sorted(untried))
 
             due = []
             for node, compiled in self._latest.items():
@@ -108,32 +127,25 @@ class Rounds:
         self._excuse_failures_on_old_exports(answers)
         return self._finish(answers)
 
-    def _has_queries_in_ruby(self) -> bool:
-        """Tell whether a compile sent a query that no manifest shows, so that any node may."""
-        known = {run.node for run in self._fleet.queries.runs}
-        return any(last.has_queried and node not in known for node, last in self._latest.items())
-
     def _compile_first(self, nodes: Sequence[Node]) -> None:
         """Compile nodes with both versions of the code, against today's exports."""
-        old_jobs, new_jobs = {}, {}
+        jobs = []
         for node in nodes:
-            name = node.environment or ""
             if why := why_not_compilable(node, self._deployed):
                 self._outcome.unchecked[node] = why
             else:
-                old_jobs[node] = Job(self._deployed[name], node, self._todays_answers)
-                if name in self._proposed:
-                    new_jobs[node] = Job(self._proposed[name], node, self._todays_answers)
-        # Both versions compile side by side, so that two cores need only two Rubies. Where the
-        # code is the same, so is the job.
-        jobs = list(dict.fromkeys([*old_jobs.values(), *new_jobs.values()]))
-        results = dict(zip(jobs, self._compilers.run(jobs), strict=True))
-        deployed = {job: results[job] for job in old_jobs.values()}
+                jobs.append(Job(self._deployed[node.environment or ""], node, self._todays_answers))
+        deployed = dict(zip(jobs, self._compilers.run(jobs), strict=True))
         baselines = find_baselines(self._fleet, self._compilers, deployed)
 
-        # The proposed code gets the facts in the order that reproduced the node.
-        for node, job in new_jobs.items():
-            new_jobs[node] = job._replace(key_order=baselines[node].job.key_order)
+        # The proposed code gets the facts in the order that reproduced the node. Where the code is
+        # the same, so is the job.
+        results = {baseline.job: baseline.compiled for baseline in baselines.values()}
+        new_jobs = {}
+        for node, baseline in baselines.items():
+            environment = self._proposed.get(node.environment or "")
+            if environment and not baseline.why_not_reproduced:
+                new_jobs[node] = baseline.job._replace(environment=environment)
         jobs = [job for job in new_jobs.values() if job not in results]
         results |= zip(jobs, self._compilers.run(jobs), strict=True)
 
@@ -174,6 +186,7 @@ class Rounds:
         are the cause.
         """
         recompiled = {node.name for node, compiled in self._latest.items() if not compiled.unknown}
+        recompiled.update(node.name for node in self._untouched)
         jobs = []
         for node, compiled in self._latest.items():
             if not compiled.error:
@@ -196,14 +209,19 @@ class Rounds:
     def _finish(self, answers: Answers) -> Outcome:
         """Sort each node's last compile into the outcome, and return that."""
         outcome = self._outcome
-        for node, why in find_nodes_that_ask_by_stand_ins(outcome.baselines, self._latest).items():
+        outcome.stand_ins |= {node: each.stand_ins() for node, each in outcome.baselines.items()}
+        deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
+        compiles = *self._untouched.items(), *deployed.items(), *self._latest.items()
+        for node, why in find_nodes_that_ask_by_stand_ins(outcome.stand_ins, compiles).items():
             outcome.unchecked[node] = why
             outcome.pauses.pop(node, None)
+            if self._untouched.pop(node, None):
+                continue
             baseline = outcome.baselines[node]
             self._after.add_catalog(baseline.with_stored_values(baseline.compiled))
             del self._latest[node]
         # Exports and copies reach other nodes, and by queries the values of classes and defines.
-        has_queries = any(compiled.has_queried for compiled in self._latest.values())
+        has_queries = any(each.has_queried for each in (self._untouched | self._latest).values())
         for node, compiled in self._latest.items():
             baseline = outcome.baselines[node]
             shared, unsteady = baseline.exports | baseline.copies, set()
@@ -212,6 +230,8 @@ class Rounds:
                     unsteady.add((ref, name))
             if unsteady and compiled.packed:
                 outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
+            if not (unsteady or baseline.compiled.denied):  # Those must be told each time.
+                self._cached.remember(baseline)
             if denied := compiled.denied or baseline.compiled.denied:
                 outcome.denied[node] = denied
             if compiled.error:
@@ -228,21 +248,23 @@ class Rounds:
                 )
             else:
                 outcome.pauses.pop(node, None)
+        outcome.untouched = set(self._untouched)
+        untouched = {node.name for node in self._untouched}
         settled = {node.name for node, compiled in self._latest.items() if compiled.packed}
         reproduced = {node.name for node in outcome.baselines}
-        deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
-        outcome.before = _with_questions(self._before.over(self._stored, reproduced), deployed)
-        outcome.after = _with_questions(self._after.over(self._stored, settled), self._latest)
+        before = self._before.over(self._stored, reproduced | untouched)
+        after = self._after.over(self._stored, settled | untouched)
+        outcome.before = self._with_questions(before, deployed)
+        outcome.after = self._with_questions(after, self._latest)
         return outcome
 
-
-def _with_questions(catalogs: Catalogs, compiles: Mapping[Node, Compiled]) -> Catalogs:
-    """Return the catalogs with the questions of those compiles that succeeded."""
-    recordings = {}
-    for node, compiled in compiles.items():
-        if compiled.packed:
-            recordings[node.name] = Recording(compiled.questions)
-    return replace(catalogs, recordings=recordings)
+    def _with_questions(self, catalogs: Catalogs, compiles: Mapping[Node, Compiled]) -> Catalogs:
+        """Return the catalogs with the questions of the untouched nodes and the good compiles."""
+        recordings = {}
+        for node, compiled in (*self._untouched.items(), *compiles.items()):
+            if compiled.packed or node not in compiles:
+                recordings[node.name] = Recording(compiled.questions)
+        return replace(catalogs, recordings=recordings)
 
 
 def _find_changed_exports(before: Fleet, after: Fleet) -> list[Export]:
@@ -262,6 +284,9 @@ def _find_affected_nodes(
 ) -> set[Node]:
     """Return the nodes that may collect a changed export, or whose query has another answer."""
     nodes: set[Node] = set()
+    if stored.manifests.unseen_queries:
+        environments = stored.manifests.environments
+        nodes.update(node for node in stored.nodes if node.environment in environments)
     for exports in grouped(changed, lambda export: export.type).values():
         runs = []
         for runs_on_node in stored.collectors.that_may_collect(exports).values():

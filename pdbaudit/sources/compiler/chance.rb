@@ -18,7 +18,12 @@ module Chance
     attr_accessor :was_used
   end
 
-  trap('CHLD') { Chance.was_used = true }
+  trap('CHLD') do
+    next if Trace.about_this_machine?
+
+    Chance.was_used = true
+    Trace.unexplained_children += 1
+  end
   SOURCES.each do |owner, names|
     owner.singleton_class.prepend(Module.new do
       names.select { |name| owner.respond_to?(name) }.each do |name|
@@ -31,11 +36,14 @@ module Chance
     end)
   end
 
-  # A compile begins once its catalog has drawn a random id.
+  # A catalog draws a random id before its compile, and so does the copy of it that the block makes.
   Puppet::Parser::Compiler.prepend(Module.new do
     def compile
       Chance.was_used = false
-      super
+      super do |catalog|
+        was_used = Chance.was_used
+        yield(catalog).tap { Chance.was_used = was_used }
+      end
     end
   end)
 end

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from pdbaudit.common.errors import UsageError
+from pdbaudit.sources.compiler.store import cache_folder
 
 USUAL_CODE_DIRECTORY = "/etc/puppetlabs/code"
 # What every environment of a code directory shares.
@@ -31,6 +32,7 @@ class Environment:
     tree: Path  # the folder that the user named
     code_directory: Path | None  # None: it is a checkout that stands alone
     on_server: str = USUAL_CODE_DIRECTORY  # where the server keeps its code directory
+    is_proposed: bool = False
     # `settings.configure` fills these in.
     settings: Mapping[str, str] = field(default_factory=dict)
     redirects: Mapping[Path, Path] = field(default_factory=dict)  # from deployed paths to its own
@@ -135,24 +137,34 @@ def changed_environments(
 
 def differ(old: Path, new: Path) -> bool:
     """Return whether two files, or two folders, hold other text."""
-    names = sorted(_files(old))
-    if names != sorted(_files(new)):
+    files = [_files(old), _files(new)]
+    if files[0] != files[1]:
         return True
+    names = [name for name, same_as in files[0] if not same_as]
     return not all(filecmp.cmp(old / name, new / name, shallow=False) for name in names)
 
 
-def _files(top: Path) -> Iterator[Path]:
-    """Yield the relative path of each file below `top`. Links are followed, but not in a loop."""
+def _files(top: Path) -> list[tuple[Path, str]]:
     if top.is_file():
-        yield Path()
-    seen = set()
+        return [(Path(), "")]
+    return [(name, same) for name, same in paths_below(top) if same or (top / name).is_file()]
+
+
+def paths_below(top: Path) -> Iterator[tuple[Path, str]]:
+    """Yield the relative path of each file and folder of code below `top`, through links.
+
+    A folder that was already walked under another path comes with that path, and nothing below it.
+    """
+    seen: dict[str, str] = {}
+    cache_of_compiles = str(cache_folder())
     for folder, folders, files in os.walk(top, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen:
+        real, name = os.path.realpath(folder), Path(folder).relative_to(top)
+        if real in seen or real == cache_of_compiles:
             folders.clear()
+            yield name, seen.get(real, "")
             continue
-        seen.add(real)
+        seen[real] = str(name)
         folders[:] = sorted(set(folders) - _NO_CODE)
-        for name in set(files) - _NO_CODE:
-            if Path(folder, name).is_file():
-                yield Path(folder, name).relative_to(top)
+        yield name, ""
+        for file in sorted(set(files) - _NO_CODE):
+            yield name / file, ""

@@ -45,7 +45,7 @@ module Files
 
     # Only the compile uses the sandbox's network, so any attempt shows here, even a command's.
     def packet_counts
-      File.readlines('/proc/net/snmp').grep(/\AIp:/)
+      Trace.unnoted('/proc/net/snmp') { |path| File.readlines(path).grep(/\AIp:/) }
     rescue SystemCallError
       nil
     end
@@ -62,7 +62,10 @@ module Files
   end)
   TracePoint.trace(:raise) do |event|
     error = event.raised_exception
-    Files.miss(error.message[%r{ - (/.*)}, 1], event.path) if error.is_a?(Errno::ENOENT)
+    next unless error.is_a?(Errno::ENOENT)
+
+    reader = caller_locations(1, 8).map(&:path).find { |file| !file.start_with?(__dir__) }
+    Files.miss(error.message[%r{ - (/.*)}, 1], reader.to_s)
   end
 
   # file(), template() and epp().

@@ -3,8 +3,9 @@ require 'set'
 # Tells pdbaudit the strings that Hiera gave the code, so that it can mask the secrets among them.
 # An error or a file may quote a password that no parameter holds.
 module Lookups
-  @told = Set.new
+  @numbers = {} # pdbaudit remembers each string by its number
   @untold = []
+  @used = Set.new
 
   # Notes each string in a value, with the keys that lead to it.
   def self.note(keys, value, is_sensitive = false)
@@ -14,12 +15,14 @@ module Lookups
     when Array then value.each { |inner| note(keys, inner, is_sensitive) }
     when String, Integer
       path = [*keys, *('password' if is_sensitive), value.to_s].map { |text| text.dup.force_encoding('UTF-8').scrub }
-      @untold << path if @told.add?(path)
+      @untold << path unless @numbers.key?(path)
+      @used << (@numbers[path] ||= @numbers.size)
     end
   end
 
   def self.tell
-    Channel.say('looked-up', @untold.shift(@untold.size))
+    Channel.say('looked-up', [@untold.shift(@untold.size), @used.to_a])
+    @used.clear
   end
 
   Puppet::Pops::Lookup::LookupAdapter.prepend(Module.new do

@@ -1,7 +1,8 @@
 """Compiles many nodes on several cores, with a pool of Ruby workers.
 
 A worker serves one environment and is slow to start. So each thread prefers an idle worker whose
-environment has nodes waiting, and starts a new one only where that saves time.
+environment has nodes waiting, and starts a new one only where that saves time. No worker starts
+for a job whose result is in the cache.
 """
 
 import threading
@@ -12,6 +13,8 @@ from typing import Self
 
 from pdbaudit.common.masking import masker
 from pdbaudit.common.secrets import Secret
+from pdbaudit.sources.compiler.cache import CompileCache
+from pdbaudit.sources.compiler.classifier import Classifier
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.worker import Compiled, Job, PuppetSetup, Worker
 
@@ -31,7 +34,10 @@ class Compilers:
         self._busy: dict[Worker, Environment] = {}
         self._waiting: dict[Environment, deque[Job]] = {}
         self._secrets: set[Secret] = set()
+        self._classifier = Classifier(setup.enc, setup.time_limit) if setup.enc else None
+        self._cache = CompileCache(setup, setup.store, self._classifier) if setup.store else None
         self.begun = self.done = 0  # numbers of compiles
+        self.compiled_nodes: set[str] = set()  # those for which Puppet ran, by certname
 
     def __enter__(self) -> Self:
         return self
@@ -41,20 +47,37 @@ class Compilers:
             self._is_closing = True
             for worker in self._busy:
                 worker.kill()
-        self._threads.shutdown()
+        if self._classifier:
+            self._classifier.kill()
+        self._threads.shutdown(cancel_futures=True)
         for worker in (*self._busy, *self._idle):
             worker.close()
+        if self._cache:
+            self._cache.close()
         masker().learn(self._secrets)
+
+    def find(self, jobs: Sequence[Job]) -> dict[Job, Compiled]:
+        """Return the results that the cache has, and compile nothing."""
+        found: dict[Job, Compiled] = {}
+        if self._cache:
+            # Only the classifier gains from threads.
+            each = self._threads.map if self._classifier else map
+            for job, compiled in zip(jobs, each(self._cache.find, jobs), strict=True):
+                if compiled:
+                    found[job] = compiled
+                    self._secrets.update(compiled.secrets)
+        return found
 
     def run(self, jobs: Sequence[Job], more_to_come: int = 0) -> list[Compiled]:
         """Compile the jobs, and return their results in the same order.
 
         `more_to_come` is the number of jobs in later calls, which the progress shown includes.
         """
-        results: dict[Job, Compiled] = {}
-        for job in jobs:
+        results = self.find(jobs)
+        missing = [job for job in jobs if job not in results]
+        for job in missing:
             self._waiting.setdefault(job.environment, deque()).append(job)
-        self.begun = self.done + len(jobs) + more_to_come
+        self.begun = self.done + len(missing) + more_to_come
         self._progress(self.done, self.begun)
         threads = [self._threads.submit(self._work, results) for _ in range(self._jobs)]
         for thread in wait(threads, return_when=FIRST_EXCEPTION).done:
@@ -65,11 +88,14 @@ class Compilers:
         """Compile waiting jobs in this thread, until none is left for it."""
         while taken := self._take():
             worker, job = taken
-            results[job] = worker.compile(job)
+            compiled = worker.compile(job)
+            if self._cache and worker.trace:
+                compiled = self._cache.keep(job, compiled, worker.trace)
+            results[job] = compiled
             with self._lock:
                 del self._busy[worker]
-                self._secrets.update(worker.secrets)
-                worker.secrets.clear()
+                self._secrets.update(compiled.secrets)
+                self.compiled_nodes.add(job.node.name)
                 if worker.is_alive:
                     self._idle[worker] = job.environment
                 self.done += 1
@@ -110,6 +136,6 @@ class Compilers:
             oldest = next(iter(self._idle))
             del self._idle[oldest]
             oldest.close()
-        worker = Worker(self.setup, environment)
+        worker = Worker(self.setup, environment, self._classifier)
         self._idle[worker] = environment
         return worker

@@ -17,6 +17,7 @@ import msgspec
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.sources.compiler.code import SHARED, Environment
 from pdbaudit.sources.compiler.settings import Version
+from pdbaudit.sources.compiler.store import Store, cache_folder, digest_of
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists, expand
 
 _SYSTEM = (
@@ -40,16 +41,25 @@ _WAY_OUT = "--no-sandbox runs the code without one, where it can read and send w
 _USUAL_RUBIES = ("/opt/puppetlabs/puppet/bin/ruby", "/usr/bin/ruby", "ruby")
 # Only what Ruby needs. The rest may hold PuppetDB's address, or a CI job's secrets.
 _PASSED_ON = ("PATH", "TZ", "RUBYLIB", "GEM_HOME", "GEM_PATH", "BUNDLE_GEMFILE", "LD_LIBRARY_PATH")
-_HAS_PUPPET = "exit(Gem.find_files('puppet.rb').any?)"
 _DESCRIBE_ITSELF = r"""
 require 'json'
-command = [File.readlink('/proc/self/exe'), *File.read('/proc/self/cmdline').split("\0")[1...-2]]
-libraries = File.read('/proc/self/maps').scan(%r{ (/.*)/[^/\n]*\.so[.\d]*$}).flatten
-gemfiles = [*ENV['BUNDLE_GEMFILE']].flat_map { |file| [file, "#{file}.lock"] }
-paths = [command[0], *RbConfig::CONFIG.values_at('bindir', 'libdir'), *libraries, *gemfiles]
-paths += $LOAD_PATH.map(&:to_s) + $LOADED_FEATURES + Gem.path
-paths.select! { |path| path.start_with?('/') && File.exist?(path) }
-puts "", JSON.generate(command: command, variables: ENV.to_h, files: paths.uniq)
+puppet = Gem.find_files('puppet.rb').first or exit 1
+number = Gem.find_files('puppet/version.rb').first
+gems = Gem.path.map { |folder| "#{folder}/specifications" }
+installed = [RbConfig.ruby, puppet, *number, *gems, *$LOAD_PATH.map(&:to_s)]
+version = [RUBY_DESCRIPTION, puppet, number && File.read(number)[/VERSION = .*/], ENV['TZ']]
+version += installed.select { |path| File.directory?(path) }.map { |path| Dir.children(path).sort }
+command, paths = [], []
+if File.exist?('/proc/self/exe')
+  command = [File.readlink('/proc/self/exe'), *File.read('/proc/self/cmdline').split("\0")[1...-2]]
+  libraries = File.read('/proc/self/maps').scan(%r{ (/.*)/[^/\n]*\.so[.\d]*$}).flatten
+  gemfiles = [*ENV['BUNDLE_GEMFILE']].flat_map { |file| [file, "#{file}.lock"] }
+  paths = [command[0], *RbConfig::CONFIG.values_at('bindir', 'libdir'), *libraries, *gemfiles]
+  paths += $LOAD_PATH.map(&:to_s) + $LOADED_FEATURES + Gem.path
+  paths.select! { |path| path.start_with?('/') && File.exist?(path) }
+end
+described = { command: command, variables: ENV.to_h, files: paths.uniq, installed: installed }
+puts "", JSON.generate(described.merge(version: version.inspect))
 """
 _WHAT_TO_INSTALL = (
     "Install puppet-agent or openvox-agent, in the major version of your Puppet server, or name "
@@ -57,42 +67,56 @@ _WHAT_TO_INSTALL = (
 )
 
 
-class RubyProcess(msgspec.Struct):
-    """How Ruby really runs, once any wrapper script, such as rbenv's, has started it."""
+class Ruby(msgspec.Struct):
+    """A Ruby that has Puppet, and how it really runs once any wrapper, such as rbenv's, has."""
 
-    command: list[str]
-    variables: dict[str, str]
-    files: list[str]  # those that a sandbox must show
+    program: str = ""  # as it is started without a sandbox
+    command: list[str] = []
+    variables: dict[str, str] = {}
+    files: list[str] = []  # those that a sandbox must show
+    version: str = ""  # names Ruby, Puppet and the libraries beside them
+    installed: list[str] = []  # the paths that an upgrade would touch
+    is_remembered: bool = False  # from an earlier run
+
+    def stamp(self) -> bytes:
+        """Return a digest that changes when Ruby, Puppet or a gem is installed anew."""
+        paths = [Path(path) for path in (self.program, *self.installed)]
+        return digest_of([exists(path) and path.stat().st_ctime_ns for path in paths])
 
 
-def find_ruby(given: Path | None) -> str:
-    """Return the path of a Ruby that can load Puppet. `given` is --ruby."""
+def find_ruby(given: Path | None, store: Store | None = None) -> Ruby:
+    """Return a Ruby that can load Puppet. `given` is --ruby."""
     if given:
         # A Path drops the `./` of ./ruby8, so a file here goes before one on PATH.
-        ruby = shutil.which(given.absolute()) or shutil.which(given)
-        if not ruby:
+        program = shutil.which(given.absolute()) or shutil.which(given)
+        if not program:
             raise UsageError(f"--ruby {given} is not a program. {_WHAT_TO_INSTALL}")
-        ruby = str(Path(ruby).absolute())
-        if _run(ruby, _HAS_PUPPET) is None:
-            raise UsageError(f"--ruby {given} cannot load Puppet. {_WHAT_TO_INSTALL}")
-        return ruby
+        if ruby := _inspect_ruby(str(Path(program).absolute()), store):
+            return ruby
+        raise UsageError(f"--ruby {given} cannot load Puppet. {_WHAT_TO_INSTALL}")
     for name in _USUAL_RUBIES:
-        ruby = shutil.which(name)
-        if ruby and _run(ruby, _HAS_PUPPET) is not None:
+        if (program := shutil.which(name)) and (ruby := _inspect_ruby(program, store)):
             return ruby
     raise UsageError(f"This compiles your code, and so needs Puppet. {_WHAT_TO_INSTALL}")
 
 
-def _inspect_ruby(ruby: str) -> RubyProcess:
-    """Run a Ruby once, and return the command, variables and files that it uses."""
-    output = (_run(ruby, _DESCRIBE_ITSELF) or b"").strip()
+def _inspect_ruby(program: str, store: Store | None) -> Ruby | None:
+    """Return what a Ruby says of itself now or has said before, or None if it lacks Puppet."""
+    key = digest_of("ruby", *map(os.fsencode, (program, str(variables_for_ruby(Path())))))
+    if store and (record := store.get(key, tuple[Ruby, bytes])) and record[0].stamp() == record[1]:
+        return msgspec.structs.replace(record[0], is_remembered=True)
+    output = _run(program, _DESCRIBE_ITSELF)
+    if output is None:
+        return None
     try:
-        return msgspec.json.decode(output.rpartition(b"\n")[2], type=RubyProcess)
+        ruby = msgspec.json.decode(output.strip().rpartition(b"\n")[2], type=Ruby)
     except msgspec.DecodeError:
-        raise UsageError(
-            f"{ruby} does not say which files it needs, so it cannot run in a sandbox. Name "
-            "another with --ruby, or give --no-sandbox."
-        ) from None
+        ruby = Ruby()
+    ruby.program = program
+    # A wrapper may start another Ruby tomorrow.
+    if store and ruby.command[:1] == [os.path.realpath(program)]:
+        store.put(key, (ruby, ruby.stamp()))
+    return ruby
 
 
 def variables_for_ruby(home: Path, from_wrapper: dict[str, str] | None = None) -> dict[str, str]:
@@ -127,7 +151,7 @@ class Sandbox:
     """A way to start Ruby under bubblewrap that is known to work on this machine."""
 
     bubblewrap: Sequence[str]  # the command, with its options for isolation
-    ruby: RubyProcess
+    ruby: Ruby
     system: Sequence[Path]  # what it shows whatever the code
     allowed: Sequence[Path]  # with --allow-read
     has_network: bool
@@ -139,6 +163,9 @@ class Sandbox:
         for path in sorted(environment.covered - _resolved(self.allowed)):
             cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
             command += [*cover, str(path)]
+        # The cache holds every node's catalog, and in CI it may lie inside the code.
+        if cache_folder().is_dir() and not cache_folder().is_symlink():
+            command += ["--tmpfs", str(cache_folder())]
         return [*command, "--chdir", str(scratch), "--", *self.ruby.command]
 
     def hides(self, path: Path, environment: Environment) -> bool:
@@ -188,7 +215,7 @@ class Sandbox:
         return old, new
 
 
-def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandbox:
+def open_sandbox(ruby: Ruby, allowed: Sequence[Path], has_network: bool) -> Sandbox:
     """Return a sandbox that is known to start, or raise UsageError."""
     for path in allowed:
         if not exists(path):
@@ -196,21 +223,26 @@ def open_sandbox(ruby: str, allowed: Sequence[Path], has_network: bool) -> Sandb
     program = shutil.which("bwrap")
     if not program:
         raise UsageError(f"The code is compiled in a sandbox: install bubblewrap. {_WAY_OUT}")
-    process = _inspect_ruby(ruby)
-    system = [*map(Path, [*_SYSTEM, *process.files]), Path(__file__).parent]
+    if not ruby.command:
+        raise UsageError(
+            f"{ruby.program} does not say which files it needs, so it cannot run in a sandbox. "
+            "Name another with --ruby, or give --no-sandbox."
+        )
+    system = [*map(Path, [*_SYSTEM, *ruby.files]), Path(__file__).parent]
     if has_network:
         system += map(Path, _NETWORK)
 
     # In a user namespace root cannot read what other users own, such as the code that r10k
     # deployed. So root takes one only if it must, as in some containers.
     ways = [["--cap-add", "CAP_DAC_OVERRIDE"], ["--unshare-user"]] if os.geteuid() == 0 else [[]]
+    inside = ["true"] if ruby.is_remembered else [*ruby.command, "-e", ""]
     for way in ways:
         command = [program, *_ISOLATION, *way, *([] if has_network else ["--unshare-net"])]
-        trial = [*command, *_mounts(system), "--", *process.command, "-e", ""]
-        tried = subprocess.run(trial, input=b"", capture_output=True, env=process.variables)
+        trial = [*command, *_mounts(system), "--", *inside]
+        tried = subprocess.run(trial, input=b"", capture_output=True, env=ruby.variables)
         if tried.returncode == 0:
             paths = [path.absolute() for path in allowed]
-            return Sandbox(command, process, system, paths, has_network)
+            return Sandbox(command, ruby, system, paths, has_network)
     said = tried.stderr.decode(errors="replace").strip().partition("\n")[0][:300]
     raise UsageError(f"Ruby does not start in bubblewrap's sandbox here: {said}", _WAY_OUT)
 

@@ -35,6 +35,7 @@ def prepare_environments(
     on_server = _servers_code_directory(stored)
     old = code.environments_in(deployed, "--manifests", names, on_server)
     new = code.environments_in(proposed, "--proposed", names, on_server)
+    new = {name: replace(environment, is_proposed=True) for name, environment in new.items()}
     old, new = settings.configure(old, new, setup.settings)
     if setup.sandbox:
         old, new = setup.sandbox.confine(old, new, setup.settings.private)

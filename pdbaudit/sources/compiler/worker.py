@@ -6,9 +6,7 @@ Ruby types and libraries leak between environments, so no process serves two.
 """
 
 import hashlib
-import os
 import re
-import signal
 import subprocess
 import threading
 import zlib
@@ -26,9 +24,12 @@ from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.questions import Question
+from pdbaudit.sources.compiler.classifier import Classifier, kill_session
 from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.sandbox import Sandbox, variables_for_ruby
+from pdbaudit.sources.compiler.sandbox import Ruby, Sandbox, variables_for_ruby
 from pdbaudit.sources.compiler.settings import PuppetSettings, fixed_part
+from pdbaudit.sources.compiler.store import Store
+from pdbaudit.sources.compiler.trace import Trace
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
 
 _SCRIPT = Path(__file__).with_suffix(".rb")
@@ -112,11 +113,12 @@ class Job(NamedTuple):
 class PuppetSetup:
     """How to run Puppet, as the user's flags and this machine's settings say."""
 
-    ruby: str
+    ruby: Ruby
     enc: Path | None = None  # the external node classifier
     settings: PuppetSettings = field(default_factory=PuppetSettings)
     time_limit: float = 300  # seconds, for one compile
     sandbox: Sandbox | None = None
+    store: Store | None = None  # None: no cache is used
 
 
 class _ResourcesAndEdges(msgspec.Struct):
@@ -139,6 +141,8 @@ class Compiled:
     error: str = ""  # Puppet's own
     unknown: str = ""  # why it cannot be said whether the node compiles
     denied: str = ""  # what the sandbox kept from a compile that went on without it
+    secrets: frozenset[Secret] = frozenset()  # among the values that Hiera gave it
+    key: bytes = b""  # in the cache, if it is there. Compiles with one key are the same
 
     @property
     def has_queried(self) -> bool:
@@ -168,15 +172,17 @@ class _Wanted(msgspec.Struct):
 class Worker:
     """One Ruby process, which compiles one node at a time."""
 
-    def __init__(self, setup: PuppetSetup, environment: Environment) -> None:
-        self._setup, self._environment = setup, environment
+    def __init__(
+        self, setup: PuppetSetup, environment: Environment, classifier: Classifier | None
+    ) -> None:
+        self._setup, self._environment, self._classifier = setup, environment, classifier
         self._folder = TemporaryDirectory(prefix="pdbaudit-", ignore_cleanup_errors=True)
         home = self._home = Path(self._folder.name)
         self._log, self._is_ready, self._timed_out = home / "log", False, False
-        self._classifier: subprocess.Popen[bytes] | None = None
-        self.secrets: list[Secret] = []  # among the values that Hiera has given its compiles
+        self._secrets: list[list[Secret]] = []  # in each string from Hiera, by its number
+        self.trace: Trace | None = None  # of the last compile, if that can be kept
         options = self._puppet_options(home)
-        ruby, variables = [setup.ruby], variables_for_ruby(home)
+        ruby, variables = [setup.ruby.program], variables_for_ruby(home)
         if setup.sandbox:
             ruby = setup.sandbox.command(environment, home)
             variables = variables_for_ruby(home, setup.sandbox.ruby.variables)
@@ -231,10 +237,15 @@ class Worker:
         """Send the node to Ruby, and answer its questions until it gives a result."""
         if not self._is_ready:
             self._is_ready = self._read_line().startswith(b"ready ")
-        self._write_line(msgspec.json.encode(_request(job.node, job.key_order)))
+        self.trace = None
+        facts = job.key_order.applied_to(dict(job.node.facts or {}))
+        request = job.key_order.applied_to(request_for(job.node)) | {"facts": facts}
+        request["trace"] = bool(self._setup.store) and not job.environment.is_proposed
+        facts.pop("trusted", None)
+        self._write_line(msgspec.json.encode(request))
         asked, refusal, wanted = {}, "", _Wanted()
         questions: dict[Question, None] = {}
-        containers = 0
+        containers, secrets = 0, frozenset[Secret]()
         while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
             word, _, content = line.rstrip().partition(b" ")
             if word == b"wanted":
@@ -247,9 +258,11 @@ class Worker:
                 questions[_parse_question(self._as_on_the_server(content))] = None
                 continue
             if word == b"looked-up":
-                for *keys, value in msgspec.json.decode(content, type=list[list[str]]):
-                    for outer_key in keys:
-                        self.secrets += secrets_in({keys[-1]: value}, outer_key)
+                secrets = self._find_secrets(content)
+                continue
+            if word == b"used":
+                trace = msgspec.json.decode(content, type=Trace)
+                self.trace = trace.relative_to(self._environment, self._home)
                 continue
             if word == b"path":
                 answer = self._locate(Path(msgspec.json.decode(content, type=str)))
@@ -260,7 +273,7 @@ class Worker:
                 asked[line.rstrip()] = answer.digest
             refusal = refusal or answer.refusal
             self._write_line(answer.line)
-        compiled = Compiled(asked, tuple(questions), containers)
+        compiled = Compiled(asked, tuple(questions), containers, secrets=secrets)
         if refusal:
             return replace(compiled, unknown=refusal)
 
@@ -272,6 +285,15 @@ class Worker:
         if denied := self._denied(wanted):
             return replace(compiled, unknown=f"{denied}, and its compile fails: {error}")
         return replace(compiled, error=error)
+
+    def _find_secrets(self, content: bytes) -> frozenset[Secret]:
+        """Return the secrets in a compile's strings from Hiera. Ruby spells out each only once."""
+        new, numbers = msgspec.json.decode(content, type=tuple[list[list[str]], list[int]])
+        for *keys, value in new:
+            self._secrets.append([])
+            for outer_key in keys:
+                self._secrets[-1] += secrets_in({keys[-1]: value}, outer_key)
+        return frozenset(secret for number in numbers for secret in self._secrets[number])
 
     def _as_on_the_server(self, line: bytes) -> bytes:
         """Return Ruby's result without the paths and object numbers of this process."""
@@ -305,24 +327,9 @@ class Worker:
         return ""
 
     def _classify(self, node: Node) -> Answer:
-        """Run the classifier, which is the operator's own program, outside the sandbox."""
-        assert self._setup.enc
-        try:
-            self._classifier = subprocess.Popen(
-                [self._setup.enc.absolute(), node.name],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError as error:
-            why = f"--enc does not start: {error.strerror}"
-        else:
-            output = self._classifier.communicate()[0].decode(errors="replace")
-            if self._classifier.returncode == 0:
-                return Answer(msgspec.json.encode({"rows": output}))
-            why = f"--enc fails on it, with exit code {self._classifier.returncode}"
-        return Answer(msgspec.json.encode({"error": why}), why)
+        assert self._classifier
+        output, why = self._classifier.classify(node.name)
+        return Answer(msgspec.json.encode({"error": why} if why else {"rows": output}), why)
 
     def _write_line(self, line: bytes) -> None:
         assert self._process.stdin
@@ -341,12 +348,8 @@ class Worker:
         self.kill()
 
     def kill(self) -> None:
-        """Kill Ruby and the classifier, with all that they started. Any thread may call this."""
-        # Until a process is waited for, no other can have its id.
-        for process in (self._process, self._classifier):
-            if process and process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        """Kill Ruby, with all that it started. Any thread may call this."""
+        kill_session(self._process)
 
     def close(self) -> None:
         """End the process, close its pipes and remove its folder."""
@@ -362,16 +365,14 @@ def _parse_question(content: bytes) -> Question:
     return msgspec.json.decode(content, type=Question)
 
 
-def _request(node: Node, key_order: KeyOrder) -> dict[str, Any]:
-    """Return what Ruby needs to compile a node, as near to its stored compile as is known."""
+def request_for(node: Node) -> dict[str, Any]:
+    """Return what Ruby needs beside the facts, as near to the stored compile as is known."""
     assert node.compiled
-    facts = key_order.applied_to(dict(node.facts or {}))
-    trusted = facts.pop("trusted", None)
+    trusted = (node.facts or {}).get("trusted")
     # The producer is the server's certname, which as a rule is its name too.
     server = node.producer or "unknown.invalid"
     return {
         "certname": node.name,
-        "facts": facts,
         "trusted": trusted if isinstance(trusted, dict) else {},
         "server_facts": {"servername": server, "serverip": "192.0.2.0"},
         "time": int(node.compiled.timestamp()),

@@ -20,6 +20,7 @@ environment_name, *options = ARGV
 Puppet.initialize_settings(options.map { |option| as_puppet_takes_it(option) })
 Puppet::Util::Log.newdestination(:console)
 
+require_relative 'trace' # first, so that its hooks see the paths that the others redirect
 require_relative 'chance'
 require_relative 'eyaml'
 require_relative 'files'
@@ -51,6 +52,7 @@ module Clock
 
   Time.singleton_class.prepend(Module.new do
     def now(**zone)
+      Trace.note_clock(caller_locations(1, 1).first&.path.to_s)
       at(Clock.seconds, **zone)
     end
 
@@ -88,6 +90,7 @@ def compile(request, environment)
     known.fetch('authenticated', 'remote'), request['certname'], known['extensions'] || {}, known['external'] || {}
   )
   Puppet.override(current_environment: environment, trusted_information: trusted) do
+    Trace.start(environment)
     node = node_for(request, environment)
     node.trusted_data = trusted.to_h
     StoredForm.of(Puppet::Parser::Compiler.compile(node))
@@ -104,6 +107,7 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
     end
     Lookups.tell
     Channel.say('containers', Places.containers_begun)
+    Trace.tell if request['trace']
     Channel.say('catalog', catalog)
   rescue StandardError, ScriptError, SystemExit, SystemStackError => e
     # The next compile must not go on with a main manifest that was only half loaded.

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from pdbaudit.changes.preview.baseline import apply_edit, find_baselines
+from pdbaudit.changes.preview.baseline import apply_edit, find_baselines, find_stored_secrets
 from pdbaudit.sources.compiler.worker import Compiled, Job
 
 
@@ -107,7 +107,8 @@ def test_a_title_may_differ_only_in_what_this_machine_cannot_know(
 def test_what_is_stored_in_the_place_of_a_stand_in_is_a_secret(fleet, web):
     web.find("Notify", "hello")["parameters"]["message"] = "at 12:00 say open se-same!, twice"
     baseline = baseline_of(fleet, compiled(web, message=f"at 13:00 say ENC_{'0' * 28}, twice"))
-    assert [secret.value for secret in baseline.stored_secrets()] == ["open se-same!"]
+    secrets = find_stored_secrets(baseline.stand_ins())
+    assert [secret.value for secret in secrets] == ["open se-same!"]
 
 
 @pytest.mark.parametrize(
