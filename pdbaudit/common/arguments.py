@@ -42,12 +42,8 @@ def as_names(value: object, name: str) -> tuple[str, ...]:
     return as_list(listed, str, name, "a string or a list of strings")
 
 
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def as_path(value: Any, name: str, wanted: str = "a path") -> str:
-    if not is_path(value):
+    if not isinstance(value, str | os.PathLike):
         raise wrong(name, wanted, value)
     path = os.fsdecode(value)
     # An empty path would stand for the current folder.
@@ -58,8 +54,8 @@ def as_path(value: Any, name: str, wanted: str = "a path") -> str:
 
 def as_paths(value: object, name: str) -> list[str]:
     wanted = "a path or a list of paths"
-    listed = as_list([value] if is_path(value) else value, object, name, wanted)
-    return [as_path(each, name, wanted) for each in listed]
+    listed = [value] if isinstance(value, str | os.PathLike) else value
+    return [as_path(each, name, wanted) for each in as_list(listed, object, name, wanted)]
 
 
 def as_switch(value: object, name: str) -> bool:

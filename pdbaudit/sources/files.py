@@ -21,9 +21,13 @@ from pdbaudit.fleet.catalogs import Catalogs
 from pdbaudit.fleet.selection import Needs, Relationship
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.records import decode, parse_time, reporting_bad_records
-from pdbaudit.sources.relationships import relationships_in_archive
 from pdbaudit.sources.snapshot import HEADER_PATH, MIB, TarMember, read_snapshot
-from pdbaudit.sources.whole_catalogs import CatalogsBuilder, WireCatalog, WireFacts
+from pdbaudit.sources.whole_catalogs import (
+    CatalogsBuilder,
+    WireCatalog,
+    WireFacts,
+    find_relationships,
+)
 
 LARGEST_MEMBER = 256 * MIB
 LARGEST_HEADER = MIB
@@ -87,7 +91,7 @@ class SavedFile:
             first = next(members)
             if first.path == HEADER_PATH:
                 return None
-            return relationships_in_archive(chain([first], members), wanted)
+            return find_relationships(_read_edges(chain([first], members)), wanted)
 
 
 def demo_site() -> SavedFile:
@@ -102,10 +106,7 @@ class _ExportMetadata(Struct):
 def _read_export_archive(path: Path, members: Iterable[TarMember], needs: Needs) -> Catalogs:
     builder = CatalogsBuilder(needs)
     exported_at = None
-    for name, content in members:
-        # macOS's tar adds a `._` file beside each real one.
-        if name.suffix != ".json" or name.name.startswith("._"):
-            continue
+    for name, content in filter(_is_json, members):
         if name.name == "export-metadata.json":
             exported_at = parse_time(decode(content, _ExportMetadata, name).timestamp, "timestamp")
         elif name.parent.name == "catalogs":
@@ -120,6 +121,19 @@ def _read_export_archive(path: Path, members: Iterable[TarMember], needs: Needs)
     if not builder.catalogs:
         raise CannotAuditError(f"{path} {_NO_CATALOGS}")
     return builder.build(str(path), exported_at, doubt="" if builder.facts else _NO_FACTS)
+
+
+def _read_edges(members: Iterable[TarMember]) -> Iterator[tuple[str, Ref, str, Ref]]:
+    for name, content in filter(_is_json, members):
+        if name.parent.name == "catalogs":
+            catalog = decode(content, WireCatalog, name)
+            for edge in catalog.edges or ():
+                yield catalog.certname, edge.source.ref, edge.relationship, edge.target.ref
+
+
+def _is_json(member: TarMember) -> bool:
+    # macOS's tar adds a `._` file beside each real one.
+    return member.path.suffix == ".json" and not member.path.name.startswith("._")
 
 
 def _is_anonymized(catalog: WireCatalog) -> bool:

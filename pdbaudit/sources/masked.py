@@ -6,7 +6,7 @@ from one to the next, and nobody without the key can test a guess.
 """
 
 import hmac
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -91,15 +91,11 @@ class _StandIns:
         self._in_lower_case[secret.lower()] = stand_in
         return stand_in
 
-    def _in_text(self, text: str, found: Iterable[Secret] | None = None) -> str:
-        found = secrets_in_text(text) if found is None else found
-        return masker().replace(text, found, self._stand_in)
-
     def _in_string_once(self, text: str, name: str, outer_name: str) -> str:
         # A reference must go on naming its resource, so the bracket is no part of a secret.
         if name in RELATIONSHIPS and (reference := REFERENCE.fullmatch(text)):
             return str(self.in_ref(Ref(reference[1], reference[2])))
-        return self._in_text(text, secrets_in(text, name, outer_name))
+        return masker().replace(text, secrets_in(text, name, outer_name), self._stand_in)
 
     def in_value(self, value: Any, name: str = "", outer_name: str = "") -> Any:
         if isinstance(value, str):
@@ -117,7 +113,10 @@ class _StandIns:
         return dict(zip(keys, items, strict=True))
 
     def in_ref(self, ref: Ref) -> Ref:
-        return ref if ref.type in SCAFFOLDING else Ref(ref.type, self._in_text(ref.title))
+        if ref.type in SCAFFOLDING:
+            return ref
+        title = masker().replace(ref.title, secrets_in_text(ref.title), self._stand_in)
+        return Ref(ref.type, title)
 
     def in_resource(self, resource: R) -> R:
         title, parameters = self.in_ref(resource.ref).title, self.in_value(resource.parameters)

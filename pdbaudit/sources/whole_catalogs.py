@@ -7,7 +7,7 @@ is sorted into an export, a copy (collected from another node), or one that the 
 import json
 import re
 import zlib
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from functools import partial
@@ -17,17 +17,23 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from pdbaudit.common.grouping import Numbering
 from pdbaudit.fleet import classifier
 from pdbaudit.fleet.addresses import NETWORK_FACTS
 from pdbaudit.fleet.catalogs import Catalogs, Node, NodeResources, SettledNode, StoredExport
 from pdbaudit.fleet.classifier import Containment, Expansions, Role
 from pdbaudit.fleet.codes import NONE, Codes, codes, marked
-from pdbaudit.fleet.selection import Needs
+from pdbaudit.fleet.selection import Needs, Relationship
 from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.records import ShapeError, parse_time, require_shallow
 
 _canonical_json = json.JSONEncoder(sort_keys=True).encode
+_PARAMETER_OF_EDGE = {
+    "required-by": "require",
+    "subscription-of": "subscribe",
+    "before": "before",
+    "notifies": "notify",
+}
 
 
 class WireReference(Struct):
@@ -74,9 +80,7 @@ class WireFacts(Struct):
 class _ReducedCatalog:
     """One node's catalog. Its arrays hold positions in the builder's resources and containers."""
 
-    environment: str | None
-    compiled: datetime
-    producer: str | None
+    node: Node  # without its facts
     exports: list[StoredExport]  # their `node` is set only when all nodes are known
     copies: Codes
     collected_in: Codes
@@ -113,9 +117,10 @@ class CatalogsBuilder:
 
     def add_catalog(self, catalog: WireCatalog) -> None:
         compiled = parse_time(catalog.producer_timestamp, "producer_timestamp")
+        node = Node(catalog.certname, catalog.environment, True, compiled, None, catalog.producer)
         # Before 7.20, PuppetDB could hold two catalogs of one node.
         earlier = self.catalogs.get(catalog.certname)
-        if earlier and earlier.compiled > compiled:
+        if earlier and earlier.node.compiled_after(node):
             return
         if self._needs.everything:
             encoded = msgspec.json.encode(catalog.resources)
@@ -153,9 +158,7 @@ class CatalogsBuilder:
             self._code_names.add(wire.title if wire.type == "Class" else wire.type)
 
         self.catalogs[catalog.certname] = _ReducedCatalog(
-            catalog.environment,
-            compiled,
-            catalog.producer,
+            node,
             [_build_export(wire, containment, inner_fragments) for wire in exported],
             codes(copies),
             codes(collected_in),
@@ -181,8 +184,7 @@ class CatalogsBuilder:
         for code, name in enumerate(sorted({*self.catalogs, *self.facts})):
             node = self.facts.get(name) or Node(name)
             if catalog := self.catalogs.get(name):
-                environment, compiled = catalog.environment, catalog.compiled
-                node = Node(name, environment, True, compiled, node.facts, catalog.producer)
+                node = replace(catalog.node, facts=node.facts)
                 exports += [replace(export, node=code) for export in catalog.exports]
                 with_catalog.append(code)
                 copies.append(catalog.copies)
@@ -297,3 +299,22 @@ def _build_export(
         containers=containment.code_around(wire.ref),
         expanded=containment.is_expanded(wire.ref, inner_fragments),
     )
+
+
+def find_relationships(
+    edges: Iterable[tuple[str, Ref, str, Ref]], wanted: Mapping[str, Set[Ref]]
+) -> set[Relationship]:
+    """Return the relationships that have, at either end, a resource that is wanted of their node.
+
+    Each edge is a certname, the resource that is applied first, the kind of edge, and the other.
+    """
+    relationships = set()
+    for certname, first, kind, second in edges:
+        parameter, refs = _PARAMETER_OF_EDGE.get(kind), wanted.get(certname, ())
+        if parameter is None or not (first in refs or second in refs):
+            continue
+        if parameter in ("require", "subscribe"):
+            relationships.add(Relationship(certname, second, parameter, first))
+        else:
+            relationships.add(Relationship(certname, first, parameter, second))
+    return relationships

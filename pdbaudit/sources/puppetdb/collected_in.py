@@ -5,7 +5,8 @@ In a large one:
 
 1. A copy inherits its container's tags, so a few edges are read for each group of copies with the
    same tags. If they agree, the group's container is inferred. If not, all its edges are read.
-2. Most inferred classes are proven by tags alone (see `proof_by_tags.py`).
+2. A copy that inherited the tag of a class is in that class, unless something else on its node
+   could have handed the tag on. That proves most inferred classes, with one short query for each.
 3. Other inferred containers are proven or corrected by counting edges: all of them if few nodes
    are concerned, and otherwise those on unusual nodes. The rest stay marked as inferred.
 """
@@ -15,7 +16,7 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from pdbaudit.common.grouping import grouped
+from pdbaudit.common.grouping import Numbering, grouped
 from pdbaudit.fleet.catalogs import MOST_NODES_PROVEN, CopyGroup
 from pdbaudit.fleet.codes import (
     NONE,
@@ -29,13 +30,17 @@ from pdbaudit.fleet.codes import (
     tally,
 )
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.resources import Ref
-from pdbaudit.sources.numbering import Numbering
+from pdbaudit.puppet.resources import Ref, may_wrap
 from pdbaudit.sources.puppetdb import edges
-from pdbaudit.sources.puppetdb.copies import Copies, CopyDownloader, TagGroup, first_and_last_rows
+from pdbaudit.sources.puppetdb.copies import (
+    Copies,
+    CopyDownloader,
+    TagGroup,
+    first_and_last_rows,
+    own_tags,
+)
 from pdbaudit.sources.puppetdb.counting import correct_tags
-from pdbaudit.sources.puppetdb.proof_by_tags import proven_by_tags
-from pdbaudit.sources.puppetdb.session import batches
+from pdbaudit.sources.puppetdb.session import Session, all_of, among, batches
 
 # A snapshot cannot ask later, so up to this many copies it proves every container.
 MOST_PROVEN_FOR_A_SNAPSHOT = 1_000_000
@@ -43,6 +48,7 @@ MOST_PROVEN_FOR_A_SNAPSHOT = 1_000_000
 MOST_UNUSUAL = 200
 # Each test of a collecting class costs a query, so only those that collect most are tested.
 _MOST_CLASSES_TESTED = 5
+MOST_PROVEN_BY_TAGS = 20
 _EXTRA_SAMPLES = 16
 
 
@@ -67,10 +73,11 @@ def find_collected_in(
         for (type_, container), _ in collected.count_copies().most_common():
             if type_ in counted_types and container.type == "Class":
                 types_and_tags.append((type_, container.code_name))
-        corrected = correct_tags(downloader, copies, types_and_tags[:_MOST_CLASSES_TESTED])
+        del types_and_tags[_MOST_CLASSES_TESTED:]
+        corrected = correct_tags(downloader, copies, types_and_tags)
         if corrected is not None:
             collected = CollectedIn(downloader, corrected)
-        for type_, tag in types_and_tags[:_MOST_CLASSES_TESTED]:
+        for type_, tag in types_and_tags:
             counted_tags[type_].add(tag)
     collected.prove_by_tags(counted_tags)
 
@@ -132,7 +139,7 @@ class CollectedIn:
         An included class hands on the same tag, so it may be a collector that the sample missed.
         """
         rarity: dict[CopyGroup, int] = {}
-        for code, class_ in list(self._inferred_classes().items())[:_MOST_CLASSES_TESTED]:
+        for code, class_ in self._inferred_classes()[:_MOST_CLASSES_TESTED]:
             tagged = pql.clause("tag = $tag", tag=class_.code_name)
             rows = self._session.ask("classes-by-node", tagged)
             class_counts = {row.certname: row.count for row in rows}
@@ -146,22 +153,63 @@ class CollectedIn:
         return sorted(rarity, key=lambda copy_group: rarity[copy_group])
 
     def prove_by_tags(self, counted_tags: dict[str, set[str]]) -> None:
-        """Stop marking as inferred the containers that the copies' tags leave no doubt about."""
-        if classes := self._inferred_classes():
-            self._was_inferred &= ~proven_by_tags(
-                self.downloader, self.copies, self.container, classes, counted_tags
-            )
+        """Stop marking as inferred the classes that the copies' tags leave no doubt about.
+
+        `counted_tags` has each type whose copies' tags were only sampled, with the tags that have
+        since been counted on all of them.
+        """
+        session, copies = self._session, self.copies
+        proven, doubtful = np.zeros(len(copies.node), np.bool_), {}
+        for code, class_ in self._inferred_classes()[:MOST_PROVEN_BY_TAGS]:
+            rows = (self.container == code) & self._known_to_have(class_.code_name, counted_tags)
+            if rows.any():
+                proven |= rows
+                tags = self._all_tags(copies.where(rows), counted_tags.keys())
+                doubtful[code] = session.pool.submit(_find_other_carriers, session, class_, tags)
+        for code, nodes in doubtful.items():
+            proven &= (self.container != code) | ~nodes.result()[copies.node]
+        if doubtful:
+            self._was_inferred &= ~proven
             self.inferred = self._copy_groups(self._was_inferred)
 
-    def _inferred_classes(self) -> dict[int, Ref]:
-        """Return the classes that copies are inferred to be in, by code, the largest first."""
-        containers = self.containers.values
-        sizes = tally(self.container[self._was_inferred], len(containers)).tolist()
-        classes = {}
-        for code in sorted(range(len(containers)), key=lambda code: -sizes[code]):
-            if sizes[code] and containers[code].type == "Class":
-                classes[code] = containers[code]
-        return classes
+    def _known_to_have(self, tag: str, counted_tags: dict[str, set[str]]) -> Mask:
+        """Return the rows of which it was read, or counted, that they inherited the tag."""
+        by_group, copies = [], self.copies
+        for group in self.downloader.tag_groups.values:
+            # A resource has the tags of its own type wherever it is.
+            type_tags = (group.type.lower(), *group.type.lower().split("::"))
+            by_group.append(tag in group.inherited and tag not in type_tags)
+        known: Mask = np.array(by_group)[copies.tag_group]
+        for type_, tags in counted_tags.items():
+            unknown = self.downloader.is_of_type(copies, type_)
+            if tag in tags:
+                # A count says how many of a node's copies lack the tag, but not which.
+                some_lack_it = marked(copies.node[unknown & ~known], len(self._session.nodes))
+                unknown &= some_lack_it[copies.node]
+            known &= ~unknown
+        return known
+
+    def _all_tags(self, copies: Copies, counted_types: Set[str]) -> set[str] | None:
+        """Return every tag that the copies have, or None if some were not read."""
+        # What stands at top scope does not get the name of its class as a tag.
+        tags = {"main"}
+        for code in distinct(copies.tag_group):
+            group = self.downloader.tag_groups.values[code]
+            if group.type in counted_types:
+                return None
+            tags |= group.inherited
+        for code in distinct(copies.resource):
+            tags |= own_tags(self.downloader.resources.values[code])
+        return tags
+
+    def _inferred_classes(self) -> list[tuple[int, Ref]]:
+        """Return each class that copies are inferred to be in, with its code, largest first."""
+        sizes = tally(self.container[self._was_inferred], len(self.containers.values))
+        classes = []
+        for code, container in enumerate(self.containers.values):
+            if sizes[code] and container.type == "Class":
+                classes.append((code, container))
+        return sorted(classes, key=lambda entry: -sizes[entry[0]])
 
     def prove(self, wanted: Set[CopyGroup]) -> bool:
         """Take the containers of these nodes and types from the edges. Return whether any changed.
@@ -281,3 +329,27 @@ def _choose_samples(groups: Sequence[TagGroup], group_of_row: Codes, node_of_row
         rows = candidates_by_group[group]
         samples.append(rows[np.linspace(0, len(rows) - 1, _EXTRA_SAMPLES, dtype=int)])
     return np.concatenate(samples)
+
+
+def _find_other_carriers(session: Session, class_: Ref, tags: set[str] | None) -> Mask:
+    """Return the nodes where another container has the class's tag, and could hold the copies.
+
+    A container cannot hold them if its own name is not among their `tags`.
+    """
+
+    def may_hold(name: str) -> bool:
+        return tags is None or session.without_host_tags([name.lower()]) <= tags
+
+    defines = [type_ for type_ in session.types() if may_wrap(type_) and may_hold(type_)]
+    other_classes = pql.clause("title != $title", title=class_.title)
+    if tags is not None:
+        titles = [title for title in session.class_titles if may_hold(title)]
+        other_classes = all_of(other_classes, among("title", titles))
+    carriers = pql.clause(
+        'tag = $tag and type in $types and (type != "Class" or ($others))',
+        tag=class_.code_name,
+        types=["Class", "Node", *sorted(defines)],
+        others=other_classes,
+    )
+    nodes = [node for node, _ in session.ask_by_node("tag-carriers", carriers)]
+    return marked(codes(nodes), len(session.nodes))

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdbaudit.common.grouping import Numbering
 from pdbaudit.fleet.catalogs import StoredExport
 from pdbaudit.fleet.codes import CHUNK, NONE, Codes, Mask, codes, no_codes, pair_keys
 from pdbaudit.puppet.resources import Ref, Resource
-from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.session import (
     LONGEST_LIST,
     CatalogChangedError,

@@ -71,7 +71,8 @@ def read_copies(
         return downloader.download(of_types, node_filter), set()
 
     counts_by_type = counts.result() if counts else count_by_node(session, of_types)
-    narrowly_shared, widely_shared, hash_counts = [], [], {}
+    narrowly_shared, widely_shared = [], []
+    hash_counts: dict[str, Future[list[AnswerRow]]] = {}
     for type_, by_node in sorted(counts_by_type.items()):
         if by_node.total() < WIDELY_SHARED * max(by_node.values()):
             narrowly_shared.append(type_)
@@ -79,7 +80,8 @@ def read_copies(
         elif by_node.total() < WORTH_COUNTING or NONE in by_node:
             widely_shared.append(type_)
         else:
-            hash_counts[type_] = session.ask_in_background("copies-by-hash", among("type", [type_]))
+            by_hash = session.ask("copies-by-hash", among("type", [type_]))
+            hash_counts[type_] = session.pool.submit(list, by_hash)
 
     tables, counted_types = [], set()
     if widely_shared:

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from pdbaudit.common.grouping import matches_any
+from pdbaudit.common.grouping import Numbering, matches_any
 from pdbaudit.fleet.catalogs import NodeResources, StoredExport
 from pdbaudit.fleet.classifier import (
     Expansions,
@@ -39,7 +39,6 @@ from pdbaudit.puppet.resources import (
     refs_to,
     relationship_targets,
 )
-from pdbaudit.sources.numbering import Numbering
 from pdbaudit.sources.puppetdb.session import (
     LONGEST_LIST,
     AnswerRow,

@@ -1,11 +1,11 @@
-"""Reads `contains` edges, which show the code around an export and what a define declares.
+"""Reads edges, which show the code around an export, what a define declares, and relationships.
 
 Edges are PuppetDB's slowest answer, so each query names a few nodes. In a large fleet, the edges
 of two similar resources stand for all of them; if the two disagree, all are read.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import StoredExport
@@ -13,6 +13,7 @@ from pdbaudit.fleet.classifier import ROLE_CLAUSES, Containment, Expansions, add
 from pdbaudit.fleet.codes import Codes, codes, distinct, marked
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import FRAGMENT, Ref, may_wrap
+from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.copies import (
     Copies,
     CopyDownloader,
@@ -22,11 +23,11 @@ from pdbaudit.sources.puppetdb.copies import (
 )
 from pdbaudit.sources.puppetdb.session import (
     LONGEST_LIST,
-    AnswerRow,
     Filter,
     Session,
     all_of,
     among,
+    ask,
     batches,
 )
 
@@ -201,10 +202,8 @@ def _follow_edges(
     while level:
         asked |= level
         next_level = set()
-        for node, row in _ask_edges(session, level, end):
+        for node, outer, inner in _ask_containment(session, level, end):
             session.saw_edges = True
-            outer = Ref(row.source_type, row.source_title)
-            inner = Ref(row.target_type, row.target_title)
             near, far = (inner, outer) if end == "target" else (outer, inner)
             if (node, near) not in level:
                 continue
@@ -215,21 +214,42 @@ def _follow_edges(
     return edges
 
 
-def _ask_edges(
+def _ask_containment(
     session: Session, wanted: set[NodeResource], end: str
-) -> Iterator[tuple[int, AnswerRow]]:
-    """Yield the edges that have these resources at this end, and some more of the same nodes."""
-    refs_by_node: dict[int, set[Ref]] = defaultdict(set)
+) -> Iterator[tuple[int, Ref, Ref]]:
+    """Yield the node and both ends of each edge with a wanted resource at `end`, and a few more."""
+    refs_by_node: dict[str, set[Ref]] = defaultdict(set)
     for node, ref in wanted:
-        refs_by_node[node].add(ref)
-    for nodes in batches(sorted(refs_by_node), NODES_PER_QUERY):
+        refs_by_node[session.nodes[node].name].add(ref)
+    # On one node, parsing a long list of titles costs more than the edges that it leaves out.
+    for which in _filters_for_edges(refs_by_node, end, titles_per_node=20):
+        for node, row in session.ask_by_node("edges", which):
+            outer = Ref(row.source_type, row.source_title)
+            yield node, outer, Ref(row.target_type, row.target_title)
+
+
+def read_relationship_edges(
+    client: PuppetDB, wanted: Mapping[str, Set[Ref]]
+) -> Iterator[tuple[str, Ref, str, Ref]]:
+    """Yield the edges, other than `contains`, of these resources by certname, and a few more."""
+    for end in ("source", "target"):
+        for which in _filters_for_edges(wanted, end, titles_per_node=LONGEST_LIST):
+            for row in ask(client, "relationships", which):
+                first = Ref(row.source_type, row.source_title)
+                yield row.certname, first, row.relationship, Ref(row.target_type, row.target_title)
+
+
+def _filters_for_edges(
+    wanted: Mapping[str, Set[Ref]], end: str, titles_per_node: int
+) -> Iterator[Filter]:
+    """Yield a filter for each batch of certnames, which passes the edges of their resources."""
+    for certnames in batches(sorted(wanted), NODES_PER_QUERY):
         refs: set[Ref] = set()
-        for node in nodes:
-            refs |= refs_by_node[node]
-        filters = [session.on_nodes(nodes), among(f"{end}_type", {ref.type for ref in refs})]
+        for certname in certnames:
+            refs.update(wanted[certname])
+        filters = [among("certname", certnames), among(f"{end}_type", {ref.type for ref in refs})]
         titles = {ref.title for ref in refs}
-        # On one node, parsing a long list of titles costs more than the edges that it leaves out.
-        is_short = len(titles) <= min(LONGEST_LIST, 20 * len(nodes))
+        is_short = len(titles) <= min(LONGEST_LIST, titles_per_node * len(certnames))
         if is_short and all(pql.fits(title) for title in titles):
             filters.append(among(f"{end}_title", titles))
-        yield from session.ask_by_node("edges", *filters)
+        yield all_of(*filters)

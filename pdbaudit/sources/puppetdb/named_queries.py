@@ -6,9 +6,10 @@ A query may have `$name` placeholders, which `--param name=VALUE` fills with a q
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import takewhile
 
+from pdbaudit.common.arguments import parse_duration
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import QUERIES
 from pdbaudit.common.wording import did_you_mean
@@ -22,7 +23,6 @@ _INTERNAL = "fleet-"
 _STRING_OR_PLACEHOLDER = re.compile(
     r"""  "(?:\\.|[^"\\])*+"?  |  '(?:\\.|[^'\\])*+'?  |  \$(\w+)  """, re.VERBOSE | re.DOTALL
 )
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,9 @@ def _as_stored(name: str, value: str) -> str:
 def _timestamp(text: str) -> str:
     """Return the time that an age (`3d`) or a date stands for, as PuppetDB writes times."""
     try:
-        if age := re.fullmatch(r"(\d+)([mhdw])", text):
-            since = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        else:
-            since = parse_time(text, "since")
-    except (ValueError, OverflowError):
+        is_age = text[-1:].islower()
+        since = datetime.now(UTC) - parse_duration(text) if is_age else parse_time(text, "since")
+    except (UsageError, ValueError, OverflowError):
         raise UsageError(
             f"since={text} is neither an age, like 12h or 3d, nor a date, like 2026-01-31."
         ) from None

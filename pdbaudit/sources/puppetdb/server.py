@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import chain
 from time import monotonic
 from typing import Any
 
@@ -30,13 +30,13 @@ from pdbaudit.puppet.resources import (
     Ref,
     may_wrap,
 )
+from pdbaudit.sources.puppetdb import edges
 from pdbaudit.sources.puppetdb.collected_in import CollectedIn, find_collected_in
 from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions, load_settings
 from pdbaudit.sources.puppetdb.copies import CopyDownloader
 from pdbaudit.sources.puppetdb.counting import count_by_node, read_copies
 from pdbaudit.sources.puppetdb.declared import DeclaredReader
-from pdbaudit.sources.puppetdb.edges import read_code_around, read_expansions, read_inner_fragments
 from pdbaudit.sources.puppetdb.session import (
     LONGEST_LIST,
     CatalogChangedError,
@@ -46,11 +46,13 @@ from pdbaudit.sources.puppetdb.session import (
     batches,
 )
 from pdbaudit.sources.records import reporting_bad_records
-from pdbaudit.sources.relationships import relationships_on_server
+from pdbaudit.sources.whole_catalogs import find_relationships
 
 ATTEMPTS = 3
 # The client sends two requests at a time. More threads only keep the next ones ready.
 _THREADS = 8
+
+_Connect = Callable[[], AbstractContextManager[tuple[PuppetDB, Executor]]]
 
 
 @dataclass
@@ -71,11 +73,10 @@ class Server:
             self._seconds_spent = 0.0
         for _ in range(ATTEMPTS):
             with suppress(CatalogChangedError), self._connect() as (client, pool):
-                session = Session(partial(self._rows, client), pool)
+                session = Session(client, pool)
                 if not any(node.audited for node in session.nodes):
                     return Catalogs(client.url, session.clock, session.nodes)
-                reader = _FleetReader(session, needs, partial(self._reconnect, session))
-                return reader.read(client.url)
+                return _FleetReader(session, needs, self._connect).read()
         raise CannotAuditError(
             f"Catalogs were replaced during each of {ATTEMPTS} reads, and the answers did not fit "
             "together. Try again."
@@ -84,7 +85,7 @@ class Server:
     def read_relationships(self, wanted: Mapping[str, Set[Ref]]) -> set[Relationship]:
         """Return the relationships of some resources, which are given by certname."""
         with self._connect() as (client, _):
-            return relationships_on_server(partial(self._rows, client), wanted)
+            return find_relationships(edges.read_relationship_edges(client, wanted), wanted)
 
     @contextmanager
     def _connect(self) -> Iterator[tuple[PuppetDB, Executor]]:
@@ -96,27 +97,12 @@ class Server:
             # The client closes before the pool, which ends the threads' requests.
             with (
                 ThreadPoolExecutor(_THREADS) as pool,
-                PuppetDB(settings) as client,
+                PuppetDB(settings, self.progress) as client,
                 reporting_bad_records("PuppetDB's answer"),
             ):
                 yield client, pool
         finally:
             self._seconds_spent += monotonic() - started
-
-    @contextmanager
-    def _reconnect(self, session: Session) -> Iterator[None]:
-        """Let a finished session ask more queries, over a new connection."""
-        with self._connect() as (client, pool):
-            session.send, session.pool = partial(self._rows, client), pool
-            yield
-
-    def _rows(self, client: PuppetDB, query: str) -> Iterator[dict[str, Any]]:
-        """Yield the rows of a query, and report the progress."""
-        for number, row in enumerate(client.rows(query), 1):
-            if number % 1000 == 0:
-                self.progress(1000)
-            yield row
-        self.progress(0)
 
 
 class _FleetReader:
@@ -126,12 +112,10 @@ class _FleetReader:
     _collected: CollectedIn
     _catalogs: Catalogs
 
-    def __init__(
-        self, session: Session, needs: Needs, reconnect: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self._session, self._needs, self._reconnect = session, needs, reconnect
+    def __init__(self, session: Session, needs: Needs, connect: _Connect) -> None:
+        self._session, self._needs, self._connect = session, needs, connect
 
-    def read(self, origin: str) -> Catalogs:
+    def read(self) -> Catalogs:
         session, needs, in_background = self._session, self._needs, self._session.pool.submit
 
         # 1. The nodes' facts. Counting the copies is the slowest query, so it starts now too.
@@ -142,14 +126,14 @@ class _FleetReader:
 
         # 2. The exports, and the code around those that the command is about.
         exports_by_hash, only_nodes = _read_exports(session, needs.only_node)
-        exports = _flatten(exports_by_hash)
+        exports = list(chain.from_iterable(exports_by_hash.values()))
         active_exports = [export for export in exports if session.nodes[export.node].active]
         session.note_exported_types(export.type for export in active_exports)
         node_filter = session.on_nodes(only_nodes) if only_nodes else None
         types = _wanted_types(exports, needs)
         wanted = _wanted_exports(exports, types, only_nodes)
-        code_around = in_background(read_code_around, session, wanted)
-        inner_fragments = in_background(read_inner_fragments, session, wanted, node_filter)
+        code_around = in_background(edges.read_code_around, session, wanted)
+        inner_fragments = in_background(edges.read_inner_fragments, session, wanted, node_filter)
 
         # 3. What the nodes declare, as far as that does not depend on the copies.
         declared = self._declared = DeclaredReader(session, needs, node_filter)
@@ -159,7 +143,7 @@ class _FleetReader:
         # 4. The copies, what collected defines expand to, and where each copy was collected.
         downloader = CopyDownloader(session, exports_by_hash)
         copies, counted_types = read_copies(downloader, types, node_filter, counts)
-        expanding = in_background(read_expansions, downloader, wanted, copies, node_filter)
+        expanding = in_background(edges.read_expansions, downloader, wanted, copies, node_filter)
         self._collected = find_collected_in(downloader, copies, counted_types, needs.everything)
 
         # 5. The rest of what the nodes declare.
@@ -182,7 +166,7 @@ class _FleetReader:
             # This comes last, so that it covers every other query.
             unsettled = session.find_replaced_catalogs()
         self._catalogs = Catalogs(
-            origin,
+            session.client.url,
             session.clock,
             nodes,
             [completed.get(export, export) for export in exports],
@@ -197,7 +181,8 @@ class _FleetReader:
 
     def read_edges(self, wanted: Set[CopyGroup]) -> tuple[Catalogs, bool]:
         """Return the catalogs with these containers proven, and whether any was wrong before."""
-        with self._reconnect():
+        with self._connect() as connection:
+            self._session.client, self._session.pool = connection
             is_corrected = self._collected.prove(wanted)
             if is_corrected:
                 self._read_collecting_code()
@@ -273,7 +258,8 @@ def _read_exports(
     if 0 < len(only_nodes) <= LONGEST_LIST:
         template = "[type, title] in resources[type, title] { $which }"
         by_hash = _ask_exports(session, pql.clause(template, which=session.on_nodes(only_nodes)))
-        own_types = {export.type for export in _flatten(by_hash) if export.node in only_nodes}
+        exports = chain.from_iterable(by_hash.values())
+        own_types = {export.type for export in exports if export.node in only_nodes}
         # Only other nodes' catalogs suggest whether a node collects its own native fragments.
         if NATIVE_FRAGMENT not in own_types:
             return by_hash, only_nodes
@@ -290,13 +276,6 @@ def _ask_exports(session: Session, which: Filter) -> dict[str, list[StoredExport
         )
         by_hash.setdefault(row.resource, []).append(export)
     return by_hash
-
-
-def _flatten(exports_by_hash: dict[str, list[StoredExport]]) -> list[StoredExport]:
-    exports = []
-    for identical in exports_by_hash.values():
-        exports += identical
-    return exports
 
 
 def _wants_every_type(needs: Needs) -> bool:

@@ -6,7 +6,7 @@ caller's filters go. A node's "code" is its position in `Session.nodes`.
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -18,6 +18,7 @@ from pdbaudit.fleet import classifier
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.resources import SCAFFOLDING, host_name
+from pdbaudit.sources.puppetdb.connection.client import PuppetDB
 from pdbaudit.sources.records import parse_time
 
 # The most entries in one list of a query. PuppetDB takes about 3 ms to parse each.
@@ -56,6 +57,7 @@ class AnswerRow(Protocol):
     source_title: str
     target_type: str
     target_title: str
+    relationship: str
     facts: dict[str, Any]
     name: str  # of a fact
     value: Any
@@ -65,8 +67,8 @@ class AnswerRow(Protocol):
 class Session:
     """One read of a server. Making it fetches the nodes and classes. Threads may share it."""
 
-    def __init__(self, send: Callable[[str], Iterator[dict[str, Any]]], pool: Executor) -> None:
-        self.send, self.pool = send, pool
+    def __init__(self, client: PuppetDB, pool: Executor) -> None:
+        self.client, self.pool = client, pool
         self.clock = datetime.now(UTC)
         self.saw_edges = False
         self._exported_types: list[str] = []
@@ -74,7 +76,7 @@ class Session:
         self._types_lock = threading.Lock()
 
         # The catalogs' hashes come first, so that any later change shows in them.
-        node_rows = self.ask_in_background("nodes")
+        node_rows: Future[list[AnswerRow]] = pool.submit(list, self.ask("nodes"))
         self._catalogs = {row.certname: row for row in self.ask("catalogs")}
         self.nodes = _build_nodes(node_rows.result(), self._catalogs)
         self.node_codes = {node.name: code for code, node in enumerate(self.nodes)}
@@ -87,14 +89,7 @@ class Session:
         self._host_tags = {*self.node_codes, *host_names} - self.classes - {"node"}
 
     def ask(self, query: str, *filters: Filter) -> Iterator[AnswerRow]:
-        """Yield the rows of queries/fleet-QUERY.pql that pass all the filters."""
-        text = pql.render(f"fleet-{query}", which=all_of(*filters), **classifier.ROLE_CLAUSES)
-        row_type = _row_type(text[text.index("[") : text.index("]")])
-        for row in self.send(text):
-            yield msgspec.convert(row, row_type)
-
-    def ask_in_background(self, query: str, *filters: Filter) -> Future[list[AnswerRow]]:
-        return self.pool.submit(list, self.ask(query, *filters))
+        return ask(self.client, query, *filters)
 
     def ask_by_node(self, query: str, *filters: Filter) -> Iterator[tuple[int, AnswerRow]]:
         """Yield each row with its node's code. Nodes that are new since the read began are left."""
@@ -151,6 +146,14 @@ class Session:
         if "node" not in kept:
             return kept
         return frozenset(tag for tag in kept if not tag.startswith("__node_regexp__"))
+
+
+def ask(client: PuppetDB, query: str, *filters: Filter) -> Iterator[AnswerRow]:
+    """Yield the rows of queries/fleet-QUERY.pql that pass all the filters."""
+    text = pql.render(f"fleet-{query}", which=all_of(*filters), **classifier.ROLE_CLAUSES)
+    row_type = _row_type(text[text.index("[") : text.index("]")])
+    for row in client.rows(text):
+        yield msgspec.convert(row, row_type)
 
 
 @cache

@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from pdbaudit.audit import rechecks
-from pdbaudit.sources.puppetdb import collected_in, counting, edges, proof_by_tags
+from pdbaudit.sources.puppetdb import collected_in, counting, edges
 from tests.support.catalog import Catalog
 
 PEERS = "/etc/mesh/peers"
@@ -44,7 +44,7 @@ def as_if_too_large_to_prove(monkeypatch, for_findings=0, unusual=0, by_tags=0):
     monkeypatch.setattr(collected_in, "MOST_NODES_PROVEN", 0)
     monkeypatch.setattr(collected_in, "MOST_PROVEN_FOR_A_SNAPSHOT", 0)
     monkeypatch.setattr(collected_in, "MOST_UNUSUAL", unusual)
-    monkeypatch.setattr(proof_by_tags, "MOST_CLASSES_ASKED", by_tags)
+    monkeypatch.setattr(collected_in, "MOST_PROVEN_BY_TAGS", by_tags)
     monkeypatch.setattr(rechecks, "MOST_NODES_PROVEN", for_findings)
 
 

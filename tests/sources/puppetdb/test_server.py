@@ -248,7 +248,7 @@ def test_the_reads_of_one_audit_share_the_timeout(replay, monkeypatch):
     replay("daemon-leak")
     clock, timeouts, connect = count(step=40), [], server.PuppetDB
 
-    def noting_the_timeout(settings):
+    def noting_the_timeout(settings, progress):
         timeouts.append(settings.timeout)
         return connect(settings)
 

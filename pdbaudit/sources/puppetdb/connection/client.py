@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -39,8 +39,6 @@ CONNECT_TIMEOUT = 10.0
 RETRY_PAUSES: tuple[float, ...] = (0.5, 1.5)
 _CHUNK = 1 << 16
 _UNSUPPORTED = re.compile(r"Unsupported query parameter '(origin|timeout)'")
-
-T = TypeVar("T")
 
 
 class _UnavailableError(Exception):
@@ -82,8 +80,10 @@ def _fails_over(status: int, body: str) -> bool:
 class PuppetDB:
     """A client that threads may share. Its time limit runs from the moment that it is made."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, progress: Callable[[int], None] = lambda rows: None
+    ) -> None:
+        self._settings, self._progress = settings, progress
         # No requests.Session: it follows redirects, which would take the token along,
         # and it reads ~/.netrc and REQUESTS_CA_BUNDLE, which are meant for other servers.
         self._plain = self._tls = HTTPAdapter()
@@ -128,9 +128,11 @@ class PuppetDB:
             started, total, outcome = time.monotonic(), 0, "unfinished after "
             try:
                 with self._open("/pdb/query/v4", pql) as response:
-                    for row in parse_rows(self._chunks(response)):
-                        total += 1
+                    for total, row in enumerate(parse_rows(self._chunks(response)), 1):
+                        if total % 1000 == 0:
+                            self._progress(1000)
                         yield row
+                self._progress(0)
                 outcome = ""
             except BadAnswerError as error:
                 raise CannotAuditError(f"The answer from {self.url} {error}") from None
@@ -235,7 +237,7 @@ class PuppetDB:
                 proxies={"all": proxy} if proxy else {},
                 timeout=(CONNECT_TIMEOUT, max(self._deadline.remaining, 0) + 1),
             )
-            return self._deadline.call(send, discard=requests.Response.close)
+            return self._deadline.call(send)
         except (OSError, ValueError) as error:
             if message := diagnosis.tls_failure(error, endpoint, self._settings):
                 raise CannotAuditError(message) from None
@@ -325,10 +327,10 @@ class _Deadline:
         wait([self._stopped], seconds)
         self.check()
 
-    def call(self, blocking: Callable[[], T], discard: Callable[[T], object]) -> T:
+    def call(self, blocking: Callable[[], requests.Response]) -> requests.Response:
         """Return `blocking()`, run in a thread so that even a DNS look-up can be abandoned."""
         self.check()
-        outcome: Future[T] = Future()
+        outcome: Future[requests.Response] = Future()
 
         def run() -> None:
             try:
@@ -336,13 +338,16 @@ class _Deadline:
             except Exception as error:
                 outcome.set_exception(error)
 
+        def close_if_answered(late: Future[requests.Response]) -> None:
+            if not late.exception():
+                late.result().close()
+
         # Not an executor's thread, which the process would wait for at its exit.
         threading.Thread(target=run, daemon=True).start()
         try:
             wait([outcome, self._stopped], return_when=FIRST_COMPLETED)
             self.check()
         except BaseException:
-            # A result that still comes must be closed by `discard`.
-            outcome.add_done_callback(lambda late: late.exception() or discard(late.result()))
+            outcome.add_done_callback(close_if_answered)
             raise
         return outcome.result()

@@ -12,6 +12,15 @@ _OUT_OF_DATE = (9, 10)
 _UNKNOWN_CA = (2, 7, 18, 19, 20, 21)
 _WRONG_NAME = (62, 64)
 _LONGEST_EXPLANATION = 4000
+_TOO_MUCH = "found the request too slow or too large", "Check the limits of any proxy in front."
+# By HTTP status: what the server did, and what to do about it.
+_REFUSALS = {
+    400: ("refused the query", ""),
+    408: _TOO_MUCH,
+    413: _TOO_MUCH,
+    429: ("is limiting requests", "Try again later, or raise the rate limit for this client."),
+    500: ("failed to run the query", "PuppetDB's log has the details."),
+}
 
 
 def _causes(error: BaseException) -> list[BaseException]:
@@ -115,18 +124,10 @@ def refusal(status: int, body: str, endpoint: Endpoint, settings: Settings) -> s
             f"{endpoint.url} answered with a redirect (HTTP {status}), which PuppetDB never does "
             "and pdbaudit does not follow. Point --urls at PuppetDB itself."
         )
-    if status == 400:
-        what, advice = "refused the query", ""
+    if status in _REFUSALS:
+        what, advice = _REFUSALS[status]
     elif status in (401, 403):
         what, advice = "refused access", _access_advice(status, endpoint, settings)
-    elif status == 429:
-        what = "is limiting requests"
-        advice = "Try again later, or raise the rate limit for this client."
-    elif status in (408, 413):
-        what = "found the request too slow or too large"
-        advice = "Check the limits of any proxy in front of PuppetDB."
-    elif status == 500:
-        what, advice = "failed to run the query", "PuppetDB's log has the details."
     elif status > 500:
         what, advice = "is a proxy that got no answer", "Check that PuppetDB is running behind it."
     else:
