@@ -138,8 +138,9 @@ class CompilingSource:
 
         def gets_further(other: Job) -> bool:
             [again] = self.compilers.run([other])
-            is_other_error = again.error != failed.error and not again.unknown
-            return is_other_error and again.containers_begun >= failed.containers_begun
+            if again.error and again.error != failed.error:
+                return again.containers_begun >= failed.containers_begun
+            return bool(again.packed)
 
         empty = []
         for question in reversed(failed.questions):
@@ -153,10 +154,27 @@ class CompilingSource:
             if gets_further(job._replace(answerer=_WithAnyRow(answers, question))):
                 return replace(blamed, empty=question)
 
-        exporters = frozenset(export.node.name for export in answers.exports_asked_for(failed))
-        if exporters - {job.node.name} and gets_further(job._replace(withheld=exporters)):
+        suspects = _suspect_exporters(job.node, failed, answers)
+        if suspects and gets_further(job._replace(withheld=suspects)):
             return blamed
-        return Recording(failed.questions, why_unchecked=f"the compile fails here: {error}")
+        # Without the certname, the nodes that fail alike are listed together.
+        why = f"the compile fails here: {error.replace(job.node.name, 'the node')}"
+        return Recording(failed.questions, why_unchecked=why)
+
+
+def _suspect_exporters(node: Node, failed: Compiled, answers: Answers) -> frozenset[str]:
+    """Return the nodes whose exports a failing node collects, and that may be the cause.
+
+    The server has compiled the stored catalog's copies, so one counts only if the error names it.
+    """
+    stored = {flow.export: flow.copy for flow in answers.fleet.copies.traced.to(node)}
+    suspects = set()
+    for export in answers.exports_asked_for(failed):
+        copy = stored.get(export)
+        is_held = copy and export.parameters.items() <= copy.parameters.items()
+        if export.node is not node and (not is_held or str(export.ref) in failed.error):
+            suspects.add(export.node.name)
+    return frozenset(suspects)
 
 
 class _WithAnyRow(NamedTuple):

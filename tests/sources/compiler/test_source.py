@@ -76,6 +76,13 @@ def test_a_compile_fails_on_what_it_collects(fleet):
     assert site.audit() == (1, [("failing-compile", "worker")])
 
 
+def test_a_failure_on_a_copy_that_the_server_compiled_is_not_checked(fleet):
+    site = Site(fleet)
+    fleet.hosts[1].collect([fleet.hosts[0].find("Notify", "news")])
+    site.worker |= {"collects": "Notify", "refuses": "news"}
+    assert "news has no such parameter" in site.why_untrusted()
+
+
 def test_a_query_that_cannot_be_answered_is_shown_with_the_reason(fleet):
     site = Site(fleet)
     site.worker["queries"] = 'reports { status = "failed" }'
