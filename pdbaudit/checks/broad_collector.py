@@ -66,11 +66,14 @@ def describe_broad_collector(
 
     `breadth` is a key of `_WORDING`, and `exports` are all those of the type.
     """
+    fix = "Give the exports a tag of their own. Once every exporter has run, ask for it."
+    if is_installed := all(place.location and place.location.installed for place in places):
+        fix = "Accept the finding if it is meant to take them all: its module is not yours to edit."
     return Occurrence(
         severity="info",
         message=f"A collector of {type_} in {collecting} {_WORDING[breadth]}",
-        fix="Give the exports a tag of their own. Once every exporter has run, ask for it.",
-        edits=(End.COLLECTOR,),
+        fix=fix,
+        edits=() if is_installed else (End.COLLECTOR,),
         rows=Flows.of(Flow(collected_at=place) for place in places),
         type=type_,
         collecting=collecting,

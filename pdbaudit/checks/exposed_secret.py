@@ -88,13 +88,20 @@ def _in_exports(
     fleet: Fleet, family: Family, rows: Flows, example: Export, secret: _Secret
 ) -> Occurrence:
     look_up = "Look the secret up" if secret.parameter else "Take it out of the title, look it up"
+    fix = (
+        f"{look_up} on the receiver and wrap it in Sensitive there; wrapped in an export, it "
+        "would be lost."
+    )
+    if is_installed := family.location.installed:
+        fix = (
+            f"Let only the Puppet servers query PuppetDB, since {family.location.module} exports "
+            "this and is not yours to edit."
+        )
     return Occurrence(
         severity="warning",
         message=f"{family.heading} put a secret in PuppetDB in clear text",
-        fix=(
-            f"{look_up} on the receiver and wrap it in Sensitive there; wrapped in an "
-            "export, it would be lost. Then change the secret."
-        ),
+        fix=f"{fix} Then change the secret.",
+        edits=() if is_installed else (End.EXPORT,),
         rows=rows,
         family=family,
         evidence=(f"{example} holds {secret}", _landing(fleet, rows.exports)),

@@ -44,6 +44,7 @@ program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
       content => "[B]\\nloc = ${rack}\\n",
     }
 
+Do not just narrow the collector: it is also how each host gets its own text.
 If the fragment also holds text that is meant to be shared, split it in two
 first, and keep `@@` on the shared part.
 

@@ -78,8 +78,8 @@ def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) 
         severity="error",
         message=f"{family.heading} come from nodes without {rule.source}",
         fix=(
-            f"Remove the export at {family.location}, or take it off these nodes. What receivers "
-            "have applied stays there unless something purges it."
+            f"Take the export at {family.location} off these nodes. What receivers have applied "
+            "stays there unless something purges it."
         ),
         rows=Flows.joined([flows, uncollected]),
         family=family,

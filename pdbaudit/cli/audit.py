@@ -122,7 +122,7 @@ def explain(check: str | None) -> None:
       pdbaudit explain host-local
     """
     from pdbaudit.checks import CHECKS
-    from pdbaudit.output.manual import manual, meaning
+    from pdbaudit.output.manual import ABOUT_EVERY_FIX, manual, meaning
 
     terminal = Terminal(sys.stdout)
     if check is None:
@@ -131,7 +131,7 @@ def explain(check: str | None) -> None:
         return
     name = options.known_check(check, CHECKS)
     click.echo(terminal.paint(name, "bold") + "\n")
-    for line in manual(name).split("\n"):
+    for line in f"{manual(name)}\n\n{ABOUT_EVERY_FIX}".split("\n"):
         if line.startswith("## "):
             line = terminal.paint(line.removeprefix("## "), "bold")
         click.echo(line)

@@ -26,7 +26,6 @@ from pdbaudit.puppet.values import as_puppet_code, escape_for_double_quotes
 
 _NOT_IN_TAG = "[^A-Za-z0-9_.:-]"
 _NAME = re.compile(r"[a-z_]\w*", re.ASCII)
-_MOST_PARAMETERS = 100
 
 WantedFlow = tuple[Export, Node]  # an export and a node that must keep it, perhaps its own
 
@@ -238,7 +237,7 @@ def _parameter_traits(fleet: Fleet, code_name: str, receiver: Node) -> list[_Tra
     def trait(name: str) -> _Trait:
         return _Trait(name, name, lambda node: parameters[name])
 
-    return [trait(name) for name in sorted(parameters) if _NAME.fullmatch(name)][:_MOST_PARAMETERS]
+    return [trait(name) for name in sorted(parameters) if _NAME.fullmatch(name)]
 
 
 def _queries_naming(trait: _Trait, export: Export, receiver: Node) -> Iterator[str]:

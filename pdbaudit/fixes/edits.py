@@ -16,6 +16,7 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.manifests import Collector, ExportDeclaration
 from pdbaudit.manifests.layout import read_text
+from pdbaudit.manifests.lexer import tokenize
 from pdbaudit.manifests.syntax import Attribute, Call, Span, constant_text, flattened
 from pdbaudit.puppet.matching import AnyOf
 from pdbaudit.puppet.resources import strings
@@ -132,7 +133,8 @@ def add_tags(declared: DeclaredExports, tags: Iterable[str]) -> tuple[TextEdit, 
     assert code and code.colon
     if code.tag:
         edit = _append_to_value(code.tag, ", ".join(tags))
-        return edit, " ".join(line.strip() for line in edit.new.splitlines())
+        tokens = tokenize(edit.new)
+        return edit, tokens.folded(0, len(tokens.kinds) - 1)
     from_default = strings(declared.exports[0].parameters.get("tag"))
     items = [as_puppet_code(tag) for tag in from_default] + list(tags)
     value = f"[{', '.join(items)}]" if len(items) > 1 else items[0]

@@ -1,53 +1,67 @@
-"""Begins any finding's advice with what the site owns: a Hiera setting, or a line of its own code.
+"""Moves a finding's advice to a place that the site owns: a Hiera value, or a line of its code.
 
-An edit to a module that a Puppetfile installs is lost at the next deploy. So the advice is led by:
-
-1. A Hiera setting that sets the finding's nodes apart from the others that run the same code.
-2. The site's own line that brings in the installed code, and the Hiera keys that feed that code.
+1. If Hiera values set the nodes of all the finding's rows apart, the advice is to correct those.
+2. An edit to a module that a Puppetfile installs is lost at the next deploy. If the module is given
+   the value at fault, the advice names the Hiera key or the site's own line that gives it.
+3. Otherwise the advice stays, and says which Hiera key a wrong value comes from.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
 from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.findings import Advice, Finding, Occurrence
 from pdbaudit.checks.policy import Policy
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.call_chains import CallChains, HieraKey, HieraKeys
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flows
 from pdbaudit.fleet.locations import Location, with_environments
-from pdbaudit.manifests import Collector
+from pdbaudit.manifests.inputs import find_origins
+from pdbaudit.manifests.syntax import Expression
 from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Resource
 
-_MOST_HINTS = 3
+# Another value can end a finding of these checks. The others find faults in the code itself.
+_CURED_BY_A_VALUE = {
+    "broken-query",
+    "cross-boundary",
+    "cross-environment",
+    "empty-collector",
+    "missing-flow",
+    "rejected-export",
+    "uncollected-export",
+    "wrong-address",
+    "wrong-role",
+}
 
-# The sentences that may lead the advice, each with the locations that it names.
-_Hints = dict[str, list[Location]]
 
-
-@dataclass(frozen=True)
-class _Statement:
+class _Statement(NamedTuple):
     """An export's declaration, a collector or a query call, as it runs on one node."""
 
-    noun: str  # "export", "collector" or "query"
     node: Node
     location: Location
     container: Resource  # the class, or the instance of the define, that it is in
-    keys: tuple[HieraKey, ...]  # the keys that feed it
+    is_given_its_value: bool  # by a parameter or a lookup
+    keys: list[HieraKey]  # the keys that the value comes from
 
 
-@dataclass
-class _WayIn:
-    """How the site can reach some statements: a line of its own, and Hiera keys."""
+class _Setting(NamedTuple):
+    """A key, and the line of Hiera data that sets it."""
 
-    own_line: Location | None
-    settings: dict[str, list[Location]] = field(default_factory=dict)  # where each key is set
+    location: Location
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.key} in {with_environments([self.location])[0]}"
+
+
+_SettingsByNode = dict[Node, list[_Setting]]
 
 
 class OwnCode:
@@ -59,69 +73,50 @@ class OwnCode:
         self._hiera = HieraKeys(fleet, self._chains)
         self._tested_attributes = cache(self._find_tested_attributes)
         collectors = (*self._manifests.collectors, *self._manifests.query_calls)
-        self._collectors = {(collector.at, collector.text): collector for collector in collectors}
+        self._collectors = {(each.at, each.text): each for each in collectors}
 
     def lead_advice(self, finding: Finding) -> Finding:
-        """Return the finding with hints before its advice, and a warning after it about a fork."""
+        """Return the finding with advice that can be followed in the site's own code or data."""
         main = finding.main
         is_stale = self._policy.age_prerequisite in main.prerequisites
         # No edit cures a node that is stale or gone.
         if not self._fleet.has_manifests or is_stale or BY_NAME[main.check].reports_gone_exports:
             return finding
+        worst = finding.by_severity()[0]
+        exporting, collecting = [], []
+        for occurrence in worst.occurrences:
+            exporting += self._exporting(occurrence)
+            collecting += self._collecting(occurrence)
 
-        statements = []
-        odd_settings: _Hints = {}
-        for occurrence in finding.by_severity()[0].occurrences:
-            exporting, collecting = self._exporting(occurrence), self._collecting(occurrence)
-            statements += exporting + collecting
-            odd_settings |= self._odd_settings(occurrence, exporting, collecting)
-
-        installed = {str(at): at.module for at in finding.edited if at.installed}
-        # If no setting stands out, a value that is itself wrong is still best changed in the data.
-        blames_a_value = not odd_settings and bool(main.parameters or main.is_about_a_collector)
-        to_trace = []
-        for statement in statements:
-            at = statement.location
-            if str(at) in installed or (blames_a_value and not at.installed):
-                to_trace.append(statement)
-        hints = _first_few(odd_settings, "more Hiera settings stand out")
-        hints |= _first_few(self._own_lines(to_trace, odd_settings), "more lines lead there")
-
-        lines = [*hints, finding.fix]
-        if modules := some(sorted(set(installed.values()))):
-            lines.append(
-                f"An edit to {modules} is a last resort, and takes a fork: the Puppetfile installs "
-                "that code, so the next deploy would undo it."
-            )
-        start_at = tuple(dict.fromkeys(_locations_in(hints)))
-        advice = Advice("\n".join(lines), finding.edited, finding.advice.remedy, start_at)
+        if _is_cured_by_a_value(finding) and (
+            odd := self._odd_settings(worst.rows, exporting, collecting)
+        ):
+            text, start_at = _advise_correcting(finding, odd)
+        else:
+            statements = exporting if main.parameters else exporting + collecting
+            text, start_at = self._trace(finding, statements)
+        advice = Advice(text, finding.edited, finding.advice.remedy, tuple(dict.fromkeys(start_at)))
         return replace(finding, advice=advice)
 
     def _exporting(self, occurrence: Occurrence) -> list[_Statement]:
         """Return the declarations of an occurrence's exports, once for each node."""
-        if occurrence.blamed_collectors:
-            return []
-        samples: dict[tuple[Node, Location], Export] = {}
-        for export in occurrence.rows.exports:
-            samples.setdefault((export.node, export.location), export)
+        exports = [] if occurrence.blamed_collectors else occurrence.rows.exports
         statements = []
-        for export in samples.values():
-            node = export.node
+        for (node, location), (export, *_) in grouped(
+            exports, lambda e: (e.node, e.location)
+        ).items():
             container = self._chains.instance(node, export.family.declared_in, export.title)
-            if container is None:
-                continue
-            names = occurrence.parameters or self._tested_attributes(export.type)
-            expressions = []
-            if code := self._manifests.declaration(export.file, export.line, node.environment):
-                expressions = [code.title] if "title" in names else []
-                expressions += [a.expression for a in code.attributes or () if a.name in names]
-            keys = tuple(dict.fromkeys(self._hiera.keys_used_by(node, container, expressions)))
-            statements.append(_Statement("export", node, export.location, container, keys))
+            code = self._manifests.declaration(export.file, export.line, node.environment)
+            if container and code:
+                names = occurrence.parameters or self._tested_attributes(export.type)
+                values = [code.title] if "title" in names else []
+                values += [each.expression for each in code.attributes or () if each.name in names]
+                statements.append(self._statement(node, location, container, values))
         return statements
 
     def _find_tested_attributes(self, type_: str) -> set[str]:
         """Return the attributes by which collectors and queries select the exports of a type."""
-        names = {"tag", *self._fleet.queries.attributes_tested(type_)}
+        names = set(self._fleet.queries.attributes_tested(type_))
         for collector in self._manifests.collectors_of(type_):
             names.update(comparison.field for comparison in comparisons(collector.query))
         return names
@@ -132,141 +127,138 @@ class OwnCode:
         if blamed := set(occurrence.blamed_collectors):
             rows = self._fleet.copies.of_exports(rows.exports)
             rows = rows.where(collected_at=lambda at: at in blamed)
-        for node, at in rows.receiver.paired_with(rows.collected_at):
+        for node, at in list(rows.receiver.paired_with(rows.collected_at)) or self._any_runs(rows):
             collector = self._collectors.get((at.collector_at, at.collector))
-            if collector and (statement := self._collector_on(node, at, collector)):
-                statements.append(statement)
-        if statements:
-            return statements
-
-        # The rows name a collector and no node. Any node that runs it shows the way to the site's
-        # own line, but that node's Hiera keys say nothing about the finding.
-        for at in rows.collected_at.distinct:
-            collector = self._collectors.get((at.collector_at, at.collector))
-            if not (collector and collector.via == "collector"):
+            if not (collector and at.container and at.location):
                 continue
-            for run in self._fleet.collectors.runs(collector)[:1]:
-                if statement := self._collector_on(run.node, run.collected_at, collector):
-                    statements.append(replace(statement, keys=()))
+            if container := self._chains.instance(node, at.code_name, at.container.title):
+                query = collector.query_expression
+                statements.append(self._statement(node, at.location, container, [query]))
         return statements
 
-    def _collector_on(self, node: Node, at: CollectedAt, collector: Collector) -> _Statement | None:
-        """Return a collector as it runs on a node, or None if its class or instance is unknown."""
-        if not (at.container and at.location):
-            return None
-        container = self._chains.instance(node, at.code_name, at.container.title)
-        if container is None:
-            return None
-        keys = self._hiera.keys_used_by(node, container, [collector.query_expression])
-        return _Statement(collector.via, node, at.location, container, tuple(dict.fromkeys(keys)))
+    def _any_runs(self, rows: Flows) -> list[tuple[Node, CollectedAt]]:
+        """Return one run of each collector that the rows name without a node."""
+        runs = []
+        for at in rows.collected_at.distinct:
+            collector = self._collectors.get((at.collector_at, at.collector))
+            if collector and collector.via == "collector":
+                runs += self._fleet.collectors.runs(collector)[:1]
+        return [(run.node, run.collected_at) for run in runs]
+
+    def _statement(
+        self, node: Node, at: Location, container: Resource, values: Sequence[Expression | None]
+    ) -> _Statement:
+        is_given = bool(find_origins(values, self._manifests.autoloader(node.environment)))
+        keys = list(self._hiera.keys_used_by(node, container, values))
+        return _Statement(node, at, container, is_given, keys)
 
     def _odd_settings(
-        self, occurrence: Occurrence, exporting: list[_Statement], collecting: list[_Statement]
-    ) -> _Hints:
-        """Return a hint for each Hiera setting that sets some exporters or receivers apart."""
-        # What must stay on its host is wrong whoever takes it, and an override is in no query.
-        if occurrence.blamed_collectors or (occurrence.intent and occurrence.intent.own_host):
+        self, rows: Flows, exporting: list[_Statement], collecting: list[_Statement]
+    ) -> _SettingsByNode:
+        """Return the settings that set nodes apart, or none unless every row has such a node."""
+        exporters = self._set_apart(exporting, by_value=True)
+        # A receiver's unusual value proves little, if an exporter is at the other end.
+        receivers = self._set_apart(collecting, by_value=not exporting)
+        unexplained = rows.unless(exporter=lambda node: node in exporters)
+        if unexplained.unless(receiver=lambda node: node in receivers):
             return {}
-        rows = occurrence.rows
-        hints, odd_exporters = self._find_set_apart(exporting, rows, by_value=True)
-        if odd_exporters:
-            # A receiver of nothing but the odd exporters' exports has done no wrong.
-            suspects = set(rows.unless(exporter=lambda node: node in odd_exporters).receivers)
-            collecting = [statement for statement in collecting if statement.node in suspects]
-        receiver_hints, _ = self._find_set_apart(collecting, rows, by_value=not exporting)
-        return hints | receiver_hints
+        # A node is not blamed if the nodes at the other end explain all its rows.
+        blamed = {node: receivers[node] for node in unexplained.receivers}
+        for node in rows.unless(receiver=lambda node: node in blamed).exporters:
+            blamed[node] = exporters[node]
+        return blamed
 
-    def _find_set_apart(
-        self, statements: list[_Statement], rows: Flows, *, by_value: bool
-    ) -> tuple[_Hints, set[Node]]:
-        """Return the hints for one side of the rows, and the nodes that those hints are about."""
-        nodes_by_key: dict[HieraKey, set[Node]] = defaultdict(set)
+    def _set_apart(self, statements: list[_Statement], *, by_value: bool) -> _SettingsByNode:
+        """Return, for each node that has any, the settings that set its statements apart."""
+        nodes_by_key: dict[HieraKey, set[Node]] = {}
         for statement in statements:
             for key in statement.keys:
-                nodes_by_key[key].add(statement.node)
-        if not nodes_by_key:
-            return {}, set()
-        noun = statements[0].noun
-        side = rows.exporter if noun == "export" else rows.receiver
-        nodes_by_setting: dict[tuple[Location, str], list[Node]] = defaultdict(list)
+                nodes_by_key.setdefault(key, set()).add(statement.node)
+        odd: _SettingsByNode = {}
         for key, nodes in nodes_by_key.items():
-            row_counts = {node: len(rows[side.groups[node]]) for node in sorted(nodes)}
-            for node in self._hiera.nodes_set_apart(key, row_counts, by_value=by_value):
-                if set_at := self._where_set(node, key):
-                    nodes_by_setting[set_at, key.name].append(node)
+            for node, setting in self._hiera.odd_settings(key, nodes, by_value=by_value).items():
+                location = Location(setting.file, setting.line, node.environment)
+                odd.setdefault(node, []).append(_Setting(location, key.name))
+        return odd
 
-        hints, odd_nodes = {}, set()
-        for (set_at, name), members in sorted(nodes_by_setting.items()):
-            odd_nodes.update(members)
-            text = (
-                f"Look first at {name} in {with_environments([set_at])[0]}. That value "
-                f"sets the {noun} on {some(certnames(members))} apart from the others."
-            )
-            hints[text] = [set_at]
-        return hints, odd_nodes
+    def _trace(self, finding: Finding, statements: list[_Statement]) -> tuple[str, list[Location]]:
+        """Return the advice with the place that gives it its value, and the places to start at."""
+        text, main = finding.fix, finding.main
+        installed = {str(at): at.module for at in finding.edited if at.installed}
+        is_curable = _is_cured_by_a_value(finding)
+        is_a_mismatch = is_curable and not main.intent
+        if is_a_mismatch and not all(at.installed for at in finding.edited):
+            installed = {}  # It can be mended at the end that the site owns.
+        if installed:
+            statements = [each for each in statements if str(each.location) in installed]
+        elif not (main.parameters or is_a_mismatch or main.is_about_a_collector):
+            return text, []
+        own_lines, settings = self._own_lines(statements), self._settings(statements)
+        start_at = own_lines + [setting.location for setting in settings]
 
-    def _where_set(self, node: Node, key: HieraKey) -> Location | None:
-        """Return the line of Hiera data that gives a node this key, or None if that is not sure."""
-        setting = self._hiera.setting(node, key)
-        return Location(setting.file, setting.line, node.environment) if setting else None
+        modules = some(sorted(set(installed.values())))
+        is_given = any(statement.is_given_its_value for statement in statements)
+        if installed and is_curable and is_given and start_at:
+            place = _name(settings) or _name_unset(statements) or f"the call at {_name(own_lines)}"
+            if is_a_mismatch:
+                text += f" Do it through {place}."
+            else:
+                text = (
+                    f"Change {place}, so that the collector misses these exports, and try that "
+                    "with `pdbaudit preview`."
+                )
+            text += f" The Puppetfile would undo an edit to {modules}."
+        elif installed:
+            text += f"\nThe Puppetfile installs {modules}, so that takes a fork."
+        elif settings and (main.parameters or is_a_mismatch):
+            text += f" The value comes from {_name(settings)}."
+        return text, start_at
 
-    def _own_lines(self, statements: Sequence[_Statement], odd_settings: _Hints) -> _Hints:
-        """Return hints that name the keys that feed the statements, and the site's calling line."""
-        # Where one file stands out, the others that set its key are right, and are not named.
-        odd_lines, odd_keys = set(_locations_in(odd_settings)), set()
-        for statement in statements:
+    def _own_lines(self, statements: list[_Statement]) -> list[Location]:
+        """Return the site's own lines that bring in those statements that are in installed code."""
+        lines = set()
+        for node, location, container, _, _ in statements:
+            if location.installed and (declared := self._chains.own_line(node, container)):
+                lines.add(declared.location)
+        return sorted(lines)
+
+    def _settings(self, statements: list[_Statement]) -> list[_Setting]:
+        """Return the lines of Hiera data that give the statements their values, each once."""
+        settings: dict[tuple[str, int], _Setting] = {}
+        for statement in sorted(statements, key=lambda each: each.node.environment != "production"):
             for key in statement.keys:
-                if self._where_set(statement.node, key) in odd_lines:
-                    odd_keys.add(key)
-
-        ways_in: dict[tuple[str, str, str], _WayIn] = {}  # by line, what it declares, and noun
-        for statement in statements:
-            node, is_installed = statement.node, statement.location.installed
-            call = self._chains.own_line(node, statement.container) if is_installed else None
-            line, declares = (str(call.location), call.instance.ref.code_name) if call else ("", "")
-            way_in = _WayIn(call.location if call else None)
-            way_in = ways_in.setdefault((line, declares, statement.noun), way_in)
-            for key in statement.keys:
-                if key in odd_keys:
-                    continue
-                if set_at := self._where_set(node, key):
-                    way_in.settings.setdefault(key.name, []).append(set_at)
-                elif key.parameter and is_installed:
-                    way_in.settings.setdefault(key.name, [])
-
-        hints = {}
-        for (_, declares, noun), way_in in sorted(ways_in.items()):
-            text, locations = _describe_way_in(way_in, declares, noun)
-            if text:
-                hints[text] = locations
-        return hints
+                if found := self._hiera.setting(statement.node, key):
+                    location = Location(found.file, found.line, statement.node.environment)
+                    settings.setdefault((found.file, found.line), _Setting(location, key.name))
+        return sorted(settings.values())
 
 
-def _describe_way_in(way_in: _WayIn, declares: str, noun: str) -> tuple[str, list[Location]]:
-    """Return the hint, which is empty if there is nothing to say, and the locations it names."""
-    sentences, locations, keys = [], [], []
-    if line := way_in.own_line:
-        sentences.append(
-            f"Your own line is {line}: it declares {declares}, which brings in this {noun}."
-        )
-        locations.append(line)
-    for key, set_at in way_in.settings.items():
-        files = some(dict.fromkeys(str(location) for location in set_at), 2)
-        keys.append(f"{key} (set at {files})" if files else key)
-        locations += set_at[:_MOST_HINTS]
-    if keys:
-        sentences.append(f"In Hiera you can change the {noun} through {some(keys)}.")
-    return " ".join(sentences), locations
+def _is_cured_by_a_value(finding: Finding) -> bool:
+    """Tell whether the fault may be a wrong value in an export or in a query."""
+    main = finding.main
+    if main.check not in _CURED_BY_A_VALUE or main.blamed_collectors:
+        return False
+    return bool(finding.edited or main.intent)
 
 
-def _locations_in(hints: _Hints) -> Iterable[Location]:
-    for locations in hints.values():
-        yield from locations
+def _advise_correcting(finding: Finding, odd: _SettingsByNode) -> tuple[str, list[Location]]:
+    """Return the advice to correct these settings, and their lines."""
+    settings = sorted(set(chain.from_iterable(odd.values())))
+    lines = [setting.location for setting in settings]
+    # A check that has found those lines itself also says what to write there.
+    if {str(at) for at in lines} <= {str(at) for at in finding.edited}:
+        return finding.fix, lines
+    subject = "That value sets" if len(settings) == 1 else "Those values set"
+    nodes = some(certnames(odd))
+    return f"Correct {_name(settings)}. {subject} {nodes} apart from the others.", lines
 
 
-def _first_few(hints: _Hints, about_the_rest: str) -> _Hints:
-    """Return the first few hints, and a sentence that counts the others."""
-    if len(hints) <= _MOST_HINTS + 1:
-        return dict(hints)
-    first = dict(list(hints.items())[:_MOST_HINTS])
-    return first | {f"{len(hints) - _MOST_HINTS:,} {about_the_rest}.": []}
+def _name_unset(statements: list[_Statement]) -> str:
+    """Name the class parameters that feed the statements, which Hiera could set, or return ""."""
+    keys = chain.from_iterable(statement.keys for statement in statements)
+    names = _name(key.name for key in keys if key.parameter)
+    return names and f"{names} in Hiera"
+
+
+def _name(places: Iterable[object]) -> str:
+    return some(dict.fromkeys(str(place) for place in places), 2)

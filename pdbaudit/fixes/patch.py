@@ -1,7 +1,7 @@
 """Turns proven fixes into the one patch that `pdbaudit fix` prints.
 
-Each fix was proven alone, so `choose_fixes` first keeps those that also hold together. Their edits
-are then made in memory, and written as a unified diff that `patch -p1` and `git apply` both take.
+`choose_fixes` keeps the fixes that also hold together. Their edits are then made in memory, and
+written as a unified diff that `patch -p1` and `git apply` both take.
 
 A fix that adds a tag has three steps: 1 tags the exports, 2 waits until the exporters have run,
 and 3 narrows the collectors. Any other fix is all in step 1.
@@ -63,12 +63,13 @@ def choose_fixes(audit: Audit, source: Source, ids: Sequence[str]) -> Choice:
         suggestion = suggestions.get(finding)
         if reason := _why_left_out(suggestion, is_named=bool(ids)):
             left_out[finding] = reason
-        elif suggestion and suggestion.proven:
-            offered[finding] = suggestion.proven
+        elif suggestion and suggestion.fix:
+            offered[finding] = suggestion.fix
 
     choice = _combine(Choice(findings, left_out=dict(left_out)), offered, None)
     # To look for harm costs an audit, so it is done fix by fix only if all together do harm.
-    if len(choice.fixes) > 1 and harm_check.harm_of_all(choice.fixes):
+    needs_partner = any(not suggestions[finding].remedy["proven"] for finding in choice.fix_of)
+    if (len(choice.fixes) > 1 or needs_partner) and harm_check.harm_of_all(choice.fixes):
         choice = _combine(Choice(findings, left_out=left_out), offered, harm_check)
     return choice
 
@@ -93,15 +94,13 @@ def _why_left_out(suggestion: Suggestion | None, is_named: bool) -> str:
     """Return why a finding's fix cannot be in any patch, or "". `is_named`: its id was given."""
     if suggestion is None:
         return "no fix is tried for such a finding"
-    remedy, fix = suggestion.remedy, suggestion.proven
-    if remedy["not_proven_because"]:
+    remedy, fix = suggestion.remedy, suggestion.fix
+    if remedy["not_proven_because"] and not fix:
         return str(remedy["not_proven_because"])
     if remedy["kind"] == "split":
         return "a fragment mixes host-local and shared text, and must be split by hand"
     if not (fix and remedy["edits"]):
-        return (
-            "the code has its fix already, which holds once it is deployed and the nodes have run"
-        )
+        return "the code has its fix already, which holds once the nodes have run it"
     if not is_named and (modules := installed_modules([fix])):
         return (
             f"its fix edits {some(modules)}, which the Puppetfile installs, so the next deploy "

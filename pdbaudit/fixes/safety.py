@@ -4,11 +4,12 @@ Step 5, `UnseenCode`. Any class may require a copy, any Hiera value may name one
 loses such a copy stops compiling. So all that the receivers run and read must have been seen.
 
 Step 6, `HarmCheck`. The fleet is built as the fix would leave it, and audited with every check. The
-fix does harm if `--fail-on loss` would fail that change, or if it leaves an export uncollected.
+fix does harm if `--fail-on loss` would fail that change, if it leaves an export uncollected, or if
+it takes the fragments from a leaked concat and leaves the concat.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from pdbaudit.changes.sharing import LOSES
 from pdbaudit.changes.simulated_fleet import AppliedChange, build_changed_fleet
 from pdbaudit.checks import BY_NAME, CHECKS
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
 from pdbaudit.fixes.edits import narrowed_on_one_line
 from pdbaudit.fixes.proof import Fix
@@ -40,6 +42,7 @@ from pdbaudit.puppet.resources import CONCAT_FILE, FRAGMENT, refs_to
 
 # Puppet makes the first two classes itself, and what concat declares is known without its code.
 _NEED_NO_MANIFEST = {"main", "settings", "concat", FRAGMENT.lower()}
+_CONCAT_TYPES = ("Concat", CONCAT_FILE)
 
 
 class UnseenCode:
@@ -175,6 +178,8 @@ class HarmCheck:
 
     def harm_of_all(self, fixes: Sequence[Fix]) -> str:
         """Return the harm that these fixes do together, with all their steps deployed, or ""."""
+        if emptied := self._describe_emptied_concats(fixes):
+            return emptied
         difference = self._simulate(fixes)
         if harm := describe_harm(difference):
             return f"it would {harm[0]}"
@@ -191,6 +196,8 @@ class HarmCheck:
             # The flows of a finding that is only info are wanted. That needs no simulation.
             if fix.leak.finding.severity == "info" and (wanted := fix.lost.without(self._leaked)):
                 harmful[fix] = f"it would {_describe_loss(wanted)}"
+            elif emptied := self._describe_emptied_concats([fix]):
+                harmful[fix] = emptied
             else:
                 to_simulate.append(fix)
 
@@ -208,6 +215,36 @@ class HarmCheck:
             elif harm:
                 groups += group[: len(group) // 2], group[len(group) // 2 :]
         return harmful
+
+    def find_partners(self, harmful: Iterable[Fix]) -> dict[Fix, list[Fix]]:
+        """Return, for each fix that is harmless together with some of the others, those others.
+
+        The fix for a concat and the fix for its fragments are such partners.
+        """
+        by_touched = defaultdict(list)
+        for fix in harmful:
+            if fix.leak.finding.severity != "info":
+                for touched in _touched_by(self._fleet, fix):
+                    by_touched[touched].append(fix)
+        partners = {}
+        for group in dict.fromkeys(tuple(fixes) for fixes in by_touched.values()):
+            if len(group) > 1 and not self.harm_of_all(group):
+                for fix in group:
+                    partners[fix] = [other for other in group if other is not fix]
+        return partners
+
+    def _describe_emptied_concats(self, fixes: Sequence[Fix]) -> str:
+        """Say which leaked concat would stay on a node that loses fragments of it, or return ""."""
+        lost = Flows.joined(fix.lost for fix in fixes)
+        staying = self._leaked.where(export=lambda e: e.type in _CONCAT_TYPES).without(lost)
+        concats = grouped(staying.exports, lambda concat: concat.title)
+        for fragment in lost.exports:
+            for target in self._fleet.concats.targets(fragment):
+                for concat in concats.get(target, ()):
+                    losers = set(lost.of_export(fragment).receivers)
+                    if nodes := certnames(losers.intersection(staying.of_export(concat).receivers)):
+                        return f"it would leave {concat.ref} on {some(nodes)} without its fragments"
+        return ""
 
     @cached_property
     def _before(self) -> Audit:
@@ -254,16 +291,22 @@ def _group_unrelated(fleet: Fleet, fixes: Sequence[Fix]) -> list[list[Fix]]:
     groups: dict[int, list[Fix]] = defaultdict(list)
     first_free_group: dict[Hashable, int] = defaultdict(int)
     for fix in fixes:
-        touched: set[Hashable] = set()
-        for export in fix.lost.exports:
-            touched.update([export.family], fleet.concats.targets(export))
-            for ref in (export.ref, *fleet.exports.expansion_of(export.ref)):
-                if ref.type in ("Concat", CONCAT_FILE):
-                    touched.add(ref.title)
+        touched = _touched_by(fleet, fix)
         number = max((first_free_group[key] for key in touched), default=0)
         groups[number].append(fix)
         first_free_group.update(dict.fromkeys(touched, number + 1))
     return list(groups.values())
+
+
+def _touched_by(fleet: Fleet, fix: Fix) -> set[Hashable]:
+    """Return the families whose flows a fix ends, and the concats that they are or write to."""
+    touched: set[Hashable] = set()
+    for export in fix.lost.exports:
+        touched.update([export.family], fleet.concats.targets(export))
+        for ref in (export.ref, *fleet.exports.expansion_of(export.ref)):
+            if ref.type in _CONCAT_TYPES:
+                touched.add(ref.title)
+    return touched
 
 
 def _blame_uncollected_exports(difference: FleetDifference, fixes: Sequence[Fix]) -> dict[Fix, str]:
@@ -295,7 +338,8 @@ def describe_harm(difference: FleetDifference) -> list[str]:
     for loss in difference.left_with_nothing:
         harm.append(f"leave {some(loss.nodes)} with nothing ({loss.reason})")
     if difference.wanted_lost:
-        harm.append(_describe_loss(difference.wanted_lost))
+        wanted = difference.wanted_lost
+        harm.append(f"{_describe_loss(wanted)} ({name_flows(wanted)})")
     return harm
 
 
@@ -306,8 +350,7 @@ def _describe_worsening(shift: FindingShift) -> str:
 
 
 def _describe_loss(wanted: Flows) -> str:
-    flows = count(len(wanted), "flow")
-    return f"end {flows} that no error or warning calls a leak ({name_flows(wanted)})"
+    return f"end {count(len(wanted), 'flow')} that no error or warning calls a leak"
 
 
 def name_flows(flows: Flows) -> str:

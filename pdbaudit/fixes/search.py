@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.checks.findings import Advice, Finding, Occurrence
+from pdbaudit.checks.findings import Finding, Occurrence
 from pdbaudit.common.verdict import NO
 from pdbaudit.fixes import advice
 from pdbaudit.fixes.advice import Suggestion
@@ -27,14 +27,13 @@ from pdbaudit.manifests import Collector
 
 
 def add_fixes(audit: Audit, source: Source) -> Audit:
-    """Return the audit with better advice: a fix for each leak, and the site's own lines first."""
+    """Return the audit with better advice: a fix for each leak, at a place that the site owns."""
     suggestions = find_fixes(audit, source, audit.findings, HarmCheck(audit))
     own_code, findings = OwnCode(audit.fleet, audit.policy), []
     for finding in audit.findings:
         advised = finding
-        if suggestion := suggestions.get(finding):
-            text, edited, remedy, _ = suggestion
-            advised = replace(finding, advice=Advice(text, edited, remedy))
+        if finding in suggestions:
+            advised = replace(finding, advice=suggestions[finding].advice)
         findings.append(own_code.lead_advice(advised))
     return replace(audit, findings=findings)
 
@@ -48,16 +47,22 @@ def find_fixes(
     for finding in findings:
         if not (suggestion := search.suggest_for(finding)):
             continue
-        if fix := suggestion.proven:
+        if fix := suggestion.fix:
             if reason := unseen_code.why_not_proven(fix.lost):
                 suggestion = suggestion.not_proven(reason)
             else:
                 finding_of[fix] = finding
         suggestions[finding] = suggestion
 
-    for fix, harm in harm_check.harm_of_each(list(finding_of)).items():
+    harmful = harm_check.harm_of_each(list(finding_of))
+    partners = harm_check.find_partners(harmful)
+    for fix, harm in harmful.items():
         finding = finding_of[fix]
-        suggestions[finding] = suggestions[finding].not_proven(harm)
+        if fix in partners:
+            ids = [finding_of[partner].id for partner in partners[fix]]
+            suggestions[finding] = suggestions[finding].only_with(ids)
+        else:
+            suggestions[finding] = suggestions[finding].withdrawn(harm)
     return suggestions
 
 
@@ -75,7 +80,6 @@ class _Search:
                 if _is_separable(occurrence) and occurrence.severity != "info":
                     known_leaks[occurrence.family].append(occurrence)
         self._prover = cache(partial(Prover, audit.next_run, known_leaks))
-        self._collectors = cache(partial(_CollectorsOfType, audit.fleet))
 
     def suggest_for(self, finding: Finding) -> Suggestion | None:
         """Return the suggestion for a finding, or None if it is no leak."""
@@ -83,13 +87,12 @@ class _Search:
             return None
         occurrences = self._whole_leaks[finding.id].occurrences
         same_severity = [part for part in occurrences if part.severity == finding.severity]
-        separable = [part for part in same_severity if _is_separable(part)]
-        mixed = [part for part in same_severity if not _is_separable(part)]
-        suggestion = self._try_changes(Leak(Finding(tuple(separable)))) if separable else None
-        return advice.suggest_splitting(Finding(tuple(mixed)), suggestion) if mixed else suggestion
+        if mixed := [part for part in same_severity if not _is_separable(part)]:
+            return advice.suggest_splitting(Finding(tuple(mixed)))
+        return self._try_changes(Leak(Finding(tuple(same_severity)))) if same_severity else None
 
     def _try_changes(self, leak: Leak) -> Suggestion:
-        collectors = self._collectors(leak.type).behind(leak)
+        collectors = _collectors_behind(self._fleet, leak)
         prover = self._prover(leak.type, collectors, None if collectors else leak.collecting)
         if prover.is_ended_in_code(leak):
             return advice.suggest_waiting(self._fleet, collectors)
@@ -102,15 +105,18 @@ class _Search:
                 return advice.suggest_making_local(result)
             why_not_local = result
 
-        if collectors and (more := self._collectors(leak.type).taking_over(leak, collectors)):
+        if collectors and (more := _collectors_taking_over(self._fleet, leak, collectors)):
             prover = self._prover(leak.type, collectors + more, None)
         wanted, first_reason = prover.sample_wanted_flow(leak), ""
         for candidate in propose_candidates(prover.replaced, leak, wanted, self._policy):
             result = prover.try_narrowing(leak, candidate, wanted)
             if isinstance(result, Fix):
-                return advice.suggest_narrowing(result, why_not_local)
+                return advice.suggest_narrowing(result)
             first_reason = first_reason or result
-        return advice.suggest_no_fix(prover, leak, why_not_local, first_reason)
+        if not collectors:
+            first_reason = first_reason or advice.why_collector_is_unseen(self._fleet)
+        reason = first_reason or "no collector that was tried separates these flows from the rest"
+        return advice.suggest_no_fix(leak.finding, why_not_local, reason)
 
 
 def _is_separable(occurrence: Occurrence) -> bool:
@@ -118,51 +124,48 @@ def _is_separable(occurrence: Occurrence) -> bool:
     return occurrence.intent is not None and occurrence.intent.separable
 
 
-class _CollectorsOfType:
-    """The collectors of one type that run on any node."""
+def _collectors_behind(fleet: Fleet, leak: Leak) -> tuple[Collector, ...]:
+    """Return the collectors that took a leak's flows or, if unsure, all those in that class.
 
-    def __init__(self, fleet: Fleet, type_: str) -> None:
-        self._fleet = fleet
-        self._by_class: dict[str, set[Collector]] = defaultdict(set)
-        self._by_line_and_text: dict[object, set[Collector]] = defaultdict(set)
-        self._by_real_position: dict[object, set[Collector]] = defaultdict(set)
-        for runs in fleet.collectors.by_node(type_).values():
-            for run in runs:
-                collector, at = run.collector, run.collected_at
-                if collector.module is None:
-                    continue  # A compile ran it outside the manifests, so its text is not known.
-                self._by_class[at.code_name].add(collector)
-                self._by_line_and_text[at.collector_at, at.collector].add(collector)
-                self._by_real_position[collector.real_path, collector.span.start].add(collector)
-
-    def behind(self, leak: Leak) -> tuple[Collector, ...]:
-        """Return the collectors that took a leak's flows or, if unsure, all those in that class."""
-        collectors: set[Collector] = set()
-        for at in leak.flows.collected_at.distinct:
-            if not at.collector:
-                return _in_order(self._with_linked(self._by_class[leak.collecting]))
-            collectors |= self._by_line_and_text[at.collector_at, at.collector]
-        return _in_order(self._with_linked(collectors))
-
-    def taking_over(self, leak: Leak, narrowed: Collection[Collector]) -> tuple[Collector, ...]:
-        """Return the other collectors that would take a leaked export once these let go of it."""
-        collectors = set(narrowed)
-        for node, runs in self._fleet.collectors.that_may_collect(leak.flows.exports).items():
-            for run in runs:
-                if run.collector in collectors or run.collector.module is None:
-                    continue
-                leaked = leak.flows.to(node).exports
-                if any(match(run.queries, export) is not NO for export in leaked):
-                    collectors.add(run.collector)
-        return _in_order(self._with_linked(collectors).difference(narrowed))
-
-    def _with_linked(self, collectors: set[Collector]) -> set[Collector]:
-        """Return these collectors, and the same ones in environments that link to their files."""
-        linked = set(collectors)
-        for collector in collectors:
-            linked |= self._by_real_position[collector.real_path, collector.span.start]
-        return linked
+    Return none if one is outside the manifests, where only a compile has seen it.
+    """
+    named = {(at.collector_at, at.collector) for at in leak.flows.collected_at.distinct}
+    is_sure = all(text for _, text in named)
+    collectors = []
+    for collector in fleet.manifests.collectors_of(leak.type):
+        runs = fleet.collectors.runs(collector)
+        if is_sure:
+            is_behind = bool(runs) and (collector.at, collector.text) in named
+        else:
+            is_behind = any(run.collected_at.code_name == leak.collecting for run in runs)
+        if is_behind:
+            collectors.append(collector)
+    if not all(collector.module for collector in collectors):
+        return ()
+    return _with_linked(fleet, leak.type, collectors)
 
 
-def _in_order(collectors: Iterable[Collector]) -> tuple[Collector, ...]:
-    return tuple(sorted(collectors, key=lambda c: (c.path, c.line, c.text)))
+def _collectors_taking_over(
+    fleet: Fleet, leak: Leak, narrowed: Collection[Collector]
+) -> tuple[Collector, ...]:
+    """Return the other collectors that would take a leaked export once these let go of it."""
+    collectors = set()
+    for node, runs in fleet.collectors.that_may_collect(leak.flows.exports).items():
+        for run in runs:
+            collector = run.collector
+            if collector in narrowed or collector in collectors or not collector.module:
+                continue
+            if any(match(run.queries, export) is not NO for export in leak.flows.to(node).exports):
+                collectors.add(collector)
+    return _with_linked(fleet, leak.type, collectors)
+
+
+def _with_linked(fleet: Fleet, type_: str, found: Iterable[Collector]) -> tuple[Collector, ...]:
+    """Return these collectors, and the same ones in environments that link to their files."""
+    positions = {(collector.real_path, collector.span.start) for collector in found}
+    linked = []
+    for collector in fleet.manifests.collectors_of(type_):
+        is_same = collector.module and (collector.real_path, collector.span.start) in positions
+        if is_same and fleet.collectors.runs(collector):
+            linked.append(collector)
+    return tuple(sorted(linked, key=lambda c: (c.path, c.line, c.text)))

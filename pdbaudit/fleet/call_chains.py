@@ -5,13 +5,12 @@ asks which line declared this class on a node, and which that one, until it reac
 code. It gives up (None) where the node's catalog leaves a choice of instances.
 
 `HieraKeys` follows an expression along the same chain, until it ends in a `lookup` or in a class
-parameter that no declaration sets. That is only a hint about where to look: it decides no finding.
+parameter that no declaration sets. That only words the advice: it decides no finding.
 """
 
-import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -30,6 +29,7 @@ from pdbaudit.manifests.syntax import Expression, Variable
 from pdbaudit.puppet.resources import Resource
 
 _MOST_DEPTH = 8  # of declarations that are followed outwards; a define may declare itself
+_NOT_SET = HieraSetting("", 0, sys.maxsize, "undef", False, ())  # Every level overrides this.
 _VARIABLE_NAME = re.compile(r"[\w.-]+")
 
 
@@ -47,7 +47,7 @@ class CallChains:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
+        self.callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
 
     def define_around(self, export: Export) -> Resource | None:
         """Return the instance of the define that declares an export, or None if no define does."""
@@ -76,7 +76,7 @@ class CallChains:
 
     def declarations(self, node: Node, instance: Resource) -> list[Instantiation]:
         """Return the line that declares an instance or, for an included class, each that may."""
-        callers = self._callers(node.environment)
+        callers = self.callers(node.environment)
         code_name = instance.ref.code_name
         if instance.file:
             location = self._fleet.locate(instance, node)
@@ -87,8 +87,7 @@ class CallChains:
         includes = []
         for caller in sorted(callers.of(code_name), key=lambda c: not c.declaration.always):
             if caller.declaration.type == instance.type == "Class" and self._runs_on(caller, node):
-                line = caller.declaration.line or 0
-                location = Location(caller.file, line, node.environment, caller.installed)
+                location = Location(caller.file, caller.line, node.environment, caller.installed)
                 includes.append(Instantiation(instance, caller, location))
         return includes
 
@@ -139,9 +138,7 @@ class HieraKeys:
         self._fleet = fleet
         self._chains = chains
         self._autoloader = fleet.manifests.autoloader
-        self._settings = cache(self._find_settings)
-
-    # Which keys feed an expression.
+        self.setting = cache(self._find_setting)
 
     def keys_used_by(
         self, node: Node, around: Resource, expressions: Iterable[Expression | None], depth: int = 0
@@ -211,38 +208,22 @@ class HieraKeys:
             if setting and any(self._interpolate(node, name) == title for name in setting.members):
                 yield key
 
-    # Where a key is set.
-
-    def setting(self, node: Node, key: HieraKey) -> HieraSetting | None:
+    def _find_setting(self, node: Node, key: HieraKey) -> HieraSetting | None:
         """Return where a key is set for a node, or None if it is not, or if that is unsure."""
-        settings = self._settings(node, key)
-        return settings[0] if settings else None
-
-    def _find_settings(self, node: Node, key: HieraKey) -> list[HieraSetting]:
-        """Return the setting that counts, then those that it overrides, or none if that is unsure.
-
-        The variables in each setting's `written` are filled in, if they are known.
-        """
         hiera = self._autoloader(node.environment).hiera
-        if hiera is None:
-            return []
         # A None stands for a level that cannot be read, and may set the key.
-        by_level = list(hiera.settings(key.name, variables_of(self._fleet, node)))
-        settings = []
-        for setting in by_level:
-            if setting:
-                value = self._interpolate(node, setting.written) or setting.written
-                settings.append(replace(setting, written=value))
-        if not settings:
-            return []
-        # Where the catalog holds the value, it shows whether the first setting is what counted.
+        by_level = list(hiera.settings(key.name, variables_of(self._fleet, node))) if hiera else []
+        setting = next(filter(None, by_level), None)
+        if setting is None:
+            return None
+        value = self._interpolate(node, setting.written)
+        is_sure = by_level[0] is not None
+        # Where the catalog holds the value, it shows whether this setting is what counted.
         instance = self._chains.instance(node, key.looked_up_in, "") if key.parameter else None
         stored = instance.parameters.get(key.parameter) if instance else None
-        if isinstance(stored, str) and settings[0].text is not None:
-            written = self._interpolate(node, settings[0].text)
-            if written is not None:
-                return settings if stored == written else []
-        return settings if by_level[0] else []
+        if isinstance(stored, str) and setting.is_text and value is not None:
+            is_sure = stored == value
+        return replace(setting, written=value or setting.written) if is_sure else None
 
     def _interpolate(self, node: Node, text: str) -> str | None:
         """Return a text with each `%{variable}` filled in, or None if one is not known."""
@@ -250,59 +231,30 @@ class HieraKeys:
         # An empty value counts as unknown: only the hierarchy's facts are sure to have been read.
         return fill_in_variables(text, lambda name: value_of(name) or None)
 
-    # Whose setting is unusual.
+    def odd_settings(
+        self, key: HieraKey, affected: Collection[Node], *, by_value: bool
+    ) -> dict[Node, HieraSetting]:
+        """Return the settings of a key that set affected nodes apart from the rest.
 
-    def nodes_set_apart(
-        self, key: HieraKey, rows_of: Mapping[Node, int], *, by_value: bool
-    ) -> list[Node]:
-        """Return the nodes of a finding whose setting of a key may be what causes the finding.
-
-        `rows_of` has each affected node's number of rows in the finding. A node is compared with
-        the others in its environment. With `by_value`, an unusual value is enough to set it apart.
+        Such a setting has a file and a value that no unaffected node of the environment has, and
+        overrides what some other node gets. With `by_value`, it need not override anything.
         """
-        set_apart = []
-        running = self._fleet.instances.of(key.looked_up_in)
-        for environment, affected in grouped(rows_of, lambda node: node.environment).items():
-            peers = [node for node in running if node.audited and node.environment == environment]
-            unaffected = [self.setting(node, key) for node in peers if node not in rows_of]
-            usual_files = {setting.file for setting in unaffected if setting}
-            usual_values = {setting.written for setting in unaffected if setting}
-            # Level 0 overrides level 1, and every level overrides a key that is not set.
-            levels = [setting.level if setting else math.inf for setting in unaffected]
-            most_general_level = max(levels, default=0)
-            odd_nodes = self._odd_nodes(key, {node: rows_of[node] for node in affected})
-
-            for node in affected:
-                if not self.setting(node, key):
+        odd = {}
+        running = [node for node in self._fleet.instances.of(key.looked_up_in) if node.audited]
+        for peers in grouped(running, lambda node: node.environment).values():
+            settings = {node: self.setting(node, key) or _NOT_SET for node in peers}
+            unaffected = [settings[node] for node in peers if node not in affected]
+            usual_files = {setting.file for setting in unaffected}
+            usual_values = {setting.written for setting in unaffected}
+            lowest_level = max(setting.level for setting in settings.values())
+            general = {each.written for each in settings.values() if each.level == lowest_level}
+            for node, setting in settings.items():
+                is_usual = setting.file in usual_files or setting.written in usual_values
+                if is_usual or setting is _NOT_SET:
                     continue
-                setting, *overridden = self._settings(node, key)
-                changes_nothing = overridden and overridden[0].written == setting.written
-                if changes_nothing or setting.file in usual_files:
-                    continue
-                overrides_usual_level = setting.level < most_general_level
-                is_odd_override = overridden and node in odd_nodes
-                has_unusual_value = unaffected and setting.written not in usual_values
-                is_only_node = len(peers) == 1 and node in odd_nodes
-                stands_out_by_value = by_value and (has_unusual_value or is_only_node)
-                if overrides_usual_level or is_odd_override or stands_out_by_value:
-                    set_apart.append(node)
-        return set_apart
-
-    def _odd_nodes(self, key: HieraKey, rows_of: Mapping[Node, int]) -> set[Node]:
-        """Return the nodes that get a key from a file of their own, and whose row count is unusual.
-
-        The usual counts are those of the nodes without such a file. A lone node is unusual too.
-        """
-        with_own_file, usual_counts = set(), set()
-        for node, rows in rows_of.items():
-            setting = self.setting(node, key)
-            if setting and setting.is_for_one_node:
-                with_own_file.add(node)
-            else:
-                usual_counts.add(rows)
-        if not usual_counts and len(rows_of) > 1:
-            return set()
-        return {node for node in with_own_file if rows_of[node] not in usual_counts}
+                if setting.written not in general or (by_value and unaffected):
+                    odd[node] = setting
+        return odd
 
 
 def _arguments_for(declared: Instantiation, parameter: str) -> list[Expression]:

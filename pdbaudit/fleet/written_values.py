@@ -13,7 +13,6 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.locations import Location
 from pdbaudit.fleet.queries import QueryRun
-from pdbaudit.manifests.outline import Callers
 from pdbaudit.manifests.unseen_queries import SourceFile
 from pdbaudit.puppet.resources import capitalised
 
@@ -26,7 +25,6 @@ class WrittenValues:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._chains = CallChains(fleet)
-        self._callers = cache(lambda environment: Callers(fleet.manifests.autoloader(environment)))
         self._in_data = cache(self._find_in_data)
 
     def code_of(self, run: QueryRun) -> str:
@@ -66,7 +64,7 @@ class WrittenValues:
         instance = self._chains.instance(node, at.code_name, title)
         if instance is None and at.container and at.container.type not in ("Class", "Node"):
             # The stored catalog may be older than the code that was compiled.
-            for caller in self._callers(node.environment).of(at.code_name):
+            for caller in self._chains.callers(node.environment).of(at.code_name):
                 line = caller.declaration.line
                 places.append(Location(caller.file, line, node.environment, caller.installed))
         while instance and instance.file and self._fleet.locate(instance, node) not in places:

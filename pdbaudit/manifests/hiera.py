@@ -39,7 +39,6 @@ _FILE_BACKENDS = ("yaml", "json", "eyaml", "hocon")  # and `yaml_data`, `eyaml_l
 _BACKEND_KEYS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend", "backend")
 _DEFAULT_HIERARCHY = yaml.compose("- path: common.yaml")
 _VERSION_3_DATADIR = "/etc/puppetlabs/code/environments/%{::environment}/hieradata"
-_OWN_NAME = re.compile(r"\b(?:certname|clientcert|fqdn|hostname)\}")
 
 _REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[\\?['"]*(.{1,300}?)\\?['"]*\]""")
 _ENVIRONMENT_FOLDER = re.compile(r"^(?:.*/)?environments/%\{[^}]*environment\}/")
@@ -55,9 +54,8 @@ class HieraSetting:
     file: str  # from the environment down
     line: int
     level: int  # its position in the hierarchy, from 0 at the top
-    is_for_one_node: bool  # the file is named after the node
     written: str  # the value's text
-    text: str | None  # the value, if it is a string that is not encrypted
+    is_text: bool  # the value is a string that is not encrypted
     members: tuple[str, ...]  # the keys of a hash, or the strings of an array
 
 
@@ -137,8 +135,7 @@ class HieraFiles:
                 continue
             for file in self._matching(path) if level.is_glob else [path]:
                 if entry := self._entry(key, file):
-                    is_own = bool(_OWN_NAME.search(level.pattern))
-                    yield self._setting(file, entry, number, is_own)
+                    yield self._setting(file, *entry, number)
 
     def _entry(self, key: str, file: str) -> tuple[yaml.Node, yaml.Node] | None:
         """Return the YAML nodes of a key and its value in a data file, or None."""
@@ -157,15 +154,12 @@ class HieraFiles:
             return []
         return [path.relative_to(self._folder).as_posix() for path in paths]
 
-    def _setting(
-        self, file: str, entry: tuple[yaml.Node, yaml.Node], level: int, is_own: bool
-    ) -> HieraSetting:
-        key, value = entry
+    def _setting(self, file: str, key: yaml.Node, value: yaml.Node, level: int) -> HieraSetting:
         written = self._text(file)[value.start_mark.index : value.end_mark.index]
-        text = value.value if value.tag.endswith(":str") and "ENC[" not in written else None
+        if is_text := value.tag.endswith(":str") and "ENC[" not in written:
+            written = value.value
         members = [] if isinstance(value, yaml.ScalarNode) else [*_entries(value), *_texts(value)]
-        line = key.start_mark.line + 1
-        return HieraSetting(file, line, level, is_own, text or written, text, tuple(members))
+        return HieraSetting(file, key.start_mark.line + 1, level, written, is_text, tuple(members))
 
 
 def fill_in_variables(text: str, variables: Variables) -> str | None:

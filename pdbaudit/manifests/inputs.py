@@ -181,8 +181,9 @@ def _value_sources(
     elif isinstance(item, Quoted):
         yield from string_parts(item)
     elif isinstance(item, Switch):
-        yield item.subject
         yield from item.results
+    elif isinstance(item, Call) and item.name == "{,}":
+        return  # Which of a hash's members is meant is not known.
     elif isinstance(item, Call) and item.name not in _LOOKUPS:
         yield from item.arguments
     elif isinstance(item, Call) and item.arguments and (key := constant_text(item.arguments[0])):

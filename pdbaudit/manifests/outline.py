@@ -5,12 +5,9 @@ that have never compiled, of which PuppetDB knows nothing. `Callers` looks upwar
 included or a define is declared, so that a finding can point at the site's own code.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from pdbaudit.common.grouping import grouped
 from pdbaudit.manifests.autoloader import Autoloader
 from pdbaudit.manifests.syntax import (
     DEFAULT,
@@ -190,6 +187,10 @@ class Caller:
     file: str  # from its module or environment down
     installed: bool  # by a Puppetfile, so that the site does not own it
 
+    @property
+    def line(self) -> int:
+        return self.declaration.line or 0
+
 
 class Callers:
     """Finds the callers of a class or define in one environment: `callers.of(name)`."""
@@ -197,8 +198,7 @@ class Callers:
     def __init__(self, autoloader: Autoloader) -> None:
         self.autoloader = autoloader
         self.of = cache(self._find)
-        self._by_file = cache(self._group_by_file)
-        self._declarations = cache(_declarations_by_name)
+        self.at = cache(self._find_at)
 
     def _find(self, name: str) -> list[Caller]:
         """Return the callers of a name. Only the manifests that mention it are parsed."""
@@ -208,20 +208,16 @@ class Callers:
             for body in (*parsed.definitions.values(), *parsed.nodes, parsed.top):
                 if body.container.name == name:
                     continue
-                by_name = self._declarations(body)
-                computed = by_name.get(None, [])[:1]  # One is enough to show that it may be here.
-                for declaration in [*by_name.get(name, ()), *computed]:
-                    callers.append(Caller(body, declaration, file, installed))
+                named = [each for each in body.declarations if _declares(each, name)]
+                # One is enough to show that it may be here.
+                computed = [each for each in body.declarations if each.type is None][:1]
+                callers += [Caller(body, each, file, installed) for each in named + computed]
         return callers
 
-    def at(self, name: str, file: str, line: int) -> Caller | None:
+    def _find_at(self, name: str, file: str, line: int) -> Caller | None:
         """Return the caller behind a resource that a catalog places at this file and line."""
-        callers = self._by_file(name).get(file, [])
-        position = bisect_right(callers, line, key=_line)
-        return callers[position - 1] if position else None
-
-    def _group_by_file(self, name: str) -> dict[str, list[Caller]]:
-        return grouped(sorted(self.of(name), key=_line), lambda caller: caller.file)
+        above = [each for each in self.of(name) if each.file == file and each.line <= line]
+        return max(reversed(above), key=lambda caller: caller.line, default=None)
 
     def leading_to(self, name: str, installed: bool) -> set[str]:
         """Return this class or define, and the code through which the site gives it values.
@@ -242,24 +238,9 @@ class Callers:
         return names
 
 
-def _line(caller: Caller) -> int:
-    return caller.declaration.line or 0
-
-
-def _declarations_by_name(body: Body) -> dict[str | None, list[Declaration]]:
-    """Group a body's declarations by the class or type that they declare; None if computed."""
-    by_name: dict[str | None, list[Declaration]] = {}
-    for declaration in body.declarations:
-        for name in _declared_names(declaration):
-            by_name.setdefault(name, []).append(declaration)
-    return by_name
-
-
-def _declared_names(declaration: Declaration) -> Iterator[str | None]:
-    """Yield the classes or the type that a declaration names; None for a computed type."""
+def _declares(declaration: Declaration, name: str) -> bool:
+    """Tell whether a declaration includes this class, or declares this define."""
     if declaration.type != "Class":
-        yield declaration.type and code_name(declaration.type)
-        return
-    for title in flattened(declaration.titles):
-        if text := constant_text(title):
-            yield code_name(text)
+        return code_name(declaration.type or "") == name
+    titles = flattened(declaration.titles)
+    return any(code_name(constant_text(title) or "") == name for title in titles)

@@ -54,10 +54,8 @@ def _describe_deploys(choice: Choice, step: int) -> Iterator[str]:
             "A fix that tags takes two deploys, and this is the first. Deploy it alone. Run this "
             "command with --step 3 for the second, once this lists no exporter:"
         )
-    elif any(fix.tagged for fix in choice.fixes):
-        yield "This applies on top of --step 1. Deploy it only once this lists no exporter:"
     else:
-        yield "The code has its tags. Deploy this only once this lists no exporter:"
+        yield "This applies on top of --step 1. Deploy it only once this lists no exporter:"
     for query in queries:
         if query:
             yield f"  pdbaudit query {shlex.quote(query)}"

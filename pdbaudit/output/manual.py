@@ -4,6 +4,16 @@ import inspect
 
 from pdbaudit.checks import BY_NAME
 
+ABOUT_EVERY_FIX = """## About the fix
+
+A finding gives one action. If what it reports is meant, as with a canary in a
+live pool, accept it instead. A module that the Puppetfile installs is replaced
+at each deploy, so the action is in your own code or Hiera data where that will
+do. Otherwise it takes a fork or a change upstream.
+
+`pdbaudit fix` writes the proven fix of a leak as a patch. For a fix that tags
+first, it prints the query that lists the exporters that have yet to run."""
+
 
 def manual(check: str) -> str:
     """Return the check's manual, which is the docstring of the module that holds the check."""

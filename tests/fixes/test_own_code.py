@@ -1,4 +1,4 @@
-"""Advice leads with what the site owns, and names a Hiera file only when it is sure."""
+"""Advice points at what the site owns, and names a Hiera file only when it is sure."""
 
 import pytest
 
@@ -51,16 +51,43 @@ def leak_of_trial2(fleet, files=(), profile="include pool::member"):
     fleet.manifest("profile::front", "class profile::front { Host <<| tag == 'live' |>> }")
     usual = {"hiera.yaml": HIERARCHY, "data/common.yaml": "pool::member::group: trial"}
     write_everywhere(fleet, usual | dict(files))
-    return only_finding(fleet, "cross-environment")
+    boundary = ("--boundary", "environment") * ("Puppetfile" in files)
+    return only_finding(fleet, "cross-environment", *boundary)
 
 
 @pytest.mark.parametrize("file", [ODD_FILE, "data/dc/2.yaml"])
 def test_the_file_of_the_odd_node_leads(fleet, file):
     finding = leak_of_trial2(fleet, {file: "---\npool::member::group: live"})
     assert start_lines(finding) == [f"{file}:2"]
-    assert finding["fix"].startswith(f"Look first at pool::member::group in {file}:2 (staging).")
-    assert "live" not in finding["fix"].splitlines()[0]
-    assert "last resort" not in finding["fix"]
+    assert finding["fix"] == (
+        f"Correct pool::member::group in {file}:2 (staging). "
+        "That value sets trial2 apart from the others."
+    )
+
+
+def test_a_setting_that_explains_only_some_rows_is_not_the_fix(fleet):
+    finding = leak_of_trial2(fleet, {ODD_FILE: "pool::member::group: live"})
+    trial1, _, front = fleet.hosts
+    trial1.export("Host", "second", inside="pool::member", line=2, tag="live")
+    front.collect([trial1.find("Host", "second")], inside="profile::front")
+    assert start_lines(finding) and not start_lines(only_finding(fleet, "cross-environment"))
+
+
+@pytest.mark.parametrize(
+    ("value", "is_named"),
+    [
+        ("lookup('key')", True),
+        ("lookup('key') ? { default => 'Tr0mbone-invented-71' }", False),
+        ("{ user => lookup('key'), password => 'Tr0mbone-invented-71' }", False),
+    ],
+)
+def test_a_key_is_named_only_if_it_reaches_the_value(fleet, value, is_named):
+    fleet.host("n1").export("Watch", "n1", "client", line=1, password="Tr0mbone-invented-71")
+    fleet.manifest("client", f"class client {{ @@watch {{ 'n1': password => {value} }} }}")
+    write_everywhere(fleet, {"hiera.yaml": HIERARCHY, "data/nodes/n1.yaml": "key: x"})
+    fix = only_finding(fleet, "exposed-secret")["fix"]
+    assert fix.startswith("Look the secret up")
+    assert ("comes from key in data/nodes/n1.yaml:1" in fix) is is_named
 
 
 def test_a_level_may_be_named_by_a_top_scope_variable(fleet):
@@ -98,12 +125,11 @@ def test_no_file_is_named_on_a_guess(fleet, files):
     assert start_lines(leak_of_trial2(fleet, files)) == []
 
 
-def test_an_installed_module_is_the_last_resort(fleet):
+def test_an_installed_module_is_not_edited_if_a_value_will_do(fleet):
     finding = leak_of_trial2(fleet, {"Puppetfile": "mod 'acme/pool'", "data/common.yaml": ""})
     assert start_lines(finding) == ["profile/manifests/app.pp:2"]
-    first, *_, last = finding["fix"].splitlines()
-    assert "profile/manifests/app.pp:2" in first and "pool::member::group" in first
-    assert last.startswith("An edit to pool is a last resort")
+    assert finding["fix"].startswith("Change pool::member::group in Hiera, so that")
+    assert "fork" not in finding["fix"]
 
 
 def test_a_profile_that_the_node_lacks_is_not_named(fleet):
@@ -157,14 +183,14 @@ def test_a_duplicated_define_is_one_finding_at_the_line_that_declares_it(fleet):
     assert finding["fix"].startswith(
         "Make the title of Backup::Job[wal] unique at profile/manifests/db.pp:3:"
     )
-    assert "last resort" not in finding["fix"]
+    assert "fork" not in finding["fix"]
 
 
 def test_titles_that_the_define_chooses_are_its_own_fault(fleet):
     add_jobs(fleet, inner_title="fixed")
     found = duplicates(fleet.json("audit"))
     assert len(found) == 2
-    assert all("last resort" in each["fix"] and "db.pp" not in each["fix"] for each in found)
+    assert all("fork" in each["fix"] and "db.pp" not in each["fix"] for each in found)
 
 
 def test_the_id_of_a_merged_finding_still_accepts_its_rows(fleet):
@@ -236,7 +262,7 @@ def test_a_node_that_has_stopped_running_is_sent_to_no_code(fleet):
     fleet.manifest("profile::app", "class profile::app { include pool::member }")
     write_everywhere(fleet, {"Puppetfile": "mod 'acme/pool'"})
     finding = only_finding(fleet, "stale-export")
-    assert not start_lines(finding) and "last resort" not in finding["fix"]
+    assert not start_lines(finding) and "fork" not in finding["fix"]
 
 
 def test_advice_that_edits_no_module_is_left_alone(fleet):
@@ -248,7 +274,7 @@ def test_advice_that_edits_no_module_is_left_alone(fleet):
     fleet.manifest("profile::app", "class profile::app { include pool::member }")
     write_everywhere(fleet, {"Puppetfile": "mod 'acme/pool'"})
     finding = only_finding(fleet, "uncollected-export")
-    assert "pool::front" in finding["fix"] and "last resort" not in finding["fix"]
+    assert "pool::front" in finding["fix"] and "fork" not in finding["fix"]
 
 
 def test_a_secret_that_no_override_adds_is_not_blamed_on_one(fleet):
@@ -276,7 +302,7 @@ def test_only_the_end_that_the_advice_edits_takes_a_fork(fleet, installed, is_fo
     fleet.manifest("front", "class front { $g = 'live'\n Host <<| tag == '${g}' |>> }")
     write_everywhere(fleet, {"Puppetfile": f"mod '{installed}'"})
     fix = only_finding(fleet, "empty-collector")["fix"]
-    assert "double quotes" in fix and ("last resort" in fix) == is_forked
+    assert "double quotes" in fix and ("fork" in fix) == is_forked
 
 
 @pytest.mark.parametrize(("installed", "is_forked"), [("pool", False), ("watch", True)])
@@ -291,7 +317,7 @@ def test_a_clash_inside_a_define_is_mended_in_the_module_of_the_define(fleet, in
     fleet.manifest("taker", "class taker { Watch::Host <<| |>> }")
     write_everywhere(fleet, {"Puppetfile": f"mod '{installed}'"})
     fix = only_finding(fleet, "duplicate-export")["fix"]
-    assert "In the define watch::host" in fix and ("last resort" in fix) == is_forked
+    assert "In the define watch::host" in fix and ("fork" in fix) == is_forked
 
 
 def broken_query(fleet, kind, files):
@@ -312,12 +338,12 @@ def broken_query(fleet, kind, files):
 def test_the_odd_file_of_a_querying_node_leads(fleet):
     finding = broken_query(fleet, "host", {"data/nodes/monitor2.yaml": "watch::kind: host"})
     assert start_lines(finding) == ["data/nodes/monitor2.yaml:1"]
-    assert "sets the query on monitor2 apart" in finding["fix"]
-    assert "last resort" not in finding["fix"]
+    assert finding["fix"].startswith("At data/nodes/monitor2.yaml:1, write")
+    assert "fork" not in finding["fix"]
 
 
 def test_a_query_in_an_installed_module_is_traced_to_the_profile(fleet):
     finding = broken_query(fleet, "host", {"Puppetfile": "mod 'watch'"})
     assert start_lines(finding) == ["profile/manifests/monitor.pp:2"]
-    assert "change the query through watch::kind" in finding["fix"]
-    assert "An edit to watch is a last resort" in finding["fix"]
+    assert "Do it through watch::kind" in finding["fix"]
+    assert "fork" not in finding["fix"]

@@ -17,11 +17,10 @@ def leaks_by_class(site, *args):
     return {each["declared_in"]: each for each in json.loads(outcome.stdout)["findings"][::-1]}
 
 
-def test_an_override_keeps_the_at_signs_and_is_printed_with_its_collector():
+def test_an_override_keeps_the_at_signs():
     found = leaks_by_class("proof-traps", *CODE)
     assert found["agent"]["remedy"]["kind"] == "narrow"
-    assert "overrides (file, notify)" in found["agent"]["fix"]
-    assert "|>> { weight => 5 } ~> Service['mirror']\n" in found["mirror"]["fix"]
+    assert "Remove @@" not in found["agent"]["fix"]
 
 
 @pytest.mark.parametrize(
@@ -53,6 +52,11 @@ def test_a_new_tag_joins_those_of_a_default_or_an_array():
     )
 
 
+def test_a_comment_in_a_tag_does_not_swallow_the_advice():
+    listed = leaks_by_class("proof-variants", *CODE)["listed"]
+    assert f"tag => [ 'one', 'two', {TAG}, ],\n" in listed["fix"]
+
+
 def test_without_the_code_nothing_is_proven():
     remedies = [each["remedy"] for each in leaks_by_class("proof-traps").values()]
     assert {remedy["proven"] for remedy in remedies} == {False}
@@ -77,11 +81,9 @@ def only_finding(fleet):
     return finding
 
 
-def test_the_policy_is_offered_before_a_fix_that_leaves_an_export_uncollected(fleet):
+def test_a_fix_that_leaves_an_export_uncollected_says_so(fleet):
     finding = only_finding(pool(fleet))
-    first = finding["fix"].partition("\n")[0]
-    assert "Host[canary]" in first
-    assert 'same_environment = [["production", "staging"]]' in first
+    assert "1 export of canary will reach nobody" in finding["fix"]
     assert [each["exporter"] for each in finding["remedy"]["reach_nobody"]] == ["canary"]
     assert leaks_by_class("five-keys", *CODE).popitem()[1]["remedy"]["reach_nobody"] == []
 

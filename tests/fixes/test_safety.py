@@ -35,7 +35,7 @@ def why_not_proven(fleet):
     (finding,) = fleet.json("leaks", "--boundary", "environment")["findings"]
     reason = finding["remedy"]["not_proven_because"]
     result = fleet.run("fix", "--boundary", "environment")
-    assert "That ends 8 leaked flows" in finding["fix"]
+    assert ("That ends 8 leaked flows" in finding["fix"]) is (reason is None)
     assert finding["remedy"]["proven"] is bool(result.stdout) is (reason is None)
     assert reason is None or reason in finding["fix"]
     return reason
@@ -204,17 +204,26 @@ def concat_remedies(fleet):
 
 
 def test_no_fix_takes_a_concat_away_and_leaves_its_fragments(fleet):
-    """The two fixes are tried together, and only one is to blame."""
+    """The fixes are tried together, and only one concat has fragments."""
     add_roster(fleet, "roster")
     add_roster(fleet, "bare", shares_fragments=False)
 
     remedies = concat_remedies(fleet)
 
     assert (remedies["roster"]["proven"], remedies["bare"]["proven"]) == (False, True)
-    assert "begin the error orphan-fragment" in remedies["roster"]["not_proven_because"]
-    patch = fleet.run("fix", *HALL, "--step", "3").stdout
-    assert "+Concat <<| tag == 'bare' and" in patch
-    assert "+Concat <<| tag == 'roster'" not in patch
+    assert "only in one deploy with the fix of" in remedies["roster"]["not_proven_because"]
+
+
+def test_a_patch_narrows_both_a_concat_and_its_fragments_or_neither(fleet):
+    add_roster(fleet)
+    ids = [finding["id"] for finding in fleet.json("leaks", *HALL)["findings"]]
+
+    both = fleet.run("fix", *HALL, "--step", "3").stdout
+    alone = [fleet.run("fix", id_, *HALL, "--step", "3") for id_ in ids]
+
+    assert "+Concat <<|" in both and "+Concat::Fragment <<|" in both
+    assert [result.stdout for result in alone] == ["", ""]
+    assert "orphan-fragment" in alone[0].stderr and "without its fragments" in alone[1].stderr
 
 
 def test_simulate_sees_the_fragments_of_a_lost_concat(fleet):

@@ -38,7 +38,7 @@ def test_a_host_local_export_loses_its_at_signs(args):
     (edit,) = finding["remedy"]["edits"]
     assert (edit["action"], edit["file"][-9:], edit["line"]) == ("remove-@@", "conf/b.pp", 5)
     assert effect_of(finding["remedy"]) == {"flows_ended": 9, "flows_kept": 12, "own_kept": 3}
-    assert "Do not just narrow the collector" in finding["fix"]
+    assert finding["fix"].startswith("Remove @@ at daemon/manifests/conf/b.pp:5. ")
 
 
 def test_a_mixed_fragment_is_split_and_never_dropped():
@@ -66,7 +66,13 @@ def test_a_new_tag_is_deployed_before_the_collector_asks_for_it():
     tagging, narrowing = finding["remedy"]["edits"]
     assert (tagging["step"], tagging["new"]) == (1, '[$pool, "env_${::environment}"]')
     assert (narrowing["step"], narrowing["add"]) == (3, 'tag == "env_${::environment}"')
-    assert f"pdbaudit query '{finding['remedy']['wait_for']}'" in finding["fix"]
+    assert "deploy that alone" in finding["fix"] and "Once every exporter has run" in finding["fix"]
+    assert '!(tag ~ "^env_")' in finding["remedy"]["wait_for"]
+
+
+def test_manifests_that_lack_the_collector_are_not_asked_for_again():
+    (finding,) = findings("clusters", "cross-environment", *CODE)
+    assert finding["fix"].endswith("Not proven: --manifests lacks the collector's code.")
 
 
 def test_five_declarations_get_one_fix_that_is_proven_as_a_whole():
@@ -141,7 +147,7 @@ def test_another_family_in_the_same_collector_is_spared(fleet):
 def test_an_accepted_flow_is_kept_so_no_fix_is_found(fleet):
     finding = only_finding(pool(fleet), '[[allow]]\nexporter = "b"\nreason = "canary"')
     assert (finding["remedy"]["kind"], finding["remedy"]["proven"]) == ("none", False)
-    assert "Not proven: no collector" in finding["fix"]
+    assert "--manifests" in finding["remedy"]["not_proven_because"]
 
 
 def test_a_fact_that_a_node_lacks_is_not_asked_for(fleet):
@@ -164,18 +170,16 @@ def one_fragment(fleet, with_concat, **more):
 def test_made_local_the_exporter_may_gain_its_own(fleet):
     finding = only_finding(one_fragment(fleet, "ab"), LOCAL)
     assert effect_of(finding["remedy"]) == {"flows_ended": 1, "own_gained": 1}
-    assert "now only exports it" in finding["fix"]
 
 
 def test_the_at_signs_stay_if_the_exporter_has_no_such_concat(fleet):
     finding = only_finding(one_fragment(fleet, "b"), LOCAL)
     assert finding["remedy"]["kind"] == "narrow"
-    assert "without its concat on a" in finding["fix"]
 
 
 def test_the_at_signs_stay_if_the_exporter_may_lack_a_dependency(fleet):
     finding = only_finding(one_fragment(fleet, "ab", require="Package[daemon]"), LOCAL)
-    assert "on a, where what it depends on may be missing" in finding["fix"]
+    assert finding["remedy"]["kind"] == "narrow"
 
 
 def test_the_at_signs_stay_if_an_accepted_flow_needs_them(fleet):

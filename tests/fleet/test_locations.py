@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.patching import MAY_GO_UNCOLLECTED
+
 
 def leak_from_staging(fleet, environment="production"):
     """Make a pool member in staging reach a balancer in another environment."""
@@ -25,9 +27,10 @@ def test_a_place_has_its_declaration_and_its_collector_with_who_owns_each(fleet)
 @pytest.mark.parametrize(("environment", "said"), [("production", ""), ("canary", " (canary)")])
 def test_a_finding_writes_every_path_from_the_module_down(fleet, environment, said):
     leak_from_staging(fleet, environment)
-    text = " ".join(fleet.run("leaks", "--boundary", "environment").stdout.split())
+    result = fleet.run("leaks", "--boundary", "environment", policy=MAY_GO_UNCOLLECTED)
+    text = " ".join(result.stdout.split())
     assert "exported at pool/manifests/member.pp:2 on 1 node" in text
     assert f"collected at profile/manifests/balancer.pp:3{said} Host" in text
-    assert f"Change the collector at profile/manifests/balancer.pp:3{said} to" in text
+    assert f"Change the query at profile/manifests/balancer.pp:3{said} to" in text
     assert "environments/" not in text
     assert fleet.rows("leaks")[0]["collector_at"].startswith(f"environments/{environment}/modules/")

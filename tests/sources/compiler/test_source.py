@@ -132,3 +132,20 @@ def test_a_broken_query_behind_a_wrapper_is_shown_where_its_value_is_written(fle
     findings = json.loads(site.run("audit", "--format=json").stdout)["findings"]
     fixes = {finding["check"]: finding["fix"] for finding in findings}
     assert fixes["broken-query"].startswith("At manifests/site.pp:2, name a class")
+
+
+@pytest.mark.parametrize("is_host_local", [True, False])
+def test_no_edit_is_proven_where_the_collector_is_outside_the_manifests(fleet, is_host_local):
+    site = Site(fleet)
+    head, worker = fleet.hosts
+    head.facts["dc"], worker.facts["dc"] = "north", "south"
+    worker.collect([head.find("Notify", "news")], inside="taker")
+    site.worker["collects"] = "Notify"
+    intent = ("--local", "sender") if is_host_local else ("--boundary", "dc")
+
+    findings = json.loads(site.run("leaks", *intent, "--format=json").stdout)["findings"]
+
+    collected, *queried = sorted(findings, key=lambda finding: finding["remedy"] is None)
+    assert (collected["remedy"]["proven"], collected["remedy"]["edits"]) == (False, [])
+    assert collected["remedy"]["not_proven_because"] == "--manifests lacks the collector's code"
+    assert [each["fix"][:16] for each in queried] == ([] if is_host_local else ["Narrow the query"])
