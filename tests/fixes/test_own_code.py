@@ -210,7 +210,7 @@ def test_the_id_of_a_merged_finding_still_accepts_its_rows(fleet):
     [
         ((["one"], ["two"]), "only its own part of members", "put the certname"),
         (("one", "two"), "put the certname", "from one node"),
-        ((["one"], ["one"]), "from one node", "differ"),
+        ((["one"], ["one"]), "put the certname", "differ"),
     ],
 )
 def test_advice_on_duplicates_drops_no_member(fleet, values, said, unsaid):

@@ -31,6 +31,6 @@ def test_a_finding_writes_every_path_from_the_module_down(fleet, environment, sa
     text = " ".join(result.stdout.split())
     assert "exported at pool/manifests/member.pp:2 on 1 node" in text
     assert f"collected at profile/manifests/balancer.pp:3{said} Host" in text
-    assert f"Change the query at profile/manifests/balancer.pp:3{said} to" in text
+    assert f"change the query at profile/manifests/balancer.pp:3{said} to" in text
     assert "environments/" not in text
     assert fleet.rows("leaks")[0]["collector_at"].startswith(f"environments/{environment}/modules/")
