@@ -8,6 +8,7 @@ and checks that had nothing to test.
 from collections.abc import Iterator, Sequence
 
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
@@ -80,7 +81,7 @@ def _find_missing_data(selected: SelectedFleet, checks: Sequence[str]) -> Iterat
     if undecided := selected.untraced.where(copy=lambda copy: copy.candidates):
         yield _untraced_copies("undecided-copies", undecided, "cannot be told from another's")
     gone = selected.untraced.unless(copy=lambda copy: copy.candidates)
-    if gone and not any(BY_NAME[check].reports_gone_exports for check in checks):
+    if gone and not any(BY_NAME[check].rows is RowKind.GONE for check in checks):
         yield _untraced_copies("gone-exports", gone, "is gone")
 
 

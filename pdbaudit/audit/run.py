@@ -18,7 +18,7 @@ from pdbaudit.audit.loading import load_fleet, needs_for
 from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME, CHECKS, run_checks
-from pdbaudit.checks.contract import CheckResults, Consequences
+from pdbaudit.checks.contract import CheckResults, Consequences, RowKind
 from pdbaudit.checks.findings import Occurrence, findings_of
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
@@ -219,6 +219,6 @@ def _select(selected: SelectedFleet, occurrence: Occurrence) -> Occurrence:
     # A node that an export stops compiling has no copy of it, but still counts as its receiver.
     if not rows and any(selected.has_receiver(node) for node in occurrence.stops):
         rows = selected.sent(occurrence.rows)
-    if BY_NAME[occurrence.check].lists_receivers:
+    if BY_NAME[occurrence.check].rows is RowKind.RECEIVERS:
         rows = Flows.of(Flow(receiver=node) for node in rows.receivers)
     return replace(occurrence, rows=rows)

@@ -8,6 +8,7 @@ from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import find_leaked_flows
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
@@ -132,7 +133,7 @@ def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     for finding in after.findings:
         for occurrence in finding.occurrences:
             rows = occurrence.rows
-            if BY_NAME[occurrence.check].reports_uncollected:
+            if BY_NAME[occurrence.check].rows is RowKind.UNCOLLECTED:
                 rows = rows.unless(export=lambda e: (e.ref, e.node.name) in only_leaked)
             occurrences.append(replace(occurrence, rows=rows))
     return findings_of(occurrences)

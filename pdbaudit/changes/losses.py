@@ -67,8 +67,7 @@ def find_leaked_flows(audit: Audit) -> Flows:
     """Return the flows that an error or a warning says should end, accepted or not."""
     leaks = []
     for finding in (*audit.unaccepted, *audit.allowed):
-        check = BY_NAME[finding.check]
-        if not (check.leak or check.flows_should_end):
+        if not BY_NAME[finding.check].flows_should_end:
             continue
         for occurrence in finding.occurrences:
             if occurrence.severity != "info":

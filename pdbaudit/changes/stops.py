@@ -11,10 +11,10 @@ from functools import lru_cache
 from pdbaudit.changes.difference import MAY_LOSE, Stop
 from pdbaudit.changes.prediction import CollectorEdit, PredictedFlows
 from pdbaudit.changes.sharing import GAINS, LOSES
-from pdbaudit.checks.predict.collisions import find_collisions, has_name
-from pdbaudit.checks.predict.dependencies import DependencyPredictor
+from pdbaudit.checks.duplicate_export import find_collisions, has_name
+from pdbaudit.checks.missing_dependency import DependencyPredictor
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.predict.rejections import find_rejections
+from pdbaudit.checks.rejected_export import find_rejections
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some

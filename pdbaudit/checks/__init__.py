@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from importlib import import_module
 
-from pdbaudit.checks.contract import Check, CheckInputs, CheckResults
+from pdbaudit.checks.contract import Check, CheckInputs, CheckResults, RowKind
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
@@ -50,8 +50,10 @@ BY_NAME: dict[str, Check] = {
     file.replace("_", "-"): import_module(f"{__name__}.{file}").CHECK for file in _FILES
 }
 CHECKS = tuple(BY_NAME)
-LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].leak)
-DRAWN_CHECKS = tuple(name for name in CHECKS if name in LEAK_CHECKS or BY_NAME[name].marks_routes)
+LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].rows is RowKind.LEAKS)
+DRAWN_CHECKS = tuple(
+    name for name in CHECKS if BY_NAME[name].rows in (RowKind.LEAKS, RowKind.FORBIDDEN)
+)
 
 _NO_MANIFESTS = NotChecked("no-manifests", "no --manifests were given", routine=True)
 

@@ -56,7 +56,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Results, RowKind, lowered
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.shared.uncollected import destination_of
 from pdbaudit.common.grouping import grouped
@@ -324,4 +324,4 @@ def _tags_compared(queries: Queries, operator: str) -> set[str]:
     return tags
 
 
-CHECK = Check(find, requires_manifests=True, flows_should_end=True)
+CHECK = Check(find, RowKind.UNWANTED, requires_manifests=True)

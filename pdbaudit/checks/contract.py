@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy
@@ -48,6 +48,19 @@ class Data(Flag):
     NETWORK_FACTS = auto()  # of the nodes that export a suspect address
 
 
+class RowKind(Enum):
+    """What the rows of a check's findings are."""
+
+    OTHER = auto()
+    LEAKS = auto()  # flows that `pdbaudit leaks` reports
+    FORBIDDEN = auto()  # flows that are no leaks, but that a graph marks as it does leaks
+    UNWANTED = auto()  # other flows that a change may end without a loss
+    MISSING = auto()  # flows that should exist, and do not
+    RECEIVERS = auto()  # they are selected as flows, but shown as one row for each receiver
+    GONE = auto()  # copies whose export no longer exists
+    UNCOLLECTED = auto()  # exports that no node collects
+
+
 @dataclass
 class Consequences:
     """The effects of some findings. Other checks see them too, and do not report them again."""
@@ -55,9 +68,8 @@ class Consequences:
     stopped: set[Node] = field(default_factory=set)  # nodes that cannot compile
     failing: set[Node] = field(default_factory=set)  # nodes that --compile saw fail
     uncollected: set[Export] = field(default_factory=set)
-    # Exports with a relationship to a resource that their receivers lack.
-    with_unmet_dependency: set[Export] = field(default_factory=set)
-    meant_for_virtual: set[Export] = field(default_factory=set)  # a `<| |>` was to collect them
+    # Exports for which a finding names the `<| |>` that acts on them.
+    with_virtual_collector: set[Export] = field(default_factory=set)
     # Each pair is a resource type, and a node that gets no export of that type.
     lacking_exports: set[tuple[str, Node]] = field(default_factory=set)
     # Each pair is the file:line of a query that cannot work, and a node that sends it.
@@ -71,12 +83,6 @@ class Consequences:
 def consequences_of_failure(error: Occurrence) -> Consequences:
     """Return the effects of exports that stop their receivers compiling, and so never arrive."""
     return Consequences(stopped=set(error.stops_compiling), uncollected=set(error.rows.exports))
-
-
-def consequences_of_broken_query(occurrence: Occurrence) -> Consequences:
-    """Return that the query's answer is known to be wrong, on the nodes that send it."""
-    places = occurrence.rows.collected_at.mapped(lambda at: at.collector_at)
-    return Consequences(broken_queries=set(places.paired_with(occurrence.rows.receiver)))
 
 
 def without_stopped_receivers(occurrence: Occurrence, known: Consequences) -> Flows:
@@ -96,7 +102,7 @@ class Check:
     """All that the rest of the program knows about a check. Its name is that of its file."""
 
     find: Callable[[CheckInputs], Results]
-    leak: bool = False  # `pdbaudit leaks` runs it
+    rows: RowKind = RowKind.OTHER
 
     # What it needs.
     reads: Data = Data.USUAL
@@ -111,17 +117,13 @@ class Check:
     # Returns the rows of one of its occurrences that are not the effects of another finding.
     unexplained: Callable[[Occurrence, Consequences], Flows] | None = None
 
-    # What its rows mean.
-    rows_are_missing: bool = False  # they are flows that should exist, and do not
-    lists_receivers: bool = False  # they are selected as flows, but shown as one for each receiver
-    reports_gone_exports: bool = False  # they are the copies whose export no longer exists
-    reports_uncollected: bool = False  # they are the exports that no node collects
-    marks_routes: bool = False  # they are no leaks, but a graph marks them like leaks
-    flows_should_end: bool = False  # they are no leaks, but a change that ends them loses nothing
-
     # These two are for `report`.
     excused_by: tuple[str, ...] = ()  # the fields of Policy that can call its findings intended
     fixed_by_retiring: bool = False  # retiring a node is a proper fix for its findings
+
+    @property
+    def flows_should_end(self) -> bool:
+        return self.rows in (RowKind.LEAKS, RowKind.FORBIDDEN, RowKind.UNWANTED)
 
 
 @dataclass(frozen=True)

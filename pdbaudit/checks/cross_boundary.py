@@ -46,7 +46,7 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 Nodes without the fact. They are listed as not checked.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite, Rule
 from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, reword_for_query
@@ -121,4 +121,4 @@ def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
     return ""
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_why_nothing_to_check)
+CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check)

@@ -53,7 +53,7 @@ shows until its receivers have run.
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, purpose_of_export, reword_for_query
@@ -198,4 +198,4 @@ def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurre
     )
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE, excused_by=("same_environment",))
+CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, excused_by=("same_environment",))

@@ -458,7 +458,7 @@ def _describe_missing_export(run: CollectorRun) -> str:
 def _consequences(occurrence: Occurrence) -> Consequences:
     missed = set(occurrence.explains)
     is_virtual = occurrence.subject == VIRTUAL
-    return Consequences(uncollected=missed, meant_for_virtual=missed if is_virtual else set())
+    return Consequences(uncollected=missed, with_virtual_collector=missed if is_virtual else set())
 
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:

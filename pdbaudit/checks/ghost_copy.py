@@ -32,7 +32,7 @@ An export archive does not record which nodes are inactive. A server and a
 snapshot do.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, without_stopped_receivers
+from pdbaudit.checks.contract import Check, CheckInputs, Results, RowKind, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import certnames
@@ -83,8 +83,8 @@ def find(inputs: CheckInputs) -> Results:
 
 CHECK = Check(
     find,
+    RowKind.GONE,
     compares_answers=True,
     unexplained=without_stopped_receivers,
-    reports_gone_exports=True,
     fixed_by_retiring=True,
 )

@@ -73,7 +73,7 @@ Other types, such as firewall rules. Declare those with `--local`.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind, lowered
 from pdbaudit.checks.findings import Intent, Occurrence
 from pdbaudit.checks.shared.conflicting_values import (
     Conflict,
@@ -291,7 +291,7 @@ def _not_checked(
 
 CHECK = Check(
     find,
-    leak=True,
+    RowKind.LEAKS,
     reads=Data.MANIFESTS | Data.FILE_TEXTS,
     excused_by=("repeatable_sections", "repeatable_keys", "program"),
 )

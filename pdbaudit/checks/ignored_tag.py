@@ -38,7 +38,7 @@ separates them with `--boundary`.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind, lowered
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
@@ -146,4 +146,4 @@ def _flows_across_groups(
     return across.where(receiver=lambda node: node in collect_own_group)
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE)
+CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE)

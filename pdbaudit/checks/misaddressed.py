@@ -40,7 +40,7 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 An addressee that is named only in a parameter, by its address or by an alias.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind, lowered
 from pdbaudit.checks.findings import BOTH_ENDS, End, Intent, Occurrence
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family, HostNames
@@ -116,4 +116,4 @@ def _find_addressee(export: Export, hosts: HostNames) -> Node | None:
     return None
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE)
+CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE)

@@ -35,18 +35,27 @@ Code that the receiver has gained since its last good catalog, and the inside
 of a define that has never been collected.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.predict.dependencies import DependencyPredictor, UnmetDependency
-from pdbaudit.checks.predict.next_run import StoppedNodes
+from pdbaudit.checks.predict.next_run import Failure, NextRun, StoppedNodes, UncompiledNode
 from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.exports import Family
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.collectors import CollectorRun
+from pdbaudit.fleet.export_index import match
+from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
+from pdbaudit.manifests import Collector
+from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, relationship_targets, strings
+from pdbaudit.puppet.values import as_stored
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -124,7 +133,169 @@ def _find_collectors_that_add(
 
 def _consequences(error: Occurrence) -> Consequences:
     exports = set(error.rows.exports)
-    return Consequences(set(error.stops), uncollected=exports, with_unmet_dependency=exports)
+    return Consequences(set(error.stops), uncollected=exports, with_virtual_collector=exports)
+
+
+@dataclass(frozen=True, eq=False)
+class UnmetDependency(Failure):
+    """An export's relationship to a resource, and the receivers that lack that resource."""
+
+    export: Export
+    parameter: str  # such as "require"
+    needed: Ref
+    override_at: Location | None = None  # the new collector, if its override adds the relationship
+
+
+class DependencyPredictor:
+    """Finds unmet dependencies. Many exports need one resource, so its nodes are cached."""
+
+    def __init__(self, next_run: NextRun) -> None:
+        self._next_run, self._fleet, self._change = next_run, next_run.fleet, next_run.change
+        self.nodes_losing = lru_cache(256)(self._find_nodes_losing)
+        self._nodes_having = lru_cache(256)(self._find_nodes_having)
+        self._possible_receivers = cache(self._find_possible_receivers)
+        self._receivers_lacking = lru_cache(256)(
+            lambda type_, needed: self._possible_receivers(type_) - self._nodes_having(needed)
+        )
+        self._seen_overriding = cache(self._find_seen_overriding)
+
+    def find_unmet(self, exports: Iterable[Export]) -> Iterator[UnmetDependency]:
+        """Yield each relationship of these exports that will stop some node's compile."""
+        for export in exports:
+            yield from self._find_unmet_in_new_overrides(export)
+            for parameter, needed in relationship_targets(export):
+                nodes = set()
+                for node in self._nodes_applying_without(export, needed):
+                    if not self._is_overridden(node, export, parameter):
+                        nodes.add(node)
+                uncompiled = list(self._uncompiled_without(export, needed))
+                if nodes or uncompiled:
+                    yield UnmetDependency(
+                        export, parameter, needed, nodes=nodes, uncompiled=uncompiled
+                    )
+
+    def _find_unmet_in_new_overrides(self, export: Export) -> Iterator[UnmetDependency]:
+        """Yield the unmet relationships that a changed collector's override gives the export."""
+        if not self._new_relationships:
+            return
+        for node in sorted(self._change.nodes_gaining(export)):
+            for run, parameter, needed in self._new_relationships.get(node, ()):
+                is_collected = match(run.queries, export, own=node is export.node) is YES
+                if is_collected and node not in self._nodes_having(needed):
+                    at = run.collected_at.location
+                    yield UnmetDependency(export, parameter, needed, at, nodes={node})
+
+    @cached_property
+    def _new_relationships(self) -> dict[Node, list[tuple[CollectorRun, str, Ref]]]:
+        """Return the relationships that are written in the changed collectors' overrides."""
+        relationships = defaultdict(list)
+        for node, runs in self._change.new_collectors.items():
+            for run in runs:
+                overrides = {key: as_stored(value) for key, value in run.resolved.overrides.items()}
+                for parameter, needed in relationship_targets(
+                    Resource(run.collector.type, "", overrides)
+                ):
+                    if needed.code_name in run.collector.names_in_relationships:
+                        relationships[node].append((run, parameter, needed))
+        return relationships
+
+    def _nodes_applying_without(self, export: Export, needed: Ref) -> set[Node]:
+        """Return the nodes that will, for the first time, apply the export without `needed`."""
+        suspects = self._change.nodes_gaining(export) | self.nodes_losing(needed)
+        for node in self._receivers_lacking(export.type, needed):
+            if not node.compiled_after(export.node):
+                suspects.add(node)
+        if suspects:
+            suspects -= self._nodes_having(needed)
+        # Predicting the receivers is the slow step, and most exports do not need it.
+        if not suspects:
+            return set()
+        applying = self._next_run.nodes_collecting(export)
+        loses_only_needed = self.nodes_losing(needed) - self._change.nodes_losing(export)
+        if export.node in loses_only_needed and self._fleet.self_collection(export) is not NO:
+            applying.add(export.node)
+        return suspects & applying
+
+    def _find_possible_receivers(self, type_: str) -> set[Node]:
+        """Return every node that may collect anything of a type."""
+        nodes = set(self._fleet.collectors.by_node(type_))
+        nodes.update(self._fleet.copies.of_type(type_).receivers)
+        nodes.update(self._fleet.copies.untraced.receivers)
+        return nodes
+
+    def _exports_supplying(self, needed: Ref) -> list[Export]:
+        """Return the active exports that are the resource, or are a define that declares it."""
+        exports = self._fleet.exports
+        defines = [define for define in exports.defines_containing(needed) if define.active]
+        return [*exports.known_as(normalise_ref(needed)), *defines]
+
+    def _find_nodes_losing(self, needed: Ref) -> set[Node]:
+        """Return the nodes from which the change takes an export that supplies the resource."""
+        nodes = set()
+        for export in self._exports_supplying(needed):
+            nodes |= self._change.nodes_losing(export)
+        return nodes
+
+    def _find_nodes_having(self, needed: Ref) -> set[Node]:
+        """Return the nodes whose next catalog will hold the resource, declared or collected."""
+        fleet, nodes = self._fleet, set()
+        for resource in fleet.declared.known_as(normalise_ref(needed)):
+            declaring = set(fleet.declared.nodes_with(resource))
+            for define in fleet.exports.defines_containing(resource.ref):
+                declaring -= self._change.nodes_losing(define)
+            nodes |= declaring
+        for export in self._exports_supplying(needed):
+            nodes |= self._next_run.nodes_expanding(export)
+            nodes |= fleet.copies.undecided_receivers(export)
+        # A catalog seldom shows whether a node applies its own export. If unknown, assume it does.
+        for export in fleet.exports.known_as(normalise_ref(needed)):
+            is_known = fleet.has_manifests or fleet.exports.expands(export.type)
+            if is_known and fleet.self_collection(export) is NO:
+                continue
+            if export.node not in self._change.nodes_losing(export):
+                nodes.add(export.node)
+        return nodes
+
+    def _is_overridden(self, node: Node, export: Export, parameter: str) -> bool:
+        """Return whether the node's collector replaces this relationship of the export."""
+        runs = self._fleet.collectors.by_node(export.type).get(node, [])
+        for run in runs + self._change.new_collectors.get(node, []):
+            replaced = [change.name for change in run.collector.overrides if not change.appends]
+            is_own = node is export.node
+            if parameter in replaced and match(run.queries, export, own=is_own) is not NO:
+                return True
+        if node in self._change.new_collectors:
+            return False  # its stored copies only show what its old collector did
+        return node in self._seen_overriding(export.family, parameter)
+
+    def _find_seen_overriding(self, family: Family, parameter: str) -> set[Node]:
+        """Return the nodes whose up-to-date copy of an export of the family lacks its relationship.
+
+        Their collector must override the parameter, even if no manifest shows that.
+        """
+        nodes = set()
+        for export in self._fleet.exports.of_family(family):
+            written = set(strings(export.parameters.get(parameter)))
+            if not written:
+                continue
+            flows = self._fleet.copies.of_export(export)
+            for copy, node in flows.copy.paired_with(flows.receiver):
+                is_dropped = written.isdisjoint(strings(copy.parameters.get(parameter)))
+                if is_dropped and node.compiled_after(export.node):
+                    nodes.add(node)
+        return nodes
+
+    def _uncompiled_without(
+        self, export: Export, needed: Ref
+    ) -> Iterator[tuple[UncompiledNode, Collector]]:
+        """Yield the uncompiled nodes that would be first to collect it, and lack `needed`."""
+        if self._fleet.copies.is_received(export):
+            return
+        collecting = self._next_run.uncompiled.collecting
+        for node, collector in collecting(export).items():
+            collects_it = any(node in collecting(e) for e in self._exports_supplying(needed))
+            if not (collects_it or node.outline.may_declare(*needed)):
+                yield node, collector
 
 
 CHECK = Check(find, compares_answers=True, explains=_consequences)

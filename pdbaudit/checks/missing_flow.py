@@ -45,6 +45,7 @@ from pdbaudit.checks.contract import (
     CheckInputs,
     Consequences,
     Results,
+    RowKind,
     without_stopped_receivers,
 )
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
@@ -130,9 +131,9 @@ def _consequences(error: Occurrence) -> Consequences:
 
 CHECK = Check(
     find,
+    RowKind.MISSING,
     lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
     compares_answers=True,
-    rows_are_missing=True,
     explains=_consequences,
     unexplained=without_stopped_receivers,
 )

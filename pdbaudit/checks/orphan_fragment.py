@@ -32,7 +32,7 @@ Orphans that a node declares for itself: they are no flow.
 
 from functools import cache
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Results, RowKind
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.common.wording import KnownNames, some
 from pdbaudit.fleet.catalogs import Node
@@ -94,4 +94,4 @@ def _find_orphans(concats: Concats) -> Flows:
     return suspects.without(cleared)
 
 
-CHECK = Check(find, compares_answers=True, flows_should_end=True)
+CHECK = Check(find, RowKind.UNWANTED, compares_answers=True)

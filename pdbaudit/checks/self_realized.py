@@ -78,8 +78,7 @@ def _find_realized(fleet: Fleet) -> Flows:
 
 def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
     """Leave out the exports for which another check names the same collector."""
-    explained = known.with_unmet_dependency | known.meant_for_virtual
-    return occurrence.rows.unless(export=lambda export: export in explained)
+    return occurrence.rows.unless(export=lambda export: export in known.with_virtual_collector)
 
 
 CHECK = Check(find, requires_manifests=True, unexplained=_unexplained_rows)

@@ -31,9 +31,9 @@ Raise `--stale-after`, or:
 A whole fleet that has stopped, and a node that compiles but fails to apply.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, without_stopped_receivers
+from pdbaudit.checks.contract import Check, CheckInputs, Results, RowKind, without_stopped_receivers
 from pdbaudit.checks.findings import Occurrence
-from pdbaudit.checks.shared.staleness import Staleness
+from pdbaudit.checks.stale_export import Staleness
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -56,5 +56,5 @@ def find(inputs: CheckInputs) -> Results:
 
 
 CHECK = Check(
-    find, unexplained=without_stopped_receivers, lists_receivers=True, fixed_by_retiring=True
+    find, RowKind.RECEIVERS, unexplained=without_stopped_receivers, fixed_by_retiring=True
 )

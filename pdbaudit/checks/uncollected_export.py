@@ -61,7 +61,14 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache, cached_property
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered, without_uncollected
+from pdbaudit.checks.contract import (
+    Check,
+    CheckInputs,
+    Results,
+    RowKind,
+    lowered,
+    without_uncollected,
+)
 from pdbaudit.checks.findings import End, Occurrence, Severity
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.local_ends import find_lost_exports
@@ -428,6 +435,4 @@ def _find_unset(export: Export, siblings: list[Export], among: set[str]) -> Near
     return NearMiss(why, fix, edits=(End.EXPORT,))
 
 
-CHECK = Check(
-    find, compares_answers=True, unexplained=without_uncollected, reports_uncollected=True
-)
+CHECK = Check(find, RowKind.UNCOLLECTED, compares_answers=True, unexplained=without_uncollected)

@@ -39,7 +39,7 @@ With `to_facts`, receivers that have no stored facts. They are listed as not
 checked.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind
 from pdbaudit.checks.findings import End, Intent, Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.crossings import reword_for_query
@@ -88,4 +88,4 @@ def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
     return why_nothing_is_selected(fleet, rules, "[[restrict]] with a to_ key")
 
 
-CHECK = Check(find, leak=True, reads=Data.NONE, lacks=_why_nothing_to_check)
+CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check)

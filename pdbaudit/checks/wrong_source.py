@@ -40,7 +40,7 @@ A node chooses its own facts, all but `trusted`. With `from_facts`, exporters
 that have no stored facts are listed as not checked.
 """
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.crossings import reword_for_query
@@ -101,10 +101,5 @@ def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
 
 
 CHECK = Check(
-    find,
-    reads=Data.NONE,
-    lacks=_why_nothing_to_check,
-    marks_routes=True,
-    fixed_by_retiring=True,
-    flows_should_end=True,
+    find, RowKind.FORBIDDEN, reads=Data.NONE, lacks=_why_nothing_to_check, fixed_by_retiring=True
 )

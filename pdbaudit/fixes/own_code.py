@@ -13,6 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.findings import Advice, Finding, Occurrence
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.grouping import grouped
@@ -80,7 +81,7 @@ class OwnCode:
         main = finding.main
         is_stale = self._policy.age_prerequisite in main.prerequisites
         # No edit cures a node that is stale or gone.
-        if not self._fleet.has_manifests or is_stale or BY_NAME[main.check].reports_gone_exports:
+        if not self._fleet.has_manifests or is_stale or BY_NAME[main.check].rows is RowKind.GONE:
             return finding
         worst = finding.by_severity()[0]
         exporting, collecting = [], []

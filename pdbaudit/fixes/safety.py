@@ -24,6 +24,7 @@ from pdbaudit.changes.prediction import predict_made_local
 from pdbaudit.changes.sharing import LOSES
 from pdbaudit.changes.simulated_fleet import AppliedChange, build_changed_fleet
 from pdbaudit.checks import BY_NAME, CHECKS
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import count, some
@@ -320,7 +321,7 @@ def _blame_uncollected_exports(difference: FleetDifference, fixes: Sequence[Fix]
             fix_of[export.ref, export.node.name] = fix
     blamed = {}
     for shift in difference.shifts:
-        if shift.is_worse and BY_NAME[shift.finding.check].reports_uncollected:
+        if shift.is_worse and BY_NAME[shift.finding.check].rows is RowKind.UNCOLLECTED:
             for export in shift.finding.rows.exports:
                 if cause := fix_of.get((export.ref, export.node.name)):
                     blamed[cause] = shift

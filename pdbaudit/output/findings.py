@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.findings import Finding, Occurrence
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
@@ -306,7 +307,9 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
         if receivers:
             flows = count(len(finding.rows), "flow")
             in_all = f"{flows} of {in_all} to {count(len(receivers), 'node')}"
-            headers.append("misses" if BY_NAME[finding.check].rows_are_missing else "reaches")
+            headers.append(
+                "misses" if BY_NAME[finding.check].rows is RowKind.MISSING else "reaches"
+            )
         types = {occurrence.export_type for occurrence in finding.occurrences}
         body = []
         for origin, *nodes_at_the_ends in samples:

@@ -17,6 +17,7 @@ from markupsafe import Markup
 
 from pdbaudit.audit.coverage import idle_checks
 from pdbaudit.checks import BY_NAME, CHECKS
+from pdbaudit.checks.contract import RowKind
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import count, some
@@ -184,7 +185,7 @@ class FindingCard:
     def __init__(self, item: OpenFinding, hosts: PageHosts, show_values: bool, cards: int) -> None:
         self.open, self._hosts = item, hosts
         finding, rows = item.finding, item.finding.rows
-        self.rows_are_missing = BY_NAME[finding.check].rows_are_missing
+        self.rows_are_missing = BY_NAME[finding.check].rows is RowKind.MISSING
         self.evidence = finding.all_evidence(show_values)
         self.exported_at = list(exporters_by_place(rows))
         self.collectors = collectors_by_place(rows)  # pairs of a place and the collector's code
