@@ -4,17 +4,12 @@ Severity: warning, or info where it may be meant. It needs `--manifests`.
 
 ## Evidence
 
-- The collector asks for a tag that one family is given explicitly, and takes
-  another that only inherits it. Puppet tags a resource with every part of the
-  name of each class around it, and of the classes that included those. An
-  export with both a tag and a collector of its own is a warning. Otherwise it
-  is info if it goes to the same file or folder as the tagged ones, or has the
-  tag from the title of a define's instance. With neither, it is also info if it
-  has the tag from its own class.
-- The export has a tag of its own, such as `internal`, and inherits another,
-  such as `public`, from an instance of the define around it. That define gives
-  the second tag to other exports in place of the first. Or else the first has
-  a collector of its own, and the define's other instances lack the second.
+- It asks for a tag that some exports are given, and takes others that only
+  inherit it. Puppet tags a resource with every part of the name of each class
+  around it, and of the classes that included those. It is info if they seem to
+  belong together, as when they go to the same file or folder.
+- An export has a tag of its own, such as `internal`, and inherits its opposite,
+  such as `public`, from an instance of the define around it.
 - The collector has `tag != ...` to leave out the node's own export, and takes
   it all the same. For a node's own resources, `!=` compares the `tag` parameter
   as a whole, so it fails on an array of tags, and on an automatic tag.
@@ -36,13 +31,6 @@ Severity: warning, or info where it may be meant. It needs `--manifests`.
 
     Concat::Fragment <<| tag == 'peer' and title != "peer ${host}" |>>
 
-## How to accept it
-
-    [[allow]]
-    check = "accidental-match"
-    receiver = "proxy.*"
-    reason = "the proxy wants all that the web profile exports"
-
 ## What it cannot see
 
 A tag whose value the manifests do not show, and one that is inherited from a
@@ -58,7 +46,7 @@ from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Results, RowKind, lowered
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.shared.uncollected import destination_of
+from pdbaudit.checks.shared.uncollected import destination_of, tags_compared
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.fleet.catalogs import Node
@@ -67,7 +55,6 @@ from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export, Family, HostNames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
-from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.resources import Ref, capitalised
 from pdbaudit.puppet.values import as_puppet_code
 
@@ -79,12 +66,8 @@ class _InheritedMatch(NamedTuple):
     tag: str
     source: str  # where it has the tag from, in words
     intended: Export  # an export of another family, which is given the tag explicitly
-    receivers: set[Node]
+    flows: Flows
     guess: str  # why its author may rely on the automatic tag, or ""
-
-    def flows(self, fleet: Fleet) -> Flows:
-        flows = fleet.copies.of_export(self.export)
-        return flows.where(receiver=lambda node: node in self.receivers)
 
 
 class _IntendedExports(NamedTuple):
@@ -105,12 +88,11 @@ def find(inputs: CheckInputs) -> Results:
 
 def _check_inherited_tags(fleet: Fleet, hosts: HostNames, type_: str) -> Results:
     # The warnings come before the info.
-    matches = sorted(
-        _InheritedTagSearch(fleet, hosts, type_).matches(), key=lambda m: bool(m.guess)
-    )
+    search = _InheritedTagSearch(fleet, hosts, type_)
+    matches = sorted(search.matches(), key=lambda inherited: bool(inherited.guess))
     by_cause = grouped(matches, lambda m: (m.export.family, m.tag, bool(m.guess)))
     for (family, tag, _), same_cause in by_cause.items():
-        flows = Flows.joined(inherited.flows(fleet) for inherited in same_cause)
+        flows = Flows.joined(inherited.flows for inherited in same_cause)
         by_export = {inherited.export: inherited for inherited in same_cause}
         for collecting, rows in flows.by_collecting_code():
             first = by_export[rows.exports[0]]
@@ -154,7 +136,7 @@ class _InheritedTagSearch:
             explicit_tags |= export.explicit_tags
         asked_for = set()
         for runs in self._fleet.collectors.by_node(self._type).values():
-            asked_for |= _tags_compared(queries_of(runs), "==")
+            asked_for |= tags_compared(queries_of(runs))
         for export in exports:
             for tag in sorted((export.tags & explicit_tags) - export.explicit_tags):
                 is_written = any(tag in own.split("::") for own in export.explicit_tags)
@@ -188,18 +170,19 @@ class _InheritedTagSearch:
             return
         source = f"the name of {name}" if name else f"an instance of {export.family.declared_in}"
         without_tag = replace(export, tags=export.tags - {tag})
-        all_receivers = set(self._fleet.copies.of_export(export).receivers)
+        all_flows = self._fleet.copies.of_export(export)
+        receivers = set(all_flows.receivers)
         nodes_asking: dict[Queries, set[Node]] = defaultdict(set)
         for node, runs in self._fleet.collectors.that_may_collect([export]).items():
             nodes_asking[queries_of(runs)].add(node)
         needing_no_tag = [queries for queries in nodes_asking if _may_match(queries, without_tag)]
 
         for queries, nodes in nodes_asking.items():
-            receivers = nodes & all_receivers
-            if not receivers or _may_match(queries, without_tag):
+            if nodes.isdisjoint(receivers) or _may_match(queries, without_tag):
                 continue
             if opposite:
-                yield _InheritedMatch(export, tag, source, opposite, receivers, "")
+                flows = all_flows.where(receiver=nodes.__contains__)
+                yield _InheritedMatch(export, tag, source, opposite, flows, "")
                 continue
             matching = tuple(query for query in queries if _may_match((query,), export))
             intended = self._intended(matching, tag)
@@ -211,7 +194,8 @@ class _InheritedTagSearch:
             guess = _why_it_may_belong(export, name, intended, has_own_collector)
             # A tag that somebody wrote on the instance is meant, unless it contradicts its own.
             if name or (has_own_collector and not guess):
-                yield _InheritedMatch(export, tag, source, other, receivers, guess)
+                flows = all_flows.where(receiver=nodes.__contains__)
+                yield _InheritedMatch(export, tag, source, other, flows, guess)
 
     def _find_opposite(self, export: Export, tag: str) -> Export | None:
         """Return an export to which the same define gives the tag, in place of this one's own.
@@ -304,7 +288,7 @@ def _find_failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, 
     if fleet.collectors.self_collectors(export, exported=False):
         return None  # A virtual collector takes it anyway.
     for run, verdict in runs.items():
-        excluded = _tags_compared(run.queries, "!=") & export.tags
+        excluded = tags_compared(run.queries, "!=") & export.tags
         without_tags = replace(export, tags=export.tags - excluded)
         if verdict is YES and excluded and _may_match(run.queries, without_tags):
             return run, min(excluded)
@@ -313,15 +297,6 @@ def _find_failed_exclusion(fleet: Fleet, export: Export) -> tuple[CollectorRun, 
 
 def _may_match(queries: Queries, export: Export) -> bool:
     return match(queries, export) is not NO
-
-
-def _tags_compared(queries: Queries, operator: str) -> set[str]:
-    """Return the tags that the queries compare with this operator, in lower case."""
-    tags = set()
-    for test in comparisons(AnyOf(queries)):
-        if test.field == "tag" and test.operator == operator and isinstance(test.value, str):
-            tags.add(test.value.lower())
-    return tags
 
 
 CHECK = Check(find, RowKind.UNWANTED, requires_manifests=True)

@@ -18,13 +18,6 @@ right today. It is how most leaks begin.
 
 Tag the exports first, and try the change with `pdbaudit simulate`.
 
-## How to accept it
-
-    [[allow]]
-    check = "broad-collector"
-    type = "Sshkey"
-    reason = "host keys are fleet-wide"
-
 ## What it cannot see
 
 A tag that is explicit, but that too many exports share.

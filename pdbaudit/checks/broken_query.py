@@ -1,7 +1,7 @@
 """A PuppetDB query cannot return what it is meant to.
 
-Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`, and
-`--compile` for a query that is sent from a function or a template.
+Severity: error if PuppetDB refuses it, or else warning. Needs `--manifests`,
+and `--compile` for a query that is sent from a function or a template.
 
 ## Evidence
 
@@ -18,10 +18,8 @@ The query is worked out for each node that sends it, and one of these holds:
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
-Each branch of an `or` is judged, and each item of an `in` list, but nothing
-under a `!`. A name that is tried as a class or as a type is no fault, nor is a
-query that is right and returns nothing today. The finding points at the line
-where the wrong value is written, which may be in a Hiera file.
+Each branch of an `or` is judged, but nothing under a `!`. A query that is right
+and returns nothing today is no fault.
 
 ## Before
 
@@ -30,13 +28,6 @@ where the wrong value is written, which may be in a Hiera file.
 ## After
 
     puppetdb_query('resources[certname] { type = "Class" and title = "Web" }')
-
-## How to accept it
-
-    [[allow]]
-    check = "broken-query"
-    receiver = "monitor.*"
-    reason = "it drops the repeats itself"
 
 ## What it cannot see
 
@@ -76,20 +67,29 @@ _MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
 _BUILT_IN_CLASSES = frozenset({_MAIN_CLASS, "settings"})
 
 
+class _Mistake(NamedTuple):
+    """One thing that is wrong in a query."""
+
+    why: str
+    fix: str  # completes "At FILE:LINE, ..."
+    value: str = ""  # the wrong value, if there is one to look for in the code
+    is_absent: bool = False  # the value is a well-formed name that the site does not have
+
+
 class _Flaw(NamedTuple):
     """What is wrong with a query."""
 
     what: str  # completes "A query in CLASS ..."
-    mistakes: tuple[Mistake, ...]
+    mistakes: tuple[_Mistake, ...]
     repeated: tuple[Ref, ...] = ()  # the resources that it returns more than once
     severity: Severity = "warning"
 
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    known, written = KnownCode(fleet), WrittenValues(fleet)
+    known, written = _KnownCode(fleet), WrittenValues(fleet)
     flawed: dict[tuple[str, _Flaw], list[QueryRun]] = defaultdict(list)
-    doubted: dict[tuple[str, str], list[QueryRun]] = defaultdict(list)
+    not_checked: dict[tuple[str, str], list[QueryRun]] = defaultdict(list)
     certain = [run for run in fleet.queries.runs if run.is_certain]
     # Nodes that send the same query from the same line share one answer, so it is judged once.
     by_query = grouped(certain, lambda run: (run.answer, run.collected_at.location))
@@ -97,14 +97,14 @@ def find(inputs: CheckInputs) -> Results:
         flaw = None
         if answer.is_rejected:
             what = "is refused by PuppetDB, which stops the compile"
-            refusal = Mistake(f"it {answer.refusal}", "correct the query")
+            refusal = _Mistake(f"it {answer.refusal}", "correct the query")
             flaw = _Flaw(what, (refusal,), severity="error")
         elif answer.select:
             code = written.code_of(runs[0])
-            judged = QueryMistakes(answer.select, known, code, bool(answer.exports))
+            judged = _JudgedQuery(answer.select, known, code, bool(answer.exports))
             flaw = _find_flaw(fleet, runs[0], answer.select, judged, code)
-            for name, doubt in judged.doubts.items():
-                doubted[name, doubt] += runs
+            for name, why in judged.unknown_names.items():
+                not_checked[name, why] += runs
         if flaw:
             flawed[str(at), flaw] += runs
 
@@ -113,9 +113,9 @@ def find(inputs: CheckInputs) -> Results:
         lines = {run: [written.find(run, each.value) for each in flaw.mistakes] for run in runs}
         for same in grouped(lines.items(), lambda item: tuple(map(str, item[1]))).values():
             yield _describe(flaw, [run for run, _ in same], same[0][1])
-    for (name, doubt), runs in doubted.items():
+    for (name, why), runs in not_checked.items():
         places = some(sorted({str(run.collected_at.location) for run in runs}))
-        reason = f'no catalog has "{name}", which {places} asks for, but it may exist: {doubt}'
+        reason = f'no catalog has "{name}", which {places} asks for, but it may exist: {why}'
         yield NotChecked("unknown-class", reason, name, nodes=certnames(run.node for run in runs))
     # A query that is reported as refused is not listed as not checked too.
     refused = {run.answer for run in certain if run.answer.is_rejected}
@@ -123,7 +123,7 @@ def find(inputs: CheckInputs) -> Results:
 
 
 def _find_flaw(
-    fleet: Fleet, run: QueryRun, select: Select, judged: QueryMistakes, code: str
+    fleet: Fleet, run: QueryRun, select: Select, judged: "_JudgedQuery", code: str
 ) -> _Flaw | None:
     """Return the first flaw of a query that PuppetDB accepts, or None if it seems right."""
     if not judged.may_match:
@@ -165,7 +165,7 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
             continue
         if not any(name in resource.parameters for resource in stored):
             why = f"{code_name} has no parameter {name}.{did_you_mean(name, declared)}"
-            mistake = Mistake(why, "name one that it has", name)
+            mistake = _Mistake(why, "name one that it has", name)
             return _Flaw("reads a parameter that is not there", (mistake,))
     return None
 
@@ -190,7 +190,7 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     if not repeated:
         return None
     why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
-    mistake = Mistake(why, "add `and exported = true`")
+    mistake = _Mistake(why, "add `and exported = true`")
     return _Flaw("returns a title twice", (mistake,), tuple(repeated))
 
 
@@ -229,22 +229,17 @@ def _consequences(occurrence: Occurrence) -> Consequences:
     return Consequences(broken_queries=set(places.paired_with(occurrence.rows.receiver)))
 
 
-class Mistake(NamedTuple):
-    """One thing that is wrong in a query."""
+class _JudgedQuery:
+    """The comparisons of one query that no row can pass, in whichever branch they stand.
 
-    why: str
-    fix: str  # completes "At FILE:LINE, ..."
-    value: str = ""  # the wrong value, if there is one to look for in the code
-    is_absent: bool = False  # the value is a well-formed name that the site does not have
+    Such a comparison has an unexpanded variable, a name in the wrong case, or a class or define
+    that does not exist. `code` is the text that the query is made from.
+    """
 
-
-class QueryMistakes:
-    """Judges one query. `code` is the text that it is made from."""
-
-    def __init__(self, select: Select, known: "KnownCode", code: str, has_rows: bool) -> None:
+    def __init__(self, select: Select, known: "_KnownCode", code: str, has_rows: bool) -> None:
         self._known, self._code, self._has_rows = known, code, has_rows
         self._compared = set(_compared_values(select.filter))
-        self.doubts: dict[str, str] = {}  # why each of these names could not be judged
+        self.unknown_names: dict[str, str] = {}  # why each of these names could not be judged
         mistakes, self.may_match = self._judge(select.filter, select.entity)
         self.mistakes = tuple(dict.fromkeys(m for m in mistakes if not self._is_fallback(m.value)))
 
@@ -256,7 +251,7 @@ class QueryMistakes:
 
     def _judge(
         self, condition: Filter, entity: str, is_negated: bool = False
-    ) -> tuple[list[Mistake], bool]:
+    ) -> tuple[list[_Mistake], bool]:
         """Return the mistakes in a condition, and whether a row may pass it all the same.
 
         `entity` is that of the rows, or "classes" where they can only be resources of that type.
@@ -283,7 +278,7 @@ class QueryMistakes:
         needs_all_parts = (condition.operator == "or") == is_negated
         return mistakes, all(may_pass) if needs_all_parts else any(may_pass)
 
-    def _judge_value(self, test: FieldTest, value: object, entity: str) -> Mistake | None:
+    def _judge_value(self, test: FieldTest, value: object, entity: str) -> _Mistake | None:
         """Return the mistake if a value is an unexpanded variable, or a name that nothing has."""
         if not isinstance(value, str):
             return None
@@ -293,7 +288,7 @@ class QueryMistakes:
         variable = _VARIABLE.search(value)
         if variable and variable[0] in self._code and not may_be_meant:
             why = f"{variable[0]} is in single quotes, so the variable is not expanded"
-            return Mistake(why, "write the query in double quotes", value)
+            return _Mistake(why, "write the query in double quotes", value)
         if not is_name or (test.field, value) == ("title", _MAIN_CLASS):
             return None
         if test.operator != "~":
@@ -305,9 +300,9 @@ class QueryMistakes:
             return None
         why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
         fix = "write each part of the name with only its first letter in capitals"
-        return Mistake(why, fix, value)
+        return _Mistake(why, fix, value)
 
-    def _judge_name(self, field: str, name: str) -> Mistake | None:
+    def _judge_name(self, field: str, name: str) -> _Mistake | None:
         """Return the mistake if no resource can have this type, or no class this title."""
         nouns = ["class" if field == "title" else "type"]
         if {("title", name), ("type", name)} <= self._compared:
@@ -316,7 +311,7 @@ class QueryMistakes:
         asks = f'it asks for the {field if len(nouns) == 1 else noun} "{name}"'
         if self._known.has(stored, nouns):
             why = f'{asks}, and PuppetDB stores "{stored}"'
-            return None if name == stored else Mistake(why, f'write "{stored}"', name)
+            return None if name == stored else _Mistake(why, f'write "{stored}"', name)
 
         is_absent = False
         if not _VALID_NAME.fullmatch(name):
@@ -325,15 +320,15 @@ class QueryMistakes:
             why = f"{asks}, and PuppetDB stores a name with just the first letters in capitals"
         elif "type" in nouns and "::" not in name:
             return None  # It may be a type in Ruby that no node uses today.
-        elif doubt := self._known.why_it_may_lack(name):
-            self.doubts[name] = doubt
+        elif why := self._known.why_it_may_lack(name):
+            self.unknown_names[name] = why
             return None
         else:
             why, is_absent = f"{asks}, and neither the code nor any catalog has that {noun}", True
         fix = f"name a {noun} that exists"
         if close := self._known.nearest(name, nouns):
             fix += f', such as "{close}"'
-        return Mistake(why, fix, name, is_absent)
+        return _Mistake(why, fix, name, is_absent)
 
 
 def _compared_values(condition: Filter) -> Iterator[tuple[str, str]]:
@@ -359,7 +354,7 @@ def _selects_only_classes(condition: Filter) -> bool:
     return any(parts) if condition.operator == "and" else all(parts)
 
 
-class KnownCode:
+class _KnownCode:
     """The classes and types in any environment's code or in a catalog.
 
     Each of the `nouns` that the methods take is "class" or "type".

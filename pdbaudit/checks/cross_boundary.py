@@ -34,13 +34,6 @@ The boundary `environment` is the catalog's, and `cross-environment` reports it.
 
 Deploy the tag first, and narrow the collector once every exporter has run.
 
-## How to accept it
-
-    [[allow]]
-    check = "cross-boundary"
-    receiver = "monitor*"
-    reason = "monitoring watches every site"
-
 ## What it cannot see
 
 Nodes without the fact. They are listed as not checked.

@@ -53,7 +53,7 @@ shows until its receivers have run.
 from dataclasses import replace
 from functools import cache
 
-from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind, lowered
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, RowKind
 from pdbaudit.checks.findings import BOTH_ENDS, Intent, Occurrence
 from pdbaudit.checks.policy import ENVIRONMENT, Policy, Prerequisite
 from pdbaudit.checks.shared.crossings import ASK_FOR_TAG, Sides, purpose_of_export, reword_for_query
@@ -81,10 +81,8 @@ def find(inputs: CheckInputs) -> Results:
             yield _info(fleet, family, collecting, harmless)
             continue
         first = leaked.exports[0]
-        warning = _warning(family, collecting, leaked, reasons[first])
-        if reasons[first] == _BOUNDARY:
-            warning = replace(warning, prerequisites=evidence.boundaries_of(first), inferred=False)
-        yield warning
+        boundaries = evidence.boundaries_of(first) if reasons[first] == _BOUNDARY else ()
+        yield _warning(family, collecting, leaked, reasons[first], boundaries)
         if harmless:
             info_beside_warnings.append(_info(fleet, family, collecting, harmless))
     # These come last, so that the other occurrences keep the numbers in their ids.
@@ -93,9 +91,8 @@ def find(inputs: CheckInputs) -> Results:
     if ENVIRONMENT in policy.boundary_facts:
         queried = _crossing(fleet.queries.flows, policy).where(export=evidence.boundaries_of)
         for family, collecting, rows in queried.by_route():
-            warning = _warning(family, collecting, rows, _BOUNDARY)
             boundaries = evidence.boundaries_of(rows.exports[0])
-            yield reword_for_query(replace(warning, prerequisites=boundaries))
+            yield reword_for_query(_warning(family, collecting, rows, _BOUNDARY, boundaries))
     if nodes := _ENVIRONMENTS.nodes_without_value(fleet.copies.traced):
         yield NotChecked("no-environment", "their catalogs name no environment", nodes=nodes)
 
@@ -172,7 +169,10 @@ class _LeakEvidence:
         return nodes
 
 
-def _warning(family: Family, collecting: str, rows: Flows, *evidence: str) -> Occurrence:
+def _warning(
+    family: Family, collecting: str, rows: Flows, why: str, boundaries: tuple[Prerequisite, ...]
+) -> Occurrence:
+    """Return the warning. `boundaries` are the policy's settings, if it rests on those alone."""
     return Occurrence(
         severity="warning",
         message=f"{family.heading} reach other environments",
@@ -181,7 +181,9 @@ def _warning(family: Family, collecting: str, rows: Flows, *evidence: str) -> Oc
         rows=rows,
         family=family,
         collecting=collecting,
-        evidence=(f"environment goes {_ENVIRONMENTS.describe_directions(rows)}", *evidence),
+        evidence=(f"environment goes {_ENVIRONMENTS.describe_directions(rows)}", why),
+        prerequisites=boundaries,
+        inferred=not boundaries,
         intent=Intent(own_environment=True),
     )
 
@@ -191,11 +193,9 @@ def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurre
     guess = f"{first.node.environment} has no receiver of its own for them"
     if purpose_of_export(fleet, first) is Purpose.HOST_KEY:
         guess = "they are public host keys"
-    return replace(
-        lowered(_warning(family, collecting, rows), guess),
-        fix="If environments must share nothing, pass --boundary environment.",
-        edits=(),
-    )
+    warning = _warning(family, collecting, rows, f"this may be meant: {guess}", ())
+    fix = "If environments must share nothing, pass --boundary environment."
+    return replace(warning, severity="info", fix=fix, edits=())
 
 
 CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, excused_by=("same_environment",))

@@ -13,10 +13,6 @@ With `--manifests` the collectors decide who takes what, also for a node block
 or role that has never compiled. Otherwise a node is expected to take exports
 tagged like those it holds. A later catalog that proves them apart clears it.
 
-The parameters in which the exports differ are named. With `--manifests`, the
-exports of a define that has one title on several nodes are one finding, and
-the fix names the line that declares the define.
-
 ## Before
 
     @@file { '/etc/checks/queue': tag => 'check', ... }
@@ -32,13 +28,6 @@ A certname in its title would split the group, and a single exporter would drop
 a member. Exports that are identical can instead come from just one node. If the
 receiver declares the name itself, its collector can leave that title out.
 
-## How to accept it
-
-    [[allow]]
-    check = "duplicate-export"
-    title = "leader"
-    reason = "each collector picks one by its side"
-
 ## What it cannot see
 
 A collision with code that the receiver has gained since its last good catalog,
@@ -49,7 +38,7 @@ collector that selects by an unusual parameter may be misjudged.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Results, consequences_of_failure
@@ -67,6 +56,16 @@ from pdbaudit.manifests import Collector
 from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, Resource, host_name, normalise_ref
 
 _METAPARAMETERS = ("tag", "alias", *RELATIONSHIPS)
+
+
+@dataclass(frozen=True, eq=False)
+class Collision(Failure):
+    """Resources that share a type and a title or alias. Two of them must not reach one node."""
+
+    name: Ref
+    exports: list[Export]  # all that have the name, or expand to a resource that has it
+    clashing_exports: list[Export]  # those of them that stop some node's compile
+    by_node: dict[Node, list[Resource]]  # the exports and own resources that clash on each node
 
 
 class _DefineCalls(NamedTuple):
@@ -197,9 +196,7 @@ def _blame_define_calls(
     fleet: Fleet, error: Occurrence, calls: _DefineCalls, by_family: list[list[Collision]]
 ) -> Occurrence:
     """Return the error with its fix moved to the lines that declare the define."""
-    collisions = []
-    for of_family in by_family:
-        collisions += of_family
+    collisions = list(chain.from_iterable(by_family))
     message = error.message
     if len(by_family) > 1:
         stopped = some(StoppedNodes(fleet, collisions).names)
@@ -252,35 +249,24 @@ def _find_receivers_own(fleet: Fleet, collision: Collision) -> tuple[Ref, Locati
 
 
 def _describe_first_few(fleet: Fleet, collisions: list[Collision]) -> list[str]:
-    lines = [_describe_collision(fleet, collision) for collision in collisions[:3]]
+    """Return a line of evidence for each of the first three collisions."""
+    lines = []
+    for collision in collisions[:3]:
+        exports, name = collision.clashing_exports or collision.exports, collision.name
+        how = "is exported by"
+        if any(export.type != name.type for export in exports):
+            how = "is inside exports of"
+        elif any(export.title != name.title for export in exports):
+            how = "is the title or alias of exports of"
+        line = f"{name} {how} {some(certnames(export.node for export in exports), 20)}"
+        if differing := _differing_parameters(collision):
+            line += f", which differ in {some(differing, 6)}"
+        if own_resource := _find_receivers_own(fleet, collision):
+            line += f", and the receiver declares it at {own_resource[1]}"
+        lines.append(line)
     if len(collisions) > 3:
         lines.append(f"and {len(collisions) - 3:,} more names")
     return lines
-
-
-def _describe_collision(fleet: Fleet, collision: Collision) -> str:
-    exports, name = collision.clashing_exports or collision.exports, collision.name
-    how = "is exported by"
-    if any(export.type != name.type for export in exports):
-        how = "is inside exports of"
-    elif any(export.title != name.title for export in exports):
-        how = "is the title or alias of exports of"
-    text = f"{name} {how} {some(certnames(export.node for export in exports), 20)}"
-    if differing := _differing_parameters(collision):
-        text += f", which differ in {some(differing, 6)}"
-    if own_resource := _find_receivers_own(fleet, collision):
-        text += f", and the receiver declares it at {own_resource[1]}"
-    return text
-
-
-@dataclass(frozen=True, eq=False)
-class Collision(Failure):
-    """Resources that share a name. This is harmless unless two of them reach one node."""
-
-    name: Ref
-    exports: list[Export]  # all that have the name, or expand to a resource that has it
-    clashing_exports: list[Export]  # those of them that stop some node's compile
-    by_node: dict[Node, list[Resource]]  # the exports and own resources that clash on each node
 
 
 def find_collisions(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Collision]:

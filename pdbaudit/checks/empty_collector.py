@@ -5,42 +5,20 @@ Severity: warning, or info where it may be meant to be empty. Needs
 
 ## Evidence
 
-The collector runs on a node, in a class or in one instance of a define, and
-takes nothing there, not even the node's own export. Puppet does not complain:
-the file is just written empty. Besides that, either it does take something on
-other nodes or instances of that environment, or exports that it nearly matches
-reach nobody. The catalog shows this even if the query holds a `lookup()`.
+The collector takes nothing on a node, or in one instance of a define. Puppet
+does not complain: the file is just written empty. Besides that, it does take
+something elsewhere in that environment, or exports that it nearly matches reach
+nobody. The cause is named where the data shows it, such as a mistyped tag, a
+variable in single quotes, or with `--compile` an undefined one.
 
-The cause is named where the data shows it: a mistyped tag or target, a variable
-in single quotes, a value that is in another parameter, a query that fits
-another type, a resource default that stands after the export, or a filter on a
-parameter that the exports leave at its default, which is not stored.
+A query to PuppetDB is reported if it returns nothing on some nodes, and rows on
+others of that environment. A `<| |>` is reported if it fits other nodes'
+exports, and has nothing on its own node to act on.
 
-With `--compile`, an undefined variable in the collector's query is named too.
-
-A query to PuppetDB is reported if it returns nothing on some nodes, and the
-same line gets rows on others of that environment. One that is empty everywhere
-is no fault. It is info if the others ask for another class, or ask from
-another instance of a define.
-
-A `<| |>` is reported in the same way, if it fits other nodes' exports and has
-nothing on its own node to act on: it should be `<<| |>>`.
-
-A lone peer that only excludes its own export is no fault, nor is an instance
-whose members are declared on the node.
-
-How many other places are empty makes no difference. These are info, with the
-reason:
-
-- an instance named like a proxy's own listener, such as `stats`;
-- a query in which the code spells out a word such as `extra` or `optional`;
-- a query that asks for its own node's name;
-- a collector in a class that all its senders run too, as in a base profile.
-
-The last three are warnings again if an export for them reaches nobody.
-
-A collector of a pool's members, such as `Haproxy::Balancermember` or fragments
-of haproxy.cfg, needs no other evidence to be info: its pool is empty.
+These are info, with the reason, unless an export for them reaches nobody: a
+query for a word such as `extra`, or for its own node's name; a collector in a
+base profile; and a pool that has no members yet. So is a proxy's own listener,
+such as `stats`.
 
 ## Before
 
@@ -50,17 +28,10 @@ of haproxy.cfg, needs no other evidence to be info: its pool is empty.
 
     Concat::Fragment <<| tag == "jobs_${site}" |>>
 
-## How to accept it
-
-    [[allow]]
-    check = "empty-collector"
-    receiver = "spare-lb.*"
-    reason = "the spare pool is empty until a failover"
-
 ## What it cannot see
 
 Collectors under a condition that needs Hiera. Unless it fills a pool, one that
-is idle in a whole environment while no export is astray.
+is idle in a whole environment while every export is collected.
 """
 
 import re
@@ -181,7 +152,7 @@ def _find_undefined_variable(runs: CollectorRuns, miss: NearMiss | None) -> Near
                 f"${name} is undefined at {at} on {run.node.name}, and its query is made from it",
                 f"Correct the name ${name} at {at}, or give that variable a value.",
                 edits=(at,),
-                exports=miss.exports if miss else frozenset(),
+                exports=miss.exports if miss else (),
                 related=(at,),
                 is_certain=True,
             )
@@ -202,10 +173,8 @@ def _find_empty_pools(fleet: Fleet, runs: CollectorRuns) -> list[CollectorRun]:
                 paths.add(name)
             if test.field in ("target", "tag") and run.collector.type in FRAGMENTS:
                 # A fragment finds its concat by title, path or tag.
-                paths.update(
-                    file.path
-                    for file in fleet.concats.files(run.node).with_address([name, (name,)])
-                )
+                files = fleet.concats.files(run.node).with_address([name, (name,)])
+                paths.update(file.path for file in files)
         if purpose_of(run.collector.type, paths) is Purpose.POOL:
             pools.append(run)
     return pools
@@ -276,7 +245,7 @@ class _UncollectedExports:
                     f"its query fits them, but they are of the type {other}",
                     f"Collect {other} instead of {type_} at {at}.",
                     edits=(at,),
-                    exports=frozenset(fitting),
+                    exports=fitting,
                 )
         return None
 
@@ -412,7 +381,8 @@ def _describe(fleet: Fleet, runs: CollectorRuns, miss: NearMiss | None) -> Occur
     # If the collector works on other nodes, a missed export may be a mistake of its own.
     is_explained = miss and (miss.is_certain or not runs.served)
     if miss and is_explained:
-        occurrence = replace(occurrence, fix=miss.fix, edits=miss.edits, explains=miss.exports)
+        explained = frozenset(miss.exports)
+        occurrence = replace(occurrence, fix=miss.fix, edits=miss.edits, explains=explained)
     elif not runs.served:
         where = _describe_where(runs.empty)
         evidence.append(f"it collects the members of a pool, and takes none {where}")

@@ -27,13 +27,6 @@ there. Wrapping it in the export would lose it. Then change the secret.
 Where a collector's override adds the secret, the finding leads with that
 collector: wrap the value in `Sensitive` in the override.
 
-## How to accept it
-
-    [[allow]]
-    check = "exposed-secret"
-    type = "Backup::Client"
-    reason = "only the Puppet servers may query PuppetDB"
-
 ## What it cannot see
 
 A secret under an innocent name, or after the one-letter flag of a program that
@@ -67,24 +60,24 @@ class _Secret(NamedTuple):
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    own = {}
+    own = {}  # the secrets in exports
     for export in fleet.exports.active:
-        if secret := _secret_in_title(export.title) or _secret(export.parameters):
+        if secret := _find_secret(export.title, export.parameters):
             own[export] = secret
-    added: dict[Export, dict[Copy, _Secret]] = defaultdict(dict)
+    added: dict[Export, dict[Copy, _Secret]] = defaultdict(dict)  # those only in copies
     for copy in fleet.copies.traced.copy.distinct + fleet.copies.untraced.copy.distinct:
         for export in copy.candidates:
             changed = {k: v for k, v in copy.parameters.items() if export.parameters.get(k) != v}
-            if export not in own and (secret := _secret(changed)):
+            if export not in own and (secret := _find_secret("", changed)):
                 added[export][copy] = secret
     for family, rows in Flows.of_exports([*own, *added]).by_family():
         if holding := [export for export in rows.exports if export in own]:
-            yield _in_exports(fleet, family, rows, holding[0], own[holding[0]])
+            yield _describe_in_exports(fleet, family, rows, holding[0], own[holding[0]])
         else:
-            yield _in_copies(fleet, family, rows, added)
+            yield _describe_in_copies(fleet, family, rows, added)
 
 
-def _in_exports(
+def _describe_in_exports(
     fleet: Fleet, family: Family, rows: Flows, example: Export, secret: _Secret
 ) -> Occurrence:
     look_up = "Look the secret up" if secret.parameter else "Take it out of the title, look it up"
@@ -104,12 +97,13 @@ def _in_exports(
         edits=() if is_installed else (End.EXPORT,),
         rows=rows,
         family=family,
-        evidence=(f"{example} holds {secret}", _landing(fleet, rows.exports)),
+        evidence=(f"{example} holds {secret}", _describe_landing(fleet, rows.exports)),
         parameters=(secret.parameter,) if secret.parameter else (),
     )
 
 
-def _landing(fleet: Fleet, exports: list[Export]) -> str:
+def _describe_landing(fleet: Fleet, exports: list[Export]) -> str:
+    """Return the evidence that says which nodes and files the exports reach."""
     chosen = set(exports)
     read = fleet.queries.flows.where(export=chosen.__contains__)
     own = [export.node for export in exports if fleet.self_collection(export) is YES]
@@ -126,7 +120,7 @@ def _landing(fleet: Fleet, exports: list[Export]) -> str:
     return f"they land in the catalog of {some(receivers)}{where}"
 
 
-def _in_copies(
+def _describe_in_copies(
     fleet: Fleet, family: Family, rows: Flows, added: Mapping[Export, Mapping[Copy, _Secret]]
 ) -> Occurrence:
     secrets: dict[Copy, _Secret] = {}
@@ -136,12 +130,12 @@ def _in_copies(
     holding = holding or fleet.copies.untraced.where(copy=secrets.__contains__)
     first = holding.first
     assert first.copy and first.receiver
-    secret, site = secrets[first.copy], first.collected_at
-    where = f" in {site.code_name}" if site.container else ""
-    where = f" at {site.location}" if site.location else where
+    secret, at = secrets[first.copy], first.collected_at
+    where = f" in {at.code_name}" if at.container else ""
+    where = f" at {at.location}" if at.location else where
     cause = f"The collector{where}"
     fix = f"Wrap {secret.parameter} in Sensitive in the override of the collector{where}."
-    if not _overrides(fleet, family, site, secret.parameter):
+    if not _overrides(fleet, family, at, secret.parameter):
         cause = f"The receiver's code{where}"
         fix = (
             f"Wrap {secret.parameter} in Sensitive where the receiver sets it: in an override on "
@@ -161,26 +155,23 @@ def _in_copies(
     )
 
 
-def _overrides(fleet: Fleet, family: Family, site: CollectedAt, parameter: str) -> bool:
-    """Otherwise a default may have added the parameter, or another collector."""
+def _overrides(fleet: Fleet, family: Family, at: CollectedAt, parameter: str) -> bool:
+    """Return whether the manifests show that this collector overrides the parameter."""
     for collector in fleet.manifests.collectors_of(family.type):
         names = {override.name for override in collector.overrides}
-        if collector.at == site.collector_at and names & {parameter, "*"}:
+        if collector.at == at.collector_at and names & {parameter, "*"}:
             return True
     return False
 
 
-def _secret(parameters: Mapping[str, Any]) -> _Secret | None:
-    for name, value in sorted(parameters.items()):
-        if kinds := [secret.kind for secret in secrets_in(value, name) if secret.is_certain]:
-            return _Secret(min(kinds), name)
-    return None
-
-
-def _secret_in_title(title: str) -> _Secret | None:
+def _find_secret(title: str, parameters: Mapping[str, Any]) -> _Secret | None:
+    """Return the first sure secret in the title, or else in a parameter."""
     for secret in secrets_in_text(title):
         if secret.is_certain:
             return _Secret(secret.kind, "")
+    for name, value in sorted(parameters.items()):
+        if kinds := [secret.kind for secret in secrets_in(value, name) if secret.is_certain]:
+            return _Secret(min(kinds), name)
     return None
 
 

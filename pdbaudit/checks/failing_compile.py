@@ -25,13 +25,6 @@ other failure may be due to this machine, and the node is listed as not checked.
 
 Or give some node what the query asks for.
 
-## How to accept it
-
-    [[allow]]
-    check = "failing-compile"
-    receiver = "worker*"
-    reason = "the controller is being rebuilt"
-
 ## What it cannot see
 
 Nodes that have no stored catalog or no facts.

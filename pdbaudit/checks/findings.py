@@ -112,9 +112,7 @@ class Occurrence:
     def __post_init__(self) -> None:
         # Names from catalogs are made safe to print here, so that no check has to think of it.
         object.__setattr__(self, "message", hide_regex_node_titles(self.message))
-        object.__setattr__(
-            self, "evidence", tuple(hide_regex_node_titles(line) for line in self.evidence)
-        )
+        object.__setattr__(self, "evidence", tuple(map(hide_regex_node_titles, self.evidence)))
         # In a finding's fix, a line break separates two steps.
         object.__setattr__(self, "fix", hide_regex_node_titles(self.fix).replace("\n", "\\n"))
 
@@ -158,9 +156,7 @@ class Occurrence:
         if self.family:
             declaration = str(self.family.location)
             exported.sort(key=lambda location: str(location) != declaration)
-        collected = _known(
-            collected_at.location for collected_at in self.rows.collected_at.distinct
-        )
+        collected = _known(at.location for at in self.rows.collected_at.distinct)
         return list(dict.fromkeys(_known([*blamed, *exported, *sorted(collected), *self.related])))
 
     @property
@@ -290,18 +286,12 @@ class Finding:
     @property
     def stops(self) -> frozenset[Node]:
         """Return the nodes whose next run will fail, in the compiler or in the agent."""
-        nodes: set[Node] = set()
-        for occurrence in self.occurrences:
-            nodes |= occurrence.stops
-        return frozenset(nodes)
+        return frozenset().union(*(part.stops for part in self.occurrences))
 
     @property
     def stops_compiling(self) -> frozenset[Node]:
         """Return the nodes whose next catalog will not compile."""
-        nodes: set[Node] = set()
-        for occurrence in self.occurrences:
-            nodes |= occurrence.stops_compiling
-        return frozenset(nodes)
+        return frozenset().union(*(part.stops_compiling for part in self.occurrences))
 
     @property
     def nodes(self) -> set[Node]:

@@ -19,13 +19,6 @@ changes during the audit, PuppetDB is asked again before this is reported.
 
 A resource that leaves the catalog stays on the disk unless it is purged.
 
-## How to accept it
-
-    [[allow]]
-    check = "ghost-copy"
-    type = "Sshkey"
-    reason = "workers come and go between runs"
-
 ## What it cannot see
 
 An export archive does not record which nodes are inactive. A server and a

@@ -1,33 +1,22 @@
 """A family describes only its own host, yet reaches others.
 
-Severity: error. It is a warning where several hosts write a setting that their
-receiver is known to keep only one value of. These are info: any other clash on
-nodes with no value of their own; a single value that follows a node's default;
-an unknown program's drop-in files, if no more than half of their exporters
-receive them; and an unusual loopback address that only one exporter uses.
+Severity: error. It is a warning where several hosts write a setting of which
+their receiver keeps only one value, and info where the clash may be meant, as
+when a single value follows the node's own default.
 
 ## Evidence
 
 On one node, two hosts give one setting different values, at the same place in
-a file's structure. It counts where the format lets the setting or its block
-stand once, or where the key names one host: `server_id`, `node.name`,
-`bind_addr` and the like. INI, TOML, YAML, JSON, XML, properties, shell
-variables, brace blocks and `keyword value` lines are read, and so
-are commands and bracketed pairs as in Erlang, Lisp and PHP.
+a file. It counts where the format lets the setting or its block stand once, or
+where the key names one host, as `server_id` and `bind_addr` do. INI, TOML,
+YAML, JSON, XML, properties, shell, brace blocks and `keyword value` lines are
+read. Lists never count, nor do blocks that repeat by design, such as
+WireGuard's `[Peer]`.
 
-In an unknown program's file it also counts if peers' values differ only in
-their own name or an address, and set something that a host has once: its name,
-the address of an interface, or where it listens.
-
-The same holds for the `File`s of one drop-in folder, for `file_line`s with one
-`path` and `match`, and for `ini_setting`s of one setting, also inside an
-exported define. A `Host` entry that puts its exporter's name on a loopback
-address needs no rival. Every export of the declaration that carries the setting
-is a leak, also in a file where it is the only one. Or you declare a class
-host-local, with `--local` or `local` in the policy, and all its flows are.
-
-List items never count. Nor do blocks and keys that repeat by design in that
-program, such as WireGuard's `[Peer]`, or that one host's own text repeats.
+That holds for concat fragments, the `File`s of one drop-in folder, `file_line`s
+and `ini_setting`s, also inside an exported define. A `Host` entry that puts its
+exporter's name on a loopback address counts too. So do all the exports of a
+class that you declare host-local, with `--local` or `local` in the policy.
 
 ## Before
 

@@ -22,13 +22,6 @@ more than half of the exporters receive the family, or share a group.
 
     Concat::Fragment <<| target == $peers and tag == $cluster |>>
 
-## How to accept it
-
-    [[allow]]
-    check = "ignored-tag"
-    tag = "ring.peers"
-    reason = "the tags are for reports; the rings are one mesh"
-
 ## What it cannot see
 
 Groups that are marked by a parameter, or not at all. Name the fact that

@@ -22,13 +22,6 @@ Export a name for the secret, and look it up where it is collected:
     }
     @@keys::entry { $name: key => 'keys::token' }
 
-## How to accept it
-
-    [[allow]]
-    check = "lost-value"
-    tag = "keys"
-    reason = "only its own node collects it"
-
 ## What it cannot see
 
 A `Binary` arrives as its base64 text, and a `Regexp`, a `Timestamp`, `default`

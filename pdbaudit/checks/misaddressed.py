@@ -28,13 +28,6 @@ It is a warning if most of the family name a node, and most of those reach it.
 
 Deploy the tag first, and narrow the collector once every exporter has run.
 
-## How to accept it
-
-    [[allow]]
-    check = "misaddressed"
-    title = "allow backup of *"
-    reason = "every replica must admit every job"
-
 ## What it cannot see
 
 An addressee that is named only in a parameter, by its address or by an alias.

@@ -27,13 +27,6 @@ with a mark that sorts before anything in a name:
     order => "20-${pool} 0"
     order => "20-${pool} 1 ${title}"
 
-## How to accept it
-
-    [[allow]]
-    check = "misplaced-fragment"
-    target = "/etc/balancer.cfg"
-    reason = "each line names its own pool"
-
 ## What it cannot see
 
 A header whose title holds neither the title nor a parameter of the instance
@@ -44,6 +37,7 @@ yet.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations_with_replacement, islice, product
 from typing import NamedTuple
 
@@ -66,7 +60,7 @@ _OPENING_LINE = re.compile(r"\[[^\]]+\]|<[^/].*[^/]>|.*[:{(\[]")
 _CLOSING_LINE = re.compile(r"([})\]][;,]?|</.*>|end\w*)", re.IGNORECASE)
 
 
-class _Placement(NamedTuple):
+class _Misplaced(NamedTuple):
     """A collected fragment that stands under the header of another section than its own."""
 
     export: Export
@@ -77,38 +71,26 @@ class _Placement(NamedTuple):
     other_header: Piece
 
 
-class _MisplacedFragment(NamedTuple):
-    """Such a fragment in one node's file."""
-
-    placement: _Placement
-    node: Node
-    path: str
-    collected_at: CollectedAt
-    other_instance: str  # the instance that wrote the other header
-    guess: str  # why it may be meant for the other section, or ""
-
-
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    # One example is kept for each export, by family and collecting define.
-    warnings: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
-    infos: dict[tuple[Family, str], dict[Export, _MisplacedFragment]] = defaultdict(dict)
+    # The first node on which an export is misplaced stands for all. The keys tell info apart.
+    found: dict[tuple[bool, Family, str], dict[Export, Occurrence]] = defaultdict(dict)
     in_defines = fleet.copies.traced.where(
         collected_at=lambda at: at.container and at.container.type not in SCAFFOLDING
     )
     for define, flows in in_defines.where(copy=fleet.concats.fragments_in).by_collecting_code():
         for node in flows.receivers:
-            for misplaced in _misplaced_on_node(fleet, node, define, flows.to(node)):
-                export = misplaced.placement.export
-                examples = infos if misplaced.guess else warnings
-                examples[export.family, define].setdefault(export, misplaced)
-    for (family, define), by_export in (*warnings.items(), *infos.items()):
-        yield _occurrence(fleet, family, define, by_export)
+            for export, occurrence in _check_node(fleet, node, define, flows.to(node)):
+                is_info = occurrence.severity == "info"
+                found[is_info, export.family, define].setdefault(export, occurrence)
+    for key in sorted(found, key=lambda key: key[0]):
+        occurrences = [occurrence for _, occurrence in sorted(found[key].items())]
+        yield replace(occurrences[0], rows=Flows.joined(each.rows for each in occurrences))
 
 
-def _misplaced_on_node(
+def _check_node(
     fleet: Fleet, node: Node, define: str, flows: Flows
-) -> Iterator[_MisplacedFragment]:
+) -> Iterator[tuple[Export, Occurrence]]:
     """Yield the misplaced fragments among those that the define's instances collect on a node."""
     section_of_instance = _name_instances(fleet, node, define, flows)
     if not section_of_instance:
@@ -127,16 +109,11 @@ def _misplaced_on_node(
             continue
         local = [piece for piece in pieces if piece.export is None and not piece.foreign]
         section_of_local = _sections_by_title(local, instances)
-        for placement in _find_placements(pieces, section_of_local, section_of_export):
-            other = placement.other_section
-            yield _MisplacedFragment(
-                placement,
-                node,
-                file.path,
-                collected_at[placement.export],
-                other_instance=instances.get(other, other),
-                guess=f"its parameters or tags name {other}" if _asks_for_other(placement) else "",
-            )
+        for misplaced in _find_misplaced(pieces, section_of_local, section_of_export):
+            export, other = misplaced.export, misplaced.other_section
+            where = f"in {file.path} on {node.name} it lands after the header of "
+            where += instances.get(other, other)
+            yield export, _describe(fleet, node, misplaced, collected_at[export], where)
 
 
 def _name_instances(fleet: Fleet, node: Node, define: str, flows: Flows) -> Mapping[Ref, str]:
@@ -211,11 +188,11 @@ def _known_names_within(titles: list[str], known: Collection[str]) -> list[str]:
     return names if len(set(names)) == len(names) else []
 
 
-def _find_placements(
+def _find_misplaced(
     pieces: Sequence[Piece],
     section_of_local: Mapping[Resource, str],
     section_of_export: Mapping[Export, str],
-) -> Iterator[_Placement]:
+) -> Iterator[_Misplaced]:
     """Walk one file's pieces in order, and yield the fragments that are in the wrong section."""
     first_headers: dict[str, Piece] = {}
     header: Piece | None = None
@@ -249,7 +226,7 @@ def _find_placements(
         # Under a comment, a line means what it does anywhere.
         is_only_a_comment = other_header.fragment.text is not None and not _code_lines(other_header)
         if (was_open and is_nested) or (has_sections and not is_only_a_comment):
-            yield _Placement(export, piece, own, first_headers[own], other, other_header)
+            yield _Misplaced(export, piece, own, first_headers[own], other, other_header)
 
 
 def _code_lines(piece: Piece) -> list[str]:
@@ -290,12 +267,12 @@ def _starts_own_ini_section(piece: Piece, header: Piece) -> bool:
     return len(lines) == 2 and all(line.startswith("[") and line.endswith("]") for line in lines)
 
 
-def _asks_for_other(placement: _Placement) -> bool:
+def _asks_for_other(misplaced: _Misplaced) -> bool:
     """Return whether the export's parameters or tags name the section where it lands.
 
     Of several collectors that match an export, the first takes it, whichever section it is for.
     """
-    export, own, other = placement.export, placement.own_section, placement.other_section
+    export, own, other = misplaced.export, misplaced.own_section, misplaced.other_section
     values = strings(list(export.parameters.values()))
 
     def names(section: str) -> bool:
@@ -305,15 +282,13 @@ def _asks_for_other(placement: _Placement) -> bool:
     return names(other) and (own in other or not names(own))
 
 
-def _occurrence(
-    fleet: Fleet, family: Family, define: str, by_export: dict[Export, _MisplacedFragment]
+def _describe(
+    fleet: Fleet, node: Node, misplaced: _Misplaced, at: CollectedAt, where_it_lands: str
 ) -> Occurrence:
-    exports = sorted(by_export)
-    first = by_export[exports[0]]
-    export, piece, own, own_header, other, other_header = first.placement
-    header_at = fleet.locate(own_header.resource, first.node)
+    export, piece, own, own_header, other, other_header = misplaced
+    family, header_at = export.family, fleet.locate(own_header.resource, node)
     # A copy has no file. A fragment inside an exported define has that of the define.
-    order_at = fleet.locate(piece.resource, first.node) if piece.resource.file else family.location
+    order_at = fleet.locate(piece.resource, node) if piece.resource.file else family.location
     if other.startswith(own) or own.startswith(other):
         fix = f"Rename {own} or {other}, so that neither begins with the other."
     else:
@@ -326,18 +301,18 @@ def _occurrence(
         message=f"{family.heading} sort under the header of another section",
         fix=fix,
         edits=(header_at, order_at),
-        rows=Flows.of(Flow(e, collected_at=by_export[e].collected_at) for e in exports),
+        rows=Flows.of([Flow(export, collected_at=at)]),
         family=family,
-        collecting=define,
+        collecting=at.code_name,
         evidence=(
-            f"{export} is collected by {first.collected_at.container}, but in {first.path} on "
-            f"{first.node.name} it lands after the header of {first.other_instance}",
+            f"{export} is collected by {at.container}, but {where_it_lands}",
             f"its order '{piece.fragment.order}' sorts after that header's "
             f"'{other_header.fragment.order}'; its own header has '{own_header.fragment.order}'",
         ),
         related=(header_at, order_at),
     )
-    return lowered(occurrence, first.guess)
+    guess = f"its parameters or tags name {other}" if _asks_for_other(misplaced) else ""
+    return lowered(occurrence, guess)
 
 
 CHECK = Check(find)

@@ -6,20 +6,15 @@ Severity: warning, or info where it may be meant.
 
 - It omits a parameter whose default is the node's name or address. A define's
   defaults are worked out where it is collected, so the export describes the
-  receiver. That is a warning if similar exports put their own node's name or
-  address in it. Otherwise it is info if another parameter names the exporter,
-  if it is named like `local_address`, `poller` or `db_host`, if the name is
-  only a part of a text, or if the title is the exporter's name. A parameter
-  named like `host` or `url` has only the first of these excuses.
+  receiver. It is info if another parameter names the exporter, or if this one
+  is named like `local_address`, `poller` or `db_host`.
 - An array in it holds an undef, as a rule from a fact that the exporter lacks.
-  The receiver writes it as an empty item. A define whose type allows for undef
-  there is left alone. It is info if the define seems to filter the array, or
-  its code is not at hand.
+  The receiver writes it as an empty item. It is info if the define seems to
+  filter the array, or its code is not at hand.
 - Its title uses a fact that the exporter lacks, and has a gap in its place.
 
 Titles need `--manifests`. Without the define's code, a default is found only
-where a copy holds its receiver's name. With no manifests at all, that is info
-unless other exporters put their own name in that parameter.
+where a copy holds its receiver's name.
 
 ## Before
 
@@ -32,13 +27,6 @@ unless other exporters put their own name in that parameter.
       host => $facts['networking']['fqdn'],
     }
 
-## How to accept it
-
-    [[allow]]
-    check = "misread-export"
-    type = "Watch::Check"
-    reason = "these checks are about the monitor itself"
-
 ## What it cannot see
 
 A fact that a template reads on the receiver, a default that comes from
@@ -48,15 +36,9 @@ A fact that a template reads on the receiver, a default that comes from
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, partial
 
-from pdbaudit.checks.contract import (
-    Check,
-    CheckInputs,
-    Results,
-    lowered,
-    without_uncollected,
-)
+from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered, without_uncollected
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
@@ -127,8 +109,8 @@ def _check_undefs(fleet: Fleet, next_run: NextRun) -> Results:
                 guess = f"the define, or its template, seems to filter {name}"
             with_undef[export][name] = guess
 
-    for family, rows, names, guess in _group_by_family(with_undef):
-        first, listed = rows.exports[0], _list_names(names, rows)
+    for family, rows, listed, in_first, guess in _by_family(with_undef):
+        first = rows.exports[0]
         occurrence = Occurrence(
             severity="warning",
             message=f"{family.heading} hold an undef inside the array {listed}",
@@ -139,7 +121,7 @@ def _check_undefs(fleet: Fleet, next_run: NextRun) -> Results:
             rows=rows,
             family=family,
             subject="undef",
-            evidence=(f"{first} has an undef in {some(names[first])}: an empty item",),
+            evidence=(f"{first} has an undef in {in_first}: an empty item",),
         )
         yield lowered(occurrence, guess)
 
@@ -168,8 +150,8 @@ def _check_defaults(fleet: Fleet, next_run: NextRun) -> Results:
     """Yield the occurrences of an omitted parameter whose default names the receiver."""
     defaults = _ReceiverDefaults(fleet, next_run)
     omitted = {export: defaults.omitted_by(export) for export in fleet.exports.active}
-    for family, rows, names, guess in _group_by_family(omitted):
-        first, listed = rows.exports[0], _list_names(names, rows)
+    for family, rows, listed, in_first, guess in _by_family(omitted):
+        first = rows.exports[0]
         occurrence = Occurrence(
             severity="warning",
             message=f"{family.heading} omit {listed}, and so describe their receiver",
@@ -178,7 +160,7 @@ def _check_defaults(fleet: Fleet, next_run: NextRun) -> Results:
             family=family,
             subject="default",
             evidence=(
-                f"{first} does not set {some(names[first])}",
+                f"{first} does not set {in_first}",
                 f"the default in {family.type.lower()} is the name or address of the node that "
                 f"collects it: {some(certnames(next_run.nodes_collecting(first)))}",
             ),
@@ -192,7 +174,6 @@ class _ReceiverDefaults:
     def __init__(self, fleet: Fleet, next_run: NextRun) -> None:
         self._fleet, self._next_run = fleet, next_run
         self._own_name_defaults = cache(own_name_defaults)
-        self._omitted_from_define = lru_cache(16)(self._find_omitted_from_define)
         self._set_by_siblings = cache(self._find_set_by_siblings)
 
     def omitted_by(self, export: Export) -> _Guesses:
@@ -216,11 +197,12 @@ class _ReceiverDefaults:
 
     def _omitted_according_to_code(self, export: Export) -> Iterator[tuple[Node, _Guesses]]:
         """Yield each receiver, with the parameters that its own version of the define fills in."""
+        omitted_from = cache(partial(self._omitted_from_define, export))
         for node in sorted(self._next_run.nodes_collecting(export)):
             if define := self._fleet.manifests.define(node.environment, export.type):
-                yield node, self._omitted_from_define(export, define)
+                yield node, omitted_from(define)
 
-    def _find_omitted_from_define(self, export: Export, define: Define) -> _Guesses:
+    def _omitted_from_define(self, export: Export, define: Define) -> _Guesses:
         with_defaults = define.with_defaults(export.title, export.parameters)
         omitted = {}
         for name, is_whole_value in self._own_name_defaults(define).items():
@@ -322,10 +304,9 @@ def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:
             continue
         facts = template.missing_facts(export.title, node.name, node.fact)
         if facts and next_run.nodes_collecting(export):
-            missing_facts[export] = facts
-    for family, rows in Flows.of_exports(missing_facts).by_family():
-        first, listed = rows.exports[0], _list_names(missing_facts, rows)
-        evidence = f"{first.node.name} has no {some(missing_facts[first])}, and exports {first.ref}"
+            missing_facts[export] = dict.fromkeys(facts, "")
+    for family, rows, listed, in_first, _ in _by_family(missing_facts):
+        first = rows.exports[0]
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} have a gap in their title, for want of the fact {listed}",
@@ -333,38 +314,27 @@ def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:
             rows=rows,
             family=family,
             subject="title",
-            evidence=(evidence,),
+            evidence=(f"{first.node.name} has no {in_first}, and exports {first.ref}",),
         )
 
 
-def _group_by_family(
-    wrong: dict[Export, _Guesses],
-) -> Iterator[tuple[Family, Flows, dict[Export, list[str]], str]]:
-    """Yield a family, some of its exports, each export's wrong parameters, and a guess or "".
+def _by_family(wrong: dict[Export, _Guesses]) -> Iterator[tuple[Family, Flows, str, str, str]]:
+    """Yield a family, rows, the names that are wrong in any row and in the first, and a guess.
 
-    The exports that are surely wrong come first, and then those that may be meant.
+    The exports that are surely wrong come first, with no guess, and then those that may be meant.
     """
     surely_wrong: dict[Export, list[str]] = {}
     maybe_meant: dict[Export, list[str]] = {}
     for export, guesses in wrong.items():
-        without_guess = [name for name, guess in guesses.items() if not guess]
-        if without_guess:
+        if without_guess := [name for name, guess in guesses.items() if not guess]:
             surely_wrong[export] = without_guess
         elif guesses:
             maybe_meant[export] = list(guesses)
     for names in (surely_wrong, maybe_meant):
         for family, rows in Flows.of_exports(names).by_family():
             first = rows.exports[0]
-            first_name = names[first][0]
-            yield family, rows, names, wrong[first][first_name]
-
-
-def _list_names(names: dict[Export, list[str]], rows: Flows) -> str:
-    """Return, for a message, the parameters or facts that `names` has for the rows' exports."""
-    distinct: set[str] = set()
-    for export in rows.exports:
-        distinct.update(names[export])
-    return some(sorted(distinct))
+            in_any = some(sorted({name for export in rows.exports for name in names[export]}))
+            yield family, rows, in_any, some(names[first]), wrong[first][names[first][0]]
 
 
 CHECK = Check(find, unexplained=without_uncollected)

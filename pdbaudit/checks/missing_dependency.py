@@ -22,13 +22,6 @@ that collector is named as the cause.
     @@file { "/etc/checks/${host}": tag => 'check', ... }
     File <| tag == 'app_config' |> ~> Service['app']
 
-## How to accept it
-
-    [[allow]]
-    check = "missing-dependency"
-    tag = "check"
-    reason = "the collector overrides notify"
-
 ## What it cannot see
 
 Code that the receiver has gained since its last good catalog, and the inside
@@ -56,6 +49,16 @@ from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector
 from pdbaudit.puppet.resources import Ref, Resource, normalise_ref, relationship_targets, strings
 from pdbaudit.puppet.values import as_stored
+
+
+@dataclass(frozen=True, eq=False)
+class UnmetDependency(Failure):
+    """An export's relationship to a resource, and the receivers that lack that resource."""
+
+    export: Export
+    parameter: str  # such as "require"
+    needed: Ref
+    override_at: Location | None = None  # the new collector, if its override adds the relationship
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -136,16 +139,6 @@ def _consequences(error: Occurrence) -> Consequences:
     return Consequences(set(error.stops), uncollected=exports, with_virtual_collector=exports)
 
 
-@dataclass(frozen=True, eq=False)
-class UnmetDependency(Failure):
-    """An export's relationship to a resource, and the receivers that lack that resource."""
-
-    export: Export
-    parameter: str  # such as "require"
-    needed: Ref
-    override_at: Location | None = None  # the new collector, if its override adds the relationship
-
-
 class DependencyPredictor:
     """Finds unmet dependencies. Many exports need one resource, so its nodes are cached."""
 
@@ -192,9 +185,8 @@ class DependencyPredictor:
         for node, runs in self._change.new_collectors.items():
             for run in runs:
                 overrides = {key: as_stored(value) for key, value in run.resolved.overrides.items()}
-                for parameter, needed in relationship_targets(
-                    Resource(run.collector.type, "", overrides)
-                ):
+                overridden = Resource(run.collector.type, "", overrides)
+                for parameter, needed in relationship_targets(overridden):
                     if needed.code_name in run.collector.names_in_relationships:
                         relationships[node].append((run, parameter, needed))
         return relationships

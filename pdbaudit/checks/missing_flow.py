@@ -26,13 +26,6 @@ takes, is listed as not checked until the node has run. So is, without
 
     Concat::Fragment <<| tag == "jobs_${site}" |>>
 
-## How to accept it
-
-    [[allow]]
-    check = "missing-flow"
-    exporter = "scratch*"
-    reason = "scratch hosts are not backed up"
-
 ## What it cannot see
 
 A node that exports nothing. With `to_facts`, nodes that have no stored facts.

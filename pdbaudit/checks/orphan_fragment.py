@@ -18,13 +18,6 @@ it. The nearest concat on that node is suggested.
     concat { '/etc/daemon/config': }
     Concat::Fragment <<| target == '/etc/daemon/config' |>>
 
-## How to accept it
-
-    [[allow]]
-    check = "orphan-fragment"
-    target = "/etc/haproxy/*"
-    reason = "each balancer takes all members and builds only its own file"
-
 ## What it cannot see
 
 Orphans that a node declares for itself: they are no flow.

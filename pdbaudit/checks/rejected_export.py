@@ -10,15 +10,11 @@ stores nothing, so this is predicted for the nodes that take the export:
 - It has a parameter that the define lacks, or lacks one that the define
   requires, in the receiver's environment. This needs `--manifests`. An export
   stays as it was stored until its node runs again, whatever the code says now.
-- It is, or declares, a `concat::fragment` whose target makes an invalid tag.
-- Its define makes a `tag` of its title or a parameter, and that holds a space,
-  a slash or another mark that no tag may have.
-- It is, or declares, a `File` with no absolute path. That compiles, but the
-  agent refuses the catalog and applies nothing.
-- It is, or declares, a core type with a value that the type refuses, to the
-  same effect: an `sshkey` of type `ecdsa`, a `host` whose `ip` is a name, a
-  `cron` at minute 60, a `file` whose `mode` is a number. A value that Puppet 7
-  or 8 accepts is never reported.
+- It, or a resource in its define, has an invalid tag, or is a fragment whose
+  target makes one.
+- It is, or declares, a `File` with no absolute path, or a core type with a
+  value that Puppet 7 and 8 refuse, such as a `cron` at minute 60. That
+  compiles, but the agent refuses the catalog and applies nothing.
 
 A parameter that the collector overrides, or that a resource default may
 supply, is not held against the export.
@@ -37,13 +33,6 @@ If the code is right and the export is old, run the agent on its exporter, or
 different versions of the define, you can also keep the collector to its own.
 A required parameter is missing too if it is undef or `Sensitive`, since
 PuppetDB drops those.
-
-## How to accept it
-
-    [[allow]]
-    check = "rejected-export"
-    type = "Backup::Client"
-    reason = "the director runs a newer module than --manifests has"
 
 ## What it cannot see
 
@@ -85,6 +74,21 @@ from pdbaudit.puppet.resources import (
 )
 from pdbaudit.puppet.values import UNKNOWN
 
+
+class RejectionReason(Enum):
+    UNKNOWN_PARAMETER = "unknown parameter"
+    MISSING_PARAMETER = "missing parameter"
+    INVALID_TAG = "invalid tag"  # which concat makes of a fragment's target
+    INVALID_TAG_PARAMETER = "invalid tag parameter"
+    RELATIVE_PATH = "relative path"
+    REFUSED_VALUE = "refused value"  # by a core type
+
+    @property
+    def stops_compile(self) -> bool:
+        """Return False if the catalog compiles and is stored, and only the agent refuses it."""
+        return self not in (RejectionReason.RELATIVE_PATH, RejectionReason.REFUSED_VALUE)
+
+
 # Each of these completes "Exports of a class ...".
 _MESSAGES = {
     RejectionReason.UNKNOWN_PARAMETER: "have a parameter that the define lacks",
@@ -94,6 +98,22 @@ _MESSAGES = {
     RejectionReason.RELATIVE_PATH: "make a File whose path is not absolute",
     RejectionReason.REFUSED_VALUE: "have a value that Puppet refuses",
 }
+
+
+class Defect(NamedTuple):
+    """What is wrong with an export."""
+
+    reason: RejectionReason
+    detail: str  # the names of the parameters at fault, or else the resource at fault
+    value: RefusedValue | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rejection(Failure):
+    """One defect of an export, and the receivers that will refuse the export for it."""
+
+    export: Export
+    defect: Defect
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -153,11 +173,9 @@ def _describe_defect(rejection: Rejection) -> str:
 
     subject = str(export) if detail == str(export.ref) else f"{export} declares {detail}, which"
     if value:
-        given = (
-            f"{value.parameter} => {value.shown}"
-            if value.shown
-            else f"a value in {value.parameter}"
-        )
+        given = f"a value in {value.parameter}"
+        if value.shown:
+            given = f"{value.parameter} => {value.shown}"
         return f"{subject} has {given}, and its type refuses that"
     if reason is RejectionReason.INVALID_TAG:
         return f"{subject} has a target that concat cannot turn into a valid tag"
@@ -199,10 +217,8 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
 
     is_unknown = reason is RejectionReason.UNKNOWN_PARAMETER
     if define:
-        find_wrong_parameters = (
-            define.unknown_parameters if is_unknown else define.missing_parameters
-        )
-        if not find_wrong_parameters(export.parameters):
+        find_wrong = define.unknown_parameters if is_unknown else define.missing_parameters
+        if not find_wrong(export.parameters):
             return (
                 f"The export suits {export.type.lower()} in {export.node.environment}. Deploy one "
                 "version of the define in both environments."
@@ -210,36 +226,6 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
     exporters = some(certnames(rejection.export.node for rejection in rejections))
     change = "no longer sets" if is_unknown else "sets"
     return f"See that the export at {at} {change} {detail}. Then run the agent on {exporters}."
-
-
-class RejectionReason(Enum):
-    UNKNOWN_PARAMETER = "unknown parameter"
-    MISSING_PARAMETER = "missing parameter"
-    INVALID_TAG = "invalid tag"  # which concat makes of a fragment's target
-    INVALID_TAG_PARAMETER = "invalid tag parameter"
-    RELATIVE_PATH = "relative path"
-    REFUSED_VALUE = "refused value"  # by a core type
-
-    @property
-    def stops_compile(self) -> bool:
-        """Return False if the catalog compiles and is stored, and only the agent refuses it."""
-        return self not in (RejectionReason.RELATIVE_PATH, RejectionReason.REFUSED_VALUE)
-
-
-class Defect(NamedTuple):
-    """What is wrong with an export."""
-
-    reason: RejectionReason
-    detail: str  # the names of the parameters at fault, or else the resource at fault
-    value: RefusedValue | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Rejection(Failure):
-    """One defect of an export, and the receivers that will refuse the export for it."""
-
-    export: Export
-    defect: Defect
 
 
 def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Rejection]:
@@ -250,12 +236,9 @@ def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Re
             yield from predictor.predict(export)
 
 
-def _is_overridden(export: Export, copy: Resource, defect: Defect) -> bool:
-    """Return whether a receiver's copy shows that it replaces the value that a type refuses."""
-    return defect.detail == str(export.ref) and find_refused_value(copy) is None
-
-
 class _RejectionPredictor:
+    """Tries each export on its receivers, with the version of the define that each has."""
+
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet = next_run, next_run.fleet
         self._environments = {node.environment for node in self._fleet.nodes if node.active}
@@ -287,11 +270,12 @@ class _RejectionPredictor:
                 continue
             # What only the agent refuses is stored, so an up-to-date catalog has the answer.
             is_up_to_date = node in copy_on and node.compiled_after(export.node)
-            if defect.reason is RejectionReason.RELATIVE_PATH:
-                if is_up_to_date or node in already_refusing:
-                    continue
-            elif defect.value and is_up_to_date and _is_overridden(export, copy_on[node], defect):
+            is_answered = is_up_to_date or node in already_refusing
+            if defect.reason is RejectionReason.RELATIVE_PATH and is_answered:
                 continue
+            is_in_the_copy = defect.value and is_up_to_date and defect.detail == str(export.ref)
+            if is_in_the_copy and find_refused_value(copy_on[node]) is None:
+                continue  # The receiver replaces the value.
             rejection_for(defect).nodes.add(node)
 
         if export.expanded or self._fleet.self_collection(export) is YES:
@@ -319,9 +303,9 @@ class _RejectionPredictor:
         parameters = export.parameters | dict.fromkeys(overridden, UNKNOWN)
         resources = [Resource(export.type, export.title, parameters)]
         if define := self._fleet.manifests.define(environment, export.type):
-            if unknown := [
-                name for name in define.unknown_parameters(parameters) if name not in overridden
-            ]:
+            # A parameter that only the receiver sets is no fault of the export.
+            unknown = define.unknown_parameters(parameters)
+            if unknown := [name for name in unknown if name not in overridden]:
                 return Defect(RejectionReason.UNKNOWN_PARAMETER, ", ".join(unknown))
             if missing := define.missing_parameters(parameters):
                 return Defect(RejectionReason.MISSING_PARAMETER, ", ".join(missing))

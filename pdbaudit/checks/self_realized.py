@@ -17,13 +17,6 @@ it anyway. The usual cause is a collector that was meant only for ordering.
 
     Package['compiler'] -> File <| tag == 'toolchain' |>
 
-## How to accept it
-
-    [[allow]]
-    check = "self-realized"
-    type = "Host"
-    reason = "each node should have its own entry too"
-
 ## What it cannot see
 
 `realize()`, and collectors whose query or condition needs Hiera.

@@ -20,14 +20,7 @@ one finding, whatever it exports.
 If the node is alive, mend its Puppet run instead. PuppetDB's `node-ttl` expires
 silent nodes by itself, but not those whose compiles fail while facts arrive.
 
-## How to accept it
-
-Raise `--stale-after`, or:
-
-    [[allow]]
-    check = "stale-export"
-    exporter = "laptop-*"
-    reason = "laptops are often away"
+If nodes are often away for that long, raise `--stale-after`.
 
 ## What it cannot see
 
@@ -42,19 +35,6 @@ from pdbaudit.checks.findings import Occurrence
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.flows import Flows
-
-
-def find(inputs: CheckInputs) -> Results:
-    staleness = Staleness(inputs)
-    for family, collecting, flows in staleness.exported.by_route():
-        for node, rows in flows.grouped(flows.exporter):
-            occurrence = staleness.describe_silent_node(node, rows)
-            yield replace(occurrence, family=family, collecting=collecting)
-
-
-def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
-    """Leave out the exporters that another finding stops from compiling."""
-    return occurrence.rows.unless(exporter=lambda node: node in known.stopped)
 
 
 class Staleness:
@@ -92,6 +72,19 @@ class Staleness:
             evidence=(self.describe([node]),),
             prerequisites=(self._policy.age_prerequisite,),
         )
+
+
+def find(inputs: CheckInputs) -> Results:
+    staleness = Staleness(inputs)
+    for family, collecting, flows in staleness.exported.by_route():
+        for node, rows in flows.grouped(flows.exporter):
+            occurrence = staleness.describe_silent_node(node, rows)
+            yield replace(occurrence, family=family, collecting=collecting)
+
+
+def _unexplained_rows(occurrence: Occurrence, known: Consequences) -> Flows:
+    """Leave out the exporters that another finding stops from compiling."""
+    return occurrence.rows.unless(exporter=lambda node: node in known.stopped)
 
 
 def _describe_duration(seconds: float) -> str:

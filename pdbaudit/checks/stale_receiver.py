@@ -17,14 +17,7 @@ exports too, this is a part of that node's `stale-export` finding.
 
     puppet agent --test    # on that node, to see why
 
-## How to accept it
-
-Raise `--stale-after`, or:
-
-    [[allow]]
-    check = "stale-receiver"
-    receiver = "standby.*"
-    reason = "it is started only for drills"
+If nodes are often away for that long, raise `--stale-after`.
 
 ## What it cannot see
 

@@ -5,32 +5,18 @@ another program may read it.
 
 ## Evidence
 
-No node holds a copy and its own node does not collect it. Besides that, its
-siblings are received, and one of these holds:
+No node holds a copy, no query returns it, and its own node does not collect it.
+Its siblings are received, and no collector matches it, or its tags differ from
+theirs, or all their receivers have compiled since. Until they have, it is
+listed as not checked. The near miss is suggested, such as a mistyped tag.
 
-- With `--manifests`, no collector matches it, whichever agent ran last.
-- Its explicit tags match those of no sibling that is received.
-- Every receiver of its family has compiled since it was exported.
-
-Otherwise it is listed as not checked until its receivers have run. A family
-that nobody collects is a warning if a collector would match it but runs on no
-node, or if it lacks the tag or parameter that gets similar exports collected.
-What a `puppetdb_query` in the manifests returns counts as received, and
-an export that it leaves out of a family is a warning.
-
-The near miss is suggested: a mistyped tag or target, a value in another
-parameter, or a filter on a parameter that the export leaves at its default. A
-default is not stored, so no filter matches it.
-
-With `--manifests`, a resource that has lost its `@@` is a warning too: another
-node's collector would take it, and either it has the tag that is asked for, or
-its fragment has no file on its own node.
+A family that nobody collects is a warning if a collector would match it but
+runs on no node, or if it lacks the tag or parameter that gets similar exports
+collected. With `--manifests`, so is a resource that has lost its `@@`.
 
 It is info if each receiver takes one of a node's variants, such as a public or
-a private address, and none needs this one.
-
-Exports with `ensure => absent` are left out, and so is that of a lone peer,
-which its own node's collector would take but for a `!=`.
+a private address, and none needs this one. Exports with `ensure => absent` are
+left out, and so is that of a lone peer.
 
 ## Before
 
@@ -41,20 +27,12 @@ which its own node's collector would take but for a `!=`.
 
     @@concat::fragment { "server ${host}": tag => 'shop', ... }
 
-## How to accept it
-
-    [[allow]]
-    check = "uncollected-export"
-    exporter = "*.staging.example.com"
-    reason = "staging has no monitor"
-
 ## What it cannot see
 
-A lost `@@` on a native type with no `tag`, or outside a class or under a
-condition. Whether another program reads the export. Without manifests, `puppetdb_query`
-is such a program, and a node that runs the collecting class is presumed to
-collect its own. Without `--compile`, an export that a function or a template
-may read is listed as not checked.
+A lost `@@` on a native type with no `tag`, outside a class or under a
+condition. Whether another program reads the export: without manifests,
+`puppetdb_query` is such a program. Without `--compile`, an export that a
+function or a template may read is listed as not checked.
 """
 
 from collections import defaultdict
@@ -69,7 +47,7 @@ from pdbaudit.checks.contract import (
     lowered,
     without_uncollected,
 )
-from pdbaudit.checks.findings import End, Occurrence, Severity
+from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.checks.shared.local_ends import find_lost_exports
 from pdbaudit.checks.shared.uncollected import (
@@ -280,7 +258,7 @@ class _CauseFinder:
         if close := self._concat_names.mistyped_as(family.target, 0.85):
             why = f"no node has the concat {family.target}, but one has {close}"
             fix = f"Change the target at {family.location} to {close}."
-            return NearMiss(why, fix, edits=(End.EXPORT,))
+            return NearMiss(why, fix)
         return None
 
     def find_difference_from_other_declarations(self, exports: list[Export]) -> NearMiss | None:
@@ -400,7 +378,7 @@ def _find_mistyped_tag(
             if close and not (is_strict and close in tag and len(tag) > len(close) + 1):
                 why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
                 fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
-                return NearMiss(why, fix, edits=(End.EXPORT,))
+                return NearMiss(why, fix)
     return None
 
 
@@ -416,7 +394,7 @@ def _find_missing_tag(next_run: NextRun, export: Export, siblings: list[Export])
     tags = some(f"'{tag}'" for tag in sorted(missing or _selecting_tags(next_run, example) - own))
     why = f"it lacks the tag {tags} of the siblings that are collected, such as {example.ref}"
     fix = f"Add the tag {tags} to the export at {export.family.location}."
-    return NearMiss(why, fix, edits=(End.EXPORT,), related=(example.location,))
+    return NearMiss(why, fix, related=(example.location,))
 
 
 def _find_unset(export: Export, siblings: list[Export], among: set[str]) -> NearMiss | None:
@@ -432,7 +410,7 @@ def _find_unset(export: Export, siblings: list[Export], among: set[str]) -> Near
         "stored, so a filter on it matches nothing"
     )
     fix = f"Set {names} in the export at {export.family.location}, even to the default."
-    return NearMiss(why, fix, edits=(End.EXPORT,))
+    return NearMiss(why, fix)
 
 
 CHECK = Check(find, RowKind.UNCOLLECTED, compares_answers=True, unexplained=without_uncollected)

@@ -32,13 +32,6 @@ Nor is an export that also gives another address of its host.
 If a clone really has the address of its original, give it a new one. If one of
 the two is retired, `puppet node deactivate` it.
 
-## How to accept it
-
-    [[allow]]
-    check = "wrong-address"
-    exporter = "standby*"
-    reason = "it takes over the primary's address"
-
 ## What it cannot see
 
 An address that only a custom fact shows, a host name that resolves wrongly,
@@ -71,15 +64,14 @@ _BRIDGE = re.compile(
     r"|(lxc|lxd|incus|vir)br\d+|(vbox|vm)net\d+"
 )
 _MAIN_ADDRESS_FACTS = ("networking.ip", "networking.ip6", "ipaddress", "ipaddress6")
-_FIX_THE_FACT = "At {at}, take the address from the interface that other hosts can reach."
 
 
-class _Fault(NamedTuple):
+class _WrongAddress(NamedTuple):
     """Why a suspect address is wrong, and for which of the hosts that give it."""
 
     certnames: list[str]
     evidence: str
-    fix: str  # with {at} for the declaration
+    fix: str  # "<at>" stands for the line of the declaration
     guess: str = ""
 
 
@@ -94,6 +86,9 @@ def find(inputs: CheckInputs) -> Results:
             if suspect.siblings and len(suspect.exports) > 1:
                 without_facts.update(n for n in suspect.sampled if not _addresses_of(nodes[n]))
             continue
+        evidence = [fault.evidence]
+        if siblings := _siblings_giving_own(suspect, nodes):
+            evidence.append(f"other hosts give their own, as {siblings[0]} does")
         wrong: set[Resource] = set()
         for certname in fault.certnames:
             wrong.update(suspect.exports[certname])
@@ -104,10 +99,10 @@ def find(inputs: CheckInputs) -> Results:
             occurrence = Occurrence(
                 severity="warning",
                 message=f"{family.heading} give an address that is not their host's own",
-                fix=fault.fix.format(at=family.location),
+                fix=fault.fix.replace("<at>", str(family.location)),
                 rows=rows,
                 family=family,
-                evidence=(fault.evidence, *_describe_siblings(suspect, nodes)),
+                evidence=tuple(evidence),
                 parameters=(suspect.parameter,),
             )
             yield lowered(occurrence, fault.guess)
@@ -117,7 +112,7 @@ def find(inputs: CheckInputs) -> Results:
         yield NotChecked("no-network-facts", reason, nodes=names, routine=True)
 
 
-def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _Fault | None:
+def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _WrongAddress | None:
     """Return why the address is wrong, or None if it may be a floating or a shared one."""
     if _lists_all_addresses(suspect, nodes):
         return None
@@ -133,16 +128,17 @@ def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _Fault | None:
     # Where all hosts give a bridge that is not their main address, they have chosen it.
     if all(bridges) and (is_main_address or (usual_facts and not _bridge_in(usual_facts))):
         evidence = f"{given}, which the facts show on the bridge {some(sorted(set(bridges)))}"
-        return _Fault(certnames, evidence, _FIX_THE_FACT)
+        fix = "At <at>, take the address from the interface that other hosts can reach."
+        return _WrongAddress(certnames, evidence, fix)
 
     owners = [name for name, facts in facts_on.items() if facts & usual_facts]
     if len(owners) > 1:
         fact = min(facts_on[owners[0]] & usual_facts, key=len)
         fix = (
             f"Give each of {some(owners)} an address of its own in {fact}, which the export at "
-            "{at} gives to others."
+            "<at> gives to others."
         )
-        return _Fault(certnames, f"{given}, which is the fact {fact} of {some(owners)}", fix)
+        return _WrongAddress(certnames, f"{given}, which is the fact {fact} of {some(owners)}", fix)
 
     borrowers = []
     for name in suspect.sampled:
@@ -154,10 +150,10 @@ def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _Fault | None:
     if len(_siblings_giving_own(suspect, nodes)) < len(suspect.siblings):
         return None
     evidence = f"{given}, which the facts show only on {owners[0]}"
-    fix = f"Correct the address that the export at {{at}} is given on {some(borrowers)}."
+    fix = f"Correct the address that the export at <at> is given on {some(borrowers)}."
     is_rare = len(suspect.siblings) > len(borrowers)
     guess = "" if is_rare else f"they may point at {owners[0]}, as few hosts give their own"
-    return _Fault(borrowers, evidence, fix, guess) if borrowers else None
+    return _WrongAddress(borrowers, evidence, fix, guess) if borrowers else None
 
 
 def _network_facts(node: Node) -> dict[str, object]:
@@ -214,11 +210,6 @@ def _differ_in_port(suspect: SuspectAddress) -> bool:
 
 def _siblings_giving_own(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:
     return [name for name, own in suspect.siblings.items() if _facts_with(nodes[name], own)]
-
-
-def _describe_siblings(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:
-    siblings = _siblings_giving_own(suspect, nodes)
-    return [f"other hosts give their own, as {siblings[0]} does"] if siblings else []
 
 
 CHECK = Check(find, reads=Data.MANIFESTS | Data.NETWORK_FACTS, fixed_by_retiring=True)

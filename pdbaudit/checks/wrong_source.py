@@ -25,14 +25,7 @@ proposes such rules from who exports today.
     class role::bastion {
     }
 
-## How to accept it
-
-Widen the rule, as in `from_class = ["profile::app", "profile::reports"]`, or:
-
-    [[allow]]
-    check = "wrong-source"
-    exporter = "migration01.*"
-    reason = "it reads the database until the move is done"
+Or widen the rule, as in `from_class = ["profile::app", "profile::reports"]`.
 
 ## What it cannot see
 
@@ -53,7 +46,9 @@ from pdbaudit.fleet.flows import Flows
 
 
 def find(inputs: CheckInputs) -> Results:
-    for rule in _rules_with_source(inputs.policy):
+    for rule in inputs.policy.restrict:
+        if not rule.source:
+            continue
         applied = AppliedRule(inputs.fleet, rule, rule.source)
         exporters = {export.node for export in applied.exports if export.active}
         not_allowed = {node for node in exporters if applied.forbids(node)}
@@ -61,10 +56,6 @@ def find(inputs: CheckInputs) -> Results:
         for family, rows in Flows.of_exports(unwanted).by_family():
             yield _occurrence(inputs.fleet, rule, family, set(rows.exports))
         yield from applied.not_checked(exporters)
-
-
-def _rules_with_source(policy: Policy) -> list[Rule]:
-    return [rule for rule in policy.restrict if rule.source]
 
 
 def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) -> Occurrence:
@@ -88,15 +79,12 @@ def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) 
         prerequisites=(rule.prerequisite,),
         inferred=False,
     )
-    return (
-        occurrence
-        if collected or uncollected or family.declared_in
-        else reword_for_query(occurrence)
-    )
+    is_only_queried = not (collected or uncollected or family.declared_in)
+    return reword_for_query(occurrence) if is_only_queried else occurrence
 
 
 def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
-    rules = _rules_with_source(policy)
+    rules = [rule for rule in policy.restrict if rule.source]
     return why_nothing_is_selected(fleet, rules, "[[restrict]] with a from_ key")
 
 

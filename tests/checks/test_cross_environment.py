@@ -1,5 +1,7 @@
 """A crossing of environments is a warning only where something shows that it is not meant."""
 
+import json
+
 import pytest
 
 from tests.support.catalog import FRAGMENT
@@ -137,3 +139,5 @@ def test_what_a_query_reads_counts_only_with_the_boundary(fleet):
     fleet.manifest("reader", f"class reader {{ $users = puppetdb_query('{query}') }}")
     assert crossings(fleet) == []
     assert crossings(fleet, *BOUNDARY) == [("warning", "trial", "live")]
+    report = json.loads(fleet.run("leaks", *BOUNDARY, "--format", "json").stdout)
+    assert [finding["inferred"] for finding in report["findings"]] == [False]

@@ -65,6 +65,15 @@ def test_a_clone_has_the_address_of_its_original(fleet, address):
     assert reported(fleet) == ["a", "b"]
 
 
+def test_an_interface_may_have_braces_in_its_name(fleet):
+    def tunnel(address):
+        return {"networking": {"interfaces": {"isatap.{4D3F}": {"ip": address}}}}, address
+
+    hosts = {"a": "192.0.2.50", "b": "192.0.2.50", "c": "192.0.2.51", "d": "192.0.2.52"}
+    add_site(fleet, {name: tunnel(address) for name, address in hosts.items()}, siblings=0)
+    assert reported(fleet) == ["a", "b"]
+
+
 @pytest.mark.parametrize(("siblings", "alarms"), [(3, ["copy"]), (1, [])])
 def test_a_host_gives_the_address_of_another(fleet, siblings, alarms):
     add_site(fleet, {"copy": (network("192.0.2.50"), "192.0.2.10")}, siblings + 1)

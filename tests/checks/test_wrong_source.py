@@ -54,7 +54,7 @@ def test_a_mistyped_class_is_refused(fleet, database):
 
 
 def test_the_proposed_rules_hold_today_and_catch_a_newcomer(fleet, database):
-    lines = fleet.run("policy", "init", "-").stdout.split("Any node can export")[1].split("\n\n")[0]
+    lines = fleet.run("policy", "init", "-").stdout.split("Any node can export")[1]
     policy = "\n".join(line[2:] for line in lines.splitlines() if line.startswith("# "))
     assert fleet.alarms(policy=policy) == []
     database.collect([fleet.host("web").export("Access", "web", inside="web")])

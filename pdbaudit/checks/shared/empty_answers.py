@@ -138,9 +138,8 @@ def find_empty_queries(fleet: Fleet) -> Iterator[Runs[QueryRun]]:
             return True
 
     certain = [run for run in fleet.queries.runs if run.is_certain]
-    for runs in grouped(
-        certain, lambda run: (run.collected_at.collector_at, run.node.environment)
-    ).values():
+    by_line = grouped(certain, lambda run: (run.collected_at.collector_at, run.node.environment))
+    for runs in by_line.values():
         served = [run for run in runs if run.answer.exports]
         served_in = {(run.node, run.collected_at.container) for run in served}
         empty = [run for run in runs if run.answer.is_empty] if served else []

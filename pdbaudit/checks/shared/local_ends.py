@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.checks.shared.uncollected import equality_tests
+from pdbaudit.checks.shared.uncollected import tags_compared
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import some
@@ -120,7 +120,7 @@ class _LostExport(NamedTuple):
     """A node's own resource that other nodes would collect, if it were exported."""
 
     resource: Export
-    takers: list[CollectorRun]
+    runs: list[CollectorRun]  # the collectors that would take it
     why: str
 
 
@@ -193,28 +193,25 @@ class _LostExportSearch:
             if (export.type, export.parameters) == (resource.type, resource.parameters):
                 return None
 
-        takers = []
-        for other, runs in fleet.collectors.that_may_collect([resource]).items():
+        runs = []
+        for other, candidates in fleet.collectors.that_may_collect([resource]).items():
             if other is not node:
-                takers += [run for run in runs if match(run.queries, resource) is YES]
+                runs += [run for run in candidates if match(run.queries, resource) is YES]
         if fragment:
-            takers = [run for run in takers if fleet.concats.files(run.node).targeted_by(fragment)]
+            runs = [run for run in runs if fleet.concats.files(run.node).targeted_by(fragment)]
             why = f"its fragment ends up in no file: {node.name} has no concat {fragment.target}"
-            return _LostExport(resource, takers, why) if takers else None
-        takers = [run for run in takers if _tags_asked(run) & resource.explicit_tags]
-        if not takers:
+            return _LostExport(resource, runs, why) if runs else None
+        runs = [run for run in runs if tags_compared(run.queries) & resource.explicit_tags]
+        if not runs:
             return None
         # A node that collects the type is expected to export it only if the exporters are peers.
         collecting = fleet.collectors.by_node(resource.type).keys()
-        if (
-            node in collecting
-            and not self._exporters(resource.type, takers[0].queries) <= collecting
-        ):
+        exporters = self._exporters(resource.type, runs[0].queries)
+        if node in collecting and not exporters <= collecting:
             return None
-        tag = min(_tags_asked(takers[0]) & resource.explicit_tags)
-        return _LostExport(
-            resource, takers, f"it has the tag '{tag}', which that collector asks for"
-        )
+        tag = min(tags_compared(runs[0].queries) & resource.explicit_tags)
+        why = f"it has the tag '{tag}', which that collector asks for"
+        return _LostExport(resource, runs, why)
 
     def _has_idle_tag(self, resource: Export) -> bool:
         """Return whether the resource has a tag that its own node may have no use for.
@@ -273,14 +270,9 @@ def _as_export(resource: Resource, node: Node, at: Location) -> Export:
     )
 
 
-def _tags_asked(run: CollectorRun) -> set[str]:
-    tests = equality_tests(run.queries)
-    return {str(test.value).lower() for test in tests if test.field == "tag"}
-
-
 def _describe_lost_exports(lost: list[_LostExport]) -> Occurrence:
-    first, takers, why = lost[0]
-    at, collector = first.location, takers[0].collected_at
+    first, runs, why = lost[0]
+    at, collector = first.location, runs[0].collected_at
     return Occurrence(
         severity="warning",
         message=f"{first.type} resources at {at} seem meant for other nodes, but are not exported",
@@ -292,7 +284,7 @@ def _describe_lost_exports(lost: list[_LostExport]) -> Occurrence:
         subject=f"not exported in {at.file}",
         evidence=(
             f"{first.ref} stays on {first.node.name}, and the collector at {collector.location} "
-            f"would take it to {some(certnames(run.node for run in takers))}",
+            f"would take it to {some(certnames(run.node for run in runs))}",
             why,
         ),
         related=(at, collector.location) if collector.location else (at,),

@@ -8,12 +8,12 @@ values for its attribute are searched for a known mistake, such as a typo.
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
-from pdbaudit.checks.findings import Edits, Occurrence
+from pdbaudit.checks.findings import Edits, End, Occurrence
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import KnownNames, some
@@ -122,6 +122,15 @@ def equality_tests(queries: Queries) -> list[Comparison]:
     return [test for test in comparisons(AnyOf(queries)) if test.operator == "=="]
 
 
+def tags_compared(queries: Queries, operator: str = "==") -> set[str]:
+    """Return the tags that the queries compare with this operator, in lower case."""
+    tags = set()
+    for test in comparisons(AnyOf(queries)):
+        if test.field == "tag" and test.operator == operator and isinstance(test.value, str):
+            tags.add(test.value.lower())
+    return tags
+
+
 def sample_runs(runs: Iterable[CollectorRun]) -> list[CollectorRun]:
     """Return one run for each of the first few different queries."""
     by_query = grouped(runs, lambda run: run.resolved.queries)
@@ -133,8 +142,8 @@ class NearMiss(NamedTuple):
 
     why: str
     fix: str
-    edits: Edits
-    exports: frozenset[Export] = frozenset()  # those that it explains
+    edits: Edits = (End.EXPORT,)
+    exports: Collection[Export] = ()  # those that it explains
     values: tuple[str, ...] = ()
     related: tuple[Location, ...] = ()
     rank: int = 0  # of several near misses, the one with the lowest rank is reported
@@ -162,7 +171,7 @@ class AskedValues:
             lambda type_, field, value: self._values(type_, field).mistyped_as(value)
         )
 
-    def is_nearer_another(self, type_: str, comparison: Comparison, value: str) -> bool:
+    def is_for_another(self, type_: str, comparison: Comparison, value: str) -> bool:
         """Return whether an export's value is rather a typo of what another query asks for."""
         meant = self._meant(type_, comparison.field, value)
         return meant is not None and meant.lower() != str(comparison.value).lower()
@@ -179,7 +188,7 @@ class AskedValues:
 class NearMissFinder:
     """Compares some exports of one type with the collectors that do not take them."""
 
-    def __init__(self, fleet: Fleet, exports: Sequence[Export], asked_for: "AskedValues") -> None:
+    def __init__(self, fleet: Fleet, exports: Sequence[Export], asked_for: AskedValues) -> None:
         self._fleet, self._index = fleet, ExportIndex(exports)
         # The queries of many nodes differ only in the comparison that is left out.
         self._candidates = cache(self._find_candidates)
@@ -200,8 +209,8 @@ class NearMissFinder:
         exports: set[Export] = set()
         for miss in misses:
             if (miss.rank, miss.related) == (best.rank, best.related):
-                exports |= miss.exports
-        return best._replace(exports=frozenset(exports))
+                exports.update(miss.exports)
+        return best._replace(exports=exports)
 
     def _find_in_run(self, run: CollectorRun, any_value: bool) -> Iterator[NearMiss]:
         queries, at = run.resolved.queries, run.collected_at.location
@@ -212,9 +221,7 @@ class NearMissFinder:
             candidates = self._candidates(wider, comparison.field, matched)
             if not candidates.exports:
                 continue
-            is_for_another = partial(
-                self._asked_for.is_nearer_another, run.collector.type, comparison
-            )
+            is_for_another = partial(self._asked_for.is_for_another, run.collector.type, comparison)
             miss = _find_known_mistake(comparison, candidates, at, is_for_another)
             if not miss and any_value:
                 miss = _describe_other_value(comparison, candidates, at, is_for_another)
@@ -257,10 +264,8 @@ class _Candidates:
     def late_default(self) -> tuple[Location, list[Export]] | None:
         """Return a resource default for the attribute that comes too late, and those exports."""
         for at, exports in grouped(self.unset, lambda export: export.location).items():
-            declaration = self._fleet.manifests.declaration(
-                exports[0].file, at.line, at.environment
-            )
-            if declaration and (default := declaration.late_default(self._attribute)):
+            code = self._fleet.manifests.declaration(exports[0].file, at.line, at.environment)
+            if code and (default := code.late_default(self._attribute)):
                 return replace(at, line=default.span.line), exports
         return None
 
@@ -289,7 +294,7 @@ def _find_known_mistake(
             "stands after the export, and so does not apply to it",
             f"Move the default at {default} above the export at {export_at}.",
             edits=(default, export_at),
-            exports=frozenset(exports),
+            exports=exports,
             related=(default, export_at),
         )
     if not isinstance(wanted, str | int | float):
@@ -307,7 +312,7 @@ def _find_known_mistake(
             f"'{wanted}' at {at} is in single quotes, so the variable is not expanded",
             f'Write "{wanted}" in double quotes at {at}.',
             edits=(at,),
-            exports=frozenset(fitting),
+            exports=fitting,
         )
 
     # The value is right as text, but it is stored in an array or as another data type.
@@ -318,7 +323,7 @@ def _find_known_mistake(
             f"the filter on {field} at {at} fails, because PuppetDB's comparison {reason}",
             f"Give {field} the same form in the export and the collector.",
             edits=(exports[0].location, at),
-            exports=frozenset(exports),
+            exports=exports,
             rank=1,
         )
 
@@ -329,7 +334,7 @@ def _find_known_mistake(
             f'the value that {at} asks for in {field} is in {other} of "{exports[0].title}"',
             f"Compare {other} instead of {field} at {at}.",
             edits=(at,),
-            exports=frozenset(exports),
+            exports=exports,
             rank=2,
         )
 
@@ -343,7 +348,7 @@ def _find_known_mistake(
             quoted if is_public else vague,
             f"Spell the {field} the same in the export and in the collector at {at}.",
             edits=(exports[0].location, at),
-            exports=frozenset(exports),
+            exports=exports,
             values=() if is_public else (quoted,),
             rank=3,
         )
@@ -354,7 +359,7 @@ def _find_known_mistake(
             "a default is not stored, so it matches nothing",
             f"Set {field} in the export, even to its default.",
             edits=(candidates.unset[0].location,),
-            exports=frozenset(candidates.unset),
+            exports=candidates.unset,
             rank=4,
         )
     return None
@@ -389,7 +394,7 @@ def _describe_other_value(
         f"{why}: {quoted}" if is_public else why,
         fix,
         edits,
-        exports=frozenset(exports),
+        exports=exports,
         values=() if is_public else (quoted,),
         related=(example.location,),
         rank=5,
