@@ -28,6 +28,7 @@ from pdbaudit.changes.sharing import (
     Sharing,
     SharingChange,
     compare_sharing,
+    compiled_in_only_one,
     describe_sharing,
 )
 from pdbaudit.checks import CHECKS
@@ -255,6 +256,8 @@ def compare_fleets(
     leaks = find_leaked_flows(before)
     old_sharing = describe_sharing(old, leaks)
     new_sharing = describe_sharing(new, earlier=old_sharing)
+    without_answers = compiled_in_only_one(old, new)
+    losses = Losses(old_sharing, new_sharing, new, without_answers, frozen)
     compared_nodes = (_audited(old) & _audited(new)).difference(frozen)
     difference = FleetDifference(
         description,
@@ -265,7 +268,7 @@ def compare_fleets(
         caveats=[],
         diffs=_diff_concat_files(old, new, compared_nodes) if with_diffs else None,
         leaks=leaks,
-        left_with_nothing=Losses(old_sharing, new_sharing, new, frozen).left_with_nothing,
+        left_with_nothing=losses.left_with_nothing,
         is_observed=predicted is None,
         policy=after.policy,
     )
@@ -284,7 +287,7 @@ def _find_moves(
     old: Fleet, old_sharing: Sharing, new: Fleet, new_sharing: Sharing, frozen: Collection[str]
 ) -> list[Move]:
     """Return the changes between two sharings as flows: collected, then queried, then own."""
-    parts = defaultdict(list)
+    parts, without_answers = defaultdict(list), compiled_in_only_one(old, new)
     for change in compare_sharing(old_sharing, new_sharing):
         sharing = old_sharing if change.kind == LOSES else new_sharing
         parts[change.delivery.via, change.kind].append(_flows_of(change, sharing))
@@ -293,6 +296,7 @@ def _find_moves(
         for kind in (GAINS, LOSES, CHANGES):
             flows = Flows.joined(parts[via, kind]).unless(receiver=lambda node: node.name in frozen)
             if via == "query":
+                flows = flows.unless(receiver=lambda node: node.name in without_answers)
                 flows = flows.each_once()  # several queries of a node may return one export
             elif via == OWN:
                 flows = _surely_not_applied(flows.exports, new if kind == LOSES else old)

@@ -80,16 +80,21 @@ class Losses:
 
     `left_with_nothing` lists the losses that count as a warning. `unknown` has, for each route,
     the nodes that may be left with nothing but cannot be judged yet. The `frozen` nodes keep a
-    catalog that says nothing of the change.
+    catalog that says nothing of the change. Of those `without_answers`, the queries are not judged.
     """
 
     def __init__(
-        self, before: Sharing, after: Sharing, fleet: Fleet, frozen: Collection[str] = ()
+        self,
+        before: Sharing,
+        after: Sharing,
+        fleet: Fleet,
+        without_answers: Collection[str],
+        frozen: Collection[str] = (),
     ) -> None:
-        self._before, self._fleet, self._frozen = before, fleet, frozen
+        self._before, self._after, self._fleet = before, after, fleet
+        self._without_answers, self._frozen = without_answers, frozen
         self._old_routes = before.by_route()
         self._active = {node.name: node for node in fleet.nodes if node.active}
-        self._after = after
         self._in_before, self._in_after = Counterparts(after, before), Counterparts(before, after)
         self._holders = after.nodes_by_export(lambda delivery: delivery.receivers)
         self._collectors = after.nodes_by_export(lambda d: 0 if d.query else d.receivers)
@@ -126,7 +131,7 @@ class Losses:
         """Note which nodes now get anything that is no leak, and which get something new."""
         self._supplied_by_route: dict[Route, int] = defaultdict(int)
         self._supplied_by_collector: dict[object, int] = defaultdict(int)
-        self._gained_from_exporter: dict[object, int] = defaultdict(int)
+        self._gained_from: dict[object, int] = defaultdict(int)
         self._gained_by_new_route: dict[object, int] = defaultdict(int)
         had = self._before.nodes_by_export(lambda delivery: delivery.receivers)
         leaked = self._before.nodes_by_export(lambda delivery: delivery.leaked)
@@ -137,12 +142,10 @@ class Losses:
                 gained = supplied & ~had.get(delivery.export_name, 0)
                 if route.has_node_rows:
                     gained = supplied & ~self._in_before.nodes_with(delivery)
+                else:
+                    self._gained_from[route.type, route.target, delivery.exporter] |= gained
                 self._supplied_by_route[route] |= supplied
                 self._supplied_by_collector[_collector_key(route)] |= supplied
-                if not route.has_node_rows:
-                    self._gained_from_exporter[route.type, route.target, delivery.exporter] |= (
-                        gained
-                    )
                 self._gained_by_new_route[_successor_key(route)] |= gained & ~had_route
 
     def _find_nodes_with_nothing(
@@ -161,7 +164,7 @@ class Losses:
         with_active_exporter = 0
         for delivery in deliveries:
             kept = self._still_has(delivery)
-            renamed = self._gained_from_exporter[route.type, route.target, delivery.exporter]
+            renamed = self._gained_from[route.type, route.target, delivery.exporter]
             lacking &= ~(delivery.wanted & (kept | renamed))
             if delivery.exporter in self._active:
                 with_active_exporter |= delivery.wanted
@@ -205,13 +208,13 @@ class Losses:
             # A copy whose export is gone or renamed stays until the node's next run.
             return (node, route.type, route.container) not in self._untraced_copies
         assert route.container
-        name, is_compiled = route.container.code_name, node in fleet.collectors.compiled
-        if is_compiled != bool(self._before.compiled & self._before.node_set([node.name])):
+        if node.name in self._without_answers:
             return False
-        if not (is_compiled or fleet.manifests.shows(node.environment, name)):
-            return False
-        if not is_compiled and fleet.manifests.unreadable_in([node.environment], [name]):
-            return False
+        if node not in fleet.collectors.compiled:
+            name, environment = route.container.code_name, node.environment
+            is_shown = fleet.manifests.shows(environment, name)
+            if not is_shown or fleet.manifests.unreadable_in([environment], [name]):
+                return False
         for run in self._query_runs.get((node, route.container), ()):
             is_known = not run.answer.refusal if route.has_node_rows else run.answer.knows_exports
             if not (is_known and run.is_certain):
@@ -246,10 +249,8 @@ class Losses:
         """Tell whether the collector or query gets its own node's export, as a lone peer's does."""
         if route.via == "query":
             for run in self._query_runs.get((node, route.container), ()):
-                is_this_query = route.collector.startswith(
-                    masker().mask(run.collected_at.collector)
-                )
-                if is_this_query and any(export.node is node for export in run.answer.exports):
+                code, exports = masker().mask(run.collected_at.collector), run.answer.exports
+                if route.collector.startswith(code) and any(e.node is node for e in exports):
                     return True
             return False
         for export in self._own_exports_like(route, node):

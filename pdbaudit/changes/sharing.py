@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
@@ -56,16 +56,16 @@ class Route(NamedTuple):
         return self.via == "query" and not self.declared_in
 
     @property
-    def query(self) -> "_Query":
+    def query(self) -> _Query:
         return (self.container, self.collector) if self.via == "query" else None
 
     @property
     def exports(self) -> str:
         """Return the exports' name in a sentence, such as "Host from profile::web"."""
+        if self.has_node_rows and self.type == "Node":
+            return "rows about other nodes"
         if self.has_node_rows:
-            return (
-                "rows about other nodes" if self.type == "Node" else f"{self.type} of other nodes"
-            )
+            return f"{self.type} of other nodes"
         target = f" for {self.target}" if self.target else ""
         return f"{self.type}{target} from {hide_regex_node_titles(self.declared_in)}"
 
@@ -117,7 +117,6 @@ class Sharing:
     deliveries: list[Delivery] = field(default_factory=list)
     # Where a define collects: each class around its instance, with the nodes where that holds.
     classes_around: dict[Route, dict[str, int]] = field(default_factory=dict)
-    compiled: int = 0  # the nodes whose questions were recorded, so that all their queries show
     # A state does not keep these.
     senders: dict[_Query, int] = field(default_factory=dict)  # of each query, answered or not
     collector_locations: dict[Route, Location | None] = field(default_factory=dict)
@@ -197,7 +196,7 @@ def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
     """Yield every gain, loss and change. Both sharings must number their nodes alike."""
     had, has = Counterparts(after, before), Counterparts(before, after)
     for delivery in after.deliveries:
-        gained = had.comparable(delivery)
+        gained = delivery.receivers
         for content, nodes in had.versions_of(delivery):
             gained &= ~nodes
             is_changed = content and delivery.content and content != delivery.content
@@ -206,7 +205,7 @@ def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
         if gained:
             yield SharingChange(GAINS, delivery, gained)
     for delivery in before.deliveries:
-        if lost := has.comparable(delivery) & ~has.nodes_with(delivery):
+        if lost := delivery.receivers & ~has.nodes_with(delivery):
             yield SharingChange(LOSES, delivery, lost)
 
 
@@ -227,12 +226,6 @@ class Counterparts:
             by_content = by_query.setdefault(delivery.query, defaultdict(int))
             by_content[delivery.content] |= delivery.receivers
 
-    def comparable(self, delivery: Delivery) -> int:
-        """Return the receivers for which the other sharing would show such a delivery."""
-        if delivery.query:
-            return delivery.receivers & ~(self._own.compiled ^ self._other.compiled)
-        return delivery.receivers
-
     def nodes_with(self, delivery: Delivery) -> int:
         return union(nodes for _, nodes in self.versions_of(delivery))
 
@@ -249,6 +242,11 @@ class Counterparts:
             for query, by_content in by_query.items() if without_query else ():
                 for content, nodes in by_content.items():
                     yield content, nodes & without_query & ~self._own.nodes_by_query[query]
+
+
+def compiled_in_only_one(old: Fleet, new: Fleet) -> set[str]:
+    """Return the nodes whose queries cannot be compared: a compile shows more than manifests do."""
+    return set(certnames(old.collectors.compiled)) ^ set(certnames(new.collectors.compiled))
 
 
 def describe_sharing(
@@ -269,7 +267,6 @@ def describe_sharing(
         own = own_flows(fleet, fleet.exports.active)
         flows = Flows.joined([fleet.copies.traced, fleet.copies.untraced, fleet.queries.flows, own])
     sharing = Sharing(list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)])), flows=flows)
-    sharing.compiled = sharing.node_set(certnames(fleet.collectors.compiled))
     code_at = cache(lambda collected_at: name_code(collected_at, digest))
     for collected_at, runs in grouped(fleet.queries.runs, lambda run: run.collected_at).items():
         senders = sharing.node_set(run.node.name for run in runs)
@@ -383,61 +380,59 @@ def runs_container(fleet: Fleet, node: Node, container: Ref | None) -> bool:
 
 def _find_classes_around(fleet: Fleet, sharing: Sharing) -> dict[Route, dict[str, int]]:
     """Return, for each route that ends in a define, the classes around it and on which nodes."""
-    finder, nodes = _EnclosingClasses(fleet), {node.name: node for node in fleet.nodes}
+    nodes, node_blocks = {node.name: node for node in fleet.nodes}, fleet.declared.by_node(["Node"])
+    declaring = cache(partial(_declaring_manifests, fleet))
     around = {}
     for route, deliveries in sharing.by_route().items():
         if route.container is None or route.container.type in ("Class", "Node"):
             continue
         nodes_by_class: dict[str, int] = defaultdict(int)
         for certname in sharing.certnames(union(delivery.receivers for delivery in deliveries)):
-            for name in finder.around(nodes[certname], route.container):
+            node = nodes[certname]
+            classes = _classes_around(fleet, node, route.container, declaring)
+            if "main" in classes and node_blocks[node]:
+                classes = classes - {"main"} | {block.ref.code_name for block in node_blocks[node]}
+            for name in classes:
                 nodes_by_class[name] |= sharing.node_set([certname])
         around[route] = dict(nodes_by_class)
     return around
 
 
-class _EnclosingClasses:
-    """Finds the class around an instance of a define, by the manifest that declares the instance.
+def _classes_around(
+    fleet: Fleet, node: Node, instance: Ref, declaring: Callable[[Node, str], dict[str, str | None]]
+) -> set[str]:
+    """Return the class around an instance of a define, or several if it may be any of them.
 
-    Puppet stores that manifest's path, and loads a class or define from the path of its name.
+    Puppet stores the path of the manifest that declares the instance, and loads a class or define
+    from the path of its name. The set is empty if the class is unknown, or the instance exported.
     """
+    classes, seen = set(), {instance.code_name}
+    pending = [declaring(node, instance.code_name).get(instance.title)]
+    while pending:
+        manifest = pending.pop()
+        if manifest is None:
+            return set()
+        name = code_name_of_manifest(manifest)
+        if not name:
+            classes.add("main")
+            continue
+        outer_instances = fleet.instances.of(name).get(node)
+        if not outer_instances:
+            return set()
+        if outer_instances[0].type == "Class":
+            classes.add(name)
+        elif name not in seen:
+            seen.add(name)
+            # A define that wraps another one usually hands its title on.
+            outer = declaring(node, name)
+            pending += [outer[instance.title]] if instance.title in outer else {*outer.values()}
+    return classes
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._node_blocks = fleet, fleet.declared.by_node(["Node"])
-        self._manifests_by_title = cache(self._find_manifests)
 
-    def around(self, node: Node, instance: Ref) -> set[str]:
-        """Return the class or node block around an instance, or several if it may be any of them.
-
-        The set is empty if that is unknown, or if the instance is itself an exported resource.
-        """
-        classes, seen = set(), {instance.code_name}
-        pending = [self._manifests_by_title(node, instance.code_name).get(instance.title)]
-        while pending:
-            manifest = pending.pop()
-            if manifest is None:
-                return set()
-            name = code_name_of_manifest(manifest)
-            if not name:
-                blocks = [block.ref.code_name for block in self._node_blocks[node]]
-                classes.update(blocks or ["main"])
-                continue
-            outer_instances = self._fleet.instances.of(name).get(node)
-            if not outer_instances:
-                return set()
-            if outer_instances[0].type == "Class":
-                classes.add(name)
-            elif name not in seen:
-                seen.add(name)
-                # A define that wraps another one usually hands its title on.
-                outer = self._manifests_by_title(node, name)
-                pending += [outer[instance.title]] if instance.title in outer else {*outer.values()}
-        return classes
-
-    def _find_manifests(self, node: Node, define: str) -> dict[str, str | None]:
-        """Return the manifest that declares each instance on a node; None for an exported one."""
-        manifests = {}
-        for instance in self._fleet.instances.of(define).get(node, ()):
-            manifest = None if isinstance(instance, Export) else instance.file
-            manifests[masker().mask(instance.title)] = manifest
-        return manifests
+def _declaring_manifests(fleet: Fleet, node: Node, define: str) -> dict[str, str | None]:
+    """Return, by title, the manifest that declares each instance; None for an exported one."""
+    manifests = {}
+    for instance in fleet.instances.of(define).get(node, ()):
+        manifest = None if isinstance(instance, Export) else instance.file
+        manifests[masker().mask(instance.title)] = manifest
+    return manifests

@@ -111,19 +111,18 @@ def _show_and_exit(
     """Write each output. SARIF alone uses the `hunks`, and the code's folder in its repository."""
     from pdbaudit.output import differences, markdown, sarif
 
-    show_values = showing.show_values
+    text = differences.DifferenceText(difference, showing.show_values)
     # Standard output comes last, since a pipe that closes early ends the command.
     for output in sorted(showing.outputs, key=lambda output: output.path is None):
         with output.open() as stream:
             if output.format == "markdown":
-                markdown.write_difference(stream, difference, show_values)
+                markdown.write_difference(stream, text)
             elif output.format == "sarif":
-                sarif.write_difference(stream, difference, show_values, hunks, code_folder)
+                sarif.write_difference(stream, text, hunks, code_folder)
             else:
-                differences.write_difference(stream, difference, output.format, show_values)
+                differences.write_difference(stream, text, output.format)
     if all(output.hides_remarks for output in showing.outputs):
-        remarks = differences.format_difference_remarks(Terminal(sys.stderr), difference)
-        remark(remarks, differences.summarize_difference(difference))
+        remark(differences.format_difference_remarks(Terminal(sys.stderr), text), text.summary())
     exit_with(exit_code(difference.fails(showing.fail_on), difference.not_checked))
 
 

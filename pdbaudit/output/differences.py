@@ -1,8 +1,8 @@
 """What `simulate`, `diff` and `preview` print: the difference between two fleets.
 
 A difference has *moves* (flows that are gained, lost or changed), *shifts* (findings that begin,
-grow, shrink or end) and *stops* (compiles that fail). The moves become one DataFrame, from which
-all the totals and tables come. `describe_difference` has the sentences that every format shows.
+grow, shrink or end) and *stops* (compiles that fail). `DifferenceText` makes one DataFrame of
+the moves, from which all the totals and tables come, and has the sentences that every format shows.
 """
 
 import json
@@ -50,7 +50,7 @@ _PAST_TENSE = {
     MAY_LOSE: "perhaps lost",
 }
 _ROUTES = {OWN: " its own", "collector": "", "query": " by query"}
-# The headings of the lists that `describe_difference` returns.
+# The headings of the lists in `DifferenceText.lists`.
 STOPS, LOSSES, SENDERS = "Compiles that fail", "Left with nothing", "New senders"
 PAUSES = "Compiles that fail only until the exporters have run"
 PARAMETERS, NOT_CHECKED = "Changed parameters", "Not checked"
@@ -58,23 +58,137 @@ RESOURCES = "Resources that differ"
 _RESOURCE_VERBS = {"added": "is added", "removed": "is removed", "changed": "changes"}
 
 
-def write_difference(
-    stream: TextIO, difference: FleetDifference, output_format: str, show_values: bool
-) -> None:
-    """Write the difference as "table", "csv" or "json"."""
-    # A simulation changes only collectors, so it has no column `via`.
-    via = ["via"] if difference.is_observed else []
-    if output_format == "table":
-        stream.write(_format_table(Terminal(stream), difference, show_values) + "\n")
-    elif output_format == "csv":
-        columns = [*_NODE_COLUMNS, "id", "check", "severity", *via]
-        write_csv(stream, Listing(columns, _csv_rows(difference, show_values)))
-    else:
-        rows = Listing([*_NODE_COLUMNS, *via], _node_rows(difference, show_values))
-        write_json(stream, {**_json_members(difference), "rows": rows})
+class DifferenceText:
+    """The totals and the sentences of a difference. `lists` has sentences under headings."""
+
+    def __init__(self, difference: FleetDifference, show_values: bool) -> None:
+        self.difference, self.show_values = difference, show_values
+        nodes = {node.name: node for node in (*difference.before.nodes, *difference.after.nodes)}
+        self._names = {node.name: name for node, name in short_names([*nodes.values()]).items()}
+        self.resources = difference.resources.listed if difference.resources else []
+        self.moves = _move_table(difference)
+        self.totals = self._count_totals()
+
+        losses, reasons = difference.left_with_nothing, difference.unchecked_nodes
+        unchecked = grouped(reasons, lambda certname: reasons[certname])
+        self.lists = {
+            NOT_CHECKED: [f"{self.name(nodes)}: {reason}." for reason, nodes in unchecked.items()],
+            STOPS: [self._describe_stops(stops) for stops in group_stops(difference.stops)],
+            PAUSES: [self._describe_stops(stops) for stops in group_stops(difference.pauses)],
+            LOSSES: [f"{self.name(loss.nodes)}: {loss.reason}." for loss in losses],
+            SENDERS: [sender.sentence(self.short_name) for sender in difference.new_senders],
+            PARAMETERS: self._describe_altered_copies(),
+        }
+
+    def short_name(self, certname: str) -> str:
+        return self._names[certname]
+
+    def name(self, certnames: Iterable[str]) -> str:
+        """Return the short names of the first few nodes."""
+        return some(certnames, shown=self.short_name)
+
+    def _count_totals(self) -> Counter[str]:
+        """Count the changed nodes, the failing compiles, the ended leaks and each kind of move.
+
+        For each kind, "gains" counts flows between nodes, and "gains_own" a node's own exports.
+        """
+        difference, sizes = self.difference, count_by(self.moves, "change", "route")
+        totals = Counter(nodes=len({*self.moves["node"].unique(), *certnames(difference.edited)}))
+        always_counted = [GAINS, LOSES, CHANGES] if difference.is_observed else []
+        for change in always_counted + [change for change, _ in difference.moves]:
+            key = change.replace(" ", "_")
+            totals[key] = sizes[change, "collector"] + sizes[change, "query"]
+            totals[f"{key}_own"] = sizes[change, OWN]
+        if difference.resources:
+            totals["resources"] = sum(difference.resources.counts.values())
+        totals["stops"] = len({stop.node for stop in difference.stops if stop.certain})
+        totals["leaks_ended"] = totals[LOSES] + totals[f"{LOSES}_own"] - len(difference.wanted_lost)
+        return totals
+
+    def _describe_stops(self, stops: list[Stop]) -> str:
+        verb, reason = "would" if stops[0].certain else "may", stops[0].reason.rstrip(".")
+        return f"{self.name(stop.node.name for stop in stops)} {verb} stop: {reason}."
+
+    def _describe_altered_copies(self) -> list[str]:
+        titles = defaultdict(set)
+        for change, flows in self.difference.moves:
+            for copy in flows.copy.distinct if change == CHANGES else ():
+                titles[copy.type, _describe_alteration(copy, self.show_values)].add(copy.title)
+        return [f"{type_}[{some(sorted(same))}]: {how}" for (type_, how), same in titles.items()]
+
+    def format_resource(self, terminal: Terminal, resource: ResourceChange) -> str:
+        """Return a sentence on a resource that differs, and below it its parameters and diffs."""
+        nodes = self.name(resource.nodes)
+        if len(resource.nodes) > 1:
+            nodes = f"{count(len(resource.nodes), 'node')} ({nodes})"
+        sentence = f"{resource.ref} {_RESOURCE_VERBS[resource.kind]} on {nodes}"
+        if causes := _describe_causes(resource, self.short_name):
+            sentence += f", {causes}"
+        lines = [terminal.paragraph(sentence, "  ", "    ")]
+        for text in _describe_parameters(resource):
+            lines.append(terminal.paragraph(text, " " * 6, " " * 8))
+        lines += [_printable_diff(each.diff) for each in resource.parameters if each.diff]
+        return "\n".join(lines)
+
+    def moves_by_node(self) -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
+        """Yield each certname with the ways in which its flows change: how many, and some titles."""
+        for certname, rows in self.moves.groupby("node", observed=True):
+            ways = []
+            for (change, route), same in rows.groupby(["change", "route"], observed=True)["title"]:
+                ways.append((f"{change}{_ROUTES[str(route)]}", len(same), some(same)))
+            yield str(certname), ways
+
+    def summary(self) -> str:
+        """Return the closing sentences, which count all that changes."""
+        difference, totals, clauses = self.difference, self.totals, []
+        for change, verb in _PAST_TENSE.items():
+            key = change.replace(" ", "_")
+            if change == LOSES:
+                clauses.append(self.wanted_losses())
+                if totals["leaks_ended"]:
+                    clauses.append(f"{count(totals['leaks_ended'], 'leaked flow')} ended")
+            else:
+                clauses.append(_count_moved(totals[key], totals[f"{key}_own"], verb))
+        moves = ", ".join(filter(None, clauses)) or "nothing gained or lost"
+
+        sentences = [f"Changed on {count(totals['nodes'], 'node')}: {moves}."]
+        if not totals["nodes"] and difference.is_observed:
+            sentences = ["No flow changes."]
+        if difference.resources and totals["resources"]:
+            resources = count(totals["resources"], "resource differs", "resources differ")
+            listed = sum(len(resource.nodes) for resource in self.resources)
+            hint = "; --resources lists them" if totals["resources"] > listed else ""
+            sentences.append(
+                f"{resources} on {count(len(difference.resources.counts), 'node')}{hint}."
+            )
+        if totals["stops"]:
+            sentences.append(f"{count(totals['stops'], 'node')} would not compile.")
+        if difference.left_with_nothing:
+            sentences.append(f"{self.left_with_nothing()}.")
+        shifts = []
+        for verb, number in Counter(shift.verb for shift in difference.shifts).items():
+            shifts.append(count(number, f"finding {verb}", f"findings {verb.removesuffix('s')}"))
+        sentences.append(f"{', '.join(shifts) or 'No finding ends or begins'}.")
+        if difference.unchecked_nodes:
+            sentences.append(f"Not checked: {count(len(difference.unchecked_nodes), 'node')}.")
+        if difference.is_partial:
+            sentences.append("This is partial.")
+        return " ".join(sentences)
+
+    def wanted_losses(self) -> str:
+        """Return a clause that counts the lost flows which were not leaks, or "" if none is."""
+        own = len(self.difference.wanted_lost.within_a_node())
+        return _count_moved(len(self.difference.wanted_lost) - own, own, "lost")
+
+    def left_with_nothing(self) -> str:
+        """Return a clause such as "2 nodes left with nothing"."""
+        losses = self.difference.left_with_nothing
+        nodes = {certname for loss in losses for certname in loss.nodes}
+        until = " until the exporters have run" if all(loss.is_passing for loss in losses) else ""
+        return f"{count(len(nodes), 'node')} left with nothing{until}"
 
 
-def move_table(difference: FleetDifference) -> "pd.DataFrame":
+def _move_table(difference: FleetDifference) -> "pd.DataFrame":
     """Return a row for each flow of each move, in their order. Its `route` is a key of _ROUTES."""
     flows = Flows.joined(flows for _, flows in difference.moves)
     changes = [Column.repeated(change, len(flows)) for change, flows in difference.moves]
@@ -94,20 +208,96 @@ def move_table(difference: FleetDifference) -> "pd.DataFrame":
     return moves
 
 
+def worse_findings(difference: FleetDifference) -> list[Finding]:
+    """Return the findings that begin or grow, with advice that starts at the site's own code."""
+    own_code = OwnCode(difference.after, difference.policy)
+    return [own_code.lead_advice(shift.finding) for shift in difference.shifts if shift.is_worse]
+
+
+def group_stops(stops: Sequence[Stop]) -> list[list[Stop]]:
+    """Return the stops in groups that have the same reason and are equally certain."""
+    return list(grouped(stops, lambda stop: (stop.certain, stop.reason)).values())
+
+
+def _count_moved(flows: int, own: int, verb: str) -> str:
+    """Return a clause such as "2 flows and 1 own export lost", or "" if both numbers are 0."""
+    numbers = {"flow": flows, "own export": own}
+    counted = [count(number, noun) for noun, number in numbers.items() if number]
+    return f"{' and '.join(counted)} {verb}" if counted else ""
+
+
+def _describe_alteration(copy: Copy | None, show_values: bool) -> str:
+    """Return the parameters that change in this copy, or an empty string if none do."""
+    if not isinstance(copy, AlteredCopy):
+        return ""
+    if not show_values:
+        return ", ".join(copy.altered)
+    changes = []
+    for name in copy.altered:
+        old, new = _format_value(copy.was.get(name)), _format_value(copy.parameters.get(name))
+        changes.append(f"{name}: {old} -> {new}")
+    return "; ".join(changes)
+
+
+def _format_value(value: Any) -> str:
+    return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _describe_causes(resource: ResourceChange, name_of: Callable[[str], str]) -> str:
+    """Return a clause that starts with "because", or "" if no query is known to be the cause."""
+    if resource.because is None:
+        return ""
+    causes = some(resource.because, 3, lambda cause: f"{name_of(cause.certname)} {cause.predicate}")
+    return f"because {causes or 'a query has another answer'}"
+
+
+def _describe_parameters(resource: ResourceChange) -> list[str]:
+    """Return a line for each parameter with its values, or one line with only their names."""
+
+    def describe(parameter: ParameterChange) -> str:
+        if parameter.is_sensitive:
+            return f"{parameter.name} (Sensitive)"
+        if not parameter.values:
+            return parameter.name
+        old, new = map(_format_value, parameter.values)
+        shown = {"added": new, "removed": old, "changed": f"{old} -> {new}"}
+        return f"{parameter.name}: {shown[resource.kind]}"
+
+    texts = [describe(parameter) for parameter in resource.parameters]
+    if any(parameter.values for parameter in resource.parameters):
+        return texts
+    return [", ".join(texts)] if resource.kind == "changed" else []
+
+
+def write_difference(stream: TextIO, text: DifferenceText, output_format: str) -> None:
+    """Write the difference as "table", "csv" or "json"."""
+    # A simulation changes only collectors, so it has no column `via`.
+    via = ["via"] if text.difference.is_observed else []
+    if output_format == "table":
+        stream.write(_format_table(Terminal(stream), text) + "\n")
+    elif output_format == "csv":
+        columns = [*_NODE_COLUMNS, "id", "check", "severity", *via]
+        write_csv(stream, Listing(columns, _csv_rows(text)))
+    else:
+        rows = Listing([*_NODE_COLUMNS, *via], _node_rows(text))
+        write_json(stream, {**_json_members(text), "rows": rows})
+
+
 # Rows and JSON
 
 
-def _csv_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells]:
+def _csv_rows(text: DifferenceText) -> Iterator[Cells]:
     """Yield a row for each finding that changes, and then the rows of the nodes."""
-    for shift in difference.shifts:
+    for shift in text.difference.shifts:
         change = f"finding {shift.verb}"
         yield {**_shift_object(shift), "change": change, "reason": shift.finding.message}
-    for row in _node_rows(difference, show_values):
+    for row in _node_rows(text):
         yield {**row, "own": "true" if row["own"] else "false"}
 
 
-def _node_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells]:
+def _node_rows(text: DifferenceText) -> Iterator[Cells]:
     """Yield the compiles that fail, the nodes left with nothing, the moves and the resources."""
+    difference = text.difference
     for stop in difference.stops:
         change = "stops" if stop.certain else "may stop"
         yield _flow_row(Flow(stop.export, stop.node), change, stop.reason) | {"via": ""}
@@ -123,26 +313,24 @@ def _node_rows(difference: FleetDifference, show_values: bool) -> Iterator[Cells
             }
     leaks_to = cache(lambda node: set(difference.leaks.to(node).exports))
     flows = Flows.joined(flows for _, flows in difference.moves)
-    moves = move_table(difference).sort_values("node", kind="stable")
+    moves = text.moves.sort_values("node", kind="stable")
     for change, flow in zip(moves["change"], flows[moves.index.to_numpy()], strict=True):
         if change == LOSES and flow.export in leaks_to(flow.receiver):
             reason = "it was a leak"
         elif flow.collected_at.via == "query" and not difference.is_observed:
             reason = "read by a query"
         else:
-            reason = _describe_alteration(flow.copy, show_values)
+            reason = _describe_alteration(flow.copy, text.show_values)
         yield _flow_row(flow, change, reason)
-    for resource in listed_resources(difference):
+    for resource in text.resources:
         reasons = [*_describe_parameters(resource), _describe_causes(resource, str)]
         for certname in resource.nodes:
             yield {
+                **_resource_object(resource),
                 "node": certname,
                 "change": f"resource {resource.kind}",
-                "type": resource.ref.type,
-                "title": resource.ref.title,
                 "own": False,
                 "reason": "; ".join(filter(None, reasons)),
-                "via": "query" if resource.has_new_answer else "",
             }
 
 
@@ -158,13 +346,14 @@ def _flow_row(flow: Flow, change: str, reason: str) -> dict[str, Any]:
     }
 
 
-def _json_members(difference: FleetDifference) -> Cells:
+def _json_members(text: DifferenceText) -> Cells:
     """Return all the members of the JSON object but for `rows`."""
+    difference = text.difference
     members: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "source": difference.after.catalogs.origin,
         "change": difference.description,
-        "totals": _count_totals(difference),
+        "totals": text.totals,
         "findings": [_shift_object(shift) for shift in difference.shifts],
         "notices": difference.caveats,
     }
@@ -180,11 +369,11 @@ def _json_members(difference: FleetDifference) -> Cells:
     if difference.work:
         members["compiled"] = difference.work._asdict()
     if difference.resources:
-        members["resources"] = Listing([], map(_resource_object, difference.resources.listed))
+        members["resources"] = Listing([], map(_resource_object, text.resources))
     if difference.diffs is not None:
         members["diffs"] = [
-            {"path": path, "nodes": certnames(nodes), "diff": text}
-            for path, nodes, text in difference.diffs
+            {"path": path, "nodes": certnames(nodes), "diff": diff}
+            for path, nodes, diff in difference.diffs
         ]
     return members
 
@@ -223,268 +412,63 @@ def _shift_object(shift: FindingShift) -> Cells:
     }
 
 
-def _count_totals(difference: FleetDifference) -> Counter[str]:
-    """Count the changed nodes, the failing compiles, the ended leaks and each kind of move.
-
-    For each kind, "gains" counts flows between nodes, and "gains_own" a node's own exports.
-    """
-    moves = move_table(difference)
-    sizes = count_by(moves, "change", "route")
-    totals = Counter(nodes=len({*moves["node"].unique(), *certnames(difference.edited)}))
-    always_counted = [GAINS, LOSES, CHANGES] if difference.is_observed else []
-    for change in always_counted + [change for change, _ in difference.moves]:
-        key = change.replace(" ", "_")
-        totals[key] = sizes[change, "collector"] + sizes[change, "query"]
-        totals[f"{key}_own"] = sizes[change, OWN]
-    if difference.resources:
-        totals["resources"] = sum(difference.resources.counts.values())
-    totals["stops"] = len({stop.node for stop in difference.stops if stop.certain})
-    totals["leaks_ended"] = totals[LOSES] + totals[f"{LOSES}_own"] - len(difference.wanted_lost)
-    return totals
-
-
-# Sentences
-
-
-def worse_findings(difference: FleetDifference) -> list[Finding]:
-    """Return the findings that begin or grow, with advice that starts at the site's own code."""
-    own_code = OwnCode(difference.after, difference.policy)
-    return [own_code.lead_advice(shift.finding) for shift in difference.shifts if shift.is_worse]
-
-
-def short_names_in(difference: FleetDifference) -> dict[str, str]:
-    """Return, by certname, the name to show for each node of either fleet."""
-    nodes = {node.name: node for node in (*difference.before.nodes, *difference.after.nodes)}
-    return {node.name: name for node, name in short_names(list(nodes.values())).items()}
-
-
-def group_stops(stops: Sequence[Stop]) -> list[list[Stop]]:
-    """Return the stops in groups that have the same reason and are equally certain."""
-    return list(grouped(stops, lambda stop: (stop.certain, stop.reason)).values())
-
-
-def describe_difference(difference: FleetDifference, show_values: bool) -> dict[str, list[str]]:
-    """Return lists of sentences by heading: one for each group of stops, each loss, and so on."""
-    names = short_names_in(difference)
-
-    def name(certnames: Iterable[str]) -> str:
-        return some(names[certname] for certname in certnames)
-
-    def describe(stops: list[Stop]) -> str:
-        verb, reason = "would" if stops[0].certain else "may", stops[0].reason.rstrip(".")
-        return f"{name(stop.node.name for stop in stops)} {verb} stop: {reason}."
-
-    reasons = difference.unchecked_nodes
-    unchecked = grouped(reasons, lambda certname: reasons[certname])
-    altered = defaultdict(set)
-    for change, flows in difference.moves:
-        if change == CHANGES:
-            for copy in flows.copy.distinct:
-                altered[copy.type, _describe_alteration(copy, show_values)].add(copy.title)
-    parameters = []
-    for (type_, how), titles in altered.items():
-        parameters.append(f"{type_}[{some(sorted(titles))}]: {how}")
-    return {
-        NOT_CHECKED: [f"{name(nodes)}: {reason}." for reason, nodes in unchecked.items()],
-        STOPS: [describe(stops) for stops in group_stops(difference.stops)],
-        PAUSES: [describe(stops) for stops in group_stops(difference.pauses)],
-        LOSSES: [f"{name(loss.nodes)}: {loss.reason}." for loss in difference.left_with_nothing],
-        SENDERS: [new.sentence(lambda node: names[node]) for new in difference.new_senders],
-        PARAMETERS: parameters,
-    }
-
-
-def _describe_alteration(copy: Copy | None, show_values: bool) -> str:
-    """Return the parameters that change in this copy, or an empty string if none do."""
-    if not isinstance(copy, AlteredCopy):
-        return ""
-    if not show_values:
-        return ", ".join(copy.altered)
-    changes = []
-    for name in copy.altered:
-        old, new = _format_value(copy.was.get(name)), _format_value(copy.parameters.get(name))
-        changes.append(f"{name}: {old} -> {new}")
-    return "; ".join(changes)
-
-
-def _format_value(value: Any) -> str:
-    return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
-def listed_resources(difference: FleetDifference) -> list[ResourceChange]:
-    return difference.resources.listed if difference.resources else []
-
-
-def format_resource(terminal: Terminal, resource: ResourceChange, names: dict[str, str]) -> str:
-    """Return a sentence on a resource that differs, and below it its parameters and diffs."""
-    nodes = some([names[certname] for certname in resource.nodes])
-    if len(resource.nodes) > 1:
-        nodes = f"{count(len(resource.nodes), 'node')} ({nodes})"
-    sentence = f"{resource.ref} {_RESOURCE_VERBS[resource.kind]} on {nodes}"
-    if causes := _describe_causes(resource, lambda certname: names[certname]):
-        sentence += f", {causes}"
-    lines = [terminal.paragraph(sentence, "  ", "    ")]
-    lines += [terminal.paragraph(text, " " * 6, " " * 8) for text in _describe_parameters(resource)]
-    for parameter in resource.parameters:
-        if parameter.diff:
-            lines.append(printable(parameter.diff, keep="\n\t").removesuffix("\n"))
-    return "\n".join(lines)
-
-
-def _describe_causes(resource: ResourceChange, name_of: Callable[[str], str]) -> str:
-    """Return a clause that starts with "because", or "" if no query is known to be the cause."""
-    if resource.because is None:
-        return ""
-    causes = some(resource.because, 3, lambda cause: f"{name_of(cause.certname)} {cause.predicate}")
-    return f"because {causes or 'a query has another answer'}"
-
-
-def _describe_parameters(resource: ResourceChange) -> list[str]:
-    """Return a line for each parameter with its values, or one line with only their names."""
-
-    def describe(parameter: ParameterChange) -> str:
-        if parameter.is_sensitive:
-            return f"{parameter.name} (Sensitive)"
-        if not parameter.values:
-            return parameter.name
-        old, new = map(_format_value, parameter.values)
-        shown = {"added": new, "removed": old, "changed": f"{old} -> {new}"}
-        return f"{parameter.name}: {shown[resource.kind]}"
-
-    texts = [describe(parameter) for parameter in resource.parameters]
-    if any(parameter.values for parameter in resource.parameters):
-        return texts
-    return [", ".join(texts)] if resource.kind == "changed" else []
-
-
-def summarize_nodes(moves: "pd.DataFrame") -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
-    """Yield each certname with the ways in which its flows change, their counts and some titles."""
-    for certname, rows in moves.groupby("node", observed=True):
-        ways = []
-        for (change, route), titles in rows.groupby(["change", "route"], observed=True)["title"]:
-            ways.append((f"{change}{_ROUTES[str(route)]}", len(titles), some(titles)))
-        yield str(certname), ways
-
-
-def summarize_difference(difference: FleetDifference) -> str:
-    """Return the closing sentences, which count all that changes."""
-    totals = _count_totals(difference)
-    clauses = []
-    for change, verb in _PAST_TENSE.items():
-        key = change.replace(" ", "_")
-        if change == LOSES:
-            clauses.append(count_wanted_losses(difference))
-            if totals["leaks_ended"]:
-                clauses.append(f"{count(totals['leaks_ended'], 'leaked flow')} ended")
-        else:
-            clauses.append(_count_moved(totals[key], totals[f"{key}_own"], verb))
-    moves = ", ".join(clause for clause in clauses if clause) or "nothing gained or lost"
-
-    sentences = [f"Changed on {count(totals['nodes'], 'node')}: {moves}."]
-    if not totals["nodes"] and difference.is_observed:
-        sentences = ["No flow changes."]
-    if totals["resources"]:
-        sentences.append(_count_resources(difference))
-    if totals["stops"]:
-        sentences.append(f"{count(totals['stops'], 'node')} would not compile.")
-    if left_with_nothing := count_nodes_left_with_nothing(difference):
-        sentences.append(f"{left_with_nothing}.")
-    shifts = []
-    for verb, number in Counter(shift.verb for shift in difference.shifts).items():
-        shifts.append(count(number, f"finding {verb}", f"findings {verb.removesuffix('s')}"))
-    sentences.append(f"{', '.join(shifts) or 'No finding ends or begins'}.")
-    if difference.unchecked_nodes:
-        sentences.append(f"Not checked: {count(len(difference.unchecked_nodes), 'node')}.")
-    if difference.is_partial:
-        sentences.append("This is partial.")
-    return " ".join(sentences)
-
-
-def _count_resources(difference: FleetDifference) -> str:
-    assert difference.resources
-    listed, counts, _ = difference.resources
-    total = sum(counts.values())
-    resources = count(total, "resource differs", "resources differ")
-    hint = "; --resources lists them" if total > sum(len(each.nodes) for each in listed) else ""
-    return f"{resources} on {count(len(counts), 'node')}{hint}."
-
-
-def _count_moved(flows: int, own: int, verb: str) -> str:
-    """Return a clause such as "2 flows and 1 own export lost", or "" if both numbers are 0."""
-    numbers = {"flow": flows, "own export": own}
-    counted = [count(number, noun) for noun, number in numbers.items() if number]
-    return f"{' and '.join(counted)} {verb}" if counted else ""
-
-
-def count_wanted_losses(difference: FleetDifference) -> str:
-    """Return a clause that counts the lost flows which were not leaks, or "" if there are none."""
-    own = len(difference.wanted_lost.within_a_node())
-    return _count_moved(len(difference.wanted_lost) - own, own, "lost")
-
-
-def count_nodes_left_with_nothing(difference: FleetDifference) -> str:
-    """Return a clause such as "2 nodes left with nothing", or "" if no node is."""
-    nodes = {certname for loss in difference.left_with_nothing for certname in loss.nodes}
-    if not nodes:
-        return ""
-    clause = f"{count(len(nodes), 'node')} left with nothing"
-    if all(loss.is_passing for loss in difference.left_with_nothing):
-        return f"{clause} until the exporters have run"
-    return clause
-
-
 # The table. Each function that formats a part of it returns "" if it has nothing to show.
 
 
-def _format_table(terminal: Terminal, difference: FleetDifference, show_values: bool) -> str:
-    names, moves = short_names_in(difference), move_table(difference)
-    lists = describe_difference(difference, show_values)
+def _format_table(terminal: Terminal, text: DifferenceText) -> str:
     return join_blocks(
-        terminal.paragraph(difference.description),
-        _format_lists(terminal, lists, STOPS, LOSSES),
-        _format_moves_by_type(terminal, moves, names),
-        _format_moves_by_node(terminal, moves, names),
-        _format_lists(terminal, lists, PARAMETERS, SENDERS),
-        _format_shifts(terminal, difference.shifts),
-        _format_resources(terminal, difference, names),
-        _format_file_diffs(terminal, difference, names),
-        format_difference_remarks(terminal, difference),
-        terminal.paragraph(summarize_difference(difference)),
+        terminal.paragraph(text.difference.description),
+        _format_lists(terminal, text, STOPS, LOSSES),
+        _format_moves_by_type(terminal, text),
+        _format_moves_by_node(terminal, text),
+        _format_lists(terminal, text, PARAMETERS, SENDERS),
+        _format_shifts(terminal, text.difference.shifts),
+        _format_resources(terminal, text),
+        _format_file_diffs(terminal, text),
+        format_difference_remarks(terminal, text),
+        terminal.paragraph(text.summary()),
     )
 
 
-def _format_lists(terminal: Terminal, lists: dict[str, list[str]], *headings: str) -> str:
+def _note_of_cut(total: int, option: str = "--format json") -> str:
+    """Return a last line for a list of which only _ITEMS_SHOWN are shown, or "" if all are."""
+    more = total - _ITEMS_SHOWN
+    return f"\n  ... and {more:,} more; {option} lists them." if more > 0 else ""
+
+
+def _printable_diff(diff: str) -> str:
+    return printable(diff, keep="\n\t").removesuffix("\n")
+
+
+def _format_lists(terminal: Terminal, text: DifferenceText, *headings: str) -> str:
     blocks = []
     for heading in headings:
-        blocks.append(terminal.bullets(heading, lists[heading][:_ITEMS_SHOWN]))
-        if (more := len(lists[heading]) - _ITEMS_SHOWN) > 0:
-            blocks[-1] += f"\n  ... and {more:,} more; --format json lists them."
+        items = text.lists[heading]
+        blocks.append(terminal.bullets(heading, items[:_ITEMS_SHOWN]) + _note_of_cut(len(items)))
     return join_blocks(*blocks)
 
 
-def _format_moves_by_type(terminal: Terminal, moves: "pd.DataFrame", names: dict[str, str]) -> str:
+def _format_moves_by_type(terminal: Terminal, text: DifferenceText) -> str:
     """Return a table of the moves of each resource type, if there are several types.
 
     The rarest come first: among a thousand lost host keys, one lost pool member matters.
     """
-    if moves["type"].nunique() < 2:
+    if text.moves["type"].nunique() < 2:
         return ""
     lines = []
-    for (type_, change), nodes in moves.groupby(["type", "change"], observed=True)["node"]:
-        receivers = sorted(names[certname] for certname in nodes.unique())
+    for (type_, change), nodes in text.moves.groupby(["type", "change"], observed=True)["node"]:
+        receivers = sorted(map(text.short_name, nodes.unique()))
         lines.append((len(nodes), type_, _PAST_TENSE[str(change)], some(receivers, 6)))
     body = [(type_, f"{number:,} {verb}", nodes) for number, type_, verb, nodes in sorted(lines)]
     return terminal.table(["type", "change", "on"], body)
 
 
-def _format_moves_by_node(terminal: Terminal, moves: "pd.DataFrame", names: dict[str, str]) -> str:
+def _format_moves_by_node(terminal: Terminal, text: DifferenceText) -> str:
     body = []
-    for certname, (first, *others) in islice(summarize_nodes(moves), _ITEMS_SHOWN):
-        body += [(names[certname], *first), *(("", *way) for way in others)]
-    text = terminal.table(["node", "change", "count", "titles"], body) if body else ""
-    if (more := moves["node"].nunique() - _ITEMS_SHOWN) > 0:
-        text += f"\n  ... and {count(more, 'more node')}; --format csv lists them."
-    return text
+    for certname, (first, *others) in islice(text.moves_by_node(), _ITEMS_SHOWN):
+        body += [(text.short_name(certname), *first), *(("", *way) for way in others)]
+    table = terminal.table(["node", "change", "count", "titles"], body) if body else ""
+    return table + _note_of_cut(text.moves["node"].nunique(), "--format csv")
 
 
 def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
@@ -499,37 +483,26 @@ def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
     return "\n".join(["Findings", *lines]) if lines else ""
 
 
-def _format_resources(
-    terminal: Terminal, difference: FleetDifference, names: dict[str, str]
-) -> str:
-    listed = shown = listed_resources(difference)
-    if difference.resources and not difference.resources.lists_all:
-        shown = listed[:_ITEMS_SHOWN]
-    blocks = [format_resource(terminal, each, names) for each in shown]
-    if more := len(listed) - len(shown):
-        blocks.append(f"  ... and {more:,} more; --resources lists them.")
-    return "\n".join([RESOURCES, *blocks]) if blocks else ""
+def _format_resources(terminal: Terminal, text: DifferenceText) -> str:
+    shown, note = text.resources, ""
+    if text.difference.resources and not text.difference.resources.lists_all:
+        shown, note = shown[:_ITEMS_SHOWN], _note_of_cut(len(shown), "--resources")
+    blocks = [text.format_resource(terminal, resource) for resource in shown]
+    return "\n".join([RESOURCES, *blocks]) + note if blocks else ""
 
 
-def _format_file_diffs(
-    terminal: Terminal, difference: FleetDifference, names: dict[str, str]
-) -> str:
+def _format_file_diffs(terminal: Terminal, text: DifferenceText) -> str:
     """Return how the text of concat files changes, if --diff asked for that."""
-    if difference.diffs is None:
-        return ""
-    blocks = []
-    for path, nodes, text in difference.diffs[:_ITEMS_SHOWN]:
-        where = some([names[node.name] for node in nodes])
-        heading = terminal.paint(printable(f"{path} on {where}"), "bold")
-        blocks.append(heading + "\n" + printable(text, keep="\n\t").removesuffix("\n"))
-    if (more := len(difference.diffs) - _ITEMS_SHOWN) > 0:
-        blocks.append(f"... and {count(more, 'more diff')}; --format json has them all.")
-    if blocks or listed_resources(difference):
-        return join_blocks(*blocks)
-    return "No concat file would change."
+    diffs, blocks = text.difference.diffs or [], []
+    if text.difference.diffs == [] and not text.resources:
+        return "No concat file would change."
+    for path, nodes, diff in diffs[:_ITEMS_SHOWN]:
+        heading = printable(f"{path} on {text.name(node.name for node in nodes)}")
+        blocks.append(f"{terminal.paint(heading, 'bold')}\n{_printable_diff(diff)}")
+    return join_blocks(*blocks) + _note_of_cut(len(diffs))
 
 
-def format_difference_remarks(terminal: Terminal, difference: FleetDifference) -> str:
+def format_difference_remarks(terminal: Terminal, text: DifferenceText) -> str:
     """Return the lists of passing failures, of nodes that were not checked, and of notices."""
-    lists = _format_lists(terminal, describe_difference(difference, False), PAUSES, NOT_CHECKED)
-    return join_blocks(lists, terminal.bullets("Notices", difference.caveats))
+    lists = _format_lists(terminal, text, PAUSES, NOT_CHECKED)
+    return join_blocks(lists, terminal.bullets("Notices", text.difference.caveats))

@@ -13,13 +13,13 @@ from itertools import groupby
 from typing import TextIO
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE, FleetDifference
+from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
-from pdbaudit.common.wording import count, some
+from pdbaudit.common.wording import count
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.output import differences
-from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PARAMETERS, PAUSES, SENDERS, STOPS
+from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS, DifferenceText
 from pdbaudit.output.findings import (
     count_errors_and_warnings,
     describe_not_checked,
@@ -66,9 +66,9 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
     stream.write(comment.text())
 
 
-def write_difference(stream: TextIO, difference: FleetDifference, show_values: bool) -> None:
-    lists = differences.describe_difference(difference, show_values)
-    lists[NOT_CHECKED] += describe_not_checked(difference.unchecked)
+def write_difference(stream: TextIO, text: DifferenceText) -> None:
+    difference, lists = text.difference, text.lists
+    not_checked = lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)
     bullets = [("Compared:", difference.description)]
     bullets += [("Could not see:", reason) for reason in difference.blind_spots]
     bullets += [("Compile fails:", sentence) for sentence in lists[STOPS]]
@@ -81,45 +81,43 @@ def write_difference(stream: TextIO, difference: FleetDifference, show_values: b
         else:
             improvements.append(f"{shift.verb}: {finding.check}: {finding.message}")
     bullets += [("New sender:", sentence) for sentence in lists[SENDERS]]
-    names, file_diffs = differences.short_names_in(difference), []
+    file_diffs = []
     for diff in difference.diffs or ():
-        file_diffs.append(f"on {some([names[node.name] for node in diff.nodes])}\n{diff.text}")
+        file_diffs.append(f"on {text.name(node.name for node in diff.nodes)}\n{diff.text}")
 
-    headline = _difference_headline(difference, bool(lists[NOT_CHECKED]))
-    comment = Comment(headline, differences.summarize_difference(difference))
+    comment = Comment(_difference_headline(text, bool(not_checked)), text.summary())
     comment.add_bullets(bullets)
-    for heading in (NOT_CHECKED, STOPS, PAUSES):
-        comment.add_sentences(heading, lists[heading])
+    comment.add_sentences(NOT_CHECKED, not_checked)
+    comment.add_sentences(STOPS, lists[STOPS])
+    comment.add_sentences(PAUSES, lists[PAUSES])
     worse = differences.worse_findings(difference)
-    _add_findings(comment, difference.after, worse, show_info=True, show_values=show_values)
+    _add_findings(comment, difference.after, worse, show_info=True, show_values=text.show_values)
     comment.add_sentences(SENDERS, lists[SENDERS])
-    moves = differences.move_table(difference)
-    nodes = (_format_node(*node) for node in differences.summarize_nodes(moves))
-    comment.add_section("Nodes whose flows change", moves["node"].nunique(), nodes)
-    comment.add_sentences(PARAMETERS, lists[PARAMETERS])
-    resources = differences.listed_resources(difference)
-    blocks = (differences.format_resource(_PLAIN_TEXT, each, names) for each in resources)
-    comment.add_section(differences.RESOURCES, len(resources), blocks, language="diff")
+    nodes = (_format_node(*node) for node in text.moves_by_node())
+    comment.add_section("Nodes whose flows change", text.moves["node"].nunique(), nodes)
+    comment.add_sentences(differences.PARAMETERS, lists[differences.PARAMETERS])
+    blocks = (text.format_resource(_PLAIN_TEXT, resource) for resource in text.resources)
+    comment.add_section(differences.RESOURCES, len(text.resources), blocks, language="diff")
     comment.add_sentences("Findings that end or shrink", improvements)
     comment.add_sentences("Notices", difference.caveats)
     comment.add_section("Concat files", len(file_diffs), file_diffs, language="diff")
     stream.write(comment.text())
 
 
-def _difference_headline(difference: FleetDifference, some_not_checked: bool) -> str:
+def _difference_headline(text: DifferenceText, some_not_checked: bool) -> str:
     """Return the counts of all that gets worse, or a statement that nothing does."""
-    problems = []
+    difference, problems = text.difference, []
     for certain, verb in ((True, "would"), (False, "may")):
         if nodes := {stop.node for stop in difference.stops if stop.certain == certain}:
             problems.append(f"{count(len(nodes), 'node')} {verb} not compile")
     if difference.left_with_nothing:
-        problems.append(differences.count_nodes_left_with_nothing(difference))
+        problems.append(text.left_with_nothing())
     worse = Counter(shift.finding.severity for shift in difference.shifts if shift.is_worse)
     for severity in ("error", "warning"):
         if worse[severity]:
             problems.append(count(worse[severity], f"new or grown {severity}"))
     if difference.wanted_lost:
-        problems.append(differences.count_wanted_losses(difference))
+        problems.append(text.wanted_losses())
     if difference.new_senders:
         problems.append(count(len(difference.new_senders), "new sender"))
     if difference.pauses:

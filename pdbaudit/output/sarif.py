@@ -30,7 +30,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.locations import Location
 from pdbaudit.output import differences
-from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS
+from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS, DifferenceText
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -67,15 +67,14 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 
 def write_difference(
     stream: TextIO,
-    difference: FleetDifference,
-    show_values: bool,
+    described: DifferenceText,
     hunks: Sequence[Hunk] = (),
     code_folder: Path = Path(),
 ) -> None:
     """Write the difference. `code_folder` is where the repository has the manifests."""
+    difference, lists = described.difference, described.lists
     manuals = {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES
     log = _SarifLog(difference.after, manuals, hunks, code_folder)
-    lists = differences.describe_difference(difference, show_values)
     for stops, text in zip(differences.group_stops(difference.stops), lists[STOPS], strict=True):
         places = _places_in_error(difference.after, stops[0].reason, stops[0].node.environment)
         places += [stop.export.location for stop in stops if stop.export]
@@ -83,7 +82,7 @@ def write_difference(
         fingerprint = _digest(*sorted({place.file for place in places}))
         log.add_result(_STOP, "error" if stops[0].certain else "warning", text, places, fingerprint)
     for finding in differences.worse_findings(difference):
-        log.add_finding(finding, show_values)
+        log.add_finding(finding, described.show_values)
     _add_lost_flows(log, difference)
     for loss, text in zip(difference.left_with_nothing, lists[LOSSES], strict=True):
         places = [loss.location] if loss.location else []

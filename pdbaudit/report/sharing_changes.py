@@ -8,9 +8,9 @@ import hmac
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.losses import Losses, find_leaked_flows
@@ -25,6 +25,7 @@ from pdbaudit.changes.sharing import (
     describe_sharing,
     name_code,
     own_flows,
+    union,
 )
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.wording import some
@@ -36,28 +37,24 @@ from pdbaudit.report.state import (
     RememberedCollapse,
     RememberedSharing,
     SharingBasis,
-    StoredSharing,
     load_sharing,
     store_sharing,
 )
 
 MEMORY = timedelta(days=30)
-_COMPILE = "--compile"
 _VIAS = ("collector", "query", OWN)
 _CHANGE_NAMES = {GAINS: "gained", LOSES: "lost", CHANGES: "changed"}
 
 
-@dataclass
-class MovedFlows:
+class MovedFlows(NamedTuple):
     """Some flows that were all gained, all lost or all changed, and the nodes at their ends."""
 
-    flows: int = 0
-    exporters: set[str] = field(default_factory=set)
-    receivers: set[str] = field(default_factory=set)
+    flows: int
+    exporters: set[str]
+    receivers: set[str]
 
 
-@dataclass
-class FlowChange:
+class FlowChange(NamedTuple):
     """What happened to the flows of one type and target, by collectors or by queries."""
 
     type: str
@@ -83,8 +80,7 @@ class FlowChange:
         return record | {"exporters": sorted(self.exporters), "receivers": sorted(self.receivers)}
 
 
-@dataclass(frozen=True)
-class Collapse:
+class Collapse(NamedTuple):
     """Nodes that are left with none of what a route brought them."""
 
     route: Route
@@ -145,21 +141,12 @@ def _last_by_via(
     return last
 
 
-def _load(record: RememberedSharing, stored: StoredSharing, nodes: list[str], via: str) -> Sharing:
-    sharing = load_sharing(stored, nodes, via)
-    if via == "query" and record.basis.queries_from == _COMPILE:
-        # Such a record holds no query but those that the compiler saw.
-        sharing.compiled = sharing.node_set(nodes)
-    return sharing
-
-
 def _expected_sharing(last: Mapping[str, RememberedSharing], nodes: list[str]) -> Sharing:
     """Return what the nodes had at the last run, together with what they already missed then."""
     expected = Sharing(nodes)
     for via, record in last.items():
         for stored in (record.held, record.missed):
-            part = _load(record, stored, nodes, via)
-            expected.compiled |= part.compiled
+            part = load_sharing(stored, nodes, via)
             expected.deliveries += part.deliveries
             for route, nodes_by_class in part.classes_around.items():
                 held = expected.classes_around.setdefault(route, {})
@@ -185,14 +172,17 @@ def _why_not_alike(then: SharingBasis, now: SharingBasis) -> str:
 
 def _how_queries_are_known(fleet: Fleet) -> str:
     if fleet.catalogs.recordings:
-        return _COMPILE
+        return "--compile"
     return "--manifests alone" if fleet.has_manifests else ""
 
 
-def _nodes_without_answers(fleet: Fleet) -> tuple[str, ...]:
-    """Return the nodes that may get more from their queries than the flows show."""
-    nodes = {run.node for run in fleet.queries.runs if run.answer.refusal or not run.is_certain}
-    return certnames(nodes.union(fleet.collectors.unrecorded or ()))
+def _uncompiled_nodes(fleet: Fleet) -> set[str]:
+    """Return the nodes that --compile failed on. Their queries are left out of the record."""
+    if not fleet.catalogs.recordings:
+        return set()
+    return {
+        node.name for node in fleet.nodes if node.audited and node not in fleet.collectors.compiled
+    }
 
 
 class SharingChanges:
@@ -219,9 +209,13 @@ class SharingChanges:
         last = _last_by_via((old for old in records if old.basis.selection == selection), basis)
         alike = _last_by_via((o for o in records if not _why_not_alike(o.basis, basis)), basis)
         self._expected = _expected_sharing(last, _nodes_in([*last.values(), *alike.values()]))
-        self._sharing = self._describe_selected(audit)
+        uncompiled = _uncompiled_nodes(audit.fleet)
+        self._sharing = self._describe_selected(audit, uncompiled)
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
-        without_answers = _nodes_without_answers(audit.fleet)
+        unsure = [
+            run for run in audit.fleet.queries.runs if run.answer.refusal or not run.is_certain
+        ]
+        without_answers = tuple(sorted(uncompiled.union(run.node.name for run in unsure)))
 
         self.since = alike["collector"].at if alike else None
         self.queries_since = alike["query"].at if "query" in alike else None
@@ -239,7 +233,7 @@ class SharingChanges:
             unknown = [*without_catalog, *without_answers, *old.without_answers]
             self._count_changes(old, "query", unknown)
 
-        self._losses = Losses(self._expected, self._sharing, audit.fleet)
+        self._losses = Losses(self._expected, self._sharing, audit.fleet, uncompiled)
         self.collapses: list[Collapse] = []
         self.recovered: list[str] = []
         known: dict[Route, RememberedCollapse] = {}
@@ -278,14 +272,12 @@ class SharingChanges:
         places = dict.fromkeys(run.collected_at for run in self._fleet.queries.runs)
         return {name_code(at, self._digest): str(at.location) for at in places}
 
-    def _describe_selected(self, audit: Audit) -> Sharing:
+    def _describe_selected(self, audit: Audit, uncompiled: set[str]) -> Sharing:
         selected = audit.selected
         exports = [own for own in selected.listed_exports() if selected.has_receiver(own.node)]
         own = own_flows(self._fleet, exports)
-        queried = selected.flows("query")
-        if self._fleet.catalogs.recordings:
-            # Where a compile failed the manifest reader steps in, which no later run could match.
-            queried = queried.where(receiver=lambda node: node in self._fleet.collectors.compiled)
+        # Where a compile failed the manifest reader steps in, which no later run could match.
+        queried = selected.flows("query").unless(receiver=lambda node: node.name in uncompiled)
         flows = Flows.joined([selected.traced, selected.untraced, queried, own])
         leaks = find_leaked_flows(audit)
         return describe_sharing(self._fleet, leaks, self._expected, flows, self._digest)
@@ -318,30 +310,28 @@ class SharingChanges:
         """Add to `changes` the flows by this `via`, but for those to the `unknown` nodes."""
         sharing = self._sharing
         left_out = sharing.node_set([*old.without_catalog, *unknown])
-        changes: dict[tuple[str, str], FlowChange] = {}
-        receivers: dict[tuple[tuple[str, str], str], int] = defaultdict(int)
-        for change in compare_sharing(_load(old, old.held, sharing.nodes, via), sharing):
-            delivery, nodes = change.delivery, change.nodes & ~left_out
-            if delivery.via != via or not nodes:
-                continue
-            subject, name = (delivery.type, delivery.target), _CHANGE_NAMES[change.kind]
-            if subject not in changes:
-                moves = {each: MovedFlows() for each in _CHANGE_NAMES.values()}
-                changes[subject] = FlowChange(*subject, via, moves)
-            moved = changes[subject].moves[name]
-            moved.flows += nodes.bit_count()
-            if delivery.exporter:
-                moved.exporters.add(delivery.exporter)
-            receivers[subject, name] |= nodes
-        for (subject, name), nodes in receivers.items():
-            changes[subject].moves[name].receivers.update(sharing.certnames(nodes))
-        self.changes += [changes[subject] for subject in sorted(changes)]
+        changes = []
+        for change in compare_sharing(load_sharing(old.held, sharing.nodes, via), sharing):
+            if change.delivery.via == via and change.nodes & ~left_out:
+                changes.append(change._replace(nodes=change.nodes & ~left_out))
+        by_subject = grouped(changes, lambda change: (change.delivery.type, change.delivery.target))
+        for subject in sorted(by_subject):
+            moves = {}
+            for kind, name in _CHANGE_NAMES.items():
+                moved = [change for change in by_subject[subject] if change.kind == kind]
+                moves[name] = MovedFlows(
+                    flows=sum(change.nodes.bit_count() for change in moved),
+                    exporters={change.delivery.exporter for change in moved} - {""},
+                    receivers=set(sharing.certnames(union(change.nodes for change in moved))),
+                )
+            self.changes.append(FlowChange(*subject, via, moves))
 
     def _find_collapses(self, known: dict[Route, RememberedCollapse]) -> None:
         """Fill `collapses` and `recovered`, given the collapses that were open at the last run."""
         lacking = {loss.route: set(loss.nodes) for loss in self._losses.left_with_nothing}
         exports = grouped(self._fleet.exports.active, lambda e: (e.type, e.family.declared_in))
-        collected = {route.declaration for route in self._sharing.by_route() if route.via != OWN}
+        routes = self._sharing.by_route()
+        collected = {route.declaration for route in routes if route.via != OWN}
 
         for route in dict.fromkeys([*lacking, *known]):
             old = known.get(route) or RememberedCollapse(route, (), None)
@@ -355,10 +345,12 @@ class SharingChanges:
                 is_new = old.since is None or not nodes.issubset(old.nodes)
                 since = old.since or self._now
                 query_at = self._query_places.get(route.query, "")
-                collapse = Collapse(
-                    route, tuple(sorted(nodes)), since, is_new, is_exported, query_at
-                )
-                self.collapses.append(collapse)
+                names = tuple(sorted(nodes))
+                self.collapses.append(Collapse(route, names, since, is_new, is_exported, query_at))
+            elif old.since and route.has_node_rows:
+                # All queries' rows have one declaration, so only this query can show a recovery.
+                if route in routes:
+                    self.recovered.append(f"A query gets {route.exports} again")
             elif old.since and route.declaration in collected:
                 self.recovered.append(f"{route.exports} is collected again")
 

@@ -21,7 +21,7 @@ from pdbaudit.changes.losses import Loss, Losses
 from pdbaudit.changes.preview.baseline import find_stored_secrets, name_parameters
 from pdbaudit.changes.preview.resources import Detail, compare_catalogs
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
-from pdbaudit.changes.sharing import OWN, describe_sharing
+from pdbaudit.changes.sharing import OWN, compiled_in_only_one, describe_sharing
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import CannotAuditError
@@ -214,7 +214,8 @@ def _find_passing_losses(
     lasting = {loss.route: loss.nodes for loss in difference.left_with_nothing}
     before = describe_sharing(difference.before, difference.leaks)
     meanwhile = describe_sharing(first_run, earlier=before)
-    for loss in Losses(before, meanwhile, first_run, frozen).left_with_nothing:
+    without_answers = compiled_in_only_one(difference.before, first_run)
+    for loss in Losses(before, meanwhile, first_run, without_answers, frozen).left_with_nothing:
         nodes = sorted(set(loss.nodes).difference(lasting.get(loss.route, ())))
         # A node takes its own exports from the compile itself, and never waits for them.
         if nodes and loss.route.via != OWN:
