@@ -63,7 +63,7 @@ def exports(selection: Selection, output: Output, show_values: bool, inputs: Inp
       pdbaudit exports --tag daemon.conf --show-values --format json
     """
     from pdbaudit.fleet.fleet import SelectedFleet
-    from pdbaudit.output.exports import write_exports
+    from pdbaudit.output.flows import write_exports
 
     # A puppetdb_query may test resources that the selection leaves out.
     needs = Needs(Selection() if _has_query_calls(inputs) else selection)

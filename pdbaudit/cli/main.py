@@ -13,12 +13,11 @@ from typing import Any
 
 import click
 
-from pdbaudit.cli.audit import audit, explain, leaks
+from pdbaudit.cli.audit import audit, explain, leaks, report
 from pdbaudit.cli.changes import diff, preview, simulate
 from pdbaudit.cli.fix import fix
 from pdbaudit.cli.listings import blame, collectors, exports, flows, graph
 from pdbaudit.cli.options import warn
-from pdbaudit.cli.report import report
 from pdbaudit.cli.saving import policy, snapshot
 from pdbaudit.cli.server import query, status
 from pdbaudit.common.errors import CannotAuditError, PdbauditError

@@ -47,7 +47,6 @@ _PRESUMED = "presumed: the node exports it, and seems to collect it too"
 _ONLY_ENTRIES = (
     "these are the entries that exported resources write, and the rest of the file is unknown"
 )
-_LINES_ON_A_SCREEN = 20
 
 
 @dataclass(frozen=True)
@@ -152,8 +151,37 @@ def _suggest_path(name: str, paths: list[str]) -> str:
     return did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
 
 
-def _name_collector(at: CollectedAt) -> str:
-    return str(at.location) if at.location else hide_regex_node_titles(at.code_name)
+class _Applied(NamedTuple):
+    """A resource that the node applies, and the export that it came as or in, if that is known."""
+
+    resource: Resource
+    export: Export | None
+    is_collected: bool  # from another node
+    presumed: bool = False  # it is the node's own export, which the node seems to collect
+    collected_at: CollectedAt = UNKNOWN_COLLECTOR
+
+
+def _file_part(
+    node: Node, applied: _Applied, name: str, text: str | None, notes: list[str]
+) -> FilePart:
+    """Return the part that has this text, with where it comes from."""
+    resource, export, is_collected, presumed, at = applied
+    host, declared_at = node.name, resource.at
+    if export:
+        host, declared_at = export.node.name, export.at
+    elif is_collected:
+        host, declared_at, notes = "", "", [_UNTRACED, *notes]
+    return FilePart(
+        text=text,
+        fragment=name,
+        inside=str(export.ref) if export and export.ref != resource.ref else "",
+        host=host,
+        declared_at=declared_at,
+        collected=is_collected,
+        presumed=presumed,
+        note="; ".join([_PRESUMED, *notes] if presumed else notes),
+        collector=str(at.location) if at.location else hide_regex_node_titles(at.code_name),
+    )
 
 
 # Concat files
@@ -165,10 +193,8 @@ def _blame_concat(fleet: Fleet, node: Node, concat: ConcatFile, pieces: list[Pie
     collected_at = {flow.export: flow.collected_at for flow in fleet.concats.flows.to(node)}
     parts = []
     for piece in pieces:
-        part = _fragment_part(fleet, node, concat, piece)
-        if piece.export and piece.foreign:
-            part = replace(part, collector=_name_collector(collected_at[piece.export]))
-        parts.append(part)
+        at = collected_at[piece.export] if piece.export and piece.foreign else UNKNOWN_COLLECTOR
+        parts.append(_fragment_part(fleet, node, concat, piece, at))
     not_joined = ""
     if concat.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
         not_joined = "the agent fails on a numeric order that mixes numbers and words"
@@ -181,36 +207,24 @@ def _blame_concat(fleet: Fleet, node: Node, concat: ConcatFile, pieces: list[Pie
     return BlamedFile(node.name, concat.path, parts, not_joined, removed)
 
 
-def _fragment_part(fleet: Fleet, node: Node, concat: ConcatFile, piece: Piece) -> FilePart:
-    export = piece.export
-    host, declared_at, notes = node.name, piece.resource.at, []
-    if export:
-        host, declared_at = export.node.name, export.at
-    elif piece.foreign:
-        host, declared_at = "", ""
-        notes.append(_UNTRACED)
-    elif not fleet.catalogs.has_edges:
-        notes.append("no edges are stored, so it may be inside a collected define")
-    elif query_at := fleet.queries.call_in_same_manifest(node, fleet.locate(piece.resource, node)):
-        notes.append(
-            f"may be other nodes' text, read by the puppetdb_query at {query_at}; "
-            "`pdbaudit flows --via query` says whose"
-        )
-    if piece.presumed:
-        notes.append(_PRESUMED)
-    if piece.fragment.text is None:
+def _fragment_part(
+    fleet: Fleet, node: Node, concat: ConcatFile, piece: Piece, collected_at: CollectedAt
+) -> FilePart:
+    fragment, notes = piece.fragment, []
+    if not (piece.export or piece.foreign):
+        query_at = fleet.queries.call_in_same_manifest(node, fleet.locate(piece.resource, node))
+        if not fleet.catalogs.has_edges:
+            notes.append("no edges are stored, so it may be inside a collected define")
+        elif query_at:
+            notes.append(
+                f"may be other nodes' text, read by the puppetdb_query at {query_at}; "
+                "`pdbaudit flows --via query` says whose"
+            )
+    if fragment.text is None:
         notes.append(f"unknown text: {_why_text_is_unknown(piece)}")
-    return FilePart(
-        text=concat.text_of(piece.fragment),
-        fragment=piece.fragment.name,
-        inside=str(export.ref) if export and export.ref != piece.resource.ref else "",
-        host=host,
-        declared_at=declared_at,
-        collected=piece.foreign,
-        presumed=piece.presumed,
-        note="; ".join(notes),
-        order=piece.fragment.order,
-    )
+    applied = _Applied(piece.resource, piece.export, piece.foreign, piece.presumed, collected_at)
+    part = _file_part(node, applied, fragment.name, concat.text_of(fragment), notes)
+    return replace(part, order=fragment.order)
 
 
 def _why_text_is_unknown(piece: Piece) -> str:
@@ -242,25 +256,16 @@ def _merge_parts(concat: ConcatFile, parts: list[FilePart]) -> list[FilePart]:
 # Files that collected resources write entries into
 
 
-class _FileEntry(NamedTuple):
-    """A _FileEntry is a resource that reached the node as an export, or inside one."""
-
-    resource: Resource
-    export: Export | None  # None: the export cannot be found
-    collected_at: CollectedAt = UNKNOWN_COLLECTOR
-    presumed: bool = False  # it is the node's own export, which the node seems to collect
-
-
-def _entries_by_path(fleet: Fleet, node: Node) -> dict[str, list[_FileEntry]]:
+def _entries_by_path(fleet: Fleet, node: Node) -> dict[str, list[_Applied]]:
     """Return the exported resources that the node applies, by the file that each one writes."""
     applied = []
     for flow in [*fleet.copies.traced.to(node), *fleet.copies.untraced.to(node)]:
         if flow.copy:
-            applied.append(_FileEntry(flow.copy, flow.export, flow.collected_at))
+            applied.append(_Applied(flow.copy, flow.export, True, collected_at=flow.collected_at))
     for export in fleet.exports.of_node(node):
-        collects_own = fleet.self_collection(export)
-        if collects_own is not NO:
-            applied.append(_FileEntry(export, export, presumed=collects_own is MAYBE))
+        if (collects_own := fleet.self_collection(export)) is not NO:
+            presumed = collects_own is MAYBE
+            applied.append(_Applied(export, export, is_collected=False, presumed=presumed))
     entries = []
     for entry in applied:
         for resource in (entry.resource, *_resources_inside(fleet, node, entry.resource.ref)):
@@ -275,9 +280,8 @@ def _resources_inside(fleet: Fleet, node: Node, define: Ref) -> Iterator[Resourc
     for ref in fleet.exports.expansion_of(define):
         if ref.type not in ENTRY_TYPES:
             continue
-        versions = [
-            other for other in fleet.declared.known_as(normalise_ref(ref)) if other.ref == ref
-        ]
+        same_name = fleet.declared.known_as(normalise_ref(ref))
+        versions = [other for other in same_name if other.ref == ref]
         if not versions:
             # An older snapshot may hold only the title.
             yield Resource(ref.type, ref.title, {})
@@ -286,7 +290,7 @@ def _resources_inside(fleet: Fleet, node: Node, define: Ref) -> Iterator[Resourc
                 yield resource
 
 
-def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[_FileEntry]) -> BlamedFile:
+def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[_Applied]) -> BlamedFile:
     parts = [_entry_part(node, entry) for entry in entries]
     is_whole = [entry.resource.type for entry in entries] == ["File"]
     not_joined = "" if is_whole else _ONLY_ENTRIES
@@ -296,34 +300,18 @@ def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[_FileEntry
     return BlamedFile(node.name, path, parts, not_joined, is_whole=is_whole, info=info)
 
 
-def _entry_part(node: Node, entry: _FileEntry) -> FilePart:
-    resource, export = entry.resource, entry.export
-    text = entry_text(resource)
-    notes = []
-    if export is None:
-        notes.append(_UNTRACED)
-    if entry.presumed:
-        notes.append(_PRESUMED)
+def _entry_part(node: Node, entry: _Applied) -> FilePart:
+    resource, text, notes = entry.resource, entry_text(entry.resource), []
     if resource.parameters.get("ensure") == "absent":
         notes.append("removed: it has ensure => absent")
     if text is None:
         sources = strings(resource.parameters.get("source"))
         reason = f"source => {sources[0]}" if sources else _NO_CONTENT
         notes.append(f"unknown text: {reason}")
-    return FilePart(
-        text=text,
-        fragment=str(resource.ref),
-        inside=str(export.ref) if export and export.ref != resource.ref else "",
-        host=export.node.name if export else "",
-        declared_at=export.at if export else "",
-        collected=not export or export.node is not node,
-        presumed=entry.presumed,
-        note="; ".join(notes),
-        collector=_name_collector(entry.collected_at),
-    )
+    return _file_part(node, entry, str(resource.ref), text, notes)
 
 
-def _unpurged_types(fleet: Fleet, node: Node, entries: list[_FileEntry]) -> list[str]:
+def _unpurged_types(fleet: Fleet, node: Node, entries: list[_Applied]) -> list[str]:
     """Return the types whose entries surely stay in the file once their exports are gone."""
     purged = set()
     for resources in fleet.declared.of_type("Resources"):
@@ -364,8 +352,8 @@ def _table_lines(terminal: Terminal, file: BlamedFile) -> Iterator[str]:
     if len(set(hosts.values())) < len(hosts):
         hosts = {certname: printable(certname or "?") for certname in hosts}
     places = {part.declared_at: printable(short_path(part.declared_at)) for part in file.parts}
-    host_width = max((len(host) for host in hosts.values()), default=0)
-    place_width = max((len(place) for place in places.values()), default=0)
+    host_width = max(map(len, hosts.values()), default=0)
+    place_width = max(map(len, places.values()), default=0)
     order_width = max((len(printable(part.order)) for part in file.parts), default=0)
     number_width = len(str(file.text.count("\n") + 1))
 
@@ -374,8 +362,6 @@ def _table_lines(terminal: Terminal, file: BlamedFile) -> Iterator[str]:
         if order_width:
             margin += f"  {printable(part.order):{order_width}}"
         margin = terminal.paint(margin, "warning" if part.collected else "faint")
-        if part.note and (part.text or "").count("\n") > _LINES_ON_A_SCREEN:
-            yield terminal.paragraph(part.note, "  v ")
         for number, text, _ in lines:
             shown = printable(text.removesuffix("\n"), keep="\t")
             yield f"{margin}  {number or '?':>{number_width}}| {shown}".rstrip(" ")

@@ -8,26 +8,23 @@ With --compile it also has what only the compiler saw, such as a query sent thro
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import count, some
+from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.fleet import Fleet
+from pdbaudit.fleet.flows import CollectedAt, Flows
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.fleet.selection import Selection, refuse_unknown
 from pdbaudit.manifests import Collector, Manifests
 from pdbaudit.output.terminal import Terminal, join_blocks
 from pdbaudit.output.writer import Cells, Listing, write_listing
 from pdbaudit.puppet.matching import unknown_fields
 from pdbaudit.puppet.resources import code_name, hide_regex_node_titles
-
-# Without a fleet, the command should not wait for numpy to load.
-if TYPE_CHECKING:
-    from pdbaudit.fleet.catalogs import Node
-    from pdbaudit.fleet.exports import Export
-    from pdbaudit.fleet.fleet import Fleet
-    from pdbaudit.fleet.flows import CollectedAt, Flows
-    from pdbaudit.fleet.queries import QueryRun
 
 _CODE_COLUMNS = (
     *("collector_at", "type", "collector", "container", "environment"),
@@ -45,18 +42,18 @@ _BREADTHS = {
 class Use:
     """What a collector or a query does in the fleet today."""
 
-    nodes: "set[Node]" = field(default_factory=set)  # where it surely runs
-    possible_nodes: "set[Node]" = field(default_factory=set)  # where it runs, or may
-    receivers: "set[Node]" = field(default_factory=set)
-    exports: "set[Export]" = field(default_factory=set)  # what it takes from other nodes
-    own: "set[Export]" = field(default_factory=set)  # what it takes from the node where it runs
+    nodes: set[Node] = field(default_factory=set)  # where it surely runs
+    possible_nodes: set[Node] = field(default_factory=set)  # where it runs, or may
+    receivers: set[Node] = field(default_factory=set)
+    exports: set[Export] = field(default_factory=set)  # what it takes from other nodes
+    own: set[Export] = field(default_factory=set)  # what it takes from the node where it runs
     flows: int = 0
     uncounted: set[str] = field(default_factory=set)  # what else it returns, in words
     unknown: set[str] = field(default_factory=set)  # what could not be worked out on some node
     resolved: Counter[str] = field(default_factory=Counter)  # its queries, with nodes' values
     wrappers: set[str] = field(default_factory=set)  # the functions and templates it goes through
 
-    def add_flows(self, flows: "Flows") -> None:
+    def add_flows(self, flows: Flows) -> None:
         self.receivers.update(flows.receivers)
         self.exports.update(flows.exports)
         self.flows += len(flows)
@@ -93,7 +90,7 @@ class ListedCollector(NamedTuple):
 
 
 def list_collectors(
-    manifests: Manifests, fleet: "Fleet | None", types: tuple[str, ...], via: str
+    manifests: Manifests, fleet: Fleet | None, types: tuple[str, ...], via: str
 ) -> list[ListedCollector]:
     """Return the collectors and queries that --type and --via select.
 
@@ -131,8 +128,8 @@ def _code_cells(collector: Collector) -> Cells:
     }
 
 
-def _use_of_collector(fleet: "Fleet", collector: Collector) -> Use:
-    def is_this_collector(at: "CollectedAt") -> bool:
+def _use_of_collector(fleet: Fleet, collector: Collector) -> Use:
+    def is_this_collector(at: CollectedAt) -> bool:
         return (at.collector_at, at.collector) == (collector.at, collector.text)
 
     use = Use()
@@ -150,7 +147,7 @@ def _use_of_collector(fleet: "Fleet", collector: Collector) -> Use:
 
 
 def _list_queries(
-    manifests: Manifests, fleet: "Fleet | None"
+    manifests: Manifests, fleet: Fleet | None
 ) -> Iterator[tuple[ListedCollector, set[str]]]:
     """Yield each call in the manifests, and then each other place that was recorded, with types."""
     runs_at = grouped(fleet.queries.runs if fleet else (), lambda r: r.collected_at.collector_at)
@@ -179,7 +176,7 @@ def _list_queries(
         yield ListedCollector(None, place.location.file, cells, "", use), _types_of(runs)
 
 
-def _types_of(runs: "Sequence[QueryRun]") -> set[str]:
+def _types_of(runs: Sequence[QueryRun]) -> set[str]:
     types: set[str] = set()
     for answer in {run.answer for run in runs}:
         types.update(export.type for export in answer.exports)
@@ -188,7 +185,7 @@ def _types_of(runs: "Sequence[QueryRun]") -> set[str]:
     return types
 
 
-def _use_of_query(fleet: "Fleet", at: str, runs: "Sequence[QueryRun]") -> Use:
+def _use_of_query(fleet: Fleet, at: str, runs: Sequence[QueryRun]) -> Use:
     use = Use()
     use.add_flows(fleet.queries.flows.where(collected_at=lambda place: place.collector_at == at))
     for answer, same_answer in grouped(runs, lambda run: run.answer).items():
@@ -212,7 +209,7 @@ def write_collectors(
     stream: TextIO,
     entries: Sequence[ListedCollector],
     output_format: str,
-    fleet: "Fleet | None",
+    fleet: Fleet | None,
     show_values: bool,
 ) -> None:
     """Write the list. Only the table joins what is the same in several environments."""

@@ -17,9 +17,8 @@ from pdbaudit.common.masking import masked_data, masking, show_secrets
 from pdbaudit.fleet.attribution import mark_inferred
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.output.exports import export_listing
 from pdbaudit.output.findings import FINDING_COLUMNS, advice_cells, occurrence_cells
-from pdbaudit.output.flows import FLOW_COLUMNS, collector_cells, origin_cells
+from pdbaudit.output.flows import FLOW_COLUMNS, collector_cells, export_listing, origin_cells
 
 T = TypeVar("T")
 

@@ -131,7 +131,7 @@ class DifferenceText:
         return "\n".join(lines)
 
     def moves_by_node(self) -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
-        """Yield each certname with the ways in which its flows change: how many, and some titles."""
+        """Yield each certname with the ways in which its flows change, their counts and titles."""
         for certname, rows in self.moves.groupby("node", observed=True):
             ways = []
             for (change, route), same in rows.groupby(["change", "route"], observed=True)["title"]:
@@ -369,7 +369,8 @@ def _json_members(text: DifferenceText) -> Cells:
     if difference.work:
         members["compiled"] = difference.work._asdict()
     if difference.resources:
-        members["resources"] = Listing([], map(_resource_object, text.resources))
+        keys = "change", "type", "title", "nodes", "via", "because", "parameters"
+        members["resources"] = Listing(keys, map(_resource_object, text.resources))
     if difference.diffs is not None:
         members["diffs"] = [
             {"path": path, "nodes": certnames(nodes), "diff": diff}

@@ -1,4 +1,4 @@
-"""Flows as rows, and as the table that `pdbaudit flows` prints.
+"""Flows and exports as rows, and as the tables that `pdbaudit flows` and `exports` print.
 
 A flow's *origin* is its export or, where no one export can be found, the collected copy itself.
 The rows of a finding are flows too, so findings use the cells and the samples that are made here.
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from pdbaudit.common.grouping import grouped
+from pdbaudit.common.verdict import MAYBE, NO, YES
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.attribution import inferred_groups, mark_inferred, notice_of
 from pdbaudit.fleet.catalogs import Node, certnames
@@ -24,21 +25,54 @@ FLOW_COLUMNS = (
     *("type", "title", "exporter", "receiver", "exported_at"),
     *("collected_in", "collector_at", "collector", "provenance", "containment", "via"),
 )
-FAMILIES_SHOWN = 40
-ROWS_SHOWN_PER_FAMILY = 12
+_FAMILIES_SHOWN = 40
+_ROWS_SHOWN = 12  # of each family
+_SELF_COLLECTED = {YES: "certain", MAYBE: "presumed", NO: "no"}
 
 
 def write_flows(
     stream: TextIO, fleet: Fleet, flows: Flows, output_format: str, show_values: bool
 ) -> None:
     if output_format == "table":
-        _write_table(stream, fleet, flows, show_values)
+        _write_flow_table(stream, fleet, flows, show_values)
         return
     if show_values:
         listing = Listing((*FLOW_COLUMNS, "parameters"), _rows_with_parameters(fleet, flows))
     else:
         listing = Listing(FLOW_COLUMNS, flow_rows(fleet, flows, {}))
     write_listing(stream, listing, output_format)
+
+
+def write_exports(
+    stream: TextIO, fleet: Fleet, exports: list[Export], output_format: str, show_values: bool
+) -> None:
+    if output_format == "table":
+        _write_export_table(stream, fleet, exports, show_values)
+    else:
+        write_listing(stream, export_listing(fleet, exports, show_values), output_format)
+
+
+def export_listing(fleet: Fleet, exports: list[Export], show_values: bool) -> Listing:
+    """Return a row for each export. The column `parameters` is there only with `show_values`."""
+    columns = ["type", "title", "exporter", "environment", "exported_at", "declared_in", "target"]
+    columns += ["tags", "receivers", "self_collected"]
+    columns += ["parameters", "readers"] if show_values else ["readers"]
+    return Listing(columns, (_export_row(fleet, export, show_values) for export in exports))
+
+
+def _export_row(fleet: Fleet, export: Export, show_values: bool) -> Cells:
+    return {
+        **origin_cells(export),
+        "environment": export.node.environment or "",
+        "declared_in": export.family.declared_in,
+        "target": export.family.target or min(fleet.concats.targets(export), default=""),
+        "tags": sorted(export.explicit_tags),
+        "receivers": len(fleet.copies.of_export(export)),
+        "self_collected": _SELF_COLLECTED[fleet.self_collection(export)],
+        "parameters": _sorted_parameters(export) if show_values else None,
+        # Only the manifests can tell how many nodes read the export with puppetdb_query.
+        "readers": fleet.queries.reader_counts[export] if fleet.has_manifests else None,
+    }
 
 
 def flow_rows(fleet: Fleet, flows: Flows, common_cells: Mapping[str, str]) -> Iterator[RowGroup]:
@@ -57,7 +91,7 @@ def _rows_with_parameters(fleet: Fleet, flows: Flows) -> Iterator[Cells]:
             **origin_cells(flow.origin),
             **collector_cells(flow.collected_at),
             "receiver": flow.receiver.name,
-            "parameters": sorted_parameters(resource),
+            "parameters": _sorted_parameters(resource),
         }
 
 
@@ -89,7 +123,7 @@ def collector_cells(collected_at: CollectedAt) -> dict[str, str]:
     }
 
 
-def sorted_parameters(resource: Resource) -> Any:
+def _sorted_parameters(resource: Resource) -> Any:
     """Return the resource's parameters, with the keys of every hash in order."""
     return json.loads(json.dumps(resource.parameters, sort_keys=True))
 
@@ -153,15 +187,37 @@ def unexplained_containers(flows: Flows) -> list[str]:
     return sorted(str(container) for container in containers if container)
 
 
-def _write_table(stream: TextIO, fleet: Fleet, flows: Flows, show_values: bool) -> None:
+def _write_export_table(
+    stream: TextIO, fleet: Fleet, exports: list[Export], show_values: bool
+) -> None:
+    """Write a block for each family, with its first few exports."""
+    terminal, names = Terminal(stream), short_names(fleet.nodes)
+    families = grouped(exports, lambda export: export.family)
+    for family, members in list(families.items())[:_FAMILIES_SHOWN]:
+        body, details = [], []
+        for export in members[:_ROWS_SHOWN]:
+            row = _export_row(fleet, export, show_values)
+            receivers = f"{row['receivers']:,}"
+            if row["readers"]:
+                receivers += f"; {row['readers']:,} by query"
+            tags = " ".join(row["tags"])
+            body.append([export.title, names[export.node], tags, receivers, row["self_collected"]])
+            if show_values:
+                details.append(("parameters", f"{export.title}: {as_one_cell(row['parameters'])}"))
+        table = terminal.table(["title", "from", "tags", "receivers", "self"], body)
+        stream.write(_format_family(terminal, family, details, table, len(members) - len(body)))
+    stream.write(_format_total(terminal, count(len(exports), "export"), len(families)))
+
+
+def _write_flow_table(stream: TextIO, fleet: Fleet, flows: Flows, show_values: bool) -> None:
     """Write a block for each family, after one for the copies whose export is unknown."""
     terminal = Terminal(stream)
     names = short_names(fleet.nodes)
     families: list[tuple[Family | None, Flows]] = list(flows.by_family())
     if untraced := flows.unless(export=is_present):
         families.insert(0, (None, untraced))
-    for family, family_flows in families[:FAMILIES_SHOWN]:
-        samples, total = sample_exports(family_flows, names, ROWS_SHOWN_PER_FAMILY)
+    for family, family_flows in families[:_FAMILIES_SHOWN]:
+        samples, total = sample_exports(family_flows, names, _ROWS_SHOWN)
         body = []
         for origin, exporter, receivers in samples:
             if family:
@@ -172,8 +228,8 @@ def _write_table(stream: TextIO, fleet: Fleet, flows: Flows, show_values: bool) 
         if show_values:
             details += _describe_parameters(family_flows, samples)
         table = terminal.table(["title", "from", "reaches"], body)
-        stream.write(format_family(terminal, family, details, table, total - len(body)))
-    stream.write(format_total(terminal, count(len(flows), "flow"), len(families)))
+        stream.write(_format_family(terminal, family, details, table, total - len(body)))
+    stream.write(_format_total(terminal, count(len(flows), "flow"), len(families)))
     if inferred := inferred_groups(fleet.catalogs, flows):
         stream.write(terminal.paragraph(notice_of(inferred).text) + "\n")
 
@@ -184,7 +240,7 @@ def _describe_collectors(flows: Flows) -> list[tuple[str, str]]:
     containers = sorted({str(at.container) for at in flows.collected_at.distinct if at.container})
     if containers:
         details.append(("collected in", some(containers)))
-    for place, code in collectors_by_place(flows)[:ROWS_SHOWN_PER_FAMILY]:
+    for place, code in collectors_by_place(flows)[:_ROWS_SHOWN]:
         details.append(("collected at", f"{place}  {code}"))
     return details
 
@@ -197,7 +253,7 @@ def _describe_parameters(flows: Flows, samples: list[SampleExport]) -> list[tupl
     return [("parameters", f"{copy.title}: {as_one_cell(copy.parameters)}") for copy in resources]
 
 
-def format_family(
+def _format_family(
     terminal: Terminal,
     family: Family | None,
     details: list[tuple[str, str]],
@@ -218,9 +274,9 @@ def format_family(
     return "\n".join(lines) + "\n\n"
 
 
-def format_total(terminal: Terminal, total: str, families: int) -> str:
+def _format_total(terminal: Terminal, total: str, families: int) -> str:
     """Return the last line of `flows` or `exports`, such as "21 flows in 2 families."."""
     text = f"{total} in {count(families, 'family', 'families')}."
-    if families > FAMILIES_SHOWN:
-        text += f" The first {FAMILIES_SHOWN} are shown; --format csv lists them all."
+    if families > _FAMILIES_SHOWN:
+        text += f" The first {_FAMILIES_SHOWN} are shown; --format csv lists them all."
     return terminal.paragraph(text) + "\n"

@@ -11,7 +11,7 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, TextIO
 
 from pdbaudit.output.terminal import plain_table
-from pdbaudit.output.writer import Cells, Listing, write_csv, write_json, write_json_lines
+from pdbaudit.output.writer import Cells, Listing, json_array, write_csv
 
 _BYTES_IN_MEMORY = 16 * 1024 * 1024
 _KEY_NEEDS_QUOTES = re.compile(r'[."]|^$')
@@ -31,10 +31,13 @@ def write_query_rows(
             size += 1
         spool.seek(0)
         rows = (json.loads(line) for line in spool)
+        # As ASCII, JSON has escapes for all control characters, and so is safe on a terminal.
+        texts = (json.dumps(row, ensure_ascii=stream.isatty()) for row in rows)
         if output_format == "json":
-            write_json(stream, Listing((), rows), ascii_only=stream.isatty())
+            stream.writelines(json_array([text] for text in texts))
+            stream.write("\n")
         elif output_format == "jsonl":
-            write_json_lines(stream, rows, ascii_only=stream.isatty())
+            stream.writelines(f"{text}\n" for text in texts)
         elif size and output_format == "csv":
             write_csv(stream, Listing(list(columns), (_scalar_cells(row) for row in rows)))
         elif size:

@@ -13,7 +13,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TextIO
 
 from pdbaudit.common.escaping import printable
-from pdbaudit.common.masking import mask, masked_data, masker
+from pdbaudit.common.masking import mask, masked_data
 
 Cells = Mapping[str, Any]  # one row: its value for each column
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -35,7 +35,7 @@ class Listing(NamedTuple):
     A cell that a row lacks is empty, and one that is in no column is left out.
     """
 
-    columns: Sequence[str]  # with none, JSON takes every key of each row
+    columns: Sequence[str]
     rows: Iterable[Cells | RowGroup]
     list_separator: str = " "  # between the items of a list in a CSV cell
 
@@ -85,72 +85,58 @@ def _quote_for_csv(text: str) -> str:
     return buffer.getvalue().removesuffix(",\r\n")
 
 
-def write_json(stream: TextIO, document: Listing | Cells, *, ascii_only: bool = True) -> None:
+def write_json(stream: TextIO, document: Listing | Cells) -> None:
     """Write a listing as an array with a row on each line, or an object with a key on each line.
 
-    A value of the object may be a listing, or an iterator of further such objects.
-    ASCII output has escapes for all control characters, so it is safe on a terminal.
+    A value of the object may be a listing, or an iterator of further such objects. The text is
+    ASCII, with escapes for all control characters, so it is safe on a terminal.
     """
-    encoder = _JsonEncoder(ascii_only)
-    if isinstance(document, Listing):
-        stream.writelines(encoder.listing(document, indent=""))
-    else:
-        stream.writelines(encoder.document(document, indent=""))
+    pieces = _json_listing(document) if isinstance(document, Listing) else _json_object(document)
+    stream.writelines(pieces)
     stream.write("\n")
 
 
-def write_json_lines(stream: TextIO, rows: Iterable[Cells], *, ascii_only: bool) -> None:
-    encoder = _JsonEncoder(ascii_only)
-    for row in rows:
-        stream.write(encoder.value(row) + "\n")
+def _masked_json(value: Any) -> str:
+    return json.dumps(masked_data(value))
 
 
-class _JsonEncoder:
-    """This class makes masked JSON. The methods for large values yield it piece by piece."""
+def _json_object(members: Cells, indent: str = "") -> Iterator[str]:
+    inner = indent + "  "
+    before_member = "{"
+    for key, value in members.items():
+        yield f'{before_member}\n{inner}"{key}": '
+        before_member = ","
+        if isinstance(value, Listing):
+            yield from _json_listing(value, inner)
+        elif isinstance(value, Iterator):
+            yield from json_array((_json_object(item, inner + "  ") for item in value), inner)
+        else:
+            yield _masked_json(value)
+    yield f"\n{indent}}}"
 
-    def __init__(self, ascii_only: bool) -> None:
-        self._encode = json.JSONEncoder(ensure_ascii=ascii_only).encode
-        self._shows_secrets = masker().shows_secrets
 
-    def value(self, value: Any) -> str:
-        return self._encode(value if self._shows_secrets else masked_data(value))
+def _json_listing(listing: Listing, indent: str = "") -> Iterator[str]:
+    def encode_cell(column: str, text: str) -> str:
+        return f'"{column}": {_masked_json(text)}'
 
-    def member(self, key: str, value: Any) -> str:
-        return f"{self._encode(key)}: {self.value(value)}"
+    groups = _GroupEncoder(listing.columns, encode_cell, ", ")
 
-    def document(self, members: Cells, indent: str) -> Iterator[str]:
-        inner = indent + "  "
-        before_member = "{"
-        for key, value in members.items():
-            yield f"{before_member}\n{inner}{self._encode(key)}: "
-            before_member = ","
-            if isinstance(value, Listing):
-                yield from self.listing(value, inner)
-            elif isinstance(value, Iterator):
-                documents = (self.document(document, inner + "  ") for document in value)
-                yield from self._array(documents, inner)
-            else:
-                yield self.value(value)
-        yield f"\n{indent}}}"
+    def encode_row(row: Cells | RowGroup) -> str:
+        if isinstance(row, RowGroup):
+            return "{" + groups.encode(row, between_rows=f"}},\n{indent}  {{") + "}"
+        return _masked_json({column: row.get(column, "") for column in listing.columns})
 
-    def listing(self, listing: Listing, indent: str) -> Iterator[str]:
-        groups = _GroupEncoder(listing.columns, self.member, ", ")
+    return json_array(([encode_row(row)] for row in listing.rows), indent)
 
-        def encode_row(row: Cells | RowGroup) -> str:
-            if isinstance(row, RowGroup):
-                return "{" + groups.encode(row, between_rows=f"}},\n{indent}  {{") + "}"
-            return self.value({column: row.get(column, "") for column in listing.columns} or row)
 
-        return self._array(([encode_row(row)] for row in listing.rows), indent)
-
-    def _array(self, items: Iterable[Iterable[str]], indent: str) -> Iterator[str]:
-        """Yield an array in which each item, given as pieces of JSON, begins a line."""
-        before_item = "["
-        for pieces in items:
-            yield f"{before_item}\n{indent}  "
-            yield from pieces
-            before_item = ","
-        yield "[]" if before_item == "[" else f"\n{indent}]"
+def json_array(items: Iterable[Iterable[str]], indent: str = "") -> Iterator[str]:
+    """Yield an array in which each item, given as pieces of JSON, begins a line."""
+    before_item = "["
+    for pieces in items:
+        yield f"{before_item}\n{indent}  "
+        yield from pieces
+        before_item = ","
+    yield "[]" if before_item == "[" else f"\n{indent}]"
 
 
 class _GroupEncoder:

@@ -10,19 +10,20 @@ import os
 import re
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
+from pdbaudit.checks.findings import SEVERITIES
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.files import refuse_to_replace_an_input, was_read
 from pdbaudit.output.destination import atomic_file, refuse_link_loop, writing
 from pdbaudit.output.findings import audit_document, write_findings
 from pdbaudit.output.writer import write_json
 from pdbaudit.report.comparison import Report
-from pdbaudit.report.metrics import write_metrics
 from pdbaudit.report.page import write_page
 from pdbaudit.report.state import write_state
 
@@ -60,7 +61,7 @@ class ReportFolder:
             for kind in ("csv", "json", "html"):
                 self._stage_dated_copy(f"latest.{kind}", self.history / f"{dated_stem}.{kind}")
         with self._stage("metrics.prom") as stream:
-            write_metrics(stream, report, audit_seconds)
+            _write_metrics(stream, report, audit_seconds)
         with self._stage(self.state_file.name) as stream:
             write_state(stream, report.state)
 
@@ -179,3 +180,38 @@ def _dated_copies(history: Path) -> dict[tuple[str, int], list[Path]]:
         if match and path.is_file() and not path.is_symlink():
             runs.setdefault((match[1], int(match[2] or 1)), []).append(path)
     return runs
+
+
+def _write_metrics(stream: TextIO, report: Report, audit_seconds: float) -> None:
+    """Write metrics.prom, in the Prometheus text format that node_exporter reads."""
+
+    def gauge(name: str, help_text: str, values: float | dict[str, int]) -> None:
+        stream.write(f"# HELP pdbaudit_{name} {help_text}\n# TYPE pdbaudit_{name} gauge\n")
+        by_labels = values if isinstance(values, dict) else {"": values}
+        for labels, value in by_labels.items():
+            stream.write(f"pdbaudit_{name}{labels} {value}\n")
+
+    audit = report.audit
+    numbers = Counter((finding.check, finding.severity) for finding in audit.findings)
+    # No label holds text from the fleet, so none needs escaping. Zeros keep each series alive.
+    findings = {}
+    for check in audit.checks:
+        for severity in SEVERITIES:
+            findings[f'{{check="{check}",severity="{severity}"}}'] = numbers[check, severity]
+    changes = {
+        '{change="new"}': len(report.changed("new")),
+        '{change="grown"}': len(report.changed("grown")),
+        '{change="resolved"}': len(report.resolved),
+    }
+    last_success = round(report.now.timestamp(), 3)
+    gauge("last_success_timestamp_seconds", "When a report last succeeded.", last_success)
+    gauge("audit_duration_seconds", "How long its audit took.", round(audit_seconds, 3))
+    gauge("findings", "Open findings.", findings)
+    gauge("changed_findings", "Findings that changed since the run before.", changes)
+    gauge("accepted_findings", "Findings that the policy accepts.", len(audit.accepted))
+    gauge("unseen_findings", "Earlier findings that were not rechecked.", len(report.not_rechecked))
+    gauge("blind_spots", "Things that could not be checked.", len(audit.unchecked))
+    collapsed = {collapse.route.declaration for collapse in report.sharing.collapses}
+    gauge("collapsed_families", "Declarations of which a node has nothing left.", len(collapsed))
+    for name, number in audit.totals.items():
+        gauge(f"audited_{name}", f"The {name} that were audited.", number)

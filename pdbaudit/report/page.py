@@ -7,18 +7,23 @@ Every list is cut at some length, since the CSV has the rest.
 import base64
 import hashlib
 import json
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from statistics import fmean
 from typing import TextIO
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pdbaudit.audit.coverage import idle_checks
+from pdbaudit.audit.result import Audit
 from pdbaudit.checks import BY_NAME, CHECKS
 from pdbaudit.checks.contract import RowKind
+from pdbaudit.checks.findings import SEVERITIES, Finding
 from pdbaudit.common.escaping import printable
+from pdbaudit.common.grouping import grouped
 from pdbaudit.common.masking import mask
 from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.catalogs import certnames
@@ -37,10 +42,10 @@ from pdbaudit.output.flows import (
     short_names,
     unexplained_containers,
 )
+from pdbaudit.output.graph import CLASS, ENVIRONMENT, ROLE, Edge, Graph, build_graph, role_fact
 from pdbaudit.puppet.resources import hide_regex_node_titles
 from pdbaudit.report.comparison import OpenFinding, Report
 from pdbaudit.report.mail import format_time
-from pdbaudit.report.routes import COLUMNS, groupings_for
 from pdbaudit.report.sharing_changes import FlowChange, SharingChanges
 
 _MOST_FINDINGS = 500
@@ -51,6 +56,11 @@ _NODES_PER_PAGE = 20_000  # the findings share this, and the next
 _FILTER_TEXT_PER_PAGE = 1_000_000
 _LONGEST_TITLE = 300
 _LONGEST_TEXT = 4_000
+_MOST_DRAWN = 24
+_ROW_HEIGHT, _TOP = 46, 30
+_COLUMNS = _LEFT, _MIDDLE, _RIGHT = (1, 250), (330, 690), (770, 1019)  # the two edges of each
+
+GroupNames = tuple[str, ...]
 
 
 def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") -> None:
@@ -74,7 +84,7 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
         some=some,
         time=format_time,
     )
-    environment.globals.update(most=_MOST_LIST_ITEMS, columns=COLUMNS)
+    environment.globals.update(most=_MOST_LIST_ITEMS, columns=_COLUMNS)
     style = loader.get_source(environment, "report.css")[0]
     script = loader.get_source(environment, "report.js")[0]
     security_policy = (
@@ -99,7 +109,7 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
         checks_listed=sorted({known.check for known in report.state.findings + report.resolved}),
         flow_changes=_new_nodes_first(report.sharing),
         open_ids={item.finding.id for item in report.open},
-        groupings=groupings_for(report.audit, by),
+        groupings=_groupings_for(report.audit, by),
     )
     stream.writelines(page)
 
@@ -247,3 +257,114 @@ def _shorten(text: str, length: int) -> str:
 
 def _policy_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+# The drawing "Who sends what to whom" has three columns: senders, what they send, and receivers.
+# The graph's edges are joined into rows, so that what every role sends to every role takes one.
+
+
+class RouteRow:
+    """Edges that carry the same thing from each of some groups to each of some others."""
+
+    def __init__(self, edges: Sequence[Edge], findings: Mapping[str, Finding]) -> None:
+        first = edges[0]
+        self.senders = tuple(sorted({edge.source for edge in edges}))
+        self.receivers = tuple(sorted({edge.target for edge in edges}))
+        self.type, self.files = first.type, some(sorted(first.files), 1)
+        self.is_query = first.via == "query"
+        self.flows = sum(edge.flows for edge in edges)
+        self.amount = count(self.flows, "flow")
+        leaked = sum(edge.leaked for edge in edges)
+        if 0 < leaked < self.flows:
+            self.amount = f"{leaked:,} of {self.amount}"
+        self.leaks = [findings[id_] for id_ in first.findings]
+        self.leaks.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+        self.severity = self.leaks[0].severity if self.leaks else ""
+        self.checks = list(dict.fromkeys(finding.check for finding in self.leaks))
+
+
+class Grouping:
+    """The routes between nodes that are grouped in one way: the leaks first, then the busiest."""
+
+    def __init__(self, audit: Audit, by: str) -> None:
+        graph = build_graph(audit, by)
+        self.name = by
+        self._groups = graph.groups
+        findings = {finding.id: finding for finding in audit.findings}
+        self.routes = [RouteRow(edges, findings) for edges in _join_edges(graph)]
+        self.routes.sort(key=lambda route: ((*SEVERITIES, "").index(route.severity), -route.flows))
+        self.drawing = Drawing(self.routes[:_MOST_DRAWN])
+
+    def label(self, groups: GroupNames, most: int) -> str:
+        if len(groups) > 2 and len(groups) == len(self._groups):
+            return f"every {self.name}"
+        if len(groups) > 3 and len(groups) == len(self._groups) - 1:
+            return f"every {self.name} but {min(self._groups.keys() - groups)}"
+        return some(groups, most)
+
+
+def _groupings_for(audit: Audit, by: str) -> list[Grouping]:
+    """Return the groupings that the page offers, starting with `by` if that is given."""
+    role = role_fact(audit.fleet.nodes)
+    usual = [ROLE, ENVIRONMENT, CLASS] if role else [CLASS, ENVIRONMENT]
+    first = ROLE if by == role else by
+    return [Grouping(audit, name) for name in dict.fromkeys([first, *usual]) if name]
+
+
+def _join_edges(graph: Graph) -> Iterator[list[Edge]]:
+    """Yield each row's edges: they carry the same thing, from senders with the same targets."""
+
+    def what_is_sent(edge: Edge) -> tuple[object, ...]:
+        return edge.type, edge.via, frozenset(edge.files), frozenset(edge.findings)
+
+    # Files with different findings stay apart, so that a box names only files that have its leaks.
+    all_edges = graph.edges(apart_by=lambda edge: frozenset(edge.findings))
+    for same_thing in grouped(all_edges, what_is_sent).values():
+        by_targets: dict[frozenset[str], list[Edge]] = {}
+        for source, edges in grouped(same_thing, lambda edge: edge.source).items():
+            targets = frozenset(edge.target for edge in edges)
+            # A group of one node has no peer to send to, and still counts as sending to all.
+            if graph.groups[source] == 1 and len(targets | {source}) == len(graph.groups) > 2:
+                targets |= {source}
+            by_targets.setdefault(targets, []).extend(edges)
+        yield from by_targets.values()
+
+
+class Drawing:
+    """The coordinates of the boxes and lines. `senders` and `receivers` have the y of each box."""
+
+    def __init__(self, routes: list[RouteRow]) -> None:
+        # Routes to the same receivers stand together, so that few lines cross.
+        y_of: dict[RouteRow, float] = {}
+        for same_receivers in grouped(routes, lambda route: route.receivers).values():
+            for route in same_receivers:
+                y_of[route] = _TOP + _ROW_HEIGHT * (len(y_of) + 0.5)
+        self.height = _TOP + _ROW_HEIGHT * len(routes)
+        self.senders = _place_boxes(grouped(routes, lambda route: route.senders), y_of)
+        self.receivers = _place_boxes(grouped(routes, lambda route: route.receivers), y_of)
+
+        self.lines = []
+        most_flows = max((route.flows for route in routes), default=1)
+        for route, y in y_of.items():
+            path = _svg_curve(_LEFT[1], self.senders[route.senders], _MIDDLE[0], y)
+            path += _svg_curve(_MIDDLE[1], y, _RIGHT[0] - 8, self.receivers[route.receivers])
+            thickness = 1.5 + 5 * math.log(route.flows, 1 + most_flows)
+            self.lines.append((route, y, path, round(thickness, 1)))
+
+
+def _place_boxes(
+    routes_of: Mapping[GroupNames, list[RouteRow]], y_of: Mapping[RouteRow, float]
+) -> dict[GroupNames, float]:
+    """Return each box's y: as near the middle of its routes as the other boxes leave room for."""
+    middles = [(fmean(y_of[route] for route in routes), box) for box, routes in routes_of.items()]
+    placed, y = {}, -math.inf
+    for number, (middle, box) in enumerate(sorted(middles), 1):
+        lowest = max(y_of.values()) - _ROW_HEIGHT * (len(middles) - number)
+        y = min(max(middle, y + _ROW_HEIGHT), lowest)
+        placed[box] = round(y, 1)
+    return placed
+
+
+def _svg_curve(x1: float, y1: float, x2: float, y2: float) -> str:
+    middle = (x1 + x2) / 2
+    return f"M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}"

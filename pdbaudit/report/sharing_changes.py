@@ -180,9 +180,7 @@ def _uncompiled_nodes(fleet: Fleet) -> set[str]:
     """Return the nodes that --compile failed on. Their queries are left out of the record."""
     if not fleet.catalogs.recordings:
         return set()
-    return {
-        node.name for node in fleet.nodes if node.audited and node not in fleet.collectors.compiled
-    }
+    return {node.name for node in set(fleet.nodes) - fleet.collectors.compiled if node.audited}
 
 
 class SharingChanges:
@@ -212,10 +210,10 @@ class SharingChanges:
         uncompiled = _uncompiled_nodes(audit.fleet)
         self._sharing = self._describe_selected(audit, uncompiled)
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
-        unsure = [
-            run for run in audit.fleet.queries.runs if run.answer.refusal or not run.is_certain
-        ]
-        without_answers = tuple(sorted(uncompiled.union(run.node.name for run in unsure)))
+        without_answers = set(uncompiled)
+        for run in audit.fleet.queries.runs:
+            if run.answer.refusal or not run.is_certain:
+                without_answers.add(run.node.name)
 
         self.since = alike["collector"].at if alike else None
         self.queries_since = alike["query"].at if "query" in alike else None
@@ -250,7 +248,7 @@ class SharingChanges:
             held=held,
             missed=store_sharing(self._still_missed()),
             without_catalog=without_catalog,
-            without_answers=without_answers,
+            without_answers=tuple(sorted(without_answers)),
             collapses=[RememberedCollapse(c.route, c.nodes, c.since) for c in self.collapses],
         )
         self.records = [old for old in records if old.basis != basis and now - old.at < MEMORY]

@@ -21,6 +21,7 @@ from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import read_manifests
 from pdbaudit.output import markdown, sarif
+from pdbaudit.output.differences import DifferenceText
 from pdbaudit.output.markdown import Comment
 from pdbaudit.sources.files import SavedFile
 from tests.support.machine import pdbaudit
@@ -75,7 +76,7 @@ def places(result):
 def written(writer, difference):
     """Return the difference as the module `markdown` or `sarif` writes it."""
     stream = StringIO()
-    writer.write_difference(stream, difference, False)
+    writer.write_difference(stream, DifferenceText(difference, False))
     return stream.getvalue()
 
 
@@ -197,9 +198,8 @@ def test_a_result_stands_on_a_line_of_the_diff(unchanged, tmp_path, edits, expec
     error = f"Class[Web]: bad port (file: {SERVER}/manifests/site.pp, line: 5)"
     stopped = replace(unchanged, stops=[Stop(unchanged.after.nodes[0], None, error)])
     stream = StringIO()
-    sarif.write_difference(
-        stream, stopped, False, list(find_hunks(tmp_path / "old", tmp_path / "new"))
-    )
+    hunks = list(find_hunks(tmp_path / "old", tmp_path / "new"))
+    sarif.write_difference(stream, DifferenceText(stopped, False), hunks)
     (result,) = valid_run(stream.getvalue())["results"]
     assert places(result) == list(dict.fromkeys([expected, ("manifests/site.pp", 5)]))
 

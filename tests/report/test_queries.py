@@ -53,6 +53,15 @@ def test_an_emptied_answer_is_a_collapse_though_a_run_without_compile_came_betwe
     assert [report(*args)[:2] for args in ([], ["--compile"])] == [(0, "")] * 2
 
 
+def test_a_collapse_is_over_once_the_query_gets_rows_again(site, report):
+    report("--compile")
+    for role in ("frontend", "web"):
+        for host in site.web:
+            host.facts["role"] = role
+        mail = report("--compile")[1]
+    assert "A query gets rows about other nodes again." in mail
+
+
 def test_the_first_run_with_compile_gains_nothing_and_says_why(report):
     report()
     code, mail, document = report("--compile", "--all")
@@ -60,9 +69,10 @@ def test_the_first_run_with_compile_gains_nothing_and_says_why(report):
     assert "made with --manifests alone, and this one with --compile" in mail
 
 
-def test_a_node_that_did_not_compile_for_once_neither_loses_nor_gains(site, report):
+@pytest.mark.parametrize("failing", [["lb"], ["lb", "a", "b"]])
+def test_a_node_that_did_not_compile_for_once_neither_loses_nor_gains(site, report, failing):
     report("--compile")
-    site.failing = ["lb"]
+    site.failing = failing
     # A run that could not check a node is kept only if it has a finding to tell.
     site.web[1].export("User", "app", password="hunter2")
     code, mail, document = report("--compile")
