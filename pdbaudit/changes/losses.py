@@ -96,8 +96,11 @@ class Losses:
         self._old_routes = before.by_route()
         self._active = {node.name: node for node in fleet.nodes if node.active}
         self._in_before, self._in_after = Counterparts(after, before), Counterparts(before, after)
-        self._holders = after.nodes_by_export(lambda delivery: delivery.receivers)
-        self._collectors = after.nodes_by_export(lambda d: 0 if d.query else d.receivers)
+        # By export: the nodes that apply it, and those whose queries return it.
+        self._applied_before = before.nodes_by_export(_applying_nodes)
+        self._applied_now = after.nodes_by_export(_applying_nodes)
+        self._queried_before = before.nodes_by_export(_querying_nodes)
+        self._queried_now = after.nodes_by_export(_querying_nodes)
         self._find_supplied_nodes(after)
 
         self.left_with_nothing: list[Loss] = []
@@ -121,11 +124,17 @@ class Losses:
             yield route, certnames
 
     def _still_has(self, delivery: Delivery) -> int:
-        """Return the nodes that still have an earlier delivery, by whichever way."""
+        """Return the nodes that still have an earlier delivery.
+
+        A query may take a collector's place, or the reverse. But a node that had both used each
+        for something else, so only one that is new to the node counts.
+        """
+        name = delivery.export_name
         if delivery.query:
-            collected = self._collectors.get(delivery.export_name, 0)
-            return collected | self._in_after.nodes_with(delivery)
-        return self._holders.get(delivery.export_name, 0)
+            newly_applied = self._applied_now[name] & ~self._applied_before[name]
+            return self._in_after.nodes_with(delivery) | newly_applied
+        newly_queried = self._queried_now[name] & ~self._queried_before[name]
+        return self._applied_now[name] | newly_queried
 
     def _find_supplied_nodes(self, after: Sharing) -> None:
         """Note which nodes now get anything that is no leak, and which get something new."""
@@ -133,13 +142,13 @@ class Losses:
         self._supplied_by_collector: dict[object, int] = defaultdict(int)
         self._gained_from: dict[object, int] = defaultdict(int)
         self._gained_by_new_route: dict[object, int] = defaultdict(int)
-        had = self._before.nodes_by_export(lambda delivery: delivery.receivers)
         leaked = self._before.nodes_by_export(lambda delivery: delivery.leaked)
         for route, deliveries in after.by_route().items():
             had_route = union(old.receivers for old in self._old_routes.get(route, ()))
             for delivery in deliveries:
-                supplied = delivery.receivers & ~leaked.get(delivery.export_name, 0)
-                gained = supplied & ~had.get(delivery.export_name, 0)
+                name = delivery.export_name
+                supplied = delivery.receivers & ~leaked[name]
+                gained = supplied & ~self._applied_before[name] & ~self._queried_before[name]
                 if route.has_node_rows:
                     gained = supplied & ~self._in_before.nodes_with(delivery)
                 else:
@@ -266,6 +275,14 @@ class Losses:
         for export in self._fleet.exports.of_node(node):
             if export.type == route.type and route.target in ("", export.family.target):
                 yield export
+
+
+def _applying_nodes(delivery: Delivery) -> int:
+    return 0 if delivery.query else delivery.receivers
+
+
+def _querying_nodes(delivery: Delivery) -> int:
+    return delivery.receivers if delivery.query else 0
 
 
 def _collector_key(route: Route) -> tuple[object, ...]:

@@ -146,9 +146,9 @@ class Sharing:
                 nodes[delivery.query] |= delivery.receivers
         return nodes
 
-    def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> dict[object, int]:
+    def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> defaultdict[object, int]:
         """Return, for each `export_name`, the nodes that `nodes_of` picks from its deliveries."""
-        nodes: dict[object, int] = defaultdict(int)
+        nodes: defaultdict[object, int] = defaultdict(int)
         for delivery in self.deliveries:
             nodes[delivery.export_name] |= nodes_of(delivery)
         return nodes

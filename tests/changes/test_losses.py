@@ -72,6 +72,18 @@ def test_the_last_of_a_pool_counts_unless_it_is_renamed_or_no_longer_asked_for(
     assert change.left_with_nothing() == nodes
 
 
+@pytest.mark.parametrize(("queried_before", "nodes"), [(True, ["lb"]), (False, [])])
+def test_only_a_new_query_takes_the_place_of_a_collector(change, queried_before, nodes):
+    query = 'resources[title] { type = "Host" and exported = true }'
+    old_balancer, _ = pool(change.old)
+    new_balancer, _ = pool(change.new, taken="")
+    new_balancer.include("reader")
+    if queried_before:
+        old_balancer.include("reader")
+    change.new.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    assert change.left_with_nothing("--manifests", change.new.code()) == nodes
+
+
 def pool_in_define(fleet, listens=("shop",), collects=True, taken="ab", profile="lb", members="ab"):
     """As with puppetlabs-haproxy: profile::lb declares a listen, and a define in that collects."""
     exports = {name: fleet.host(name).export("Pool::Member", name, "web") for name in members}
