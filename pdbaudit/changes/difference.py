@@ -354,10 +354,10 @@ def _new_and_gone_nodes(before: Fleet, after: Fleet) -> list[str]:
 
 def _notices(before: Fleet, after: Fleet, has_frozen_nodes: bool) -> list[str]:
     """Return the later fleet's notices, less what only follows from frozen nodes' old catalogs."""
-    if not has_frozen_nodes:
-        return [notice.text for notice in after.notices]
-    notices = [notice for notice in after.notices if notice.kind not in _MISMATCHED_CODE]
-    notices += [notice for notice in before.notices if notice.kind in _MISMATCHED_CODE]
+    notices = list(after.notices)
+    if has_frozen_nodes:
+        notices = [notice for notice in notices if notice.kind not in _MISMATCHED_CODE]
+        notices += [notice for notice in before.notices if notice.kind in _MISMATCHED_CODE]
     return [notice.text for notice in notices]
 
 

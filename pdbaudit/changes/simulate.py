@@ -65,11 +65,14 @@ def simulate(
     pending = _as_pending(fleet, applied, applied.flows.moves[GAINS])
     afterwards = NextRun.of(build_changed_fleet(fleet, applied, stopped), pending)
     not_checked = list(find_uncompiled(fleet.catalogs.recordings, certnames(fleet.nodes)))
-    for result in _compile_again(source, afterwards.fleet, stopped):
-        if isinstance(result, Stop):
-            stops.append(result)
-        else:
-            not_checked.append(result)
+    if isinstance(source, CompilingSource):
+        # With --compile, a node may also fail on the answers of the changed fleet.
+        for node, compiled in source.compile_again(afterwards.fleet):
+            if compiled.error and node not in stopped:
+                stops.append(Stop(node, None, compiled.error.removesuffix(f" on node {node.name}")))
+            elif compiled.unknown:
+                reason = f"{node.name} could not be compiled again, since {compiled.unknown}"
+                not_checked.append(NotChecked("uncompiled-nodes", reason, forbids_exit_0=True))
 
     moves = [*applied.flows.moves.items(), (LOSES, applied.flows.lost_untraced)]
     if applied.retired:
@@ -221,28 +224,12 @@ def _describe_unfollowed_queries(fleet: Fleet, retired: Collection[Node]) -> Ite
     """Yield a notice for each query that may lose rows which are no flows, or are not known."""
     unfollowed = []
     for run in fleet.queries.runs:
-        answer = run.answer
-        is_unknown = answer.refusal or not run.is_certain or not answer.select
-        if run.node not in retired and (
-            is_unknown or (answer.select and answer.select.only_counts)
-        ):
+        select = run.answer.select
+        has_flows = run.is_certain and not run.answer.refusal and select and not select.only_counts
+        if not (has_flows or run.node in retired):
             unfollowed.append(run)
     for place, runs in grouped(unfollowed, lambda run: str(run.collected_at.location)).items():
         yield (
             f"On {some(certnames(run.node for run in runs))}, the query at {place} may "
             "lose rows too. What the code makes of them is not followed."
         )
-
-
-def _compile_again(
-    source: Source, changed: Fleet, stopped: Collection[Node]
-) -> Iterator[Stop | NotChecked]:
-    """With --compile, yield the nodes that fail on the answers of the changed fleet."""
-    if not isinstance(source, CompilingSource):
-        return
-    for node, compiled in source.compile_again(changed):
-        if compiled.error and node not in stopped:
-            yield Stop(node, None, compiled.error.removesuffix(f" on node {node.name}"))
-        elif compiled.unknown:
-            reason = f"{node.name} could not be compiled again, since {compiled.unknown}"
-            yield NotChecked("uncompiled-nodes", reason, forbids_exit_0=True)

@@ -78,17 +78,13 @@ def _choose_showing(
             )
         # The shell leaves a ~ as it is after `sarif=`, unless it is bash.
         extra = options.chosen_output(name.lower(), Path(os.path.expanduser(file)))  # noqa: PTH111
-        if any(_real_path(extra) == _real_path(other) for other in outputs):
-            raise UsageError(f"--also {value} would write where another format is written.")
         outputs.append(extra)
+        if len({os.path.realpath(each.path or "/dev/stdout") for each in outputs}) < len(outputs):
+            raise UsageError(f"--also {value} would write where another format is written.")
     if diff and all(each.format in ("csv", "sarif") for each in outputs):
         name = output.format.upper()
         raise UsageError(f"{name} has no place for --diff. Use --format table or json.")
     return DifferenceOptions(outputs, fail_on, diff, show_values)
-
-
-def _real_path(output: Output) -> str:
-    return os.path.realpath(output.path or "/dev/stdout")
 
 
 showing_options = options.option_group(

@@ -152,9 +152,7 @@ def _finding_object(audit: Audit, finding: Finding, show_values: bool) -> Cells:
         "stops_applying": certnames(finding.stops - finding.stops_compiling),
         "remedy": finding.advice.remedy,
         "start_at": [asdict(location) for location in finding.advice.start_at],
-        "places": [
-            _occurrence_object(occurrence, show_values) for occurrence in finding.occurrences
-        ],
+        "places": [_occurrence_object(each, show_values) for each in finding.occurrences],
         "rows": Listing(_JSON_ROW_KEYS, _occurrence_rows(audit, finding.occurrences)),
     }
 
@@ -232,9 +230,7 @@ def format_finding(
 ) -> str:
     """Return a finding's block: its message, places, evidence, first rows, fix and id."""
     if not show_info and finding.severity != "info":
-        serious = [
-            occurrence for occurrence in finding.occurrences if occurrence.severity != "info"
-        ]
+        serious = [each for each in finding.occurrences if each.severity != "info"]
         finding = replace(finding, occurrences=tuple(serious))
     details = _format_places(terminal, finding)
     details += _format_evidence(terminal, finding.all_evidence(show_values))
