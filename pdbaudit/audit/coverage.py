@@ -18,8 +18,12 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, SelectedFleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location, with_environments
-from pdbaudit.fleet.not_checked import UNSEEN_QUERIES, NotChecked, find_incomplete_source
-from pdbaudit.fleet.questions import find_uncompiled
+from pdbaudit.fleet.not_checked import (
+    UNSEEN_QUERIES,
+    NotChecked,
+    find_incomplete_source,
+    find_uncompiled,
+)
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.layout import ManifestWarning
 

@@ -34,8 +34,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source
-from pdbaudit.fleet.questions import find_uncompiled
+from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, find_uncompiled
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.defines import default_of

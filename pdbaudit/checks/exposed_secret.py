@@ -46,7 +46,7 @@ from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
-from pdbaudit.puppet.entries import written_path
+from pdbaudit.puppet.core_types import written_path
 
 
 class _Secret(NamedTuple):

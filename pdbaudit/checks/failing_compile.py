@@ -36,7 +36,8 @@ from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
-from pdbaudit.fleet.questions import parse_search, quote_query
+from pdbaudit.puppet.matching import parse_search
+from pdbaudit.puppet.pql import quote_query
 
 
 def find(inputs: CheckInputs) -> Results:

@@ -118,7 +118,7 @@ class Inputs:
 
 def report_uncompiled(fleet: "Fleet") -> list[NotChecked]:
     """Warn of the nodes that --compile left out of a listing. Return what forbids exit code 0."""
-    from pdbaudit.fleet.questions import find_uncompiled
+    from pdbaudit.fleet.not_checked import find_uncompiled
 
     items = list(find_uncompiled(fleet.catalogs.recordings, fleet.catalogs.recordings))
     warn(*(f"Not checked on {some(item.nodes)}: {item.reason}." for item in items if item.nodes))

@@ -20,7 +20,7 @@ from pdbaudit.fleet.collectors import CollectorIndex, CollectorRun
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.export_index import Matches
-from pdbaudit.fleet.exports import Export, Exports
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
 from pdbaudit.fleet.not_checked import Notice
 from pdbaudit.fleet.queries import ReturnedRow
@@ -35,14 +35,8 @@ class Attribution:
     `disputed` holds the groups whose inferred container the manifests do not confirm.
     """
 
-    def __init__(
-        self,
-        copies: CopyIndex,
-        exports: Exports,
-        collectors: CollectorIndex,
-        inferred: Set[CopyGroup],
-    ) -> None:
-        self._exports = exports
+    def __init__(self, copies: CopyIndex, collectors: CollectorIndex, inferred: Set[CopyGroup]):
+        exports = self._exports = collectors.exports
         self._collectors = collectors
         self._manifests = collectors.manifests
         self._inferred = inferred

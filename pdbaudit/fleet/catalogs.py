@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import msgspec
+
 from pdbaudit.fleet.codes import Codes, no_codes
-from pdbaudit.fleet.questions import Recording
 from pdbaudit.puppet.resources import Ref, Resource
 
 # Reading the edges of this many nodes is so quick that their containers are not left inferred.
@@ -110,6 +111,39 @@ class CopyGroup(NamedTuple):
 
     certname: str
     type: str
+
+
+FileLine = tuple[str, int]  # with the path that the file has on the Puppet server
+
+
+class Question(msgspec.Struct, frozen=True):
+    """One collector or query, as Puppet evaluated it in one class or define on one node."""
+
+    via: str  # "collector" or "query"
+    asks: str  # as JSON: a collector's type and condition, or a query in PQL or as an AST
+    container: Ref
+    place: FileLine  # the innermost line of a manifest that is not inside a function
+    code: str  # the text of that line
+    wrappers: tuple[FileLine, ...] = ()  # the functions and templates that a query went through
+    # The name and line of each undefined variable that the container read before its collector.
+    undefined: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The questions of one node's compile. With an error or a reason, there may be more."""
+
+    questions: tuple[Question, ...] = ()
+    # Puppet's error, if an answer of PuppetDB causes it, so that the server would fail too.
+    error: str = ""
+    empty: Question | None = None  # the question whose empty answer causes the error
+    why_unchecked: str = ""  # why the compile says nothing of the node
+    was_tried: bool = True  # False: it has no facts, or its environment was not given
+
+    @property
+    def is_whole(self) -> bool:
+        """True if the compile ran to its end, and so these are all of the node's questions."""
+        return not (self.error or self.why_unchecked)
 
 
 class EdgeSource(Protocol):

@@ -68,11 +68,6 @@ def pair_keys(first: Codes, second: Codes) -> NDArray[np.int64]:
     return keys
 
 
-def split_pair_key(key: int) -> tuple[int, int]:
-    """Return the two codes that `pair_keys` packed. Neither may be NONE."""
-    return divmod(key, 1 << 32)
-
-
 def distinct_pairs(first: Codes, second: Codes) -> list[tuple[int, int]]:
     """Return the distinct pairs of codes that share a row, sorted. NONE counts as a code."""
     keys: set[int] = set()
@@ -81,7 +76,8 @@ def distinct_pairs(first: Codes, second: Codes) -> list[tuple[int, int]]:
         rows = slice(start, start + step)
         # Adding 1 keeps NONE from being negative while it is packed.
         keys.update(each_once(pair_keys(first[rows] + 1, second[rows] + 1)).tolist())
-    return [(left - 1, right - 1) for left, right in map(split_pair_key, sorted(keys))]
+    pairs = [divmod(key, 1 << 32) for key in sorted(keys)]
+    return [(left - 1, right - 1) for left, right in pairs]
 
 
 class Index:

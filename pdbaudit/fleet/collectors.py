@@ -15,18 +15,17 @@ from typing import NamedTuple
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.catalogs import Node, Question, Recording
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import Instances
 from pdbaudit.fleet.export_index import ExportIndex, Queries, match
 from pdbaudit.fleet.exports import Export, Exports, Family
 from pdbaudit.fleet.flows import CollectedAt
 from pdbaudit.fleet.locations import Locator
-from pdbaudit.fleet.questions import Question, Recording, parse_search
 from pdbaudit.manifests import Collector, Manifests, Resolved, Scope, resolve
 from pdbaudit.manifests.collectors import outside_collector, why_broad
 from pdbaudit.manifests.defines import was_given
-from pdbaudit.puppet.matching import AnyOf, Perhaps, Query, comparisons
+from pdbaudit.puppet.matching import AnyOf, Perhaps, Query, comparisons, parse_search
 from pdbaudit.puppet.resources import Ref, Resource, may_be_define
 from pdbaudit.puppet.values import UNKNOWN, Value
 
@@ -83,23 +82,23 @@ def queries_of(runs: Iterable[CollectorRun]) -> Queries:
 class CollectorIndex:
     """The runs of every collector on a fleet's nodes. They are worked out when first asked for."""
 
-    _nodes: Sequence[Node]
-    _exports: Exports
-    _instances: Instances
+    nodes: Sequence[Node]
+    exports: Exports
+    instances: Instances
+    locate: Locator
     manifests: Manifests
     only_on: Mapping[Collector, Collection[Node]]  # a simulation confines collectors to some nodes
     recordings: Mapping[Node, Recording]
 
     def __post_init__(self) -> None:
-        self._locate = Locator(self.manifests)
         self.compiled = {node for node, recording in self.recordings.items() if recording.is_whole}
         # The nodes for which the manifest reader must work the runs out. None is all of them.
         self.unrecorded: list[Node] | None = None
         if self.compiled:
-            self.unrecorded = [node for node in self._nodes if node not in self.compiled]
+            self.unrecorded = [node for node in self.nodes if node not in self.compiled]
         self._recorded = self._match_recorded_collectors()
         self.runs = cache(self._find_runs)
-        self.export_index = cache(lambda type_: ExportIndex(self._exports.of_type(type_)))
+        self.export_index = cache(lambda type_: ExportIndex(self.exports.of_type(type_)))
         self.query_texts = cache(self._join_query_texts)
         self._runs_of_type = cache(self._find_runs_of_type)
         self._own_exports = cache(self._find_own_exports)
@@ -119,11 +118,10 @@ class CollectorIndex:
             for run in self.runs_on(collector, {node for node, _ in recorded}):
                 overrides[run.node, run.collected_at.container] = run.resolved.overrides
         unknown = {override.name: UNKNOWN for override in collector.overrides}
-        location = self._locate.collector(collector)
         for (node, container), questions in recorded.items():
             queries = tuple(parse_search(question.asks)[1] for question in questions)
             resolved = Resolved(collector, YES, queries, overrides.get((node, container), unknown))
-            collected_at = CollectedAt(container, collector.text, collector.at, location)
+            collected_at = self.place_in(container, collector)
             runs.append(CollectorRun(node, collected_at, resolved, questions[-1].undefined))
         return sorted(runs, key=lambda run: (run.node.name, run.collected_at.container))
 
@@ -157,35 +155,37 @@ class CollectorIndex:
             self.manifests = self.manifests.changed((), unread)
         return recorded
 
+    def place_in(self, container: Ref, collector: Collector) -> CollectedAt:
+        """Return the place of a collector or a query call, as its flows name it."""
+        location = self.locate.collector(collector)
+        return CollectedAt(container, collector.text, collector.at, location, collector.via)
+
     def place_of(self, question: Question, environment: str | None) -> CollectedAt:
         """Return the place of a recorded question, as its flows name it."""
         file, line = question.place
         at = f"{self.manifests.locate(file, environment) or file}:{line}"
-        location = self._locate.line(file, line, environment)
+        location = self.locate.line(file, line, environment)
         return CollectedAt(question.container, question.code, at, location, question.via)
 
     def runs_on(self, collector: Collector, nodes: Collection[Node] | None) -> list[CollectorRun]:
         """Work out a collector's runs on these nodes, or on all nodes if `nodes` is None."""
-        location = self._locate.collector(collector)
         runs = []
         for node, container, scope in self.scopes(collector, nodes):
             resolved = resolve(collector, scope)
             if resolved.runs is not NO:
-                collected_at = CollectedAt(container, collector.text, collector.at, location)
-                runs.append(CollectorRun(node, collected_at, resolved))
+                runs.append(CollectorRun(node, self.place_in(container, collector), resolved))
         return sorted(runs, key=lambda run: (run.node.name, run.collected_at.container))
 
     def scopes(
         self, collector: Collector, nodes: Collection[Node] | None = None
     ) -> Iterator[tuple[Node, Ref, Scope]]:
         """Yield each instance of the code around a collector: its node, name and known values."""
-        class_names = self.manifests.classes_used(collector)
         for node, instance in self._instances_around(collector, nodes):
             if not (node.audited and self.manifests.sees(collector, node.environment)):
                 continue
             class_parameters = {}
-            for name in class_names:
-                if classes := self._instances.of(name).get(node):
+            for name in collector.inputs.classes:
+                if classes := self.instances.of(name).get(node):
                     class_parameters[name] = classes[-1].parameters
             scope = self.scope_of(node, class_parameters)
             if collector.container.kind == "define":
@@ -197,12 +197,12 @@ class CollectorIndex:
     ) -> Iterator[tuple[Node, Resource]]:
         container = collector.container
         if container.kind == "top":
-            for node in self._nodes if nodes is None else nodes:
+            for node in self.nodes if nodes is None else nodes:
                 yield node, _MAIN_CLASS
             return
         code_names = [f"node {title}" for title in container.node_titles] or [container.name]
         for code_name in code_names:
-            instances = self._instances.of(code_name)
+            instances = self.instances.of(code_name)
             for node in instances if nodes is None else nodes:
                 for instance in instances.get(node, ()):
                     yield node, instance
@@ -219,7 +219,7 @@ class CollectorIndex:
     def _fact_names(self) -> set[str]:
         # An inactive node may still hold a fact that PuppetDB has since been told to drop.
         names: set[str] = set()
-        for node in self._nodes:
+        for node in self.nodes:
             if node.active:
                 names.update(node.facts or ())
         return names
@@ -238,7 +238,7 @@ class CollectorIndex:
 
     def breadth(self, collector: Collector) -> str:
         """Return why a collector's query is too broad, or "" if it is not."""
-        if not self._exports.of_type(collector.type):
+        if not self.exports.of_type(collector.type):
             return self.manifests.breadth(collector)
         return why_broad(collector, self._automatic_tags(collector.type))
 
@@ -246,7 +246,7 @@ class CollectorIndex:
         """Return the tags that exports of a type have, but that none of them sets with `tag`."""
         tags: set[str] = set()
         explicit: set[str] = set()
-        for export in self._exports.of_type(type_):
+        for export in self.exports.of_type(type_):
             tags |= export.tags
             explicit |= export.explicit_tags
         return tags - explicit
@@ -309,7 +309,7 @@ class CollectorIndex:
 
     def _find_own_exports(self, type_: str) -> dict[Collector, dict[Export, Verdict]]:
         by_collector: dict[Collector, dict[Export, Verdict]] = defaultdict(dict)
-        for export in self._exports.of_type(type_):
+        for export in self.exports.of_type(type_):
             for run, verdict in self.self_collectors(export, exported=True).items():
                 verdicts = by_collector[run.collector]
                 verdicts[export] = max(verdict, verdicts.get(export, NO))
@@ -405,9 +405,7 @@ class SelfCollection:
     is presumed if the node collects that family from others, or runs the code that does so.
     """
 
-    _exports: Exports
     _copies: CopyIndex
-    _instances: Instances
     _collectors: CollectorIndex
     _simulated: Mapping[tuple[Node, Ref], Verdict]  # what a simulation knows and no catalog shows
 
@@ -418,7 +416,7 @@ class SelfCollection:
     def __call__(self, export: Export) -> Verdict:
         if export.expanded:
             return YES
-        if self._exports.expands(export.type):
+        if self._collectors.exports.expands(export.type):
             return NO
         return self._verdict(export)
 
@@ -432,7 +430,8 @@ class SelfCollection:
                 verdicts += self._collectors.self_collectors(export, exported=exported).values()
             if max(verdicts) is not NO or collection.all_collectors_known:
                 return max(verdicts)
-        runs_code = any(export.node in self._instances.of(name) for name in collection.code_names)
+        instances = self._collectors.instances
+        runs_code = any(export.node in instances.of(name) for name in collection.code_names)
         return MAYBE if runs_code or export.node in collection.receivers else NO
 
     def _find_collection(self, family: Family) -> _FamilyCollection:

@@ -39,9 +39,8 @@ class Family:
 
     def __str__(self) -> str:
         if not self.declared_in and not self.positions:  # the NodeRows of one type
-            return (
-                "rows about nodes" if self.type == "Node" else f"rows about {self.type} resources"
-            )
+            about = "nodes" if self.type == "Node" else f"{self.type} resources"
+            return f"rows about {about}"
         noun = "fragments" if self.type in FRAGMENTS else f"{self.type} exports"
         if hide_regex_node_titles(self.declared_in) != self.declared_in and self.location.file:
             return f"{noun} of a node block in {self.location.file}"

@@ -86,17 +86,19 @@ def build_fleet(
     for node in catalogs.nodes:
         if node.audited and node.name in catalogs.recordings:
             recordings[node] = catalogs.recordings[node.name]
-    collectors = CollectorIndex(catalogs.nodes, exports, instances, code, only_on or {}, recordings)
+    collectors = CollectorIndex(
+        catalogs.nodes, exports, instances, locate, code, only_on or {}, recordings
+    )
     notices: tuple[Notice, ...] = ()
     disputed: set[CopyGroup] = set()
     if manifests:
-        attribution = Attribution(copies, exports, collectors, catalogs.inferred)
+        attribution = Attribution(copies, collectors, catalogs.inferred)
         copies = attribution.copies
         notices = tuple(attribution.notices())
         disputed = attribution.disputed
-    self_collection = SelfCollection(exports, copies, instances, collectors, self_collected or {})
+    self_collection = SelfCollection(copies, collectors, self_collected or {})
     is_whole = bool(catalogs.recordings)  # for a compile, everything is read
-    stored_rows = StoredRows(catalogs, exports, declared, copies, collectors, read_whole=is_whole)
+    stored_rows = StoredRows(catalogs, declared, copies, collectors, read_whole=is_whole)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=NodeResources()),
         nodes=catalogs.nodes,
@@ -105,7 +107,7 @@ def build_fleet(
         declared=declared,
         instances=instances,
         collectors=collectors,
-        queries=QueryIndex(catalogs.nodes, collectors, exports, instances, stored_rows, locate),
+        queries=QueryIndex(collectors, stored_rows),
         self_collection=self_collection,
         concats=Concats(exports, declared, copies, self_collection, code),
         locate=locate,

@@ -51,6 +51,7 @@ class Locator:
     def __init__(self, manifests: Manifests) -> None:
         self._manifests = manifests
         self.line = cache(self._line)
+        self.collector = cache(self._collector)
 
     def __call__(self, resource: Resource, node: Node) -> Location:
         """Return where a resource of the node's catalog is declared."""
@@ -62,7 +63,7 @@ class Locator:
         installed = path is not None and self._manifests.is_installed(path, environment)
         return Location(short_path(file, environment), line, environment, installed)
 
-    def collector(self, collector: Collector) -> Location:
+    def _collector(self, collector: Collector) -> Location:
         """Return where a collector, or a puppetdb_query call, is written."""
         installed = self._manifests.is_installed(collector.path, collector.environment)
         return Location(collector.short_path, collector.line, collector.environment, installed)

@@ -3,15 +3,16 @@
 `report` remembers a NotChecked or a Notice by its kind and subject, so its wording may change.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.common.wording import some
+from pdbaudit.common.grouping import grouped
+from pdbaudit.common.wording import count, some
 
 if TYPE_CHECKING:  # Every command imports this module at start-up, so it must not import numpy.
-    from pdbaudit.fleet.catalogs import Catalogs, Node
+    from pdbaudit.fleet.catalogs import Catalogs, Node, Recording
     from pdbaudit.fleet.exports import Export, Family
 
 UNSEEN_QUERIES = "unseen-queries"  # the kind that lists the queries in functions and templates
@@ -47,6 +48,21 @@ def find_incomplete_source(catalogs: "Catalogs") -> list[NotChecked]:
     if not catalogs.doubt:
         return []
     return [NotChecked("incomplete-source", catalogs.doubt, forbids_exit_0=True)]
+
+
+def find_uncompiled(
+    recordings: Mapping[str, "Recording"], among: Iterable[str]
+) -> Iterator[NotChecked]:
+    """Yield the nodes that --compile could not check, by reason. A failure forbids exit code 0."""
+    unchecked = [
+        name for name in sorted(recordings.keys() & among) if recordings[name].why_unchecked
+    ]
+    for why, names in grouped(unchecked, lambda name: recordings[name].why_unchecked).items():
+        reason = f"their collectors and queries may be unseen, since {why}"
+        yield NotChecked("uncompiled", reason, nodes=tuple(names))
+    if failed := [name for name in unchecked if recordings[name].was_tried]:
+        reason = f"--compile could not check {count(len(failed), 'node')} ({some(failed)})"
+        yield NotChecked("uncompiled-nodes", reason, forbids_exit_0=True)
 
 
 def may_be_read_unseen(

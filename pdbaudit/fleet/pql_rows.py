@@ -16,7 +16,7 @@ from pdbaudit.fleet.classifier import keeps_parameters
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.copies import CopyIndex
 from pdbaudit.fleet.declared import DeclaredResources
-from pdbaudit.fleet.exports import Export, Exports
+from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.puppet.matching import AllOf, Comparison
 from pdbaudit.puppet.pql_answering import (
@@ -60,7 +60,6 @@ class StoredRows:
     def __init__(
         self,
         catalogs: Catalogs,
-        exports: Exports,
         declared: DeclaredResources,
         copies: CopyIndex,
         collectors: CollectorIndex,
@@ -72,7 +71,7 @@ class StoredRows:
         self._nodes_by_name = {node.name: node for node in catalogs.nodes}
         self._resources = catalogs.resources
         self._code_names = catalogs.code_names
-        self._exports = exports
+        self._exports = collectors.exports
         self._declared = declared
         self._copies = copies
         self._collectors = collectors

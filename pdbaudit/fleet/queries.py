@@ -13,16 +13,14 @@ from functools import cache, cached_property
 
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, YES, Verdict
-from pdbaudit.fleet.catalogs import Node, certnames
+from pdbaudit.fleet.catalogs import Node, Question, certnames
 from pdbaudit.fleet.collectors import CollectorIndex
 from pdbaudit.fleet.columns import Column
-from pdbaudit.fleet.declared import Instances
-from pdbaudit.fleet.exports import Export, Exports, Family, NodeRow
+from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.flows import CollectedAt, Copy, Flows
-from pdbaudit.fleet.locations import Location, Locator
+from pdbaudit.fleet.locations import Location
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.fleet.pql_rows import StoredRows, returned_values
-from pdbaudit.fleet.questions import Question
 from pdbaudit.manifests import Collector
 from pdbaudit.manifests.collectors import queries_sent
 from pdbaudit.puppet.pql_answering import Row
@@ -73,18 +71,10 @@ class QueryRun:
 class QueryIndex:
     """The runs of every query. They are worked out when first asked for."""
 
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        collectors: CollectorIndex,
-        exports: Exports,
-        instances: Instances,
-        rows: StoredRows,
-        locate: Locator,
-    ) -> None:
-        self._collectors, self._exports, self._instances = collectors, exports, instances
-        self._calls = collectors.manifests.query_calls
-        self._nodes, self._locate = nodes, locate
+    def __init__(self, collectors: CollectorIndex, rows: StoredRows) -> None:
+        self._collectors, self._calls = collectors, collectors.manifests.query_calls
+        self._exports, self._instances = collectors.exports, collectors.instances
+        self._locate = collectors.locate
         self.rows = rows
         self._answers: dict[str, QueryAnswer] = {}  # by query, since many nodes send the same one
         self._node_rows: dict[tuple[Node, Ref], NodeRow] = {}
@@ -125,9 +115,8 @@ class QueryIndex:
 
     def _runs_of(self, call: Collector) -> Iterator[QueryRun]:
         """Yield the runs that the manifest reader works out, on the nodes that need it."""
-        location = self._locate.collector(call)
         for node, container, scope in self._collectors.scopes(call, self._collectors.unrecorded):
-            collected_at = CollectedAt(container, call.text, call.at, location, call.via)
+            collected_at = self._collectors.place_in(container, call)
             for query, is_sent in queries_sent(call, scope):
                 answer = self._answer_once(query, call.inputs.literal_text)
                 yield QueryRun(call, node, collected_at, answer, is_sent is YES)
@@ -283,7 +272,7 @@ class QueryIndex:
         for query in self._collectors.manifests.unseen_queries:
             uses = [u for u in query.uses if not type_ or u.types is None or type_ in u.types]
             for code_name in {use.code_name for use in uses}:
-                for node in self._instances.of(code_name) if code_name else self._nodes:
+                for node in self._instances.of(code_name) if code_name else self._collectors.nodes:
                     is_unseen = node.audited and node not in self._collectors.compiled
                     if is_unseen and query.environment in (None, node.environment):
                         readers.setdefault(node, query.at)

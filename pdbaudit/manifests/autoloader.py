@@ -40,7 +40,7 @@ class Deployment:
         self._by_text: dict[str, ParsedManifest] = {}
         self._by_path: dict[tuple[Module, str], ParsedManifest | ManifestWarning] = {}
         # Environments mostly hold the same files, so each text is parsed and searched once.
-        self._paths_by_text: dict[str, dict[Module, set[str]]] = defaultdict(dict)
+        self._places_by_text: dict[str, list[tuple[Module, str]]] = defaultdict(list)
         self.autoloader = cache(partial(Autoloader, self))
         self.search = cache(self._search)
 
@@ -53,24 +53,19 @@ class Deployment:
                 modules.setdefault(path, []).append(module)
         return modules
 
-    def mentioning(self, name: str) -> list[dict[Module, set[str]]]:
-        """Return, for each text that mentions this name, the paths of its files by module."""
-        return [self._paths_by_text[text] for text in self._texts_by_name.get(name, ())]
-
-    def _search(self, name: str, pattern: str) -> list[tuple[Module, str]]:
+    def _search(self, name: str, pattern: str = "") -> list[tuple[Module, str]]:
         """Return the module and path of each manifest that has this name and fits the regex."""
-        manifests: list[tuple[Module, str]] = []
+        manifests: dict[tuple[Module, str], None] = {}  # an ordered set
         for text in self._texts_by_name.get(name, ()):
             if re.search(pattern, text):
-                for module, paths in self._paths_by_text[text].items():
-                    manifests += [(module, path) for path in sorted(paths)]
-        return manifests
+                manifests |= dict.fromkeys(self._places_by_text[text])
+        return list(manifests)
 
     @cached_property
     def _texts_by_name(self) -> dict[str, list[str]]:
         """Index the manifests' texts by their words. `read_manifests` has read them all."""
         texts = defaultdict(list)
-        for text in self._paths_by_text:
+        for text in self._places_by_text:
             for name in set(_NAME_OR_COMMENT.findall(text.lower())):
                 texts[name].append(text)
         return texts
@@ -92,7 +87,7 @@ class Deployment:
                 raise OSError("not UTF-8 text")
             if "\r" in text and _has_code_in_a_comment(text):
                 raise OSError("its lines end in CR alone, which does not end a comment in Puppet")
-            self._paths_by_text[text].setdefault(module, set()).add(path)
+            self._places_by_text[text].append((module, path))
             if only_if_sharing and not any(sign in text for sign in ("<|", "@@", QUERY_FUNCTION)):
                 return _EMPTY
             if text not in self._by_text:
@@ -124,20 +119,18 @@ def _with_main_manifests(modules: list[Module]) -> list[Module]:
 class MainManifests:
     """The definitions and variables of an environment's main manifests, taken together."""
 
-    def __init__(self) -> None:
-        self.files: list[ParsedManifest] = []
+    def __init__(self, files: list[ParsedManifest]) -> None:
+        self.files = files
         self.definitions: dict[str, Body] = {}
         self.top_variables: dict[str, list[Body]] = {}
         self.node_variables: set[str] = set()
-
-    def add(self, parsed: ParsedManifest) -> None:
-        self.files.append(parsed)
-        for name, body in parsed.definitions.items():
-            self.definitions.setdefault(name, body)
-        for name in parsed.top.assignments:
-            self.top_variables.setdefault(name, []).append(parsed.top)
-        for node in parsed.nodes:
-            self.node_variables.update(node.assignments)
+        for parsed in files:
+            for name, body in parsed.definitions.items():
+                self.definitions.setdefault(name, body)
+            for name in parsed.top.assignments:
+                self.top_variables.setdefault(name, []).append(parsed.top)
+            for node in parsed.nodes:
+                self.node_variables.update(node.assignments)
 
 
 class Autoloader:
@@ -155,10 +148,8 @@ class Autoloader:
                 self.modules.setdefault(module.name, module)
             else:
                 self.repositories.append(module)
-        self.visible = {
-            *self.modules.values(),
-            *self.main_modules,
-        }  # not hidden by a module of that name
+        # Those that no other module of the same name hides.
+        self.visible = {*self.modules.values(), *self.main_modules}
         self.definition = cache(self._definition)
         self.defaults = cache(self._defaults)
 
@@ -180,14 +171,11 @@ class Autoloader:
 
     def mentioning(self, name: str) -> Iterator[tuple[Module, str, ParsedManifest]]:
         """Yield the readable manifests of this environment that mention a name."""
-        for paths_by_module in self._deployment.mentioning(name):
-            for module in sorted(
-                paths_by_module.keys() & self.visible, key=lambda module: module.name
-            ):
-                for path in sorted(paths_by_module[module]):
-                    parsed = self._deployment.read(module, path)
-                    if isinstance(parsed, ParsedManifest):
-                        yield module, path, parsed
+        for module, path in self._deployment.search(name):
+            if module in self.visible:
+                parsed = self._deployment.read(module, path)
+                if isinstance(parsed, ParsedManifest):
+                    yield module, path, parsed
 
     def _defaults(self, type_: str) -> list[ResourceDefault]:
         """Return the resource defaults and overrides for a type, anywhere in the environment.
@@ -201,13 +189,10 @@ class Autoloader:
 
     @cached_property
     def main_manifests(self) -> MainManifests:
-        main = MainManifests()
+        files = []
         for module in self.main_modules:
-            for path in module.files.values():
-                parsed = self._deployment.read(module, path)
-                if isinstance(parsed, ParsedManifest):
-                    main.add(parsed)
-        return main
+            files += [self._deployment.read(module, path) for path in module.files.values()]
+        return MainManifests([file for file in files if isinstance(file, ParsedManifest)])
 
     def has(self, name: str) -> bool:
         """Tell whether the manifest of a class or define is here, readable or not."""

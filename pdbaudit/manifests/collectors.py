@@ -57,25 +57,32 @@ _OWN_NAMES = frozenset({"$name", "$title", "$module_name"})
 
 
 @dataclass(frozen=True, eq=False)
-class Collector(CollectorSyntax):
-    """A collector or query call in a file or, with no module, from the command line.
-
-    Two collectors are equal only if they are the same object.
-    """
+class _InFile:
+    """The file of a statement. With no module, the statement is in none of the manifests."""
 
     path: str
     module: Module | None = field(repr=False)
-    deployment: Deployment = field(repr=False)
 
     @property
-    def at(self) -> str:
-        return f"{self.path}:{self.line}"
+    def environment(self) -> str | None:
+        return self.module.environment if self.module else None
 
     @cached_property
     def real_path(self) -> Path:
         """Return the file's path with symbolic links resolved."""
         assert self.module
         return (self.module.root / self.path).resolve()
+
+
+@dataclass(frozen=True, eq=False)
+class Collector(_InFile, CollectorSyntax):
+    """A collector or a query call in one file. It is equal only to itself."""
+
+    deployment: Deployment = field(repr=False)
+
+    @property
+    def at(self) -> str:
+        return f"{self.path}:{self.line}"
 
     @property
     def via(self) -> str:
@@ -89,10 +96,6 @@ class Collector(CollectorSyntax):
     @property
     def container(self) -> Container:
         return self.body.container
-
-    @property
-    def environment(self) -> str | None:
-        return self.module.environment if self.module else None
 
     @cached_property
     def query(self) -> Query:
@@ -124,19 +127,8 @@ class Collector(CollectorSyntax):
 
 
 @dataclass(frozen=True, eq=False)
-class ExportDeclaration(ExportSyntax):
+class ExportDeclaration(_InFile, ExportSyntax):
     """An `@@type { ... }` statement in one file. It is equal only to itself."""
-
-    path: str
-    module: Module = field(repr=False)
-
-    @property
-    def environment(self) -> str | None:
-        return self.module.environment
-
-    @property
-    def real_path(self) -> Path:
-        return (self.module.root / self.path).resolve()
 
     @property
     def tag_text(self) -> str | None:
@@ -178,7 +170,7 @@ def parse_collector(
     With `replacing` it takes that collector's place, with its variables, conditions and arrows.
     Otherwise it stands at the end of `body`.
     """
-    body, offset = (replacing.body, replacing.offset) if replacing else (body, sys.maxsize)
+    body, offset = (replacing.body, replacing.span.start) if replacing else (body, sys.maxsize)
     problem = "it is not one collector"
     try:
         parser = Parser(tokenize(text), body, offset)

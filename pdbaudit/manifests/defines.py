@@ -38,7 +38,7 @@ METAPARAMETERS = frozenset(
 )
 _MAX_DEFINE_DEPTH = 4  # a define may declare itself
 
-_NEVER_DEFAULTED = ("tag", "alias", "require", "before", "notify", "subscribe")
+_NEVER_DEFAULTED = ("title", "tag", "alias", *RELATIONSHIPS)
 # Concat::Fragment is often exported without its module among the manifests.
 _KNOWN_DEFAULTS: dict[str, dict[str, Value]] = {"Concat::Fragment": {"order": "10"}}
 
@@ -112,9 +112,7 @@ class Define(NamedTuple):
             if evaluation is None:
                 scope = Scope(title=title, parameters=self.with_defaults(title, given))
                 evaluation = self.evaluation(scope)
-            for resource in _declared_resources(
-                type_, declaration, evaluation, whole=inner is not None
-            ):
+            for resource in _declared_resources(type_, declaration, evaluation):
                 yield resource
                 if inner:
                     yield from inner.refusable_resources(
@@ -123,17 +121,13 @@ class Define(NamedTuple):
 
 
 def _declared_resources(
-    type_: str, declaration: Declaration, evaluation: Evaluation, whole: bool
+    type_: str, declaration: Declaration, evaluation: Evaluation
 ) -> Iterator[Resource]:
-    """Yield the resources of a declaration: with all parameters if `whole`, or else a few."""
+    """Yield the resources of a declaration, as far as their titles are known."""
     # With several bodies, or a splat, it is not known which attributes a title has.
     if len(declaration.titles) != 1 or any(item.name == "*" for item in declaration.attributes):
         return
-    parameters = {}
-    wanted = {"name", "path", "target", "tag", "tagging", *checked_parameters(type_)}
-    for attribute in declaration.attributes:
-        if whole or attribute.name in wanted:
-            parameters[attribute.name] = evaluation.value(attribute.expression)
+    parameters = {item.name: evaluation.value(item.expression) for item in declaration.attributes}
     titles = evaluation.value(declaration.titles[0])
     known_titles = list(strings(titles))
     if not known_titles and titles and type_ == FRAGMENT:
@@ -148,7 +142,7 @@ def default_of(type_: str, name: str, declared: Mapping[str, Parameter] | None) 
 
     `declared` holds the define's parameters, and is None if its manifest is not here.
     """
-    if name in _NEVER_DEFAULTED or name == "title":
+    if name in _NEVER_DEFAULTED:
         return None
     if declared is None:
         return _KNOWN_DEFAULTS[type_].get(name) if type_ in _KNOWN_DEFAULTS else UNKNOWN
@@ -210,9 +204,8 @@ def _fallback_for_undef(define: Define, name: str) -> Value:
     for assigned in define.body.assignments:
         variable = Variable(assigned, define.body, sys.maxsize)
         without = _value_on_made_up_node(define, variable, {name: None})
-        if _OWN_NAME in str(without) and _OWN_NAME not in str(
-            _value_on_made_up_node(define, variable, {name: "given"})
-        ):
+        given = _value_on_made_up_node(define, variable, {name: "given"})
+        if _OWN_NAME in str(without) and _OWN_NAME not in str(given):
             return without
     return None
 

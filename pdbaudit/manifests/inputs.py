@@ -61,8 +61,6 @@ class ExpressionInputs:
 
     def _follow(self, start: Sequence[_Item], autoloader: Autoloader) -> None:
         self._autoloader = autoloader
-        self._followed: set[tuple[Body, str]] = set()
-        self._tested: set[Switch] = set()
         pending = list(start)
         seen: set[_Item] = set()
         while pending:
@@ -85,9 +83,9 @@ class ExpressionInputs:
             yield from item.arguments
         elif isinstance(item, Switch):
             yield from item.results
-            yield from self._tests(item)
+            yield from _tests_of(item)
         elif isinstance(item, Branch):
-            yield from self._tests(item.switch)
+            yield from _tests_of(item.switch)
         elif isinstance(item, Loop):
             yield item.over
         elif isinstance(item, NoExit):
@@ -112,13 +110,11 @@ class ExpressionInputs:
             self.facts.add(name)
             bodies += self._autoloader.main_manifests.top_variables.get(name, ())
         for body in bodies:
-            if (body, name) not in self._followed:
-                self._followed.add((body, name))
-                if name in body.parameters:
-                    yield body.parameters[name].default
-                for assignment in body.assignments.get(name, ()):
-                    yield assignment.value
-                    yield from assignment.conditions
+            if name in body.parameters:
+                yield body.parameters[name].default
+            for assignment in body.assignments.get(name, ()):
+                yield assignment.value
+                yield from assignment.conditions
 
     def _class_and_parents(self, name: str | None) -> list[Body]:
         """Record a class and its parent classes as inputs, and return their bodies."""
@@ -132,13 +128,11 @@ class ExpressionInputs:
             name = definition.inherits
         return bodies
 
-    def _tests(self, switch: Switch) -> Iterator[_Item]:
-        """Yield the subject and the options of a switch, the first time that it is met."""
-        if switch not in self._tested:
-            self._tested.add(switch)
-            yield switch.subject
-            for options in switch.options:
-                yield from options
+
+def _tests_of(switch: Switch) -> Iterator[_Item]:
+    yield switch.subject
+    for options in switch.options:
+        yield from options
 
 
 def _always_sets(body: Body, name: str) -> bool:

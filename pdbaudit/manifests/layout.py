@@ -254,15 +254,10 @@ class Layout:
             if not (folders or files):
                 self._warn_if_broken_link(folder)
                 continue
-            try:
-                status = (self.root / folder).stat()
-            except OSError as error:
-                self.warnings.append(ManifestWarning(folder, 1, error.strerror or ""))
+            real_path = os.path.realpath(self.root / folder)
+            if real_path in seen:  # Symbolic links may lead in a circle.
                 continue
-            # Symbolic links may lead in a circle.
-            if (status.st_dev, status.st_ino) in seen:
-                continue
-            seen.add((status.st_dev, status.st_ino))
+            seen.add(real_path)
             for name in files:
                 if name.endswith(".pp"):
                     manifests[(folder + name).removeprefix(top)] = folder + name

@@ -225,9 +225,7 @@ class Parser:
         """Read an expression, as far as its operators bind tighter than this rank."""
         self._descend()
         first = self.at
-        left = self._primary()
-        if self.kinds[self.at] in _POSTFIX:
-            left = self._postfix(left, first)
+        left = self._postfix(self._primary(), first)
         while _BINDING.get(self.kinds[self.at], 0) > tighter_than:
             operator = self.kinds[self.at]
             rank = _BINDING[operator]
@@ -343,7 +341,6 @@ class Parser:
             overrides=self._titles_and_attributes()[1] if self.kinds[self.at] == "{" else (),
             body=self.recorder.body,
             conditions=self.recorder.conditions(),
-            offset=tokens.starts[type_index],
             span=Span(tokens, type_index, end + 1),
             statements=[self._span(type_index)],
         )

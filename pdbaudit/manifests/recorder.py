@@ -5,7 +5,6 @@ or exports a resource, sets a default, includes a class, refers to a resource or
 """
 
 import re
-from typing import Literal
 
 from pdbaudit.manifests.syntax import (
     ARROW_FROM,
@@ -29,7 +28,6 @@ from pdbaudit.manifests.syntax import (
     NoExit,
     ParsedManifest,
     Quoted,
-    ReferenceSyntax,
     ResourceDefault,
     Span,
     Variable,
@@ -174,7 +172,7 @@ class Recorder:
         elif name == "defined":
             self._forget_references(arguments)
         elif name == QUERY_FUNCTION and arguments:
-            self._note_query_call(arguments[0], span)
+            self.parsed.query_calls.append(self._here("", arguments[0], span))
         elif name in _DECLARING_FUNCTIONS:
             declarations.append(Declaration(None))
         if name in _EXPORTING_FUNCTIONS and arguments:
@@ -185,19 +183,18 @@ class Recorder:
             elif first_argument.startswith('"@@'):
                 self._note_export(None, span)
 
-    def _note_query_call(self, query: Expression, span: Span) -> None:
-        call = CollectorSyntax(
-            type="",
-            exported=True,
+    def _here(self, type_name: str, expression: Expression, span: Span) -> CollectorSyntax:
+        """Return a query call or, with a type, a reference that stands at the current place."""
+        return CollectorSyntax(
+            type=type_name,
+            exported=not type_name,
             line=span.line,
             text=str(span),
-            query_expression=query,
+            query_expression=expression,
             body=self.body,
             conditions=self.conditions(),
-            offset=span.start,
             span=span,
         )
-        self.parsed.query_calls.append(call)
 
     def note_lambda(self, loop: Loop, block: Span) -> None:
         """Record what a lambda reads, if it loops over the rows of a `puppetdb_query` call."""
@@ -217,10 +214,12 @@ class Recorder:
         self, left: Expression, left_span: Span, arrow: str, right: Expression, right_span: Span
     ) -> None:
         """Record a chaining arrow on the collectors, or else the references, at its two ends."""
-        _link_collectors(left, arrow, "left", right_span)
-        _link_collectors(right, arrow, "right", left_span)
+        for collector in _collectors_in(left):
+            collector.chain.append(Link(arrow, "left", str(right_span)))
+        for collector in _collectors_in(right):
+            collector.chain.append(Link(arrow, "right", str(left_span)))
         # Puppet never follows an arrow to a collector that matches nothing.
-        if not any(isinstance(item, CollectorSyntax) for item in flattened([left, right])):
+        if not (_collectors_in(left) or _collectors_in(right)):
             source, target = (left, right) if arrow.endswith(">") else (right, left)
             self._note_use([source], ARROW_FROM)
             self._note_use([target], ARROW_TO)
@@ -229,9 +228,7 @@ class Recorder:
         """Record `Type[titles]`. How it is used is added when its statement is recorded."""
         type_name, titles = _type_and_titles(expression)
         if type_name and titles:
-            self.parsed.references[expression] = ReferenceSyntax(
-                type_name, Call("[,]", titles), span, self.body, self.conditions()
-            )
+            self.parsed.references[expression] = self._here(type_name, Call("[,]", titles), span)
 
     def note_string_references(self, attributes: tuple[Attribute, ...]) -> None:
         """Record the references that relationships spell as strings, such as "Host[${peer}]"."""
@@ -246,29 +243,23 @@ class Recorder:
                 title: Expression = Constant(match[2])
                 if isinstance(item, Quoted):
                     title = Quoted(match[2], item.body, item.offset)
-                self.parsed.references[item] = ReferenceSyntax(
-                    capitalised(match[1]), title, attribute.span, self.body, self.conditions()
-                )
+                reference = self._here(capitalised(match[1]), title, attribute.span)
+                self.parsed.references[item] = reference
 
     def _note_use(self, expressions: list[Expression], use: str) -> None:
         """Record that the compile needs the references among these expressions, and what for."""
         for item in flattened(expressions):
-            reference = self.parsed.references.get(item)
             # Between two arrows, the one that leads to the resource is the stricter.
-            if reference and reference.use != ARROW_TO:
-                reference.use = use
+            if item in self.parsed.references and self.parsed.uses.get(item) != ARROW_TO:
+                self.parsed.uses[item] = use
 
     def _forget_references(self, expressions: list[Expression]) -> None:
         for item in flattened(expressions):
             self.parsed.references.pop(item, None)
 
 
-def _link_collectors(
-    operand: Expression, arrow: str, side: Literal["left", "right"], neighbour: Span
-) -> None:
-    for item in flattened([operand]):
-        if isinstance(item, CollectorSyntax):
-            item.chain.append(Link(arrow, side, str(neighbour)))
+def _collectors_in(operand: Expression) -> list[CollectorSyntax]:
+    return [item for item in flattened([operand]) if isinstance(item, CollectorSyntax)]
 
 
 def _type_and_titles(head: Expression) -> tuple[str | None, list[Expression]]:

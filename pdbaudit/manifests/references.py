@@ -12,13 +12,7 @@ from pdbaudit.manifests.autoloader import Deployment
 from pdbaudit.manifests.collectors import Collector
 from pdbaudit.manifests.evaluation import Evaluation, Scope
 from pdbaudit.manifests.layout import ManifestWarning, Module
-from pdbaudit.manifests.syntax import (
-    Expression,
-    Quoted,
-    ReferenceSyntax,
-    Variable,
-    flattened,
-)
+from pdbaudit.manifests.syntax import Expression, Quoted, Variable, flattened
 from pdbaudit.puppet.resources import may_wrap
 from pdbaudit.puppet.values import Unknown
 
@@ -98,38 +92,25 @@ class References:
 
     def _find_in_file(self, module: Module, path: str, type_: str) -> list[WrittenReference]:
         parsed = self._deployment.read(module, path)
-        references = []
         if isinstance(parsed, ManifestWarning):
             return []
-        for reference in parsed.references.values():
-            if reference.type != type_:
-                continue
-            span = reference.span
-            code = Collector(
-                path,
-                module,
-                self._deployment,
-                type=type_,
-                exported=False,
-                line=span.line,
-                text=str(span),
-                query_expression=reference.titles,
-                body=reference.body,
-                conditions=reference.conditions,
-                offset=span.start,
-                span=span,
-            )
-            references.append(WrittenReference(code, reference.use, _is_declared_beside(reference)))
+        references = []
+        for expression, syntax in parsed.references.items():
+            if syntax.type == type_:
+                code = Collector(path, module, self._deployment, **vars(syntax))
+                use = parsed.uses.get(expression, "")
+                references.append(WrittenReference(code, use, _is_declared_beside(code)))
         return references
 
 
-def _is_declared_beside(reference: ReferenceSyntax) -> bool:
+def _is_declared_beside(reference: Collector) -> bool:
     """Tell whether the reference's own class or define declares each title, spelt the same."""
+    assert reference.query_expression
     declared: set[object] = set()
     for declaration in reference.body.outermost.declarations:
         if declaration.type == reference.type:
             declared.update(_spelling(title) for title in flattened(declaration.titles))
-    return all(_spelling(title) in declared for title in flattened([reference.titles]))
+    return all(_spelling(title) in declared for title in flattened([reference.query_expression]))
 
 
 def _spelling(title: Expression) -> object:

@@ -279,8 +279,9 @@ class RowUse:
 class CollectorSyntax(Expression):
     """`Type <<| query |>>` or, if not `exported`, `Type <| query |>`.
 
-    A call of `puppetdb_query` is stored in this class too, with an empty `type` and with its
-    argument as `query_expression`.
+    Two other things are evaluated for each node as a collector is, and so are stored in this class:
+    a call of `puppetdb_query`, with an empty `type` and its argument as `query_expression`; and a
+    reference such as `Host['db']`, with its titles there.
     """
 
     type: str
@@ -292,24 +293,11 @@ class CollectorSyntax(Expression):
     overrides: tuple[Attribute, ...] = field(default=(), repr=False)
     body: Body = field(repr=False)
     conditions: tuple[Condition, ...] = field(repr=False)
-    offset: int
     span: Span = field(repr=False)  # of `text`
     chain: list[Link] = field(default_factory=list)
     # The statements around it, innermost first: with its overrides, and then with its arrows.
     statements: list[Span] = field(default_factory=list, repr=False)
     row_use: RowUse = field(default_factory=RowUse)
-
-
-@dataclass(slots=True, eq=False)
-class ReferenceSyntax:
-    """`Type[titles]`, or a relationship's string that spells one."""
-
-    type: str
-    titles: Expression
-    span: Span
-    body: Body
-    conditions: tuple[Condition, ...]
-    use: str = ""  # such as "require", if the compile surely fails without the resource
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -349,7 +337,9 @@ class ParsedManifest:
     collectors: list[CollectorSyntax] = field(default_factory=list)
     exports: list[ExportSyntax] = field(default_factory=list)
     query_calls: list[CollectorSyntax] = field(default_factory=list)
-    references: dict[Expression, ReferenceSyntax] = field(default_factory=dict)
+    references: dict[Expression, CollectorSyntax] = field(default_factory=dict)
+    # What a reference is used for, such as "require", if the compile fails without its resource.
+    uses: dict[Expression, str] = field(default_factory=dict)
     defaults: list[ResourceDefault] = field(default_factory=list)
 
 

@@ -26,7 +26,7 @@ from pdbaudit.formats.merging import NO_ORIGIN, MergeError, merge_fragments
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.output.writer import Listing, write_listing
 from pdbaudit.puppet.concat import ConcatFile
-from pdbaudit.puppet.entries import ENTRY_TYPES, Purging, entry_text, written_path
+from pdbaudit.puppet.core_types import ENTRY_TYPES, Purging, entry_text, written_path
 from pdbaudit.puppet.resources import (
     Ref,
     Resource,

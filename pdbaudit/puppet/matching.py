@@ -5,6 +5,7 @@ The node's own resources are matched by the compiler, which ignores case and loo
 A verdict is MAYBE if it depends on a value that is not known.
 """
 
+import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -78,6 +79,28 @@ class Perhaps:
 
 
 Query = Comparison | AllOf | AnyOf | Perhaps
+
+
+def parse_search(asks: str | bytes) -> tuple[str, Query]:
+    """Return the type and the query of a collector, as the compiler recorded it in JSON."""
+    type_, condition = json.loads(asks)
+    return type_, _parse_condition(condition)
+
+
+def _parse_condition(condition: list[Value] | None) -> Query:
+    """Return the query for a collector's condition, which Puppet has as [left, operator, right]."""
+    if not condition:
+        return AllOf()
+    left, operator, right = condition
+    if operator == "and":
+        return AllOf((_parse_condition(left), _parse_condition(right)))
+    if operator == "or":
+        return AnyOf((_parse_condition(left), _parse_condition(right)))
+    return Comparison(left, operator, _with_tuples(right))
+
+
+def _with_tuples(value: Value) -> Value:
+    return tuple(_with_tuples(item) for item in value) if isinstance(value, list) else value
 
 
 def comparisons(query: Query) -> Iterator[Comparison]:

@@ -14,6 +14,7 @@ from pdbaudit.common.files import QUERIES
 
 # Longer literals overflow the stack of PuppetDB's parser.
 LONGEST_LITERAL = 1000
+_LONGEST_QUERY_SHOWN = 300
 # PostgreSQL cannot store NUL or half of a surrogate pair.
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -62,3 +63,10 @@ def render(name: str, /, **values: Quotable) -> str:
     """Return the query in queries/NAME.pql, with its placeholders filled in."""
     template = strip_comments((QUERIES / f"{name}.pql").read_text(encoding="utf-8"))
     return clause(template, **values).text
+
+
+def quote_query(asks: str | bytes) -> str:
+    """Return a recorded query on one line, cut short if it is long, for a message."""
+    query = json.loads(asks)
+    text = " ".join((query if isinstance(query, str) else json.dumps(query)).split())
+    return text if len(text) <= _LONGEST_QUERY_SHOWN else f"{text[:_LONGEST_QUERY_SHOWN]} ..."

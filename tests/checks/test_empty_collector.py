@@ -7,8 +7,8 @@ import pytest
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
+from pdbaudit.fleet.catalogs import Question, Recording
 from pdbaudit.fleet.fleet import build_fleet
-from pdbaudit.fleet.questions import Question, Recording
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.manifests import read_manifests
 from pdbaudit.puppet.resources import Ref

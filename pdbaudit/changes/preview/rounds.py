@@ -21,12 +21,11 @@ from pdbaudit.changes.preview.untouched import UntouchedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.catalogs import Catalogs, Node, Recording
 from pdbaudit.fleet.classifier import keeps_parameters
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.questions import Recording
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet.pql_syntax import Select, UnanswerableQueryError
 from pdbaudit.sources.compiler.answers import Answers

@@ -21,8 +21,8 @@ from pdbaudit.common.verdict import YES
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.pql_rows import StoredRows
-from pdbaudit.fleet.questions import parse_search, quote_query
-from pdbaudit.puppet.matching import compile_error
+from pdbaudit.puppet.matching import compile_error, parse_search
+from pdbaudit.puppet.pql import quote_query
 from pdbaudit.puppet.pql_answering import build_answer, in_postgres_order
 from pdbaudit.puppet.pql_checking import COLUMNS, parse_query
 from pdbaudit.puppet.pql_syntax import (
@@ -44,7 +44,7 @@ class Answers:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self._lock = fleet, threading.Lock()
-        parts = fleet.catalogs, fleet.exports, fleet.declared, fleet.copies, fleet.collectors
+        parts = fleet.catalogs, fleet.declared, fleet.copies, fleet.collectors
         self._rows = StoredRows(*parts, read_whole=True)
         # Many nodes ask the same questions.
         self._search = cache(self._find_exports)

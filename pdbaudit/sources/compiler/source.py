@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.wording import some
-from pdbaudit.fleet.catalogs import Catalogs, Node
+from pdbaudit.fleet.catalogs import Catalogs, Node, Question, Recording
 from pdbaudit.fleet.fleet import Fleet, build_fleet
-from pdbaudit.fleet.questions import Question, Recording, parse_search
 from pdbaudit.fleet.selection import Needs, Relationship, Source
+from pdbaudit.puppet.matching import parse_search
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.answers import NO_ROWS, Answers

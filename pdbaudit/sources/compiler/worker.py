@@ -22,8 +22,7 @@ import msgspec
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.secrets import Secret, secrets_in
-from pdbaudit.fleet.catalogs import Node
-from pdbaudit.fleet.questions import Question
+from pdbaudit.fleet.catalogs import Node, Question
 from pdbaudit.sources.compiler.classifier import Classifier, kill_session
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.sandbox import Ruby, Sandbox, variables_for_ruby

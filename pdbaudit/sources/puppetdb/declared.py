@@ -24,7 +24,7 @@ from pdbaudit.fleet.classifier import (
 from pdbaudit.fleet.codes import Codes, codes, each_once, no_codes, pair_keys
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.entries import ENTRY_TYPES
+from pdbaudit.puppet.core_types import ENTRY_TYPES
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENTS,

@@ -20,7 +20,7 @@ from pdbaudit.fleet.addresses import NETWORK_FACTS, find_suspect_addresses
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
 from pdbaudit.fleet.selection import Needs, Relationship, require_nodes
 from pdbaudit.puppet import pql
-from pdbaudit.puppet.entries import ENTRY_TYPES
+from pdbaudit.puppet.core_types import ENTRY_TYPES
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     FRAGMENT,
