@@ -84,4 +84,4 @@ def test_a_recorded_collector_outside_the_manifests_gets_no_proven_fix(fleet, co
     findings = audit_with_recorded_collector(fleet, condition)
     [leak] = [finding for finding in findings if finding.check == "cross-environment"]
     assert leak.advice.remedy["proven"] is False
-    assert "With the collector's code in --manifests" in leak.fix
+    assert "lacks the collector's code" in leak.fix
