@@ -41,12 +41,12 @@ define member (Integer $port) { file { "/etc/pool/${title}": content => "${port}
 
 node default {
   lookup('services').each |$service| { include $service }
-  @@exec { "known ${trusted['certname']}": command => '/bin/true', tag => 'known' }
+  @@exec { "known ${clientcert}": command => '/bin/true', tag => 'known' }
   Exec <<| tag == 'known' |>>
   if $facts['is_balancer'] {
     Member <<| tag == "cluster_${facts['cluster']}" |>>
   } else {
-    @@member { $trusted['certname']: port => lookup('port'), tag => "cluster_${facts['cluster']}" }
+    @@member { $clientcert: port => lookup('port'), tag => "cluster_${facts['cluster']}" }
   }
 }
 """
@@ -60,7 +60,7 @@ class NAME (PARAMETERS) {
 HIERARCHY = """
 version: 5
 hierarchy:
-  - {name: all, paths: ['%{trusted.certname}.yaml', '%{facts.cluster}.yaml', common.yaml]}
+  - {name: all, paths: ['%{clientcert}.yaml', '%{facts.cluster}.yaml', common.yaml]}
 """
 # The command, with its own and its Rubies' CPU seconds and its peak KiB as a last line.
 MEASURED = """
@@ -85,7 +85,7 @@ def write_site(folder, port):
         files[f"modules/{name}/manifests/init.pp"] = manifest
         lines = [f"{each} = <%= ${name}::{each} %>\n" for each in settings]
         files[f"modules/{name}/templates/conf.epp"] = "".join(lines)
-        data[f"{name}::{settings[0]}"] = "%{trusted.certname}"
+        data[f"{name}::{settings[0]}"] = "%{clientcert}"
     files["data/common.yaml"] = json.dumps(data)
     for name, text in files.items():
         path = folder / "environments/production" / name
@@ -93,12 +93,17 @@ def write_site(folder, port):
         path.write_text(text)
 
 
+def facts_of(number):
+    name = f"node{number:05}.example.com"
+    return {"clientcert": name, "cluster": number // CLUSTER, "is_balancer": not number % CLUSTER}
+
+
 def save_fleet(path, code, size):
     """Two passes: the exports, and then what collects them."""
     now, nodes = datetime.now(UTC), []
     for number in range(size):
-        facts = {"cluster": number // CLUSTER, "is_balancer": not number % CLUSTER}
-        nodes.append(Node(f"node{number:05}.example.com", "production", True, now, facts))
+        facts = facts_of(number)
+        nodes.append(Node(facts["clientcert"], "production", True, now, facts))
     environment = environments_in(code, "--manifests", ())["production"]
     catalogs = empty = Catalogs("generated", now, nodes)
     with Compilers(PuppetSetup(find_ruby(None)), os.cpu_count(), lambda *_: None) as compilers:
@@ -146,8 +151,10 @@ def time_all(folder, size, runs):
     """Return the first table's row, the seconds with two jobs, and whether a limit is missed."""
     balancers = len(range(0, size, CLUSTER))
     expected = {"changes": size - balancers, "compiles": 2 * size + balancers}
-    one, two = (quickest(runs, folder, "new", jobs, "--all", **expected) for jobs in (1, 2))
-    cpu = max(1 + run["own"] / run["ruby"] for run in (one, two))
+    # The CPU time of a Ruby that ends with its sandbox is not counted.
+    one = quickest(runs, folder, "new", 1, "--all", "--no-sandbox", **expected)
+    two = quickest(runs, folder, "new", 2, "--all", **expected)
+    cpu = 1 + one["own"] / one["ruby"]
     speed_up, mib = one["seconds"] / two["seconds"], max(one["mib"], two["mib"])
     row = [size, two["compiles"], one["seconds"], two["seconds"], speed_up, cpu, mib]
     return row, two["seconds"], cpu > MOST_CPU or speed_up < LEAST_SPEED_UP or mib > MOST_MIB
@@ -181,9 +188,9 @@ def time_octocatalog_diff(folder):
         command += [f"--bootstrapped-{side}-dir", folder / name / "environments/production"]
     started = time.monotonic()
     for number in range(1, OCTOCATALOG_NODES + 1):
-        name = f"node{number:05}.example.com"
-        facts = {"name": name, "values": {"cluster": 0, "is_balancer": False}}
-        (folder / "facts.yaml").write_text(json.dumps(facts))
+        facts = facts_of(number)
+        name = facts["clientcert"]
+        (folder / "facts.yaml").write_text(json.dumps({"name": name, "values": facts}))
         done = subprocess.run([*command, "-n", name], capture_output=True, text=True, cwd=folder)
         if done.returncode not in (0, 2):  # 2: the catalogs differ
             sys.exit(done.stdout + done.stderr)

@@ -115,7 +115,11 @@ class db {
   notify { 'ip': message => [$facts['networking'][$key], generate('/bin/echo', '0/5')] }
 }
 """,
-    "modules/plain/manifests/init.pp": "class plain { notify { 'plain v1': } }\n",
+    "modules/plain/manifests/init.pp": """\
+class plain {
+  notify { 'v1': message => [fqdn_rand(9), inline_template('<%= instance_variables.size %>')] }
+}
+""",
     "modules/ruby/manifests/init.pp": """\
 class ruby { notify { 'ruby': message => ['v1', remembered()] } }
 """,
@@ -163,12 +167,13 @@ NEW_FILES = {
 def facts_of(name):
     return {
         "role": name.rstrip("12"),
+        "fqdn": name,
         "zone": "a",
         "rack-id": "r1",
         "uptime": 1,
         "os": {"family": "Debian", "release": "12"},
         "memory": {"total": 8, "free": 1},
-        "networking": {"ip": "192.0.2.1", "mtu": 1500, "dhcp": "a"},
+        "networking": {"fqdn": name, "ip": "192.0.2.1", "mtu": 1500, "dhcp": "a"},
     }
 
 
@@ -332,8 +337,8 @@ def test_an_edit_touches_the_nodes_that_used_it(warm, tmp_path, name, how, touch
         ("networking.ip", {"db"}),
         ("zone", WEBS),
         ("rack-id", WEBS),
-        ("rack_id", WEBS),
-        ("brand_new", set()),
+        ("rack_id", WEBS | {"plain"}),
+        ("brand_new", {"plain"}),
     ],
 )
 def test_a_fact_touches_the_nodes_that_read_it(warm, fact, touched):

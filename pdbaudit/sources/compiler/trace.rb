@@ -43,6 +43,7 @@ module Trace
 
     def tell
       @lasting.everything ||= @unexplained_children.positive?
+      @unexplained_children = 0
       paths = Hash.new { |by_kind, kind| by_kind[kind] = Set.new }
       [@lasting, @own].each do |uses|
         uses.paths.each { |kind, more| paths[kind].merge(more) }
