@@ -212,7 +212,6 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         message=f"A query in {code_name} {flaw.what}",
         fix=" ".join(dict.fromkeys(steps)),
         edits=tuple(lines),
-        written_at=lines[0],
         related=(*lines, *runs[0].wrappers),
         rows=Flows.of(rows),
         collecting=code_name,

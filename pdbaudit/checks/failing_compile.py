@@ -30,9 +30,10 @@ Or give some node what the query asks for.
 Nodes that have no stored catalog or no facts.
 """
 
+from collections import defaultdict
+
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import End, Occurrence
-from pdbaudit.common.grouping import grouped
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
@@ -42,16 +43,12 @@ from pdbaudit.puppet.pql import quote_query
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    failing = [node for node, recording in fleet.collectors.recordings.items() if recording.error]
-    by_cause = grouped(failing, lambda node: _cause(fleet, node))
+    by_cause: dict[object, list[Node]] = defaultdict(list)
+    for node, recording in fleet.collectors.recordings.items():
+        if recording.error:
+            by_cause[recording.empty.place if recording.empty else recording.error].append(node)
     for nodes in by_cause.values():
         yield _describe(fleet, nodes)
-
-
-def _cause(fleet: Fleet, node: Node) -> object:
-    """Return the place of the question that is empty, or else Puppet's error."""
-    recording = fleet.collectors.recordings[node]
-    return recording.empty.place if recording.empty else recording.error
 
 
 def _place(fleet: Fleet, node: Node) -> CollectedAt:

@@ -91,7 +91,6 @@ class Occurrence:
 
     # These say where the code is wrong, and guide the search for a fix.
     edits: Edits = (End.EXPORT,)  # the lines that the fix would change
-    written_at: Location | None = None  # the wrong value's line, if that is at neither end
     related: tuple[Location, ...] = ()  # other lines that the texts mention
     parameters: tuple[str, ...] = ()  # the export's parameters that hold the wrong value
     blamed_collectors: tuple[CollectedAt, ...] = ()  # if they are wrong, and not the exports
@@ -151,7 +150,9 @@ class Occurrence:
     @cached_property
     def locations(self) -> list[Location]:
         """Return the manifest lines involved, starting with the one that is most to blame."""
-        blamed = [self.written_at, *(at.location for at in self.blamed_collectors)]
+        blamed = [at.location for at in self.blamed_collectors]
+        if not self.export_type:  # A query's wrong value may be written far from the call.
+            blamed += [edit for edit in self.edits[:1] if isinstance(edit, Location)]
         exported = sorted({export.location for export in self.rows.exports})
         if self.family:
             declaration = str(self.family.location)

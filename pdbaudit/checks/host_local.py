@@ -115,21 +115,19 @@ def find(inputs: CheckInputs) -> Results:
             reason = unchecked_files.get(family, "")
             yield from _not_checked(fleet, fragments, family, flows, reason)
             continue
+        is_read = any(fleet.queries.is_read(export) for export in flows.exports)
         for collecting, rows in fleet.copies.of_exports(sorted(leaking)).by_collecting_code():
             is_declared = not declared_local.isdisjoint(rows.exports)
-            on_loopback = not loopbacks.keys().isdisjoint(rows.exports)
-            evidence, to_split = [], None
-            if is_declared:
-                evidence.append("--local or the policy declares it host-local")
-            if on_loopback:
+            evidence = ["--local or the policy declares it host-local"] if is_declared else []
+            if not loopbacks.keys().isdisjoint(rows.exports):
                 evidence.append(_ON_LOOPBACK)
+            is_error, to_split = bool(evidence), None
             conflict = next((conflicts[e] for e in rows.exports if e in conflicts), None)
-            is_error = is_declared or on_loopback or (conflict and conflict.with_own_value)
             if conflict:
                 evidence.append(_describe_conflict(conflict.setting))
+                is_error = is_error or conflict.with_own_value
                 if conflict.with_own_value and conflict.has_shared_text and not is_declared:
                     to_split = conflict.setting
-            is_read = any(fleet.queries.is_read(export) for export in flows.exports)
             occurrence = Occurrence(
                 severity="error" if is_error else "info",
                 message=f"{family.heading} describe one host, but reach others",

@@ -60,7 +60,9 @@ def find(inputs: CheckInputs) -> Results:
         loss = _describe_loss(export)
         if loss and not _is_overridden(fleet, export):
             lost[export] = loss
-        elif fleet.copies.is_received(export) and _expands_to_blank_fragment(fleet, export):
+            continue
+        is_collected_define = export.type not in FRAGMENTS and fleet.copies.is_received(export)
+        if is_collected_define and any(map(_is_blank, fleet.concats.fragments_in(export))):
             losses = lost if _only_passes_values_on(fleet, export) else perhaps_lost
             losses[export] = f"expands to a fragment that {_BLANK}"
     yield from _occurrences(lost, "error")
@@ -87,12 +89,6 @@ def _is_overridden(fleet: Fleet, export: Export) -> bool:
     """Return whether a collector's override supplies the lost value on every receiver."""
     copies = fleet.copies.of_export(export).copy.distinct
     return bool(copies) and not any(_describe_loss(copy) for copy in copies)
-
-
-def _expands_to_blank_fragment(fleet: Fleet, export: Export) -> bool:
-    if export.type in FRAGMENTS:
-        return False
-    return any(_is_blank(fragment) for fragment in fleet.concats.fragments_in(export))
 
 
 def _only_passes_values_on(fleet: Fleet, export: Export) -> bool:

@@ -131,6 +131,7 @@ def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _WrongAddress 
         fix = "At <at>, take the address from the interface that other hosts can reach."
         return _WrongAddress(certnames, evidence, fix)
 
+    # Clones: several hosts have it in the very fact from which the others take theirs.
     owners = [name for name, facts in facts_on.items() if facts & usual_facts]
     if len(owners) > 1:
         fact = min(facts_on[owners[0]] & usual_facts, key=len)
@@ -140,6 +141,7 @@ def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _WrongAddress 
         )
         return _WrongAddress(certnames, f"{given}, which is the fact {fact} of {some(owners)}", fix)
 
+    # Copied data: one host has it, and the others give it without having it.
     borrowers = []
     for name in suspect.sampled:
         own_addresses = _addresses_of(nodes[name])
@@ -202,13 +204,18 @@ def _differ_in_port(suspect: SuspectAddress) -> bool:
     """Return whether each host gives a port of its own, as those behind one gateway do."""
     ports = set()
     for export, *_ in suspect.exports.values():
-        given = [value for name, value in sorted(export.parameters.items()) if "port" in name]
         text = str(export.parameters[suspect.parameter])
-        ports.add(str([given, re.findall(rf"{re.escape(suspect.address)}\]?[: ](\d+)", text)]))
+        given = re.findall(rf"{re.escape(suspect.address)}\]?[: ](\d+)", text)
+        for name, value in sorted(export.parameters.items()):
+            # A name such as `exported_by` has those letters too, but holds no number.
+            if "port" in name and re.match(r"\W*\d", str(value)):
+                given.append(str(value))
+        ports.add(tuple(given))
     return len(ports) == len(suspect.exports)
 
 
 def _siblings_giving_own(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:
+    """Return the other exporters whose facts show that the address they give is their own."""
     return [name for name, own in suspect.siblings.items() if _facts_with(nodes[name], own)]
 
 

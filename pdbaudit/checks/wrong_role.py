@@ -48,7 +48,7 @@ def find(inputs: CheckInputs) -> Results:
         applied = AppliedRule(fleet, rule, rule.destination)
         receivers = []
         for all_flows in fleet.flows_by_via:
-            flows = all_flows.where(export=applied.selects)
+            flows = all_flows.where(export=applied.exports.__contains__)
             receivers += flows.receivers
             for family, collecting, rows in flows.where(receiver=applied.forbids).by_route():
                 place = collecting or "the receivers"

@@ -1,5 +1,7 @@
 """wrong-address: bridges, clones and copied data, and the shared addresses that are meant."""
 
+import itertools
+
 import pytest
 
 BRIDGE, FLOATING = "172.17.0.1", "192.0.2.100"
@@ -95,6 +97,19 @@ def test_a_host_behind_a_gateway_gives_its_address_and_another_port(fleet):
     inner = network("10.0.0.5"), "192.0.2.10:2201"
     add_site(fleet, {"inner": inner}, siblings=4)
     assert reported(fleet) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix", "alarms"), [("port", "22", []), ("exported_by", "app", ["copy"])]
+)
+def test_only_a_number_is_a_port_of_its_own(fleet, name, prefix, alarms):
+    numbers = itertools.count()
+
+    def parameters(address):
+        return {"address": address, name: f"{prefix}{next(numbers)}"}
+
+    add_site(fleet, {"copy": (network("192.0.2.50"), "192.0.2.10")}, 4, parameters)
+    assert reported(fleet) == alarms
 
 
 def test_a_list_of_all_a_hosts_addresses_may_hold_its_bridge(fleet):

@@ -112,10 +112,6 @@ class UncompiledNodes:
                 yield UncompiledNode(f"any node with {role}", None, scope, outline, None)
 
 
-def _no_nodes(export: Export) -> set[Node]:
-    return set()
-
-
 @dataclass(frozen=True)
 class PendingChange:
     """A code change that no stored catalog shows yet. The default changes nothing.
@@ -125,8 +121,8 @@ class PendingChange:
     include the export's own node.
     """
 
-    nodes_gaining: Callable[[Export], set[Node]] = _no_nodes
-    nodes_losing: Callable[[Export], set[Node]] = _no_nodes
+    nodes_gaining: Callable[[Export], set[Node]] = lambda export: set()
+    nodes_losing: Callable[[Export], set[Node]] = lambda export: set()
     new_collectors: Mapping[Node, list[CollectorRun]] = field(default_factory=dict)
 
 

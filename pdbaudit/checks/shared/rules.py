@@ -99,9 +99,6 @@ class AppliedRule:
             nodes = {node for node in nodes if _any_matches(fact_texts(node.fact(fact)), patterns)}
         self.nodes = nodes
 
-    def selects(self, export: Export) -> bool:
-        return export in self.exports
-
     def forbids(self, node: Node) -> bool:
         """Return whether the node surely lacks a class or fact that the rule asks for."""
         return node not in self.nodes and node not in self.without_facts
