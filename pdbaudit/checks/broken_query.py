@@ -430,4 +430,4 @@ class _KnownCode:
         return ""
 
 
-CHECK = Check(find, requires_manifests=True, explains=_consequences)
+CHECK = Check(find, requires_manifests=True, explains=_consequences, cured_by_a_value=True)

@@ -117,6 +117,9 @@ class Check:
     # Returns the rows of one of its occurrences that are not the effects of another finding.
     unexplained: Callable[[Occurrence, Consequences], Flows] | None = None
 
+    # Another value, as from Hiera, can end its findings. Those of other checks need other code.
+    cured_by_a_value: bool = False
+
     # These two are for `report`.
     excused_by: tuple[str, ...] = ()  # the fields of Policy that can call its findings intended
     fixed_by_retiring: bool = False  # retiring a node is a proper fix for its findings

@@ -114,4 +114,6 @@ def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
     return ""
 
 
-CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check)
+CHECK = Check(
+    find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check, cured_by_a_value=True
+)

@@ -198,4 +198,6 @@ def _info(fleet: Fleet, family: Family, collecting: str, rows: Flows) -> Occurre
     return replace(warning, severity="info", fix=fix, edits=())
 
 
-CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, excused_by=("same_environment",))
+CHECK = Check(
+    find, RowKind.LEAKS, reads=Data.NONE, excused_by=("same_environment",), cured_by_a_value=True
+)

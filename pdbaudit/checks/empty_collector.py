@@ -448,4 +448,5 @@ CHECK = Check(
     compares_answers=True,
     explains=_consequences,
     unexplained=_unexplained_rows,
+    cured_by_a_value=True,
 )

@@ -129,4 +129,5 @@ CHECK = Check(
     compares_answers=True,
     explains=_consequences,
     unexplained=without_stopped_receivers,
+    cured_by_a_value=True,
 )

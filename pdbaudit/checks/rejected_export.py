@@ -382,4 +382,10 @@ class _RejectionPredictor:
                     yield file, set(fleet.declared.nodes_with(file))
 
 
-CHECK = Check(find, compares_answers=True, explains=consequences_of_failure, fixed_by_retiring=True)
+CHECK = Check(
+    find,
+    compares_answers=True,
+    explains=consequences_of_failure,
+    fixed_by_retiring=True,
+    cured_by_a_value=True,
+)

@@ -413,4 +413,10 @@ def _find_unset(export: Export, siblings: list[Export], among: set[str]) -> Near
     return NearMiss(why, fix)
 
 
-CHECK = Check(find, RowKind.UNCOLLECTED, compares_answers=True, unexplained=without_uncollected)
+CHECK = Check(
+    find,
+    RowKind.UNCOLLECTED,
+    compares_answers=True,
+    unexplained=without_uncollected,
+    cured_by_a_value=True,
+)

@@ -219,4 +219,6 @@ def _siblings_giving_own(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> 
     return [name for name, own in suspect.siblings.items() if _facts_with(nodes[name], own)]
 
 
-CHECK = Check(find, reads=Data.MANIFESTS | Data.NETWORK_FACTS, fixed_by_retiring=True)
+CHECK = Check(
+    find, reads=Data.MANIFESTS | Data.NETWORK_FACTS, fixed_by_retiring=True, cured_by_a_value=True
+)

@@ -75,4 +75,6 @@ def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
     return why_nothing_is_selected(fleet, rules, "[[restrict]] with a to_ key")
 
 
-CHECK = Check(find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check)
+CHECK = Check(
+    find, RowKind.LEAKS, reads=Data.NONE, lacks=_why_nothing_to_check, cured_by_a_value=True
+)

@@ -28,19 +28,6 @@ from pdbaudit.manifests.syntax import Expression
 from pdbaudit.puppet.matching import comparisons
 from pdbaudit.puppet.resources import Resource
 
-# Another value can end a finding of these checks. The others find faults in the code itself.
-_CURED_BY_A_VALUE = {
-    "broken-query",
-    "cross-boundary",
-    "cross-environment",
-    "empty-collector",
-    "missing-flow",
-    "rejected-export",
-    "uncollected-export",
-    "wrong-address",
-    "wrong-role",
-}
-
 
 class _Statement(NamedTuple):
     """An export's declaration, a collector or a query call, as it runs on one node."""
@@ -237,7 +224,7 @@ class OwnCode:
 def _is_cured_by_a_value(finding: Finding) -> bool:
     """Tell whether the fault may be a wrong value in an export or in a query."""
     main = finding.main
-    if main.check not in _CURED_BY_A_VALUE or main.blamed_collectors:
+    if not BY_NAME[main.check].cured_by_a_value or main.blamed_collectors:
         return False
     return bool(finding.edited or main.intent)
 
