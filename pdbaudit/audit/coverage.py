@@ -102,6 +102,9 @@ def find_unreadable_code(fleet: Fleet) -> list[NotChecked]:
 
 def find_unseen_queries(manifests: Manifests, fleet: Fleet | None) -> list[NotChecked]:
     """Return one NotChecked for all the queries that only --compile can follow, or else none."""
+    if fleet and not fleet.has_manifests and not fleet.exports.types:
+        reason = "no node exports anything, and what nodes read with queries takes --manifests"
+        return [NotChecked(UNSEEN_QUERIES, reason, routine=True)]
     if fleet and fleet.catalogs.recordings:
         return []  # `find_uncompiled` lists the nodes whose queries are still unknown.
     queries = manifests.unseen_queries

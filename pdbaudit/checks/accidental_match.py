@@ -163,10 +163,11 @@ class _InheritedTagSearch:
         """Yield a match for each set of collectors that takes the export only by this tag."""
         name = self._inherited_from(export, tag)
         opposite, is_odd = None, False
-        if len(export.containers) > 1 and self._own_tags(export):  # It is in a define.
+        is_tagged_in_define = len(export.containers) > 1 and bool(self._own_tags(export))
+        if is_tagged_in_define:
             opposite = self._find_opposite(export, tag)
             is_odd = self._own_tags(export) in self._not_inheriting(export.family, tag)
-        if not (name or opposite or is_odd):
+        if not (name or is_tagged_in_define):
             return
         source = f"the name of {name}" if name else f"an instance of {export.family.declared_in}"
         without_tag = replace(export, tags=export.tags - {tag})
@@ -194,6 +195,8 @@ class _InheritedTagSearch:
             guess = _why_it_may_belong(export, name, intended, has_own_collector)
             # A tag that somebody wrote on the instance is meant, unless it contradicts its own.
             if name or (has_own_collector and not guess):
+                if not (name or is_odd):
+                    guess = "every instance of the define has that tag"
                 flows = all_flows.where(receiver=nodes.__contains__)
                 yield _InheritedMatch(export, tag, source, other, flows, guess)
 

@@ -64,6 +64,7 @@ _VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
 _FIELDS_WITHOUT_DOLLARS = ("certname", "environment", "type", "tag", "name")
 _VALID_NAME = re.compile(r"(?:::)?[a-z]\w*(?:::[a-z]\w*)*", re.IGNORECASE | re.ASCII)
 _MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
+_DEAD_BRANCH = "has a branch that can never match"
 _BUILT_IN_CLASSES = frozenset({_MAIN_CLASS, "settings"})
 
 
@@ -138,7 +139,7 @@ def _find_flaw(
     in_wrapper = RowUse(set(select.fields or ["certname"]), drops_repeats="uniq" in code)
     if flaw := _find_repeated_titles(fleet, select, run.call.row_use if run.call else in_wrapper):
         return flaw
-    return _Flaw("has a branch that can never match", judged.mistakes) if judged.mistakes else None
+    return _Flaw(_DEAD_BRANCH, judged.mistakes) if judged.mistakes else None
 
 
 def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Flaw | None:
@@ -207,6 +208,11 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         steps.append(f"At {line}, {mistake.fix}.")
         may_be_optional &= mistake.is_absent and line.installed
     code_name = runs[0].collected_at.code_name
+    # Accepting one wrong name must not hide another in the same class. The ids of the flaws that
+    # release 0.2 could find hold no name, and stay as they are.
+    values = tuple(sorted({mistake.value for mistake in flaw.mistakes}))
+    is_absent = all(mistake.is_absent for mistake in flaw.mistakes)
+    has_old_id = runs[0].call and not is_absent and flaw.what != _DEAD_BRANCH
     occurrence = Occurrence(
         severity=flaw.severity,
         message=f"A query in {code_name} {flaw.what}",
@@ -215,7 +221,8 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         related=(*lines, *runs[0].wrappers),
         rows=Flows.of(rows),
         collecting=code_name,
-        subject=flaw.what,
+        subject=flaw.what if has_old_id else " ".join((flaw.what, *values)),
+        cause=values if is_absent else None,  # a class that was renamed, whoever asks for it
         evidence=tuple(dict.fromkeys(mistake.why for mistake in flaw.mistakes)),
     )
     guess = "an installed module may look for code that only other sites have"

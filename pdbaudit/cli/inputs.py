@@ -16,7 +16,7 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, require_complete
-from pdbaudit.fleet.selection import Needs, Source
+from pdbaudit.fleet.selection import Needs, Source, is_named
 from pdbaudit.output.terminal import Progress
 from pdbaudit.sources.puppetdb.connection.settings import DEFAULT_TIMEOUT, ConnectionOptions
 
@@ -113,16 +113,20 @@ class Inputs:
         """Yield the fleet to be listed. If the source was cut off, fail after the listing."""
         fleet = self.fleet(needs)
         yield fleet
-        require_complete(report_uncompiled(fleet) + find_incomplete_source(fleet.catalogs))
+        require_complete(
+            report_uncompiled(fleet, needs.selection.receivers)
+            + find_incomplete_source(fleet.catalogs)
+        )
 
 
-def report_uncompiled(fleet: "Fleet") -> list[NotChecked]:
-    """Warn of the nodes that --compile left out of a listing. Return what forbids exit code 0."""
+def report_uncompiled(fleet: "Fleet", receivers: tuple[str, ...] = ()) -> list[NotChecked]:
+    """Warn of the nodes that --compile left out. If that is every receiver, forbid exit code 0."""
     from pdbaudit.fleet.not_checked import find_uncompiled
 
     items = list(find_uncompiled(fleet.catalogs.recordings, fleet.catalogs.recordings))
     warn(*(f"Not checked on {some(item.nodes)}: {item.reason}." for item in items if item.nodes))
-    return [] if fleet.collectors.compiled else items
+    listed = [node for node in fleet.collectors.compiled if is_named(node, receivers or ["*"])]
+    return [] if listed else items
 
 
 # click does not check these files: the code that opens them does, wherever their paths come from.

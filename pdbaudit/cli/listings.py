@@ -100,7 +100,7 @@ def flows(
     if via != "collector" and inputs.manifests is None:
         raise UsageError(f"--via {via} needs the code that holds the queries: --manifests DIR.")
     # A puppetdb_query may test resources that the selection leaves out.
-    to_read = selection if via == "collector" else Selection()
+    to_read = selection if via == "collector" else Selection(receivers=selection.receivers)
     with inputs.listing(Needs(to_read, fragments=bool(selection.targets))) as fleet:
         listed = SelectedFleet(fleet, selection).flows(via)
         with output.open() as stream:
@@ -286,6 +286,9 @@ def collectors(
     finally:
         warn(*notices)  # An unreadable manifest may be the cause of an error above.
         _warn_of(find_uninstalled_modules(manifests))
+        has_queries = manifests.query_calls or manifests.unseen_queries
+        if via == "collector" and has_queries and output.format == "table":
+            warn("The code sends queries too. --via all lists them.")
         _warn_of([] if via == "collector" else find_unseen_queries(manifests, fleet))
 
     failing = BREADTHS if "broad" in fail_on else fail_on

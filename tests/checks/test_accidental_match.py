@@ -120,3 +120,5 @@ def test_an_instances_tag_contradicts_the_exports_own(
     fleet.host("inner").collect(internal, "vault")
     alarms = fleet.alarms("--check", "accidental-match")
     assert alarms == [("accidental-match", "admin", "admin", "edge")] * fires
+    if not (in_define or has_plain_instance):
+        assert fleet.guesses("accidental-match") == ["every instance of the define has that tag"]

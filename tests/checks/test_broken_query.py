@@ -169,3 +169,15 @@ def test_the_finding_points_at_the_node_s_own_hiera_file(fleet):
     }
     add_site(fleet, ASK_FOR_WANTED, files).include("reader")["parameters"] = {"wanted": "Old"}
     assert places(fleet) == [["data/db.yaml:2", "reader/manifests/init.pp:2"]]
+
+
+def test_each_wrong_name_is_one_finding_whoever_asks_for_it(fleet):
+    gone, other = (ask(running(name)) for name in ("Role::Gone", "Role::Other"))
+    add_site(fleet, f"{gone}\n{other}")
+    fleet.manifest("second", f"class second {{ {gone} }}")
+    fleet.host("cache").include("second")
+    rows = fleet.rows("audit", "--check", "broken-query")
+    receivers = {}
+    for row in rows:
+        receivers.setdefault(row["id"], []).append(row["receiver"])
+    assert sorted(map(sorted, receivers.values())) == [["cache", "db"], ["db"]]

@@ -113,3 +113,18 @@ def test_an_override_is_not_blamed_for_a_collector_that_runs_nowhere(fleet):
     fleet.host("app").export("Host", "app", tag="x")
     fleet.host("vault").include("vault")
     assert fleet.alarms() == [("uncollected-export", "app", "app", "")]
+
+
+@pytest.mark.parametrize(
+    ("title", "has_other_use", "is_lost"),
+    [("api on search", False, True), ("api", False, False), ("api on search", True, False)],
+)
+def test_the_one_untagged_instance_that_is_not_exported(fleet, title, has_other_use, is_lost):
+    fleet.manifest("taker", "class taker { Probe <<| |>> }")
+    web = fleet.host("web")
+    export = web.export("Probe", "https on web")
+    if has_other_use:
+        web.declare("Probe", "disk on web", line=9)
+    fleet.host("search").declare("Probe", title)
+    fleet.host("monitor").collect([export])
+    assert fleet.alarms() == LOST * is_lost

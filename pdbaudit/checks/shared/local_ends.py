@@ -140,6 +140,7 @@ class _LostExportSearch:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._exporters = cache(self._find_exporters)
+        self._local_lines = cache(self._find_local_lines)
 
     def find(self, type_: str) -> Iterator[_LostExport]:
         fleet = self._fleet
@@ -185,7 +186,10 @@ class _LostExportSearch:
         if fragment and fleet.concats.files(node).targeted_by(fragment):
             return None
         # A module may tag what it declares in the same way, whether or not it exports it.
-        if not fragment and (resource.location.installed or not self._has_idle_tag(resource)):
+        is_odd = not fragment and self._is_the_only_local_one(resource)
+        if not fragment and (
+            resource.location.installed or not (is_odd or self._has_idle_tag(resource))
+        ):
             return None
         if fleet.collectors.self_collectors(resource, exported=False):
             return None
@@ -201,8 +205,11 @@ class _LostExportSearch:
             runs = [run for run in runs if fleet.concats.files(run.node).targeted_by(fragment)]
             why = f"its fragment ends up in no file: {node.name} has no concat {fragment.target}"
             return _LostExport(resource, runs, why) if runs else None
-        runs = [run for run in runs if tags_compared(run.queries) & resource.explicit_tags]
-        if not runs:
+        by_tag = [run for run in runs if tags_compared(run.queries) & resource.explicit_tags]
+        if runs and is_odd and not by_tag:
+            why = "like the others it is named after its host, and they are all exported"
+            return _LostExport(resource, runs, why)
+        if not (runs := by_tag):
             return None
         # A node that collects the type is expected to export it only if the exporters are peers.
         collecting = fleet.collectors.by_node(resource.type).keys()
@@ -212,6 +219,28 @@ class _LostExportSearch:
         tag = min(tags_compared(runs[0].queries) & resource.explicit_tags)
         why = f"it has the tag '{tag}', which that collector asks for"
         return _LostExport(resource, runs, why)
+
+    def _is_the_only_local_one(self, define: Export) -> bool:
+        """Return whether it is named after its host, and all other uses are exported."""
+        if not may_wrap(define.type) or host_name(define.node.name) not in define.title:
+            return False
+        if define.node in self._fleet.collectors.by_node(define.type):
+            return False
+        return self._local_lines(define.type) == {str(define.location)}
+
+    def _find_local_lines(self, type_: str) -> set[str]:
+        """Return the lines at which nodes that do not collect a define apply it.
+
+        The set is empty unless the define has exports, which are all named after their hosts.
+        """
+        fleet, lines = self._fleet, set[str]()
+        exports, collecting = fleet.exports.of_type(type_), fleet.collectors.by_node(type_)
+        if not exports or any(host_name(e.node.name) not in e.title for e in exports):
+            return set()
+        for node, instances in fleet.instances.of(type_.lower()).items():
+            if node not in collecting:
+                lines.update(str(fleet.locate(instance, node)) for instance in instances)
+        return lines
 
     def _has_idle_tag(self, resource: Export) -> bool:
         """Return whether the resource has a tag that its own node may have no use for.
