@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint test-live test-full benchmark benchmark-growth sample-data lab-packages
+.PHONY: demo test lint test-live test-full benchmark benchmark-growth benchmark-preview \
+	benchmark-compile sample-data lab-packages
 # The targets share one virtual environment, and pip does not lock it.
 .NOTPARALLEL:
 
@@ -35,6 +36,10 @@ benchmark: .venv/has-bench lab-packages
 # As in: make benchmark-growth ARGS="--axis findings lost --command audit"
 benchmark-growth: .venv/has-product
 	$(BIN)/python -m benchmarks.growth $(ARGS)
+
+# These two need Puppet, and no server. As in: make benchmark-preview ARGS=26
+benchmark-preview benchmark-compile: benchmark-%: .venv/has-product
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 sample-data: .venv/has-test lab-packages
 	$(BIN)/python -m tests.lab build demo

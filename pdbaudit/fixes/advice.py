@@ -34,7 +34,7 @@ class Suggestion(NamedTuple):
 
     action: str
     edited: tuple[Location, ...]  # the lines that the action changes
-    remedy: _Json  # as docs/fix.md describes it
+    remedy: _Json  # as docs/reference.md describes it
     remark: str = ""  # what the action achieves, or why it is not proven
     fix: Fix | None = None  # the fix, as long as a patch may hold it
 

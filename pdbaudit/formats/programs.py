@@ -1,7 +1,7 @@
 """Looks things up in `programs.toml`, which describes other programs' configuration files.
 
 It answers which programs read a file, whether a folder holds drop-in files that are read as one,
-and what an export is for. docs/formats.md describes the keys.
+and what an export is for. docs/checks.md describes the keys.
 """
 
 import re

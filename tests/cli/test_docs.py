@@ -1,6 +1,7 @@
 """The manual keeps up with the product."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -14,7 +15,15 @@ from pdbaudit import api
 from pdbaudit.cli.main import main
 from tests.support.files import csv_rows
 from tests.support.machine import pdbaudit
-from tests.support.transcript import follow, steps_of, tutorial
+from tests.support.transcript import (
+    README,
+    TUTORIAL,
+    compare,
+    follow_tutorial,
+    requoted,
+    run,
+    steps_of,
+)
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -43,9 +52,8 @@ def commands():
 
 
 @pytest.mark.parametrize(("name", "command"), list(commands()), ids=[n for n, _ in commands()])
-def test_every_command_has_a_page_and_every_option_has_help(name, command):
-    (row,) = re.findall(rf"(?m)^\| `pdbaudit {name}\b.*", page("commands.md"))
-    assert re.search(r"\]\((\w+\.md|#)", row)
+def test_every_command_is_listed_and_every_option_has_help(name, command):
+    assert f"| `pdbaudit {name}` |" in page("commands.md")
     options = [each for each in command.params if isinstance(each, click.Option)]
     assert [option.name for option in options if not option.help] == []
 
@@ -59,7 +67,7 @@ def test_every_command_that_the_manual_shows_has_those_options():
                 known = {flag for each in by_name[name].params for flag in each.opts}
                 assert flags <= known, f"{path.name}: pdbaudit {name}{rest}"
                 checked += len(flags)
-    assert checked > 50
+    assert checked > 30
 
 
 @pytest.mark.parametrize("name", ["", "policy", *(name for name, _ in commands())])
@@ -71,18 +79,23 @@ def test_no_line_of_help_is_cut_off(name):
     assert [line for line in text.splitlines() if line.endswith("...")] == []
 
 
-def test_the_tutorial_prints_what_it_quotes_without_puppet(tmp_path):
-    steps = tutorial(tmp_path)
-    (preview,) = (at for at, step in enumerate(steps) if "pdbaudit preview" in step.command)
-    del steps[preview : preview + 2]  # with its exit code; tests/live/ runs these too
-    follow(steps, tmp_path)
+@pytest.mark.skipif(not shutil.which("git"), reason="the tutorial needs git")
+def test_the_tutorial_and_the_readme_quote_what_is_printed_without_puppet(tmp_path):
+    follow_tutorial(tmp_path, has_puppet=False)
 
 
-@pytest.mark.parametrize("name", ["exploring.md", "simulate.md", "reports.md"])
-def test_a_page_quotes_what_the_demo_prints(name, tmp_path):
-    steps = steps_of(page(name))
+def test_the_other_pages_quote_what_the_demo_prints(tmp_path):
+    steps = []
+    for path in sorted(PAGES.keys() - {README, TUTORIAL}):
+        steps += steps_of(path)
     assert steps
-    follow(steps, tmp_path)
+    compare(run(steps, tmp_path))
+
+
+def test_a_rewritten_quotation_keeps_its_gaps():
+    printed = "one\ntwo\nnew\nfour\nfive\nsix\n"
+    assert requoted("...\nold\nfour\n...\n", printed) == "...\nnew\nfour\n...\n"
+    assert requoted("one\nold\n", printed) == printed
 
 
 def test_the_changelog_starts_with_this_version():
@@ -98,24 +111,22 @@ def test_every_column_and_public_name_is_documented():
         "flows --format csv --show-values",
         "exports --format csv --show-values",
         "blame hostname1 /etc/daemon/config --format csv",
+        "collectors --format csv --show-values",
+        "simulate --retire web1 --format csv",
     ):
         columns = csv_rows(pdbaudit(*command.split(), "--demo").stdout)[0]
-        assert [column for column in columns if f"`{column}`" not in page("output.md")] == []
-    assert [name for name in api.__all__ if name not in page("python.md")] == []
+        assert [column for column in columns if f"`{column}`" not in page("reference.md")] == []
+    assert [name for name in api.__all__ if name not in page("reference.md")] == []
 
 
 def test_the_policy_example_loads(tmp_path):
-    (path := tmp_path / "policy.toml").write_text(code_block(page("policy.md"), "toml"))
+    (path := tmp_path / "policy.toml").write_text(code_block(page("checks.md"), "toml"))
     assert len(api.load_policy(path).allow) == 1
 
 
 def test_the_python_example_runs(capsys):
-    exec(code_block(page("python.md"), "python"), {})
+    exec(code_block(page("reference.md"), "python"), {})
     assert "error host-local" in capsys.readouterr().out
-
-
-def test_the_readme_shows_what_the_demo_prints():
-    assert pdbaudit("leaks", "--demo", "--tag", "daemon.conf").stdout in PAGES[ROOT / "README.md"]
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

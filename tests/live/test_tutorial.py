@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.transcript import follow, tutorial
+from tests.support.transcript import follow_tutorial
 
 pytestmark = pytest.mark.live
 
 
-def test_the_tutorial_prints_what_it_quotes(tmp_path):
-    follow(tutorial(tmp_path), tmp_path)
+def test_the_tutorial_and_the_readme_quote_what_is_printed(tmp_path):
+    follow_tutorial(tmp_path, has_puppet=True)

@@ -17,7 +17,8 @@ def test_the_page_of_checks_lists_them_in_their_own_words():
     rows = []
     for check in CHECKS:
         rows.append(f"| `{check}` | {'yes' if check in LEAK_CHECKS else ''} | {meaning(check)} |")
-    assert re.findall(r"(?m)^\| `.*", PAGE.read_text("utf-8")) == rows
+    first_section = PAGE.read_text("utf-8").partition("\n## ")[0]
+    assert re.findall(r"(?m)^\| `.*", first_section) == rows
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -1,6 +1,21 @@
 """Holds the product's output against what real Puppet did with a site, and the right findings.
 
-docs/development.md describes a site's files. Each comparison returns a list of faults.
+Each comparison returns a list of faults. A folder in tests/sites/ has these files:
+
+    site/           the manifests and nodes.yaml, as tests/lab/compile.rb describes them
+    puppetdb.tgz    PuppetDB's export of the compiled site
+    truth.json      the compiler's record of each copy, each concat's text and each error
+    expected.toml   the right findings, model-labelled, with the keys below
+
+    fails       exactly the nodes whose last compile must fail
+    deactivate  nodes to deactivate first; the site's findings are then tested live only
+    gone        copies, as Type[title], whose export no longer exists
+    hides       text that no command may print without --show-values or --plain
+    run.args    a command, which is run in the site's folder
+    run.rows    [check, title, exporter, receiver, count]: exactly `count` rows match the patterns
+    run.may     the same without a count; any other row above info is a false alarm
+    run.info    [check, collector_at, count]: info rows name exactly `count` such collectors
+    run.exit    the exit code; by default 1 with findings, and 0 without
 """
 
 import csv
