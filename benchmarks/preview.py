@@ -148,7 +148,7 @@ def quickest(runs, folder, proposed, jobs, *options, is_cold=False, changes, com
 
 
 def time_all(folder, size, runs):
-    """Return the first table's row, the seconds with two jobs, and whether a limit is missed."""
+    """Return the first table's row, the seconds by number of jobs, and if a limit is missed."""
     balancers = len(range(0, size, CLUSTER))
     expected = {"changes": size - balancers, "compiles": 2 * size + balancers}
     # The CPU time of a Ruby that ends with its sandbox is not counted.
@@ -157,27 +157,30 @@ def time_all(folder, size, runs):
     cpu = 1 + one["own"] / one["ruby"]
     speed_up, mib = one["seconds"] / two["seconds"], max(one["mib"], two["mib"])
     row = [size, two["compiles"], one["seconds"], two["seconds"], speed_up, cpu, mib]
-    return row, two["seconds"], cpu > MOST_CPU or speed_up < LEAST_SPEED_UP or mib > MOST_MIB
+    whole = {1: one["seconds"], 2: two["seconds"]}
+    return row, whole, cpu > MOST_CPU or speed_up < LEAST_SPEED_UP or mib > MOST_MIB
 
 
 def time_edits(folder, size, runs):
-    """Yield each case's name, compiles, seconds, and limit as a share of the time of --all."""
+    """Yield each case's name, jobs, compiles, seconds, and limit as a share of --all."""
     members = size - len(range(0, size, CLUSTER))
     edits = {"readme": ("README.md", "Read me\n")}
     edits["one"] = "data/node00001.example.com.yaml", "port: 81\n"
     for name, (file, text) in edits.items():
         shutil.copytree(folder / "old", folder / name)
         (folder / name / "environments/production" / file).write_text(text)
-    for case, proposed, changes, compiles, limit in (
-        ("cold: every member's port", "new", members, 2 * size, None),
-        ("cold: one node's Hiera file", "one", 1, size + 2, MOST_SHARE_COLD),
-        ("warm: a README", "readme", 0, 0, None),
-        # Only a large fleet outweighs the start of Ruby.
-        ("warm: one node's Hiera file", "one", 1, 2, MOST_SHARE_WARM if size >= 200 else None),
+    # Only a large fleet outweighs the start of Ruby.
+    warm_limit = MOST_SHARE_WARM if size >= 200 else None
+    for case, proposed, jobs, changes, compiles, limit in (
+        ("cold: every member's port", "new", 2, members, 2 * size, None),
+        ("cold: one node's Hiera file", "one", 2, 1, size + 2, MOST_SHARE_COLD),
+        ("warm: a README", "readme", 2, 0, 0, None),
+        ("warm: one node's Hiera file", "one", 1, 1, 2, warm_limit),
+        ("warm: one node's Hiera file", "one", 2, 1, 2, warm_limit),
     ):
         expected = {"changes": changes, "compiles": compiles}
-        run = quickest(runs, folder, proposed, 2, is_cold=case.startswith("cold"), **expected)
-        yield case, compiles, run["seconds"], limit
+        run = quickest(runs, folder, proposed, jobs, is_cold=case.startswith("cold"), **expected)
+        yield case, jobs, compiles, run["seconds"], limit
 
 
 def time_octocatalog_diff(folder):
@@ -211,18 +214,18 @@ def main():
             row, whole, is_missed = time_all(folder, size, options.runs)
             rows.append(row)
             missed |= is_missed
-            cases = [("--all", row[1], whole, None), *time_edits(folder, size, options.runs)]
+            cases = [("--all", 2, row[1], whole[2], None), *time_edits(folder, size, options.runs)]
             if shutil.which("octocatalog-diff"):
                 case = f"octocatalog-diff, reckoned from {OCTOCATALOG_NODES} nodes"
-                cases.append((case, 2 * size, size * time_octocatalog_diff(folder), None))
-        for case, compiles, seconds, limit in cases:
-            missed |= bool(limit) and seconds > limit * whole
-            shares = seconds / size, seconds / whole
-            edit_rows.append([size, case, compiles, seconds, *shares, limit])
+                cases.append((case, 2, 2 * size, size * time_octocatalog_diff(folder), None))
+        for case, jobs, compiles, seconds, limit in cases:
+            missed |= bool(limit) and seconds > limit * whole[jobs]
+            shares = seconds / size, seconds / whole[jobs]
+            edit_rows.append([size, case, jobs, compiles, seconds, *shares, limit])
     rows.append(["limit", None, None, None, LEAST_SPEED_UP, MOST_CPU, MOST_MIB])
     headers = ["Nodes", "Compiles", "1 job, s", "2 jobs, s", "Speed-up", "CPU x Ruby's", "Peak MiB"]
     print(tabulate(rows, headers, floatfmt=".2f"), end="\n\n")
-    headers = ["Nodes", "With 2 jobs", "Compiles", "Seconds", "For a node", "Of --all", "Limit"]
+    headers = ["Nodes", "Case", "Jobs", "Compiles", "Seconds", "For a node", "Of --all", "Limit"]
     print(tabulate(edit_rows, headers, floatfmt=".3f"))
     sys.exit(missed)
 
