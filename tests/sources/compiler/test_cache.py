@@ -67,6 +67,23 @@ def test_a_touched_node_is_compiled_and_then_the_node_whose_answer_changes(site)
     assert [(row["node"], row["change"]) for row in site.said["rows"]] == [("lb", "changes")]
 
 
+@pytest.mark.parametrize("has_query", [False, True])
+def test_a_query_that_no_manifest_shows_may_affect_a_node_with_the_same_code(site, has_query):
+    trial = site.fleet.host("trial", "staging")
+    trial.include("local")
+    plan = {"resources": trial.resources, "edges": trial.edges, "used": {}}
+    template = "<%= scope.call_function('puppetdb_query', [@query]) %>" if has_query else "text"
+    for version in ("old", "new"):
+        site.write(version, "../staging/plan.json", json.dumps({"trial": plan}))
+        site.write(version, "../staging/manifests/site.pp", "template('local/conf.erb')")
+        site.write(version, "../staging/modules/local/manifests/init.pp", "class local {}")
+        site.write(version, "../staging/modules/local/templates/conf.erb", template)
+    assert ("trial" in site.compiled()) is has_query
+    # Its recorded questions then speak for it.
+    site.write("new", "web1", "edited")
+    assert site.compiled() == ["web1"]
+
+
 def test_a_deploy_redoes_only_the_nodes_that_it_touches(site):
     site.compiled()
     for version in ("old", "new"):
