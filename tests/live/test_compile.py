@@ -13,7 +13,7 @@ pytestmark = pytest.mark.live
 MAIN = "environments/production/manifests/site.pp"
 WEBS = "nodes[certname] { resources { type = 'Class' and title = 'Web' } }"
 SITE = {
-    "nodes.yaml": json.dumps([{"certname": name} for name in ("web1", "asker", "needy", "odd")]),
+    "nodes.yaml": json.dumps([{"certname": name} for name in ("web1", "asker1", "needy", "odd")]),
     MAIN: f"""\
         function inline_ask() {{
           puppetdb_query("{WEBS}")
@@ -34,7 +34,7 @@ SITE = {
           Notify <<| tag == lookup('wanted') |>>
         }}
         node 'web1' {{ include web }}
-        node 'asker' {{ include asker }}
+        node 'asker1' {{ include asker }}
         node 'needy' {{ }} # needy
         node 'odd' {{ }} # odd
     """,
@@ -75,7 +75,7 @@ def test_each_question_is_a_flow_at_its_line(lab, stored, tmp_path):
     )
     places = set()
     for row in csv_rows(result.stdout):
-        assert (row["exporter"], row["receiver"]) == ("web1", "asker")
+        assert (row["exporter"], row["receiver"]) == ("web1", "asker1")
         places.add((row["via"], row["collected_in"], row["collector_at"].removeprefix(f"{MAIN}:")))
     in_class = {("query", "Class[Asker]", str(line)) for line in (7, 8, 9, 11, 13, 14, 15)}
     assert places == in_class | {
