@@ -159,10 +159,12 @@ def test_a_longer_stale_after_resolves_nothing(reports):
 def test_a_collapse_is_said_once_and_so_is_the_recovery(reports, change):
     reports.run(Keys())
     fallen = reports.run(Keys(**change))
-    assert headline(fallen) == (1, "1 collapsed")
+    # Where no node exports anything, it says that queries were not looked at.
+    collapsed = "1 collapsed" + ", 1 thing not checked" * ("exporting" in change)
+    assert headline(fallen) == (1, collapsed)
     assert "the collector in Class[Keys] gets no Ssh_authorized_key from keys" in said(fallen)
     assert headline(reports.run(Keys(**change))) == SILENT
-    assert headline(reports.run(Keys(**change), "--all")) == (0, "1 collapsed")
+    assert headline(reports.run(Keys(**change), "--all")) == (0, collapsed)
     assert headline(reports.run(Keys())) == (0, "1 recovered")
 
 
@@ -321,7 +323,7 @@ def test_only_a_blind_spot_that_bears_on_a_finding_keeps_it_open(
 
 @pytest.mark.parametrize(
     ("change", "digest"),
-    [({"exporting": False}, "nothing is open"), ({"collecting": 0}, "1 collapsed")],
+    [({"exporting": False}, "1 thing not checked"), ({"collecting": 0}, "1 collapsed")],
 )
 def test_a_family_that_was_retired_is_forgotten_but_an_uncollected_one_is_not(
     reports, change, digest
