@@ -14,7 +14,7 @@ Severity: warning, or info where it may be meant.
 - Its title uses a fact that the exporter lacks, and has a gap in its place.
 
 Titles need `--manifests`. Without the define's code, a default is found only
-where a copy holds its receiver's name.
+where a copy holds its receiver's name or address.
 
 ## Before
 
@@ -38,7 +38,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 
-from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered, without_uncollected
+from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered, without_uncollected
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
@@ -337,4 +337,4 @@ def _by_family(wrong: dict[Export, _Guesses]) -> Iterator[tuple[Family, Flows, s
             yield family, rows, in_any, some(names[first]), wrong[first][names[first][0]]
 
 
-CHECK = Check(find, unexplained=without_uncollected)
+CHECK = Check(find, reads=Data.USUAL | Data.NETWORK_FACTS, unexplained=without_uncollected)

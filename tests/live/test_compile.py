@@ -31,7 +31,7 @@ SITE = {
           $epp = epp('fleet/webs.epp')
           $ruby = in_ruby()
           each_asks {{ ['Web', 'Absent']: }}
-          Notify <<| tag == lookup('wanted') |>>
+          Notify <<| tag == "${{lookup('wanted')}}" |>>
         }}
         node 'web1' {{ include web }}
         node 'asker1' {{ include asker }}
@@ -59,7 +59,8 @@ SITE = {
 def stored(lab, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compile")
     lab.reset()
-    assert "error" not in str(lab.compile(write_files(folder / "site", SITE), passes=2))
+    record = lab.compile(write_files(folder / "site", SITE), passes=2)
+    assert not [each["error"] for each in record.values() if "error" in each]
     lab.export(folder / "fleet.tgz")
     return folder / "fleet.tgz"
 

@@ -61,11 +61,11 @@ def moved_service(generation):
         mesh, at = catalog.include("Mesh"), ("mesh/manifests/init.pp", 1)
         for peer in range(4):
             origin = (at, True) if peer == node else ()
-            catalog.add(mesh, "Sshkey", f"key {peer}.{generation}", {"key": "A"}, *origin)
+            catalog.add(mesh, "Sshkey", f"key{peer}.{generation}", {"key": "A"}, *origin)
         origin = (at, True) if node == generation % 4 else ()
         catalog.add(mesh, "Host", "service", {"ip": f"192.0.2.{generation}"}, *origin)
         # A node's own resource that takes the name of the last generation's export.
-        catalog.add(mesh, "Sshkey", f"key 0.{generation - 1}", {"key": "B"}, (at[0], 2))
+        catalog.add(mesh, "Sshkey", f"key0.{generation - 1}", {"key": "B"}, (at[0], 2))
         catalogs.append(catalog)
     return catalogs
 

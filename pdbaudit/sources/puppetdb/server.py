@@ -14,10 +14,13 @@ from itertools import chain
 from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from pdbaudit.common.arguments import as_instance, wrong
 from pdbaudit.common.errors import CannotAuditError
-from pdbaudit.fleet.addresses import NETWORK_FACTS, find_suspect_addresses
+from pdbaudit.fleet.addresses import NETWORK_FACTS, addresses_in, find_suspect_addresses
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
+from pdbaudit.fleet.codes import distinct_pairs
 from pdbaudit.fleet.selection import Needs, Relationship, require_nodes
 from pdbaudit.puppet import pql
 from pdbaudit.puppet.core_types import ENTRY_TYPES
@@ -160,7 +163,8 @@ class _FleetReader:
 
         nodes, fact_names = facts.result()
         if needs.network_facts and needs.facts is not None and not needs.everything:
-            _add_network_facts(session, nodes, active_exports)
+            receivers = _receivers_adding_addresses(self._collected, active_exports)
+            _add_network_facts(session, nodes, active_exports, receivers)
         unsettled: frozenset[int] = frozenset()
         if needs.related_resources or needs.everything:
             # This comes last, so that it covers every other query.
@@ -235,9 +239,29 @@ def _read_facts(session: Session, needs: Needs) -> tuple[list[Node], frozenset[s
     return nodes, frozenset(names)
 
 
-def _add_network_facts(session: Session, nodes: list[Node], exports: list[StoredExport]) -> None:
-    """Give their network facts to the nodes that show whether a suspect address is wrong."""
-    certnames: set[str] = set()
+def _receivers_adding_addresses(collected: CollectedIn, exports: list[StoredExport]) -> set[int]:
+    """Return the first receiver of each define whose copies hold an address that it does not.
+
+    A default may have put the receiver's own address there.
+    """
+    given = {export.ref: export.parameters for export in exports if may_wrap(export.type)}
+    resources, suspects = collected.downloader.resources.values, []
+    for code, copy in enumerate(resources):
+        added = copy.parameters.keys() - given.get(copy.ref, copy.parameters).keys()
+        if addresses_in([copy.parameters[name] for name in added]):
+            suspects.append(code)
+    copies, first = collected.copies, dict[Ref, int]()
+    rows = np.isin(copies.resource, suspects)
+    for node, code in distinct_pairs(copies.node[rows], copies.resource[rows]):
+        first.setdefault(resources[code].ref, node)
+    return set(first.values())
+
+
+def _add_network_facts(
+    session: Session, nodes: list[Node], exports: list[StoredExport], receivers: set[int]
+) -> None:
+    """Give their network facts to these receivers, and to the nodes around a suspect address."""
+    certnames = {nodes[receiver].name for receiver in receivers}
     for suspect in find_suspect_addresses((nodes[export.node].name, export) for export in exports):
         certnames.update(suspect.sampled, suspect.siblings)
     is_network_fact = pql.clause("name ~ $pattern", pattern=NETWORK_FACTS)
