@@ -136,12 +136,16 @@ def changed_environments(
 
 
 def differ(old: Path, new: Path) -> bool:
-    """Return whether two files, or two folders, hold other text."""
+    """Return whether two files, or two folders, differ in text or in what is executable."""
     files = [_files(old), _files(new)]
     if files[0] != files[1]:
         return True
-    names = [name for name, same_as in files[0] if not same_as]
-    return not all(filecmp.cmp(old / name, new / name, shallow=False) for name in names)
+    return not all(_is_same(old / name, new / name) for name, same_as in files[0] if not same_as)
+
+
+def _is_same(old: Path, new: Path) -> bool:
+    is_same_mode = os.access(old, os.X_OK) == os.access(new, os.X_OK)
+    return is_same_mode and filecmp.cmp(old, new, shallow=False)
 
 
 def _files(top: Path) -> list[tuple[Path, str]]:

@@ -63,3 +63,12 @@ def test_links_are_followed_but_not_round_and_round(tmp_path):
         (live / "linked").symlink_to(tmp_path / name / "elsewhere")
         (live / "loop").symlink_to(live)
     assert changed(tmp_path / "old", tmp_path / "new") == {"live"}
+
+
+def test_a_script_that_is_no_longer_executable_is_a_change(tmp_path):
+    script = "environments/live/script"
+    old, new = (code(tmp_path / name, {script: "true"}) for name in ("old", "new"))
+    (old / script).chmod(0o755)
+    assert changed(old, new) == {"live"}
+    (new / script).chmod(0o775)
+    assert changed(old, new) == set()
