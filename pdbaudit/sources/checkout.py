@@ -114,6 +114,7 @@ def deployed_code(checkout: Checkout) -> Iterator[Checkout]:
             raise UsageError(f"The merge base has no file in {checkout.code}.")
         for folder in (checkout.code, *sorted(checkout.code.glob("environments/*"))):
             old.add_modules(folder)
+        old.refuse_hidden_deletions(checkout.code)
         # r10k has finished, and so cannot write through a link into the checkout.
         old.add_links()
         yield replace(checkout, top=top, code=code)
@@ -128,6 +129,7 @@ class _OldTree:
         self._tracked: set[Path] = set()  # the files that git tracks, and their folders
         self._shared: list[Path] = []  # what serves both sides
         self._reinstalled: set[Path] = set()  # the modules of a Puppetfile that differs
+        self._left_behind: set[Path] = set()  # deleted from git, and still there as ignored files
 
     def counterpart(self, path: Path) -> Path:
         return self._old / path.relative_to(self._new)
@@ -141,8 +143,13 @@ class _OldTree:
         self._shared += ignored
         files = _read_tree(repository, commit)
         _refuse_filters(repository, changed & files.keys())
-        for name in _names(_git(repository, "ls-files", "-z")):
+        tracked = _names(_git(repository, "ls-files", "-z"))
+        for name in tracked:
             self._note_tracked(repository / name)
+        for name in files.keys() - tracked:
+            path = repository / name
+            if path.is_file() and not {path, *path.parents}.isdisjoint(ignored):
+                self._left_behind.add(path)
         for name, (mode, object_id) in files.items():
             path = repository / name
             old = self.counterpart(path)
@@ -162,6 +169,15 @@ class _OldTree:
             elif path.is_file():  # A sparse checkout lacks some.
                 old.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, old)
+
+    def refuse_hidden_deletions(self, code: Path) -> None:
+        """Raise UsageError if the checkout has files that a fresh clone of it would lack."""
+        if files := sorted(path for path in self._left_behind if code in path.parents):
+            names = some([str(path.relative_to(self._new)) for path in files])
+            raise UsageError(
+                f"The change deletes from git what is still here, ignored: {names}. A deploy "
+                f"would lack that, so move it away or preview a fresh clone. {_WAY_OUT}"
+            )
 
     def _note_tracked(self, file: Path) -> None:
         self._tracked.add(file)
@@ -198,6 +214,8 @@ class _OldTree:
             self._link(file, self._old_target(file, self._links[file]))
         old, new = Puppetfile(old_folder), Puppetfile(folder)
         modules = set(new.folders.values())
+        # A deploy installs these, whether or not git once had them.
+        self._left_behind = {path for path in self._left_behind if modules.isdisjoint(path.parents)}
         if (old.declarations, old.other_code) == (new.declarations, new.other_code):
             self._share_modules(modules)
             return
@@ -359,6 +377,10 @@ def _read_changes(repository: Path, commit: str) -> tuple[set[str], list[Path]]:
             ignored.append(repository / line[3:])
         else:
             changed.add(line[3:])
+    # `git status` does not look at a file with --skip-worktree (S) or --assume-unchanged (h).
+    for line in _names(_git(repository, "ls-files", "-v", "-z")):
+        if line[0] == "h" or (line[0] in "Ss" and os.path.lexists(repository / line[2:])):
+            changed.add(line[2:])
     return changed, ignored
 
 

@@ -96,10 +96,27 @@ def test_ignored_files_are_linked_and_not_copied(repository):
         assert (old.code / "data/private.yaml").is_symlink()
 
 
-def test_a_file_that_becomes_ignored_keeps_its_old_text(repository):
+def test_a_deleted_file_must_not_stay_as_an_ignored_one(repository):
     repository.git("rm", "--cached", "data/common.yaml")
     repository.commit({".gitignore": "/data", "data/common.yaml": "local", "data/more": "more"})
+    assert "still here, ignored: data/common.yaml." in refusal()
+    repository.write({"data/common.yaml": None})
     assert old_side() == SITE | {"data/more": "more"}
+
+
+def test_a_module_may_leave_git_if_the_puppetfile_installs_it(repository):
+    module = {"Puppetfile": "mod 'a', '1'", "modules/a/version": "1"}
+    in_production(repository, module)
+    repository.git("rm", "--cached", "modules/a/version")
+    repository.commit({".gitignore": "/modules"})
+    assert old_side() == SITE | module
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_status_hides_is_undone(repository, flag):
+    repository.git("update-index", flag, "data/common.yaml")
+    repository.write({"data/common.yaml": "port: 2"})
+    assert old_side() == SITE
 
 
 def test_links_lead_to_the_old_side_or_out_of_the_checkout(repository, tmp_path):
