@@ -1,7 +1,9 @@
 """Compares findings by their ids: between two reports, or before and after a change."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 from pdbaudit.audit.coverage import find_unreadable_code
@@ -12,6 +14,7 @@ from pdbaudit.checks.contract import RowKind
 from pdbaudit.checks.findings import SEVERITIES, Finding, Severity, findings_of
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.fleet.catalogs import certnames
+from pdbaudit.fleet.flows import Flow
 from pdbaudit.formats.programs import Purpose
 
 
@@ -91,7 +94,8 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     """Yield the findings that begin, grow, shrink or end.
 
     A finding that changes severity ends and begins anew. A finding has not ended if it is withheld
-    because another one explains it, or if its manifest can no longer be read.
+    because another one explains it, if its manifest can no longer be read, or if its collector or
+    query still gets nothing.
     """
     old_ids = {}
     for finding in before.findings:
@@ -100,11 +104,15 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     new = _by_id_and_severity(_without_ended_leaks(before, after), old_ids)
     unreadable = find_unreadable_code(after.fleet)
     is_code_unreadable = unreadable and unreadable != find_unreadable_code(before.fleet)
+    new_ids = {id_ for id_, _ in new}
+    still_empty = cache(lambda check: _find_still_empty(check, before, after))
 
     for key, finding in (old | new).items():
         was = old.get(key, finding)
         rows_before = len(was.rows) if key in old else 0
         rows_after = len(finding.rows) if key in new else 0
+        if key[0] not in new_ids and (places := still_empty(finding.check)):
+            rows_after = sum(_place_of(row) in places for row in was.rows)
         has_spread = Difference(Extent.of(was), Extent.of(finding)).added_places
         if rows_after > rows_before or has_spread or len(finding.stops) > len(was.stops):
             verb = "grows" if rows_before else "begins"
@@ -115,6 +123,19 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
         shift = FindingShift(finding, verb, rows_before, rows_after)
         if shift.is_worse or not (is_code_unreadable and BY_NAME[finding.check].requires_manifests):
             yield shift
+
+
+def _find_still_empty(check: str, before: Audit, after: Audit) -> set[object]:
+    """Return the places where no fewer collectors or queries get nothing than before."""
+    find = BY_NAME[check].still_empty
+    old, new = (Counter(map(_place_of, find(audit.fleet))) for audit in (before, after))
+    return {place for place, number in old.items() if new[place] >= number}
+
+
+def _place_of(row: Flow) -> object:
+    """Return where a collector or query runs, in terms that outlast an edit of its file."""
+    at = row.collected_at
+    return row.receiver and row.receiver.name, at.container, at.code_name, at.via
 
 
 def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:

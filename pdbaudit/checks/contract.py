@@ -1,6 +1,6 @@
 """What a check is: a function that yields what it finds, and a few facts about that function."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
 
@@ -10,7 +10,7 @@ from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flows
+from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 
 Results = Iterator[Occurrence | NotChecked | Notice]
@@ -119,6 +119,10 @@ class Check:
 
     # Another value, as from Hiera, can end its findings. Those of other checks need other code.
     cured_by_a_value: bool = False
+
+    # Returns all the collectors and queries that get nothing, whether or not that is a fault.
+    # A finding about one of them has only lost its evidence, and has not ended.
+    still_empty: Callable[[Fleet], Sequence[Flow]] = lambda fleet: ()
 
     # These two are for `report`.
     excused_by: tuple[str, ...] = ()  # the fields of Policy that can call its findings intended

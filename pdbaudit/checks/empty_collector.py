@@ -46,6 +46,7 @@ from pdbaudit.checks.shared.empty_answers import (
     CollectorRuns,
     Run,
     Runs,
+    find_all_empty,
     find_empty_collectors,
     find_empty_queries,
 )
@@ -449,4 +450,5 @@ CHECK = Check(
     explains=_consequences,
     unexplained=_unexplained_rows,
     cured_by_a_value=True,
+    still_empty=find_all_empty,
 )

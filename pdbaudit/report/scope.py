@@ -7,6 +7,7 @@ inputs and settings that it needed, and the blind spots that did not hide it.
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -59,6 +60,7 @@ class AuditScope:
         self._skipped_by_family: dict[tuple[str, ...], list[NotChecked]] = grouped(
             audit.unchecked, lambda skipped: skipped.family.key if skipped.family else ()
         )
+        self._still_empty = cache(lambda check: BY_NAME[check].still_empty(fleet))
         self._has_input = {
             "catalog-edges": fleet.catalogs.has_edges,
             "node-states": fleet.catalogs.has_node_states,
@@ -111,6 +113,10 @@ class AuditScope:
                 return why
         if why := audit.fleet.catalogs.doubt or self._why_hidden(known):
             return why
+        for row in self._still_empty(known.check):
+            is_same_line = str(row.collected_at.location) in known.locations
+            if is_same_line and row.receiver and row.receiver.name in known.nodes:
+                return f"it still gets nothing on {row.receiver.name}"
         # A PuppetDB that is being refilled has only forgotten the nodes.
         since = self._nodes_missing_since(known)
         if since and self._now - since < _RETIRED_AFTER:

@@ -1,5 +1,6 @@
 """empty-collector: a collector that takes nothing, and look-alikes that are meant to be empty."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,8 @@ from pdbaudit.fleet.selection import Needs
 from pdbaudit.manifests import read_manifests
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.files import SavedFile
+from tests.support.fleet_builder import FleetBuilder
+from tests.support.machine import pdbaudit
 
 BY_FACT = "Notify <<| tag == $facts['pool'] |>>"
 BY_HIERA = "$pool = lookup('pool') Notify <<| tag == $pool |>>"
@@ -356,3 +359,26 @@ def test_an_undefined_variable_that_the_compiler_recorded(fleet, code, is_named)
     whole = build_fleet(catalogs, read_manifests(fleet.code()))
     fixes = [finding.fix for finding in audit_fleet(NextRun.of(whole), Policy()).findings]
     assert ["$clustr at taker/manifests/init.pp:1" in fix for fix in fixes] == [True] * is_named
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_finding_does_not_end_with_its_evidence(tmp_path, is_mended):
+    states = []
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        fleet = FleetBuilder(tmp_path / name)
+        write_classes(fleet, BY_FACT)
+        if name == "old":
+            add_pool(fleet, "shop")
+        if name == "new" and is_mended:
+            add_pool(fleet, "store")
+        else:
+            fleet.host("store-lb", facts={"pool": "store"}).include("taker")
+        states.append(fleet.archive())
+    code = "--manifests", fleet.code()
+    shifts = json.loads(pdbaudit("diff", *states, *code, "--format=json").stdout)["findings"]
+    assert [shift["change"] for shift in shifts] == (["ends"] if is_mended else [])
+    for state in states:
+        said = pdbaudit("report", "--dir", tmp_path / "reports", "--from", state, *code).stdout
+    assert ("Resolved" in said) == is_mended
+    assert ("still gets nothing" in (tmp_path / "reports/latest.html").read_text()) != is_mended

@@ -18,7 +18,7 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CollectedAt
+from pdbaudit.fleet.flows import CollectedAt, Flow
 from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.puppet.matching import unknown_fields
 from pdbaudit.puppet.pql_syntax import EVERYTHING, Filter, Joined, QueryError, Select, Subquery
@@ -149,6 +149,21 @@ def find_empty_queries(fleet: Fleet) -> Iterator[Runs[QueryRun]]:
         }
         if empty := [run for run in empty if not (run.answer in in_loops or excludes_itself(run))]:
             yield Runs(empty, served, [])
+
+
+def find_all_empty(fleet: Fleet) -> list[Flow]:
+    """Return a row for each run of a collector or query that gets nothing, whatever others get."""
+    empty: list[CollectorRun | QueryRun] = []
+    for runs in find_empty_collectors(fleet):
+        empty += runs.empty
+    for sent in grouped(fleet.queries.runs, _line_and_instance).values():
+        if all(run.is_certain and run.answer.is_empty for run in sent):
+            empty += sent
+    return [Flow(receiver=run.node, collected_at=run.collected_at) for run in empty]
+
+
+def _line_and_instance(run: QueryRun) -> object:
+    return run.collected_at.collector_at, run.node, run.collected_at.container
 
 
 def _without_negations(condition: Filter) -> Filter:
