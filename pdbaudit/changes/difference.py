@@ -122,6 +122,7 @@ class ResourceChanges(NamedTuple):
     listed: list[ResourceChange]
     counts: dict[str, int]  # how many resources differ on each node, listed or not
     lists_all: bool  # --resources was given
+    without_source: dict[Ref, list[str]]  # the nodes where its `source` comes to lead to no file
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)

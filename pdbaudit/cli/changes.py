@@ -294,7 +294,7 @@ def preview(
     old ones apart.
 
     It lists the flows that change, and the resources of nodes whose query gets another answer.
-    --resources lists all that differ, --diff adds their text, and --show-values their values.
+    --resources lists all that differ, --diff shows changed text, and --show-values the values.
     No secrets are needed: dummy values, and eyaml without its key, are no change.
 
     It compiles only the nodes that the change can touch. What each node's compile used is kept

@@ -161,6 +161,8 @@ class DifferenceText:
             sentences.append(
                 f"{resources} on {count(len(difference.resources.counts), 'node')}{hint}."
             )
+        if difference.resources and (lacking := difference.resources.without_source):
+            sentences.append(f"{count(len(lacking), 'resource')} would have no source.")
         if totals["stops"]:
             sentences.append(f"{count(totals['stops'], 'node')} would not compile.")
         if difference.left_with_nothing:
@@ -496,7 +498,8 @@ def _format_file_diffs(terminal: Terminal, text: DifferenceText) -> str:
     """Return how the text of concat files changes, if --diff asked for that."""
     diffs, blocks = text.difference.diffs or [], []
     if text.difference.diffs == [] and not text.resources:
-        return "No concat file would change."
+        is_preview = text.difference.resources is not None
+        return "--diff has no text to show." if is_preview else "No concat file would change."
     for path, nodes, diff in diffs[:_ITEMS_SHOWN]:
         heading = printable(f"{path} on {text.name(node.name for node in nodes)}")
         blocks.append(f"{terminal.paint(heading, 'bold')}\n{_printable_diff(diff)}")

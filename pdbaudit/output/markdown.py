@@ -116,6 +116,8 @@ def _difference_headline(text: DifferenceText, some_not_checked: bool) -> str:
     for severity in ("error", "warning"):
         if worse[severity]:
             problems.append(count(worse[severity], f"new or grown {severity}"))
+    if difference.resources and difference.resources.without_source:
+        problems.append(count(len(difference.resources.without_source), "missing source"))
     if difference.wanted_lost:
         problems.append(text.wanted_losses())
     if difference.new_senders:

@@ -51,6 +51,7 @@ _OTHER_VALUES = (
     "them counts as a change: {}."
 )
 _UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
+_NO_SOURCE = "The source of {} is not in the proposed code, so the agent would fail on it on {}."
 _NOT_COMPILED = {
     "untouched": "whose last compile used nothing that changes",
     "same_code": "in other environments, with no collector or query that is affected",
@@ -130,7 +131,9 @@ def preview(
         first_run = build_fleet(outcome.first_run, new_manifests)
         losses += _find_passing_losses(difference, first_run, waiting)
 
-    caveats = [*_compile_notices(outcome), *difference.caveats]
+    resources = compare_catalogs(outcome.compiles, difference, detail)
+    caveats = [_NO_SOURCE.format(ref, some(on)) for ref, on in resources.without_source.items()]
+    caveats += [*_compile_notices(outcome), *difference.caveats]
     caveats += _environment_notices(environments, compilers.setup)
     if left_out:
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
@@ -146,7 +149,7 @@ def preview(
         pauses=_as_stops(outcome.pauses),
         work=work,
         is_partial=bool(left_out),
-        resources=compare_catalogs(outcome.compiles, difference, detail),
+        resources=resources,
     )
 
 

@@ -1,8 +1,8 @@
 """Compares each node's two compiled catalogs, resource by resource.
 
 What counts is what the agent would act on: parameters, relationships, containment, and the files
-that `source` leads to. Lines of manifests and automatic tags do not. One node's catalogs are in
-memory at a time, and of a difference only as much is kept as will be shown.
+that `source` leads to. Lines of manifests do not, and automatic tags only on an export. One node's
+catalogs are in memory at a time, and of a difference only as much is kept as will be shown.
 """
 
 import hashlib
@@ -33,13 +33,14 @@ from pdbaudit.fleet.classifier import Containment, Role, role_of
 from pdbaudit.fleet.exports import Export, NodeRow
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.queries import ReturnedRow
-from pdbaudit.puppet.resources import FRAGMENT, RELATIONSHIPS, Ref, capitalised, strings
+from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, RELATIONSHIPS, Ref, capitalised, strings
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.worker import Compiled
 from pdbaudit.sources.whole_catalogs import WireEdge, WireResource
 
 # These stand beside a resource's parameters, and no parameter can have such a name.
 _CONTAINERS, _EXPORTED, _SERVED = "contained in", "is exported", "file at source"
+_TAGS, _MISSING = "all tags", "missing source"
 _NO_ROW = Copy("", "", {})
 _LONGEST_FILE_SHOWN = 1 << 20
 
@@ -87,6 +88,7 @@ class _Resource(WireResource):
 
     sensitive: dict[str, str] = {}  # noqa: RUF012
     served: dict[str, tuple[str, str]] = {}  # noqa: RUF012
+    missing: list[str] = []  # noqa: RUF012
 
 
 class _ResourcesAndEdges(msgspec.Struct):
@@ -101,6 +103,7 @@ class ComparedCatalog:
         parts = msgspec.json.decode(zlib.decompress(compiled.packed), type=_ResourcesAndEdges)
         self.values: dict[Ref, dict[str, Any]] = {}
         self.containers: dict[Ref, set[Ref]] = defaultdict(set)
+        self.export_tags: dict[Ref, list[str]] = {}
         self.inner_fragments: set[Ref] = set()
         self.collected: set[Ref] = set()  # the copies, and what is inside them
         containment = Containment()
@@ -110,6 +113,8 @@ class ComparedCatalog:
         for resource in parts.resources:
             ref = resource.ref
             self.values[ref] = _values_of(resource)
+            if resource.exported:
+                self.export_tags[ref] = sorted(resource.tags or ())
             role = role_of(resource.type, resource.exported, resource.file, resource.tags or ())
             if role is Role.INNER_FRAGMENT:
                 self.inner_fragments.add(ref)
@@ -125,6 +130,8 @@ def _values_of(resource: _Resource) -> dict[str, Any]:
         values[name] = Sensitive(digest)
     for name, (digest, path) in resource.served.items():
         values[f"{_SERVED}/{name}" if name else _SERVED] = _ServedFile(digest, path)
+    if resource.missing:
+        values[_MISSING] = resource.missing
     if resource.exported:
         values[_EXPORTED] = True
     return values
@@ -156,14 +163,19 @@ def compare_catalogs(
     secrets: set[Secret] = set()
     listed: dict[object, ResourceChange] = {}
     counts = {}
+    without_source = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.certname):
         if node.old.packed == node.new.packed:
             continue
         differing = dict(_find_differences(node))
         if differing:
             counts[node.certname] = len(differing)
+        for ref, each in differing.items():
+            if each.values.get(_MISSING, (None, None))[1]:
+                without_source[ref].append(node.certname)
         has_new_answer = _has_new_answer(node)
-        if not (has_new_answer or detail.all_resources):
+        lists_all = has_new_answer or detail.all_resources
+        if not (lists_all or detail.diffs):
             continue
         due_to_answers = _due_to_answers(node, differing) if has_new_answer else set()
         for ref, each in differing.items():
@@ -172,6 +184,10 @@ def compare_catalogs(
                 texts = _texts(node, name, values) if detail.diffs and each.shows_diff else ()
                 secrets.update(secrets_in(list(texts), name))
                 parameters.append(_describe(ref, name, values, texts, detail))
+            # A fragment's content is in the diff of its concat file.
+            is_in_concat = ref.type in FRAGMENTS and _SERVED not in each.values
+            if not lists_all and (is_in_concat or not any(shown.diff for shown in parameters)):
+                continue
             because = None
             if ref in due_to_answers:
                 because = tuple(causes.get(node.certname, ()))
@@ -180,7 +196,7 @@ def compare_catalogs(
     # A diff may show the middle of a key, without the line by which that is known for one.
     masker().learn(secrets)
     changes = sorted(listed.values(), key=lambda c: (c.because is None, -len(c.nodes), c.ref))
-    return ResourceChanges(changes, counts, detail.all_resources)
+    return ResourceChanges(changes, counts, detail.all_resources, without_source)
 
 
 class _Difference(NamedTuple):
@@ -207,6 +223,10 @@ def _find_differences(node: NodeCompiles) -> Iterator[tuple[Ref, _Difference]]:
         containers = old.containers[ref], new.containers[ref]
         if kind == "changed" and (containers[0] ^ containers[1]) & in_both:
             values[_CONTAINERS] = sorted(map(str, containers[0])), sorted(map(str, containers[1]))
+        tags = old.export_tags.get(ref), new.export_tags.get(ref)
+        # Where the parameter `tag` differs, that says it better.
+        if all(tags) and tags[0] != tags[1] and was.get("tag") == now.get("tag"):
+            values[_TAGS] = tags
         if values or kind != "changed":
             is_collected = ref in old.collected or ref in new.collected
             switches = {str(version.get("show_diff")).lower() for version in (was, now)}
@@ -215,9 +235,8 @@ def _find_differences(node: NodeCompiles) -> Iterator[tuple[Ref, _Difference]]:
     for ref, difference in found.items():
         # The Concat_fragment inside a Concat::Fragment repeats it, but for the file at `source`.
         is_inner = ref in old.inner_fragments or ref in new.inner_fragments
-        if not (
-            is_inner and Ref(FRAGMENT, ref.title) in found and _SERVED not in difference.values
-        ):
+        is_of_source = difference.values.keys() & {_SERVED, _MISSING}
+        if is_of_source or not (is_inner and Ref(FRAGMENT, ref.title) in found):
             yield ref, difference
 
 

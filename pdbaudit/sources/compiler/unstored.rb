@@ -9,7 +9,8 @@ module Unstored
   class << self
     # Returns the keys to add to a resource's record.
     def of(resource)
-      { 'sensitive' => sensitive(resource), 'served' => served(resource) }.reject { |_, found| found.empty? }
+      keys = { 'sensitive' => sensitive(resource), 'served' => served(resource), 'missing' => missing(resource) }
+      keys.reject { |_, found| found.empty? }
     end
 
     private
@@ -34,14 +35,26 @@ module Unstored
       end
     end
 
+    def sources(resource)
+      # A class or a define only hands its source on, and an export is fetched where it is collected.
+      return [] if resource.virtual? || resource.type == 'Class' || resource.type.include?('::')
+
+      [resource[:source]].flatten
+    end
+
+    def find(url)
+      Puppet::Parser::Files.find_file(url[MODULE_FILE, 1], Puppet.lookup(:current_environment))
+    end
+
+    # Returns the sources if the agent would find none of them.
+    def missing(resource)
+      urls = sources(resource)
+      resource[:ensure].to_s != 'absent' && urls.all?(MODULE_FILE) && urls.none? { |url| find(url) } ? urls : []
+    end
+
     # Returns the digest and path of each file that `source` leads to, by its name below that.
     def served(resource)
-      # A class or a define only hands its source on, and an export is fetched where it is collected.
-      return {} if resource.virtual? || resource.type == 'Class' || resource.type.include?('::')
-
-      paths = [resource[:source]].flatten.grep(MODULE_FILE) do |url|
-        Puppet::Parser::Files.find_file(url[MODULE_FILE, 1], Puppet.lookup(:current_environment))
-      end.compact
+      paths = sources(resource).grep(MODULE_FILE) { |url| find(url) }.compact
       paths = paths.first(1) unless resource[:sourceselect].to_s == 'all'
       is_recursive = !['', 'false'].include?(resource[:recurse].to_s)
       paths.reverse.map { |path| files_at(path, is_recursive) }.reduce({}, :merge)

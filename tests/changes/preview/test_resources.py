@@ -123,3 +123,28 @@ def test_what_follows_from_a_querys_answer_is_listed_with_its_cause(site, query,
     # The code adds the one, and a collector loses the other.
     assert "File[/etc/app] is added on lb Notify[web1] is removed on lb " in said
     assert said.count("because") == 1
+
+
+def test_the_tags_of_an_export_are_compared(site):
+    export = next(each for each in site.proposed["web1"]["resources"] if each["exported"])
+    export["tags"] = [*export["tags"], "more"]
+    (change,) = listed(site)
+    assert [each["name"] for each in change["parameters"]] == ["all tags"]
+
+
+def test_diff_alone_lists_the_resources_whose_text_changes(site):
+    file_of(site.proposed["web2"])["parameters"]["mode"] = "0600"
+    assert "--diff has no text to show." in words(site.run("--diff"))
+    file_of(site.proposed["web1"])["parameters"]["content"] = "host web1\nport 81\n"
+    said = words(site.run("--diff"))
+    assert "-port 80 +port 81" in said
+    assert "web2" not in said
+
+
+def test_a_source_that_goes_missing_is_told_unasked(site):
+    for plan in (site.deployed["web2"], site.proposed["web2"], site.proposed["web1"]):
+        file_of(plan)["missing"] = ["puppet:///modules/app/gone"]
+    said = words(site.run())
+    assert "File[/etc/app] is not in the proposed code" in said
+    assert "would fail on it on web1." in said
+    assert "1 missing source" in words(site.run("--format=markdown"))
