@@ -317,8 +317,21 @@ def _flows_of(change: SharingChange, sharing: Sharing) -> Flows:
     if change.kind != CHANGES:
         return flows
     parameters, was = json.loads(delivery.content), json.loads(change.old_content)
+    if delivery.via == "query":
+        parameters, was = _with_dotted_names(parameters), _with_dotted_names(was)
     copy = AlteredCopy(delivery.type, delivery.title, parameters, was=was)
     return replace(flows, copy=Column.repeated(copy, len(flows)))
+
+
+def _with_dotted_names(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a query's row with its `parameters` or `facts` named one by one, as PQL does."""
+    values: dict[str, Any] = {}
+    for field_name, value in row.items():
+        if field_name in ("parameters", "facts") and isinstance(value, dict):
+            values |= {f"{field_name}.{name}": inner for name, inner in value.items()}
+        else:
+            values[field_name] = value
+    return values
 
 
 def _surely_not_applied(exports: Sequence[Export], other_fleet: Fleet) -> Flows:

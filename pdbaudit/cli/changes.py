@@ -342,6 +342,8 @@ def preview(
         detail = Detail(resources, showing.show_values, showing.diff)
         with compiler.compiling(setup) as compilers:
             difference = previewing.preview(stored, proposal, compilers, policy, detail)
+        if base is not None and difference.description == previewing.SAME_CODE:
+            notices = [*notices, "Files that git ignores are not compared."]
         difference = replace(difference, caveats=[*notices, *difference.caveats])
         has_sarif = any(output.format == "sarif" for output in showing.outputs)
         hunks = list(find_hunks(old_top, top)) if has_sarif else []

@@ -101,7 +101,7 @@ def fix(
     if setup:
         _verify(choice.fixes, step, inputs, policy, compiler, setup)
     _write_patch(patch, destination)
-    warn(*fix_notes.describe_patch(choice, step, base))
+    warn(*fix_notes.describe_patch(choice, step, base, destination))
     if any(patching.lines_of_context(old[path], new[path]) == 0 for path in new):
         warn("A secret is beside an edit, so that has no context. git apply needs --unidiff-zero.")
 

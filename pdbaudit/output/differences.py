@@ -134,9 +134,17 @@ class DifferenceText:
         """Yield each certname with the ways in which its flows change, their counts and titles."""
         for certname, rows in self.moves.groupby("node", observed=True):
             ways = []
-            for (change, route), same in rows.groupby(["change", "route"], observed=True)["title"]:
-                ways.append((f"{change}{_ROUTES[str(route)]}", len(same), some(same)))
+            for (change, route), same in rows.groupby(["change", "route"], observed=True):
+                titles = self._name_rows(same) if route == "query" else some(same["title"])
+                ways.append((f"{change}{_ROUTES[str(route)]}", len(same), titles))
             yield str(certname), ways
+
+    def _name_rows(self, rows: "pd.DataFrame") -> str:
+        """Return the first few titles of a query's rows, with the node where many may share one."""
+        names, is_shared = [], rows["title"].duplicated(keep=False) | (rows["type"] == "Class")
+        for title, node, needs_node in zip(rows["title"], rows["exporter"], is_shared, strict=True):
+            names.append(f"{title} on {self.short_name(node)}" if needs_node else title)
+        return some(names)
 
     def summary(self) -> str:
         """Return the closing sentences, which count all that changes."""
@@ -151,7 +159,8 @@ class DifferenceText:
                 clauses.append(_count_moved(totals[key], totals[f"{key}_own"], verb))
         moves = ", ".join(filter(None, clauses)) or "nothing gained or lost"
 
-        sentences = [f"Changed on {count(totals['nodes'], 'node')}: {moves}."]
+        opening = "Flows change" if difference.resources else "Changed"
+        sentences = [f"{opening} on {count(totals['nodes'], 'node')}: {moves}."]
         if not totals["nodes"] and difference.is_observed:
             sentences = ["No flow changes."]
         if difference.resources and totals["resources"]:

@@ -22,7 +22,7 @@ def describe_left_out(choice: Choice) -> Iterator[str]:
         yield f"{_name_finding(finding)} is left out: {reason}."
 
 
-def describe_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
+def describe_patch(choice: Choice, step: int, base: Path, file: Path | None) -> Iterator[str]:
     """Yield what each fix does and what to beware of, and how to apply the patch in `base`."""
     for finding, fix in choice.fix_of.items():
         places = some(dict.fromkeys(str(place) for place in fix.edited))
@@ -41,7 +41,8 @@ def describe_patch(choice: Choice, step: int, base: Path) -> Iterator[str]:
             "the edit there. It takes a fork; `pdbaudit leaks` shows what you can change instead."
         )
     yield from _describe_deploys(choice, step)
-    yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))} < PATCH"
+    patch = shlex.quote(str(file)) if file else "PATCH"
+    yield f"Apply it with: patch -p1 -d {shlex.quote(str(base))} < {patch}"
 
 
 def _describe_deploys(choice: Choice, step: int) -> Iterator[str]:

@@ -173,7 +173,7 @@ def test_two_checkouts_stand_for_one_environment(lab, shop, tmp_path):
         edited(code / "modules/pool", tmp_path / name / "modules/pool")
     said = Preview(lab, *checkouts, "--from", shop.archive, "--as=production")
     assert ("loses", "lb", "Pool::Member[web1]", "web1", "") in said.moves
-    assert said.unchecked["watcher"] == "--manifests lacks its environment, staging"
+    assert said.unchecked["watcher"] == "the code of its environment, staging, was not given"
     assert said.exit_code == 1  # lb is left with nothing
 
 

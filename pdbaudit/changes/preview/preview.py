@@ -8,7 +8,7 @@ stop compiling is "frozen": it keeps its catalog, and nothing about it is blamed
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from pdbaudit.audit.coverage import find_unreadable_code
@@ -38,6 +38,7 @@ from pdbaudit.sources.compiler.pool import Compilers
 from pdbaudit.sources.compiler.source import prepare_environments
 from pdbaudit.sources.compiler.worker import PuppetSetup
 
+SAME_CODE = "The deployed and the proposed code are the same."
 _PARTIAL = (
     "This is partial: --node or --sample leaves out {}. What they export is taken to stay as it "
     "is, and what they would receive is not shown."
@@ -50,7 +51,13 @@ _OTHER_VALUES = (
     "Some values here are not the server's, as where its secrets are missing. Only an edit to "
     "them counts as a change: {}."
 )
-_UNREAD = "The folders lack the code of {}, so what its nodes would begin to collect is not shown."
+_UNREAD = (
+    "The code of {} was not given, so what its nodes would begin to collect is not shown. Name it "
+    "with --as too if it gets this same code, or else give --manifests and --proposed a code "
+    "directory each."
+)
+_FACTS = "The code of facts changes ({}), but the compiles use the stored facts."
+_FOLDERS_OF_FACTS = "*/*/lib/facter", "*/*/facts.d"
 _NO_SOURCE = "The source of {} is not in the proposed code, so the agent would fail on it on {}."
 _NOT_COMPILED = {
     "untouched": "whose last compile used nothing that changes",
@@ -200,7 +207,7 @@ def _count_work(
 
 def _describe(changed: Collection[str], work: Work) -> str:
     if not changed:
-        return "The deployed and the proposed code are the same."
+        return SAME_CODE
     tried = f"{count(work.nodes, 'node')} in {count(work.compiles, 'compile')}"
     description = f"The proposed code of {some(sorted(changed))}, tried on {tried}."
     reasons = []
@@ -272,11 +279,22 @@ def _environment_notices(environments: _Environments, setup: PuppetSetup) -> Ite
         yield from settings.describe_what_was_taken(deployed, setup.settings)
         if setup.settings.classifier and not setup.enc:
             yield "puppet.conf names a classifier, which was not run. Give it with --enc."
+    for name in sorted(changed & environments.in_use & environments.proposed.keys()):
+        if edited := _find_edited_facts(deployed[name].folder, environments.proposed[name].folder):
+            yield _FACTS.format(f"{some(edited)} in {name}")
     added = environments.proposed.keys() - deployed.keys()
     if unused := sorted((changed | added) - environments.in_use):
         yield f"No node is in {some(unused)}, so its code was not compiled."
     if changed and (lacking := sorted(environments.in_use - deployed.keys())):
         yield _UNREAD.format(some(lacking))
+
+
+def _find_edited_facts(old: Path, new: Path) -> list[str]:
+    """Return the modules' folders of facts that differ between two versions of an environment."""
+    folders = set()
+    for top, pattern in product((old, new), _FOLDERS_OF_FACTS):
+        folders |= {str(path.relative_to(top)) for path in top.glob(pattern)}
+    return [folder for folder in sorted(folders) if code.differ(old / folder, new / folder)]
 
 
 def _find_unchecked_nodes(outcome: Outcome) -> Iterator[NotChecked]:

@@ -194,5 +194,5 @@ def why_not_compilable(node: Node, environments: Mapping[str, code.Environment])
     if node.facts is None:
         return "PuppetDB holds no facts for it"
     if (node.environment or "") not in environments:
-        return f"--manifests lacks its environment, {node.environment or ''}"
+        return f"the code of its environment, {node.environment or ''}, was not given"
     return ""
