@@ -70,7 +70,7 @@ def may_be_read_unseen(
 ) -> NotChecked:
     """Return the item for exports that `readers` may read with unseen queries at these lines."""
     places = some(sorted(set(readers.values())), 2)
-    reason = f"a query at {places} may read them. Only --compile can tell"
+    reason = f"a query at {places} may read them, on nodes that were not compiled here"
     return NotChecked("unseen-reader", reason, nodes=nodes, family=family)
 
 

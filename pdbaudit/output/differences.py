@@ -31,6 +31,7 @@ from pdbaudit.fixes.own_code import OwnCode
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Copy, Flow, Flows
+from pdbaudit.output.findings import describe_not_checked
 from pdbaudit.output.flows import origin_cells, short_names
 from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.terminal import Terminal, join_blocks
@@ -79,6 +80,8 @@ class DifferenceText:
             SENDERS: [sender.sentence(self.short_name) for sender in difference.new_senders],
             PARAMETERS: self._describe_altered_copies(),
         }
+        if difference.work:  # A preview keeps only those that its change brings.
+            self.lists[NOT_CHECKED] += describe_not_checked(difference.unchecked)
 
     def short_name(self, certname: str) -> str:
         return self._names[certname]

@@ -68,7 +68,9 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 
 def write_difference(stream: TextIO, text: DifferenceText) -> None:
     difference, lists = text.difference, text.lists
-    not_checked = lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)
+    not_checked = lists[NOT_CHECKED]
+    if not difference.work:  # A preview's list has these already.
+        not_checked = not_checked + describe_not_checked(difference.unchecked)
     bullets = [("Compared:", difference.description)]
     bullets += [("Could not see:", reason) for reason in difference.blind_spots]
     bullets += [("Compile fails:", sentence) for sentence in lists[STOPS]]

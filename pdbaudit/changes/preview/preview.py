@@ -14,6 +14,7 @@ from pathlib import Path
 from pdbaudit.audit.coverage import find_unreadable_code
 from pdbaudit.audit.loading import learn_secrets, read_catalogs
 from pdbaudit.audit.policy_file import require_known_names
+from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, Work, compare_fleets
 from pdbaudit.changes.findings import FindingShift
@@ -144,7 +145,7 @@ def preview(
     caveats += _environment_notices(environments, compilers.setup)
     if left_out:
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
-    not_checked = [*difference.not_checked, *_find_unchecked_nodes(outcome)]
+    not_checked = [*_find_newly_unchecked(before, after), *_find_unchecked_nodes(outcome)]
     not_checked += [*find_unreadable_code(after.fleet), *_find_unread_data(environments)]
     return replace(
         difference,
@@ -295,6 +296,16 @@ def _find_edited_facts(old: Path, new: Path) -> list[str]:
     for top, pattern in product((old, new), _FOLDERS_OF_FACTS):
         folders |= {str(path.relative_to(top)) for path in top.glob(pattern)}
     return [folder for folder in sorted(folders) if code.differ(old / folder, new / folder)]
+
+
+def _find_newly_unchecked(before: Audit, after: Audit) -> list[NotChecked]:
+    """Return what the checks can judge with the deployed code, and not with the proposed."""
+
+    def name(item: NotChecked) -> object:
+        return item.kind, item.check, item.subject, item.family and item.family.key, item.nodes
+
+    earlier = set(map(name, before.unchecked))
+    return [item for item in after.unchecked if name(item) not in earlier]
 
 
 def _find_unchecked_nodes(outcome: Outcome) -> Iterator[NotChecked]:

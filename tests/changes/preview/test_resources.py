@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from pdbaudit.changes.preview.preview import _find_edited_facts
 from tests.changes.preview.test_command import Site
 
 WEBS = "web1", "web2"
@@ -148,3 +149,16 @@ def test_a_source_that_goes_missing_is_told_unasked(site):
     assert "File[/etc/app] is not in the proposed code" in said
     assert "would fail on it on web1." in said
     assert "1 missing source" in words(site.run("--format=markdown"))
+
+
+@pytest.mark.parametrize("output", ["table", "markdown"])
+def test_what_no_audit_of_this_source_can_check_is_not_laid_to_the_change(site, output):
+    assert "Not checked" not in site.run(f"--format={output}").stdout
+
+
+def test_edited_facts_get_a_notice(tmp_path):
+    for version, name in (("old", "same"), ("new", "same"), ("new", "added")):
+        folder = tmp_path / version / "modules" / name / "lib/facter"
+        folder.mkdir(parents=True)
+        (folder / "fact.rb").write_text("")
+    assert _find_edited_facts(tmp_path / "old", tmp_path / "new") == ["modules/added/lib/facter"]
