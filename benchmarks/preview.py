@@ -169,14 +169,15 @@ def time_edits(folder, size, runs):
     for name, (file, text) in edits.items():
         shutil.copytree(folder / "old", folder / name)
         (folder / name / "environments/production" / file).write_text(text)
-    # Only a large fleet outweighs the start of Ruby.
+    # Only a large fleet outweighs the start of Ruby. More jobs shorten --all and not that start,
+    # so the limit is for one job.
     warm_limit = MOST_SHARE_WARM if size >= 200 else None
     for case, proposed, jobs, changes, compiles, limit in (
         ("cold: every member's port", "new", 2, members, 2 * size, None),
         ("cold: one node's Hiera file", "one", 2, 1, size + 2, MOST_SHARE_COLD),
         ("warm: a README", "readme", 2, 0, 0, None),
         ("warm: one node's Hiera file", "one", 1, 1, 2, warm_limit),
-        ("warm: one node's Hiera file", "one", 2, 1, 2, warm_limit),
+        ("warm: one node's Hiera file", "one", 2, 1, 2, None),
     ):
         expected = {"changes": changes, "compiles": compiles}
         run = quickest(runs, folder, proposed, jobs, is_cold=case.startswith("cold"), **expected)
