@@ -52,6 +52,7 @@ def read_in_a_browser(folder):
     assert complaints == []
 
 
+@pytest.mark.thorough
 def test_a_whole_life(lab, tmp_path):
     site, folder = tmp_path / "site", tmp_path / "reports"
     shutil.copytree(SITES / "daemon-correct" / "site", site)
