@@ -277,7 +277,7 @@ def compare_fleets(
         return difference
     return replace(
         difference,
-        moves=_find_moves(old, old_sharing, new, new_sharing, frozen),
+        moves=_find_moves(old, old_sharing, new, new_sharing, frozen, without_answers),
         caveats=[*_new_and_gone_nodes(old, new), *_notices(old, new, bool(frozen))],
         new_senders=new_senders(senders_in(old.copies.traced), senders_in(new.copies.traced)),
         not_checked=after.unchecked,
@@ -285,10 +285,15 @@ def compare_fleets(
 
 
 def _find_moves(
-    old: Fleet, old_sharing: Sharing, new: Fleet, new_sharing: Sharing, frozen: Collection[str]
+    old: Fleet,
+    old_sharing: Sharing,
+    new: Fleet,
+    new_sharing: Sharing,
+    frozen: Collection[str],
+    without_answers: Collection[str],
 ) -> list[Move]:
     """Return the changes between two sharings as flows: collected, then queried, then own."""
-    parts, without_answers = defaultdict(list), compiled_in_only_one(old, new)
+    parts = defaultdict(list)
     for change in compare_sharing(old_sharing, new_sharing):
         sharing = old_sharing if change.kind == LOSES else new_sharing
         parts[change.delivery.via, change.kind].append(_flows_of(change, sharing))

@@ -41,6 +41,7 @@ from pdbaudit.manifests.defines import default_of
 from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
 from pdbaudit.puppet.resources import may_be_define, may_wrap
 from pdbaudit.sources.compiler.source import CompilingSource
+from pdbaudit.sources.compiler.worker import without_node_name
 
 
 def simulate(
@@ -68,7 +69,7 @@ def simulate(
         # With --compile, a node may also fail on the answers of the changed fleet.
         for node, compiled in source.compile_again(afterwards.fleet):
             if compiled.error and node not in stopped:
-                stops.append(Stop(node, None, compiled.error.removesuffix(f" on node {node.name}")))
+                stops.append(Stop(node, None, without_node_name(compiled.error, node)))
             elif compiled.unknown:
                 reason = f"{node.name} could not be compiled again, since {compiled.unknown}"
                 not_checked.append(NotChecked("uncompiled-nodes", reason, forbids_exit_0=True))

@@ -94,7 +94,7 @@ def find(inputs: CheckInputs) -> Results:
             wrong.update(suspect.exports[certname])
         copied = fleet.copies.of_exports(sorted(e for e in wrong if isinstance(e, Export)))
         queried = fleet.queries.flows.where(export=wrong.__contains__)
-        flows = Flows.joined([copied, queried.between_nodes()])
+        flows = Flows.joined([copied, queried])
         for family, rows in flows.by_family():
             occurrence = Occurrence(
                 severity="warning",

@@ -286,8 +286,7 @@ def collectors(
     finally:
         warn(*notices)  # An unreadable manifest may be the cause of an error above.
         _warn_of(find_uninstalled_modules(manifests))
-        has_queries = manifests.query_calls or manifests.unseen_queries
-        if via == "collector" and has_queries and output.format == "table":
+        if via == "collector" and _has_query_calls(inputs) and output.format == "table":
             warn("The code sends queries too. --via all lists them.")
         _warn_of([] if via == "collector" else find_unseen_queries(manifests, fleet))
 

@@ -37,7 +37,7 @@ from pdbaudit.manifests import read_manifests
 from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.pool import Compilers
 from pdbaudit.sources.compiler.source import prepare_environments
-from pdbaudit.sources.compiler.worker import PuppetSetup
+from pdbaudit.sources.compiler.worker import PuppetSetup, without_node_name
 
 SAME_CODE = "The deployed and the proposed code are the same."
 _PARTIAL = (
@@ -250,7 +250,7 @@ def _is_due_to_old_catalogs(shift: FindingShift, frozen: set[str], outcome: Outc
 def _as_stops(errors: dict[Node, str]) -> list[Stop]:
     stops = []
     for node in sorted(errors):
-        stops.append(Stop(node, None, errors[node].removesuffix(f" on node {node.name}")))
+        stops.append(Stop(node, None, without_node_name(errors[node], node)))
     return stops
 
 

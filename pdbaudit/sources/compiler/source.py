@@ -20,7 +20,14 @@ from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.answers import NO_ROWS, Answers
 from pdbaudit.sources.compiler.pool import Compilers
-from pdbaudit.sources.compiler.worker import Answer, Compiled, Job, PuppetSetup, as_asked
+from pdbaudit.sources.compiler.worker import (
+    Answer,
+    Compiled,
+    Job,
+    PuppetSetup,
+    as_asked,
+    without_node_name,
+)
 
 # Only the questions are kept, so the catalogs of no more nodes than this are in memory at once.
 _NODES_AT_A_TIME = 200
@@ -133,7 +140,7 @@ class CompilingSource:
 
     def _blame_failure(self, job: Job, failed: Compiled, answers: Answers) -> Recording:
         """Return the recording of a failed compile, with the answer that causes it, if one does."""
-        error = failed.error.removesuffix(f" on node {job.node.name}")
+        error = without_node_name(failed.error, job.node)
         blamed = Recording(failed.questions, error)
 
         def gets_further(other: Job) -> bool:

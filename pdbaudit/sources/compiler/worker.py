@@ -161,6 +161,11 @@ class Compiled:
         return WireCatalog(node.name, time, parts.resources, parts.edges, node.environment)
 
 
+def without_node_name(error: str, node: Node) -> str:
+    """Return a compile's error without the "on node ..." with which Puppet ends it."""
+    return error.removesuffix(f" on node {node.name}")
+
+
 class _Wanted(msgspec.Struct):
     """The files that a compile could not open, and whether it failed to reach the network."""
 
