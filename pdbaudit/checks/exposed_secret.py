@@ -104,10 +104,8 @@ def _describe_in_exports(
 
 def _describe_landing(fleet: Fleet, exports: list[Export]) -> str:
     """Return the evidence that says which nodes and files the exports reach."""
-    chosen = set(exports)
-    read = fleet.queries.flows.where(export=chosen.__contains__)
     own = [export.node for export in exports if fleet.self_collection(export) is YES]
-    receivers = certnames(fleet.copies.of_exports(exports).receivers + read.receivers + own)
+    receivers = certnames(fleet.flows_of(exports).receivers + own)
     if not receivers and any(fleet.queries.is_read(export) for export in exports):
         return "a query may take them to other nodes, and any client of PuppetDB can read them"
     if not receivers:

@@ -37,11 +37,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
+from ipaddress import ip_address
 
 from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered, without_uncollected
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.wording import some
+from pdbaudit.fleet.addresses import addresses_in
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
@@ -72,10 +74,6 @@ _HOST_PARAMETER = re.compile(
     r"((remote|peer|target|client|member|backend|node|server|host)_?)?"
     r"(host_?names?|hosts?|names?|fqdn|certname|node|target|client|member|peer|backend|ur[il]"
     r"|endpoint|(ip(v?[46])?_?)?addr(ess(es)?)?6?|ip(v?[46])?s?)"
-)
-_IP_ADDRESS = re.compile(
-    r"(?<![\w.])(?!127\.|0\.)\d{1,3}(\.\d{1,3}){3}(?![\w.])"
-    r"|\b[0-9a-f]{4}:[0-9a-f:]*:[0-9a-f]+\b"
 )
 
 
@@ -225,7 +223,7 @@ class _ReceiverDefaults:
         omitted = {}
         for name, value in sorted(added.items()):
             names_receiver = strings(value) in ([node.name], [host_name(node.name)])
-            is_its_address = _IP_ADDRESS.fullmatch(str(value)) and repr(value) in str(node.facts)
+            is_its_address = _host_address(value) == str(value) and repr(value) in str(node.facts)
             if name in METAPARAMETERS or not (names_receiver or is_its_address):
                 continue
             guess = self._guess_from_other_parameters(export, name, added)
@@ -245,7 +243,7 @@ class _ReceiverDefaults:
         if not is_whole_value:
             return f"the receiver's name is only a part of {name}"
         exporter = export.node.name
-        if export.title in (exporter, host_name(exporter)) or _IP_ADDRESS.match(export.title):
+        if export.title in (exporter, host_name(exporter)) or _host_address(export.title):
             return "the define may take the exporter from the title"
         return ""
 
@@ -261,7 +259,7 @@ class _ReceiverDefaults:
             if name in METAPARAMETERS or name in beside or name == omitted:
                 continue
             # A node has more addresses than its facts show, so any address may be its own.
-            if self._names_exporter(export, value) or _IP_ADDRESS.search(str(value)):
+            if self._names_exporter(export, value) or _host_address(value):
                 return f"{name} holds the exporter's name, or an address"
         return ""
 
@@ -276,8 +274,8 @@ class _ReceiverDefaults:
             value = export.parameters.get(name)
             if self._names_exporter(export, value):
                 parameters.update(export.parameters)
-            elif address := _IP_ADDRESS.search(str(value)):
-                by_address[address[0]].append(export)
+            elif address := _host_address(value):
+                by_address[address].append(export)
         # Addresses are the exporters' own if there are several, and no two nodes give the same.
         givers = [{export.node for export in exports} for exports in by_address.values()]
         are_several = len(givers) > 1 or not _RECEIVER_PARAMETER.search(name)
@@ -291,6 +289,14 @@ class _ReceiverDefaults:
             if any(export.node in nodes for nodes in self._next_run.receivers.hosts.named_in(text)):
                 return True
         return False
+
+
+def _host_address(value: Value) -> str | None:
+    """Return the first IP address in a value that could be that of one host, or None."""
+    for address in addresses_in(value):
+        if not (ip_address(address).is_loopback or ip_address(address).is_unspecified):
+            return address
+    return None
 
 
 def _check_titles(fleet: Fleet, next_run: NextRun) -> Results:

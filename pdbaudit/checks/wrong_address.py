@@ -54,9 +54,7 @@ from pdbaudit.fleet.addresses import (
 )
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
-from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked
-from pdbaudit.puppet.resources import Resource
 
 # The bridges of Docker, Podman, Kubernetes, LXC, libvirt and desktop hypervisors.
 _BRIDGE = re.compile(
@@ -89,13 +87,10 @@ def find(inputs: CheckInputs) -> Results:
         evidence = [fault.evidence]
         if siblings := _siblings_giving_own(suspect, nodes):
             evidence.append(f"other hosts give their own, as {siblings[0]} does")
-        wrong: set[Resource] = set()
+        wrong = []
         for certname in fault.certnames:
-            wrong.update(suspect.exports[certname])
-        copied = fleet.copies.of_exports(sorted(e for e in wrong if isinstance(e, Export)))
-        queried = fleet.queries.flows.where(export=wrong.__contains__)
-        flows = Flows.joined([copied, queried])
-        for family, rows in flows.by_family():
+            wrong += [export for export in suspect.exports[certname] if isinstance(export, Export)]
+        for family, rows in fleet.flows_of(set(wrong)).by_family():
             occurrence = Occurrence(
                 severity="warning",
                 message=f"{family.heading} give an address that is not their host's own",

@@ -60,9 +60,7 @@ def find(inputs: CheckInputs) -> Results:
 
 def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) -> Occurrence:
     """Return the occurrence for unwanted exports: a row for each flow, or one if there is none."""
-    queried = fleet.queries.flows.where(export=lambda export: export in exports)
-    collected = fleet.copies.of_exports(sorted(e for e in exports if not isinstance(e, NodeRow)))
-    flows = Flows.joined([collected, queried])
+    flows = fleet.flows_of(exports)
     uncollected = Flows.of_exports(exports.difference(flows.exports))
     exporters = some(certnames(export.node for export in exports))
     occurrence = Occurrence(
@@ -79,8 +77,8 @@ def _occurrence(fleet: Fleet, rule: Rule, family: Family, exports: set[Export]) 
         prerequisites=(rule.prerequisite,),
         inferred=False,
     )
-    is_only_queried = not (collected or uncollected or family.declared_in)
-    return reword_for_query(occurrence) if is_only_queried else occurrence
+    # A row about a node has no `@@` to take away, so its query is what must change.
+    return reword_for_query(occurrence) if isinstance(min(exports), NodeRow) else occurrence
 
 
 def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:

@@ -19,7 +19,7 @@ from pdbaudit.fleet.collectors import CollectorIndex, SelfCollection
 from pdbaudit.fleet.concats import Concats
 from pdbaudit.fleet.copies import CopyIndex, trace_copies
 from pdbaudit.fleet.declared import DeclaredResources, Instances
-from pdbaudit.fleet.exports import Export, Exports
+from pdbaudit.fleet.exports import Export, Exports, NodeRow
 from pdbaudit.fleet.flows import Copy, Flows
 from pdbaudit.fleet.locations import Locator
 from pdbaudit.fleet.not_checked import Notice
@@ -58,6 +58,11 @@ class Fleet:
     def flows_by_via(self) -> tuple[Flows, Flows]:
         """The traced flows via collectors, and those via queries. Joined, they would be copied."""
         return self.copies.traced, self.queries.flows
+
+    def flows_of(self, exports: Collection[Export]) -> Flows:
+        """Return the flows of some exports or rows: first via collectors, and then via queries."""
+        collected = self.copies.of_exports(sorted(e for e in exports if not isinstance(e, NodeRow)))
+        return Flows.joined([collected, self.queries.flows.where(export=set(exports).__contains__)])
 
     @cached_property
     def environments(self) -> set[str | None]:
