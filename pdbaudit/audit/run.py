@@ -108,11 +108,11 @@ def accept_and_select(
     judged = _accept(occurrences, _consequences_of(causes, checks), acceptance, checks)
 
     shown, accepted, accepted_in_part = [], [], []
-    withheld: set[str] = set()
-    known_as: dict[str, set[str]] = defaultdict(set)
+    withheld: set[str] = set()  # ids that are not shown, though their fault has not ended
+    known_as: dict[str, set[str]] = defaultdict(set)  # the ids by which a rule may name a finding
     for whole, unaccepted, first_id in judged:
         known_as[whole.id] |= {whole.own_id, first_id}
-        if first_id != whole.own_id:
+        if first_id != whole.own_id:  # It is shown as a part of another finding.
             withheld.add(first_id)
         to_show = _select(selected, unaccepted)
         if to_show.rows:

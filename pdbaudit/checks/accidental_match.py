@@ -160,45 +160,62 @@ class _InheritedTagSearch:
         return ""
 
     def _matches_by_tag(self, export: Export, tag: str) -> Iterator[_InheritedMatch]:
-        """Yield a match for each set of collectors that takes the export only by this tag."""
+        """Yield a match for each group of nodes that collects the export only by this tag."""
         name = self._inherited_from(export, tag)
-        opposite, is_odd = None, False
         is_tagged_in_define = len(export.containers) > 1 and bool(self._own_tags(export))
-        if is_tagged_in_define:
-            opposite = self._find_opposite(export, tag)
-            is_odd = self._own_tags(export) in self._not_inheriting(export.family, tag)
         if not (name or is_tagged_in_define):
             return
         source = f"the name of {name}" if name else f"an instance of {export.family.declared_in}"
-        without_tag = replace(export, tags=export.tags - {tag})
-        all_flows = self._fleet.copies.of_export(export)
-        receivers = set(all_flows.receivers)
+        opposite = self._find_opposite(export, tag) if is_tagged_in_define else None
+
         nodes_asking: dict[Queries, set[Node]] = defaultdict(set)
         for node, runs in self._fleet.collectors.that_may_collect([export]).items():
             nodes_asking[queries_of(runs)].add(node)
+        without_tag = replace(export, tags=export.tags - {tag})
         needing_no_tag = [queries for queries in nodes_asking if _may_match(queries, without_tag)]
 
+        all_flows = self._fleet.copies.of_export(export)
+        receivers = set(all_flows.receivers)
         for queries, nodes in nodes_asking.items():
             if nodes.isdisjoint(receivers) or _may_match(queries, without_tag):
                 continue
-            if opposite:
+            evidence = (opposite, "") if opposite else None
+            evidence = evidence or self._compare(export, tag, name, queries, needing_no_tag)
+            if evidence:
+                intended, guess = evidence
                 flows = all_flows.where(receiver=nodes.__contains__)
-                yield _InheritedMatch(export, tag, source, opposite, flows, "")
-                continue
-            matching = tuple(query for query in queries if _may_match((query,), export))
-            intended = self._intended(matching, tag)
-            firsts = intended.first_of_family.values()
-            other = next((first for first in firsts if first.family != export.family), None)
-            if other is None:
-                continue
-            has_own_collector = any(not _may_match(query, other) for query in needing_no_tag)
-            guess = _why_it_may_belong(export, name, intended, has_own_collector)
-            # A tag that somebody wrote on the instance is meant, unless it contradicts its own.
-            if name or (has_own_collector and not guess):
-                if not (name or is_odd):
-                    guess = "every instance of the define has that tag"
-                flows = all_flows.where(receiver=nodes.__contains__)
-                yield _InheritedMatch(export, tag, source, other, flows, guess)
+                yield _InheritedMatch(export, tag, source, intended, flows, guess)
+
+    def _compare(
+        self,
+        export: Export,
+        tag: str,
+        name: str | Ref,
+        queries: Queries,
+        needing_no_tag: list[Queries],
+    ) -> tuple[Export, str] | None:
+        """Return an export that the queries are meant for, and a guess that this one is too, or "".
+
+        Return None if nothing shows an accident. `name` is what gives the export its tag, if a
+        name does. `needing_no_tag` are the other nodes' queries that take it without that tag.
+        """
+        matching = tuple(query for query in queries if _may_match((query,), export))
+        intended = self._intended(matching, tag)
+        firsts = intended.first_of_family.values()
+        other = next((first for first in firsts if first.family != export.family), None)
+        if other is None:
+            return None
+        has_own_collector = any(not _may_match(query, other) for query in needing_no_tag)
+        guess = _why_it_may_belong(export, name, intended, has_own_collector)
+        if name:
+            return other, guess
+
+        # Somebody wrote the tag on the instance. That is meant, unless the export is for others.
+        if guess or not has_own_collector:
+            return None
+        if self._own_tags(export) in self._not_inheriting(export.family, tag):
+            return other, ""
+        return other, "every instance of the define has that tag"
 
     def _find_opposite(self, export: Export, tag: str) -> Export | None:
         """Return an export to which the same define gives the tag, in place of this one's own.

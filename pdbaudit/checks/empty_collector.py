@@ -43,14 +43,15 @@ from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, 
 from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.checks.shared.empty_answers import (
+    VIRTUAL,
     CollectorRuns,
     Run,
     Runs,
     find_all_empty,
     find_empty_collectors,
     find_empty_queries,
+    find_single_angles,
 )
-from pdbaudit.checks.shared.local_ends import VIRTUAL, find_single_angles
 from pdbaudit.checks.shared.uncollected import (
     AskedValues,
     NearMiss,

@@ -49,7 +49,7 @@ from pdbaudit.checks.contract import (
 )
 from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.checks.predict.next_run import NextRun
-from pdbaudit.checks.shared.local_ends import find_lost_exports
+from pdbaudit.checks.shared.lost_exports import find_lost_exports
 from pdbaudit.checks.shared.uncollected import (
     AskedValues,
     NearMiss,

@@ -1,6 +1,7 @@
-"""Finds the collectors and queries that get nothing on some nodes, and those that are served.
+"""Finds the collectors and queries that get nothing, for the check empty-collector.
 
-Whether that is a fault is for `empty-collector` to judge.
+There are three kinds: a `<<| |>>` that matches no export, a query that returns no row, and a
+`<| |>` that stands where `<<| |>>` was meant.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Generic, TypeVar
 
-from pdbaudit.checks.shared.local_ends import find_nodes_declaring
+from pdbaudit.checks.findings import End, Occurrence
 from pdbaudit.checks.shared.uncollected import excludes_own
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
@@ -18,10 +19,12 @@ from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import CollectedAt, Flow
+from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
 from pdbaudit.fleet.queries import QueryRun
-from pdbaudit.puppet.matching import unknown_fields
+from pdbaudit.puppet.matching import AnyOf, matches, unknown_fields
 from pdbaudit.puppet.pql_syntax import EVERYTHING, Filter, Joined, QueryError, Select, Subquery
+
+VIRTUAL = "virtual"  # the subject of an occurrence about a `<| |>`
 
 Run = TypeVar("Run", CollectorRun, QueryRun)
 
@@ -62,7 +65,7 @@ class _CollectorResults:
 
     def __init__(self, fleet: Fleet, type_: str) -> None:
         self._fleet, self._type = fleet, type_
-        self._nodes_declaring = cache(partial(find_nodes_declaring, fleet, type_))
+        self._nodes_declaring = cache(partial(_find_nodes_declaring, fleet, type_))
         self._exporters = cache(self._find_exporters)
         self._flows = fleet.copies.of_type(type_)
         untraced = fleet.copies.untraced.where(copy=lambda copy: copy.type == type_)
@@ -176,3 +179,84 @@ def _without_negations(condition: Filter) -> Filter:
     if condition.operator == "not":
         return EVERYTHING
     return replace(condition, parts=tuple(_without_negations(part) for part in condition.parts))
+
+
+def _find_nodes_declaring(fleet: Fleet, type_: str, queries: Queries) -> set[Node]:
+    """Return the nodes that declare an unexported resource which the queries would match."""
+    nodes = set()
+    for resource in fleet.declared.of_type(type_):
+        title, tags, parameters = resource.title, resource.explicit_tags, resource.parameters
+        if matches(AnyOf(queries), title=title, tags=tags, parameters=parameters, own=True) is YES:
+            nodes.update(fleet.declared.nodes_with(resource))
+    return nodes
+
+
+def find_single_angles(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield an occurrence for each class whose `<| |>` can only have been meant for exports."""
+    for type_ in fleet.exports.types:
+        missed: dict[CollectorRun, list[Export]] = {}
+        runs = []
+        for collector in fleet.manifests.collectors_of(type_, exported=False):
+            runs += [run for run in fleet.collectors.runs(collector) if run.is_certain]
+        for alike in grouped(runs, lambda run: (run.collector, run.queries)).values():
+            missed |= _find_missed_exports(fleet, alike)
+        for same_code in grouped(missed, lambda run: run.collected_at.code_name).values():
+            yield _describe_single_angle(same_code, missed)
+
+
+def _find_missed_exports(
+    fleet: Fleet, runs: list[CollectorRun]
+) -> dict[CollectorRun, list[Export]]:
+    """Return the exports that each of these runs, of one query, would take with `<<| |>>`."""
+    collector, queries = runs[0].collector, runs[0].queries
+    type_ = collector.type
+    # With an override or an arrow, it also acts on resources that are not virtual.
+    only_realizes = not (collector.overrides or collector.chain)
+    has_other_use = fleet.manifests.may_declare(type_, only_virtual=only_realizes)
+    if has_other_use and fleet.collectors.breadth(collector):
+        return {}
+    verdicts = fleet.collectors.export_index(type_).matching(queries)
+    exports = [export for export, verdict in verdicts if verdict is YES and export.active]
+    exporters = {export.node for export in exports}
+    is_received = any(fleet.copies.is_received(export) for export in exports)
+    if not exports or (is_received and (has_other_use or not only_realizes)):
+        return {}
+    # If it may have a use, and other code asks for these exports, the mistake is rather there.
+    others = tuple(other.query for other in fleet.manifests.collectors_of(type_))
+    if has_other_use and match(others, exports[0]) is not NO:
+        return {}
+    declaring, missed = _find_nodes_declaring(fleet, type_, queries), {}
+    for run in runs:
+        if run.node in declaring or exporters == {run.node}:
+            continue
+        # Where others collect the exports, an exporter may well mean to apply just its own.
+        if is_received and run.node in exporters:
+            continue
+        exported_runs = fleet.collectors.by_node(type_).get(run.node, [])
+        if all(match(other.queries, exports[0]) is NO for other in exported_runs):
+            missed[run] = exports
+    return missed
+
+
+def _describe_single_angle(
+    runs: list[CollectorRun], missed: dict[CollectorRun, list[Export]]
+) -> Occurrence:
+    first, at = runs[0], runs[0].collected_at
+    exports: set[Export] = set()
+    for run in runs:
+        exports.update(missed[run])
+    example = next(export for export in missed[first] if export.node is not first.node)
+    rows = Flows.of(Flow(receiver=run.node, collected_at=run.collected_at) for run in runs)
+    return Occurrence(
+        severity="warning",
+        message=f"A collector of {example.type} in {at.code_name} has <| |>, and takes no exports",
+        fix=f"Write <<| |>> in place of <| |> at {at.location}.",
+        edits=(End.COLLECTOR,),
+        rows=rows.each_once(),
+        type=example.type,
+        collecting=at.code_name,
+        subject=VIRTUAL,
+        evidence=(f"it fits {example}, but <| |> looks only at its own node's resources",),
+        concerns=frozenset(exports),
+        explains=frozenset(exports),
+    )

@@ -1,7 +1,7 @@
-"""Finds sharing of which one end is local by mistake: a lost `@@`, or `<| |>` for `<<| |>>`.
+"""Finds the resources that have lost their `@@`, for the check uncollected-export.
 
-Puppet complains of neither. The evidence is that the local end does nothing on its own node, and
-fits the other end on another node.
+Puppet does not complain of these. The evidence is that a resource does nothing on its own node,
+and fits a collector on another.
 """
 
 from collections import defaultdict
@@ -9,21 +9,20 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from pdbaudit.checks.findings import End, Occurrence
+from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.shared.uncollected import tags_compared
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO, YES
+from pdbaudit.common.verdict import YES
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import Queries, match
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.fleet.flows import Flow, Flows
+from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests.evaluation import Evaluation
 from pdbaudit.puppet.concat import Fragment
-from pdbaudit.puppet.matching import AnyOf, matches
 from pdbaudit.puppet.resources import (
     FRAGMENTS,
     Resource,
@@ -31,89 +30,6 @@ from pdbaudit.puppet.resources import (
     host_name,
     may_wrap,
 )
-
-VIRTUAL = "virtual"  # the subject of an occurrence about a `<| |>`
-
-
-def find_nodes_declaring(fleet: Fleet, type_: str, queries: Queries) -> set[Node]:
-    """Return the nodes that declare an unexported resource which the queries would match."""
-    nodes = set()
-    for resource in fleet.declared.of_type(type_):
-        title, tags, parameters = resource.title, resource.explicit_tags, resource.parameters
-        if matches(AnyOf(queries), title=title, tags=tags, parameters=parameters, own=True) is YES:
-            nodes.update(fleet.declared.nodes_with(resource))
-    return nodes
-
-
-def find_single_angles(fleet: Fleet) -> Iterator[Occurrence]:
-    """Yield an occurrence for each class whose `<| |>` can only have been meant for exports."""
-    for type_ in fleet.exports.types:
-        missed: dict[CollectorRun, list[Export]] = {}
-        runs = []
-        for collector in fleet.manifests.collectors_of(type_, exported=False):
-            runs += [run for run in fleet.collectors.runs(collector) if run.is_certain]
-        for alike in grouped(runs, lambda run: (run.collector, run.queries)).values():
-            missed |= _find_missed_exports(fleet, alike)
-        for same_code in grouped(missed, lambda run: run.collected_at.code_name).values():
-            yield _describe_single_angle(same_code, missed)
-
-
-def _find_missed_exports(
-    fleet: Fleet, runs: list[CollectorRun]
-) -> dict[CollectorRun, list[Export]]:
-    """Return the exports that each of these runs, of one query, would take with `<<| |>>`."""
-    collector, queries = runs[0].collector, runs[0].queries
-    type_ = collector.type
-    # With an override or an arrow, it also acts on resources that are not virtual.
-    only_realizes = not (collector.overrides or collector.chain)
-    has_other_use = fleet.manifests.may_declare(type_, only_virtual=only_realizes)
-    if has_other_use and fleet.collectors.breadth(collector):
-        return {}
-    verdicts = fleet.collectors.export_index(type_).matching(queries)
-    exports = [export for export, verdict in verdicts if verdict is YES and export.active]
-    exporters = {export.node for export in exports}
-    is_received = any(fleet.copies.is_received(export) for export in exports)
-    if not exports or (is_received and (has_other_use or not only_realizes)):
-        return {}
-    # If it may have a use, and other code asks for these exports, the mistake is rather there.
-    others = tuple(other.query for other in fleet.manifests.collectors_of(type_))
-    if has_other_use and match(others, exports[0]) is not NO:
-        return {}
-    declaring, missed = find_nodes_declaring(fleet, type_, queries), {}
-    for run in runs:
-        if run.node in declaring or exporters == {run.node}:
-            continue
-        # Where others collect the exports, an exporter may well mean to apply just its own.
-        if is_received and run.node in exporters:
-            continue
-        exported_runs = fleet.collectors.by_node(type_).get(run.node, [])
-        if all(match(other.queries, exports[0]) is NO for other in exported_runs):
-            missed[run] = exports
-    return missed
-
-
-def _describe_single_angle(
-    runs: list[CollectorRun], missed: dict[CollectorRun, list[Export]]
-) -> Occurrence:
-    first, at = runs[0], runs[0].collected_at
-    exports: set[Export] = set()
-    for run in runs:
-        exports.update(missed[run])
-    example = next(export for export in missed[first] if export.node is not first.node)
-    rows = Flows.of(Flow(receiver=run.node, collected_at=run.collected_at) for run in runs)
-    return Occurrence(
-        severity="warning",
-        message=f"A collector of {example.type} in {at.code_name} has <| |>, and takes no exports",
-        fix=f"Write <<| |>> in place of <| |> at {at.location}.",
-        edits=(End.COLLECTOR,),
-        rows=rows.each_once(),
-        type=example.type,
-        collecting=at.code_name,
-        subject=VIRTUAL,
-        evidence=(f"it fits {example}, but <| |> looks only at its own node's resources",),
-        concerns=frozenset(exports),
-        explains=frozenset(exports),
-    )
 
 
 class _LostExport(NamedTuple):
@@ -180,45 +96,58 @@ class _LostExportSearch:
 
     def _judge(self, resource: Export) -> _LostExport | None:
         """Return who would collect the resource, unless it may be meant to stay on its node."""
-        fleet, node = self._fleet, resource.node
         inner = resource if resource.type in FRAGMENTS else self._fragment_of(resource)
-        fragment = Fragment.of(inner) if inner else None
-        if fragment and fleet.concats.files(node).targeted_by(fragment):
-            return None
+        if inner:
+            return self._judge_by_target(resource, Fragment.of(inner))
         # A module may tag what it declares in the same way, whether or not it exports it.
-        is_odd = not fragment and self._is_the_only_local_one(resource)
-        if not fragment and (
-            resource.location.installed or not (is_odd or self._has_idle_tag(resource))
-        ):
+        return None if resource.location.installed else self._judge_by_tag_and_title(resource)
+
+    def _judge_by_target(self, resource: Export, fragment: Fragment) -> _LostExport | None:
+        """Return the resource as lost if only other nodes have the file for its fragment."""
+        files_on, node = self._fleet.concats.files, resource.node
+        if files_on(node).targeted_by(fragment):
             return None
+        runs = self._collectors(resource)
+        runs = [run for run in runs if files_on(run.node).targeted_by(fragment)]
+        why = f"its fragment ends up in no file: {node.name} has no concat {fragment.target}"
+        return _LostExport(resource, runs, why) if runs else None
+
+    def _judge_by_tag_and_title(self, resource: Export) -> _LostExport | None:
+        """Return the resource as lost if a collector asks for its tag, or its title fits."""
+        is_only_local_one = self._is_the_only_local_one(resource)
+        if not (is_only_local_one or self._has_idle_tag(resource)):
+            return None
+        runs = self._collectors(resource)
+        by_tag = [run for run in runs if tags_compared(run.queries) & resource.explicit_tags]
+        if not by_tag:
+            why = "like the others it is named after its host, and they are all exported"
+            return _LostExport(resource, runs, why) if runs and is_only_local_one else None
+
+        # A node that collects the type is expected to export it only if the exporters are peers.
+        collecting = self._fleet.collectors.by_node(resource.type).keys()
+        exporters = self._exporters(resource.type, by_tag[0].queries)
+        if resource.node in collecting and not exporters <= collecting:
+            return None
+        tag = min(tags_compared(by_tag[0].queries) & resource.explicit_tags)
+        why = f"it has the tag '{tag}', which that collector asks for"
+        return _LostExport(resource, by_tag, why)
+
+    def _collectors(self, resource: Export) -> list[CollectorRun]:
+        """Return the other nodes' collectors that would take the resource, if it were exported.
+
+        There are none if its own node realizes it with `<| |>`, or exports the same beside it.
+        """
+        fleet, node = self._fleet, resource.node
         if fleet.collectors.self_collectors(resource, exported=False):
-            return None
+            return []
         for export in fleet.exports.of_node(node):
             if (export.type, export.parameters) == (resource.type, resource.parameters):
-                return None
-
+                return []
         runs = []
         for other, candidates in fleet.collectors.that_may_collect([resource]).items():
             if other is not node:
                 runs += [run for run in candidates if match(run.queries, resource) is YES]
-        if fragment:
-            runs = [run for run in runs if fleet.concats.files(run.node).targeted_by(fragment)]
-            why = f"its fragment ends up in no file: {node.name} has no concat {fragment.target}"
-            return _LostExport(resource, runs, why) if runs else None
-        by_tag = [run for run in runs if tags_compared(run.queries) & resource.explicit_tags]
-        if runs and is_odd and not by_tag:
-            why = "like the others it is named after its host, and they are all exported"
-            return _LostExport(resource, runs, why)
-        if not (runs := by_tag):
-            return None
-        # A node that collects the type is expected to export it only if the exporters are peers.
-        collecting = fleet.collectors.by_node(resource.type).keys()
-        exporters = self._exporters(resource.type, runs[0].queries)
-        if node in collecting and not exporters <= collecting:
-            return None
-        tag = min(tags_compared(runs[0].queries) & resource.explicit_tags)
-        why = f"it has the tag '{tag}', which that collector asks for"
-        return _LostExport(resource, runs, why)
+        return runs
 
     def _is_the_only_local_one(self, define: Export) -> bool:
         """Return whether it is named after its host, and all other uses are exported."""
