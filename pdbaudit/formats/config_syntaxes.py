@@ -20,8 +20,12 @@ from pdbaudit.formats.steps import (
 
 _INI_HEADER = re.compile(r"(\[\[?)([^\[\]]++)\]\]?\s*+(?:[#;].*)?")
 _APACHE_TAG = re.compile(r"<(/?)([^<>]++)>")
-# As in `port = 80`, `port: 80` and `export PORT=80`.
-_ASSIGNMENT = re.compile(r"""(?:export\s++)?((?:--)?[\w$@"'][^=:#;]*+)(?:=>?|:(?=\s|$))(.*)""")
+# As in `port = 80`, `port: 80`, `export PORT=80` and Samba's `idmap config A : range = 1-9`.
+_ASSIGNMENT = re.compile(
+    r"""(?:export\s++)? ( (?:--)?[\w$@"'][^=:#;]*+ (?:(?<=\ ):\ [\w\ ]++(?<=\ )(?==))? )
+        (?:=>?|:(?=\s|$)) (.*)""",
+    re.VERBOSE,
+)
 # As in `Port 22` and `timeout client 30s`: up to three words, and a value. A command's folder is
 # left out, and a loopback address is the keyword of its line in a hosts file.
 _KEYWORDS = re.compile(
@@ -171,7 +175,9 @@ def _read_statement(line: str, level: int | None = None) -> KeyValue | BareWord:
         return BareWord(line.split()[0])
     key = parsed[1].strip()
     value = _TRAILING_COMMENT.split(parsed[2].strip(), 1)[0]
-    appends = key.endswith("+") or "[]" in key or line.endswith("\\") or f"${key}" in value.split()
+    # Dovecot writes the earlier value as `$key`, and from version 2.4 as `$SET:key`.
+    has_earlier_value = f"${key}" in value.replace("$SET:", "$").split()
+    appends = key.endswith("+") or "[]" in key or line.endswith("\\") or has_earlier_value
     # A line of several assignments is one item of a list, as each of Slurm's nodes is.
     if not value or appends or _ANOTHER_ASSIGNMENT.match(value):
         return BareWord(line.split()[0])

@@ -139,6 +139,10 @@ class Dialect:
         """Return whether the key stands once, with a value that lists several hosts."""
         return matches_place(names, self._program.list_keys)
 
+    def keeps_first_value(self, names: KeyPath) -> bool:
+        """Return whether the program takes the first of a key's values, and not the last."""
+        return matches_place(names, self._program.first_value_keys)
+
     def _read(self, text: str | None) -> list[Step] | None:
         """Return the steps of a text, or None if it is unknown or not in the file's syntax."""
         if text is None:

@@ -33,6 +33,7 @@ class Program:
     repeatable_blocks: tuple[str, ...] = ()
     single_keys: tuple[str, ...] = ()
     list_keys: tuple[str, ...] = ()  # single keys whose one value lists several hosts
+    first_value_keys: tuple[str, ...] = ()  # single keys whose first value counts, not their last
     repeatable_keys: tuple[str, ...] = ()
     host_keys: tuple[str, ...] = ()
     additive_blocks: tuple[str, ...] = ()

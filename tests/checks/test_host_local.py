@@ -354,15 +354,15 @@ def test_another_setting_or_declaration_with_no_rival_is_no_leak(fleet, differen
     assert host_local_leaks(fleet) == [("a1", "a2"), ("a2", "a1")]
 
 
-def send_to_agent(fleet, path, texts, agent="agent", default=""):
-    """Have a host for each text send it to one node, which has a default before them."""
+def send_to_agent(fleet, path, texts, agent="agent", default="", order="01"):
+    """Have a host for each text send it to one node, which has a default at this order."""
     exports = []
     for text in texts:
         host = fleet.host(f"s{len(fleet.hosts)}")
         exports.append(host.export("Concat::Fragment", host.name, target=path, content=text))
     receiver = fleet.host(agent)
     receiver.concat(path)
-    receiver.declare("Concat::Fragment", "head", target=path, content=default, order="01")
+    receiver.declare("Concat::Fragment", "head", target=path, content=default, order=order)
     receiver.collect(exports)
 
 
@@ -371,6 +371,9 @@ def send_to_agent(fleet, path, texts, agent="agent", default=""):
     [
         ("/etc/zabbix/zabbix_agentd.conf", "Server=@\n", "join all the values"),
         ("/etc/dovecot/conf.d/10-director.conf", "director_servers = @\n", "join all the values"),
+        ("/etc/ceph/ceph.conf", "[global]\nmon host = @\n", "join all the values"),
+        ("/etc/mysql/my.cnf", "[galera]\nwsrep_cluster_address = @\n", "join all the values"),
+        ("/etc/samba/smb.conf", "[global]\nhosts allow = @\n", "join all the values"),
         ("/etc/redis/redis.conf", "replicaof @ 6379\n", "from one host"),
     ],
 )
@@ -385,6 +388,14 @@ def test_one_export_may_override_a_default(fleet):
     send_to_agent(fleet, "/etc/zabbix_agentd.conf", ["Server=ash\n"], default="Server=127.0.0.1\n")
     assert fleet.alarms() == []
     assert "overrides" in fleet.guesses("host-local")[0]
+
+
+@pytest.mark.parametrize(("order", "overrides"), [("01", False), ("99", True)])
+def test_puppet_keeps_the_first_of_two_values(fleet, order, overrides):
+    path, default = "/etc/puppetlabs/puppet/puppet.conf", "[main]\nserver = puppet\n"
+    send_to_agent(fleet, path, ["[main]\nserver = ash\n"], default=default, order=order)
+    assert host_local_leaks(fleet) == ([] if overrides else [("s0", "agent")])
+    assert bool(fleet.guesses("host-local")) is overrides
 
 
 def test_peers_that_must_all_be_in_one_line_are_not_told_to_stop_exporting(fleet):

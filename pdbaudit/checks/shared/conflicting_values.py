@@ -58,6 +58,7 @@ class SettingOnNode:
     values: list[GivenValue]
     why_one_value: str  # "" if the key may repeat, and only its block must stand once
     one_value_wins: bool = False  # the program or the type is known to keep only one of them
+    first_wins: bool = False  # it keeps the first of them, where most programs keep the last
     holds_a_list: bool = False  # that one value is meant to list several hosts
 
     @cached_property
@@ -79,10 +80,10 @@ class SettingOnNode:
 
     @cached_property
     def seems_overridden(self) -> bool:
-        """Return whether a single collected value follows what the node declares itself."""
-        *earlier, last = self.values
-        is_declared = not any(given.source.export or given.source.foreign for given in earlier)
-        return self.one_value_wins and last.source.foreign and is_declared
+        """Return whether one collected value counts, in place of what the node declares itself."""
+        *others, winner = self.values[::-1] if self.first_wins else self.values
+        is_declared = not any(given.source.export or given.source.foreign for given in others)
+        return self.one_value_wins and winner.source.foreign and is_declared
 
     def conflicting_exports(self) -> Iterator[Export]:
         """Yield the exports whose value conflicts with the node's own, or else with another's."""
@@ -396,6 +397,7 @@ class SharedFile:
                     values=values[place],
                     why_one_value=_WHY_ONE_VALUE.get(rule, ""),
                     one_value_wins=rule is KeyRule.SINGLE and self.has_known_program,
+                    first_wins=self._dialect.keeps_first_value(first.path),
                     holds_a_list=self._dialect.holds_a_list(first.path),
                 )
 
