@@ -21,6 +21,7 @@ SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_BETWEEN_UPDATES = 0.25
 _LONGEST_CELL = 400
 _TABLE_INDENT = "  "
+_CODE_INDENT = "    "
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "bold": "1", "faint": "2"}
 
 
@@ -40,12 +41,20 @@ class Terminal:
 
     def paragraph(self, text: str, first: str = "", rest: str | None = None) -> str:
         """Return the text wrapped, with `first` before its first line and `rest` before others."""
-        return paragraph(printable(hide_regex_node_titles(text)), self.width, first, rest)
+        return self._wrap(printable(text), first, rest)
 
     def labelled(self, label: str, *lines: str) -> str:
         """Return the lines wrapped in a column to the right of the label."""
         text = "\n".join(printable(line) for line in lines)
-        return paragraph(hide_regex_node_titles(text), self.width, f"  {label}".ljust(LABEL_WIDTH))
+        return self._wrap(text, f"  {label}".ljust(LABEL_WIDTH))
+
+    def _wrap(self, text: str, first: str, rest: str | None = None) -> str:
+        """Return the text wrapped. Code is never broken, but is indented less if it then fits."""
+        lines = []
+        for line in paragraph(hide_regex_node_titles(text), self.width, first, rest).split("\n"):
+            moved_left = _CODE_INDENT + line.lstrip(" ")
+            lines.append(moved_left if len(moved_left) <= self.width < len(line) else line)
+        return "\n".join(lines)
 
     def facts(self, texts: dict[str, str]) -> list[str]:
         """Return each text that is not empty, with its key as the label."""

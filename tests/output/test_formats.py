@@ -76,6 +76,13 @@ def test_all_but_code_fits_80_columns(site, command):
     assert [line for line in prose if len(line) > 80] == []
 
 
+def test_a_long_collector_is_indented_less_to_fit():
+    lines = pdbaudit("audit", "--demo").stdout.split("\n")
+    assert max(map(len, lines)) <= 80
+    query = """tag == 'shop' and tag == "env_${::environment}\""""
+    assert f"    Concat::Fragment <<| {query} |>>" in lines
+
+
 def test_a_finding_with_thousands_of_flows_stays_short(fleet):
     fleet.sharing([f"[B]\nloc = {number}\n" for number in range(50)])
     assert len(fleet.run("leaks").stdout.split("\n")) < 30
@@ -107,7 +114,7 @@ def test_one_row_for_each_finding(hosts):
     assert row in csv_rows((hosts.folder / "reports/summary.csv").read_text())
 
 
-@pytest.mark.parametrize("arguments", [["audit"], ["audit", "--format", "json"], ["flows"]])
+@pytest.mark.parametrize("arguments", [["audit"], ["leaks", "--format", "csv"], ["flows"]])
 def test_audits_and_listings_do_not_load_pandas(arguments):
     program = (
         "import sys; from pdbaudit.cli.main import main; main(standalone_mode=False);"
