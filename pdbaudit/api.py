@@ -1,20 +1,27 @@
 """pdbaudit for Python programs. The names here are the ones that later releases keep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from typing import cast
 
+import pandas as pd
+
 from pdbaudit.audit import run
+from pdbaudit.audit.loading import learn_secrets
 from pdbaudit.audit.policy_file import load_policy
 from pdbaudit.audit.result import Audit
 from pdbaudit.checks import CHECKS, LEAK_CHECKS
 from pdbaudit.checks.policy import Policy
-from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths
+from pdbaudit.common.arguments import as_instance, as_names, as_path, as_paths, as_switch
 from pdbaudit.common.errors import CannotAuditError, PdbauditError, UsageError
+from pdbaudit.common.masking import masked_data, masking, show_secrets
 from pdbaudit.fixes.search import add_fixes
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests, read_manifests
-from pdbaudit.output.dataframes import exports_table, findings_table, flows_table, nodes_table
+from pdbaudit.output.findings import FINDING_COLUMNS, finding_rows
+from pdbaudit.output.flows import FLOW_COLUMNS, export_listing, flow_rows
+from pdbaudit.output.frames import frame_of_rows
 from pdbaudit.sources.files import SavedFile, demo_site
 from pdbaudit.sources.puppetdb.connection.settings import ConnectionOptions
 from pdbaudit.sources.puppetdb.server import Server
@@ -61,6 +68,44 @@ def run_audit(
         source, names, selection or Selection(), _as_policy(policy), _as_manifests(manifests)
     )
     return add_fixes(audit, source)
+
+
+def findings_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
+    """Return one row for each flow, export or receiver of each finding."""
+    with _masking_secrets(audit, show_values):
+        return frame_of_rows(FINDING_COLUMNS, finding_rows(audit, show_values, repeat_advice=True))
+
+
+def flows_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
+    """Return one row for each selected flow."""
+    with _masking_secrets(audit, show_values):
+        return frame_of_rows(FLOW_COLUMNS, flow_rows(audit.fleet, audit.selected.flows(), {}))
+
+
+def exports_table(audit: Audit, *, show_values: bool = False) -> pd.DataFrame:
+    """Return one row for each selected export."""
+    with _masking_secrets(audit, show_values):
+        listing = export_listing(audit.fleet, audit.selected.listed_exports(), show_values)
+        return pd.DataFrame(masked_data(list(listing.rows)), columns=list(listing.columns))
+
+
+def nodes_table(audit: Audit) -> pd.DataFrame:
+    """Return one row for each node that PuppetDB knows."""
+    as_instance(audit, Audit, "A table", "what run_audit() returns")
+    rows = [(node.name, node.environment, node.active, node.compiled) for node in audit.fleet.nodes]
+    return pd.DataFrame(rows, columns=["certname", "environment", "active", "compiled"])
+
+
+@contextmanager
+def _masking_secrets(audit: Audit, show_values: bool) -> Iterator[None]:
+    """Check the arguments, and mask the audit's secrets in this block as a command would."""
+    as_instance(audit, Audit, "A table", "what run_audit() returns")
+    with masking():
+        if as_switch(show_values, "show_values"):
+            show_secrets()
+        else:
+            learn_secrets(audit.fleet.catalogs, audit.fleet.exports)
+        yield
 
 
 def _as_source(argument: object) -> Source:

@@ -57,7 +57,7 @@ def write_findings(
 ) -> None:
     """Write the audit as "table", "csv", "summary-csv" or "json". Only a table hides info."""
     if output_format == "csv":
-        write_csv(stream, Listing(FINDING_COLUMNS, _csv_rows(audit, show_values)))
+        write_csv(stream, Listing(FINDING_COLUMNS, finding_rows(audit, show_values)))
     elif output_format == "summary-csv":
         rows = (_summary_row(finding, show_values) for finding in audit.findings)
         write_csv(stream, Listing(_SUMMARY_COLUMNS, rows))
@@ -84,18 +84,22 @@ def advice_cells(finding: Finding, show_values: bool) -> dict[str, str]:
     return {"evidence": "; ".join(finding.all_evidence(show_values)), "fix": finding.fix}
 
 
-def _csv_rows(audit: Audit, show_values: bool) -> Iterator[RowGroup]:
-    """Yield every row of every finding. Only a finding's first row has the evidence and the fix."""
+def finding_rows(
+    audit: Audit, show_values: bool, repeat_advice: bool = False
+) -> Iterator[RowGroup]:
+    """Yield every finding's rows. The first has the evidence and the fix, or all if asked."""
     for finding in audit.findings:
-        main, *others = finding.occurrences
-        cells = occurrence_cells(main)
-        yield from flow_rows(audit.fleet, main.rows[:1], cells | advice_cells(finding, show_values))
-        yield from flow_rows(audit.fleet, main.rows[1:], cells)
-        yield from _occurrence_rows(audit, others)
+        advice = advice_cells(finding, show_values)
+        for occurrence in finding.occurrences:
+            cells = occurrence_cells(occurrence)
+            yield from flow_rows(audit.fleet, occurrence.rows[:1], cells | advice)
+            if not repeat_advice:
+                advice = {}
+            yield from flow_rows(audit.fleet, occurrence.rows[1:], cells | advice)
 
 
-def _occurrence_rows(audit: Audit, occurrences: Sequence[Occurrence]) -> Iterator[RowGroup]:
-    for occurrence in occurrences:
+def _json_rows(audit: Audit, finding: Finding) -> Iterator[RowGroup]:
+    for occurrence in finding.occurrences:
         yield from flow_rows(audit.fleet, occurrence.rows, occurrence_cells(occurrence))
 
 
@@ -153,7 +157,7 @@ def _finding_object(audit: Audit, finding: Finding, show_values: bool) -> Cells:
         "remedy": finding.advice.remedy,
         "start_at": [asdict(location) for location in finding.advice.start_at],
         "places": [_occurrence_object(each, show_values) for each in finding.occurrences],
-        "rows": Listing(_JSON_ROW_KEYS, _occurrence_rows(audit, finding.occurrences)),
+        "rows": Listing(_JSON_ROW_KEYS, _json_rows(audit, finding)),
     }
 
 

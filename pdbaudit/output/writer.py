@@ -2,6 +2,7 @@
 
 It is the one place where those formats mask secrets, and where a cell that a spreadsheet would
 run as a formula is made plain text. Rows are written as they come, so millions need no memory.
+It does without pandas, whose `to_csv` is far slower on rows that share most of their cells.
 """
 
 import csv
