@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import unified_diff
-from functools import cache, cached_property
+from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 from pdbaudit.audit.coverage import find_unreadable_code, find_unseen_queries
@@ -18,19 +19,15 @@ from pdbaudit.audit.policy_file import require_known_names
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.findings import FindingShift, shifts
-from pdbaudit.changes.losses import Loss, Losses, change_fails, find_leaked_flows
-from pdbaudit.changes.senders import NewSender, new_senders, senders_in
-from pdbaudit.changes.sharing import (
-    CHANGES,
-    GAINS,
-    LOSES,
-    OWN,
-    Sharing,
+from pdbaudit.changes.losses import (
+    Loss,
     SharingChange,
-    compare_sharing,
-    compiled_in_only_one,
-    describe_sharing,
+    SharingDifference,
+    change_fails,
+    find_leaked_flows,
 )
+from pdbaudit.changes.senders import NewSender, new_senders, senders_in
+from pdbaudit.changes.sharing import CHANGES, GAINS, LOSES, OWN, VIAS, Sharing, describe_sharing
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
@@ -154,6 +151,7 @@ class FleetDifference:
     caveats: list[str]  # the notices, as sentences
     diffs: list[FileDiff] | None  # None if they were not asked for
     leaks: Flows  # of the earlier fleet
+    wanted_lost: Flows  # the lost flows and own exports that fail `--fail-on loss`
     left_with_nothing: Sequence[Loss]
     not_checked: Sequence[NotChecked] = ()
     edited: Collection[Node] = ()  # where a simulated change applies, even if no flow moves
@@ -183,11 +181,11 @@ class FleetDifference:
         listed = [item for item in self.not_checked if not item.forbids_exit_0]
         return [item for item in listed if item.kind != UNCHECKED_NODE]
 
-    @cached_property
-    def wanted_lost(self) -> Flows:
-        """Return the lost flows and own exports that no finding called a leak."""
-        lost = Flows.joined(flows for kind, flows in self.moves if kind == LOSES)
-        return lost.without(self.leaks)
+    @property
+    def leaks_ended(self) -> int:
+        """Return how many of the lost flows a finding called a leak."""
+        lost = _lost_in(self.moves)
+        return len(lost) - len(lost.without(self.leaks))
 
     def fails(self, fail_on: str) -> bool:
         """Tell whether the change exits 1 under this value of `--fail-on`."""
@@ -255,59 +253,60 @@ def compare_fleets(
     """
     old, new = before.fleet, after.fleet
     leaks = find_leaked_flows(before)
-    old_sharing = describe_sharing(old, leaks)
-    new_sharing = describe_sharing(new, earlier=old_sharing)
-    without_answers = compiled_in_only_one(old, new)
-    losses = Losses(old_sharing, new_sharing, new, without_answers, frozen)
+    sharing = SharingDifference.of_fleets(old, new, leaks, frozen)
     compared_nodes = (_audited(old) & _audited(new)).difference(frozen)
+    moves = predicted or []
     difference = FleetDifference(
         description,
         old,
         new,
-        moves=predicted or [],
+        moves,
         shifts=list(shifts(before, after)),
         caveats=[],
         diffs=_diff_concat_files(old, new, compared_nodes) if with_diffs else None,
         leaks=leaks,
-        left_with_nothing=losses.left_with_nothing,
+        wanted_lost=_lost_in(moves).without(leaks),
+        left_with_nothing=sharing.left_with_nothing,
         is_observed=predicted is None,
         policy=after.policy,
     )
     if predicted is not None:
         return difference
+    not_checked = after.unchecked
+    if nodes := sharing.may_have_lost:
+        reason = f"a query of {some(nodes)} may have lost rows: its answer is unknown"
+        not_checked.append(NotChecked("unknown-answers", reason, forbids_exit_0=True))
     return replace(
         difference,
-        moves=_find_moves(old, old_sharing, new, new_sharing, frozen, without_answers),
+        moves=_as_moves(sharing.changes, sharing, old, new),
+        wanted_lost=_lost_in(_as_moves(sharing.wanted_lost, sharing, old, new)),
         caveats=[*_new_and_gone_nodes(old, new), *_notices(old, new, bool(frozen))],
         new_senders=new_senders(senders_in(old.copies.traced), senders_in(new.copies.traced)),
-        not_checked=after.unchecked,
+        not_checked=not_checked,
     )
 
 
-def _find_moves(
-    old: Fleet,
-    old_sharing: Sharing,
-    new: Fleet,
-    new_sharing: Sharing,
-    frozen: Collection[str],
-    without_answers: Collection[str],
+def _lost_in(moves: list[Move]) -> Flows:
+    return Flows.joined(flows for kind, flows in moves if kind == LOSES)
+
+
+def _as_moves(
+    changes: list[SharingChange], sharing: SharingDifference, old: Fleet, new: Fleet
 ) -> list[Move]:
-    """Return the changes between two sharings as flows: collected, then queried, then own."""
+    """Return changes between two fleets as flows: collected, then queried, then own."""
     parts = defaultdict(list)
-    for change in compare_sharing(old_sharing, new_sharing):
-        sharing = old_sharing if change.kind == LOSES else new_sharing
-        parts[change.delivery.via, change.kind].append(_flows_of(change, sharing))
+    for change in changes:
+        side = sharing.before if change.kind == LOSES else sharing.after
+        parts[change.delivery.via, change.kind].append(_flows_of(change, side))
     moves = []
-    for via in ("collector", "query", OWN):
-        for kind in (GAINS, LOSES, CHANGES):
-            flows = Flows.joined(parts[via, kind]).unless(receiver=lambda node: node.name in frozen)
-            if via == "query":
-                flows = flows.unless(receiver=lambda node: node.name in without_answers)
-                flows = flows.each_once()  # several queries of a node may return one export
-            elif via == OWN:
-                flows = _surely_not_applied(flows.exports, new if kind == LOSES else old)
-            if flows:
-                moves.append((kind, flows))
+    for via, kind in product(VIAS, (GAINS, LOSES, CHANGES)):
+        flows = Flows.joined(parts[via, kind])
+        if via == "query":
+            flows = flows.each_once()  # several queries of a node may return one export
+        elif via == OWN:
+            flows = _surely_not_applied(flows.exports, new if kind == LOSES else old)
+        if flows:
+            moves.append((kind, flows))
     return moves
 
 

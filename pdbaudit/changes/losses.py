@@ -1,4 +1,4 @@
-"""The rule that tells the loss of wanted sharing from a leak that ends.
+"""The one comparison of who has which export: what moved, and which losses matter.
 
 A flow that an error or a warning called a leak may end, whether or not the policy accepts it. Every
 other flow is wanted, and so is an export that its own node applies. A node is "left with nothing"
@@ -7,34 +7,46 @@ collected them. `diff`, `simulate`, `preview`, `report` and `fix` all judge by t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit, reaches
 from pdbaudit.changes.sharing import (
+    CHANGES,
+    GAINS,
+    LOSES,
     OWN,
+    VIAS,
     Counterparts,
     Delivery,
     Route,
     Sharing,
+    describe_sharing,
     masked_container,
     runs_container,
     union,
     where_self_collected,
 )
 from pdbaudit.checks import BY_NAME
-from pdbaudit.common.grouping import grouped
-from pdbaudit.common.masking import masker
 from pdbaudit.common.verdict import NO
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows, is_present
 from pdbaudit.fleet.locations import Location
 from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.formats.programs import Purpose, purpose_of
-from pdbaudit.puppet.resources import Ref
+
+
+class SharingChange(NamedTuple):
+    """Some nodes gain or lose an export, or keep it with other parameters."""
+
+    kind: str  # GAINS, LOSES or CHANGES
+    delivery: Delivery  # the earlier one for a loss, and else the later one
+    nodes: int
+    old_content: str = ""  # for CHANGES
 
 
 class Loss(NamedTuple):
@@ -75,12 +87,11 @@ def find_leaked_flows(audit: Audit) -> Flows:
     return Flows.joined(leaks).where(export=is_present, receiver=is_present)
 
 
-class Losses:
-    """What the nodes of a fleet, whose sharing is `after`, have lost since an earlier sharing.
+class SharingDifference:
+    """How the sharing of a fleet, `after`, differs from an earlier one with the same numbering.
 
-    `left_with_nothing` lists the losses that count as a warning. `unknown` has, for each route,
-    the nodes that may be left with nothing but cannot be judged yet. The `frozen` nodes keep a
-    catalog that says nothing of the change. Of those `without_answers`, the queries are not judged.
+    The `frozen` nodes keep a catalog that says nothing of the change. Of those `without_answers`,
+    the queries are not compared.
     """
 
     def __init__(
@@ -88,180 +99,224 @@ class Losses:
         before: Sharing,
         after: Sharing,
         fleet: Fleet,
-        without_answers: Collection[str],
-        frozen: Collection[str] = (),
+        without_answers: Iterable[str],
+        frozen: Iterable[str] = (),
     ) -> None:
-        self._before, self._after, self._fleet = before, after, fleet
-        self._without_answers, self._frozen = without_answers, frozen
+        self.before, self.after, self._fleet = before, after, fleet
+        self._without_answers = after.node_set(without_answers)
+        self._frozen = after.node_set(frozen)
         self._old_routes = before.by_route()
         self._active = {node.name: node for node in fleet.nodes if node.active}
         self._in_before, self._in_after = Counterparts(after, before), Counterparts(before, after)
-        # By export: the nodes that apply it, and those whose queries return it.
-        self._applied_before = before.nodes_by_export(_applying_nodes)
-        self._applied_now = after.nodes_by_export(_applying_nodes)
-        self._queried_before = before.nodes_by_export(_querying_nodes)
-        self._queried_now = after.nodes_by_export(_querying_nodes)
-        self._find_supplied_nodes(after)
+        self._unanswered = cache(self._find_unanswered)
+        # The nodes of which the fleet does not show what they now have.
+        unseen = [name for name, node in self._active.items() if not node.audited]
+        self._unseen = after.node_set(after.nodes if fleet.catalogs.doubt else unseen)
 
-        self.left_with_nothing: list[Loss] = []
-        self.unknown: dict[Route, list[str]] = defaultdict(list)
-        for route, deliveries in self._old_routes.items():
-            if nodes := tuple(self._find_nodes_with_nothing(route, deliveries)):
-                location = before.collector_locations.get(route)
-                self.left_with_nothing.append(Loss(route, nodes, location))
-        self.left_with_nothing.sort(key=lambda loss: (loss.nodes, loss.route.loss))
+    @classmethod
+    def of_fleets(
+        cls, old: Fleet, new: Fleet, leaks: Flows, frozen: Iterable[str]
+    ) -> "SharingDifference":
+        """Compare two whole fleets. The `leaks` are flows of the old one."""
+        before = describe_sharing(old, leaks)
+        # A compile shows more queries than the manifests do.
+        unlike = set(certnames(old.collectors.compiled)) ^ set(certnames(new.collectors.compiled))
+        return cls(before, describe_sharing(new, earlier=before), new, unlike, frozen)
 
-    def wanted_lost(self) -> Iterator[tuple[Route, set[str]]]:
-        """Yield each earlier route, with the nodes that have lost any wanted export of it."""
-        for route, deliveries in self._old_routes.items():
-            lost = 0
-            for delivery in deliveries:
-                lost |= delivery.wanted & ~self._still_has(delivery)
-            certnames = set()
-            for node in self._active_nodes(lost):
-                if self._can_judge(route, node) and self._is_missed(route, node):
-                    certnames.add(node.name)
-            yield route, certnames
+    @cached_property
+    def changes(self) -> list[SharingChange]:
+        """Every gain, loss and change. What can no longer be seen has not been lost."""
+        changes = []
+        for change in self._find_changes():
+            nodes = change.nodes & ~self.not_compared(change.delivery.route)
+            if change.kind == LOSES:
+                nodes &= ~(self._unseen | self._may_still_return(change.delivery))
+            if nodes:
+                changes.append(change._replace(nodes=nodes))
+        return changes
 
-    def _still_has(self, delivery: Delivery) -> int:
-        """Return the nodes that still have an earlier delivery.
+    @property
+    def may_have_lost(self) -> tuple[str, ...]:
+        """The nodes that may have lost a wanted row, from a query whose answer is not known."""
+        nodes = 0
+        for delivery, lost in self._missing:
+            unknown = lost & delivery.wanted & self._may_still_return(delivery)
+            nodes |= unknown & ~(self._unseen | self.not_compared(delivery.route))
+        return self.after.certnames(nodes)
 
-        A query may take a collector's place, or the reverse. But a node that had both used each
-        for something else, so only one that is new to the node counts.
-        """
-        name = delivery.export_name
-        if delivery.query:
-            newly_applied = self._applied_now[name] & ~self._applied_before[name]
-            return self._in_after.nodes_with(delivery) | newly_applied
-        newly_queried = self._queried_now[name] & ~self._queried_before[name]
-        return self._applied_now[name] | newly_queried
+    def _find_changes(self) -> Iterator[SharingChange]:
+        for delivery in self.after.deliveries:
+            gained = delivery.receivers
+            for content, nodes in self._in_before.versions_of(delivery):
+                gained &= ~nodes
+                if content and delivery.content and content != delivery.content:
+                    yield SharingChange(CHANGES, delivery, nodes & delivery.receivers, content)
+            yield SharingChange(GAINS, delivery, gained)
+        for delivery, lost in self._missing:
+            yield SharingChange(LOSES, delivery, lost)
 
-    def _find_supplied_nodes(self, after: Sharing) -> None:
-        """Note which nodes now get anything that is no leak, and which get something new."""
-        self._supplied_by_route: dict[Route, int] = defaultdict(int)
-        self._supplied_by_collector: dict[object, int] = defaultdict(int)
-        self._gained_from: dict[object, int] = defaultdict(int)
-        self._gained_by_new_route: dict[object, int] = defaultdict(int)
-        leaked = self._before.nodes_by_export(lambda delivery: delivery.leaked)
-        for route, deliveries in after.by_route().items():
-            had_route = union(old.receivers for old in self._old_routes.get(route, ()))
-            for delivery in deliveries:
-                name = delivery.export_name
-                supplied = delivery.receivers & ~leaked[name]
-                gained = supplied & ~self._applied_before[name] & ~self._queried_before[name]
-                if route.has_node_rows:
-                    gained = supplied & ~self._in_before.nodes_with(delivery)
+    @cached_property
+    def _missing(self) -> list[tuple[Delivery, int]]:
+        """The earlier deliveries, each with the nodes that are not seen to have it now."""
+        missing = []
+        for delivery in self.before.deliveries:
+            kept = union(nodes for _, nodes in self._in_after.versions_of(delivery))
+            if lost := delivery.receivers & ~kept:
+                missing.append((delivery, lost))
+        return missing
+
+    @cached_property
+    def wanted_lost(self) -> list[SharingChange]:
+        """The losses of what was no leak, on nodes that are still there and do not get it anew."""
+        active, losses = self.after.node_set(self._active), []
+        for change in self.changes:
+            nodes = change.nodes & change.delivery.wanted & active
+            if change.kind == LOSES and (nodes := nodes & ~self._by_another_way(change.delivery)):
+                losses.append(change._replace(nodes=nodes))
+        return losses
+
+    @cached_property
+    def left_with_nothing(self) -> list[Loss]:
+        """The losses that count as a warning."""
+        losses = []
+        for route, lacking in self._lacking.items():
+            from_active = self._fed_by_active_nodes(route)
+            names = []
+            for node in self._active_nodes(lacking & ~self.unknown[route]):
+                still_runs = runs_container(self._fleet, node, route.container)
+                if from_active & self.after.node_set([node.name]):
+                    is_loss = still_runs or self._runs_classes_around(route, node)
                 else:
-                    self._gained_from[route.type, route.target, delivery.exporter] |= gained
-                self._supplied_by_route[route] |= supplied
-                self._supplied_by_collector[_collector_key(route)] |= supplied
-                self._gained_by_new_route[_successor_key(route)] |= gained & ~had_route
+                    is_loss = still_runs and not self._collects_its_own(route, node)
+                if is_loss and self.is_missed(route, node.name):
+                    names.append(node.name)
+            if names:
+                losses.append(Loss(route, tuple(names), self.before.collector_locations.get(route)))
+        return sorted(losses, key=lambda loss: (loss.nodes, loss.route.loss))
 
-    def _find_nodes_with_nothing(
-        self, route: Route, deliveries: Sequence[Delivery]
-    ) -> Iterator[str]:
-        """Yield the nodes that a route leaves with nothing, and note those that are `unknown`."""
-        lacking = union(delivery.wanted for delivery in deliveries)
-        lacking &= ~self._supplied_by_route[route]
-        if not lacking:
-            return
-        # A class, a title or a collector may only have been renamed or moved.
-        with_successor = self._gained_by_new_route[_successor_key(route)]
-        if route.has_node_rows:
-            with_successor &= ~self._after.nodes_by_query[route.query]
-        lacking &= ~with_successor
-        with_active_exporter = 0
-        for delivery in deliveries:
-            kept = self._still_has(delivery)
-            renamed = self._gained_from[route.type, route.target, delivery.exporter]
-            lacking &= ~(delivery.wanted & (kept | renamed))
-            if delivery.exporter in self._active:
-                with_active_exporter |= delivery.wanted
-        # A retired host's checks and keys are meant to go with it. They matter only if the
-        # collector is left with nothing at all, or if they were the last members of a pool.
-        if purpose_of(route.type, [route.target]) is not Purpose.POOL:
-            lacking &= with_active_exporter | ~self._supplied_by_collector[_collector_key(route)]
+    @cached_property
+    def unknown(self) -> dict[Route, int]:
+        """For each route, the nodes that may be left with nothing but cannot be judged yet."""
+        # A copy whose export is gone or renamed stays until the node's next run.
+        untraced: dict[object, int] = defaultdict(int)
+        for _, node, copy, collected_at in self._fleet.copies.untraced:
+            assert node and copy
+            container = masked_container(collected_at.container)
+            untraced[copy.type, container, None] |= self.after.node_set([node.name])
+        active, unknown = self.after.node_set(self._active), {}
+        for route, lacking in self._lacking.items():
+            unjudged = self._unseen | self.not_compared(route) | self._unanswered(route)
+            unjudged |= untraced[route.type, route.container, route.query]
+            unknown[route] = lacking & active & unjudged
+        return unknown
 
-        for node in self._active_nodes(lacking):
-            if not self._can_judge(route, node):
-                self.unknown[route].append(node.name)
+    @cached_property
+    def _lacking(self) -> dict[Route, int]:
+        """For each earlier route, the nodes that get nothing by it, and nothing in its place."""
+        supply = _Supply(self.before, self.after, self._in_before)
+        by_route = {}
+        for route, deliveries in self._old_routes.items():
+            lacking = union(delivery.wanted for delivery in deliveries) & ~supply.by_route[route]
+            if not lacking:
                 continue
-            still_runs = runs_container(self._fleet, node, route.container)
-            if with_active_exporter & self._before.node_set([node.name]):
-                is_loss = still_runs or self._runs_classes_around(route, node)
-            else:
-                is_loss = still_runs and not self._collects_its_own(route, node)
-            if is_loss and self._is_missed(route, node):
-                yield node.name
+            # A class, a title or a collector may only have been renamed or moved.
+            lacking &= ~supply.with_successor_of(route)
+            for delivery in deliveries:
+                kept = self._in_after.nodes_with(delivery) | self._by_another_way(delivery)
+                renamed = supply.gained_from[route.type, route.target, delivery.exporter]
+                lacking &= ~(delivery.wanted & (kept | renamed))
+            # A retired host's checks and keys are meant to go with it. They matter only if the
+            # collector is left with nothing at all, or if they were the last members of a pool.
+            if purpose_of(route.type, [route.target]) is not Purpose.POOL:
+                is_empty = ~supply.by_collector[_collector_key(route)]
+                lacking &= self._fed_by_active_nodes(route) | is_empty
+            if lacking:
+                by_route[route] = lacking
+        return by_route
+
+    def _by_another_way(self, delivery: Delivery) -> int:
+        """Return the nodes on which a query has taken a collector's place, or the reverse.
+
+        A node that had an export in both ways used each for something else, so that does not count.
+        """
+        nodes, name = 0, delivery.export_name
+        for via in VIAS:
+            nodes |= self.after.receivers[name, via] & ~self.before.receivers[name, via]
+        return nodes
+
+    def _fed_by_active_nodes(self, route: Route) -> int:
+        """Return the nodes to which a route brought a wanted export of a still active node."""
+        return union(old.wanted for old in self._old_routes[route] if old.exporter in self._active)
 
     def _active_nodes(self, nodes: int) -> list[Node]:
-        certnames = self._before.certnames(nodes)
-        return [self._active[certname] for certname in certnames if certname in self._active]
+        return [self._active[name] for name in self.after.certnames(nodes) if name in self._active]
 
     def _runs_classes_around(self, route: Route, node: Node) -> bool:
         """Tell whether a node still runs the class that declared the define which collected."""
-        this_node = self._before.node_set([node.name])
-        around = self._before.classes_around.get(route, {})
+        this_node = self.after.node_set([node.name])
+        around = self.before.classes_around.get(route, {})
         classes = [name for name, nodes in around.items() if nodes & this_node]
         for name in classes:
             if name != "main" and node not in self._fleet.instances.of(name):
                 return False
         return bool(classes)
 
-    def _can_judge(self, route: Route, node: Node) -> bool:
-        """Tell whether the fleet shows what a node now gets by a route."""
-        fleet = self._fleet
-        if not node.audited or node.name in self._frozen or fleet.catalogs.doubt:
-            return False
-        if route.via != "query":
-            # A copy whose export is gone or renamed stays until the node's next run.
-            return (node, route.type, route.container) not in self._untraced_copies
-        assert route.container
-        if node.name in self._without_answers:
-            return False
-        if node not in fleet.collectors.compiled:
-            name, environment = route.container.code_name, node.environment
+    def not_compared(self, route: Route | None) -> int:
+        """Return the nodes on which nothing that comes by a route is compared."""
+        return self._frozen | (self._without_answers if route and route.query else 0)
+
+    def _may_still_return(self, delivery: Delivery) -> int:
+        """Return the nodes whose query, with its unknown answer, may still bring a delivery."""
+        return self._unanswered(delivery.route) if delivery.exporter in self._active else 0
+
+    def _find_unanswered(self, route: Route | None) -> int:
+        """Return the earlier receivers of a query's route whose answer is not known now."""
+        if not (route and route.query):
+            return 0
+        nodes = self._active_nodes(union(old.receivers for old in self._old_routes[route]))
+        return self.after.node_set(n.name for n in nodes if not self._knows_answer(route, n))
+
+    def _knows_answer(self, route: Route, node: Node) -> bool:
+        """Tell whether it is known what a route's query, or any in its place, returns to a node."""
+        fleet, container = self._fleet, route.container
+        assert container
+        if node not in fleet.collectors.compiled and runs_container(fleet, node, container):
+            name, environment = container.code_name, node.environment
             is_shown = fleet.manifests.shows(environment, name)
             if not is_shown or fleet.manifests.unreadable_in([environment], [name]):
                 return False
-        for run in self._query_runs.get((node, route.container), ()):
+        by_query = self._query_runs[node, container]
+        for run in by_query.get(route.query) or chain(*by_query.values()):
             is_known = not run.answer.refusal if route.has_node_rows else run.answer.knows_exports
             if not (is_known and run.is_certain):
                 return False
         return True
 
     @cached_property
-    def _untraced_copies(self) -> set[tuple[Node | None, str, Ref | None]]:
-        """Return the node, type and container of each copy whose export is not known."""
-        untraced = set()
-        for _, node, copy, collected_at in self._fleet.copies.untraced:
-            assert copy
-            untraced.add((node, copy.type, masked_container(collected_at.container)))
-        return untraced
+    def _query_runs(self) -> dict[object, dict[object, list[QueryRun]]]:
+        """Today's runs, by their node and container, and then by their query."""
+        by_place: dict[object, dict[object, list[QueryRun]]] = defaultdict(dict)
+        for query, runs in self.after.query_runs.items():
+            assert query
+            for run in runs:
+                by_place[run.node, query[0]].setdefault(query, []).append(run)
+        return by_place
 
-    @cached_property
-    def _query_runs(self) -> dict[tuple[Node, Ref | None], list[QueryRun]]:
-        runs = self._fleet.queries.runs
-        return grouped(runs, lambda run: (run.node, masked_container(run.collected_at.container)))
-
-    def _is_missed(self, route: Route, node: Node) -> bool:
+    def is_missed(self, route: Route, certname: str) -> bool:
         """Tell whether a loss matters. That of an own export does only while it is exported."""
         if route.via != OWN:
             return True
         verdicts = set()
-        for export in self._own_exports_like(route, node):
+        for export in self._own_exports_like(route, self._active[certname]):
             if export.family.declared_in == route.declared_in:
                 verdicts.add(self._fleet.self_collection(export))
         return verdicts == {NO}
 
     def _collects_its_own(self, route: Route, node: Node) -> bool:
         """Tell whether the collector or query gets its own node's export, as a lone peer's does."""
-        if route.via == "query":
-            for run in self._query_runs.get((node, route.container), ()):
-                code, exports = masker().mask(run.collected_at.collector), run.answer.exports
-                if route.collector.startswith(code) and any(e.node is node for e in exports):
-                    return True
-            return False
+        if route.query:
+            runs = self._query_runs[node, route.container].get(route.query, ())
+            return any(export.node is node for run in runs for export in run.answer.exports)
         for export in self._own_exports_like(route, node):
             if self._fleet.self_collection(export) is NO:
                 continue
@@ -277,12 +332,35 @@ class Losses:
                 yield export
 
 
-def _applying_nodes(delivery: Delivery) -> int:
-    return 0 if delivery.query else delivery.receivers
+class _Supply:
+    """The nodes that now get anything that is no leak, and those that get something new."""
 
+    def __init__(self, before: Sharing, after: Sharing, in_before: Counterparts) -> None:
+        self.by_route: dict[Route, int] = defaultdict(int)
+        self.by_collector: dict[object, int] = defaultdict(int)
+        self.gained_from: dict[object, int] = defaultdict(int)  # by type, target and exporter
+        self._gained_by_new_route: dict[object, int] = defaultdict(int)
+        self._after, old_routes = after, before.by_route()
+        for route, deliveries in after.by_route().items():
+            had_route = union(old.receivers for old in old_routes.get(route, ()))
+            for delivery in deliveries:
+                name = delivery.export_name
+                supplied = delivery.receivers & ~before.leaked[name]
+                if route.has_node_rows:
+                    # Queries about different things return rows about the same node.
+                    gained = supplied & ~in_before.nodes_with(delivery)
+                else:
+                    gained = supplied & ~union(before.receivers[name, via] for via in VIAS)
+                    self.gained_from[route.type, route.target, delivery.exporter] |= gained
+                self.by_route[route] |= supplied
+                self.by_collector[_collector_key(route)] |= supplied
+                self._gained_by_new_route[_successor_key(route)] |= gained & ~had_route
 
-def _querying_nodes(delivery: Delivery) -> int:
-    return delivery.receivers if delivery.query else 0
+    def with_successor_of(self, route: Route) -> int:
+        """Return the nodes on which a new route has taken the place of an earlier one."""
+        nodes = self._gained_by_new_route[_successor_key(route)]
+        # Rows about nodes have no declaration to rename, so the query itself must have gone.
+        return nodes & ~self._after.nodes_by_query[route.query] if route.has_node_rows else nodes
 
 
 def _collector_key(route: Route) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Describes which nodes have which exports, and compares two such descriptions.
+"""Describes which nodes have which exports, for `losses` to compare with another time.
 
 A `Sharing` goes by names, so that `report` can store it and two fleets can be compared. A fleet can
 have millions of flows, so a set of nodes is an integer: bit N stands for `Sharing.nodes[N]`.
@@ -20,6 +20,7 @@ from pdbaudit.fleet.exports import Export, Family, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import UNKNOWN_COLLECTOR, CollectedAt, Copy, Flow, Flows
 from pdbaudit.fleet.locations import Location
+from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     Ref,
@@ -29,7 +30,7 @@ from pdbaudit.puppet.resources import (
 
 GAINS, LOSES, CHANGES = "gains", "loses", "changes"
 OWN = "own"  # the `via` of an export that its own node applies
-_NO_COPY = Copy("", "", {})
+VIAS = ("collector", "query", OWN)
 
 Digest = Callable[..., str]  # a keyed hash of its arguments
 # What names a query from one version of the code to the next: its container and its code.
@@ -118,7 +119,7 @@ class Sharing:
     # Where a define collects: each class around its instance, with the nodes where that holds.
     classes_around: dict[Route, dict[str, int]] = field(default_factory=dict)
     # A state does not keep these.
-    senders: dict[_Query, int] = field(default_factory=dict)  # of each query, answered or not
+    query_runs: dict[_Query, list[QueryRun]] = field(default_factory=dict)  # answered or not
     collector_locations: dict[Route, Location | None] = field(default_factory=dict)
     flows: Flows = field(default_factory=Flows.of)
 
@@ -140,17 +141,30 @@ class Sharing:
     @cached_property
     def nodes_by_query(self) -> dict[_Query, int]:
         """Return the nodes that are known to send each query."""
-        nodes = defaultdict(int, self.senders)
+        nodes: dict[_Query, int] = defaultdict(int)
+        for query, runs in self.query_runs.items():
+            nodes[query] = self.node_set(run.node.name for run in runs)
         for delivery in self.deliveries:
             if delivery.query:
                 nodes[delivery.query] |= delivery.receivers
         return nodes
 
-    def nodes_by_export(self, nodes_of: Callable[[Delivery], int]) -> defaultdict[object, int]:
-        """Return, for each `export_name`, the nodes that `nodes_of` picks from its deliveries."""
-        nodes: defaultdict[object, int] = defaultdict(int)
+    @cached_property
+    def receivers(self) -> dict[object, int]:
+        """Return the nodes that have each export, by its `export_name` and their `via`."""
+        nodes: dict[object, int] = defaultdict(int)
         for delivery in self.deliveries:
-            nodes[delivery.export_name] |= nodes_of(delivery)
+            nodes[delivery.export_name, delivery.via] |= delivery.receivers
+        return nodes
+
+    @cached_property
+    def leaked(self) -> dict[object, int]:
+        """Return, for each `export_name`, the nodes that should not have that export."""
+        nodes: dict[object, int] = defaultdict(int)
+        for delivery in self.deliveries:
+            nodes[delivery.export_name] |= delivery.leaked
+            # A leaked copy that outlives its export has no exporter, and is still a leak.
+            nodes[delivery.type, delivery.title, ""] |= delivery.leaked
         return nodes
 
     def collecting_code(self) -> set[str]:
@@ -183,32 +197,6 @@ def union(node_sets: Iterable[int]) -> int:
     return nodes
 
 
-class SharingChange(NamedTuple):
-    """Some nodes gain or lose an export, or keep it with other parameters."""
-
-    kind: str  # GAINS, LOSES or CHANGES
-    delivery: Delivery  # the earlier one for a loss, and else the later one
-    nodes: int
-    old_content: str = ""  # for CHANGES
-
-
-def compare_sharing(before: Sharing, after: Sharing) -> Iterator[SharingChange]:
-    """Yield every gain, loss and change. Both sharings must number their nodes alike."""
-    had, has = Counterparts(after, before), Counterparts(before, after)
-    for delivery in after.deliveries:
-        gained = delivery.receivers
-        for content, nodes in had.versions_of(delivery):
-            gained &= ~nodes
-            is_changed = content and delivery.content and content != delivery.content
-            if is_changed and nodes & delivery.receivers:
-                yield SharingChange(CHANGES, delivery, nodes & delivery.receivers, content)
-        if gained:
-            yield SharingChange(GAINS, delivery, gained)
-    for delivery in before.deliveries:
-        if lost := delivery.receivers & ~has.nodes_with(delivery):
-            yield SharingChange(LOSES, delivery, lost)
-
-
 class Counterparts:
     """Finds what stands for a delivery of one sharing in the `other` sharing.
 
@@ -227,26 +215,28 @@ class Counterparts:
             by_content[delivery.content] |= delivery.receivers
 
     def nodes_with(self, delivery: Delivery) -> int:
-        return union(nodes for _, nodes in self.versions_of(delivery))
+        """Return the nodes that the other sharing shows to have it from the same exporter."""
+        return union(nodes for _, nodes in self._versions_from(delivery.exporter, delivery))
 
     def versions_of(self, delivery: Delivery) -> Iterator[tuple[str, int]]:
         """Yield each content that the other sharing has for it, with the nodes that have that."""
-        by_exporter = self._index.get((delivery.via, delivery.type, delivery.title), {})
         # A copy whose export is gone, or has come back, is still the same copy.
-        for exporter in [delivery.exporter, ""] if delivery.exporter else by_exporter:
-            by_query = by_exporter.get(exporter, {})
-            yield from by_query.get(delivery.query, {}).items()
-            if not delivery.query:
-                continue
-            without_query = delivery.receivers & ~self._other.nodes_by_query[delivery.query]
-            for query, by_content in by_query.items() if without_query else ():
-                for content, nodes in by_content.items():
-                    yield content, nodes & without_query & ~self._own.nodes_by_query[query]
+        exporters = [delivery.exporter, ""] if delivery.exporter else self._by_exporter(delivery)
+        for exporter in exporters:
+            yield from self._versions_from(exporter, delivery)
 
+    def _by_exporter(self, delivery: Delivery) -> dict[str, dict[_Query, dict[str, int]]]:
+        return self._index.get((delivery.via, delivery.type, delivery.title), {})
 
-def compiled_in_only_one(old: Fleet, new: Fleet) -> set[str]:
-    """Return the nodes whose queries cannot be compared: a compile shows more than manifests do."""
-    return set(certnames(old.collectors.compiled)) ^ set(certnames(new.collectors.compiled))
+    def _versions_from(self, exporter: str, delivery: Delivery) -> Iterator[tuple[str, int]]:
+        by_query = self._by_exporter(delivery).get(exporter, {})
+        yield from by_query.get(delivery.query, {}).items()
+        if not delivery.query:
+            return
+        without_query = delivery.receivers & ~self._other.nodes_by_query[delivery.query]
+        for query, by_content in by_query.items() if without_query else ():
+            for content, nodes in by_content.items():
+                yield content, nodes & without_query & ~self._own.nodes_by_query[query]
 
 
 def describe_sharing(
@@ -267,33 +257,25 @@ def describe_sharing(
         own = own_flows(fleet, fleet.exports.active)
         flows = Flows.joined([fleet.copies.traced, fleet.copies.untraced, fleet.queries.flows, own])
     sharing = Sharing(list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)])), flows=flows)
-    code_at = cache(lambda collected_at: name_code(collected_at, digest))
-    for collected_at, runs in grouped(fleet.queries.runs, lambda run: run.collected_at).items():
-        senders = sharing.node_set(run.node.name for run in runs)
-        query = code_at(collected_at)
-        sharing.senders[query] = sharing.senders.get(query, 0) | senders
+    code_at = cache(partial(_name_code, digest=digest))
+    sharing.query_runs = grouped(fleet.queries.runs, lambda run: code_at(run.collected_at))
     leaked_now = dict(leaks.receiver_bits(sharing.nodes)) if leaks else {}
-    leaked_before = earlier.nodes_by_export(lambda delivery: delivery.leaked)
-    lasting_target = cache(lambda family: _lasting_target(fleet, family))
+    lasting_target = cache(partial(_lasting_target, fleet))
 
     labels = _label_flows(flows, digest)
     for label, receivers in flows.receiver_bits_by(labels, sharing.nodes):
         (origin, content, collected_at), rows = label, labels.groups[label]
         title = digest(origin.type, origin.title) if digest else origin.title
-        if not isinstance(origin, Export):
-            untraced = Delivery(origin.type, "", title, "", content, None, receivers, 0, rows)
-            sharing.deliveries.append(untraced)
-            continue
-        family, exporter = origin.family, origin.node.name
-        declaration = origin.type, lasting_target(family), family.declared_in
-        route = Route(*declaration, *code_at(collected_at), collected_at.via)
-        leaked = leaked_now.get(origin, 0) | leaked_before.get((origin.type, title, exporter), 0)
-        names = origin.type, family.target, title, exporter
-        content = "" if route.via == OWN else content
-        sharing.deliveries.append(
-            Delivery(*names, content, route, receivers, receivers & leaked, rows)
-        )
-        sharing.collector_locations.setdefault(route, collected_at.location)
+        target, exporter, route = "", "", None
+        if isinstance(origin, Export):
+            family = origin.family
+            target, exporter = family.target, origin.node.name
+            declaration = origin.type, lasting_target(family), family.declared_in
+            route = Route(*declaration, *code_at(collected_at), collected_at.via)
+            sharing.collector_locations.setdefault(route, collected_at.location)
+        leaked = leaked_now.get(origin, 0) | earlier.leaked[origin.type, title, exporter]
+        export = origin.type, target, title, exporter, "" if collected_at.via == OWN else content
+        sharing.deliveries.append(Delivery(*export, route, receivers, receivers & leaked, rows))
     sharing.classes_around = _find_classes_around(fleet, sharing)
     return sharing
 
@@ -303,25 +285,23 @@ def _label_flows(
 ) -> Column[tuple[Export | Copy, str, CollectedAt]]:
     """Return each flow's export (or untraced copy), content and place of collection."""
 
-    def with_content(origin: Export | Copy, copy: Copy) -> tuple[Export | Copy, str]:
+    def with_content(origin: Export | Copy, copy: Export | Copy) -> tuple[Export | Copy, str]:
         if digest is None:
-            parameters = origin.parameters if copy is _NO_COPY else copy.parameters
             # As JSON, 1, 1.0 and true differ, as they do to a template.
-            return origin, json.dumps(parameters, sort_keys=True, default=str)
+            return origin, json.dumps(copy.parameters, sort_keys=True, default=str)
         if isinstance(origin, Export):
             title = digest(origin.type, origin.title)
             values = copy.parameters if isinstance(origin, NodeRow) else origin.parameters
             return origin, digest(title, origin.node.name, values)
         return origin, ""
 
-    copies = flows.copy.mapped(lambda copy: copy, missing=_NO_COPY)
-    contents = flows.origin.combined(copies, with_content)
+    contents = flows.origin.combined(flows.received, with_content)
     labels = contents.combined(flows.collected_at, lambda content, place: (*content, place))
     # `combined` can list one label twice, and `mapped` merges those.
     return labels.mapped(lambda label: label)
 
 
-def name_code(collected_at: CollectedAt, digest: Digest | None = None) -> tuple[Ref | None, str]:
+def _name_code(collected_at: CollectedAt, digest: Digest | None) -> tuple[Ref | None, str]:
     """Return a collector's or a query's container and code, as a route names them."""
     code = masker().mask(collected_at.collector)
     if collected_at.query:

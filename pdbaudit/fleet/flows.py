@@ -176,11 +176,12 @@ class Flows:
     @property
     def origin(self) -> Column[Export | Copy]:
         """Each row's export, or its copy if the export is not known."""
-        if self.export.is_complete:
-            return self.export
-        columns: list[Column[Export | Copy]] = [self.export, self.copy]
-        table, (exports, copies) = Column.with_one_table(*columns)
-        return Column(table, np.where(exports != 0, exports, copies))
+        return _first_present(self.export, self.copy)
+
+    @property
+    def received(self) -> Column[Export | Copy]:
+        """Each row's copy, or its export if the receiver holds no copy, as with a query."""
+        return _first_present(self.copy, self.export)
 
     # Filtering it.
 
@@ -331,6 +332,14 @@ class Flows:
             is_reached[bits[rows]] = True
             packed = np.packbits(is_reached, bitorder="little").tobytes()
             yield label, int.from_bytes(packed, "little")
+
+
+def _first_present(first: Column[K], second: Column[K]) -> Column[K]:
+    """Return the first column, with the second one's value in each row where it has none."""
+    if first.is_complete:
+        return first
+    table, (firsts, seconds) = Column.with_one_table(first, second)
+    return Column(table, np.where(firsts != 0, firsts, seconds))
 
 
 def _certname(node: Node) -> str:

@@ -105,7 +105,7 @@ class DifferenceText:
         if difference.resources:
             totals["resources"] = sum(difference.resources.counts.values())
         totals["stops"] = len({stop.node for stop in difference.stops if stop.certain})
-        totals["leaks_ended"] = totals[LOSES] + totals[f"{LOSES}_own"] - len(difference.wanted_lost)
+        totals["leaks_ended"] = difference.leaks_ended
         return totals
 
     def _describe_stops(self, stops: list[Stop]) -> str:

@@ -7,23 +7,21 @@ No single audit can see a collapse, since every catalog is valid.
 import hmac
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import NamedTuple
 
 from pdbaudit.audit.result import Audit
-from pdbaudit.changes.losses import Losses, find_leaked_flows
+from pdbaudit.changes.losses import SharingChange, SharingDifference, find_leaked_flows
 from pdbaudit.changes.sharing import (
     CHANGES,
     GAINS,
     LOSES,
     OWN,
+    VIAS,
     Route,
     Sharing,
-    compare_sharing,
     describe_sharing,
-    name_code,
     own_flows,
     union,
 )
@@ -42,7 +40,6 @@ from pdbaudit.report.state import (
 )
 
 MEMORY = timedelta(days=30)
-_VIAS = ("collector", "query", OWN)
 _CHANGE_NAMES = {GAINS: "gained", LOSES: "lost", CHANGES: "changed"}
 
 
@@ -112,7 +109,7 @@ def code_that_collected(records: Sequence[RememberedSharing], selection: Selecti
     names = set()
     for record in records:
         if record.basis.selection == selection:
-            last = dict.fromkeys(_VIAS, record)
+            last = dict.fromkeys(VIAS, record)
             names |= _expected_sharing(last, _nodes_in([record])).collecting_code()
     return names
 
@@ -143,16 +140,10 @@ def _last_by_via(
 
 def _expected_sharing(last: Mapping[str, RememberedSharing], nodes: list[str]) -> Sharing:
     """Return what the nodes had at the last run, together with what they already missed then."""
-    expected = Sharing(nodes)
+    parts = []
     for via, record in last.items():
-        for stored in (record.held, record.missed):
-            part = load_sharing(stored, nodes, via)
-            expected.deliveries += part.deliveries
-            for route, nodes_by_class in part.classes_around.items():
-                held = expected.classes_around.setdefault(route, {})
-                for name, on_nodes in nodes_by_class.items():
-                    held[name] = held.get(name, 0) | on_nodes
-    return expected
+        parts += [(via, record.held), (via, record.missed)]
+    return load_sharing(parts, nodes)
 
 
 def _why_not_alike(then: SharingBasis, now: SharingBasis) -> str:
@@ -216,22 +207,13 @@ class SharingChanges:
                 without_answers.add(run.node.name)
 
         self.since = alike["collector"].at if alike else None
-        self.queries_since = alike["query"].at if "query" in alike else None
         self.not_compared = self._explain_no_comparison(records, alike, basis)
-        self.changes: list[FlowChange] = []
-        # The nodes that shared nothing then, and those that share nothing now.
-        self.new_nodes: set[str] = set()
-        self.gone_nodes: set[str] = set()
+        self.changes = self._count_changes(alike, uncompiled) if alike else []
         held = store_sharing(self._sharing)
-        if old := alike.get("collector"):
-            self._count_changes(old, "collector", without_catalog)
-            self.new_nodes = set(held.nodes) - set(old.held.nodes)
-            self.gone_nodes = set(old.held.nodes) - set(held.nodes)
-        if old := alike.get("query"):
-            unknown = [*without_catalog, *without_answers, *old.without_answers]
-            self._count_changes(old, "query", unknown)
+        # These shared nothing at the last run.
+        self.new_nodes = set(held.nodes) - set(alike["collector"].held.nodes if alike else ())
 
-        self._losses = Losses(self._expected, self._sharing, audit.fleet, uncompiled)
+        self._difference = SharingDifference(self._expected, self._sharing, audit.fleet, uncompiled)
         self.collapses: list[Collapse] = []
         self.recovered: list[str] = []
         known: dict[Route, RememberedCollapse] = {}
@@ -255,20 +237,18 @@ class SharingChanges:
         self.records.append(record)
 
     def name_nodes(self, nodes: set[str]) -> list[str]:
-        """Return the certnames, first those that came or went, so that no cut hides them."""
+        """Return the certnames, first those that are new, so that no cut hides them."""
         new = [f"{name} (new)" for name in sorted(nodes & self.new_nodes)]
-        gone = [f"{name} (shares nothing now)" for name in sorted(nodes & self.gone_nodes)]
-        return new + gone + sorted(nodes - self.new_nodes - self.gone_nodes)
+        return new + sorted(nodes - self.new_nodes)
 
     def _digest(self, *parts: object) -> str:
         text = json.dumps(parts, sort_keys=True, default=str)
         return hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
 
-    @cached_property
-    def _query_places(self) -> dict[object, str]:
-        """The file and line of each query that is sent today, by `Route.query`."""
-        places = dict.fromkeys(run.collected_at for run in self._fleet.queries.runs)
-        return {name_code(at, self._digest): str(at.location) for at in places}
+    def _query_at(self, route: Route) -> str:
+        """Return the file and line of a route's query, or "" if no node sends it today."""
+        runs = self._sharing.query_runs.get(route.query)
+        return str(runs[-1].collected_at.location) if runs else ""
 
     def _describe_selected(self, audit: Audit, uncompiled: set[str]) -> Sharing:
         selected = audit.selected
@@ -304,14 +284,24 @@ class SharingChanges:
             f"source: the last run was made {then}, and this one {now}."
         )
 
-    def _count_changes(self, old: RememberedSharing, via: str, unknown: Iterable[str]) -> None:
-        """Add to `changes` the flows by this `via`, but for those to the `unknown` nodes."""
-        sharing = self._sharing
-        left_out = sharing.node_set([*old.without_catalog, *unknown])
-        changes = []
-        for change in compare_sharing(load_sharing(old.held, sharing.nodes, via), sharing):
-            if change.delivery.via == via and change.nodes & ~left_out:
-                changes.append(change._replace(nodes=change.nodes & ~left_out))
+    def _count_changes(
+        self, alike: Mapping[str, RememberedSharing], uncompiled: set[str]
+    ) -> list[FlowChange]:
+        """Return how the flows changed since these runs, but for those that they did not see."""
+        sharing, without_answers = self._sharing, set(uncompiled)
+        if old := alike.get("query"):
+            without_answers.update(old.without_answers, old.without_catalog)
+        before = load_sharing([(via, old.held) for via, old in alike.items()], sharing.nodes)
+        frozen = alike["collector"].without_catalog
+        difference = SharingDifference(before, sharing, self._fleet, without_answers, frozen)
+        counted: list[FlowChange] = []
+        for via in ("collector", "query"):
+            if via in alike:
+                changes = [change for change in difference.changes if change.delivery.via == via]
+                counted += self._count_by_subject(changes, via)
+        return counted
+
+    def _count_by_subject(self, changes: list[SharingChange], via: str) -> Iterator[FlowChange]:
         by_subject = grouped(changes, lambda change: (change.delivery.type, change.delivery.target))
         for subject in sorted(by_subject):
             moves = {}
@@ -320,13 +310,13 @@ class SharingChanges:
                 moves[name] = MovedFlows(
                     flows=sum(change.nodes.bit_count() for change in moved),
                     exporters={change.delivery.exporter for change in moved} - {""},
-                    receivers=set(sharing.certnames(union(change.nodes for change in moved))),
+                    receivers=set(self._sharing.certnames(union(change.nodes for change in moved))),
                 )
-            self.changes.append(FlowChange(*subject, via, moves))
+            yield FlowChange(*subject, via, moves)
 
     def _find_collapses(self, known: dict[Route, RememberedCollapse]) -> None:
         """Fill `collapses` and `recovered`, given the collapses that were open at the last run."""
-        lacking = {loss.route: set(loss.nodes) for loss in self._losses.left_with_nothing}
+        lacking = {loss.route: set(loss.nodes) for loss in self._difference.left_with_nothing}
         exports = grouped(self._fleet.exports.active, lambda e: (e.type, e.family.declared_in))
         routes = self._sharing.by_route()
         collected = {route.declaration for route in routes if route.via != OWN}
@@ -334,7 +324,8 @@ class SharingChanges:
         for route in dict.fromkeys([*lacking, *known]):
             old = known.get(route) or RememberedCollapse(route, (), None)
             nodes = lacking.get(route, set())
-            nodes |= set(old.nodes).intersection(self._losses.unknown.get(route, ()))
+            unjudged = self._sharing.certnames(self._difference.unknown.get(route, 0))
+            nodes |= set(old.nodes).intersection(unjudged)
             declared = exports.get((route.type, route.declared_in), ())
             is_exported = any(route.target in ("", export.family.target) for export in declared)
             if old.since and not is_exported and self._now - old.since > MEMORY:
@@ -342,8 +333,7 @@ class SharingChanges:
             if nodes or (not old.nodes and _reaches_nobody(old, collected)):
                 is_new = old.since is None or not nodes.issubset(old.nodes)
                 since = old.since or self._now
-                query_at = self._query_places.get(route.query, "")
-                names = tuple(sorted(nodes))
+                names, query_at = tuple(sorted(nodes)), self._query_at(route)
                 self.collapses.append(Collapse(route, names, since, is_new, is_exported, query_at))
             elif old.since and route.has_node_rows:
                 # All queries' rows have one declaration, so only this query can show a recovery.
@@ -354,24 +344,35 @@ class SharingChanges:
 
     def _describe_partial_losses(self, known: dict[Route, RememberedCollapse]) -> list[str]:
         """Return a sentence for each route that lost wanted flows, besides those of a collapse."""
-        collapsed = {route: set(collapse.nodes) for route, collapse in known.items()}
-        for collapse in self.collapses:
-            collapsed.setdefault(collapse.route, set()).update(collapse.nodes)
+        told: dict[Route | str, set[str]] = defaultdict(set)  # by route, and by type
+        collapses: list[Collapse | RememberedCollapse] = [*known.values(), *self.collapses]
+        for collapse in collapses:
+            told[collapse.route].update(collapse.nodes)
+            told[collapse.route.type].update(collapse.nodes)
+        # A copy that had outlived its export has no route, and is known only by its type.
+        lost: dict[Route | str, int] = defaultdict(int)
+        for _, delivery, nodes, _ in self._difference.wanted_lost:
+            lost[delivery.route or delivery.type] |= nodes
+
         sentences = []
-        for route, nodes in self._losses.wanted_lost():
-            if others := sorted(nodes - collapsed.get(route, set())):
-                sentence = f"{some(others)} lost some {route.exports}"
-                if query_at := self._query_places.get(route.query):
-                    sentence += f", from the query at {query_at}"
-                sentences.append(sentence)
+        for what in sorted(lost, key=lambda what: isinstance(what, str)):
+            names = set(self._sharing.certnames(lost[what])) - told[what]
+            exports = what
+            if isinstance(what, Route):
+                names = {name for name in names if self._difference.is_missed(what, name)}
+                told[what.type] |= names
+                query_at = self._query_at(what)
+                exports = what.exports + (f", from the query at {query_at}" if query_at else "")
+            if names:
+                sentences.append(f"{some(sorted(names))} lost some {exports}")
         return sentences
 
     def _still_missed(self) -> Sharing:
         """Return what collapsed and unjudged nodes had before, so that the next run looks again."""
         expected = self._expected
         waiting: dict[Route | None, int] = defaultdict(int)
-        for route, unjudged in self._losses.unknown.items():
-            waiting[route] |= expected.node_set(unjudged)
+        for route, unjudged in self._difference.unknown.items():
+            waiting[route] |= unjudged
         for collapse in self.collapses:
             waiting[collapse.route] |= expected.node_set(collapse.nodes)
 

@@ -8,7 +8,8 @@ set is stored with the exporter's own bit filled in, and that bit is cleared on 
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, TextIO
@@ -248,9 +249,15 @@ def store_sharing(sharing: Sharing) -> StoredSharing:
     return StoredSharing(list(positions), texts, groups, classes_around)
 
 
-def load_sharing(stored: StoredSharing, certnames: list[str], via: str) -> Sharing:
-    """Return what is stored of one `via`, with the nodes numbered as in `certnames`."""
+def load_sharing(parts: Iterable[tuple[str, StoredSharing]], certnames: list[str]) -> Sharing:
+    """Return one `via` of each stored sharing, with the nodes numbered as in `certnames`."""
     sharing = Sharing(certnames)
+    for via, stored in parts:
+        _add_stored(sharing, stored, via)
+    return sharing
+
+
+def _add_stored(sharing: Sharing, stored: StoredSharing, via: str) -> None:
     new_numbers = [sharing.bit_numbers[certname] for certname in stored.nodes]
     node_sets = [_renumber(_decode_node_set(text), new_numbers) for text in stored.node_sets]
     for group in stored.groups:
@@ -264,8 +271,7 @@ def load_sharing(stored: StoredSharing, certnames: list[str], via: str) -> Shari
             sharing.deliveries.append(Delivery(*export, group.route, receivers, leaked))
     for route, name, position in stored.classes_around:
         if route.via == via:
-            sharing.classes_around.setdefault(route, {})[name] = node_sets[position]
-    return sharing
+            sharing.classes_around.setdefault(route, defaultdict(int))[name] |= node_sets[position]
 
 
 def _possible_receivers(sharing: Sharing, route: Route | None, exporter: str) -> int:

@@ -9,6 +9,8 @@ from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
 from tests.support.site_case import SiteCase
 
+HOSTS = 'resources[title] { type = "Host" and exported = true }'
+
 
 class Change:
     """Two fleets, which `diff` and `report` must judge alike."""
@@ -30,6 +32,15 @@ class Change:
         assert ("Collapsed" in pdbaudit(*report, new).stdout) == bool(nodes)
         assert diff.exit_code == 1 or not nodes
         return nodes
+
+    def fails_on_loss(self, *args):
+        """Return whether `diff --fail-on loss` exits 1, and check that `report` agrees."""
+        old, new, args = self.old.archive(), self.new.archive(), ("--fail-on", "loss", *args)
+        report = "report", "--dir", self.folder / "reports", *args, "--from"
+        pdbaudit(*report, old)
+        fails = pdbaudit("diff", old, new, *args).exit_code == 1
+        assert (pdbaudit(*report, new).exit_code == 1) == fails
+        return fails
 
 
 @pytest.fixture
@@ -74,14 +85,71 @@ def test_the_last_of_a_pool_counts_unless_it_is_renamed_or_no_longer_asked_for(
 
 @pytest.mark.parametrize(("queried_before", "nodes"), [(True, ["lb"]), (False, [])])
 def test_only_a_new_query_takes_the_place_of_a_collector(change, queried_before, nodes):
-    query = 'resources[title] { type = "Host" and exported = true }'
     old_balancer, _ = pool(change.old)
     new_balancer, _ = pool(change.new, taken="")
     new_balancer.include("reader")
     if queried_before:
         old_balancer.include("reader")
-    change.new.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    change.new.manifest("reader", f"class reader {{ $rows = puppetdb_query('{HOSTS}') }}")
     assert change.left_with_nothing("--manifests", change.new.code()) == nodes
+
+
+@pytest.mark.parametrize(
+    ("balancer", "fails"), [("narrower", True), ("gone", False), ("without a catalog", False)]
+)
+def test_only_a_node_that_is_still_seen_can_lose_a_flow(change, balancer, fails):
+    for fleet in (change.old, change.new):
+        narrowed, exports = pool(fleet, taken="ab" if fleet is change.old else "a")
+        fleet.host("other").collect(exports.values(), inside="monitor")
+    if balancer == "gone":
+        change.new.hosts.remove(narrowed)
+    elif balancer == "without a catalog":
+        narrowed.compiled = None
+    assert change.fails_on_loss() == fails
+    states = change.old.archive(), change.new.archive()
+    assert "leaked flow" not in pdbaudit("diff", *states).stdout
+
+
+def test_a_query_in_the_place_of_a_collector_loses_nothing(change):
+    pool(change.old)
+    pool(change.new, taker=None)[0].include("reader")
+    change.new.manifest("reader", f"class reader {{ $rows = puppetdb_query('{HOSTS}') }}")
+    assert not change.fails_on_loss("--manifests", change.new.code())
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "exit_code"),
+    [
+        ("puppetdb_query(lookup('q'))", 3),
+        (f"""puppetdb_query('{HOSTS[:-1]} and title = "a" }}')""", 1),
+    ],
+)
+def test_an_answer_that_is_no_longer_known_is_neither_lost_nor_clean(change, afterwards, exit_code):
+    for fleet, call in ((change.old, f"puppetdb_query('{HOSTS}')"), (change.new, afterwards)):
+        pool(fleet)[0].include("reader")
+        fleet.manifest("reader", f"class reader {{ $rows = {call} }}")
+    code = "--old-manifests", change.old.code(), "--manifests", change.new.code()
+    result = pdbaudit(
+        "diff", change.old.archive(), change.new.archive(), *code, "--fail-on", "loss"
+    )
+    assert (result.exit_code, "loses" in result.stdout) == (exit_code, exit_code == 1)
+
+
+@pytest.mark.parametrize("is_leak", [False, True])
+def test_a_copy_that_outlived_its_export_is_lost_unless_it_leaked(tmp_path, is_leak):
+    def report(members, taken):
+        fleet = FleetBuilder(tmp_path)
+        hosts = [fleet.host("a"), fleet.host("b", "staging" if is_leak else "production")]
+        exports = [host.export("User", host.name) for host in hosts]
+        fleet.host("lb").collect(exports[:taken])
+        if members == 1:
+            hosts[1].remove("User", "b")
+        options = "--check", "cross-environment", "--fail-on", "loss"
+        return fleet.run("report", "--dir", tmp_path / "reports", *options).stdout
+
+    report(members=2, taken=2)
+    assert "lost some" not in report(members=1, taken=2)
+    assert ("lb lost some User." in report(members=1, taken=1)) != is_leak
 
 
 def pool_in_define(fleet, listens=("shop",), collects=True, taken="ab", profile="lb", members="ab"):

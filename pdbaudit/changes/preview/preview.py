@@ -18,11 +18,11 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import audit_fleet
 from pdbaudit.changes.difference import UNCHECKED_NODE, FleetDifference, Stop, Work, compare_fleets
 from pdbaudit.changes.findings import FindingShift
-from pdbaudit.changes.losses import Loss, Losses
+from pdbaudit.changes.losses import Loss, SharingDifference
 from pdbaudit.changes.preview.baseline import find_stored_secrets, name_parameters
 from pdbaudit.changes.preview.resources import Detail, compare_catalogs
 from pdbaudit.changes.preview.rounds import MOST_ROUNDS, Outcome, Rounds
-from pdbaudit.changes.sharing import OWN, compiled_in_only_one, describe_sharing
+from pdbaudit.changes.sharing import OWN
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun
 from pdbaudit.common.errors import CannotAuditError
@@ -147,6 +147,7 @@ def preview(
         caveats.insert(0, _PARTIAL.format(f"{len(left_out):,} of {count(len(audited), 'node')}"))
     not_checked = [*_find_newly_unchecked(before, after), *_find_unchecked_nodes(outcome)]
     not_checked += [*find_unreadable_code(after.fleet), *_find_unread_data(environments)]
+    not_checked += [item for item in difference.not_checked if item.forbids_exit_0]
     return replace(
         difference,
         shifts=[s for s in difference.shifts if not _is_due_to_old_catalogs(s, frozen, outcome)],
@@ -223,10 +224,8 @@ def _find_passing_losses(
 ) -> Iterator[Loss]:
     """Yield the losses of nodes that run before their exporters, and recover afterwards."""
     lasting = {loss.route: loss.nodes for loss in difference.left_with_nothing}
-    before = describe_sharing(difference.before, difference.leaks)
-    meanwhile = describe_sharing(first_run, earlier=before)
-    without_answers = compiled_in_only_one(difference.before, first_run)
-    for loss in Losses(before, meanwhile, first_run, without_answers, frozen).left_with_nothing:
+    meanwhile = SharingDifference.of_fleets(difference.before, first_run, difference.leaks, frozen)
+    for loss in meanwhile.left_with_nothing:
         nodes = sorted(set(loss.nodes).difference(lasting.get(loss.route, ())))
         # A node takes its own exports from the compile itself, and never waits for them.
         if nodes and loss.route.via != OWN:

@@ -31,9 +31,16 @@ from pdbaudit.common.secrets import Secret, secrets_in
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.classifier import Containment, Role, role_of
 from pdbaudit.fleet.exports import Export, NodeRow
-from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.queries import ReturnedRow
-from pdbaudit.puppet.resources import FRAGMENT, FRAGMENTS, RELATIONSHIPS, Ref, capitalised, strings
+from pdbaudit.puppet.resources import (
+    FRAGMENT,
+    FRAGMENTS,
+    RELATIONSHIPS,
+    Ref,
+    Resource,
+    capitalised,
+    strings,
+)
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.worker import Compiled
 from pdbaudit.sources.whole_catalogs import WireEdge, WireResource
@@ -41,7 +48,6 @@ from pdbaudit.sources.whole_catalogs import WireEdge, WireResource
 # These stand beside a resource's parameters, and no parameter can have such a name.
 _CONTAINERS, _EXPORTED, _SERVED = "contained in", "is exported", "file at source"
 _TAGS, _MISSING = "all tags", "missing source"
-_NO_ROW = Copy("", "", {})
 _LONGEST_FILE_SHOWN = 1 << 20
 
 
@@ -307,8 +313,7 @@ def _find_causes(difference: FleetDifference) -> dict[str, list[Cause]]:
     causes = defaultdict(list)
     for kind, moved in difference.moves:
         flows = moved.where(collected_at=lambda at: at.via == "query")
-        copies = flows.copy.mapped(lambda copy: copy, missing=_NO_ROW)
-        rows = flows.export.combined(copies, lambda export, row: (export, row))
+        rows = flows.export.combined(flows.received, lambda export, row: (export, row))
         for export, row in sorted(rows.distinct, key=lambda pair: pair[0].node):
             name = export.node.name
             cause = Cause(name, _explain(kind, export, row, before(name), after(name)))
@@ -318,7 +323,7 @@ def _find_causes(difference: FleetDifference) -> dict[str, list[Cause]]:
 
 
 def _explain(
-    kind: str, export: Export, row: Copy, before: Mapping[Ref, Any], after: Mapping[Ref, Any]
+    kind: str, export: Export, row: Resource, before: Mapping[Ref, Any], after: Mapping[Ref, Any]
 ) -> str:
     """Return what happened to a row's node, as the rest of a sentence that starts with its name."""
     is_about_node = export.ref == Ref("Node", export.node.name)
