@@ -10,7 +10,7 @@ The query is worked out for each node that sends it, and one of these holds:
 - PuppetDB refuses it, which stops the compile: for its syntax, as with `in []`,
   for a field that does not exist or a value of the wrong type, or for a regex.
 - It asks for a type or a class in another case than PuppetDB stores, which is
-  `Profile::Web`, or by a regex that no such name can match.
+  `Profile::Web`, or by a regex that misses every name for that reason.
 - It asks for a class or a define that neither the code nor any catalog has.
 - It compares with a variable that was not expanded, as in single quotes.
 - It, or a lambda over its rows, reads a parameter that the define or class does
@@ -45,7 +45,7 @@ from typing import NamedTuple
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, lowered
 from pdbaudit.checks.findings import Occurrence, Severity
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import YES
+from pdbaudit.common.verdict import NO, YES
 from pdbaudit.common.wording import did_you_mean, nearest, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
@@ -56,8 +56,8 @@ from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.fleet.written_values import WrittenValues
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse
-from pdbaudit.puppet import regexes
 from pdbaudit.puppet.pql_syntax import FieldTest, Filter, Select, Subquery, UnanswerableQueryError
+from pdbaudit.puppet.regexes import postgres_search
 from pdbaudit.puppet.resources import Ref, capitalised, may_be_define
 
 _VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
@@ -299,12 +299,10 @@ class _JudgedQuery:
             return None
         if test.operator != "~":
             return self._judge_name(test.field, value)
-
-        pattern = regexes.compiled(value, _MAIN_CLASS)
-        may_be_main = test.field == "title" and (pattern is None or pattern.search(_MAIN_CLASS))
-        if may_be_main or not regexes.fails_by_case(value):
+        meant = self._known.missed_by_case(value, "class" if test.field == "title" else "type")
+        if meant is None:
             return None
-        why = f'no {test.field} can match "{value}", as PuppetDB stores names like "Profile::Web"'
+        why = f'no {test.field} matches "{value}", as PuppetDB stores names like "{meant}"'
         fix = "write each part of the name with only its first letter in capitals"
         return _Mistake(why, fix, value)
 
@@ -383,6 +381,15 @@ class _KnownCode:
         """Return the class or type that a name may be a typo of, as PuppetDB stores it."""
         close = nearest(name, (known for noun in nouns for known in self._names[noun]), 0.8)
         return capitalised(close) if close else None
+
+    def missed_by_case(self, pattern: str, noun: str) -> str | None:
+        """Return a name that a regex misses only by its case, if the regex matches no name."""
+        names = sorted(self._names[noun])
+        stored = [name if name == _MAIN_CLASS else capitalised(name) for name in names]
+        if any(postgres_search(pattern, name) is not NO for name in stored):
+            return None
+        in_any_case = "(?i)" + pattern.removeprefix("(?i)")
+        return next((name for name in stored if postgres_search(in_any_case, name) is YES), None)
 
     def why_it_may_lack(self, name: str) -> str:
         """Return why a class or define may be in code that the folders lack, or "" if it cannot."""

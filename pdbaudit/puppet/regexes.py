@@ -9,7 +9,6 @@ import re
 import string
 import warnings
 from functools import lru_cache
-from itertools import product
 
 from pdbaudit.common.verdict import MAYBE, Verdict, known
 from pdbaudit.puppet.pql_syntax import RejectedQueryError, UnanswerableQueryError
@@ -180,69 +179,3 @@ def _set_to_ruby(token: str) -> str:
 
 def _invalid(what: str) -> RejectedQueryError:
     return RejectedQueryError(f"has a regex that PostgreSQL refuses for {what}")
-
-
-# Whether a pattern can match a capitalised name, such as `Role::Web`.
-#
-# Someone reading such a name is in one of four states. Each piece of a pattern is turned into the
-# moves between states that it can make, and a pattern with no moves matches no name. Where this is
-# not exact it allows too many moves, so "cannot match" is certain.
-
-_Moves = set[tuple[str, str]]
-_STAY: _Moves = {(state, state) for state in ("start", "word", ":", "::")}
-_ANCHOR_MOVES: dict[str, _Moves] = {"^": {("start", "start")}, "$": {("word", "word")}}
-_TOO_COMPLEX = re.compile(r"\(\?[^:]|\\[^dw.:-]|\{(?!\d+,?\d*\})|[*+?}]\+")
-_MAX_GROUPS = 40
-
-
-def fails_by_case(pattern: str) -> bool:
-    """Return whether a pattern matches no capitalised name, but would if case were ignored."""
-    if _TOO_COMPLEX.search(pattern) or pattern.count("(") > _MAX_GROUPS:
-        return False
-    if compiled(pattern, "") is None:
-        return False
-    tokens = [match[0] for match in _TOKEN.finditer(pattern)]
-    if _moves_of_group(tokens[::-1], re.NOFLAG):
-        return False
-    return bool(_moves_of_group(tokens[::-1], re.IGNORECASE))
-
-
-def _moves_of_group(stack: list[str], flags: re.RegexFlag) -> _Moves:
-    """Pop tokens up to the `)` that closes the group, and return the moves of all its branches."""
-    earlier_branches: _Moves = set()
-    branch = _STAY
-    while stack and (token := stack.pop()) != ")":
-        if token == "|":
-            earlier_branches |= branch
-            branch = _STAY
-            continue
-        moves = _moves_of_group(stack, flags) if token[0] == "(" else _moves_of_token(token, flags)
-        if stack and stack[-1][0] in "*+?{":
-            moves = _repeat_moves(moves, quantifier=stack.pop())
-        branch = _chain_moves(branch, moves)
-    return earlier_branches | branch
-
-
-def _moves_of_token(token: str, flags: re.RegexFlag) -> _Moves:
-    if token in _ANCHOR_MOVES:
-        return _ANCHOR_MOVES[token]
-    moves: _Moves = set()
-    for character in re.findall(token, string.printable, flags):
-        if character == ":":
-            moves |= {("word", ":"), (":", "::")}
-            continue
-        if not character.islower():
-            moves |= {("start", "word"), ("::", "word")}
-        if not character.isupper():
-            moves.add(("word", "word"))
-    return moves
-
-
-def _repeat_moves(moves: _Moves, quantifier: str) -> _Moves:
-    while more := _chain_moves(moves, moves) - moves:
-        moves = moves | more
-    return moves | _STAY if quantifier.startswith(("*", "?", "{0")) else moves
-
-
-def _chain_moves(first: _Moves, second: _Moves) -> _Moves:
-    return {(start, end) for (start, a), (b, end) in product(first, second) if a == b}

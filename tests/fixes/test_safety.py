@@ -125,7 +125,9 @@ def test_a_datadir_that_is_only_on_the_server(fleet, staging):
     [
         ("hiera.yaml", "version: 5\nhierarchy: [", "does not parse"),
         ("hiera.yaml", "- a list", "holds no hash"),
-        ("hiera.yaml", "version: 5\nhierarchy: oops", "Puppet refuses"),
+        ("hiera.yaml", "version: 5\nhierarchy: oops", "no list of hashes"),
+        ("hiera.yaml", "version: 5\nhierarchy: [common]", "no list of hashes"),
+        ("data/common.yaml", "a: [", "does not parse"),
         ("data/common.yaml", "- a list", "holds no hash"),
         ("hiera.yaml", None, "broken symbolic link"),
         ("data/common.yaml", "# padding\n" * 450_000, "larger than"),
