@@ -2,15 +2,17 @@
 
 `ExpressionInputs` finds the facts and classes that evaluating may read, so that only those are
 fetched from PuppetDB. `find_origins` finds the parameters and Hiera keys that a value comes from,
-so that a finding can say where to change it.
+so that a finding can say where to change it. `TitleTemplate` finds the facts that an export's title
+is made of, and which of them a node lacked.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from pdbaudit.manifests.autoloader import Autoloader
+from pdbaudit.manifests.evaluation import Evaluation, Scope
 from pdbaudit.manifests.parser import string_parts
 from pdbaudit.manifests.syntax import (
     Body,
@@ -18,6 +20,7 @@ from pdbaudit.manifests.syntax import (
     Call,
     Condition,
     Constant,
+    Container,
     Expression,
     Fact,
     Loop,
@@ -27,12 +30,14 @@ from pdbaudit.manifests.syntax import (
     Variable,
     constant_text,
 )
+from pdbaudit.puppet.values import Unknown, Value, interpolated
 
 _NOT_FACTS = frozenset({"environment", "facts", "module_name", "server_facts"})
+_FROM_CERTNAME = ("trusted.certname", "trusted.hostname", "trusted.domain")
+_LOOKUPS = ("lookup", "hiera", "hiera_array", "hiera_hash")
+_MAX_VARIABLE_DEPTH = 4  # how many variables of a title are followed from one to the next
 
 _Item = Expression | Condition | None
-
-_LOOKUPS = ("lookup", "hiera", "hiera_array", "hiera_hash")
 
 
 class ExpressionInputs:
@@ -187,25 +192,27 @@ def _value_sources(
 
 def _variable_sources(variable: Variable, autoloader: Autoloader) -> Iterator[Origin | Expression]:
     """Yield the values assigned to a variable, or the parameter that it is."""
+    name, body = _find_setter(variable, autoloader)
+    if body and name in body.assignments:
+        yield from (assignment.value for assignment in body.assignments[name])
+    elif body and not body.outer:
+        yield Origin(name if name in body.parameters else "title", body)
+
+
+def _find_setter(variable: Variable, autoloader: Autoloader) -> tuple[str, Body | None]:
+    """Return a variable's own name, and the lambda, class or define that sets it, if any does."""
     owner, qualified, name = variable.name.removeprefix("::").rpartition("::")
-    body = autoloader.definition(owner.lower()) if qualified else variable.body
     if not qualified and variable.name.startswith("::"):
-        return
-    visited = set()
+        return name, None
+    body = autoloader.definition(owner.lower()) if qualified else variable.body
+    visited = set()  # Classes may inherit in a circle.
     while body and body not in visited:
         visited.add(body)
-        if name in body.assignments:
-            yield from (assignment.value for assignment in body.assignments[name])
-            return
-        if body.outer and name in body.parameters:
-            return
-        if name in body.parameters:
-            yield Origin(name, body)
-            return
-        if name in ("title", "name") and body.container.kind == "define" and not body.outer:
-            yield Origin("title", body)
-            return
+        is_title = name in ("title", "name") and body.container.kind == "define" and not body.outer
+        if is_title or name in body.assignments or name in body.parameters:
+            return name, body
         body = body.outer or (autoloader.definition(body.inherits) if body.inherits else None)
+    return name, None
 
 
 def variables_in(query: Expression | None) -> set[str]:
@@ -224,3 +231,92 @@ def variables_in(query: Expression | None) -> set[str]:
             for body in (expression.body, expression.body.outermost):
                 pending += [item.value for item in body.assignments.get(expression.name, ())]
     return {name.removeprefix("::") for name in names}
+
+
+class TitleTemplate:
+    """The title of an export as it is written. `facts` are the top-level facts in it.
+
+    An undefined fact interpolates as nothing, so `"ssh-${facts['ip6']}"` becomes "ssh-".
+    """
+
+    def __init__(self, title: Expression, autoloader: Autoloader) -> None:
+        self._autoloader = autoloader
+        self._parts = [(part, self._fact_path(part)) for part in self._split(title)]
+        self._paths = [path for _, path in self._parts if path]
+        self.facts = {path.partition(".")[0] for path in self._paths}
+
+    def missing_facts(self, title: str, certname: str, fact: Callable[[str], Value]) -> list[str]:
+        """Return the facts that a node lacks, if its stored `title` is empty where they stand.
+
+        `fact` returns the node's value for a dotted path, or None.
+        """
+        if all(fact(path) is not None for path in self._paths):
+            return []
+        evaluation = Evaluation(Scope(certname), self._autoloader, Body(Container("top")), "")
+        values, missing = [], {}
+        for position, (part, path) in enumerate(self._parts):
+            value = fact(path) if path else evaluation.value(part)
+            if path and value is None:
+                missing[position] = path
+            values.append(value)
+        for position in missing:
+            # Next to an unknown value, the title cannot show that the fact's place is empty.
+            neighbours = values[max(position - 1, 0) : position + 2]
+            if any(isinstance(value, Unknown) for value in neighbours):
+                return []
+        expected = interpolated(values)
+        fits = expected.could_be(title) if isinstance(expected, Unknown) else expected == title
+        return list(dict.fromkeys(missing.values())) if fits else []
+
+    def _fact_path(self, part: Expression, depth: int = _MAX_VARIABLE_DEPTH) -> str:
+        """Return the fact that a part reads, such as `networking.ip6`, or "" if it is none."""
+        if isinstance(part, Fact):
+            return part.name
+        if isinstance(part, Variable):
+            return self._variable_path(part, depth)
+        if not isinstance(part, Call) or part.name not in ("[]", "dig", "get"):
+            return ""
+        # A third argument of `get` is a default.
+        if not part.arguments or (part.name != "dig" and len(part.arguments) != 2):
+            return ""
+        steps = [self._fact_path(part.arguments[0], depth)]
+        for key in part.arguments[1:]:
+            if not (isinstance(key, Constant) and isinstance(key.value, str | int)):
+                return ""
+            steps.append(str(key.value))
+        path = ".".join(step for step in steps if step)
+        return path if steps[0] and path not in _FROM_CERTNAME else ""
+
+    def _variable_path(self, variable: Variable, depth: int) -> str:
+        """Return the fact that a variable is or is set to, or "" if it is none."""
+        name, body = _find_setter(variable, self._autoloader)
+        if body:
+            # Hiera may set a parameter otherwise, but then the stored title has no gap.
+            parameter = body.parameters.get(name)
+            value = parameter.default if parameter else self._only_assignment(variable)
+            return self._fact_path(value, depth - 1) if value and depth else ""
+        site = self._autoloader.main_manifests
+        if name in site.top_variables or name in site.node_variables:
+            return ""
+        # It may be set in a class whose code is not here.
+        is_inherited = variable.body.inherits and not variable.name.startswith("::")
+        is_qualified = name != variable.name.removeprefix("::")
+        is_built_in = name in _NOT_FACTS or name in ("title", "name")
+        return "" if is_inherited or is_qualified or is_built_in else name
+
+    def _split(self, title: Expression, depth: int = _MAX_VARIABLE_DEPTH) -> Iterator[Expression]:
+        """Yield the pieces of a title, expanding variables that hold a double-quoted string."""
+        value = self._only_assignment(title) if isinstance(title, Variable) else None
+        if isinstance(value, Quoted) and depth:
+            yield from self._split(value, depth - 1)
+        elif isinstance(title, Quoted):
+            for part in string_parts(title):
+                yield from self._split(part, depth)
+        elif not (isinstance(title, Constant) and title.value == ""):
+            yield title
+
+    def _only_assignment(self, variable: Variable) -> Expression | None:
+        """Return the expression assigned to a variable, or None unless there is exactly one."""
+        name, body = _find_setter(variable, self._autoloader)
+        assignments = body.assignments.get(name, []) if body else []
+        return assignments[0].value if len(assignments) == 1 else None

@@ -26,12 +26,11 @@ from pdbaudit.manifests.collectors import (
 )
 from pdbaudit.manifests.defines import Define
 from pdbaudit.manifests.evaluation import Evaluation, Scope
-from pdbaudit.manifests.inputs import ExpressionInputs
+from pdbaudit.manifests.inputs import ExpressionInputs, TitleTemplate
 from pdbaudit.manifests.layout import Layout, ManifestWarning, Module
 from pdbaudit.manifests.outline import Outlines
 from pdbaudit.manifests.references import References
 from pdbaudit.manifests.syntax import Body, Container, Declaration, Parameter
-from pdbaudit.manifests.titles import TitleTemplate
 from pdbaudit.manifests.unseen_queries import (
     SourceFile,
     UnseenQuery,

@@ -148,6 +148,22 @@ def test_the_odd_file_of_a_receiver_leads(fleet):
     assert start_lines(only_finding(fleet, "cross-environment")) == ["data/nodes/front2.yaml:1"]
 
 
+@pytest.mark.parametrize(("listed", "is_named"), [("web", True), ("other", False)])
+def test_the_key_that_lists_the_instances_of_a_define_is_named(fleet, listed, is_named):
+    host = fleet.host("n1")
+    watch = host.declare("Watch", "web", inside="client", line=3)
+    at = manifest_path("watch"), 2
+    host.add(watch, "Probe", "web", {"password": "Tr0mbone-invented-71"}, at, exported=True)
+    fleet.manifest("watch", "define watch ($secret) {\n@@probe { $title: password => $secret } }")
+    fleet.manifest(
+        "client", "class client {\n$all = lookup('watches')\ncreate_resources('watch', $all) }"
+    )
+    data = f"watches: {{{listed}: {{secret: x}}}}"
+    write_everywhere(fleet, {"hiera.yaml": HIERARCHY, "data/nodes/n1.yaml": data})
+    fix = only_finding(fleet, "exposed-secret")["fix"]
+    assert ("comes from watches in data/nodes/n1.yaml:1" in fix) is is_named
+
+
 def add_jobs(fleet, inner_title=None):
     """Add two nodes that declare the same job, and one of their own. Each job makes two exports."""
     director = fleet.host("director")

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.formats.dialect import SYNTAXES, Dialect
+from pdbaudit.formats.dialect import SYNTAXES, Dialect, FileStructure
 from pdbaudit.formats.programs import Program, load_knowledge
-from pdbaudit.formats.structure import FileStructure
 
 TOKENS = [*"{}[]()<>/\"'\\#;:=-&*|,.$ \t\n\0\ud800a1", "---\n", "<a>", "</a>", "a: ", "<!--", "/* "]
 

@@ -19,10 +19,17 @@ from pdbaudit.fleet.addresses import addresses_in, mask_addresses
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.formats.dialect import SYNTAXES, Dialect, KeyPath, KeyRule
+from pdbaudit.formats.dialect import (
+    SYNTAXES,
+    Dialect,
+    FileStructure,
+    KeyPath,
+    KeyRule,
+    PlacedSetting,
+    find_repeats,
+)
 from pdbaudit.formats.programs import load_knowledge, matches_place
 from pdbaudit.formats.steps import BareWord, KeyValue, OpenBlock
-from pdbaudit.formats.structure import FileStructure, PlacedSetting, find_repeats
 from pdbaudit.puppet.resources import host_name
 
 _WHY_ONE_VALUE = {KeyRule.HOST: "names one host", KeyRule.SINGLE: "can stand only once"}

@@ -28,9 +28,8 @@ from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
-from pdbaudit.formats.dialect import KeyPath
+from pdbaudit.formats.dialect import KeyPath, normal_key
 from pdbaudit.formats.programs import drop_in_folder
-from pdbaudit.formats.structure import normal_key
 from pdbaudit.puppet.concat import Address, Fragment
 from pdbaudit.puppet.resources import FRAGMENTS, Resource, file_path, known_text
 
