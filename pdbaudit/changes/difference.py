@@ -26,7 +26,7 @@ from pdbaudit.changes.losses import (
     change_fails,
     find_leaked_flows,
 )
-from pdbaudit.changes.senders import NewSender, new_senders, senders_in
+from pdbaudit.changes.senders import NewSender, known_senders, new_senders, senders_in
 from pdbaudit.changes.sharing import CHANGES, GAINS, LOSES, OWN, VIAS, Sharing, describe_sharing
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
@@ -281,9 +281,17 @@ def compare_fleets(
         moves=_as_moves(sharing.changes, sharing, old, new),
         wanted_lost=_lost_in(_as_moves(sharing.wanted_lost, sharing, old, new)),
         caveats=[*_new_and_gone_nodes(old, new), *_notices(old, new, bool(frozen))],
-        new_senders=new_senders(senders_in(old.copies.traced), senders_in(new.copies.traced)),
+        new_senders=_find_new_senders(sharing, old),
         not_checked=not_checked,
     )
+
+
+def _find_new_senders(sharing: SharingDifference, old: Fleet) -> list[NewSender]:
+    left_out = set(sharing.after.certnames(sharing.not_compared("query")))
+    compared = sharing.after.flows.unless(
+        collected_at=lambda at: at.via == "query", receiver=lambda node: node.name in left_out
+    )
+    return new_senders(known_senders(senders_in(sharing.before.flows), old), senders_in(compared))
 
 
 def _lost_in(moves: list[Move]) -> Flows:

@@ -19,7 +19,6 @@ from urllib.parse import quote
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.difference import FleetDifference
 from pdbaudit.changes.preview.edited_lines import Hunk
-from pdbaudit.changes.senders import senders_in
 from pdbaudit.checks import CHECKS
 from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
@@ -90,10 +89,9 @@ def write_difference(
         if difference.is_observed:
             places = [replace(place, line=None) for place in places]
         log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
-    exports = senders_in(difference.after.copies.traced) if difference.new_senders else {}
     for sender, text in zip(difference.new_senders, lists[SENDERS], strict=True):
-        places = sorted({export.location for export in exports[sender.pool][sender.name]})
-        log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool, sender.name))
+        places = sorted({export.location for export in sender.exports})
+        log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool[:3], sender.name))
 
     log.notify("error", difference.blind_spots, "Could not see: ")
     not_checked = lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)

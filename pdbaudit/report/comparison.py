@@ -15,7 +15,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import accept_and_select
 from pdbaudit.changes.findings import Difference, Extent, ids_in, keys_of
 from pdbaudit.changes.losses import change_fails
-from pdbaudit.changes.senders import NewSender, Pool, new_senders, senders_in
+from pdbaudit.changes.senders import NewSender, Pool, known_senders, new_senders, senders_in
 from pdbaudit.checks import BY_NAME, run_checks
 from pdbaudit.checks.findings import MOST_PLACES_NAMED, SEVERITIES, Finding, Occurrence, findings_of
 from pdbaudit.checks.policy import Policy
@@ -185,17 +185,25 @@ class Report:
 
     def _compare_senders(self, before: list[KnownSenders]) -> list[NewSender]:
         """Return the classes that are new to a pool, and add to the state all that ever sent."""
-        senders, selection = senders_in(self.audit.selected.traced), self.audit.selected.selection
+        fleet, basis = self.audit.fleet, self.sharing.basis
         ever_seen: dict[Pool, set[str]] = defaultdict(set)
+        watched, remembered = set(), {}
         for known in before:
-            ever_seen[Pool(*known.pool)].update(known.classes)
-        # What a narrower run or a cut-off source did not show may have been there all along.
-        watched = {Pool(*known.pool) for known in before if covers(known.selection, selection)}
-        remembered = {(known.pool, known.selection): known for known in before}
-        for pool in sorted(senders):
-            if pool in watched or not self.audit.fleet.catalogs.doubt:
-                classes = tuple(sorted(ever_seen[pool].union(senders[pool])))
-                remembered[pool, selection] = KnownSenders((*pool,), selection, classes)
+            pool = Pool(*known.pool, via="query" if known.queries_from else "collector")
+            ever_seen[pool].update(known.classes)
+            remembered[pool, known.selection, known.queries_from] = known
+            # What a narrower run, or one that saw fewer queries, missed may have been there then.
+            has_same_queries = known.queries_from in ("", basis.queries_from)
+            if has_same_queries and covers(known.selection, basis.selection):
+                watched.add(pool)
+
+        senders = senders_in(self.sharing.flows)
+        for pool, classes in sorted(known_senders(senders, fleet).items()):
+            if pool in watched or basis.is_complete:
+                queries_from = basis.queries_from if pool.via == "query" else ""
+                names = tuple(sorted(ever_seen[pool] | classes))
+                known = KnownSenders(pool[:3], basis.selection, names, queries_from)
+                remembered[pool, basis.selection, queries_from] = known
         self.state.senders.extend(remembered.values())
         return new_senders({pool: ever_seen[pool] for pool in watched}, senders)
 

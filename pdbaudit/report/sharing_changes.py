@@ -187,7 +187,7 @@ class SharingChanges:
     ) -> None:
         self._fleet, self._key, self._now = audit.fleet, key, now
         catalogs, selection = audit.fleet.catalogs, audit.selected.selection
-        basis = SharingBasis(
+        self.basis = basis = SharingBasis(
             selection,
             catalogs.has_edges,
             catalogs.has_node_states,
@@ -200,6 +200,7 @@ class SharingChanges:
         self._expected = _expected_sharing(last, _nodes_in([*last.values(), *alike.values()]))
         uncompiled = _uncompiled_nodes(audit.fleet)
         self._sharing = self._describe_selected(audit, uncompiled)
+        self.flows = self._sharing.flows  # those that are selected and can be compared
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
         without_answers = set(uncompiled)
         for run in audit.fleet.queries.runs:

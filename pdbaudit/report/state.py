@@ -163,9 +163,10 @@ class RememberedSharing(Struct, frozen=True):
 class KnownSenders(Struct, frozen=True):
     """Every class that has been seen to export into a pool, under one selection."""
 
-    pool: tuple[str, str, str]
+    pool: tuple[str, str, str]  # type, target and collecting class
     selection: Selection
     classes: tuple[str, ...]
+    queries_from: str = ""  # as in SharingBasis, if a query takes the pool and not a collector
 
 
 class State(Struct, frozen=True):

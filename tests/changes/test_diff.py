@@ -9,6 +9,7 @@ from tests.support.fleet_builder import FleetBuilder
 from tests.support.machine import pdbaudit
 
 MEMBER = "Pool::Member"
+WEB = f'resources[title] {{ type = "{MEMBER}" and exported = true and tag = "web" }}'
 
 
 class Pool:
@@ -96,6 +97,35 @@ def test_a_class_that_begins_to_send_into_a_pool(pools, inside, senders):
     old, new = pools({"a": {}}, {"a": {}, "b": {"inside": inside}})
     found = json.loads(diff(old, new, "--format", "json").stdout)["new_senders"]
     assert [each["class"] for each in found] == senders
+
+
+def with_a_reader(old, new, first="", then=""):
+    """In both states the node monitor queries the members, and sends any query that is given."""
+    for pool, more in ((old, first), (new, then)):
+        pool.fleet.host("monitor").include("reader")
+        pool.fleet.manifest("reader", f"class reader {{ $rows = puppetdb_query('{WEB}') {more} }}")
+    return "--old-manifests", old.fleet.code(), "--manifests", new.fleet.code()
+
+
+@pytest.mark.parametrize(("inside", "senders"), [("bastion", ["bastion"]), ("web", [])])
+def test_a_class_that_begins_to_send_into_a_query(pools, inside, senders):
+    old, new = pools({"a": {"tag": "web"}}, {"a": {"tag": "web"}})
+    new.fleet.host("b").export(MEMBER, "b", inside, tag="web")
+    code = with_a_reader(old, new)
+    found = json.loads(diff(old, new, *code, "--format", "json").stdout)["new_senders"]
+    expected = [(name, ["b"], "reader", "query") for name in senders]
+    assert [(e["class"], e["exporters"], e["collected_in"], e["via"]) for e in found] == expected
+    sarif = json.loads(diff(old, new, *code, "--format", "sarif").stdout)["runs"][0]["results"]
+    assert [each["ruleId"] for each in sarif].count("new-sender") == len(senders)
+
+
+def test_a_class_that_an_unknown_answer_may_have_held_is_no_new_sender(pools):
+    members = {"a": {"tag": "web"}, "b": {"inside": "db"}}
+    old, new = pools(members, members)
+    query = f"""puppetdb_query('{WEB.replace("web", "db")}')"""
+    code = with_a_reader(old, new, f"if lookup('db') {{ {query} }}", query)
+    assert json.loads(diff(old, new, *code, "--format", "json").stdout)["new_senders"] == []
+    assert ("monitor", "gains", "b", "b", "", "query") in moves(old, new, *code)
 
 
 def test_what_a_query_reads(pools):

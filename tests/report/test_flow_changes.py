@@ -54,6 +54,24 @@ def test_a_class_is_a_new_sender_once_and_for_good(reports):
     assert [headline(run(reports, each)) for each in (INTRUDED, WEB, INTRUDED)] == [SILENT] * 3
 
 
+@pytest.mark.parametrize(
+    ("inside", "saw_the_query", "news"),
+    [("bastion", True, True), ("web", True, False), ("bastion", False, False)],
+)
+def test_a_new_sender_into_a_query(reports, fleet, inside, saw_the_query, news):
+    query = 'resources[title] { type = "Host" and exported = true }'
+    fleet.manifest("reader", f"class reader {{ $rows = puppetdb_query('{query}') }}")
+    # The class also has a collector, which takes only the first export.
+    fleet.host("lb").collect([fleet.host("a").export("Host", "a", "web")], inside="reader")
+    options, code = ("--check", "cross-environment"), ("--manifests", fleet.code())
+    reports.run(fleet.archive(), *options, *code * saw_the_query)
+    fleet.host("b").export("Host", "b", inside)
+    first, second = (reports.run(fleet.archive(), *options, *code).stdout for _ in range(2))
+    sentence = "on b, begins to send into the Host exports that reader reads by a query"
+    assert (sentence in " ".join(first.split()), second) == (news, "")
+    assert ("New sender" in first) == news
+
+
 @pytest.mark.parametrize("first", ["narrow", "no edges", "migrated"])
 def test_what_an_earlier_run_did_not_see_is_no_news(reports, first):
     run(reports, INTRUDED, *["--node", "a"] * (first == "narrow"), edges=first != "no edges")
