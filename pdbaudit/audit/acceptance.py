@@ -1,10 +1,13 @@
 """Applies the policy's [[allow]] rules to what the checks found.
 
-A rule covers rows by their check, exports or nodes, or by id. A plain id, such as `a593d70ed438`,
-names a whole finding. An id with a suffix, such as `a593d70ed438-6848`, names one occurrence of a
-finding that has several. The suffix is a hash of the form of the exports' titles, so that it stays
-the same when lines move. A number is added where several occurrences have the same hash. A joint id
-names all the occurrences with one cause, and each of their own ids still names only its part.
+A rule covers rows by their check, exports or nodes, or by one of these kinds of id:
+
+- `a593d70ed438` names a finding: what one check finds in one class or define.
+- `a593d70ed438-6848` names one occurrence of it, if the class has several `@@` declarations. The
+  suffix is a hash of the shape of the titles, such as `backup of *`, so it stays when lines move.
+- `a593d70ed438-6848-2` names the second of several occurrences whose titles have the same shape.
+- A joint id looks like the first kind. It names all the findings that have one cause, such as those
+  about a silent node. Each of their own ids still names only its part.
 """
 
 import hashlib
@@ -37,7 +40,10 @@ class OccurrenceIds:
         self._counts: Counter[tuple[str, str]] = Counter()  # of occurrences, by id and hash
 
     def completed(self, occurrence: Occurrence) -> Occurrence:
-        """Return the occurrence with its whole label. Call this once for each, in order."""
+        """Return the occurrence with its suffix and joint id.
+
+        This numbers the occurrences, so call it once for each, in order, and before `names`.
+        """
         family, title_hash = occurrence.family, ""
         if family and len(self._exports.with_same_key(family)) > 1:
             title_hash = self._hash(family)
@@ -47,7 +53,7 @@ class OccurrenceIds:
         return replace(occurrence, label=label)
 
     def _joint_id(self, occurrence: Occurrence) -> str:
-        """Return the id of the occurrence's cause, or "" if that cannot show under another id."""
+        """Return the id that the occurrence shares with others of its cause, or "" if none can."""
         if occurrence.joint_name:
             return hashed_id(occurrence.joint_name)
         family = occurrence.family
@@ -61,16 +67,19 @@ class OccurrenceIds:
     def names(self, occurrence: Occurrence) -> dict[str, bool]:
         """Return each id that may name the occurrence, with False if it may also mean another.
 
-        A rule may have been written when the class had other declarations than it has now.
+        A rule may be older than the code. Say that it accepts `ID-6848`, the first of two like
+        declarations, and that this one is then mended. The second is now `ID-6848`, but nobody has
+        accepted it. So that id is doubtful, while its old one, `ID-6848-2`, is still sure.
         """
         suffix, family = occurrence.label.suffix, occurrence.family
         is_sure = {suffix: True}
         if family and len(self._exports.with_same_key(family)) == 1:
-            # Titles that differ only in a number share a hash, and the other may now be deleted.
+            # It is now the class's only declaration, so it has no suffix, but a rule may still
+            # give its hash. With a number in its titles, a deleted one may have had that hash too.
             is_sure[self._hash(family)] = "0" not in self._shape(family)
         elif family:
             title_hash, position = self._hash(family), self._position(family)
-            # Its number may once have belonged to an earlier declaration, which has been fixed.
+            # `number` counts only the declarations that have a finding, and `position` all.
             number = int(suffix.partition("-")[2] or 1)
             is_sure[suffix] = number >= position
             position_is_free = position > self._counts[occurrence.id, title_hash]

@@ -31,7 +31,7 @@ def confirm_collecting_classes(
     reported = [occurrence for occurrence in results.occurrences if occurrence.check in checks]
     alarms = [occurrence for occurrence in reported if occurrence.severity != "info"]
     if fleet.has_manifests:
-        # The proof of a fix may depend on any copy of the same type.
+        # With manifests, fixes are proposed, and tried out on every copy of the same type.
         groups = inferred_of_types(fleet, {alarm.export_type for alarm in alarms})
     else:
         groups = _quick_to_read(fleet, alarms)
@@ -61,7 +61,7 @@ def with_edges_read(fleet: Fleet, groups: Set[CopyGroup]) -> Fleet:
     if server is None or not groups:
         return fleet
     catalogs, is_corrected = server.read_edges(groups)
-    # Copies whose inferred class the manifests disputed must be traced again in any case.
+    # A fleet has a notice about its disputed copies, which goes only if it is built again.
     if is_corrected or fleet.disputed:
         catalogs = replace(catalogs, recordings=fleet.catalogs.recordings)
         return build_fleet(catalogs, fleet.manifests if fleet.has_manifests else None)
@@ -83,17 +83,21 @@ def inferred_in(fleet: Fleet, occurrences: Iterable[Occurrence]) -> set[CopyGrou
 
 
 def notices_of_inferred(fleet: Fleet, groups: Set[CopyGroup]) -> list[Notice]:
-    """Return a notice that these copies' class is inferred, unless the fleet already has one."""
+    """Return a notice that these copies' class is inferred. Disputed ones already have theirs."""
     return [notice_of(groups)] if groups - fleet.disputed else []
 
 
-def rows_on_replaced_catalogs(results: CheckResults) -> set[_RowKey]:
-    """Return the suspect rows: those that a catalog replaced during the read could have caused."""
+def has_suspect_rows(results: CheckResults) -> bool:
+    """Return whether a catalog that was replaced during the read could have caused a finding."""
     replaced = _replaced_nodes(results)
-    keys = set()
-    for occurrence in results.occurrences:
-        for row in _suspect_rows(occurrence, replaced):
-            keys.add(_key(occurrence, row))
+    return any(_suspect_rows(occurrence, replaced) for occurrence in results.occurrences)
+
+
+def rows_to_confirm(first: CheckResults) -> set[_RowKey]:
+    """Return every row of the first read that could be a suspect in the second."""
+    keys: set[_RowKey] = set()
+    for occurrence in filter(_can_be_misled, first.occurrences):
+        keys.update(_key(occurrence, row) for row in occurrence.rows)
     return keys
 
 
@@ -123,9 +127,13 @@ def _replaced_nodes(results: CheckResults) -> set[Node]:
     return {fleet.nodes[index] for index in fleet.catalogs.unsettled}
 
 
+def _can_be_misled(occurrence: Occurrence) -> bool:
+    return BY_NAME[occurrence.check].compares_answers and occurrence.severity != "info"
+
+
 def _suspect_rows(occurrence: Occurrence, replaced: set[Node]) -> Iterable[Flow]:
-    can_be_misled = BY_NAME[occurrence.check].compares_answers and occurrence.severity != "info"
-    if not (replaced and can_be_misled):
+    """Return the occurrence's rows that may be due only to these nodes' new catalogs."""
+    if not (replaced and _can_be_misled(occurrence)):
         return ()
     rows = occurrence.rows.where(either_end=lambda node: node in replaced)
     if occurrence.stops and (rows or replaced & occurrence.stops):

@@ -66,10 +66,11 @@ def run_audit(
         return SelectedFleet(fleet, selection), results
 
     selected, results = load_and_check(needs)
-    if suspect_rows := rechecks.rows_on_replaced_catalogs(results):
+    if rechecks.has_suspect_rows(results):
+        seen_first = rechecks.rows_to_confirm(results)
         del selected, results  # Two fleets need not be in memory at once.
         selected, results = load_and_check(replace(needs, again=True))
-        results = rechecks.without_new_suspects(results, suspect_rows, checks)
+        results = rechecks.without_new_suspects(results, seen_first, checks)
 
     audit = accept_and_select(results, selected, policy, checks, checks_are_named)
     if not audit.fails("warning"):

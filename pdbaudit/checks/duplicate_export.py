@@ -11,7 +11,8 @@ its own, or two exported defines that expand to the same inner resource.
 
 With `--manifests` the collectors decide who takes what, also for a node block
 or role that has never compiled. Otherwise a node is expected to take exports
-tagged like those it holds. A later catalog that proves them apart clears it.
+tagged like those it holds. A node that has compiled since both were exported
+is not reported.
 
 ## Before
 
@@ -22,11 +23,12 @@ tagged like those it holds. A later catalog that proves them apart clears it.
     @@file { "/etc/checks/queue-${trusted['certname']}": tag => 'check', ... }
 
 If one of the exporters is retired, `puppet node deactivate` it instead.
-If the name stands for a group, such as a zone, and each exporter lists only
-itself, export one resource for each member and join them on the receiver.
-A certname in its title would split the group, and a single exporter would drop
-a member. Exports that are identical can instead come from just one node. If the
-receiver declares the name itself, its collector can leave that title out.
+Two members of a zone may each export that zone, with only themselves in it.
+Renaming would make two zones, so export one resource for each member instead,
+and join them on the receiver.
+
+Exports that are identical can come from just one node. If the receiver declares
+the name itself, its collector can leave that title out.
 
 ## What it cannot see
 
@@ -53,7 +55,14 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.locations import Location
 from pdbaudit.manifests import Collector
-from pdbaudit.puppet.resources import RELATIONSHIPS, Ref, Resource, host_name, normalise_ref
+from pdbaudit.puppet.resources import (
+    RELATIONSHIPS,
+    Ref,
+    Resource,
+    host_name,
+    may_wrap,
+    normalise_ref,
+)
 
 _METAPARAMETERS = ("tag", "alias", *RELATIONSHIPS)
 
@@ -93,7 +102,7 @@ def find(inputs: CheckInputs) -> Results:
     for calls, groups in by_cause.items():
         for group in groups:
             error = _describe_error(fleet, group)
-            # A lone export in one of the site's own defines is best mended where it stands.
+            # Blame the define's callers if it has several exports, or the site cannot edit it.
             is_installed = group[0].clashing_exports[0].location.installed
             if isinstance(calls, _DefineCalls) and (len(groups) > 1 or is_installed):
                 error = _blame_define_calls(fleet, error, calls, groups)
@@ -214,7 +223,8 @@ def _blame_define_calls(
 
 def _advise_unique_name(name: str, at: str, collisions: list[Collision]) -> str:
     """Return the fix: a certname in the name, unless each exporter has a part of one group."""
-    for collision in collisions:
+    # The array of a native type, such as a File's sources, lists no members of a group.
+    for collision in filter(lambda collision: may_wrap(collision.name.type), collisions):
         lists = [key for key in _differing_parameters(collision) if key not in _METAPARAMETERS]
         values = product(collision.clashing_exports, lists)
         if lists and all(isinstance(e.parameters.get(key), list | dict) for e, key in values):
@@ -307,7 +317,7 @@ def _exports_named(fleet: Fleet, name: Ref) -> list[Export]:
             exports.add(export)
             exporting_code.update(export.containers)
     for define in fleet.exports.defines_containing(name):
-        # If the define itself makes one of those exports, they are one resource and not two.
+        # A define with an `@@` inside holds that very export, so the two do not collide.
         if define.active and define.type.lower() not in exporting_code:
             exports.add(define)
     return sorted(exports)

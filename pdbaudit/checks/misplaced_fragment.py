@@ -29,9 +29,9 @@ with a mark that sorts before anything in a name:
 
 ## What it cannot see
 
-A header whose title holds neither the title nor a parameter of the instance
-that collects, a node's own export, and a fragment that no node has collected
-yet.
+- A header whose title holds neither its instance's title nor a parameter.
+- A node's own export.
+- A fragment that no node has collected yet.
 """
 
 import re
@@ -56,7 +56,7 @@ from pdbaudit.puppet.resources import SCAFFOLDING, Ref, Resource, strings
 
 _MAX_TITLE_WORDS = 16  # Every run of a title's words is tried as a name, which costs their square.
 _COMMENT_STARTS = ("#", ";", "//", "--", "!", "<!--")
-_OPENING_LINE = re.compile(r"\[[^\]]+\]|<[^/].*[^/]>|.*[:{(\[]")
+_OPENING_LINE = re.compile(r"\[[^\]]+\]|<[^/].*[^/]>|.*[:{(\[]|.*\{\s*#.*")
 _CLOSING_LINE = re.compile(r"([})\]][;,]?|</.*>|end\w*)", re.IGNORECASE)
 
 
@@ -73,7 +73,7 @@ class _Misplaced(NamedTuple):
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    # The first node on which an export is misplaced stands for all. The keys tell info apart.
+    # The first node on which an export is misplaced stands for all. Info is kept apart.
     found: dict[tuple[bool, Family, str], dict[Export, Occurrence]] = defaultdict(dict)
     in_defines = fleet.copies.traced.where(
         collected_at=lambda at: at.container and at.container.type not in SCAFFOLDING
@@ -140,8 +140,8 @@ def _name_instances(fleet: Fleet, node: Node, define: str, flows: Flows) -> Mapp
 def _sections_by_title(local: Sequence[Piece], known: Collection[str]) -> dict[Resource, str]:
     """Return the section of each local fragment that has one, given the names of some sections.
 
-    One declaration makes a fragment for each instance. Of all the ways to cut names out of these
-    fragments' titles, the one that gives the most known names is taken.
+    One declaration makes a fragment for each instance, such as "pool shop head" and "pool blog
+    head". Of the ways to cut names out of these titles, the one with most known names is taken.
     """
     sections: dict[Resource, str] = {}
     for pieces in grouped(local, lambda piece: piece.resource.at).values():
@@ -279,6 +279,7 @@ def _asks_for_other(misplaced: _Misplaced) -> bool:
         word = re.compile(rf"(?<![a-z0-9]){re.escape(section.lower())}(?![a-z0-9])")
         return section in values or any(word.search(tag) for tag in export.explicit_tags)
 
+    # Whatever names "shop-admin" seems to name "shop" too, so that does not count against it.
     return names(other) and (own in other or not names(own))
 
 
@@ -287,9 +288,9 @@ def _describe(
 ) -> Occurrence:
     export, piece, own, own_header, other, other_header = misplaced
     family, header_at = export.family, fleet.locate(own_header.resource, node)
-    # A copy has no file. A fragment inside an exported define has that of the define.
+    # A copy names no manifest. A fragment inside an exported define names the define's.
     order_at = fleet.locate(piece.resource, node) if piece.resource.file else family.location
-    if other.startswith(own) or own.startswith(other):
+    if (other.startswith(own) or own.startswith(other)) and own in str(piece.fragment.order):
         fix = f"Rename {own} or {other}, so that neither begins with the other."
     else:
         fix = (

@@ -6,8 +6,8 @@ Severity: warning, or info where it may be meant.
 
 - It omits a parameter whose default is the node's name or address. A define's
   defaults are worked out where it is collected, so the export describes the
-  receiver. It is info if another parameter names the exporter, or if this one
-  is named like `local_address`, `poller` or `db_host`.
+  receiver. It is info if another parameter holds the exporter's name or an
+  address, or if this one is named like `local_address`, `poller` or `db_host`.
 - An array in it holds an undef, as a rule from a fact that the exporter lacks.
   The receiver writes it as an empty item. It is info if the define seems to
   filter the array, or its code is not at hand.
@@ -58,7 +58,8 @@ from pdbaudit.manifests.defines import (
 from pdbaudit.puppet.resources import host_name, may_wrap, strings
 from pdbaudit.puppet.values import Value
 
-# An export's wrong parameters. Each has a guess that it is meant, or "" if there is none.
+# An export's wrong parameters. Each has a reason why it may be meant, which lowers the finding to
+# info, or "" if there is no such reason.
 _Guesses = dict[str, str]
 
 # These two patterns are guesses, so they only decide between a warning and info. The first is for
@@ -251,7 +252,7 @@ class _ReceiverDefaults:
         self, export: Export, omitted: str, defaults: Mapping[str, Value]
     ) -> str:
         """Return a guess that another parameter stands in for the omitted one, or ""."""
-        # What the siblings set besides the omitted parameter is no substitute for it.
+        # If other exports set both `host` and `label`, then `label` cannot stand in for `host`.
         beside = self._set_by_siblings(export.type, omitted)
         # A default counts as in `$address = $title`, but not as in `$comment = $title`.
         host_defaults = [item for item in defaults.items() if _HOST_PARAMETER.fullmatch(item[0])]
@@ -264,7 +265,7 @@ class _ReceiverDefaults:
         return ""
 
     def _find_set_by_siblings(self, type_: str, name: str) -> set[str]:
-        """Return the parameters of the exports that put their own name or address in this one."""
+        """Return all the parameters of those exports that set `name` to their own host."""
         parameters: set[str] = set()
         by_address = defaultdict(list)
         for export in self._fleet.exports.of_type(type_):
@@ -276,10 +277,11 @@ class _ReceiverDefaults:
                 parameters.update(export.parameters)
             elif address := _host_address(value):
                 by_address[address].append(export)
-        # Addresses are the exporters' own if there are several, and no two nodes give the same.
+        # An address is taken for its exporter's own if no two nodes give the same. With a name
+        # such as `db_host`, a single address may be a server's, so there must be several.
         givers = [{export.node for export in exports} for exports in by_address.values()]
-        are_several = len(givers) > 1 or not _RECEIVER_PARAMETER.search(name)
-        if are_several and all(len(nodes) == 1 for nodes in givers):
+        is_telling = len(givers) > 1 or not _RECEIVER_PARAMETER.search(name)
+        if is_telling and all(len(nodes) == 1 for nodes in givers):
             for exports in by_address.values():
                 parameters.update(exports[0].parameters)
         return parameters

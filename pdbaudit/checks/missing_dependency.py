@@ -5,8 +5,9 @@ Severity: error.
 ## Evidence
 
 The export's `require`, `before`, `notify` or `subscribe` names a resource. The
-nodes that take its same-tag siblings, or by the manifests would take it, do
-not have that resource and would not collect it along with the export.
+nodes that will take the export do not have that resource, and would not collect
+it either. The manifests say which nodes those are. Without them, they are the
+nodes that take other exports with the same tags.
 
 The relationship need not be written in the export. `File <| |> ~> Service['x']`
 on the exporter writes it into every exported file there. With `--manifests`
@@ -28,6 +29,7 @@ Code that the receiver has gained since its last good catalog, and the inside
 of a define that has never been collected.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -37,7 +39,7 @@ from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import Failure, NextRun, StoppedNodes, UncompiledNode
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO, YES
+from pdbaudit.common.verdict import NO, YES, Verdict
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.collectors import CollectorRun
@@ -58,7 +60,8 @@ class UnmetDependency(Failure):
     export: Export
     parameter: str  # such as "require"
     needed: Ref
-    override_at: Location | None = None  # the new collector, if its override adds the relationship
+    # In a simulation, the changed collector, if its override is what adds the relationship.
+    override_at: Location | None = None
 
 
 def find(inputs: CheckInputs) -> Results:
@@ -82,7 +85,7 @@ def _describe_error(fleet: Fleet, family: Family, unmet: list[UnmetDependency]) 
         evidence[0] = f"the collector gives {first.export} {first.parameter} => {first.needed}"
         fix = f"Remove the override at {edited}, or declare {first.needed} there."
     elif collectors := list(_find_collectors_that_add(fleet, first)):
-        # Prefer a collector whose code mentions the missing resource.
+        # Prefer a collector whose code mentions the missing resource to one that computes a name.
         edited, code = max(collectors, key=lambda collector: first.needed.title in collector[1])
         evidence.append(f"{code} at {edited} wrote that into the export")
         fix = f"Narrow the collector at {edited}, by a tag or title, so that it misses the exports."
@@ -119,28 +122,38 @@ def _find_collectors_that_add(
 
     A collector sets it with a chaining arrow, or in its override block.
     """
+    needed = dependency.needed
     for exported in (False, True):
         for run in fleet.collectors.self_collectors(dependency.export, exported=exported):
             at, code = run.collected_at.location, run.collector.text
             for link in run.collector.chain:
-                if link.writes != dependency.parameter:
+                if link.writes != dependency.parameter or not _may_name(link.neighbour, needed):
                     continue
                 if link.side == "left":
                     yield at, f"{code} {link.arrow} {link.neighbour}"
                 else:
                     yield at, f"{link.neighbour} {link.arrow} {code}"
             for override in run.collector.overrides:
-                if override.name == dependency.parameter:
+                if override.name == dependency.parameter and _may_name(override.text, needed):
                     yield at, f"{code} {{ {override.text} }}"
 
 
+def _may_name(code: str, needed: Ref) -> bool:
+    """Return whether some code has the resource's title, or a variable, call or collector."""
+    return needed.title.lower() in code.lower() or bool(re.search(r"[$(]|<\|", code))
+
+
 def _consequences(error: Occurrence) -> Consequences:
+    """Return what this error explains: a `<| |>` that it blames needs no second finding."""
     exports = set(error.rows.exports)
     return Consequences(set(error.stops), uncollected=exports, with_virtual_collector=exports)
 
 
 class DependencyPredictor:
-    """Finds unmet dependencies. Many exports need one resource, so its nodes are cached."""
+    """Finds unmet dependencies. Many exports need one resource, so its nodes are cached.
+
+    `_change` is the change of code that `simulate` or `fix` is trying. In an audit it is empty.
+    """
 
     def __init__(self, next_run: NextRun) -> None:
         self._next_run, self._fleet, self._change = next_run, next_run.fleet, next_run.change
@@ -161,7 +174,7 @@ class DependencyPredictor:
                 for node in self._nodes_applying_without(export, needed):
                     if not self._is_overridden(node, export, parameter):
                         nodes.add(node)
-                uncompiled = list(self._uncompiled_without(export, needed))
+                uncompiled = list(self._uncompiled_without(export, parameter, needed))
                 if nodes or uncompiled:
                     yield UnmetDependency(
                         export, parameter, needed, nodes=nodes, uncompiled=uncompiled
@@ -173,8 +186,7 @@ class DependencyPredictor:
             return
         for node in sorted(self._change.nodes_gaining(export)):
             for run, parameter, needed in self._new_relationships.get(node, ()):
-                is_collected = match(run.queries, export, own=node is export.node) is YES
-                if is_collected and node not in self._nodes_having(needed):
+                if _takes(run, export) is YES and node not in self._nodes_having(needed):
                     at = run.collected_at.location
                     yield UnmetDependency(export, parameter, needed, at, nodes={node})
 
@@ -203,8 +215,9 @@ class DependencyPredictor:
         if not suspects:
             return set()
         applying = self._next_run.nodes_collecting(export)
-        loses_only_needed = self.nodes_losing(needed) - self._change.nodes_losing(export)
-        if export.node in loses_only_needed and self._fleet.self_collection(export) is not NO:
+        # The exporter fails too, if it goes on applying its export and loses what that needs.
+        keeping_export = self.nodes_losing(needed) - self._change.nodes_losing(export)
+        if export.node in keeping_export and self._fleet.self_collection(export) is not NO:
             applying.add(export.node)
         return suspects & applying
 
@@ -251,12 +264,11 @@ class DependencyPredictor:
     def _is_overridden(self, node: Node, export: Export, parameter: str) -> bool:
         """Return whether the node's collector replaces this relationship of the export."""
         runs = self._fleet.collectors.by_node(export.type).get(node, [])
-        for run in runs + self._change.new_collectors.get(node, []):
-            replaced = [change.name for change in run.collector.overrides if not change.appends]
-            is_own = node is export.node
-            if parameter in replaced and match(run.queries, export, own=is_own) is not NO:
+        new_runs = self._change.new_collectors.get(node, [])
+        for run in runs + new_runs:
+            if _replaces(run.collector, parameter) and _takes(run, export) is not NO:
                 return True
-        if node in self._change.new_collectors:
+        if any(run.collector.type == export.type for run in new_runs):
             return False  # its stored copies only show what its old collector did
         return node in self._seen_overriding(export.family, parameter)
 
@@ -278,7 +290,7 @@ class DependencyPredictor:
         return nodes
 
     def _uncompiled_without(
-        self, export: Export, needed: Ref
+        self, export: Export, parameter: str, needed: Ref
     ) -> Iterator[tuple[UncompiledNode, Collector]]:
         """Yield the uncompiled nodes that would be first to collect it, and lack `needed`."""
         if self._fleet.copies.is_received(export):
@@ -286,8 +298,21 @@ class DependencyPredictor:
         collecting = self._next_run.uncompiled.collecting
         for node, collector in collecting(export).items():
             collects_it = any(node in collecting(e) for e in self._exports_supplying(needed))
-            if not (collects_it or node.outline.may_declare(*needed)):
+            may_have_it = collects_it or node.outline.may_declare(*needed)
+            if not (may_have_it or _replaces(collector, parameter)):
                 yield node, collector
+
+
+def _takes(run: CollectorRun, export: Export) -> Verdict:
+    """Return whether a collector takes the export on its node, which may be the exporter."""
+    if run.collector.type != export.type:
+        return NO
+    return match(run.queries, export, own=run.node is export.node)
+
+
+def _replaces(collector: Collector, parameter: str) -> bool:
+    """Return whether a collector's override sets the parameter with `=>`, and not with `+>`."""
+    return any(each.name == parameter and not each.appends for each in collector.overrides)
 
 
 CHECK = Check(find, compares_answers=True, explains=_consequences)

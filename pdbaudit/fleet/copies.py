@@ -2,8 +2,8 @@
 
 PuppetDB does not record who exported a copy, and the two often differ in their parameters, because
 the receiver adds defaults, overrides and relationships. So a copy belongs to the export of the
-same type and title. Of several such exports, the one whose parameters differ least wins. A copy
-that has no export, or several that fit equally well, is "untraced".
+same type and title. Of several such exports, the one whose parameters differ least wins. A copy is
+"untraced" if its export is gone, or if it is undecided between several that fit equally well.
 
 There can be millions of copies, so they are held in arrays of *codes*: each is the position of a
 node, a resource or an export in a table that lists it once.
@@ -164,14 +164,17 @@ def _best_fits(copy: Resource, exports: Sequence[Export]) -> tuple[Export, ...]:
 
 
 def _break_tie(tied: Sequence[Export], receiver: Node) -> Export | None:
-    """Return the only one of some identical exports that is older than the receiver's catalog.
+    """Return the only one of some identical exports whose node compiled before the receiver did.
 
     No collector can tell them apart. Had the others been there when the receiver compiled, it
     would have collected them too, and failed on the duplicate.
     """
     if not 1 < len(tied) <= _LARGEST_TIE:
         return None
-    kinds = {(export.containers, export.tags - {export.node.name}) for export in tied}
+    kinds = set()
+    for export in tied:
+        values = _comparable_text({**export.parameters, "tag": None})
+        kinds.add((export.containers, export.tags - {export.node.name}, values))
     older = [export for export in tied if receiver.compiled_after(export.node)]
     return older[0] if len(kinds) == 1 and len(older) == 1 else None
 
@@ -201,7 +204,8 @@ def _is_kept(parameter: str, exported: Any, copied: Any) -> bool:
 
 
 def _comparable_text(value: Any) -> str:
-    # The receiver unwraps a list of one, and a redaction's number differs between compiles.
+    # The receiver unwraps a list of one. Puppet writes a Sensitive value with an object id after
+    # "[value redacted]", which differs between compiles.
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     return _REDACTION_ID.sub("", json.dumps(value, sort_keys=True))

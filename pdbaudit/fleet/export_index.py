@@ -32,7 +32,11 @@ Term = tuple[str, type, object]  # an attribute, a value's type (since 1 == True
 
 
 def match(queries: Queries, export: Export, *, own: bool = False) -> Verdict:
-    """Return whether any of the queries matches an export. `own`: the exporter itself asks."""
+    """Return whether any of the queries matches an export.
+
+    With `own`, the exporter itself asks. Then the compiler does the matching, and not PuppetDB: it
+    ignores case, and looks inside arrays.
+    """
     title, tags, parameters = export.title, export.tags, export.parameters
     return any_of(
         matches(query, title=title, tags=tags, parameters=parameters, own=own) for query in queries
@@ -79,7 +83,7 @@ class ExportIndex:
         return Flows.joined(parts).where(export=lambda export: export.active).between_nodes()
 
     def unmatched(self, flows: Flows, queries_of: Callable[[Node], Queries]) -> tuple[Flows, Flows]:
-        """Return the flows that their receiver's queries do not match, and those that they may."""
+        """Return two tables: the flows whose receiver's queries give NO, and those with MAYBE."""
         verdicts = np.empty(len(flows), np.int8)
         queries_of = cache(queries_of)
         for start in range(0, len(flows), 4 * CHUNK):

@@ -1,7 +1,7 @@
 """`Fleet` is what the checks read: built once from the catalogs and the manifests, never changed.
 
-`SelectedFleet` is the part of a fleet that a command's --tag, --node and the like select.
-`rewritten` and `deactivated` go the other way, and make the catalogs that a simulation audits.
+A command that is given --tag, --node or the like reports on a `SelectedFleet`. A simulation changes
+no fleet: it makes new catalogs, with `rewritten` and `deactivated`, and builds another from those.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
@@ -56,7 +56,7 @@ class Fleet:
 
     @property
     def flows_by_via(self) -> tuple[Flows, Flows]:
-        """The traced flows via collectors, and those via queries. Joined, they would be copied."""
+        """The traced flows via collectors, and those via queries: two tables, to save memory."""
         return self.copies.traced, self.queries.flows
 
     def flows_of(self, exports: Collection[Export]) -> Flows:
@@ -102,7 +102,7 @@ def build_fleet(
         notices = tuple(attribution.notices())
         disputed = attribution.disputed
     self_collection = SelfCollection(copies, collectors, self_collected or {})
-    is_whole = bool(catalogs.recordings)  # for a compile, everything is read
+    is_whole = bool(catalogs.recordings)  # --compile and preview read whole catalogs
     stored_rows = StoredRows(catalogs, declared, copies, collectors, read_whole=is_whole)
     return Fleet(
         catalogs=replace(catalogs, exports=[], copies=NodeResources()),
@@ -128,8 +128,8 @@ class SelectedFleet:
     def __init__(self, fleet: Fleet, selection: Selection) -> None:
         self.fleet = fleet
         self.selection = selection
-        # By type, tag and target, whatever their node.
         everything = [*fleet.exports, *fleet.queries.node_rows]
+        # These pass --type, --tag and --target. The options about nodes are applied later.
         self.exports = {export for export in everything if self._is_selected(export)}
         self.families = {export.family for export in self.exports}
         self._types = {family.type for family in self.families}
@@ -196,7 +196,7 @@ class SelectedFleet:
 
     def _has_origin(self, origin: Export | Copy) -> bool:
         if isinstance(origin, Export):
-            # A finding may be about an export that is not in the fleet, having lost its `@@`.
+            # A resource that has lost its `@@` is reported as an export with the position -1.
             return origin in self.exports if origin.position >= 0 else self._is_selected(origin)
         if origin.candidates:
             return not self.exports.isdisjoint(origin.candidates)
@@ -234,7 +234,7 @@ class SelectedFleet:
                 exports.append(export)
         if not (self._node_sets or self.selection.receivers):
             return exports
-        flowing = set(self.traced.exports)
+        flowing = {*self.traced.exports, *self.flows("query").exports}
         if self.selection.receivers:
             return [export for export in exports if export in flowing]
         return [export for export in exports if export in flowing or self.has_node(export.node)]

@@ -1,8 +1,12 @@
 """Works out which queries each node sends to PuppetDB, and the flows that their answers make.
 
-The queries of a compiled node are those that were recorded. For any other node, each call of
-`puppetdb_query` in the manifests is evaluated, as a collector is. `StoredRows` answers both from
-the stored catalogs. Each row that is about another node is a flow: an export, or else a `NodeRow`.
+If pdbaudit compiled a node itself, with --compile or `preview`, its queries were recorded. For any
+other node, each call of `puppetdb_query` in the manifests is evaluated with the node's facts. That
+cannot follow a query into a function or a template, and those queries are called unseen.
+
+`StoredRows` answers the queries from the stored catalogs. A row of an answer that is about another
+node is a flow from that node. So that flows need only one kind of origin, a row that is no exported
+resource, such as a node's facts, is held as a `NodeRow`, which is a subclass of `Export`.
 """
 
 import json
@@ -43,12 +47,14 @@ class QueryAnswer:
 
     text: str
     select: Select | None = None  # the parsed query, or None if it cannot be parsed
-    exports: list[Export] = field(default_factory=list)  # those and the NodeRows that it returns
-    returned: list[ReturnedRow | None] = field(default_factory=list)  # for each of `exports`
-    possible: list[Export] = field(default_factory=list)  # those that it may return too
-    refusal: str = ""  # why the answer is not known in full; "" if it is
-    is_rejected: bool = False  # PuppetDB answers with an error, for the reason in `refusal`
-    knows_exports: bool = True  # any `refusal` is only about rows that are no exports
+    # The origin of each row that it returns: an export, or a NodeRow.
+    exports: list[Export] = field(default_factory=list)
+    # Parallel to `exports`: the values that are returned of a NodeRow, and None for an export.
+    returned: list[ReturnedRow | None] = field(default_factory=list)
+    possible: list[Export] = field(default_factory=list)  # the origins of rows that it may return
+    refusal: str = ""  # why pdbaudit cannot give the whole answer; "" if it can
+    is_rejected: bool = False  # PuppetDB itself answers with an error, which `refusal` then holds
+    knows_exports: bool = True  # it is known which exports it returns, even if there is a `refusal`
 
     @property
     def is_empty(self) -> bool:
@@ -142,6 +148,7 @@ class QueryIndex:
         """Return a query's rows, sure or not. Raise QueryError if even its exports are unknown."""
         exported = self.rows.exported(select)
         if select.is_paged and exported:
+            # If the page cannot be worked out, the next line raises, and any of these may be on it.
             answer.possible = [row["source"] for row, _ in exported]
             return self.rows.on_page(select)
         answer.knows_exports = all(verdict is YES for _, verdict in exported)
@@ -189,6 +196,7 @@ class QueryIndex:
             position = len(self._exports) + len(self._node_rows)
             nowhere = Location("", None)
             if ref.type not in self._families:
+                # This family has no declaration, and its empty range only sorts it last.
                 self._families[ref.type] = Family(ref.type, "", "", nowhere, range(position, 0))
             self._node_rows[node, ref] = NodeRow(
                 *(ref.type, ref.title, {}),
@@ -264,7 +272,7 @@ class QueryIndex:
         return exports
 
     def unseen_readers(self, export: Export) -> Mapping[Node, str]:
-        """Return the nodes that may read an export with a query that is no run, and its line."""
+        """Return the nodes that may read an export with an unseen query, each with its line."""
         return self._unseen_readers("" if isinstance(export, NodeRow) else export.type.lower())
 
     def _find_unseen_readers(self, type_: str) -> dict[Node, str]:

@@ -1,6 +1,7 @@
 """A finding that a replaced catalog could have caused needs a second read."""
 
 import json
+from dataclasses import replace
 
 from pdbaudit.api import SavedFile, run_audit
 from tests.support.files import read_tar, write_tar
@@ -58,3 +59,25 @@ def test_another_ghost_on_a_node_still_changing_is_listed_as_not_checked(fleet):
     checks, unchecked = checks_reported(ChangingSource(fleet, "x", "y"))
     assert checks == []
     assert [item.check for item in unchecked if item.nodes == ("r",)] == ["ghost-copy"]
+
+
+class TwoBusyReceivers:
+    """A source with a lasting ghost on r1 and on r2. Each read finds another of them changing."""
+
+    def __init__(self, fleet):
+        exporter = fleet.host("a")
+        exports = [exporter.export("Notify", title) for title in "xy"]
+        for name in ("r1", "r2"):
+            fleet.host(name).collect(exports)
+        exporter.remove("Notify", "x")
+        self.fleet, self.changing = fleet, [1, 2]
+
+    def read(self, needs):
+        return replace(SavedFile(self.fleet.archive()).read(needs), unsettled={self.changing.pop()})
+
+
+def test_a_ghost_in_both_reads_is_reported_though_its_node_changes_only_in_the_second(fleet):
+    source = TwoBusyReceivers(fleet)
+    (finding,) = run_audit(source).findings
+    assert not source.changing
+    assert [node.name for node in finding.rows.receivers] == ["r1", "r2"]

@@ -62,3 +62,19 @@ def test_identical_duplicates_collide(fleet, second_class, exporter):
     fleet.host("b").export("Notify", "leader", inside=second_class, tag="t")
     assert [row["exporter"] for row in fleet.rows("flows")] == [exporter]
     assert fleet.alarms() == [("duplicate-export", "leader", name, "") for name in "ab"]
+
+
+@pytest.mark.parametrize(("type_", "advice"), [("Zone", "each member"), ("File", "certname")])
+def test_only_the_arrays_of_a_define_list_a_groups_members(fleet, type_, advice):
+    first = fleet.host("a").export(type_, "/x", tag="t", source=["a"])
+    fleet.host("r").collect([first])
+    fleet.host("b").export(type_, "/x", tag="t", source=["b"])
+    (finding,) = fleet.json("audit", "--check", "duplicate-export")["findings"]
+    assert advice in finding["fix"]
+
+
+def test_a_copy_is_not_traced_by_age_if_a_collector_can_tell_its_exports_apart(fleet):
+    fleet.host("a").export("Notify", "x", message="for others")
+    receiver = fleet.host("r")
+    receiver.collect([fleet.host("b").export("Notify", "x", message="for r")], message="new")
+    assert [row["exporter"] for row in fleet.rows("flows")] == [""]

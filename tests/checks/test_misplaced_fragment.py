@@ -41,6 +41,7 @@ def audit_pools(
     [
         ("listen {}\n", "  server {}\n", "3-{}", MISPLACED),
         ("[{}]\n", "host_{} = 1\n", "3-{}", MISPLACED),
+        ("upstream {} {{ # a pool\n", "server {};\n", "3-{}", MISPLACED),
         ("listen {}\n", "  server {}\n", "1-{}-m", []),
         ("pool {}\n", "member of {}\n", "3-{}", []),
         ("# {}\n", "  server {}\n", "3-{}", []),

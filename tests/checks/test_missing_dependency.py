@@ -40,3 +40,29 @@ def test_a_nodes_own_export_meets_a_dependency_only_if_it_collects_it(fleet, col
     fleet.manifest("taker", f"class taker {{ @@host {{ 'r': }} Notify <<| |>> {collector} }}")
     found = fleet.alarms("--check", "missing-dependency")
     assert found == [("missing-dependency", "new", "new", "")] * stops
+
+
+@pytest.mark.parametrize(
+    ("service", "advice"),
+    [("'a'", "Narrow the collector"), ("$name", "Narrow the collector"), ("'b'", "Remove notify")],
+)
+def test_a_chained_collector_is_blamed_only_if_it_may_name_the_resource(fleet, service, advice):
+    old = fleet.host("old").export("Notify", "old", inside="plain", tag="t")
+    fleet.host("r").collect([old])
+    fleet.host("new").export("Notify", "new", tag="t", notify="Service[a]")
+    fleet.manifest("taker", "class taker { Notify <<| |>> }")
+    fleet.manifest("sender", f"class sender {{ Notify <| |> ~> Service[{service}] }}")
+    (finding,) = fleet.json("audit", "--check", "missing-dependency")["findings"]
+    assert advice in finding["fix"]
+
+
+def test_an_orphaned_copy_of_another_type_does_not_make_its_node_a_receiver(fleet):
+    old = fleet.host("old")
+    exports = [old.export("Notify", "old", tag="t", message="one"), old.export("Host", "gone")]
+    receiver = fleet.host("r")
+    receiver.collect(exports[:1])
+    receiver.collect(exports[1:], inside="elsewhere")
+    old.remove("Host", "gone")
+    fleet.host("new").export("Notify", "new", tag="t", message="two", require="Package[x]")
+    fleet.manifest("taker", "class taker { Notify <<| message == 'one' |>> }")
+    assert fleet.alarms("--check", "missing-dependency") == []

@@ -233,3 +233,9 @@ def test_an_export_that_an_answer_depends_on_is_in_use(fleet, query, is_about_th
     add_querying_node(fleet, f"puppetdb_query('{query}')")
     rows = fleet.rows("audit", "--check", "uncollected-export")
     assert [row["title"] for row in rows] == ([] if is_about_them else ["a", "b"])
+
+
+def test_the_exports_of_a_receiver_include_those_that_it_reads(fleet):
+    add_querying_node(fleet, f"puppetdb_query('{MAIN}')")
+    assert [row["title"] for row in fleet.rows("exports", "--receiver", "monitor")] == ["a", "b"]
+    assert fleet.rows("exports", "--receiver", "a") == []

@@ -51,3 +51,24 @@ def test_its_dependencies_are_looked_for_in_its_code(fleet, monitor_has, rows):
     assert [check for check, *_ in alarms] == [
         "missing-dependency" if rows else "uncollected-export"
     ]
+
+
+@pytest.mark.parametrize(("operator", "stops"), [("=>", False), ("+>", True)])
+def test_its_collector_may_replace_the_relationship(fleet, operator, stops):
+    fleet.host("a").export("Notify", "x", tag="t", require="Package[tools]")
+    collector = f"Notify <<| |>> {{ require {operator} Class['main'] }}"
+    fleet.main_manifest(f"node 'mon' {{ {collector} }}")
+    assert bool(fleet.alarms("--check", "missing-dependency")) is stops
+
+
+@pytest.mark.parametrize("has_facts", [True, False])
+@pytest.mark.parametrize("broken_in", ["development", "production"])
+def test_it_is_judged_by_the_code_of_its_own_environment(fleet, broken_in, has_facts):
+    fleet.host("a").export("Notify", "x", tag="t", require="Package[tools]")
+    fleet.host("d", "development")
+    if has_facts:
+        fleet.host("mon").compiled = None
+    for environment in ("development", "production"):
+        package = "" if environment == broken_in else "package { 'tools': }"
+        fleet.main_manifest(f"node 'mon' {{ Notify <<| |>> {package} }}", environment)
+    assert bool(fleet.alarms("--check", "missing-dependency")) is (broken_in == "production")

@@ -47,7 +47,10 @@ class UncompiledNodes:
         return collectors
 
     def _find_collectors(self, type_: str) -> list[tuple[UncompiledNode, Collector, Queries]]:
-        """Return each collector that no catalog runs yet, but an uncompiled node surely would."""
+        """Return each collector that no catalog runs yet, but an uncompiled node surely would.
+
+        Where other nodes run a collector, a failure is predicted for those nodes instead.
+        """
         manifests = self._fleet.manifests
         # An outline lists classes and defines by name, so those are the keys here too.
         unused: dict[str | Container, list[Collector]] = {}
@@ -71,10 +74,10 @@ class UncompiledNodes:
 
     @cached_property
     def _nodes(self) -> list[UncompiledNode]:
-        """Return every uncompiled node once, in the first environment that describes it."""
+        """Return every uncompiled node once. Unless its facts say otherwise, in production."""
         environments = {node.environment or "" for node in self._fleet.nodes if node.active}
         by_name: dict[str, UncompiledNode] = {}
-        for name in sorted(environments):
+        for name in sorted(environments, key=lambda name: (name != "production", name)):
             environment = name or None
             for node in (*self._from_node_blocks(environment), *self._from_roles(environment)):
                 by_name.setdefault(node.name, node)
@@ -91,7 +94,7 @@ class UncompiledNodes:
                 continue
             known = [by_certname[title] for title in titles if title in by_certname]
             without_catalog = [node for node in known if node.active and not node.audited]
-            if without_catalog:
+            if without_catalog and without_catalog[0].environment in (None, environment):
                 node = without_catalog[0]
                 scope = replace(fleet.collectors.scope_of(node), environment=environment)
                 yield UncompiledNode(node.name, node, scope, outlines.expand(outline), block)
@@ -107,7 +110,8 @@ class UncompiledNodes:
             used |= outline.uses
         for role in outlines.roles():
             if role not in used:
-                outline = outlines.expand(Outline({role}, {role}, {role}), is_assigned=True)
+                includes_role = Outline(always_uses={role}, uses={role}, classes={role})
+                outline = outlines.expand(includes_role, is_assigned=True)
                 scope = Scope(None, environment)
                 yield UncompiledNode(f"any node with {role}", None, scope, outline, None)
 
@@ -147,8 +151,9 @@ class NextRun:
         )
 
     def nodes_collecting(self, export: Export, duplicates: Iterable[Export] = ()) -> set[Node]:
-        """Return the nodes that will collect the export. Its own counts only if the change says so.
+        """Return the nodes that hold a copy of the export, or will after their next run.
 
+        The exporter is among them only if the change makes it collect its own export.
         `duplicates` are exports of the same name, whose receivers may collect this one too.
         """
         unchanged = self.receivers.predict(export, duplicates) - self.change.nodes_losing(export)

@@ -54,15 +54,19 @@ class ReceiverPredictor:
         `duplicates` are exports of the same name, whose receivers may collect this one too.
         """
         holders = set(self._copies.of_export(export).receiver.distinct)
+        # By the manifests, `sure` nodes collect it, and `possible` ones do or may.
         sure, possible = self._fleet.collectors.collecting_nodes(export, holders | {export.node})
         unknown = self._with_unknown_collector(export.type)
+
+        def not_ruled_out(nodes: set[Node]) -> set[Node]:
+            return (nodes & possible) | (nodes & unknown)
+
         likely = self._likely_receivers(export, duplicates, holders)
-        receivers = holders
-        for node in sure | (likely & possible) | (likely & unknown):
+        receivers = holders | not_ruled_out(self._copies.undecided_receivers(export))
+        for node in sure | not_ruled_out(likely):
             if node is not export.node and not node.compiled_after(export.node):
                 receivers.add(node)
-        undecided = self._copies.undecided_receivers(export)
-        return receivers | (undecided & possible) | (undecided & unknown)
+        return receivers
 
     def _make_selection_key(self, export: Export) -> SelectionKey:
         tags = self.hosts.shared_tags(export)
@@ -72,7 +76,8 @@ class ReceiverPredictor:
     def _find_with_unknown_collector(self, type_: str) -> set[Node]:
         """Return the nodes that may collect the type with a collector that is in no manifest."""
         nodes = set()
-        for flows in (self._copies.of_type(type_), self._copies.untraced):
+        untraced = self._copies.untraced.where(copy=lambda copy: copy.type == type_)
+        for flows in (self._copies.of_type(type_), untraced):
             nodes.update(flows.where(collected_at=lambda at: not at.collector).receivers)
         return nodes
 
@@ -88,7 +93,8 @@ class ReceiverPredictor:
             if other_key != key and other_key._replace(family=key.family) == key:
                 nodes.update(self._copies.of_export(duplicate).receivers)
         if export.explicit_tags and not key.tags:
-            # Its tags all name its host, and a node that holds only one copy may ask for one host.
+            # Each of its tags names its host, so a collector may be asking for just one host.
+            # Only a node that already holds several such exports is expected to take another.
             nodes &= self._holding_several(key)
         if nodes and holders:
             nodes -= self._find_collecting_another_subset(export, holders)
@@ -106,7 +112,7 @@ class ReceiverPredictor:
             overlapping_keys.update(self._received_keys_by_tag(key.type).get((key.values, tag), ()))
 
         nodes = set(self._flows(key).receivers)
-        # A collector asks for no more tags than all of its node's copies have in common.
+        # A node is assumed to ask only for tags that all of its copies have in common.
         common_tags: dict[Node, frozenset[str]] = {}
         for other in overlapping_keys:
             for node in self._flows(other).receivers:
@@ -134,15 +140,15 @@ class ReceiverPredictor:
         return skipping
 
     def _find_collecting_another_subset(self, export: Export, holders: set[Node]) -> set[Node]:
-        """Return the nodes that hold other similar exports than this export's receivers do.
+        """Return the nodes that collect another part of the similar exports, and so not this one.
 
-        Such nodes select by some parameter, as two balancers that each have their own members,
-        and will not collect this export.
+        Say that lb1 holds web1 and web2, and lb2 holds web3, though all three are tagged alike. The
+        two must then select by some parameter. So for web1's export, this returns lb2.
         """
         similar = self._flows(self.selection_key(export)).where(export=lambda other: other.active)
         to_others = similar.unless(receiver=lambda node: node in holders)
 
-        # Where two classes collect one export, one may be a monitor that collects every subset.
+        # Where two classes collect one export, either may be a monitor that collects every part.
         classes = to_others.collected_at.mapped(lambda at: at.code_name)
         class_counts = Counter(other for other, _ in to_others.export.paired_with(classes))
         may_collect_all = to_others.where(export=lambda other: class_counts[other] > 1).receivers
@@ -153,11 +159,11 @@ class ReceiverPredictor:
             subset = {*similar.to(receiver).exports, *self._fleet.exports.of_node(receiver)}
             inside = to_others.where(export=subset.__contains__)
             outside = to_others.unless(export=subset.__contains__)
-            # The same class holds an export that this receiver does not.
+            # Rule out a node that runs the receiver's class, and has an export that it lacks.
             for other_code_name, other_flows in outside.by_collecting_code():
                 if other_code_name == code_name:
                     nodes.update(other_flows.receivers)
-            # Any class holds nothing that this receiver does.
+            # Rule out a node that has no export in common with the receiver, whatever its class.
             nodes |= set(to_others.receivers).difference(inside.receivers, may_collect_all)
         return nodes
 

@@ -4,8 +4,8 @@ A node's own code may refer to a resource that it collects, as in `require => Fi
 that copy, Puppet cannot find the resource. The references are read from the manifests, and
 evaluated for each node that runs their class or define.
 
-`lost` always holds the flows that will end. A row from a node to itself means that the node will
-no longer apply its own export.
+In this file, the parameter `lost` holds the flows that will end. A row from a node to itself means
+that the node will no longer apply its own export.
 """
 
 from collections import defaultdict
@@ -31,14 +31,14 @@ _USES_THAT_NEED_NO_COLLECTING = (ARROW_FROM, OVERRIDE, REALIZE)
 
 
 class BrokenReference(NamedTuple):
-    """A node whose code refers to a resource that it gets only from an export that it loses."""
+    """A node whose code refers to a resource that it gets from an export that it loses."""
 
     node: Node
     export: Export
     reason: str
     certain: bool  # the compile surely fails
     is_likely: bool  # False: its title could be anything, and nothing ties it to the export
-    use: str  # such as "require"
+    use: str  # such as "require"; "" if the reference is only a value, as in a variable
     at: Location
 
 
@@ -160,7 +160,7 @@ def _is_likely_about(reference: _Reference, export: Export, name: Ref, lost: Flo
     """Return whether the reference's title or place connects it with the lost resource `name`."""
     if isinstance(reference.title, str):
         return True
-    # A computed title counts if it is written out as far as the resource's own folder.
+    # A computed path counts if its folder is written out, as in "/etc/jobs/${name}".
     beginning = reference.title.pieces[0] if reference.title.pieces else ""
     if beginning and "/" not in name.title.removeprefix(beginning):
         return True

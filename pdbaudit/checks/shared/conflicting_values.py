@@ -6,6 +6,16 @@ so there are two steps:
 1. `SharedFile.find_suspects` reads each distinct text alone, and keeps the ones that could conflict
    wherever they meet. They are called suspects.
 2. `find_conflicts` then reads whole files, on just enough nodes to settle each suspect.
+
+A file's `Dialect` reads its text as a list of steps, such as "open a block" and "set a key". In
+
+    [db]
+    id = 1
+    [db]
+    id = 2
+
+the setting db/id has two values, in two openings of the block db. That is a conflict. It would be
+none under WireGuard's `[Peer]`, which repeats by design: each opening is then a record of its own.
 """
 
 from collections import Counter, defaultdict
@@ -82,7 +92,10 @@ class SettingOnNode:
 
     @property
     def loses_values(self) -> bool:
-        """Return whether the values are meant for this node, which can keep only one of them."""
+        """Return whether the node wants all the values, and can keep only one of them.
+
+        It wants them if the setting lists hosts, or if it has no value of its own to protect.
+        """
         return self.one_value_wins and (self.holds_a_list or not self.own_values)
 
     @cached_property
@@ -213,7 +226,7 @@ class SharedFile:
         """Return the keys whose values differ among peers only in their own name or an address."""
         values: dict[tuple[KeyPath, str], set[str]] = defaultdict(set)
         for text, node in from_peers.items():
-            if self._is_entry_of_a_directory(text):
+            if self._is_entry_in_a_host_list(text):
                 continue
             for setting in self._settings_in[text]:
                 masked = setting.value.replace(node.name, "*").replace(host_name(node.name), "*")
@@ -223,8 +236,8 @@ class SharedFile:
         last_names = tuple(key.rpartition("/")[2] for key in load_knowledge().once_per_host)
         return {key for key in keys if matches_place([key], last_names)}
 
-    def _is_entry_of_a_directory(self, text: str) -> bool:
-        """Return whether the text names a host and tells more of it, outside any block.
+    def _is_entry_in_a_host_list(self, text: str) -> bool:
+        """Return whether the text has both a host name and other details, outside any block.
 
         `hostname a` and `address 192.0.2.1` are then one record of a list.
         """
@@ -420,6 +433,7 @@ class SharedFile:
         for step in steps:
             if isinstance(step, BareWord):
                 yield step.word
-            # A last line may open a block only in case the next fragment is indented below it.
+            # A text's last line is read as opening a block, as a precaution: the next fragment may
+            # be indented below it. That is no real content.
             elif isinstance(step, OpenBlock) and not (step is steps[-1] and step.level):
                 yield f"[{step.name}]"
