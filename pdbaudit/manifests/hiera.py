@@ -354,6 +354,8 @@ def _read_file(path: Path, level: HierarchyPath | None) -> DataFile:
     """Read a data file, or a hiera.yaml if there is no level."""
     try:
         text = read_text(path)
+        if level is None:
+            yaml.compose(text, yaml.SafeLoader)  # `HieraFiles` takes what fails here as empty.
         if path.suffix != ".conf" and not _holds_a_hash(text, is_json=path.suffix == ".json"):
             return DataFile(path, level, "it holds no hash")
     except OSError as error:

@@ -124,6 +124,7 @@ def test_a_datadir_that_is_only_on_the_server(fleet, staging):
     ("name", "text", "said"),
     [
         ("hiera.yaml", "version: 5\nhierarchy: [", "does not parse"),
+        ("hiera.yaml", "version: 5\nhierarchy: *levels", "does not parse"),
         ("hiera.yaml", "- a list", "holds no hash"),
         ("hiera.yaml", "version: 5\nhierarchy: oops", "no list of hashes"),
         ("hiera.yaml", "version: 5\nhierarchy: [common]", "no list of hashes"),
