@@ -14,6 +14,7 @@ import click
 from pdbaudit.cli.options import PATH, option_group, repeating, warn
 from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import SAMPLE_DATA
+from pdbaudit.common.masking import masker
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, require_complete
 from pdbaudit.fleet.selection import Needs, Source, is_named
@@ -215,7 +216,10 @@ class CompilerOptions:
         store = Store() if uses_cache else None
         settings, ruby = read_settings(self.settings), find_ruby(self.ruby, store)
         sandbox = None if self.no_sandbox else open_sandbox(ruby, self.readable, self.allow_network)
-        return PuppetSetup(ruby, self.enc, settings, self.compile_timeout, sandbox, store)
+        shows_values = masker().shows_secrets
+        return PuppetSetup(
+            ruby, self.enc, settings, self.compile_timeout, sandbox, store, shows_values
+        )
 
     @contextmanager
     def compiling(self, setup: "PuppetSetup") -> Iterator["Compilers"]:

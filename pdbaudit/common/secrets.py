@@ -85,16 +85,9 @@ _DIRECTIVE = re.compile(r"""[-+#;\s]*([A-Za-z][\w.-]{0,80})[ \t]+["']?([^\s"'=;]
 # What follows a value without a space may be more of it: a comma, or an escaped quote.
 _REST_OF_VALUE = re.compile(r"""(?:(?<=\\)["'].{0,500}[^\s"',;]|[,;]\S{0,500}[^\s"',;])?""")
 
-# Puppet quotes a value of the wrong type, and Ruby one that lacks a method.
-_WRONG_TYPE = re.compile(
-    r"(?:(?:parameter|key) ('.{0,300}?))?expects .{0,2000}?, got '((?s:.*?))'(?= \(| on node|\.?$)",
-    re.MULTILINE,
-)
-_NO_SUCH_METHOD = re.compile(r"""undefined [\w ]*method \S+ for (["\[{].*["\]}](?=:[A-Z])|#<.*>)""")
-
 _MAY_HOLD_A_SECRET = re.compile(
     r"pass|pw|secret|token|key|psk|auth|cred|login|salt|community|@|gh._|glpat|xox|hvs"
-    r"|curl|check_http|mysql|redis-cli|identified|, got '|undefined |:[\d*]+:",
+    r"|curl|check_http|mysql|redis-cli|identified|:[\d*]+:",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(
@@ -203,7 +196,6 @@ def secrets_in_text(text: str) -> Iterator[Secret]:
     if not _MAY_HOLD_A_SECRET.search(text):
         return
     yield from _secrets_by_shape(text)
-    yield from _values_in_errors(text)
     for block in _YAML_BLOCK.finditer(text):
         yield from _secret_of_setting(block[1], block[2], block.start(2))
     has_constants = bool(_QUOTES_ITS_STRINGS.search(text))
@@ -226,16 +218,6 @@ def _secrets_by_shape(text: str) -> Iterator[Secret]:
                 yield Secret(kind, value, start)
             elif not _NOT_A_SECRET.fullmatch(value):
                 yield Secret(kind, value, start, not _HASH_OR_PLACEHOLDER.fullmatch(value))
-
-
-def _values_in_errors(text: str) -> Iterator[Secret]:
-    """Yield each value that a compile error quotes, unless its name shows it to be no secret."""
-    for match in _WRONG_TYPE.finditer(text):
-        names = re.findall(r"'([^']+)'", match[1] or "")
-        if not names or any(_may_name_a_secret(name) for name in names):
-            yield Secret(PASSWORD, match[2], match.start(2), is_certain=False)
-    for match in _NO_SUCH_METHOD.finditer(text):
-        yield Secret(PASSWORD, match[1], match.start(1), is_certain=False)
 
 
 def _settings_in(line: str, is_file: bool, has_constants: bool) -> Iterator[tuple[str, int, int]]:

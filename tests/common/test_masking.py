@@ -36,18 +36,6 @@ IN_TITLE = "Tub4-invented-9"
         (f"{BEGIN}\nAAAA\nBBBB\n{END}\nrest", f"{BEGIN}\n********\n********\n{END}\nrest"),
         (f"x ghp_{'a' * 36} y", "x ******** y"),
         ("Db <<| password == 's3cret' |>>", "Db <<| password == '********' |>>"),
-        (
-            "parameter 'db_password' expects a match for Pattern[/a/], got 's3'cret' (file: a.pp)",
-            "parameter 'db_password' expects a match for Pattern[/a/], got '********' (file: a.pp)",
-        ),
-        (
-            "assert_type expects a match for Pattern[/a/], got 's3cret' on node a",
-            "assert_type expects a match for Pattern[/a/], got '********' on node a",
-        ),
-        (
-            'undefined method `stirp\' for "s3cret":String (file: a.pp)',
-            "undefined method `stirp' for ********:String (file: a.pp)",
-        ),
     ],
 )
 def test_only_the_secret_is_masked(text, shown):
@@ -64,8 +52,6 @@ def test_only_the_secret_is_masked(text, shown):
         "password reset",
         "Give --cert and --key, or on Puppet Enterprise --token FILE.",
         "exposed-secret: accepted",
-        "parameter 'mode' expects a match for Enum['fast', 'slow'], got 'quick' (file: a.pp)",
-        "undefined method `strip' for nil:NilClass",
     ],
 )
 def test_a_look_alike_is_not_masked(text):

@@ -15,11 +15,30 @@ FAULTS = {
     "typo": "$word = lookup('plain')  inline_template('<%= @word.stirp %>')",
     "quoting": "fail(\"cannot log in with ${lookup('accounts')['app']['password']}\")",
     "unwrapping": "fail(\"cannot log in with ${lookup('wrapped').unwrap}\")",
-    "harmless": "fail(\"no such mode as ${lookup('mode')}\")",
+    "innocent": "fail(\"no such mode as ${lookup('mode')}\")",
+    "variable": "$word = 'invented'  fail(\"cannot log in with ${word}\")",
+    "literal": "fail('cannot log in with invented5')",
+    "read": "fail('cannot log in with', file('app/phrase'))",
+    "parameter": "class { 'app::picky': greeting => 'an invented phrase' }",
+    "selector": "$port = lookup('mode') ? { 'fast' => 80 }",
+    "function": "app::check(lookup('mode').upcase)",
+    "harmless": "notify { 'a b': require => Service['web server'] }",
 }
 SITE = {
     "nodes.yaml": json.dumps([{"certname": name} for name in FAULTS]),
-    MAIN: "class app::strict (Pattern[/\\A\\w+\\z/] $db_password) {}\n# faults\n",
+    MAIN: """
+        class app::strict (Pattern[/\\A\\w+\\z/] $db_password) {}
+        class app::picky ($greeting) { fail("${greeting} is too short") }
+        # faults
+    """,
+    "modules/app/files/phrase": "seventh invented\nsecret",
+    "modules/app/lib/puppet/functions/app/check.rb": """
+        Puppet::Functions.create_function(:'app::check') do
+          def check(word)
+            raise ArgumentError, "the vault dislikes #{word}"
+          end
+        end
+    """,
     "environments/production/hiera.yaml": "version: 5",
     "environments/production/data/common.yaml": """
         lookup_options: {wrapped: {convert_to: Sensitive}}
@@ -27,7 +46,7 @@ SITE = {
         plain: second-invented-2
         accounts: {app: {password: third-invented-3}}
         wrapped: fourth-invented-4
-        mode: sideways
+        mode: sixth-invented-6
     """,
 }
 
@@ -45,10 +64,15 @@ def test_no_error_quotes_a_secret_unless_values_are_asked_for(lab, tmp_path):
     result = pdbaudit(*preview, "--format=json")
     reasons = {row["node"]: row["reason"] for row in json.loads(result.stdout)["rows"]}
     assert reasons.keys() == FAULTS.keys()
-    assert "invented" not in result.output
-    assert "no such mode as sideways" in reasons["harmless"]
+    assert "invented" not in result.output.lower()
+    assert "'db_password' expects a match for Pattern[/\\A\\w+\\z/], got '***" in reasons["typed"]
+    assert "undefined method `stirp' for " in reasons["typo"]
+    assert "cannot log in with ******** (file: /etc/puppetlabs/code/" in reasons["read"]
+    assert "******** is too short" in reasons["parameter"]
+    assert "the vault dislikes ********" in reasons["function"]
+    assert "Could not find resource 'Service[web server]' in parameter" in reasons["harmless"]
     shown = pdbaudit(*preview, "--format=json", "--show-values").stdout
-    assert all(f"{word}-invented" in shown for word in ("first", "third", "fourth"))
+    assert all(f"{word}-invented" in shown for word in ("first", "third", "fourth", "sixth"))
 
 
 PRODUCTION = "environments/production"

@@ -67,7 +67,8 @@ def serve(environment, *arguments):
         with Path(settings["diary"]).open("a") as diary:
             entry = {"node": certname, "process": os.getpid(), "variables": dict(os.environ)}
             diary.write(json.dumps(entry) + "\n")
-        say(*compile_node(plans[certname]))
+        word, result = compile_node(plans[certname])
+        say(word, [result, result] if word == "error" else result)
 
 
 if sys.argv[1] == "-e":

@@ -168,7 +168,7 @@ class Rounds:
 
     def _record(self, node: Node, compiled: Compiled) -> None:
         """Take in a compile of the proposed code. A node that fails keeps its last good catalog."""
-        if ENCRYPTED.search(compiled.error):
+        if ENCRYPTED.search(compiled.whole_error):
             why = f"it fails on an eyaml value that cannot be decrypted here: {compiled.error}"
             compiled = replace(compiled, error="", unknown=why)
         self._first.setdefault(node, compiled)
@@ -195,10 +195,10 @@ class Rounds:
             if outdated := frozenset(edited - recompiled):
                 jobs.append(self._proposed_job(node, answers)._replace(withheld=outdated))
         for job, without in zip(jobs, self._compilers.run(jobs), strict=True):
-            error = self._latest[job.node].error
-            if without.error != error:
+            failed = self._latest[job.node]
+            if without.whole_error != failed.whole_error:
                 names = some(sorted(job.withheld))
-                why = f"it fails on exports that were not compiled anew, of {names}: {error}"
+                why = f"it fails on exports that were not compiled anew, of {names}: {failed.error}"
                 self._latest[job.node] = Compiled(unknown=why)
 
     def _has_new_code(self, node: Node) -> bool:

@@ -21,6 +21,6 @@ module Channel
   def self.ask(word, question)
     say(word, question)
     answer = hear
-    answer.fetch('rows') { raise Puppet::Error, answer['error'] }
+    answer.fetch('rows') { raise Puppet::Error, answer['error'].tap { |reason| Failure.allow(reason) } }
   end
 end

@@ -145,7 +145,7 @@ class CompilingSource:
 
         def gets_further(other: Job) -> bool:
             [again] = self.compilers.run([other])
-            if again.error and again.error != failed.error:
+            if again.error and again.whole_error != failed.whole_error:
                 return again.containers_begun >= failed.containers_begun
             return bool(again.packed)
 
@@ -154,7 +154,10 @@ class CompilingSource:
             if failed.asked.get(as_asked(question)) == NO_ROWS.digest:
                 empty.append(question)
         for question in empty:
-            if question.via == "collector" and f"{parse_search(question.asks)[0]}[" in error:
+            if (
+                question.via == "collector"
+                and f"{parse_search(question.asks)[0]}[" in failed.whole_error
+            ):
                 return replace(blamed, empty=question)
         queries = [question for question in empty if question.via == "query"]
         for question in queries[:_MOST_EMPTY_ANSWERS_TRIED]:
@@ -179,7 +182,7 @@ def _suspect_exporters(node: Node, failed: Compiled, answers: Answers) -> frozen
     for export in answers.exports_asked_for(failed):
         copy = stored.get(export)
         is_held = copy and export.parameters.items() <= copy.parameters.items()
-        if export.node is not node and (not is_held or str(export.ref) in failed.error):
+        if export.node is not node and (not is_held or str(export.ref) in failed.whole_error):
             suspects.add(export.node.name)
     return frozenset(suspects)
 

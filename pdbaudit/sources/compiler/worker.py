@@ -118,6 +118,7 @@ class PuppetSetup:
     time_limit: float = 300  # seconds, for one compile
     sandbox: Sandbox | None = None
     store: Store | None = None  # None: no cache is used
+    shows_values: bool = False  # in Puppet's errors
 
 
 class _ResourcesAndEdges(msgspec.Struct):
@@ -137,7 +138,8 @@ class Compiled:
     questions: tuple[Question, ...] = ()  # the collectors and queries, with their places
     containers_begun: int = 0  # how many classes, defines and node blocks it came to
     packed: bytes = b""  # the resources and edges as JSON, compressed
-    error: str = ""  # Puppet's own
+    error: str = ""  # Puppet's own, as it may be shown: see failure.rb
+    whole_error: str = ""  # with its values, which may be secrets
     unknown: str = ""  # why it cannot be said whether the node compiles
     denied: str = ""  # what the sandbox kept from a compile that went on without it
     secrets: frozenset[Secret] = frozenset()  # among the values that Hiera gave it
@@ -284,11 +286,12 @@ class Worker:
         word, _, content = self._as_on_the_server(line).partition(b" ")
         if word == b"catalog":
             return replace(compiled, packed=zlib.compress(content, 1), denied=self._denied(wanted))
-        error = msgspec.json.decode(content, type=str) or "an unnamed error"
-        wanted.files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(error)]
+        whole, masked = msgspec.json.decode(content, type=tuple[str, str])
+        error = (whole if self._setup.shows_values else masked) or "an unnamed error"
+        wanted.files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(whole)]
         if denied := self._denied(wanted):
             return replace(compiled, unknown=f"{denied}, and its compile fails: {error}")
-        return replace(compiled, error=error)
+        return replace(compiled, error=error, whole_error=whole)
 
     def _find_secrets(self, content: bytes) -> frozenset[Secret]:
         """Return the secrets in a compile's strings from Hiera. Ruby spells out each only once."""

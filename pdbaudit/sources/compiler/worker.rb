@@ -26,6 +26,7 @@ require_relative 'eyaml'
 require_relative 'files'
 require_relative 'lookups'
 require_relative 'places'
+require_relative 'failure'
 require_relative 'questions'
 require_relative 'stored_form'
 
@@ -102,8 +103,10 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
   loop do
     request = Channel.hear
     Places.containers_begun = 0
+    Failure.start(request['certname'], environment_name)
+    environment = nil
     catalog = Files.watch(File.join(Puppet[:environmentpath], environment_name)) do
-      compile(request, Puppet.lookup(:environments).get!(environment_name))
+      compile(request, environment = Puppet.lookup(:environments).get!(environment_name))
     end
     Lookups.tell
     Channel.say('containers', Places.containers_begun)
@@ -114,6 +117,7 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
     Puppet.lookup(:environments).clear(environment_name) if Places.containers_begun.zero?
     Lookups.tell
     Channel.say('containers', Places.containers_begun)
-    Channel.say('error', e.message.dup.force_encoding('UTF-8').scrub)
+    message = e.message.dup.force_encoding('UTF-8').scrub
+    Channel.say('error', [message, Failure.masked(message, e, Places.containers_begun.zero? ? nil : environment)])
   end
 end
