@@ -190,7 +190,8 @@ class FleetDifference:
     def fails(self, fail_on: str) -> bool:
         """Tell whether the change exits 1 under this value of `--fail-on`."""
         worse = [shift.finding.severity for shift in self.shifts if shift.is_worse]
-        if self.stops:
+        # The agent fails on a resource whose `source` leads to no file.
+        if self.stops or (self.resources and self.resources.without_source):
             worse.append("error")
         return change_fails(fail_on, worse, bool(self.left_with_nothing), bool(self.wanted_lost))
 

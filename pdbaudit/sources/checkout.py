@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.wording import count, some
 from pdbaudit.manifests.layout import Puppetfile, absolute, read_text_or_empty
-from pdbaudit.sources.compiler.code import SHARED, differ
+from pdbaudit.sources.compiler.code import SHARED, differ, entries_below
 
 # git's modes.
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
@@ -299,7 +299,8 @@ class _OldTree:
     def _links_back_into_the_checkout(self) -> Iterator[Path]:
         """Yield the links in shared folders that lead out of them, such as modules/role."""
         for shared in self._shared:
-            for link in _links_below(shared):
+            entries = () if shared.is_symlink() else entries_below(shared)
+            for link in (Path(entry) for entry in entries if entry.is_symlink()):
                 target = absolute(link.parent / link.readlink())
                 if target.is_relative_to(self._new) and not target.is_relative_to(shared):
                     yield link
@@ -320,16 +321,6 @@ class _OldTree:
 def _moved(path: Path, top: Path, other_top: Path) -> Path:
     """Return the path's like below `other_top`, or the path itself if it is not below `top`."""
     return other_top / path.relative_to(top) if path.is_relative_to(top) else path
-
-
-def _links_below(folder: Path) -> Iterator[Path]:
-    if folder.is_symlink() or not (folder.is_dir() and os.access(folder, os.R_OK)):
-        return
-    for entry in list(os.scandir(folder)):
-        if entry.is_symlink():
-            yield Path(entry)
-        elif entry.is_dir() and entry.name != ".git":
-            yield from _links_below(Path(entry))
 
 
 def _install_modules(folder: Path, proposed_file: Path) -> None:

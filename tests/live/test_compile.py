@@ -95,6 +95,15 @@ def test_only_a_failure_that_an_answer_causes_is_an_error(lab, stored, tmp_path)
     assert "a_missing_secret" in result.stderr
 
 
+@pytest.mark.thorough
+def test_a_failure_is_told_without_its_values_unless_they_are_asked_for(lab, stored, tmp_path):
+    main = SITE[MAIN].replace("} # odd", "fail(\"cannot use ${lookup('wanted')}\") }")
+    site = write_files(tmp_path, SITE | {MAIN: main})
+    audit = "audit", "--format=json"
+    assert "cannot use ******** (file: " in compiled(lab, stored, site, *audit).output
+    assert "cannot use from_hiera" in compiled(lab, stored, site, *audit, "--show-values").output
+
+
 def test_a_main_manifest_that_half_loads_fails_on_every_node(lab, stored, tmp_path):
     site = write_files(tmp_path, SITE | {MAIN: SITE[MAIN] + "class web { }"})
     result = compiled(lab, stored, site, "flows")

@@ -146,3 +146,8 @@ def test_eyaml_needs_no_key_and_whole_catalogs_are_compared(lab, tmp_path):
     assert diffs["/etc/one"].endswith("-old text\n+new text\n")
     assert diffs["/etc/hidden"] == ""
     assert diffs["/backup/app"].endswith("+port 81\n say ********\n")
+
+    (proposed / FILES / "one").unlink()
+    said = Preview(lab, deployed, proposed, *options)
+    assert said.exit_code == 1
+    assert "The source of File[/etc/one] is not in the proposed code" in said.json["notices"][0]

@@ -205,7 +205,6 @@ def test_the_settings_and_the_global_hiera_of_the_server_are_taken(
     said = Preview(lab, deployed, proposed, "--from", site.archive, *nodes)
     assert (said.unchecked, said.stops) == ({}, {})
     assert said.moves == {("changes", "taker", "Notify[key]", "keyless", "message")}
-    assert "strict_variables = false; the global Hiera" in said.json["notices"][-1]
 
 
 def test_the_sandbox_withholds_files_and_the_network_until_they_are_allowed(lab, site, tmp_path):
@@ -215,7 +214,7 @@ def test_the_sandbox_withholds_files_and_the_network_until_they_are_allowed(lab,
         wishes = wishes.replace("PORT", str(server.getsockname()[1]))
         proposed = edited(site.deployed, tmp_path / "new", (MAIN, "# everywhere", wishes))
         nodes = "ping", "pong", "noisy", "typed", "taker"
-        options = "--from", site.archive, *(f"--node={name}" for name in nodes)
+        options = "--from", site.archive, "--show-values", *(f"--node={name}" for name in nodes)
         closed = Preview(lab, site.deployed, proposed, *options)
         allowed = "--allow-network", "--allow-read", outside
         opened = Preview(lab, site.deployed, proposed, *options, *allowed)

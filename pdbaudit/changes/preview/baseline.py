@@ -84,14 +84,7 @@ class Baseline:
 
     def _compare(self, catalog: WireCatalog) -> str:
         """Note the values that differ. Return how the resources differ, or "" if they do not."""
-        fleet, node = self._fleet, self._node
-        copies = fleet.copies.traced.to(node).copy.distinct
-        copies += fleet.copies.untraced.to(node).copy.distinct
-        stored: dict[Role, dict[Ref, Resource]] = {
-            Role.EXPORT: {export.ref: export for export in fleet.exports.of_node(node)},
-            Role.COPY: {copy.ref: copy for copy in copies},
-            Role.OWN: {resource.ref: resource for resource in fleet.declared.on(node)},
-        }
+        stored = stored_resources(self._fleet, self._node)
         stored_titles, titles = defaultdict(set), defaultdict(set)
         for resources in stored.values():
             for ref in resources:
@@ -215,6 +208,17 @@ class Baseline:
         for (ref, name), values in self.other_values.items():
             found.append(StandIn(name, *values, is_in_copy=ref in self.copies))
         return found
+
+
+def stored_resources(fleet: Fleet, node: Node) -> dict[Role, dict[Ref, Resource]]:
+    """Return the exports, the copies and the node's own resources in its stored catalog."""
+    copies = fleet.copies.traced.to(node).copy.distinct
+    copies += fleet.copies.untraced.to(node).copy.distinct
+    return {
+        Role.EXPORT: {export.ref: export for export in fleet.exports.of_node(node)},
+        Role.COPY: {copy.ref: copy for copy in copies},
+        Role.OWN: {resource.ref: resource for resource in fleet.declared.on(node)},
+    }
 
 
 def find_stored_secrets(stand_ins: Iterable[StandIn]) -> Iterator[Secret]:

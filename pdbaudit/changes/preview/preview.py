@@ -273,10 +273,11 @@ def _compile_notices(outcome: Outcome) -> Iterator[str]:
 
 
 def _environment_notices(environments: _Environments, setup: PuppetSetup) -> Iterator[str]:
-    """Yield notices of the server's settings that were used, and of code that was not compiled."""
+    """Yield notices of settings that were not used, and of code that was not compiled."""
     deployed, changed = environments.deployed, environments.changed
     if changed:
-        yield from settings.describe_what_was_taken(deployed, setup.settings)
+        if conf := setup.settings.unreadable_file:
+            yield f"{conf} cannot be read, so none of its settings were taken."
         if setup.settings.classifier and not setup.enc:
             yield "puppet.conf names a classifier, which was not run. Give it with --enc."
     for name in sorted(changed & environments.in_use & environments.proposed.keys()):

@@ -7,15 +7,12 @@ catalogs are in memory at a time, and of a difference only as much is kept as wi
 
 import hashlib
 import json
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import msgspec
 
 from pdbaudit.changes.difference import (
     Cause,
@@ -43,7 +40,7 @@ from pdbaudit.puppet.resources import (
 )
 from pdbaudit.sources.compiler.code import Environment
 from pdbaudit.sources.compiler.worker import Compiled
-from pdbaudit.sources.whole_catalogs import WireEdge, WireResource
+from pdbaudit.sources.whole_catalogs import WireResource
 
 # These stand beside a resource's parameters, and no parameter can have such a name.
 _CONTAINERS, _EXPORTED, _SERVED = "contained in", "is exported", "file at source"
@@ -97,16 +94,11 @@ class _Resource(WireResource):
     missing: list[str] = []  # noqa: RUF012
 
 
-class _ResourcesAndEdges(msgspec.Struct):
-    resources: list[_Resource]
-    edges: list[WireEdge]
-
-
 class ComparedCatalog:
     """A compiled catalog, in the form in which two are compared."""
 
     def __init__(self, compiled: Compiled) -> None:
-        parts = msgspec.json.decode(zlib.decompress(compiled.packed), type=_ResourcesAndEdges)
+        parts = compiled.unpack(_Resource)
         self.values: dict[Ref, dict[str, Any]] = {}
         self.containers: dict[Ref, set[Ref]] = defaultdict(set)
         self.export_tags: dict[Ref, list[str]] = {}
@@ -176,9 +168,8 @@ def compare_catalogs(
         differing = dict(_find_differences(node))
         if differing:
             counts[node.certname] = len(differing)
-        for ref, each in differing.items():
-            if each.values.get(_MISSING, (None, None))[1]:
-                without_source[ref].append(node.certname)
+        for ref in _find_lost_sources(node, differing):
+            without_source[ref].append(node.certname)
         has_new_answer = _has_new_answer(node)
         lists_all = has_new_answer or detail.all_resources
         if not (lists_all or detail.diffs):
@@ -244,6 +235,23 @@ def _find_differences(node: NodeCompiles) -> Iterator[tuple[Ref, _Difference]]:
         is_of_source = difference.values.keys() & {_SERVED, _MISSING}
         if is_of_source or not (is_inner and Ref(FRAGMENT, ref.title) in found):
             yield ref, difference
+
+
+def _find_lost_sources(node: NodeCompiles, differing: Mapping[Ref, _Difference]) -> list[Ref]:
+    """Return the resources whose `source` comes to lead to no file.
+
+    A file that the deployed code lacks too is not the change's doing. Only the server may have it.
+    """
+    missing = {}
+    for ref, difference in differing.items():
+        if sources := difference.values.get(_MISSING, (None, None))[1]:
+            missing[ref] = sources
+    if not missing:
+        return []
+    missing_before = set()
+    for resource in node.old.unpack(_Resource).resources:
+        missing_before.update(resource.missing)
+    return [ref for ref, sources in missing.items() if not missing_before.issuperset(sources)]
 
 
 def _describe(

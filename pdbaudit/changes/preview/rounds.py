@@ -5,8 +5,10 @@ change what others collect or query. So each round compiles again the nodes that
 answer from PuppetDB. Within a round every node sees the same fleet, as if no other had run yet.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+import msgspec
 
 from pdbaudit.changes.preview.baseline import (
     ENCRYPTED,
@@ -15,24 +17,25 @@ from pdbaudit.changes.preview.baseline import (
     find_baselines,
     find_nodes_that_ask_by_stand_ins,
     name_parameters,
+    stored_resources,
 )
 from pdbaudit.changes.preview.resources import NodeCompiles
-from pdbaudit.changes.preview.untouched import UntouchedNodes
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Catalogs, Node, Recording
-from pdbaudit.fleet.classifier import keeps_parameters
+from pdbaudit.fleet.classifier import Role, keeps_parameters
 from pdbaudit.fleet.export_index import match
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet, build_fleet
 from pdbaudit.fleet.selection import Needs
 from pdbaudit.puppet.pql_syntax import Select, UnanswerableQueryError
 from pdbaudit.sources.compiler.answers import Answers
-from pdbaudit.sources.compiler.code import Environment
-from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.pool import NODES_AT_A_TIME, Compilers
+from pdbaudit.sources.compiler.settings import Version
 from pdbaudit.sources.compiler.source import why_not_compilable
-from pdbaudit.sources.compiler.worker import Compiled, Job
+from pdbaudit.sources.compiler.store import digest_of
+from pdbaudit.sources.compiler.worker import Compiled, Job, KeyOrder
 from pdbaudit.sources.whole_catalogs import CatalogsBuilder
 
 MOST_ROUNDS = 10
@@ -67,8 +70,8 @@ class Rounds:
         self,
         stored: Catalogs,
         fleet: Fleet,
-        deployed: Mapping[str, Environment],
-        proposed: Mapping[str, Environment],
+        deployed: Version,
+        proposed: Version,
         compilers: Compilers,
     ) -> None:
         self._stored, self._fleet, self._compilers = stored, fleet, compilers
@@ -78,7 +81,7 @@ class Rounds:
         self._after = CatalogsBuilder(Needs(everything=True))
         self._latest: dict[Node, Compiled] = {}  # each node's last compile of the proposed code
         self._first: dict[Node, Compiled] = {}  # and its first
-        self._cached = UntouchedNodes(fleet, compilers)
+        self._cached = _UntouchedNodes(fleet, compilers)
         self._untouched: dict[Node, Compiled] = {}  # the same in both versions, less its catalog
         self._outcome = Outcome(stored, stored, stored)
 
@@ -264,6 +267,58 @@ class Rounds:
             if compiled.packed or node not in compiles:
                 recordings[node.name] = Recording(compiled.questions)
         return replace(catalogs, recordings=recordings)
+
+
+class _UntouchedNodes:
+    """Finds the nodes that a change cannot touch, without compiling them.
+
+    A node is untouched if the cache has one and the same compile for both versions of the code, and
+    that compile has reproduced its stored catalog. Any other may have gone another way through the
+    code than the server's, and then its trace proves nothing.
+    """
+
+    def __init__(self, fleet: Fleet, compilers: Compilers) -> None:
+        self._fleet, self._compilers, self._store = fleet, compilers, compilers.setup.store
+
+    def find(
+        self, jobs: Sequence[Job], proposed: Version
+    ) -> Iterator[tuple[Node, Compiled, list[StandIn]]]:
+        """Yield the untouched nodes of the deployed code's jobs, less their compiles' catalogs."""
+        if not self._store:
+            return
+        for start in range(0, len(jobs), NODES_AT_A_TIME):
+            old_jobs = []
+            for job in jobs[start : start + NODES_AT_A_TIME]:
+                order = self._store.get(digest_of("order", job.node.name), KeyOrder)
+                if order and job.environment.name in proposed:
+                    old_jobs.append(job._replace(key_order=order))
+            old_keys = {}
+            for job, old in self._compilers.find(old_jobs).items():
+                old_keys[job._replace(environment=proposed[job.environment.name])] = old.key
+            for job, new in self._compilers.find(list(old_keys)).items():
+                if new.key != old_keys[job]:
+                    continue
+                if record := self._store.get(self._key_of(job.node, new), bytes):
+                    stand_ins = msgspec.json.decode(record, type=list[StandIn])
+                    yield job.node, replace(new, packed=b""), stand_ins
+
+    def remember(self, baseline: Baseline) -> None:
+        """Note a compile that reproduces its node, if the stored catalog can stand in for it."""
+        compiled, job = baseline.compiled, baseline.job
+        if self._store and compiled.key and baseline.has_stored_resources:
+            self._store.put(digest_of("order", job.node.name), job.key_order)
+            stand_ins = msgspec.json.encode(baseline.stand_ins())
+            self._store.put(self._key_of(job.node, compiled), stand_ins)
+
+    def _key_of(self, node: Node, compiled: Compiled) -> bytes:
+        """Return a digest of a compile, and of the stored catalog that it is compared with."""
+        stored = stored_resources(self._fleet, node)
+        return digest_of(
+            compiled.key,
+            {str(ref): own.parameters for ref, own in stored[Role.OWN].items()},
+            {str(e.ref): (e.parameters, e.tags) for e in self._fleet.exports.of_node(node)},
+            sorted(stored[Role.COPY]),
+        )
 
 
 def _find_changed_exports(before: Fleet, after: Fleet) -> list[Export]:

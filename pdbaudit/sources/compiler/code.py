@@ -172,3 +172,17 @@ def paths_below(top: Path) -> Iterator[tuple[Path, str]]:
         yield name, ""
         for file in sorted(set(files) - _NO_CODE):
             yield name / file, ""
+
+
+def entries_below(top: Path) -> Iterator[os.DirEntry[str]]:
+    """Yield all that a folder holds, without going into links or into `.git`."""
+    folders = [str(top)]
+    while folders:
+        try:
+            entries = list(os.scandir(folders.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            yield entry
+            if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)

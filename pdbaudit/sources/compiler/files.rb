@@ -8,7 +8,7 @@ module Files
   @own_paths = {}
 
   class << self
-    # Runs a compile, and then names the files and the network if it tried them in vain.
+    # Runs a compile, and then says how it ended, with the files and the network if it tried them in vain.
     def watch(environment_folder)
       @environment_folder = "#{environment_folder}/"
       @missed = []
@@ -17,7 +17,8 @@ module Files
     ensure
       missed = @missed.uniq
       @missed = nil
-      Channel.say('wanted', files: missed, network: packets != packet_counts)
+      Channel.say('ending', missed_files: missed, tried_network: packets != packet_counts,
+                            containers_begun: Places.containers_begun, may_vary: Chance.was_used || false)
     end
 
     def own(path)

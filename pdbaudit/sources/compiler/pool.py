@@ -21,6 +21,8 @@ from pdbaudit.sources.compiler.worker import Compiled, Job, PuppetSetup, Worker
 # Starting Ruby and loading the code cost about as much as this many compiles.
 _WORTH_A_WORKER = 6
 _SPARE_WORKERS = 2
+# Callers that keep no catalog have those of no more nodes than this in memory at once.
+NODES_AT_A_TIME = 200
 
 
 class Compilers:

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from pdbaudit.common.errors import CannotAuditError, UsageError
-from pdbaudit.sources.compiler.code import SHARED, Environment
+from pdbaudit.sources.compiler.code import SHARED, Environment, entries_below
 from pdbaudit.sources.compiler.settings import Version
 from pdbaudit.sources.compiler.store import Store, cache_folder, digest_of
 from pdbaudit.sources.puppetdb.connection.puppet_files import exists, expand
@@ -282,7 +282,7 @@ def _explore(
         visible.add(path)
         if not _is_within(real, walked):
             walked.add(real)
-            for entry in _entries_below(real):
+            for entry in entries_below(real):
                 if entry.name == ".git":
                     # A clone's history may hold old secrets, and its settings a token.
                     if entry.is_dir(follow_symlinks=False):
@@ -292,20 +292,6 @@ def _explore(
     # Some sites keep their code in Puppet's own folder, beside its keys.
     covered.update(path for path in secrets if exists(path) and _is_within(path, walked))
     return replace(environment, visible=visible, covered=covered), refused
-
-
-def _entries_below(top: Path) -> Iterator[os.DirEntry[str]]:
-    """Yield all that a folder holds, without going into links or into `.git`."""
-    folders = [str(top)]
-    while folders:
-        try:
-            entries = list(os.scandir(folders.pop()))
-        except OSError:
-            continue
-        for entry in entries:
-            yield entry
-            if entry.name != ".git" and entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
 
 
 def _mounts(paths: Iterable[Path]) -> list[str]:

@@ -59,6 +59,12 @@ class PuppetSettings:
     classifier: str = ""  # the server's external node classifier, which is never run unasked
     private: Sequence[Path] = ()  # each ssldir and puppetdb.conf, which the sandbox must hide
 
+    @property
+    def unreadable_file(self) -> Path | None:
+        """The puppet.conf whose settings were not taken, since the user may not read it."""
+        conf = self.confdir and self.confdir / "puppet.conf"
+        return conf if conf and exists(conf) and not os.access(conf, os.R_OK) else None
+
 
 def read_settings(options: Sequence[str]) -> PuppetSettings:
     """Return the settings, given the NAME=VALUE of each --setting."""
@@ -136,28 +142,6 @@ def configure(
             environments[name] = replace(environment, named_paths=_named_paths(environment))
         configured.append(environments)
     return configured[0], configured[1]
-
-
-def describe_what_was_taken(deployed: Version, settings: PuppetSettings) -> list[str]:
-    """Return the notices that say which of this machine's settings the compiles use."""
-    environment = next(iter(deployed.values()))
-    taken = [f"{name} = {value}" for name, value in settings.taken.items()]
-    if "hiera_config" not in {**settings.given, **settings.taken}:
-        config = environment.own_path(Path(environment.settings.get("hiera_config", "/")))
-        if not config.is_relative_to(environment.tree) and any(_hiera_paths(config)):
-            taken.append(f"the global Hiera of {config}")
-    if settings.code_directory and environment.code_directory == settings.code_directory:
-        modules = settings.code_directory / "modules"
-        if exists(modules) and not modules.is_relative_to(environment.tree):
-            taken.append(f"the modules in {modules}")
-    notices = []
-    if taken:
-        notices.append(f"Taken from Puppet's settings in {settings.confdir}: {'; '.join(taken)}.")
-    if settings.confdir:
-        conf = settings.confdir / "puppet.conf"
-        if exists(conf) and not os.access(conf, os.R_OK):
-            notices.append(f"{conf} cannot be read, so none of its settings were taken.")
-    return notices
 
 
 def unread_data(deployed: Environment, proposed: Environment) -> list[str]:

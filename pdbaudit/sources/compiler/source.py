@@ -19,7 +19,7 @@ from pdbaudit.puppet.matching import parse_search
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.sources.compiler import code, settings
 from pdbaudit.sources.compiler.answers import NO_ROWS, Answers
-from pdbaudit.sources.compiler.pool import Compilers
+from pdbaudit.sources.compiler.pool import NODES_AT_A_TIME, Compilers
 from pdbaudit.sources.compiler.worker import (
     Answer,
     Compiled,
@@ -29,19 +29,21 @@ from pdbaudit.sources.compiler.worker import (
     without_node_name,
 )
 
-# Only the questions are kept, so the catalogs of no more nodes than this are in memory at once.
-_NODES_AT_A_TIME = 200
 # Each costs one more compile of a node that fails.
 _MOST_EMPTY_ANSWERS_TRIED = 5
 
 
 def prepare_environments(
-    stored: Catalogs, deployed: Path, proposed: Path, names: Sequence[str], setup: PuppetSetup
+    stored: Catalogs,
+    deployed: Path,
+    proposed: Path | None,
+    names: Sequence[str],
+    setup: PuppetSetup,
 ) -> tuple[dict[str, code.Environment], dict[str, code.Environment]]:
-    """Return the environments of two folders by name, with their settings and their sandbox."""
+    """Return the environments of one or two folders by name, with their settings and sandbox."""
     on_server = _servers_code_directory(stored)
     old = code.environments_in(deployed, "--manifests", names, on_server)
-    new = code.environments_in(proposed, "--proposed", names, on_server)
+    new = code.environments_in(proposed, "--proposed", names, on_server) if proposed else {}
     new = {name: replace(environment, is_proposed=True) for name, environment in new.items()}
     old, new = settings.configure(old, new, setup.settings)
     if setup.sandbox:
@@ -85,8 +87,8 @@ class CompilingSource:
     def read(self, needs: Needs) -> Catalogs:
         # A query may ask for anything.
         stored = self.source.read(Needs(everything=True, programs=needs.programs))
-        folder, setup = self.folder, self.compilers.setup
-        environments, _ = prepare_environments(stored, folder, folder, self.names, setup)
+        setup = self.compilers.setup
+        environments, _ = prepare_environments(stored, self.folder, None, self.names, setup)
         answers = Answers(build_fleet(stored))
         recordings, jobs = {}, []
         for node in stored.nodes:
@@ -116,8 +118,8 @@ class CompilingSource:
 
     def _compile(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Compiled]]:
         jobs = sorted(jobs, key=lambda job: job.environment.name)
-        for start in range(0, len(jobs), _NODES_AT_A_TIME):
-            batch = jobs[start : start + _NODES_AT_A_TIME]
+        for start in range(0, len(jobs), NODES_AT_A_TIME):
+            batch = jobs[start : start + NODES_AT_A_TIME]
             results = self.compilers.run(batch, more_to_come=len(jobs) - start - len(batch))
             yield from zip(batch, results, strict=True)
 

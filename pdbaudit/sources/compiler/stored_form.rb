@@ -17,7 +17,7 @@ module StoredForm
       edges = data['edges'].map do |edge|
         { source: reference(edge['source']), target: reference(edge['target']), relationship: 'contains' }
       end
-      readable({ resources: pairs.map(&:first), edges: edges, may_vary: Chance.was_used })
+      readable({ resources: pairs.map(&:first), edges: edges })
     end
 
     private

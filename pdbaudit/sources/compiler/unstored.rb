@@ -37,7 +37,7 @@ module Unstored
 
     def sources(resource)
       # A class or a define only hands its source on, and an export is fetched where it is collected.
-      return [] if resource.virtual? || resource.type == 'Class' || resource.type.include?('::')
+      return [] if resource.virtual? || resource.type == 'Class' || resource.resource_type.is_a?(Puppet::Resource::Type)
 
       [resource[:source]].flatten
     end

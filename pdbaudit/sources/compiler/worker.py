@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -30,6 +30,8 @@ from pdbaudit.sources.compiler.settings import PuppetSettings, fixed_part
 from pdbaudit.sources.compiler.store import Store
 from pdbaudit.sources.compiler.trace import Trace
 from pdbaudit.sources.whole_catalogs import WireCatalog, WireEdge, WireResource
+
+_Resource = TypeVar("_Resource", bound=WireResource)
 
 _SCRIPT = Path(__file__).with_suffix(".rb")
 # A Sensitive inside a hash is stored as this, and the number of a Ruby object.
@@ -121,13 +123,9 @@ class PuppetSetup:
     shows_values: bool = False  # in Puppet's errors
 
 
-class _ResourcesAndEdges(msgspec.Struct):
-    resources: list[WireResource]
+class _Unpacked(msgspec.Struct, Generic[_Resource]):
+    resources: list[_Resource]
     edges: list[WireEdge]
-
-
-class _Chance(msgspec.Struct):
-    may_vary: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +135,7 @@ class Compiled:
     asked: Mapping[bytes, bytes] = field(default_factory=dict)  # the digest of each line's answer
     questions: tuple[Question, ...] = ()  # the collectors and queries, with their places
     containers_begun: int = 0  # how many classes, defines and node blocks it came to
+    may_vary: bool = False  # the code ran a command, or used the network or true random numbers
     packed: bytes = b""  # the resources and edges as JSON, compressed
     error: str = ""  # Puppet's own, as it may be shown: see failure.rb
     whole_error: str = ""  # with its values, which may be secrets
@@ -150,14 +149,14 @@ class Compiled:
         """This is true if the code asked a PuppetDB query, and not only collectors."""
         return any(question.startswith(b"query") for question in self.asked)
 
-    @property
-    def may_vary(self) -> bool:
-        """This is true if the code ran a command, or used the network or true random numbers."""
-        return msgspec.json.decode(zlib.decompress(self.packed), type=_Chance).may_vary
+    def unpack(self, record: type[_Resource]) -> _Unpacked[_Resource]:
+        """Return the edges, and the resources with the fields that this class of record has."""
+        shape = _Unpacked[record]  # type: ignore[valid-type]
+        return msgspec.json.decode(zlib.decompress(self.packed), type=shape)
 
     def catalog(self, node: Node) -> WireCatalog:
         """Return the catalog, dated as the stored one is, since checks of staleness go by that."""
-        parts = msgspec.json.decode(zlib.decompress(self.packed), type=_ResourcesAndEdges)
+        parts = self.unpack(WireResource)
         assert node.compiled
         time = node.compiled.isoformat()
         return WireCatalog(node.name, time, parts.resources, parts.edges, node.environment)
@@ -168,11 +167,13 @@ def without_node_name(error: str, node: Node) -> str:
     return error.removesuffix(f" on node {node.name}")
 
 
-class _Wanted(msgspec.Struct):
-    """The files that a compile could not open, and whether it failed to reach the network."""
+class _Ending(msgspec.Struct):
+    """What Ruby says of a compile before its result, whether or not it has failed."""
 
-    files: list[str] = []
-    network: bool = False
+    containers_begun: int = 0
+    may_vary: bool = False
+    missed_files: list[str] = []  # those that it could not open
+    tried_network: bool = False
 
 
 class Worker:
@@ -249,47 +250,44 @@ class Worker:
         request["trace"] = bool(self._setup.store) and not job.environment.is_proposed
         facts.pop("trusted", None)
         self._write_line(msgspec.json.encode(request))
-        asked, refusal, wanted = {}, "", _Wanted()
+        asked, refusal, ending = {}, "", _Ending()
         questions: dict[Question, None] = {}
-        containers, secrets = 0, frozenset[Secret]()
-        while not (line := self._read_line()).startswith((b"catalog ", b"error ")):
-            word, _, content = line.rstrip().partition(b" ")
-            if word == b"wanted":
-                wanted = msgspec.json.decode(content, type=_Wanted)
-                continue
-            if word == b"containers":
-                containers = int(content)
-                continue
-            if word == b"question":
+        secrets = frozenset[Secret]()
+        while not (line := self._read_line().rstrip()).startswith((b"catalog ", b"error ")):
+            word, _, content = line.partition(b" ")
+            if word == b"ending":
+                ending = msgspec.json.decode(content, type=_Ending)
+            elif word == b"question":
                 questions[_parse_question(self._as_on_the_server(content))] = None
-                continue
-            if word == b"looked-up":
+            elif word == b"looked-up":
                 secrets = self._find_secrets(content)
-                continue
-            if word == b"used":
+            elif word == b"used":
                 trace = msgspec.json.decode(content, type=Trace)
                 self.trace = trace.relative_to(self._environment, self._home)
-                continue
-            if word == b"path":
-                answer = self._locate(Path(msgspec.json.decode(content, type=str)))
-            elif word == b"classify":
-                answer = self._classify(job.node)
             else:
-                answer = job.answerer.answer(job.node.name, line.rstrip(), job.withheld)
-                asked[line.rstrip()] = answer.digest
-            refusal = refusal or answer.refusal
-            self._write_line(answer.line)
-        compiled = Compiled(asked, tuple(questions), containers, secrets=secrets)
+                if word == b"path":
+                    answer = self._locate(Path(msgspec.json.decode(content, type=str)))
+                elif word == b"classify":
+                    answer = self._classify(job.node)
+                else:
+                    answer = job.answerer.answer(job.node.name, line, job.withheld)
+                    asked[line] = answer.digest
+                refusal = refusal or answer.refusal
+                self._write_line(answer.line)
+        compiled = Compiled(
+            asked, tuple(questions), ending.containers_begun, ending.may_vary, secrets=secrets
+        )
         if refusal:
             return replace(compiled, unknown=refusal)
 
         word, _, content = self._as_on_the_server(line).partition(b" ")
         if word == b"catalog":
-            return replace(compiled, packed=zlib.compress(content, 1), denied=self._denied(wanted))
+            denied = self._denied(ending.missed_files, ending.tried_network)
+            return replace(compiled, packed=zlib.compress(content, 1), denied=denied)
         whole, masked = msgspec.json.decode(content, type=tuple[str, str])
         error = (whole if self._setup.shows_values else masked) or "an unnamed error"
-        wanted.files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(whole)]
-        if denied := self._denied(wanted):
+        ending.missed_files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(whole)]
+        if denied := self._denied(ending.missed_files, ending.tried_network):
             return replace(compiled, unknown=f"{denied}, and its compile fails: {error}")
         return replace(compiled, error=error, whole_error=whole)
 
@@ -317,17 +315,17 @@ class Worker:
         if codedir and path.is_relative_to(self._home / "environments"):
             path = codedir / path.relative_to(self._home)
         path = self._environment.own_path(path)
-        denied = self._denied(_Wanted([str(fixed_part(path))]))
+        denied = self._denied([str(fixed_part(path))])
         return Answer(msgspec.json.encode({"rows": [str(path), bool(denied)]}), denied)
 
-    def _denied(self, wanted: _Wanted) -> str:
+    def _denied(self, files: list[str], tried_network: bool = False) -> str:
         """Return what the sandbox kept from the compile, with the flag that allows it, if any."""
         sandbox = self._setup.sandbox
         if not sandbox:
             return ""
-        if wanted.network and not sandbox.has_network:
+        if tried_network and not sandbox.has_network:
             return "the sandbox has no network (see --allow-network)"
-        for file in wanted.files:
+        for file in files:
             if "\0" not in file and sandbox.hides(Path(file), self._environment):
                 path = Path(file).resolve()
                 return f"the sandbox hides {path} (see --allow-read)"

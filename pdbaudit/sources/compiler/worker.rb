@@ -109,14 +109,12 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
       compile(request, environment = Puppet.lookup(:environments).get!(environment_name))
     end
     Lookups.tell
-    Channel.say('containers', Places.containers_begun)
     Trace.tell if request['trace']
     Channel.say('catalog', catalog)
   rescue StandardError, ScriptError, SystemExit, SystemStackError => e
     # The next compile must not go on with a main manifest that was only half loaded.
     Puppet.lookup(:environments).clear(environment_name) if Places.containers_begun.zero?
     Lookups.tell
-    Channel.say('containers', Places.containers_begun)
     message = e.message.dup.force_encoding('UTF-8').scrub
     Channel.say('error', [message, Failure.masked(message, e, Places.containers_begun.zero? ? nil : environment)])
   end

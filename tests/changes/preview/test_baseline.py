@@ -24,8 +24,8 @@ def compiled(host, edit=None, may_vary=False, **values):
     host.find("Notify", "hello")["parameters"].update(values)
     if edit:
         edit(host)
-    made = {"resources": host.resources, "edges": host.edges, "may_vary": may_vary}
-    return Compiled(packed=zlib.compress(json.dumps(made).encode()))
+    made = {"resources": host.resources, "edges": host.edges}
+    return Compiled(packed=zlib.compress(json.dumps(made).encode()), may_vary=may_vary)
 
 
 class StandInCompilers:

@@ -142,13 +142,24 @@ def test_diff_alone_lists_the_resources_whose_text_changes(site):
     assert "web2" not in said
 
 
-def test_a_source_that_goes_missing_is_told_unasked(site):
+def test_a_source_that_goes_missing_fails_the_change(site):
     for plan in (site.deployed["web2"], site.proposed["web2"], site.proposed["web1"]):
         file_of(plan)["missing"] = ["puppet:///modules/app/gone"]
-    said = words(site.run())
+    result = site.run()
+    assert result.exit_code == site.run("--fail-on=error").exit_code == 1
+    said = words(result)
     assert "File[/etc/app] is not in the proposed code" in said
     assert "would fail on it on web1." in said
     assert "1 missing source" in words(site.run("--format=markdown"))
+
+
+def test_a_source_that_was_missing_already_does_not_fail_under_a_new_title(site):
+    for plan in (site.deployed["web2"], site.proposed["web2"]):
+        file_of(plan)["missing"] = ["puppet:///modules/private/key"]
+    file_of(site.proposed["web2"])["title"] = "/etc/renamed"
+    result = site.run()
+    assert "2 resources differ" in words(result)
+    assert result.exit_code == 0
 
 
 @pytest.mark.parametrize("output", ["table", "markdown"])

@@ -7,7 +7,6 @@ import pytest
 from pdbaudit.sources.compiler.code import changed_environments, environments_in
 from pdbaudit.sources.compiler.settings import (
     configure,
-    describe_what_was_taken,
     read_settings,
     unread_data,
 )
@@ -47,19 +46,10 @@ def hiera(datadir):
 def test_only_the_servers_compile_settings_are_taken_and_the_given_ones_win(machine, tmp_path):
     confdir = machine.write(f"{CONFDIR}/puppet.conf", PUPPET_CONF).parent
     old, new = code(tmp_path / "old"), code(tmp_path / "new")
-    deployed, proposed = versions(old, new)
+    _, proposed = versions(old, new)
     path = f"{new}/modules:/srv/shared/modules:{confdir}/modules"
     assert proposed["live"].settings == {"strict": "warning", "basemodulepath": path}
-    (notice,) = describe_what_was_taken(deployed, read_settings([]))
-    assert str(confdir) in notice and "strict = warning" in notice
     assert versions(old, new, "strict=off")[0]["live"].settings["strict"] == "off"
-
-
-def test_an_agents_empty_settings_are_not_mentioned(machine, tmp_path):
-    machine.write(f"{CONFDIR}/puppet.conf", "[main]\nserver = puppet")
-    machine.write(f"{CONFDIR}/hiera.yaml", "{version: 5, hierarchy: []}")
-    deployed, _ = versions(code(tmp_path / "old"), code(tmp_path / "new"))
-    assert describe_what_was_taken(deployed, read_settings([])) == []
 
 
 def test_a_given_confdir_stands_for_the_machines(machine, tmp_path, monkeypatch):
