@@ -1,23 +1,22 @@
 """What `simulate`, `diff` and `preview` print: the difference between two fleets.
 
 A difference has *moves* (flows that are gained, lost or changed), *shifts* (findings that begin,
-grow, shrink or end) and *stops* (compiles that fail). `DifferenceText` makes one DataFrame of
-the moves, from which all the totals and tables come, and has the sentences that every format shows.
+grow, shrink or end) and *stops* (compiles that fail). `DifferenceText` makes one DataFrame of the
+moves, from which all the totals and tables come. It also words each thing once, for all formats.
 """
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pdbaudit.changes.difference import (
     MAY_GAIN,
     MAY_LOSE,
     AlteredCopy,
+    FileDiff,
     FleetDifference,
-    ParameterChange,
     ResourceChange,
     Stop,
 )
@@ -68,6 +67,7 @@ class DifferenceText:
         self._names = {node.name: name for node, name in short_names([*nodes.values()]).items()}
         self.resources = difference.resources.listed if difference.resources else []
         self.moves = _move_table(difference)
+        self.moved_nodes: list[str] = self.moves["node"].cat.categories.tolist()
         self.totals = self._count_totals()
 
         losses, reasons = difference.left_with_nothing, difference.unchecked_nodes
@@ -80,8 +80,9 @@ class DifferenceText:
             SENDERS: [sender.sentence(self.short_name) for sender in difference.new_senders],
             PARAMETERS: self._describe_altered_copies(),
         }
-        if difference.work:  # A preview keeps only those that its change brings.
-            self.lists[NOT_CHECKED] += describe_not_checked(difference.unchecked)
+        self.all_not_checked = self.lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)
+        if difference.work:  # A preview keeps only those that its change brings, so they are few.
+            self.lists[NOT_CHECKED] = self.all_not_checked
 
     def short_name(self, certname: str) -> str:
         return self._names[certname]
@@ -96,7 +97,7 @@ class DifferenceText:
         For each kind, "gains" counts flows between nodes, and "gains_own" a node's own exports.
         """
         difference, sizes = self.difference, count_by(self.moves, "change", "route")
-        totals = Counter(nodes=len({*self.moves["node"].unique(), *certnames(difference.edited)}))
+        totals = Counter(nodes=len({*self.moved_nodes, *certnames(difference.edited)}))
         always_counted = [GAINS, LOSES, CHANGES] if difference.is_observed else []
         for change in always_counted + [change for change, _ in difference.moves]:
             key = change.replace(" ", "_")
@@ -133,14 +134,18 @@ class DifferenceText:
         lines += [_printable_diff(each.diff) for each in resource.parameters if each.diff]
         return "\n".join(lines)
 
-    def moves_by_node(self) -> Iterator[tuple[str, list[tuple[str, int, str]]]]:
-        """Yield each certname with the ways in which its flows change, their counts and titles."""
-        for certname, rows in self.moves.groupby("node", observed=True):
-            ways = []
-            for (change, route), same in rows.groupby(["change", "route"], observed=True):
-                titles = self._name_rows(same) if route == "query" else some(same["title"])
-                ways.append((f"{change}{_ROUTES[str(route)]}", len(same), titles))
-            yield str(certname), ways
+    def format_file_diff(self, terminal: Terminal, diff: FileDiff) -> str:
+        """Return how the text of a concat file changes, under its path and its nodes."""
+        heading = printable(f"{diff.path} on {self.name(node.name for node in diff.nodes)}")
+        return f"{terminal.paint(heading, 'bold')}\n{_printable_diff(diff.text)}"
+
+    def moves_of(self, certname: str) -> list[tuple[str, int, str]]:
+        """Return each way in which the node's flows change, with their number and first titles."""
+        ways, rows = [], self.moves[self.moves["node"] == certname]
+        for (change, route), same in rows.groupby(["change", "route"], observed=True):
+            titles = self._name_rows(same) if route == "query" else some(same["title"])
+            ways.append((f"{change}{_ROUTES[str(route)]}", len(same), titles))
+        return ways
 
     def _name_rows(self, rows: "pd.DataFrame") -> str:
         """Return the first few titles of a query's rows, with the node where many may share one."""
@@ -173,12 +178,7 @@ class DifferenceText:
             sentences.append(
                 f"{resources} on {count(len(difference.resources.counts), 'node')}{hint}."
             )
-        if difference.resources and (lacking := difference.resources.without_source):
-            sentences.append(f"{count(len(lacking), 'resource')} would have no source.")
-        if totals["stops"]:
-            sentences.append(f"{count(totals['stops'], 'node')} would not compile.")
-        if difference.left_with_nothing:
-            sentences.append(f"{self.left_with_nothing()}.")
+        sentences += [f"{harm}." for harm in self.harms()]
         shifts = []
         for verb, number in Counter(shift.verb for shift in difference.shifts).items():
             shifts.append(count(number, f"finding {verb}", f"findings {verb.removesuffix('s')}"))
@@ -194,12 +194,20 @@ class DifferenceText:
         own = len(self.difference.wanted_lost.within_a_node())
         return _count_moved(len(self.difference.wanted_lost) - own, own, "lost")
 
-    def left_with_nothing(self) -> str:
-        """Return a clause such as "2 nodes left with nothing"."""
-        losses = self.difference.left_with_nothing
-        nodes = {certname for loss in losses for certname in loss.nodes}
-        until = " until the exporters have run" if all(loss.is_passing for loss in losses) else ""
-        return f"{count(len(nodes), 'node')} left with nothing{until}"
+    def harms(self) -> list[str]:
+        """Return a clause for each way in which nodes break, such as "1 node may not compile"."""
+        difference, clauses = self.difference, []
+        for certain, verb in ((True, "would"), (False, "may")):
+            if nodes := {stop.node.name for stop in difference.stops if stop.certain == certain}:
+                clauses.append(f"{count(len(nodes), 'node')} {verb} not compile")
+        if losses := difference.left_with_nothing:
+            nodes = {certname for loss in losses for certname in loss.nodes}
+            clauses.append(f"{count(len(nodes), 'node')} left with nothing")
+            if all(loss.is_passing for loss in losses):
+                clauses[-1] += " until the exporters have run"
+        if difference.resources and difference.resources.without_source:
+            clauses.append(count(len(difference.resources.without_source), "missing source"))
+        return clauses
 
 
 def _move_table(difference: FleetDifference) -> "pd.DataFrame":
@@ -248,13 +256,17 @@ def _describe_alteration(copy: Copy | None, show_values: bool) -> str:
         return ", ".join(copy.altered)
     changes = []
     for name in copy.altered:
-        old, new = _format_value(copy.was.get(name)), _format_value(copy.parameters.get(name))
-        changes.append(f"{name}: {old} -> {new}")
+        changes.append(f"{name}: {_describe_values(copy.was.get(name), copy.parameters.get(name))}")
     return "; ".join(changes)
 
 
-def _format_value(value: Any) -> str:
-    return "undef" if value is None else json.dumps(value, ensure_ascii=False, sort_keys=True)
+def _describe_values(old: Any, new: Any, kind: str = "changed") -> str:
+    """Return "old -> new", or the one value of a resource that is "added" or "removed"."""
+    texts = []
+    for value in {"added": [new], "removed": [old], "changed": [old, new]}[kind]:
+        text = json.dumps(value, ensure_ascii=False, sort_keys=True)
+        texts.append("undef" if value is None else text)
+    return " -> ".join(texts)
 
 
 def _describe_causes(resource: ResourceChange, name_of: Callable[[str], str]) -> str:
@@ -267,17 +279,12 @@ def _describe_causes(resource: ResourceChange, name_of: Callable[[str], str]) ->
 
 def _describe_parameters(resource: ResourceChange) -> list[str]:
     """Return a line for each parameter with its values, or one line with only their names."""
-
-    def describe(parameter: ParameterChange) -> str:
-        if parameter.is_sensitive:
-            return f"{parameter.name} (Sensitive)"
-        if not parameter.values:
-            return parameter.name
-        old, new = map(_format_value, parameter.values)
-        shown = {"added": new, "removed": old, "changed": f"{old} -> {new}"}
-        return f"{parameter.name}: {shown[resource.kind]}"
-
-    texts = [describe(parameter) for parameter in resource.parameters]
+    texts = []
+    for parameter in resource.parameters:
+        text = f"{parameter.name} (Sensitive)" if parameter.is_sensitive else parameter.name
+        if parameter.values:
+            text += f": {_describe_values(*parameter.values, resource.kind)}"
+        texts.append(text)
     if any(parameter.values for parameter in resource.parameters):
         return texts
     return [", ".join(texts)] if resource.kind == "changed" else []
@@ -445,9 +452,8 @@ def _format_table(terminal: Terminal, text: DifferenceText) -> str:
     )
 
 
-def _note_of_cut(total: int, option: str = "--format json") -> str:
-    """Return a last line for a list of which only _ITEMS_SHOWN are shown, or "" if all are."""
-    more = total - _ITEMS_SHOWN
+def _note_of_cut(more: int, option: str = "--format json") -> str:
+    """Return a last line for a list that leaves out `more` items, or "" if it has them all."""
     return f"\n  ... and {more:,} more; {option} lists them." if more > 0 else ""
 
 
@@ -458,8 +464,8 @@ def _printable_diff(diff: str) -> str:
 def _format_lists(terminal: Terminal, text: DifferenceText, *headings: str) -> str:
     blocks = []
     for heading in headings:
-        items = text.lists[heading]
-        blocks.append(terminal.bullets(heading, items[:_ITEMS_SHOWN]) + _note_of_cut(len(items)))
+        shown, rest = text.lists[heading][:_ITEMS_SHOWN], text.lists[heading][_ITEMS_SHOWN:]
+        blocks.append(terminal.bullets(heading, shown) + _note_of_cut(len(rest)))
     return join_blocks(*blocks)
 
 
@@ -480,42 +486,43 @@ def _format_moves_by_type(terminal: Terminal, text: DifferenceText) -> str:
 
 def _format_moves_by_node(terminal: Terminal, text: DifferenceText) -> str:
     body = []
-    for certname, (first, *others) in islice(text.moves_by_node(), _ITEMS_SHOWN):
+    for certname in text.moved_nodes[:_ITEMS_SHOWN]:
+        first, *others = text.moves_of(certname)
         body += [(text.short_name(certname), *first), *(("", *way) for way in others)]
     table = terminal.table(["node", "change", "count", "titles"], body) if body else ""
-    return table + _note_of_cut(text.moves["node"].nunique(), "--format csv")
+    return table + _note_of_cut(len(text.moved_nodes) - _ITEMS_SHOWN, "--format csv")
 
 
 def _format_shifts(terminal: Terminal, shifts: list[FindingShift]) -> str:
     """Return the list "Findings", with those that begin or grow first."""
-    lines = []
-    for shift in sorted(shifts, key=lambda shift: not shift.is_worse):
-        finding = shift.finding
-        text = f"{finding.severity}  {finding.check}  {finding.message}"
-        if shift.before and shift.after and shift.before != shift.after:
-            text += f" (from {shift.before:,} rows to {shift.after:,})"
-        lines.append(terminal.paragraph(text, f"  {shift.verb}".ljust(11)))
+    in_order = sorted(shifts, key=lambda shift: not shift.is_worse)
+    lines = [format_shift(terminal, shift) for shift in in_order]
     return "\n".join(["Findings", *lines]) if lines else ""
 
 
+def format_shift(terminal: Terminal, shift: FindingShift) -> str:
+    text = f"{shift.finding.severity}  {shift.finding.check}  {shift.finding.message}"
+    if shift.before and shift.after and shift.before != shift.after:
+        text += f" (from {shift.before:,} rows to {shift.after:,})"
+    return terminal.paragraph(text, f"  {shift.verb}".ljust(11))
+
+
 def _format_resources(terminal: Terminal, text: DifferenceText) -> str:
-    shown, note = text.resources, ""
-    if text.difference.resources and not text.difference.resources.lists_all:
-        shown, note = shown[:_ITEMS_SHOWN], _note_of_cut(len(shown), "--resources")
-    blocks = [text.format_resource(terminal, resource) for resource in shown]
-    return "\n".join([RESOURCES, *blocks]) + note if blocks else ""
+    if not (text.resources and text.difference.resources):
+        return ""
+    shown = text.resources if text.difference.resources.lists_all else text.resources[:_ITEMS_SHOWN]
+    blocks = [RESOURCES, *(text.format_resource(terminal, resource) for resource in shown)]
+    return "\n".join(blocks) + _note_of_cut(len(text.resources) - len(shown), "--resources")
 
 
 def _format_file_diffs(terminal: Terminal, text: DifferenceText) -> str:
     """Return how the text of concat files changes, if --diff asked for that."""
-    diffs, blocks = text.difference.diffs or [], []
     if text.difference.diffs == [] and not text.resources:
         is_preview = text.difference.resources is not None
         return "--diff has no text to show." if is_preview else "No concat file would change."
-    for path, nodes, diff in diffs[:_ITEMS_SHOWN]:
-        heading = printable(f"{path} on {text.name(node.name for node in nodes)}")
-        blocks.append(f"{terminal.paint(heading, 'bold')}\n{_printable_diff(diff)}")
-    return join_blocks(*blocks) + _note_of_cut(len(diffs))
+    diffs = text.difference.diffs or []
+    blocks = [text.format_file_diff(terminal, diff) for diff in diffs[:_ITEMS_SHOWN]]
+    return join_blocks(*blocks) + _note_of_cut(len(diffs) - len(blocks))
 
 
 def format_difference_remarks(terminal: Terminal, text: DifferenceText) -> str:

@@ -7,10 +7,11 @@ and leave only code alone. So whatever is not a plain word is written as code.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from io import StringIO
 from itertools import groupby
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.changes.difference import MAY_GAIN, MAY_LOSE
@@ -32,6 +33,7 @@ from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
 from pdbaudit.puppet.resources import hide_regex_node_titles
 
+T = TypeVar("T")
 # GitHub takes 65,536 characters. The rest is for headings, the closing note and a CI job's text.
 _BYTES_IN_A_COMMENT = 60_000
 _BULLETS_SHOWN = 8
@@ -44,13 +46,8 @@ _PLAIN_TEXT = Terminal(StringIO())  # 80 columns, no colour
 
 
 def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool) -> None:
-    not_checked = describe_not_checked(audit.unchecked)
-    problems = count_errors_and_warnings(audit)
-    if audit.blind_spots:
-        headline = _incomplete_headline(problems)
-    else:
-        scope = " in what was checked" if not_checked else ""
-        headline = ", ".join(problems) or f"no errors or warnings{scope}"
+    problems, is_incomplete = count_errors_and_warnings(audit), bool(audit.blind_spots)
+    headline = _headline(problems, "no errors or warnings", is_incomplete, bool(audit.unchecked))
     findings = shown_findings(audit, show_info)
     # The bullets and the folded section are both cut at the end, so every check goes early.
     first = ids_before_the_cut(findings, _BULLETS_SHOWN)
@@ -60,7 +57,7 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 
     comment = Comment(headline, summarize_audit(audit, hint_info=not show_info))
     comment.add_bullets(bullets, limit=len(audit.blind_spots) + len(first))
-    comment.add_sentences("Not checked", not_checked)
+    comment.add_sentences(NOT_CHECKED, describe_not_checked(audit.unchecked))
     _add_findings(comment, audit.fleet, findings, show_info, show_values)
     comment.add_sentences("Notices", audit.notices)
     stream.write(comment.text())
@@ -68,89 +65,76 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
 
 def write_difference(stream: TextIO, text: DifferenceText) -> None:
     difference, lists = text.difference, text.lists
-    not_checked = lists[NOT_CHECKED]
-    if not difference.work:  # A preview's list has these already.
-        not_checked = not_checked + describe_not_checked(difference.unchecked)
     bullets = [("Compared:", difference.description)]
     bullets += [("Could not see:", reason) for reason in difference.blind_spots]
     bullets += [("Compile fails:", sentence) for sentence in lists[STOPS]]
     bullets += [("Left with nothing:", sentence) for sentence in lists[LOSSES]]
-    improvements = []
     for shift in difference.shifts:
-        finding = shift.finding
         if shift.is_worse:
+            finding = shift.finding
             bullets.append((f"{finding.severity}, {finding.check}, {shift.verb}:", finding.message))
-        else:
-            improvements.append(f"{shift.verb}: {finding.check}: {finding.message}")
     bullets += [("New sender:", sentence) for sentence in lists[SENDERS]]
-    file_diffs = []
-    for diff in difference.diffs or ():
-        file_diffs.append(f"on {text.name(node.name for node in diff.nodes)}\n{diff.text}")
 
-    comment = Comment(_difference_headline(text, bool(not_checked)), text.summary())
+    comment = Comment(_difference_headline(text), text.summary())
     comment.add_bullets(bullets)
-    comment.add_sentences(NOT_CHECKED, not_checked)
+    comment.add_sentences(NOT_CHECKED, text.all_not_checked)
     comment.add_sentences(STOPS, lists[STOPS])
     comment.add_sentences(PAUSES, lists[PAUSES])
     worse = differences.worse_findings(difference)
     _add_findings(comment, difference.after, worse, show_info=True, show_values=text.show_values)
     comment.add_sentences(SENDERS, lists[SENDERS])
-    nodes = (_format_node(*node) for node in text.moves_by_node())
-    comment.add_section("Nodes whose flows change", text.moves["node"].nunique(), nodes)
+    comment.add_section("Nodes whose flows change", text.moved_nodes, partial(_format_node, text))
     comment.add_sentences(differences.PARAMETERS, lists[differences.PARAMETERS])
-    blocks = (text.format_resource(_PLAIN_TEXT, resource) for resource in text.resources)
-    comment.add_section(differences.RESOURCES, len(text.resources), blocks, language="diff")
-    comment.add_sentences("Findings that end or shrink", improvements)
+    comment.add_section(differences.RESOURCES, text.resources, text.format_resource, "diff")
+    better = [shift for shift in difference.shifts if not shift.is_worse]
+    comment.add_section("Findings that end or shrink", better, differences.format_shift)
     comment.add_sentences("Notices", difference.caveats)
-    comment.add_section("Concat files", len(file_diffs), file_diffs, language="diff")
+    comment.add_section("Concat files", difference.diffs or [], text.format_file_diff, "diff")
     stream.write(comment.text())
 
 
-def _difference_headline(text: DifferenceText, some_not_checked: bool) -> str:
+def _difference_headline(text: DifferenceText) -> str:
     """Return the counts of all that gets worse, or a statement that nothing does."""
-    difference, problems = text.difference, []
-    for certain, verb in ((True, "would"), (False, "may")):
-        if nodes := {stop.node for stop in difference.stops if stop.certain == certain}:
-            problems.append(f"{count(len(nodes), 'node')} {verb} not compile")
-    if difference.left_with_nothing:
-        problems.append(text.left_with_nothing())
+    difference, problems = text.difference, text.harms()
     worse = Counter(shift.finding.severity for shift in difference.shifts if shift.is_worse)
     for severity in ("error", "warning"):
         if worse[severity]:
             problems.append(count(worse[severity], f"new or grown {severity}"))
-    if difference.resources and difference.resources.without_source:
-        problems.append(count(len(difference.resources.without_source), "missing source"))
     if difference.wanted_lost:
         problems.append(text.wanted_losses())
     if difference.new_senders:
         problems.append(count(len(difference.new_senders), "new sender"))
     if difference.pauses:
         problems.append(count(len(difference.pauses), "passing failure"))
-
-    if difference.blind_spots or difference.unchecked_nodes or difference.is_partial:
-        return _incomplete_headline(problems)
+    is_incomplete = any([difference.blind_spots, difference.unchecked_nodes, difference.is_partial])
     is_unsure = any(change in (MAY_GAIN, MAY_LOSE) and flows for change, flows in difference.moves)
-    scope = " in what was checked" if some_not_checked or is_unsure else ""
-    return ", ".join(problems) or f"no new errors or warnings{scope}"
+    has_gaps = is_unsure or bool(text.all_not_checked)
+    return _headline(problems, "no new errors or warnings", is_incomplete, has_gaps)
 
 
-def _incomplete_headline(problems: list[str]) -> str:
-    return ", ".join([*problems, "INCOMPLETE"]) + ": not everything was checked"
+def _headline(problems: list[str], all_clear: str, is_incomplete: bool, has_gaps: bool) -> str:
+    """Return the problems, or else `all_clear`, with a word on what was not checked."""
+    if is_incomplete:
+        return ", ".join([*problems, "INCOMPLETE"]) + ": not everything was checked"
+    return ", ".join(problems) or all_clear + (" in what was checked" if has_gaps else "")
 
 
 def _add_findings(
     comment: "Comment", fleet: Fleet, findings: list[Finding], show_info: bool, show_values: bool
 ) -> None:
     names = short_names(fleet.nodes)
-    blocks = (
-        format_finding(_PLAIN_TEXT, names, finding, show_info, show_values) for finding in findings
+    comment.add_section(
+        "Findings, with evidence and fixes",
+        findings,
+        lambda terminal, finding: format_finding(terminal, names, finding, show_info, show_values),
     )
-    comment.add_section("Findings, with evidence and fixes", len(findings), blocks)
 
 
-def _format_node(certname: str, ways: list[tuple[str, int, str]]) -> str:
-    lines = [_PLAIN_TEXT.paragraph(titles, f"  {way} {number:,}: ") for way, number, titles in ways]
-    return "\n".join([_PLAIN_TEXT.paragraph(certname), *lines])
+def _format_node(text: DifferenceText, terminal: Terminal, certname: str) -> str:
+    lines = [terminal.paragraph(certname)]
+    for way, number, titles in text.moves_of(certname):
+        lines.append(terminal.paragraph(titles, f"  {way} {number:,}: "))
+    return "\n".join(lines)
 
 
 class Comment:
@@ -173,20 +157,23 @@ class Comment:
 
     def add_sentences(self, heading: str, sentences: Sequence[str]) -> None:
         """Add a folded section of wrapped sentences."""
-        wrapped = (_PLAIN_TEXT.paragraph(sentence) for sentence in sentences)
-        self.add_section(heading, len(sentences), wrapped)
+        self.add_section(heading, sentences, Terminal.paragraph)
 
     def add_section(
-        self, heading: str, total: int, texts: Iterable[str], language: str = "text"
+        self,
+        heading: str,
+        items: Sequence[T],
+        format_item: Callable[[Terminal, T], str],
+        language: str = "text",
     ) -> None:
-        """Add a folded section with a code block for each of the `total` texts that fits.
+        """Add a folded section with a code block for each item that fits, as a terminal has it.
 
         A section takes at most half of the remaining room, so that later ones get some too.
         """
         room = (_BYTES_IN_A_COMMENT - sum(_size_in_bytes(part) for part in self._parts)) // 2
-        blocks = []
-        for text in texts:
-            block = _code_block(text, language)
+        blocks, total = [], len(items)
+        for item in items:
+            block = _code_block(format_item(_PLAIN_TEXT, item), language)
             room -= _size_in_bytes(block)
             if room < 0:
                 break

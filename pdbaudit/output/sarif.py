@@ -29,7 +29,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.locations import Location
 from pdbaudit.output import differences
-from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS, DifferenceText
+from pdbaudit.output.differences import LOSSES, PAUSES, SENDERS, STOPS, DifferenceText
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -94,8 +94,7 @@ def write_difference(
         log.add_result(_SENDER, "warning", text, places, _digest(*sender.pool[:3], sender.name))
 
     log.notify("error", difference.blind_spots, "Could not see: ")
-    not_checked = lists[NOT_CHECKED] + describe_not_checked(difference.unchecked)
-    log.notify("warning", not_checked, "Not checked: ")
+    log.notify("warning", described.all_not_checked, "Not checked: ")
     log.notify("warning", lists[PAUSES], "Until the exporters have run: ")
     log.notify("warning" if difference.is_partial else "note", difference.caveats)
     log.write(stream)

@@ -14,7 +14,7 @@ from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pdbaudit.changes.difference import Stop, diff
+from pdbaudit.changes.difference import Stop, Work, diff
 from pdbaudit.changes.preview.edited_lines import find_hunks
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.files import SAMPLE_DATA
@@ -97,17 +97,28 @@ def unchanged(fleet):
 def test_users_text_stays_text(text):
     comment = Comment("head", "summary")
     comment.add_bullets([("Label:", text)])
-    comment.add_section("Fold", 1, [text])
+    comment.add_section("Fold", [text], lambda _, item: item)
     page = Rendered(comment.text())
     assert page.tags == ["h3", "p", "ul", "li", "strong", "details", "summary", "pre"]
     assert re.findall(r"[^\w\s,.;:()]|defaced", page.outside_code) == []
+
+
+def test_a_previews_sarif_says_once_what_was_not_checked(unchanged):
+    gap = NotChecked("x", "a template is unreadable")
+    preview = replace(unchanged, work=Work(1, 1, {}), not_checked=[gap])
+    assert written(sarif, preview).count(gap.reason) == 1
+
+
+def test_the_summary_and_the_headline_both_count_a_compile_that_may_fail(unchanged):
+    stop = Stop(unchanged.after.nodes[0], None, "a title is unknown", certain=False)
+    assert written(markdown, replace(unchanged, stops=[stop])).count("1 node may not compile") == 2
 
 
 def test_a_long_comment_says_what_was_cut():
     comment = Comment("head", "summary")
     comment.add_bullets([("Label:", "é`" * 5000)] * 99)
     for _ in range(12):
-        comment.add_section("Fold", 900, ["𝄞" * 300] * 900)
+        comment.add_sentences("Fold", ["𝄞" * 300] * 900)
     text = comment.text()
     assert len(text.encode()) < 65_536
     cut = sum(map(int, re.findall(r'(\d+) of 900 under "Fold"', text)))
