@@ -16,7 +16,6 @@ from pdbaudit.cli.inputs import Inputs, compiling_input_options
 from pdbaudit.cli.options import PATH, ChosenChecks, Output, exit_with, remark, warn
 from pdbaudit.fleet.not_checked import exit_code
 from pdbaudit.fleet.selection import Selection
-from pdbaudit.output import nagios
 from pdbaudit.output.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -81,7 +80,7 @@ def _run(
 ) -> None:
     from pdbaudit.audit.run import run_audit
     from pdbaudit.fixes.search import add_fixes
-    from pdbaudit.output import findings, markdown, sarif
+    from pdbaudit.output import findings, markdown, nagios, sarif
 
     with inputs.source() as source:
         audit = run_audit(
@@ -126,7 +125,6 @@ def _run(
     "--keep",
     type=click.IntRange(min=0),
     default=14,
-    show_default=True,
     metavar="N",
     help="How many runs' dated copies to keep.",
 )
@@ -169,7 +167,6 @@ def report(
     """
     from pdbaudit.audit.run import run_audit
     from pdbaudit.fixes.search import add_fixes
-    from pdbaudit.fleet.not_checked import exit_code
     from pdbaudit.output.graph import ROLE_FACTS, facts_for
     from pdbaudit.report.comparison import Report
     from pdbaudit.report.folder import locked_folder, next_stem, prune

@@ -269,10 +269,10 @@ def diff(
 @click.option("--sample", is_flag=True, help="Compile only one node for each set of classes.")
 @click.option("--all", "all_nodes", is_flag=True, help="Compile every node, and use no cache.")
 @click.option("--resources", is_flag=True, help="List every resource that differs.")
-@compiler_options
 @showing_options
 @options.audit_policy_options
 @source_options
+@compiler_options
 def preview(
     base: str | None,
     deployed: Path | None,

@@ -33,16 +33,15 @@ _MOST_OBJECTIONS = 10
     type=click.IntRange(1, 3),
     metavar="1|3",
     default=1,
-    show_default=True,
     help="Of a fix in two deploys: 1 tags the exports, and 3 narrows the collectors.",
 )
 @click.option("--verify", is_flag=True, help="Compile the patched code with Puppet first.")
-@compiler_options
 @options.selection_options
 @options.intent_options
 @options.show_values_option
 @options.file_option
 @input_options
+@compiler_options
 def fix(
     ids: tuple[str, ...],
     step: int,

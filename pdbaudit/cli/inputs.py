@@ -171,17 +171,8 @@ _MANIFESTS = repeating(
     "A code directory, control repository, module path or module.",
     PATH,
 )
-
-
-def _plain_inputs(
-    connection: ConnectionOptions, file: Path | None, demo: bool, folders: tuple[Path, ...] = ()
-) -> Inputs:
-    """Return the inputs of a command without --compile, which may have a compiler of its own."""
-    return Inputs(connection, file, demo, folders)
-
-
-source_options = option_group("inputs", _plain_inputs, *_SOURCE_OPTIONS)
-input_options = option_group("inputs", _plain_inputs, _MANIFESTS, *_SOURCE_OPTIONS)
+source_options = option_group("inputs", Inputs, *_SOURCE_OPTIONS)
+input_options = option_group("inputs", Inputs, _MANIFESTS, *_SOURCE_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -230,6 +221,7 @@ class CompilerOptions:
             yield Compilers(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
 
 
+# On a command, put this below the options of `inputs`, or `Inputs` takes its `compiler`.
 compiler_options = option_group(
     "compiler",
     CompilerOptions,
@@ -247,7 +239,6 @@ compiler_options = option_group(
         "--compile-timeout",
         type=click.FloatRange(0, 86400, min_open=True),
         default=300,
-        show_default=True,
         metavar="SECONDS",
         help="The time allowed for one compile.",
     ),

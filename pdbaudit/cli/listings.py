@@ -29,13 +29,9 @@ BREADTHS = ("empty", "target-only", "automatic-tag")
 
 
 def _via_option(default: str) -> options.Decorator:
-    return click.option(
-        "--via",
-        type=click.Choice(["collector", "query", "all"], case_sensitive=False),
-        default=default,
-        show_default=True,
-        help="Collectors, the queries in --manifests, or both.",
-    )
+    text = "Collectors, the queries in --manifests, or both."
+    ways = "collector", "query", "all"
+    return options.choice("--via", choices=ways, default=default, text=text)
 
 
 def _has_query_calls(inputs: Inputs) -> bool:
@@ -166,7 +162,6 @@ def blame(
 @click.option(
     "--by",
     default="class",
-    show_default=True,
     metavar="FACT",
     help="What nodes are grouped by: role, environment, class or a fact.",
 )

@@ -25,7 +25,6 @@ from pdbaudit.common.escaping import for_message, without_passwords
 from pdbaudit.common.files import sparing_inputs
 from pdbaudit.common.masking import masking
 from pdbaudit.common.wording import did_you_mean
-from pdbaudit.output.nagios import Status, status_line
 
 # In the order of --help.
 COMMANDS = {
@@ -75,7 +74,7 @@ class MainGroup(click.Group):
         if isinstance(sys.stdout, TextIOWrapper):
             # Cron's C locale must not change what is written.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        with _errors_as_messages(ctx), _errors_as_nagios_unknown(ctx), sparing_inputs(), masking():
+        with _errors_as_messages(ctx), sparing_inputs(), masking():
             return super().invoke(ctx)
 
 
@@ -99,28 +98,46 @@ def _errors_as_messages(ctx: click.Context) -> Iterator[None]:
     """Turn each expected error into a message on standard error and an exit code."""
     try:
         yield
-    except click.exceptions.NoArgsIsHelpError:
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit):
         raise
-    except click.UsageError as error:
-        raise click.UsageError(for_message(error.format_message()), error.ctx) from None
-    except PdbauditError as error:
-        _fail(ctx, str(error), error.exit_code)
-    except MemoryError:
-        _fail(ctx, "There is not enough memory for this input.", CannotAuditError.exit_code)
-    except KeyboardInterrupt:
-        _fail(ctx, "Interrupted.", INTERRUPTED)
     except BrokenPipeError:
         ctx.exit(CLOSED_PIPE)
-    except OSError as error:
+    except (Exception, KeyboardInterrupt) as error:
+        message = _describe_error(error)
+        if ctx.meta.get("nagios"):
+            _exit_as_unknown(ctx, message or f"An internal error: {type(error).__name__}.")
+        if not message:
+            raise
+        if isinstance(error, click.UsageError):
+            raise click.UsageError(message, error.ctx) from None
+        with suppress(OSError):
+            click.echo(f"pdbaudit: {message}", err=True)
+        if isinstance(error, KeyboardInterrupt):
+            ctx.exit(INTERRUPTED)
+        ctx.exit((error if isinstance(error, PdbauditError) else CannotAuditError).exit_code)
+
+
+def _describe_error(error: BaseException) -> str:
+    """Return the message for an expected error, or "" for one that is a bug."""
+    if isinstance(error, click.UsageError):
+        return for_message(error.format_message())
+    if isinstance(error, PdbauditError):
+        return str(error)
+    if isinstance(error, OSError):
         subject = error.filename or "Cannot write the output"
-        message = for_message(f"{subject}: {error.strerror or error}.")
-        _fail(ctx, message, CannotAuditError.exit_code)
+        return for_message(f"{subject}: {error.strerror or error}.")
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for this input."
+    return "Interrupted." if isinstance(error, KeyboardInterrupt) else ""
 
 
-def _fail(ctx: click.Context, message: str, exit_code: int) -> None:
+def _exit_as_unknown(ctx: click.Context, message: str) -> None:
+    """End with the one line UNKNOWN, since Nagios would read exit code 2 as CRITICAL."""
+    from pdbaudit.output.nagios import Status, status_line
+
     with suppress(OSError):
-        click.echo(f"pdbaudit: {message}", err=True)
-    ctx.exit(exit_code)
+        click.echo(status_line(Status.UNKNOWN, without_passwords(message)))
+    ctx.exit(int(Status.UNKNOWN))
 
 
 def _asks_for_nagios(args: list[str]) -> bool:
@@ -132,32 +149,10 @@ def _asks_for_nagios(args: list[str]) -> bool:
     return args[0] in ("leaks", "audit") and formats[-1:] == ["nagios"]
 
 
-@contextmanager
-def _errors_as_nagios_unknown(ctx: click.Context) -> Iterator[None]:
-    """With --format nagios, every failure is one UNKNOWN line: exit 2 would read as CRITICAL."""
-    try:
-        yield
-    except (click.exceptions.Exit, BrokenPipeError):
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        if not ctx.meta.get("nagios"):
-            raise
-        click.echo(status_line(Status.UNKNOWN, without_passwords(_describe_error(error))))
-        ctx.exit(int(Status.UNKNOWN))
-
-
-def _describe_error(error: BaseException) -> str:
-    if isinstance(error, click.ClickException):
-        return error.format_message()
-    if isinstance(error, PdbauditError | OSError):
-        return str(error)
-    if isinstance(error, KeyboardInterrupt):
-        return "Interrupted."
-    return f"The audit failed with {type(error).__name__}. Run it without --format to see more."
-
-
 @click.group(
-    cls=MainGroup, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=MainGroup,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="pdbaudit")
 def main() -> None:

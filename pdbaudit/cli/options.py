@@ -59,6 +59,12 @@ def repeating(flag: str, name: str, metavar: str, text: str, kind: Any = str) ->
     return click.option(flag, name, type=kind, multiple=True, metavar=metavar, help=text)
 
 
+def choice(*names: str, choices: Sequence[str], default: str, text: str) -> Decorator:
+    """Return an option that takes one of the choices, in any case."""
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option(*names, type=kind, default=default, help=text)
+
+
 class _NonEmptyPath(click.Path):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
         # An unset shell variable must not stand for the current folder.
@@ -228,14 +234,8 @@ def output_options(*extra_formats: str) -> Decorator:
 
 def formats_option(default: str, *others: str) -> Decorator:
     """Add --output and --format, which reach the command as `output`."""
-    format_option = click.option(
-        "--format",
-        "output_format",
-        type=click.Choice([default, *others], case_sensitive=False),
-        default=default,
-        show_default=True,
-        help="How to write the results.",
-    )
+    formats, text = [default, *others], "How to write the results."
+    format_option = choice("--format", "output_format", choices=formats, default=default, text=text)
     return option_group("output", chosen_output, format_option, file_option)
 
 
@@ -256,19 +256,15 @@ show_values_option = click.option(
     callback=_show_values,
     help="Show parameter values and fragment text, and do not mask passwords and keys.",
 )
-fail_on_change_option = click.option(
-    "--fail-on",
-    type=click.Choice(["error", "warning", "loss", "never"], case_sensitive=False),
-    default="warning",
-    show_default=True,
-    help="The least severity that makes the exit code 1. loss: also a lost flow that was no leak.",
+_FAIL_ON = "The least severity that makes the exit code 1."
+fail_on_option = choice(
+    "--fail-on", choices=["error", "warning", "never"], default="warning", text=_FAIL_ON
 )
-fail_on_option = click.option(
+fail_on_change_option = choice(
     "--fail-on",
-    type=click.Choice(["error", "warning", "never"], case_sensitive=False),
+    choices=["error", "warning", "loss", "never"],
     default="warning",
-    show_default=True,
-    help="The least severity that makes the exit code 1.",
+    text=f"{_FAIL_ON} loss: also a lost flow that was no leak.",
 )
 
 

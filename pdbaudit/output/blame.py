@@ -145,9 +145,6 @@ def _suggest_path(name: str, paths: list[str]) -> str:
     folder = name.rstrip("/") + "/"
     if in_folder := [path.removeprefix(folder) for path in paths if path.startswith(folder)]:
         return f" In that folder it has {some(in_folder, 8)}."
-    same_name = [path for path in paths if path.endswith(f"/{name}")]
-    if len(same_name) == 1:
-        return f" Did you mean '{same_name[0]}'?"
     return did_you_mean(name, paths) or (f" It has {some(paths, 8)}." if paths else "")
 
 

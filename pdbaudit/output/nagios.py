@@ -1,16 +1,12 @@
-"""`--format nagios`: an audit as the one line and the exit code of a monitoring plugin.
-
-Every command loads this file, to report its errors as UNKNOWN, so slow imports are made late.
-"""
+"""`--format nagios`: an audit as the one line and the exit code of a monitoring plugin."""
 
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
+from pdbaudit.audit.result import Audit
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.masking import mask
-
-if TYPE_CHECKING:
-    from pdbaudit.audit.result import Audit
+from pdbaudit.fleet.not_checked import exit_code
+from pdbaudit.output.findings import ids_before_the_cut, shown_findings, summarize_audit
 
 # NRPE 2 carries 1,024 bytes, and the performance data comes last.
 _LONGEST_TEXT = 800
@@ -25,10 +21,8 @@ class Status(IntEnum):
     UNKNOWN = 3
 
 
-def status_of(audit: "Audit", fail_on: str) -> Status:
+def status_of(audit: Audit, fail_on: str) -> Status:
     """Return the audit's status. Raise CannotAuditError rather than give OK for a partial audit."""
-    from pdbaudit.fleet.not_checked import exit_code
-
     if not exit_code(audit.fails(fail_on), audit.not_checked):
         return Status.OK
     return Status.CRITICAL if audit.fails("error") else Status.WARNING
@@ -43,10 +37,8 @@ def status_line(status: Status, text: str) -> str:
     return f"PDBAUDIT {status.name} - {encoded[:_LONGEST_TEXT].decode(errors='ignore')}{more}"
 
 
-def audit_line(audit: "Audit", fail_on: str) -> str:
+def audit_line(audit: Audit, fail_on: str) -> str:
     """Return the status, the summary and the first few findings, and then performance data."""
-    from pdbaudit.output.findings import ids_before_the_cut, shown_findings, summarize_audit
-
     findings = shown_findings(audit, show_info=False)
     first = ids_before_the_cut(findings, 3)
     messages = [f"{found.check}: {found.message}." for found in findings if found.id in first]

@@ -25,7 +25,6 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 _BOUNDARIES_SHOWN = 8
-_POOLS_SHOWN = 200
 _TARGETS_NAMED = 3  # of one declaration; a pattern stands for more
 # Facts are ranked on about this many flows, and only the best are then counted on all.
 _SAMPLE_SIZE = 20_000
@@ -66,9 +65,7 @@ def starter_policy(fleet: Fleet) -> str:
     pools = _find_pools(fleet)
     if pools:
         sections.append(_comment(_RESTRICTIONS))
-    sections += [_restrict_pool(fleet, *pool) for pool in pools[:_POOLS_SHOWN]]
-    if len(pools) > _POOLS_SHOWN:
-        sections.append(_comment("There are more exports: `pdbaudit exports` lists them all."))
+    sections += [_restrict_pool(fleet, *pool) for pool in pools]
     sections.append(_comment(_CLOSING))
     return "\n\n".join(sections) + "\n"
 

@@ -173,7 +173,7 @@ def test_an_entry_reads_as_in_its_file(fleet, type_, values, path, text):
 
 @pytest.mark.parametrize(
     ("typed", "hint"),
-    [("/etc/peers/", "In that folder it has a, b."), ("b", "Did you mean '/etc/peers/b'?")],
+    [("/etc/peers/", "In that folder it has a, b."), ("b", "It has /etc/peers/a, /etc/peers/b")],
 )
 def test_blame_of_a_folder_or_a_bare_name(fleet, typed, hint):
     exports = [fleet.host(name).export("File", f"/etc/peers/{name}") for name in "ab"]
