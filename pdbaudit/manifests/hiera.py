@@ -41,7 +41,7 @@ _REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[\\?['"]*(.{1,300}?)\\?['"]*\]
 _ENVIRONMENT_FOLDER = re.compile(r"^(?:.*/)?environments/%\{[^}]*environment\}/")
 _CODE_DIRECTORY = re.compile(r"^/etc/puppet(?:labs)?/code/")
 _VARYING = re.compile(r"[%*?\[{]")
-_NOT_IN_FNMATCH = re.compile(r"\*\*/|\{[^}]*\}")
+_CHOICES = re.compile(r"(?<!%)\{((?:%\{[^{}]*\}|[^{}])*)\}")
 
 
 @dataclass(frozen=True)
@@ -200,8 +200,19 @@ def _levels_of(entry: dict[str, yaml.Node], defaults: dict[str, yaml.Node]) -> l
     folder = _first_text(entry.get("datadir") or defaults.get("datadir"), "data")
     levels = [_Level(folder, path) for path in paths]
     for pattern in _texts(entry.get("glob")) + _texts(entry.get("globs")):
-        levels.append(_Level(folder, pattern, is_glob=True))
+        levels += [_Level(folder, path, is_glob=True) for path in _without_braces(pattern)]
     return levels or [_Level()]
+
+
+def _without_braces(pattern: str) -> list[str]:
+    """Return a glob for each choice in braces such as `*.{yaml,yml}`, in Ruby's order."""
+    braces = _CHOICES.search(pattern)
+    if not braces:
+        return [pattern]
+    patterns = []
+    for choice in braces[1].split(","):
+        patterns += _without_braces(pattern[: braces.start()] + choice + pattern[braces.end() :])
+    return list(dict.fromkeys(patterns))
 
 
 def _levels_in_version_3(config: dict[str, yaml.Node]) -> list[_Level]:
@@ -272,7 +283,7 @@ class HierarchyPath(NamedTuple):
         parts = INTERPOLATION.split(self.pattern)
         for index, part in enumerate(parts):
             if index % 2 == 0:
-                parts[index] = _NOT_IN_FNMATCH.sub("*", part)
+                parts[index] = part.replace("**/", "*")
             else:
                 value = variables(part.strip())
                 parts[index] = "*" if value is None else glob.escape(value)

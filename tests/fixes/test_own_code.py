@@ -97,6 +97,13 @@ def test_a_level_may_be_named_by_a_top_scope_variable(fleet):
     assert start_lines(leak_of_trial2(fleet, files)) == ["data/dc/dc2.yaml:1"]
 
 
+@pytest.mark.parametrize("glob", ["dc/%{facts.dc}.{yml,yaml}", "dc/{all,%{facts.dc}}.y{,a}ml"])
+def test_a_glob_may_have_choices_in_braces(fleet, glob):
+    files = {"hiera.yaml": HIERARCHY.replace('path: "dc/%{facts.dc}.yaml"', f'glob: "{glob}"')}
+    files["data/dc/2.yaml"] = "pool::member::group: live"
+    assert start_lines(leak_of_trial2(fleet, files)) == ["data/dc/2.yaml:1"]
+
+
 def test_among_files_of_one_level_the_odd_value_leads(fleet):
     files = {"data/dc/1.yaml": "pool::member::group: trial"}
     files["data/dc/2.yaml"] = "pool::member::group: live"
