@@ -302,7 +302,8 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
         samples = samples[:_ROWS_SHOWN]
 
     if any(sample.exporter for sample in samples):
-        noun = "fragment" if finding.main.export_type in FRAGMENTS else "export"
+        types = {occurrence.export_type for occurrence in finding.occurrences}
+        noun = "fragment" if types.issubset(FRAGMENTS) else "export"
         in_all, headers = count(total, noun), [noun, "from"]
         if receivers:
             flows = count(len(finding.rows), "flow")
@@ -310,7 +311,6 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
             headers.append(
                 "misses" if BY_NAME[finding.check].rows is RowKind.MISSING else "reaches"
             )
-        types = {occurrence.export_type for occurrence in finding.occurrences}
         body = []
         for origin, *nodes_at_the_ends in samples:
             name = origin.title if len(types) == 1 else str(origin.ref)
