@@ -303,7 +303,8 @@ def preview(
     It runs the Ruby in the proposed code, in a sandbox that has no network and none of your
     other files. It never writes to PuppetDB.
 
-    The exit code is 1 if a compile would stop, or a finding would begin or grow.
+    The exit code is 1 if a compile would stop, a finding would begin or grow, or a node would be
+    left with none of some exports that it wants.
 
     \b
     Examples:
