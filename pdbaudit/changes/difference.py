@@ -288,7 +288,7 @@ def compare_fleets(
 
 
 def _find_new_senders(sharing: SharingDifference, old: Fleet) -> list[NewSender]:
-    left_out = set(sharing.after.certnames(sharing.not_compared("query")))
+    left_out = set(sharing.after.certnames(sharing.left_out("query")))
     compared = sharing.after.flows.unless(
         collected_at=lambda at: at.via == "query", receiver=lambda node: node.name in left_out
     )

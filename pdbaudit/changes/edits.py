@@ -62,7 +62,7 @@ class CollectorChange:
         for collector in self.new:
             new_runs += fleet.collectors.runs_on(collector, nodes)
         old = ReplacedCollectors(today, first.type, self.old, spared=spared)
-        edit = CollectorEdit(old, grouped(new_runs, lambda run: run.node))
+        edit = CollectorEdit(old, new_runs)
 
         # A typo must not pass as a harmless change.
         if not (edit.new or old.nodes):

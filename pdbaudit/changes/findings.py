@@ -46,7 +46,7 @@ def keys_of(finding: Finding) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Growth:
     """The extent of one finding at two times. `before` is None if it did not exist then."""
 
     before: Extent | None
@@ -113,7 +113,7 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
         rows_after = len(finding.rows) if key in new else 0
         if key[0] not in new_ids and (places := still_empty(finding.check)):
             rows_after = sum(_place_of(row) in places for row in was.rows)
-        has_spread = Difference(Extent.of(was), Extent.of(finding)).added_places
+        has_spread = Growth(Extent.of(was), Extent.of(finding)).added_places
         if rows_after > rows_before or has_spread or len(finding.stops) > len(was.stops):
             verb = "grows" if rows_before else "begins"
         elif rows_after == rows_before or finding.id in after.withheld:

@@ -128,7 +128,7 @@ class SharingDifference:
         """Every gain, loss and change. What can no longer be seen has not been lost."""
         changes = []
         for change in self._find_changes():
-            nodes = change.nodes & ~self.not_compared(change.delivery.via)
+            nodes = change.nodes & ~self.left_out(change.delivery.via)
             if change.kind == LOSES:
                 nodes &= ~(self._unseen | self._may_still_return(change.delivery))
             if nodes:
@@ -141,7 +141,7 @@ class SharingDifference:
         nodes = 0
         for delivery, lost in self._missing:
             unknown = lost & delivery.wanted & self._may_still_return(delivery)
-            nodes |= unknown & ~(self._unseen | self.not_compared(delivery.via))
+            nodes |= unknown & ~(self._unseen | self.left_out(delivery.via))
         return self.after.certnames(nodes)
 
     def _find_changes(self) -> Iterator[SharingChange]:
@@ -205,7 +205,7 @@ class SharingDifference:
             untraced[copy.type, container, None] |= self.after.node_set([node.name])
         active, unknown = self.after.node_set(self._active), {}
         for route, lacking in self._lacking.items():
-            unjudged = self._unseen | self.not_compared(route.via) | self._unanswered(route)
+            unjudged = self._unseen | self.left_out(route.via) | self._unanswered(route)
             unjudged |= untraced[route.type, route.container, route.query]
             unknown[route] = lacking & active & unjudged
         return unknown
@@ -261,7 +261,7 @@ class SharingDifference:
                 return False
         return bool(classes)
 
-    def not_compared(self, via: str) -> int:
+    def left_out(self, via: str) -> int:
         """Return the nodes on which nothing that comes in this way is compared."""
         return self._frozen | (self._without_answers if via == "query" else 0)
 

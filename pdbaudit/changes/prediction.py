@@ -144,8 +144,12 @@ class CollectorEdit:
     """New collectors in the place of old ones. Either may be none."""
 
     old: ReplacedCollectors
-    new: Mapping[Node, list[CollectorRun]]
+    runs: Sequence[CollectorRun]  # of the new collectors
     retagged: Mapping[Export, Export] = field(default_factory=dict)  # exports that gain a tag too
+
+    @cached_property
+    def new(self) -> Mapping[Node, list[CollectorRun]]:
+        return grouped(self.runs, lambda run: run.node)
 
     def applies_on(self, node: Node) -> bool:
         return node in self.new or node in self.old.nodes

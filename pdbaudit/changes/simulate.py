@@ -4,7 +4,6 @@ It predicts the flows that begin and end, and the nodes that would stop compilin
 the fleet as it would be, audits and compares the two, and says what it could not follow.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -28,9 +27,8 @@ from pdbaudit.checks import CHECKS
 from pdbaudit.checks.policy import Policy
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.wording import count, some
+from pdbaudit.common.wording import some
 from pdbaudit.fleet.catalogs import Node, certnames
-from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
@@ -38,7 +36,7 @@ from pdbaudit.fleet.not_checked import NotChecked, find_incomplete_source, find_
 from pdbaudit.fleet.selection import Selection, Source
 from pdbaudit.manifests import Manifests
 from pdbaudit.manifests.defines import default_of
-from pdbaudit.puppet.matching import AnyOf, comparisons, unknown_fields
+from pdbaudit.puppet.matching import AnyOf, comparisons
 from pdbaudit.puppet.resources import may_be_define, may_wrap
 from pdbaudit.sources.compiler.source import CompilingSource
 from pdbaudit.sources.compiler.worker import without_node_name
@@ -146,12 +144,8 @@ def _describe_unfollowed(fleet: Fleet, change: AppliedChange) -> Iterator[str]:
         yield f"The data is in doubt: {fleet.catalogs.doubt}."
     yield from _describe_unfollowed_defines(fleet, change.flows)
     if change.edit:
-        runs = []
-        for runs_on_node in change.edit.new.values():
-            runs += runs_on_node
-        yield from _describe_unknown_values(runs)
-        yield from _describe_stored_defaults(change.edit, runs, change.flows)
-        if any(run.collector.overrides for run in runs):
+        yield from _describe_stored_defaults(change.edit, change.flows)
+        if any(run.collector.overrides for run in change.edit.runs):
             yield "Overrides are applied to other nodes' exports only, not to a node's own."
         if not fleet.has_manifests:
             yield (
@@ -185,20 +179,7 @@ def _describe_unfollowed_defines(fleet: Fleet, flows: PredictedFlows) -> Iterato
         yield f"No node has collected {some(sorted(unseen))}, so what it expands to is unknown."
 
 
-def _describe_unknown_values(runs: list[CollectorRun]) -> Iterator[str]:
-    nodes = defaultdict(set)
-    for run in runs:
-        for field in unknown_fields(run.queries):
-            nodes[f"The {field} that the query asks for"].add(run.node)
-        if not run.is_certain:
-            nodes["Whether the collector runs"].add(run.node)
-    for subject in sorted(nodes):
-        yield f"{subject} is unknown on {count(len(nodes[subject]), 'node')}."
-
-
-def _describe_stored_defaults(
-    edit: CollectorEdit, runs: list[CollectorRun], flows: PredictedFlows
-) -> Iterator[str]:
+def _describe_stored_defaults(edit: CollectorEdit, flows: PredictedFlows) -> Iterator[str]:
     """Yield a notice if nodes begin or cease to collect a define of their own that has defaults.
 
     Only such a node stores the export with its defaults, and other nodes' queries can match those.
@@ -210,7 +191,7 @@ def _describe_stored_defaults(
     parameters = fleet.manifests.parameters_of(own[0].node.environment, type_)
     if parameters is None and not fleet.exports.expands(type_):
         return
-    collectors = {*fleet.manifests.collectors_of(type_), *(run.collector for run in runs)}
+    collectors = {*fleet.manifests.collectors_of(type_), *(run.collector for run in edit.runs)}
     queries = tuple(collector.query for collector in collectors.difference(edit.old.collectors))
     fields = sorted({comparison.field for comparison in comparisons(AnyOf(queries))})
     if names := [name for name in fields if default_of(type_, name, parameters) is not None]:

@@ -90,10 +90,9 @@ def _describe_duplicate(
 def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
     """Yield a stop for each node on which Puppet would refuse a new collector's query."""
     reason = "the query compares tag or title with something that is not a string"
-    for runs in edit.new.values():
-        for run in runs:
-            if any(compile_error(query) for query in run.resolved.queries):
-                yield Stop(run.node, None, reason, run.is_certain)
+    for run in edit.runs:
+        if any(compile_error(query) for query in run.resolved.queries):
+            yield Stop(run.node, None, reason, run.is_certain)
 
 
 class LostReferences:

@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from pdbaudit.changes.prediction import CollectorEdit, ReplacedCollectors
@@ -30,7 +31,6 @@ from pdbaudit.changes.stops import (
 from pdbaudit.checks.findings import Occurrence
 from pdbaudit.checks.predict.next_run import NextRun, PendingChange
 from pdbaudit.common.errors import UsageError
-from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import MAYBE, NO, YES, Verdict, any_of
 from pdbaudit.common.wording import some
 from pdbaudit.fixes.candidates import Candidate, Leak, WantedFlow, exports_of
@@ -82,11 +82,12 @@ class Fix:
 
     @property
     def local_exports(self) -> list[Export]:
-        return _exports_in(self.made_local)
+        return list(chain.from_iterable(declared.exports for declared in self.made_local))
 
     @property
     def tagged_families(self) -> list[Family]:
-        return sorted({export.family for export in _exports_in(self.tagged)})
+        exports = chain.from_iterable(declared.exports for declared in self.tagged)
+        return sorted({export.family for export in exports})
 
     @property
     def edited(self) -> list[Location]:
@@ -162,7 +163,7 @@ class Prover:
         runs = []
         for collector in self.replaced.collectors:
             runs += self.fleet.collectors.runs(collector)
-        as_written = CollectorEdit(self.replaced, grouped(runs, lambda run: run.node))
+        as_written = CollectorEdit(self.replaced, runs)
         if not (runs and all(as_written.applies_on(node) for node in leak.flows.receivers)):
             return False
         refused, _ = as_written.no_longer_collected(leak.flows)
@@ -334,7 +335,7 @@ class Prover:
                     return None
                 # Whatever the conditions around it, the copies show that the collector ran.
                 runs.append(replace(run, resolved=run.resolved.as_run()))
-        return CollectorEdit(self.replaced, grouped(runs, lambda run: run.node))
+        return CollectorEdit(self.replaced, runs)
 
     def _try_every_family(
         self, narrowing: CollectorEdit, leak: Leak, candidate: Candidate
@@ -437,13 +438,6 @@ def _and_terms(query: Query) -> Iterator[Query]:
     if isinstance(query, AllOf):
         for part in query.parts:
             yield from _and_terms(part)
-
-
-def _exports_in(declarations: Iterable[DeclaredExports]) -> list[Export]:
-    exports = []
-    for declared in declarations:
-        exports += declared.exports
-    return exports
 
 
 def _name_exporters(exports: list[Export]) -> str:

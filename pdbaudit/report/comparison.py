@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import accept_and_select
-from pdbaudit.changes.findings import Difference, Extent, ids_in, keys_of
+from pdbaudit.changes.findings import Extent, Growth, ids_in, keys_of
 from pdbaudit.changes.losses import change_fails
 from pdbaudit.changes.senders import NewSender, Pool, known_senders, new_senders, senders_in
 from pdbaudit.checks import BY_NAME, run_checks
@@ -24,7 +24,7 @@ from pdbaudit.common.wording import count, some
 from pdbaudit.fleet.flows import Flows
 from pdbaudit.fleet.not_checked import NotChecked, Notice
 from pdbaudit.report.scope import AuditScope, covers, name_of
-from pdbaudit.report.sharing_changes import SharingChanges
+from pdbaudit.report.sharing_changes import SharingReport
 from pdbaudit.report.state import (
     KnownSenders,
     RemarkName,
@@ -33,35 +33,35 @@ from pdbaudit.report.state import (
     State,
 )
 
-Change = Literal["new", "grown", "eased", ""]
+Trend = Literal["new", "grown", "eased", ""]
 
 
 @dataclass(frozen=True)
 class OpenFinding:
     finding: Finding
     first_seen: datetime
-    difference: Difference  # from the last run
+    growth: Growth  # from the last run
 
     @property
-    def change(self) -> Change:
-        difference = self.difference
-        if difference.before is None:
+    def change(self) -> Trend:
+        growth = self.growth
+        if growth.before is None:
             return "new"
-        if difference.added_nodes or difference.added_places or difference.rise > 0:
+        if growth.added_nodes or growth.added_places or growth.rise > 0:
             return "grown"
-        return "eased" if difference.rise else ""
+        return "eased" if growth.rise else ""
 
     @property
     def is_news(self) -> bool:
         return self.change in ("new", "grown") and self.finding.severity != "info"
 
     def describe_change(self) -> str:
-        difference, clauses = self.difference, []
-        if difference.before and difference.rise:
-            clauses.append(f"from {difference.before.severity} to {self.finding.severity}")
-        if difference.added_places:
-            clauses.append(f"at {count(difference.added_places, 'more place')}")
-        if added := difference.added_nodes:
+        growth, clauses = self.growth, []
+        if growth.before and growth.rise:
+            clauses.append(f"from {growth.before.severity} to {self.finding.severity}")
+        if growth.added_places:
+            clauses.append(f"at {count(growth.added_places, 'more place')}")
+        if added := growth.added_nodes:
             clauses.append(f"on {count(len(added), 'more node')}: {some(added, 8)}")
         return "; ".join(clauses)
 
@@ -73,7 +73,7 @@ class Report:
         self.audit, self.now = audit, now
         self.previous = before.last_success  # None on the first run
         self._scope = AuditScope(audit, now)
-        self.sharing = SharingChanges(audit, before.sharing, key, now)
+        self.sharing = SharingReport(audit, before.sharing, key, now)
         self.state = State(now, findings=[], caveats=[], sharing=self.sharing.records)
         self.new_senders = self._compare_senders(before.senders)
 
@@ -88,7 +88,7 @@ class Report:
         self.new_notices: list[Notice] = []
         self._compare_remarks(before.caveats)
 
-    def changed(self, change: Change) -> list[OpenFinding]:
+    def changed(self, change: Trend) -> list[OpenFinding]:
         return [item for item in self.open if item.change == change]
 
     def fails(self, fail_on: str) -> bool:
@@ -129,8 +129,8 @@ class Report:
         for finding in self.audit.findings:
             entries = take_entries(finding)
             first_seen = self._remember(finding, entries, is_accepted=False).first_seen
-            difference = Difference(_extent_while_open(entries), Extent.of(finding))
-            self.open.append(OpenFinding(finding, first_seen, difference))
+            growth = Growth(_extent_while_open(entries), Extent.of(finding))
+            self.open.append(OpenFinding(finding, first_seen, growth))
 
         open_ids = {finding.id for finding in self.audit.findings}
         for finding, reasons in self.accepted.values():

@@ -19,7 +19,7 @@ from pdbaudit.output.findings import (
 )
 from pdbaudit.output.flows import short_names
 from pdbaudit.output.terminal import Terminal
-from pdbaudit.report.comparison import Change, Report
+from pdbaudit.report.comparison import Report, Trend
 from pdbaudit.report.state import RememberedFinding
 
 _SINGULAR = {"New senders": "New sender", "Losses": "Loss"}
@@ -90,11 +90,11 @@ class Mail:
         yield "Accepted by the policy", self._format_earlier(report.newly_accepted)
         yield "Recovered", [paragraph(f"{text}.") for text in report.sharing.recovered]
 
-    def _format_open(self) -> dict[Change, list[str]]:
+    def _format_open(self) -> dict[Trend, list[str]]:
         """Return the entries of the open findings that the mail lists, by how they changed."""
         listed = []
         for item in sorted(self.report.open, key=lambda item: not item.change):
-            is_shown = self.show_info or item.finding.severity != "info" or item.difference.rise
+            is_shown = self.show_info or item.finding.severity != "info" or item.growth.rise
             if is_shown and (item.change or self.is_digest):
                 listed.append(item)
         in_full = ids_before_the_cut([item.finding for item in listed], FINDINGS_SHOWN)

@@ -46,7 +46,7 @@ from pdbaudit.output.graph import CLASS, ENVIRONMENT, ROLE, Edge, Graph, build_g
 from pdbaudit.puppet.resources import hide_regex_node_titles
 from pdbaudit.report.comparison import OpenFinding, Report
 from pdbaudit.report.mail import format_time
-from pdbaudit.report.sharing_changes import FlowChange, SharingChanges
+from pdbaudit.report.sharing_changes import FlowChange, SharingReport
 
 _MOST_FINDINGS = 500
 _MOST_LIST_ITEMS = 300
@@ -114,7 +114,7 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
     stream.writelines(page)
 
 
-def _new_nodes_first(sharing: SharingChanges) -> list[FlowChange]:
+def _new_nodes_first(sharing: SharingReport) -> list[FlowChange]:
     """Return the changes, starting with those of new nodes, so that no cut hides them."""
 
     def has_no_new_node(change: FlowChange) -> bool:

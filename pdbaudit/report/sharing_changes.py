@@ -58,14 +58,8 @@ class FlowChange(NamedTuple):
     target: str
     via: str
     moves: dict[str, MovedFlows]  # under "gained", "lost" and "changed"
-
-    @property
-    def exporters(self) -> set[str]:
-        return set().union(*(moved.exporters for moved in self.moves.values()))
-
-    @property
-    def receivers(self) -> set[str]:
-        return set().union(*(moved.receivers for moved in self.moves.values()))
+    exporters: set[str]  # of all three kinds
+    receivers: set[str]
 
     def record(self) -> dict[str, object]:
         """Return the change as an object for JSON."""
@@ -174,7 +168,7 @@ def _uncompiled_nodes(fleet: Fleet) -> set[str]:
     return {node.name for node in set(fleet.nodes) - fleet.collectors.compiled if node.audited}
 
 
-class SharingChanges:
+class SharingReport:
     """An audit's sharing, compared with what earlier runs recorded.
 
     `changes` count the flows that changed `since` the last run with the same basis. If there was no
@@ -272,17 +266,12 @@ class SharingChanges:
             return ""
         if not alike:
             return f"Flows could not be compared: {_why_not_alike(records[-1].basis, basis)}."
-        old = alike["collector"]
-        routes = [*self._sharing.by_route(), *(group.route for group in old.held.groups)]
-        if not any(route and route.via == "query" for route in routes):
+        old_routes = [group.route for group in alike["collector"].held.groups]
+        if not any(route and route.query for route in (*old_routes, *self._sharing.by_route())):
             return ""
-        then = f"with {old.basis.queries_from}"
-        if not old.basis.queries_from:
-            then = "without --manifests, or by an earlier release"
-        now = f"with {basis.queries_from}" if basis.queries_from else "without --manifests"
         return (
             "What queries return could not be compared, since it comes from another kind of "
-            f"source: the last run was made {then}, and this one {now}."
+            "source: only one of the two runs had --compile, or --manifests."
         )
 
     def _count_changes(
@@ -305,15 +294,18 @@ class SharingChanges:
     def _count_by_subject(self, changes: list[SharingChange], via: str) -> Iterator[FlowChange]:
         by_subject = grouped(changes, lambda change: (change.delivery.type, change.delivery.target))
         for subject in sorted(by_subject):
-            moves = {}
+            moves, of_subject = {}, by_subject[subject]
             for kind, name in _CHANGE_NAMES.items():
-                moved = [change for change in by_subject[subject] if change.kind == kind]
-                moves[name] = MovedFlows(
-                    flows=sum(change.nodes.bit_count() for change in moved),
-                    exporters={change.delivery.exporter for change in moved} - {""},
-                    receivers=set(self._sharing.certnames(union(change.nodes for change in moved))),
-                )
-            yield FlowChange(*subject, via, moves)
+                moves[name] = self._count([change for change in of_subject if change.kind == kind])
+            _, exporters, receivers = self._count(of_subject)
+            yield FlowChange(*subject, via, moves, exporters, receivers)
+
+    def _count(self, changes: list[SharingChange]) -> MovedFlows:
+        return MovedFlows(
+            flows=sum(change.nodes.bit_count() for change in changes),
+            exporters={change.delivery.exporter for change in changes} - {""},
+            receivers=set(self._sharing.certnames(union(change.nodes for change in changes))),
+        )
 
     def _find_collapses(self, known: dict[Route, RememberedCollapse]) -> None:
         """Fill `collapses` and `recovered`, given the collapses that were open at the last run."""

@@ -121,7 +121,6 @@ def test_an_unknown_value_is_never_guessed():
     collector = """Sshkey <<| tag == "host_key_${lookup('x')}" |>>"""
     _, answer = simulate_json(SiteCase("demo"), "--add", collector, "--environment", "staging")
     assert moved_flows(answer) == {"may_gain": 8}
-    assert "The tag that the query asks for is unknown on 1 node." in answer["notices"]
 
 
 @pytest.mark.parametrize(

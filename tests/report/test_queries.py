@@ -66,7 +66,7 @@ def test_the_first_run_with_compile_gains_nothing_and_says_why(report):
     report()
     code, mail, document = report("--compile", "--all")
     assert (code, "flow_changes" in document) == (0, False)
-    assert "made with --manifests alone, and this one with --compile" in mail
+    assert "only one of the two runs had --compile" in mail
 
 
 @pytest.mark.parametrize("failing", [["lb"], ["lb", "a", "b"]])
