@@ -48,12 +48,17 @@ def find_not_checked(
     not_checked += find_unseen_queries(fleet.manifests, fleet)
     if any(BY_NAME[check].requires_manifests for check in checks):
         not_checked += find_unreadable_code(fleet)
+        not_checked += _find_uninstalled_in_use(fleet, forbids_exit_0=checks_are_named)
     not_checked += _find_untested(selected, policy, checks, checks_are_named, from_checks)
     return not_checked
 
 
 def _is_relevant(item: NotChecked, selected: SelectedFleet, blocked: set[Export]) -> bool:
-    """Return whether an item is selected, and is not waiting for a run that cannot compile."""
+    """Return whether an item is selected, and is worth listing.
+
+    "Its receivers have yet to run" is not, for the `blocked` exports: an error says that they stop
+    those very runs.
+    """
     if item.exports:
         return not (selected.exports.isdisjoint(item.exports) or blocked.issuperset(item.exports))
     return item.family is None or item.family in selected.families
@@ -140,6 +145,15 @@ def find_uninstalled_modules(manifests: Manifests) -> list[NotChecked]:
     return [NotChecked("uninstalled-modules", reason, forbids_exit_0=True)]
 
 
+def _find_uninstalled_in_use(fleet: Fleet, forbids_exit_0: bool) -> list[NotChecked]:
+    """Return one NotChecked if nodes run modules of a Puppetfile that the folders lack."""
+    in_use = {name.partition("::")[0] for name in fleet.catalogs.code_names}
+    if not (absent := sorted(in_use.intersection(fleet.manifests.uninstalled_modules()))):
+        return []
+    reason = f"the collectors in {some(absent)} are not seen. Install the Puppetfile's modules"
+    return [NotChecked("uninstalled-modules", reason, forbids_exit_0=forbids_exit_0)]
+
+
 def _unreadable(warnings: Sequence[ManifestWarning]) -> list[NotChecked]:
     if not warnings:
         return []
@@ -161,9 +175,11 @@ def _find_untested(
     idle = dict(idle_checks(selected.fleet, policy, checks))
     by_subject = grouped(from_checks, lambda item: (item.check, item.subject))
     for (check, subject), items in by_subject.items():
-        if not (check and _cover_every_flow(items, selected)):
+        is_boundary = subject in policy.boundary_facts
+        tables = [selected.traced, selected.flows("query")] if is_boundary else [selected.traced]
+        if not (check and _leave_no_flow_checked(items, tables)):
             continue
-        if subject in policy.boundary_facts:
+        if is_boundary:
             reason = f"no flow has the boundary's fact {subject} at both ends"
             yield NotChecked("untested-boundary", reason, subject, check=check, forbids_exit_0=True)
         else:
@@ -197,8 +213,9 @@ def _manifests_fit_fleet(fleet: Fleet) -> bool:
     return any(fleet.collectors.runs_on(collector, None) for collector in manifests.collectors)
 
 
-def _cover_every_flow(items: Sequence[NotChecked], selected: SelectedFleet) -> bool:
-    """Return whether there are selected flows, and the items leave none of them checked."""
+def _leave_no_flow_checked(items: Sequence[NotChecked], tables: list[Flows]) -> bool:
+    """Return whether these tables have flows, and every one of them is listed as not checked."""
+    # A routine item, such as "the receivers have yet to run", passes by itself.
     lasting = [item for item in items if not item.routine]
     if not lasting:
         return False
@@ -210,10 +227,11 @@ def _cover_every_flow(items: Sequence[NotChecked], selected: SelectedFleet) -> b
             nodes.update(item.nodes)
             exports.update(item.exports)
 
-    flows = selected.traced
     if exports:
         # The items come from a rule about these exports alone, so other flows do not count.
-        flows = flows.where(export=lambda export: export in exports)
-    checked = flows.unless(export=lambda export: export.family in families)
-    checked = checked.unless(either_end=lambda node: node.name in nodes)
-    return bool(flows) and not checked
+        tables = [flows.where(export=exports.__contains__) for flows in tables]
+    for flows in tables:
+        checked = flows.unless(export=lambda export: export.family in families)
+        if checked.unless(either_end=lambda node: node.name in nodes):
+            return False
+    return any(tables)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from pdbaudit.audit.rechecks import with_edges_read
-from pdbaudit.checks import BY_NAME, checks_to_run
+from pdbaudit.checks import BY_NAME
 from pdbaudit.checks.contract import Data
 from pdbaudit.checks.policy import Policy
 from pdbaudit.common.errors import CannotAuditError
@@ -33,8 +33,8 @@ def needs_for(
 ) -> Needs:
     """Return what must be read to run these checks under this policy, plus the given facts."""
     reads = Data.NONE
-    for check in checks_to_run(checks).values():
-        reads |= check.reads
+    for name in checks:
+        reads |= BY_NAME[name].reads
     top_level_facts: set[str] = set()
     for fact in (*policy.facts, *facts):
         top_level_facts.update(fact_roots(fact))
@@ -104,7 +104,8 @@ def code_needed(manifests: Manifests, collector: Collector) -> set[str]:
 
 def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
     """Add the facts, classes and defines that the manifests' collectors and queries depend on."""
-    # A name that is no class makes the server list its types too, which the proof of a fix needs.
+    # A server lists the types in use only if it is asked for a name that is no class, such as this
+    # one. The proof of a fix needs that list, to see whether the manifests lack a define.
     always = {"node"}
     # These are read only if some node exports the type.
     by_type: dict[str, set[str]] = defaultdict(set)
@@ -117,7 +118,8 @@ def _with_needs_of_manifests(needs: Needs, manifests: Manifests) -> Needs:
         always |= code_needed(manifests, collector)
 
     for type_ in {collector.type for collector in manifests.collectors if collector.exported}:
-        # A node's own such resources may stand in for exports, or have lost their `@@`.
+        # A local resource of a collected type may fill a pool, or may have lost its `@@`. Read the
+        # instances of a define. For a native type, read the classes that declare one with a tag.
         if may_wrap(type_):
             always.add(type_.lower())
         elif type_ not in FRAGMENTS:
@@ -172,9 +174,11 @@ def _code_for_advice(manifests: Manifests) -> Iterator[tuple[str, set[str]]]:
             continue
         autoloader = manifests.autoloader(environment)
         is_installed = manifests.is_installed(statement.path, environment)
+        # A Puppetfile's module is not the site's to edit, so advice names its callers instead.
         if is_installed or autoloader.hiera:
             yield statement.type, callers_in(environment).leading_to(container.name, is_installed)
         elif container.kind == "define" and exports_in[environment, container] > 1:
+            # If several exports of one define collide, the advice is to rename its instance.
             yield statement.type, {container.name}
         if isinstance(statement, ExportDeclaration) and autoloader.hiera:
             values = [attribute.expression for attribute in statement.attributes or ()]

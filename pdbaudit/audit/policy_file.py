@@ -19,7 +19,7 @@ from pdbaudit.common.arguments import as_path
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.files import read_text
 from pdbaudit.common.grouping import matches_any
-from pdbaudit.common.wording import KnownNames, did_you_mean, nearest
+from pdbaudit.common.wording import KnownNames, did_you_mean, is_typo, nearest
 from pdbaudit.fleet.catalogs import Node
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.data_syntaxes import LONG_DOTTED_KEY
@@ -49,7 +49,7 @@ def load_policy(path: Path | str) -> Policy:
     path = as_path(path, "load_policy")
     text = read_text(path, "policy")
     try:
-        if LONG_DOTTED_KEY.search(text):
+        if LONG_DOTTED_KEY.search(text):  # tomllib would take minutes to nest these tables
             raise RecursionError
         return _parse_policy(tomllib.loads(text))
     except RecursionError:
@@ -153,6 +153,8 @@ def _parse_facts(value: Any, where: str, prefix: str = "") -> dict[str, tuple[st
             facts |= _parse_facts(wanted, where, f"{prefix}{key}.")
         else:
             values = wanted if isinstance(wanted, list) else [wanted]
+            if not values:
+                raise ValueError(f"{prefix}{key} in {where} is empty")
             facts[prefix + key] = _texts([fact_text(item) for item in values], where)
     return facts
 
@@ -198,7 +200,7 @@ def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = (
     for rule in (*policy.restrict, *policy.require, *policy.boundary):
         _refuse_mistyped_type(fleet, rule)
         _refuse_mistyped_selectors(fleet, rule)
-    # Any other typo makes a [[restrict]] stricter or an [[allow]] narrower, which hides nothing.
+    # A mistyped fact value would hide findings only in a [[require]]. A [[restrict]] gets stricter.
     for rule in policy.require:
         for fact, wanted in rule.to_facts.items():
             _refuse_typo(rule, fact, wanted, (fact_texts(node.fact(fact)) for node in fleet.nodes))
@@ -220,7 +222,8 @@ def _refuse_mistyped_selectors(fleet: Fleet, rule: Rule) -> None:
     classes = [name for name in rule.exported_by if name not in fleet.catalogs.code_names]
     _refuse_typo(rule, "exported_by", classes, (export.containers for export in exports))
     _refuse_typo(rule, "tag", rule.tag, (export.tags for export in exports))
-    _refuse_typo(rule, "title", rule.title, ([export.title] for export in exports))
+    titles = [[export.title for export in exports], [node.name for node in fleet.nodes]]
+    _refuse_typo(rule, "title", () if "class" in rule.type else rule.title, titles)
     _refuse_typo(rule, "target", rule.target, (fleet.concats.targets(export) for export in exports))
 
 
@@ -242,28 +245,12 @@ def _refuse_typo(
         if name in known or is_pattern:
             continue
         close = known.nearest(name, 0.6)
-        if close and _is_typo(name, close, 0.75 if key == "type" else 0.8):
-            pattern = f"{name[:-1]}[{name[-1]}]"
+        if close and is_typo(name, close, 0.75 if key == "type" else 0.8):
+            pattern = f"{name[:-1]}[{name[-1]}]"  # matches just the name, and is never refused
             raise CannotAuditError(
                 f"Nothing has the {key} '{name}', which the policy's {rule.name} names. Did you "
                 f"mean '{close}'? If the name is right, write it as the pattern '{pattern}'."
             )
-
-
-def _is_typo(name: str, close: str, cutoff: float) -> bool:
-    """Return whether `name` is a mistyping of `close`.
-
-    Only the words that differ are compared, so Nagios_host is no typo of Nagios_hostgroup.
-    """
-    if close.endswith(f"::{name}"):
-        return True
-    words = re.findall(r"[^\W_]+", name.lower())
-    close_words = re.findall(r"[^\W_]+", close.lower())
-    for end in (0, -1):
-        while words and close_words and words[end] == close_words[end]:
-            del words[end], close_words[end]
-    written, meant = "".join(words), "".join(close_words)
-    return written == meant or KnownNames([meant]).mistyped_as(written, cutoff) is not None
 
 
 def _suggest_fact(fleet: Fleet, fact: str) -> str:

@@ -28,8 +28,7 @@ def confirm_collecting_classes(
     fleet: Fleet, results: CheckResults, policy: Policy, checks: Collection[str]
 ) -> tuple[Fleet, CheckResults]:
     """Read the edges that errors and warnings depend on. Check again if an inference was wrong."""
-    reported = [occurrence for occurrence in results.occurrences if occurrence.check in checks]
-    alarms = [occurrence for occurrence in reported if occurrence.severity != "info"]
+    alarms = [occurrence for occurrence in results.occurrences if occurrence.severity != "info"]
     if fleet.has_manifests:
         # With manifests, fixes are proposed, and tried out on every copy of the same type.
         groups = inferred_of_types(fleet, {alarm.export_type for alarm in alarms})
@@ -101,9 +100,7 @@ def rows_to_confirm(first: CheckResults) -> set[_RowKey]:
     return keys
 
 
-def without_new_suspects(
-    second: CheckResults, seen_first: set[_RowKey], checks: Collection[str]
-) -> CheckResults:
+def without_new_suspects(second: CheckResults, seen_first: set[_RowKey]) -> CheckResults:
     """Return the second read's results, without the suspect rows that the first did not show."""
     replaced = _replaced_nodes(second)
     reason = "their catalogs were being replaced during the audit"
@@ -115,8 +112,7 @@ def without_new_suspects(
         if unconfirmed:
             rows = Flows.of(row for row in occurrence.rows if row not in unconfirmed)
             occurrence = replace(occurrence, rows=rows)
-            if occurrence.check in checks:
-                not_checked.append(replace(changing, check=occurrence.check))
+            not_checked.append(replace(changing, check=occurrence.check))
         if occurrence.rows:
             kept.append(occurrence)
     return replace(second, occurrences=kept, not_checked=not_checked)

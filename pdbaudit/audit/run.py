@@ -70,7 +70,7 @@ def run_audit(
         seen_first = rechecks.rows_to_confirm(results)
         del selected, results  # Two fleets need not be in memory at once.
         selected, results = load_and_check(replace(needs, again=True))
-        results = rechecks.without_new_suspects(results, seen_first, checks)
+        results = rechecks.without_new_suspects(results, seen_first)
 
     audit = accept_and_select(results, selected, policy, checks, checks_are_named)
     if not audit.fails("warning"):
@@ -89,7 +89,7 @@ class _Judged(NamedTuple):
 
     whole: Occurrence  # with all the rows that no other finding explains
     unaccepted: Occurrence  # with those of them that no rule covers, which may be none
-    first_id: str  # its id before it joined another finding with the same cause
+    original_id: str  # its id before it joined another finding about the same mistake
 
 
 def accept_and_select(
@@ -104,17 +104,16 @@ def accept_and_select(
     checks = tuple(name for name in CHECKS if name in checks)
     acceptance = Acceptance(fleet, policy.allow)
     occurrences = [acceptance.ids.completed(occurrence) for occurrence in results.occurrences]
-    # What is accepted is not going to be fixed, so it must not hide its consequences.
-    causes = [acceptance.remainder(cause) for cause in occurrences if BY_NAME[cause.check].explains]
-    judged = _accept(occurrences, _consequences_of(causes, checks), acceptance, checks)
+    causes = _find_shown_causes(occurrences, acceptance, selected)
+    judged = _accept(occurrences, _consequences_of(causes), acceptance)
 
     shown, accepted, accepted_in_part = [], [], []
     withheld: set[str] = set()  # ids that are not shown, though their fault has not ended
     known_as: dict[str, set[str]] = defaultdict(set)  # the ids by which a rule may name a finding
-    for whole, unaccepted, first_id in judged:
-        known_as[whole.id] |= {whole.own_id, first_id}
-        if first_id != whole.own_id:  # It is shown as a part of another finding.
-            withheld.add(first_id)
+    for whole, unaccepted, original_id in judged:
+        known_as[whole.id] |= {whole.own_id, original_id}
+        if original_id != whole.own_id:  # It is shown as a part of another finding.
+            withheld.add(original_id)
         to_show = _select(selected, unaccepted)
         if to_show.rows:
             shown.append(to_show)
@@ -150,44 +149,46 @@ def accept_and_select(
     )
 
 
-def _consequences_of(causes: list[Occurrence], checks: Collection[str]) -> Consequences:
+def _find_shown_causes(
+    occurrences: list[Occurrence], acceptance: Acceptance, selected: SelectedFleet
+) -> list[Occurrence]:
+    """Return the occurrences that stand for their effects, as a duplicate does for a stale node.
+
+    One that is accepted, or is not selected, is not shown, and so must hide nothing.
+    """
+    causes = []
+    for occurrence in occurrences:
+        if BY_NAME[occurrence.check].explains:
+            unaccepted = acceptance.remainder(occurrence)
+            if _select(selected, unaccepted).rows:
+                causes.append(unaccepted)
+    return causes
+
+
+def _consequences_of(causes: list[Occurrence]) -> Consequences:
     """Return all that follows from the causes, such as the nodes that they stop compiling."""
     consequences = Consequences()
     for cause in causes:
-        explains = BY_NAME[cause.check].explains
-        if not (explains and cause.rows):
-            continue
-        effects = explains(cause)
-        if cause.check not in checks:
-            # These and an empty collector are one problem, and one of them must be shown.
-            effects.lacking_exports.clear()
-            effects.broken_queries.clear()
-            effects.failing.clear()
-        consequences.add(effects)
+        if explains := BY_NAME[cause.check].explains:
+            consequences.add(explains(cause))
     return consequences
 
 
 def _accept(
-    occurrences: list[Occurrence],
-    consequences: Consequences,
-    acceptance: Acceptance,
-    checks: Collection[str],
+    occurrences: list[Occurrence], consequences: Consequences, acceptance: Acceptance
 ) -> list[_Judged]:
-    """Apply the [[allow]] rules to the occurrences of the checks, and join those of one cause."""
+    """Apply the [[allow]] rules to the occurrences, and join those that have one `same_mistake`."""
     judged = []
-    first_id_of_cause: dict[tuple[str, Hashable], str] = {}
+    first_ids: dict[tuple[str, Hashable], str] = {}
     for occurrence in occurrences:
-        if occurrence.check not in checks:
-            continue
         whole = occurrence
         if unexplained := BY_NAME[occurrence.check].unexplained:
             whole = replace(occurrence, rows=unexplained(occurrence, consequences))
         unaccepted = acceptance.remainder(whole)
-
-        if whole.cause is not None:
-            joint_id = first_id_of_cause.setdefault((whole.check, whole.cause), whole.id)
-            if joint_id != whole.id and unaccepted.rows:
-                whole = replace(whole, label=replace(whole.label, id=joint_id))
+        if whole.same_mistake is not None:
+            first_id = first_ids.setdefault((whole.check, whole.same_mistake), whole.id)
+            if first_id != whole.id and unaccepted.rows:
+                whole = replace(whole, label=replace(whole.label, id=first_id))
                 # A rule may name it by either id, so the rules are applied again.
                 unaccepted = acceptance.remainder(replace(unaccepted, label=whole.label))
         judged.append(_Judged(whole, unaccepted, occurrence.id))
@@ -195,17 +196,21 @@ def _accept(
 
 
 def _with_joint_ids(judged: list[_Judged]) -> list[_Judged]:
-    """Give the occurrences their joint ids, but not where their own id names just the same ones."""
+    """Return the occurrences, with the joint id as their id wherever that groups them otherwise.
+
+    A silent node that exports from three classes is then one finding. If it exports from only one,
+    and no other node there is silent, the joint id would add nothing, and the plain id stays.
+    """
     pairs = {(item.whole.id, item.whole.label.joint_id) for item in judged if item.whole.rows}
     causes_of_id = Counter(id_ for id_, _ in pairs)
     ids_of_cause = Counter(joint_id for _, joint_id in pairs)
     joined = []
-    for whole, unaccepted, first_id in judged:
+    for whole, unaccepted, original_id in judged:
         label = whole.label
         if label.joint_id and (causes_of_id[label.id] > 1 or ids_of_cause[label.joint_id] > 1):
             label = replace(label, id=label.joint_id, own_id=label.id)
             whole, unaccepted = replace(whole, label=label), replace(unaccepted, label=label)
-        joined.append(_Judged(whole, unaccepted, first_id))
+        joined.append(_Judged(whole, unaccepted, original_id))
     return joined
 
 

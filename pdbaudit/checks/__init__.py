@@ -58,27 +58,17 @@ DRAWN_CHECKS = tuple(
 _NO_MANIFESTS = NotChecked("no-manifests", "no --manifests were given", routine=True)
 
 
-def checks_to_run(wanted: Collection[str]) -> dict[str, Check]:
-    """Return the wanted checks by name, and any others whose findings could explain theirs."""
-    needs_causes = any(BY_NAME[name].unexplained for name in wanted)
-    checks = {}
-    for name, check in BY_NAME.items():
-        if name in wanted or (needs_causes and check.explains):
-            checks[name] = check
-    return checks
-
-
 def run_checks(next_run: NextRun, policy: Policy, wanted: Collection[str]) -> CheckResults:
     """Run the checks on the fleet of `next_run`, and label each result with its check."""
     inputs = CheckInputs(next_run.fleet, policy, next_run)
     results = CheckResults(next_run, occurrences=[], not_checked=[], notices=[])
-    for name, check in checks_to_run(wanted).items():
+    for name, check in BY_NAME.items():
+        if name not in wanted:
+            continue
         can_run = inputs.fleet.has_manifests or not check.requires_manifests
         for result in check.find(inputs) if can_run else [_NO_MANIFESTS]:
             if isinstance(result, Occurrence):
                 results.occurrences.append(result.labelled(name))
-            elif name not in wanted:
-                continue  # It runs only to explain the findings of the wanted checks.
             elif isinstance(result, NotChecked):
                 results.not_checked.append(replace(result, check=name))
             else:

@@ -194,10 +194,13 @@ class _InheritedTagSearch:
         queries: Queries,
         needing_no_tag: list[Queries],
     ) -> tuple[Export, str] | None:
-        """Return an export that the queries are meant for, and a guess that this one is too, or "".
+        """Return an export that the queries are meant for, and a reason to lower the finding.
 
-        Return None if nothing shows an accident. `name` is what gives the export its tag, if a
-        name does. `needing_no_tag` are the other nodes' queries that take it without that tag.
+        With the reason "" the finding is a warning, and with any other it is info. With None in
+        place of the pair there is no finding.
+
+        `name` is the class or instance whose name gives the export its tag, or "" if none does.
+        `needing_no_tag` are the other nodes' queries that take the export without that tag.
         """
         matching = tuple(query for query in queries if _may_match((query,), export))
         intended = self._intended(matching, tag)
@@ -210,7 +213,8 @@ class _InheritedTagSearch:
         if name:
             return other, guess
 
-        # Somebody wrote the tag on the instance. That is meant, unless the export is for others.
+        # Somebody wrote the tag on the define around the export. That is taken to be meant, unless
+        # the export has a tag of its own, by which another collector takes it.
         if guess or not has_own_collector:
             return None
         if self._own_tags(export) in self._not_inheriting(export.family, tag):
@@ -220,6 +224,7 @@ class _InheritedTagSearch:
     def _find_opposite(self, export: Export, tag: str) -> Export | None:
         """Return an export to which the same define gives the tag, in place of this one's own.
 
+        If a define tags one export `public` and another `internal`, these are taken for opposites.
         There is none if the define also gives both tags to one export, since they then go together.
         """
         own_tags, tagged = self._own_tags(export), self._tagged_in(export.family.declared_in, tag)

@@ -78,7 +78,7 @@ class _Mistake(NamedTuple):
 
 
 class _Flaw(NamedTuple):
-    """What is wrong with a query."""
+    """The verdict on a whole query, with the mistakes that lead to it."""
 
     what: str  # completes "A query in CLASS ..."
     mistakes: tuple[_Mistake, ...]
@@ -208,8 +208,8 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         steps.append(f"At {line}, {mistake.fix}.")
         may_be_optional &= mistake.is_absent and line.installed
     code_name = runs[0].collected_at.code_name
-    # Accepting one wrong name must not hide another in the same class. The ids of the flaws that
-    # release 0.2 could find hold no name, and stay as they are.
+    # The subject goes into the id. It holds the wrong names, so that accepting one hides no other
+    # in the same class. The flaws that release 0.2 could find keep their ids, which hold no name.
     values = tuple(sorted({mistake.value for mistake in flaw.mistakes}))
     is_absent = all(mistake.is_absent for mistake in flaw.mistakes)
     has_old_id = runs[0].call and not is_absent and flaw.what != _DEAD_BRANCH
@@ -222,7 +222,7 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         rows=Flows.of(rows),
         collecting=code_name,
         subject=flaw.what if has_old_id else " ".join((flaw.what, *values)),
-        cause=values if is_absent else None,  # a class that was renamed, whoever asks for it
+        same_mistake=values if is_absent else None,  # a renamed class, whoever asks for it
         evidence=tuple(dict.fromkeys(mistake.why for mistake in flaw.mistakes)),
     )
     guess = "an installed module may look for code that only other sites have"
@@ -250,7 +250,7 @@ class _JudgedQuery:
         self.mistakes = tuple(dict.fromkeys(m for m in mistakes if not self._is_fallback(m.value)))
 
     def _is_fallback(self, value: str) -> bool:
-        """Return whether the query may work, and tries a name both as stored and as this value."""
+        """Return whether a wrong name stands beside the right one, as in `"web" or "Web"`."""
         stored = capitalised(value)
         is_tried = not self._compared.isdisjoint({("title", stored), ("type", stored)})
         return self.may_match and value != stored and is_tried
@@ -260,7 +260,7 @@ class _JudgedQuery:
     ) -> tuple[list[_Mistake], bool]:
         """Return the mistakes in a condition, and whether a row may pass it all the same.
 
-        `entity` is that of the rows, or "classes" where they can only be resources of that type.
+        `entity` is the query's. Below `type = "Class"` it becomes "classes", which PQL lacks.
         """
         if isinstance(condition, Subquery | FieldTest) and is_negated:
             return [], True  # the opposite of a comparison that always fails passes

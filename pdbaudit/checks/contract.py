@@ -52,9 +52,10 @@ class RowKind(Enum):
     """What the rows of a check's findings are."""
 
     OTHER = auto()
-    LEAKS = auto()  # flows that `pdbaudit leaks` reports
-    FORBIDDEN = auto()  # flows that are no leaks, but that a graph marks as it does leaks
-    UNWANTED = auto()  # other flows that a change may end without a loss
+    # The next three are flows that should end, so a change that ends them loses nothing.
+    LEAKS = auto()  # they reach the wrong node; `pdbaudit leaks` reports these
+    FORBIDDEN = auto()  # they come from the wrong node; a graph marks these as it does leaks
+    UNWANTED = auto()  # they arrive by accident, or to no effect
     MISSING = auto()  # flows that should exist, and do not
     RECEIVERS = auto()  # they are selected as flows, but shown as one row for each receiver
     GONE = auto()  # copies whose export no longer exists
@@ -65,7 +66,7 @@ class RowKind(Enum):
 class Consequences:
     """The effects of some findings. Other checks see them too, and do not report them again."""
 
-    stopped: set[Node] = field(default_factory=set)  # nodes that cannot compile
+    stopped: set[Node] = field(default_factory=set)  # nodes that are predicted not to compile
     failing: set[Node] = field(default_factory=set)  # nodes that --compile saw fail
     uncollected: set[Export] = field(default_factory=set)
     # Exports for which a finding names the `<| |>` that acts on them.
@@ -121,7 +122,7 @@ class Check:
     cured_by_a_value: bool = False
 
     # Returns all the collectors and queries that get nothing, whether or not that is a fault.
-    # A finding about one of them has only lost its evidence, and has not ended.
+    # When two audits are compared, a finding that is gone has not ended if it is among these.
     still_empty: Callable[[Fleet], Sequence[Flow]] = lambda fleet: ()
 
     # These two are for `report`.

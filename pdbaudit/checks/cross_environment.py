@@ -45,7 +45,7 @@ Deploy the tag first, and narrow the collector once every exporter has run.
 
 ## What it cannot see
 
-Nodes whose catalog has no environment, and that a type or file of your own is a
+Nodes whose catalog has no environment. Whether a type or file of your own is a
 pool. It compares environments as they are now, so a node that has just moved
 shows until its receivers have run.
 """

@@ -217,7 +217,7 @@ def _blame_define_calls(
         fix=_advise_unique_name(f"the title of {some(calls.refs)}", at, collisions),
         edits=calls.locations,
         related=(*calls.locations, *error.related),
-        cause=calls,
+        same_mistake=calls,
     )
 
 

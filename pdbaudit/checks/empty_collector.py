@@ -15,10 +15,10 @@ A query to PuppetDB is reported if it returns nothing on some nodes, and rows on
 others of that environment. A `<| |>` is reported if it fits other nodes'
 exports, and has nothing on its own node to act on.
 
-These are info, with the reason, unless an export for them reaches nobody: a
-query for a word such as `extra`, or for its own node's name; a collector in a
-base profile; and a pool that has no members yet. So is a proxy's own listener,
-such as `stats`.
+Some collectors may be meant to be empty: one that asks for a word such as
+`extra` or for its own node's name, one in a base profile, and a pool that has
+no members yet. They are info, unless an export for them reaches nobody. A
+proxy's own listener, such as `stats`, is always info.
 
 ## Before
 
@@ -30,8 +30,8 @@ such as `stats`.
 
 ## What it cannot see
 
-Collectors under a condition that needs Hiera. Unless it fills a pool, one that
-is idle in a whole environment while every export is collected.
+A collector under a condition that needs Hiera. A collector that takes nothing
+in its whole environment, if it fills no pool and every export is collected.
 """
 
 import re
@@ -124,7 +124,7 @@ def _judge(
     miss = uncollected.find_near_miss(runs, by_type_alone=not guess)
     if cause := _find_undefined_variable(runs, miss):
         return _describe(fleet, runs, cause)
-    # An export that was meant for it outweighs a guess, but no member is meant for `stats`.
+    # An export that was meant for it outweighs a guess, but HAProxy's `stats` has no members.
     if miss and guess != _IS_A_LISTENER:
         return _describe(fleet, runs, miss)
     if runs.served:
@@ -201,7 +201,7 @@ class _UncollectedExports:
         self._finder_for_group = cache(lambda group: finder(self._by_group[group]))
 
     def _group_of(self, export: Export) -> tuple[str | None, Family | tuple[str, str]]:
-        """Return its environment, and its family if a known collector takes it, or its type."""
+        """Return a key that groups the export with its collected siblings, or else by type."""
         family = export.family
         if any(at.collector for at in self._fleet.copies.where_collected(family)):
             return export.node.environment, family

@@ -52,7 +52,7 @@ def find(inputs: CheckInputs) -> Results:
 
 
 def _place(fleet: Fleet, node: Node) -> CollectedAt:
-    """Return where a failing node asks the question that is empty, if that is the cause."""
+    """Return the collector or query whose empty answer makes a node fail, if one does."""
     question = fleet.collectors.recordings[node].empty
     return fleet.collectors.place_of(question, node.environment) if question else CollectedAt()
 

@@ -3,9 +3,11 @@
 A check yields an Occurrence for each place in the code where it finds something wrong. The audit
 gives each one an id, and the occurrences that share an id make one Finding.
 
-One cause can show under several such ids: a silent node in every family that it exports, or one
-declaration in a target for each host. These occurrences are shown together, under a joint id. Each
-keeps its own id too, so that a policy or a report's state which holds that id means the same rows.
+Occurrences with different ids may have one cause, and are then joined in one of two ways:
+
+- One wrong line makes several exports collide. They have a `same_mistake`, and take one id.
+- A node has gone silent, and its exports come from three classes. They are shown under a new, joint
+  id, but each keeps its own too: a policy that accepts one class's must not accept the others'.
 """
 
 import hashlib
@@ -43,7 +45,7 @@ BOTH_ENDS: Edits = (End.EXPORT, End.COLLECTOR)
 
 @dataclass(frozen=True, kw_only=True)
 class Intent:
-    """Where the exports of a leak are meant to go. The search for a fix aims at this."""
+    """Where some exports that reach the wrong nodes (a leak) are meant to go."""
 
     own_host: bool = False  # only to the node that exports them
     own_environment: bool = False  # only to nodes of the exporter's environment
@@ -102,7 +104,7 @@ class Occurrence:
     explains: frozenset[Export] = frozenset()  # the exports that go uncollected because of it
 
     concerns: frozenset[Export] = frozenset()  # the exports it is about, if its rows name none
-    cause: Hashable = None  # a check's occurrences with the same cause take the first one's id
+    same_mistake: Hashable = None  # a check's occurrences that share this take the first one's id
     joint_name: str = ""  # the occurrences of any checks with this name share a joint id
     prerequisites: tuple[Prerequisite, ...] = ()  # the settings and inputs needed to find it
 

@@ -1,4 +1,4 @@
-"""A family describes only its own host, yet reaches others.
+"""An export describes only its own host, yet reaches others.
 
 Severity: error. It is a warning where several hosts write a setting of which
 their receiver keeps only one value, and info where the clash may be meant, as
@@ -34,6 +34,7 @@ class that you declare host-local, with `--local` or `local` in the policy.
     }
 
 Do not just narrow the collector: it is also how each host gets its own text.
+Only where a query reads the exports must the `@@` stay.
 If the fragment also holds text that is meant to be shared, split it in two
 first, and keep `@@` on the shared part.
 
@@ -100,7 +101,7 @@ def find(inputs: CheckInputs) -> Results:
     for export in conflicts.keys() - declared_local:
         if conflicts[export].setting.loses_values and not conflicts[export].guess:
             lost[export] = conflicts.pop(export)
-    yield from _report_lost_values(fleet, lost)
+    yield from _report_overwrites(fleet, lost)
 
     # Each export that seems to describe one host has a guess that this is meant, or "".
     guesses = {export: conflict.guess for export, conflict in conflicts.items()} | loopbacks
@@ -109,7 +110,7 @@ def find(inputs: CheckInputs) -> Results:
 
     for family, flows in fleet.copies.by_family():
         exports = fleet.exports.of_family(family)
-        # If a family has errors, leave out its exports that are only info, or they would count too.
+        # A finding has one severity, so exports that are only info stay out of one with errors.
         leaking = errors.intersection(exports) or guesses.keys() & exports
         if not leaking:
             reason = unchecked_files.get(family, "")
@@ -145,7 +146,7 @@ def find(inputs: CheckInputs) -> Results:
             yield lowered(occurrence, "" if first in errors else guesses[first])
 
 
-def _report_lost_values(fleet: Fleet, conflicts: dict[Export, Conflict]) -> Iterator[Occurrence]:
+def _report_overwrites(fleet: Fleet, conflicts: dict[Export, Conflict]) -> Iterator[Occurrence]:
     """Yield an occurrence where several hosts write a setting of which a node keeps one value."""
     by_setting = grouped(
         sorted(conflicts), lambda e: (conflicts[e].setting.path, conflicts[e].setting.key)

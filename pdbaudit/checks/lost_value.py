@@ -29,7 +29,7 @@ or a hash's integer key as a string. None can be told from a string that was
 meant, so none is reported. Export the base64 on purpose, in a define that
 calls `Binary()` on the receiver.
 
-A dropped `Sensitive` parameter of any other type leaves no trace. Where an
+A dropped `Sensitive` parameter leaves no trace, except in a fragment. Where an
 exported define's fragment has no content, the define may have made it
 `Sensitive` itself, which is fine. So that is info, unless `--manifests` show
 that the define does no such thing.

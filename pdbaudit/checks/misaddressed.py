@@ -1,6 +1,6 @@
 """Exports that are each addressed to one node reach others as well.
 
-Severity: warning, or info where it holds for no more than half of them.
+Severity: warning, or info if no more than half of the exports are so addressed.
 
 ## Evidence
 
@@ -48,9 +48,12 @@ def find(inputs: CheckInputs) -> Results:
 
 def _check_family(fleet: Fleet, family: Family, flows: Flows, hosts: HostNames) -> Results:
     exports = fleet.exports.of_family(family)
+    names = {export: _names_in(export, hosts) for export in exports}
+    # A name in every export, such as "backup" in "backup of ${client}", is only a word.
+    in_all = set.intersection(*names.values())
     addressees = {}
     for export in exports:
-        if addressee := _find_addressee(export, hosts):
+        if addressee := _find_addressee(export, names[export] - in_all):
             addressees[export] = addressee
     if len(set(addressees.values())) < 2:
         return
@@ -95,12 +98,17 @@ def _check_family(fleet: Fleet, family: Family, flows: Flows, hosts: HostNames) 
         yield lowered(occurrence, guess)
 
 
-def _find_addressee(export: Export, hosts: HostNames) -> Node | None:
-    """Return the one other node that the export's title or tags name, or None if not just one."""
-    # Each name stands for a set of nodes, because several domains may have one host name.
-    named: list[set[Node]] = []
+def _names_in(export: Export, hosts: HostNames) -> set[frozenset[Node]]:
+    """Return the nodes behind each name in the title and tags. Domains may share a host name."""
+    names: set[frozenset[Node]] = set()
     for text in (export.title, *export.explicit_tags):
-        named += [nodes for nodes in hosts.named_in(text) if export.node not in nodes]
+        names.update(frozenset(nodes) for nodes in hosts.named_in(text))
+    return names
+
+
+def _find_addressee(export: Export, names: set[frozenset[Node]]) -> Node | None:
+    """Return the one node, other than the exporter, that these names mean, or None."""
+    named = [nodes for nodes in names if export.node not in nodes]
     if not named:
         return None
     most_exact = min(named, key=len)

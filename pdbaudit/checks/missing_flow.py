@@ -42,7 +42,7 @@ from pdbaudit.checks.contract import (
     without_stopped_receivers,
 )
 from pdbaudit.checks.findings import BOTH_ENDS, Occurrence
-from pdbaudit.checks.policy import Rule
+from pdbaudit.checks.policy import Policy, Rule
 from pdbaudit.checks.shared.rules import AppliedRule, why_nothing_is_selected
 from pdbaudit.checks.shared.uncollected import AskedValues, NearMissFinder
 from pdbaudit.common.grouping import grouped
@@ -60,6 +60,9 @@ def find(inputs: CheckInputs) -> Results:
         if not fleet.has_manifests and any(isinstance(e, NodeRow) for e in destination.exports):
             yield NotChecked("no-manifests", f"{rule.name} is about queries: pass --manifests")
             continue
+        if not (destination.nodes or destination.without_facts):
+            reason = f"no node has {rule.destination}, to which {rule.name} sends exports"
+            yield NotChecked("no-destination", reason, str(rule.destination))
         required = sorted(export for export in destination.exports if export.active)
         for family, exports in grouped(required, lambda export: export.family).items():
             missing, waiting = [], set()
@@ -122,10 +125,17 @@ def _consequences(error: Occurrence) -> Consequences:
     return Consequences(uncollected=set(error.rows.exports), lacking_exports=receivers)
 
 
+def _why_nothing_to_check(fleet: Fleet, policy: Policy) -> str:
+    rules = [rule for rule in policy.require if AppliedRule(fleet, rule, rule.destination).nodes]
+    if policy.require and not rules:
+        return "no node has the to_class or to_facts of a [[require]]"
+    return why_nothing_is_selected(fleet, rules, "[[require]]")
+
+
 CHECK = Check(
     find,
     RowKind.MISSING,
-    lacks=lambda fleet, policy: why_nothing_is_selected(fleet, policy.require, "[[require]]"),
+    lacks=_why_nothing_to_check,
     compares_answers=True,
     explains=_consequences,
     unexplained=without_stopped_receivers,

@@ -10,8 +10,8 @@ stores nothing, so this is predicted for the nodes that take the export:
 - It has a parameter that the define lacks, or lacks one that the define
   requires, in the receiver's environment. This needs `--manifests`. An export
   stays as it was stored until its node runs again, whatever the code says now.
-- It, or a resource in its define, has an invalid tag, or is a fragment whose
-  target makes one.
+- It, or a resource in its define, has an invalid tag. concat makes a tag of a
+  fragment's target, so that counts too.
 - It is, or declares, a `File` with no absolute path, or a core type with a
   value that Puppet 7 and 8 refuse, such as a `cron` at minute 60. That
   compiles, but the agent refuses the catalog and applies nothing.
@@ -224,8 +224,8 @@ def _advise(fleet: Fleet, rejections: list[Rejection]) -> str:
                 "version of the define in both environments."
             )
     exporters = some(certnames(rejection.export.node for rejection in rejections))
-    change = "no longer sets" if is_unknown else "sets"
-    return f"See that the export at {at} {change} {detail}. Then run the agent on {exporters}."
+    change = f"no longer sets {detail}" if is_unknown else f"sets {detail}, not undef or Sensitive"
+    return f"See that the export at {at} {change}. Then run the agent on {exporters}."
 
 
 def find_rejections(next_run: NextRun, exports: Iterable[Export]) -> Iterator[Rejection]:
@@ -268,7 +268,7 @@ class _RejectionPredictor:
             defect = self._defect(export, node.environment, overridden)
             if defect is None:
                 continue
-            # What only the agent refuses is stored, so an up-to-date catalog has the answer.
+            # A catalog that only the agent refuses is stored, so a fresh one needs no prediction.
             is_up_to_date = node in copy_on and node.compiled_after(export.node)
             is_answered = is_up_to_date or node in already_refusing
             if defect.reason is RejectionReason.RELATIVE_PATH and is_answered:
@@ -278,6 +278,7 @@ class _RejectionPredictor:
                 continue  # The receiver replaces the value.
             rejection_for(defect).nodes.add(node)
 
+        # The exporter has compiled its own export, but its agent may still refuse a value.
         if export.expanded or self._fleet.self_collection(export) is YES:
             overridden = self._next_run.overridden_on(export.node, export)
             defect = self._defect(export, export.node.environment, overridden)

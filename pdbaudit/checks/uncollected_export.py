@@ -6,9 +6,10 @@ another program may read it.
 ## Evidence
 
 No node holds a copy, no query returns it, and its own node does not collect it.
-Its siblings are received, and no collector matches it, or its tags differ from
-theirs, or all their receivers have compiled since. Until they have, it is
-listed as not checked. The near miss is suggested, such as a mistyped tag.
+Other exports of its line (its siblings) are received, and no collector matches
+this one, or its tags differ from theirs, or their receivers have all compiled
+after it was exported. If none of that holds yet, it is listed as not checked.
+The near miss is suggested, such as a mistyped tag.
 
 A family that nobody collects is a warning if a collector would match it but
 runs on no node, or if it lacks the tag or parameter that gets similar exports
@@ -16,7 +17,7 @@ collected. With `--manifests`, so is a resource that has lost its `@@`.
 
 It is info if each receiver takes one of a node's variants, such as a public or
 a private address, and none needs this one. Exports with `ensure => absent` are
-left out, and so is that of a lone peer.
+left out. So is that of a cluster's only member, which collects all but its own.
 
 ## Before
 
@@ -63,7 +64,7 @@ from pdbaudit.checks.shared.uncollected import (
 )
 from pdbaudit.common.grouping import grouped
 from pdbaudit.common.verdict import NO, YES
-from pdbaudit.common.wording import KnownNames, some
+from pdbaudit.common.wording import KnownNames, is_typo, some
 from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.collectors import CollectorRun
 from pdbaudit.fleet.export_index import match
@@ -107,6 +108,7 @@ def find(inputs: CheckInputs) -> Results:
             miss = None
             if families_without_receivers <= _MOST_FAMILIES_EXPLAINED:
                 miss = causes.find_near_miss(exports)
+            # A near miss alone is only a hint. It takes a `cause` to make this a warning.
             cause = None if miss else causes.find_unused_collector(exports[0])
             cause = cause or causes.find_difference_from_other_declarations(exports)
             why = "no node holds any of this family"
@@ -252,7 +254,8 @@ class _CauseFinder:
         if siblings := self._fleet.copies.of_family(family).exports:
             miss = _find_mistyped_tag(exports, siblings)
             miss = miss or _find_missing_tag(self._next_run, exports[0], siblings)
-            return miss or _find_unset(exports[0], siblings, set(siblings[0].parameters))
+            tested = self._tested_fields(family.type) or set(siblings[0].parameters)
+            return miss or _find_unset(exports[0], siblings, tested)
         if not family.target or family.target in self._concat_names:
             return None
         if close := self._concat_names.mistyped_as(family.target, 0.85):
@@ -262,24 +265,33 @@ class _CauseFinder:
         return None
 
     def find_difference_from_other_declarations(self, exports: list[Export]) -> NearMiss | None:
-        """Return what an uncollected family lacks of that which gets similar exports collected."""
+        """Return the tag or parameter that these exports lack, and other lines' exports have."""
         fleet, export = self._fleet, exports[0]
         collected, place = self._collected(export.type), self._place_of(export)
         siblings = collected.get((*place, export.family.declared_in))
-        # The exports of a type such as Exec or Host serve many ends, so only the class's count.
-        if may_wrap(export.type) or export.type.startswith("Nagios_") or destination_of(export):
-            siblings = siblings or collected.get((*place, None))
+        # The exports of a type such as Exec or Host serve many ends, so those of other classes
+        # show only a mistyped tag, and not a missing one.
+        has_one_use = may_wrap(export.type) or export.type.startswith("Nagios_")
+        are_alike = siblings or has_one_use or destination_of(export)
+        siblings = siblings or collected.get((*place, None))
         if not siblings:
             return None
         is_skipped = all(node.compiled_after(export.node) for node in siblings.receivers)
         if not (is_skipped or _find_unmatched(fleet, [export], siblings)):
             return None
-        tested: set[str] = set()
-        for run in self._sample_runs(export.type):
-            tested.update(test.field for test in equality_tests(run.queries))
         miss = _find_mistyped_tag([export], siblings.exports, is_strict=True)
-        miss = miss or _find_missing_tag(self._next_run, export, siblings.exports)
-        return miss or _find_unset(export, siblings.exports, tested - {"tag"})
+        if miss or not are_alike:
+            return miss
+        tested = self._tested_fields(export.type) - {"tag"}
+        miss = _find_missing_tag(self._next_run, export, siblings.exports)
+        return miss or _find_unset(export, siblings.exports, tested)
+
+    def _tested_fields(self, type_: str) -> set[str]:
+        """Return the attributes that the collectors of a type are known to compare."""
+        tested: set[str] = set()
+        for run in self._sample_runs(type_):
+            tested.update(test.field for test in equality_tests(run.queries))
+        return tested
 
     def _place_of(self, export: Export) -> tuple[str | None, str]:
         """Return the export's environment and its folder or target, without any host's name."""
@@ -366,7 +378,7 @@ def _find_mistyped_tag(
 ) -> NearMiss | None:
     """Return a near miss if an export's tag looks like a typo of a received sibling's.
 
-    Another declaration may well have another tag, such as `unwatched`, so there it `is_strict`.
+    `is_strict` is for the siblings of another declaration, which may well have another tag.
     """
     sibling_tags: set[str] = set()
     for sibling in siblings:
@@ -375,11 +387,17 @@ def _find_mistyped_tag(
     for export in exports:
         for tag in sorted(export.explicit_tags - sibling_tags):
             close = known_tags.mistyped_as(tag, 0.85 if is_strict else 0.7)
-            if close and not (is_strict and close in tag and len(tag) > len(close) + 1):
+            if close and (not is_strict or _is_only_a_slip(tag, close)):
                 why = f"\"{export.title}\" is tagged '{tag}', and received siblings '{close}'"
                 fix = f"Change the tag '{tag}' to '{close}' (see {export.family.location})."
                 return NearMiss(why, fix)
     return None
+
+
+def _is_only_a_slip(tag: str, close: str) -> bool:
+    """Return whether a tag is no name in its own right, as `unwatched` or `backup_west` is."""
+    is_longer_word = close in tag and len(tag) > len(close) + 1
+    return not is_longer_word and is_typo(tag, close, 0.8)
 
 
 def _find_missing_tag(next_run: NextRun, export: Export, siblings: list[Export]) -> NearMiss | None:

@@ -1,7 +1,7 @@
 """An exported address is not the exporter's own.
 
-Severity: warning. It is info if the address is another exporter's, and no more
-hosts give their own than give that one.
+Severity: warning. Hosts that give another exporter's address are info, unless
+more hosts give their own.
 
 ## Evidence
 
@@ -36,7 +36,8 @@ the two is retired, `puppet node deactivate` it.
 
 An address that only a custom fact shows, a host name that resolves wrongly,
 and a wrong address that only one host gives, unless it is a bridge's and ends
-in `.1`.
+in `.1`, as a gateway's does. An address that five or more hosts have copied
+is taken for their server's.
 """
 
 import re
@@ -109,7 +110,7 @@ def find(inputs: CheckInputs) -> Results:
 
 def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _WrongAddress | None:
     """Return why the address is wrong, or None if it may be a floating or a shared one."""
-    if _lists_all_addresses(suspect, nodes):
+    if _gives_a_second_address(suspect, nodes):
         return None
     address, certnames = suspect.address, list(suspect.exports)
     usual_facts = set()
@@ -185,8 +186,8 @@ def _bridge_in(fact_names: set[str]) -> str:
     return ""
 
 
-def _lists_all_addresses(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> bool:
-    """Return whether a host gives another of its addresses too, so that one may be of no use."""
+def _gives_a_second_address(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> bool:
+    """Return whether a host gives another of its addresses too, which may be the one in use."""
     for certname in suspect.sampled:
         given = addresses_in(suspect.exports[certname][0].parameters[suspect.parameter])
         for address in set(given) - {suspect.address}:

@@ -84,6 +84,22 @@ class KnownNames:
         return names
 
 
+def is_typo(name: str, close: str, cutoff: float) -> bool:
+    """Return whether `name` is a mistyping of `close`.
+
+    Only the words that differ are compared, so Nagios_host is no typo of Nagios_hostgroup.
+    """
+    if close.endswith(f"::{name}"):
+        return True
+    words = re.findall(r"[^\W_]+", name.lower())
+    close_words = re.findall(r"[^\W_]+", close.lower())
+    for end in (0, -1):
+        while words and close_words and words[end] == close_words[end]:
+            del words[end], close_words[end]
+    written, meant = "".join(words), "".join(close_words)
+    return written == meant or KnownNames([meant]).mistyped_as(written, cutoff) is not None
+
+
 def _parts(name: str) -> list[str]:
     """Return the name's letters in sorted order, and each run of six and of three letters."""
     folded = name.lower()[:200]

@@ -31,7 +31,7 @@ class SuspectAddress(NamedTuple):
     parameter: str
     exports: dict[str, list[Resource]]  # by the certname of their exporter
     sampled: list[str]  # the first few of those certnames
-    siblings: dict[str, str]  # a few hosts that each give an address of their own, with it
+    siblings: dict[str, str]  # by certname, up to five addresses that only one host gives
 
 
 def addresses_in(value: object) -> list[str]:
@@ -55,7 +55,7 @@ def mask_addresses(text: str) -> str:
 
 
 def find_suspect_addresses(exports: Iterable[tuple[str, Resource]]) -> Iterator[SuspectAddress]:
-    """Yield the suspect addresses among exports, which each come after their node's certname."""
+    """Yield the suspect addresses in these pairs of a certname and its export."""
     # A place is a declaration, a parameter, and which of the parameter's addresses it is.
     by_place: dict[tuple[str, str, int], dict[str, dict[str, list[Resource]]]] = defaultdict(dict)
     for certname, export in sorted(exports, key=lambda pair: pair[0]):
@@ -78,6 +78,7 @@ def find_suspect_addresses(exports: Iterable[tuple[str, Resource]]) -> Iterator[
         for address in suspects:
             by_host = by_address[address]
             others = {name: own for name, own in siblings.items() if name not in by_host}
+            # If all hosts give one address, it is a server's or a floating one.
             if others or _FIRST_OF_PRIVATE_NETWORK.fullmatch(address):
                 sampled = list(by_host)[:_HOSTS_SAMPLED]
                 yield SuspectAddress(address, parameter, by_host, sampled, others)

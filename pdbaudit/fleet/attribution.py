@@ -40,7 +40,7 @@ class Attribution:
         self._collectors = collectors
         self._manifests = collectors.manifests
         self._inferred = inferred
-        self._place_codes: dict[CollectedAt, int] = {}  # the table of the new column
+        self._place_codes: dict[CollectedAt, int] = {}  # a number for each distinct place
         self._contradicted: set[str] = set()  # code that holds a copy, and no collector for it
         self._runs_by_container = cache(self._group_runs)
         self.disputed: set[CopyGroup] = set()
@@ -58,7 +58,7 @@ class Attribution:
             untraced=replace(copies.untraced, collected_at=Column.of(untraced)),
         )
 
-    def _code_of(self, place: CollectedAt) -> int:
+    def _number_of(self, place: CollectedAt) -> int:
         return self._place_codes.setdefault(place, len(self._place_codes))
 
     def _runs_at(self, node: Node, type_: str, container: Ref | None) -> list[CollectorRun]:
@@ -112,12 +112,12 @@ class Attribution:
         for run in reversed(self._runs_at(node, type_, place.container)):
             verdicts = self._matches(run, received).verdicts_on(flows.export.codes)
             matched = verdicts != NO
-            first_match[matched] = self._code_of(run.collected_at)
+            first_match[matched] = self._number_of(run.collected_at)
             if place.container is not None:
                 first_is_sure[matched] = verdicts[matched] == YES
             match_counts[matched] += 1
         is_named = first_is_sure | (match_counts == 1)
-        place_codes = codes(np.where(is_named, first_match, self._code_of(place)))
+        place_codes = codes(np.where(is_named, first_match, self._number_of(place)))
 
         # An export that nothing matches may have changed since it was collected: try the copy.
         unmatched = np.flatnonzero(match_counts == 0)
@@ -125,8 +125,8 @@ class Attribution:
         for row, (export, _, copy, _) in zip(unmatched, flows[unmatched], strict=True):
             assert export and copy
             attributed = self._attribute_by_values(node, copy, (export,), place)
-            place_codes[row] = self._code_of(attributed)
-            if attributed == place and not is_inferred and self._has_code(node, place):
+            place_codes[row] = self._number_of(attributed)
+            if attributed == place and not is_inferred and self._is_in_manifests(node, place):
                 self._contradicted.add(place.code_name)
         return place_codes
 
@@ -136,7 +136,8 @@ class Attribution:
         matched = index.matches(run.resolved.queries)
         if run.is_certain:
             return matched
-        # It did not run, if the node lacks an export that it matches and could have seen.
+        # The collector is under an unknown condition. That must have been false, if the node
+        # lacks an export which the collector matches, and which was there when the node compiled.
         is_lacking = (matched.verdicts == YES) & ~np.isin(matched.positions, received.export.codes)
         for position in matched.positions[is_lacking].tolist():
             export = received.export.table[position]
@@ -161,7 +162,7 @@ class Attribution:
                     candidates.add(run.collected_at)
         return candidates.pop() if len(candidates) == 1 else place
 
-    def _has_code(self, node: Node, place: CollectedAt) -> bool:
+    def _is_in_manifests(self, node: Node, place: CollectedAt) -> bool:
         return self._manifests.shows(node.environment, place.code_name)
 
     def notices(self) -> Iterator[Notice]:
@@ -211,7 +212,7 @@ class Attribution:
             flows = flows[~_is_inferred(flows, self._inferred)]
         names = set()
         for node, place in flows.receiver.paired_with(flows.collected_at):
-            if place.container and not self._has_code(node, place):
+            if place.container and not self._is_in_manifests(node, place):
                 names.add(place.code_name)
         return sorted(names)
 

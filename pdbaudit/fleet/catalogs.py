@@ -57,8 +57,13 @@ class Node:
         if self.facts and dotted in self.facts:
             return self.facts[dotted]
         value: Any = self.facts
-        for step in dotted.removeprefix("facts.").split("."):
+        steps = dotted.removeprefix("facts.").split(".")
+        while steps:
+            step = steps.pop(0)
             if isinstance(value, Mapping):
+                # A key may have dots of its own, as an OID or the interface eth0.100 has.
+                while steps and step not in value:
+                    step += f".{steps.pop(0)}"
                 value = value.get(step)
             elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
                 value = value[int(step)]
@@ -93,7 +98,7 @@ class StoredExport(Resource):
     node: int  # the exporter's position in `Catalogs.nodes`
     tags: frozenset[str]
     containers: tuple[str, ...] = ()  # the classes and defines around it, innermost first
-    expanded: bool = False  # it has children in its exporter's catalog, which so applies it too
+    expanded: bool = False  # it is a define that its own node collects too, and so has children
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +122,7 @@ FileLine = tuple[str, int]  # with the path that the file has on the Puppet serv
 
 
 class Question(msgspec.Struct, frozen=True):
-    """One collector or query, as Puppet evaluated it in one class or define on one node."""
+    """A collector or a query that a node put to PuppetDB while pdbaudit was compiling it."""
 
     via: str  # "collector" or "query"
     asks: str  # as JSON: a collector's type and condition, or a query in PQL or as an AST
@@ -168,7 +173,8 @@ class Catalogs:
     # The children of each exported define, and theirs in turn.
     expansions: Mapping[Ref, Set[Ref]] = field(default_factory=dict)
     code_names: Set[str] = frozenset()  # every class and type in use, in lower case
-    classes_on_server: Set[str] = frozenset()  # a saved file has every class in `declared` instead
+    # The name of every class that some node has. A saved file has them in `declared` instead.
+    classes_on_server: Set[str] = frozenset()
     fact_names: Set[str] = frozenset()
     has_edges: bool = True
     inferred: frozenset[CopyGroup] = frozenset()  # their containers are presumed from a sample

@@ -2,8 +2,8 @@
 
 A collector's query may hold facts and parameters, so it is evaluated once for each node, and each
 class or define instance, in which it runs. The result is a `CollectorRun`. Where the manifests
-leave something unknown, an answer is MAYBE. Without manifests there are no runs. For a node that
-was compiled, the recorded runs take the place of all that.
+leave something unknown, an answer is MAYBE. Without manifests there are no runs. Where pdbaudit
+has compiled a node itself, with --compile or `preview`, Puppet's own record is used instead.
 """
 
 from collections import defaultdict
@@ -108,11 +108,13 @@ class CollectorIndex:
 
     def _find_runs(self, collector: Collector) -> list[CollectorRun]:
         """Return all of a collector's runs: those that were recorded, and those worked out."""
+        # Nothing is recorded of a virtual collector, or of one that a simulation has changed.
         if collector in self.only_on or not (self.compiled and collector.exported):
             return self.runs_on(collector, self.only_on.get(collector))
         # Of a collector that is outside the manifests, only what was recorded is known.
         runs = self.runs_on(collector, self.unrecorded) if collector.module else []
         recorded = self._recorded.get(collector, {})
+        # The record has only the query, so the overrides still come from the manifests.
         overrides = {}
         if collector.overrides:
             for run in self.runs_on(collector, {node for node, _ in recorded}):
@@ -128,7 +130,8 @@ class CollectorIndex:
     def _match_recorded_collectors(self) -> dict[Collector, dict[tuple[Node, Ref], list[Question]]]:
         """Return each collector's recorded questions, by node and container.
 
-        A collector that the manifests lack, as in a module that Puppet finds elsewhere, joins them.
+        Puppet may have run a collector from a module outside --manifests. This adds any such
+        collector to `self.manifests`.
         """
         exported = [collector for collector in self.manifests.collectors if collector.exported]
         by_place = grouped(exported, lambda collector: (collector.at, collector.type))
@@ -270,7 +273,7 @@ class CollectorIndex:
     def collecting_nodes(self, export: Export, known: set[Node]) -> tuple[set[Node], set[Node]]:
         """Return the nodes that surely collect an export, and all the nodes that do or may.
 
-        Nodes in `known` are left out of both.
+        The nodes in `known` need no answer, as when they hold a copy, and are left out of both.
         """
         sure: set[Node] = set()
         possible: set[Node] = set()

@@ -65,9 +65,10 @@ class Concats:
         return ConcatFiles(self._declared.of_type(CONCAT_FILE), by_any_tag=by_any_tag)
 
     def _matches_any_tag(self, environment: str | None) -> bool:
-        """Return whether concat is version 10 or later, where any one of a file's tags will do.
+        """Return whether a fragment needs only one of a file's tags to land in it.
 
-        An unseen concat is taken to be that new, since a list of tags has no use before.
+        That came with concat 10, as did the parameter `tagging`. If the manifests lack concat, it
+        is taken to be that new: in older versions a list of tags has no use.
         """
         concat = self._manifests.define(environment, "Concat")
         return concat is None or "tagging" in concat.body.parameters

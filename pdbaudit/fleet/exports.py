@@ -56,7 +56,7 @@ class Family:
 
     @property
     def key(self) -> FamilyKey:
-        """A name that stays the same when lines move or nodes are added. It may not be unique."""
+        """A name that stays the same when lines move or nodes are added. Two lines may share it."""
         return self.type, self.declared_in, self.target
 
 

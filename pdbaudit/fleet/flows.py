@@ -45,7 +45,7 @@ class CollectedAt(NamedTuple):
     location: Location | None = None
     via: str = "collector"  # or "query", and then the fields above describe the place of a query
     query: str = ""  # which query it is, if this code sends several on one node
-    inferred: bool = False  # the container was not read; set only in rows that are being written
+    inferred: bool = False  # the container is presumed from a sample; set only for the output
 
     @property
     def code_name(self) -> str:
@@ -227,7 +227,7 @@ class Flows:
         """
         labels = self.export.mapped(of_export), self.receiver.mapped(of_receiver)
         _, (starts, ends) = Column.with_one_table(*labels)
-        return self[(starts != ends) & (starts != 0) & (ends != 0)]
+        return self[(starts != ends) & (starts != 0) & (ends != 0)]  # 0 is the code of None
 
     def where_pair(self, labels: Column[K], test: Callable[[K, Node], object]) -> "Flows":
         """Given a label for each row, return the flows that pass `test(label, receiver)`."""

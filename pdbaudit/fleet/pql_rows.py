@@ -50,7 +50,7 @@ _RESOURCES_NOT_READ = "is about resources that the audit does not read"
 
 
 def is_read_for_queries(name: str) -> bool:
-    """Return whether a word can name a class or a define. Native resources are too many to read."""
+    """Return whether a source reads the resources that a query names so: no native type's."""
     return may_be_define(capitalised(name)) and capitalised(name) not in SCAFFOLDING
 
 
@@ -66,7 +66,7 @@ class StoredRows:
         *,
         read_whole: bool = False,
     ) -> None:
-        """Unless the source was `read_whole`, only the facts and code that queries name count."""
+        """Without `read_whole`, we have only the facts and classes that queries name."""
         self._nodes = catalogs.nodes
         self._nodes_by_name = {node.name: node for node in catalogs.nodes}
         self._resources = catalogs.resources

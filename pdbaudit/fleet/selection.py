@@ -113,7 +113,7 @@ class Needs:
     only_node: str | None = None  # only this node's copies are needed
     with_diffs: bool = False  # the text of concat files will be printed
     everything: bool = False  # all that any command could need, as for a snapshot
-    again: bool = False  # this is the second read of one audit
+    again: bool = False  # this is the second read of one audit, so no earlier answer may be reused
 
     @property
     def wrapped_files(self) -> bool:

@@ -208,3 +208,46 @@ def test_missing_edges_and_facts_are_listed_as_not_checked(fleet):
     facts, edges = report["not_checked"]
     assert (facts["nodes"], "no facts" in facts["reason"]) == (["n1"], True)
     assert "no edges" in edges["reason"]
+
+
+REQUIRE = '[[require]]\ntag = "job"\nto_facts = {{ role = "{}" }}'
+
+
+def add_director_without_its_job(fleet):
+    """Add a director that leaves a job uncollected, and will also stop on a duplicate key."""
+    client = fleet.host("client")
+    client.export("Notify", "job", tag="job")
+    key = client.export("Sshkey", "key", inside="keys", tag="keys")
+    fleet.host("director", facts={"role": "director"}).collect([key])
+    fleet.host("clone").export("Sshkey", "key", inside="keys", tag="keys", key="other")
+
+
+@pytest.mark.parametrize(
+    ("options", "check"),
+    [
+        ((), "duplicate-export"),
+        (("--check", "missing-flow"), "missing-flow"),
+        (("--type", "Notify"), "missing-flow"),
+    ],
+)
+def test_a_cause_that_is_not_shown_hides_nothing(fleet, options, check):
+    add_director_without_its_job(fleet)
+    alarms = fleet.alarms(*options, policy=REQUIRE.format("director"))
+    assert {name for name, *_ in alarms} == {check}
+
+
+def test_a_requirement_that_fits_no_node_is_not_met(fleet):
+    add_director_without_its_job(fleet)
+    policy = REQUIRE.format("vault")
+    assert fleet.run("audit", "--check", "missing-flow", policy=policy).exit_code == 3
+    assert "no node has role = vault" in fleet.run("audit", policy=policy).stdout
+
+
+@pytest.mark.parametrize(("module", "exit_code"), [("taker", 3), ("unused", 0)])
+def test_the_collectors_of_an_uninstalled_module_are_not_checked(fleet, module, exit_code):
+    fleet.manifest("sender", "class sender { @@notify { 'a': } }")
+    fleet.host("r").collect([fleet.host("a").export("Notify", "a")])
+    puppetfile = fleet.code() / "environments/production/Puppetfile"
+    puppetfile.write_text(f"mod 'example-{module}', '1.0.0'\n")
+    assert fleet.run("audit", "--check", "broad-collector").exit_code == exit_code
+    assert fleet.run("audit").exit_code == 0

@@ -41,3 +41,11 @@ def test_a_boundary_that_none_of_its_exports_can_be_held_to(fleet, receiver):
     rule = '[[boundary]]\nfact = "dc"\ntitle = "{}"'
     assert fleet.run("leaks", policy=rule.format("x")).exit_code == 3
     assert fleet.run("leaks", policy=rule.format("app")).exit_code == 0
+
+
+def test_a_boundarys_fact_may_have_dots_in_its_key(fleet):
+    oid = "1.3.6.1.4.1.34380.1.2.1"
+    a, b = (fleet.host(name, facts={"trusted": {"extensions": {oid: name}}}) for name in "ab")
+    b.collect([a.export("Notify", "x")])
+    alarms = fleet.alarms("--boundary", f"trusted.extensions.{oid}")
+    assert alarms == [("cross-boundary", "x", "a", "b")]

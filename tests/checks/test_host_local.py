@@ -402,3 +402,29 @@ def test_peers_that_must_all_be_in_one_line_are_not_told_to_stop_exporting(fleet
     fleet.sharing(numbered("director_servers = n@\n"), path="/etc/dovecot/dovecot.conf")
     assert fleet.alarms() == FRAGMENTS_LEAK
     assert "@@" not in fleet.rows("leaks")[0]["fix"]
+
+
+@pytest.mark.parametrize(("own_file", "is_leak"), [("00-defaults", False), ("99-local", True)])
+def test_drop_in_files_are_read_in_order_of_name(fleet, own_file, is_leak):
+    text = "[mysqld]\nmax_connections = {}\n"
+    for cluster, limit in (("a", 500), ("b", 800)):
+        path = f"/etc/mysql/conf.d/50-{cluster}.cnf"
+        sent = fleet.host(f"primary-{cluster}").export("File", path, content=text.format(limit))
+        replica = fleet.host(f"replica-{cluster}")
+        replica.declare("File", f"/etc/mysql/conf.d/{own_file}.cnf", content=text.format(100))
+        replica.collect([sent])
+    assert bool(fleet.alarms()) is is_leak
+
+
+@pytest.mark.parametrize(
+    ("match", "overwrites"),
+    [(r"^server\s+127\.0\.0\.1", False), (r"^server\s+\d{1,3}", True), (r"^server 10\.", True)],
+)
+def test_a_line_that_replaces_a_placeholder_overwrites_no_other(fleet, match, overwrites):
+    exports = []
+    for number in (5, 6):
+        export = fleet.host(f"n{number}").export("File_line", f"n{number}", path="/etc/app/servers")
+        export["parameters"] |= {"line": f"server 10.3.3.{number}", "match": match}
+        exports.append(export)
+    fleet.host("client").collect(exports)
+    assert bool(fleet.alarms()) is overwrites

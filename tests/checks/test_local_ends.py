@@ -128,3 +128,14 @@ def test_the_one_untagged_instance_that_is_not_exported(fleet, title, has_other_
     fleet.host("search").declare("Probe", title)
     fleet.host("monitor").collect([export])
     assert fleet.alarms() == LOST * is_lost
+
+
+@pytest.mark.parametrize(
+    ("title", "lost"),
+    [("nrpe", 0), ("api on ${trusted['hostname']}", 2), ("api on ${lookup('site')}", 2)],
+)
+def test_a_title_that_several_nodes_declare_was_never_an_export(fleet, title, lost):
+    fleet.manifest("search", f'class search {{ file {{ "/etc/{title}": tag => watched }} }}')
+    add_monitor(fleet, "File").include("search")
+    fleet.host("other").include("search")
+    assert len(fleet.alarms("--check", "uncollected-export")) == lost

@@ -20,3 +20,12 @@ def test_a_few_addressed_exports_among_many_are_info(fleet):
         fleet.host(name).collect(exports)
     assert fleet.alarms() == []
     assert fleet.guesses("misaddressed") == ["no more than half of the family name a node"]
+
+
+def test_a_word_in_every_title_is_no_address_though_a_node_has_that_name(fleet):
+    fleet.host("backup")
+    vault = fleet.host("vault")
+    exports = [vault.export("Notify", f"allow backup of {name}") for name in ("db1", "db2")]
+    for name in ("db1", "db2"):
+        fleet.host(name).collect(exports)
+    assert [check for check, *_ in fleet.alarms()] == ["misaddressed"] * 2

@@ -135,3 +135,16 @@ def test_a_peer_that_still_finds_itself_is_not_left_with_nothing(fleet):
     site(fleet, 'nodes { certname in ["app", "ops1"] }')
     result = pdbaudit("simulate", "--retire", "ops1", *fleet.write())
     assert (result.exit_code, "1 flow lost" in result.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("title", ["Scraper", "scraper"])
+def test_a_rule_names_a_class_in_any_case(fleet, title):
+    site(fleet, 'resources { type = "Class" and title = "Scraper" }')
+    policy = f'[[restrict]]\ntype = "Class"\ntitle = "{title}"\nto_class = "scraper"'
+    assert {check for check, *_ in fleet.alarms(policy=policy)} == {"wrong-role"}
+
+
+def test_a_boundary_that_no_query_row_could_be_held_to_is_not_clean(fleet):
+    site(fleet, 'resources { type = "Class" and title = "Scraper" }')
+    fleet.host("apart", facts={"rack": "1"})
+    assert fleet.run("audit", "--boundary", "rack").exit_code == 3

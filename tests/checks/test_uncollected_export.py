@@ -114,3 +114,23 @@ def test_a_variant_that_no_node_needs(fleet, spare, takes_both, is_fault, has_ma
     if takes_both:
         fleet.hosts[2].collect([exports["private east"]])
     assert fleet.alarms() == [("uncollected-export", f"url {spare} west", "m2", "")] * is_fault
+
+
+@pytest.mark.parametrize("type_", ["Firewall", "Backup::Job"])
+@pytest.mark.parametrize(
+    ("tag", "is_typo"), [("backup_esat", True), ("bakup_east", True), ("backup_west", False)]
+)
+def test_another_class_may_mistype_the_tag_or_have_its_own(fleet, type_, tag, is_typo):
+    received = fleet.host("web").export(type_, "web", inside="web", tag="backup_east")
+    fleet.host("batch").export(type_, "batch", inside="batch", tag=tag)
+    fleet.host("vault").collect([received])
+    assert fleet.alarms() == [("uncollected-export", "batch", "batch", "")] * is_typo
+
+
+def test_only_a_parameter_that_a_collector_compares_is_blamed(fleet):
+    fleet.manifest("taker", "class taker { Member <<| pool == 'shop' |>> }")
+    received = fleet.host("a").export("Member", "a", pool="shop", options="check")
+    fleet.host("b").export("Member", "b", pool="billing")
+    fleet.host("lb").collect([received])
+    (finding,) = fleet.json("audit", "--check", "uncollected-export")["findings"]
+    assert "options" not in finding["fix"]

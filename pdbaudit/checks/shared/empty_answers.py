@@ -89,7 +89,7 @@ class _CollectorResults:
         """Return whether it surely runs, took nothing, and will take nothing on the next run."""
         if not run.is_certain or self.is_served(run) or run in self._own_exports:
             return False
-        # Modules collect in every instance of a define, even one whose members the node declares.
+        # Every haproxy::listen collects, even one whose members the node declares itself.
         is_in_a_define = run.collector.container.kind == "define"
         if is_in_a_define and run.node in self._nodes_declaring(run.queries):
             return False
@@ -221,7 +221,8 @@ def _find_missed_exports(
     is_received = any(fleet.copies.is_received(export) for export in exports)
     if not exports or (is_received and (has_other_use or not only_realizes)):
         return {}
-    # If it may have a use, and other code asks for these exports, the mistake is rather there.
+    # If it may have local resources to act on, and some `<<| |>>` asks for these exports, then the
+    # mistake is rather that no node runs that other collector.
     others = tuple(other.query for other in fleet.manifests.collectors_of(type_))
     if has_other_use and match(others, exports[0]) is not NO:
         return {}

@@ -3,6 +3,10 @@
 For the check host-local, `FragmentConflicts` covers concat fragments, and `find_resource_conflicts`
 covers drop-in Files, File_lines and Ini_settings. `conflicting_values.py` compares their texts. A
 suspect is a text, fragment or export that could conflict, judging by its text alone.
+
+A text on a node is "foreign" if it was collected from another node, alone or inside a define. It is
+the node's "own" if the node declares it, or exports it and collects it too. PuppetDB does not
+always show the latter, and the text is then "presumed" to be there.
 """
 
 import re
@@ -36,8 +40,8 @@ from pdbaudit.puppet.resources import FRAGMENTS, Resource, file_path, known_text
 Place = TypeVar("Place")
 _Setting = tuple[str, str, str]  # a path, a section and a key
 _Target = tuple[str, str]  # a concat file's path and format
-# In a regular expression, this skips escapes and character classes, and captures plain words.
-_LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|([A-Za-z]{2,})")
+# In a regular expression, this skips escapes, classes and counts, and captures words and numbers.
+_LITERAL_WORD = re.compile(r"\\.|\[[^\]]{0,200}\]|\{[\d,]*\}|([A-Za-z]{2,}|\d+)")
 
 
 def copied_fragments(fleet: Fleet, flows: Flows) -> set[Fragment]:
@@ -170,9 +174,10 @@ class FragmentConflicts:
 def _with_same_setting(
     fleet: Fleet, conflicts: dict[Export, Conflict], settings_of: Callable[[Export], set[KeyPath]]
 ) -> dict[Export, Conflict]:
-    """Return the conflicts, and one for each other export with a setting that describes one host.
+    """Return the conflicts, extended to the other exports of the same line and setting.
 
-    A conflict shows that for the whole declaration, also in a file where an export has no rival.
+    Once `server_id` has clashed in one cluster, it is known to describe one host. So every export
+    of that line with a `server_id` is a leak, even in a cluster where it is the only one.
     A define's callers count as declarations of their own, as each may give it any text.
     """
     proven: dict[tuple[object, ...], Conflict] = {}
@@ -226,18 +231,18 @@ class _Writers:
 
     @cached_property
     def flows(self) -> Flows:
-        """Return the exports' flows, but not those that a collector's override gives a new path."""
+        """Return the exports' flows, less those that an override sends to some other file."""
         paths = {export.parameters.get("path") for export in self.texts_by_export}
         flows = self._fleet.copies.of_exports(sorted(self.texts_by_export))
         return flows.where(copy=lambda copy: copy.parameters.get("path") in paths)
 
     def contributions_on(self, node: Node) -> list[Contribution]:
-        """Return the texts that the node applies: its exports, its copies, and then the rest."""
+        """Return the texts that the node applies. Files come in order of path, as they are read."""
         received = self.flows.to(node).exports
-        contributions = self._own_exports(node)
+        contributions: dict[Resource, Contribution] = self._own_exports(node)
         for export in received:
             if export in self.texts:
-                contributions.append(Contribution(self.texts[export], export, foreign=True))
+                contributions[export] = Contribution(self.texts[export], export, foreign=True)
         received_by_ref = {export.ref: export for export in received}
         for resource in self._by_node.get(node, ()):
             if isinstance(resource, Export):
@@ -245,23 +250,24 @@ class _Writers:
             # What a collected define expands to looks like one of the node's own resources.
             refs = [e.ref for e in self._exports_bringing(resource) if e.ref in received_by_ref]
             define = received_by_ref[refs[0]] if refs else None
-            contributions.append(Contribution(self.texts[resource], define, foreign=bool(define)))
-        return contributions
+            contributions[resource] = Contribution(self.texts[resource], define, bool(define))
+        in_order = sorted(contributions, key=lambda r: file_path(r) if r.type == "File" else "")
+        return [contributions[resource] for resource in in_order]
 
     def may_have_own_value(self, node: Node) -> bool:
         declares = any(not isinstance(resource, Export) for resource in self._by_node.get(node, ()))
         return declares or bool(self._own_exports(node))
 
-    def _own_exports(self, node: Node) -> list[Contribution]:
+    def _own_exports(self, node: Node) -> dict[Resource, Contribution]:
         """Return the texts of the node's exports that it collects itself, or may."""
-        contributions = []
+        contributions: dict[Resource, Contribution] = {}
         for export in self._by_node.get(node, ()):
             if not isinstance(export, Export):
                 continue
             collects_it = self._fleet.self_collection(export)
             if collects_it is not NO:
                 presumed = collects_it is MAYBE
-                contributions.append(Contribution(self.texts[export], export, False, presumed))
+                contributions[export] = Contribution(self.texts[export], export, False, presumed)
         return contributions
 
     def _exports_bringing(self, resource: Resource) -> list[Export]:
@@ -288,7 +294,8 @@ def find_resource_conflicts(
 ) -> tuple[dict[Export, Conflict], dict[Family, str]]:
     """Return the conflicts among drop-in Files, File_lines and Ini_settings.
 
-    The second result says why a family's Files could not be checked, and has "" if they could.
+    A drop-in folder, or the lines that File_lines append to a file, are read as one file. Also
+    return, by family, why its Files could not be checked, or "" if they could.
     """
     drop_ins: dict[str, dict[Resource, str]] = defaultdict(dict)  # by folder
     appended: dict[str, dict[Resource, str]] = defaultdict(dict)  # by file

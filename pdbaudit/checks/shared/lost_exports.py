@@ -4,7 +4,7 @@ Puppet does not complain of these. The evidence is that a resource does nothing 
 and fits a collector on another.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -30,6 +30,7 @@ from pdbaudit.puppet.resources import (
     host_name,
     may_wrap,
 )
+from pdbaudit.puppet.values import UNKNOWN
 
 
 class _LostExport(NamedTuple):
@@ -63,8 +64,12 @@ class _LostExportSearch:
         if not fleet.collectors.by_node(type_):
             return
         has_parameters = may_wrap(type_) or type_ in FRAGMENTS
-        for resource in self._in_catalogs(type_) if has_parameters else self._in_manifests(type_):
-            if lost := self._judge(resource):
+        resources = list(self._in_catalogs(type_) if has_parameters else self._in_manifests(type_))
+        times_declared = Counter(resource.title for resource in resources)
+        for resource in resources:
+            # One title on several nodes was never exported: its copies would be duplicates.
+            is_common = times_declared[resource.title] > 1 and str(UNKNOWN) not in resource.title
+            if not is_common and (lost := self._judge(resource)):
                 yield lost
 
     def _in_catalogs(self, type_: str) -> Iterator[Export]:
@@ -76,7 +81,7 @@ class _LostExportSearch:
                     yield _as_export(resource, node, fleet.locate(resource, node))
 
     def _in_manifests(self, type_: str) -> Iterator[Export]:
-        """Yield the tagged resources of a native type, whose parameters no source keeps."""
+        """Yield the tagged resources of a native type, whose stored parameters are not read."""
         fleet = self._fleet
         for module, path, body, declaration in fleet.manifests.tagged_declarations(type_):
             for node, (instance, *_) in fleet.instances.of(body.container.name).items():
@@ -95,11 +100,11 @@ class _LostExportSearch:
                 yield _as_export(resource, node, at)
 
     def _judge(self, resource: Export) -> _LostExport | None:
-        """Return who would collect the resource, unless it may be meant to stay on its node."""
+        """Return who would collect a local resource, which is given as the export it would be."""
         inner = resource if resource.type in FRAGMENTS else self._fragment_of(resource)
         if inner:
             return self._judge_by_target(resource, Fragment.of(inner))
-        # A module may tag what it declares in the same way, whether or not it exports it.
+        # A module from a Puppetfile may give its local resources and its exports the same tag.
         return None if resource.location.installed else self._judge_by_tag_and_title(resource)
 
     def _judge_by_target(self, resource: Export, fragment: Fragment) -> _LostExport | None:
@@ -174,8 +179,8 @@ class _LostExportSearch:
     def _has_idle_tag(self, resource: Export) -> bool:
         """Return whether the resource has a tag that its own node may have no use for.
 
-        A node that collects the type may tag its own like the rest, unless it is a peer that
-        should export one which is named after it, and does not.
+        A monitor may tag its own checks like those that it collects, so that tag has a use. The
+        exception is a resource that is named after its node, where the node exports none like it.
         """
         fleet, node = self._fleet, resource.node
         if not resource.explicit_tags or node not in fleet.collectors.by_node(resource.type):

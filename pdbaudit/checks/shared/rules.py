@@ -1,8 +1,10 @@
 """Applies the policy's rules, such as [[restrict]] and [[require]], to a fleet.
 
-A rule selects exports by type, title, tag, target or declaring class. If it names their type, it
-selects the rows of queries too, and `exported_by` is then a class of the row's node. It may also
-ask that the nodes which send or receive them have some classes or facts.
+A rule selects exports by type, title, tag, target or declaring class. It may also ask that the
+nodes which send or receive them have some classes or facts.
+
+A rule selects the rows of queries too, if it names their type. With `type = "Node"` and
+`exported_by = "profile::db"`, it selects every row about a node that has that class.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +16,7 @@ from pdbaudit.fleet.exports import Export, NodeRow
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.not_checked import NotChecked, Notice
-from pdbaudit.puppet.resources import Ref
+from pdbaudit.puppet.resources import Ref, Resource, code_name
 
 
 def is_inside(export: Export, code_names: Iterable[str]) -> bool:
@@ -30,7 +32,7 @@ def selects(fleet: Fleet, rule: Rule, resource: Export | Copy) -> bool:
     """
     if rule.type and not matches_any(resource.type.lower(), rule.type):
         return False
-    if rule.title and not matches_any(resource.title, rule.title):
+    if rule.title and not _has_title(resource, rule):
         return False
     tags = resource.tags if isinstance(resource, Export) else resource.explicit_tags
     if rule.tag and not _any_matches(tags, rule.tag):
@@ -45,6 +47,13 @@ def selects(fleet: Fleet, rule: Rule, resource: Export | Copy) -> bool:
     return True
 
 
+def _has_title(resource: Resource, rule: Rule) -> bool:
+    """Return whether a resource has one of the rule's titles. A class's may be in any case."""
+    if resource.type == "Class":
+        return matches_any(resource.title.lower(), map(code_name, rule.title))
+    return matches_any(resource.title, rule.title)
+
+
 def selected_exports(fleet: Fleet, rule: Rule) -> set[Export]:
     """Return the exports that a rule selects and, if it names their type, the rows of queries."""
     candidates = list(fleet.exports)
@@ -56,14 +65,14 @@ def selected_exports(fleet: Fleet, rule: Rule) -> set[Export]:
 
 
 def _rows_to_require(fleet: Fleet, rule: Rule) -> Iterator[NodeRow]:
-    """Yield the nodes or classes that a [[require]] names, though no query may return them."""
+    """Yield the nodes or classes that a [[require]] names, whether or not a query returns them."""
     if "node" in rule.type:
         for node in fleet.nodes:
             if node.audited:
                 yield fleet.queries.node_row(node, Ref("Node", node.name))
     if "class" in rule.type:
         for resource in fleet.declared.of_type("Class"):
-            if matches_any(resource.title, rule.title):
+            if _has_title(resource, rule):
                 for node in fleet.declared.nodes_with(resource):
                     yield fleet.queries.node_row(node, resource.ref)
 

@@ -53,8 +53,8 @@ def find_uncollected(fleet: Fleet) -> list[Export]:
 def find_unused_variants(fleet: Fleet, uncollected: Iterable[Export]) -> set[Export]:
     """Return those of the exports that are an alternative which no node happens to need.
 
-    A node may export a public and a private address, of which each receiver takes one. Such an
-    export is selected by words that are all in use, so it is no typo.
+    A node may export a public and a private address, of which each receiver takes one. It is no
+    typo if each word of its tags is also in a collector's code, or in a collected sibling's tags.
     """
     variants = set()
     for same_key in grouped(uncollected, lambda export: export.family.key).values():
@@ -62,7 +62,7 @@ def find_unused_variants(fleet: Fleet, uncollected: Iterable[Export]) -> set[Exp
         flows = Flows.joined(fleet.copies.of_family(family) for family in families)
         exporters = set(flows.exporters)
         candidates = [export for export in same_key if export.node in exporters]
-        # Receivers choose only if none of them takes two exports of one node.
+        # Fewer distinct pairs than flows: some receiver takes two variants, and does not choose.
         if not candidates or len(list(flows.exporter.paired_with(flows.receiver))) < len(flows):
             continue
         collectors = fleet.manifests.collectors_of(same_key[0].type)
@@ -80,7 +80,7 @@ def find_unused_variants(fleet: Fleet, uncollected: Iterable[Export]) -> set[Exp
 
 
 def _selecting_words(export: Export, fields: set[str]) -> set[str]:
-    """Return the words in these attributes of an export, or with none in all but its content."""
+    """Return the words in these attributes of an export. No fields means all but `content`."""
     words: set[str] = set()
     for field in fields or {"title", *export.parameters} - {"content"}:
         words.update(words_in(" ".join(_values(export, field))))
