@@ -85,6 +85,8 @@ class Deployment:
             text = read_text(module.root / path)
             if "\0" in text:
                 raise OSError("not UTF-8 text")
+            if "\r" in text and _has_code_in_a_comment(text):
+                raise OSError("its lines end in CR alone, which does not end a comment in Puppet")
             self._places_by_text[text].append((module, path))
             if only_if_sharing and not any(sign in text for sign in ("<|", "@@", QUERY_FUNCTION)):
                 return _EMPTY
@@ -98,6 +100,11 @@ class Deployment:
             result = ManifestWarning(path, line, error.reason)
         self._by_path[module, path] = result
         return result
+
+
+def _has_code_in_a_comment(text: str) -> bool:
+    """Tell whether a comment runs on past a CR, which an editor shows as a line's end."""
+    return any("\r" in line.partition("#")[2].rstrip() for line in text.split("\n"))
 
 
 def _file_of(segments: list[str]) -> str:

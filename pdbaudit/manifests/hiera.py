@@ -23,6 +23,11 @@ from typing import NamedTuple
 
 import yaml
 
+from pdbaudit.manifests.hiera_validity import (
+    ConfigLoader,
+    why_config_is_refused,
+    why_data_is_refused,
+)
 from pdbaudit.manifests.layout import absolute, read_text, read_text_or_empty
 from pdbaudit.puppet.values import Unknown
 
@@ -34,8 +39,6 @@ _FILE_BACKENDS = ("yaml", "json", "eyaml", "hocon")  # and `yaml_data`, `eyaml_l
 _BACKEND_KEYS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend", "backend")
 _DEFAULT_HIERARCHY = yaml.compose("- path: common.yaml")
 _VERSION_3_DATADIR = "/etc/puppetlabs/code/environments/%{::environment}/hieradata"
-# libyaml is many times faster, and is the parser that Puppet uses.
-_FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _REFERENCE = re.compile(r"""\b([A-Z][\w:]{0,200})\[\\?['"]*(.{1,300}?)\\?['"]*\]""")
 _ENVIRONMENT_FOLDER = re.compile(r"^(?:.*/)?environments/%\{[^}]*environment\}/")
@@ -85,14 +88,10 @@ class HieraFiles:
     def _config(self) -> dict[str, yaml.Node]:
         return _values(_document(self._text("hiera.yaml")))
 
-    @property
-    def _is_version_3(self) -> bool:
-        return self.has_settings and _texts(self._config.get("version")) in ([], ["3"])
-
     @cached_property
     def _levels(self) -> list[_Level]:
         config = self._config
-        if self._is_version_3:
+        if config and _texts(config.get("version")) in ([], ["3"]):
             return _levels_in_version_3(config)
         # Version 4 has its datadir at the top.
         defaults, levels = config | _values(config.get("defaults")), []
@@ -106,15 +105,6 @@ class HieraFiles:
     def has_settings(self) -> bool:
         """Tell whether hiera.yaml is there, parses, and holds a hash."""
         return bool(self._config)
-
-    @property
-    def is_understood(self) -> bool:
-        """Tell whether the hierarchy has a form that leads to its data files."""
-        hierarchy = self._config.get("hierarchy")
-        if self._is_version_3 or hierarchy is None or hierarchy.tag.endswith(":null"):
-            return True
-        is_list = isinstance(hierarchy, yaml.SequenceNode)
-        return is_list and all(_values(entry) for entry in _items(hierarchy))
 
     @property
     def paths(self) -> list[tuple[str, str]]:
@@ -253,7 +243,7 @@ def _values(node: yaml.Node | None) -> dict[str, yaml.Node]:
     """Return a hash of hiera.yaml, where a key may be written as a Ruby symbol."""
     if isinstance(node, yaml.MappingNode):
         with suppress(yaml.YAMLError, RecursionError):
-            yaml.SafeLoader("").flatten_mapping(node)  # follows `<<`
+            ConfigLoader("").flatten_mapping(node)  # follows `<<`
     return {name.removeprefix(":"): value for name, (_, value) in _entries(node).items()}
 
 
@@ -306,8 +296,8 @@ def read_data_files(folder: Path, environment: Path, code_directory: Path) -> li
     """
     config, hiera = folder / "hiera.yaml", HieraFiles(folder)
     problem = _read_file(config, None).problem if os.path.lexists(config) else ""
-    if problem or not hiera.is_understood:
-        return [DataFile(config, None, problem or "its hierarchy is no list of hashes")]
+    if problem:
+        return [DataFile(config, None, problem)]
     paths = hiera.paths
     if not hiera.has_settings:
         # The server's own hiera.yaml is not here, and this is where it usually leads.
@@ -364,28 +354,20 @@ def files_below(top: Path) -> tuple[list[Path], list[DataFile]]:
 def _read_file(path: Path, level: HierarchyPath | None) -> DataFile:
     """Read a data file, or a hiera.yaml if there is no level."""
     try:
-        text = read_text(path)
+        text, problem = read_text(path), ""
         if level is None:
-            yaml.compose(text, yaml.SafeLoader)  # `HieraFiles` takes what fails here as empty.
-        if path.suffix != ".conf" and not _holds_a_hash(text, is_json=path.suffix == ".json"):
-            return DataFile(path, level, "it holds no hash")
+            problem = why_config_is_refused(text)
+        elif path.suffix == ".json":
+            problem = "" if isinstance(json.loads(text), dict) else "it holds no hash"
+        elif path.suffix != ".conf":
+            problem = why_data_is_refused(text)
     except OSError as error:
         return DataFile(path, level, error.strerror or str(error))
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
         # The parser's own message would quote the data.
         return DataFile(path, level, "it does not parse")
     references = []
     for type_, title in _REFERENCE.findall(text):
         pieces = tuple(INTERPOLATION.split(title)[::2])
         references.append((type_.lower(), Unknown(pieces) if pieces[1:] else title))
-    return DataFile(path, level, "", tuple(references))
-
-
-def _holds_a_hash(text: str, *, is_json: bool) -> bool:
-    """Tell whether a data file is a hash or is empty. Raise an error if it does not parse."""
-    if is_json:
-        return isinstance(json.loads(text), dict)
-    nodes = [event for event in yaml.parse(text, _FAST_LOADER) if isinstance(event, yaml.NodeEvent)]
-    if not nodes or isinstance(nodes[0], yaml.MappingStartEvent):
-        return True
-    return isinstance(nodes[0], yaml.ScalarEvent) and nodes[0].value in ("", "~", "null", "false")
+    return DataFile(path, level, problem, tuple(references))

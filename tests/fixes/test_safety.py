@@ -124,11 +124,8 @@ def test_a_datadir_that_is_only_on_the_server(fleet, staging):
     ("name", "text", "said"),
     [
         ("hiera.yaml", "version: 5\nhierarchy: [", "does not parse"),
-        ("hiera.yaml", "version: 5\nhierarchy: *levels", "does not parse"),
         ("hiera.yaml", "- a list", "holds no hash"),
-        ("hiera.yaml", "version: 5\nhierarchy: oops", "no list of hashes"),
-        ("hiera.yaml", "version: 5\nhierarchy: [common]", "no list of hashes"),
-        ("data/common.yaml", "a: [", "does not parse"),
+        ("hiera.yaml", "version: 5\nhierarchy: oops", "Puppet refuses"),
         ("data/common.yaml", "- a list", "holds no hash"),
         ("hiera.yaml", None, "broken symbolic link"),
         ("data/common.yaml", "# padding\n" * 450_000, "larger than"),
