@@ -99,9 +99,9 @@ def test_only_a_failure_that_an_answer_causes_is_an_error(lab, stored, tmp_path)
 def test_a_failure_is_told_without_its_values_unless_they_are_asked_for(lab, stored, tmp_path):
     main = SITE[MAIN].replace("} # odd", "fail(\"cannot use ${lookup('wanted')}\") }")
     site = write_files(tmp_path, SITE | {MAIN: main})
-    audit = "audit", "--format=json"
-    assert "cannot use ******** (file: " in compiled(lab, stored, site, *audit).output
-    assert "cannot use from_hiera" in compiled(lab, stored, site, *audit, "--show-values").output
+    for options, value in (((), "********"), (("--show-values",), "from_hiera")):
+        said = " ".join(compiled(lab, stored, site, "audit", *options).output.split())
+        assert f"cannot use {value} (file: " in said
 
 
 def test_a_main_manifest_that_half_loads_fails_on_every_node(lab, stored, tmp_path):

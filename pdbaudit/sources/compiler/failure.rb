@@ -46,7 +46,11 @@ module Failure
       Trace.tied do
         causes(raised || error).each { |cause| note_prose(ruby_statement(cause)) }
         files = message.scan(%r{/[^\s,():'"]+\.(?:pp|epp|erb)\b}) + manifests(environment)
-        is_known = ->(word) { puppets_words.include?(word) || files.any? { |file| @names[file].include?(word.downcase) } }
+        # These names may come from an export or from Hiera.
+        unknown_names = message.scan(/(?:no parameter named|unrecognized key) '(\w+)'/).flatten
+        is_known = lambda do |word|
+          puppets_words.include?(word) || unknown_names.include?(word) || files.any? { |file| @names[file].include?(word.downcase) }
+        end
         # All that `fail` was given is the site's, so there even such a word may be a value.
         before, own, after = message.partition(own_text.to_s.dup.force_encoding('UTF-8').scrub)
         mask(before, &is_known) + mask(own) { false } + mask(after, &is_known)
