@@ -127,7 +127,7 @@ def report_uncompiled(fleet: "Fleet", receivers: tuple[str, ...] = ()) -> list[N
     items = list(find_uncompiled(fleet.catalogs.recordings, fleet.catalogs.recordings))
     warn(*(f"Not checked on {some(item.nodes)}: {item.reason}." for item in items if item.nodes))
     listed = [node for node in fleet.collectors.compiled if is_named(node, receivers or ["*"])]
-    return [] if listed else items
+    return [] if listed else [item for item in items if item.forbids_exit_0]
 
 
 # click does not check these files: the code that opens them does, wherever their paths come from.

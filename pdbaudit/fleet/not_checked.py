@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # Every command imports this module at start-up, so it must n
     from pdbaudit.fleet.exports import Export, Family
 
 UNSEEN_QUERIES = "unseen-queries"  # the kind that lists the queries in functions and templates
+_MOST_REASONS_TOLD = 5
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,13 @@ def exit_code(fails: bool, not_checked: Iterable[NotChecked]) -> int:
 
 def require_complete(not_checked: Iterable[NotChecked]) -> None:
     """Raise CannotAuditError if anything was not checked that forbids exit code 0."""
-    if reasons := blind_spots_in(not_checked):
-        raise CannotAuditError(f"The result cannot be trusted: {'; and '.join(reasons)}.")
+    items = list(not_checked)
+    if reasons := blind_spots_in(items):
+        lines = [f"The result cannot be trusted: {'; and '.join(reasons)}."]
+        # An audit prints nothing else, so Puppet's errors must be told here.
+        for item in [item for item in items if item.kind == "uncompiled"][:_MOST_REASONS_TOLD]:
+            lines.append(f"Not checked on {some(item.nodes)}: {item.reason}.")
+        raise CannotAuditError(*lines)
 
 
 def blind_spots_in(not_checked: Iterable[NotChecked]) -> list[str]:
