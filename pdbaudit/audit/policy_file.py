@@ -19,8 +19,7 @@ from pdbaudit.common.arguments import as_path
 from pdbaudit.common.errors import CannotAuditError, UsageError
 from pdbaudit.common.files import read_text
 from pdbaudit.common.grouping import matches_any
-from pdbaudit.common.wording import KnownNames, did_you_mean, is_typo, nearest
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.common.wording import KnownNames, did_you_mean, is_typo
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.formats.data_syntaxes import LONG_DOTTED_KEY
 from pdbaudit.formats.dialect import SYNTAXES
@@ -185,7 +184,7 @@ def require_known_names(fleet: Fleet, policy: Policy, facts: Collection[str] = (
     """Raise CannotAuditError if the policy, or `facts`, has a name that seems to be mistyped."""
     boundaries = [fact for fact in policy.boundary_facts if fact != ENVIRONMENT]
     for fact in (*boundaries, *policy.node_facts, *facts):
-        if all(node.fact(fact) is None for node in fleet.nodes):
+        if not fleet.has_fact(fact):
             raise CannotAuditError(f"No node has the fact '{fact}'.{_suggest_fact(fleet, fact)}")
 
     known = fleet.catalogs.code_names
@@ -255,24 +254,6 @@ def _refuse_typo(
 
 def _suggest_fact(fleet: Fleet, fact: str) -> str:
     """Return " Did you mean ...?" for a fact that no node has, or "" if nothing is close."""
-    root, dot, rest = fact.removeprefix("facts.").partition(".")
-    if root in fleet.catalogs.fact_names:
-        paths: set[str] = set()
-        for node in fleet.nodes:
-            paths.update(_dotted_names(node, root))
-        return did_you_mean(fact, paths)
-    if root.startswith("pp_"):
-        return f" Did you mean 'trusted.extensions.{root}'?"
-    close = nearest(root, fleet.catalogs.fact_names)
-    return f" Did you mean '{close}{dot}{rest}'?" if close else ""
-
-
-def _dotted_names(node: Node, root: str) -> Iterator[str]:
-    """Yield the dotted name of every value inside one of a node's structured facts."""
-    pending = [(root, node.fact(root))]
-    while pending:
-        path, value = pending.pop()
-        if isinstance(value, dict):
-            pending += [(f"{path}.{key}", inner) for key, inner in value.items()]
-        elif value is not None:
-            yield path
+    name = fact.removeprefix("facts.")
+    close = f"trusted.extensions.{name}" if name.startswith("pp_") else fleet.nearest_fact(name)
+    return f" Did you mean '{close}'?" if close else ""

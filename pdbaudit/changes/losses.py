@@ -306,8 +306,13 @@ class SharingDifference:
         """Tell whether a loss matters. That of an own export does only while it is exported."""
         if route.via != OWN:
             return True
+        node = self._active[certname]
+        applied = {old.title for old in self._old_routes.get(route, ()) if old.exporter == certname}
+        for resource in self._fleet.declared.on(node):
+            if resource.type == route.type and self.after.title_of(resource) in applied:
+                return False  # It has only lost its `@@`.
         verdicts = set()
-        for export in self._own_exports_like(route, self._active[certname]):
+        for export in self._own_exports_like(route, node):
             if export.family.declared_in == route.declared_in:
                 verdicts.add(self._fleet.self_collection(export))
         return verdicts == {NO}

@@ -24,6 +24,7 @@ from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.puppet.resources import (
     CONCAT_FILE,
     Ref,
+    Resource,
     code_name_of_manifest,
     hide_regex_node_titles,
 )
@@ -122,6 +123,11 @@ class Sharing:
     query_runs: dict[_Query, list[QueryRun]] = field(default_factory=dict)  # answered or not
     collector_locations: dict[Route, Location | None] = field(default_factory=dict)
     flows: Flows = field(default_factory=Flows.of)
+    digest: Digest | None = None  # what hides the titles, if they are hidden
+
+    def title_of(self, resource: Resource) -> str:
+        """Return a resource's title as the deliveries have it."""
+        return self.digest(resource.type, resource.title) if self.digest else resource.title
 
     @cached_property
     def bit_numbers(self) -> dict[str, int]:
@@ -256,7 +262,8 @@ def describe_sharing(
     if flows is None:
         own = own_flows(fleet, fleet.exports.active)
         flows = Flows.joined([fleet.copies.traced, fleet.copies.untraced, fleet.queries.flows, own])
-    sharing = Sharing(list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)])), flows=flows)
+    nodes = list(dict.fromkeys([*earlier.nodes, *certnames(fleet.nodes)]))
+    sharing = Sharing(nodes, flows=flows, digest=digest)
     code_at = cache(partial(_name_code, digest=digest))
     sharing.query_runs = grouped(fleet.queries.runs, lambda run: code_at(run.collected_at))
     leaked_now = dict(leaks.receiver_bits(sharing.nodes)) if leaks else {}
@@ -265,7 +272,7 @@ def describe_sharing(
     labels = _label_flows(flows, digest)
     for label, receivers in flows.receiver_bits_by(labels, sharing.nodes):
         (origin, content, collected_at), rows = label, labels.groups[label]
-        title = digest(origin.type, origin.title) if digest else origin.title
+        title = sharing.title_of(origin)
         target, exporter, route = "", "", None
         if isinstance(origin, Export):
             family = origin.family

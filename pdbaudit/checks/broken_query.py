@@ -14,7 +14,9 @@ The query is worked out for each node that sends it, and one of these holds:
 - It asks for a class or a define that neither the code nor any catalog has.
 - It compares with a variable that was not expanded, as in single quotes.
 - It, or a lambda over its rows, reads a parameter that the define or class does
-  not have.
+  not have. Or the lambda reads a column that the query does not return.
+- It is empty because it compares `'true'` with `true`, or `80` with `'80'`.
+- It needs a fact that no node has. That is info unless it looks like a typo.
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
 
@@ -36,17 +38,21 @@ What a template does with the answer. Without `--compile`, a query that holds a
 folders lack.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Consequences, Results, lowered
 from pdbaudit.checks.findings import Occurrence, Severity
+from pdbaudit.checks.shared.query_names import JudgedQuery, KnownCode, Mistake
 from pdbaudit.common.grouping import grouped
-from pdbaudit.common.verdict import NO, YES
-from pdbaudit.common.wording import did_you_mean, nearest, some
+from pdbaudit.common.verdict import YES
+from pdbaudit.common.wording import did_you_mean, is_typo, some
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy, Flow, Flows
@@ -56,41 +62,36 @@ from pdbaudit.fleet.queries import QueryRun
 from pdbaudit.fleet.written_values import WrittenValues
 from pdbaudit.manifests.defines import METAPARAMETERS
 from pdbaudit.manifests.syntax import RowUse
-from pdbaudit.puppet.pql_syntax import FieldTest, Filter, Select, Subquery, UnanswerableQueryError
-from pdbaudit.puppet.regexes import postgres_search
-from pdbaudit.puppet.resources import Ref, capitalised, may_be_define
+from pdbaudit.puppet.pql_syntax import (
+    FieldTest,
+    Filter,
+    Joined,
+    Select,
+    Subquery,
+    UnanswerableQueryError,
+)
+from pdbaudit.puppet.resources import Ref
 
-_VARIABLE = re.compile(r"\$\{(?:::)?[a-z_][^}]*\}|\$(?:::)?[a-z_]\w*(?:::\w+)*")
-_FIELDS_WITHOUT_DOLLARS = ("certname", "environment", "type", "tag", "name")
-_VALID_NAME = re.compile(r"(?:::)?[a-z]\w*(?:::[a-z]\w*)*", re.IGNORECASE | re.ASCII)
-_MAIN_CLASS = "main"  # the one title of a class that is stored in lower case
 _DEAD_BRANCH = "has a branch that can never match"
-_BUILT_IN_CLASSES = frozenset({_MAIN_CLASS, "settings"})
-
-
-class _Mistake(NamedTuple):
-    """One thing that is wrong in a query."""
-
-    why: str
-    fix: str  # completes "At FILE:LINE, ..."
-    value: str = ""  # the wrong value, if there is one to look for in the code
-    is_absent: bool = False  # the value is a well-formed name that the site does not have
+_FACT_PATH = re.compile(r"(facts|trusted)(\.[\w-]+)+")
 
 
 class _Flaw(NamedTuple):
     """The verdict on a whole query, with the mistakes that lead to it."""
 
     what: str  # completes "A query in CLASS ..."
-    mistakes: tuple[_Mistake, ...]
+    mistakes: tuple[Mistake, ...]
     repeated: tuple[Ref, ...] = ()  # the resources that it returns more than once
     severity: Severity = "warning"
+    guess: str = ""  # why it may be meant
 
 
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
-    known, written = _KnownCode(fleet), WrittenValues(fleet)
+    known, written = KnownCode(fleet), WrittenValues(fleet)
     flawed: dict[tuple[str, _Flaw], list[QueryRun]] = defaultdict(list)
     not_checked: dict[tuple[str, str], list[QueryRun]] = defaultdict(list)
+    judge_fact = cache(partial(_judge_fact, fleet))
     certain = [run for run in fleet.queries.runs if run.is_certain]
     # Nodes that send the same query from the same line share one answer, so it is judged once.
     by_query = grouped(certain, lambda run: (run.answer, run.collected_at.location))
@@ -98,12 +99,14 @@ def find(inputs: CheckInputs) -> Results:
         flaw = None
         if answer.is_rejected:
             what = "is refused by PuppetDB, which stops the compile"
-            refusal = _Mistake(f"it {answer.refusal}", "correct the query")
+            refusal = Mistake(f"it {answer.refusal}", "correct the query")
             flaw = _Flaw(what, (refusal,), severity="error")
         elif answer.select:
             code = written.code_of(runs[0])
-            judged = _JudgedQuery(answer.select, known, code, bool(answer.exports))
+            judged = JudgedQuery(answer.select, known, code, bool(answer.exports))
             flaw = _find_flaw(fleet, runs[0], answer.select, judged, code)
+            for fact in _facts_needed(answer.select) if answer.is_empty else ():
+                flaw = flaw or judge_fact(fact)
             for name, why in judged.unknown_names.items():
                 not_checked[name, why] += runs
         if flaw:
@@ -124,16 +127,21 @@ def find(inputs: CheckInputs) -> Results:
 
 
 def _find_flaw(
-    fleet: Fleet, run: QueryRun, select: Select, judged: "_JudgedQuery", code: str
+    fleet: Fleet, run: QueryRun, select: Select, judged: JudgedQuery, code: str
 ) -> _Flaw | None:
     """Return the first flaw of a query that PuppetDB accepts, or None if it seems right."""
     if not judged.may_match:
         return _Flaw("can never match", judged.mistakes)
     queries = [select]
     for query in queries:  # the list grows by the subqueries
-        if flaw := _find_unknown_parameter(fleet, query, run):
+        flaw = _find_unknown_parameter(fleet, query, run)
+        if not flaw and run.answer.is_empty:
+            flaw = _find_wrong_data_type(fleet, query)
+        if flaw:
             return flaw
         queries += [part.query for part in query.required if isinstance(part, Subquery)]
+    if run.call and (flaw := _find_unreturned_column(select, run.call.row_use)):
+        return flaw
 
     # What a wrapper does with the rows is not read. It may use any column that it gets.
     in_wrapper = RowUse(set(select.fields or ["certname"]), drops_repeats="uniq" in code)
@@ -166,8 +174,82 @@ def _find_unknown_parameter(fleet: Fleet, select: Select, run: QueryRun) -> _Fla
             continue
         if not any(name in resource.parameters for resource in stored):
             why = f"{code_name} has no parameter {name}.{did_you_mean(name, declared)}"
-            mistake = _Mistake(why, "name one that it has", name)
+            mistake = Mistake(why, "name one that it has", name)
             return _Flaw("reads a parameter that is not there", (mistake,))
+    return None
+
+
+def _facts_needed(select: Select) -> Iterator[str]:
+    """Yield the dotted name of each fact that a node must have to be in a query's answer."""
+    for test in select.required:
+        if isinstance(test, Subquery):
+            yield from _facts_needed(test.query)
+        elif (select.entity, test.field, test.operator) == ("facts", "name", "="):
+            yield str(test.value)
+        elif _FACT_PATH.fullmatch(test.field) and test.operator != "is null":
+            yield test.field.removeprefix("facts.")
+
+
+def _judge_fact(fleet: Fleet, fact: str) -> _Flaw | None:
+    """Return a flaw if no node has a fact that a query needs."""
+    root = fact.partition(".")[0]
+    is_unread = root in fleet.catalogs.fact_names and not fleet.has_fact(root)
+    if is_unread or fleet.has_fact(fact):
+        return None
+    what, why = "asks for a fact that no node has", f'no node has the fact "{fact}"'
+    close = fleet.nearest_fact(fact)
+    if close and is_typo(fact, close, 0.8):
+        return _Flaw(what, (Mistake(why, f'write "{close}"', fact),))
+    mistake = Mistake(why, "name a fact that the nodes have", fact)
+    return _Flaw(what, (mistake,), guess="a node may get that fact later")
+
+
+def _find_wrong_data_type(fleet: Fleet, select: Select) -> _Flaw | None:
+    """Return a flaw if the query has rows only once `'true'` is `true`, or the other way round."""
+    for test in select.required:
+        # Only facts and parameters have no fixed type. PuppetDB refuses a wrong one elsewhere.
+        if not (isinstance(test, FieldTest) and test.operator == "="):
+            continue
+        if "." not in test.field and test.field != "value":
+            continue
+        if isinstance(test.value, bool | int):
+            other, fix = json.dumps(test.value), "put the value in quotes"
+        elif re.fullmatch(r"true|false|0|[1-9]\d{0,17}", str(test.value)):
+            other, fix = json.loads(test.value), "write the value without quotes"
+        else:
+            continue
+        retyped = replace(select, filter=_with_value(select.filter, test, other))
+        if _has_rows(fleet, retyped) and not _has_rows(fleet, select):
+            why = f"{test.field} has that value, but as another data type"
+            mistake = Mistake(why, fix, test.field.removeprefix("parameters."))
+            return _Flaw("compares a value of the wrong type", (mistake,))
+    return None
+
+
+def _with_value(condition: Filter, test: FieldTest, value: object) -> Filter:
+    """Return the condition with another value in one of its tests."""
+    if not isinstance(condition, Joined):
+        return replace(test, value=value) if condition is test else condition
+    parts = tuple(_with_value(part, test, value) for part in condition.parts)
+    return replace(condition, parts=parts)
+
+
+def _has_rows(fleet: Fleet, select: Select) -> bool:
+    """Return whether some row surely passes a query's filter."""
+    with suppress(UnanswerableQueryError):
+        rows = fleet.queries.rows.exported(select) + fleet.queries.rows.not_exported(select)
+        return any(verdict is YES for _, verdict in rows)
+    return False
+
+
+def _find_unreturned_column(select: Select, use: RowUse) -> _Flaw | None:
+    """Return a flaw if a lambda reads a key that the query's rows do not have."""
+    if not select.fields or select.functions:
+        return None
+    for column in sorted(use.columns.difference(select.fields)):
+        why = f"its rows have only {some(select.fields)}, so {column} is always undef"
+        mistake = Mistake(why, f"return {column} too, or read a column that is returned")
+        return _Flaw("lacks a column that its caller reads", (mistake,))
     return None
 
 
@@ -191,7 +273,7 @@ def _find_repeated_titles(fleet: Fleet, select: Select, use: RowUse) -> _Flaw | 
     if not repeated:
         return None
     why = f"it also returns what nodes declare or collect, and so repeats {some(repeated)}"
-    mistake = _Mistake(why, "add `and exported = true`")
+    mistake = Mistake(why, "add `and exported = true`")
     return _Flaw("returns a title twice", (mistake,), tuple(repeated))
 
 
@@ -226,222 +308,13 @@ def _describe(flaw: _Flaw, runs: list[QueryRun], lines: list[Location]) -> Occur
         evidence=tuple(dict.fromkeys(mistake.why for mistake in flaw.mistakes)),
     )
     guess = "an installed module may look for code that only other sites have"
-    return lowered(occurrence, guess if may_be_optional else "")
+    return lowered(occurrence, guess if may_be_optional else flaw.guess)
 
 
 def _consequences(occurrence: Occurrence) -> Consequences:
     """Return that the query's answer is known to be wrong, on the nodes that send it."""
     places = occurrence.rows.collected_at.mapped(lambda at: at.collector_at)
     return Consequences(broken_queries=set(places.paired_with(occurrence.rows.receiver)))
-
-
-class _JudgedQuery:
-    """The comparisons of one query that no row can pass, in whichever branch they stand.
-
-    Such a comparison has an unexpanded variable, a name in the wrong case, or a class or define
-    that does not exist. `code` is the text that the query is made from.
-    """
-
-    def __init__(self, select: Select, known: "_KnownCode", code: str, has_rows: bool) -> None:
-        self._known, self._code, self._has_rows = known, code, has_rows
-        self._compared = set(_compared_values(select.filter))
-        self.unknown_names: dict[str, str] = {}  # why each of these names could not be judged
-        mistakes, self.may_match = self._judge(select.filter, select.entity)
-        self.mistakes = tuple(dict.fromkeys(m for m in mistakes if not self._is_fallback(m.value)))
-
-    def _is_fallback(self, value: str) -> bool:
-        """Return whether a wrong name stands beside the right one, as in `"web" or "Web"`."""
-        stored = capitalised(value)
-        is_tried = not self._compared.isdisjoint({("title", stored), ("type", stored)})
-        return self.may_match and value != stored and is_tried
-
-    def _judge(
-        self, condition: Filter, entity: str, is_negated: bool = False
-    ) -> tuple[list[_Mistake], bool]:
-        """Return the mistakes in a condition, and whether a row may pass it all the same.
-
-        `entity` is the query's. Below `type = "Class"` it becomes "classes", which PQL lacks.
-        """
-        if isinstance(condition, Subquery | FieldTest) and is_negated:
-            return [], True  # the opposite of a comparison that always fails passes
-        if isinstance(condition, Subquery):
-            return self._judge(condition.query.filter, condition.query.entity)
-        if isinstance(condition, FieldTest):
-            values = condition.value if condition.operator == "in" else [condition.value]
-            results = [self._judge_value(condition, value, entity) for value in values]
-            return [mistake for mistake in results if mistake], None in results or not results
-
-        if condition.operator == "not":
-            is_negated = not is_negated
-        elif entity == "resources" and not is_negated and _selects_only_classes(condition):
-            entity = "classes"
-        mistakes, may_pass = [], []
-        for part in condition.parts:
-            in_part, part_may_pass = self._judge(part, entity, is_negated)
-            mistakes += in_part
-            may_pass.append(part_may_pass)
-        # Under a negation, `or` acts as `and` does, and the other way round.
-        needs_all_parts = (condition.operator == "or") == is_negated
-        return mistakes, all(may_pass) if needs_all_parts else any(may_pass)
-
-    def _judge_value(self, test: FieldTest, value: object, entity: str) -> _Mistake | None:
-        """Return the mistake if a value is an unexpanded variable, or a name that nothing has."""
-        if not isinstance(value, str):
-            return None
-        is_name = (entity, test.field) in (("resources", "type"), ("classes", "title"))
-        # A dollar may be meant in a parameter or a fact, and may be part of a secret.
-        may_be_meant = self._has_rows and not (is_name or test.field in _FIELDS_WITHOUT_DOLLARS)
-        variable = _VARIABLE.search(value)
-        if variable and variable[0] in self._code and not may_be_meant:
-            why = f"{variable[0]} is in single quotes, so the variable is not expanded"
-            return _Mistake(why, "write the query in double quotes", value)
-        if not is_name or (test.field, value) == ("title", _MAIN_CLASS):
-            return None
-        if test.operator != "~":
-            return self._judge_name(test.field, value)
-        meant = self._known.missed_by_case(value, "class" if test.field == "title" else "type")
-        if meant is None:
-            return None
-        why = f'no {test.field} matches "{value}", as PuppetDB stores names like "{meant}"'
-        fix = "write each part of the name with only its first letter in capitals"
-        return _Mistake(why, fix, value)
-
-    def _judge_name(self, field: str, name: str) -> _Mistake | None:
-        """Return the mistake if no resource can have this type, or no class this title."""
-        nouns = ["class" if field == "title" else "type"]
-        if {("title", name), ("type", name)} <= self._compared:
-            nouns = ["class", "type"]
-        noun, stored = " or ".join(nouns), capitalised(name)
-        asks = f'it asks for the {field if len(nouns) == 1 else noun} "{name}"'
-        if self._known.has(stored, nouns):
-            why = f'{asks}, and PuppetDB stores "{stored}"'
-            return None if name == stored else _Mistake(why, f'write "{stored}"', name)
-
-        is_absent = False
-        if not _VALID_NAME.fullmatch(name):
-            why = f"{asks}, which no {noun} can be called"
-        elif name != stored:
-            why = f"{asks}, and PuppetDB stores a name with just the first letters in capitals"
-        elif "type" in nouns and "::" not in name:
-            return None  # It may be a type in Ruby that no node uses today.
-        elif why := self._known.why_it_may_lack(name):
-            self.unknown_names[name] = why
-            return None
-        else:
-            why, is_absent = f"{asks}, and neither the code nor any catalog has that {noun}", True
-        fix = f"name a {noun} that exists"
-        if close := self._known.nearest(name, nouns):
-            fix += f', such as "{close}"'
-        return _Mistake(why, fix, name, is_absent)
-
-
-def _compared_values(condition: Filter) -> Iterator[tuple[str, str]]:
-    """Yield each field and string that a condition or its subqueries compare."""
-    if isinstance(condition, FieldTest):
-        values = condition.value if condition.operator == "in" else [condition.value]
-        yield from ((condition.field, value) for value in values if isinstance(value, str))
-    elif isinstance(condition, Subquery):
-        yield from _compared_values(condition.query.filter)
-    else:
-        for part in condition.parts:
-            yield from _compared_values(part)
-
-
-def _selects_only_classes(condition: Filter) -> bool:
-    """Return whether only resources of the type Class can pass the condition."""
-    if isinstance(condition, FieldTest):
-        spellings = (("=", "Class"), ("in", ("Class",)), ("~", "^Class$"))
-        return condition.field == "type" and (condition.operator, condition.value) in spellings
-    if isinstance(condition, Subquery) or condition.operator == "not":
-        return False
-    parts = [_selects_only_classes(part) for part in condition.parts]
-    return any(parts) if condition.operator == "and" else all(parts)
-
-
-class _KnownCode:
-    """The classes and types in any environment's code or in a catalog.
-
-    Each of the `nouns` that the methods take is "class" or "type".
-    """
-
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._manifests = fleet, fleet.manifests
-
-    def has(self, name: str, nouns: Collection[str]) -> bool:
-        """Return whether a class or a type has this capitalised name."""
-        if "type" in nouns and not may_be_define(name):
-            return True
-        if any(name.lower() in self._names[noun] for noun in nouns):
-            return True
-        # The text search misses a class that is inside another, or in a file that cannot be read.
-        is_of_other_kind = any(name.lower() in names for names in self._names.values())
-        return not is_of_other_kind and self._is_in_code(name)
-
-    def nearest(self, name: str, nouns: Collection[str]) -> str | None:
-        """Return the class or type that a name may be a typo of, as PuppetDB stores it."""
-        close = nearest(name, (known for noun in nouns for known in self._names[noun]), 0.8)
-        return capitalised(close) if close else None
-
-    def missed_by_case(self, pattern: str, noun: str) -> str | None:
-        """Return a name that a regex misses only by its case, if the regex matches no name."""
-        names = sorted(self._names[noun])
-        stored = [name if name == _MAIN_CLASS else capitalised(name) for name in names]
-        if any(postgres_search(pattern, name) is not NO for name in stored):
-            return None
-        in_any_case = "(?i)" + pattern.removeprefix("(?i)")
-        return next((name for name in stored if postgres_search(in_any_case, name) is YES), None)
-
-    def why_it_may_lack(self, name: str) -> str:
-        """Return why a class or define may be in code that the folders lack, or "" if it cannot."""
-        manifests, module = self._manifests, name.lower().partition("::")[0]
-        environments = {node.environment for node in self._fleet.nodes if node.audited}
-        for warning in manifests.unreadable_in(environments, [module]):
-            return f"{warning.path} could not be read"
-        for environment in sorted(environments, key=str):
-            if module in manifests.autoloader(environment).modules:
-                continue
-            if module in self._uninstalled:
-                return f"the folders lack the Puppetfile's module {module}"
-            if not manifests.has_main_manifest(environment):
-                return f"the folders hold neither its module nor the main manifest of {environment}"
-            if self._class_without_code:
-                return f"the folders lack some of the code, such as {self._class_without_code}"
-        return ""
-
-    def _is_in_code(self, name: str) -> bool:
-        environments = (None, *self._manifests.environments)
-        return any(self._manifests.defines(environment, name) for environment in environments)
-
-    @cached_property
-    def _classes_in_catalogs(self) -> set[str]:
-        classes = {resource.ref.code_name for resource in self._fleet.declared.of_type("Class")}
-        return classes.union(self._fleet.catalogs.classes_on_server)
-
-    @cached_property
-    def _names(self) -> dict[str, set[str]]:
-        """The names of the classes and of the types, in lower case."""
-        classes = self._classes_in_catalogs | _BUILT_IN_CLASSES
-        types = set(self._fleet.catalogs.code_names - classes)
-        types.update(name.lower() for name in self._fleet.exports.types)
-        for file in self._manifests.source_files:
-            for keyword, name, _ in file.definitions if file.path.endswith(".pp") else ():
-                if name and keyword in ("class", "define"):
-                    (classes if keyword == "class" else types).add(name.lower())
-        return {"class": classes, "type": types}
-
-    @cached_property
-    def _uninstalled(self) -> list[str]:
-        return self._manifests.uninstalled_modules()
-
-    @cached_property
-    def _class_without_code(self) -> str:
-        """A class that nodes run, from a module that neither the folders nor a Puppetfile has."""
-        for name in sorted(self._classes_in_catalogs - _BUILT_IN_CLASSES):
-            module = name.partition("::")[0]
-            is_accounted_for = module in self._manifests.names or module in self._uninstalled
-            if not (is_accounted_for or self._is_in_code(name)):
-                return name
-        return ""
 
 
 CHECK = Check(find, requires_manifests=True, explains=_consequences, cured_by_a_value=True)

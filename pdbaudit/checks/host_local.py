@@ -41,7 +41,8 @@ first, and keep `@@` on the shared part.
 Some programs keep only the last line of a setting that lists hosts, as with
 Zabbix's `Server` and Dovecot's `director_servers`. Those values are wanted, so
 join them on the receiver: export a define that adds only the value to one line,
-or get the hosts with `puppetdb_query`.
+or get the hosts with `puppetdb_query`. So are those of a numbered key, such as
+ZooKeeper's `server.1`: each host needs a number of its own.
 
 ## How to accept it
 
@@ -160,7 +161,9 @@ def _report_overwrites(fleet: Fleet, conflicts: dict[Export, Conflict]) -> Itera
             with_several.update(node for node in flows.receivers if len(flows.to(node)) > 1)
             flows = flows.where(receiver=with_several.__contains__)
         for family, collecting, rows in flows.by_route():
-            if setting.holds_a_list:
+            if setting.is_numbered:
+                fix = f'At {family.location}, give each host its own number in "{setting.key}".'
+            elif setting.holds_a_list:
                 fix = (
                     f"At {family.location}, export only the host's value, and have the receiver "
                     f'join all the values into one "{setting.key}" line.'

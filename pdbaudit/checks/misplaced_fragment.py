@@ -14,6 +14,10 @@ The file must have sections: the header opens a block, or the fragment is
 indented below it, or other fragments stand between their own header and the
 next. A header that is only a comment opens nothing.
 
+Or the node's own fragments open and close a block in braces, with nothing in
+it, and an indented fragment that it collects sorts outside all braces. By
+default orders are compared as text, so `'5'` comes after `'30'`.
+
 ## Before
 
     order => "20-${pool}-00"          # the header
@@ -38,7 +42,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations_with_replacement, islice, product
+from functools import cache, partial
+from itertools import combinations_with_replacement, islice, pairwise, product
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Results, lowered
@@ -49,6 +54,7 @@ from pdbaudit.fleet.concats import Piece
 from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import CollectedAt, Flow, Flows
+from pdbaudit.puppet.concat import ConcatFile
 from pdbaudit.puppet.resources import SCAFFOLDING, Ref, Resource, strings
 
 # A section is the part of a file that belongs to one instance of the collecting define. The
@@ -71,13 +77,20 @@ class _Misplaced(NamedTuple):
     other_header: Piece
 
 
+class _OutsideBlock(NamedTuple):
+    """The fragments that open and close an empty block, and the exports that it is meant for."""
+
+    file: ConcatFile
+    head: Piece
+    tail: Piece
+    exports: list[Export]
+
+
 def find(inputs: CheckInputs) -> Results:
     fleet = inputs.fleet
     # The first node on which an export is misplaced stands for all. Info is kept apart.
     found: dict[tuple[bool, Family, str], dict[Export, Occurrence]] = defaultdict(dict)
-    in_defines = fleet.copies.traced.where(
-        collected_at=lambda at: at.container and at.container.type not in SCAFFOLDING
-    )
+    in_defines = fleet.copies.traced.where(collected_at=_is_in_a_define)
     for define, flows in in_defines.where(copy=fleet.concats.fragments_in).by_collecting_code():
         for node in flows.receivers:
             for export, occurrence in _check_node(fleet, node, define, flows.to(node)):
@@ -86,6 +99,71 @@ def find(inputs: CheckInputs) -> Results:
     for key in sorted(found, key=lambda key: key[0]):
         occurrences = [occurrence for _, occurrence in sorted(found[key].items())]
         yield replace(occurrences[0], rows=Flows.joined(each.rows for each in occurrences))
+    yield from _find_outside_braces(fleet)
+
+
+def _is_in_a_define(at: CollectedAt) -> bool:
+    return at.container is not None and at.container.type not in SCAFFOLDING
+
+
+def _find_outside_braces(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield the indented fragments that stand outside a block which their receiver leaves empty."""
+    if not any(_braces_opened(fleet.concats.fragment(own).text) for own in fleet.concats.local):
+        return
+    outside_on = cache(partial(_find_outside_on, fleet))
+    in_classes = fleet.concats.flows.unless(collected_at=_is_in_a_define)
+    for family, collecting, flows in in_classes.by_route():
+        node = flows.receivers[0]  # It stands for all that collect the family in this class.
+        if family not in outside_on(node):
+            continue
+        file, head, tail, exports = outside_on(node)[family]
+        between = f"between '{head.fragment.order}' and '{tail.fragment.order}'"
+        how = "as numbers" if file.numeric else "as text"
+        yield Occurrence(
+            severity="warning",
+            message=f"{family.heading} sort outside the block that is meant for them",
+            fix=f"At {family.location}, give an order {between}. They are compared {how}.",
+            rows=Flows.of_exports(exports),
+            family=family,
+            collecting=collecting,
+            evidence=(
+                f"in {file.path} on {node.name}, {exports[0]} is indented, but is in no block",
+                f"nothing stands in the block {between}",
+            ),
+            related=(fleet.locate(head.resource, node), fleet.locate(tail.resource, node)),
+        )
+
+
+def _find_outside_on(fleet: Fleet, node: Node) -> dict[Family, _OutsideBlock]:
+    """Return, by family, the exports that stand outside an empty block in a node's files."""
+    by_family = {}
+    for file, pieces in fleet.concats.assembled(node).items():
+        exports, empty_blocks = _split_by_braces(pieces)
+        if empty_blocks and file.format == "plain":
+            for family, outside in grouped(exports, lambda export: export.family).items():
+                by_family[family] = _OutsideBlock(file, *empty_blocks[0], outside)
+    return by_family
+
+
+def _split_by_braces(pieces: list[Piece]) -> tuple[list[Export], list[tuple[Piece, Piece]]]:
+    """Return a file's indented copies outside all braces, and the two ends of each empty block."""
+    outside, empty_blocks, depth = [], [], 0
+    for before, piece in pairwise([None, *pieces]):
+        if piece is None or piece.fragment.text is None:
+            return [], []
+        lines, opened = _code_lines(piece), _braces_opened(piece.fragment.text)
+        if piece.foreign and piece.export and depth == 0 and lines and _indent(lines[0]):
+            outside.append(piece.export)
+        closes_at_once = lines and lines[0].lstrip().startswith("}") and not piece.foreign
+        if before and closes_at_once and "".join(_code_lines(before)[-1:]).endswith("{"):
+            empty_blocks.append((before, piece))
+        depth += opened
+    return (outside, empty_blocks) if depth == 0 else ([], [])
+
+
+def _braces_opened(text: str | None) -> int:
+    """Return how many more braces a text opens than it closes."""
+    return text.count("{") - text.count("}") if text else 0
 
 
 def _check_node(

@@ -16,6 +16,8 @@ there, as a rule. But one of these holds:
 - A host gives the address of another exporter, and does not have it itself, as
   happens when Hiera data is copied.
 
+Or several hosts give a balancer's pool the same loopback address and port.
+
 A floating address is no fault: it is on no interface, or is an extra one.
 Nor is an export that also gives another address of its host.
 
@@ -41,11 +43,14 @@ is taken for their server's.
 """
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from pdbaudit.checks.contract import Check, CheckInputs, Data, Results, lowered
 from pdbaudit.checks.findings import Occurrence
+from pdbaudit.checks.shared.crossings import purpose_of_export
 from pdbaudit.common.wording import some
 from pdbaudit.fleet.addresses import (
     NETWORK_FACTS,
@@ -53,9 +58,12 @@ from pdbaudit.fleet.addresses import (
     addresses_in,
     find_suspect_addresses,
 )
-from pdbaudit.fleet.catalogs import Node
+from pdbaudit.fleet.catalogs import Node, certnames
 from pdbaudit.fleet.exports import Export
+from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.not_checked import NotChecked
+from pdbaudit.formats.programs import Purpose
+from pdbaudit.puppet.resources import Resource, strings
 
 # The bridges of Docker, Podman, Kubernetes, LXC, libvirt and desktop hypervisors.
 _BRIDGE = re.compile(
@@ -102,10 +110,53 @@ def find(inputs: CheckInputs) -> Results:
                 parameters=(suspect.parameter,),
             )
             yield lowered(occurrence, fault.guess)
+    yield from _find_members_on_loopback(fleet)
     if without_facts:
         reason = "they export the same address as another host, and no fact shows their interfaces"
         names = tuple(sorted(without_facts))
         yield NotChecked("no-network-facts", reason, nodes=names, routine=True)
+
+
+def _find_members_on_loopback(fleet: Fleet) -> Iterator[Occurrence]:
+    """Yield an occurrence where several hosts give a pool one loopback address and port.
+
+    One such member, or several that each have their own port, may be the near ends of tunnels.
+    """
+    for family, flows in fleet.copies.by_family():
+        if purpose_of_export(fleet, flows.exports[0]) is not Purpose.POOL:
+            continue
+        by_endpoint = defaultdict(list)
+        for export in flows.exports:
+            if address := _loopback_of_member(export):
+                by_endpoint[address, _ports_in(export, address)].append(export)
+        for (address, _), exports in by_endpoint.items():
+            hosts = certnames(export.node for export in exports)
+            if len(hosts) < 2:
+                continue
+            yield Occurrence(
+                severity="warning",
+                message=f"{family.heading} give an address that is not their host's own",
+                fix=f"At {family.location}, give an address that other hosts can reach.",
+                rows=fleet.copies.of_exports(exports),
+                family=family,
+                evidence=(f"{some(hosts)} each give the pool {address}, which is the receiver",),
+            )
+
+
+def _loopback_of_member(export: Export) -> str:
+    """Return the loopback address at which an export puts its member, or "" if there is none.
+
+    It is the whole of a parameter, or stands in a fragment's text with no other address. In a value
+    such as `check addr 127.0.0.1` it is not the member's.
+    """
+    for name, value in export.parameters.items():
+        addresses = addresses_in(value)
+        if not addresses or not all(ip_address(address).is_loopback for address in addresses):
+            continue
+        is_text_without_host = name == "content" and export.node.name not in value
+        if strings(value) == addresses or is_text_without_host:
+            return addresses[0]
+    return ""
 
 
 def _judge(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> _WrongAddress | None:
@@ -198,16 +249,19 @@ def _gives_a_second_address(suspect: SuspectAddress, nodes: Mapping[str, Node]) 
 
 def _differ_in_port(suspect: SuspectAddress) -> bool:
     """Return whether each host gives a port of its own, as those behind one gateway do."""
-    ports = set()
-    for export, *_ in suspect.exports.values():
-        text = str(export.parameters[suspect.parameter])
-        given = re.findall(rf"{re.escape(suspect.address)}\]?[: ](\d+)", text)
-        for name, value in sorted(export.parameters.items()):
-            # A name such as `exported_by` has those letters too, but holds no number.
-            if "port" in name and re.match(r"\W*\d", str(value)):
-                given.append(str(value))
-        ports.add(tuple(given))
+    ports = {_ports_in(exports[0], suspect.address) for exports in suspect.exports.values()}
     return len(ports) == len(suspect.exports)
+
+
+def _ports_in(export: Resource, address: str) -> tuple[str, ...]:
+    """Return the ports that an export writes after an address, or in parameters of their own."""
+    ports = []
+    for name, value in sorted(export.parameters.items()):
+        ports += re.findall(rf"{re.escape(address)}\]?[: ](\d+)", str(value))
+        # A name such as `exported_by` has those letters too, but holds no number.
+        if "port" in name and re.match(r"\W*\d", str(value)):
+            ports.append(str(value))
+    return tuple(ports)
 
 
 def _siblings_giving_own(suspect: SuspectAddress, nodes: Mapping[str, Node]) -> list[str]:

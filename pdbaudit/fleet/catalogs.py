@@ -7,7 +7,7 @@ Snapshots store the fields of `Node`, `StoredExport` and `Catalogs` under these 
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -70,6 +70,16 @@ class Node:
             else:
                 return None
         return value
+
+    def facts_below(self, root: str) -> Iterator[str]:
+        """Yield the dotted name of every value inside one of the node's structured facts."""
+        pending = [(root, self.fact(root))]
+        while pending:
+            path, value = pending.pop()
+            if isinstance(value, dict):
+                pending += [(f"{path}.{key}", inner) for key, inner in value.items()]
+            elif value is not None:
+                yield path
 
 
 class SettledNode(Node):

@@ -12,6 +12,7 @@ import numpy as np
 
 from pdbaudit.common.errors import CannotAuditError
 from pdbaudit.common.verdict import Verdict
+from pdbaudit.common.wording import nearest
 from pdbaudit.fleet.attribution import Attribution
 from pdbaudit.fleet.catalogs import Catalogs, CopyGroup, Node, NodeResources, StoredExport
 from pdbaudit.fleet.codes import NONE, codes, pair_keys
@@ -63,6 +64,21 @@ class Fleet:
         """Return the flows of some exports or rows: first via collectors, and then via queries."""
         collected = self.copies.of_exports(sorted(e for e in exports if not isinstance(e, NodeRow)))
         return Flows.joined([collected, self.queries.flows.where(export=set(exports).__contains__)])
+
+    def has_fact(self, dotted: str) -> bool:
+        """Return whether any node has a fact, among those that were read."""
+        return any(node.fact(dotted) is not None for node in self.nodes)
+
+    def nearest_fact(self, dotted: str) -> str | None:
+        """Return the fact that is most like one which no node has, or None if none is close."""
+        root, dot, rest = dotted.partition(".")
+        if root not in self.catalogs.fact_names:
+            close = nearest(root, self.catalogs.fact_names)
+            return f"{close}{dot}{rest}" if close else None
+        paths: set[str] = set()
+        for node in self.nodes:
+            paths.update(node.facts_below(root))
+        return nearest(dotted, paths)
 
     @cached_property
     def environments(self) -> set[str | None]:

@@ -284,3 +284,18 @@ def test_the_proven_fix_and_the_harmful_one_read_differently():
     assert (good.exit_code, bad.exit_code) == (0, 1)
     assert "no new errors or warnings" in good.stdout and "9 leaked flows ended" in good.stdout
     assert "3 nodes left with nothing, 3 own exports lost" in bad.stdout
+
+
+@pytest.mark.parametrize(("is_now_local", "nodes"), [(True, []), (False, ["n1"])])
+def test_an_own_export_that_becomes_local_is_not_lost(change, is_now_local, nodes):
+    for fleet in (change.old, change.new):
+        host = fleet.host("n1")
+        host.concat("/etc/wg0.conf")
+        host.export(FRAGMENT, "peer", target="/etc/wg0.conf", content="[Peer]\n")
+        interface = {"target": "/etc/wg0.conf", "content": "[Interface]\n"}
+        if fleet is change.old:
+            host.collect([host.export(FRAGMENT, "interface", line=2, **interface)])
+        elif is_now_local:
+            host.declare(FRAGMENT, "interface", "sender", **interface)
+        host.include("taker")
+    assert change.left_with_nothing() == nodes

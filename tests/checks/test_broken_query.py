@@ -181,3 +181,31 @@ def test_each_wrong_name_is_one_finding_whoever_asks_for_it(fleet):
     for row in rows:
         receivers.setdefault(row["id"], []).append(row["receiver"])
     assert sorted(map(sorted, receivers.values())) == [["cache", "db"], ["db"]]
+
+
+@pytest.mark.parametrize(
+    ("code", "finding"),
+    [
+        (ask('inventory { facts.os.famly = "Debian" }'), ("warning", 'write "os.family"')),
+        (ask('facts { name = "datacentre" }'), ("warning", 'write "datacenter"')),
+        (ask('nodes { inventory { facts.datacentre = "a" } }'), ("warning", 'write "datacenter"')),
+        (ask("inventory { facts.in_maintenance = true }"), ("info", "name a fact")),
+        (ask('inventory { facts.os.family = "RedHat" }'), None),
+        (ask("inventory { facts.os.famly is null }"), None),
+        (ask('inventory { facts.primary = "true" }'), ("warning", "without quotes")),
+        (ask("inventory { facts.rack = 7 }"), ("warning", "in quotes")),
+        (ask("inventory { facts.primary = false }"), None),
+        (ask('inventory { facts.primary = "true" and certname = "web" }'), None),
+        (ask("nodes[certname] {}") + ".map |$r| { $r['name'] }", ("warning", "return name too")),
+        (ask("nodes[certname] {}") + ".map |$r| { $r['certname'] }", None),
+        (ask("inventory[facts.rack] {}") + ".map |$r| { \"${r['facts.rack']}\" }", None),
+        (ask("inventory {}") + ".map |$r| { $r['facts']['rack'] }", None),
+    ],
+)
+def test_facts_data_types_and_columns(fleet, code, finding):
+    add_site(fleet, code)
+    facts = {"os": {"family": "Debian"}, "datacenter": "a", "primary": True, "rack": "7"}
+    fleet.host("pg", facts=facts)
+    findings = audit(fleet)["findings"]
+    assert [each["severity"] for each in findings] == ([finding[0]] if finding else [])
+    assert all(finding[1] in each["fix"] for each in findings)

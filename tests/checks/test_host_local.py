@@ -428,3 +428,12 @@ def test_a_line_that_replaces_a_placeholder_overwrites_no_other(fleet, match, ov
         exports.append(export)
     fleet.host("client").collect(exports)
     assert bool(fleet.alarms()) is overwrites
+
+
+@pytest.mark.parametrize(("numbers", "alarms"), [((1, 1), 2), ((1, 2), 0)])
+def test_hosts_that_take_one_place_in_a_numbered_list_keep_their_exports(fleet, numbers, alarms):
+    texts = [f"server.{number}=zk{n}:2888:3888\n" for n, number in enumerate(numbers)]
+    fleet.sharing(texts, "/etc/zookeeper/zoo.cfg")
+    assert len(fleet.alarms()) == alarms
+    for finding in fleet.json("audit")["findings"]:
+        assert 'its own number in "server.1"' in finding["fix"]

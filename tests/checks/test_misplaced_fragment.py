@@ -69,3 +69,22 @@ def test_members_may_follow_all_the_closed_blocks(fleet):
 @pytest.mark.parametrize("title", ["{0}", "cfg-{0}_{1}", "{1} of {0} on {0}.example.com"])
 def test_a_header_is_known_by_the_name_in_its_title(fleet, title):
     assert audit_pools(fleet, "listen {}\n", "  server {}\n", "3-{}", title=title) == MISPLACED
+
+
+@pytest.mark.parametrize(
+    ("order", "member", "own_member", "is_misplaced"),
+    [
+        ("5", "  192.0.2.1\n", "", True),
+        ("20", "  192.0.2.1\n", "", False),
+        ("5", "server other { }\n", "", False),
+        ("5", "  192.0.2.1\n", "  192.0.2.2\n", False),
+    ],
+)
+def test_a_fragment_outside_an_empty_block(fleet, order, member, own_member, is_misplaced):
+    export = fleet.host("a").export(FRAGMENT, "peer", target=PATH, content=member, order=order)
+    receiver = fleet.host("b")
+    receiver.concat(PATH)
+    receiver.declare(FRAGMENT, "head", target=PATH, content="peers {\n" + own_member, order="10")
+    receiver.declare(FRAGMENT, "tail", target=PATH, content="}\n", order="30")
+    receiver.collect([export])
+    assert fleet.alarms() == [("misplaced-fragment", "peer", "a", "")] * is_misplaced

@@ -121,3 +121,21 @@ def test_a_list_of_all_a_hosts_addresses_may_hold_its_bridge(fleet):
 def test_hosts_without_network_facts_are_not_checked(fleet):
     add_site(fleet, {"a": ({}, BRIDGE), "b": ({}, BRIDGE)})
     assert "no fact shows their interfaces" in " ".join(fleet.run("audit").stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("hosts", "parameters", "is_wrong"),
+    [
+        (2, lambda n: {"ipaddresses": "127.0.0.1", "ports": "3306"}, True),
+        (1, lambda n: {"ipaddresses": "127.0.0.1", "ports": "3306"}, False),
+        (2, lambda n: {"ipaddresses": "127.0.0.1", "ports": f"330{n}"}, False),
+        (2, lambda n: {"ipaddresses": f"192.0.2.{n}", "options": "check addr 127.0.0.1"}, False),
+    ],
+)
+def test_members_of_a_pool_on_one_loopback_address(fleet, hosts, parameters, is_wrong):
+    exports = []
+    for n in range(hosts):
+        host = fleet.host(f"db{n}")
+        exports.append(host.export("Haproxy::Balancermember", host.name, **parameters(n)))
+    fleet.host("lb").collect(exports)
+    assert reported(fleet) == (["db0", "db1"] if is_wrong else [])

@@ -18,6 +18,7 @@ the setting db/id has two values, in two openings of the block db. That is a con
 none under WireGuard's `[Peer]`, which repeats by design: each opening is then a record of its own.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ from pdbaudit.puppet.resources import host_name
 _WHY_ONE_VALUE = {KeyRule.HOST: "names one host", KeyRule.SINGLE: "can stand only once"}
 # A file may have a value from every host, and to compare all pairs would cost their square.
 _VALUES_COMPARED = 20
+_NUMBERED_KEY = re.compile(r"[._\[-]\d+([._\]-]|$)")
 
 
 class Contribution(NamedTuple):
@@ -91,11 +93,19 @@ class SettingOnNode:
         return [given for given in self.values if not given.source.foreign]
 
     @property
+    def is_numbered(self) -> bool:
+        """Return whether the key is one place in a list, as `server.1` is."""
+        is_single = self.why_one_value == _WHY_ONE_VALUE[KeyRule.SINGLE]
+        return is_single and bool(_NUMBERED_KEY.search(self.key))
+
+    @property
     def loses_values(self) -> bool:
         """Return whether the node wants all the values, and can keep only one of them.
 
         It wants them if the setting lists hosts, or if it has no value of its own to protect.
         """
+        if self.is_numbered:
+            return True
         return self.one_value_wins and (self.holds_a_list or not self.own_values)
 
     @cached_property
