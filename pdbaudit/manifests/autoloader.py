@@ -25,7 +25,8 @@ from pdbaudit.manifests.parser import parse
 from pdbaudit.manifests.syntax import QUERY_FUNCTION, Body, ParsedManifest, ResourceDefault
 
 _EMPTY = ParsedManifest()
-_NAME_OR_COMMENT = re.compile(r"#.*|(?<![\w$])([a-z]\w*(?:::\w+)*)")
+# Only a whole line counts as a comment: a later `#` may be in a string, with code after it.
+_NAME_OR_COMMENT = re.compile(r"(?m)^[ \t]*#.*|(?<![\w$])([a-z]\w*(?:::\w+)*)")
 
 
 class Deployment:
@@ -200,13 +201,26 @@ class Autoloader:
         module = self.modules.get(module_name)
         return bool(module and _file_of(rest) in module.files) or self.definition(name) is not None
 
+    def is_unused_copy(self, name: str, module: Module, path: str) -> bool:
+        """Tell whether Puppet finds a class or define elsewhere, and never looks for it at `path`.
+
+        That is so of a backup, such as `ssh/manifests/server_old.pp` or all of `ssh.bak`.
+        """
+        is_looked_at = not module.name or (module, path) in self._files_to_try(name)
+        return not is_looked_at and self.definition(name) is not None
+
     def _definition(self, name: str) -> Body | None:
         """Return the body of a class or define, or None. It is looked for where Puppet does."""
+        for module, path in self._files_to_try(name):
+            parsed = self._deployment.read(module, path)
+            if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
+                return parsed.definitions[name]
+        return self.main_manifests.definitions.get(name)
+
+    def _files_to_try(self, name: str) -> Iterator[tuple[Module, str]]:
+        """Yield the manifests that may define `a::b::c`: b/c.pp, b.pp and init.pp of module a."""
         module_name, *rest = name.split("::")
         module = self.modules.get(module_name)
         for length in range(len(rest), -1, -1):
             if module and (path := module.files.get(_file_of(rest[:length]))):
-                parsed = self._deployment.read(module, path)
-                if isinstance(parsed, ParsedManifest) and name in parsed.definitions:
-                    return parsed.definitions[name]
-        return self.main_manifests.definitions.get(name)
+                yield module, path

@@ -224,7 +224,8 @@ def _sprintf(template: Value, *values: Value) -> Value:
     for code, text in zip(rest[::2], rest[1::2], strict=True):
         value = "%" if code == "%%" else unused.pop(0)
         if code not in ("%s", "%%") and not (code == "%d" and type(value) is int):
-            value = UNKNOWN
+            # Where a code such as `%02d` or `%<name>s` ends is not known, nor what it consumes.
+            return interpolated([*parts, UNKNOWN])
         parts += [value, text]
     return interpolated(parts)
 

@@ -27,6 +27,7 @@ from pdbaudit.manifests.hiera_validity import (
     ConfigLoader,
     why_config_is_refused,
     why_data_is_refused,
+    without_tabs,
 )
 from pdbaudit.manifests.layout import absolute, read_text, read_text_or_empty
 from pdbaudit.puppet.values import Unknown
@@ -221,9 +222,10 @@ def _levels_in_version_3(config: dict[str, yaml.Node]) -> list[_Level]:
 
 
 def _document(text: str) -> yaml.Node | None:
-    """Return the root node of a YAML text, or None. Aliases are not expanded."""
+    """Return the root node of the first YAML document, or None. Aliases are not expanded."""
+    documents = yaml.compose_all(without_tabs(text), yaml.SafeLoader)
     try:
-        document: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+        document: yaml.Node | None = next(documents, None)
     except (yaml.YAMLError, RecursionError, ValueError):
         return None
     return document

@@ -86,9 +86,15 @@ class ConfigLoader(yaml.SafeLoader):
         node.value = list(dict(node.value).items())
 
 
+def without_tabs(text: str) -> str:
+    """Make each tab a space. Puppet allows tabs between words, and `yaml.SafeLoader` does not."""
+    return text.replace("\t", " ")
+
+
 def why_config_is_refused(text: str) -> str:
     """Return why Puppet refuses this hiera.yaml, or "". Raises YAMLError if it does not parse."""
-    config = yaml.load(text, ConfigLoader)
+    list(yaml.parse(text, _FAST_LOADER))  # This raises on a tab that indents, as Puppet does.
+    config = yaml.load(without_tabs(text), ConfigLoader)
     if config is None:
         return ""
     if not isinstance(config, dict):

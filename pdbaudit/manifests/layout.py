@@ -222,7 +222,8 @@ class Layout:
         names = [name for name in self._folders(folder) if name not in skip]
         if not self._is_environment(folder):
             is_module_path |= any("manifests" in self._folders(f"{folder}{n}/") for n in names)
-        for name in names:
+        # A checkout such as `puppetlabs-ntp` counts as `ntp`, but must not hide the real `ntp`.
+        for name in sorted(names, key=lambda name: "-" in name):
             child, module_name = f"{folder}{name}/", name.rpartition("-")[2]
             if is_module_path and _MODULE_NAME.fullmatch(module_name):
                 self._warn_if_broken_link(child)

@@ -37,7 +37,7 @@ from pdbaudit.manifests.unseen_queries import (
     find_unseen_queries,
     read_source_files,
 )
-from pdbaudit.puppet.resources import code_name, strings
+from pdbaudit.puppet.resources import autoloaded_name, code_name, strings
 
 
 def read_manifests(
@@ -162,9 +162,16 @@ class Manifests:
         return find_unseen_queries(self.source_files, self.query_calls)
 
     def sees(self, collector: Collector, environment: str | None) -> bool:
-        """Tell whether an environment loads this collector. All load one that is in no file."""
-        module = collector.module
-        return module is None or module in self.autoloader(environment).visible
+        """Tell whether Puppet would load this collector's code in an environment."""
+        module, container = collector.module, collector.container
+        if module is None:
+            return True  # It was typed on the command line, or the compiler reported it.
+        autoloader = self.autoloader(environment)
+        if module not in autoloader.visible:
+            return False
+        if not container.is_class_or_define:
+            return True
+        return not autoloader.is_unused_copy(container.name, module, collector.path)
 
     def parse(self, text: str, container: Container, environment: str | None = None) -> Collector:
         """Parse a collector that is in no file, as if it stood at the end of a container."""
@@ -322,7 +329,7 @@ class Manifests:
         for module in self._deployment.modules_by_path.get(warning.path, ()):
             inside = warning.path.removeprefix(f"{module.folder}manifests/").removesuffix(".pp")
             if module.name:
-                return f"{module.name}/{inside}".removesuffix("/init").replace("/", "::")
+                return autoloaded_name(module.name, inside)
         return ""
 
     def unreadable_in(

@@ -74,7 +74,7 @@ _TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list"}
 
 def parse_query(query: Value) -> Select:
     """Read the argument of `puppetdb_query`, or raise a QueryError."""
-    if isinstance(query, str) and query.startswith("["):
+    if isinstance(query, str) and query.lstrip().startswith("["):
         try:
             query = json.loads(query, strict=False)
         except (ValueError, RecursionError):

@@ -109,9 +109,12 @@ def hide_regex_node_titles(text: str) -> str:
 def code_name_of_manifest(path: str) -> str:
     """Return the class or define that Puppet loads from a manifest, or "" if it is in no module."""
     parts = re.fullmatch(r"([a-z]\w*)/manifests/([\w/]+)\.pp", short_path(path))
-    if not parts:
-        return ""
-    return f"{parts[1]}/{parts[2]}".removesuffix("/init").replace("/", "::")
+    return autoloaded_name(parts[1], parts[2]) if parts else ""
+
+
+def autoloaded_name(module: str, stem: str) -> str:
+    """Return the class or define in `MODULE/manifests/STEM.pp`. Only the top init.pp is special."""
+    return module if stem == "init" else f"{module}::{stem.replace('/', '::')}"
 
 
 def short_path(path: str, environment: str | None = None) -> str:

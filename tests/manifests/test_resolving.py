@@ -67,6 +67,8 @@ def resolve_in_class(root, body):
         ("regsubst($zone.downcase, '(\\w)/', '\\1_', 'G')", "'red_1'"),
         ("pick($unset, '', $disks.join('+')).upcase", "'A+B'"),
         ("split($zone, '/')[-1]", "'1'"),
+        ("sprintf('%s-%d%%', $p, 3)", "'given-3%'"),
+        ("sprintf('web-%02d', 3)", "'web-<unknown>'"),
         ("\"a-${lookup('x')}-\\u00e9\\$\"", "'a-<unknown>-é$'"),
         ("if $p == 'GIVEN' { 010 + 1 } else { 0 }", "9"),
     ],

@@ -74,3 +74,8 @@ def test_a_type_that_is_tried_in_two_spellings_gives_each_row_once(fleet, export
     fleet.host("b").collect([fleet.host("a").export("Host", "a")])
     query = f'resources[title] {{ type in ["Host", "host"] and exported = {exported} }}'
     assert local_answer(Answers(fleet.whole()), query) == [{"title": "a"}]
+
+
+def test_an_ast_in_a_string_may_start_with_white_space(answers):
+    query = '\n  ["from", "nodes", ["extract", "certname", ["=", "certname", "n1"]]]\n'
+    assert local_answer(answers, query) == [{"certname": "n1"}]
