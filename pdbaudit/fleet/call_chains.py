@@ -29,7 +29,7 @@ from pdbaudit.manifests.syntax import Expression, Variable
 from pdbaudit.puppet.resources import Resource
 
 _MOST_DEPTH = 8  # of declarations that are followed outwards; a define may declare itself
-_NOT_SET = HieraSetting("", 0, sys.maxsize, "undef", False, ())  # Every level overrides this.
+_NOT_SET = HieraSetting("", 0, sys.maxsize, "undef", False, ())  # It ranks below every level.
 _VARIABLE_NAME = re.compile(r"[\w.-]+")
 
 
@@ -186,7 +186,7 @@ class HieraKeys:
     def _keys_that_list(
         self, node: Node, outer: Resource, declared: Instantiation
     ) -> Iterator[HieraKey]:
-        """Yield the keys that list an instance by title, for `create_resources` or `* =>`."""
+        """Yield the keys whose hash holds an instance's title, for `create_resources` or `* =>`."""
         declaration, title = declared.caller.declaration, declared.instance.title
         has_splat = any(attribute.name == "*" for attribute in declaration.attributes)
         if declaration.type and not has_splat:
@@ -218,7 +218,7 @@ class HieraKeys:
             return None
         value = self._interpolate(node, setting.written)
         is_sure = by_level[0] is not None
-        # Where the catalog holds the value, it shows whether this setting is what counted.
+        # The catalog stores a class parameter's value, which shows whether this setting won.
         instance = self._chains.instance(node, key.looked_up_in, "") if key.parameter else None
         stored = instance.parameters.get(key.parameter) if instance else None
         if isinstance(stored, str) and setting.is_text and value is not None:
@@ -228,7 +228,8 @@ class HieraKeys:
     def _interpolate(self, node: Node, text: str) -> str | None:
         """Return a text with each `%{variable}` filled in, or None if one is not known."""
         value_of = variables_of(self._fleet, node)
-        # An empty value counts as unknown: only the hierarchy's facts are sure to have been read.
+        # Only the facts in hiera.yaml are sure to have been fetched. One in a value may be empty
+        # just because it was not, so empty counts as unknown.
         return fill_in_variables(text, lambda name: value_of(name) or None)
 
     def odd_settings(
@@ -236,8 +237,10 @@ class HieraKeys:
     ) -> dict[Node, HieraSetting]:
         """Return the settings of a key that set affected nodes apart from the rest.
 
-        Such a setting has a file and a value that no unaffected node of the environment has, and
-        overrides what some other node gets. With `by_value`, it need not override anything.
+        `affected` are the nodes that have a finding. An odd setting has a file and a value that no
+        unaffected node of the environment has. It must also differ from the most general value that
+        any node gets, as nodes/web1.yaml may from common.yaml. `by_value` waives that second rule,
+        as long as some node is unaffected.
         """
         odd = {}
         running = [node for node in self._fleet.instances.of(key.looked_up_in) if node.audited]
@@ -246,8 +249,8 @@ class HieraKeys:
             unaffected = [settings[node] for node in peers if node not in affected]
             usual_files = {setting.file for setting in unaffected}
             usual_values = {setting.written for setting in unaffected}
-            lowest_level = max(setting.level for setting in settings.values())
-            general = {each.written for each in settings.values() if each.level == lowest_level}
+            last_level = max(setting.level for setting in settings.values())
+            general = {each.written for each in settings.values() if each.level == last_level}
             for node, setting in settings.items():
                 is_usual = setting.file in usual_files or setting.written in usual_values
                 if is_usual or setting is _NOT_SET:
@@ -308,7 +311,8 @@ def _variable_text(autoloader: Autoloader, node: Node, scope: Scope, written: st
 
     value = node.fact(name)
     if value is None:
-        # A missing fact is empty, but a bare name that is no fact may come from the classifier.
+        # Hiera fills in nothing for a missing fact. But `%{role}`, without `facts.`, may be a
+        # variable from the node classifier, and a fact that no node stores may be blocklisted.
         is_stored = not fact_roots(name).isdisjoint(scope.fleet_facts)
         return "" if (root == "facts" and is_stored) or root in node.facts else None
     if isinstance(value, bool):

@@ -38,9 +38,9 @@ class WrittenValues:
 
     def find(self, run: QueryRun, value: str) -> Location:
         """Return where a value of a query is written, or else the query's own place."""
-        # The value is in quotes or brackets, or is all of an attribute's or a Hiera key's value.
+        # The value must stand whole, as in `'web'`, `[web]`, `=> web,`, `key: web` or `- web`.
         before, after = r"""(?:['"\[]|[:>,-] +|parameters\.)""", r"""(?=\\?['"\],]| *$| [=~])"""
-        places, code_names = self._way_to(run)
+        places, code_names = self._call_and_callers(run)
         spellings = [re.escape(value)] if value else []
         if value and value == capitalised(value):
             # puppetdbquery and some wrappers add the capitals.
@@ -55,8 +55,8 @@ class WrittenValues:
                 return found
         return places[0]
 
-    def _way_to(self, run: QueryRun) -> tuple[list[Location], list[str]]:
-        """Return the call and the declarations that pass parameters to it, and their classes."""
+    def _call_and_callers(self, run: QueryRun) -> tuple[list[Location], list[str]]:
+        """Return where the call and each declaration that leads to it stand, and in which code."""
         at, node = run.collected_at, run.node
         assert at.location
         places, code_names = [at.location], [at.code_name]
@@ -77,7 +77,7 @@ class WrittenValues:
     def _find_near(
         self, places: list[Location], node: Node, pattern: re.Pattern[str]
     ) -> Location | None:
-        """Return the match in the statement at the first place that has one, or else above it."""
+        """Try each place in turn: its statement first, then the lines above it in its class."""
         for place in places:
             file = self._file(place, node)
             if file is None or not place.line:
@@ -94,7 +94,10 @@ class WrittenValues:
     def _find_in_hiera(
         self, run: QueryRun, code_names: list[str], pattern: re.Pattern[str]
     ) -> Location | None:
-        """Return the match in a key of these classes, or in one that the call's manifest names."""
+        """Return a match in Hiera data, under a parameter of these classes or a key in the code.
+
+        Of several matches, only one in a file of the node's own hierarchy counts.
+        """
         node, candidates = run.node, []
         for file, key, line in self._in_data(pattern):
             is_parameter = key.rpartition("::")[0] in code_names

@@ -26,8 +26,8 @@ _ASSIGNMENT = re.compile(
         (?:=>?|:(?=\s|$)) (.*)""",
     re.VERBOSE,
 )
-# As in `Port 22` and `timeout client 30s`: up to three words, and a value. A command's folder is
-# left out, and a loopback address is the keyword of its line in a hosts file.
+# As in `Port 22` and `timeout client 30s`: up to three words, and a value. `/sbin/ifconfig` counts
+# as `ifconfig`, and in a hosts file `127.0.1.1 web1` sets the key `127.0.1.1`.
 _KEYWORDS = re.compile(
     r"(?:(?:/usr)?/s?bin/)?"
     r"((?:\$|--?)?[A-Za-z][\w.-]*+(?:\s++[A-Za-z_-]++(?=\s)){0,2}|127\.0\.[01]\.1)\s++(.+)"
@@ -70,7 +70,7 @@ def read_lines(text: str) -> Iterator[Step]:
     """Read one statement a line, with [sections], Apache's tags, braces and indented blocks."""
     lines = list(_split_lines(text, comments=("#", ";", "//")))
     for number, (indent, line) in enumerate(lines):
-        # Level 0 is for a [section], and level 1 for a keyword that acts as a heading.
+        # Two levels lie outside any indentation: 0 is a [section], 1 a heading like `backend web`.
         level = indent + 2
         if header := _INI_HEADER.fullmatch(line):
             kind = BlockKind.ITEM if header[1] == "[[" else BlockKind.SECTION

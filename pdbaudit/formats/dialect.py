@@ -113,7 +113,8 @@ class Dialect:
         self.syntax = SYNTAXES[syntax]
         # Each text is then a whole document, and does not continue the text before it.
         self.has_whole_documents = bool(merged_as) or drop_in
-        # An unknown program may read each file of its folder alone, so less stands once there.
+        # An unknown program may read each file of a drop-in folder on its own. Two files may then
+        # set the same key, or open the same block, without a conflict.
         self._may_be_read_apart = drop_in and not programs
         self._file_name = PurePosixPath(path).name
         self._policy_sections = [name.strip("[] ").lower() for name in repeatable_sections]
@@ -121,7 +122,7 @@ class Dialect:
         self._table_arrays: set[str] = set()  # the [[tables]] in the texts that were read
         self._repeated_blocks: set[str] = set()
         self._repeated_keys: set[KeyPath] = set()
-        self.own_keys: frozenset[str] = frozenset()  # peers each give their own name or address
+        self.own_keys: frozenset[str] = frozenset()  # see `note_own_keys`
         # Many nodes hold the same texts.
         self.read = cache(self._read)
         self.block_rule = cache(self._block_rule)
@@ -135,7 +136,7 @@ class Dialect:
         self.key_rule.cache_clear()
 
     def note_own_keys(self, keys: Iterable[str]) -> None:
-        """Note the keys to which peers each give their own name or address."""
+        """Note the keys that each exporter sets to its own name or address, such as `listen`."""
         self.own_keys = frozenset(keys)
         self.key_rule.cache_clear()
 
@@ -165,7 +166,10 @@ class Dialect:
         return list(self._open_headings([self._with_known_key(step) for step in steps]))
 
     def _with_known_key(self, step: Step) -> Step:
-        """Return the step with only a known keyword as its key, as in `replicaof db 6379`."""
+        """Cut a key of several words down to its first, if the program has that keyword.
+
+        The reader takes `replicaof db 6379` for the key `replicaof db`, but `db` is in the value.
+        """
         if not (isinstance(step, KeyValue) and step.is_keyword and " " in step.key):
             return step
         keyword, _, rest = step.key.partition(" ")
@@ -229,7 +233,8 @@ class Dialect:
             return BlockRule.SINGLE
         if matches_place(names, usual.single_blocks):
             return BlockRule.SINGLE
-        # Two blocks with one label are about one thing, but may both be allowed.
+        # Two blocks with the same label, as in `zone example.com`, are about one thing. The program
+        # may allow both, so the second counts as continuing the first.
         has_label = " " in names[-1].strip("[({, ")
         if kind is BlockKind.SECTION or has_label or matches_place(names, knowledge.aspects):
             return BlockRule.ADDITIVE
@@ -237,7 +242,10 @@ class Dialect:
         return BlockRule.ADDITIVE if is_xml_root and self._may_be_read_apart else BlockRule.RECORD
 
     def _key_rule(self, names: KeyPath, has_several_words: bool, is_keyword: bool) -> KeyRule:
-        """Return the rule for the key that ends `names`. A value of several words is no host."""
+        """Return the rule for the key that ends `names`.
+
+        `has_several_words` is said of its value, which then cannot be the name of one host.
+        """
         program, knowledge = self._program, load_knowledge()
         usual = knowledge.anywhere
         if matches_place(names, program.repeatable_keys):
@@ -302,11 +310,15 @@ def _suggests_list_of_hosts(names: KeyPath) -> bool:
 
 
 class Block(NamedTuple):
-    """One opening of a block. A file's openings are numbered from 1, and 0 means none."""
+    """One opening of a block. Openings are numbered from 1 as the file is read; 0 means none.
+
+    The numbers tell equal names apart. Keys in two `[Peer]` blocks have different `record`s, and
+    so do not conflict. Keys in two `[mysqld]` blocks share a `record`, and differ in `opening`.
+    """
 
     names: KeyPath = ()  # its own name, after those of the blocks around it
-    record: int = 0  # the innermost opening, here or around it, of a block that may repeat
-    opening: int = 0  # the same, of a block that should stand once
+    record: int = 0  # the number of the nearest RECORD block: this one, or one around it
+    opening: int = 0  # the number of the nearest SINGLE block
     level: int | None = None
     in_list: bool = False  # the syntax itself says that this is, or is inside, an item of a list
     in_text: bool = False  # this is inside a value that spans fragments

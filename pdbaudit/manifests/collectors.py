@@ -198,7 +198,10 @@ def parse_collector(
 
 
 def outside_collector(type_: str, query: Query, place: tuple[str, int], inside: Ref) -> Collector:
-    """Return a collector that Puppet ran in a file which the manifests lack, with no values."""
+    """Return a stand-in for a collector that the compiler ran in a file which is not here.
+
+    It tests the same attributes as `query`, each against an unknown value.
+    """
     tests = [f"{test.field} {test.operator} $unknown" for test in comparisons(query)]
     body = Body(Container("class" if inside.type == "Class" else "define", inside.code_name))
     collector = parse_collector(f"{type_} <<| {' and '.join(tests)} |>>", body=body)
@@ -278,6 +281,7 @@ def resolve(collector: Collector, scope: Scope) -> Resolved:
         if reached is NO:
             continue
         query = _evaluate_query(collector.query_expression, iteration)
+        # `runs` speaks for the surest iteration, so one that is less sure must be marked.
         queries.append(Perhaps(query) if reached < runs else query)
         for override in collector.overrides:
             value = iteration.value(override.expression)

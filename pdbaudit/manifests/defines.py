@@ -257,7 +257,7 @@ def seems_to_drop_undef(define: Define, name: str) -> bool:
 
 def _rest_of_define(parameter: Span) -> str:
     """Return a define's source text from this parameter to its closing brace."""
-    tokens, depth = parameter.tokens, 1
+    tokens, depth = parameter.tokens, 1  # The parenthesis of the parameter list is open.
     start = tokens.starts[parameter.first]
     for index in range(parameter.first, len(tokens.kinds)):
         kind = tokens.kinds[index]

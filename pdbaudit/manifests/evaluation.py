@@ -54,8 +54,9 @@ class Scope:
     `facts` needs to hold only `Manifests.facts_used()`, and `classes` (by lower-case name) only
     those of `Manifests.classes_used()` that the node has. None means not known.
 
-    `fleet_facts` names the facts that PuppetDB holds for any node. Only such a fact is undef where
-    it is absent: any other may be on `facts-blocklist`, which the compiler does not heed.
+    `fleet_facts` names the facts that PuppetDB holds for some node. On a node that lacks one of
+    them, it is undef. A fact that no node has is unknown: PuppetDB's `facts-blocklist` may have
+    dropped it, although the compiler saw it.
     """
 
     certname: str | None = None
@@ -312,7 +313,8 @@ class Evaluation:
     def _stored_parameter(self, body: Body | None, name: str, stored: Value) -> Value:
         """Return a parameter as the manifests saw it, given what PuppetDB stores.
 
-        If its type is in doubt, and its default would be stored the same way, the default is taken.
+        A stored "/^lb/" may have been a String or a Regexp. If the parameter's default would be
+        stored as just that text, the parameter is taken to have had its default.
         """
         if body is None or name not in body.parameters:
             return stored if name == "name" else restore_parameter(stored, None)
@@ -337,7 +339,7 @@ class Evaluation:
             return UNKNOWN
         if isinstance(default, Call) and default.name == "Sensitive":
             return UNKNOWN
-        # Puppet replaces undef with the default, which would have been stored.
+        # A parameter whose default is a value cannot be undef, so it must have been Sensitive.
         return None if default is None or self.value(default) in (None, UNKNOWN) else UNKNOWN
 
 

@@ -291,14 +291,15 @@ class TitleTemplate:
         """Return the fact that a variable is or is set to, or "" if it is none."""
         name, body = _find_setter(variable, self._autoloader)
         if body:
-            # Hiera may set a parameter otherwise, but then the stored title has no gap.
+            # A parameter counts as its default. If Hiera set it to something else, the stored title
+            # is not empty in that place, and `missing_facts` reports nothing.
             parameter = body.parameters.get(name)
             value = parameter.default if parameter else self._only_assignment(variable)
             return self._fact_path(value, depth - 1) if value and depth else ""
         site = self._autoloader.main_manifests
         if name in site.top_variables or name in site.node_variables:
             return ""
-        # It may be set in a class whose code is not here.
+        # An inherited or qualified variable may be set in a class whose code is not here.
         is_inherited = variable.body.inherits and not variable.name.startswith("::")
         is_qualified = name != variable.name.removeprefix("::")
         is_built_in = name in _NOT_FACTS or name in ("title", "name")

@@ -127,8 +127,8 @@ class Outlines:
     def expand(self, start: Outline, *, is_assigned: bool = False) -> Outline:
         """Return the outline of top scope and `start`, with all that they include and declare.
 
-        `is_assigned` says that `start` is what the main manifest's computed `include` stands for,
-        so that this `include` leaves nothing unknown.
+        A computed include at top scope, such as `include "role::${role}"`, makes an outline
+        incomplete. Pass `is_assigned` if `start` is that role, so that nothing is left unknown.
         """
         whole = Outline(always_uses=self._top.always_uses | start.always_uses)
         whole.add(self._top)
@@ -145,7 +145,8 @@ class Outlines:
             if inner := self.definition(pending.pop()):
                 pending += inner.always_uses - whole.always_uses
                 whole.always_uses |= inner.always_uses
-        # Code that is not here may declare anything. Native types and concat do not.
+        # A class or define whose code is not here may declare anything, except concat's own.
+        # A name without `::` that is no class and has no manifest is taken for a native type.
         for name in whole.uses.difference(self._definitions):
             is_native = not (name in whole.classes or "::" in name or self._autoloader.has(name))
             if not is_native and name.partition("::")[0] != "concat":
@@ -209,7 +210,7 @@ class Callers:
                 if body.container.name == name:
                     continue
                 named = [each for each in body.declarations if _declares(each, name)]
-                # One is enough to show that it may be here.
+                # Any `create_resources` or the like may declare the name. One stands for all.
                 computed = [each for each in body.declarations if each.type is None][:1]
                 callers += [Caller(body, each, file, installed) for each in named + computed]
         return callers

@@ -249,7 +249,7 @@ class Recorder:
     def _note_use(self, expressions: list[Expression], use: str) -> None:
         """Record that the compile needs the references among these expressions, and what for."""
         for item in flattened(expressions):
-            # Between two arrows, the one that leads to the resource is the stricter.
+            # In `A -> B -> C`, B is used twice. It keeps ARROW_TO, the stricter of the two uses.
             if item in self.parsed.references and self.parsed.uses.get(item) != ARROW_TO:
                 self.parsed.uses[item] = use
 

@@ -39,8 +39,8 @@ class _Allowed:
     """What a declared data type lets a value hold, at any depth."""
 
     names: frozenset[str]  # the type names in it
-    anything: bool
-    strings: bool
+    anything: bool  # some part of the value may be of any type
+    strings: bool  # some part may be a String
     integer_keys: bool  # hash keys are all integers
     string_keys: bool  # hash keys are all strings
 
@@ -108,7 +108,8 @@ def _restore_text(text: str, allowed: _Allowed) -> Value:
     if allowed.may_be("Regexp") and (regexp := _REGEXP.fullmatch(text)):
         return Printed(text=text) if allowed.strings else Regex(regexp[1])
     is_timestamp = allowed.may_be("Timestamp") and _TIMESTAMP.fullmatch(text)
-    # The word is too common a name to be doubted wherever a type is open.
+    # The keyword `default` is stored as "default", which is also a common string. So it is doubted
+    # only if the type names Default, and not whenever the type allows anything.
     is_default = "Default" in allowed.names and text == "default"
     if is_timestamp or is_default or allowed.names & _FREE_FORM:
         return Printed(text=text)

@@ -195,7 +195,7 @@ class Body:
     # For each `return`, `next` or `break`, the conditions under which it is reached.
     exits: list[tuple[Condition, ...]] = field(default_factory=list)
     breaks: bool = False  # the lambda may end its loop early
-    # These two are noted on a container's own body, for its lambdas too.
+    # A lambda's own body leaves the next two unset: they go to the container's body around it.
     declarations: list["Declaration"] = field(default_factory=list)
     makes_values: bool = False  # it calls a function, or reads a qualified variable
 
@@ -308,13 +308,13 @@ class ExportSyntax:
     first_line: int
     last_line: int
     container: Container
-    title: Expression | None = field(repr=False)  # None where `attributes` is
+    title: Expression | None = field(repr=False)  # None whenever `attributes` is None
     tag: Attribute | None = field(repr=False)
     # None if a function declares it, or if several titles each have their own.
     attributes: tuple[Attribute, ...] | None = field(repr=False)
     defaults: list[ResourceDefault] = field(repr=False)  # all those of its manifest
     span: Span = field(repr=False)
-    colon: Span | None = field(repr=False)  # after the title; None where `attributes` is
+    colon: Span | None = field(repr=False)  # after the title; None whenever `title` is None
 
     def late_default(self, name: str) -> ResourceDefault | None:
         """Return a resource default for this attribute that stands after the export, too late."""

@@ -37,10 +37,12 @@ _STRING_OR_COMMENT = re.compile(
 )
 _TEMPLATE_CODE = re.compile(r"<%(?![%#])(.*?)%>", re.DOTALL)
 _DEFINITION = re.compile(r"(?m)^[ \t]*(class|define|function|node)\s+(?![\s{=])(?:::)?([\w:]*)")
-# A statement goes on while its lines are indented beyond group 1, or close a bracket or a heredoc.
+# This follows a group 1 that holds the first line's indentation. The statement goes on while its
+# lines are indented further, or close a bracket or a heredoc.
 _REST_OF_STATEMENT = r".*(?:\n\1[ \t\]})|].*)*"
 
-# Parts of a query, in PQL and as an array.
+# Parts of a query, in PQL and as an array: `resources {` or `'from', 'resources'` is an entity, and
+# `type = 'Host'` or `'=', 'type', 'Host'` is a test of the type that also names one.
 _ENTITY = re.compile(r"""\b(\w+)\s*(?:\[[^\]]*\]\s*)?\{|['"](?:from['"],\s*['"]|select_)(\w+)""")
 _ENTITIES_WITH_EXPORTS = ("resources", "catalogs", "edges")
 _OTHER_ENTITIES = ("nodes", "facts", "fact_contents", "factsets", "inventory", "reports")
@@ -122,7 +124,7 @@ class SourceFile:
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        """The definitions in Puppet code. A module's are in its namespace: the rest is text."""
+        """The file's definitions. A class outside the module's namespace is taken for mere text."""
         definitions = []
         for head in _DEFINITION.finditer(self.code) if self.inside.suffix == ".pp" else ():
             keyword, name = head.groups()
@@ -252,7 +254,7 @@ class _CallerSearch:
         folder, stem = source.inside.parts[0], source.inside.stem
         keyword, name, _ = source.definition_around(offset)
         function = _function_name(source) or (name if keyword == "function" else "")
-        # A Hiera backend may be named in the server's own hiera.yaml, which is not here.
+        # Any node may reach a Hiera backend: the server's own hiera.yaml, not here, may name it.
         if "LookupContext" in source.code or source.inside.match("lib/hiera/backend/*"):
             return None
         if function:
@@ -264,7 +266,8 @@ class _CallerSearch:
             naming = rf"\brequire.*\b{re.escape(stem)}\b"
         else:
             return None
-        # A template's name may be computed, and Puppet loads providers and facts unasked.
+        # If nothing names the file, any class of its module may still use it: a template's name
+        # may be computed, and Puppet loads providers and facts unasked.
         return self._search(source, stem, naming) or self._definitions_in(source.module) or None
 
     def _search(self, called: SourceFile, word: str, pattern: str | None) -> list[_Position]:
@@ -306,23 +309,29 @@ def _call_text(source: SourceFile, offset: int) -> str:
 
 
 def _types_read(function: str, text: str) -> frozenset[str] | None:
-    """Return the resource types that a query with this text may read, or None for any type."""
+    """Return the resource types that a call of this query function may read, or None for any."""
     types = _NAMED_TYPE.findall(text)
     if re.search(_NODE_FUNCTIONS, function) or function == _NODE_QUERY_KEY:
-        # These return nodes and facts, but may choose them by an export.
+        # Such a query returns nodes or facts, but may choose them by an export: `@@Host[db]`.
         types += re.findall(f"@@{_REFERENCE.pattern}", text)
-    elif "resource" in function:
+    elif "resource" in function:  # puppetdbquery's `query_resources`, or its older name
         types += _REFERENCE.findall(text)
-        if "$" in text or not types:
+        if "$" in text or not types:  # A variable may name another type.
             return None
-    else:
-        entities = [in_pql or in_array for in_pql, in_array in _ENTITY.findall(text)]
-        with_exports = sum(entity in _ENTITIES_WITH_EXPORTS for entity in entities)
-        if not with_exports and set(entities).isdisjoint(_OTHER_ENTITIES):
-            return None
-        # Each test of the type must name one, and each query and branch must have such a test.
-        branches = 1 + len(re.findall(r"\bor\b", _PARENTHESES_WITHOUT_TYPE.sub("", text)))
-        needed = max(with_exports, branches, len(_TYPE_TEST.findall(text)))
-        if with_exports and (len(types) < needed or _NEGATED_TYPE.search(text)):
-            return None
+    elif not _reads_only_named_types(text):
+        return None
     return frozenset(name.lower() for name in types)
+
+
+def _reads_only_named_types(text: str) -> bool:
+    """Tell whether a query, in PQL or as an array, reads no resource of a type it does not name."""
+    entities = [in_pql or in_array for in_pql, in_array in _ENTITY.findall(text)]
+    resource_queries = sum(entity in _ENTITIES_WITH_EXPORTS for entity in entities)
+    if not resource_queries:
+        # With no known entity in the text, the query is built somewhere else.
+        return any(entity in _OTHER_ENTITIES for entity in entities)
+    # Each query of resources, each side of an `or` and each test of `type` must name a type.
+    # In `type = 'Host' or tag = 'x'`, the second side lets any type through.
+    branches = 1 + len(re.findall(r"\bor\b", _PARENTHESES_WITHOUT_TYPE.sub("", text)))
+    needed = max(resource_queries, branches, len(_TYPE_TEST.findall(text)))
+    return len(_NAMED_TYPE.findall(text)) >= needed and not _NEGATED_TYPE.search(text)

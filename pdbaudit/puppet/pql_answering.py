@@ -179,6 +179,7 @@ class RowMatcher:
         if UNKNOWN in key:
             return MAYBE
         if is_negated and (None in key or has_null is not NO):
+            # In SQL, `x NOT IN (..., null)` is never true. Other cases of null are not worked out.
             return None if len(key) == 1 and has_null is YES else MAYBE
         return None if None in key else returned.get(key, NO)
 
@@ -199,7 +200,10 @@ def _join_key(row: Row, fields: tuple[str, ...]) -> _JoinKey:
 
 
 def _lacks_first_key(condition: Filter, row: Row) -> bool:
-    """Return whether the row lacks a path's first key, in a test for which PuppetDB requires it."""
+    """Return whether the row lacks `os` in a test such as `facts.os.family ~ "x"`.
+
+    For most tests of a path, PuppetDB also requires that its first key exists.
+    """
     if not isinstance(condition, FieldTest) or "." not in condition.field or condition.as_json:
         return False
     path = _split_path(condition.field)
@@ -308,7 +312,7 @@ def _equals(stored: Value, wanted: Value) -> bool:
 
 
 def _contains(stored: Value, wanted: Value) -> bool:
-    """Return the `=` of a dotted path, by which a list equals any list that has its items."""
+    """Decide `=` on a dotted path. A stored list matches if it has each of the wanted items."""
     if not (is_array(stored) and is_array(wanted)):
         return _equals(stored, wanted)
     return all(any(_contains(item, part) for item in stored) for part in wanted)
