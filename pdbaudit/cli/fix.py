@@ -78,7 +78,7 @@ def fix(
     if inputs.manifests is None:
         raise UsageError("fix needs --manifests, the code that the patch is for.")
     if compiler.are_given and not verify:
-        raise UsageError("--as, --ruby, --enc, --setting and --jobs are for --verify. Add it.")
+        raise UsageError("The options of the compiler, such as --as, are for --verify. Add it.")
     destination = options.chosen_output("patch", output).path
     setup = compiler.setup() if verify else None
     with inputs.source() as source:

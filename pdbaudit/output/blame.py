@@ -73,7 +73,7 @@ class BlamedFile:
     path: str
     parts: list[FilePart]
     not_joined: str  # why the real file is not simply these parts joined; empty if it is
-    removed: bool = False  # it is empty, and has create_empty_file => false
+    why_removed: str = ""  # why the agent removes the file; empty if it writes it
     is_whole: bool = True  # False: the parts are only some entries of the file
     info: str = ""
 
@@ -88,8 +88,8 @@ class BlamedFile:
     @property
     def why_inexact(self) -> str:
         """Return why `text` is not what the agent writes, or an empty string if it is."""
-        if self.removed:
-            return "it is empty and has create_empty_file => false, so the agent removes it"
+        if self.why_removed:
+            return f"{self.why_removed}, so the agent removes it"
         reasons = [self.not_joined] if self.not_joined else []
         if unknown := [f"'{part.fragment}'" for part in self.parts if part.text is None]:
             reasons.append(f"the text of {some(unknown)} is not in PuppetDB")
@@ -200,8 +200,10 @@ def _blame_concat(fleet: Fleet, node: Node, concat: ConcatFile, pieces: list[Pie
             parts = _merge_parts(concat, parts)
         except MergeError as error:
             not_joined = f"the fragments are to be merged as {concat.format}, but {error}"
-    removed = concat.is_removed_with(piece.fragment for piece in pieces)
-    return BlamedFile(node.name, concat.path, parts, not_joined, removed)
+    why_removed = ""
+    if concat.is_removed_with(piece.fragment for piece in pieces):
+        why_removed = "it is empty and has create_empty_file => false"
+    return BlamedFile(node.name, concat.path, parts, not_joined, why_removed)
 
 
 def _fragment_part(
@@ -291,10 +293,12 @@ def _blame_entries(fleet: Fleet, node: Node, path: str, entries: list[_Applied])
     parts = [_entry_part(node, entry) for entry in entries]
     is_whole = [entry.resource.type for entry in entries] == ["File"]
     not_joined = "" if is_whole else _ONLY_ENTRIES
-    info = ""
+    why_removed = info = ""
+    if is_whole and entries[0].resource.parameters.get("ensure") == "absent":
+        why_removed = "it has ensure => absent"
     if types := _unpurged_types(fleet, node, entries):
         info = f"nothing here purges {some(types)} entries, so one stays when its export is gone"
-    return BlamedFile(node.name, path, parts, not_joined, is_whole=is_whole, info=info)
+    return BlamedFile(node.name, path, parts, not_joined, why_removed, is_whole, info)
 
 
 def _entry_part(node: Node, entry: _Applied) -> FilePart:

@@ -239,8 +239,9 @@ def _join_environments(entries: Sequence[ListedCollector]) -> list[list[ListedCo
     seen = Counter[object]()
     for entry in entries:
         cells = entry.cells
-        code = entry.file, cells["collector"], cells["container"], *cells["conditions"]
-        # One file may have the same code twice.
+        details = tuple(cells["conditions"]), tuple(cells["overrides"])
+        code = entry.file, cells["collector"], cells["container"], details
+        # If a file has the same code twice, the second joins the second of other environments.
         seen[code, cells["environment"]] += 1
         groups.setdefault((code, seen[code, cells["environment"]]), []).append(entry)
     return list(groups.values())

@@ -30,7 +30,7 @@ from pdbaudit.fixes.own_code import OwnCode
 from pdbaudit.fleet.catalogs import certnames
 from pdbaudit.fleet.columns import Column
 from pdbaudit.fleet.flows import Copy, Flow, Flows
-from pdbaudit.output.findings import describe_not_checked
+from pdbaudit.output.findings import BLIND_SPOTS, describe_not_checked
 from pdbaudit.output.flows import origin_cells, short_names
 from pdbaudit.output.frames import count_by, frame_of
 from pdbaudit.output.terminal import Terminal, join_blocks
@@ -376,6 +376,8 @@ def _json_members(text: DifferenceText) -> Cells:
         "change": difference.description,
         "totals": text.totals,
         "findings": [_shift_object(shift) for shift in difference.shifts],
+        "blind_spots": difference.blind_spots,
+        "unchecked": describe_not_checked(difference.unchecked),
         "notices": difference.caveats,
     }
     if difference.is_observed:
@@ -526,6 +528,9 @@ def _format_file_diffs(terminal: Terminal, text: DifferenceText) -> str:
 
 
 def format_difference_remarks(terminal: Terminal, text: DifferenceText) -> str:
-    """Return the lists of passing failures, of nodes that were not checked, and of notices."""
-    lists = _format_lists(terminal, text, PAUSES, NOT_CHECKED)
-    return join_blocks(lists, terminal.bullets("Notices", text.difference.caveats))
+    """Return the lists of temporary failures, of what was not checked, and of notices."""
+    return join_blocks(
+        _format_lists(terminal, text, PAUSES, NOT_CHECKED),
+        terminal.bullets(BLIND_SPOTS, text.difference.blind_spots),
+        terminal.bullets("Notices", text.difference.caveats),
+    )

@@ -44,6 +44,8 @@ _SUMMARY_COLUMNS = (
 _JSON_ROW_KEYS = (*(column for column in FLOW_COLUMNS if column != "provenance"), "severity")
 _NAMES_IN_A_CELL = 100  # a spreadsheet limits the length of a cell
 
+# The heading of the gaps that would have made the exit code 3, had there been no finding.
+BLIND_SPOTS = "INCOMPLETE: could not see"
 FINDINGS_SHOWN = 25  # in full
 _INFO_SHOWN = 5  # if there are more, they are only listed
 _LISTED_PER_CHECK = 10
@@ -126,6 +128,7 @@ def audit_document(audit: Audit, show_values: bool, **more_keys: Any) -> Cells:
         "audited": audit.totals,
         "counts": audit.severities | {"accepted": len(audit.accepted)},
         "not_checked": [_not_checked_object(skipped) for skipped in audit.unchecked],
+        "blind_spots": audit.blind_spots,
         "notices": audit.notices,
         **more_keys,
         "findings": (_finding_object(audit, finding, show_values) for finding in audit.findings),
@@ -325,11 +328,12 @@ def _format_rows(terminal: Terminal, finding: Finding, names: Mapping[Node, str]
 
 
 def format_audit_remarks(terminal: Terminal, audit: Audit) -> str:
-    """Return the lists of what was not checked and of notices. It is empty if both are."""
+    """Return the lists of blind spots, of smaller gaps and of notices, or "" if all are empty."""
+    blind_spots = terminal.bullets(BLIND_SPOTS, audit.blind_spots)
     heading = "Not checked: what could have been missed"
     not_checked = terminal.bullets(heading, describe_not_checked(audit.unchecked))
     notices = terminal.bullets("Notices", audit.notices)
-    return "\n".join(text for text in (not_checked, notices) if text)
+    return "\n".join(text for text in (blind_spots, not_checked, notices) if text)
 
 
 def describe_not_checked(not_checked: Sequence[NotChecked]) -> list[str]:

@@ -79,6 +79,7 @@ def write_difference(stream: TextIO, text: DifferenceText) -> None:
     comment.add_bullets(bullets)
     comment.add_sentences(NOT_CHECKED, text.all_not_checked)
     comment.add_sentences(STOPS, lists[STOPS])
+    comment.add_sentences(LOSSES, lists[LOSSES])
     comment.add_sentences(PAUSES, lists[PAUSES])
     worse = differences.worse_findings(difference)
     _add_findings(comment, difference.after, worse, show_info=True, show_values=text.show_values)

@@ -51,6 +51,7 @@ def audit_line(audit: Audit, fail_on: str) -> str:
         "notices": len(audit.notices),
         **audit.totals,
     }
-    text = " ".join([summarize_audit(audit), *messages])
+    blind_spots = [f"Could not see: {reason}." for reason in audit.blind_spots]
+    text = " ".join([summarize_audit(audit), *blind_spots, *messages])
     data = " ".join(f"{label}={number};;;0" for label, number in numbers.items())
     return f"{status_line(status_of(audit, fail_on), text)} | {data}"

@@ -188,3 +188,11 @@ def test_blame_shows_the_order_of_fragments(fleet):
         *["20-pool"] * 2,
     ]
     assert "20-pool" in fleet.run("blame", "n1", "/etc/app.conf").stdout
+
+
+@pytest.mark.parametrize(("ensure", "is_removed"), [("absent", True), ("file", False)])
+def test_the_plain_text_of_an_absent_file_is_not_passed_off_as_written(fleet, ensure, is_removed):
+    export = fleet.host("a").export("File", "/etc/a", content="x\n", ensure=ensure)
+    fleet.host("b").collect([export])
+    result = fleet.run("blame", "b", "/etc/a", "--plain")
+    assert ("so the agent removes it" in result.stderr) == is_removed

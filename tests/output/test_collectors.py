@@ -152,3 +152,10 @@ def test_a_query_that_only_the_compiler_saw_is_listed_at_its_place(fleet):
     assert (row["flows"], row["wrappers"]) == (2, ["lookups/functions/peers.pp:3"])
     table = site.run("collectors", "--via=query", "--type=Node", "--compile").stdout
     assert "through       lookups/functions/peers.pp:3" in table
+
+
+def test_the_table_keeps_apart_environments_whose_overrides_differ(fleet):
+    for environment, overrides in ("production", ""), ("staging", "{ target => '/tmp/hosts' }"):
+        fleet.host(environment, environment).include("hosts")
+        fleet.manifest("hosts", f"class hosts {{ Host <<| |>> {overrides} }}", environment)
+    assert "overrides target" in " ".join(fleet.run("collectors").stdout.split())

@@ -54,3 +54,11 @@ def test_what_was_not_checked_is_told_as_the_fault_that_could_have_been_missed(f
     text = " ".join(fleet.run("audit").stdout.split())
     assert "Could have missed faults on 1 node (new): PuppetDB holds no catalog for them." in text
     assert "whether a virtual collector applies a node's own export on that node" in text
+
+
+@pytest.mark.parametrize("output", ["table", "csv", "json", "nagios"])
+def test_a_finding_does_not_hide_that_another_check_could_judge_nothing(fleet, output):
+    fleet.sharing(["[B]\nloc = north\n", "[B]\nloc = south\n"], path="/etc/app.ini")
+    result = fleet.run("leaks", "--check", "host-local,cross-boundary", "--format", output)
+    assert result.exit_code in (1, 2)
+    assert "cross-boundary could judge nothing" in result.output

@@ -20,7 +20,7 @@ from pdbaudit.checks.policy import Policy
 from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import read_manifests
-from pdbaudit.output import markdown, sarif
+from pdbaudit.output import differences, markdown, sarif
 from pdbaudit.output.differences import DifferenceText
 from pdbaudit.output.markdown import Comment
 from pdbaudit.sources.files import SavedFile
@@ -251,3 +251,29 @@ def test_a_bad_extra_output_is_refused_before_any_input_is_read(
     monkeypatch.chdir(tmp_path)
     result = pdbaudit("diff", "old", "old", *options.split())
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("output_format", ["table", "json"])
+@pytest.mark.parametrize("is_serious", [True, False])
+def test_a_failing_preview_still_says_what_it_could_not_see(unchanged, output_format, is_serious):
+    gap = NotChecked("x", "a template is unreadable", forbids_exit_0=is_serious)
+    stop = Stop(unchanged.after.nodes[0], None, "a title is taken")
+    preview = replace(unchanged, work=Work(1, 1, {}), stops=[stop], not_checked=[gap])
+    stream = StringIO()
+    differences.write_difference(stream, DifferenceText(preview, False), output_format)
+    assert gap.reason in stream.getvalue()
+
+
+def test_a_comment_names_every_node_that_is_left_with_nothing(fleet, tmp_path):
+    sender = fleet.host("sender")
+    for number in range(12):
+        export = sender.export("Host", f"h{number}", f"out{number}")
+        fleet.host(f"receiver{number}").collect([export], inside=f"in{number}")
+    old = fleet.archive().rename(tmp_path / "old.tgz")
+    fleet.hosts.clear()
+    fleet.host("sender")
+    for number in range(12):
+        fleet.host(f"receiver{number}").include(f"in{number}")
+    comment = fleet.run("diff", old, "--format", "markdown").stdout
+    assert "12 nodes left with nothing" in comment
+    assert "<summary>Left with nothing (12)</summary>" in comment

@@ -46,7 +46,7 @@ class _UnavailableError(Exception):
 
 
 class _ServerError(Exception):
-    """This server answered with a failure that asking again would repeat, but another may not."""
+    """This server failed in a way that a retry would repeat, but another server may answer."""
 
 
 class _TlsAdapter(HTTPAdapter):
@@ -240,7 +240,7 @@ class PuppetDB:
             return self._deadline.call(send)
         except (OSError, ValueError) as error:
             if message := diagnosis.tls_failure(error, endpoint, self._settings):
-                raise CannotAuditError(message) from None
+                raise _ServerError(message) from None
             why = diagnosis.connection_failure(error, endpoint, self._settings)
             if proxy:
                 why += " A proxy variable is in force: to go direct, add the host to no_proxy."

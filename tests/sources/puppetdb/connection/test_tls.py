@@ -159,3 +159,9 @@ def test_a_user_who_cannot_read_the_key_is_told_what_to_do(machine, monkeypatch)
     assert result.exit_code == 3
     assert "Permission denied. Run pdbaudit as a user who can read it" in result.stderr
     assert "puppetserver ca generate" in result.stderr
+
+
+def test_a_server_with_an_expired_certificate_is_passed_over(machine):
+    with tls_server(CA.issue_cert("127.0.0.1", **EXPIRED)) as first, tls_server() as second:
+        assert fetch(f"{first.url},{second.url}", **files(machine)) == [{}]
+    assert first.seen == []
