@@ -180,7 +180,8 @@ def report(
     with locked_folder(directory) as folder:
         before = read_state(folder.state_file)
         started = time.monotonic()
-        # Where nothing is collected any more, a server would not say who still runs the class.
+        # A server is asked who runs a class only if that class collects something today. To tell
+        # a lost export from a removed class, also ask about those that collected last time.
         collecting = code_that_collected(before.sharing, selection)
         with inputs.source() as source:
             audit = run_audit(
@@ -202,7 +203,7 @@ def report(
         dated_stem = next_stem(folder.history, result.now) if keep else ""
         folder.stage_report(result, seconds, show_values, by, dated_stem)
 
-        # The news is printed before the state is saved, so a crash repeats a mail, and loses none.
+        # Printing comes before the state is saved, so a crash repeats cron's mail and loses none.
         info = info or len(audit.checks) == 1
         mail = Mail(Terminal(sys.stdout), result, everything, info, show_values, fail_on == "loss")
         sys.stdout.write(mail.text(directory.absolute() / "latest.html"))

@@ -44,7 +44,7 @@ _FORMATS = ("table", "csv", "json", "markdown", "sarif")
 class DifferenceOptions:
     """The options that say how a difference is shown, and when it is a failure."""
 
-    outputs: Sequence[Output]  # that of --format and --output, and then those of --also
+    outputs: Sequence[Output]  # the first is --format with --output; the others are --also
     fail_on: str
     diff: bool
     show_values: bool
@@ -58,7 +58,7 @@ class DifferenceOptions:
         for path in filter(None, (output.path for output in self.outputs[1:])):
             if path.is_dir():
                 raise UsageError(f"--also cannot write {path}: it is a folder.")
-            # A file is written beside its place and then renamed, but a device is written itself.
+            # A file is first written under another name, so its folder must be writable.
             is_device = path.exists() and not path.is_file()
             folder = Path(os.path.realpath(path)).parent
             if not (is_device or (folder.is_dir() and os.access(folder, os.W_OK))):
@@ -76,7 +76,7 @@ def _choose_showing(
                 f"--also takes FORMAT=FILE, and not '{value}'. The formats are "
                 f"{', '.join(_FORMATS)}."
             )
-        # The shell leaves a ~ as it is after `sarif=`, unless it is bash.
+        # Of the shells, only bash expands the ~ in `--also sarif=~/out`.
         extra = options.chosen_output(name.lower(), Path(os.path.expanduser(file)))  # noqa: PTH111
         outputs.append(extra)
         if len({os.path.realpath(each.path or "/dev/stdout") for each in outputs}) < len(outputs):
@@ -104,10 +104,14 @@ def _show_and_exit(
     hunks: Sequence["Hunk"] = (),
     code_folder: Path = Path(),
 ) -> None:
-    """Write each output. SARIF alone uses the `hunks`, and the code's folder in its repository."""
-    from pdbaudit.output import differences, markdown, sarif
+    """Write each output, and exit.
 
-    text = differences.DifferenceText(difference, showing.show_values)
+    Only SARIF uses `hunks` (the edited lines) and `code_folder` (its path in the repository).
+    """
+    from pdbaudit.output import differences, markdown, sarif
+    from pdbaudit.output.difference_text import DifferenceText
+
+    text = DifferenceText(difference, showing.show_values)
     # Standard output comes last, since a pipe that closes early ends the command.
     for output in sorted(showing.outputs, key=lambda output: output.path is None):
         with output.open() as stream:

@@ -121,7 +121,10 @@ class Inputs:
 
 
 def report_uncompiled(fleet: "Fleet", receivers: tuple[str, ...] = ()) -> list[NotChecked]:
-    """Warn of the nodes that --compile left out. If that is every receiver, forbid exit code 0."""
+    """Warn of the nodes that --compile left out.
+
+    Return nothing if some receiver compiled, and else the items that forbid exit code 0.
+    """
     from pdbaudit.fleet.not_checked import find_uncompiled
 
     items = list(find_uncompiled(fleet.catalogs.recordings, fleet.catalogs.recordings))
@@ -221,7 +224,8 @@ class CompilerOptions:
             yield Compilers(setup, self.jobs or os.cpu_count() or 1, progress.show_share)
 
 
-# On a command, put this below the options of `inputs`, or `Inputs` takes its `compiler`.
+# For a command to get `compiler` as an argument, this must stand below its `input_options`.
+# Above them, `compiler` would be passed on to `Inputs`, which has a field of that name.
 compiler_options = option_group(
     "compiler",
     CompilerOptions,

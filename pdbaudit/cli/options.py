@@ -34,7 +34,8 @@ Decorator = Callable[[Command], Command]
 def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
     """Return a decorator that adds the options to a command.
 
-    The values that `build` has parameters for go to it. The command gets its result as `name`.
+    `build` is called with those of the command's arguments that it has parameters for. In their
+    place the command gets one argument, `name`, which is what `build` returned.
     """
     parameters = inspect.signature(build).parameters
 
@@ -221,7 +222,7 @@ def note_named_inputs(output: str) -> None:
     ctx = click.get_current_context()
     for parameter in ctx.command.params:
         value = ctx.params.get(parameter.name or "")
-        # A query's argument may be the path of a file.
+        # `text` is the argument of `pdbaudit query`, which may be the path of a .pql file.
         takes_a_path = isinstance(parameter.type, click.Path) or parameter.name == "text"
         if takes_a_path and parameter.name != output and isinstance(value, str | Path):
             note_read(value)

@@ -22,7 +22,7 @@ def run() -> None:
     # A fleet is many objects that live to the end, so collecting garbage mostly wastes time.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    # A thread that has PuppetDB's answer should not wait 5 ms for each of its turns.
+    # By default a thread that reads PuppetDB's answer would wait 5 ms for the GIL after each read.
     sys.setswitchinterval(0.0005)
     for number in _ENDING_SIGNALS:
         # Under nohup, a hangup stays ignored.

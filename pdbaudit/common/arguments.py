@@ -14,12 +14,12 @@ from pdbaudit.common.errors import UsageError
 
 T = TypeVar("T")
 
-# A number with no unit means days.
+# Any start of these will do, as in `12h`. A number with no unit gets the first.
 _UNITS = ("days", "hours", "minutes", "seconds", "weeks")
 
 
 def wrong(name: str, wanted: str, value: object) -> UsageError:
-    """Return the error for a value of the wrong type, which leaves the value out."""
+    """Return the error for a value of the wrong type. The value may be secret, so is left out."""
     given = "None" if value is None else f"a value of type {type(value).__name__}"
     return UsageError(f"{name} takes {wanted}, not {given}.")
 

@@ -15,7 +15,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]
 _USER_AFTER_SCHEME = r":/+[^\s:/\[]{0,200}"
 _USER_ALONE = r"""(?<![^\s'"=,(])[\w.%@-]{1,200}(?!:[:/])"""
 _LOGIN = re.compile(rf"((?:{_USER_AFTER_SCHEME}|{_USER_ALONE}):)(?:(?!://)\S){{1,1000}}(?=@)")
-# What follows a port, a line number or a colon and a space is the rest of a sentence.
+# A password may even hold spaces. But after `host:8081`, `init.pp:4` or `error: ` comes prose.
 _WITH_SPACES = r"(?!\s|\d+\b)(?:(?!://).){1,200}"
 _LOGINS_WITH_SPACES = (
     re.compile(rf"({_USER_AFTER_SCHEME}:){_WITH_SPACES}(?=(?<!@)@[\w\[])"),

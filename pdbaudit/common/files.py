@@ -18,7 +18,7 @@ from pdbaudit.common.errors import UsageError
 _Identity = tuple[int, int]  # a file's device and inode
 _READ: ContextVar[set[_Identity] | None] = ContextVar("files_read", default=None)
 _CODE_FOLDERS: ContextVar[set[Path] | None] = ContextVar("code_folders", default=None)
-# What Puppet, Hiera or r10k may read, by its path from a folder of code.
+# This matches the files that Puppet, Hiera or r10k may read, by their path within a code folder.
 _CODE_OR_DATA = re.compile(
     r"""\.(?:pp|epp|erb|rb|e?yaml|yml|conf)$
     | /(?:Puppetfile|metadata\.json)$
@@ -30,7 +30,7 @@ _CODE_OR_DATA = re.compile(
 
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
-    """Note the files that are read, for the length of one command."""
+    """For the length of one command, note the files that it reads, so that it overwrites none."""
     read, folders = _READ.set(set()), _CODE_FOLDERS.set(set())
     try:
         yield
@@ -75,7 +75,7 @@ def refuse_to_replace_code(path: Path) -> None:
 
 
 def _identity(path: Path | str) -> _Identity | None:
-    """Return None for all but a regular file: /dev/null may well be both read and written."""
+    """Return a regular file's device and inode, or None: /dev/null may be both read and written."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):

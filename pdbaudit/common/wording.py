@@ -88,6 +88,7 @@ def is_typo(name: str, close: str, cutoff: float) -> bool:
     """Return whether `name` is a mistyping of `close`.
 
     Only the words that differ are compared, so Nagios_host is no typo of Nagios_hostgroup.
+    A forgotten namespace counts as a typo: `fragment` for `concat::fragment`.
     """
     if close.endswith(f"::{name}"):
         return True

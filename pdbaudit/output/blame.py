@@ -75,7 +75,7 @@ class BlamedFile:
     not_joined: str  # why the real file is not simply these parts joined; empty if it is
     why_removed: str = ""  # why the agent removes the file; empty if it writes it
     is_whole: bool = True  # False: the parts are only some entries of the file
-    info: str = ""
+    info: str = ""  # a remark on the whole file, such as that nothing purges its entries
 
     @property
     def text(self) -> str:
@@ -149,7 +149,7 @@ def _suggest_path(name: str, paths: list[str]) -> str:
 
 
 class _Applied(NamedTuple):
-    """A resource that the node applies, and the export that it came as or in, if that is known."""
+    """A resource that the node applies. `export` is its export, or the exported define above it."""
 
     resource: Resource
     export: Export | None
@@ -193,6 +193,7 @@ def _blame_concat(fleet: Fleet, node: Node, concat: ConcatFile, pieces: list[Pie
         at = collected_at[piece.export] if piece.export and piece.foreign else UNKNOWN_COLLECTOR
         parts.append(_fragment_part(fleet, node, concat, piece, at))
     not_joined = ""
+    # `numeric_key[0][0]` is 0 for an order that is a number, and 1 for a word.
     if concat.numeric and len({piece.fragment.numeric_key[0][0] for piece in pieces}) > 1:
         not_joined = "the agent fails on a numeric order that mixes numbers and words"
     elif concat.format != "plain":

@@ -48,9 +48,9 @@ class Use:
     exports: set[Export] = field(default_factory=set)  # what it takes from other nodes
     own: set[Export] = field(default_factory=set)  # what it takes from the node where it runs
     flows: int = 0
-    uncounted: set[str] = field(default_factory=set)  # what else it returns, in words
+    uncounted: set[str] = field(default_factory=set)  # what else a query returns, such as "a count"
     unknown: set[str] = field(default_factory=set)  # what could not be worked out on some node
-    resolved: Counter[str] = field(default_factory=Counter)  # its queries, with nodes' values
+    resolved: Counter[str] = field(default_factory=Counter)  # its text, with variables filled in
     wrappers: set[str] = field(default_factory=set)  # the functions and templates it goes through
 
     def add_flows(self, flows: Flows) -> None:
@@ -149,7 +149,10 @@ def _use_of_collector(fleet: Fleet, collector: Collector) -> Use:
 def _list_queries(
     manifests: Manifests, fleet: Fleet | None
 ) -> Iterator[tuple[ListedCollector, set[str]]]:
-    """Yield each call in the manifests, and then each other place that was recorded, with types."""
+    """Yield each query with the resource types that it names or returns.
+
+    The calls in the manifests come first, and then those that only --compile saw.
+    """
     runs_at = grouped(fleet.queries.runs if fleet else (), lambda r: r.collected_at.collector_at)
     for call in manifests.query_calls:
         runs = runs_at.get(call.at, [])

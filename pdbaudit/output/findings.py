@@ -46,8 +46,8 @@ _NAMES_IN_A_CELL = 100  # a spreadsheet limits the length of a cell
 
 # The heading of the gaps that would have made the exit code 3, had there been no finding.
 BLIND_SPOTS = "INCOMPLETE: could not see"
-FINDINGS_SHOWN = 25  # in full
-_INFO_SHOWN = 5  # if there are more, they are only listed
+FINDINGS_SHOWN = 25  # with evidence and fix; the rest get one line each
+_INFO_SHOWN = 5  # with more info findings than this, each gets only one line
 _LISTED_PER_CHECK = 10
 _ROWS_SHOWN = 5
 _PLACES_SHOWN = 5
@@ -89,7 +89,10 @@ def advice_cells(finding: Finding, show_values: bool) -> dict[str, str]:
 def finding_rows(
     audit: Audit, show_values: bool, repeat_advice: bool = False
 ) -> Iterator[RowGroup]:
-    """Yield every finding's rows. The first has the evidence and the fix, or all if asked."""
+    """Yield every finding's rows.
+
+    Only a finding's first row has its evidence and its fix, unless `repeat_advice` is set.
+    """
     for finding in audit.findings:
         advice = advice_cells(finding, show_values)
         for occurrence in finding.occurrences:
@@ -182,8 +185,8 @@ def shown_findings(audit: Audit, show_info: bool) -> list[Finding]:
     return [finding for finding in audit.findings if show_info or finding.severity != "info"]
 
 
-def ids_before_the_cut(findings: Sequence[Finding], limit: int) -> set[str]:
-    """Return the ids of the first finding of every check, and of the first others up to `limit`."""
+def ids_to_show_first(findings: Sequence[Finding], limit: int) -> set[str]:
+    """Return the ids to show in a short list: each check's first, then others up to `limit`."""
     ids = {same[0].id for same in grouped(findings, lambda finding: finding.check).values()}
     for finding in findings:
         if len(ids) < limit:
@@ -196,7 +199,7 @@ def _write_table(stream: TextIO, audit: Audit, show_info: bool, show_values: boo
     names = short_names(audit.fleet.nodes)
     is_one_check = len(audit.checks) == 1
     info_in_full = show_info and (is_one_check or audit.severities["info"] <= _INFO_SHOWN)
-    in_full = ids_before_the_cut(shown_findings(audit, info_in_full), FINDINGS_SHOWN)
+    in_full = ids_to_show_first(shown_findings(audit, info_in_full), FINDINGS_SHOWN)
     blocks, rest = [], []
     for finding in shown_findings(audit, show_info):
         if finding.id in in_full:
@@ -252,7 +255,7 @@ def format_finding(
 
 def _format_places(terminal: Terminal, finding: Finding) -> list[str]:
     """Return the "exported at", "collected at" and "collected in" entries of a finding."""
-    # A collector that is at fault is shown without its code, where an override may be a secret.
+    # A collector is blamed for adding a secret, so only its place is shown, and not its code.
     at_fault = []
     for occurrence in finding.occurrences:
         at_fault += [str(at.location) for at in occurrence.blamed_collectors if at.location]

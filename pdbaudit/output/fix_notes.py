@@ -23,7 +23,7 @@ def describe_left_out(choice: Choice) -> Iterator[str]:
 
 
 def describe_patch(choice: Choice, step: int, base: Path, file: Path | None) -> Iterator[str]:
-    """Yield what each fix does and what to beware of, and how to apply the patch in `base`."""
+    """Yield what each fix does, what to beware of, and how to apply the patch in folder `base`."""
     for finding, fix in choice.fix_of.items():
         places = some(dict.fromkeys(str(place) for place in fix.edited))
         yield f"{_name_finding(finding)}: the fix {_KINDS[fix.kind]} ({places})."

@@ -1,6 +1,7 @@
 """Flows and exports as rows, and as the tables that `pdbaudit flows` and `exports` print.
 
 A flow's *origin* is its export or, where no one export can be found, the collected copy itself.
+A *family* is the exports of one type, for one target, from one declaration.
 The rows of a finding are flows too, so findings use the cells and the samples that are made here.
 """
 

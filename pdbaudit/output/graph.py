@@ -53,6 +53,7 @@ class Edge:
 
     @property
     def way(self) -> tuple[str, str, str, str]:
+        """The fields that two edges must share to be joined."""
         return self.source, self.target, self.type, self.via
 
 
@@ -160,7 +161,10 @@ def _flow_frame(flows: Flows, by: str, **more_columns: Column[Any]) -> "pd.DataF
 
 
 def _sending_class(export: Export, asked_for: tuple[str, ...]) -> str:
-    """Return the class that sends an export, or that for which a query returns a node."""
+    """Return the class that sends an export.
+
+    A query's row about a node has no such class. It gets the first class that the query asks for.
+    """
     if isinstance(export, NodeRow):
         return asked_for[0] if asked_for else "(any class)"
     # The outermost class counts, since a module's define exports for whoever calls it.
@@ -183,7 +187,7 @@ def write_graph(stream: TextIO, graph: Graph, output_format: str) -> None:
 
 
 class _Arrow(NamedTuple):
-    """An _Arrow is drawn for all the edges that go the same way, whatever their types."""
+    """An _Arrow stands for the edges that agree in these fields, whatever their types."""
 
     source: str  # the id of a box
     target: str
@@ -192,7 +196,7 @@ class _Arrow(NamedTuple):
 
 
 def _boxes_and_arrows(graph: Graph) -> tuple[dict[str, list[str]], dict[_Arrow, list[str]]]:
-    """Return the lines of the label of each group's box, by its id, and of each arrow."""
+    """Return the label of each box, by the box's id, and of each arrow. A label is some lines."""
     ids = {name: f"n{number}" for number, name in enumerate(graph.groups)}
     boxes = {ids[name]: [name, count(nodes, "node")] for name, nodes in graph.groups.items()}
     arrows: dict[_Arrow, list[str]] = {}

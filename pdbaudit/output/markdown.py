@@ -19,13 +19,23 @@ from pdbaudit.checks.findings import Finding
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.wording import count
 from pdbaudit.fleet.fleet import Fleet
-from pdbaudit.output import differences
-from pdbaudit.output.differences import LOSSES, NOT_CHECKED, PAUSES, SENDERS, STOPS, DifferenceText
+from pdbaudit.output.difference_text import (
+    LOSSES,
+    NOT_CHECKED,
+    PARAMETERS,
+    PAUSES,
+    RESOURCES,
+    SENDERS,
+    STOPS,
+    DifferenceText,
+    format_shift,
+    worse_findings,
+)
 from pdbaudit.output.findings import (
     count_errors_and_warnings,
     describe_not_checked,
     format_finding,
-    ids_before_the_cut,
+    ids_to_show_first,
     shown_findings,
     summarize_audit,
 )
@@ -49,8 +59,8 @@ def write_audit(stream: TextIO, audit: Audit, show_info: bool, show_values: bool
     problems, is_incomplete = count_errors_and_warnings(audit), bool(audit.blind_spots)
     headline = _headline(problems, "no errors or warnings", is_incomplete, bool(audit.unchecked))
     findings = shown_findings(audit, show_info)
-    # The bullets and the folded section are both cut at the end, so every check goes early.
-    first = ids_before_the_cut(findings, _BULLETS_SHOWN)
+    # Long lists lose their end, so one finding of every check is moved to the front.
+    first = ids_to_show_first(findings, _BULLETS_SHOWN)
     findings.sort(key=lambda finding: finding.id not in first)
     bullets = [("Could not see:", reason) for reason in audit.blind_spots]
     bullets += [(f"{finding.severity}, {finding.check}:", finding.message) for finding in findings]
@@ -81,14 +91,14 @@ def write_difference(stream: TextIO, text: DifferenceText) -> None:
     comment.add_sentences(STOPS, lists[STOPS])
     comment.add_sentences(LOSSES, lists[LOSSES])
     comment.add_sentences(PAUSES, lists[PAUSES])
-    worse = differences.worse_findings(difference)
+    worse = worse_findings(difference)
     _add_findings(comment, difference.after, worse, show_info=True, show_values=text.show_values)
     comment.add_sentences(SENDERS, lists[SENDERS])
     comment.add_section("Nodes whose flows change", text.moved_nodes, partial(_format_node, text))
-    comment.add_sentences(differences.PARAMETERS, lists[differences.PARAMETERS])
-    comment.add_section(differences.RESOURCES, text.resources, text.format_resource, "diff")
+    comment.add_sentences(PARAMETERS, lists[PARAMETERS])
+    comment.add_section(RESOURCES, text.resources, text.format_resource, "diff")
     better = [shift for shift in difference.shifts if not shift.is_worse]
-    comment.add_section("Findings that end or shrink", better, differences.format_shift)
+    comment.add_section("Findings that end or shrink", better, format_shift)
     comment.add_sentences("Notices", difference.caveats)
     comment.add_section("Concat files", difference.diffs or [], text.format_file_diff, "diff")
     stream.write(comment.text())

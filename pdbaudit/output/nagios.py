@@ -6,7 +6,7 @@ from pdbaudit.audit.result import Audit
 from pdbaudit.common.escaping import printable
 from pdbaudit.common.masking import mask
 from pdbaudit.fleet.not_checked import exit_code
-from pdbaudit.output.findings import ids_before_the_cut, shown_findings, summarize_audit
+from pdbaudit.output.findings import ids_to_show_first, shown_findings, summarize_audit
 
 # NRPE 2 carries 1,024 bytes, and the performance data comes last.
 _LONGEST_TEXT = 800
@@ -40,7 +40,7 @@ def status_line(status: Status, text: str) -> str:
 def audit_line(audit: Audit, fail_on: str) -> str:
     """Return the status, the summary and the first few findings, and then performance data."""
     findings = shown_findings(audit, show_info=False)
-    first = ids_before_the_cut(findings, 3)
+    first = ids_to_show_first(findings, 3)
     messages = [f"{found.check}: {found.message}." for found in findings if found.id in first]
     numbers = {
         "errors": audit.severities["error"],

@@ -28,8 +28,15 @@ from pdbaudit.fleet.exports import Export
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Copy
 from pdbaudit.fleet.locations import Location
-from pdbaudit.output import differences
-from pdbaudit.output.differences import LOSSES, PAUSES, SENDERS, STOPS, DifferenceText
+from pdbaudit.output.difference_text import (
+    LOSSES,
+    PAUSES,
+    SENDERS,
+    STOPS,
+    DifferenceText,
+    group_stops,
+    worse_findings,
+)
 from pdbaudit.output.findings import describe_not_checked, shown_findings
 from pdbaudit.output.manual import manual
 from pdbaudit.puppet.resources import hide_regex_node_titles
@@ -74,18 +81,18 @@ def write_difference(
     difference, lists = described.difference, described.lists
     manuals = {check: manual(check) for check in CHECKS} | _MANUALS_OF_CHANGES
     log = _SarifLog(difference.after, manuals, hunks, code_folder)
-    for stops, text in zip(differences.group_stops(difference.stops), lists[STOPS], strict=True):
+    for stops, text in zip(group_stops(difference.stops), lists[STOPS], strict=True):
         places = _places_in_error(difference.after, stops[0].reason, stops[0].node.environment)
         places += [stop.export.location for stop in stops if stop.export]
         # The error itself would make a poor fingerprint: it has line numbers, and may have values.
         fingerprint = _digest(*sorted({place.file for place in places}))
         log.add_result(_STOP, "error" if stops[0].certain else "warning", text, places, fingerprint)
-    for finding in differences.worse_findings(difference):
+    for finding in worse_findings(difference):
         log.add_finding(finding, described.show_values)
     _add_lost_flows(log, difference)
     for loss, text in zip(difference.left_with_nothing, lists[LOSSES], strict=True):
         places = [loss.location] if loss.location else []
-        # The line is one of the old code, which only a simulation leaves as it is.
+        # A loss has a line number of the old code. Only in a simulation is that still the code.
         if difference.is_observed:
             places = [replace(place, line=None) for place in places]
         log.add_result(_LOSS, "warning", text, places, _digest(loss.reason))
@@ -185,7 +192,7 @@ class _SarifLog:
             "relatedLocations": [
                 {"id": number, **_location_object(place)} for number, place in enumerate(related, 1)
             ],
-            # GitHub reads only the first.
+            # GitHub reads only primaryLocationLineHash.
             "partialFingerprints": {
                 "primaryLocationLineHash": unique_fingerprint,
                 "pdbaudit/v1": unique_fingerprint,
@@ -204,7 +211,8 @@ class _SarifLog:
             if lines and (wanted := place.line):
                 return Location(place.file, min((abs(line - wanted), line) for line in lines)[1])
 
-        # The cause is in another file, as a rule of Hiera data, whose keys are named after classes.
+        # No edit is in these files, so the cause is most often in Hiera data. Its keys are named
+        # after classes, so take the edit that shares the most words with the result.
         files = {place.file for place in places}
         words = _words(" ".join([text, *files]))
 
@@ -222,7 +230,7 @@ class _SarifLog:
     def write(self, stream: TextIO) -> None:
         rules = [_rule_object(name, text) for name, text in self._manuals.items()]
         driver = {"name": "pdbaudit", "version": version("pdbaudit"), "rules": rules}
-        # GitHub may fail a whole upload that says false, so only notifications tell of gaps.
+        # GitHub may refuse an upload whose execution failed, so only notifications tell of gaps.
         invocation = {
             "executionSuccessful": True,
             "toolExecutionNotifications": self._notifications,

@@ -25,7 +25,7 @@ from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flows
 
 _BOUNDARIES_SHOWN = 8
-_TARGETS_NAMED = 3  # of one declaration; a pattern stands for more
+_TARGETS_NAMED = 3  # if one declaration has more targets, a pattern stands for them
 # Facts are ranked on about this many flows, and only the best are then counted on all.
 _SAMPLE_SIZE = 20_000
 _DEEPEST_FACT = 3
@@ -125,7 +125,8 @@ def _find_boundaries(fleet: Fleet) -> list[_FactSplit]:
             continue
         within = _measure_split(fact, values, sample).within
         if within > len(sample) / 2:
-            # The best fact keeps the most flows within one value, beyond what chance would.
+            # The best fact keeps the most flows within one value, less the share that would stay
+            # within one if exporters and receivers were paired at random.
             by_chance = sum(size * size for size in sizes.values()) / sizes.total() ** 2
             ranked.append((by_chance - within / len(sample), fact))
     best = sorted(ranked)[:_BOUNDARIES_SHOWN]
@@ -167,7 +168,7 @@ def _find_pools(fleet: Fleet) -> list[tuple[str, str]]:
     for declared in grouped(families, lambda family: str(family.location)).values():
         targets = {family.target for family in declared}
         if len(targets) > _TARGETS_NAMED:
-            # As a rule that is a file for each host, and the pattern covers the next host's too.
+            # So many targets usually mean a file for each host. A pattern covers new hosts too.
             pattern = _pattern_for(targets)
             if not any(fnmatchcase(other, pattern) for other in patterns.keys() - targets):
                 patterns |= dict.fromkeys(targets, pattern)
@@ -175,7 +176,7 @@ def _find_pools(fleet: Fleet) -> list[tuple[str, str]]:
 
 
 def _pattern_for(targets: set[str]) -> str:
-    """Return what all the targets begin and end with, and a star between."""
+    """Return a pattern such as /etc/*.cfg: the targets' common start, a star, and common end."""
     start = commonprefix(list(targets))  # noqa: RUF071 (part of a file's name is meant)
     backwards = [target.removeprefix(start)[::-1] for target in targets]
     end = commonprefix(backwards)[::-1]  # noqa: RUF071
@@ -199,6 +200,7 @@ def _restrict_pool(fleet: Fleet, type_: str, target: str) -> str:
     from_class = _as_classes(senders)
     to_class = _as_classes({at.code_name for at in flows.collected_at.distinct if at.container})
     by_receivers = _declarations_by_receivers(flows)
+    # If some declarations reach only some of those classes, each group gets a narrower rule.
     if by_receivers.keys() <= {to_class}:
         rules = [_format_rule(selector, from_class=from_class, to_class=to_class)]
     else:
@@ -236,7 +238,7 @@ def _format_rule(selector: Mapping[str, Sequence[str]], **demands: Sequence[str]
 
 
 def _as_classes(names: set[str]) -> tuple[str, ...]:
-    """Return the names in order, or none if one is top scope or a node block, which is no role."""
+    """Return the names in order, or () if one is top scope or a node block: neither is a class."""
     if any(name == "main" or name.startswith("node ") for name in names):
         return ()
     return tuple(sorted(names))

@@ -141,7 +141,7 @@ def json_array(items: Iterable[Iterable[str]], indent: str = "") -> Iterator[str
 
 
 class _GroupEncoder:
-    """This class makes the text of RowGroups, given a function of a cell's column and value."""
+    """A _GroupEncoder writes a RowGroup's rows, and calls `encode_cell` once for a shared cell."""
 
     def __init__(
         self, columns: Sequence[str], encode_cell: Callable[[str, str], str], between_cells: str

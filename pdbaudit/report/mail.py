@@ -14,7 +14,7 @@ from pdbaudit.output.findings import (
     describe_not_checked,
     format_audit_remarks,
     format_finding,
-    ids_before_the_cut,
+    ids_to_show_first,
     summarize_audit,
 )
 from pdbaudit.output.flows import short_names
@@ -97,7 +97,7 @@ class Mail:
             is_shown = self.show_info or item.finding.severity != "info" or item.growth.rise
             if is_shown and (item.change or self.is_digest):
                 listed.append(item)
-        in_full = ids_before_the_cut([item.finding for item in listed], FINDINGS_SHOWN)
+        in_full = ids_to_show_first([item.finding for item in listed], FINDINGS_SHOWN)
 
         names = short_names(self.report.audit.fleet.nodes)
         entries = defaultdict(list)

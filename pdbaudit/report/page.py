@@ -33,7 +33,7 @@ from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.output.findings import (
     count_errors_and_warnings,
     describe_not_checked,
-    ids_before_the_cut,
+    ids_to_show_first,
 )
 from pdbaudit.output.flows import (
     collectors_by_place,
@@ -94,7 +94,7 @@ def write_page(stream: TextIO, report: Report, show_values: bool, by: str = "") 
 
     hosts = PageHosts(report)
     news_first = sorted(report.open, key=lambda item: not item.is_news)
-    ids_of_cards = ids_before_the_cut([item.finding for item in news_first], _MOST_FINDINGS)
+    ids_of_cards = ids_to_show_first([item.finding for item in news_first], _MOST_FINDINGS)
     shown = [item for item in report.open if item.finding.id in ids_of_cards]
     page = environment.get_template("report.html").generate(
         security_policy=Markup(security_policy),

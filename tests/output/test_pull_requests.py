@@ -21,7 +21,7 @@ from pdbaudit.common.files import SAMPLE_DATA
 from pdbaudit.fleet.not_checked import NotChecked
 from pdbaudit.manifests import read_manifests
 from pdbaudit.output import differences, markdown, sarif
-from pdbaudit.output.differences import DifferenceText
+from pdbaudit.output.difference_text import DifferenceText
 from pdbaudit.output.markdown import Comment
 from pdbaudit.sources.files import SavedFile
 from tests.support.machine import pdbaudit

@@ -96,9 +96,9 @@ class PuppetDB:
         # The options of a query that each server has refused, being too old for them.
         self._unsupported: set[tuple[Endpoint, str]] = set()
         self._deadline = _Deadline(settings.timeout)
-        self._turns = threading.Semaphore(MOST_REQUESTS)
-        # A thread that waits for a turn must learn of the stop, even if no turn is ever given up.
-        self._deadline.on_stop(self._turns.release)
+        self._request_slots = threading.Semaphore(MOST_REQUESTS)
+        # On a timeout or a close, wake a thread that waits here. As it fails, it wakes the next.
+        self._deadline.on_stop(self._request_slots.release)
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +116,7 @@ class PuppetDB:
 
     def version(self) -> str:
         """Return the version that the server reports."""
-        with self._turns, self._open("/pdb/meta/v1/version") as response:
+        with self._request_slots, self._open("/pdb/meta/v1/version") as response:
             body = self._read_start(response)
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             return self._without_secrets(str(json.loads(body)["version"]))
@@ -124,7 +124,7 @@ class PuppetDB:
 
     def rows(self, pql: str) -> Iterator[dict[str, Any]]:
         """Yield a query's rows as they arrive. They count only if this ends without an error."""
-        with self._turns:
+        with self._request_slots:
             started, total, outcome = time.monotonic(), 0, "unfinished after "
             try:
                 with self._open("/pdb/query/v4", pql) as response:
@@ -177,7 +177,7 @@ class PuppetDB:
             except _UnavailableError as failure:
                 self._log(f"{endpoint.url}: {failure}")
                 pause = next(pauses, None)
-                # A connection that timed out has had its wait.
+                # A timeout is not retried, since it has already taken CONNECT_TIMEOUT.
                 if pause is None or isinstance(failure.__cause__, requests.Timeout):
                     raise
                 self._deadline.sleep(pause)
@@ -205,7 +205,7 @@ class PuppetDB:
     def _query_body(self, endpoint: Endpoint, pql: str) -> dict[str, object]:
         # A server that is set to pretty-print fails on some projections.
         body: dict[str, object] = {"query": pql, "pretty": False, "origin": "pdbaudit"}
-        # Without it the server's own default applies, which may be shorter than ours or longer.
+        # Without a timeout the server's default applies, which may be shorter or longer than ours.
         body["timeout"] = max(math.ceil(self._deadline.remaining), 1)
         return {key: body[key] for key in body if (endpoint, key) not in self._unsupported}
 
@@ -250,7 +250,7 @@ class PuppetDB:
         """Yield the body in pieces, until it ends or the deadline passes."""
 
         def interrupt() -> None:
-            # It complains if the answer has ended, which is as good.
+            # `shutdown` raises if the answer has already ended, and then there is nothing to stop.
             with suppress(OSError, ValueError, RuntimeError):
                 response.raw.shutdown()
 

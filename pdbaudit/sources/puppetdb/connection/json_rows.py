@@ -35,7 +35,7 @@ def parse_rows(chunks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     find_last_comma, length_to_wait_for = _guess_last_comma, 0
     for chunk in _require_array(chunks):
         unparsed += chunk
-        # A long row is tried again only when it has doubled, and at the end.
+        # Parsing a huge row anew for each chunk would be quadratic, so wait until it has doubled.
         if len(unparsed) < length_to_wait_for:
             continue
         comma = find_last_comma(unparsed)
@@ -83,7 +83,7 @@ def _parse_array(array: bytes) -> list[dict[str, Any]] | None:
         raise BadAnswerError(_TOO_DEEP) from None
     if not all(isinstance(row, dict) for row in rows):
         raise BadAnswerError("has rows that are not objects. Check --urls.")
-    # Counting brackets is quick, and spares most arrays the real test.
+    # With few brackets nothing can be nested deeply, so most arrays skip the slower test.
     if array.count(b"[") + array.count(b"{") - len(rows) >= DEEPEST_NESTING:
         values: list[Any] = []
         for row in rows:

@@ -17,7 +17,7 @@ from pdbaudit.common.errors import UsageError
 from pdbaudit.common.files import read_text
 from pdbaudit.common.wording import did_you_mean
 
-# Every system path hangs from here, so that tests can use a folder in the machine's place.
+# Every system path starts here, so that tests can use a folder in the machine's place.
 ROOT = Path("/")
 # The keys of the JSON file, and the settings that they give.
 _JSON_KEYS = {
@@ -41,7 +41,7 @@ def exists(path: Path) -> bool:
 
 def interpolate(text: str, settings: dict[str, str]) -> str:
     """Return the text with each `$setting` replaced by its value, as puppet.conf does."""
-    # Settings refer to one another. The bounds end a cycle.
+    # Settings refer to one another. The limits on rounds and length end a cycle.
     for _ in range(6):
         text = Template(text[:4096]).safe_substitute(settings)
     return text

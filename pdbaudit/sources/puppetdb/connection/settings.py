@@ -185,15 +185,16 @@ def _add_credentials(settings: Settings, server_install: Install | None) -> None
     if not settings.cert and exists(default_token):
         settings.offer("token", default_token, DEFAULT)
     for install in [server_install] if server_install else puppet_files.installs():
-        anonymous = not (settings.cert or settings.token)
-        if settings.cacert and not anonymous:
+        lacks_credentials = not (settings.cert or settings.token)
+        if settings.cacert and not lacks_credentials:
             return
         cacert, cert, key = install.agent_files()
         origin = f"Puppet agent, {install.confdir}"
         if server_install or exists(cacert):
             settings.offer("cacert", cacert, origin)
-        # On a Puppet server nothing else can work, so an unreadable key is worth its error.
-        if anonymous and (server_install or os.access(key, os.R_OK)):
+        # A Puppet server has no other credentials, so take even an unreadable key: the error
+        # about it then says what to do.
+        if lacks_credentials and (server_install or os.access(key, os.R_OK)):
             settings.offer("cert", cert, origin)
             settings.offer("key", key, origin)
 
