@@ -73,7 +73,7 @@ class Stop(NamedTuple):
 class Work(NamedTuple):
     """How much `preview` compiled."""
 
-    nodes: int  # for which Puppet ran
+    nodes: int  # for which Puppet ran, or the cache had a different compile of each version
     compiles: int
     not_compiled: dict[str, int]  # the numbers of the other nodes, by a word for the reason
 

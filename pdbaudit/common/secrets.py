@@ -43,6 +43,8 @@ _PASSWORD_IN_COMMAND = re.compile(
     | (?: \bmysql(?:dump|admin)?\ (?:[^|;&\n]{0,500}?\ )?-p
         | \bredis-cli\ (?:[^|;&\n]{0,500}?\ )?-a\ +
         | \bsshpass\ -p\ ?
+        | \bcheck_(?:mysql|mysql_query|pgsql)\b [^|;&\n]{0,500}? [ !]-p\ ?(?!\d+\b)
+        | \bsentinel\ auth-pass\ \S{1,200}\ +
       ) ["']?([^\s"']{1,500})
     | \b(?i:identified\ by|with\ (?:\w+\ ){0,3}password)\ \\?'([^'\\]{1,500})""",
     re.VERBOSE,
@@ -67,27 +69,33 @@ _ASSIGNMENT = re.compile(
     r"""[ \t]{0,40}(?:=>|==?|:(?=[ "']))[ \t]{0,40}"""
     r"""(?:"([^"]{1,500})"|'([^']{1,500})'|([^\s,;"']{1,500})(?=[ \t]*(?:$|[,;#]|\S+=|--)))"""
 )
+# In order: `--password x`, `?password=x&`, `define('PASSWORD', 'x')`, `$db['password'] = 'x'`,
+# `<password>x</password>`, `rocommunity x 10.0.0.0/8`, and `login me password x`.
 _OTHER_SETTINGS = (
-    # Messages speak of pdbaudit's own option, as in `--token FILE`.
+    # `--token FILE` is passed over, since that is how pdbaudit's messages name its own option.
     re.compile(
         r"""(?<!\S)--(?!token [A-Za-z]{1,9}[.,]?(?!\S))([a-z][\w-]{0,80})"""
         r"""[= ]["']?([^\s"'-][^\s"']{0,500})"""
     ),
     re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]{0,80})=([^\s"'=>&,;][^\s"'&,;]{0,500})"""),
     re.compile(r"""(?:["']--|define\( ?["'])([\w-]{1,80})["'], ?["']([^"'-][^"']{0,500})"""),
+    re.compile(r"""[\[{]["']?(\w{1,80})["']?[\]}] {0,40}= {0,40}["']([^"']{1,500})"""),
     re.compile(r"<([\w.-]{1,80})>([^<>\s]{1,500})</"),
+    re.compile(r"^[-+#\s]*(r[ow]community6?)[ \t]+(\S{1,500})"),
     re.compile(r"\b(?:login|user) \S{1,200} (?:insecure-)?(password) (\S{1,500})"),
 )
 # These are whole lines of a file, as in `requirepass x`, before which a diff may put a sign.
 _SEVERAL_WORDS = re.compile(r"[-+\s]*([A-Za-z][\w.-]{0,80}) ?= ?([\w!-]+(?: [\w!-]+){1,20})")
 _YAML_BLOCK = re.compile(r"([A-Za-z][\w.-]{0,80}): [|>][-+]?\r?\n[-+]? +(\S[^\r\n]*)")
-_DIRECTIVE = re.compile(r"""[-+#;\s]*([A-Za-z][\w.-]{0,80})[ \t]+["']?([^\s"'=;]{1,500})["']?;?""")
+_DIRECTIVE = re.compile(
+    r"""[-+#;\s]*([A-Za-z][\w.-]{0,80})[ \t]+["']?([^\s"'=;]{1,500}={0,2})["']?;?(?:[ \t]+#.*)?"""
+)
 # What follows a value without a space may be more of it: a comma, or an escaped quote.
 _REST_OF_VALUE = re.compile(r"""(?:(?<=\\)["'].{0,500}[^\s"',;]|[,;]\S{0,500}[^\s"',;])?""")
 
 _MAY_HOLD_A_SECRET = re.compile(
-    r"pass|pw|secret|token|key|psk|auth|cred|login|salt|community|@|gh._|glpat|xox|hvs"
-    r"|curl|check_http|mysql|redis-cli|identified|:[\d*]+:",
+    r"pass|pw|secret|token|key|psk|auth|cred|login|salt|community|cookie|@|gh._|glpat|xox|hvs"
+    r"|curl|check_http|mysql|pgsql|redis-cli|identified|:[\d*]+:",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(
@@ -97,11 +105,11 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(?P<token>(?<!exposed_)secret|(?<!initial_)token|api_?key)$"
     r"|(^|_)(?P<login>auth_?pair|auth|authorization|credentials?|login|user_?(pass|pwd))$"
 )
-# These names may hold a secret, unless they end in a word that only tells of one.
+# These names may hold a secret, unless they end as in `password_file` or `token_ttl`.
 _UNCLEAR_NAME = re.compile(
     r"passw|passphrase|(?<!proxy_)(?<!cgi_)(?<!wsgi_)(?<!grpc_)(?<!by)(?<!com)pass$"
     r"|(^|_)((?<!exposed_)secrets?|(?<!initial_)(?<!server_)tokens?|credentials?|salt)($|_|\d)"
-    r"|snmp\w*community|(^|_)r[ow]_?community"
+    r"|snmp\w*community|(^|_)r[ow]_?community|erlang_cookie$"
     r"|(api|private|encryption|shared|licen[cs]e|signing|session|master|access|auth|hmac)_?keys?$"
 )
 _ABOUT_A_SECRET = re.compile(
@@ -127,7 +135,7 @@ _HASH_OR_PLACEHOLDER = re.compile(
     r"|maskedhash.*",
     re.IGNORECASE | re.DOTALL,
 )
-# In these languages a string has quotes, so a bare word names a constant or a variable.
+# These lines mark Icinga 2's language. Its strings have quotes, so a bare word names a constant.
 _QUOTES_ITS_STRINGS = re.compile(
     r"""^[ \t]*+(?:(?:object|template|apply) [A-Z]\w++ "|vars\.\w|const \w++ =)""", re.MULTILINE
 )
@@ -185,7 +193,7 @@ def _secrets_in_string(text: str, name: str, outer_name: str) -> tuple[Secret, .
     if outer_name and not _ABOUT_A_SECRET.search(_words(name)):
         for secret in _secret_of_setting(outer_name, value, start):
             secrets.append(secret._replace(is_certain=False))
-    # In a file this would be a variable, but Puppet has expanded its own in a stored parameter.
+    # In a file, `$abc` would be a variable. In a catalog's parameter it is the password itself.
     if value.startswith("$") and _may_name_a_secret(name):
         secrets.append(Secret(PASSWORD, value, start, is_certain=False))
     return tuple(secrets)
@@ -225,7 +233,8 @@ def _settings_in(line: str, is_file: bool, has_constants: bool) -> Iterator[tupl
     settings = list(_ASSIGNMENT.finditer(line))
     for form in _OTHER_SETTINGS:
         settings += form.finditer(line)
-    # Outside a file, two words are a title or prose. So are a capital and a plain word inside one.
+    # `requirepass x` is a setting only in a file: `password reset` may be a title. Even in a file,
+    # `Password reset`, with a capital and a plain word, is taken for prose.
     directive = _DIRECTIVE.fullmatch(line) if is_file else None
     if directive and (directive[1].islower() or not directive[2].isalpha()):
         settings.append(directive)

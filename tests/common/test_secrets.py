@@ -45,6 +45,12 @@ from pdbaudit.common.secrets import secrets_in
         ("command", "PGPASSWORD=hunter2 psql -h db"),
         ("content", "  stats auth admin:hunter2\n"),
         ("headers", ["Authorization: Bearer abc123def456"]),
+        ("content", 'key "rndc" {\n  secret "bm90IHJlYWw=";\n};\n'),
+        ("content", "requirepass hunter2 # since May\n"),
+        ("content", "sentinel auth-pass main hunter2\n"),
+        ("content", "$cfg['db']['password'] = 'hunter2';\n"),
+        ("content", "$conf->{password} = 'hunter2';\n"),
+        ("command", "check_mysql -H db -u watcher -p hunter2"),
     ],
 )
 def test_a_secret_is_recognised(name, value):
@@ -88,6 +94,10 @@ def test_a_secret_is_recognised(name, value):
         ("command", "curl -u watcher:$PASSWORD https://example.com"),
         ("command", "mysql -u root -p app"),
         ("command", "mysql --port=3306 --protocol=tcp"),
+        ("command", "check_mysql -H db -P 3306 -p $ARG1$"),
+        ("command", "check_mysql -H db -p 3306"),
+        ("content", "settings['password'] = given\n"),
+        ("content", "$cfg['password'] = '';\n"),
     ],
 )
 def test_a_look_alike_is_not(name, value):
@@ -106,6 +116,8 @@ def test_a_look_alike_is_not(name, value):
         ("encryption_key", "hunter2"),
         ("snmp_community", "hunter2"),
         ("root_password", "$hunter2"),
+        ("erlang_cookie", "hunter2"),
+        ("content", "rocommunity hunter2 10.0.0.0/8\n"),
     ],
 )
 def test_what_may_be_a_secret_is_found_for_masking(name, value):

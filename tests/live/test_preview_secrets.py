@@ -22,10 +22,15 @@ FAULTS = {
     "parameter": "class { 'app::picky': greeting => 'an invented phrase' }",
     "selector": "$port = lookup('mode') ? { 'fast' => 80 }",
     "function": "app::check(lookup('mode').upcase)",
+    "system": "fail(\"no support for ${facts['os']['family']}\")",
+    "key": "$name = 'db2'  lookup(\"${name}_host\")",
+    "template": "$name = 'gone'  template(\"app/${name}.erb\")",
+    "bare": "$word = lookup('plain')  inline_template('<%= listen_ip4 %>')",
     "harmless": "notify { 'a b': require => Service['web server'] }",
 }
+FACTS = {"os": {"family": "RedHat"}}
 SITE = {
-    "nodes.yaml": json.dumps([{"certname": name} for name in FAULTS]),
+    "nodes.yaml": json.dumps([{"certname": name, "facts": FACTS} for name in FAULTS]),
     MAIN: """
         class app::strict (Pattern[/\\A\\w+\\z/] $db_password) {}
         class app::picky ($greeting) { fail("${greeting} is too short") }
@@ -71,6 +76,12 @@ def test_no_error_quotes_a_secret_unless_values_are_asked_for(lab, tmp_path):
     assert "******** is too short" in reasons["parameter"]
     assert "the vault dislikes ********" in reasons["function"]
     assert "Could not find resource 'Service[web server]' in parameter" in reasons["harmless"]
+    assert reasons["variable"].endswith("(--show-values shows what is masked)")
+    assert "no support for RedHat" in reasons["system"]
+    assert "for the name 'db2_host'" in reasons["key"]
+    assert "Could not find template 'app/gone.erb'" in reasons["template"]
+    assert "listen_ip4' for " in reasons["bare"]
+    assert "***" not in reasons["bare"]
     shown = pdbaudit(*preview, "--format=json", "--show-values").stdout
     assert all(f"{word}-invented" in shown for word in ("first", "third", "fourth", "sixth"))
 

@@ -58,7 +58,7 @@ _UNREAD = (
     "directory each."
 )
 _FACTS = "The code of facts changes ({}), but the compiles use the stored facts."
-_FOLDERS_OF_FACTS = "*/*/lib/facter", "*/*/facts.d"
+_FOLDERS_OF_FACTS = "lib/facter", "facts.d"  # in a module
 _NO_SOURCE = "The source of {} is not in the proposed code, so the agent would fail on it on {}."
 _NOT_COMPILED = {
     "untouched": "whose last compile used nothing that changes",
@@ -190,10 +190,13 @@ def _find_eligible_nodes(fleet: Fleet, audited: Sequence[Node], proposal: Propos
 def _count_work(
     audited: Sequence[Node], left_out: set[Node], outcome: Outcome, compilers: Compilers
 ) -> Work:
-    """Return how many nodes were compiled, and how many were not for each reason."""
+    """Return on how many nodes the code was tried, and on how many it was not, for each reason."""
+    # Puppet need not have run: the cache may hold a compile of each version, and two different ones.
+    tried = {each.certname for each in outcome.compiles if each.old.key != each.new.key}
+    tried |= compilers.compiled_nodes
     others: Counter[str] = Counter()
     for node in audited:
-        if node.name in compilers.compiled_nodes:
+        if node.name in tried:
             continue
         if node in left_out:
             others["left_out"] += 1
@@ -204,13 +207,15 @@ def _count_work(
         else:
             others["same_code"] += 1
     by_reason = {reason: others[reason] for reason in _NOT_COMPILED}
-    return Work(len(compilers.compiled_nodes), compilers.done, by_reason)
+    return Work(len(tried), compilers.done, by_reason)
 
 
 def _describe(changed: Collection[str], work: Work) -> str:
     if not changed:
         return SAME_CODE
     tried = f"{count(work.nodes, 'node')} in {count(work.compiles, 'compile')}"
+    if work.compiles < work.nodes:
+        tried = f"{count(work.nodes, 'node')}, with compiles from the cache"
     description = f"The proposed code of {some(sorted(changed))}, tried on {tried}."
     reasons = []
     for reason, number in work.not_compiled.items():
@@ -281,7 +286,7 @@ def _environment_notices(environments: _Environments, setup: PuppetSetup) -> Ite
         if setup.settings.classifier and not setup.enc:
             yield "puppet.conf names a classifier, which was not run. Give it with --enc."
     for name in sorted(changed & environments.in_use & environments.proposed.keys()):
-        if edited := _find_edited_facts(deployed[name].folder, environments.proposed[name].folder):
+        if edited := _find_edited_facts(deployed[name], environments.proposed[name]):
             yield _FACTS.format(f"{some(edited)} in {name}")
     added = environments.proposed.keys() - deployed.keys()
     if unused := sorted((changed | added) - environments.in_use):
@@ -290,12 +295,18 @@ def _environment_notices(environments: _Environments, setup: PuppetSetup) -> Ite
         yield _UNREAD.format(some(lacking))
 
 
-def _find_edited_facts(old: Path, new: Path) -> list[str]:
+def _find_edited_facts(deployed: code.Environment, proposed: code.Environment) -> list[str]:
     """Return the modules' folders of facts that differ between two versions of an environment."""
-    folders = set()
-    for top, pattern in product((old, new), _FOLDERS_OF_FACTS):
-        folders |= {str(path.relative_to(top)) for path in top.glob(pattern)}
-    return [folder for folder in sorted(folders) if code.differ(old / folder, new / folder)]
+    places = [(deployed.folder, proposed.folder, "*/*")]
+    if deployed.code_directory and proposed.code_directory:
+        places.append((deployed.code_directory, proposed.code_directory, "modules/*"))
+    edited = set()
+    for old, new, modules in places:
+        folders = set()
+        for top, inner in product((old, new), _FOLDERS_OF_FACTS):
+            folders |= {str(path.relative_to(top)) for path in top.glob(f"{modules}/{inner}")}
+        edited |= {folder for folder in folders if code.differ(old / folder, new / folder)}
+    return sorted(edited)
 
 
 def _find_newly_unchecked(before: Audit, after: Audit) -> list[NotChecked]:

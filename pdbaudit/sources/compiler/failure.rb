@@ -4,16 +4,22 @@ require 'set'
 #
 # Nothing tells a password from another value, and the code may have cut or encoded it. So a word
 # is masked unless it is known to be no value: it is a name in the code, a file, a resource, one of
-# Puppet's own words, or written in the very call that failed.
+# Puppet's own words, the node's operating system, or written in the very call that failed. So
+# fail("cannot log in with ${word}") is shown as "cannot log in with ********".
 module Failure
   MASK = '********'.freeze
-  # Most of an error is words. A quoted text is one value, and a title may have spaces.
+  # An error is judged in parts: a position (line: 3), a reference or a type (File[/a b]), a quoted
+  # text, or a word. After "got", brackets may hold the value itself, as in Integer[1234, 1234].
   PART = %r{(?<position>\b(?:line|column|Line):?\ \d+)
           | (?<!got\ )'?\b(?<type>[A-Z][\w:]*)(?<brackets>\[(?:[^\[\]]|\g<brackets>)*+\])'?
           | (?<!\w)(?<quote>['"])(?<quoted>.*?)(?<!\\)\k<quote>(?!\w)
           | (?<word>(?<=got\ )[A-Z]\w*(?=\[)|(?:::)?[[:word:]/](?:\S*[[:word:]])?)}mx.freeze
-  # Ruby and its YAML parser write their errors in C, where they cannot be read.
-  RUBYS_WORDS = %w[nil:NilClass rb_sysopen implicit flow quoted scalar].freeze
+  # Words of errors that `puppets_words` does not find, most since they are in Ruby's C source.
+  OTHER_WORDS = %w[nil:NilClass rb_sysopen implicit flow quoted scalar end-of-input resource(s].freeze
+  # Puppet and Ruby follow these phrases with a name, which may be computed or come from Hiera.
+  NAME_IN_ERROR = %r{(?:no\ parameter\ named|unrecognized\ key|a\ value\ for\ (?:parameter|key|the\ name)
+                      |reassign\ variable|undefined\ (?:local\ variable\ or\ )?method
+                      |Could\ not\ find\ (?:template|stage|any\ files\ from))\ ['`]?([\w$:./-]*\w)}x.freeze
   QUALIFIED_NAME = /\A(?:[a-z]\w+)?(?:::[a-z]\w*)+\z/i.freeze
   # A variable, a class, an attribute, a function or a resource type, as the code spells it.
   NAME_IN_CODE = /(?:\$\{?|@|\b(?:class|define) )([\w:]+)|([\w:]+)\s*(?:=>|[({])/.freeze
@@ -22,14 +28,15 @@ module Failure
   @names = Hash.new { |by_file, file| by_file[file] = read(file).scan(NAME_IN_CODE).flatten.compact.map(&:downcase).to_set }
 
   class << self
-    def start(*public_names)
-      @written = public_names.to_set
+    def start(certname, environment_name, facts)
+      @public = Set[certname, environment_name]
       @call = nil
+      allow(JSON.generate(facts.slice('os', 'osfamily', 'operatingsystem', 'kernel')).tr('":,', ' '))
     end
 
     # Notes a text that is no secret, such as pdbaudit's reason for refusing a query.
     def allow(text)
-      text.scan(PART) { @written << (Regexp.last_match(:quoted) || Regexp.last_match(:word)) }
+      text.scan(PART) { @public << (Regexp.last_match(:quoted) || Regexp.last_match(:word)) }
     end
 
     # Notes the innermost call that an error has come out of.
@@ -40,18 +47,18 @@ module Failure
       @call = [error, code.join(' '), (arguments.join(' ') if name == 'fail')]
     end
 
+    # Returns the message without its values. With an `environment`, the names in its manifests show.
     def masked(message, error, environment)
       raised, code, own_text = @call if @call && causes(error).include?(@call.first)
       note_prose(code.to_s)
       Trace.tied do
         causes(raised || error).each { |cause| note_prose(ruby_statement(cause)) }
         files = message.scan(%r{/[^\s,():'"]+\.(?:pp|epp|erb)\b}) + manifests(environment)
-        # These names may come from an export or from Hiera.
-        unknown_names = message.scan(/(?:no parameter named|unrecognized key) '(\w+)'/).flatten
+        names = message.scan(NAME_IN_ERROR).flatten
         is_known = lambda do |word|
-          puppets_words.include?(word) || unknown_names.include?(word) || files.any? { |file| @names[file].include?(word.downcase) }
+          puppets_words.include?(word) || names.include?(word) || files.any? { |file| @names[file].include?(word.downcase) }
         end
-        # All that `fail` was given is the site's, so there even such a word may be a value.
+        # Puppet wrote none of the text that `fail` was given, so there even a known word may be a value.
         before, own, after = message.partition(own_text.to_s.dup.force_encoding('UTF-8').scrub)
         mask(before, &is_known) + mask(own) { false } + mask(after, &is_known)
       end
@@ -72,15 +79,16 @@ module Failure
       masked.gsub(/[^\s\w'"(\[{]*\*{8}(?:[^\w'"]*\*{8})*(?:[^\s\w'")\]}]*[^\s\w'")\]},.:;])?/, MASK)
     end
 
+    # Accepts a noted word, a few signs, a small number, a name with `::`, and a path on this machine.
     def public?(word)
-      return true if @written.include?(word) || word.match?(/\A([^[:word:]]{0,3}|\d{1,2})\z/) || QUALIFIED_NAME.match?(word)
+      return true if @public.include?(word) || word.match?(/\A([^[:word:]]{0,3}|\d{1,2})\z/) || QUALIFIED_NAME.match?(word)
 
       word.match?(%r{\A/\w+/[\w./@-]+(:\d+)*(:in)?\z}) && FileTest.directory?(word[%r{\A/\w+}])
     end
 
-    # Notes the words of some code, but not those with digits or signs, as a password in it has.
+    # Notes the plain words of some code as public. One with digits or signs may be a literal password.
     def note_prose(code)
-      @written.merge(code.scrub.gsub(/\\[nt]/, ' ').scan(PROSE).flat_map { |word| [word, *word.split('.')] })
+      @public.merge(code.scrub.gsub(/\\[nt]/, ' ').scan(PROSE).flat_map { |word| [word, *word.split('.')] })
     end
 
     # Returns the statement of the site's function or template in which an error was raised.
@@ -100,7 +108,7 @@ module Failure
       @puppets_words ||= begin
         puppet = $LOADED_FEATURES.grep(%r{/puppet/error\.rb\z}).first
         code = Dir.glob(["#{File.dirname(puppet)}/**/*.rb", "#{__dir__}/*.rb"]).map { |file| read(file) }.join
-        code.gsub(/^ *#.*/, '').scan(/[A-Za-z]+(?:['_-][A-Za-z]+)*/).to_set.merge(RUBYS_WORDS)
+        code.gsub(/^ *#.*/, '').scan(/[A-Za-z]+(?:['_-][A-Za-z]+)*/).to_set.merge(OTHER_WORDS)
       end
     end
 

@@ -46,7 +46,7 @@ class KeyOrder(NamedTuple):
     The default is the alphabet, which most of Facter's own hashes follow.
     """
 
-    like: str = ""  # a text made from the facts: the keys that it mentions come first, as in it
+    like: str = ""  # a stored text, such as a file: the keys that it mentions come first, as in it
     is_reversed: bool = False
 
     def applied_to(self, value: Any) -> Any:
@@ -105,7 +105,7 @@ class Job(NamedTuple):
     environment: Environment
     node: Node
     answerer: Answerer
-    is_repeat: bool = False  # it is run again to see what varies, so no earlier result will do
+    is_repeat: bool = False  # it is run again to see what varies, so the cache is not used
     key_order: KeyOrder = KeyOrder()
     withheld: frozenset[str] = frozenset()  # the nodes from which its collectors get nothing
 
@@ -132,7 +132,7 @@ class _Unpacked(msgspec.Struct, Generic[_Resource]):
 class Compiled:
     """The result of one compile. One of `packed`, `error` and `unknown` is set."""
 
-    asked: Mapping[bytes, bytes] = field(default_factory=dict)  # the digest of each line's answer
+    asked: Mapping[bytes, bytes] = field(default_factory=dict)  # each question's answer, digested
     questions: tuple[Question, ...] = ()  # the collectors and queries, with their places
     containers_begun: int = 0  # how many classes, defines and node blocks it came to
     may_vary: bool = False  # the code ran a command, or used the network or true random numbers
@@ -285,7 +285,9 @@ class Worker:
             denied = self._denied(ending.missed_files, ending.tried_network)
             return replace(compiled, packed=zlib.compress(content, 1), denied=denied)
         whole, masked = msgspec.json.decode(content, type=tuple[str, str])
-        error = (whole if self._setup.shows_values else masked) or "an unnamed error"
+        error = whole or "an unnamed error"
+        if masked != whole and not self._setup.shows_values:
+            error = f"{without_node_name(masked, job.node)} (--show-values shows what is masked)"
         ending.missed_files += [match[1] or match[2] for match in _NO_SUCH_FILE.finditer(whole)]
         if denied := self._denied(ending.missed_files, ending.tried_network):
             return replace(compiled, unknown=f"{denied}, and its compile fails: {error}")
@@ -309,7 +311,8 @@ class Worker:
     def _locate(self, path: Path) -> Answer:
         """Answer where this version has a path, and whether the sandbox hides it.
 
-        Hiera and `find_file` pass over a missing file, so the result would be wrong and not fail.
+        Hiera and `find_file` pass over a missing file, so a hidden one would give a wrong catalog
+        and no error. The answer is then a refusal, and the node is not checked.
         """
         codedir = self._environment.code_directory
         if codedir and path.is_relative_to(self._home / "environments"):

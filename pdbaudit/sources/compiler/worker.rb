@@ -103,7 +103,7 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
   loop do
     request = Channel.hear
     Places.containers_begun = 0
-    Failure.start(request['certname'], environment_name)
+    Failure.start(request['certname'], environment_name, request['facts'])
     environment = nil
     catalog = Files.watch(File.join(Puppet[:environmentpath], environment_name)) do
       compile(request, environment = Puppet.lookup(:environments).get!(environment_name))
@@ -115,7 +115,9 @@ Puppet.override(Puppet.base_context(Puppet.settings)) do
     # The next compile must not go on with a main manifest that was only half loaded.
     Puppet.lookup(:environments).clear(environment_name) if Places.containers_begun.zero?
     Lookups.tell
-    message = e.message.dup.force_encoding('UTF-8').scrub
+    # Ruby may print a whole object, such as a template with every variable in its scope, and with
+    # an address that would make two like errors differ. Only its class is kept.
+    message = e.message.dup.force_encoding('UTF-8').scrub.sub(/(#<[\w:]+):0x\h+.*>/, '\1>')
     Channel.say('error', [message, Failure.masked(message, e, Places.containers_begun.zero? ? nil : environment)])
   end
 end

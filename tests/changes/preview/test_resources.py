@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from pdbaudit.changes.preview.preview import _find_edited_facts
 from tests.changes.preview.test_command import Site
 
 WEBS = "web1", "web2"
@@ -167,9 +166,11 @@ def test_what_no_audit_of_this_source_can_check_is_not_laid_to_the_change(site, 
     assert "Not checked" not in site.run(f"--format={output}").stdout
 
 
-def test_edited_facts_get_a_notice(tmp_path):
+@pytest.mark.parametrize("modules", ["environments/production/modules", "modules"])
+def test_edited_facts_get_a_notice(site, modules):
     for version, name in (("old", "same"), ("new", "same"), ("new", "added")):
-        folder = tmp_path / version / "modules" / name / "lib/facter"
+        folder = site.folder / version / modules / name / "lib/facter"
         folder.mkdir(parents=True)
         (folder / "fact.rb").write_text("")
-    assert _find_edited_facts(tmp_path / "old", tmp_path / "new") == ["modules/added/lib/facter"]
+    notices = json.loads(site.run("--format=json").stdout)["notices"]
+    assert "facts changes (modules/added/lib/facter in production)" in " ".join(notices)

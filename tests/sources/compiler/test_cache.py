@@ -92,6 +92,17 @@ def test_a_deploy_redoes_only_the_nodes_that_it_touches(site):
     assert site.compiled() == []
 
 
+def test_a_node_whose_two_cached_compiles_differ_counts_as_tried(site):
+    site.compiled()
+    # The edit is deployed, and then a rollback is proposed.
+    site.write("old", "alone", "deployed")
+    site.compiled()
+    assert site.compiled() == []
+    work = site.said["compiled"]
+    assert (work["nodes"], work["compiles"], work["not_compiled"]["untouched"]) == (1, 0, 3)
+    assert "tried on 1 node, with compiles from the cache." in site.said["change"]
+
+
 def test_the_proposed_code_cannot_fill_the_cache(site):
     site.write("new", "alone", "edited")
     site.proposed["alone"]["used"] = {}
