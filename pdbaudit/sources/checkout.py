@@ -127,7 +127,7 @@ class _OldTree:
         self._new, self._old = new, old
         self._links: dict[Path, Path] = {}  # the merge base's symbolic links, and what they say
         self._tracked: set[Path] = set()  # the files that git tracks, and their folders
-        self._shared: list[Path] = []  # what serves both sides
+        self._shared: list[Path] = []  # ignored or installed, and so linked into the old tree
         self._reinstalled: set[Path] = set()  # the modules of a Puppetfile that differs
         self._left_behind: set[Path] = set()  # deleted from git, and still there as ignored files
 
@@ -319,7 +319,7 @@ class _OldTree:
 
 
 def _moved(path: Path, top: Path, other_top: Path) -> Path:
-    """Return the path's like below `other_top`, or the path itself if it is not below `top`."""
+    """Return the same relative path below `other_top`, or else the path, if outside `top`."""
     return other_top / path.relative_to(top) if path.is_relative_to(top) else path
 
 

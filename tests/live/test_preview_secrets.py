@@ -23,8 +23,9 @@ FAULTS = {
     "selector": "$port = lookup('mode') ? { 'fast' => 80 }",
     "function": "app::check(lookup('mode').upcase)",
     "system": "fail(\"no support for ${facts['os']['family']}\")",
-    "key": "$name = 'db2'  lookup(\"${name}_host\")",
-    "template": "$name = 'gone'  template(\"app/${name}.erb\")",
+    "key": "$db = 'db2'  lookup(\"${db}_host\")",
+    "template": "$base = 'gone'  template(\"app/${base}.erb\")",
+    "twice": "$name = 'a'",
     "bare": "$word = lookup('plain')  inline_template('<%= listen_ip4 %>')",
     "harmless": "notify { 'a b': require => Service['web server'] }",
 }
@@ -81,7 +82,7 @@ def test_no_error_quotes_a_secret_unless_values_are_asked_for(lab, tmp_path):
     assert "for the name 'db2_host'" in reasons["key"]
     assert "Could not find template 'app/gone.erb'" in reasons["template"]
     assert "listen_ip4' for " in reasons["bare"]
-    assert "***" not in reasons["bare"]
+    assert "***" not in reasons["bare"] + reasons["twice"]
     shown = pdbaudit(*preview, "--format=json", "--show-values").stdout
     assert all(f"{word}-invented" in shown for word in ("first", "third", "fourth", "sixth"))
 

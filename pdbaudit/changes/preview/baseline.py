@@ -56,7 +56,7 @@ class Baseline:
         self._fleet, self._node = fleet, job.node
         self.job, self.compiled = job, compiled
         self.depends_on_key_order = False
-        self.has_stored_resources = False  # exactly, with none that its next run would bring
+        self.has_stored_resources = False  # the compile has exactly the stored resources
         # The compiled and the stored value, wherever they differ. None is no value.
         self.other_values: dict[Parameter, tuple[Any, Any]] = {}
         self.unsteady: set[Parameter] = set()  # they differ between two like compiles
@@ -170,7 +170,7 @@ class Baseline:
             for name, value in first[ref].items():
                 if second[ref].get(name) != value:
                     self.unsteady.add((self._stored_ref(ref), name))
-        # One that came out as stored did so by luck.
+        # An unsteady value that equals the stored one does so by luck, so it is noted as another.
         for resource in self.compiled.catalog(self._node).resources:
             for name, value in resource.parameters.items():
                 if self.is_unsteady(resource.ref, name):
@@ -324,6 +324,7 @@ def find_nodes_that_ask_by_stand_ins(
 
     The stored fleet answers, and it has the real secret. So the server would get another answer.
     """
+    # For each text that only compiles here have, the parameters that hold it; and by node, its own.
     parameters, own = defaultdict(set), defaultdict(set)
     for node, of_node in stand_ins.items():
         for name, here, stored, is_in_copy in of_node:

@@ -191,7 +191,7 @@ def _count_work(
     audited: Sequence[Node], left_out: set[Node], outcome: Outcome, compilers: Compilers
 ) -> Work:
     """Return on how many nodes the code was tried, and on how many it was not, for each reason."""
-    # Puppet need not have run: the cache may hold a compile of each version, and two different ones.
+    # Puppet need not have run: the cache may hold a different compile for each version.
     tried = {each.certname for each in outcome.compiles if each.old.key != each.new.key}
     tried |= compilers.compiled_nodes
     others: Counter[str] = Counter()
@@ -241,7 +241,8 @@ def _is_due_to_old_catalogs(shift: FindingShift, frozen: set[str], outcome: Outc
     """Tell whether a finding shifts only because frozen nodes keep old copies and lack new ones."""
     rows = shift.finding.rows
     if stopping := {node.name for node in shift.finding.stops} & frozen:
-        # Old exports need not suit new code, where neither end was compiled with it.
+        # The finding holds stored exports against the proposed manifests. It means nothing if
+        # neither the exporters nor the receivers were compiled with those.
         not_compiled = frozen - {node.name for node in outcome.stops}
         exporters = {export.node.name for export in rows.exports}
         return bool(exporters) and not_compiled >= stopping | exporters

@@ -51,7 +51,7 @@ class Outcome:
     first_run: Catalogs  # each node with new code has run once, before its exporters did
     baselines: dict[Node, Baseline] = field(default_factory=dict)  # of the reproduced nodes
     untouched: set[Node] = field(default_factory=set)  # known from the cache to stay as they are
-    stand_ins: dict[Node, list[StandIn]] = field(default_factory=dict)  # of both kinds of node
+    stand_ins: dict[Node, list[StandIn]] = field(default_factory=dict)  # of baselines and untouched
     stops: dict[Node, str] = field(default_factory=dict)  # with Puppet's error
     pauses: dict[Node, str] = field(default_factory=dict)  # they fail until the exporters have run
     unchecked: dict[Node, str] = field(default_factory=dict)  # with the reason
@@ -82,19 +82,14 @@ class Rounds:
         self._latest: dict[Node, Compiled] = {}  # each node's last compile of the proposed code
         self._first: dict[Node, Compiled] = {}  # and its first
         self._cached = _UntouchedNodes(fleet, compilers)
-        self._untouched: dict[Node, Compiled] = {}  # the same in both versions, less its catalog
+        self._untouched: dict[Node, Compiled] = {}  # one compile for both; no catalog is kept
         self._outcome = Outcome(stored, stored, stored)
 
     def settle(self, edited: Sequence[Node], eligible: Collection[Node]) -> Outcome:
         """Compile the `edited` nodes and any other `eligible` one, where they may be affected."""
         outcome, answers = self._outcome, self._todays_answers
         if edited:
-            jobs = []
-            for node in eligible:
-                if not why_not_compilable(node, self._deployed):
-                    jobs.append(Job(self._deployed[node.environment or ""], node, answers))
-            for node, compiled, stand_ins in self._cached.find(jobs, self._proposed):
-                self._untouched[node], outcome.stand_ins[node] = compiled, stand_ins
+            self._find_untouched(eligible)
         self._compile_first([node for node in edited if node not in self._untouched])
         first_run = self._with_questions(self._after.over(self._stored), self._latest)
         outcome.first_run = replace(first_run, exports=self._stored.exports)
@@ -103,6 +98,7 @@ class Rounds:
                 break
             earlier, answers = answers, Answers(build_fleet(self._after.over(self._stored)))
             changed_exports = _find_changed_exports(earlier.fleet, answers.fleet)
+            # A node that has not been compiled yet joins in once its answers may have changed.
             untried = set(eligible) - outcome.baselines.keys() - outcome.unchecked.keys()
             untried -= self._untouched.keys()
             if untried:
@@ -128,6 +124,15 @@ class Rounds:
                 self._record(node, compiled)
         self._excuse_failures_on_old_exports(answers)
         return self._finish(answers)
+
+    def _find_untouched(self, nodes: Collection[Node]) -> None:
+        """Note the nodes that need no compile, since the cache shows that they use nothing new."""
+        jobs = []
+        for node in nodes:
+            if not why_not_compilable(node, self._deployed):
+                jobs.append(Job(self._deployed[node.environment or ""], node, self._todays_answers))
+        for node, compiled, stand_ins in self._cached.find(jobs, self._proposed):
+            self._untouched[node], self._outcome.stand_ins[node] = compiled, stand_ins
 
     def _compile_first(self, nodes: Sequence[Node]) -> None:
         """Compile nodes with both versions of the code, against today's exports."""
@@ -209,10 +214,25 @@ class Rounds:
         return self._proposed.get(name) != self._deployed.get(name)
 
     def _finish(self, answers: Answers) -> Outcome:
-        """Sort each node's last compile into the outcome, and return that."""
+        """Return the outcome, with each node's last compile in it."""
+        outcome = self._outcome
+        deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
+        self._drop_nodes_that_ask_by_stand_ins(deployed)
+        self._note_last_compiles(answers)
+        outcome.untouched = set(self._untouched)
+        untouched = {node.name for node in self._untouched}
+        settled = {node.name for node, compiled in self._latest.items() if compiled.packed}
+        reproduced = {node.name for node in outcome.baselines}
+        before = self._before.over(self._stored, reproduced | untouched)
+        after = self._after.over(self._stored, settled | untouched)
+        outcome.before = self._with_questions(before, deployed)
+        outcome.after = self._with_questions(after, self._latest)
+        return outcome
+
+    def _drop_nodes_that_ask_by_stand_ins(self, deployed: Mapping[Node, Compiled]) -> None:
+        """Call a node not checked if it collects or queries by a value that is not the server's."""
         outcome = self._outcome
         outcome.stand_ins |= {node: each.stand_ins() for node, each in outcome.baselines.items()}
-        deployed = {node: baseline.compiled for node, baseline in outcome.baselines.items()}
         compiles = *self._untouched.items(), *deployed.items(), *self._latest.items()
         for node, why in find_nodes_that_ask_by_stand_ins(outcome.stand_ins, compiles).items():
             outcome.unchecked[node] = why
@@ -222,7 +242,12 @@ class Rounds:
             baseline = outcome.baselines[node]
             self._after.add_catalog(baseline.with_stored_values(baseline.compiled))
             del self._latest[node]
-        # Exports and copies reach other nodes, and by queries the values of classes and defines.
+
+    def _note_last_compiles(self, answers: Answers) -> None:
+        """Note of each node whether it stops compiling, is not checked, or is to be compared."""
+        outcome = self._outcome
+        # A value that varies from compile to compile matters where it can reach another node: in an
+        # export or a copy, or in a class or define if some node's query could return that.
         has_queries = any(each.has_queried for each in (self._untouched | self._latest).values())
         for node, compiled in self._latest.items():
             baseline = outcome.baselines[node]
@@ -232,7 +257,8 @@ class Rounds:
                     unsteady.add((ref, name))
             if unsteady and compiled.packed:
                 outcome.partly_checked[node] = _UNSTEADY.format(name_parameters(unsteady))
-            if not (unsteady or baseline.compiled.denied):  # Those must be told each time.
+            # A node that is remembered may be skipped next time, and would then lose these notices.
+            if not (unsteady or baseline.compiled.denied):
                 self._cached.remember(baseline)
             if denied := compiled.denied or baseline.compiled.denied:
                 outcome.denied[node] = denied
@@ -250,15 +276,6 @@ class Rounds:
                 )
             else:
                 outcome.pauses.pop(node, None)
-        outcome.untouched = set(self._untouched)
-        untouched = {node.name for node in self._untouched}
-        settled = {node.name for node, compiled in self._latest.items() if compiled.packed}
-        reproduced = {node.name for node in outcome.baselines}
-        before = self._before.over(self._stored, reproduced | untouched)
-        after = self._after.over(self._stored, settled | untouched)
-        outcome.before = self._with_questions(before, deployed)
-        outcome.after = self._with_questions(after, self._latest)
-        return outcome
 
     def _with_questions(self, catalogs: Catalogs, compiles: Mapping[Node, Compiled]) -> Catalogs:
         """Return the catalogs with the questions of the untouched nodes and the good compiles."""
@@ -273,8 +290,8 @@ class _UntouchedNodes:
     """Finds the nodes that a change cannot touch, without compiling them.
 
     A node is untouched if the cache has one and the same compile for both versions of the code, and
-    that compile has reproduced its stored catalog. Any other may have gone another way through the
-    code than the server's, and then its trace proves nothing.
+    that compile has reproduced its stored catalog. A compile that has not may have taken other
+    branches of the code than the server did, so the list of files that it used proves nothing.
     """
 
     def __init__(self, fleet: Fleet, compilers: Compilers) -> None:

@@ -1,1 +1,1 @@
-"""Compiles catalogs with the Puppet on this machine, for `preview` and `fix --verify`."""
+"""Compiles catalogs with the Puppet on this machine, for `preview`, --compile and --verify."""

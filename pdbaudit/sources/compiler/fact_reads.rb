@@ -4,6 +4,8 @@ require 'set'
 #
 # To read a variable is to read all that it holds, and for $facts that is every fact. A read of a
 # hash is narrowed only where it is certain that the code takes one key from it and drops the rest.
+# For $facts['os']['family'], the variable is first noted as [], and each access then narrows that
+# same read: to ['os'], and to ['os', 'family']. The "reader" is the expression that holds the read so far.
 module FactReads
   Read = Struct.new(:path, :value)
   EVERY_FACT = [].freeze
@@ -12,6 +14,7 @@ module FactReads
   # In Ruby: ['os']['family'] or .dig('os', 'family')
   KEYS = /\.dig\(#{KEY}(?:,#{KEY})*\)|(?:\[#{KEY}\])*/.freeze
   REFLECTION = /instance_variable_get|eval\b|\b(binding|self)\b/.freeze
+  # These files only fetch a variable for their caller, which is the code that reads it.
   PASSES_IT_ON = %r{/puppet/parser/scope\.rb\z|/hiera/scope\.rb\z|\A<internal:|\A#{Regexp.escape(__FILE__)}\z}.freeze
   @reads = []
   @paths = Set.new
@@ -88,7 +91,8 @@ module FactReads
       descend(read, keys) if read && read.value.equal?(value)
     end
 
-    # The same for `facts.os.family`. With a `result`, only if that is what the keys lead to.
+    # Narrows a read by a dotted path, as in 'facts.os.family'. Given a function's `result`, it does
+    # so only if the path leads to that very value.
     def narrow_dotted(reader, dotted, *result)
       read = @by_reader&.delete(reader) or return
       name, *keys = keys_in(dotted.delete_prefix('::'))
@@ -132,7 +136,8 @@ module FactReads
       code.include?('instance_variable') ? [EVERY_NAME, *paths] : paths
     end
 
-    # Ruby names a variable as in scope['facts']['os']. If the line does, its whole file is read.
+    # Returns what Ruby code reads of a variable. If the calling line names it, as in scope['facts']['os'],
+    # that is every such mention in the file. If not, it is the whole variable.
     def paths_in_ruby(name, file, line)
       text = Trace.tied { File.file?(file) ? File.read(file, encoding: 'UTF-8').scrub : '' }
       named = /['"](?:::)?#{Regexp.escape(name)}['"]/

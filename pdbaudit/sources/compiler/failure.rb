@@ -18,7 +18,7 @@ module Failure
   OTHER_WORDS = %w[nil:NilClass rb_sysopen implicit flow quoted scalar end-of-input resource(s].freeze
   # Puppet and Ruby follow these phrases with a name, which may be computed or come from Hiera.
   NAME_IN_ERROR = %r{(?:no\ parameter\ named|unrecognized\ key|a\ value\ for\ (?:parameter|key|the\ name)
-                      |reassign\ variable|undefined\ (?:local\ variable\ or\ )?method
+                      |(?:reassign|assigned\))\ variable|undefined\ (?:local\ variable\ or\ )?method
                       |Could\ not\ find\ (?:template|stage|any\ files\ from))\ ['`]?([\w$:./-]*\w)}x.freeze
   QUALIFIED_NAME = /\A(?:[a-z]\w+)?(?:::[a-z]\w*)+\z/i.freeze
   # A variable, a class, an attribute, a function or a resource type, as the code spells it.

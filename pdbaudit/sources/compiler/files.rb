@@ -21,6 +21,7 @@ module Files
                             containers_begun: Places.containers_begun, may_vary: Chance.was_used || false)
     end
 
+    # Returns where this version of the code has a path. `@missed` is nil outside a compile.
     def own(path)
       return path unless @missed
 
@@ -34,7 +35,8 @@ module Files
       end
     end
 
-    # Puppet and Facter look for many files that a compile can do without. A dead link is the code's.
+    # Notes a file that was not found, since the sandbox may hide it. Puppet and Facter look for many
+    # that a compile can do without, so of theirs only a dead link counts.
     def miss(path, caller_file)
       return unless @missed && (path.is_a?(String) || path.is_a?(Pathname))
       return if PUPPET_ITSELF.match?(caller_file) && !File.symlink?(path)

@@ -155,6 +155,7 @@ class CompilingSource:
         for question in reversed(failed.questions):
             if failed.asked.get(as_asked(question)) == NO_ROWS.digest:
                 empty.append(question)
+        # An error that names a type, as in `Host[db]`, is laid to an empty collector of that type.
         for question in empty:
             if (
                 question.via == "collector"

@@ -5,9 +5,14 @@ require_relative 'unstored'
 
 # Records which files and Hiera keys a compile uses, so that pdbaudit can tell what would change it.
 #
-# Puppet and the site's Ruby keep what they have read for later compiles. So whatever this process
-# reads counts for every compile from then on: it is "lasting". Only manifests, templates, modules'
-# files and Hiera are tied to one compile, at the places where Puppet asks for them each time.
+# One process compiles many nodes, and may read a file for the first and remember it for the rest.
+# So a read is noted in one of two places:
+#
+# - `@lasting`, the default, counts for this compile and every later one. A Ruby function's file is one.
+# - `@own` counts for this compile alone. It takes the reads inside `Trace.tied`, which is put around
+#   the places where Puppet asks anew in each compile: for manifests, templates, modules' files and Hiera.
+#
+# `Trace.kept` marks a part whose result Puppet remembers, and makes reads lasting even inside `tied`.
 module Trace
   # Puppet loads each file in these once, and Ruby's `require` searches them unseen.
   PLUGINS = %w[lib functions types].freeze
@@ -18,7 +23,8 @@ module Trace
   SYSTEM_PROGRAM = %r{\A/(usr/)?s?bin/[^/]+\z}.freeze
   MAY_NAME_A_FILE = %r{(?<![\w*])/|[~$`]|\.\./}.freeze
 
-  # The paths by kind, as trace.py knows them, and the classes and defines, or their names.
+  # `paths` is by `Kind` (see trace.py), and `names` has the classes and defines that were looked for.
+  # `everything` and `clock` are as in trace.py's Trace.
   Uses = Struct.new(:paths, :names, :everything, :clock) do
     def initialize
       super(Hash.new { |by_kind, kind| by_kind[kind] = Set.new }, Set.new, false, false)
@@ -42,6 +48,7 @@ module Trace
     end
 
     def tell
+      # A command that `generate` did not start may have read any file.
       @lasting.everything ||= @unexplained_children.positive?
       @unexplained_children = 0
       paths = Hash.new { |by_kind, kind| by_kind[kind] = Set.new }
@@ -114,7 +121,8 @@ module Trace
       @keys << key.to_s.scrub
     end
 
-    # Puppet's own backends take a file's keys one by one. Of another, only the file is known.
+    # With Puppet's own Hiera backends, a compile depends only on the keys that it looked up in a
+    # file. With any other backend it depends on the whole file.
     def note_data(path, reader, &block)
       name = File.basename(reader&.source_location&.first.to_s, '.rb')
       tied { note((BY_KEY[name] if backend == [name, path]) || :file, path) }
@@ -128,7 +136,8 @@ module Trace
       @unnoted = nil
     end
 
-    # A program of the system cannot find the code unless its arguments lead there.
+    # Notes a call of generate(). A program such as /bin/date reads none of the code unless an
+    # argument may be a path. Any other program may read all of it.
     def note_generate(program, *arguments)
       @unexplained_children -= 1
       is_blind = SYSTEM_PROGRAM.match?(program) && arguments.none? { |each| MAY_NAME_A_FILE.match?(each.to_s) }
@@ -156,7 +165,8 @@ module Trace
       @spellings.clear
     end
 
-    # Returns a path as the module path leads to it, or nil if it is accounted for otherwise.
+    # Returns a path as the module path leads to it, or nil if it need not be noted: plugins
+    # are noted as whole folders, and Ruby's installed files count through Ruby's version.
     def spelling(path)
       path = path.dup.force_encoding('UTF-8')
       @lasting.everything ||= !path.valid_encoding?

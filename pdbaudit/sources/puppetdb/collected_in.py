@@ -191,7 +191,7 @@ class CollectedIn:
 
     def _all_tags(self, copies: Copies, counted_types: Set[str]) -> set[str] | None:
         """Return every tag that the copies have, or None if some were not read."""
-        # What stands at top scope does not get the name of its class as a tag.
+        # A copy collected at top scope is in Class[main] but lacks that tag, so it is added here.
         tags = {"main"}
         for code in distinct(copies.tag_group):
             group = self.downloader.tag_groups.values[code]

@@ -101,9 +101,9 @@ def read_copies(
 def correct_tags(
     downloader: CopyDownloader, copies: Copies, types_and_tags: Iterable[tuple[str, str]]
 ) -> Copies | None:
-    """Check by a count that the sampled copies of each type lack a tag where they really do.
+    """Compare, for each node, how many copies lack a tag by the samples and by PuppetDB's count.
 
-    Return the copies with the nodes that fail downloaded again, or None if no node fails.
+    Return the copies with the nodes that differ downloaded again, or None if none differs.
     """
     session = downloader.session
     wrong_nodes: dict[str, set[int]] = defaultdict(set)
