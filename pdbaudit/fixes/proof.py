@@ -6,8 +6,8 @@ It is tried on the catalogs in PuppetDB, and whatever is unknown counts against 
 1. Every leaked flow of the finding ends.
 2. Every other flow stays, unless it is a leak too, and each node keeps its own exports.
 3. No node stops compiling, since none refers to a copy that it would lose.
-4. The edit does only that. A new tag hides no other. An export that loses its `@@` loses no
-   collector's overrides, and is safe to apply on its own node.
+4. The edit does nothing else. A new tag replaces no other. What stays keeps its collector's
+   overrides and arrows. An export that loses its `@@` is safe to apply on its own node.
 5. All the code and Hiera data of the nodes that lose a flow could be read.
 6. The fleet, built as the fix would leave it, passes as it would in `simulate`.
 
@@ -125,6 +125,17 @@ class Fix:
         prover = Prover(prover.next_run, prover.known_leaks, self.leak.type, own, None, others)
         again = prover.try_narrowing(self.leak, self.candidate, None)
         return isinstance(again, Fix) and not again.lost.without(self.lost)
+
+    def changes_kept_copies(self) -> bool:
+        """Tell whether a wanted export would pass to a collector with other overrides or arrows.
+
+        Puppet gives a copy only the overrides and arrows of the collector that takes it.
+        """
+        own = self.prover.replaced.collectors
+        of_type = set(self.prover.fleet.manifests.collectors_of(self.leak.type))
+        altering = {collector for collector in of_type if collector.overrides or collector.chain}
+        unlike = altering if altering.isdisjoint(own) else of_type
+        return bool(own) and not self.holds_without(unlike)
 
 
 class _Ended(NamedTuple):

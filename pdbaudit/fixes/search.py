@@ -111,7 +111,9 @@ class _Search:
         for candidate in propose_candidates(prover.replaced, leak, wanted, self._policy):
             result = prover.try_narrowing(leak, candidate, wanted)
             if isinstance(result, Fix):
-                return advice.suggest_narrowing(result)
+                if not result.changes_kept_copies():
+                    return advice.suggest_narrowing(result)
+                result = "a wanted export would pass to a collector with other overrides or arrows"
             first_reason = first_reason or result
         if not collectors:
             first_reason = first_reason or advice.why_collector_is_unseen(self._fleet)

@@ -154,3 +154,26 @@ def test_a_patch_fits_a_collector_that_spans_lines_and_no_secret_is_printed(flee
     text = file.read_text()
     assert f"Host <<| title != 'x' and tag == {TAG} # why\n  |>> {{ password" in text
     assert "invented" not in json.dumps(finding)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "may_take_over"),
+    [
+        ("", "", True),
+        ("{ target => '/etc/hosts.lb' }", "", False),
+        ("~> Service['lb']", "", False),
+        ("", "{ ensure => absent }", False),
+    ],
+)
+def test_a_collector_with_other_overrides_or_arrows_cannot_take_over(
+    fleet, first, second, may_take_over
+):
+    member, _, balancer = pool(fleet, f"Host <<| |>> {first}").hosts
+    fleet.manifest("other", "class other { @@host { 'db': tag => 'db' } }")
+    fleet.manifest("second", f"class second {{ Host <<| tag == 'db' |>> {second} }}")
+    balancer.collect([member.export("Host", "db", "other", tag="db")], inside="sink")
+    balancer.include("second")
+    balancer.declare("Service", "lb", "sink")
+    remedy = only_finding(fleet)["remedy"]
+    addition = f"tag == {TAG}" if may_take_over else f"(tag != 'source' or tag == {TAG})"
+    assert (remedy["proven"], remedy["edits"][-1]["add"]) == (True, addition)
