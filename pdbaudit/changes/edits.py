@@ -108,12 +108,23 @@ class MadeLocal:
             if self._is_at_place(exports[0], fleet.manifests):
                 meant += exports
         if meant:
-            return sorted(meant)
+            return sorted(self._in_one_file(meant))
         known = set()
         for family in fleet.exports.families:
             known |= {str(family.location), family.declared_in}
         hint = did_you_mean(self.place, known) or " `pdbaudit exports` lists their places."
         raise CannotAuditError(f"No export is declared at '{self.place}'.{hint}")
+
+    def _in_one_file(self, exports: list[Export]) -> list[Export]:
+        """Return the exports of the file that was meant. Refuse `init.pp:5` if it fits several."""
+        parts = _FILE_AND_LINE.fullmatch(self.place)
+        by_file = grouped(exports, lambda export: export.location.file)
+        if not parts or len(by_file) == 1:
+            return exports
+        if parts[1] not in by_file:
+            places = some(f"{file}:{parts[2]}" for file in sorted(by_file))
+            raise UsageError(f"'{self.place}' could be {places}.")
+        return by_file[parts[1]]
 
     def _is_at_place(self, export: Export, manifests: Manifests) -> bool:
         parts = _FILE_AND_LINE.fullmatch(self.place)

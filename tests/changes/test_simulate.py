@@ -254,3 +254,13 @@ def test_a_define_that_exports_does_not_collide_with_its_own_export():
         SiteCase("backups"), "--add", "Concat::Fragment <<| |>>", "--node", "vault"
     )
     assert answer["totals"]["stops"] == 0
+
+
+def test_a_place_that_fits_two_files_is_refused(fleet):
+    sender = fleet.host("a")
+    fleet.host("b").collect([sender.export("Host", "h", "one"), sender.export("User", "u", "two")])
+    refused = fleet.run("simulate", "--make-local", "init.pp:1")
+    assert refused.exit_code == 2
+    assert "one/manifests/init.pp:1, two/manifests/init.pp:1" in refused.stderr
+    rows = fleet.rows("simulate", "--make-local", "two/manifests/init.pp:1")
+    assert {row["title"] for row in rows if row["change"] == "loses"} == {"u"}
