@@ -23,13 +23,22 @@ class Extent:
     """How grave a finding is and how far it reaches, in names that can be stored."""
 
     severity: Severity
-    places: frozenset[str]  # each occurrence's own id and suffix, joined by "-"
+    # One for each occurrence: "a593d70ed438-6848", or "a593d70ed438-" if it needs no suffix.
+    places: frozenset[str]
     nodes: frozenset[str]
 
     @classmethod
     def of(cls, finding: Finding) -> "Extent":
+        """Return a finding's extent. An error or a warning does not count what is only info."""
+        if alarming := [part for part in finding.occurrences if part.severity != "info"]:
+            finding = Finding(tuple(alarming))
         places = frozenset(f"{part.own_id}-{part.label.suffix}" for part in finding.occurrences)
         return cls(finding.severity, places, frozenset(certnames(finding.nodes)))
+
+
+def counts_alike(one: Severity, other: Severity) -> bool:
+    """Tell whether two extents can be compared: both count what is only info, or neither does."""
+    return (one == "info") == (other == "info")
 
 
 def ids_in(places: Iterable[str]) -> set[str]:
@@ -40,7 +49,8 @@ def ids_in(places: Iterable[str]) -> set[str]:
 def keys_of(finding: Finding) -> list[tuple[str, str]]:
     """Return the keys of a finding. Findings of two audits are the same if they share one.
 
-    Any id in common will do, but two silent nodes are two findings, though they share families.
+    A key is one of its ids, and the name of its cause. Two nodes that have stopped running may
+    export from the same class, and so have the same id; only the cause tells their findings apart.
     """
     return [(id_, finding.main.joint_name) for id_ in sorted(finding.ids)]
 
@@ -55,17 +65,18 @@ class Growth:
     @property
     def added_nodes(self) -> tuple[str, ...]:
         """Return the nodes to which an existing finding has spread."""
-        if not self.before:
+        if not self.before or not counts_alike(self.before.severity, self.after.severity):
             return ()
         return tuple(sorted(self.after.nodes - self.before.nodes))
 
     @property
     def added_places(self) -> int:
         """Return how many occurrences an existing finding has gained."""
-        if not self.before:
+        if not self.before or not counts_alike(self.before.severity, self.after.severity):
             return 0
         new, gone = self.after.places - self.before.places, self.before.places - self.after.places
-        # A declaration has a suffix only while its class has another one, so it may be renamed.
+        # A place has a suffix only while its class has a second declaration. So "id-" may become
+        # "id-6848", or the reverse, and still be the same place.
         without_suffix = {place.removesuffix("-") for place in new | gone if place.endswith("-")}
         return len(new) - len(without_suffix & ids_in(new) & ids_in(gone))
 
@@ -93,9 +104,10 @@ class FindingShift(NamedTuple):
 def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
     """Yield the findings that begin, grow, shrink or end.
 
-    A finding that changes severity ends and begins anew. A finding has not ended if it is withheld
-    because another one explains it, if its manifest can no longer be read, or if its collector or
-    query still gets nothing.
+    A finding grows if it reaches a new place or node, stops more nodes, or has more rows. One that
+    changes severity ends and begins anew. A finding that is no longer listed has still not ended if
+    another one explains it, if its manifest can no longer be read, or if its collector or query
+    still gets nothing.
     """
     old_ids = {}
     for finding in before.findings:
@@ -113,7 +125,8 @@ def shifts(before: Audit, after: Audit) -> Iterator[FindingShift]:
         rows_after = len(finding.rows) if key in new else 0
         if key[0] not in new_ids and (places := still_empty(finding.check)):
             rows_after = sum(_place_of(row) in places for row in was.rows)
-        has_spread = Growth(Extent.of(was), Extent.of(finding)).added_places
+        growth = Growth(Extent.of(was), Extent.of(finding))
+        has_spread = growth.added_places or growth.added_nodes
         if rows_after > rows_before or has_spread or len(finding.stops) > len(was.stops):
             verb = "grows" if rows_before else "begins"
         elif rows_after == rows_before or finding.id in after.withheld:
@@ -141,8 +154,8 @@ def _place_of(row: Flow) -> object:
 def _without_ended_leaks(before: Audit, after: Audit) -> list[Finding]:
     """Return the later findings, less the uncollected exports that only leaked into a pool.
 
-    A staging member reaches nobody once it leaves production's pool, and is none the worse. A host
-    whose backup or check reaches nobody is, so any other export still counts.
+    A staging member that leaves production's load balancer reaches nobody, and that does no harm.
+    It does harm if a host's backup job or check reaches nobody, so other exports still count.
     """
     fleet, leaks = before.fleet, find_leaked_flows(before)
     only_leaked = set()

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from pdbaudit.audit.result import Audit
 from pdbaudit.audit.run import accept_and_select
-from pdbaudit.changes.findings import Extent, Growth, ids_in, keys_of
+from pdbaudit.changes.findings import Extent, Growth, counts_alike, ids_in, keys_of
 from pdbaudit.changes.losses import change_fails
 from pdbaudit.changes.senders import NewSender, Pool, known_senders, new_senders, senders_in
 from pdbaudit.checks import BY_NAME, run_checks
@@ -156,6 +156,8 @@ class Report:
         extent = Extent.of(finding)
         nodes, places = set(extent.nodes), set(extent.places)
         for known in earlier:
+            if not counts_alike(known.severity, finding.severity):
+                continue
             nodes.update(known.nodes)
             unseen = set(known.places) - extent.places
             unseen -= {f"{id_}-" for id_ in ids_in(extent.places)}  # It has gained a suffix.

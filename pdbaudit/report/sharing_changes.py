@@ -19,6 +19,7 @@ from pdbaudit.changes.sharing import (
     LOSES,
     OWN,
     VIAS,
+    Delivery,
     Route,
     Sharing,
     describe_sharing,
@@ -193,7 +194,11 @@ class SharingReport:
         alike = _last_by_via((o for o in records if not _why_not_alike(o.basis, basis)), basis)
         self._expected = _expected_sharing(last, _nodes_in([*last.values(), *alike.values()]))
         uncompiled = _uncompiled_nodes(audit.fleet)
-        self._sharing = self._describe_selected(audit, uncompiled)
+        self._environments = {node.name: node.environment for node in audit.fleet.nodes}
+        earlier = self._without_ended_crossings(
+            dict(last["collector"].environments if last else ())
+        )
+        self._sharing = self._describe_selected(audit, earlier, uncompiled)
         self.flows = self._sharing.flows  # those that are selected and can be compared
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
         without_answers = set(uncompiled)
@@ -227,6 +232,7 @@ class SharingReport:
             without_catalog=without_catalog,
             without_answers=tuple(sorted(without_answers)),
             collapses=[RememberedCollapse(c.route, c.nodes, c.since) for c in self.collapses],
+            environments=self._environments_with_leaks(),
         )
         self.records = [old for old in records if old.basis != basis and now - old.at < MEMORY]
         self.records.append(record)
@@ -245,7 +251,34 @@ class SharingReport:
         runs = self._sharing.query_runs.get(route.query)
         return str(runs[-1].collected_at.location) if runs else ""
 
-    def _describe_selected(self, audit: Audit, uncompiled: set[str]) -> Sharing:
+    def _environments_with_leaks(self) -> tuple[tuple[str, str | None], ...]:
+        """Return each node that sends or receives a leak, with its environment."""
+        leaks = [delivery for delivery in self._sharing.deliveries if delivery.leaked]
+        exporters = self._sharing.node_set({leak.exporter for leak in leaks} - {""})
+        names = self._sharing.certnames(exporters | union(leak.leaked for leak in leaks))
+        return tuple((name, self._environments[name]) for name in names)
+
+    def _without_ended_crossings(self, stored: Iterable[tuple[str, str | None]]) -> Sharing:
+        """Return the last run's sharing, less the leaks between nodes now in one environment.
+
+        A flow that was once a leak stays one, so that its end is no collapse. But a node that only
+        tried a branch's environment, and has come back, needs its flows as it did before.
+        """
+        expected, old_environments, deliveries = self._expected, dict(stored), []
+        then: dict[str | None, int] = defaultdict(int)  # the nodes in each environment
+        now: dict[str | None, int] = defaultdict(int)
+        names = old_environments.keys() & self._environments.keys() & expected.bit_numbers.keys()
+        for name in names:
+            then[old_environments[name]] |= expected.node_set([name])
+            now[self._environments[name]] |= expected.node_set([name])
+        for delivery in expected.deliveries:
+            if (name := delivery.exporter) in names:
+                joined = now[self._environments[name]] & ~then[old_environments[name]]
+                delivery = delivery._replace(leaked=delivery.leaked & ~joined)
+            deliveries.append(delivery)
+        return Sharing(expected.nodes, deliveries)
+
+    def _describe_selected(self, audit: Audit, earlier: Sharing, uncompiled: set[str]) -> Sharing:
         selected = audit.selected
         exports = [own for own in selected.listed_exports() if selected.has_receiver(own.node)]
         own = own_flows(self._fleet, exports)
@@ -253,7 +286,7 @@ class SharingReport:
         queried = selected.flows("query").unless(receiver=lambda node: node.name in uncompiled)
         flows = Flows.joined([selected.traced, selected.untraced, queried, own])
         leaks = find_leaked_flows(audit)
-        return describe_sharing(self._fleet, leaks, self._expected, flows, self._digest)
+        return describe_sharing(self._fleet, leaks, earlier, flows, self._digest)
 
     def _explain_no_comparison(
         self,
@@ -328,12 +361,21 @@ class SharingReport:
                 since = old.since or self._now
                 names, query_at = tuple(sorted(nodes)), self._query_at(route)
                 self.collapses.append(Collapse(route, names, since, is_new, is_exported, query_at))
-            elif old.since and route.has_node_rows:
-                # All queries' rows have one declaration, so only this query can show a recovery.
-                if route in routes:
-                    self.recovered.append(f"A query gets {route.exports} again")
-            elif old.since and route.declaration in collected:
-                self.recovered.append(f"{route.exports} is collected again")
+            elif old.since and self._has_recovered(old, routes):
+                text = "A query gets {} again" if route.has_node_rows else "{} is collected again"
+                self.recovered.append(text.format(route.exports))
+
+    def _has_recovered(self, old: RememberedCollapse, routes: dict[Route, list[Delivery]]) -> bool:
+        """Tell whether a collapsed node gets the exports again. It may only have stopped asking."""
+        receivers = 0
+        for route, deliveries in routes.items():
+            is_same_kind = (route.via == OWN) == (old.route.via == OWN)
+            is_alike = is_same_kind and route.declaration == old.route.declaration
+            # Rows about nodes have no declaration, so only the same query can bring them back.
+            if route == old.route or (is_alike and not route.has_node_rows):
+                receivers |= union(delivery.receivers for delivery in deliveries)
+        names = set(self._sharing.certnames(receivers))
+        return bool(names.intersection(old.nodes) if old.nodes else names)
 
     def _describe_partial_losses(self, known: dict[Route, RememberedCollapse]) -> list[str]:
         """Return a sentence for each route that lost wanted flows, besides those of a collapse."""

@@ -158,6 +158,8 @@ class RememberedSharing(Struct, frozen=True):
     without_catalog: tuple[str, ...] = ()  # active nodes whose copies are unknown
     collapses: list[RememberedCollapse] = field(default_factory=list)
     without_answers: tuple[str, ...] = ()  # nodes of which some queries or answers are unknown
+    # The certname and the environment of each node that sent or received a leak.
+    environments: tuple[tuple[str, str | None], ...] = ()
 
 
 class KnownSenders(Struct, frozen=True):

@@ -299,3 +299,17 @@ def test_an_own_export_that_becomes_local_is_not_lost(change, is_now_local, node
             host.declare(FRAGMENT, "interface", "sender", **interface)
         host.include("taker")
     assert change.left_with_nothing() == nodes
+
+
+@pytest.mark.parametrize(("taken", "verb", "exit_code"), [("z", "grows", 1), ("x", "shrinks", 0)])
+def test_a_leak_that_reaches_a_new_node_grows_though_it_has_fewer_rows(
+    change, taken, verb, exit_code
+):
+    for fleet, leaked in ((change.old, "xy"), (change.new, taken)):
+        users = {name: fleet.host(name, "staging").export("User", name) for name in "xyz"}
+        fleet.host("staging-lb", "staging").collect(users.values())
+        fleet.host("lb").collect([users[name] for name in leaked])
+    states = change.old.archive(), change.new.archive()
+    result = pdbaudit("diff", *states, "--boundary", "environment", "--format", "json")
+    verbs = [finding["change"] for finding in json.loads(result.stdout)["findings"]]
+    assert (verbs, result.exit_code) == ([verb], exit_code)

@@ -360,3 +360,46 @@ def test_a_leak_has_not_grown_when_its_sibling_in_the_class_is_fixed(reports, fl
     exit_code, changes = headline(reports.run(fleet.archive(), "--all"))
     assert (exit_code, "grown" in changes, "new" in changes) == (0, False, False)
     assert "1 still open" in changes
+
+
+def test_a_collapsed_node_that_drops_the_class_has_not_recovered(reports, fleet):
+    def run(*taken):
+        fleet.hosts.clear()
+        export = fleet.host("a").export("Host", "a")
+        fleet.host("lb1").collect([export])
+        balancer = fleet.host("lb2")
+        for number in taken:
+            balancer.collect([export] * number)
+        return headline(reports.run(fleet.archive()))
+
+    assert [run(1), run(0), run()] == [SILENT, (1, "1 collapsed"), SILENT]
+
+
+def test_a_node_that_tried_another_environment_can_still_collapse(reports, fleet):
+    def run(environment, taken=2):
+        fleet.hosts.clear()
+        members = [fleet.host(name).export("Haproxy::Balancermember", name) for name in "ab"]
+        fleet.host("lb1").collect(members)
+        fleet.host("lb2", environment).collect(members[:taken])
+        return headline(reports.run(fleet.archive()))
+
+    assert [run("feature"), run("production")] == [(1, "1 new"), (0, "1 resolved")]
+    assert run("production", taken=0) == (1, "1 collapsed")
+
+
+def test_a_warning_grows_only_with_its_part_that_is_more_than_info(reports, fleet):
+    def run(hosts, own_monitors):
+        """A check that reaches production is a warning only if its environment has a monitor."""
+        fleet.hosts.clear()
+        checks = {n: fleet.host(n, n[:-1]).export("Nagios_service", n) for n in hosts.split()}
+        fleet.host("monitor").collect(checks.values())
+        for environment in own_monitors.split():
+            own = [check for name, check in checks.items() if name.startswith(environment)]
+            fleet.host(f"{environment}-monitor", environment).collect(own)
+        return headline(reports.run(fleet.archive()))
+
+    assert run("qa1 dev1", "") == SILENT
+    assert run("qa1 dev1", "qa") == (1, "1 grown")
+    assert run("qa1 dev1 dev2", "qa") == SILENT
+    assert run("qa1 dev1", "qa dev") == (1, "1 grown")
+    assert run("qa1 dev1 dev2", "") == (0, "1 eased")
