@@ -229,7 +229,7 @@ def diff(
     for fleet in (before, after):
         not_checked += find_incomplete_source(fleet.catalogs) + find_unreadable_code(fleet)
     caveats = list(difference.caveats)
-    # Every format shows the notices.
+    # Unseen queries are told as notices, since only those appear in every format.
     not_checked = [item for item in not_checked if item.kind != UNSEEN_QUERIES]
     for item in find_unseen_queries(after.manifests, after):
         caveats.append(f"Not checked: {item.reason}.")
@@ -248,9 +248,9 @@ def compare_fleets(
 ) -> FleetDifference:
     """Return how two audited fleets differ.
 
-    The `frozen` nodes keep a catalog that says nothing of the change. A simulation gives the
-    `predicted` moves from which it built the later fleet, since they tell more than that fleet
-    can: what is uncertain, and what a node that stops would have collected.
+    The `frozen` nodes are not compared: their catalogs predate the change, as when it stops their
+    compile. A simulation gives the `predicted` moves from which it built the later fleet. They tell
+    more than that fleet can: what is uncertain, and what a node that stops would have collected.
     """
     old, new = before.fleet, after.fleet
     leaks = find_leaked_flows(before)

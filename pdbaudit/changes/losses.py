@@ -4,6 +4,8 @@ A flow that an error or a warning called a leak may end, whether or not the poli
 other flow is wanted, and so is an export that its own node applies. A node is "left with nothing"
 if it loses the last of one declaration's wanted exports while it still runs the class that
 collected them. `diff`, `simulate`, `preview`, `report` and `fix` all judge by this file.
+
+Read `sharing` first: it explains routes, deliveries, and the integers that are sets of nodes.
 """
 
 from collections import defaultdict
@@ -88,10 +90,10 @@ def find_leaked_flows(audit: Audit) -> Flows:
 
 
 class SharingDifference:
-    """How the sharing of a fleet, `after`, differs from an earlier one with the same numbering.
+    """How the sharing `after`, of `fleet`, differs from `before`. Both number their nodes alike.
 
-    The `frozen` nodes keep a catalog that says nothing of the change. Of those `without_answers`,
-    the queries are not compared.
+    The `frozen` nodes are not compared: their catalogs predate the change, as when it stops their
+    compile. On the nodes `without_answers`, only collectors are compared, and not queries.
     """
 
     def __init__(
@@ -109,7 +111,7 @@ class SharingDifference:
         self._active = {node.name: node for node in fleet.nodes if node.active}
         self._in_before, self._in_after = Counterparts(after, before), Counterparts(before, after)
         self._unanswered = cache(self._find_unanswered)
-        # The nodes of which the fleet does not show what they now have.
+        # What these nodes have now is unknown. If the source was cut off, that holds for all.
         unseen = [name for name, node in self._active.items() if not node.audited]
         self._unseen = after.node_set(after.nodes if fleet.catalogs.doubt else unseen)
 
@@ -119,7 +121,8 @@ class SharingDifference:
     ) -> "SharingDifference":
         """Compare two whole fleets. The `leaks` are flows of the old one."""
         before = describe_sharing(old, leaks)
-        # A compile shows more queries than the manifests do.
+        # Compiling finds more queries than reading does, so a node that was compiled in only one
+        # of the fleets would seem to gain or lose rows.
         unlike = set(certnames(old.collectors.compiled)) ^ set(certnames(new.collectors.compiled))
         return cls(before, describe_sharing(new, earlier=before), new, unlike, frozen)
 
@@ -167,7 +170,7 @@ class SharingDifference:
 
     @cached_property
     def wanted_lost(self) -> list[SharingChange]:
-        """The losses of what was no leak, on nodes that are still there and do not get it anew."""
+        """The losses that are of no leak, on active nodes that get the export in no other way."""
         active, losses = self.after.node_set(self._active), []
         for change in self.changes:
             nodes = change.nodes & change.delivery.wanted & active
@@ -177,16 +180,17 @@ class SharingDifference:
 
     @cached_property
     def left_with_nothing(self) -> list[Loss]:
-        """The losses that count as a warning."""
+        """The routes that bring some nodes nothing any more, though those still ask for it."""
         losses = []
         for route, lacking in self._lacking.items():
-            from_active = self._fed_by_active_nodes(route)
+            had_active_exporter = self._fed_by_active_nodes(route)
             names = []
             for node in self._active_nodes(lacking & ~self.unknown[route]):
                 still_runs = runs_container(self._fleet, node, route.container)
-                if from_active & self.after.node_set([node.name]):
+                if had_active_exporter & self.after.node_set([node.name]):
                     is_loss = still_runs or self._runs_classes_around(route, node)
                 else:
+                    # All its exporters were retired. The last of some peers still has itself.
                     is_loss = still_runs and not self._collects_its_own(route, node)
                 if is_loss and self.is_missed(route, node.name):
                     names.append(node.name)
@@ -212,7 +216,10 @@ class SharingDifference:
 
     @cached_property
     def _lacking(self) -> dict[Route, int]:
-        """For each earlier route, the nodes that get nothing by it, and nothing in its place."""
+        """For each earlier route, the nodes that now get nothing by it, or by one that replaces it.
+
+        This includes nodes that no longer run the collector, and nodes that cannot be judged.
+        """
         supply = _Supply(self.before, self.after, self._in_before)
         by_route = {}
         for route, deliveries in self._old_routes.items():
@@ -235,9 +242,9 @@ class SharingDifference:
         return by_route
 
     def _by_another_way(self, delivery: Delivery) -> int:
-        """Return the nodes on which a query has taken a collector's place, or the reverse.
+        """Return the nodes that get an export in a new way: by a query and not a collector, say.
 
-        A node that had an export in both ways used each for something else, so that does not count.
+        Only a new way counts. A node that had both used each for something else, and needs both.
         """
         nodes, name = 0, delivery.export_name
         for via in VIAS:
@@ -262,7 +269,7 @@ class SharingDifference:
         return bool(classes)
 
     def left_out(self, via: str) -> int:
-        """Return the nodes on which nothing that comes in this way is compared."""
+        """Return the nodes on which flows with this `via` are not compared."""
         return self._frozen | (self._without_answers if via == "query" else 0)
 
     def _may_still_return(self, delivery: Delivery) -> int:
@@ -303,7 +310,10 @@ class SharingDifference:
         return by_place
 
     def is_missed(self, route: Route, certname: str) -> bool:
-        """Tell whether a loss matters. That of an own export does only while it is exported."""
+        """Tell whether a node misses what it has lost by a route.
+
+        It misses an export of its own only if it still exports that, and surely does not apply it.
+        """
         if route.via != OWN:
             return True
         node = self._active[certname]
@@ -338,7 +348,10 @@ class SharingDifference:
 
 
 class _Supply:
-    """The nodes that now get anything that is no leak, and those that get something new."""
+    """Which nodes get wanted exports after the change, and which get some that they did not have.
+
+    A node that loses one export and gains a like one has most likely seen it renamed.
+    """
 
     def __init__(self, before: Sharing, after: Sharing, in_before: Counterparts) -> None:
         self.by_route: dict[Route, int] = defaultdict(int)

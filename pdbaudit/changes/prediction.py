@@ -58,8 +58,8 @@ class ReplacedCollectors:
         self._changing = {*collectors, *unreliable}
         self.flows_of = cache(self._find_flows)
         self.nodes: set[Node] = set()  # on which they run, and are replaced
-        # The collectors' places. A copy whose collector is undecided is known only by the code
-        # around it, or by "" without edges, and may be theirs too.
+        # Where their copies are collected: at each one's FILE:LINE. If it is not known which
+        # collector took a copy, its place is the class around it, or "" without catalog edges.
         self._places = {collector.at for collector in collectors}
         if collectors or unseen_in is not None:
             self._places.add(unseen_in or "")
@@ -201,7 +201,8 @@ class PredictedFlows:
     nodes: set[Node]  # where the change applies
     moves: dict[str, Flows]  # under GAINS, LOSES, MAY_GAIN and MAY_LOSE
     lost_untraced: Flows  # lost copies that could have come from several exports
-    # The flows that stay, or perhaps exist today, but that a new collector would now take.
+    # Flows that are no gain, but whose copy may change: a new collector with other overrides takes
+    # them, or they perhaps exist today, as one of several exports that a copy may have come from.
     collected_anew: Flows = field(default_factory=Flows.of)
 
 

@@ -1,7 +1,11 @@
 """Describes which nodes have which exports, for `losses` to compare with another time.
 
-A `Sharing` goes by names, so that `report` can store it and two fleets can be compared. A fleet can
-have millions of flows, so a set of nodes is an integer: bit N stands for `Sharing.nodes[N]`.
+If lb collects `Host[web1]` and `Host[web2]` from profile::web, that is one `Route`, from the `@@`
+to the collector, with two `Delivery` items, one for each export. A `Sharing` has a whole fleet's.
+They hold names and not the fleet's objects, so `report` can store them and compare two fleets.
+
+A fleet can have millions of flows, so a set of nodes is an integer: bit N stands for
+`Sharing.nodes[N]`. So `a & ~b` is the nodes that are in a and not in b.
 """
 
 import json
@@ -45,7 +49,7 @@ class Route(NamedTuple):
     target: str
     declared_in: str
     container: Ref | None  # the class, define instance or node block that collects
-    collector: str  # its text, where the manifests show it; and which query, if it sends several
+    collector: str  # its code, if known; a call that sends several queries has each one's too
     via: str  # "collector", "query" or OWN
 
     @property
@@ -88,10 +92,10 @@ class Delivery(NamedTuple):
     title: str
     exporter: str  # empty for a copy that cannot be traced to one export
     content: str  # the parameters as JSON, or their digest; empty if they are not compared
-    route: Route | None  # None for an untraced copy, and in a state of version 2
+    route: Route | None  # None for an untraced copy, and in a state.json of version 2
     receivers: int
     leaked: int = 0  # those of the receivers that should not have it
-    rows: Rows | None = None  # its rows in `Sharing.flows`; None if it was read from a state
+    rows: Rows | None = None  # its rows in `Sharing.flows`; None if it was read from state.json
 
     @property
     def via(self) -> str:
@@ -117,9 +121,9 @@ class Sharing:
 
     nodes: list[str] = field(default_factory=list)  # the certname that each bit stands for
     deliveries: list[Delivery] = field(default_factory=list)
-    # Where a define collects: each class around its instance, with the nodes where that holds.
+    # For a collector in a define: the class that declares the instance, and on which nodes.
     classes_around: dict[Route, dict[str, int]] = field(default_factory=dict)
-    # A state does not keep these.
+    # state.json does not keep these.
     query_runs: dict[_Query, list[QueryRun]] = field(default_factory=dict)  # answered or not
     collector_locations: dict[Route, Location | None] = field(default_factory=dict)
     flows: Flows = field(default_factory=Flows.of)
@@ -174,10 +178,10 @@ class Sharing:
         return nodes
 
     def collecting_code(self) -> set[str]:
-        """Return the classes, defines and node blocks that collect, or are around one that does.
+        """Return the classes, defines and node blocks that collect, or declare a define that does.
 
-        A later read must ask for these. Where nothing is collected any more, a server would not
-        otherwise say who still runs them.
+        The next read of PuppetDB must ask who runs these. Unasked, it finds such code only through
+        the copies in it, and so would miss a node whose collector has come to get nothing.
         """
         names = set()
         for route in self.by_route():
@@ -204,10 +208,11 @@ def union(node_sets: Iterable[int]) -> int:
 
 
 class Counterparts:
-    """Finds what stands for a delivery of one sharing in the `other` sharing.
+    """Looks up a delivery of the `own` sharing in the `other`, which is earlier or later.
 
-    A node has one copy of an export, whichever collector takes it. But each query is used for
-    something else, so only the same query stands for it, or one that has taken its place.
+    A node has one copy of an export, so any collector that takes it will do. But two queries that
+    return one row use it for different things. So a row counts only from the same query or, on a
+    node where the one sharing has only query A and the other only query B, from that replacement.
     """
 
     def __init__(self, own: Sharing, other: Sharing) -> None:
@@ -226,7 +231,7 @@ class Counterparts:
 
     def versions_of(self, delivery: Delivery) -> Iterator[tuple[str, int]]:
         """Yield each content that the other sharing has for it, with the nodes that have that."""
-        # A copy whose export is gone, or has come back, is still the same copy.
+        # A copy whose export is gone has the exporter "". It equals that copy from any exporter.
         exporters = [delivery.exporter, ""] if delivery.exporter else self._by_exporter(delivery)
         for exporter in exporters:
             yield from self._versions_from(exporter, delivery)
@@ -254,9 +259,9 @@ def describe_sharing(
 ) -> Sharing:
     """Return the sharing in a whole fleet, or in some of its `flows`.
 
-    The nodes are numbered as in the `earlier` sharing. What was a leak then still is one, since the
-    evidence for a leak fades while its fix reaches one node after another. With a `digest`, no
-    title or parameter is kept in clear.
+    The nodes are numbered as in the `earlier` sharing, and a flow that was a leak there stays one:
+    once a fix has reached most nodes, too few exports are left for a check to recognise the leak.
+    With a `digest`, titles and parameters are kept only as hashes.
     """
     earlier = earlier or Sharing()
     if flows is None:
@@ -324,7 +329,10 @@ def masked_container(container: Ref | None) -> Ref | None:
 
 
 def _lasting_target(fleet: Fleet, family: Family) -> str:
-    """Return the family's concat, or "" if that is exported too and so goes when its host does."""
+    """Return the concat that a family's route is named by, or "" if that concat is exported too.
+
+    A file that a host exports for itself goes with that host, and is not left with nothing.
+    """
     if not family.target:
         return ""
     fragment = fleet.concats.fragment(fleet.exports.of_family(family)[0])

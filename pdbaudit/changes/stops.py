@@ -98,8 +98,9 @@ def invalid_query_stops(edit: CollectorEdit) -> Iterator[Stop]:
 class LostReferences:
     """Finds the nodes whose own code names a copy that they would lose, and lists their `stops`.
 
-    The manifests do not show the title in a reference such as `File[$seed]`, but the node's stored
-    catalog has the relationship that it came to. `not_checked` names those that neither settles.
+    In `require => File[$seed]` the manifests may not show the title. The node's stored catalog has
+    the relationship with the title filled in, so that is read next. `not_checked` names the
+    references that neither the manifests nor the catalog settle.
     """
 
     def __init__(self, source: Source, next_run: NextRun, flows: PredictedFlows) -> None:
@@ -108,7 +109,8 @@ class LostReferences:
         self.stops: list[Stop] = []
         self._unsettled: set[tuple[Node, Location]] = set()
 
-        # For each node and lost export: where a reference stands, by what it is used for.
+        # For each node and lost export: the references whose title is unknown and so may name it,
+        # by their use, such as "require".
         suspects: dict[tuple[Node, Export], dict[str, set[Location]]] = defaultdict(dict)
         wanted: dict[str, set[Ref]] = defaultdict(set)
         for kind in (LOSES, MAY_LOSE):
@@ -175,7 +177,10 @@ class LostReferences:
     def _has_unexplained_arrow(
         self, node: Node, export: Export, stored: list[Relationship]
     ) -> bool:
-        """Tell whether a copy precedes something, though neither export nor override says so."""
+        """Tell whether a copy has a `before` or `notify` from neither its export nor an override.
+
+        That one may come from the node's own `File[$seed] -> ...`, which needs the copy.
+        """
         explained = {named for _, named in relationship_targets(export)}
         for run in self._collectors(node, export):
             values = {name: as_stored(value) for name, value in run.resolved.overrides.items()}

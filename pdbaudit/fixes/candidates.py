@@ -99,7 +99,10 @@ class _Proposer:
         self._proposed: set[tuple[str, str]] = set()
 
     def with_sparing_forms(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
-        """Yield each new candidate, and then a form of it that lets all other exports through."""
+        """Yield each new candidate, and then a form of it that lets all other exports through.
+
+        For exports that alone have the tag `web`, that form is `(tag != 'web' or CANDIDATE)`.
+        """
         for candidate in candidates:
             if (candidate.query, candidate.tag) in self._proposed:
                 continue
@@ -122,8 +125,8 @@ class _Proposer:
             for trait in (*parameters, _ENVIRONMENT, *boundaries, _CERTNAME, _HOSTNAME):
                 for query in _queries_naming(trait, export, receiver):
                     yield Candidate(query)
-        # A fixed tag shuts these families out for good. For other kinds of leak, it may be only
-        # today's nodes that want none of them.
+        # These queries refuse the families on every node, for good. That is wrong for a leak across
+        # a boundary: a node that is added later on the exporters' side would want them.
         if leak.intent.own_host or leak.intent.other_roles:
             for tag in self._tags_of_others():
                 yield Candidate(f"tag == {as_puppet_code(tag)}")
@@ -132,7 +135,7 @@ class _Proposer:
 
     def for_new_tags(self, intent: Intent) -> Iterator[Candidate]:
         """Yield the candidates that first tag each export with its host, environment or fact."""
-        # That type finds its file by its tag.
+        # A concat_fragment may find its file by its `tag`, and would not with a second one.
         if self._replaced.type == NATIVE_FRAGMENT:
             return
         traits = [_fact_trait(self._fleet, fact) for fact in intent.same_facts]

@@ -1,6 +1,7 @@
 """Moves a finding's advice to a place that the site owns: a Hiera value, or a line of its code.
 
-1. If Hiera values set the nodes of all the finding's rows apart, the advice is to correct those.
+1. If each row of the finding has a node with an "odd" Hiera value, the advice is to correct those.
+   Say that nodes/web3.yaml gives web3 the pool "shpo", and the other web servers have "shop".
 2. An edit to a module that a Puppetfile installs is lost at the next deploy. If the module is given
    the value at fault, the advice names the Hiera key or the site's own line that gives it.
 3. Otherwise the advice stays, and says which Hiera key a wrong value comes from.
@@ -35,8 +36,9 @@ class _Statement(NamedTuple):
     node: Node
     location: Location
     container: Resource  # the class, or the instance of the define, that it is in
-    is_given_its_value: bool  # by a parameter or a lookup
-    keys: list[HieraKey]  # the keys that the value comes from
+    # "The value" is what may be at fault: the query, or the attributes that queries test.
+    is_given_its_value: bool  # it comes from a parameter or a lookup, and is not written there
+    keys: list[HieraKey]  # the Hiera keys that it comes from
 
 
 class _Setting(NamedTuple):
@@ -143,14 +145,15 @@ class OwnCode:
     def _odd_settings(
         self, rows: Flows, exporting: list[_Statement], collecting: list[_Statement]
     ) -> _SettingsByNode:
-        """Return the settings that set nodes apart, or none unless every row has such a node."""
+        """Return the nodes' odd settings, or nothing unless every row has one at either end."""
         exporters = self._set_apart(exporting, by_value=True)
-        # A receiver's unusual value proves little, if an exporter is at the other end.
+        # Where the exporters may be at fault, it is not enough that a receiver's value is unusual:
+        # it must also override a more general one.
         receivers = self._set_apart(collecting, by_value=not exporting)
         unexplained = rows.unless(exporter=lambda node: node in exporters)
         if unexplained.unless(receiver=lambda node: node in receivers):
             return {}
-        # A node is not blamed if the nodes at the other end explain all its rows.
+        # Blame the receivers of rows that no exporter explains, and the exporters of other rows.
         blamed = {node: receivers[node] for node in unexplained.receivers}
         for node in rows.unless(receiver=lambda node: node in blamed).exporters:
             blamed[node] = exporters[node]
@@ -170,11 +173,12 @@ class OwnCode:
         return odd
 
     def _trace(self, finding: Finding, statements: list[_Statement]) -> tuple[str, list[Location]]:
-        """Return the advice with the place that gives it its value, and the places to start at."""
+        """Return the advice, with where the faulty value comes from, and the lines to look at."""
         text, main = finding.fix, finding.main
+        # The lines to edit that are in a module from the Puppetfile, each with its module.
         installed = {str(at): at.module for at in finding.edited if at.installed}
         is_curable = _is_cured_by_a_value(finding)
-        is_a_mismatch = is_curable and not main.intent
+        is_a_mismatch = is_curable and not main.intent  # No leak: an export and a query disagree.
         if is_a_mismatch and not all(at.installed for at in finding.edited):
             installed = {}  # It can be mended at the end that the site owns.
         if installed:

@@ -71,7 +71,7 @@ class _Search:
 
     def __init__(self, audit: Audit) -> None:
         self._fleet, self._policy = audit.fleet, audit.policy
-        # These have all their flows, for a fix must also end those that --node or --tag hides.
+        # The leaks without the selection: a fix must also end the flows that --node or --tag hides.
         self._whole_leaks = {leak.id: leak for leak in audit.unaccepted if leak.main.intent}
         # A fix may end other leaks on the way, but not what is only info, or is partly wanted.
         known_leaks: dict[Family | None, list[Occurrence]] = defaultdict(list)
@@ -97,7 +97,8 @@ class _Search:
         if prover.is_ended_in_code(leak):
             return advice.suggest_waiting(self._fleet, collectors)
 
-        # Other kinds of leak can take in every flow of a family too, but then only by chance.
+        # Only a host-local export may lose its @@. In another leak too every flow may be wrong
+        # today, but the export is still meant for some other node.
         why_not_local = ""
         if leak.intent.own_host:
             result = prover.try_making_local(leak)

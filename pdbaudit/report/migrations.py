@@ -118,7 +118,7 @@ class _Counts(Struct):
 
 def upgrade_state(stored: object, version: int) -> State:
     state = msgspec.convert(stored, State) if version == 2 else _from_version_1(stored)
-    # Their places were suffixes alone.
+    # Versions 1 and 2 stored the place "a593d70ed438-6848" as its suffix, "6848".
     for position, known in enumerate(state.findings):
         places = tuple(f"{known.finding_id}-{suffix}" for suffix in known.places)
         state.findings[position] = msgspec.structs.replace(known, places=places)

@@ -70,7 +70,8 @@ class AuditScope:
         }
 
     def conditions_of(self, finding: Finding, nodes: frozenset[str]) -> Conditions:
-        # A blind spot of one family is never harmless, since it may come to cover the faulty part.
+        # The finding was seen in spite of today's blind spots, so they cannot be hiding it once it
+        # is gone. A blind spot of one family could, since it may spread to the faulty exports.
         harmless: dict[RemarkName, set[str]] = defaultdict(set)
         for skipped in self._blind_spots(finding.check, family=()):
             shared = nodes.intersection(skipped.nodes)
@@ -117,7 +118,7 @@ class AuditScope:
             is_same_line = str(row.collected_at.location) in known.locations
             if is_same_line and row.receiver and row.receiver.name in known.nodes:
                 return f"it still gets nothing on {row.receiver.name}"
-        # A PuppetDB that is being refilled has only forgotten the nodes.
+        # Nodes are also missing from a PuppetDB that was emptied, until they have run again.
         since = self._nodes_missing_since(known)
         if since and self._now - since < _RETIRED_AFTER:
             return "half or more of its nodes are missing from the source"

@@ -1,7 +1,12 @@
 """Compares who has which export with the last run of `report`, and keeps the record for the next.
 
-That gives the counts of flows that changed, and the collapses: nodes that are left with nothing.
-No single audit can see a collapse, since every catalog is valid.
+That gives the counts of flows that changed, and the collapses: nodes that are left with nothing,
+such as a load balancer that has lost its last member. No single audit can see a collapse, since
+every catalog is valid.
+
+The state has one record for each "basis", or way of looking at the fleet: a run with --node web1
+must not be compared with a run on all nodes. Flows are counted only against the same basis.
+Collapses need less, and go by the last record with the same selection.
 """
 
 import hmac
@@ -76,7 +81,7 @@ class Collapse(NamedTuple):
     """Nodes that are left with none of what a route brought them."""
 
     route: Route
-    nodes: tuple[str, ...]  # empty if it comes from an older state, which named no nodes
+    nodes: tuple[str, ...]  # empty if an earlier release found it, which named no nodes
     since: datetime
     is_new: bool
     is_exported: bool  # some active node still exports what the route brought
@@ -120,7 +125,7 @@ def _nodes_in(records: Iterable[RememberedSharing]) -> list[str]:
 def _last_by_via(
     records: Iterable[RememberedSharing], basis: SharingBasis
 ) -> dict[str, RememberedSharing]:
-    """Return the last record that can speak for each `via`.
+    """Return, for each `via`, the last record with which its flows can be compared.
 
     The compiler finds queries that the manifest reader does not, and names their places otherwise.
     So flows via a query are held only against a run that learnt of queries in the same way.
@@ -134,7 +139,10 @@ def _last_by_via(
 
 
 def _expected_sharing(last: Mapping[str, RememberedSharing], nodes: list[str]) -> Sharing:
-    """Return what the nodes had at the last run, together with what they already missed then."""
+    """Return what the nodes had at the last run, and what collapsed nodes had before that.
+
+    Without the second part, a collapse would look like the normal state one run later.
+    """
     parts = []
     for via, record in last.items():
         parts += [(via, record.held), (via, record.missed)]
@@ -173,8 +181,8 @@ class SharingReport:
     """An audit's sharing, compared with what earlier runs recorded.
 
     `changes` count the flows that changed `since` the last run with the same basis. If there was no
-    such run, `since` is None, and `not_compared` says why. `collapses`, `recovered` and
-    `partial_losses` go by the last run with the same selection. `records` are for the state.
+    such run, `since` is None, and `not_compared` says why. `recovered` and `partial_losses` are
+    sentences for the mail, and `records` are for the next state.
     """
 
     def __init__(
@@ -195,9 +203,7 @@ class SharingReport:
         self._expected = _expected_sharing(last, _nodes_in([*last.values(), *alike.values()]))
         uncompiled = _uncompiled_nodes(audit.fleet)
         self._environments = {node.name: node.environment for node in audit.fleet.nodes}
-        earlier = self._without_ended_crossings(
-            dict(last["collector"].environments if last else ())
-        )
+        earlier = self._without_ended_crossings(last["collector"].environments if last else ())
         self._sharing = self._describe_selected(audit, earlier, uncompiled)
         self.flows = self._sharing.flows  # those that are selected and can be compared
         without_catalog = certnames(n for n in audit.fleet.nodes if n.active and not n.compiled)
@@ -351,11 +357,11 @@ class SharingReport:
             old = known.get(route) or RememberedCollapse(route, (), None)
             nodes = lacking.get(route, set())
             unjudged = self._sharing.certnames(self._difference.unknown.get(route, 0))
-            nodes |= set(old.nodes).intersection(unjudged)
+            nodes |= set(old.nodes).intersection(unjudged)  # They stay collapsed until seen.
             declared = exports.get((route.type, route.declared_in), ())
             is_exported = any(route.target in ("", export.family.target) for export in declared)
             if old.since and not is_exported and self._now - old.since > MEMORY:
-                continue
+                continue  # Nothing exports it, and nobody has minded for a month.
             if nodes or (not old.nodes and _reaches_nobody(old, collected)):
                 is_new = old.since is None or not nodes.issubset(old.nodes)
                 since = old.since or self._now
@@ -379,7 +385,8 @@ class SharingReport:
 
     def _describe_partial_losses(self, known: dict[Route, RememberedCollapse]) -> list[str]:
         """Return a sentence for each route that lost wanted flows, besides those of a collapse."""
-        told: dict[Route | str, set[str]] = defaultdict(set)  # by route, and by type
+        # The nodes that a collapse or a sentence has named already, by route and by type.
+        told: dict[Route | str, set[str]] = defaultdict(set)
         collapses: list[Collapse | RememberedCollapse] = [*known.values(), *self.collapses]
         for collapse in collapses:
             told[collapse.route].update(collapse.nodes)

@@ -278,7 +278,7 @@ def _add_stored(sharing: Sharing, stored: StoredSharing, via: str) -> None:
 
 
 def _possible_receivers(sharing: Sharing, route: Route | None, exporter: str) -> int:
-    """Return the bits that mean something: for an own export its exporter's, and else the rest."""
+    """Return who can receive a delivery: only the exporter by an OWN route, else all but it."""
     itself = _exporter_bit(sharing, exporter)
     return itself if route and route.via == OWN else ~itself
 
