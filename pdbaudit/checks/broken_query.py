@@ -15,7 +15,8 @@ The query is worked out for each node that sends it, and one of these holds:
 - It compares with a variable that was not expanded, as in single quotes.
 - It, or a lambda over its rows, reads a parameter that the define or class does
   not have. Or the lambda reads a column that the query does not return.
-- It is empty because it compares `'true'` with `true`, or `80` with `'80'`.
+- It is empty because it compares `'true'` with `true`, or `80` with `'80'`, or
+  has a shell pattern such as `web*.example.com` for a regex.
 - It needs a fact that no node has. That is info unless it looks like a typo.
 - It lacks `exported = true`, and so returns one title several times: for each
   node that declares or collects it.
@@ -73,6 +74,7 @@ from pdbaudit.puppet.pql_syntax import (
 from pdbaudit.puppet.resources import Ref
 
 _DEAD_BRANCH = "has a branch that can never match"
+_SHELL_PATTERN = re.compile(r"[\w.-]*[\w-]\*[\w.-]*")
 _FACT_PATH = re.compile(r"(facts|trusted)(\.[\w-]+)+")
 
 
@@ -136,7 +138,7 @@ def _find_flaw(
     for query in queries:  # the list grows by the subqueries
         flaw = _find_unknown_parameter(fleet, query, run)
         if not flaw and run.answer.is_empty:
-            flaw = _find_wrong_data_type(fleet, query)
+            flaw = _find_value_in_wrong_form(fleet, query)
         if flaw:
             return flaw
         queries += [part.query for part in query.required if isinstance(part, Subquery)]
@@ -204,25 +206,32 @@ def _judge_fact(fleet: Fleet, fact: str) -> _Flaw | None:
     return _Flaw(what, (mistake,), guess="a node may get that fact later")
 
 
-def _find_wrong_data_type(fleet: Fleet, select: Select) -> _Flaw | None:
-    """Return a flaw if the query has rows only once `'true'` is `true`, or the other way round."""
+def _find_value_in_wrong_form(fleet: Fleet, select: Select) -> _Flaw | None:
+    """Return a flaw if an empty query has rows once one of its values is written otherwise."""
     for test in select.required:
-        # Only facts and parameters have no fixed type. PuppetDB refuses a wrong one elsewhere.
-        if not (isinstance(test, FieldTest) and test.operator == "="):
+        if not (isinstance(test, FieldTest) and (other := _in_other_form(test))):
             continue
-        if "." not in test.field and test.field != "value":
-            continue
-        if isinstance(test.value, bool | int):
-            other, fix = json.dumps(test.value), "put the value in quotes"
-        elif re.fullmatch(r"true|false|0|[1-9]\d{0,17}", str(test.value)):
-            other, fix = json.loads(test.value), "write the value without quotes"
-        else:
-            continue
-        retyped = replace(select, filter=_with_value(select.filter, test, other))
-        if _has_rows(fleet, retyped) and not _has_rows(fleet, select):
-            why = f"{test.field} has that value, but as another data type"
+        value, why, fix = other
+        rewritten = replace(select, filter=_with_value(select.filter, test, value))
+        if _has_rows(fleet, rewritten) and not _has_rows(fleet, select):
             mistake = Mistake(why, fix, test.field.removeprefix("parameters."))
-            return _Flaw("compares a value of the wrong type", (mistake,))
+            return _Flaw("has a value in the wrong form", (mistake,))
+    return None
+
+
+def _in_other_form(test: FieldTest) -> tuple[object, str, str] | None:
+    """Return the value that a test may be meant to have, why its own fails, and the fix."""
+    if test.operator == "~" and _SHELL_PATTERN.fullmatch(str(test.value)):
+        why = f"{test.field} is matched with a shell pattern, but ~ takes a regular expression"
+        return test.value.replace("*", ".*"), why, "write .* in place of *"
+    # Only facts and parameters have no fixed type. PuppetDB refuses a wrong one elsewhere.
+    if test.operator != "=" or not ("." in test.field or test.field == "value"):
+        return None
+    why = f"{test.field} has that value, but as another data type"
+    if isinstance(test.value, bool | int):
+        return json.dumps(test.value), why, "put the value in quotes"
+    if re.fullmatch(r"true|false|0|[1-9]\d{0,17}", str(test.value)):
+        return json.loads(test.value), why, "write the value without quotes"
     return None
 
 

@@ -18,7 +18,8 @@ exports, and has nothing on its own node to act on.
 Some collectors may be meant to be empty: one that asks for a word such as
 `extra` or for its own node's name, one in a base profile, and a pool that has
 no members yet. They are info, unless an export for them reaches nobody. A
-proxy's own listener, such as `stats`, is always info.
+proxy's own listener, such as `stats`, is always info, and so is a query whose
+answer the code tests with `empty`.
 
 ## Before
 
@@ -71,6 +72,7 @@ from pdbaudit.fleet.exports import Export, Family
 from pdbaudit.fleet.fleet import Fleet
 from pdbaudit.fleet.flows import Flow, Flows
 from pdbaudit.fleet.queries import QueryRun
+from pdbaudit.fleet.written_values import WrittenValues
 from pdbaudit.formats.programs import Purpose, purpose_of
 from pdbaudit.manifests.inputs import variables_in
 from pdbaudit.puppet.matching import (
@@ -109,8 +111,9 @@ def find(inputs: CheckInputs) -> Results:
         for guess, empty in sorted(_group_by_guess(fleet, runs).items()):
             if occurrence := _judge(fleet, replace(runs, empty=empty), guess, uncollected):
                 yield occurrence
+    written = WrittenValues(fleet)
     for queries in find_empty_queries(fleet):
-        for guess, unanswered in sorted(_group_queries_by_guess(queries).items()):
+        for guess, unanswered in sorted(_group_queries_by_guess(queries, written).items()):
             yield lowered(_describe_query(replace(queries, empty=unanswered)), guess)
 
 
@@ -285,7 +288,9 @@ def _group_by_guess(fleet: Fleet, runs: CollectorRuns) -> dict[str, list[Collect
     return grouped(runs.empty, guess)
 
 
-def _group_queries_by_guess(runs: Runs[QueryRun]) -> dict[str, list[QueryRun]]:
+def _group_queries_by_guess(
+    runs: Runs[QueryRun], written: WrittenValues
+) -> dict[str, list[QueryRun]]:
     """Group the empty runs of a query as `_group_by_guess` does those of a collector."""
 
     def subject_of(run: QueryRun) -> object:
@@ -295,6 +300,7 @@ def _group_queries_by_guess(runs: Runs[QueryRun]) -> dict[str, list[QueryRun]]:
 
     containers = {run.collected_at.container for run in runs.served}
     subjects = {subject_of(run) for run in runs.served}
+    is_expected = written.is_tested_for_empty(runs.empty[0])
 
     def guess(run: QueryRun) -> str:
         assert run.answer.select
@@ -305,7 +311,9 @@ def _group_queries_by_guess(runs: Runs[QueryRun]) -> dict[str, list[QueryRun]]:
             return "the nodes that get rows ask for another class or type"
         if any(_OPTIONAL.search(str(value).lower()) for value in asked):
             return _IS_OPTIONAL
-        return _IS_FOR_ITSELF if _has_own_name(run.node, asked) else ""
+        if _has_own_name(run.node, asked):
+            return _IS_FOR_ITSELF
+        return "the code provides for an empty answer" if is_expected else ""
 
     return grouped(runs.empty, guess)
 
@@ -365,7 +373,7 @@ def _describe_query(runs: Runs[QueryRun]) -> Occurrence:
         returned.update(answer.exports)
     return replace(
         _describe_runs(runs, f"A query in {first.collected_at.code_name} returns nothing"),
-        subject="query",
+        subject=f"query {first.collected_at.collector}",  # A class may send several.
         values=(f"{first.node.name} asks for {first.answer.text}",),
         related=first.wrappers,
         concerns=frozenset(returned),

@@ -125,6 +125,8 @@ def find(inputs: CheckInputs) -> Results:
                 evidence.append(_ON_LOOPBACK)
             is_error, to_split = bool(evidence), None
             conflict = next((conflicts[e] for e in rows.exports if e in conflicts), None)
+            if conflict and not is_error and _go_to_another_file(fleet, rows, conflict):
+                continue
             if conflict:
                 evidence.append(_describe_conflict(conflict.setting))
                 is_error = is_error or conflict.with_own_value
@@ -145,6 +147,20 @@ def find(inputs: CheckInputs) -> Results:
             )
             first = rows.exports[0]
             yield lowered(occurrence, "" if first in errors else guesses[first])
+
+
+def _go_to_another_file(fleet: Fleet, flows: Flows, conflict: Conflict) -> bool:
+    """Return whether a collector's override sends all these copies away from the conflict's file.
+
+    A monitor may so gather every host's text into an inventory, and that is no leak.
+    """
+    for export, copy in flows.export.paired_with(flows.copy):
+        address = "path" if export.type == "File" else "target"
+        if copy.parameters.get(address) == export.parameters.get(address):
+            return False
+        if conflict.setting.path in fleet.concats.targets(copy):
+            return False
+    return True
 
 
 def _report_overwrites(fleet: Fleet, conflicts: dict[Export, Conflict]) -> Iterator[Occurrence]:

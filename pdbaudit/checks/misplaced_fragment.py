@@ -1,4 +1,4 @@
-"""A collected fragment sorts under the header of another section.
+"""A collected fragment sorts into the wrong section or block of its file.
 
 Severity: warning. It is info if the export names the section where it lands.
 
@@ -118,11 +118,13 @@ def _find_outside_braces(fleet: Fleet) -> Iterator[Occurrence]:
             continue
         file, head, tail, exports = outside_on(node)[family]
         between = f"between '{head.fragment.order}' and '{tail.fragment.order}'"
-        how = "as numbers" if file.numeric else "as text"
+        fix = f"At {family.location}, give an order {between}."
+        if not file.numeric and len(head.fragment.order) != len(tail.fragment.order):
+            fix = f"Write the orders in {file.path} with as many digits each: they sort as text."
         yield Occurrence(
             severity="warning",
             message=f"{family.heading} sort outside the block that is meant for them",
-            fix=f"At {family.location}, give an order {between}. They are compared {how}.",
+            fix=fix,
             rows=Flows.of_exports(exports),
             family=family,
             collecting=collecting,

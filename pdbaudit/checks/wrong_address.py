@@ -16,7 +16,8 @@ there, as a rule. But one of these holds:
 - A host gives the address of another exporter, and does not have it itself, as
   happens when Hiera data is copied.
 
-Or several hosts give a balancer's pool the same loopback address and port.
+Or a member of a balancer's pool is on a loopback address, with the same port
+as another host's member.
 
 A floating address is no fault: it is on no interface, or is an extra one.
 Nor is an export that also gives another address of its host.
@@ -118,28 +119,29 @@ def find(inputs: CheckInputs) -> Results:
 
 
 def _find_members_on_loopback(fleet: Fleet) -> Iterator[Occurrence]:
-    """Yield an occurrence where several hosts give a pool one loopback address and port.
+    """Yield an occurrence where a pool's member is on a loopback address, at a usual port.
 
-    One such member, or several that each have their own port, may be the near ends of tunnels.
+    At a port that no other host gives, it may be the near end of a tunnel.
     """
     for family, flows in fleet.copies.by_family():
         if purpose_of_export(fleet, flows.exports[0]) is not Purpose.POOL:
             continue
-        by_endpoint = defaultdict(list)
+        by_ports = defaultdict(list)
         for export in flows.exports:
-            if address := _loopback_of_member(export):
-                by_endpoint[address, _ports_in(export, address)].append(export)
-        for (address, _), exports in by_endpoint.items():
-            hosts = certnames(export.node for export in exports)
-            if len(hosts) < 2:
+            addresses = addresses_in(dict(export.parameters))
+            by_ports[_ports_in(export, addresses[0]) if addresses else None].append(export)
+        for same_ports in by_ports.values():
+            exports = [export for export in same_ports if _loopback_of_member(export)]
+            if not exports or len(certnames(export.node for export in same_ports)) < 2:
                 continue
+            hosts, address = certnames(e.node for e in exports), _loopback_of_member(exports[0])
             yield Occurrence(
                 severity="warning",
                 message=f"{family.heading} give an address that is not their host's own",
                 fix=f"At {family.location}, give an address that other hosts can reach.",
                 rows=fleet.copies.of_exports(exports),
                 family=family,
-                evidence=(f"{some(hosts)} each give the pool {address}, which is the receiver",),
+                evidence=(f"the member from {some(hosts)} is at {address}, which is the receiver",),
             )
 
 

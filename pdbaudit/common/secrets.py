@@ -30,6 +30,7 @@ _PRIVATE_KEY = re.compile(
 _KNOWN_TOKEN = re.compile(
     r"\b((?:gh[pousr]_\w{30}|glpat-[\w-]{20}|xox[abp]-[\w-]{20}|hvs\.[\w-]{24})[\w-]*)"
     r"|\b(?i:authorization)\W{1,8}(?:Basic|Bearer) ([\w+/=.~-]{8,})"
+    r"|\bhooks\.slack\.com/services/\w+/\w+/(\w{20,60})"
     r"|\bhttps?://(?=[A-Za-z]*\d)([A-Za-z0-9]{20,200})@"
 )
 _PASSWORD_IN_URL = re.compile(
@@ -95,7 +96,7 @@ _REST_OF_VALUE = re.compile(r"""(?:(?<=\\)["'].{0,500}[^\s"',;]|[,;]\S{0,500}[^\
 
 _MAY_HOLD_A_SECRET = re.compile(
     r"pass|pw|secret|token|key|psk|auth|cred|login|salt|community|cookie|@|gh._|glpat|xox|hvs"
-    r"|curl|check_http|mysql|pgsql|redis-cli|identified|:[\d*]+:",
+    r"|hooks|curl|check_http|mysql|pgsql|redis-cli|identified|:[\d*]+:",
     re.IGNORECASE,
 )
 _SECRET_NAME = re.compile(

@@ -36,6 +36,18 @@ class WrittenValues:
         files = [self._file(place, run.node) for place in places if place]
         return "\n".join(file.code for file in files if file)
 
+    def is_tested_for_empty(self, run: QueryRun) -> bool:
+        """Return whether the answer goes into a variable, and the code asks if that is `empty`."""
+        at = run.collected_at.location
+        file = self._file(at, run.node) if at else None
+        if not (file and at and at.line):
+            return False
+        start, end = file.statement_at(at.line)
+        assigned = re.match(r"\s*(\$\w+)\s*=", file.code[start:end])
+        variable = re.escape(assigned[1]) if assigned else ""
+        test = rf"{variable}\.empty\b|\bempty\(\s*{variable}\s*\)"
+        return bool(assigned and re.search(test, file.code[end:]))
+
     def find(self, run: QueryRun, value: str) -> Location:
         """Return where a value of a query is written, or else the query's own place."""
         # The value must stand whole, as in `'web'`, `[web]`, `=> web,`, `key: web` or `- web`.

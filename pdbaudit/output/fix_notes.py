@@ -27,6 +27,8 @@ def describe_patch(choice: Choice, step: int, base: Path, file: Path | None) -> 
     for finding, fix in choice.fix_of.items():
         places = some(dict.fromkeys(str(place) for place in fix.edited))
         yield f"{_name_finding(finding)}: the fix {_KINDS[fix.kind]} ({places})."
+        if gained := fix.effect.own_gained:
+            yield f"It also applies {count(gained, 'export')} on a host that now only exports it."
         if uncollected := fix.reach_nobody:
             yield (
                 f"After it {count(len(uncollected), 'export')} would reach no other node: "

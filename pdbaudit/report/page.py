@@ -134,10 +134,10 @@ class Overview:
         for check, why in (idle | dict.fromkeys(left_out, "this check was left out")).items():
             self.checks_not_run += describe_not_checked([NotChecked("", why, check=check)])
         self.checks_run, self.all_checks = len(CHECKS) - len(self.checks_not_run), len(CHECKS)
-        others = [item for item in audit.unchecked if idle.get(item.check) != item.reason]
+        others = [item for item in audit.not_checked if idle.get(item.check) != item.reason]
         self.not_checked = describe_not_checked(others)
         self.is_incomplete = bool(
-            left_out or audit.unchecked or report.not_rechecked or report.sharing.not_compared
+            left_out or audit.not_checked or report.not_rechecked or report.sharing.not_compared
         )
         self.age = report.now - audit.fleet.catalogs.clock
         self.selection_flags = []

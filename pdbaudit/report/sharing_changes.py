@@ -100,7 +100,7 @@ class Collapse(NamedTuple):
         if self.route.has_node_rows:
             return "Look for a query that was removed or changed."
         if self.is_exported:
-            return "They are still exported. Look for a collector that was removed or narrowed."
+            return "Some are still exported. Look for a changed collector, or for retired nodes."
         return "No active node exports them now. Look for a class or an @@ that was removed."
 
 

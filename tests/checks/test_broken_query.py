@@ -195,6 +195,8 @@ def test_each_wrong_name_is_one_finding_whoever_asks_for_it(fleet):
         (ask('inventory { facts.primary = "true" }'), ("warning", "without quotes")),
         (ask("inventory { facts.rack = 7 }"), ("warning", "in quotes")),
         (ask("inventory { facts.primary = false }"), None),
+        (ask('nodes { certname ~ "w*b.x" }'), None),
+        (ask('inventory { facts.os.family ~ "De*an" }'), ("warning", "write .*")),
         (ask('inventory { facts.primary = "true" and certname = "web" }'), None),
         (ask("nodes[certname] {}") + ".map |$r| { $r['name'] }", ("warning", "return name too")),
         (ask("nodes[certname] {}") + ".map |$r| { $r['certname'] }", None),

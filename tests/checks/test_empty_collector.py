@@ -306,7 +306,7 @@ def test_a_query_that_is_empty_here_and_not_there(fleet):
 def test_a_query_that_is_empty_everywhere_is_no_fault(fleet):
     add_askers(fleet, f'puppetdb_query("{MEMBERS}")')
     del fleet.hosts[0].facts["member_of"]
-    assert fleet.rows("audit") == []
+    assert fleet.rows("audit", "--check", "empty-collector") == fleet.alarms() == []
 
 
 @pytest.mark.parametrize(("own_pool", "nodes"), [("blog", []), ("other", ["odd"])])
@@ -382,3 +382,18 @@ def test_a_finding_does_not_end_with_its_evidence(tmp_path, is_mended):
         said = pdbaudit("report", "--dir", tmp_path / "reports", "--from", state, *code).stdout
     assert ("Resolved" in said) == is_mended
     assert ("still gets nothing" in (tmp_path / "reports/latest.html").read_text()) != is_mended
+
+
+@pytest.mark.parametrize(
+    ("use", "is_expected"),
+    [("if $peers.empty { }", True), ("if empty($peers) { }", True), ("if $rest.empty { }", False)],
+)
+def test_an_empty_answer_that_the_code_provides_for_is_info(fleet, use, is_expected):
+    add_askers(fleet, f'\n$peers = puppetdb_query("{MEMBERS}")\n{use}\n')
+    assert bool(fleet.alarms()) is not is_expected
+
+
+def test_two_empty_queries_of_one_class_have_two_ids(fleet):
+    other = MEMBERS.removesuffix("}") + "order by certname }"
+    add_askers(fleet, f'\npuppetdb_query("{MEMBERS}")\npuppetdb_query("{other}")\n')
+    assert len(fleet.json("audit", "--check", "empty-collector")["findings"]) == 2

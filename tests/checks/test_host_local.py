@@ -437,3 +437,14 @@ def test_hosts_that_take_one_place_in_a_numbered_list_keep_their_exports(fleet, 
     assert len(fleet.alarms()) == alarms
     for finding in fleet.json("audit")["findings"]:
         assert 'its own number in "server.1"' in finding["fix"]
+
+
+@pytest.mark.parametrize(("target", "is_leak"), [("/srv/inventory", False), (None, True)])
+def test_a_collector_may_gather_the_leaked_text_into_another_file(fleet, target, is_leak):
+    path = "/etc/postfix/main.cf"
+    hosts = fleet.sharing(["myhostname = one\n", "myhostname = two\n"], path)
+    monitor = fleet.host("monitor")
+    monitor.concat(target or path)
+    exports = [host.find("Concat::Fragment", host.name) for host in hosts]
+    monitor.collect(exports, inside="monitor", target=target or path)
+    assert {alarm[3] for alarm in fleet.alarms()} == {"n1", "n2", *["monitor"] * is_leak}

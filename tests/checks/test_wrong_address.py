@@ -139,3 +139,13 @@ def test_members_of_a_pool_on_one_loopback_address(fleet, hosts, parameters, is_
         exports.append(host.export("Haproxy::Balancermember", host.name, **parameters(n)))
     fleet.host("lb").collect(exports)
     assert reported(fleet) == (["db0", "db1"] if is_wrong else [])
+
+
+@pytest.mark.parametrize(("port", "wrong"), [(8080, ["odd"]), (18080, [])])
+def test_one_member_on_loopback_among_others(fleet, port, wrong):
+    exports = []
+    for name, address, ports in (("web", "192.0.2.1", 8080), ("odd", "127.0.0.1", port)):
+        member = {"ipaddresses": address, "ports": ports}
+        exports.append(fleet.host(name).export("Haproxy::Balancermember", name, **member))
+    fleet.host("lb").collect(exports)
+    assert reported(fleet) == wrong

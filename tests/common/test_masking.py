@@ -35,6 +35,7 @@ IN_TITLE = "Tub4-invented-9"
         ("auth_pair = me:s3cret", "auth_pair = me:********"),
         (f"{BEGIN}\nAAAA\nBBBB\n{END}\nrest", f"{BEGIN}\n********\n********\n{END}\nrest"),
         (f"x ghp_{'a' * 36} y", "x ******** y"),
+        (f"hooks.slack.com/services/T1/B2/{'a' * 24}", "hooks.slack.com/services/T1/B2/********"),
         ("Db <<| password == 's3cret' |>>", "Db <<| password == '********' |>>"),
     ],
 )
