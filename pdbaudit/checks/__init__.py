@@ -50,6 +50,7 @@ BY_NAME: dict[str, Check] = {
     file.replace("_", "-"): import_module(f"{__name__}.{file}").CHECK for file in _FILES
 }
 CHECKS = tuple(BY_NAME)
+# The checks of `pdbaudit leaks`, such as host-local and cross-environment.
 LEAK_CHECKS = tuple(name for name in CHECKS if BY_NAME[name].rows is RowKind.LEAKS)
 DRAWN_CHECKS = tuple(
     name for name in CHECKS if BY_NAME[name].rows in (RowKind.LEAKS, RowKind.FORBIDDEN)

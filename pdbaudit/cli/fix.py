@@ -123,12 +123,14 @@ def _verify(
     folders, names = inputs.code_folders, compiler.as_environments
     copy_with = partial(patched_copy, folders, names, inputs.manifests)
     with inputs.source() as source:
+        # What is read does not depend on the patch, so the deployed code stands for both sides.
         stored = read_for_preview(source, Proposal(folders[0], folders[0], names))
     steps = steps_to_verify(fixes, step)
     for deploy in steps:
-        # The compiler takes one folder, so several are first copied into one.
+        # The compiler takes one folder, so several are first copied into one, with no edits.
+        unpatched = copy_with({}) if len(folders) > 1 else nullcontext(folders[0])
         with (
-            copy_with({}) if len(folders) > 1 else nullcontext(folders[0]) as deployed,
+            unpatched as deployed,
             copy_with(edited_files(fixes, deploy)) as patched,
             compiler.compiling(setup) as compilers,
         ):

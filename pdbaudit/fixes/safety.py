@@ -1,5 +1,7 @@
 """The last two steps of the proof of a fix, which look beyond the collectors that it edits.
 
+Steps 1 to 4, in `proof.py`, show that the edit ends the leak and keeps the other flows.
+
 Step 5, `UnseenCode`. Any class may require a copy, any Hiera value may name one, and a node that
 loses such a copy stops compiling. So all that the receivers run and read must have been seen.
 
@@ -113,7 +115,7 @@ class UnseenCode:
                 names.append(name)
         if names and fleet.catalogs.classes_on_server:
             # So far the server was asked only who runs the classes that the audit needed.
-            no_copies = Selection(types=("Class",))
+            no_copies = Selection(types=("Class",))  # Nobody exports a Class, so none are read.
             needs = Needs(no_copies, code_names=frozenset(names), fragments=False)
             fleet = load_fleet(self._source, needs)
 
@@ -166,7 +168,7 @@ class UnseenCode:
             for type_, title in file.references:
                 if type_ != ref.type.lower():
                     continue
-                if title == ref.title if isinstance(title, str) else title.could_be(ref.title):
+                if title == ref.title or (not isinstance(title, str) and title.could_be(ref.title)):
                     return True
         return False
 

@@ -29,7 +29,12 @@ from pdbaudit.manifests import Collector
 from pdbaudit.manifests.collectors import queries_sent
 from pdbaudit.puppet.pql_answering import Row
 from pdbaudit.puppet.pql_checking import parse_query
-from pdbaudit.puppet.pql_syntax import QueryError, RejectedQueryError, Select
+from pdbaudit.puppet.pql_syntax import (
+    QueryError,
+    RejectedQueryError,
+    Select,
+    UnanswerableQueryError,
+)
 from pdbaudit.puppet.resources import Ref
 from pdbaudit.puppet.values import Value, as_puppet_code, is_array
 
@@ -141,30 +146,32 @@ class QueryIndex:
             except QueryError as error:
                 answer.refusal, answer.knows_exports = str(error), False
                 answer.is_rejected = isinstance(error, RejectedQueryError)
-                answer.possible = answer.possible or self._exports_named(answer.select, code)
+                answer.possible = self._exports_named(answer.select, code)
         return self._answers[key]
 
     def _find_rows(self, answer: QueryAnswer, select: Select) -> list[tuple[Row, Verdict]]:
-        """Return a query's rows, sure or not. Raise QueryError if even its exports are unknown."""
+        """Return a query's rows, sure or not, and note in `answer` what is not known of them.
+
+        Raise QueryError if it cannot even be told which exports pass the filter.
+        """
         exported = self.rows.exported(select)
-        if select.is_paged and exported:
-            # If the page cannot be worked out, the next line raises, and any of these may be on it.
-            answer.possible = [row["source"] for row, _ in exported]
-            return self.rows.on_page(select)
         answer.knows_exports = all(verdict is YES for _, verdict in exported)
-        find_others = self.rows.on_page if select.is_paged else self.rows.not_exported
         try:
-            return [*exported, *find_others(select)]
-        except QueryError as error:
+            if select.is_paged:
+                return self.rows.on_page(select)
+            return [*exported, *self.rows.not_exported(select)]
+        except UnanswerableQueryError as error:
             answer.refusal = str(error)
-            return exported
+        if select.is_paged and exported:
+            answer.knows_exports = False  # Any of them may be on the page.
+            return [(row, MAYBE) for row, _ in exported]
+        return exported
 
     def _fill(self, answer: QueryAnswer, select: Select) -> None:
         """Add a query's rows to its answer."""
         rows = [] if select.only_counts else self._find_rows(answer, select)
         # The rows of several facts of one node are one flow.
         values: dict[Export, dict[str, Value]] = defaultdict(dict)
-        answer.possible = []
         for row, verdict in rows:
             export = row["source"] if row.get("exported") else self._node_row_of(row)
             if verdict is MAYBE:
@@ -233,6 +240,7 @@ class QueryIndex:
         for (collected_at, answer), runs in by_answer.items():
             nodes = list(dict.fromkeys(run.node for run in runs))
             part = Flows.between(answer.exports, nodes)
+            # `returned` is parallel to `exports`, so the same positions pick from both.
             returned = Column[Copy](answer.returned, part.export.codes)
             place = Column.repeated(collected_at, len(part))
             parts.append(replace(part, copy=returned, collected_at=place))

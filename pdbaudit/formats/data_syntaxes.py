@@ -88,7 +88,7 @@ def _read_toml_table(body: str) -> list[Step]:
     # What tomllib refuses, such as a part of an array that spans fragments, is read by line.
     unclosed = body.count("[") - body.count("]")
     steps: list[Step] = [CloseBlock()] if unclosed < 0 else []
-    if "{" not in body:
+    if "{" not in body:  # Read by line, the keys of inline tables would pass for the table's own.
         steps += [step for step in read_lines(body) if isinstance(step, KeyValue | BareWord)]
     if unclosed > 0:
         steps.append(OpenBlock("", BlockKind.TEXT))

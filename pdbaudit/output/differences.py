@@ -84,6 +84,7 @@ def _node_rows(text: DifferenceText) -> Iterator[Cells]:
             }
     leaks_to = cache(lambda node: set(difference.leaks.to(node).exports))
     flows = Flows.joined(flows for _, flows in difference.moves)
+    # The DataFrame `text.moves` has a row for each of these flows, and its position as the index.
     moves = text.moves.sort_values("node", kind="stable")
     for change, flow in zip(moves["change"], flows[moves.index.to_numpy()], strict=True):
         if change == LOSES and flow.export in leaks_to(flow.receiver):

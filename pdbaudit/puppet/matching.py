@@ -210,7 +210,7 @@ def _is_equal_in_compiler(
 def _has_tag(wanted: Value, tags: Collection[str]) -> Verdict:
     if isinstance(wanted, str):
         return known(wanted.lower() in tags)
-    if isinstance(wanted, Printed):
+    if isinstance(wanted, Printed):  # `80` may be the string, or a number that matches no tag.
         return MAYBE if wanted.text.lower() in tags else NO
     if isinstance(wanted, Unknown):
         pattern = wanted.lower()

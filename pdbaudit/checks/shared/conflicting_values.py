@@ -171,8 +171,8 @@ def find_conflicts(
 ) -> dict[Export, Conflict]:
     """Return a conflict for each suspect that has one, if possible with a node's own value.
 
-    `suspects` has, for each export, the settings in which it could conflict. The exports of one
-    family with the same settings form a group, and one conflict stands for the whole group. So a
+    `suspects` has, for each export, any key for the settings in which it could conflict. Exports of
+    one family with the same key form a group, and one conflict stands for the whole group. So a
     node is skipped once it can add nothing about the groups that it receives.
     """
     # Groups are numbered from 1, as large sets of settings are slow to compare. 0 is no suspect.

@@ -38,7 +38,7 @@ class Compilers:
         self._secrets: set[Secret] = set()
         self._classifier = Classifier(setup.enc, setup.time_limit) if setup.enc else None
         self._cache = CompileCache(setup, setup.store, self._classifier) if setup.store else None
-        self.begun = self.done = 0  # numbers of compiles
+        self.expected = self.done = 0  # numbers of compiles
         self.compiled_nodes: set[str] = set()  # those for which Puppet ran, by certname
 
     def __enter__(self) -> Self:
@@ -79,8 +79,8 @@ class Compilers:
         missing = [job for job in jobs if job not in results]
         for job in missing:
             self._waiting.setdefault(job.environment, deque()).append(job)
-        self.begun = self.done + len(missing) + more_to_come
-        self._progress(self.done, self.begun)
+        self.expected = self.done + len(missing) + more_to_come
+        self._progress(self.done, self.expected)
         threads = [self._threads.submit(self._work, results) for _ in range(self._jobs)]
         for thread in wait(threads, return_when=FIRST_EXCEPTION).done:
             thread.result()
@@ -101,7 +101,7 @@ class Compilers:
                 if worker.is_alive:
                     self._idle[worker] = job.environment
                 self.done += 1
-                self._progress(self.done, self.begun)
+                self._progress(self.done, self.expected)
 
     def _take(self) -> tuple[Worker, Job] | None:
         """Return the next job and a worker for it, or None if this thread should stop."""

@@ -1,8 +1,8 @@
 """Reads the catalogs that a command needs from a running PuppetDB: the source behind --urls.
 
 `Server` connects, and starts over if catalogs change during the read. `_FleetReader.read` has the
-steps: the nodes, their exports, the copies that nodes collected, the class that collected each
-copy, and what the nodes declare themselves. Steps that do not wait for each other run in threads.
+steps, which read facts, exports, the nodes' own resources, and the copies with the class that
+collected each. Steps that do not wait for each other run in threads.
 """
 
 from collections import defaultdict
