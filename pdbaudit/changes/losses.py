@@ -317,15 +317,18 @@ class SharingDifference:
         if route.via != OWN:
             return True
         node = self._active[certname]
-        applied = {old.title for old in self._old_routes.get(route, ()) if old.exporter == certname}
-        for resource in self._fleet.declared.on(node):
-            if resource.type == route.type and self.after.title_of(resource) in applied:
-                return False  # It has only lost its `@@`.
         verdicts = set()
         for export in self._own_exports_like(route, node):
             if export.family.declared_in == route.declared_in:
                 verdicts.add(self._fleet.self_collection(export))
-        return verdicts == {NO}
+        if verdicts != {NO}:
+            return False
+        # Those may be other exports of the class, while the one that it applied has lost its `@@`.
+        applied = {old.title for old in self._old_routes.get(route, ()) if old.exporter == certname}
+        for resource in self._fleet.declared.on(node):
+            if resource.type == route.type and self.after.title_of(resource) in applied:
+                return False
+        return True
 
     def _collects_its_own(self, route: Route, node: Node) -> bool:
         """Tell whether the collector or query gets its own node's export, as a lone peer's does."""
@@ -340,11 +343,18 @@ class SharingDifference:
                 return True
         return False
 
-    def _own_exports_like(self, route: Route, node: Node) -> Iterator[Export]:
-        """Yield a node's exports of the route's type and target."""
-        for export in self._fleet.exports.of_node(node):
-            if export.type == route.type and route.target in ("", export.family.target):
-                yield export
+    def _own_exports_like(self, route: Route, node: Node) -> list[Export]:
+        """Return a node's exports of the route's type and target."""
+        return self._exports_by_target[node, route.type, route.target]
+
+    @cached_property
+    def _exports_by_target(self) -> dict[tuple[Node, str, str], list[Export]]:
+        """The exports by node, type and target. The target "" stands for any."""
+        exports = defaultdict(list)
+        for export in self._fleet.exports:
+            for target in {"", export.family.target}:
+                exports[export.node, export.type, target].append(export)
+        return exports
 
 
 class _Supply:

@@ -239,7 +239,7 @@ class HarmCheck:
     def _describe_emptied_concats(self, fixes: Sequence[Fix]) -> str:
         """Say which leaked concat would stay on a node that loses fragments of it, or return ""."""
         lost = Flows.joined(fix.lost for fix in fixes)
-        staying = self._leaked.where(export=lambda e: e.type in _CONCAT_TYPES).without(lost)
+        staying = self._leaked_concats.without(lost)
         concats = grouped(staying.exports, lambda concat: concat.title)
         for fragment in lost.exports:
             for target in self._fleet.concats.targets(fragment):
@@ -260,6 +260,10 @@ class HarmCheck:
     @cached_property
     def _leaked(self) -> Flows:
         return find_leaked_flows(self._before)
+
+    @cached_property
+    def _leaked_concats(self) -> Flows:
+        return self._leaked.where(export=lambda export: export.type in _CONCAT_TYPES)
 
     def _simulate(self, fixes: Sequence[Fix]) -> FleetDifference:
         """Return the difference between today's fleet and the fleet with these fixes."""

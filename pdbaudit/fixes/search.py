@@ -79,6 +79,7 @@ class _Search:
             for occurrence in leak.occurrences:
                 if _is_separable(occurrence) and occurrence.severity != "info":
                     known_leaks[occurrence.family].append(occurrence)
+        self._collectors = _RunningCollectors(audit.fleet)
         self._prover = cache(partial(Prover, audit.next_run, known_leaks))
 
     def suggest_for(self, finding: Finding) -> Suggestion | None:
@@ -92,7 +93,7 @@ class _Search:
         return self._try_changes(Leak(Finding(tuple(same_severity)))) if same_severity else None
 
     def _try_changes(self, leak: Leak) -> Suggestion:
-        collectors = _collectors_behind(self._fleet, leak)
+        collectors = self._collectors.behind(leak)
         prover = self._prover(leak.type, collectors, None if collectors else leak.collecting)
         if prover.is_ended_in_code(leak):
             return advice.suggest_waiting(self._fleet, collectors)
@@ -106,7 +107,7 @@ class _Search:
                 return advice.suggest_making_local(result)
             why_not_local = result
 
-        if collectors and (more := _collectors_taking_over(self._fleet, leak, collectors)):
+        if collectors and (more := self._collectors.taking_over(leak, collectors)):
             prover = self._prover(leak.type, collectors + more, None)
         wanted, first_reason = prover.sample_wanted_flow(leak), ""
         for candidate in propose_candidates(prover.replaced, leak, wanted, self._policy):
@@ -127,48 +128,57 @@ def _is_separable(occurrence: Occurrence) -> bool:
     return occurrence.intent is not None and occurrence.intent.separable
 
 
-def _collectors_behind(fleet: Fleet, leak: Leak) -> tuple[Collector, ...]:
-    """Return the collectors that took a leak's flows or, if unsure, all those in that class.
+class _RunningCollectors:
+    """Finds the collectors that a fix must edit, among those that run on some node."""
 
-    Return none if one is outside the manifests, where only a compile has seen it.
-    """
-    named = {(at.collector_at, at.collector) for at in leak.flows.collected_at.distinct}
-    is_sure = all(text for _, text in named)
-    collectors = []
-    for collector in fleet.manifests.collectors_of(leak.type):
-        runs = fleet.collectors.runs(collector)
-        if is_sure:
-            is_behind = bool(runs) and (collector.at, collector.text) in named
-        else:
-            is_behind = any(run.collected_at.code_name == leak.collecting for run in runs)
-        if is_behind:
-            collectors.append(collector)
-    if not all(collector.module for collector in collectors):
-        return ()
-    return _with_linked(fleet, leak.type, collectors)
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._of_type = cache(self._index)
 
+    def _index(self, type_: str) -> dict[object, list[Collector]]:
+        """Return a type's collectors by their line and text, their class, and their real file."""
+        index: dict[object, list[Collector]] = defaultdict(list)
+        for collector in self._fleet.manifests.collectors_of(type_):
+            runs = self._fleet.collectors.runs(collector)
+            keys: set[object] = {run.collected_at.code_name for run in runs}
+            if runs:
+                keys.add((collector.at, collector.text))
+            if runs and collector.module:
+                keys.add((collector.real_path, collector.span.start))
+            for key in keys:
+                index[key].append(collector)
+        return index
 
-def _collectors_taking_over(
-    fleet: Fleet, leak: Leak, narrowed: Collection[Collector]
-) -> tuple[Collector, ...]:
-    """Return the other collectors that would take a leaked export once these let go of it."""
-    collectors = set()
-    for node, runs in fleet.collectors.that_may_collect(leak.flows.exports).items():
-        for run in runs:
-            collector = run.collector
-            if collector in narrowed or collector in collectors or not collector.module:
-                continue
-            if any(match(run.queries, export) is not NO for export in leak.flows.to(node).exports):
-                collectors.add(collector)
-    return _with_linked(fleet, leak.type, collectors)
+    def behind(self, leak: Leak) -> tuple[Collector, ...]:
+        """Return the collectors that took a leak's flows or, if unsure, all those in that class.
 
+        Return none if one is outside the manifests, where only a compile has seen it.
+        """
+        named = {(at.collector_at, at.collector) for at in leak.flows.collected_at.distinct}
+        is_sure = all(text for _, text in named)
+        collectors = []
+        for key in named if is_sure else [leak.collecting]:
+            collectors += self._of_type(leak.type)[key]
+        if not all(collector.module for collector in collectors):
+            return ()
+        return self._with_linked(leak.type, collectors)
 
-def _with_linked(fleet: Fleet, type_: str, found: Iterable[Collector]) -> tuple[Collector, ...]:
-    """Return these collectors, and the same ones in environments that link to their files."""
-    positions = {(collector.real_path, collector.span.start) for collector in found}
-    linked = []
-    for collector in fleet.manifests.collectors_of(type_):
-        is_same = collector.module and (collector.real_path, collector.span.start) in positions
-        if is_same and fleet.collectors.runs(collector):
-            linked.append(collector)
-    return tuple(sorted(linked, key=lambda c: (c.path, c.line, c.text)))
+    def taking_over(self, leak: Leak, narrowed: Collection[Collector]) -> tuple[Collector, ...]:
+        """Return the other collectors that would take a leaked export once these let go of it."""
+        collectors = set()
+        for node, runs in self._fleet.collectors.that_may_collect(leak.flows.exports).items():
+            leaked = leak.flows.to(node).exports
+            for run in runs:
+                collector = run.collector
+                if collector in narrowed or collector in collectors or not collector.module:
+                    continue
+                if any(match(run.queries, export) is not NO for export in leaked):
+                    collectors.add(collector)
+        return self._with_linked(leak.type, collectors)
+
+    def _with_linked(self, type_: str, found: Iterable[Collector]) -> tuple[Collector, ...]:
+        """Return these collectors, and the same ones in environments that link to their files."""
+        linked = []
+        for position in {(collector.real_path, collector.span.start) for collector in found}:
+            linked += self._of_type(type_)[position]
+        return tuple(sorted(linked, key=lambda c: (c.path, c.line, c.text)))
